@@ -1,0 +1,153 @@
+//! Every error code, with its class, its meaning and its usual hint.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How a caller should react. Exit statuses and HTTP statuses follow from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The request is malformed.
+    BadInput,
+    /// The request is past a stated limit.
+    TooLarge,
+    NotFound,
+    /// The caller read a revision that is no longer current.
+    Conflict,
+    /// This actor or layer may not do that.
+    Forbidden,
+    /// A rule refuses the request in the present state.
+    Refused,
+    /// Nothing was written, and the same request may succeed later.
+    Unavailable,
+    /// The machine or the stored data failed.
+    Fault,
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $class:ident $meaning:literal $hint:literal;)*) => {
+        /// The stable name of an error.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[non_exhaustive]
+        pub enum Code {
+            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$(Code::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Code::$variant => $name,)* }
+            }
+
+            pub fn class(self) -> Class {
+                match self { $(Code::$variant => Class::$class,)* }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Code::$variant => $meaning,)* }
+            }
+
+            pub fn hint(self) -> &'static str {
+                match self { $(Code::$variant => $hint,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    // Values
+    BadInput "bad-input" BadInput "An argument or a field is missing or malformed."
+        "correct it and try again";
+    BadSyntax "bad-syntax" BadInput "A document is not valid JSON or YAML, or repeats a key."
+        "correct the document at that place";
+    BadEncoding "bad-encoding" BadInput "A file is neither UTF-8 nor UTF-16 with a byte order mark."
+        "save the file as UTF-8";
+    UnsafeInteger "unsafe-integer" BadInput "An integer would lose digits in its RFC 8785 form."
+        "write it as a string";
+    BadPointer "bad-pointer" BadInput "A JSON Pointer is malformed or leads nowhere."
+        "a pointer looks like /inputs/topic, with ~1 for a slash in a name and ~0 for a tilde";
+    BadPatch "bad-patch" BadInput "An operation of a JSON Patch cannot be applied."
+        "compare the patch with the current contract";
+    BadSchema "bad-schema" BadInput "A JSON Schema is invalid, or refers to another document."
+        "correct the schema, and keep shared parts under its own $defs";
+    SchemaViolation "schema-violation" BadInput "A contract, input or output does not fit its schema."
+        "change the value at that place to fit the schema";
+    TooLarge "too-large" TooLarge "The input is past a limit of size, count or nesting."
+        "split the work, or pass large data as a file";
+
+    // Contracts
+    BadId "bad-id" BadInput "An id, name or key is empty, too long or holds a forbidden character."
+        "use short text without slashes or control characters";
+    BlankReason "blank-reason" BadInput "Every write needs a reason."
+        "say why, for whoever audits this later";
+    BadPolicy "bad-policy" BadInput "A policy contradicts itself."
+        "correct the policy and set it again";
+    BadCapability "bad-capability" BadInput "A capability's declaration is incomplete or contradicts itself."
+        "correct the declaration";
+    UnknownLayer "unknown-layer" BadInput "The job's policy has no such layer."
+        "`jobledger policy show` lists the layers";
+    UnknownJob "unknown-job" NotFound "No job has that id."
+        "`jobledger jobs` lists the jobs";
+    UnknownRevision "unknown-revision" NotFound "The job has no such revision, snapshot or moment."
+        "`jobledger log JOB` lists its history";
+    UnknownCapability "unknown-capability" NotFound "No capability has that name or digest."
+        "`jobledger capability list` lists the declared ones";
+    RevisionConflict "revision-conflict" Conflict "The contract has changed since the caller read it."
+        "read it again, then decide whether your request still applies";
+    NotOwner "not-owner" Forbidden "A change touches fields that its layer does not own."
+        "leave those fields as they are, or have their owners change them";
+    WrongLayer "wrong-layer" Forbidden "The policy gives that step of the lifecycle to another layer."
+        "`jobledger policy show` lists who takes each step";
+    MissingRole "missing-role" Forbidden "The actor lacks the role that the request needs."
+        "use a token that has the role";
+    NotApprover "not-approver" Forbidden "The policy does not list the actor as an approver."
+        "ask one of the policy's approvers";
+    OwnWork "own-work" Forbidden "The policy forbids approving what one wrote."
+        "ask another approver";
+    AlreadyExists "already-exists" Refused "A job or run has that id already."
+        "choose another id; a retry is a new job";
+    WrongPhase "wrong-phase" Refused "The job's phase does not allow that."
+        "`jobledger status JOB` shows where it stands";
+    Sealed "sealed" Refused "The job has started, so the fields that approval covers are fixed."
+        "cancel the job and create a new one";
+    NotApproved "not-approved" Refused "The job has no valid approval."
+        "read it with `jobledger show JOB`, then `jobledger approve JOB --revision N --reason …`";
+    OverruleNeeded "overrule-needed" Refused "The same contract was rejected, or its approval revoked."
+        "change what was objected to, or approve with --overrule";
+    NeedsUnmet "needs-unmet" Refused "A job that this one needs has not succeeded."
+        "finish those jobs first";
+    KeyReused "key-reused" Refused "The idempotency key was used for another request on this job."
+        "use a new key for a new request";
+    Erased "erased" NotFound "The values were erased."
+        "`jobledger log` still shows who changed which field, when and why";
+
+    // The ledger
+    NoLedger "no-ledger" NotFound "There is no ledger at that place, or in any folder above."
+        "run `jobledger init`, or name one with --ledger";
+    UnknownArtifact "unknown-artifact" NotFound "No artifact has that digest."
+        "store the file first, and use the digest that the ledger gives it";
+    Busy "busy" Unavailable "Another process held the ledger for too long, or too many writes are waiting."
+        "try again; if a holder is named and stuck, end it";
+    Io "io" Fault "A file or the network failed."
+        "check the path, its permissions and the free space";
+    OutcomeUnknown "outcome-unknown" Fault "A write or sync failed, so the commit may or may not be stored."
+        "fix the disk, open the ledger again, and repeat the request with the same idempotency key";
+    Damaged "damaged" Fault "The log or an artifact differs from what was written."
+        "`jobledger verify` names the place; restore it from a backup";
+    LostEvents "lost-events" Fault "The index has seen events that the log no longer holds."
+        "restore the log; to accept the loss instead, delete .jobledger/index";
+    UnknownFormat "unknown-format" Fault "A newer jobledger wrote this ledger."
+        "upgrade jobledger";
+
+    // Workflows
+    UnknownRun "unknown-run" NotFound "No run has that id."
+        "`jobledger runs` lists the runs";
+    RunHeld "run-held" Refused "Another process is driving the run."
+        "wait for it, or watch with `jobledger status RUN`";
+
+    // Running steps
+
+    // Models
+
+    // The network
+}

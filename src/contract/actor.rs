@@ -1,0 +1,52 @@
+//! Who is acting, and in which roles.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::{Code, Error, Result};
+
+pub const ADMIN: &str = "admin";
+/// The role, and the layer on the events, of whoever approves, rejects or revokes.
+pub const APPROVER: &str = "approver";
+pub const READER: &str = "reader";
+
+/// The author of a commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Actor {
+    name: Arc<str>,
+    /// Absent for someone who can write the ledger's storage, whom no check could hold back.
+    roles: Option<Arc<BTreeSet<String>>>,
+}
+
+impl Actor {
+    /// Someone with direct access, who names themselves and may act in any role.
+    pub fn local(name: &str) -> Result<Self> {
+        super::id::check_name("actor's name", name)?;
+        Ok(Self { name: name.into(), roles: None })
+    }
+
+    /// Someone whose name and roles the caller has established, such as by a token.
+    pub fn authenticated(name: &str, roles: BTreeSet<String>) -> Result<Self> {
+        Ok(Self { roles: Some(Arc::new(roles)), ..Self::local(name)? })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_authenticated(&self) -> bool {
+        self.roles.is_some()
+    }
+
+    /// Whether the actor has `role`, which is a layer's name or one of the three fixed roles.
+    pub fn has(&self, role: &str) -> bool {
+        self.roles.as_ref().is_none_or(|roles| roles.contains(role) || roles.contains(ADMIN))
+    }
+
+    pub fn require(&self, role: &str) -> Result<()> {
+        if self.has(role) {
+            return Ok(());
+        }
+        Err(Error::new(Code::MissingRole, format!("{} does not have the role `{role}`", self.name))
+            .with("role", role))
+    }
+}

@@ -1,0 +1,223 @@
+//! A capability: one declared kind of work, with everything that it refers to read in.
+
+use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Outcome, Requirement};
+use crate::value::{Digest, FileRef, Schema, is_default, is_inside, serde_as_text, words};
+use crate::{Code, Error, Result};
+
+/// A capability as the ledger pins it. Its digest covers every field, so a field added later must
+/// be left out of the JSON while it has its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Capability {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub description: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub run: Option<Program>,
+    /// The text of a Jinja template, for a model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prompt: Option<String>,
+    /// The queue that outside workers claim from, or the name of a registered function.
+    #[serde(skip_serializing_if = "is_default")]
+    pub worker: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub input: Option<Schema>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: Option<Schema>,
+    /// The files or folders that a job produces: their paths in its folder, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: BTreeMap<String, String>,
+    /// The paths of tool reports to read into the output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reports: BTreeMap<Report, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub assets: Vec<FileRef>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub write_scope: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub workdir: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, Env>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: Option<Requirement>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry: Option<Retry>,
+}
+
+/// A command to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Program {
+    /// Text for `sh -c`. It never holds `${{ }}`, so no value becomes shell text.
+    Shell(String),
+    /// A program and its arguments, which may hold `${{ }}`.
+    Argv(Vec<String>),
+}
+
+/// Where an environment variable's value comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub enum Env {
+    Value(String),
+    /// The host's variable of this name. Its value never reaches the ledger.
+    Host {
+        from: String,
+    },
+}
+
+/// How often a failed job is replaced before the failure counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    /// The retries after the first try.
+    pub times: u32,
+    /// The wait before the first retry. It doubles each time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backoff: Option<Span>,
+}
+
+words! {
+    /// A format of tool report.
+    Report { Junit = "junit", Cobertura = "cobertura", Lcov = "lcov", Sarif = "sarif", }
+}
+
+/// A length of time, written as `30s` or `10m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Duration);
+
+/// One version of a capability, written `name@sha256:…`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pin {
+    pub name: String,
+    pub digest: Digest,
+}
+
+impl Capability {
+    /// The inputs that the engine adds on a rework or a call, which no schema need declare.
+    pub const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
+
+    pub fn pin(&self) -> Pin {
+        Pin { name: self.name.clone(), digest: Digest::of_json(self) }
+    }
+
+    pub fn needs_approval(&self) -> bool {
+        self.approval == Some(Requirement::Required)
+    }
+
+    /// Refuses a declaration that no job could follow.
+    pub fn check(&self) -> Result<()> {
+        let bad = |fault: String| {
+            Err(Error::new(Code::BadCapability, format!("capability {}: {fault}", self.name)))
+        };
+        super::Id::new(&self.name)?;
+        if self.name.contains('@') {
+            return bad("a name cannot hold `@`".into());
+        }
+        if [self.run.is_some(), self.prompt.is_some(), self.worker.is_some()]
+            .iter()
+            .filter(|has| **has)
+            .count()
+            > 1
+        {
+            return bad("it can have only one of `run`, `prompt` and `worker`".into());
+        }
+        let asset_paths = self.assets.iter().map(|asset| &asset.path);
+        if let Some(path) =
+            self.files.values().chain(self.reports.values()).chain(asset_paths).find(|p| !is_inside(p))
+        {
+            return bad(format!("the path `{path}` must be relative, without `..`"));
+        }
+        match &self.run {
+            Some(Program::Argv(argv)) if argv.is_empty() => return bad("`run` names no program".into()),
+            Some(Program::Shell(text)) if text.contains("${{") => {
+                return bad("a `run` string goes to the shell and cannot hold `${{ }}`; use a list".into());
+            }
+            _ => {}
+        }
+        crate::value::check(&crate::value::to_value(self))?;
+        self.input.iter().chain(&self.output).try_for_each(Schema::check)
+    }
+
+    /// Validates a job's inputs, which sit at the pointer `place` in its contract.
+    pub fn check_inputs(&self, inputs: &Value, place: &str) -> Result<()> {
+        self.input
+            .as_ref()
+            .map_or(Ok(()), |schema| validate_without(schema, inputs, &Self::REWORK_INPUTS, place))
+    }
+
+    /// Validates what a job that succeeded has produced.
+    pub fn check_outcome(&self, outcome: &Outcome) -> Result<()> {
+        let measured: Vec<&str> = self.reports.keys().map(|report| report.output_key()).collect();
+        let output = outcome.output.as_ref().unwrap_or(&Value::Null);
+        self.output.as_ref().map_or(Ok(()), |schema| validate_without(schema, output, &measured, "/output"))
+    }
+}
+
+/// Validates `value` apart from those of the machine's own `keys` that the schema does not declare.
+pub(super) fn validate_without(schema: &Schema, value: &Value, keys: &[&str], place: &str) -> Result<()> {
+    let hidden: Vec<_> =
+        keys.iter().filter(|key| value.get(key).is_some() && !schema.mentions(key)).collect();
+    match value.as_object().filter(|_| !hidden.is_empty()) {
+        Some(fields) => {
+            let shown = fields.iter().filter(|(key, _)| !hidden.contains(&&key.as_str()));
+            schema.validate(&shown.map(|(key, field)| (key.clone(), field.clone())).collect(), place)
+        }
+        None => schema.validate(value, place),
+    }
+}
+
+impl Report {
+    /// The field of a job's output that this report fills.
+    pub fn output_key(self) -> &'static str {
+        match self {
+            Self::Junit => "tests",
+            Self::Cobertura | Self::Lcov => "coverage",
+            Self::Sarif => "findings",
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+impl FromStr for Span {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        humantime::parse_duration(text).map(Self).map_err(|_| {
+            Error::new(Code::BadInput, format!("`{text}` is not a length of time, such as 30s or 10m"))
+        })
+    }
+}
+
+serde_as_text!(Span, { "type": "string", "examples": ["30s", "10m"] });
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@sha256:{}", self.name, self.digest)
+    }
+}
+
+impl FromStr for Pin {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.split_once("@sha256:").and_then(|(name, digest)| Some((name, digest.parse().ok()?)));
+        parts.map(|(name, digest)| Self { name: name.to_owned(), digest }).ok_or_else(|| {
+            Error::new(Code::UnknownCapability, format!("`{text}` is not of the form name@sha256:DIGEST"))
+        })
+    }
+}
+
+serde_as_text!(Pin, { "type": "string", "pattern": "^[^@]+@sha256:[0-9a-f]{64}$" });

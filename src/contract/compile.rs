@@ -1,0 +1,49 @@
+//! The contract compiler: from a capability and inputs to a conforming first contract.
+//!
+//! It reads only the declaration, never the capability's name. Files arrive already stored.
+
+use serde_json::{Map, Value, json};
+
+use super::{Capability, Id, Pin, Policy, shape::SECTIONS};
+use crate::Result;
+use crate::value::pointer;
+
+/// Completes what the creating layer wrote. Whatever it did write is kept, for the validator to judge.
+pub(super) fn compile(
+    mut contract: Value,
+    job_id: &Id,
+    policy: &Policy,
+    declared: Option<(&Pin, &Capability)>,
+) -> Result<Value> {
+    add_missing(&mut contract, "job_id", || job_id.as_str().into());
+    add_missing(&mut contract, "contract_revision", || 1.into());
+    if policy.has_standard_fields() {
+        for section in SECTIONS {
+            if contract[section].is_null() {
+                contract[section] = Map::new().into();
+            }
+        }
+    }
+    let Some((pin, capability)) = declared else { return Ok(contract) };
+
+    pointer::set(&mut contract, &policy.pointers.capability, pin.to_string().into())?;
+    if let Some(schema) = &capability.input {
+        let mut inputs = pointer::remove(&mut contract, &policy.pointers.inputs).unwrap_or_else(|| json!({}));
+        schema.fill_defaults(&mut inputs);
+        pointer::set(&mut contract, &policy.pointers.inputs, inputs)?;
+    }
+    if policy.has_standard_fields() && !capability.files.is_empty() {
+        let outputs = capability.files.iter().map(|(name, path)| (name, json!({"path": path})));
+        add_missing(&mut contract, "outputs", || outputs.collect());
+    }
+    if policy.has_standard_fields() && !capability.write_scope.is_empty() {
+        add_missing(&mut contract, "write_scope", || capability.write_scope.clone().into());
+    }
+    Ok(contract)
+}
+
+pub(super) fn add_missing(contract: &mut Value, key: &str, value: impl FnOnce() -> Value) {
+    if let Value::Object(fields) = contract {
+        fields.entry(key).or_insert_with(value);
+    }
+}

@@ -1,0 +1,433 @@
+//! The rules: whether a command is allowed, and the event that it causes.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::compile::{add_missing, compile};
+use super::ownership::{self, is_placeholder};
+use super::{
+    APPROVER, Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job,
+};
+use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
+use crate::value::{self, Digest, Edit, FileRef, pointer};
+use crate::{Code, Error, Result, error::listed};
+
+/// What the rules need to know beyond the job itself, as of the commit being decided.
+pub trait Facts {
+    /// The position of the policy that new jobs get, or 0 for the default one.
+    fn current_policy(&self) -> u64;
+    /// The policy set at `position`, or its form for the jobs of runs.
+    fn policy(&mut self, position: u64, for_run: bool) -> Result<Arc<Policy>>;
+    /// The latest version that is declared under a name.
+    fn latest(&mut self, name: &str) -> Option<Pin>;
+    fn capability(&mut self, pin: &Pin) -> Result<Option<Arc<Capability>>>;
+    fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>>;
+    fn has_artifact(&mut self, sha256: &Digest) -> Result<bool>;
+}
+
+/// The event that `command` causes, `None` if it changes nothing, or the reason that it is refused.
+/// The command must have passed [`Command::check`].
+pub fn decide(
+    job: Option<&Job>,
+    command: &Command,
+    actor: &Actor,
+    facts: &mut dyn Facts,
+) -> Result<Option<Event>> {
+    let id = &command.job_id;
+    let (policy_position, run_id) = match (job, &command.action) {
+        (None, Action::Create { run_id, .. }) => (facts.current_policy(), run_id),
+        (None, _) => return Err(id.unknown_job()),
+        (Some(_), Action::Create { .. }) => return Err(id.taken()),
+        (Some(job), _) => (job.policy, &job.status.run_id),
+    };
+    let policy = facts.policy(policy_position, run_id.is_some())?;
+    let layer = acting_layer(command, &policy)?;
+    actor.require(layer)?;
+
+    let mut case = Case { command, actor, layer, policy: &policy, facts };
+    let mut event = match (job, &command.action) {
+        (_, Action::Create { contract, .. }) => Some(case.create(contract, policy_position)?),
+        (None, _) => return Err(id.unknown_job()),
+        (Some(job), Action::Append { expected_revision, edit }) => {
+            case.append(job, *expected_revision, edit)?
+        }
+        (Some(job), Action::Approve { revision, overrule }) => Some(case.approve(job, *revision, *overrule)?),
+        (Some(job), Action::Reject { revision }) => Some(case.reject(job, *revision)?),
+        (Some(job), Action::Revoke) => Some(case.revoke(job)?),
+        (Some(job), Action::Queue) => Some(case.queue(job)?),
+        (Some(job), Action::Start { revision }) => Some(case.start(job, *revision)?),
+        (Some(job), Action::Finish(outcome)) => Some(case.finish(job, outcome)?),
+        (Some(job), Action::Cancel) => Some(case.cancel(job)?),
+    };
+    if let Some(Event { envelope, .. }) = &mut event {
+        (envelope.run_id, envelope.key) = (run_id.clone(), command.key.clone());
+        envelope.revision = envelope.revision.or(job.map(Job::revision));
+    }
+    Ok(event)
+}
+
+fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str> {
+    let steps = &policy.transitions;
+    let wanted = match &command.action {
+        Action::Append { .. } => {
+            let layer = command
+                .layer
+                .as_deref()
+                .ok_or_else(|| Error::new(Code::BadInput, "a change needs a layer"))?;
+            return policy.check_layer(layer).map(|()| layer);
+        }
+        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke => APPROVER,
+        Action::Create { .. } => &steps.create,
+        Action::Queue => &steps.queue,
+        Action::Start { .. } => &steps.start,
+        Action::Finish(_) => &steps.finish,
+        Action::Cancel => &steps.cancel,
+    };
+    match command.layer.as_deref() {
+        Some(layer) if layer != wanted => {
+            policy.check_layer(layer)?;
+            Err(Error::new(Code::WrongLayer, format!("that step is for {wanted}, not {layer}")))
+        }
+        _ => Ok(wanted),
+    }
+}
+
+const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
+const UNSTARTED: &[Phase] = &[Phase::Draft, Phase::Queued];
+
+/// One command under consideration.
+struct Case<'a> {
+    command: &'a Command,
+    actor: &'a Actor,
+    layer: &'a str,
+    policy: &'a Policy,
+    facts: &'a mut dyn Facts,
+}
+
+impl Case<'_> {
+    fn create(&mut self, written: &Value, policy_position: u64) -> Result<Event> {
+        let id = &self.command.job_id;
+        let declared = self.declared(written, true)?;
+        let contract =
+            compile(written.clone(), id, self.policy, declared.as_ref().map(|(pin, c)| (pin, &**c)))?;
+
+        let (mut paths, mut claimed) = (Vec::new(), Vec::new());
+        value::leaves(&contract, &mut String::new(), &mut |path, leaf| {
+            let allowed = match path {
+                "/job_id" => leaf == id.as_str(),
+                "/contract_revision" => value::equal(leaf, &json!(1)),
+                _ if is_ledgers(path) => false,
+                _ => {
+                    is_placeholder(leaf)
+                        && (self.policy.field(path).is_some() || self.policy.is_container(path))
+                }
+            };
+            if !allowed {
+                claimed.push(path.to_owned());
+            }
+            if !is_ledgers(path) {
+                paths.push(path.to_owned());
+            }
+        });
+        ownership::check(self.policy, self.layer, claimed.iter().map(String::as_str))?;
+        shape::check_policy(&contract, self.policy)?;
+        let needs_approval = self.conform(&contract, declared)?;
+
+        let content = Content::Contract { policy: policy_position, contract: Arc::new(contract) };
+        let mut event = self.event(EventType::Created, content);
+        let envelope = &mut event.envelope;
+        paths.sort_unstable();
+        (envelope.paths, envelope.abridged) = ownership::abridge(paths);
+        (envelope.expected_revision, envelope.revision) = (Some(0), Some(1));
+        (envelope.covered, envelope.phase) = (true, Some(Phase::Draft));
+        envelope.approval =
+            Some(if needs_approval { ApprovalState::Pending } else { ApprovalState::NotRequired });
+        Ok(event)
+    }
+
+    fn append(&mut self, job: &Job, expected_revision: u64, edit: &Edit) -> Result<Option<Event>> {
+        require_phase(job, OPEN, "be changed")?;
+        if expected_revision != job.revision() {
+            return Err(conflict(job, expected_revision));
+        }
+        let before = job.contract()?;
+        let (after, read_revision) = self.edited(job, edit)?;
+        let difference = value::diff(before, &after);
+        if difference.changes.is_empty() {
+            return Ok(None);
+        }
+        if read_revision != job.revision() {
+            return Err(conflict(job, read_revision));
+        }
+        // An unowned placeholder has to give way to the owned fields beneath it.
+        let gives_way = |path: &str| {
+            self.policy.field(path).is_none()
+                && before.pointer(path).is_some_and(is_placeholder)
+                && after
+                    .pointer(path)
+                    .is_some_and(|new| (new.is_object() || new.is_array()) && !is_placeholder(new))
+        };
+        let touched = || difference.leaves.iter().map(String::as_str);
+        ownership::check(self.policy, self.layer, touched().filter(|path| !gives_way(path)))?;
+        let covered: Vec<&str> = touched().filter(|path| self.policy.is_covered(path)).collect();
+        if !covered.is_empty() && job.status.phase == Phase::Started {
+            let message = format!("{} has started, which seals {}", job.id(), listed(&covered));
+            return Err(Error::new(Code::Sealed, message).with("paths", covered));
+        }
+        let covered = !covered.is_empty();
+        shape::check_policy(&after, self.policy)?;
+        let needs_approval = self.touches_declared(&difference.changes)
+            && self.declared(&after, false).and_then(|declared| self.conform(&after, declared))?;
+
+        let mut event = self.event(EventType::Changed, Content::Patch { patch: difference.changes });
+        let envelope = &mut event.envelope;
+        (envelope.paths, envelope.abridged) = ownership::abridge(difference.leaves);
+        (envelope.expected_revision, envelope.revision) =
+            (Some(expected_revision), Some(expected_revision + 1));
+        envelope.covered = covered;
+        envelope.approval = approval_after_change(job, covered, needs_approval);
+        envelope.phase = (covered && job.status.phase == Phase::Queued).then_some(Phase::Draft);
+        Ok(Some(event))
+    }
+
+    fn approve(&mut self, job: &Job, revision: u64, overrule: bool) -> Result<Event> {
+        self.require_approver(job, "be approved")?;
+        require_read(job, revision)?;
+        if self.policy.approval.separate && job.authors.contains(self.actor.name()) {
+            return Err(Error::new(
+                Code::OwnWork,
+                format!("{} wrote part of {}", self.actor.name(), job.id()),
+            ));
+        }
+        if matches!(job.status.approval.state, ApprovalState::Rejected | ApprovalState::Revoked) && !overrule
+        {
+            return Err(approval_error(Code::OverruleNeeded, job));
+        }
+        let mut event = self.snapshot(EventType::Approved, job)?;
+        (event.envelope.expected_revision, event.envelope.approval) =
+            (Some(revision), Some(ApprovalState::Valid));
+        Ok(event)
+    }
+
+    fn reject(&mut self, job: &Job, revision: u64) -> Result<Event> {
+        self.require_approver(job, "be rejected")?;
+        require_read(job, revision)?;
+        let mut event = self.event(EventType::Rejected, Content::None);
+        (event.envelope.expected_revision, event.envelope.approval) =
+            (Some(revision), Some(ApprovalState::Rejected));
+        Ok(event)
+    }
+
+    fn revoke(&mut self, job: &Job) -> Result<Event> {
+        self.require_approver(job, "have its approval revoked")?;
+        if job.status.approval.state != ApprovalState::Valid {
+            return Err(
+                approval_error(Code::NotApproved, job).with_hint("only a valid approval can be revoked")
+            );
+        }
+        let mut event = self.event(EventType::Revoked, Content::None);
+        event.envelope.approval = Some(ApprovalState::Revoked);
+        Ok(event)
+    }
+
+    fn queue(&mut self, job: &Job) -> Result<Event> {
+        require_phase(job, &[Phase::Draft], "be queued")?;
+        self.require_ready(job)?;
+        let mut event = self.snapshot(EventType::Queued, job)?;
+        event.envelope.phase = Some(Phase::Queued);
+        Ok(event)
+    }
+
+    fn start(&mut self, job: &Job, revision: u64) -> Result<Event> {
+        // A change that sent the job back to draft is better explained as the conflict that it is.
+        require_phase(job, UNSTARTED, "start")?;
+        require_read(job, revision)?;
+        self.require_ready(job)?;
+        require_phase(job, &[Phase::Queued], "start").map_err(|error| error.with_hint("queue it first"))?;
+        let mut event = self.snapshot(EventType::Started, job)?;
+        (event.envelope.expected_revision, event.envelope.phase) = (Some(revision), Some(Phase::Started));
+        Ok(event)
+    }
+
+    fn finish(&mut self, job: &Job, outcome: &Outcome) -> Result<Event> {
+        require_phase(job, &[Phase::Started], "finish")?;
+        let contract = job.contract()?;
+        if outcome.failure.is_none()
+            && let Some((_, capability)) = self.declared(contract, false)?
+        {
+            capability.check_outcome(outcome)?;
+        }
+        self.require_stored(outcome.files.values().chain(outcome.logs.values()))?;
+        let content =
+            Content::Finish { sha256: Digest::of_json(contract), outcome: Arc::new(outcome.clone()) };
+        let mut event = self.event(EventType::Finished, content);
+        event.envelope.phase = Some(if outcome.failure.is_none() { Phase::Succeeded } else { Phase::Failed });
+        Ok(event)
+    }
+
+    fn cancel(&mut self, job: &Job) -> Result<Event> {
+        require_phase(job, OPEN, "be cancelled")?;
+        let mut event = self.event(EventType::Cancelled, Content::None);
+        event.envelope.phase = Some(Phase::Cancelled);
+        Ok(event)
+    }
+
+    /// The contract after `edit`, and the revision that a whole contract says it was read at.
+    fn edited(&mut self, job: &Job, edit: &Edit) -> Result<(Value, u64)> {
+        let before = job.contract()?;
+        let mut after = edit.apply(before)?;
+        let mut read_revision = job.revision();
+        if !after.is_object() {
+            return Err(Error::new(Code::BadInput, "a contract is a JSON object"));
+        }
+        if matches!(edit, Edit::Replace(_)) {
+            add_missing(&mut after, "job_id", || job.id().as_str().into());
+            let claimed = after.get("contract_revision").map_or(Some(read_revision), Value::as_u64);
+            if let Some(claimed) = claimed.filter(|claimed| *claimed <= read_revision) {
+                (read_revision, after["contract_revision"]) = (claimed, job.revision().into());
+            }
+        }
+        let place = &self.policy.pointers.capability;
+        if before.pointer(place) != after.pointer(place)
+            && let Some((pin, _)) = self.declared(&after, true)?
+        {
+            pointer::set(&mut after, place, pin.to_string().into())?;
+        }
+        Ok((after, read_revision))
+    }
+
+    /// Whether a change reaches anything that a capability has a say in.
+    fn touches_declared(&self, changes: &[value::Change]) -> bool {
+        let places =
+            [&self.policy.pointers.capability, &self.policy.pointers.inputs, "/outputs", "/write_scope"];
+        let meets = |path, place| pointer::is_within(path, place) || pointer::is_within(place, path);
+        changes.iter().any(|change| places.iter().any(|place| meets(&change.path, place)))
+    }
+
+    /// The capability that a contract pins or, if it is being written, names.
+    fn declared(&mut self, contract: &Value, by_name: bool) -> Result<Option<(Pin, Arc<Capability>)>> {
+        let Some(named) = contract.pointer(&self.policy.pointers.capability).and_then(Value::as_str) else {
+            return Ok(None);
+        };
+        let unknown = || Error::new(Code::UnknownCapability, format!("`{named}` is not a declared version"));
+        let pin = match named.split_once('@') {
+            None if by_name => self.facts.latest(named),
+            None => None,
+            Some((name, _)) => {
+                let pin = named.parse().ok();
+                let capability = pin.as_ref().map_or(Ok(None), |pin| self.facts.capability(pin))?;
+                // An undeclared name is only a label, whatever follows it.
+                if capability.is_none() && by_name && self.facts.latest(name).is_some() {
+                    return Err(unknown());
+                }
+                return Ok(pin.zip(capability));
+            }
+        };
+        pin.map(|pin| Ok((pin.clone(), self.facts.capability(&pin)?.ok_or_else(unknown)?))).transpose()
+    }
+
+    /// Checks a contract against its capability, and says whether the job needs approval.
+    fn conform(&mut self, contract: &Value, declared: Option<(Pin, Arc<Capability>)>) -> Result<bool> {
+        let Some((_, capability)) = declared else {
+            return Ok(self.policy.approval.default == Requirement::Required);
+        };
+        self.require_stored(shape::check_capability(contract, self.policy, &capability)?.iter())?;
+        Ok(capability.needs_approval())
+    }
+
+    fn require_stored<'f>(&mut self, files: impl Iterator<Item = &'f FileRef>) -> Result<()> {
+        for FileRef { path, sha256, .. } in files {
+            if !self.facts.has_artifact(sha256)? {
+                return Err(Error::new(
+                    Code::UnknownArtifact,
+                    format!("{path} ({sha256}) is not in the ledger"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn require_approver(&self, job: &Job, verb: &str) -> Result<()> {
+        let (approvers, name) = (&self.policy.approval.approvers, self.actor.name());
+        if !approvers.is_empty() && !approvers.iter().any(|approver| approver == name) {
+            let message = format!("{name} is not among the approvers: {}", listed(approvers));
+            return Err(Error::new(Code::NotApprover, message));
+        }
+        require_phase(job, UNSTARTED, verb)
+    }
+
+    fn require_ready(&mut self, job: &Job) -> Result<()> {
+        if !job.status.approval.state.allows_start() {
+            return Err(approval_error(Code::NotApproved, job));
+        }
+        let mut unmet = Vec::new();
+        for need in shape::needs(job.contract()?, self.policy)? {
+            match self.facts.phase(&need)? {
+                Some(Phase::Succeeded) => {}
+                phase => unmet.push((need, phase)),
+            }
+        }
+        if unmet.is_empty() {
+            return Ok(());
+        }
+        let described =
+            unmet.iter().map(|(id, phase)| format!("{id} ({})", phase.map_or("unknown", Phase::name)));
+        let fields: Vec<_> = unmet.iter().map(|(id, phase)| json!({"job_id": id, "phase": phase})).collect();
+        Err(Error::new(Code::NeedsUnmet, format!("{} needs {}", job.id(), listed(described)))
+            .with("needs", fields))
+    }
+
+    fn snapshot(&self, kind: EventType, job: &Job) -> Result<Event> {
+        Ok(self.event(kind, Content::Snapshot { sha256: Digest::of_json(job.contract()?) }))
+    }
+
+    fn event(&self, kind: EventType, content: Content) -> Event {
+        let Command { job_id, reason, .. } = self.command;
+        Event::new(Stream::Job(job_id.clone()), kind, self.actor, self.layer, reason, content)
+    }
+}
+
+fn approval_after_change(job: &Job, covered: bool, needs_approval: bool) -> Option<ApprovalState> {
+    match job.status.approval.state {
+        ApprovalState::NotRequired => needs_approval.then_some(ApprovalState::Pending),
+        ApprovalState::Pending | ApprovalState::Stale => None,
+        ApprovalState::Valid | ApprovalState::Rejected | ApprovalState::Revoked => {
+            let was_approved = job.snapshot(SnapshotKind::Approval).is_some();
+            covered.then_some(if was_approved { ApprovalState::Stale } else { ApprovalState::Pending })
+        }
+    }
+}
+
+fn require_phase(job: &Job, allowed: &[Phase], verb: &str) -> Result<()> {
+    let phase = job.status.phase;
+    if allowed.contains(&phase) {
+        return Ok(());
+    }
+    Err(Error::new(Code::WrongPhase, format!("{} cannot {verb}: its phase is {phase}", job.id()))
+        .with("phase", phase))
+}
+
+/// Whoever approves or starts may have missed changes, as long as none was to a covered field.
+fn require_read(job: &Job, revision: u64) -> Result<()> {
+    if !(1..=job.revision()).contains(&revision) {
+        return Err(job.id().unknown_revision(revision, job.revision()));
+    }
+    if revision < job.covered_revision { Err(conflict(job, revision)) } else { Ok(()) }
+}
+
+fn conflict(job: &Job, expected_revision: u64) -> Error {
+    let message = format!("{} is at revision {}, not {expected_revision}", job.id(), job.revision());
+    Error::new(Code::RevisionConflict, message)
+        .with("job_id", job.id())
+        .with("expected_revision", expected_revision)
+        .with("current_revision", job.revision())
+}
+
+fn approval_error(code: Code, job: &Job) -> Error {
+    let approval = &job.status.approval;
+    let cause = approval.actor.as_ref().zip(approval.reason.as_ref());
+    let cause = cause.map_or(String::new(), |(actor, reason)| format!(" ({actor}: {reason})"));
+    Error::new(code, format!("the approval of {} is {}{cause}", job.id(), approval.state))
+        .with("approval", approval)
+}

@@ -1,0 +1,372 @@
+//! Events: an envelope that is kept for good, and content that can be erased.
+//!
+//! An event records its consequences, so folding it needs no rule, and the envelope alone is enough
+//! to follow a job's revision, phase and approval.
+
+use std::{collections::BTreeMap, fmt, ops::Deref, str::FromStr, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::{Actor, ApprovalState, Capability, Id, Phase, Pin, Policy};
+use crate::value::{self, Change, Digest, FileRef, Time, is_default, pointer, words};
+use crate::{Code, Error, Result};
+
+/// One line of the log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "EventJson", try_from = "EventJson")]
+pub struct Event {
+    pub envelope: Envelope,
+    /// The chain's hash up to and including this event.
+    pub hash: Digest,
+    /// The fingerprint of the request, if it had an idempotency key. It is erased with the content.
+    pub request: Option<Digest>,
+    pub content: Content,
+}
+
+/// Who did what, where, when and why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Envelope {
+    /// The event's place in the log, from 1 and without gaps.
+    pub position: u64,
+    pub at: Time,
+    pub stream: Stream,
+    #[serde(rename = "type")]
+    pub kind: EventType,
+    pub actor: String,
+    pub authenticated: bool,
+    pub layer: String,
+    pub reason: String,
+    /// The run that the event's job belongs to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run_id: Option<Id>,
+    /// The revision that the actor had read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expected_revision: Option<u64>,
+    /// The revision after the event.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<u64>,
+    /// The leaves that changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paths: Vec<String>,
+    /// There were too many leaves to list, so `paths` holds their ancestors.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub abridged: bool,
+    /// A field that approval covers changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub covered: bool,
+    /// The job's phase, if the event set it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: Option<Phase>,
+    /// The job's approval, if the event set it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<ApprovalState>,
+    /// The run's state, if the event set it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Option<RunState>,
+    /// The request's idempotency key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    /// Marks the last event of a commit, and gives the last position that was synced before it was written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end: Option<u64>,
+}
+
+/// What an event is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stream {
+    /// The ledger itself: its policy, capabilities and small artifacts.
+    Ledger,
+    Job(Id),
+    Run(Id),
+}
+
+words! {
+    EventType {
+        LedgerCreated = "ledger_created",
+        PolicySet = "policy_set",
+        CapabilityDeclared = "capability_declared",
+        ArtifactStored = "artifact_stored",
+        Created = "created",
+        Changed = "changed",
+        Approved = "approved",
+        Rejected = "rejected",
+        Revoked = "revoked",
+        Queued = "queued",
+        Started = "started",
+        Finished = "finished",
+        Cancelled = "cancelled",
+        RunStarted = "run_started",
+        RunDecided = "run_decided",
+    }
+}
+
+words! {
+    RunState {
+        Running = "running",
+        Waiting = "waiting",
+        Interrupted = "interrupted",
+        Halted = "halted",
+        Succeeded = "succeeded",
+        Degraded = "degraded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+/// An event's values. The event's type says which variant it has.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Content {
+    /// The event has no values.
+    None,
+    /// The values were erased.
+    Erased,
+    Ledger {
+        ledger_id: String,
+        format: u32,
+    },
+    Policy {
+        policy: Arc<Policy>,
+    },
+    /// A capability that is not `listed` belongs to a workflow, and is reached only by its pin.
+    Capability {
+        pin: Pin,
+        listed: bool,
+        capability: Arc<Capability>,
+    },
+    Artifact {
+        sha256: Digest,
+        #[serde(skip_serializing_if = "is_default")]
+        text: Option<String>,
+        #[serde(skip_serializing_if = "is_default")]
+        base64: Option<String>,
+    },
+    /// `policy` is the position of the policy's event, or 0 for the default one.
+    Contract {
+        policy: u64,
+        contract: Arc<Value>,
+    },
+    Patch {
+        patch: Vec<Change>,
+    },
+    /// The digest of the contract that the event pins.
+    Snapshot {
+        sha256: Digest,
+    },
+    Finish {
+        sha256: Digest,
+        outcome: Arc<Outcome>,
+    },
+    /// A run's record, which the `workflow` module reads.
+    Run(Arc<Value>),
+}
+
+/// What a job produced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outcome {
+    #[serde(deserialize_with = "value::present", skip_serializing_if = "is_default")]
+    pub output: Option<Value>,
+    /// The declared files, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: BTreeMap<String, FileRef>,
+    /// The record of the work, by name: `stdout`, `stderr`, reports, a prompt and a reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub logs: BTreeMap<String, FileRef>,
+    /// Present if the job failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Failure {
+    pub message: String,
+    /// The machinery failed rather than the work: a missing program, an outage, a spent budget.
+    #[serde(skip_serializing_if = "is_default")]
+    pub machinery: bool,
+    /// The end of the job's log, as feedback for whoever redoes the work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: String,
+}
+
+impl Event {
+    /// An event that the ledger has yet to give a position, a time and a hash.
+    pub fn new(
+        stream: Stream,
+        kind: EventType,
+        actor: &Actor,
+        layer: &str,
+        reason: &str,
+        content: Content,
+    ) -> Self {
+        let envelope = Envelope {
+            position: 0,
+            at: Time::default(),
+            stream,
+            kind,
+            actor: actor.name().to_owned(),
+            authenticated: actor.is_authenticated(),
+            layer: layer.to_owned(),
+            reason: reason.to_owned(),
+            run_id: None,
+            expected_revision: None,
+            revision: None,
+            paths: Vec::new(),
+            abridged: false,
+            covered: false,
+            phase: None,
+            approval: None,
+            state: None,
+            key: None,
+            end: None,
+        };
+        Self { envelope, hash: Digest::default(), request: None, content }
+    }
+}
+
+impl Deref for Event {
+    type Target = Envelope;
+
+    fn deref(&self) -> &Envelope {
+        &self.envelope
+    }
+}
+
+impl Envelope {
+    pub fn job_id(&self) -> Option<&Id> {
+        if let Stream::Job(id) = &self.stream { Some(id) } else { None }
+    }
+
+    /// The run that the event is about, or whose job it is about.
+    pub fn run(&self) -> Option<&Id> {
+        if let Stream::Run(id) = &self.stream { Some(id) } else { self.run_id.as_ref() }
+    }
+
+    /// Whether the event changed `field` or anything beneath it. If its paths are abridged, whether it may have.
+    pub fn touches(&self, field: &str) -> bool {
+        let reaches = |path: &String| {
+            pointer::is_within(path, field) || self.abridged && pointer::is_within(field, path)
+        };
+        self.paths.iter().any(reaches)
+    }
+}
+
+impl RunState {
+    /// Whether the run is over for good.
+    pub fn is_closed(self) -> bool {
+        match self {
+            Self::Running | Self::Waiting | Self::Interrupted | Self::Halted => false,
+            Self::Succeeded | Self::Degraded | Self::Failed | Self::Cancelled => true,
+        }
+    }
+}
+
+impl Outcome {
+    /// A failure of the work itself.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { failure: Some(Failure { message: message.into(), ..Failure::default() }), ..Self::default() }
+    }
+}
+
+impl Content {
+    /// Reads the content of an event of type `kind`.
+    pub fn read<'de, D: Deserializer<'de>>(kind: EventType, source: D) -> Result<Self, D::Error> {
+        macro_rules! read {
+            ($variant:ident { $($field:ident: $type:ty),* }) => {{
+                #[derive(Deserialize)]
+                struct Fields { $($field: $type),* }
+                Fields::deserialize(source).map(|Fields { $($field),* }| Self::$variant { $($field),* })
+            }};
+        }
+        match kind {
+            EventType::LedgerCreated => read!(Ledger { ledger_id: String, format: u32 }),
+            EventType::PolicySet => read!(Policy { policy: Arc<Policy> }),
+            EventType::CapabilityDeclared => {
+                read!(Capability { pin: Pin, listed: bool, capability: Arc<Capability> })
+            }
+            EventType::ArtifactStored => {
+                read!(Artifact { sha256: Digest, text: Option<String>, base64: Option<String> })
+            }
+            EventType::Created => read!(Contract { policy: u64, contract: Arc<Value> }),
+            EventType::Changed => read!(Patch { patch: Vec<Change> }),
+            EventType::Approved | EventType::Queued | EventType::Started => {
+                read!(Snapshot { sha256: Digest })
+            }
+            EventType::Finished => read!(Finish { sha256: Digest, outcome: Arc<Outcome> }),
+            EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
+                <()>::deserialize(source).map(|()| Self::None)
+            }
+            EventType::RunStarted | EventType::RunDecided => Arc::deserialize(source).map(Self::Run),
+        }
+    }
+}
+
+/// An event as queries return it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Event")]
+struct EventJson {
+    #[serde(flatten)]
+    envelope: Envelope,
+    /// The job that the event is about.
+    #[serde(default, skip_serializing_if = "is_default")]
+    job_id: Option<Id>,
+    /// The chain's hash up to and including this event.
+    hash: Digest,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Content")]
+    content: Value,
+    /// The content was erased.
+    #[serde(default, skip_serializing_if = "is_default")]
+    erased: bool,
+}
+
+impl From<Event> for EventJson {
+    fn from(event: Event) -> Self {
+        let (job_id, erased) = (event.job_id().cloned(), event.content == Content::Erased);
+        Self {
+            job_id,
+            erased,
+            content: value::to_value(&event.content),
+            hash: event.hash,
+            envelope: event.envelope,
+        }
+    }
+}
+
+impl TryFrom<EventJson> for Event {
+    type Error = serde_json::Error;
+
+    fn try_from(json: EventJson) -> Result<Self, Self::Error> {
+        let content =
+            if json.erased { Content::Erased } else { Content::read(json.envelope.kind, json.content)? };
+        Ok(Self { envelope: json.envelope, hash: json.hash, request: None, content })
+    }
+}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ledger => f.write_str("ledger"),
+            Self::Job(id) => write!(f, "job/{id}"),
+            Self::Run(id) => write!(f, "run/{id}"),
+        }
+    }
+}
+
+impl FromStr for Stream {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/') {
+            None if text == "ledger" => Ok(Self::Ledger),
+            Some(("job", id)) => Id::new(id).map(Self::Job),
+            Some(("run", id)) => Id::new(id).map(Self::Run),
+            _ => Err(Error::new(Code::BadInput, format!("`{text}` is not a stream"))),
+        }
+    }
+}
+
+value::serde_as_text!(Stream, { "type": "string", "pattern": "^(ledger|job/.+|run/.+)$" });

@@ -1,0 +1,242 @@
+//! A job's state: the fold of its events.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Content, Event, EventType, Id};
+use crate::value::{Change, Digest, Time, is_default, leaves, pointer, words};
+use crate::{Code, Error, Result};
+
+/// A job as of one of its events.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub status: Status,
+    /// `null` once erased.
+    contract: Arc<Value>,
+    /// The position of the policy that the job was created under, or 0 for the default one.
+    pub(crate) policy: u64,
+    /// The last revision that changed a covered field.
+    pub(super) covered_revision: u64,
+    /// Everyone who has written a covered field.
+    pub(super) authors: BTreeSet<String>,
+    /// The position of the last change to each subtree. A deeper entry is always the later one.
+    changed_at: BTreeMap<String, u64>,
+}
+
+/// Where a job stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub job_id: Id,
+    pub contract_revision: u64,
+    pub phase: Phase,
+    pub approval: Approval,
+    /// Oldest first.
+    pub snapshots: Vec<Snapshot>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run_id: Option<Id>,
+    /// The position of the job's last event.
+    pub position: u64,
+    pub created_at: Time,
+    pub updated_at: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub erased: bool,
+}
+
+/// The state of a job's approval, and who brought it about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    pub state: ApprovalState,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actor: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+}
+
+/// The contract as it stood at a moment that matters. It never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Snapshot {
+    pub kind: SnapshotKind,
+    pub revision: u64,
+    /// The digest of the contract's RFC 8785 form, unless it was erased.
+    pub sha256: Option<Digest>,
+    pub actor: String,
+    pub reason: String,
+    pub at: Time,
+    pub position: u64,
+}
+
+words! {
+    Phase {
+        Draft = "draft",
+        Queued = "queued",
+        Started = "started",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    ApprovalState {
+        NotRequired = "not_required",
+        Pending = "pending",
+        Valid = "valid",
+        Stale = "stale",
+        Rejected = "rejected",
+        Revoked = "revoked",
+    }
+}
+
+words! {
+    SnapshotKind { Approval = "approval", Queue = "queue", Start = "start", Finish = "finish", }
+}
+
+impl Job {
+    /// Applies one of the job's events to its state so far, which is `None` before the first.
+    pub fn evolve(state: &mut Option<Job>, event: &Event) {
+        let Some(job_id) = event.job_id() else { return };
+        let job = state.get_or_insert_with(|| Job::blank(job_id, event));
+        job.evolve_status(event);
+        if event.covered {
+            job.covered_revision = job.status.contract_revision;
+            if !job.authors.contains(&event.actor) {
+                job.authors.insert(event.actor.clone());
+            }
+        }
+        if let Content::Contract { policy, contract } = &event.content {
+            (job.policy, job.contract) = (*policy, contract.clone());
+        } else if let Content::Patch { patch } = &event.content
+            && !job.status.erased
+        {
+            job.apply(patch, event.position);
+        } else if event.content == Content::Erased {
+            (job.status.erased, job.contract) = (true, Arc::new(Value::Null));
+        }
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.status.job_id
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.status.contract_revision
+    }
+
+    pub fn contract(&self) -> Result<&Arc<Value>> {
+        if self.status.erased {
+            return Err(Error::new(Code::Erased, format!("the contract of {} was erased", self.id())));
+        }
+        Ok(&self.contract)
+    }
+
+    /// The latest snapshot of a kind.
+    pub fn snapshot(&self, kind: SnapshotKind) -> Option<&Snapshot> {
+        self.status.snapshots.iter().rfind(|snapshot| snapshot.kind == kind)
+    }
+
+    /// Each leaf that a layer can own, with its value and the position of its last change.
+    pub fn last_changes(&self) -> Result<Vec<(String, &Value, u64)>> {
+        let mut found = Vec::new();
+        leaves(self.contract()?, &mut String::new(), &mut |path, value| {
+            let position = pointer::ancestors(path).find_map(|ancestor| self.changed_at.get(ancestor));
+            if let Some(position) = position.filter(|_| !super::policy::is_ledgers(path)) {
+                found.push((path.to_owned(), value, *position));
+            }
+        });
+        Ok(found)
+    }
+
+    fn blank(job_id: &Id, first: &Event) -> Self {
+        let status = Status {
+            job_id: job_id.clone(),
+            contract_revision: 0,
+            phase: Phase::Draft,
+            approval: Approval { state: ApprovalState::Pending, actor: None, reason: None },
+            snapshots: Vec::new(),
+            run_id: first.run_id.clone(),
+            position: first.position,
+            created_at: first.at,
+            updated_at: first.at,
+            erased: false,
+        };
+        let changed_at = BTreeMap::from([(String::new(), first.position)]);
+        let contract = Arc::new(Value::Null);
+        Self { status, contract, policy: 0, covered_revision: 1, authors: BTreeSet::new(), changed_at }
+    }
+
+    fn evolve_status(&mut self, event: &Event) {
+        let status = &mut self.status;
+        (status.position, status.updated_at) = (event.position, event.at);
+        status.contract_revision = event.revision.unwrap_or(status.contract_revision);
+        status.phase = event.phase.unwrap_or(status.phase);
+        if let Some(state) = event.approval {
+            let cause = Some(event).filter(|event| event.kind != EventType::Created);
+            let (actor, reason) = cause.map(|event| (event.actor.clone(), event.reason.clone())).unzip();
+            status.approval = Approval { state, actor, reason };
+        }
+        let kind = match event.kind {
+            EventType::Approved => SnapshotKind::Approval,
+            EventType::Queued => SnapshotKind::Queue,
+            EventType::Started => SnapshotKind::Start,
+            EventType::Finished => SnapshotKind::Finish,
+            _ => return,
+        };
+        let sha256 = match &event.content {
+            Content::Snapshot { sha256 } | Content::Finish { sha256, .. } => Some(*sha256),
+            _ => None,
+        };
+        let (actor, reason, revision) = (event.actor.clone(), event.reason.clone(), status.contract_revision);
+        status.snapshots.push(Snapshot {
+            kind,
+            revision,
+            sha256,
+            actor,
+            reason,
+            at: event.at,
+            position: event.position,
+        });
+    }
+
+    fn apply(&mut self, patch: &[Change], position: u64) {
+        let contract = Arc::make_mut(&mut self.contract);
+        for change in patch {
+            change.apply(contract);
+            // `0` is the character after `/`, so this range is exactly the subtree.
+            let subtree = format!("{}/", change.path)..format!("{}0", change.path);
+            self.changed_at.extract_if(subtree, |_, _| true).for_each(drop);
+            if change.value.is_some() {
+                self.changed_at.insert(change.path.clone(), position);
+                continue;
+            }
+            self.changed_at.remove(&change.path);
+            let parent = change.path.rsplit_once('/').map_or("", |(parent, _)| parent);
+            if contract.pointer(parent).is_some_and(super::ownership::is_placeholder) {
+                self.changed_at.insert(parent.to_owned(), position);
+            }
+        }
+        if let Some(revision) = contract.get_mut("contract_revision") {
+            *revision = self.status.contract_revision.into();
+        }
+    }
+}
+
+impl Phase {
+    /// Whether the job is over for good.
+    pub fn is_closed(self) -> bool {
+        match self {
+            Self::Draft | Self::Queued | Self::Started => false,
+            Self::Succeeded | Self::Failed | Self::Cancelled => true,
+        }
+    }
+}
+
+impl ApprovalState {
+    /// Whether the job may be queued and started.
+    pub fn allows_start(self) -> bool {
+        matches!(self, Self::NotRequired | Self::Valid)
+    }
+}

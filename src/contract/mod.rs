@@ -1,0 +1,27 @@
+//! Contracts and the rules that govern them. Pure: the caller passes in every fact.
+//!
+//! [`decide`] may refuse a command and changes nothing. [`Job::evolve`] applies the resulting event,
+//! cannot refuse and evaluates no rule, so an old log folds the same way for ever.
+
+mod actor;
+mod capability;
+mod command;
+mod compile;
+mod decide;
+mod event;
+mod id;
+mod job;
+mod ownership;
+mod policy;
+mod shape;
+
+pub use actor::{ADMIN, APPROVER, Actor, READER};
+pub use capability::{Capability, Env, Pin, Program, Report, Retry, Span};
+pub use command::{Action, Command};
+pub use decide::{Facts, decide};
+pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
+pub use id::{Id, check_reason};
+pub use job::{Approval, ApprovalState, Job, Phase, Snapshot, SnapshotKind, Status};
+pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Requirement, Transitions};
+pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
+pub use shape::Contract;

@@ -1,0 +1,114 @@
+//! The one error that every interface reports: a stable code, a message, a hint and fields.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use crate::code::{Class, Code};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and what to do next. Programs match on [`Error::code`].
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Error(Box<ErrorBody>);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+struct ErrorBody {
+    code: Code,
+    message: String,
+    hint: String,
+    /// Facts that depend on the code, such as `current_revision` or `paths`.
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+}
+
+impl Error {
+    /// An error with its code's usual hint.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        let hint = code.hint().to_owned();
+        Self(Box::new(ErrorBody { code, message: message.into(), hint, fields: Map::new() }))
+    }
+
+    /// A failed system call, where `action` completes "cannot …".
+    pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(Code::Io, format!("cannot {action}: {cause}"))
+    }
+
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = hint.into();
+        self
+    }
+
+    #[must_use]
+    pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
+        self.0.fields.insert(field.to_owned(), crate::value::to_value(&value));
+        self
+    }
+
+    /// Says where the error arose, such as a file's name.
+    #[must_use]
+    pub fn within(mut self, place: impl fmt::Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    /// Replaces the hint if one of `known` looks like a typing slip away from `typed`.
+    #[must_use]
+    pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
+        match nearest(typed, known) {
+            Some(name) => self.with_hint(format!("did you mean `{}`?", name.as_ref())),
+            None => self,
+        }
+    }
+
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn hint(&self) -> &str {
+        &self.0.hint
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        self.0.fields.get(name)
+    }
+}
+
+/// The name in `known` that `typed` most likely meant.
+pub fn nearest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(typed, name.as_ref()), name));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// Joins the first few of `items`, so that a message stays readable. Fields carry the whole list.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const SHOWN_MAX: usize = 20;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN_MAX).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{}, and {more} more", shown.join(", ")),
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "error[{}]: {}\nhint: {}", self.0.code.name(), self.0.message, self.0.hint)
+    }
+}
+
+impl std::error::Error for Error {}

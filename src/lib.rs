@@ -1,0 +1,11 @@
+//! An append-only ledger of job contracts, and a workflow engine that runs on it.
+
+mod code;
+mod error;
+
+pub mod contract;
+pub mod engine;
+pub mod value;
+pub mod workflow;
+
+pub use error::{Class, Code, Error, Result};

@@ -1,0 +1,275 @@
+//! Strict reading of JSON and YAML: what is accepted keeps its meaning when stored and hashed.
+
+use std::{borrow::Cow, cell::Cell, fmt};
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Number, Value};
+
+use crate::{Code, Error, Result};
+
+/// Leaves room, within the parser's own limit of 128, for the event that wraps a value.
+pub const DEPTH_MAX: usize = 100;
+/// The largest document, contract or output. Larger data travels as a file.
+pub const VALUE_BYTES_MAX: usize = 64 << 20;
+/// Up to here every integer is exact as a double.
+const EXACT_MAX: u64 = 1 << 53;
+
+/// The text of a file: UTF-8, or whatever its byte order mark says.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (_, encoding, true) => Err(Error::new(Code::BadEncoding, format!("not valid {}", encoding.name()))),
+    }
+}
+
+/// Reads JSON, refusing duplicate keys and integers that RFC 8785 would alter.
+pub fn parse_json(text: &str) -> Result<Value> {
+    check_length(text.len())?;
+    let saw_huge_number = Cell::new(false);
+    let mut source = serde_json::Deserializer::from_str(text);
+    let parsed =
+        Strict(&saw_huge_number).deserialize(&mut source).and_then(|value| source.end().map(|()| value));
+    let value = parsed.map_err(|error| {
+        let code = if error.to_string().starts_with("recursion") { Code::TooLarge } else { Code::BadSyntax };
+        Error::new(code, error.to_string()).with("line", error.line()).with("column", error.column())
+    })?;
+    finish(value, text, saw_huge_number.get())
+}
+
+/// Reads a file of JSON or YAML. One whose `name` ends in `.json` must be JSON.
+pub fn parse_document(bytes: &[u8], name: &str) -> Result<Value> {
+    let parsed =
+        check_length(bytes.len()).and_then(|()| decode(bytes)).and_then(|text| match parse_json(&text) {
+            Err(error) if error.code() == Code::BadSyntax && !name.ends_with(".json") => parse_yaml(&text),
+            parsed => parsed,
+        });
+    parsed.map_err(|error| error.within(name).with("file", name))
+}
+
+/// Reads a parsed document as one of our types, naming the place that does not fit.
+pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(|error| Error::new(Code::BadInput, error.to_string()))
+}
+
+/// Refuses a value that is too large or too deep, or holds an integer that RFC 8785 would alter.
+pub fn check(value: &Value) -> Result<()> {
+    check_length(weigh(value, 0)?)
+}
+
+/// About the length of a value's JSON text.
+pub fn weight(value: &Value) -> usize {
+    weigh(value, 0).unwrap_or(VALUE_BYTES_MAX)
+}
+
+/// Checks and weighs a value that will sit `depth` levels down in a document.
+pub(super) fn weigh(value: &Value, depth: usize) -> Result<usize> {
+    if depth > DEPTH_MAX {
+        return Err(Error::new(Code::TooLarge, format!("the value is nested more than {DEPTH_MAX} deep"))
+            .with_hint("flatten it, or pass it as a file"));
+    }
+    match value {
+        Value::Null | Value::Bool(_) => Ok(5),
+        Value::Number(number) => {
+            let magnitude = number.as_u64().or(number.as_i64().map(i64::unsigned_abs));
+            if magnitude.is_some_and(|magnitude| magnitude > EXACT_MAX) {
+                check_integer(&number.to_string())?;
+            }
+            Ok(4)
+        }
+        Value::String(text) => Ok(text.len() + 3),
+        Value::Array(items) => items.iter().try_fold(3, |sum, item| Ok(sum + weigh(item, depth + 1)?)),
+        Value::Object(fields) => {
+            fields.iter().try_fold(3, |sum, (key, field)| Ok(sum + key.len() + 3 + weigh(field, depth + 1)?))
+        }
+    }
+}
+
+/// The settings under which all YAML is read: `no` and dates stay text, and aliases are bounded.
+pub(crate) fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_aliases: 50_000, max_depth: DEPTH_MAX + 1, enforce_alias_anchor_ratio: false },
+    }
+}
+
+fn parse_yaml(text: &str) -> Result<Value> {
+    let saw_huge_number = Cell::new(false);
+    let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |source| {
+        Strict(&saw_huge_number).deserialize(source)
+    });
+    let value = parsed.map_err(|cause| {
+        let error =
+            Error::new(Code::BadSyntax, cause.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+        match cause.location() {
+            Some(place) => error.with("line", place.line()).with("column", place.column()),
+            None => error,
+        }
+    })?;
+    finish(value, text, saw_huge_number.get())
+}
+
+fn finish(value: Value, text: &str, saw_huge_number: bool) -> Result<Value> {
+    check(&value)?;
+    if saw_huge_number {
+        check_huge_integers(&value, text)?;
+    }
+    Ok(value)
+}
+
+/// The parsers round an integer past 64 bits to a double, so its digits survive only in the text.
+fn check_huge_integers(value: &Value, text: &str) -> Result<()> {
+    let mut doubles = std::collections::HashSet::new();
+    super::leaves(value, &mut String::new(), &mut |_, leaf| {
+        doubles.extend(leaf.as_f64().filter(|_| leaf.is_f64()).map(f64::to_bits));
+    });
+    text.split(|c: char| c.is_whitespace() || ",:[]{}".contains(c))
+        .filter(|word| word.len() > 18 && word.trim_start_matches('-').bytes().all(|b| b.is_ascii_digit()))
+        .filter(|word| word.parse().is_ok_and(|double: f64| doubles.contains(&double.to_bits())))
+        .try_for_each(check_integer)
+}
+
+fn check_integer(digits: &str) -> Result<()> {
+    if digits.parse().is_ok_and(|double: f64| super::canonical(&double) == digits.as_bytes()) {
+        return Ok(());
+    }
+    Err(Error::new(Code::UnsafeInteger, format!("the integer {digits} would lose digits when hashed"))
+        .with_hint(format!("write it as a string: \"{digits}\"")))
+}
+
+fn check_length(bytes: usize) -> Result<()> {
+    if bytes > VALUE_BYTES_MAX {
+        return Err(Error::new(Code::TooLarge, format!("the value is over {} MiB", VALUE_BYTES_MAX >> 20)));
+    }
+    Ok(())
+}
+
+/// Builds a value without duplicate keys, and notes whether any number was past 64 bits.
+#[derive(Clone, Copy)]
+struct Strict<'a>(&'a Cell<bool>);
+
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
+        source.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Value, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Value, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        self.0.set(self.0.get() || value.abs() >= i64::MAX as f64);
+        Number::from_f64(value).map(Value::Number).ok_or_else(|| E::custom("JSON has no infinity or NaN"))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = source.next_element_seed(self)? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(key) = source.next_key::<String>()? {
+            match fields.entry(key) {
+                serde_json::map::Entry::Vacant(slot) => slot.insert(source.next_value_seed(self)?),
+                serde_json::map::Entry::Occupied(slot) => {
+                    return Err(de::Error::custom(format_args!("duplicate key `{}`", slot.key())));
+                }
+            };
+        }
+        Ok(Value::Object(fields))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn code(text: &str, name: &str) -> Code {
+        parse_document(text.as_bytes(), name).unwrap_err().code()
+    }
+
+    #[test]
+    fn what_would_change_meaning_is_refused_in_both_formats() {
+        for name in ["a.json", "a.yaml"] {
+            assert_eq!(code(r#"{"a": 1, "a": 2}"#, name), Code::BadSyntax);
+            assert_eq!(code("[9007199254740993]", name), Code::UnsafeInteger);
+            assert_eq!(code("[-100000000000000000000001]", name), Code::UnsafeInteger);
+        }
+        assert_eq!(code("a: 9007199254740993", "a.yaml"), Code::UnsafeInteger);
+        assert_eq!(code("a: 100000000000000000000001", "a.yaml"), Code::UnsafeInteger);
+        assert!(
+            parse_json(r#"[9007199254740992, 100000000000000000000, 1e30, "100000000000000000000001"]"#)
+                .is_ok()
+        );
+    }
+
+    #[test]
+    fn yaml_words_and_dates_stay_text() {
+        let parsed =
+            parse_document(b"a: no\nb: 2027-01-02\nc: true\nd: 007\n404: ~\ne: '1'\n", "a.yaml").unwrap();
+        assert_eq!(
+            parsed,
+            json!({"a": "no", "b": "2027-01-02", "c": true, "d": "007", "404": null, "e": "1"})
+        );
+    }
+
+    #[test]
+    fn a_byte_order_mark_decides_the_encoding() {
+        let utf16: Vec<u8> = "\u{feff}{\"潮\": 1}\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse_document(&utf16, "a.json").unwrap(), json!({"潮": 1}));
+        assert_eq!(parse_document(b"a: \xe9", "a.yaml").unwrap_err().code(), Code::BadEncoding);
+    }
+
+    #[test]
+    fn nesting_is_bounded() {
+        let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(parse_json(&nested(DEPTH_MAX)).is_ok());
+        assert_eq!(code(&nested(DEPTH_MAX + 1), "a.json"), Code::TooLarge);
+        assert_eq!(code(&nested(100_000), "a.yaml"), Code::TooLarge);
+    }
+}

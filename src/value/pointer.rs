@@ -1,0 +1,90 @@
+//! JSON Pointers (RFC 6901), kept as text.
+
+use std::borrow::Cow;
+
+use json_patch::jsonptr::{Pointer, Token};
+use serde_json::{Map, Value};
+
+use crate::{Code, Error, Result};
+
+pub fn check(pointer: &str) -> Result<()> {
+    Pointer::parse(pointer).map(drop).map_err(|_| {
+        Error::new(Code::BadPointer, format!("`{pointer}` is not a JSON Pointer")).with("path", pointer)
+    })
+}
+
+/// Whether `path` is `ancestor` or lies beneath it.
+pub fn is_within(path: &str, ancestor: &str) -> bool {
+    path.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The segments of a pointer, still escaped.
+pub fn segments(pointer: &str) -> impl Iterator<Item = &str> {
+    pointer.split('/').skip(1)
+}
+
+/// The pointer itself, then each of its ancestors up to the root.
+pub fn ancestors(pointer: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(pointer), |path| path.rsplit_once('/').map(|(parent, _)| parent))
+}
+
+/// Runs `visit` with `path` extended by one key or index.
+pub fn descend<T>(path: &mut String, key: &str, visit: impl FnOnce(&mut String) -> T) -> T {
+    let length = path.len();
+    path.push('/');
+    path.push_str(Token::new(key).encoded());
+    let result = visit(path);
+    path.truncate(length);
+    result
+}
+
+/// Stores `value` at `pointer`, making missing parents as objects. `-` appends to an array.
+pub fn set(document: &mut Value, pointer: &str, value: Value) -> Result<()> {
+    check(pointer)?;
+    let mut place = document;
+    for segment in segments(pointer) {
+        if place.is_null() {
+            *place = Value::Object(Map::new());
+        }
+        place = match place {
+            Value::Object(fields) => fields.entry(unescape(segment)).or_insert(Value::Null),
+            Value::Array(items) => {
+                let index = if segment == "-" { Some(items.len()) } else { index(segment) };
+                let Some(index) = index.filter(|index| *index <= items.len()) else {
+                    return Err(dead_end(pointer, segment, &format!("a list of {}", items.len())));
+                };
+                if index == items.len() {
+                    items.push(Value::Null);
+                }
+                &mut items[index]
+            }
+            _ => return Err(dead_end(pointer, segment, "a value that is not an object")),
+        };
+    }
+    *place = value;
+    Ok(())
+}
+
+/// Takes out the value at `pointer`, if there is one.
+pub fn remove(document: &mut Value, pointer: &str) -> Option<Value> {
+    let (parent, last) = pointer.rsplit_once('/')?;
+    match document.pointer_mut(parent)? {
+        Value::Object(fields) => fields.remove(&*unescape(last)),
+        Value::Array(items) => index(last).filter(|at| *at < items.len()).map(|at| items.remove(at)),
+        _ => None,
+    }
+}
+
+pub fn unescape(segment: &str) -> Cow<'_, str> {
+    Token::from_encoded(segment).map_or(segment.into(), |token| token.decoded().into_owned().into())
+}
+
+fn index(segment: &str) -> Option<usize> {
+    segment.parse().ok().filter(|index: &usize| index.to_string() == segment)
+}
+
+fn dead_end(pointer: &str, segment: &str, found: &str) -> Error {
+    Error::new(Code::BadPointer, format!("cannot set {pointer}: there is no `{segment}` in {found}"))
+        .with_hint("set the parent as a whole, or append to a list with /-")
+        .with("path", pointer)
+}

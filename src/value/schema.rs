@@ -1,0 +1,275 @@
+//! JSON Schemas, with `type: file` as short for a [`super::FileRef`].
+//!
+//! Only this module knows the validation library. A schema never reads another document.
+
+use std::sync::{Arc, OnceLock};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::pointer::descend;
+use crate::{Code, Error, Result, error::listed};
+
+/// Bounds the work of reporting on a large value that is wrong throughout.
+const VIOLATIONS_MAX: usize = 100;
+/// A message quotes the offending value only if it is this short.
+const QUOTED_BYTES_MAX: usize = 200;
+
+/// A schema as written. It is compiled on first use, and clones share that work.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "Value", into = "Value")]
+#[schemars(extend("type" = ["object", "boolean"]))]
+pub struct Schema(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    source: Value,
+    validator: OnceLock<Result<jsonschema::Validator>>,
+}
+
+impl Schema {
+    pub fn source(&self) -> &Value {
+        &self.0.source
+    }
+
+    /// The same schema in plain JSON Schema, without `type: file`.
+    pub fn expanded(&self) -> Value {
+        let mut schema = self.0.source.clone();
+        expand_files(&mut schema);
+        schema
+    }
+
+    /// Refuses a schema that is itself invalid.
+    pub fn check(&self) -> Result<()> {
+        self.validator().map(drop)
+    }
+
+    /// Lists what is wrong with `value`, which sits at the pointer `place` in its document.
+    pub fn validate(&self, value: &Value, place: &str) -> Result<()> {
+        let validator = self.validator()?;
+        if validator.is_valid(value) {
+            return Ok(());
+        }
+        let found = validator.iter_errors(value).take(VIOLATIONS_MAX).map(|error| {
+            let is_short = super::weight(error.instance()) <= QUOTED_BYTES_MAX;
+            let message = if is_short { error.to_string() } else { error.masked().to_string() };
+            (format!("{place}{}", error.instance_path()), message)
+        });
+        Err(Self::violation(found.collect()))
+    }
+
+    /// The error for a list of paths and what is wrong at each.
+    pub(crate) fn violation(found: Vec<(String, String)>) -> Error {
+        let lines = found.iter().map(|(path, message)| match path.as_str() {
+            "" => message.clone(),
+            path => format!("{path}: {message}"),
+        });
+        let fields: Vec<_> =
+            found.iter().map(|(path, message)| json!({"path": path, "message": message})).collect();
+        Error::new(Code::SchemaViolation, listed(lines)).with("violations", fields)
+    }
+
+    /// Adds each missing property that has a default, at any depth.
+    pub fn fill_defaults(&self, value: &mut Value) {
+        self.fill(vec![self.source()], value, 0);
+    }
+
+    /// The pointers of the values within `value` that the schema types as `file`.
+    pub fn file_places(&self, value: &Value) -> Vec<String> {
+        let mut places = Vec::new();
+        self.find_files(vec![self.source()], value, &mut String::new(), &mut places);
+        places
+    }
+
+    /// The types that the schema names for one of its properties. Empty if it names none.
+    pub fn property_types(&self, name: &str) -> Vec<&str> {
+        let property = children(&self.applied(vec![self.source()], true), Some(name), 0);
+        self.applied(property, true).into_iter().flat_map(types).collect()
+    }
+
+    /// Whether the schema uses `name` anywhere, as a key or a string.
+    pub fn mentions(&self, name: &str) -> bool {
+        fn search(value: &Value, name: &str) -> bool {
+            match value {
+                Value::Object(fields) => fields.iter().any(|(key, field)| key == name || search(field, name)),
+                Value::Array(items) => items.iter().any(|item| search(item, name)),
+                other => other == name,
+            }
+        }
+        search(self.source(), name)
+    }
+
+    fn validator(&self) -> Result<&jsonschema::Validator> {
+        let compile = || {
+            jsonschema::options()
+                .offline()
+                .should_validate_formats(true)
+                .with_pattern_options(jsonschema::PatternOptions::regex())
+                .build(&self.expanded())
+                .map_err(|error| {
+                    let place = error.instance_path().to_string();
+                    Error::new(Code::BadSchema, format!("the schema is invalid at `{place}`: {error}"))
+                })
+        };
+        self.0.validator.get_or_init(compile).as_ref().map_err(Error::clone)
+    }
+
+    /// `schemas` and all that they bring in by local reference or `allOf`, and perhaps their alternatives.
+    fn applied<'s>(&'s self, mut schemas: Vec<&'s Value>, with_alternatives: bool) -> Vec<&'s Value> {
+        let keywords = if with_alternatives { &["allOf", "anyOf", "oneOf"][..] } else { &["allOf"] };
+        let mut next = 0;
+        while let Some(schema) = schemas.get(next).copied() {
+            let reference =
+                schema["$ref"].as_str().and_then(|to| self.source().pointer(to.strip_prefix('#')?));
+            let parts = keywords.iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+            for part in reference.into_iter().chain(parts) {
+                if !schemas.iter().any(|seen| std::ptr::eq(*seen, part)) {
+                    schemas.push(part);
+                }
+            }
+            next += 1;
+        }
+        schemas
+    }
+
+    fn fill(&self, schemas: Vec<&Value>, value: &mut Value, depth: usize) {
+        if schemas.is_empty() || depth > super::DEPTH_MAX {
+            return;
+        }
+        let schemas = self.applied(schemas, false);
+        match value {
+            Value::Object(fields) => {
+                // Given values go first: a default is taken as written, so a recursive one cannot grow.
+                for (key, field) in fields.iter_mut() {
+                    self.fill(children(&schemas, Some(key), 0), field, depth + 1);
+                }
+                for (key, property) in schemas.iter().filter_map(|s| s["properties"].as_object()).flatten() {
+                    if let Some(default) =
+                        self.applied(vec![property], false).iter().find_map(|s| s.get("default"))
+                    {
+                        fields.entry(key).or_insert_with(|| default.clone());
+                    }
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.fill(children(&schemas, None, index), item, depth + 1);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn find_files(&self, schemas: Vec<&Value>, value: &Value, path: &mut String, places: &mut Vec<String>) {
+        let schemas = self.applied(schemas, true);
+        let is_file = schemas.iter().copied().flat_map(types).any(|name| name == "file");
+        match value {
+            _ if schemas.is_empty() => {}
+            Value::String(_) | Value::Object(_) if is_file => places.push(path.clone()),
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    descend(path, key, |path| {
+                        self.find_files(children(&schemas, Some(key), 0), field, path, places)
+                    });
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    let inner = children(&schemas, None, index);
+                    descend(path, &index.to_string(), |path| self.find_files(inner, item, path, places));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The schemas for an object's `key`, or else for a list's `index`.
+fn children<'s>(schemas: &[&'s Value], key: Option<&str>, index: usize) -> Vec<&'s Value> {
+    let child = |schema: &&'s Value| match key {
+        Some(key) => schema["properties"].get(key).or(schema.get("additionalProperties")),
+        None => schema["prefixItems"].get(index).or(schema.get("items")),
+    };
+    schemas.iter().filter_map(child).collect()
+}
+
+fn types(schema: &Value) -> impl Iterator<Item = &str> {
+    let named = &schema["type"];
+    named.as_array().map_or(std::slice::from_ref(named), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+fn expand_files(schema: &mut Value) {
+    let is_file = types(schema).any(|name| name == "file");
+    let others: Vec<Value> =
+        types(schema).filter(|name| !["file", "object"].contains(name)).map(Value::from).collect();
+    match schema {
+        Value::Array(parts) => parts.iter_mut().for_each(expand_files),
+        Value::Object(keywords) => {
+            for (keyword, inner) in keywords.iter_mut() {
+                match (keyword.as_str(), inner) {
+                    ("const" | "enum" | "default" | "examples", _) => {}
+                    ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
+                        named.values_mut().for_each(expand_files);
+                    }
+                    (_, inner) => expand_files(inner),
+                }
+            }
+            if is_file {
+                let named = if others.is_empty() {
+                    json!("object")
+                } else {
+                    [json!("object")].into_iter().chain(others).collect()
+                };
+                let fields = json!({"path": {"type": "string"}, "sha256": {"type": "string"}});
+                keywords.insert("type".into(), named);
+                keywords.insert("required".into(), json!(["path", "sha256"]));
+                keywords.insert("properties".into(), fields);
+            }
+        }
+        _ => {}
+    }
+}
+
+impl From<Value> for Schema {
+    fn from(source: Value) -> Self {
+        Self(Arc::new(Compiled { source, validator: OnceLock::new() }))
+    }
+}
+
+impl From<Schema> for Value {
+    fn from(schema: Schema) -> Self {
+        schema.source().clone()
+    }
+}
+
+impl PartialEq for Schema {
+    fn eq(&self, other: &Self) -> bool {
+        self.source() == other.source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_and_files_are_found_through_references() {
+        let schema = Schema::from(json!({
+            "$defs": {"note": {"properties": {"body": {"type": "file"}, "pages": {"default": 1}}}},
+            "properties": {"notes": {"items": {"$ref": "#/$defs/note"}}, "tone": {"default": "dry"}},
+        }));
+        let mut value = json!({"notes": [{"body": "a.md"}]});
+        schema.fill_defaults(&mut value);
+        assert_eq!(value, json!({"notes": [{"body": "a.md", "pages": 1}], "tone": "dry"}));
+        assert_eq!(schema.file_places(&value), ["/notes/0/body"]);
+        let error = schema.validate(&value, "/inputs").unwrap_err();
+        assert_eq!(error.message(), r#"/inputs/notes/0/body: "a.md" is not of type "object""#);
+    }
+
+    #[test]
+    fn a_schema_never_reads_another_document() {
+        let schema = Schema::from(json!({"$ref": "file:///no/such/schema.json"}));
+        assert_eq!(schema.check().unwrap_err().code(), Code::BadSchema);
+    }
+}
