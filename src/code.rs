@@ -140,6 +140,12 @@ codes! {
         "upgrade jobledger";
 
     // Workflows
+    BadWorkflow "bad-workflow" BadInput "A workflow, or a plan that a step returned, did not pass the checker."
+        "correct each of the problems listed";
+    BadExpression "bad-expression" BadInput "A condition or a `${{ }}` is not valid CEL."
+        "correct the expression; text needs quotes, and the operators are && || ! == !=";
+    ExpressionFailed "expression-failed" BadInput "An expression has no result for the values that it was given."
+        "compare the expression with the values that it reads";
     UnknownRun "unknown-run" NotFound "No run has that id."
         "`jobledger runs` lists the runs";
     RunHeld "run-held" Refused "Another process is driving the run."

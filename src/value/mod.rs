@@ -3,6 +3,7 @@
 mod diff;
 mod digest;
 mod edit;
+pub(crate) mod expr;
 mod file;
 mod parse;
 pub mod pointer;
@@ -12,6 +13,7 @@ mod time;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
 pub use digest::{Digest, canonical};
 pub use edit::Edit;
+pub use expr::{Expr, Scope, Template, ValueTemplate};
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry, is_inside};
 pub use parse::{DEPTH_MAX, VALUE_BYTES_MAX, check, decode, from_value, parse_document, parse_json, weight};
 pub use schema::Schema;

@@ -1,0 +1,166 @@
+//! A workflow with everything that it refers to read in: the form that a run pins.
+//!
+//! It is stored in the ledger, so a field added later must have a default.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::contract::Capability;
+use crate::value::{Expr, Schema, Template, ValueTemplate, is_default, words};
+
+/// A graph of steps, with the capabilities that they use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workflow {
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub description: Option<String>,
+    /// The schema of the object of inputs, with their defaults.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inputs: Option<Schema>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: BTreeMap<String, ValueTemplate>,
+    pub max_reworks: u32,
+    /// The reworks after which `stalled` is true.
+    pub stall_after: u32,
+    /// The most jobs that run at once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: Budget,
+    /// In the order in which they were written.
+    pub steps: Vec<Step>,
+    /// Each distinct capability, by the key that [`Step::capability`] and [`Step::plan`] hold.
+    pub capabilities: BTreeMap<String, Arc<Capability>>,
+}
+
+/// What a run's model calls may spend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    #[serde(skip_serializing_if = "is_default")]
+    pub tokens: Option<u64>,
+    /// US dollars.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usd: Option<f64>,
+}
+
+/// One node of the graph. Each execution of it is a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    pub name: String,
+    /// A key of [`Workflow::capabilities`]. A step without one is only a gate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub capability: Option<String>,
+    /// Whether the capability was spelt out in the step, so that its `run` and `env` see the step's scope.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_place: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_any: Vec<String>,
+    #[serde(rename = "if", skip_serializing_if = "is_default")]
+    pub condition: Option<Expr>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub with: BTreeMap<String, ValueTemplate>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub for_each: Option<ValueTemplate>,
+    /// The most jobs of this step's `for_each` that run at once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub concurrency: Option<u32>,
+    /// The keys of the capabilities that the steps in this one's output may use. Empty if it does not plan.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plan: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gate: Vec<Gate>,
+    /// Whether the run can succeed although this step's gate was skipped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub optional: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub then: Vec<Route>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_fail: Vec<Route>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub frozen_to: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_error: OnError,
+}
+
+/// One condition of a step's gate. A gate written as a bare condition has its step's name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    pub name: String,
+    #[serde(rename = "if")]
+    pub condition: Expr,
+    /// Its share of the run's score.
+    pub weight: f64,
+}
+
+/// Where the work goes after a step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    #[serde(rename = "if", default, skip_serializing_if = "is_default")]
+    pub condition: Option<Expr>,
+    pub effect: Effect,
+}
+
+/// What taking a route does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Runs these steps again, and everything downstream of them.
+    Rework(Vec<String>),
+    /// Runs a step whose routes decide for the caller.
+    Call(String),
+    /// Records the failure and goes on.
+    Continue,
+    /// Hands the run to a person, with this report.
+    Halt(Template),
+    /// Ends the run.
+    Fail,
+}
+
+words! {
+    /// What a failure of the machinery does to the run.
+    #[derive(Default)]
+    OnError { #[default] Interrupt = "interrupt", Continue = "continue", }
+}
+
+impl Workflow {
+    pub fn capability(&self, step: &Step) -> Option<&Arc<Capability>> {
+        self.capabilities.get(step.capability.as_ref()?)
+    }
+}
+
+impl Default for Workflow {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            description: None,
+            inputs: None,
+            outputs: BTreeMap::new(),
+            max_reworks: 4,
+            stall_after: 2,
+            concurrency: None,
+            budget: Budget::default(),
+            steps: Vec::new(),
+            capabilities: BTreeMap::new(),
+        }
+    }
+}
+
+impl Step {
+    /// The names in `needs`, then those in `needs_any`.
+    pub fn all_needs(&self) -> impl Iterator<Item = &String> {
+        self.needs.iter().chain(&self.needs_any)
+    }
+
+    /// The routes in `then`, then those in `on_fail`.
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.then.iter().chain(&self.on_fail)
+    }
+}
