@@ -60,7 +60,7 @@ fn a_loop_over_a_map_takes_its_keys_in_order() {
 
 #[test]
 fn nesting_and_loops_are_bounded() {
-    assert_eq!(eval(&["1"; 60].join(" + ")), Ok(json!(60)));
+    assert_eq!(eval(&["1"; 33].join(" + ")), Ok(json!(33)));
     assert_eq!(eval(&["1"; 1500].join("+")).unwrap_err().code(), Code::TooLarge);
     assert!(eval(&format!("{}1{}", "[".repeat(5000), "]".repeat(5000))).is_err());
     assert!(eval(&format!("a{}", ".a".repeat(8000))).is_err());

@@ -8,8 +8,8 @@ use crate::{Code, Error, Result};
 const SOURCE_BYTES_MAX: usize = 16 << 10;
 /// Bounds the stack while the tree's depth is still unknown.
 const NODES_MAX: usize = 4000;
-/// Evaluation recurses once for each level.
-const DEPTH_MAX: u16 = 64;
+/// Evaluation recurses once for each level, and must fit a 2 MiB stack even when unoptimised.
+const DEPTH_MAX: u16 = 32;
 /// Wraps what a loop ranges over, because the library would visit a map's keys in a random order.
 pub(crate) const IN_ORDER: &str = "@in_order";
 
