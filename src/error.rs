@@ -56,6 +56,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn followed_by(mut self, detail: &str) -> Self {
+        self.0.message.push_str(detail);
+        self
+    }
+
     /// Replaces the hint if one of `known` looks like a typing slip away from `typed`.
     #[must_use]
     pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {

@@ -5,6 +5,7 @@ mod error;
 
 pub mod contract;
 pub mod engine;
+pub mod ledger;
 pub mod value;
 pub mod workflow;
 

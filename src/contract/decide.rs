@@ -337,12 +337,9 @@ impl Case<'_> {
     }
 
     fn require_stored<'f>(&mut self, files: impl Iterator<Item = &'f FileRef>) -> Result<()> {
-        for FileRef { path, sha256, .. } in files {
-            if !self.facts.has_artifact(sha256)? {
-                return Err(Error::new(
-                    Code::UnknownArtifact,
-                    format!("{path} ({sha256}) is not in the ledger"),
-                ));
+        for file in files {
+            if !self.facts.has_artifact(&file.sha256)? {
+                return Err(file.not_stored());
             }
         }
         Ok(())

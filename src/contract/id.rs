@@ -58,7 +58,7 @@ pub(super) fn check_name(what: &str, text: &str) -> Result<()> {
     Err(Error::new(Code::BadId, format!("the {what} {fault}")))
 }
 
-pub(super) fn check_key(key: &str) -> Result<()> {
+pub(crate) fn check_key(key: &str) -> Result<()> {
     if key.is_empty() || key.chars().count() > NAME_CHARS_MAX {
         return Err(Error::new(Code::BadId, format!("a key has 1 to {NAME_CHARS_MAX} characters"))
             .with_hint("use a UUID, or a name for this one request"));

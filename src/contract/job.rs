@@ -96,25 +96,42 @@ words! {
 }
 
 impl Job {
-    /// Applies one of the job's events to its state so far, which is `None` before the first.
-    pub fn evolve(state: &mut Option<Job>, event: &Event) {
-        let Some(job_id) = event.job_id() else { return };
-        let job = state.get_or_insert_with(|| Job::blank(job_id, event));
-        job.evolve_status(event);
+    /// The job that `first` creates, before that event is applied.
+    pub fn blank(job_id: &Id, first: &Event) -> Self {
+        let status = Status {
+            job_id: job_id.clone(),
+            contract_revision: 0,
+            phase: Phase::Draft,
+            approval: Approval { state: ApprovalState::Pending, actor: None, reason: None },
+            snapshots: Vec::new(),
+            run_id: first.run_id.clone(),
+            position: first.position,
+            created_at: first.at,
+            updated_at: first.at,
+            erased: false,
+        };
+        let changed_at = BTreeMap::from([(String::new(), first.position)]);
+        let contract = Arc::new(Value::Null);
+        Self { status, contract, policy: 0, covered_revision: 1, authors: BTreeSet::new(), changed_at }
+    }
+
+    /// Applies the job's next event.
+    pub fn evolve(&mut self, event: &Event) {
+        self.evolve_status(event);
         if event.covered {
-            job.covered_revision = job.status.contract_revision;
-            if !job.authors.contains(&event.actor) {
-                job.authors.insert(event.actor.clone());
+            self.covered_revision = self.status.contract_revision;
+            if !self.authors.contains(&event.actor) {
+                self.authors.insert(event.actor.clone());
             }
         }
         if let Content::Contract { policy, contract } = &event.content {
-            (job.policy, job.contract) = (*policy, contract.clone());
+            (self.policy, self.contract) = (*policy, contract.clone());
         } else if let Content::Patch { patch } = &event.content
-            && !job.status.erased
+            && !self.status.erased
         {
-            job.apply(patch, event.position);
+            self.apply(patch, event.position);
         } else if event.content == Content::Erased {
-            (job.status.erased, job.contract) = (true, Arc::new(Value::Null));
+            (self.status.erased, self.contract) = (true, Arc::new(Value::Null));
         }
     }
 
@@ -148,24 +165,6 @@ impl Job {
             }
         });
         Ok(found)
-    }
-
-    fn blank(job_id: &Id, first: &Event) -> Self {
-        let status = Status {
-            job_id: job_id.clone(),
-            contract_revision: 0,
-            phase: Phase::Draft,
-            approval: Approval { state: ApprovalState::Pending, actor: None, reason: None },
-            snapshots: Vec::new(),
-            run_id: first.run_id.clone(),
-            position: first.position,
-            created_at: first.at,
-            updated_at: first.at,
-            erased: false,
-        };
-        let changed_at = BTreeMap::from([(String::new(), first.position)]);
-        let contract = Arc::new(Value::Null);
-        Self { status, contract, policy: 0, covered_revision: 1, authors: BTreeSet::new(), changed_at }
     }
 
     fn evolve_status(&mut self, event: &Event) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Digest, is_default};
+use crate::{Code, Error};
 
 /// A file or folder by content. `path` is where it appears in a job's folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +43,10 @@ impl FileRef {
     /// The reference that `value` is, if it has that shape.
     pub fn from_value(value: &Value) -> Option<Self> {
         value.get("sha256").and_then(|_| Self::deserialize(value).ok())
+    }
+
+    pub(crate) fn not_stored(&self) -> Error {
+        Error::new(Code::UnknownArtifact, format!("{} ({}) is not in the ledger", self.path, self.sha256))
     }
 
     /// Every reference within `value`.

@@ -1,0 +1,242 @@
+//! Artifacts: files, folders, outputs and logs, stored once by SHA-256.
+//!
+//! A large one is a file of its own, synced before any event names it. A small one is attached to a
+//! commit and rides in the log, so it costs no sync.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::store::{copy_hashing, failed};
+use super::{FOLDER, Ledger, index::Key, log::large};
+use crate::contract::Content;
+use crate::value::{self, Digest, FileKind, FileRef, Manifest, ManifestEntry, is_inside};
+use crate::{Code, Error, Result};
+
+/// Past this, small artifacts become files too, which bounds a commit's memory.
+const ATTACHED_BYTES_MAX: usize = 32 << 20;
+const FOLDER_FILES_MAX: usize = 200_000;
+
+/// Small artifacts that wait for a commit. Until then their digests name nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Attachments {
+    bytes: BTreeMap<Digest, Vec<u8>>,
+    total_bytes: usize,
+}
+
+impl Attachments {
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The bytes of an artifact that is waiting here.
+    pub fn get(&self, sha256: &Digest) -> Option<&[u8]> {
+        self.bytes.get(sha256).map(Vec::as_slice)
+    }
+
+    pub fn extend(&mut self, other: Attachments) {
+        self.total_bytes += other.total_bytes;
+        self.bytes.extend(other.bytes);
+    }
+
+    /// Each digest, with a way to make the content of its event.
+    pub(super) fn contents(&self) -> impl Iterator<Item = (&Digest, impl FnOnce() -> Content)> {
+        self.bytes.iter().map(|(sha256, bytes)| {
+            let content = move || match str::from_utf8(bytes) {
+                Ok(text) => Content::Artifact { sha256: *sha256, text: Some(text.to_owned()), base64: None },
+                Err(_) => Content::Artifact {
+                    sha256: *sha256,
+                    text: None,
+                    base64: Some(BASE64_STANDARD.encode(bytes)),
+                },
+            };
+            (sha256, content)
+        })
+    }
+}
+
+impl Ledger {
+    /// Stores `bytes` as the file `path`. The reference holds once `attachments` is committed.
+    pub fn attach_bytes(&self, attachments: &mut Attachments, path: &str, bytes: &[u8]) -> Result<FileRef> {
+        self.attach_reader(attachments, path, &mut &*bytes)
+    }
+
+    /// Like [`Ledger::attach_bytes`], in bounded memory however long `source` is.
+    pub fn attach_reader(
+        &self,
+        attachments: &mut Attachments,
+        path: &str,
+        source: &mut dyn Read,
+    ) -> Result<FileRef> {
+        let mut start = Vec::new();
+        source
+            .take(large::BYTES_MIN as u64)
+            .read_to_end(&mut start)
+            .map_err(failed("read", path.as_ref()))?;
+        let (sha256, size) = if start.len() < large::BYTES_MIN && attachments.total_bytes < ATTACHED_BYTES_MAX
+        {
+            let (sha256, size) = (Digest::of(&start), start.len());
+            attachments.total_bytes += attachments.bytes.insert(sha256, start).map_or(size, |_| 0);
+            (sha256, size as u64)
+        } else {
+            self.shared.store.put_artifact(&mut start.chain(source))?
+        };
+        Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
+    }
+
+    /// Stores the file or folder at `source`, to appear as `path`. Within a folder, a link is followed
+    /// only if it stays inside, empty folders are not kept, and ledgers are left out.
+    pub fn attach_path(&self, attachments: &mut Attachments, path: &str, source: &Path) -> Result<FileRef> {
+        let root = source.canonicalize().map_err(|cause| unusable(source, cause))?;
+        if !root.is_dir() {
+            return self.attach_file(attachments, path, source);
+        }
+        let mut manifest = Manifest::new();
+        let mut walk = walkdir::WalkDir::new(&root)
+            .follow_links(true)
+            .into_iter()
+            .filter_entry(|entry| entry.file_name() != FOLDER);
+        while let Some(entry) = walk.next().transpose().map_err(|cause| unusable(source, cause))? {
+            if entry.path_is_symlink()
+                && !entry.path().canonicalize().is_ok_and(|target| target.starts_with(&root))
+            {
+                return Err(unusable(entry.path(), "it is a link that leaves the folder"));
+            }
+            if entry.file_type().is_dir() {
+                continue;
+            }
+            if manifest.len() == FOLDER_FILES_MAX {
+                return Err(Error::new(
+                    Code::TooLarge,
+                    format!("{path} has more than {FOLDER_FILES_MAX} files"),
+                ));
+            }
+            let name = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
+            let name = name.ok_or_else(|| unusable(entry.path(), "its name is not UTF-8"))?;
+            let FileRef { sha256, size, kind, .. } = self.attach_file(attachments, name, entry.path())?;
+            manifest.insert(
+                name.to_owned(),
+                ManifestEntry { sha256, size: size.unwrap_or(0), executable: kind == FileKind::Executable },
+            );
+        }
+        let stored = self.attach_bytes(attachments, path, &value::canonical(&manifest))?;
+        Ok(FileRef {
+            size: Some(manifest.values().map(|entry| entry.size).sum()),
+            kind: FileKind::Folder,
+            ..stored
+        })
+    }
+
+    pub fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
+        self.shared.read(|projection| projection.has_artifact(sha256))
+    }
+
+    /// An artifact's bytes as they are stored. [`Ledger::copy_artifact`] also checks them.
+    pub fn open_artifact(&self, sha256: &Digest) -> Result<Box<dyn Read + Send>> {
+        if let Some(file) = self.shared.store.open_artifact(sha256)? {
+            return Ok(file);
+        }
+        let event = self.shared.read(|projection| {
+            projection.place(&Key::Artifact(*sha256))?.map(|place| projection.event(&place)).transpose()
+        })?;
+        let bytes = event.and_then(|event| attached_bytes(&event.content));
+        let bytes = bytes
+            .ok_or_else(|| Error::new(Code::UnknownArtifact, format!("there is no artifact {sha256}")))?;
+        Ok(Box::new(io::Cursor::new(bytes)))
+    }
+
+    /// Writes an artifact to `target` and returns its length. Damage is an error, after the last byte.
+    pub fn copy_artifact(&self, sha256: &Digest, target: &mut dyn io::Write) -> Result<u64> {
+        copy_checked(self.open_artifact(sha256)?, sha256, target)
+    }
+
+    pub fn read_artifact(&self, sha256: &Digest) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_artifact(sha256, &mut bytes).map(|_| bytes)
+    }
+
+    /// The files that a reference stands for: itself, or all within a folder, with paths under the folder's.
+    pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
+        if file.kind != FileKind::Folder {
+            return Ok(vec![file.clone()]);
+        }
+        let manifest: Manifest = serde_json::from_slice(&self.read_artifact(&file.sha256)?)
+            .map_err(|_| Error::new(Code::BadInput, format!("{} is not a stored folder", file.path)))?;
+        let within = |(name, entry): (String, ManifestEntry)| FileRef {
+            path: format!("{}/{name}", file.path.trim_end_matches('/')),
+            sha256: entry.sha256,
+            size: Some(entry.size),
+            kind: if entry.executable { FileKind::Executable } else { FileKind::File },
+        };
+        Ok(manifest.into_iter().map(within).collect())
+    }
+
+    /// Writes a file or folder to its path under `folder`, replacing files of the same names.
+    pub fn restore(&self, file: &FileRef, folder: &Path) -> Result<()> {
+        let target_of = |file: &FileRef| match is_inside(&file.path) {
+            true => Ok(folder.join(&file.path)),
+            false => Err(Error::new(Code::BadInput, format!("the path `{}` leaves its folder", file.path))),
+        };
+        if file.kind == FileKind::Folder {
+            fs::create_dir_all(target_of(file)?).map_err(failed("write in", folder))?;
+        }
+        for file in self.files_of(file)? {
+            let target = target_of(&file)?;
+            let mode = if file.kind == FileKind::Executable { 0o777 } else { 0o666 };
+            fs::create_dir_all(target.with_file_name("")).map_err(failed("write in", folder))?;
+            // A new file, so that nothing is written through a link.
+            _ = fs::remove_file(&target);
+            let created = File::options().write(true).create_new(true).mode(mode).open(&target);
+            self.copy_artifact(&file.sha256, &mut created.map_err(failed("write", &target))?)?;
+        }
+        Ok(())
+    }
+
+    fn attach_file(&self, attachments: &mut Attachments, path: &str, source: &Path) -> Result<FileRef> {
+        let metadata = fs::metadata(source).map_err(|cause| unusable(source, cause))?;
+        if !metadata.is_file() {
+            return Err(unusable(source, "it is not a regular file"));
+        }
+        let stored = self.attach_reader(
+            attachments,
+            path,
+            &mut File::open(source).map_err(|cause| unusable(source, cause))?,
+        )?;
+        let is_executable = metadata.permissions().mode() & 0o100 != 0;
+        Ok(FileRef { kind: if is_executable { FileKind::Executable } else { FileKind::File }, ..stored })
+    }
+}
+
+/// The bytes that an `artifact_stored` event carries.
+pub(super) fn attached_bytes(content: &Content) -> Option<Vec<u8>> {
+    match content {
+        Content::Artifact { text: Some(text), .. } => Some(text.clone().into_bytes()),
+        Content::Artifact { base64: Some(encoded), .. } => BASE64_STANDARD.decode(encoded).ok(),
+        _ => None,
+    }
+}
+
+/// Copies a stored artifact, and fails if it is not what its name says.
+pub(super) fn copy_checked(
+    mut source: Box<dyn Read + Send>,
+    sha256: &Digest,
+    target: &mut dyn io::Write,
+) -> Result<u64> {
+    let (found, length) = copy_hashing(&mut source, target)
+        .map_err(|cause| Error::io(format_args!("copy the artifact {sha256}"), cause))?;
+    if found != *sha256 {
+        return Err(
+            Error::new(Code::Damaged, format!("the artifact {sha256} has changed")).with("sha256", sha256)
+        );
+    }
+    Ok(length)
+}
+
+fn unusable(source: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::BadInput, format!("cannot store {}: {cause}", source.display()))
+        .with_hint("check the path and what it leads to")
+}

@@ -1,0 +1,236 @@
+//! Searches of the log: who changed what, a page at a time.
+//!
+//! A search holds the projections only to find where to read, so a long one does not hold up writers.
+
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use super::index::{Block, Entry, Key};
+use super::log::{self, Mark, Reader};
+use super::projection::Projection;
+use crate::Result;
+use crate::contract::{Envelope, Event, EventType, Id, Stream};
+use crate::value::{Time, pointer};
+
+/// How many of a stream's entries, or of the log's blocks, are looked up at a time.
+const STRIDE: usize = 256;
+
+/// Which events to return. Every part that is given must match.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    /// A job, or a run with all of its jobs.
+    pub id: Option<Id>,
+    pub actor: Option<String>,
+    pub layer: Option<String>,
+    /// A JSON Pointer: the events that changed this field or anything beneath it.
+    pub field: Option<String>,
+    #[serde(rename = "type")]
+    pub kind: Option<EventType>,
+    /// At or after this time.
+    pub since: Option<Time>,
+    /// At or before this time.
+    pub until: Option<Time>,
+    /// After this position.
+    pub after: Option<u64>,
+    /// Before this position.
+    pub before: Option<u64>,
+    /// Without a limit, every match is returned.
+    pub limit: Option<usize>,
+    pub newest_first: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Page {
+    pub events: Vec<Arc<Event>>,
+    /// The position of the log's last event when the search began. Nothing later was looked at.
+    pub position: u64,
+    /// If the page is full: the `after` of the next one or, newest first, its `before`.
+    pub next: Option<u64>,
+}
+
+impl Ledger {
+    /// The events that match `filter`.
+    pub fn log(&self, filter: &Filter) -> Result<Page> {
+        let (mut events, limit) = (Vec::new(), filter.limit.unwrap_or(usize::MAX));
+        let position = self.scan(filter, |event| {
+            events.extend((limit > 0).then_some(event));
+            if events.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        let next = events.last().filter(|_| events.len() == limit).map(|event| event.position);
+        Ok(Page { events, position, next })
+    }
+
+    /// Passes each match to `visit`, whatever the filter's limit, without collecting them.
+    /// Returns the position of the log's last event when the search began.
+    pub fn scan(&self, filter: &Filter, mut visit: impl FnMut(Arc<Event>) -> ControlFlow<()>) -> Result<u64> {
+        filter.field.as_deref().map_or(Ok(()), pointer::check)?;
+        let (head, stream) = self.shared.read(|projection| {
+            let stream = filter.id.as_ref().map(|id| stream_of(id, projection)).transpose()?;
+            Ok((projection.head(), stream))
+        })?;
+        let first = filter.after.unwrap_or(0).saturating_add(1);
+        let last = filter.before.map_or(head.position, |before| head.position.min(before.saturating_sub(1)));
+        let positions = first..=last;
+        let mut offer = |event: Arc<Event>| {
+            if positions.contains(&event.position) && filter.matches(&event) {
+                visit(event)
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
+        match stream {
+            _ if positions.is_empty() => {}
+            Some(stream) => self.scan_stream(&stream, filter, positions.clone(), &mut offer)?,
+            None => self.scan_blocks(&head, filter, positions.clone(), &mut offer)?,
+        }
+        Ok(head.position)
+    }
+
+    fn scan_stream(
+        &self,
+        stream: &Stream,
+        filter: &Filter,
+        positions: RangeInclusive<u64>,
+        offer: &mut Offer,
+    ) -> Result<()> {
+        let (mut first, mut last) = positions.into_inner();
+        let since = filter.since.map_or(i64::MIN, Time::micros);
+        let until = filter.until.map_or(i64::MAX, Time::micros);
+        let stride = filter.limit.map_or(STRIDE, |limit| limit.clamp(16, STRIDE));
+        loop {
+            let is_early = |entry: &Entry| entry.place.position < first || entry.at_micros < since;
+            let is_late = |entry: &Entry| entry.place.position > last || entry.at_micros > until;
+            let mut places = Vec::new();
+            self.shared.read(|projection| {
+                let Some(record) = Key::record(stream).map_or(Ok(None), |key| projection.record(&key))?
+                else {
+                    return Ok(());
+                };
+                let is_before =
+                    |entry: &Entry| if filter.newest_first { !is_late(entry) } else { is_early(entry) };
+                projection.walk(stream, &record, is_before, filter.newest_first, |entry| {
+                    if is_early(entry) || is_late(entry) || places.len() == stride {
+                        return ControlFlow::Break(());
+                    }
+                    places.push(entry.place);
+                    ControlFlow::Continue(())
+                })
+            })?;
+            for place in &places {
+                if offer(Arc::new(log::read_line(&*self.shared.store, place, None)?)).is_break() {
+                    return Ok(());
+                }
+            }
+            match places.last().filter(|_| places.len() == stride) {
+                Some(place) if filter.newest_first => last = place.position - 1,
+                Some(place) => first = place.position + 1,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn scan_blocks(
+        &self,
+        head: &Mark,
+        filter: &Filter,
+        positions: RangeInclusive<u64>,
+        offer: &mut Offer,
+    ) -> Result<()> {
+        let all = Block::number_of(*positions.start())..=Block::number_of(*positions.end());
+        let mut numbers = self.shared.read(|projection| {
+            let first = filter
+                .since
+                .map(|since| last_block_where(projection, all.clone(), |at| at < since))
+                .transpose()?;
+            let last = filter
+                .until
+                .map(|until| last_block_where(projection, all.clone(), |at| at <= until))
+                .transpose()?;
+            Ok(first.unwrap_or(*all.start())..=last.unwrap_or(*all.end()))
+        })?;
+        while !numbers.is_empty() {
+            let start = self.shared.read(|projection| {
+                for _ in 0..STRIDE {
+                    let Some(number) =
+                        (if filter.newest_first { numbers.next_back() } else { numbers.next() })
+                    else {
+                        break;
+                    };
+                    let block = projection.block(number)?;
+                    if block.may_match(filter) {
+                        return Ok(Some(block.start));
+                    }
+                }
+                Ok(None)
+            })?;
+            let Some(start) = start else { continue };
+            let mut reader = Reader::new(&*self.shared.store, start, head.offset);
+            let last = (start.position + Block::EVENTS).min(*positions.end());
+            let mut events = (start.position..last).map(|_| reader.expect_event().map(|logged| logged.event));
+            let mut offer_each = |event: Result<Arc<Event>>| match event.map(&mut *offer) {
+                Ok(ControlFlow::Continue(())) => ControlFlow::Continue(()),
+                stop => ControlFlow::Break(stop.map(drop)),
+            };
+            let offered = match filter.newest_first {
+                true => {
+                    events.collect::<Result<Vec<_>>>()?.into_iter().rev().map(Ok).try_for_each(offer_each)
+                }
+                false => events.try_for_each(&mut offer_each),
+            };
+            if let ControlFlow::Break(stop) = offered {
+                return stop;
+            }
+        }
+        Ok(())
+    }
+}
+
+type Offer<'a> = dyn FnMut(Arc<Event>) -> ControlFlow<()> + 'a;
+
+impl Filter {
+    /// Every event of a job, or of a run and its jobs.
+    pub fn of(id: &Id) -> Self {
+        Self { id: Some(id.clone()), ..Self::default() }
+    }
+
+    /// Whether an event matches, apart from the bounds on position.
+    pub fn matches(&self, event: &Envelope) -> bool {
+        self.id.as_ref().is_none_or(|id| event.job_id() == Some(id) || event.run() == Some(id))
+            && self.actor.as_ref().is_none_or(|actor| *actor == event.actor)
+            && self.layer.as_ref().is_none_or(|layer| *layer == event.layer)
+            && self.kind.is_none_or(|kind| kind == event.kind)
+            && self.since.is_none_or(|since| event.at >= since)
+            && self.until.is_none_or(|until| event.at <= until)
+            && self.field.as_ref().is_none_or(|field| event.touches(field))
+    }
+}
+
+fn stream_of(id: &Id, projection: &mut Projection) -> Result<Stream> {
+    match projection.record(&Key::Run(id.clone()))? {
+        Some(_) => Ok(Stream::Run(id.clone())),
+        None => projection.job_record(id).map(|_| Stream::Job(id.clone())),
+    }
+}
+
+/// The last of `numbers` whose block starts after an event whose time `holds`, or else the first.
+fn last_block_where(
+    projection: &mut Projection,
+    numbers: RangeInclusive<u64>,
+    holds: impl Fn(Time) -> bool,
+) -> Result<u64> {
+    let (mut low, mut high) = numbers.into_inner();
+    while low < high {
+        let middle = (low + high).div_ceil(2);
+        if holds(projection.block(middle)?.start.at) {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    Ok(low)
+}

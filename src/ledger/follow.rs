@@ -1,0 +1,141 @@
+//! Subscriptions: each matching position once, in order, with no gap.
+//!
+//! A follower keeps only its own position and pulls from there, so a slow one holds up nobody.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::{Filter, Ledger, log::Logged, shared::Shared};
+use crate::contract::Event;
+use crate::{Error, Result};
+
+/// How often the log is checked for other processes' commits while anyone follows.
+const WATCH_PAUSE: Duration = Duration::from_millis(10);
+/// The bytes of log whose events stay in memory, so that followers who keep up read nothing back.
+const RECENT_BYTES_MAX: u64 = 1 << 20;
+const BATCH_EVENTS_MAX: usize = 1024;
+
+/// A subscription to the events that match a filter.
+pub struct Follower {
+    ledger: Ledger,
+    /// Its `after` is the last position looked at.
+    filter: Filter,
+    news: watch::Receiver<()>,
+}
+
+/// The latest durable events, without gaps.
+#[derive(Default)]
+pub(super) struct Recent {
+    window: RwLock<Window>,
+    news: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Window {
+    events: VecDeque<Logged>,
+    bytes: u64,
+    /// The position of the last event published, which may itself have been dropped.
+    position: u64,
+    /// The watcher could not read the log, so followers must look for themselves and learn why.
+    is_stale: bool,
+}
+
+impl Ledger {
+    /// Follows the events after `filter.after` that match it, whichever process writes them.
+    pub fn follow(&self, filter: Filter) -> Follower {
+        let news = self.shared.recent.news.subscribe();
+        self.shared.watcher.wake(&self.shared);
+        let filter = Filter { before: None, limit: Some(BATCH_EVENTS_MAX), newest_first: false, ..filter };
+        Follower { ledger: self.clone(), filter, news }
+    }
+}
+
+impl Follower {
+    /// Waits for the next matching events. It needs a Tokio runtime, and loses nothing if cancelled.
+    pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
+        loop {
+            self.news.mark_unchanged();
+            let (events, position) = match self.ledger.shared.recent.after(&self.filter) {
+                Some(found) => found,
+                None => self.read_back().await?,
+            };
+            self.filter.after = self.filter.after.max(Some(position));
+            if !events.is_empty() {
+                return Ok(events);
+            }
+            self.news.changed().await.expect("the ledger that we hold keeps the sender");
+        }
+    }
+
+    /// The last position that has been looked at.
+    pub fn position(&self) -> u64 {
+        self.filter.after.unwrap_or(0)
+    }
+
+    async fn read_back(&self) -> Result<(Vec<Arc<Event>>, u64)> {
+        let (ledger, filter) = (self.ledger.clone(), self.filter.clone());
+        let read = tokio::task::spawn_blocking(move || {
+            let position = ledger.position()?;
+            match ledger.log(&filter) {
+                // The job or run may be yet to come.
+                Err(error) if error.code() == crate::Code::UnknownJob => Ok((Vec::new(), position)),
+                page => page.map(|page| (page.events, page.next.unwrap_or(page.position))),
+            }
+        });
+        read.await.map_err(|cause| Error::io("read the log", cause))?
+    }
+}
+
+impl Recent {
+    pub fn publish(&self, events: impl IntoIterator<Item = Logged>) {
+        let mut window = self.window.write();
+        for logged in events {
+            // Memory was thrown away and is being read again, or has skipped ahead to the index.
+            if logged.event.position != window.position + 1 {
+                *window = Window::default();
+            }
+            (window.position, window.bytes) = (logged.event.position, window.bytes + logged.bytes);
+            window.events.push_back(logged);
+        }
+        while window.bytes > RECENT_BYTES_MAX {
+            window.bytes -= window.events.pop_front().map_or(window.bytes, |dropped| dropped.bytes);
+        }
+        drop(window);
+        _ = self.news.send(());
+    }
+
+    /// The matches after the filter's position and the position reached, if memory covers them all.
+    fn after(&self, filter: &Filter) -> Option<(Vec<Arc<Event>>, u64)> {
+        let (window, after) = (self.window.read(), filter.after.unwrap_or(0));
+        let unseen = usize::try_from(window.position.checked_sub(after)?).ok()?;
+        let seen =
+            window.events.len().checked_sub(unseen).filter(|_| window.position > 0 && !window.is_stale)?;
+        let matches = window.events.range(seen..).filter(|logged| filter.matches(&logged.event));
+        Some((matches.map(|logged| logged.event.clone()).collect(), window.position))
+    }
+}
+
+impl Shared {
+    /// The watcher's round: catching up publishes whatever other processes have written.
+    pub fn watch(self: &Arc<Self>) -> Option<Duration> {
+        if self.recent.news.receiver_count() == 0 {
+            return None;
+        }
+        let head = self.read(|projection| Ok(projection.head().position));
+        let mut window = self.recent.window.write();
+        window.is_stale = head.is_err();
+        // Starting from the index publishes nothing, though there may be much that followers have not seen.
+        let has_skipped = head.as_ref().is_ok_and(|head| *head > window.position);
+        if let (true, Ok(position)) = (has_skipped, head) {
+            *window = Window { position, ..Window::default() };
+        }
+        if has_skipped || window.is_stale {
+            _ = self.recent.news.send(());
+        }
+        Some(WATCH_PAUSE)
+    }
+}

@@ -1,0 +1,74 @@
+//! The audit index: for each block of positions, where it starts and which searches can skip it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::contract::Envelope;
+use crate::ledger::{Filter, log::Mark};
+use crate::value::pointer;
+
+/// Deeper fields share their ancestor's bit, which keeps data with many keys from filling the filter.
+const FIELD_DEPTH_MAX: usize = 3;
+const WORDS: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Block {
+    /// The point before the block's first event.
+    pub start: Mark,
+    /// A Bloom filter of the block's actors, layers, types and changed fields.
+    terms: [u64; WORDS],
+}
+
+#[derive(Clone, Copy)]
+enum Term {
+    Actor = 1,
+    Layer,
+    Type,
+    Field,
+    /// An event's paths were abridged, so it may have changed any field.
+    AnyField,
+}
+
+impl Block {
+    pub const EVENTS: u64 = 512;
+
+    pub fn number_of(position: u64) -> u64 {
+        position.saturating_sub(1) / Self::EVENTS
+    }
+
+    pub fn new(start: Mark) -> Self {
+        Self { start, terms: [0; WORDS] }
+    }
+
+    pub fn add(&mut self, event: &Envelope) {
+        let mut add = |term, text| bits(term, text).for_each(|(word, bit)| self.terms[word] |= bit);
+        add(Term::Actor, &event.actor);
+        add(Term::Layer, &event.layer);
+        add(Term::Type, event.kind.name());
+        if event.abridged {
+            add(Term::AnyField, "");
+        }
+        for path in &event.paths {
+            pointer::ancestors(shallow(path)).for_each(|field| add(Term::Field, field));
+        }
+    }
+
+    pub fn may_match(&self, filter: &Filter) -> bool {
+        let has = |term, text| bits(term, text).all(|(word, bit)| self.terms[word] & bit != 0);
+        filter.actor.as_deref().is_none_or(|actor| has(Term::Actor, actor))
+            && filter.layer.as_deref().is_none_or(|layer| has(Term::Layer, layer))
+            && filter.kind.is_none_or(|kind| has(Term::Type, kind.name()))
+            && filter
+                .field
+                .as_deref()
+                .is_none_or(|field| has(Term::Field, shallow(field)) || has(Term::AnyField, ""))
+    }
+}
+
+fn bits(term: Term, text: &str) -> impl Iterator<Item = (usize, u64)> + use<> {
+    let hash = (crc32fast::hash(text.as_bytes()) ^ term as u32).wrapping_mul(0x9e37_79b1) as usize;
+    [hash >> 21, hash >> 10].into_iter().map(|bit| (bit / 64 % WORDS, 1 << (bit % 64)))
+}
+
+fn shallow(path: &str) -> &str {
+    path.match_indices('/').nth(FIELD_DEPTH_MAX).map_or(path, |(cut, _)| &path[..cut])
+}

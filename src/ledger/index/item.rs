@@ -1,0 +1,194 @@
+//! What the index holds, under which keys, and as which bytes.
+//!
+//! sled's time to open follows its number of keys, so a key is a job, a run, a chunk or a block, and
+//! never a job's event.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Block, Chunk, JobSummary, Record, Subject, record::History, unreadable};
+use crate::Result;
+use crate::contract::{Id, Job, Pin, Stream};
+use crate::ledger::log::{Mark, Place, large};
+use crate::ledger::store::Store;
+use crate::value::{self, Digest};
+
+/// An index with any other layout is rebuilt. Raise this when a stored type changes.
+const LAYOUT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ledger) enum Key {
+    Job(Id),
+    Run(Id),
+    Chunk(Stream, u64),
+    Block(u64),
+    Artifact(Digest),
+    Capability(Digest),
+    /// The digest of a stream and an idempotency key, for the rare keyed writes outside jobs.
+    Request(Digest),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::ledger) enum Item {
+    Record(Arc<Record>),
+    Chunk(Arc<Chunk>),
+    Block(Arc<Block>),
+    Place(Place),
+}
+
+/// How far the projections reach, and the little that every process needs from them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Root {
+    pub head: Mark,
+    pub catalog: Catalog,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Catalog {
+    pub ledger_id: String,
+    /// Every policy that was set, oldest first.
+    pub policies: Vec<Place>,
+    /// The latest version of each listed capability.
+    pub capabilities: BTreeMap<String, Pin>,
+}
+
+/// A job as JSON, less the large values that the log has already stored as artifacts.
+#[derive(Serialize, Deserialize)]
+struct PackedJob {
+    large: BTreeMap<String, Digest>,
+    json: String,
+}
+
+impl Key {
+    pub const JOBS: u8 = b'j';
+    pub const RUNS: u8 = b'r';
+
+    /// The key of a job's or run's record.
+    pub fn record(stream: &Stream) -> Option<Self> {
+        match stream {
+            Stream::Job(id) => Some(Self::Job(id.clone())),
+            Stream::Run(id) => Some(Self::Run(id.clone())),
+            Stream::Ledger => None,
+        }
+    }
+
+    pub fn request(stream: &Stream, key: &str) -> Self {
+        Self::Request(Digest::of_json(&(stream, key)))
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Job(id) => [&[Self::JOBS], id.as_str().as_bytes()].concat(),
+            Self::Run(id) => [&[Self::RUNS], id.as_str().as_bytes()].concat(),
+            Self::Chunk(stream, number) => [format!("h{stream}/").as_bytes(), &number.to_be_bytes()].concat(),
+            Self::Block(number) => [&b"b"[..], &number.to_be_bytes()].concat(),
+            Self::Artifact(sha256) => [&b"a"[..], &sha256.0].concat(),
+            Self::Capability(sha256) => [&b"c"[..], &sha256.0].concat(),
+            Self::Request(sha256) => [&b"k"[..], &sha256.0].concat(),
+        }
+    }
+}
+
+impl Item {
+    /// The position of the last event that the item is known to reflect.
+    pub fn position(&self) -> u64 {
+        match self {
+            Self::Record(record) => record.history.last_position,
+            Self::Chunk(chunk) => chunk.entries.last().map_or(0, |entry| entry.place.position),
+            Self::Block(block) => block.start.position,
+            Self::Place(place) => place.position,
+        }
+    }
+
+    /// A rough measure of the memory that the item takes. Parsed JSON is several times its text.
+    pub fn memory_bytes(&self) -> u64 {
+        match self {
+            Self::Record(record) => 4096 + 4 * record.history.checkpoint_bytes + record.history.open_bytes,
+            Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
+            Self::Block(_) => 512,
+            Self::Place(_) => 128,
+        }
+    }
+
+    pub(super) fn encode(&self, store: &dyn Store) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Record(record) => match &record.subject {
+                Subject::Job(job) => {
+                    let summary = record.job_summary().expect("the subject is a job");
+                    encode(&(summary, &record.history, pack(job, store)?))
+                }
+                Subject::Run(run) => encode(&(run, &record.history)),
+            },
+            Self::Chunk(chunk) => {
+                encode(&(&chunk.entries, chunk.checkpoint.as_ref().map(|job| pack(job, store)).transpose()?))
+            }
+            Self::Block(block) => encode(block),
+            Self::Place(place) => encode(place),
+        })
+    }
+
+    pub(super) fn decode(key: &Key, bytes: &[u8], store: &dyn Store) -> Result<Self> {
+        Ok(match key {
+            Key::Job(_) => {
+                let (_, history, job): (JobSummary, History, PackedJob) = decode(bytes)?;
+                Self::Record(Arc::new(Record { subject: Subject::Job(unpack(job, store)?), history }))
+            }
+            Key::Run(_) => {
+                let (run, history) = decode(bytes)?;
+                Self::Record(Arc::new(Record { subject: Subject::Run(run), history }))
+            }
+            Key::Chunk(..) => {
+                let (entries, job): (_, Option<PackedJob>) = decode(bytes)?;
+                Self::Chunk(Arc::new(Chunk {
+                    entries,
+                    checkpoint: job.map(|job| unpack(job, store)).transpose()?,
+                }))
+            }
+            Key::Block(_) => Self::Block(decode(bytes)?),
+            Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Self::Place(decode(bytes)?),
+        })
+    }
+}
+
+impl Root {
+    pub(super) const KEY: &[u8] = b"/";
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        encode(&(LAYOUT, self))
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
+        decode(bytes).and_then(|(layout, root): (u32, _)| {
+            if layout == LAYOUT { Ok(root) } else { Err(unreadable("it has another layout")) }
+        })
+    }
+}
+
+fn pack(job: &Job, store: &dyn Store) -> Result<PackedJob> {
+    let json = serde_json::to_string(job).expect("a job has only text keys");
+    if json.len() < large::BYTES_MIN {
+        return Ok(PackedJob { large: BTreeMap::new(), json });
+    }
+    let mut job = value::to_value(job);
+    let large = large::take_out(&mut job["contract"], &mut |sha256, _| store.has_artifact(sha256))?;
+    Ok(PackedJob { large, json: job.to_string() })
+}
+
+fn unpack(PackedJob { large, json }: PackedJob, store: &dyn Store) -> Result<Job> {
+    if large.is_empty() {
+        return serde_json::from_str(&json).map_err(unreadable);
+    }
+    let mut job: serde_json::Value = serde_json::from_str(&json).map_err(unreadable)?;
+    large::put_back(&mut job["contract"], &large, store)?;
+    serde_json::from_value(job).map_err(unreadable)
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types have known lengths")
+}
+
+fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(unreadable)
+}

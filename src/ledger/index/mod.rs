@@ -1,0 +1,169 @@
+//! The projections' copy on disk, in sled. It is written behind the log, and is safe to delete.
+//!
+//! sled admits one process, so nobody keeps it: it is opened when memory cannot answer, and closed
+//! when idle or when another process is waiting.
+
+mod block;
+mod item;
+mod record;
+mod witness;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub(super) use block::Block;
+pub(super) use item::{Item, Key, Root};
+use parking_lot::{Mutex, ReentrantMutex};
+pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
+pub use record::{JobSummary, RunSummary};
+pub(super) use witness::Witness;
+
+use super::store::{Store, failed, lock::FairLock};
+use crate::{Code, Error, Result};
+
+/// sled's own cache only needs to cover what ours has dropped.
+const CACHE_BYTES: u64 = 16 << 20;
+/// sled's own lock can outlive its handle for a moment.
+const LINGER_MAX: Duration = Duration::from_secs(5);
+
+/// An open index. Dropping it lets the next process in.
+pub(super) struct Index {
+    db: Mutex<Option<sled::Db>>,
+    path: PathBuf,
+    lock: FairLock,
+    pub opened_at: Instant,
+    /// Held through an update or a rebuild, so that the two never interleave.
+    pub writing: ReentrantMutex<()>,
+}
+
+impl Index {
+    /// Whether anything has been indexed in `folder`.
+    pub fn exists(folder: &Path) -> bool {
+        folder.join("db").exists()
+    }
+
+    /// Whether this process could keep an index in `folder`.
+    pub fn is_writable(folder: &Path) -> bool {
+        let access = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
+        let files = [folder.join("db/db"), folder.to_owned(), folder.with_file_name("")];
+        files.iter().find(|path| path.exists()).is_some_and(|path| access(path).is_ok())
+    }
+
+    /// Waits for the index, and starts it afresh if it will not open.
+    pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
+        let lock = fs::create_dir_all(folder)
+            .and_then(|()| FairLock::open(folder))
+            .map_err(failed("open", folder))?;
+        lock.lock(patience)?;
+        let index = Self {
+            db: Mutex::new(None),
+            path: folder.join("db"),
+            lock,
+            opened_at: Instant::now(),
+            writing: ReentrantMutex::new(()),
+        };
+        match index.open_db() {
+            Ok(db) => *index.db.lock() = Some(db),
+            Err(_) => index.clear()?,
+        }
+        Ok(index)
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.lock.is_wanted()
+    }
+
+    /// Throws everything away.
+    pub fn clear(&self) -> Result<()> {
+        let mut db = self.db.lock();
+        close(db.take());
+        match fs::remove_dir_all(&self.path) {
+            Err(cause) if cause.kind() == ErrorKind::NotADirectory => fs::remove_file(&self.path),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+        .map_err(failed("remove", &self.path))?;
+        *db = Some(self.open_db()?);
+        Ok(())
+    }
+
+    /// How far the index reaches. An empty one reaches nowhere.
+    pub fn root(&self) -> Result<Root> {
+        self.with_db(|db| db.get(Root::KEY))?.map_or(Ok(Root::default()), |bytes| Root::decode(&bytes))
+    }
+
+    pub fn get(&self, key: &Key, store: &dyn Store) -> Result<Option<Item>> {
+        self.with_db(|db| db.get(key.encode()))?.map(|bytes| Item::decode(key, &bytes, store)).transpose()
+    }
+
+    /// The summaries at the front of every record whose key starts with `prefix`.
+    pub fn summaries<T: serde::de::DeserializeOwned>(
+        &self,
+        prefix: u8,
+        visit: &mut dyn FnMut(T),
+    ) -> Result<()> {
+        self.with_db(|db| {
+            for value in db.scan_prefix([prefix]).values() {
+                match postcard::take_from_bytes(&value?) {
+                    Ok((summary, _)) => visit(summary),
+                    Err(cause) => return Ok(Err(unreadable(cause))),
+                }
+            }
+            Ok(Ok(()))
+        })?
+    }
+
+    /// Stores `items`, then `root`. Whatever an item refers to must come before it, so that an update
+    /// cut off at any point leaves an index that replaying from the old root completes.
+    pub fn write(&self, items: &[(Key, Item)], root: &Root, store: &dyn Store) -> Result<()> {
+        for (key, item) in items {
+            let bytes = item.encode(store)?;
+            self.with_db(|db| db.insert(key.encode(), bytes))?;
+        }
+        self.with_db(|db| db.insert(Root::KEY, root.encode()).and_then(|_| db.flush()).map(drop))
+    }
+
+    fn with_db<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
+        let db = self.db.lock().clone().ok_or_else(|| unreadable("it is closed"))?;
+        guarded(|| operation(&db))
+    }
+
+    fn open_db(&self) -> Result<sled::Db> {
+        let config = || sled::Config::new().path(&self.path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        let deadline = Instant::now() + LINGER_MAX;
+        loop {
+            match guarded(|| config().open()) {
+                Err(error)
+                    if error.message().contains("could not acquire lock") && Instant::now() < deadline =>
+                {
+                    std::thread::sleep(Duration::from_micros(200));
+                }
+                opened => return opened,
+            }
+        }
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        close(self.db.get_mut().take());
+        self.lock.unlock();
+    }
+}
+
+fn close(db: Option<sled::Db>) {
+    _ = catch_unwind(AssertUnwindSafe(|| drop(db)));
+}
+
+/// sled panics on some damaged files, and a damaged index must only ever cost a rebuild.
+fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(operation)).map_err(|_| unreadable("sled panicked"))?.map_err(unreadable)
+}
+
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Io, format!("cannot use the index: {cause}"))
+        .with_hint("check the free space; .jobledger/index is safe to delete")
+}

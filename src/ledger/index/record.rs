@@ -1,0 +1,188 @@
+//! One job's or run's record: its state, and where its events are.
+//!
+//! A history is cut into chunks, each closed by a checkpoint of the state. Any past state is one
+//! checkpoint and part of one chunk away, however long the history.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::contract::{ApprovalState, Content, Event, Id, Job, Phase, RunState, Stream};
+use crate::ledger::log::{Logged, Place};
+use crate::value::{Digest, Time};
+
+/// A chunk also has to outweigh the state, so checkpoints never take more room than the log.
+const CHUNK_EVENTS_MIN: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::ledger) struct Record {
+    pub subject: Subject,
+    pub history: History,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::ledger) enum Subject {
+    Job(Job),
+    Run(RunSummary),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct History {
+    pub first_position: u64,
+    /// Events up to here are already applied, which makes replaying them harmless.
+    pub last_position: u64,
+    /// The number of closed chunks.
+    pub chunks: u64,
+    /// The events since the last closed chunk.
+    pub open: Vec<Entry>,
+    pub has_keys: bool,
+    /// About the size of the last checkpoint, and of the events since.
+    pub checkpoint_bytes: u64,
+    pub open_bytes: u64,
+}
+
+/// One event in a history, with what a search for a past state compares.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Entry {
+    pub place: Place,
+    pub revision: u64,
+    pub at_micros: i64,
+    pub key_hash: Option<u64>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(in crate::ledger) struct Chunk {
+    pub entries: Vec<Entry>,
+    /// A job's state after the last entry. A run has none.
+    pub checkpoint: Option<Job>,
+}
+
+/// A row in a list of jobs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobSummary {
+    pub job_id: Id,
+    pub contract_revision: u64,
+    pub phase: Phase,
+    pub approval: ApprovalState,
+    /// The contract's top-level `capability`, if it has one.
+    pub capability: Option<String>,
+    pub run_id: Option<Id>,
+    /// The position of the job's first event, by which lists are ordered.
+    pub created_position: u64,
+    pub updated_at: Time,
+}
+
+/// A row in a list of runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunSummary {
+    pub run_id: Id,
+    /// The workflow's name.
+    pub workflow: String,
+    pub state: RunState,
+    /// The number of the run's own events, not counting its jobs'.
+    pub revision: u64,
+    /// Who started it.
+    pub actor: String,
+    /// The position of the run's first event, by which lists are ordered.
+    pub created_position: u64,
+    pub created_at: Time,
+    pub updated_at: Time,
+}
+
+impl Record {
+    /// The record of a stream that starts with `event`, before that event is added.
+    pub fn new(event: &Event) -> Option<Self> {
+        let subject = match &event.stream {
+            Stream::Job(job_id) => Subject::Job(Job::blank(job_id, event)),
+            Stream::Run(run_id) => Subject::Run(RunSummary::blank(run_id, event)),
+            Stream::Ledger => return None,
+        };
+        Some(Self { subject, history: History { first_position: event.position, ..History::default() } })
+    }
+
+    /// Adds an event of the subject or, for a run, of one of its jobs. Returns the chunk that this closes.
+    pub fn add(&mut self, logged: &Logged) -> Option<Chunk> {
+        let (event, history) = (&*logged.event, &mut self.history);
+        let mut key_hash = None;
+        match &mut self.subject {
+            Subject::Job(job) => {
+                job.evolve(event);
+                key_hash = event.key.as_deref().map(self::key_hash);
+                history.has_keys |= key_hash.is_some();
+                let is_first = history.last_position == 0;
+                *if is_first { &mut history.checkpoint_bytes } else { &mut history.open_bytes } +=
+                    logged.bytes;
+            }
+            Subject::Run(run) => run.evolve(event),
+        }
+        history.last_position = event.position;
+        let revision = event.revision.unwrap_or(0);
+        history.open.push(Entry { place: logged.place, revision, at_micros: event.at.micros(), key_hash });
+        if history.open.len() < CHUNK_EVENTS_MIN || history.open_bytes < history.checkpoint_bytes {
+            return None;
+        }
+        let checkpoint = if let Subject::Job(job) = &self.subject { Some(job.clone()) } else { None };
+        let contract = checkpoint.as_ref().and_then(|job| job.contract().ok());
+        history.checkpoint_bytes = contract.map_or(0, |contract| crate::value::weight(contract) as u64);
+        (history.chunks, history.open_bytes) = (history.chunks + 1, 0);
+        Some(Chunk { entries: std::mem::take(&mut history.open), checkpoint })
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        if let Subject::Job(job) = &self.subject { Some(job) } else { None }
+    }
+
+    pub fn run(&self) -> Option<&RunSummary> {
+        if let Subject::Run(run) = &self.subject { Some(run) } else { None }
+    }
+
+    pub fn job_summary(&self) -> Option<JobSummary> {
+        let job = self.job()?;
+        let status = &job.status;
+        Some(JobSummary {
+            job_id: status.job_id.clone(),
+            contract_revision: status.contract_revision,
+            phase: status.phase,
+            approval: status.approval.state,
+            capability: job
+                .contract()
+                .ok()
+                .and_then(|contract| contract["capability"].as_str())
+                .map(str::to_owned),
+            run_id: status.run_id.clone(),
+            created_position: self.history.first_position,
+            updated_at: status.updated_at,
+        })
+    }
+}
+
+impl RunSummary {
+    pub(in crate::ledger) fn blank(run_id: &Id, first: &Event) -> Self {
+        let workflow = if let Content::Run(record) = &first.content {
+            record["workflow"]["name"].as_str()
+        } else {
+            None
+        };
+        Self {
+            run_id: run_id.clone(),
+            workflow: workflow.unwrap_or_default().to_owned(),
+            state: RunState::Running,
+            revision: 0,
+            actor: first.actor.clone(),
+            created_position: first.position,
+            created_at: first.at,
+            updated_at: first.at,
+        }
+    }
+
+    fn evolve(&mut self, event: &Event) {
+        self.updated_at = event.at;
+        if matches!(event.stream, Stream::Run(_)) {
+            self.revision = event.revision.unwrap_or(self.revision);
+            self.state = event.state.unwrap_or(self.state);
+        }
+    }
+}
+
+pub(in crate::ledger) fn key_hash(key: &str) -> u64 {
+    u64::from_le_bytes(*Digest::of(key).0.first_chunk().expect("a digest has 32 bytes"))
+}

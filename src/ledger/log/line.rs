@@ -1,0 +1,176 @@
+//! One event as one line: `HEAD,"hash":"HEX"BODY`, where the head is the envelope and the body the content.
+//!
+//! The chain hashes these stored bytes, never a second serialisation. It takes in the body only
+//! through its salted digest, so the body can be erased without breaking the chain.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{FORMAT, Logged, Mark, Place, damaged, large};
+use crate::contract::{Content, Envelope, Event, EventType};
+use crate::ledger::store::Store;
+use crate::value::{self, Digest};
+use crate::{Code, Error, Result};
+
+/// It cannot occur inside a string, where its quotes would be escaped.
+const HASH_KEY: &[u8] = br#","hash":""#;
+const HEX_BYTES: usize = 64;
+/// Room for `,"erased":"DIGEST"}` to take a body's place without moving any other line.
+const BODY_BYTES_MIN: usize = 77;
+
+static FIND_HASH: LazyLock<Finder> = LazyLock::new(|| Finder::new(HASH_KEY));
+
+/// The three parts of a line, without its newline.
+pub(in crate::ledger) struct Parts<'a> {
+    head: &'a [u8],
+    hash: &'a [u8],
+    body: &'a [u8],
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Body<'a> {
+    #[serde(rename = "salt")]
+    _salt: &'a str,
+    request: Option<Digest>,
+    #[serde(default)]
+    large: BTreeMap<String, Digest>,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+/// Adds the line of `event`, which follows `previous`, to `lines`. Its large values are stored first.
+pub(in crate::ledger) fn write(
+    mut event: Event,
+    previous: &Mark,
+    store: &dyn Store,
+    lines: &mut Vec<u8>,
+) -> Result<Logged> {
+    let start = lines.len();
+    push_json(lines, &event.envelope);
+    lines.pop();
+    let head_end = lines.len();
+    lines.extend_from_slice(HASH_KEY);
+    let hash_start = lines.len();
+    lines.resize(hash_start + HEX_BYTES, b'0');
+    lines.push(b'"');
+    let body_start = lines.len();
+    let large_bytes = write_body(&event, store, lines)?;
+
+    event.hash = chain(&previous.hash, &lines[start..head_end], &lines[body_start..]);
+    lines[hash_start..][..HEX_BYTES].copy_from_slice(event.hash.hex().as_bytes());
+    lines.push(b'\n');
+    let place = Place::of(event.position, previous.offset, &lines[start..]);
+    Ok(Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes })
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(line: &'a [u8]) -> Option<Self> {
+        let (head, rest) = line.split_at(FIND_HASH.find(line)?);
+        let (hash, rest) = rest[HASH_KEY.len()..].split_at_checked(HEX_BYTES)?;
+        Some(Self { head, hash, body: rest.strip_prefix(b"\"")? })
+    }
+
+    /// Whether the line claims to have `hash`.
+    pub fn claims(&self, hash: &Digest) -> bool {
+        self.hash == hash.hex().as_bytes()
+    }
+
+    /// The line's hash, if it is whole and follows the line whose hash is `previous`.
+    pub fn follows(&self, previous: &Digest) -> Option<Digest> {
+        Some(chain(previous, self.head, self.body)).filter(|hash| self.claims(hash))
+    }
+
+    pub fn envelope(&self) -> serde_json::Result<Envelope> {
+        parse(&[self.head, b"}"].concat())
+    }
+
+    /// The event, and the bytes of its large values. The line must be known to be whole.
+    pub fn event(&self, position: u64, store: &dyn Store) -> Result<(Event, u64)> {
+        // A whole line that we cannot read was written on purpose, so by a later version.
+        let unreadable = |cause: serde_json::Error| {
+            Error::new(Code::UnknownFormat, format!("cannot read the event at position {position}: {cause}"))
+                .with("position", position)
+        };
+        let envelope = self.envelope().map_err(unreadable)?;
+        if envelope.position != position || (position == 1) != (envelope.kind == EventType::LedgerCreated) {
+            return Err(damaged(position, "the event is out of place"));
+        }
+        let hash =
+            const_hex::decode_to_array(self.hash).map(Digest).map_err(|cause| damaged(position, cause))?;
+        let Some(fields) = self.body.strip_prefix(b",") else {
+            let content = Content::read(envelope.kind, Value::Null).map_err(unreadable)?;
+            return Ok((Event { envelope, hash, request: None, content }, 0));
+        };
+        let object = [b"{", fields].concat();
+        let body: Body = parse(&object).map_err(unreadable)?;
+        let (content, large_bytes) = if body.large.is_empty() {
+            (Content::read(envelope.kind, body.content), 0)
+        } else {
+            let mut content = Value::deserialize(body.content).map_err(unreadable)?;
+            let bytes =
+                large::put_back(&mut content, &body.large, store).map_err(|cause| match cause.code() {
+                    Code::Damaged => damaged(position, cause),
+                    _ => cause,
+                })?;
+            (Content::read(envelope.kind, content), bytes)
+        };
+        let content = content.map_err(unreadable)?;
+        if let Content::Ledger { format, .. } = content
+            && format != FORMAT
+        {
+            let message = format!("the ledger has format version {format}, and this build reads {FORMAT}");
+            return Err(Error::new(Code::UnknownFormat, message));
+        }
+        Ok((Event { envelope, hash, request: body.request, content }, large_bytes))
+    }
+}
+
+fn chain(previous: &Digest, head: &[u8], body: &[u8]) -> Digest {
+    Digest::of_parts(&[&previous.0, &Digest::of(body).0, head])
+}
+
+/// Returns the bytes of the values that went to artifacts.
+fn write_body(event: &Event, store: &dyn Store, lines: &mut Vec<u8>) -> Result<u64> {
+    let (start, mut large_bytes) = (lines.len(), 0);
+    if event.content != Content::None || event.request.is_some() {
+        lines.extend_from_slice(br#","salt":""#);
+        lines.extend_from_slice(const_hex::Buffer::<16>::new().format(&rand::random()).as_bytes());
+        lines.push(b'"');
+        if let Some(request) = &event.request {
+            lines.extend_from_slice(br#","request":"#);
+            push_json(lines, request);
+        }
+        let content_start = lines.len();
+        lines.extend_from_slice(br#","content":"#);
+        push_json(lines, &event.content);
+        if lines.len() - content_start >= large::BYTES_MIN && event.kind != EventType::ArtifactStored {
+            let mut content = value::to_value(&event.content);
+            let places = large::take_out(&mut content, &mut |sha256, bytes| {
+                large_bytes += bytes.len() as u64;
+                Ok(store.has_artifact(sha256)? || store.put_artifact(&mut &*bytes).map(|_| true)?)
+            })?;
+            lines.truncate(content_start);
+            lines.extend_from_slice(br#","large":"#);
+            push_json(lines, &places);
+            lines.extend_from_slice(br#","content":"#);
+            push_json(lines, &content);
+        }
+        lines.resize(lines.len().max(start + BODY_BYTES_MIN - 1), b' ');
+    }
+    lines.push(b'}');
+    Ok(large_bytes)
+}
+
+/// Checking the text once is faster than letting the parser check each string.
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
+}
+
+fn push_json(lines: &mut Vec<u8>, value: &impl serde::Serialize) {
+    serde_json::to_writer(lines, value).expect("our types have only text keys, and a Vec takes every write");
+}

@@ -1,0 +1,73 @@
+//! The log's format: lines, their chain, and what an incomplete end looks like. See docs/format.md.
+
+pub(super) mod large;
+pub(super) mod line;
+mod reader;
+
+use std::sync::Arc;
+
+pub(super) use reader::{Reader, read_line};
+use serde::{Deserialize, Serialize};
+
+use crate::contract::Event;
+use crate::value::{Digest, Time};
+use crate::{Code, Error};
+
+/// The version of the format that this build reads and writes.
+pub(super) const FORMAT: u32 = 1;
+
+/// A point between two lines: everything needed to go on reading or writing from there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    /// The position, hash and time of the line before the point.
+    pub position: u64,
+    pub hash: Digest,
+    pub at: Time,
+    /// Where that line starts, and where the next one does.
+    pub line_offset: u64,
+    pub offset: u64,
+}
+
+/// Where a line is, so that it can be read alone.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Place {
+    pub position: u64,
+    pub offset: u64,
+    pub length: u32,
+    /// A line read alone cannot be checked against the chain, so this stands in.
+    pub crc: u32,
+}
+
+/// An event with what is known about its line.
+#[derive(Clone, Debug)]
+pub(super) struct Logged {
+    pub event: Arc<Event>,
+    pub place: Place,
+    /// The bytes of the line and of its large values.
+    pub bytes: u64,
+}
+
+impl Place {
+    fn of(position: u64, offset: u64, line: &[u8]) -> Self {
+        Self { position, offset, length: line.len() as u32, crc: crc32fast::hash(line) }
+    }
+}
+
+impl Logged {
+    /// The point after this event.
+    pub fn mark(&self) -> Mark {
+        let Place { position, offset, length, .. } = self.place;
+        Mark {
+            position,
+            hash: self.event.hash,
+            at: self.event.at,
+            line_offset: offset,
+            offset: offset + u64::from(length),
+        }
+    }
+}
+
+pub(super) fn damaged(position: u64, fault: impl std::fmt::Display) -> Error {
+    Error::new(Code::Damaged, format!("the log is damaged at position {position}: {fault}"))
+        .with("position", position)
+}

@@ -1,0 +1,137 @@
+//! Reads the log in order, checking the chain, and tells an incomplete final write from damage.
+
+use std::sync::Arc;
+
+use super::{Logged, Mark, Place, damaged, line::Parts};
+use crate::ledger::store::Store;
+use crate::{Result, contract::Event};
+
+const WINDOW_BYTES: u64 = 256 << 10;
+
+/// The lines from a mark up to a fixed end.
+pub(in crate::ledger) struct Reader<'a> {
+    store: &'a dyn Store,
+    /// The point after the last whole line returned.
+    mark: Mark,
+    end: u64,
+    window: Vec<u8>,
+    /// The log's offset of the window's first byte, and how much of the window is consumed.
+    window_offset: u64,
+    consumed: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(store: &'a dyn Store, from: Mark, end: u64) -> Self {
+        Self { store, mark: from, end, window: Vec::new(), window_offset: from.offset, consumed: 0 }
+    }
+
+    /// The next event. `None` at the end, or where what remains is a write that never completed.
+    pub fn next_event(&mut self) -> Result<Option<Logged>> {
+        let (store, previous) = (self.store, self.mark);
+        let position = previous.position + 1;
+        let line = self.next_line()?;
+        let parts = line.strip_suffix(b"\n").and_then(Parts::of);
+        let Some(parts) = parts.filter(|parts| parts.follows(&previous.hash).is_some()) else {
+            let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.is_vouched_for(position)?;
+            return if is_torn {
+                Ok(None)
+            } else {
+                Err(damaged(position, "its line does not match the hash chain"))
+            };
+        };
+        let (event, large_bytes) = parts.event(position, store)?;
+        if event.at < previous.at {
+            return Err(damaged(position, "its time is before the last event's"));
+        }
+        let place = Place::of(position, previous.offset, line);
+        let logged = Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes };
+        self.mark = logged.mark();
+        Ok(Some(logged))
+    }
+
+    /// The next whole commit, or nothing.
+    pub fn next_commit(&mut self) -> Result<Vec<Logged>> {
+        let mut commit = Vec::new();
+        while let Some(logged) = self.next_event()? {
+            let is_last = logged.event.end.is_some();
+            commit.push(logged);
+            if is_last {
+                return Ok(commit);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// The next event, where one is known to have been acknowledged.
+    pub fn expect_event(&mut self) -> Result<Logged> {
+        self.next_event()?.ok_or_else(|| damaged(self.mark.position + 1, "its line is cut short"))
+    }
+
+    /// Whether a later commit says that `position` had been synced, which rules out a torn write.
+    fn is_vouched_for(&mut self, position: u64) -> Result<bool> {
+        loop {
+            let line = self.next_line()?;
+            if line.is_empty() {
+                return Ok(false);
+            }
+            if Parts::of(line)
+                .and_then(|parts| parts.envelope().ok()?.end)
+                .is_some_and(|synced| synced >= position)
+            {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// With its newline, unless it is the last. Empty at the end.
+    fn next_line(&mut self) -> Result<&[u8]> {
+        let mut searched = self.consumed;
+        let line_end = loop {
+            if let Some(found) = memchr::memchr(b'\n', &self.window[searched..]) {
+                break searched + found + 1;
+            }
+            self.window.drain(..self.consumed);
+            self.window_offset += std::mem::take(&mut self.consumed) as u64;
+            searched = self.window.len();
+            let offset = self.window_offset + searched as u64;
+            self.window.resize(searched + self.end.saturating_sub(offset).min(WINDOW_BYTES) as usize, 0);
+            let read = if self.window.len() == searched {
+                0
+            } else {
+                self.store.read(offset, &mut self.window[searched..])?
+            };
+            self.window.truncate(searched + read);
+            if read == 0 {
+                break searched;
+            }
+        };
+        Ok(&self.window[std::mem::replace(&mut self.consumed, line_end)..line_end])
+    }
+}
+
+/// Reads the one event at `place`. `unwritten` is what this process is about to append, and its offset.
+pub(in crate::ledger) fn read_line(
+    store: &dyn Store,
+    place: &Place,
+    unwritten: Option<(u64, &[u8])>,
+) -> Result<Event> {
+    let mut line = vec![0; place.length as usize];
+    match unwritten.filter(|(offset, _)| place.offset >= *offset) {
+        Some((offset, lines)) => {
+            line.copy_from_slice(&lines[(place.offset - offset) as usize..][..place.length as usize])
+        }
+        None => drop(store.read(place.offset, &mut line)?),
+    }
+    let parts = line.strip_suffix(b"\n").filter(|_| crc32fast::hash(&line) == place.crc).and_then(Parts::of);
+    let parts = parts.ok_or_else(|| damaged(place.position, "its line has changed since it was indexed"))?;
+    parts.event(place.position, store).map(|(event, _)| event)
+}
+
+/// A crash cuts a write short, or leaves zeros for the sectors that did not reach the disk.
+fn looks_torn(line: &[u8], previous: &Mark) -> bool {
+    let Some((last, rest)) = line.split_last() else { return true };
+    // One zero can be the edge of a lost sector only at either end of a write.
+    let has_hole = line[0] == 0 || *last == 0 || line.windows(2).any(|pair| pair == [0, 0]);
+    let is_cut = *last != b'\n' && Parts::of(rest).and_then(|parts| parts.follows(&previous.hash)).is_none();
+    has_hole || is_cut
+}

@@ -1,0 +1,159 @@
+//! The ledger: a hash-chained log that is the only truth, and projections that answer queries.
+//!
+//! Any number of processes share one ledger by one protocol: lock, catch up with the log, decide,
+//! append, sync, unlock. Nothing is acknowledged, readable or delivered before its sync.
+//!
+//! Locks are taken in one order: the log's, this process's state, the index's. A process gives up
+//! the index without needing the log's lock, so two processes cannot wait for each other.
+
+mod artifacts;
+mod audit;
+mod background;
+mod commit;
+mod follow;
+mod index;
+mod log;
+mod projection;
+mod query;
+mod shared;
+mod stage;
+mod store;
+mod verify;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::{sync::Arc, time::Duration};
+
+pub use artifacts::Attachments;
+pub use audit::{Filter, Page};
+pub use commit::{Commit, Committed, RunWrite, Write, Written};
+pub use follow::Follower;
+pub use index::{JobSummary, RunSummary};
+pub use query::{At, Blame, FieldChange};
+pub use store::Hold;
+pub use verify::Verified;
+
+use crate::contract::{Actor, Id};
+use crate::{Code, Error, Result, value::Time};
+use shared::Shared;
+
+/// The name of a ledger's own folder.
+pub const FOLDER: &str = ".jobledger";
+
+/// A handle on a ledger. Clones share one writer and one memory, so open a ledger once per process.
+///
+/// ```
+/// use jobledger::contract::{Actor, Command, Id};
+/// use jobledger::ledger::{At, Ledger};
+/// use jobledger::value::Edit;
+/// use serde_json::json;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// let (actor, job) = (Actor::local("planner")?, Id::new("episode-12")?);
+/// let ledger = Ledger::init(folder.path(), &actor)?;
+/// ledger.send(&actor, Command::create(&job, json!({"capability": "write_script"}), "new episode"))?;
+///
+/// let topic = Edit::set("/inputs/topic", "tides");
+/// let status = ledger.send(&actor, Command::append(&job, "materializer", 1, topic, "topic chosen"))?;
+/// assert_eq!(status.contract_revision, 2);
+/// assert!(ledger.job_at(&job, At::Revision(1))?.contract()?.get("inputs").is_none());
+/// # Ok::<(), jobledger::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Ledger {
+    shared: Arc<Shared>,
+    _last_handle: Arc<Closer>,
+}
+
+/// Settings for a handle. The defaults suit nearly everyone.
+#[derive(Clone)]
+pub struct Options {
+    /// Where event times come from. They never go backwards, whatever this returns.
+    pub clock: Arc<dyn Fn() -> Time + Send + Sync>,
+    /// How long to wait for another process before giving up with `busy`.
+    pub patience: Duration,
+}
+
+/// Stops the background threads, which hold the shared state too, when the last handle goes.
+struct Closer(Arc<Shared>);
+
+impl Ledger {
+    /// Opens the ledger in `folder`, making it first if there is none.
+    pub fn init(folder: impl AsRef<Path>, actor: &Actor) -> Result<Self> {
+        Self::init_with(folder, actor, Options::default())
+    }
+
+    pub fn init_with(folder: impl AsRef<Path>, actor: &Actor, options: Options) -> Result<Self> {
+        store::Folder::create(&own_folder(folder.as_ref())?)?;
+        let ledger = Self::open_with(folder, options)?;
+        // The first commit to an empty log writes the event that names the ledger.
+        ledger.commit(Commit::new(actor))?;
+        Ok(ledger)
+    }
+
+    /// Opens the ledger in `folder`, which is a `.jobledger` folder or holds one. It never makes one.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(folder, Options::default())
+    }
+
+    pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let folder = own_folder(folder.as_ref())?;
+        let store = Arc::new(store::Folder::open(&folder, options.patience)?);
+        let shared = Shared::new(store, folder, options);
+        Ok(Self { _last_handle: Arc::new(Closer(shared.clone())), shared })
+    }
+
+    /// Opens the nearest ledger in `start` or a folder above it, as git finds a repository.
+    pub fn find(start: impl AsRef<Path>) -> Result<Self> {
+        let start = absolute(start.as_ref())?;
+        let found = start.ancestors().find(|folder| folder.join(FOLDER).is_dir());
+        Self::open(found.ok_or_else(|| {
+            Error::new(Code::NoLedger, format!("there is no ledger in {} or above it", start.display()))
+        })?)
+    }
+
+    /// The ledger's own `.jobledger` folder.
+    pub fn folder(&self) -> &Path {
+        &self.shared.folder
+    }
+
+    /// The folder that holds the ledger and its `jobledger.yaml`.
+    pub fn root(&self) -> &Path {
+        self.folder().parent().unwrap_or(self.folder())
+    }
+
+    pub fn now(&self) -> Time {
+        (self.shared.options.clock)()
+    }
+
+    /// Makes this process the run's one driver until the hold is dropped or the process ends.
+    pub fn hold_run(&self, run_id: &Id) -> Result<Hold> {
+        self.shared.store.hold(run_id)
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { clock: Arc::new(|| chrono::Utc::now().into()), patience: Duration::from_secs(60) }
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl std::fmt::Debug for Ledger {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Ledger").field(&self.folder()).finish()
+    }
+}
+
+fn own_folder(folder: &Path) -> Result<PathBuf> {
+    absolute(folder).map(|folder| if folder.ends_with(FOLDER) { folder } else { folder.join(FOLDER) })
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(store::failed("find", path))
+}

@@ -1,0 +1,288 @@
+//! The projections as this process sees them: memory laid over the index.
+//!
+//! Memory holds every item that changed since `indexed`, and a bounded cache of older ones. The
+//! index reaches at least `indexed`, or is brought there when opened. Each item knows its last
+//! position, so it does no harm if another process has taken the index further.
+
+mod history;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(super) use upkeep::lost_events;
+
+use super::index::{Block, Index, Item, Key, Record, Root, key_hash};
+use super::log::{self, Logged, Mark, Place};
+use super::store::Store;
+use crate::contract::{Capability, Content, Event, Id, Pin, Policy, Stream};
+use crate::{Result, value::Digest};
+
+/// Compiled schemas are worth keeping, but a ledger may see any number of them.
+const CAPABILITIES_CACHED_MAX: usize = 4096;
+
+pub(super) struct Projection {
+    pub store: Arc<dyn Store>,
+    pub root: Root,
+    /// The lines of commits that are applied here but not yet appended. They end at the head.
+    pub unwritten: Vec<u8>,
+
+    items: HashMap<Key, Slot>,
+    /// Nothing has been left out of `items`, so what it lacks does not exist.
+    is_whole: bool,
+    /// The idempotency keys of the jobs that have been asked about one.
+    keys: HashMap<Id, HashMap<u64, Place>>,
+    capabilities: HashMap<Pin, Arc<Capability>>,
+    policies: HashMap<(u64, bool), Arc<Policy>>,
+
+    indexed: Mark,
+    /// The bytes of the events since `indexed`, large values included.
+    unindexed_bytes: u64,
+    /// About the memory of the items added since memory was last trimmed.
+    added_bytes: u64,
+    index_folder: PathBuf,
+    index: Option<Arc<Index>>,
+    index_used_at: Instant,
+    patience: Duration,
+}
+
+struct Slot {
+    item: Item,
+    /// The position of the last event that changed the item in this process.
+    changed_at: u64,
+}
+
+impl Projection {
+    /// The projections of an empty log.
+    pub fn new(store: Arc<dyn Store>, index_folder: PathBuf, patience: Duration) -> Self {
+        Self {
+            store,
+            root: Root::default(),
+            unwritten: Vec::new(),
+            items: HashMap::new(),
+            is_whole: true,
+            keys: HashMap::new(),
+            capabilities: HashMap::new(),
+            policies: HashMap::new(),
+            indexed: Mark::default(),
+            unindexed_bytes: 0,
+            added_bytes: 0,
+            index_folder,
+            index: None,
+            index_used_at: Instant::now(),
+            patience,
+        }
+    }
+
+    pub fn head(&self) -> Mark {
+        self.root.head
+    }
+
+    /// Folds in the event after the head. After an error the projections must be thrown away.
+    pub fn apply(&mut self, logged: &Logged) -> Result<()> {
+        let (event, place) = (&*logged.event, logged.place);
+        self.add_to_block(event)?;
+        self.add_to_record(&event.stream, logged)?;
+        if let Some(run_id) = &event.run_id {
+            self.add_to_record(&Stream::Run(run_id.clone()), logged)?;
+        }
+        match (&event.key, event.job_id()) {
+            (Some(key), Some(job_id)) => {
+                _ = self.keys.get_mut(job_id).map(|keys| keys.insert(key_hash(key), place))
+            }
+            (Some(key), None) => {
+                self.insert(Key::request(&event.stream, key), Item::Place(place), place.position)
+            }
+            (None, _) => {}
+        }
+        match &event.content {
+            Content::Ledger { ledger_id, .. } => self.root.catalog.ledger_id.clone_from(ledger_id),
+            Content::Policy { .. } => self.root.catalog.policies.push(place),
+            Content::Artifact { sha256, .. } => {
+                self.insert(Key::Artifact(*sha256), Item::Place(place), place.position)
+            }
+            Content::Capability { pin, listed, capability } => {
+                self.insert(Key::Capability(pin.digest), Item::Place(place), place.position);
+                self.cache_capability(pin, capability);
+                if *listed {
+                    self.root.catalog.capabilities.insert(pin.name.clone(), pin.clone());
+                }
+            }
+            _ => {}
+        }
+        self.root.head = logged.mark();
+        self.unindexed_bytes += logged.bytes;
+        Ok(())
+    }
+
+    /// A job's or a run's record.
+    pub fn record(&mut self, key: &Key) -> Result<Option<Arc<Record>>> {
+        Ok(self.item(key)?.and_then(|item| if let Item::Record(record) = item { Some(record) } else { None }))
+    }
+
+    pub fn job_record(&mut self, job_id: &Id) -> Result<Arc<Record>> {
+        self.record(&Key::Job(job_id.clone()))?.ok_or_else(|| job_id.unknown_job())
+    }
+
+    /// Where the event is that stored an artifact, declared a capability or used a key.
+    pub fn place(&mut self, key: &Key) -> Result<Option<Place>> {
+        Ok(self.item(key)?.and_then(|item| if let Item::Place(place) = item { Some(place) } else { None }))
+    }
+
+    pub fn has_artifact(&mut self, sha256: &Digest) -> Result<bool> {
+        Ok(self.place(&Key::Artifact(*sha256))?.is_some() || self.store.has_artifact(sha256)?)
+    }
+
+    pub fn block(&mut self, number: u64) -> Result<Arc<Block>> {
+        self.expected(
+            &Key::Block(number),
+            |item| if let Item::Block(block) = item { Some(block) } else { None },
+        )
+    }
+
+    pub fn event(&self, place: &Place) -> Result<Event> {
+        let unwritten_offset = self.root.head.offset - self.unwritten.len() as u64;
+        let unwritten = (!self.unwritten.is_empty()).then_some((unwritten_offset, &*self.unwritten));
+        log::read_line(&*self.store, place, unwritten)
+    }
+
+    /// The position of the policy that new jobs get, or 0 for the default one.
+    pub fn current_policy(&self) -> u64 {
+        self.root.catalog.policies.last().map_or(0, |place| place.position)
+    }
+
+    pub fn policy(&mut self, position: u64, for_run: bool) -> Result<Arc<Policy>> {
+        if let Some(policy) = self.policies.get(&(position, for_run)) {
+            return Ok(policy.clone());
+        }
+        let place = self.root.catalog.policies.iter().find(|place| place.position == position);
+        let policy = match place.map(|place| self.event(place)).transpose()?.map(|event| event.content) {
+            Some(Content::Policy { policy }) => policy,
+            _ if position == 0 => Arc::default(),
+            _ => return Err(log::damaged(position, "a job names this as its policy, and it is none")),
+        };
+        let policy = if for_run { Arc::new(policy.for_runs()) } else { policy };
+        self.policies.insert((position, for_run), policy.clone());
+        Ok(policy)
+    }
+
+    pub fn capability(&mut self, wanted: &Pin) -> Result<Option<Arc<Capability>>> {
+        if !self.capabilities.contains_key(wanted)
+            && let Some(place) = self.place(&Key::Capability(wanted.digest))?
+            && let Content::Capability { pin, capability, .. } = self.event(&place)?.content
+        {
+            self.cache_capability(&pin, &capability);
+        }
+        Ok(self.capabilities.get(wanted).cloned())
+    }
+
+    /// The summaries that `keep` accepts of the records under `prefix`, in no order.
+    pub fn summaries<T: serde::de::DeserializeOwned>(
+        &mut self,
+        prefix: u8,
+        of_record: impl Fn(&Record) -> Option<T>,
+        key_of: impl Fn(&T) -> Key,
+        keep: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        if !self.is_whole {
+            found = self.ask_index(|index, projection| {
+                let mut found = Vec::new();
+                let mut visit = |summary: T| {
+                    if keep(&summary) && !projection.items.contains_key(&key_of(&summary)) {
+                        found.push(summary);
+                    }
+                };
+                index.summaries(prefix, &mut visit).map(|()| found)
+            })?;
+        }
+        let records = self
+            .items
+            .values()
+            .filter_map(|slot| if let Item::Record(record) = &slot.item { Some(record) } else { None });
+        found.extend(records.filter_map(|record| of_record(record)).filter(keep));
+        Ok(found)
+    }
+
+    fn item(&mut self, key: &Key) -> Result<Option<Item>> {
+        self.load(key, false)
+    }
+
+    /// An item that the projections say exists, so that the index is damaged if it lacks it.
+    fn expected<T>(&mut self, key: &Key, unwrap: impl FnOnce(Item) -> Option<T>) -> Result<T> {
+        self.load(key, true)?.and_then(unwrap).ok_or_else(|| missing(key))
+    }
+
+    fn load(&mut self, key: &Key, must_exist: bool) -> Result<Option<Item>> {
+        if let Some(slot) = self.items.get(key) {
+            return Ok(Some(slot.item.clone()));
+        }
+        if self.is_whole {
+            return Ok(None);
+        }
+        let item = self.ask_index(|index, projection| match index.get(key, &*projection.store)? {
+            None if must_exist => Err(missing(key)),
+            item => Ok(item),
+        })?;
+        if let Some(item) = &item {
+            self.insert(key.clone(), item.clone(), 0);
+        }
+        Ok(item)
+    }
+
+    fn insert(&mut self, key: Key, item: Item, changed_at: u64) {
+        self.added_bytes += item.memory_bytes();
+        self.items.insert(key, Slot { item, changed_at });
+    }
+
+    fn add_to_block(&mut self, event: &Event) -> Result<()> {
+        let number = Block::number_of(event.position);
+        if self.root.head.position.is_multiple_of(Block::EVENTS) {
+            self.insert(
+                Key::Block(number),
+                Item::Block(Arc::new(Block::new(self.root.head))),
+                event.position,
+            );
+        } else {
+            self.block(number)?;
+        }
+        if let Some(Slot { item: Item::Block(block), changed_at }) = self.items.get_mut(&Key::Block(number)) {
+            Arc::make_mut(block).add(event);
+            *changed_at = event.position;
+        }
+        Ok(())
+    }
+
+    fn add_to_record(&mut self, stream: &Stream, logged: &Logged) -> Result<()> {
+        let (Some(key), position) = (Key::record(stream), logged.place.position) else { return Ok(()) };
+        if !self.items.contains_key(&key) && self.item(&key)?.is_none() {
+            let first = Record::new(&logged.event).filter(|_| *stream == logged.event.stream);
+            let first = first.ok_or_else(|| log::damaged(position, "its run was never started"))?;
+            self.added_bytes += 4 * logged.bytes;
+            self.insert(key.clone(), Item::Record(Arc::new(first)), position);
+        }
+        if let Some(Slot { item: Item::Record(record), changed_at }) = self.items.get_mut(&key)
+            && record.history.last_position < position
+        {
+            *changed_at = position;
+            let number = record.history.chunks;
+            if let Some(chunk) = Arc::make_mut(record).add(logged) {
+                self.insert(Key::Chunk(stream.clone(), number), Item::Chunk(Arc::new(chunk)), position);
+            }
+        }
+        Ok(())
+    }
+
+    fn cache_capability(&mut self, pin: &Pin, capability: &Arc<Capability>) {
+        if self.capabilities.len() >= CAPABILITIES_CACHED_MAX {
+            self.capabilities.clear();
+        }
+        self.capabilities.entry(pin.clone()).or_insert_with(|| capability.clone());
+    }
+}
+
+fn missing(key: &Key) -> crate::Error {
+    super::index::unreadable(format_args!("it lacks {key:?}"))
+}

@@ -1,0 +1,223 @@
+//! Queries about one job or run, and lists of them. Each sees every commit acknowledged before it.
+
+use std::collections::{HashMap, hash_map};
+use std::{str::FromStr, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::index::{Key, Record};
+use super::{JobSummary, Ledger, RunSummary};
+use crate::contract::{Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
+use crate::value::{self, Time, is_default};
+use crate::{Code, Error, Result};
+
+/// A point in a job's history.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum At {
+    #[default]
+    Latest,
+    /// The job as it last stood at this revision.
+    Revision(u64),
+    /// After every event at or before this time.
+    Time(Time),
+    /// After every event up to this position in the log.
+    Position(u64),
+    /// At the latest snapshot of this kind.
+    Snapshot(SnapshotKind),
+}
+
+/// A field, and the change that last set it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Blame {
+    pub path: String,
+    pub value: Value,
+    /// The layer that owns the field. At creation, another may have left a placeholder there.
+    pub owner: Option<String>,
+    /// Whether an approval covers the field.
+    pub covered: bool,
+    pub revision: u64,
+    pub actor: String,
+    pub layer: String,
+    pub reason: String,
+    pub at: Time,
+    pub position: u64,
+}
+
+/// A part of a contract that differs between two points. An absent side has no value there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldChange {
+    pub path: String,
+    #[serde(default, deserialize_with = "value::present", skip_serializing_if = "is_default")]
+    pub before: Option<Value>,
+    #[serde(default, deserialize_with = "value::present", skip_serializing_if = "is_default")]
+    pub after: Option<Value>,
+}
+
+impl Ledger {
+    /// The position of the last event.
+    pub fn position(&self) -> Result<u64> {
+        self.shared.read(|projection| Ok(projection.head().position))
+    }
+
+    /// The id that the first event gave this ledger.
+    pub fn id(&self) -> Result<String> {
+        self.shared.read(|projection| Ok(projection.root.catalog.ledger_id.clone()))
+    }
+
+    pub fn job(&self, job_id: &Id) -> Result<Job> {
+        self.job_at(job_id, At::Latest)
+    }
+
+    /// A job as it stood in the past. Its status names the position of the last event that it reflects.
+    pub fn job_at(&self, job_id: &Id, at: At) -> Result<Job> {
+        self.shared.read(|projection| {
+            let record = projection.job_record(job_id)?;
+            let latest = record.job().ok_or_else(|| job_id.unknown_job())?;
+            let missing = |what: String| Error::new(Code::UnknownRevision, format!("{job_id} {what}"));
+            let found = match at {
+                At::Latest => Some(latest.clone()),
+                At::Revision(revision) if !(1..=latest.revision()).contains(&revision) => {
+                    return Err(job_id.unknown_revision(revision, latest.revision()));
+                }
+                At::Revision(revision) => projection.job_after(job_id, |entry| entry.revision <= revision)?,
+                At::Time(time) => projection.job_after(job_id, |entry| entry.at_micros <= time.micros())?,
+                At::Position(position) => {
+                    projection.job_after(job_id, |entry| entry.place.position <= position)?
+                }
+                At::Snapshot(kind) => {
+                    let snapshot =
+                        latest.snapshot(kind).ok_or_else(|| missing(format!("has no {kind} snapshot")))?;
+                    projection.job_after(job_id, |entry| entry.place.position <= snapshot.position)?
+                }
+            };
+            found.ok_or_else(|| {
+                missing(format!("did not exist yet; it was created at {}", latest.status.created_at))
+            })
+        })
+    }
+
+    /// What a job produced, if it has finished.
+    pub fn outcome(&self, job_id: &Id) -> Result<Option<Arc<Outcome>>> {
+        let job = self.job(job_id)?;
+        job.contract()?;
+        let Some(finish) = job.snapshot(SnapshotKind::Finish) else { return Ok(None) };
+        let event =
+            self.shared.read(|projection| projection.job_events_back_from(job_id, finish.position, 1))?.pop();
+        Ok(event.and_then(|event| {
+            if let Content::Finish { outcome, .. } = event.content { Some(outcome) } else { None }
+        }))
+    }
+
+    /// For each field of a job's contract, who last changed it, when and why.
+    pub fn blame(&self, job_id: &Id, at: At) -> Result<Vec<Blame>> {
+        let job = self.job_at(job_id, at)?;
+        let (policy, fields) = (self.policy_of(&job)?, job.last_changes()?);
+        self.shared.read(|projection| {
+            let (mut events, mut blamed) = (HashMap::new(), Vec::new());
+            for (path, value, position) in fields {
+                if let hash_map::Entry::Vacant(slot) = events.entry(position) {
+                    let event = projection.job_events_back_from(job_id, position, 1)?.pop();
+                    slot.insert(event.ok_or_else(|| job_id.unknown_job())?.envelope);
+                }
+                let event = &events[&position];
+                blamed.push(Blame {
+                    owner: policy.owner(&path).map(str::to_owned),
+                    covered: policy.is_covered(&path),
+                    path,
+                    value: value.clone(),
+                    revision: event.revision.unwrap_or(0),
+                    actor: event.actor.clone(),
+                    layer: event.layer.clone(),
+                    reason: event.reason.clone(),
+                    at: event.at,
+                    position,
+                });
+            }
+            Ok(blamed)
+        })
+    }
+
+    /// What differs in a job's contract between two points, apart from the revision number.
+    pub fn diff(&self, job_id: &Id, from: At, to: At) -> Result<Vec<FieldChange>> {
+        let (from, to) = (self.job_at(job_id, from)?, self.job_at(job_id, to)?);
+        let before = from.contract()?;
+        let changes = value::diff(before, to.contract()?).changes.into_iter();
+        let changes = changes.filter(|change| change.path != "/contract_revision");
+        Ok(changes
+            .map(|change| FieldChange {
+                before: before.pointer(&change.path).cloned(),
+                after: change.value,
+                path: change.path,
+            })
+            .collect())
+    }
+
+    /// The jobs that `keep` accepts, oldest first.
+    pub fn jobs(&self, keep: impl Fn(&JobSummary) -> bool) -> Result<Vec<JobSummary>> {
+        let key_of = |job: &JobSummary| Key::Job(job.job_id.clone());
+        let mut jobs = self
+            .shared
+            .read(|projection| projection.summaries(Key::JOBS, Record::job_summary, key_of, keep))?;
+        jobs.sort_unstable_by_key(|job| job.created_position);
+        Ok(jobs)
+    }
+
+    /// The runs that `keep` accepts, oldest first.
+    pub fn runs(&self, keep: impl Fn(&RunSummary) -> bool) -> Result<Vec<RunSummary>> {
+        let (of_record, key_of) =
+            (|record: &Record| record.run().cloned(), |run: &RunSummary| Key::Run(run.run_id.clone()));
+        let mut runs =
+            self.shared.read(|projection| projection.summaries(Key::RUNS, of_record, key_of, keep))?;
+        runs.sort_unstable_by_key(|run| run.created_position);
+        Ok(runs)
+    }
+
+    /// The run with this id, if there is one. No job has a run's id.
+    pub fn run(&self, run_id: &Id) -> Result<Option<RunSummary>> {
+        let record = self.shared.read(|projection| projection.record(&Key::Run(run_id.clone())))?;
+        Ok(record.and_then(|record| record.run().cloned()))
+    }
+
+    /// The policy that new jobs get.
+    pub fn policy(&self) -> Result<Arc<Policy>> {
+        self.shared.read(|projection| projection.policy(projection.current_policy(), false))
+    }
+
+    /// The policy that governs a job: the one in force when it was created.
+    pub fn policy_of(&self, job: &Job) -> Result<Arc<Policy>> {
+        self.shared.read(|projection| projection.policy(job.policy, job.status.run_id.is_some()))
+    }
+
+    /// The latest version of each listed capability, by name.
+    pub fn capabilities(&self) -> Result<Vec<Pin>> {
+        self.shared.read(|projection| Ok(projection.root.catalog.capabilities.values().cloned().collect()))
+    }
+
+    /// A capability by its pin, or the latest listed under a name.
+    pub fn capability(&self, name_or_pin: &str) -> Result<Arc<Capability>> {
+        self.shared.read(|projection| {
+            let pin = name_or_pin
+                .parse()
+                .ok()
+                .or_else(|| projection.root.catalog.capabilities.get(name_or_pin).cloned());
+            pin.map_or(Ok(None), |pin| projection.capability(&pin))?.ok_or_else(|| {
+                Error::new(Code::UnknownCapability, format!("there is no capability `{name_or_pin}`"))
+                    .suggest(name_or_pin, projection.root.catalog.capabilities.keys())
+            })
+        })
+    }
+}
+
+impl FromStr for At {
+    type Err = Error;
+
+    /// Reads a revision's number or a snapshot's kind.
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self::Revision).or_else(|_| text.parse().map(Self::Snapshot)).map_err(|_| {
+            Error::new(Code::BadInput, format!("`{text}` is neither a revision nor a snapshot"))
+                .with_hint("give a number, or approval, queue, start or finish")
+        })
+    }
+}

@@ -1,0 +1,243 @@
+//! What all handles on one ledger share, and how it catches up with the log.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::index::{Index, Witness};
+use super::log::{Logged, Reader};
+use super::projection::{Projection, lost_events};
+use super::{Options, background::Background, follow::Recent, store::Store, writer::Queue};
+use crate::{Code, Error, Result};
+
+/// A backlog longer than this is read before taking the lock, so that writers need not wait for it.
+const LOCKED_BACKLOG_BYTES_MAX: u64 = 256 << 10;
+/// How often an open index is checked for a waiting process.
+const KEEPER_PAUSE: Duration = Duration::from_millis(2);
+/// How long an index that cannot be written is left alone.
+const KEEPER_PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
+
+pub(super) struct Shared {
+    pub store: Arc<dyn Store>,
+    pub folder: PathBuf,
+    pub options: Options,
+    pub queue: Queue,
+    pub recent: Recent,
+    pub writer: Background,
+    pub watcher: Background,
+    keeper: Background,
+    /// The store's lock is between processes. This one is between our own threads.
+    log_turn: Mutex<()>,
+    state: Mutex<State>,
+    index_folder: PathBuf,
+    /// Holds the index of someone who may read the ledger but not write in it.
+    _private_index: Option<tempfile::TempDir>,
+}
+
+pub(super) struct State {
+    pub projection: Projection,
+    pub witness: Witness,
+    /// Whether the projection has been compared with the log and the witness.
+    is_started: bool,
+    /// Whether the keeper is awake.
+    is_kept: bool,
+    /// After a failed sync nothing can be trusted, so this answers every request.
+    stopped_by: Option<Error>,
+}
+
+/// The log's lock.
+pub(super) struct LogLock<'a> {
+    store: &'a dyn Store,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Shared {
+    pub fn new(store: Arc<dyn Store>, folder: PathBuf, options: Options) -> Arc<Self> {
+        let common_index = folder.join("index");
+        let private_index = if Index::is_writable(&common_index) { None } else { tempfile::tempdir().ok() };
+        let index_folder =
+            private_index.as_ref().map_or(common_index.clone(), |private| private.path().to_owned());
+        let projection = Projection::new(store.clone(), index_folder.clone(), options.patience);
+        let witness = Witness::new(&common_index);
+        Arc::new(Self {
+            state: Mutex::new(State {
+                projection,
+                witness,
+                is_started: false,
+                is_kept: false,
+                stopped_by: None,
+            }),
+            queue: Queue::default(),
+            recent: Recent::default(),
+            writer: Background::new("jobledger-writer", Self::write_handed_over),
+            watcher: Background::new("jobledger-watcher", Self::watch),
+            keeper: Background::new("jobledger-index", Self::keep_index),
+            log_turn: Mutex::new(()),
+            _private_index: private_index,
+            index_folder,
+            store,
+            folder,
+            options,
+        })
+    }
+
+    /// Answers a query from projections that include every commit acknowledged so far, by anyone.
+    pub fn read<T>(self: &Arc<Self>, query: impl FnOnce(&mut Projection) -> Result<T>) -> Result<T> {
+        let mut state = self.state()?;
+        if !state.is_started || self.store.end()? != state.projection.head().offset {
+            drop(state);
+            (_, state) = self.lock_at_head(false)?;
+        }
+        let answer = query(&mut state.projection);
+        self.release(state);
+        answer
+    }
+
+    /// Takes the log's lock, with projections at the log's last whole commit.
+    /// For writing, it also sets aside whatever follows that commit.
+    pub fn lock_at_head(self: &Arc<Self>, for_writing: bool) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+        let mut state = self.state()?;
+        if !state.is_started || !for_writing {
+            let read = self.read_ahead(&mut state);
+            self.unless_failed(&mut state, read)?;
+        }
+        self.release(state);
+        let lock = self.lock_log()?;
+        let mut state = self.state()?;
+        let caught_up = self.catch_up(&mut state, for_writing);
+        self.unless_failed(&mut state, caught_up).map(|()| (lock, state))
+    }
+
+    pub fn lock_log(&self) -> Result<LogLock<'_>> {
+        let turn = self.log_turn.lock();
+        self.store.lock().map(|()| LogLock { store: &*self.store, _turn: turn })
+    }
+
+    /// The last commit that any process noted as acknowledged.
+    pub fn witnessed(&self) -> Option<(u64, crate::value::Digest)> {
+        self.state.lock().witness.read()
+    }
+
+    /// Passes `result` on. If it is an error, memory may be half updated and is thrown away.
+    pub fn unless_failed<T>(&self, state: &mut State, result: Result<T>) -> Result<T> {
+        if let Err(error) = &result {
+            state.projection =
+                Projection::new(self.store.clone(), self.index_folder.clone(), self.options.patience);
+            state.is_started = false;
+            if error.code() == Code::OutcomeUnknown {
+                state.stopped_by = Some(error.clone());
+            }
+        }
+        result
+    }
+
+    /// Lets go of the state, and leaves any upkeep to the background.
+    pub fn release(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        // The keeper has fallen behind, and memory must not grow without bound.
+        if state.projection.is_behind(4) {
+            _ = state.projection.update_index();
+        }
+        if !state.is_kept && state.projection.needs_upkeep() {
+            state.is_kept = true;
+            self.keeper.wake(self);
+        }
+    }
+
+    pub fn close(&self) {
+        [&self.writer, &self.watcher, &self.keeper].into_iter().for_each(Background::stop);
+        // An index that cannot be written only costs the next process some time.
+        _ = self.state.lock().projection.close_index();
+    }
+
+    fn state(&self) -> Result<MutexGuard<'_, State>> {
+        let state = self.state.lock();
+        state.stopped_by.clone().map_or(Ok(state), Err)
+    }
+
+    /// Folds, without the lock, the commits that a later one says were synced.
+    fn read_ahead(&self, state: &mut State) -> Result<()> {
+        let projection = &mut state.projection;
+        if projection.head().position == 0 {
+            projection.start_from_index()?;
+        }
+        let end = self.store.end()?;
+        if end.saturating_sub(projection.head().offset) <= LOCKED_BACKLOG_BYTES_MAX {
+            return Ok(());
+        }
+        let (mut reader, mut unproven) = (Reader::new(&*self.store, projection.head(), end), VecDeque::new());
+        // Without the lock, a bad line may be a write in progress. The locked read will judge it.
+        while let Ok(Some(logged)) = reader.next_event() {
+            let synced = logged.event.end.unwrap_or(0);
+            unproven.push_back(logged);
+            while let Some(logged) = unproven.pop_front_if(|logged| logged.event.position <= synced) {
+                self.fold(projection, logged)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn catch_up(&self, state: &mut State, for_writing: bool) -> Result<()> {
+        let (end, projection) = (self.store.end()?, &mut state.projection);
+        if state.is_started && end == projection.head().offset {
+            return Ok(());
+        }
+        if end < projection.head().offset {
+            return Err(lost_events(projection.head().position));
+        }
+        self.store.sync()?;
+        let witnessed = state.witness.read().unwrap_or_default();
+        let mut reader = Reader::new(&*self.store, projection.head(), end);
+        loop {
+            let head = projection.head();
+            if head.position == witnessed.0 && head.hash != witnessed.1 {
+                return Err(lost_events(witnessed.0));
+            }
+            let commit = reader.next_commit()?;
+            if commit.is_empty() {
+                break;
+            }
+            commit.into_iter().try_for_each(|logged| self.fold(projection, logged))?;
+        }
+        if projection.head().position < witnessed.0 {
+            return Err(lost_events(projection.head().position + 1));
+        }
+        if for_writing && projection.head().offset < end {
+            self.store.set_aside(projection.head().offset)?;
+        }
+        state.is_started = true;
+        Ok(())
+    }
+
+    /// Takes in a durable event from the log.
+    fn fold(&self, projection: &mut Projection, logged: Logged) -> Result<()> {
+        projection.apply(&logged)?;
+        let ends_commit = logged.event.end.is_some();
+        self.recent.publish([logged]);
+        if ends_commit && projection.is_behind(2) { projection.update_index() } else { Ok(()) }
+    }
+
+    /// The keeper's round: writes the index behind the log, and closes it when it should be.
+    fn keep_index(self: &Arc<Self>) -> Option<Duration> {
+        let mut state = self.state.lock();
+        let mut kept = Ok(());
+        if state.projection.is_behind(1) {
+            let update = state.projection.begin_update();
+            let updated = MutexGuard::unlocked(&mut state, || update.and_then(|update| update.write()));
+            kept = updated.map(|updated| state.projection.end_update(&updated));
+        }
+        if kept.is_err() || state.projection.should_close_index() {
+            kept = kept.and(state.projection.close_index());
+        }
+        state.is_kept = state.projection.needs_upkeep();
+        state.is_kept.then_some(if kept.is_ok() { KEEPER_PAUSE } else { KEEPER_PAUSE_AFTER_ERROR })
+    }
+}
+
+impl Drop for LogLock<'_> {
+    fn drop(&mut self) {
+        self.store.unlock();
+    }
+}

@@ -1,0 +1,307 @@
+//! Decides one commit. Each write sees the ones before it, and the projections change only if all pass.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::index::Key;
+use super::log::FORMAT;
+use super::projection::Projection;
+use super::{Commit, RunWrite, Write, Written};
+use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
+use crate::contract::{LEDGER, Phase, Pin, Policy, Stream, decide};
+use crate::value::{Digest, Time};
+use crate::{Code, Error, Result, error::listed};
+
+/// A conflict lists at most this many of the changes that the caller missed, the latest ones.
+const MISSED_CHANGES_MAX: usize = 20;
+
+/// A commit that passed.
+pub(super) struct Decided {
+    pub events: Vec<Event>,
+    pub writes: Vec<Verdict>,
+}
+
+pub(super) enum Verdict {
+    /// The write records the event at this index.
+    Records(usize),
+    /// The write records nothing, and this is its result.
+    Answered(Written),
+}
+
+/// The projections as the writes decided so far would leave them.
+struct Stage<'a> {
+    projection: &'a mut Projection,
+    actor: &'a Actor,
+    now: Time,
+    events: Vec<Event>,
+    jobs: HashMap<Id, Job>,
+    run_revisions: HashMap<Id, u64>,
+    policies: Vec<(u64, Arc<Policy>)>,
+    capabilities: HashMap<Pin, Arc<Capability>>,
+    listed: HashMap<String, Pin>,
+    artifacts: HashSet<Digest>,
+    keys: HashSet<(Stream, String)>,
+}
+
+/// `requests` holds each write's fingerprint, if it has a key.
+pub(super) fn decide_commit(
+    commit: &Commit,
+    requests: &[Option<Digest>],
+    projection: &mut Projection,
+    now: Time,
+) -> Result<Decided> {
+    let mut stage = Stage {
+        now: now.max(projection.head().at),
+        projection,
+        actor: &commit.actor,
+        events: Vec::with_capacity(commit.writes.len()),
+        jobs: HashMap::new(),
+        run_revisions: HashMap::new(),
+        policies: Vec::new(),
+        capabilities: HashMap::new(),
+        listed: HashMap::new(),
+        artifacts: HashSet::new(),
+        keys: HashSet::new(),
+    };
+    if stage.projection.head().position == 0 {
+        let content = Content::Ledger { ledger_id: uuid::Uuid::new_v4().to_string(), format: FORMAT };
+        stage.record(stage.ledger_event(EventType::LedgerCreated, LEDGER, "a new ledger", content));
+    }
+    for (sha256, content) in commit.attachments.contents() {
+        if !stage.has_artifact(sha256)? {
+            stage.artifacts.insert(*sha256);
+            stage.record(stage.ledger_event(
+                EventType::ArtifactStored,
+                LEDGER,
+                "a small artifact",
+                content(),
+            ));
+        }
+    }
+    let mut writes = Vec::with_capacity(commit.writes.len());
+    for (index, (write, request)) in commit.writes.iter().zip(requests).enumerate() {
+        let decided = stage.write(write, *request, index + 1 == commit.writes.len());
+        writes.push(decided.map_err(|error| commit.locate(index, error))?);
+    }
+    Ok(Decided { events: stage.events, writes })
+}
+
+impl Stage<'_> {
+    fn write(&mut self, write: &Write, request: Option<Digest>, is_last: bool) -> Result<Verdict> {
+        if let Some(first) = self.first_result(write, request)? {
+            return Ok(Verdict::Answered(first));
+        }
+        let event = match write {
+            Write::Job(command) => return self.job(command, request, is_last),
+            Write::Policy { policy, reason, .. } => self.set_policy(policy, reason)?,
+            Write::Capability { capability, listed, reason, .. } => {
+                self.declare(capability, *listed, reason)?
+            }
+            Write::Run(run) => Some(self.run(run)?),
+        };
+        let Some(mut event) = event else { return Ok(Verdict::Answered(Written::default())) };
+        (event.envelope.key, event.request) = (write.key().map(str::to_owned), request);
+        Ok(Verdict::Records(self.record(event)))
+    }
+
+    /// The first result of a write that is being retried under its key.
+    fn first_result(&mut self, write: &Write, request: Option<Digest>) -> Result<Option<Written>> {
+        let (Some(key), stream) = (write.key(), write.stream()) else { return Ok(None) };
+        let reused =
+            |how: String| Error::new(Code::KeyReused, format!("the key `{key}` {how}")).with("key", key);
+        if !self.keys.insert((stream.clone(), key.to_owned())) {
+            return Err(reused(format!("is on two writes to {stream} in one commit")));
+        }
+        let Some(event) = self.projection.keyed_event(&stream, key)? else { return Ok(None) };
+        if event.request != request {
+            let how =
+                format!("was used by {} at position {} for another request", event.actor, event.position);
+            return Err(reused(how).with("position", event.position));
+        }
+        let then = |job_id| self.projection.job_after(job_id, |entry| entry.place.position <= event.position);
+        let status = event.job_id().map(then).transpose()?.flatten().map(|job| job.status);
+        Ok(Some(Written { event: Some(Arc::new(event)), status, repeated: true }))
+    }
+
+    fn job(&mut self, command: &Command, request: Option<Digest>, is_last: bool) -> Result<Verdict> {
+        let id = &command.job_id;
+        if let Action::Create { run_id, .. } = &command.action {
+            if self.run_revision(id)?.is_some() {
+                return Err(id.taken());
+            }
+            if let Some(run_id) = run_id {
+                self.run_revision(run_id)?.ok_or_else(|| run_id.unknown_run())?;
+            }
+        }
+        let staged = self.jobs.remove(id);
+        let record = if staged.is_none() { self.projection.record(&Key::Job(id.clone()))? } else { None };
+        let job = staged.as_ref().or(record.as_ref().and_then(|record| record.job()));
+        let decided =
+            decide(job, command, self.actor, self).map_err(|error| self.with_missed_changes(id, error))?;
+        let Some(mut event) = decided else {
+            let status = job.map(|job| job.status.clone());
+            self.jobs.extend(staged.map(|job| (id.clone(), job)));
+            return Ok(Verdict::Answered(Written { status, ..Written::default() }));
+        };
+        event.request = request;
+        let index = self.record(event);
+        // Copying the job is only worth it if another write may look at it.
+        if !is_last {
+            let event = &self.events[index];
+            let job = staged.or_else(|| record?.job().cloned());
+            let mut job = job.unwrap_or_else(|| Job::blank(id, event));
+            job.evolve(event);
+            self.jobs.insert(id.clone(), job);
+        }
+        Ok(Verdict::Records(index))
+    }
+
+    fn set_policy(&mut self, policy: &Arc<Policy>, reason: &str) -> Result<Option<Event>> {
+        if self.policy(self.current_policy(), false)? == *policy {
+            return Ok(None);
+        }
+        self.policies.push((self.next_position(), policy.clone()));
+        Ok(Some(self.ledger_event(
+            EventType::PolicySet,
+            ADMIN,
+            reason,
+            Content::Policy { policy: policy.clone() },
+        )))
+    }
+
+    fn declare(&mut self, capability: &Arc<Capability>, listed: bool, reason: &str) -> Result<Option<Event>> {
+        let pin = capability.pin();
+        let is_declared = if listed {
+            self.latest(&pin.name).as_ref() == Some(&pin)
+        } else {
+            self.capability(&pin)?.is_some()
+        };
+        if is_declared {
+            return Ok(None);
+        }
+        for asset in &capability.assets {
+            if !self.has_artifact(&asset.sha256)? {
+                return Err(asset.not_stored());
+            }
+        }
+        self.capabilities.insert(pin.clone(), capability.clone());
+        if listed {
+            self.listed.insert(pin.name.clone(), pin.clone());
+        }
+        let content = Content::Capability { pin, listed, capability: capability.clone() };
+        Ok(Some(self.ledger_event(EventType::CapabilityDeclared, ADMIN, reason, content)))
+    }
+
+    fn run(&mut self, write: &RunWrite) -> Result<Event> {
+        let RunWrite { run_id, expected_revision, kind, state, layer, reason, content, .. } = write;
+        match (kind, self.run_revision(run_id)?) {
+            (EventType::RunStarted, None) if *expected_revision == 0 && self.phase(run_id)?.is_none() => {}
+            (EventType::RunStarted, _) => return Err(run_id.taken()),
+            (EventType::RunDecided, None) => return Err(run_id.unknown_run()),
+            (EventType::RunDecided, Some(revision)) if revision == *expected_revision => {}
+            (EventType::RunDecided, Some(revision)) => {
+                let message = format!("run {run_id} is at revision {revision}, not {expected_revision}");
+                return Err(Error::new(Code::RevisionConflict, message).with("current_revision", revision));
+            }
+            (other, _) => return Err(Error::new(Code::BadInput, format!("a run has no `{other}` events"))),
+        }
+        self.run_revisions.insert(run_id.clone(), expected_revision + 1);
+        let content = Content::Run(Arc::new(content.clone()));
+        let mut event = Event::new(Stream::Run(run_id.clone()), *kind, self.actor, layer, reason, content);
+        let envelope = &mut event.envelope;
+        (envelope.expected_revision, envelope.revision) =
+            (Some(*expected_revision), Some(expected_revision + 1));
+        envelope.state = *state;
+        Ok(event)
+    }
+
+    fn run_revision(&mut self, run_id: &Id) -> Result<Option<u64>> {
+        if let Some(revision) = self.run_revisions.get(run_id) {
+            return Ok(Some(*revision));
+        }
+        Ok(self.projection.record(&Key::Run(run_id.clone()))?.and_then(|record| Some(record.run()?.revision)))
+    }
+
+    /// Adds to a conflict what changed since the revision that the caller read, and by whom.
+    fn with_missed_changes(&mut self, job_id: &Id, error: Error) -> Error {
+        let Some(read) = error.field("expected_revision").and_then(|revision| revision.as_u64()) else {
+            return error;
+        };
+        let recorded = self
+            .projection
+            .job_events_back_from(job_id, u64::MAX, 2 * MISSED_CHANGES_MAX)
+            .unwrap_or_default();
+        let newest_first =
+            self.events.iter().rev().filter(|event| event.job_id() == Some(job_id)).chain(&recorded);
+        let is_missed = |event: &&Event| {
+            !event.paths.is_empty() && event.revision.is_some_and(|revision| revision > read)
+        };
+        let mut missed: Vec<_> = newest_first.filter(is_missed).take(MISSED_CHANGES_MAX).collect();
+        missed.reverse();
+        let told = missed.iter().rev().take(3).rev().map(|event| {
+            let (revision, paths) = (event.revision.unwrap_or(0), listed(&event.paths));
+            format!(
+                "; in revision {revision}, {} as {} changed {paths} ({})",
+                event.actor, event.layer, event.reason
+            )
+        });
+        let fields = missed.iter().map(|event| {
+            json!({"revision": event.revision, "actor": event.actor, "layer": event.layer, "reason": event.reason, "at": event.at, "paths": event.paths})
+        });
+        error.followed_by(&told.collect::<String>()).with("changes", fields.collect::<Vec<_>>())
+    }
+
+    fn ledger_event(&self, kind: EventType, layer: &str, reason: &str, content: Content) -> Event {
+        Event::new(Stream::Ledger, kind, self.actor, layer, reason, content)
+    }
+
+    fn next_position(&self) -> u64 {
+        self.projection.head().position + self.events.len() as u64 + 1
+    }
+
+    fn record(&mut self, mut event: Event) -> usize {
+        (event.envelope.position, event.envelope.at) = (self.next_position(), self.now);
+        self.events.push(event);
+        self.events.len() - 1
+    }
+}
+
+impl Facts for Stage<'_> {
+    fn current_policy(&self) -> u64 {
+        self.policies.last().map_or(self.projection.current_policy(), |(position, _)| *position)
+    }
+
+    fn policy(&mut self, position: u64, for_run: bool) -> Result<Arc<Policy>> {
+        match self.policies.iter().find(|(staged, _)| *staged == position) {
+            Some((_, policy)) => Ok(if for_run { Arc::new(policy.for_runs()) } else { policy.clone() }),
+            None => self.projection.policy(position, for_run),
+        }
+    }
+
+    fn latest(&mut self, name: &str) -> Option<Pin> {
+        self.listed.get(name).or(self.projection.root.catalog.capabilities.get(name)).cloned()
+    }
+
+    fn capability(&mut self, pin: &Pin) -> Result<Option<Arc<Capability>>> {
+        self.capabilities
+            .get(pin)
+            .cloned()
+            .map_or_else(|| self.projection.capability(pin), |staged| Ok(Some(staged)))
+    }
+
+    fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>> {
+        if let Some(job) = self.jobs.get(job_id) {
+            return Ok(Some(job.status.phase));
+        }
+        Ok(self
+            .projection
+            .record(&Key::Job(job_id.clone()))?
+            .and_then(|record| Some(record.job()?.status.phase)))
+    }
+
+    fn has_artifact(&mut self, sha256: &Digest) -> Result<bool> {
+        Ok(self.artifacts.contains(sha256) || self.projection.has_artifact(sha256)?)
+    }
+}

@@ -1,0 +1,74 @@
+//! Where the log's bytes and the large artifacts are kept.
+
+mod folder;
+pub(super) mod lock;
+mod segments;
+
+use std::{io, path::Path};
+
+pub(super) use folder::Folder;
+use sha2::{Digest as _, Sha256};
+
+use crate::{Error, Result, contract::Id, value::Digest};
+
+/// A log of bytes, addressed by offset, and artifacts, addressed by digest.
+pub(super) trait Store: Send + Sync {
+    /// Keeps every other process from writing until [`Store::unlock`]. Waits are fair, and time out.
+    fn lock(&self) -> Result<()>;
+    fn unlock(&self);
+
+    /// The length of the log. Without the lock, its last bytes may not be durable yet.
+    fn end(&self) -> Result<u64>;
+    /// Reads some bytes at `offset`, and none past the end.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+    /// Makes durable whatever a writer that died has left. Needs the lock.
+    fn sync(&self) -> Result<()>;
+    /// Adds whole commits, the first event of which has `position`, at `offset`, which is the end.
+    /// They are durable on return. After any error but `outcome-unknown`, nothing was added. Needs the lock.
+    fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()>;
+    /// Moves the bytes from `offset` on out of the log, and keeps them. Needs the lock.
+    fn set_aside(&self, offset: u64) -> Result<()>;
+
+    /// Stores all of `source`, durably, and returns its digest and length.
+    fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)>;
+    /// Whether an artifact is stored, durably.
+    fn has_artifact(&self, sha256: &Digest) -> Result<bool>;
+    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
+    fn artifacts(&self) -> Result<Vec<Digest>>;
+
+    /// Takes the right to drive a run, or says who has it.
+    fn hold(&self, run_id: &Id) -> Result<Hold>;
+}
+
+/// The right to drive one run, which ends when this is dropped.
+pub struct Hold(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>);
+
+/// Copies `source` to `target`, and returns the digest and length of what passed.
+pub(super) fn copy_hashing(
+    source: &mut dyn io::Read,
+    target: &mut dyn io::Write,
+) -> io::Result<(Digest, u64)> {
+    let mut source = io::BufReader::with_capacity(256 << 10, source);
+    let (mut hasher, mut length) = (Sha256::new(), 0);
+    loop {
+        let bytes = io::BufRead::fill_buf(&mut source)?;
+        if bytes.is_empty() {
+            return Ok((Digest(hasher.finalize().into()), length));
+        }
+        hasher.update(bytes);
+        target.write_all(bytes)?;
+        let taken = bytes.len();
+        length += taken as u64;
+        io::BufRead::consume(&mut source, taken);
+    }
+}
+
+/// For `map_err`: "cannot VERB PATH: cause".
+pub(super) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+    move |cause| Error::io(format_args!("{verb} {}", path.display()), cause)
+}
+
+/// Makes a folder's entries durable.
+fn sync_folder(folder: &Path) -> Result<()> {
+    std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed("sync", folder))
+}

@@ -1,0 +1,235 @@
+//! Group commit: the commits that arrive during one sync share the next.
+//!
+//! One thread leads at a time. A caller who finds no leader writes on its own thread, so a lone
+//! writer pays for no thread switch. Under load the lead passes to a background thread.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::index::Key;
+use super::log::{Logged, line};
+use super::projection::Projection;
+use super::shared::{Shared, State};
+use super::stage::{Decided, Verdict, decide_commit};
+use super::{Commit, Committed, Ledger, Write, Written};
+use crate::contract::{Actor, Capability, Command, Pin, Policy, Status};
+use crate::value::Digest;
+use crate::{Code, Error, Result};
+
+/// Past this many waiting commits, callers are told to come back.
+const WAITING_MAX: usize = 65_536;
+/// Bounds how long one group keeps the lock from other processes.
+const GROUP_COMMITS_MAX: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Queue(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    commits: Vec<(Prepared, oneshot::Sender<Result<Committed>>)>,
+    leader: Leader,
+}
+
+#[derive(Default, PartialEq)]
+enum Leader {
+    #[default]
+    Nobody,
+    Caller,
+    Background,
+}
+
+struct Prepared {
+    commit: Commit,
+    requests: Vec<Option<Digest>>,
+}
+
+impl Ledger {
+    /// Applies all of a commit's writes or none, and returns once they are durable.
+    pub fn commit(&self, commit: Commit) -> Result<Committed> {
+        let (shared, prepared) = (&self.shared, prepare(commit)?);
+        let mut waiting = shared.queue.0.lock();
+        if waiting.leader != Leader::Nobody {
+            let reply = waiting.join(prepared)?;
+            drop(waiting);
+            return reply.recv().unwrap_or_else(|_| Err(writer_lost()));
+        }
+        waiting.leader = Leader::Caller;
+        drop(waiting);
+        let result = shared.write_group(&[&prepared]).pop().unwrap_or_else(|| Err(writer_lost()));
+        let mut waiting = shared.queue.0.lock();
+        waiting.leader = Leader::Nobody;
+        shared.hand_over(&mut waiting);
+        result
+    }
+
+    /// Like [`Ledger::commit`], without blocking. The commit goes ahead even if the future is dropped.
+    pub fn submit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + use<> {
+        let reply = prepare(commit).and_then(|prepared| {
+            let mut waiting = self.shared.queue.0.lock();
+            let reply = waiting.join(prepared)?;
+            self.shared.hand_over(&mut waiting);
+            Ok(reply)
+        });
+        async move { reply?.await.unwrap_or_else(|_| Err(writer_lost())) }
+    }
+
+    /// Commits one command, and returns its job's status.
+    pub fn send(&self, actor: &Actor, command: Command) -> Result<Status> {
+        let mut committed = self.commit(Commit::new(actor).with(command))?;
+        Ok(committed
+            .writes
+            .pop()
+            .and_then(|written| written.status)
+            .expect("a job's command returns a status"))
+    }
+
+    /// Sets the policy of jobs created from now on.
+    pub fn set_policy(&self, actor: &Actor, policy: Policy, reason: &str) -> Result<()> {
+        let write = Write::Policy { policy: Arc::new(policy), reason: reason.to_owned(), key: None };
+        self.commit(Commit::new(actor).with(write)).map(drop)
+    }
+
+    /// Declares a capability under its name. Its assets must be stored already.
+    pub fn declare(&self, actor: &Actor, capability: Capability, reason: &str) -> Result<Pin> {
+        let pin = capability.pin();
+        let write = Write::Capability {
+            capability: Arc::new(capability),
+            listed: true,
+            reason: reason.to_owned(),
+            key: None,
+        };
+        self.commit(Commit::new(actor).with(write)).map(|_| pin)
+    }
+}
+
+impl Waiting {
+    fn join(&mut self, prepared: Prepared) -> Result<oneshot::Receiver<Result<Committed>>> {
+        if self.commits.len() >= WAITING_MAX {
+            return Err(Error::new(Code::Busy, format!("{WAITING_MAX} commits are already waiting")));
+        }
+        let (sender, reply) = oneshot::channel();
+        self.commits.push((prepared, sender));
+        Ok(reply)
+    }
+}
+
+impl Shared {
+    /// The background writer's round: it leads until nobody is waiting.
+    pub fn write_handed_over(self: &Arc<Self>) -> Option<Duration> {
+        loop {
+            let mut waiting = self.queue.0.lock();
+            if waiting.leader != Leader::Background {
+                return None;
+            }
+            if waiting.commits.is_empty() {
+                waiting.leader = Leader::Nobody;
+                return None;
+            }
+            let size = waiting.commits.len().min(GROUP_COMMITS_MAX);
+            let group: Vec<_> = waiting.commits.drain(..size).collect();
+            drop(waiting);
+            let results = self.write_group(&group.iter().map(|(prepared, _)| prepared).collect::<Vec<_>>());
+            for ((_, sender), result) in group.into_iter().zip(results) {
+                _ = sender.send(result);
+            }
+        }
+    }
+
+    fn hand_over(self: &Arc<Self>, waiting: &mut Waiting) {
+        if waiting.leader == Leader::Nobody && !waiting.commits.is_empty() {
+            waiting.leader = Leader::Background;
+            self.writer.wake(self);
+        }
+    }
+
+    /// Lock, catch up, decide, append, sync, unlock. Returns a result for each commit.
+    fn write_group(self: &Arc<Self>, group: &[&Prepared]) -> Vec<Result<Committed>> {
+        let written = self.lock_at_head(true).and_then(|(lock, mut state)| {
+            // A bug in a rule must not leave every later caller waiting for a leader that is gone.
+            let written = catch_unwind(AssertUnwindSafe(|| self.append_group(group, &mut state)));
+            let written = self.unless_failed(&mut state, written.unwrap_or_else(|_| Err(writer_lost())));
+            drop(lock);
+            self.release(state);
+            written
+        });
+        written.unwrap_or_else(|error| vec![Err(error); group.len()])
+    }
+
+    /// The projections run ahead of the log here, and nobody sees them until the two agree again.
+    fn append_group(&self, group: &[&Prepared], state: &mut State) -> Result<Vec<Result<Committed>>> {
+        let (projection, now) = (&mut state.projection, (self.options.clock)());
+        let synced = projection.head();
+        let (mut results, mut appended) = (Vec::with_capacity(group.len()), Vec::new());
+        for Prepared { commit, requests } in group {
+            let staged = decide_commit(commit, requests, projection, now)
+                .and_then(|decided| encode(decided, projection, synced.position));
+            results.push(match staged {
+                Ok((events, verdicts)) => Ok(apply(events, verdicts, projection, &mut appended)?),
+                Err(refusal) => Err(refusal),
+            });
+        }
+        if !appended.is_empty() {
+            self.store.append(synced.offset, synced.position + 1, &projection.unwritten)?;
+            projection.unwritten.clear();
+            state.witness.note(projection.head().position, &projection.head().hash);
+            self.recent.publish(appended);
+        }
+        Ok(results)
+    }
+}
+
+fn prepare(commit: Commit) -> Result<Prepared> {
+    let requests = commit
+        .writes
+        .iter()
+        .enumerate()
+        .map(|(index, write)| write.prepare(&commit.actor).map_err(|error| commit.locate(index, error)));
+    Ok(Prepared { requests: requests.collect::<Result<_>>()?, commit })
+}
+
+/// Adds a commit's lines to those waiting to be written, all or none.
+fn encode(
+    Decided { mut events, writes }: Decided,
+    projection: &mut Projection,
+    synced: u64,
+) -> Result<(Vec<Logged>, Vec<Verdict>)> {
+    if let Some(last) = events.last_mut() {
+        last.envelope.end = Some(synced);
+    }
+    let (mut head, length) = (projection.head(), projection.unwritten.len());
+    let logged = events.into_iter().map(|event| {
+        line::write(event, &head, &*projection.store, &mut projection.unwritten)
+            .inspect(|logged| head = logged.mark())
+    });
+    let logged: Result<Vec<_>> = logged.collect();
+    logged.map(|logged| (logged, writes)).inspect_err(|_| projection.unwritten.truncate(length))
+}
+
+fn apply(
+    events: Vec<Logged>,
+    verdicts: Vec<Verdict>,
+    projection: &mut Projection,
+    appended: &mut Vec<Logged>,
+) -> Result<Committed> {
+    let mut recorded = Vec::with_capacity(events.len());
+    for logged in events {
+        projection.apply(&logged)?;
+        let record =
+            logged.event.job_id().map(|id| projection.record(&Key::Job(id.clone()))).transpose()?.flatten();
+        let status = record.and_then(|record| Some(record.job()?.status.clone()));
+        recorded.push(Written { event: Some(logged.event.clone()), status, repeated: false });
+        appended.push(logged);
+    }
+    let writes = verdicts.into_iter().map(|verdict| match verdict {
+        Verdict::Records(index) => std::mem::take(&mut recorded[index]),
+        Verdict::Answered(written) => written,
+    });
+    Ok(Committed { writes: writes.collect(), position: projection.head().position })
+}
+
+fn writer_lost() -> Error {
+    Error::new(Code::OutcomeUnknown, "the ledger's writer stopped before it could answer")
+}
