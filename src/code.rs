@@ -152,6 +152,16 @@ codes! {
         "wait for it, or watch with `jobledger status RUN`";
 
     // Running steps
+    NotGranted "not-granted" Refused "A step asks for more than this host grants."
+        "ask for less, or grant it in jobledger.yaml";
+    CannotConfine "cannot-confine" Refused "This host cannot confine commands."
+        "if you trust the workflow with all your files, pass --unconfined";
+    MissingVariable "missing-variable" Refused "A step asks for a variable that the host has not set."
+        "export the variable, then run or resume again";
+    NoRepository "no-repository" BadInput "A worktree needs a git repository with a commit."
+        "name one with --workspace, or leave out --worktree";
+    GitFailed "git-failed" Fault "Git could not make, compare or publish a run's worktree."
+        "mend what git reports, then resume the run";
 
     // Models
 

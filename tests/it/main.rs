@@ -1,1 +1,3 @@
 //! Every integration test, in one binary so that they link once.
+
+mod runner;

@@ -1,0 +1,91 @@
+//! `jobledger.yaml`: what this machine grants to steps, and the limits that it sets on them.
+//!
+//! Nothing in a contract or a workflow widens either.
+
+use std::{fs, io, num::NonZeroUsize, path::Path, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::contract::Span;
+use crate::value::{from_value, parse_document};
+use crate::{Error, Result};
+
+/// The host's settings. Every one is optional.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Host {
+    pub grants: Grants,
+    pub limits: Limits,
+}
+
+/// What steps may use beyond their job folder and the workspace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grants {
+    /// Folders outside the workspace that a `write_scope` may name: absolute, under `~/`, or relative
+    /// to this file.
+    pub write: Vec<String>,
+    /// Variables of the host that every command receives. They are not treated as secrets.
+    pub env: Vec<String>,
+    /// The only variables that a step may ask for with `from`. Without this list it may ask for any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<Vec<String>>,
+}
+
+/// Bounds on what a job may use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The jobs of one run that may work at once.
+    pub jobs: NonZeroUsize,
+    /// The timeout of a step that names none.
+    pub timeout: Span,
+    /// The longest timeout that a step may ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_max: Option<Span>,
+    /// The most that a command may print on standard output.
+    pub output_bytes: usize,
+    /// The most that is kept of one log. A longer one loses its middle.
+    pub log_bytes: usize,
+    /// The largest file or folder that a job may produce.
+    pub file_bytes: u64,
+}
+
+impl Host {
+    /// The name of the settings file, which sits beside `.jobledger`.
+    pub const FILE: &str = "jobledger.yaml";
+
+    /// Reads the settings in the folder `root`, or gives the defaults if it has none.
+    pub fn load(root: &Path) -> Result<Self> {
+        let path = root.join(Self::FILE);
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            Err(cause) => return Err(Error::io(format_args!("read {}", path.display()), cause)),
+        };
+        let settings = from_value::<Option<Self>>(&parse_document(&bytes, &path.to_string_lossy())?);
+        settings.map(Option::unwrap_or_default).map_err(|error| error.within(path.display()))
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            jobs: const { NonZeroUsize::new(16).unwrap() },
+            timeout: Span(Duration::from_secs(30 * 60)),
+            timeout_max: None,
+            output_bytes: 32 << 20,
+            log_bytes: 4 << 20,
+            file_bytes: 4 << 30,
+        }
+    }
+}
+
+impl Limits {
+    /// The time that a step has, given what it asked for.
+    pub(crate) fn timeout_for(&self, asked: Option<Span>) -> Span {
+        let wanted = asked.unwrap_or(self.timeout);
+        self.timeout_max.map_or(wanted, |longest| wanted.min(longest))
+    }
+}

@@ -1,0 +1,265 @@
+//! A job that is a command: what it is given, and how its end is judged.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    path::{Path, PathBuf},
+    process::ExitStatus,
+};
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::collect::Places;
+use super::folder::JobFolder;
+use super::process::{Capture, Exit, Line, Process};
+use super::{Attempt, Finished, Fresh, Runner, Site, cancelled, confine, failed, outage, timed_out};
+use crate::contract::{Env, Failure, Program};
+use crate::value::{FileRef, Template, decode, parse_json};
+use crate::{Error, Result};
+
+/// The host's variables that every command receives. The last two are how `cargo` finds itself.
+const BASICS: [&str; 10] =
+    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "CARGO_HOME", "RUSTUP_HOME"];
+const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
+/// How much of each log a failure carries, as feedback.
+const FEEDBACK_BYTES: usize = 4 << 10;
+/// The shell's exit status for a program that it cannot find.
+const NOT_FOUND: i32 = 127;
+
+/// The folders of one command, which last until its files are stored.
+struct Folders {
+    job: JobFolder,
+    temporary: Fresh,
+    assets: Option<Fresh>,
+    workdir: Option<PathBuf>,
+}
+
+impl Attempt {
+    pub(super) async fn run_command(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
+        let stop = cancel.clone();
+        let work = move |line| {
+            let result = self.command(line, &stop);
+            self.close(result)
+        };
+        Line::new().map_err(outage)?.attend(cancel, work).await.map_err(outage)
+    }
+
+    fn command(&mut self, line: Line, cancel: &CancellationToken) -> Result<(), Failure> {
+        let scopes = self.runner.writable(&self.work.site, &self.work.contract.write_scope)?;
+        for scope in scopes.iter().filter(|scope| !scope.exists()) {
+            fs::create_dir_all(scope)
+                .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
+        }
+        let folders = self.folders()?;
+        let process = self.process(&folders, &scopes)?;
+        let roots = [folders.job.path().to_owned()].into_iter().chain(folders.workdir.clone()).collect();
+        let places = Places::new(roots, self.work.capability.reports.values());
+        if cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+
+        let program = process.argv[0].clone();
+        let exit = process.run_on(line).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::InvalidInput | std::io::ErrorKind::ArgumentListTooLong => failed(
+                format_args!("cannot pass these arguments ({cause}); read the value from standard input"),
+            ),
+            _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
+        })?;
+        self.judge(exit, &places, cancel)
+    }
+
+    fn folders(&self) -> Result<Folders, Failure> {
+        let (runner, capability) = (&self.runner, &self.work.capability);
+        let assets = (!capability.assets.is_empty()).then(|| runner.fresh_folder("assets")).transpose()?;
+        if let Some(folder) = &assets {
+            capability.assets.iter().try_for_each(|asset| runner.0.ledger.restore(asset, &folder.path))?;
+        }
+        let workdir = capability.workdir.as_ref().map(|named| runner.reachable(&self.work.site, named));
+        let workdir = workdir.transpose().map_err(|error| error.within("workdir"))?;
+        if let Some(missing) = workdir.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(outage(format_args!("workdir: there is no folder {}", missing.display())));
+        }
+        Ok(Folders { job: self.prepare()?, temporary: runner.fresh_folder("tmp")?, assets, workdir })
+    }
+
+    fn process(&mut self, folders: &Folders, scopes: &[PathBuf]) -> Result<Process, Failure> {
+        let capability = self.work.capability.clone();
+        let scope = std::cell::LazyCell::new(|| template_scope(folders, &self.work.site));
+        let render = |text: &String| match text.contains("${{") {
+            true => Template::new(text).render(&*scope).map(OsString::from).map_err(failed),
+            false => Ok(text.into()),
+        };
+        let argv = match &capability.run {
+            Some(Program::Shell(script)) => vec!["/bin/sh".into(), "-c".into(), script.into()],
+            Some(Program::Argv(words)) if !words.is_empty() => {
+                words.iter().map(render).collect::<Result<_, _>>()?
+            }
+            Some(Program::Argv(_)) | None => return Err(outage("`run` names no program")),
+        };
+
+        let mut env = self.runner.environment(&folders.temporary.path);
+        for (name, source) in &capability.env {
+            let value = match source {
+                Env::Value(text) => render(text)?,
+                Env::Host { from } => {
+                    let value = self.runner.secret(from)?;
+                    if !BASICS.contains(&from.as_str()) && !self.runner.host().grants.env.contains(from) {
+                        self.secrets.add(from, value.as_encoded_bytes());
+                    }
+                    value
+                }
+            };
+            env.insert(name.into(), value);
+        }
+        env.insert("JOBLEDGER_KEY".into(), self.work.key.as_str().into());
+        env.insert("JOBLEDGER_JOB".into(), self.work.contract.job_id.as_str().into());
+        for (name, path) in folders.named(&self.work.site) {
+            env.insert(format!("JOBLEDGER_{}", name.to_uppercase()).into(), path.into());
+        }
+
+        let own = [folders.job.path(), &folders.temporary.path];
+        let limits = &self.runner.host().limits;
+        let mut stdin = serde_json::to_vec(&folders.job.inputs).map_err(outage)?;
+        stdin.push(b'\n');
+        Ok(Process {
+            argv,
+            env,
+            cwd: folders.workdir.clone().unwrap_or_else(|| folders.job.path().to_owned()),
+            stdin,
+            rules: self.runner.rules(&self.work.site, own.into_iter().chain(scopes.iter().map(|s| &**s)))?,
+            timeout: Some(self.timeout().0),
+            stdout_bytes: limits.output_bytes,
+            stderr_bytes: limits.log_bytes,
+        })
+    }
+
+    fn judge(&mut self, exit: Exit, places: &Places, cancel: &CancellationToken) -> Result<(), Failure> {
+        let Exit { status, timed_out: is_late, stdout, stderr } = exit;
+        self.record.audit.extend(status.code().map(|code| ("exit_code".into(), code.into())));
+        self.record.audit.extend(status.signal().map(|signal| ("signal".into(), signal.into())));
+        let is_cut = stdout.is_cut();
+        let stdout = if is_cut { self.secrets.hide_capture(stdout) } else { stdout.into_bytes() };
+        let stderr = self.secrets.hide_capture(stderr);
+
+        let result = if is_cut {
+            let limit = self.runner.host().limits.output_bytes;
+            Err(failed(format_args!(
+                "the output is larger than `limits.output_bytes`, {limit}; write it to a file"
+            )))
+        } else if is_late {
+            Err(timed_out(self.timeout()))
+        } else if cancel.is_cancelled() {
+            Err(cancelled())
+        } else {
+            self.judge_status(status, &stdout, places)
+        };
+
+        // After a success the output itself is the record, unless bytes were lost in making it text.
+        let mut stdout_log = Capture::new(self.runner.host().limits.log_bytes);
+        if result.is_err() || str::from_utf8(&stdout).is_err() {
+            stdout_log.push(&self.secrets.hide(stdout));
+        }
+        let stdout = stdout_log.into_bytes();
+        let result = result.map_err(|failure| Failure { log: feedback([&stdout, &stderr]), ..failure });
+        let logs = [("stdout".to_owned(), stdout), ("stderr".to_owned(), stderr)];
+        self.record.logs.extend(logs.into_iter().filter(|(_, bytes)| !bytes.is_empty()));
+        result
+    }
+
+    fn judge_status(&mut self, status: ExitStatus, stdout: &[u8], places: &Places) -> Result<(), Failure> {
+        let exit = match status.code() {
+            Some(0) => return self.read_output(stdout).and_then(|output| self.collect(output, places)),
+            Some(NOT_FOUND) => {
+                outage(format_args!("the command needs a program that is missing (status {NOT_FOUND})"))
+            }
+            Some(code) => failed(format_args!("the command exited with status {code}")),
+            None => failed(format_args!("the command was ended by {status}")),
+        };
+        if self.work.capability.reports.is_empty() || status.code().is_none() {
+            // What it did write is kept, for whoever redoes the work.
+            let _ = self.keep_files(places);
+            return Err(exit);
+        }
+        // Test tools exit with an error when a test fails. With readable reports, that is for the gate.
+        let collected = self.read_output(stdout).and_then(|output| self.collect(output, places));
+        collected.map_err(|failure| Failure {
+            message: format!("{}, and {}", exit.message, failure.message),
+            machinery: exit.machinery || failure.machinery,
+            ..failure
+        })
+    }
+
+    fn read_output(&self, stdout: &[u8]) -> Result<Value, Failure> {
+        if self.work.capability.output.is_none() {
+            return Ok(json!({"text": String::from_utf8_lossy(stdout)}));
+        }
+        let parsed = decode(stdout).and_then(|text| parse_json(&text));
+        parsed.map_err(|error| failed(error.within("standard output must be one JSON value")))
+    }
+}
+
+impl Runner {
+    /// The variables that every command starts from.
+    pub(super) fn environment(&self, temporary: &Path) -> BTreeMap<OsString, OsString> {
+        let mut env = BTreeMap::from([("PATH".into(), PATH_DEFAULT.into())]);
+        let passed = BASICS.into_iter().chain(self.host().grants.env.iter().map(String::as_str));
+        env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
+        env.insert("TMPDIR".into(), temporary.into());
+        // The usual cache, under the home folder, is not writable.
+        env.entry("XDG_CACHE_HOME".into()).or_insert_with(|| temporary.join(".cache").into());
+        env
+    }
+
+    pub(super) fn rules<'p>(
+        &self,
+        site: &Site,
+        writable: impl Iterator<Item = &'p Path>,
+    ) -> Result<Option<OwnedFd>> {
+        if site.unconfined {
+            return Ok(None);
+        }
+        let shared_memory = Some(Path::new("/dev/shm")).filter(|folder| {
+            !site.workspace.starts_with(folder)
+                && self.0.machine.exposed_by(folder, site).is_none()
+                && folder.symlink_metadata().is_ok_and(|facts| facts.is_dir())
+        });
+        confine::rules(writable.chain(shared_memory)).map(Some)
+    }
+}
+
+impl Folders {
+    /// Each is both `${{ name }}` and `$JOBLEDGER_NAME`.
+    fn named<'s>(&'s self, site: &'s Site) -> impl Iterator<Item = (&'static str, &'s Path)> {
+        let assets = self.assets.as_ref().map(|assets| ("assets", &*assets.path));
+        [("workspace", &*site.workspace), ("folder", self.job.path())].into_iter().chain(assets)
+    }
+}
+
+fn template_scope(folders: &Folders, site: &Site) -> Value {
+    let mut scope = folders.job.scope.clone();
+    scope.entry("inputs").or_insert_with(|| folders.job.inputs.clone().into());
+    scope.extend(folders.named(site).map(|(name, path)| (name.to_owned(), path.to_string_lossy().into())));
+    let mut scope = Value::Object(scope);
+    if folders.workdir.is_some() {
+        make_absolute(&mut scope, folders.job.path());
+    }
+    scope
+}
+
+/// Makes each file's path usable from another folder.
+fn make_absolute(value: &mut Value, folder: &Path) {
+    match (FileRef::from_value(value), value) {
+        (Some(file), value) => value["path"] = folder.join(file.path).to_string_lossy().into(),
+        (None, Value::Object(fields)) => fields.values_mut().for_each(|field| make_absolute(field, folder)),
+        (None, Value::Array(items)) => items.iter_mut().for_each(|item| make_absolute(item, folder)),
+        (None, _) => {}
+    }
+}
+
+fn feedback(logs: [&[u8]; 2]) -> String {
+    let ends = logs.map(|log| String::from_utf8_lossy(&log[log.len().saturating_sub(FEEDBACK_BYTES)..]));
+    ends.iter().map(|end| end.trim_end()).filter(|end| !end.is_empty()).collect::<Vec<_>>().join("\n")
+}

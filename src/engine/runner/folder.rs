@@ -1,0 +1,171 @@
+//! A job's fresh folder, which holds exactly the files that its contract references.
+//!
+//! A file appears at its own `path`. Where that would clash it goes under the place of its reference
+//! instead, as in `parts/0/part.txt`, and the reference that the job sees says so.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Map, Value};
+
+use super::{Attempt, Fresh, failed};
+use crate::contract::{Capability, Failure};
+use crate::value::{Digest, FileRef, is_inside};
+use crate::{Result, ledger::Ledger};
+
+pub(crate) struct JobFolder {
+    fresh: Fresh,
+    /// The contract's inputs, with each file's path in this folder.
+    pub inputs: Map<String, Value>,
+    /// Likewise `settings.scope`: what the templates in `run` and `env` read.
+    pub(super) scope: Map<String, Value>,
+}
+
+/// One reference in the contract.
+struct Wanted<'v> {
+    value: &'v mut Value,
+    file: FileRef,
+    /// The folder that it goes under if it cannot have its own path.
+    aside: PathBuf,
+}
+
+impl JobFolder {
+    pub(crate) fn path(&self) -> &Path {
+        &self.fresh.path
+    }
+}
+
+impl Attempt {
+    pub(super) fn prepare(&self) -> Result<JobFolder, Failure> {
+        let (contract, ledger) = (&self.work.contract, &self.runner.0.ledger);
+        let mut inputs = contract.inputs.clone();
+        let mut scope =
+            contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
+        let fresh = self.runner.fresh_folder("job")?;
+
+        let mut wanted = Vec::new();
+        for (name, value) in &mut inputs {
+            let start = wanted.len();
+            find(value, &mut vec![name.clone()], &mut wanted)?;
+            if Capability::REWORK_INPUTS.contains(&name.as_str()) {
+                // An old result at its usual path would pass for a new one.
+                wanted[start..].iter_mut().for_each(Wanted::move_under_input);
+            }
+        }
+        for (name, value) in &mut scope {
+            find(value, &mut vec![name.clone()], &mut wanted)?;
+        }
+        separate(ledger, &mut wanted)?;
+
+        let mut restored = HashSet::new();
+        for Wanted { value, file, .. } in wanted {
+            if restored.insert(normal(&file.path)) {
+                ledger.restore(&file, &fresh.path)?;
+            }
+            value["path"] = file.path.into();
+        }
+        Ok(JobFolder { fresh, inputs, scope })
+    }
+}
+
+impl Wanted<'_> {
+    fn move_under(&mut self, folder: &Path) {
+        self.file.path = folder.join(normal(&self.file.path)).to_string_lossy().into_owned();
+    }
+
+    /// Moves the file under its input's name and index: `previous/` or `feedback/0/`.
+    fn move_under_input(&mut self) {
+        let is_index = |part: &&std::ffi::OsStr| part.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        let mut parts = self.aside.iter();
+        let (input, index) = (parts.next(), parts.next().filter(is_index));
+        self.move_under(&input.into_iter().chain(index).collect::<PathBuf>());
+    }
+}
+
+fn find<'v>(
+    value: &'v mut Value,
+    place: &mut Vec<String>,
+    wanted: &mut Vec<Wanted<'v>>,
+) -> Result<(), Failure> {
+    if let Some(file) = FileRef::from_value(value) {
+        if !is_inside(&file.path) {
+            let (place, path) = (place.join("."), file.path);
+            return Err(failed(format_args!(
+                "the file in `{place}` has the path `{path}`, outside the job's folder"
+            )));
+        }
+        let plain = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
+        let aside = place.iter().map(|key| key.chars().map(plain).collect::<String>()).collect();
+        wanted.push(Wanted { value, file, aside });
+        return Ok(());
+    }
+    let mut descend = |key: String, inner: &'v mut Value| {
+        place.push(key);
+        find(inner, place, wanted).map(|()| drop(place.pop()))
+    };
+    let may_hold_files = |inner: &Value| inner.is_object() || inner.is_array();
+    match value {
+        Value::Object(fields) => {
+            let mut fields = fields.iter_mut().filter(|(_, field)| may_hold_files(field));
+            fields.try_for_each(|(key, field)| descend(key.clone(), field))
+        }
+        Value::Array(items) => {
+            let mut items = items.iter_mut().enumerate().filter(|(_, item)| may_hold_files(item));
+            items.try_for_each(|(index, item)| descend(index.to_string(), item))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Moves aside every party to a clash, so that none of them passes for the other.
+fn separate(ledger: &Ledger, wanted: &mut [Wanted]) -> Result<(), Failure> {
+    let clashing = clashes(ledger, wanted)?;
+    if clashing.is_empty() {
+        return Ok(());
+    }
+    for one in wanted.iter_mut().filter(|one| clashing.contains(&normal(&one.file.path))) {
+        one.move_under(&one.aside.clone());
+    }
+    match clashes(ledger, wanted)?.into_iter().min() {
+        Some(path) => {
+            Err(failed(format_args!("two different input files need the path `{}`", path.display())))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The paths of references that cannot be restored together. One may lie within another's folder, so
+/// long as it replaces nothing there.
+fn clashes(ledger: &Ledger, wanted: &[Wanted]) -> Result<HashSet<PathBuf>> {
+    let mut clashing = HashSet::new();
+    let mut by_path: BTreeMap<PathBuf, &FileRef> = BTreeMap::new();
+    for Wanted { file, .. } in wanted {
+        if by_path.insert(normal(&file.path), file).is_some_and(|other| other.sha256 != file.sha256) {
+            clashing.insert(normal(&file.path));
+        }
+    }
+    let is_nested = |path: &PathBuf| path.ancestors().skip(1).any(|outer| by_path.contains_key(outer));
+    if !by_path.keys().any(is_nested) {
+        return Ok(clashing);
+    }
+    let mut leaves: Vec<(PathBuf, Digest, &PathBuf)> = Vec::new();
+    for (path, file) in &by_path {
+        leaves.extend(ledger.files_of(file)?.iter().map(|leaf| (normal(&leaf.path), leaf.sha256, path)));
+    }
+    // Paths sort part by part, so whatever needs a file's path to be a folder comes right after it.
+    leaves.sort();
+    for pair in leaves.windows(2) {
+        let ((first, first_digest, one), (second, second_digest, other)) = (&pair[0], &pair[1]);
+        if second.starts_with(first) && (first, first_digest) != (second, second_digest) {
+            clashing.extend([one.to_path_buf(), other.to_path_buf()]);
+        }
+    }
+    Ok(clashing)
+}
+
+/// One spelling for `a/b`, `./a/b` and `a//b/`.
+fn normal(path: &str) -> PathBuf {
+    path.split('/').filter(|part| !matches!(*part, "" | ".")).collect()
+}

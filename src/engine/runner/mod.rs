@@ -1,0 +1,235 @@
+//! Runs one started job: a command in its fresh, confined folder, a Rust function, or a model call.
+//!
+//! The runner writes nothing to the log. It returns what the job produced, for the caller to commit.
+
+mod collect;
+mod command;
+mod confine;
+mod folder;
+mod function;
+mod preflight;
+pub(crate) mod process;
+mod prompt;
+mod report;
+mod scratch;
+mod secrets;
+mod traceability;
+mod worktree;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Instant,
+};
+
+use parking_lot::{Mutex, RwLock};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use super::Host;
+use crate::contract::{Capability, Contract, Failure, Outcome, Span};
+use crate::ledger::{Attachments, Ledger};
+use crate::{Error, Result};
+pub use function::{Call, CallError, Outage};
+use scratch::{Fresh, Scratch};
+use secrets::Secrets;
+pub use worktree::Worktree;
+
+/// Runs jobs on this host, within its grants and limits. Clones share their registered functions.
+#[derive(Clone)]
+pub struct Runner(Arc<Shared>);
+
+struct Shared {
+    ledger: Ledger,
+    host: Host,
+    machine: preflight::Machine,
+    functions: RwLock<HashMap<String, function::Function>>,
+    /// Made when a job first needs a folder.
+    scratch: Mutex<Option<Arc<Scratch>>>,
+}
+
+/// Where a run's commands work, and whether they are confined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// The user's own folder, as an absolute path without symlinks.
+    pub workspace: PathBuf,
+    /// Lets commands write wherever the user can.
+    pub unconfined: bool,
+}
+
+/// A job that has been started in the ledger.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub contract: Contract,
+    pub capability: Arc<Capability>,
+    pub site: Arc<Site>,
+    /// `$JOBLEDGER_KEY`: the same for a job and for those that replace it.
+    pub key: String,
+}
+
+/// What a job produced. The attachments belong in the commit that finishes it.
+pub struct Finished {
+    pub outcome: Outcome,
+    /// The fields of the contract's `audit` section.
+    pub audit: Map<String, Value>,
+    pub attachments: Attachments,
+}
+
+/// What is kept of a job however it ends.
+#[derive(Default)]
+pub(crate) struct Record {
+    pub audit: Map<String, Value>,
+    pub logs: BTreeMap<String, Vec<u8>>,
+}
+
+/// A job on its way from [`Work`] to [`Finished`].
+struct Attempt {
+    runner: Runner,
+    work: Work,
+    began: Instant,
+    secrets: Secrets,
+    record: Record,
+    outcome: Outcome,
+    attachments: Attachments,
+}
+
+impl Site {
+    /// A confined site in the folder `workspace`.
+    pub fn new(workspace: impl AsRef<Path>) -> Result<Self> {
+        let named = workspace.as_ref();
+        let unusable = |cause| Error::io(format_args!("use {} as the workspace", named.display()), cause);
+        // The trailing dot refuses a file.
+        Ok(Self { workspace: named.join(".").canonicalize().map_err(unusable)?, unconfined: false })
+    }
+}
+
+impl Runner {
+    /// A runner with the settings in the `jobledger.yaml` beside the ledger, if there is one.
+    pub fn new(ledger: Ledger) -> Result<Self> {
+        let host = Host::load(ledger.root())?;
+        Self::with_host(ledger, host)
+    }
+
+    /// A runner with the given settings.
+    pub fn with_host(ledger: Ledger, host: Host) -> Result<Self> {
+        let machine = preflight::Machine::survey(&ledger, &host)?;
+        let (functions, scratch) = Default::default();
+        let runner = Self(Arc::new(Shared { ledger, host, machine, functions, scratch }));
+        runner.register_blocking(traceability::WORKER, traceability::trace);
+        Ok(runner)
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.0.host
+    }
+
+    /// Whether this runner does that kind of work, rather than an outside worker.
+    pub fn runs(&self, capability: &Capability) -> bool {
+        capability.worker.as_ref().is_none_or(|name| self.0.functions.read().contains_key(name))
+    }
+
+    /// Runs a job to its end, its timeout or `cancel`. Whatever goes wrong is in the outcome's `failure`.
+    ///
+    /// When it returns, none of the job's processes is left. Dropping the future ends them too.
+    pub async fn run(&self, work: Work, cancel: &CancellationToken) -> Finished {
+        let attempt = Attempt {
+            runner: self.clone(),
+            work,
+            began: Instant::now(),
+            secrets: Secrets::default(),
+            record: Record::default(),
+            outcome: Outcome::default(),
+            attachments: Attachments::default(),
+        };
+        let capability = &attempt.work.capability;
+        let finished = if cancel.is_cancelled() {
+            Err(cancelled())
+        } else if capability.run.is_some() {
+            attempt.run_command(cancel).await
+        } else if capability.prompt.is_some() {
+            Box::pin(attempt.run_prompt(cancel)).await
+        } else {
+            attempt.run_function(cancel).await
+        };
+        finished.unwrap_or_else(|failure| Finished {
+            outcome: Outcome { failure: Some(failure), ..Outcome::default() },
+            audit: Map::new(),
+            attachments: Attachments::default(),
+        })
+    }
+
+    fn fresh_folder(&self, purpose: &str) -> Result<Fresh> {
+        let unmade = |cause| Error::io("make a job folder in the temporary folder", cause);
+        let mut slot = self.0.scratch.lock();
+        let scratch = match slot.as_ref().filter(|scratch| scratch.exists()) {
+            Some(scratch) => scratch.clone(),
+            None => slot.insert(Arc::new(Scratch::create().map_err(unmade)?)).clone(),
+        };
+        drop(slot);
+        scratch.fresh(purpose).map_err(unmade)
+    }
+}
+
+impl Attempt {
+    fn timeout(&self) -> Span {
+        self.runner.host().limits.timeout_for(self.work.capability.timeout)
+    }
+
+    /// Stores the logs, and removes the secrets from what a failure says.
+    fn close(mut self, mut result: Result<(), Failure>) -> Finished {
+        for (name, bytes) in std::mem::take(&mut self.record.logs) {
+            match self.runner.0.ledger.attach_bytes(&mut self.attachments, &name, &bytes) {
+                Ok(log) => drop(self.outcome.logs.insert(name, log)),
+                Err(error) => result = Err(error.into()),
+            }
+        }
+        let hidden =
+            |failure: Failure| Failure { message: self.secrets.hide_text(failure.message), ..failure };
+        self.outcome.failure = result.err().map(hidden);
+        let duration_ms = u64::try_from(self.began.elapsed().as_millis()).unwrap_or(u64::MAX);
+        self.record.audit.insert("duration_ms".into(), duration_ms.into());
+        Finished { outcome: self.outcome, audit: self.record.audit, attachments: self.attachments }
+    }
+}
+
+/// Our own errors are failures of the machinery, unless the code that meets one knows better.
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        outage(format_args!("{error} ({})", error.hint()))
+    }
+}
+
+/// A failure of the work, which a rework may mend.
+fn failed(message: impl fmt::Display) -> Failure {
+    Failure { message: message.to_string(), ..Failure::default() }
+}
+
+/// A failure of the machinery, which no rework can mend.
+fn outage(message: impl fmt::Display) -> Failure {
+    Failure { machinery: true, ..failed(message) }
+}
+
+fn cancelled() -> Failure {
+    outage("the job was stopped before it finished")
+}
+
+fn timed_out(timeout: Span) -> Failure {
+    failed(format_args!("the job timed out after {timeout}"))
+}
+
+/// Does file work away from the threads that drive runs.
+async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(outage)
+}
+
+/// Ends `work` at its timeout or at `cancel`, by dropping it.
+async fn bounded<T>(
+    timeout: Span,
+    cancel: &CancellationToken,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let result = tokio::time::timeout(timeout.0, cancel.run_until_cancelled(work)).await;
+    result.map_err(|_| timed_out(timeout))?.ok_or_else(cancelled)?
+}

@@ -1,0 +1,64 @@
+//! The keeper on systems other than Linux: a shell that leads the command's process group, and kills it
+//! when the line ends. A descendant that leaves the group escapes.
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::Path,
+    process::{Command, ExitStatus},
+    thread::{self, JoinHandle},
+};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::Process;
+
+pub(super) struct Keeper(JoinHandle<io::Result<ExitStatus>>);
+
+pub(super) fn unnamed_file() -> io::Result<File> {
+    tempfile::tempfile()
+}
+
+impl Keeper {
+    pub(super) fn start(
+        program: &Path,
+        process: &Process,
+        [stdin, stdout, stderr]: [OwnedFd; 3],
+        line: UnixStream,
+    ) -> io::Result<Self> {
+        if process.rules.is_some() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let mut leader = Command::new("/bin/sh")
+            .args(["-c", "read line; kill -s KILL -- -$$"])
+            .stdin(OwnedFd::from(line))
+            .process_group(0)
+            .spawn()?;
+        let group = Pid::from_child(&leader);
+        let command = Command::new(program)
+            .args(&process.argv[1..])
+            .env_clear()
+            .envs(&process.env)
+            .current_dir(&process.cwd)
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(stderr)
+            .process_group(group.as_raw_pid())
+            .spawn();
+        let attend = move || {
+            let status = command.and_then(|mut command| command.wait());
+            let _ = kill_process_group(group, Signal::KILL);
+            leader.wait().and(status)
+        };
+        thread::Builder::new().spawn(attend).map(Self)
+    }
+
+    /// How the command ended, or why it never started.
+    pub(super) fn finish(self) -> io::Result<ExitStatus> {
+        self.0.join().map_err(|_| io::Error::other("the thread that waited for it panicked"))?
+    }
+}

@@ -1,0 +1,313 @@
+//! The keeper on Linux: a process that adopts every descendant of a command and ends them all.
+//!
+//! It must outlive a killed engine, yet a library has no binary of its own to start, and a `fork` costs
+//! in proportion to the engine's memory. So the keeper is a `clone` that shares that memory, as the
+//! child in `posix_spawn` does. That sets the rules for everything from [`keep`] down:
+//!
+//! - It only makes system calls. It never allocates, locks or panics, since the engine may die holding
+//!   any lock.
+//! - It reads its [`Plan`], which the starting thread keeps alive until it has reaped the keeper.
+//! - It borrows that thread's `errno`. So the thread has every signal blocked, which leaves none of
+//!   its own calls a reason to fail meanwhile.
+
+use std::{
+    ffi::{CString, c_char, c_int, c_void},
+    fs::File,
+    io,
+    mem::{self, MaybeUninit},
+    os::{
+        fd::{AsRawFd, OwnedFd, RawFd},
+        unix::{net::UnixStream, process::ExitStatusExt},
+    },
+    path::Path,
+    process::ExitStatus,
+    ptr,
+    sync::atomic::{AtomicI32, Ordering::SeqCst},
+    time::{Duration, Instant},
+};
+
+use rustix::fs::{MemfdFlags, Mode, OFlags, RawDir};
+use rustix::process::{self as sys, Pid, Signal, WaitOptions};
+
+use super::Process;
+
+/// The time between SIGTERM and SIGKILL, for a tool to remove its lock files.
+const GRACE: Duration = Duration::from_secs(2);
+const STACK_BYTES: usize = 48 << 10;
+const NO_STATUS: i32 = -1;
+/// Waits also for a child that sends no signal when it ends.
+const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+/// A running keeper. It stays on the thread that started it.
+pub(super) struct Keeper {
+    pid: Option<Pid>,
+    plan: *mut Plan,
+    signals_before: libc::sigset_t,
+}
+
+/// The memory through which the engine instructs the keeper, and the keeper answers.
+struct Plan {
+    program: CString,
+    cwd: CString,
+    argv: Strings,
+    env: Strings,
+    streams: [RawFd; 3],
+    line: RawFd,
+    rules: Option<RawFd>,
+    /// The keeper's stack, and the command's until it executes. Only their capacity is used.
+    stacks: [Vec<u8>; 2],
+    command: AtomicI32,
+    status: AtomicI32,
+    start_errno: AtomicI32,
+}
+
+/// A list of strings as `execve` takes it.
+struct Strings {
+    _owned: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+pub(super) fn unnamed_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(c"inputs", MemfdFlags::CLOEXEC)?.into())
+}
+
+impl Keeper {
+    pub(super) fn start(
+        program: &Path,
+        process: &Process,
+        streams: [OwnedFd; 3],
+        line: UnixStream,
+    ) -> io::Result<Self> {
+        let variables = process
+            .env
+            .iter()
+            .map(|(name, value)| [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat());
+        let plan = Box::into_raw(Box::new(Plan {
+            program: CString::new(program.as_os_str().as_encoded_bytes())?,
+            cwd: CString::new(process.cwd.as_os_str().as_encoded_bytes())?,
+            argv: Strings::new(process.argv.iter().map(|word| word.as_encoded_bytes().to_vec()))?,
+            env: Strings::new(variables)?,
+            streams: streams.each_ref().map(AsRawFd::as_raw_fd),
+            line: line.as_raw_fd(),
+            rules: process.rules.as_ref().map(AsRawFd::as_raw_fd),
+            stacks: [(); 2].map(|()| Vec::with_capacity(STACK_BYTES)),
+            command: AtomicI32::new(0),
+            status: AtomicI32::new(NO_STATUS),
+            start_errno: AtomicI32::new(0),
+        }));
+        let mut keeper = Self { pid: None, plan, signals_before: mask_signals(libc::sigfillset) };
+        // SAFETY: `keep` follows the module's rules, and `Drop` reaps it before freeing the plan. It gets
+        // its own copy of the open files. It sends no SIGCHLD, so the host program never reaps it.
+        let pid = unsafe { libc::clone(keep, (*plan).stack_top(0), libc::CLONE_VM, plan.cast()) };
+        keeper.pid = Some(Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?);
+        Ok(keeper)
+    }
+
+    /// How the command ended, or why it never started.
+    pub(super) fn finish(mut self) -> io::Result<ExitStatus> {
+        self.reap();
+        // SAFETY: the plan lives until `Drop`.
+        let plan = unsafe { &*self.plan };
+        match (plan.start_errno.load(SeqCst), plan.status.load(SeqCst)) {
+            (0, NO_STATUS) => {
+                // Someone killed the keeper. The command's group is all that can still be found.
+                if let Some(command) = Pid::from_raw(plan.command.load(SeqCst)) {
+                    let _ = sys::kill_process_group(command, Signal::KILL);
+                }
+                Ok(ExitStatus::from_raw(libc::SIGKILL))
+            }
+            (0, status) => Ok(ExitStatus::from_raw(status)),
+            (errno, _) => Err(io::Error::from_raw_os_error(errno)),
+        }
+    }
+
+    fn reap(&mut self) {
+        if let Some(pid) = self.pid.take() {
+            while sys::waitpid(Some(pid), ANY_CHILD).is_err_and(|cause| cause == rustix::io::Errno::INTR) {}
+        }
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.reap();
+        // SAFETY: the plan came from a box, and its only other user has ended.
+        unsafe {
+            drop(Box::from_raw(self.plan));
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.signals_before, ptr::null_mut());
+        }
+    }
+}
+
+impl Strings {
+    fn new(items: impl Iterator<Item = Vec<u8>>) -> io::Result<Self> {
+        let owned = items.map(CString::new).collect::<Result<Vec<_>, _>>()?;
+        let pointers = owned.iter().map(|item| item.as_ptr()).chain([ptr::null()]).collect();
+        Ok(Self { _owned: owned, pointers })
+    }
+}
+
+impl Plan {
+    fn stack_top(&self, which: usize) -> *mut c_void {
+        self.stacks[which].as_ptr().wrapping_add(STACK_BYTES).map_addr(|top| top & !15).cast_mut().cast()
+    }
+
+    /// Records why the last call failed, and gives the exit status.
+    fn refuse(&self) -> c_int {
+        self.start_errno.store(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO), SeqCst);
+        1
+    }
+}
+
+/// Blocks the set of signals that `fill` makes, and returns the set blocked before.
+fn mask_signals(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int) -> libc::sigset_t {
+    // SAFETY: a set of zeros is valid, and both outlive the calls.
+    unsafe {
+        let (mut wanted, mut before) = (mem::zeroed(), mem::zeroed());
+        fill(&mut wanted);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &wanted, &mut before);
+        before
+    }
+}
+
+/// The keeper's whole life.
+extern "C" fn keep(memory: *mut c_void) -> c_int {
+    // SAFETY: `memory` is the plan, and the calls touch only this process's own files and signals.
+    unsafe {
+        let plan = &*memory.cast::<Plan>();
+        // In its own session it survives whatever ends the engine's group or terminal.
+        libc::setsid();
+        libc::prctl(libc::PR_SET_NAME, c"job-keeper".as_ptr());
+        for signal in 1..=libc::SIGRTMAX() {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        if libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1usize) < 0 {
+            return plan.refuse();
+        }
+        for (stream, target) in plan.streams.into_iter().zip(0..) {
+            if libc::dup2(stream, target) < 0 {
+                return plan.refuse();
+            }
+        }
+        close_all_but(plan.line, plan.rules.unwrap_or(plan.line));
+
+        let mut endings = mem::zeroed();
+        libc::sigaddset(&mut endings, libc::SIGCHLD);
+        let endings = libc::signalfd(-1, &endings, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
+        if endings < 0 {
+            return plan.refuse();
+        }
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let Some(command) = Pid::from_raw(libc::clone(execute, plan.stack_top(1), flags, memory).max(0))
+        else {
+            return plan.refuse();
+        };
+        plan.command.store(command.as_raw_pid(), SeqCst);
+        attend(plan, command, endings);
+        end_descendants(plan, command);
+    }
+    0
+}
+
+/// The command's life until it executes its program.
+extern "C" fn execute(memory: *mut c_void) -> c_int {
+    // SAFETY: `memory` is the plan, whose lists of strings end with null.
+    unsafe {
+        let plan = &*memory.cast::<Plan>();
+        let confine = |rules: RawFd| {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
+                && libc::syscall(libc::SYS_landlock_restrict_self, rules, 0) == 0
+        };
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
+        if libc::setpgid(0, 0) == 0 && libc::chdir(plan.cwd.as_ptr()) == 0 && plan.rules.is_none_or(confine) {
+            mask_signals(libc::sigemptyset);
+            libc::execve(plan.program.as_ptr(), plan.argv.pointers.as_ptr(), plan.env.pointers.as_ptr());
+        }
+        plan.refuse()
+    }
+}
+
+/// Lets go of the engine's files, above all its locks and the lines of other jobs.
+unsafe fn close_all_but(one: RawFd, other: RawFd) {
+    let (low, high) = (one.min(other), one.max(other));
+    for (first, last) in [(3, low - 1), (low + 1, high - 1), (high + 1, RawFd::MAX)] {
+        // SAFETY: the caller has no further use for these files.
+        unsafe {
+            if first <= last && libc::syscall(libc::SYS_close_range, first, last, 0) < 0 {
+                for fd in first..=last.min(libc::getdtablesize()) {
+                    libc::close(fd);
+                }
+            }
+        }
+    }
+}
+
+/// Waits until the command ends, the engine dies, or the grace after a stop is over.
+fn attend(plan: &Plan, command: Pid, endings: RawFd) {
+    let mut watched = [plan.line, endings].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    let mut stopped_at: Option<Instant> = None;
+    while plan.status.load(SeqCst) == NO_STATUS {
+        let wait_ms = stopped_at.map_or(-1, |at| GRACE.saturating_sub(at.elapsed()).as_millis() as c_int);
+        let mut notice = [0u8; size_of::<libc::signalfd_siginfo>()];
+        // SAFETY: both buffers have the stated lengths.
+        let ready = unsafe {
+            let ready = libc::poll(watched.as_mut_ptr(), 2, wait_ms);
+            libc::read(endings, notice.as_mut_ptr().cast(), notice.len());
+            ready
+        };
+        if ready == 0 || wait_ms == 0 || watched[0].revents & libc::POLLHUP != 0 {
+            return;
+        }
+        if watched[0].revents != 0 {
+            let _ = sys::kill_process_group(command, Signal::TERM);
+            stopped_at = Some(Instant::now());
+            watched[0].events = 0;
+        }
+        reap_ended(plan, command);
+    }
+}
+
+/// Reaps the children that have ended, and says whether any remain.
+fn reap_ended(plan: &Plan, command: Pid) -> bool {
+    loop {
+        match sys::wait(WaitOptions::NOHANG | ANY_CHILD) {
+            Ok(Some((pid, status))) if pid == command => plan.status.store(status.as_raw(), SeqCst),
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// Every orphan becomes the keeper's child, so killing children until none is left reaches the whole tree.
+fn end_descendants(plan: &Plan, command: Pid) {
+    if reap_ended(plan, command) {
+        let _ = sys::kill_process_group(command, Signal::KILL);
+        while kill_children() {}
+    }
+}
+
+/// Kills and reaps this process's children, and says whether there were any. The id of a child that
+/// has not been reaped cannot pass to another process, so no stranger is ever hit.
+fn kill_children() -> bool {
+    let Ok(proc) = rustix::fs::open(c"/proc", OFlags::DIRECTORY, Mode::empty()) else { return false };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(&proc, &mut buffer);
+    let mut found = false;
+    while let Some(Ok(entry)) = entries.next() {
+        let Some(pid) = entry.file_name().to_str().ok().and_then(|name| Pid::from_raw(name.parse().ok()?))
+        else {
+            continue;
+        };
+        match sys::waitpid(Some(pid), WaitOptions::NOHANG | ANY_CHILD) {
+            Ok(Some(_)) => found = true,
+            Ok(None) if sys::kill_process(pid, Signal::KILL).is_ok() => {
+                let _ = sys::kill_process_group(pid, Signal::KILL);
+                found |= sys::waitpid(Some(pid), ANY_CHILD).is_ok();
+            }
+            // Not our child, or one that has become another user.
+            Ok(None) | Err(_) => {}
+        }
+    }
+    found
+}

@@ -1,0 +1,175 @@
+//! Runs one program with bounded output, and leaves none of its processes behind.
+//!
+//! A keeper stands between the engine and the program. The two hold the ends of one socket, the *line*.
+//! The engine shuts its end down to ask for a stop, and its death closes it. The keeper's end closes
+//! once every process is gone.
+
+mod capture;
+#[cfg_attr(not(target_os = "linux"), path = "group.rs")]
+mod keeper;
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    io::{self, PipeReader, Read, Seek, Write},
+    net::Shutdown,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::PathBuf,
+    process::ExitStatus,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rustix::fs::Access;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use capture::Capture;
+use keeper::Keeper;
+
+/// A program to run. It inherits nothing: no variable, open file or terminal.
+pub(crate) struct Process {
+    /// The program and its arguments. A bare name is looked up in the `PATH` of `env`.
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    pub stdin: Vec<u8>,
+    /// A Landlock ruleset. If it cannot be applied, the program does not start.
+    pub rules: Option<OwnedFd>,
+    pub timeout: Option<Duration>,
+    /// The program is stopped once it prints more than this.
+    pub stdout_bytes: usize,
+    /// The middle of a longer standard error is dropped.
+    pub stderr_bytes: usize,
+}
+
+pub(crate) struct Exit {
+    pub status: ExitStatus,
+    pub timed_out: bool,
+    pub stdout: Capture,
+    pub stderr: Capture,
+}
+
+/// Both ends of a line, before a process has been started on it.
+pub(super) struct Line {
+    ours: Arc<UnixStream>,
+    keepers: UnixStream,
+}
+
+/// Asks the keeper to stop when dropped.
+struct StopOnDrop(Arc<UnixStream>);
+
+impl Line {
+    pub(super) fn new() -> io::Result<Self> {
+        UnixStream::pair().map(|(ours, keepers)| Self { ours: Arc::new(ours), keepers })
+    }
+
+    /// Does blocking `work` that starts a process on this line. Cancelling `stop` ends that process, and
+    /// so does dropping the future.
+    pub(super) async fn attend<T: Send + 'static>(
+        self,
+        stop: &CancellationToken,
+        work: impl FnOnce(Self) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let guard = StopOnDrop(self.ours.clone());
+        let mut working = tokio::task::spawn_blocking(move || work(self));
+        if let Some(result) = stop.run_until_cancelled(&mut working).await {
+            return Ok(result?);
+        }
+        drop(guard);
+        Ok(working.await?)
+    }
+}
+
+impl Process {
+    /// Returns once the program and all its descendants are gone. Cancelling `stop` ends them, and so
+    /// does dropping the future. An error means that the program never started.
+    pub(crate) async fn run(self, stop: &CancellationToken) -> io::Result<Exit> {
+        Line::new()?.attend(stop, |line| self.run_on(line)).await?
+    }
+
+    /// The blocking form of [`Self::run`].
+    pub(super) fn run_on(self, line: Line) -> io::Result<Exit> {
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        let mut stdin = keeper::unnamed_file()?;
+        stdin.write_all(&self.stdin)?;
+        stdin.rewind()?;
+        let streams = [stdin.into(), stdout_end.into(), stderr_end.into()];
+        let mut captures = [Capture::new(self.stdout_bytes), Capture::new(self.stderr_bytes)];
+
+        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let keeper = Keeper::start(&self.find_program()?, &self, streams, line.keepers)?;
+        let timed_out = pump(&line.ours, [stdout, stderr], &mut captures, deadline);
+        let [stdout, stderr] = captures;
+        Ok(Exit { status: keeper.finish()?, timed_out, stdout, stderr })
+    }
+
+    fn find_program(&self) -> io::Result<PathBuf> {
+        let name = self.argv.first().ok_or(io::ErrorKind::InvalidInput)?;
+        if name.as_encoded_bytes().contains(&b'/') {
+            return Ok(self.cwd.join(name));
+        }
+        let folders = self.env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+        folders
+            .map(|folder| self.cwd.join(folder).join(name))
+            .find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file())
+            .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "there is no such program on the PATH"))
+    }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        // This fails only if the keeper has gone already.
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
+/// Reads both pipes until the keeper has gone, and says whether the deadline came first.
+///
+/// It does not wait for the pipes to end, since a program can hand them to a daemon that is not ours,
+/// as ssh does.
+fn pump(
+    line: &UnixStream,
+    pipes: [PipeReader; 2],
+    captures: &mut [Capture; 2],
+    deadline: Option<Instant>,
+) -> bool {
+    const IGNORED: i32 = -1;
+    let mut watched = [pipes[0].as_raw_fd(), pipes[1].as_raw_fd(), line.as_raw_fd()].map(|fd| libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    });
+    let mut chunk = [0; 1 << 15];
+    // The most that a pipe can hold, which bounds the reading once the keeper has gone.
+    let mut last_chunks = (1 << 20) / chunk.len() + 1;
+    let mut timed_out = false;
+    while last_chunks > 0 {
+        let keeper_gone = watched[2].fd == IGNORED;
+        let left = deadline.filter(|_| !timed_out).map(|at| at.saturating_duration_since(Instant::now()));
+        let wait_ms = left.map_or(-1, |left| left.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX));
+        // SAFETY: the array has the stated length.
+        match unsafe { libc::poll(watched.as_mut_ptr(), 3, if keeper_gone { 0 } else { wait_ms }) } {
+            0 if keeper_gone => break,
+            ..0 => continue,
+            _ => last_chunks -= usize::from(keeper_gone),
+        }
+        for ((slot, mut pipe), capture) in watched.iter_mut().zip(&pipes).zip(captures.iter_mut()) {
+            if slot.revents != 0 {
+                match pipe.read(&mut chunk) {
+                    Ok(0) | Err(_) => slot.fd = IGNORED,
+                    Ok(length) => capture.push(&chunk[..length]),
+                }
+            }
+        }
+        if keeper_gone || watched[2].revents != 0 {
+            watched[2].fd = IGNORED;
+        } else if wait_ms == 0 || captures[0].is_cut() {
+            timed_out |= wait_ms == 0;
+            let _ = line.shutdown(Shutdown::Write);
+        }
+    }
+    timed_out
+}

@@ -1,0 +1,125 @@
+//! Keeps the values of a job's secrets out of everything that is stored.
+
+use std::io::{self, Read};
+
+use memchr::memmem;
+use serde_json::Value;
+
+use super::process::Capture;
+
+/// A shorter value, such as `1` or `true`, would match ordinary text.
+const SECRET_BYTES_MIN: usize = 6;
+
+/// The spellings to look for, longest first, each with the name of its variable.
+#[derive(Default)]
+pub(super) struct Secrets(Vec<(String, Vec<u8>)>);
+
+impl Secrets {
+    /// Adds a value as it is, line by line, and as JSON and XML write it.
+    pub(super) fn add(&mut self, name: &str, value: &[u8]) {
+        let mut spellings = vec![value.to_vec()];
+        spellings.extend(value.split(|byte| *byte == b'\n').map(|line| line.trim_ascii().to_vec()));
+        if let Ok(text) = str::from_utf8(value) {
+            let quoted = Value::from(text).to_string();
+            spellings.push(quoted[1..quoted.len() - 1].into());
+            spellings.push(quick_xml::escape::escape(text).as_bytes().into());
+            spellings.push(quick_xml::escape::partial_escape(text).as_bytes().into());
+        }
+        spellings.retain(|spelling| spelling.len() >= SECRET_BYTES_MIN);
+        self.0.extend(spellings.into_iter().map(|spelling| (name.to_owned(), spelling)));
+        self.0.sort_by(|(_, a), (_, b)| b.len().cmp(&a.len()).then(a.cmp(b)));
+        self.0.dedup_by(|(_, a), (_, b)| a == b);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn hide(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+        for (name, spelling) in &self.0 {
+            let (mut hidden, mut copied) = (Vec::new(), 0);
+            for start in memmem::find_iter(&bytes, spelling) {
+                hidden.extend_from_slice(&bytes[copied..start]);
+                hidden.extend(format!("[secret {name}]").bytes());
+                copied = start + spelling.len();
+            }
+            bytes.splice(..copied, hidden);
+        }
+        bytes
+    }
+
+    pub(super) fn hide_text(&self, text: String) -> String {
+        String::from_utf8_lossy(&self.hide(text.into_bytes())).into_owned()
+    }
+
+    /// Works on the parsed value, so that no way of escaping a secret gets it through.
+    pub(super) fn hide_value(&self, value: Value) -> Value {
+        match value {
+            _ if self.is_empty() => value,
+            Value::String(text) => self.hide_text(text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.hide_value(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, field)| (self.hide_text(key), self.hide_value(field))).collect()
+            }
+            Value::Number(ref number) if self.found_in(number.to_string().as_bytes()).is_some() => {
+                self.hide_text(number.to_string()).into()
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => value,
+        }
+    }
+
+    /// Also drops enough around a cut that no half of a secret is left.
+    pub(super) fn hide_capture(&self, capture: Capture) -> Vec<u8> {
+        let margin = self.longest_bytes();
+        self.hide(capture.into_bytes_with(|head, tail| {
+            *head = self.hide(std::mem::take(head));
+            *tail = self.hide(std::mem::take(tail));
+            head.truncate(head.len().saturating_sub(margin));
+            tail.drain(..margin.min(tail.len()));
+        }))
+    }
+
+    /// The name of a secret that `bytes` hold.
+    pub(super) fn found_in(&self, bytes: &[u8]) -> Option<&str> {
+        self.0.iter().find(|(_, spelling)| memmem::find(bytes, spelling).is_some()).map(|(name, _)| &**name)
+    }
+
+    pub(super) fn found_in_stream(&self, mut stream: impl Read) -> io::Result<Option<&str>> {
+        let mut window = Vec::new();
+        while stream.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
+            if let Some(name) = self.found_in(&window) {
+                return Ok(Some(name));
+            }
+            window.drain(..window.len().saturating_sub(self.longest_bytes()));
+        }
+        Ok(None)
+    }
+
+    fn longest_bytes(&self) -> usize {
+        self.0.first().map_or(0, |(_, spelling)| spelling.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_secret_survives_a_cut_in_a_log() {
+        let mut secrets = Secrets::default();
+        secrets.add("TOKEN", b"ZZZZZZZZZZ");
+        for limit_bytes in 0..80 {
+            let mut capture = Capture::new(limit_bytes);
+            capture.push("..ZZZZZZZZZZ...".repeat(5).as_bytes());
+            assert!(!secrets.hide_capture(capture).contains(&b'Z'), "with {limit_bytes} bytes");
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_across_two_reads_of_a_file() {
+        let mut secrets = Secrets::default();
+        secrets.add("TOKEN", b"opensesame");
+        let file = [vec![0; (1 << 20) - 4], b"opensesame".to_vec()].concat();
+        assert_eq!(secrets.found_in_stream(&file[..]).unwrap(), Some("TOKEN"));
+    }
+}

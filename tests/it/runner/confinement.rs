@@ -1,0 +1,81 @@
+//! Where a command may write.
+
+use std::{fs, os::unix::fs::symlink};
+
+use jobledger::Code;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Desk, capability};
+
+#[tokio::test]
+async fn a_command_writes_in_its_folders_and_its_scope() {
+    let desk = Desk::new();
+    let step = r#"
+write_scope: [out/]
+run: |
+  set -e
+  echo a > a; sed -i s/a/b/ a; echo quiet > /dev/null; echo loud > /dev/stderr
+  kept=$(mktemp); mv a "$kept"; mv "$kept" "$JOBLEDGER_WORKSPACE/out/a"
+"#;
+    desk.output(step, json!({})).await;
+    assert_eq!(fs::read_to_string(desk.path("out/a")).unwrap(), "b\n");
+}
+
+#[tokio::test]
+async fn a_command_cannot_change_the_rest_of_the_workspace_unless_unconfined() {
+    let mut desk = Desk::with_settings("# mine");
+    let step = |script: &str| format!("write_scope: [out]\nrun: cd $JOBLEDGER_WORKSPACE && {script}");
+    let scripts = [
+        "touch new",
+        "touch .jobledger/new",
+        "rm -r .jobledger/log",
+        "truncate -s 0 jobledger.yaml",
+        "mv jobledger.yaml out/",
+        "ln jobledger.yaml out/hard",
+        "ln -s ../jobledger.yaml out/soft && echo x > out/soft",
+    ];
+    for script in scripts {
+        desk.assert_fails(&step(script), "exited with status").await;
+    }
+    assert_eq!(fs::read_to_string(desk.path("jobledger.yaml")).unwrap(), "# mine");
+
+    let sandbox = |desk: &Desk| {
+        desk.runner.preflight(&desk.site, &capability("run: ls"), &[]).unwrap()["sandbox"].clone()
+    };
+    assert_eq!(sandbox(&desk), "landlock");
+    desk.site.unconfined = true;
+    assert_eq!(sandbox(&desk), "none");
+    desk.output(&step("touch new"), json!({})).await;
+    assert!(desk.path("new").exists());
+}
+
+#[tokio::test]
+async fn a_scope_is_judged_by_where_it_leads() {
+    let (granted, other) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let desk = Desk::with_settings(&format!("grants: {{write: [., {}]}}", granted.path().display()));
+    symlink(desk.path(".jobledger/log"), desk.path("to_log")).unwrap();
+    symlink(&other, desk.path("to_other")).unwrap();
+    symlink(&granted, desk.path("to_granted")).unwrap();
+
+    for scope in
+        [".", "..", "new/..", ".jobledger", ".jobledger/new", "jobledger.yaml", "to_log", "to_other/new"]
+    {
+        let refusal = desk.runner.preflight(&desk.site, &capability("run: ls"), &[scope.into()]).unwrap_err();
+        assert_eq!(refusal.code(), Code::NotGranted, "{scope}");
+        assert!(desk.failure(&format!("{{run: ls, write_scope: ['{scope}']}}")).await.machinery, "{scope}");
+    }
+    desk.output("{run: touch a, write_scope: [to_granted], workdir: to_granted}", json!({})).await;
+    assert!(granted.path().join("a").exists());
+}
+
+#[test]
+fn a_scope_that_holds_the_target_of_a_linked_settings_file_is_refused() {
+    let desk = Desk::new();
+    fs::create_dir(desk.path("config")).unwrap();
+    fs::rename(desk.path("jobledger.yaml"), desk.path("config/host.yaml")).unwrap();
+    symlink("config/host.yaml", desk.path("jobledger.yaml")).unwrap();
+    let runner = jobledger::engine::Runner::new(desk.ledger.clone()).unwrap();
+    let refusal = runner.preflight(&desk.site, &capability("run: ls"), &["config".into()]).unwrap_err();
+    assert_eq!(refusal.code(), Code::NotGranted);
+}

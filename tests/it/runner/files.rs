@@ -1,0 +1,117 @@
+//! What goes into a job's folder, and what is taken from it.
+
+use std::sync::Arc;
+
+use jobledger::value::{Digest, from_value};
+use serde_json::json;
+
+use super::Desk;
+
+const LIST: &str = "run: find . -type f | LC_ALL=C sort | xargs -r grep -H .";
+
+#[tokio::test]
+async fn the_folder_holds_exactly_the_referenced_files_and_is_gone_afterwards() {
+    let desk = Desk::new();
+    let inputs = json!({
+        "source": desk.store("src", &[("src/a.py", "a"), ("src/deep/b.py", "b")]),
+        "added": desk.file("src/c.py", "c"),
+        "twice": [desk.file("note", "n"), desk.file("note", "n")],
+    });
+    assert_eq!(
+        desk.output(LIST, inputs).await["text"],
+        "./note:n\n./src/a.py:a\n./src/c.py:c\n./src/deep/b.py:b\n"
+    );
+
+    let folder = desk.output("run: touch left; mkdir -m 500 locked; printf %s $PWD", json!({})).await;
+    assert!(!std::path::Path::new(folder["text"].as_str().unwrap()).exists());
+}
+
+#[tokio::test]
+async fn different_files_with_one_path_are_kept_apart_and_the_inputs_say_where() {
+    let desk = Desk::new();
+    let parts = json!({"parts": [desk.file("part", "0"), desk.file("part", "1")]});
+    assert_eq!(desk.output(LIST, parts.clone()).await["text"], "./parts/0/part:0\n./parts/1/part:1\n");
+    let seen = desk.output("{run: [cat], output: {}}", parts.clone()).await;
+    assert_eq!(seen["parts"][1]["path"], "parts/1/part");
+    assert_eq!(desk.output(r#"run: [cat, "${{ inputs.parts[1] }}"]"#, parts).await["text"], "1");
+
+    let nested = json!({"old": desk.store("src", &[("src/a", "old")]), "new": desk.file("src/a", "new")});
+    assert_eq!(desk.output(LIST, nested).await["text"], "./new/src/a:new\n./old/src/a:old\n");
+}
+
+#[tokio::test]
+async fn an_earlier_result_cannot_pass_for_a_new_one() {
+    let desk = Desk::new();
+    let inputs = json!({
+        "previous": {"files": {"code": desk.file("code.py", "old")}},
+        "feedback": [{"output": {"notes": desk.file("notes", "why")}}],
+    });
+    assert_eq!(
+        desk.output(LIST, inputs.clone()).await["text"],
+        "./feedback/0/notes:why\n./previous/code.py:old\n"
+    );
+    let idle = desk.run("{run: 'true', files: {code: code.py}}", inputs).await;
+    assert_eq!(idle.failure.unwrap().message, "the declared file `code.py` is missing");
+
+    let stale = json!({"old": desk.file("r.xml", "<testsuite/>")});
+    let idle = desk.run("{run: 'true', reports: {junit: r.xml}}", stale).await;
+    assert!(idle.failure.unwrap().message.contains("was there before the job"));
+}
+
+#[tokio::test]
+async fn assets_are_beside_the_folder_not_in_it() {
+    let desk = Desk::new();
+    let mut work = desk.work(r#"run: [sh, "${{ assets }}/bin/go.sh"]"#, json!({}));
+    let script = desk.file("bin/go.sh", "ls; ls $JOBLEDGER_ASSETS");
+    Arc::make_mut(&mut work.capability).assets.push(from_value(&script).unwrap());
+    assert_eq!(desk.finish(work).await.output, Some(json!({"text": "bin\n"})));
+}
+
+#[tokio::test]
+async fn a_declared_file_must_be_a_real_file_in_the_folder() {
+    let desk = Desk::with_settings("limits: {file_bytes: 1000}");
+    let cases = [
+        ("true", "is missing"),
+        ("ln -s $JOBLEDGER_WORKSPACE/jobledger.yaml out", "is a symlink that leaves"),
+        ("mkdir out; ln -s $JOBLEDGER_WORKSPACE out/in", "holds `in`, which is a symlink that leaves"),
+        ("ln -s nowhere out", "leads nowhere"),
+        ("mkdir out; ln -s . out/loop", "loop"),
+        ("mkfifo out", "not a regular file"),
+        ("mkdir out; mkfifo out/pipe", "holds `pipe`"),
+        ("seq 1000 > out", "larger than `limits.file_bytes`"),
+    ];
+    for (script, cause) in cases {
+        desk.assert_fails(&format!("run: '{script}'\nfiles: {{out: out}}"), cause).await;
+    }
+    desk.assert_fails("{run: mkfifo r.xml, reports: {junit: r.xml}}", "not a regular file").await;
+
+    let linked =
+        desk.run("{run: mkdir out; echo hi > real; ln -s ../real out/a, files: {a: out/a}}", json!({})).await;
+    assert_eq!(desk.text(&linked.files["a"]), "hi\n");
+}
+
+#[tokio::test]
+async fn a_reference_that_a_command_claims_is_measured_or_refused() {
+    let desk = Desk::new();
+    let claim = json!({"path": "a.txt", "sha256": desk.file("other", "someone else's")["sha256"]});
+    let claiming = |first: &str| json!({"run": format!("{first}; echo '{claim}'"), "output": {}}).to_string();
+    desk.assert_fails(&claiming("true"), "the file `a.txt` that the output names is missing").await;
+
+    let measured = json!({"path": "a.txt", "sha256": Digest::of("mine\n"), "size": 5});
+    assert_eq!(desk.output(&claiming("echo mine > a.txt"), json!({})).await, measured);
+
+    let by_name = r#"
+run: echo mine > a.txt; echo '["a.txt"]'
+output: {type: array, items: {type: file}}"#;
+    assert_eq!(desk.output(by_name, json!({})).await, json!([measured]));
+}
+
+#[tokio::test]
+async fn with_a_workdir_reports_count_only_if_this_job_wrote_them() {
+    let desk = Desk::new();
+    let step = |run: &str| format!("write_scope: [app]\nworkdir: app\nreports: {{junit: r.xml}}\nrun: {run}");
+    let inputs = json!({"r": desk.file("given.xml", "<testsuite><testcase/></testsuite>")});
+    assert_eq!(desk.output(&step(r#"[cp, "${{ inputs.r }}", r.xml]"#), inputs).await["tests"]["passed"], 1);
+    assert!(desk.path("app/r.xml").exists());
+    desk.assert_fails(&step("exit 1"), "status 1, and the junit report `r.xml` was there before").await;
+}

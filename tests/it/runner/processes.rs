@@ -1,0 +1,80 @@
+//! No process outlives its job.
+
+use std::{fs, path::Path, time::Duration};
+
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::Desk;
+
+/// A step that leaves three processes holding its standard output, lists them in `out/pids`, and goes on
+/// to `then`. One has left the session, and one has also been orphaned and ignores SIGTERM.
+fn breeding(then: &str) -> String {
+    let script = format!(
+        "sleep 600 & echo $! > new; setsid sleep 600 & echo $! >> new
+        (trap '' TERM; env -i setsid sleep 600 & echo $! >> new)
+        mv new $JOBLEDGER_WORKSPACE/out/pids; {then}"
+    );
+    format!("write_scope: [out]\nrun: {}\n", json!(script))
+}
+
+async fn eventually(holds: impl Fn() -> bool) {
+    let waiting = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), waiting).await.unwrap();
+}
+
+fn survivors(desk: &Desk) -> usize {
+    let pids = fs::read_to_string(desk.path("out/pids")).unwrap();
+    assert_eq!(pids.lines().count(), 3);
+    pids.lines().filter(|pid| Path::new("/proc").join(pid).exists()).count()
+}
+
+#[tokio::test]
+async fn a_normal_exit_ends_what_the_command_left_running() {
+    let desk = Desk::new();
+    assert_eq!(desk.output(&breeding("echo done"), json!({})).await["text"], "done\n");
+    assert_eq!(survivors(&desk), 0);
+}
+
+#[tokio::test]
+async fn a_timeout_ends_even_a_command_that_ignores_sigterm() {
+    let desk = Desk::new();
+    desk.assert_fails(&(breeding("trap '' TERM; sleep 600") + "timeout: 2s"), "timed out after 2s").await;
+    assert_eq!(survivors(&desk), 0);
+}
+
+#[tokio::test]
+async fn a_cancel_lets_the_command_tidy_up_and_ends_the_rest() {
+    let (desk, cancel) = (Desk::new(), CancellationToken::new());
+    let tidy = "trap 'echo tidied; exit 0' TERM; touch $JOBLEDGER_WORKSPACE/out/ready; wait";
+    let cancelling = async {
+        eventually(|| desk.path("out/ready").exists()).await;
+        cancel.cancel();
+    };
+    let (finished, ()) =
+        tokio::join!(desk.runner.run(desk.work(&breeding(tidy), json!({})), &cancel), cancelling);
+    assert_eq!(finished.outcome.failure.unwrap().log, "tidied");
+    assert_eq!(survivors(&desk), 0);
+}
+
+#[tokio::test]
+async fn dropping_the_future_ends_the_processes() {
+    let (desk, step) = (Desk::new(), breeding("wait"));
+    tokio::select! {
+        outcome = desk.run(&step, json!({})) => panic!("it ended by itself: {outcome:?}"),
+        () = eventually(|| desk.path("out/pids").exists()) => {}
+    }
+    eventually(|| survivors(&desk) == 0).await;
+}
+
+#[tokio::test]
+async fn many_commands_at_once_each_get_their_own_answer() {
+    let desk = Desk::new();
+    let jobs = (0..100).map(|n| desk.output("{run: [cat], output: {}}", json!({"n": n})));
+    let expected: Vec<_> = (0..100).map(|n| json!({"n": n})).collect();
+    assert_eq!(futures_util::future::join_all(jobs).await, expected);
+}
