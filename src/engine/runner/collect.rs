@@ -62,8 +62,12 @@ impl Attempt {
         }
         value::check(&output).map_err(|error| failed(error.within("the output")))?;
         self.outcome.output = Some(output);
-        let checked = self.work.capability.check_outcome(&self.outcome).map_err(failed);
-        files.and(checked)
+        if let Err(violation) = self.work.capability.check_outcome(&self.outcome) {
+            // Later steps may read a failed step's output, and they count on its schema.
+            self.outcome.output = None;
+            return Err(failed(violation));
+        }
+        files
     }
 
     /// Stores each declared file that it can, and reports the first that it cannot.

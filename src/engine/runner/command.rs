@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::collect::Places;
-use super::folder::JobFolder;
+use super::folder::{JobFolder, restore};
 use super::process::{Capture, Exit, Line, Process};
 use super::{Attempt, Finished, Fresh, Runner, Site, cancelled, confine, failed, outage, timed_out};
 use crate::contract::{Env, Failure, Program};
@@ -75,7 +75,7 @@ impl Attempt {
         let (runner, capability) = (&self.runner, &self.work.capability);
         let assets = (!capability.assets.is_empty()).then(|| runner.fresh_folder("assets")).transpose()?;
         if let Some(folder) = &assets {
-            capability.assets.iter().try_for_each(|asset| runner.0.ledger.restore(asset, &folder.path))?;
+            capability.assets.iter().try_for_each(|asset| restore(&runner.0.ledger, asset, &folder.path))?;
         }
         let workdir = capability.workdir.as_ref().map(|named| runner.reachable(&self.work.site, named));
         let workdir = workdir.transpose().map_err(|error| error.within("workdir"))?;
@@ -157,6 +157,10 @@ impl Attempt {
             self.judge_status(status, &stdout, places)
         };
 
+        if result.is_err() && self.outcome.files.is_empty() {
+            // What it did write is kept, for whoever redoes the work.
+            let _ = self.keep_files(places);
+        }
         // After a success the output itself is the record, unless bytes were lost in making it text.
         let mut stdout_log = Capture::new(self.runner.host().limits.log_bytes);
         if result.is_err() || str::from_utf8(&stdout).is_err() {
@@ -179,8 +183,6 @@ impl Attempt {
             None => failed(format_args!("the command was ended by {status}")),
         };
         if self.work.capability.reports.is_empty() || status.code().is_none() {
-            // What it did write is kept, for whoever redoes the work.
-            let _ = self.keep_files(places);
             return Err(exit);
         }
         // Test tools exit with an error when a test fails. With readable reports, that is for the gate.

@@ -10,9 +10,9 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use super::{Attempt, Fresh, failed};
+use super::{Attempt, Fresh, failed, process};
 use crate::contract::{Capability, Failure};
-use crate::value::{Digest, FileRef, is_inside};
+use crate::value::{Digest, FileKind, FileRef, is_inside};
 use crate::{Result, ledger::Ledger};
 
 pub(crate) struct JobFolder {
@@ -62,7 +62,7 @@ impl Attempt {
         let mut restored = HashSet::new();
         for Wanted { value, file, .. } in wanted {
             if restored.insert(normal(&file.path)) {
-                ledger.restore(&file, &fresh.path)?;
+                restore(ledger, &file, &fresh.path)?;
             }
             value["path"] = file.path.into();
         }
@@ -82,6 +82,15 @@ impl Wanted<'_> {
         let (input, index) = (parts.next(), parts.next().filter(is_index));
         self.move_under(&input.into_iter().chain(index).collect::<PathBuf>());
     }
+}
+
+/// Restores a file or folder, with its programs ready to start.
+pub(super) fn restore(ledger: &Ledger, file: &FileRef, folder: &Path) -> Result<()> {
+    ledger.restore(file, folder)?;
+    for program in ledger.files_of(file)?.iter().filter(|file| file.kind == FileKind::Executable) {
+        process::await_writers(&folder.join(&program.path));
+    }
+    Ok(())
 }
 
 fn find<'v>(

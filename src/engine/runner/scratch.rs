@@ -92,7 +92,9 @@ fn remove(folder: &Path) {
             entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()),
         );
     }
-    if let Err(cause) = fs::remove_dir_all(folder) {
+    if let Err(cause) = fs::remove_dir_all(folder)
+        && cause.kind() != io::ErrorKind::NotFound
+    {
         tracing::warn!("cannot remove {}: {cause}", folder.display());
     }
 }

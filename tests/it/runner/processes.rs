@@ -50,7 +50,8 @@ async fn a_timeout_ends_even_a_command_that_ignores_sigterm() {
 #[tokio::test]
 async fn a_cancel_lets_the_command_tidy_up_and_ends_the_rest() {
     let (desk, cancel) = (Desk::new(), CancellationToken::new());
-    let tidy = "trap 'echo tidied; exit 0' TERM; touch $JOBLEDGER_WORKSPACE/out/ready; wait";
+    let tidy =
+        "(trap 'sleep 0.1; echo tidied' TERM; sleep 600 & : > $JOBLEDGER_WORKSPACE/out/ready; wait) & wait";
     let cancelling = async {
         eventually(|| desk.path("out/ready").exists()).await;
         cancel.cancel();
@@ -74,7 +75,11 @@ async fn dropping_the_future_ends_the_processes() {
 #[tokio::test]
 async fn many_commands_at_once_each_get_their_own_answer() {
     let desk = Desk::new();
-    let jobs = (0..100).map(|n| desk.output("{run: [cat], output: {}}", json!({"n": n})));
-    let expected: Vec<_> = (0..100).map(|n| json!({"n": n})).collect();
+    // Each runs a script that was written a moment ago, while other jobs were starting.
+    let mut script = desk.file("go", "#!/bin/sh\necho $1");
+    script["type"] = "executable".into();
+    let step = r#"{run: [./go, "${{ inputs.n }}"], output: {}}"#;
+    let jobs = (0..200).map(|n| desk.output(step, json!({"script": script, "n": n})));
+    let expected: Vec<_> = (0..200).collect();
     assert_eq!(futures_util::future::join_all(jobs).await, expected);
 }

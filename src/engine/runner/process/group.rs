@@ -23,6 +23,9 @@ pub(super) fn unnamed_file() -> io::Result<File> {
     tempfile::tempfile()
 }
 
+/// Only Linux refuses to execute a file that is open for writing.
+pub(in crate::engine::runner) fn await_writers(_: &Path) {}
+
 impl Keeper {
     pub(super) fn start(
         program: &Path,

@@ -71,6 +71,24 @@ pub(super) fn unnamed_file() -> io::Result<File> {
     Ok(rustix::fs::memfd_create(c"inputs", MemfdFlags::CLOEXEC)?.into())
 }
 
+/// Waits until nobody has a program that we have just written open for writing.
+///
+/// A process that another thread started meanwhile holds a copy of our handle for a moment, and until it
+/// lets go Linux refuses to execute the file. It refuses a read lease for just as long.
+pub(in crate::engine::runner) fn await_writers(program: &Path) {
+    let Ok(file) = File::open(program) else { return };
+    // SAFETY: the file is open.
+    let lease = |kind: c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
+    let began = Instant::now();
+    while lease(libc::F_RDLCK) < 0
+        && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+        && began.elapsed() < GRACE
+    {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    lease(libc::F_UNLCK);
+}
+
 impl Keeper {
     pub(super) fn start(
         program: &Path,
@@ -242,11 +260,12 @@ unsafe fn close_all_but(one: RawFd, other: RawFd) {
     }
 }
 
-/// Waits until the command ends, the engine dies, or the grace after a stop is over.
+/// Waits until the command ends or the engine dies. After a stop it waits, within the grace, for the
+/// descendants too: a shell dies of SIGTERM at once, while the tool that it ran is still tidying up.
 fn attend(plan: &Plan, command: Pid, endings: RawFd) {
     let mut watched = [plan.line, endings].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     let mut stopped_at: Option<Instant> = None;
-    while plan.status.load(SeqCst) == NO_STATUS {
+    while plan.status.load(SeqCst) == NO_STATUS || stopped_at.is_some() {
         let wait_ms = stopped_at.map_or(-1, |at| GRACE.saturating_sub(at.elapsed()).as_millis() as c_int);
         let mut notice = [0u8; size_of::<libc::signalfd_siginfo>()];
         // SAFETY: both buffers have the stated lengths.
@@ -263,7 +282,9 @@ fn attend(plan: &Plan, command: Pid, endings: RawFd) {
             stopped_at = Some(Instant::now());
             watched[0].events = 0;
         }
-        reap_ended(plan, command);
+        if !reap_ended(plan, command) {
+            return;
+        }
     }
 }
 

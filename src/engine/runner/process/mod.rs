@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
 use keeper::Keeper;
+pub(super) use keeper::await_writers;
 
 /// A program to run. It inherits nothing: no variable, open file or terminal.
 pub(crate) struct Process {
