@@ -1,3 +1,4 @@
 //! Every integration test, in one binary so that they link once.
 
 mod runner;
+pub mod support;

@@ -1,0 +1,10 @@
+# Who owns which part of job-contract.json, and who takes each step.
+schema: contract.schema.json
+fields:
+  /spec: {owner: planner}
+  /spec/hints: {owner: scheduler, approval: false}
+  /environment: {owner: provisioner, approval: false}
+  /progress: {owner: worker, approval: false}
+transitions: {create: planner, queue: scheduler, start: provisioner, finish: worker, cancel: scheduler}
+pointers: {capability: /spec/kind, needs: /spec/after}
+approval: {default: required, separate: true}

@@ -1,0 +1,98 @@
+//! What every command shares: the ledger, the actor and the output. Each is set up on first use.
+
+use std::{cell::OnceCell, path::Path};
+
+use super::Output;
+use crate::contract::Actor;
+use crate::ledger::Ledger;
+use crate::{Code, Error, Result};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(super) struct Globals {
+    /// The ledger's folder or its server's URL; by default, the nearest .jobledger at or above this folder
+    #[arg(long, global = true, env = "JOBLEDGER", hide_env_values = true, value_name = "FOLDER|URL")]
+    ledger: Option<String>,
+    /// Who is acting; by default, the login name. On a server, the token decides
+    #[arg(long, global = true, env = "JOBLEDGER_ACTOR", hide_env_values = true, value_name = "NAME")]
+    actor: Option<String>,
+    /// Print JSON on standard output, errors included
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub(super) struct Context {
+    pub out: Output,
+    globals: Globals,
+    ledger: OnceCell<Ledger>,
+}
+
+impl Context {
+    pub fn new(globals: Globals) -> Self {
+        Self { out: Output::new(globals.json), globals, ledger: OnceCell::new() }
+    }
+
+    /// Who is acting on a ledger in a folder.
+    pub fn actor(&self) -> Result<Actor> {
+        let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let given = self.globals.actor.clone().filter(|name| !name.is_empty());
+        let name =
+            given.or_else(|| set("USER")).or_else(|| set("LOGNAME")).or_else(|| whoami::username().ok());
+        Actor::local(&name.unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw())))
+    }
+
+    /// The server's URL, if the ledger is named by one.
+    pub fn url(&self) -> Option<&str> {
+        self.named().filter(|name| name.starts_with("http://") || name.starts_with("https://"))
+    }
+
+    /// The ledger itself, for a command that cannot work through a server. It never makes one.
+    pub fn ledger(&self) -> Result<&Ledger> {
+        self.open(|named| named.map_or_else(|| Ledger::find("."), Ledger::open))
+    }
+
+    /// Like [`Context::ledger`], but makes a ledger if none is found.
+    pub fn ledger_or_init(&self) -> Result<&Ledger> {
+        match self.ledger() {
+            Err(error) if error.code() == Code::NoLedger => self.init(),
+            found => found,
+        }
+    }
+
+    /// Makes a ledger in the named folder or the current one, whatever lies above it.
+    pub fn init(&self) -> Result<&Ledger> {
+        self.open(|named| Ledger::init(named.unwrap_or(Path::new(".")), &self.actor()?))
+    }
+
+    /// The folder that `--ledger` or `JOBLEDGER` names.
+    pub fn folder(&self) -> Result<Option<&Path>> {
+        match self.named() {
+            Some(name) if name.contains("://") => {
+                Err(Error::new(Code::BadInput, "this command needs the ledger's folder, not a URL")
+                    .with_hint("run it where the folder is, and name that with --ledger"))
+            }
+            named => Ok(named.map(Path::new)),
+        }
+    }
+
+    /// Runs asynchronous work to its end. A command that has none starts no runtime.
+    pub fn block_on<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let runtime = tokio::runtime::Runtime::new().map_err(|cause| Error::io("start threads", cause))?;
+        let result = runtime.block_on(work);
+        // A read of standard input may never return.
+        runtime.shutdown_background();
+        result
+    }
+
+    fn named(&self) -> Option<&str> {
+        self.globals.ledger.as_deref().filter(|name| !name.is_empty())
+    }
+
+    fn open(&self, open: impl FnOnce(Option<&Path>) -> Result<Ledger>) -> Result<&Ledger> {
+        if let Some(ledger) = self.ledger.get() {
+            return Ok(ledger);
+        }
+        let ledger = open(self.folder()?)?;
+        Ok(self.ledger.get_or_init(|| ledger))
+    }
+}

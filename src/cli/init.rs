@@ -1,0 +1,90 @@
+//! `jobledger init`
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use include_dir::{Dir, DirEntry, include_dir};
+use serde_json::json;
+
+use super::Context;
+use crate::ledger::FOLDER;
+use crate::{Code, Error, Result, error::listed};
+
+static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples");
+/// What running an example in place leaves beside it.
+const LEFTOVERS: [&str; 3] = [FOLDER, "runs", "__pycache__"];
+
+/// Make a ledger in this folder
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger init
+  jobledger init --example notes
+  jobledger init --ledger ~/ledgers/podcast")]
+pub(super) struct Init {
+    /// Also write an example's files here. No file is ever overwritten
+    #[arg(long, value_name = "NAME", value_parser = example_names())]
+    example: Option<String>,
+}
+
+impl Init {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let named = context.folder()?.unwrap_or(Path::new(""));
+        let root = named.parent().filter(|_| named.ends_with(FOLDER)).unwrap_or(named);
+        let mut files = Vec::new();
+        if let Some(example) = self.example.as_ref().and_then(|name| EXAMPLES.get_dir(name)) {
+            collect(example, example.path(), &mut files);
+        }
+        files.retain(|(path, bytes)| !fs::read(root.join(path)).is_ok_and(|found| found == *bytes));
+        let paths: Vec<_> = files.iter().map(|(path, _)| root.join(path)).collect();
+        let taken: Vec<_> = paths.iter().filter(|path| path.symlink_metadata().is_ok()).collect();
+        if !taken.is_empty() {
+            let names = listed(taken.iter().map(|path| path.display()));
+            return Err(Error::new(Code::AlreadyExists, format!("the example would overwrite {names}"))
+                .with_hint("run this in an empty folder"));
+        }
+
+        let created = !root.join(FOLDER).exists();
+        let ledger = context.init()?;
+        for (path, (_, bytes)) in paths.iter().zip(&files) {
+            write_new(path, bytes)
+                .map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
+        }
+        let folder = ledger.folder().to_string_lossy();
+        let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+        let reply = json!({"ledger": folder, "ledger_id": ledger.id()?, "created": created, "files": paths});
+        context.out.print(&reply, |text| {
+            text.add(if created { "made a ledger in " } else { "there is already a ledger in " })
+                .line(&folder);
+            for path in &paths {
+                text.add("wrote ").line(path);
+            }
+        });
+        Ok(())
+    }
+}
+
+fn example_names() -> Vec<&'static str> {
+    EXAMPLES.dirs().filter_map(|example| example.path().to_str()).collect()
+}
+
+/// Adds each file under `folder`, with its path from `root`.
+fn collect(folder: &'static Dir, root: &Path, files: &mut Vec<(&'static Path, &'static [u8])>) {
+    for entry in
+        folder.entries().iter().filter(|entry| !LEFTOVERS.iter().any(|name| entry.path().ends_with(name)))
+    {
+        match entry {
+            DirEntry::Dir(inner) => collect(inner, root, files),
+            DirEntry::File(file) => {
+                files.extend(file.path().strip_prefix(root).map(|path| (path, file.contents())))
+            }
+        }
+    }
+}
+
+fn write_new(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    let mode = if bytes.starts_with(b"#!") { 0o777 } else { 0o666 };
+    File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(bytes)
+}

@@ -1,0 +1,118 @@
+//! Values that people type or name: `KEY=VALUE`, documents, times, and the files that inputs refer to.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use crate::ledger::{Attachments, Ledger};
+use crate::value::{self, Schema, Time, VALUE_BYTES_MAX};
+use crate::{Code, Error, Result};
+
+/// Reads a file of JSON or YAML. `-` is standard input.
+pub(super) fn document(path: &Path) -> Result<Value> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+    let (mut bytes, limit) = (Vec::new(), VALUE_BYTES_MAX as u64 + 1);
+    let read = match is_stdin {
+        true => io::stdin().take(limit).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
+    };
+    read.map_err(|cause| {
+        Error::new(Code::BadInput, format!("cannot read {name}: {cause}")).with_hint("check the path")
+    })?;
+    value::parse_document(&bytes, &name)
+}
+
+/// Reads a typed time, in the user's zone unless it names another.
+pub(super) fn time(text: &str) -> Result<Time> {
+    Time::parse_typed(text, chrono::Utc::now().into(), &chrono::Local)
+}
+
+/// Splits `KEY=VALUE` at its first `=`.
+pub(super) fn pair(text: &str) -> Result<(&str, &str)> {
+    text.split_once('=').ok_or_else(|| {
+        Error::new(Code::BadInput, format!("`{text}` has no `=`")).with_hint(format!("write {text}=VALUE"))
+    })
+}
+
+/// JSON if `text` parses as JSON, and text otherwise.
+pub(super) fn json_or_text(text: &str) -> Result<Value> {
+    match value::parse_json(text) {
+        // JSON that is refused for what it holds, such as a repeated key, was not meant as text.
+        Err(error) if error.code() == Code::BadSyntax && serde_json::from_str::<Value>(text).is_err() => {
+            Ok(text.into())
+        }
+        parsed => parsed,
+    }
+}
+
+/// The inputs that `--input KEY=VALUE` options give. The type that `schema` declares decides how each
+/// is read, and the files that they name are stored.
+pub(super) fn parse(
+    pairs: &[String],
+    schema: Option<&Schema>,
+    ledger: &Ledger,
+    attachments: &mut Attachments,
+) -> Result<Map<String, Value>> {
+    let mut inputs = Map::new();
+    for text in pairs {
+        let (key, text) = pair(text)?;
+        let types = schema.map(|schema| schema.property_types(key)).unwrap_or_default();
+        let value = typed(text, &types).map_err(|error| error.within(format_args!("--input {key}")))?;
+        if inputs.insert(key.to_owned(), value).is_some() {
+            return Err(Error::new(Code::BadInput, format!("--input {key} is given twice"))
+                .with_hint(format!("give it once; a list is written --input '{key}=[\"a\", \"b\"]'")));
+        }
+    }
+    let mut inputs = Value::Object(inputs);
+    if let Some(schema) = schema {
+        schema.fill_defaults(&mut inputs);
+        store_files(&mut inputs, schema, Path::new(""), ledger, attachments)?;
+    }
+    let Value::Object(inputs) = inputs else { return Ok(Map::new()) };
+    Ok(inputs)
+}
+
+/// Stores each file or folder that `inputs` names by a path from `base`, and puts its reference there.
+pub(super) fn store_files(
+    inputs: &mut Value,
+    schema: &Schema,
+    base: &Path,
+    ledger: &Ledger,
+    attachments: &mut Attachments,
+) -> Result<()> {
+    for place in schema.file_places(inputs) {
+        let Some(named) = inputs.pointer_mut(&place).filter(|named| named.get("sha256").is_none()) else {
+            continue;
+        };
+        let Some(path) = named.as_str().or(named["path"].as_str()) else { continue };
+        let source = base.join(path);
+        // `.` and `..` have no name of their own.
+        let whole = source.file_name().map_or_else(|| source.canonicalize().ok(), |_| Some(source.clone()));
+        let name = whole.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+        let stored = ledger.attach_path(attachments, &name, &source);
+        *named = value::to_value(&stored.map_err(|error| error.within(format_args!("the input {place}")))?);
+    }
+    Ok(())
+}
+
+/// Reads `text` as one of the declared `types`. What fits none is left for the schema to refuse.
+fn typed(text: &str, types: &[&str]) -> Result<Value> {
+    if !types.iter().any(|name| ["string", "file"].contains(name)) {
+        return json_or_text(text);
+    }
+    let fits = |value: &Value| {
+        types.iter().any(|name| match *name {
+            "null" => value.is_null(),
+            "boolean" => value.is_boolean(),
+            "integer" => value.as_f64().is_some_and(|number| number.fract() == 0.0),
+            "number" => value.is_number(),
+            "array" => value.is_array(),
+            "object" | "file" => value.is_object(),
+            _ => false,
+        })
+    };
+    Ok(value::parse_json(text).ok().filter(fits).unwrap_or_else(|| text.into()))
+}

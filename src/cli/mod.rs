@@ -1,0 +1,139 @@
+//! The command line. Each command turns arguments into requests and renders the replies.
+
+mod context;
+mod init;
+mod inputs;
+mod output;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+
+use crate::{Class, Code, Error, Result};
+use context::{Context, Globals};
+use output::Output;
+
+/// An append-only ledger of job contracts, and a workflow engine that runs on it
+#[derive(Parser)]
+#[command(
+    name = "jobledger",
+    version,
+    max_term_width = 110,
+    after_help = "Examples:
+  jobledger init --example notes
+  jobledger status episode-12
+  jobledger help append
+
+Exit status: 0 done; 1 a fault, a failed verification or a run that did not succeed; 2 bad input or not
+found; 3 revision conflict; 4 refused by a rule; 5 waiting for a person"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+/// Declares the commands, in the order in which help lists them. Each type has a `run` method.
+macro_rules! commands {
+    ($($variant:ident($args:ty),)*) => {
+        #[derive(Subcommand)]
+        enum Command { $($variant($args),)* }
+
+        impl Command {
+            fn run(self, context: &Context) -> Result<Exit> {
+                match self { $(Self::$variant(args) => args.run(context).map(Exit::from),)* }
+            }
+        }
+    };
+}
+
+commands! {
+    Init(init::Init),
+
+    // Workflows
+
+    // Runs
+
+    // The network
+}
+
+/// The process's exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    /// A fault, a failed verification or a run that did not succeed.
+    Failed = 1,
+    BadInput = 2,
+    Conflict = 3,
+    Refused = 4,
+    /// A run is waiting for a person.
+    Waiting = 5,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let exit = match Cli::try_parse() {
+        Ok(Cli { command, globals }) => {
+            let context = Context::new(globals);
+            let ended = command.run(&context).and_then(|exit| context.out.finish().map(|()| exit));
+            ended.unwrap_or_else(|error| {
+                context.out.error(&error);
+                error.code().class().into()
+            })
+        }
+        Err(usage) => report_usage(&usage),
+    };
+    ExitCode::from(exit as u8)
+}
+
+/// Prints the help or the version that was asked for, or else what is wrong with the arguments.
+fn report_usage(usage: &clap::Error) -> Exit {
+    let is_json = std::env::args_os().any(|argument| argument == "--json");
+    let is_bare = usage.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+    if !usage.use_stderr() || is_bare && !is_json {
+        _ = usage.print();
+        return if is_bare { Exit::BadInput } else { Exit::Done };
+    }
+    let rendered = usage.render().to_string();
+    let (message, rest) = match is_bare {
+        true => ("a command is needed", ""),
+        false => rendered.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&rendered, "")),
+    };
+    let error = match std::error::Error::source(usage).and_then(|cause| cause.downcast_ref::<Error>()) {
+        Some(cause) => Error::new(cause.code(), message).with_hint(cause.hint()),
+        None => Error::new(Code::BadInput, message).with_hint(usage_hint(rest)),
+    };
+    Output::new(is_json).error(&error);
+    Exit::BadInput
+}
+
+/// The parser's own tip if it has one, or else the way to the command's help.
+fn usage_hint(rendered: &str) -> String {
+    if let Some(tip) = rendered.lines().find_map(|line| line.trim().strip_prefix("tip: ")) {
+        return tip.to_owned();
+    }
+    let cli = Cli::command();
+    match std::env::args_os().find_map(|argument| cli.find_subcommand(argument)) {
+        Some(command) => format!("`jobledger help {}` has the options and examples", command.get_name()),
+        None => "`jobledger help` lists the commands".to_owned(),
+    }
+}
+
+impl From<()> for Exit {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
+
+impl From<Class> for Exit {
+    fn from(class: Class) -> Self {
+        match class {
+            Class::BadInput | Class::TooLarge | Class::NotFound => Self::BadInput,
+            Class::Conflict => Self::Conflict,
+            Class::Forbidden | Class::Refused => Self::Refused,
+            Class::Unavailable | Class::Fault => Self::Failed,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Standard output and standard error: JSON for programs, text for people.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
+
+use anstream::{AutoStream, ColorChoice};
+use serde::Serialize;
+use serde_json::json;
+
+use super::text::{BAD, BOLD, Styled, Text, is_unsafe};
+use crate::{Error, Result};
+
+pub(super) struct Output {
+    pub is_json: bool,
+    /// The first failure to write standard output. Nothing is written after it.
+    failure: OnceLock<io::Error>,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        Self { is_json, failure: OnceLock::new() }
+    }
+
+    /// Prints a command's result: `reply` with `--json`, and otherwise what `render` writes.
+    pub fn print(&self, reply: &impl Serialize, render: impl FnOnce(&mut Text)) {
+        if self.is_json { self.json(reply) } else { self.text(render) }
+    }
+
+    /// Prints one indented JSON document.
+    pub fn json(&self, value: &impl Serialize) {
+        self.json_text(serde_json::to_string_pretty(value).expect("our types have only text keys") + "\n");
+    }
+
+    /// Prints one JSON document a line.
+    pub fn json_lines(&self, values: &[impl Serialize]) {
+        let line = |value| serde_json::to_string(value).expect("our types have only text keys") + "\n";
+        self.json_text(values.iter().map(line).collect());
+    }
+
+    pub fn text(&self, render: impl FnOnce(&mut Text)) {
+        self.bytes(Text::render(AutoStream::choice(&io::stdout()) != ColorChoice::Never, render).as_bytes());
+    }
+
+    /// Writes standard output as it is.
+    pub fn bytes(&self, bytes: &[u8]) {
+        let mut stdout = io::stdout().lock();
+        if !self.is_closed()
+            && let Err(failure) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+        {
+            _ = self.failure.set(failure);
+        }
+    }
+
+    /// Tells the person something on standard error, where it mixes with no result.
+    pub fn note(&self, render: impl FnOnce(&mut Text)) {
+        let text = Text::render(AutoStream::choice(&io::stderr()) != ColorChoice::Never, render);
+        _ = io::stderr().write_all(text.as_bytes());
+    }
+
+    pub fn error(&self, error: &Error) {
+        if self.is_json {
+            self.json(&json!({"error": error}));
+        }
+        let is_unseen = self.is_closed() || io::stderr().is_terminal() && !io::stdout().is_terminal();
+        if !self.is_json || is_unseen {
+            self.note(|text| {
+                text.add(format_args!("error[{}]", error.code().name()).styled(BAD)).add(": ");
+                text.lines(error.message()).add("hint".styled(BOLD)).add(": ").lines(error.hint());
+            });
+        }
+    }
+
+    /// Whether nobody is reading any more, so that a stream should end.
+    pub fn is_closed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// Fails if output was lost, unless its reader chose to stop.
+    pub fn finish(&self) -> Result<()> {
+        let failure = self.failure.get().filter(|failure| failure.kind() != ErrorKind::BrokenPipe);
+        failure.map_or(Ok(()), |failure| Err(Error::io("write standard output", failure)))
+    }
+
+    /// JSON allows some characters that a terminal obeys. Escaped, they mean the same.
+    fn json_text(&self, json: String) {
+        let is_left_raw = |c: char| c > '~' && is_unsafe(c);
+        let (mut escaped, mut done) = (String::new(), 0);
+        for (at, c) in json.char_indices().filter(|(_, c)| is_left_raw(*c)) {
+            escaped += &format!("{}\\u{:04x}", &json[done..at], u32::from(c));
+            done = at + c.len_utf8();
+        }
+        self.bytes((escaped + &json[done..]).as_bytes());
+    }
+}

@@ -1,0 +1,148 @@
+//! Text for people. Everything added is escaped, so nothing from the ledger can drive a terminal.
+
+use std::fmt::{Display, Write};
+
+use anstyle::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
+
+use crate::value::Time;
+
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default();
+pub(super) const OPEN: Style = AnsiColor::Yellow.on_default();
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const PATH: Style = AnsiColor::Cyan.on_default();
+
+/// A wider cell pushes its own row out of line, rather than widening every row.
+const COLUMN_WIDTH_MAX: usize = 48;
+
+pub(super) struct Text {
+    written: String,
+    is_coloured: bool,
+}
+
+/// Escaped text in one style. Anything that can be displayed converts to a plain one.
+#[derive(Clone)]
+pub(super) struct Cell {
+    text: String,
+    style: Style,
+}
+
+pub(super) trait Styled: Display + Sized {
+    fn styled(self, style: Style) -> Cell {
+        Cell { style, ..self.into() }
+    }
+
+    fn plain(self) -> Cell {
+        self.into()
+    }
+}
+
+impl<T: Display> Styled for T {}
+
+impl<T: Display> From<T> for Cell {
+    fn from(shown: T) -> Self {
+        let mut text = shown.to_string();
+        if text.contains(is_unsafe) {
+            let escape = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() };
+            text = text.chars().map(escape).collect();
+        }
+        Self { text, style: PLAIN }
+    }
+}
+
+impl Text {
+    pub fn render(is_coloured: bool, render: impl FnOnce(&mut Self)) -> String {
+        let mut text = Self { written: String::new(), is_coloured };
+        render(&mut text);
+        text.written
+    }
+
+    /// Adds to the current line.
+    pub fn add(&mut self, cell: impl Into<Cell>) -> &mut Self {
+        let Cell { text, style } = cell.into();
+        let style = if self.is_coloured { style } else { PLAIN };
+        _ = write!(self.written, "{style}{text}{style:#}");
+        self
+    }
+
+    /// Adds to the current line and ends it.
+    pub fn line(&mut self, cell: impl Into<Cell>) -> &mut Self {
+        self.add(cell).written.push('\n');
+        self
+    }
+
+    /// Adds text whose line breaks are meant.
+    pub fn lines(&mut self, text: &str) -> &mut Self {
+        text.lines().fold(self, |text, line| text.line(line.replace('\t', "    ")))
+    }
+
+    /// Adds aligned columns, under `headings` unless there are none.
+    pub fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> &mut Self {
+        let headings: Vec<Cell> = headings.iter().map(|heading| heading.styled(DIM)).collect();
+        self.rows(&mut Vec::new(), Some(headings).filter(|row| !row.is_empty()).into_iter().chain(rows))
+    }
+
+    /// Adds part of a table that arrives in parts. `widths` carries over, and only grows.
+    pub fn rows(&mut self, widths: &mut Vec<usize>, rows: impl IntoIterator<Item = Vec<Cell>>) -> &mut Self {
+        let rows: Vec<_> = rows.into_iter().collect();
+        for row in &rows {
+            widths.resize(widths.len().max(row.len()), 0);
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.text.width().min(COLUMN_WIDTH_MAX).max(*width);
+            }
+        }
+        for row in rows {
+            let mut gap = 0;
+            for (cell, width) in row.into_iter().zip(&*widths).filter(|(_, width)| **width > 0) {
+                let padding = width.saturating_sub(cell.text.width()) + 2;
+                if !cell.text.is_empty() {
+                    self.written.extend(std::iter::repeat_n(' ', std::mem::take(&mut gap)));
+                    self.add(cell);
+                }
+                gap += padding;
+            }
+            self.written.push('\n');
+        }
+        self
+    }
+}
+
+/// A phase, an approval, an event's type or a run's state, in the colour of what it means.
+pub(super) fn state(word: impl Display) -> Cell {
+    let word = word.to_string();
+    let style = match word.as_str() {
+        "succeeded" | "valid" | "approved" | "passed" => GOOD,
+        "failed" | "rejected" | "revoked" | "stale" | "halted" | "interrupted" => BAD,
+        "pending" | "waiting" | "queued" | "started" | "running" | "degraded" => OPEN,
+        "cancelled" | "skipped" | "not_required" => DIM,
+        _ => PLAIN,
+    };
+    word.styled(style)
+}
+
+/// A time in the user's zone, in a form that options such as `--since` read back.
+pub(super) fn time(at: Time) -> Cell {
+    at.utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S").styled(DIM)
+}
+
+/// Whether a terminal would obey the character, or reorder the text around it.
+pub(super) fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_by_display_width_and_nothing_drives_the_terminal() {
+        let rows = [vec!["台本".plain(), "a\u{1b}[2J\n".plain()], vec!["x".styled(BAD), "".plain()]];
+        let table =
+            |is_coloured| Text::render(is_coloured, |text| _ = text.table(&["JOB", "WHY"], rows.clone()));
+        assert_eq!(table(false), "JOB   WHY\n台本  a\\u{1b}[2J\\n\nx\n");
+        assert!(table(true).ends_with("\u{1b}[31mx\u{1b}[0m\n"));
+    }
+}
