@@ -91,44 +91,7 @@ impl Ledger {
     /// Stores the file or folder at `source`, to appear as `path`. Within a folder, a link is followed
     /// only if it stays inside, empty folders are not kept, and ledgers are left out.
     pub fn attach_path(&self, attachments: &mut Attachments, path: &str, source: &Path) -> Result<FileRef> {
-        let root = source.canonicalize().map_err(|cause| unusable(source, cause))?;
-        if !root.is_dir() {
-            return self.attach_file(attachments, path, source);
-        }
-        let mut manifest = Manifest::new();
-        let mut walk = walkdir::WalkDir::new(&root)
-            .follow_links(true)
-            .into_iter()
-            .filter_entry(|entry| entry.file_name() != FOLDER);
-        while let Some(entry) = walk.next().transpose().map_err(|cause| unusable(source, cause))? {
-            if entry.path_is_symlink()
-                && !entry.path().canonicalize().is_ok_and(|target| target.starts_with(&root))
-            {
-                return Err(unusable(entry.path(), "it is a link that leaves the folder"));
-            }
-            if entry.file_type().is_dir() {
-                continue;
-            }
-            if manifest.len() == FOLDER_FILES_MAX {
-                return Err(Error::new(
-                    Code::TooLarge,
-                    format!("{path} has more than {FOLDER_FILES_MAX} files"),
-                ));
-            }
-            let name = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
-            let name = name.ok_or_else(|| unusable(entry.path(), "its name is not UTF-8"))?;
-            let FileRef { sha256, size, kind, .. } = self.attach_file(attachments, name, entry.path())?;
-            manifest.insert(
-                name.to_owned(),
-                ManifestEntry { sha256, size: size.unwrap_or(0), executable: kind == FileKind::Executable },
-            );
-        }
-        let stored = self.attach_bytes(attachments, path, &value::canonical(&manifest))?;
-        Ok(FileRef {
-            size: Some(manifest.values().map(|entry| entry.size).sum()),
-            kind: FileKind::Folder,
-            ..stored
-        })
+        refer_to_path(path, source, &mut |path, bytes| self.attach_reader(attachments, path, bytes))
     }
 
     pub fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
@@ -195,20 +158,65 @@ impl Ledger {
         }
         Ok(())
     }
+}
 
-    fn attach_file(&self, attachments: &mut Attachments, path: &str, source: &Path) -> Result<FileRef> {
-        let metadata = fs::metadata(source).map_err(|cause| unusable(source, cause))?;
-        if !metadata.is_file() {
-            return Err(unusable(source, "it is not a regular file"));
-        }
-        let stored = self.attach_reader(
-            attachments,
-            path,
-            &mut File::open(source).map_err(|cause| unusable(source, cause))?,
-        )?;
-        let is_executable = metadata.permissions().mode() & 0o100 != 0;
-        Ok(FileRef { kind: if is_executable { FileKind::Executable } else { FileKind::File }, ..stored })
+/// Takes in a file's bytes, and refers to them by the given path.
+type Keep<'a> = &'a mut dyn FnMut(&str, &mut dyn Read) -> Result<FileRef>;
+
+/// The reference that [`Ledger::attach_path`] would give, without storing anything.
+pub(crate) fn hash_path(path: &str, source: &Path) -> Result<FileRef> {
+    refer_to_path(path, source, &mut |path, bytes| {
+        let (sha256, size) = copy_hashing(bytes, &mut io::sink()).map_err(failed("read", source))?;
+        Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
+    })
+}
+
+fn refer_to_path(path: &str, source: &Path, store: Keep) -> Result<FileRef> {
+    let root = source.canonicalize().map_err(|cause| unusable(source, cause))?;
+    if !root.is_dir() {
+        return refer_to_file(path, source, store);
     }
+    let mut manifest = Manifest::new();
+    let mut walk = walkdir::WalkDir::new(&root)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != FOLDER);
+    while let Some(entry) = walk.next().transpose().map_err(|cause| unusable(source, cause))? {
+        if entry.path_is_symlink()
+            && !entry.path().canonicalize().is_ok_and(|target| target.starts_with(&root))
+        {
+            return Err(unusable(entry.path(), "it is a link that leaves the folder"));
+        }
+        if entry.file_type().is_dir() {
+            continue;
+        }
+        if manifest.len() == FOLDER_FILES_MAX {
+            return Err(Error::new(Code::TooLarge, format!("{path} has more than {FOLDER_FILES_MAX} files")));
+        }
+        let name = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
+        let name = name.ok_or_else(|| unusable(entry.path(), "its name is not UTF-8"))?;
+        let FileRef { sha256, size, kind, .. } = refer_to_file(name, entry.path(), store)?;
+        manifest.insert(
+            name.to_owned(),
+            ManifestEntry { sha256, size: size.unwrap_or(0), executable: kind == FileKind::Executable },
+        );
+    }
+    let stored = store(path, &mut value::canonical(&manifest).as_slice())?;
+    Ok(FileRef {
+        size: Some(manifest.values().map(|entry| entry.size).sum()),
+        kind: FileKind::Folder,
+        ..stored
+    })
+}
+
+fn refer_to_file(path: &str, source: &Path, store: Keep) -> Result<FileRef> {
+    let metadata = fs::metadata(source).map_err(|cause| unusable(source, cause))?;
+    if !metadata.is_file() {
+        return Err(unusable(source, "it is not a regular file"));
+    }
+    let stored = store(path, &mut File::open(source).map_err(|cause| unusable(source, cause))?)?;
+    let is_executable = metadata.permissions().mode() & 0o100 != 0;
+    Ok(FileRef { kind: if is_executable { FileKind::Executable } else { FileKind::File }, ..stored })
 }
 
 /// The bytes that an `artifact_stored` event carries.

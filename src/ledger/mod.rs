@@ -25,6 +25,7 @@ use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 pub use artifacts::Attachments;
+pub(crate) use artifacts::hash_path;
 pub use audit::{Filter, Page};
 pub use commit::{Commit, Committed, RunWrite, Write, Written};
 pub use follow::Follower;
