@@ -1,5 +1,15 @@
 //! Workflows: their definition, the checker, and the projection that decides what runs next. Pure.
 
+mod check;
 mod definition;
+mod diagram;
+mod findings;
+mod load;
+mod outline;
+mod problem;
 
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
+pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
+pub use load::{CapabilityFile, Checked, NoSources, Sources, WorkflowFile};
+pub use load::{read_capability, read_policy, read_workflow};
+pub use problem::{Excerpt, Problem, Severity};

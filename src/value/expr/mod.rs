@@ -12,6 +12,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 use std::{convert::Infallible, fmt, str::FromStr};
 
+pub(crate) use runtime::{CONVERSION_HINT, ENV, MIXED_NUMBERS_HINT};
 use serde_json::Value;
 pub use template::{Template, ValueTemplate};
 use tree::Tree;

@@ -15,6 +15,7 @@ use crate::{Code, Error, Result};
 /// The turns of all the loops in one evaluation.
 const ITERATIONS_MAX: u64 = 1_000_000;
 const RANGE_MAX: usize = 100_000;
+pub(crate) const CONVERSION_HINT: &str = "CEL converts nothing by itself: use int(x), double(x) or string(x)";
 pub(crate) const MIXED_NUMBERS_HINT: &str = "CEL does no arithmetic between an int and a double, and a whole number is an int: write `double(x) / 100.0`";
 
 pub(crate) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -86,7 +87,7 @@ fn explain(cause: &ExecutionError, bindings: &Bindings) -> Error {
         let has = |name: &str| types.iter().any(|found| found == name);
         let hint = match has("int") && (has("double") || has("float")) {
             true => MIXED_NUMBERS_HINT,
-            false => "CEL converts nothing by itself: use int(x), double(x) or string(x)",
+            false => CONVERSION_HINT,
         };
         failure(format!("{what} does not apply to {}", types.join(" and ").replace("float", "double")))
             .with_hint(hint)

@@ -71,6 +71,13 @@ pub(crate) fn path_of(node: &IdedExpr) -> Option<Vec<&str>> {
     Some(path)
 }
 
+/// The paths that a part of an expression reads.
+pub(crate) fn paths_in(node: &IdedExpr) -> impl Iterator<Item = Vec<String>> + use<> {
+    let mut found = Vec::new();
+    collect(node, &mut Vec::new(), &mut found);
+    found.into_iter().map(|mention| mention.path)
+}
+
 pub(crate) fn text_of(node: &IdedExpr) -> Option<&str> {
     match &node.expr {
         Node::Literal(LiteralValue::String(text)) => Some(text.inner()),
@@ -104,7 +111,9 @@ fn prepare(node: &mut IdedExpr, depth: u16) -> bool {
         Node::Comprehension(each) => {
             let args = vec![std::mem::take(&mut each.iter_range)];
             each.iter_range.expr = Node::Call(CallExpr { func_name: IN_ORDER.into(), target: None, args });
-            [&mut each.iter_range, &mut each.loop_step].into_iter().all(inner)
+            [&mut each.iter_range, &mut each.accu_init, &mut each.loop_step, &mut each.result]
+                .into_iter()
+                .all(inner)
         }
         Node::List(list) => list.elements.iter_mut().all(inner),
         Node::Map(cel::common::ast::MapExpr { entries })
@@ -140,8 +149,10 @@ fn collect<'t>(node: &'t IdedExpr, bound: &mut Vec<&'t str>, found: &mut Vec<Men
         }
         Node::Comprehension(each) => {
             collect(&each.iter_range, bound, found);
+            collect(&each.accu_init, bound, found);
             bound.extend([each.iter_var.as_str(), &each.accu_var]);
             collect(&each.loop_step, bound, found);
+            collect(&each.result, bound, found);
             bound.truncate(bound.len() - 2);
         }
         Node::List(list) => list.elements.iter().for_each(|element| collect(element, bound, found)),

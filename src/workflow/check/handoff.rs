@@ -1,0 +1,194 @@
+//! What each step takes and gives, and whether its `with` supplies that.
+
+use std::rc::Rc;
+
+use serde_json::{Map, Value};
+
+use super::fit::{self, Misfit};
+use super::infer::Inference;
+use super::types::{Others, Presence, Shape, TEXT, Type};
+use crate::contract::{Capability, Report};
+use crate::error::{listed, nearest};
+use crate::value::{Expr, Schema, ValueTemplate, pointer};
+use crate::workflow::findings::{Findings, Place, fault};
+use crate::workflow::{Severity, Step};
+
+/// The types of a step's jobs. Steps that differ in nothing that matters here share one.
+#[derive(Default)]
+pub(super) struct Signature {
+    /// The declared inputs.
+    pub(super) inputs: Option<Rc<Shape>>,
+    /// What `steps.NAME` holds.
+    pub(super) result: Type,
+}
+
+impl Signature {
+    pub(super) fn new(capability: Option<&Capability>, is_list: bool, plans: bool) -> Self {
+        let mut fields =
+            vec![("state", Type::one_of(["succeeded", "failed", "skipped"])), ("passed", Type::Bool)];
+        let each = |kind| if is_list { Type::list(kind) } else { kind };
+        let files = capability.iter().flat_map(|capability| capability.files.keys());
+        fields.push(("files", Type::object(files.map(|name| (name, each(Type::File))))));
+        fields.extend(capability.map(|capability| ("output", each(output(capability)))));
+        fields.extend(plans.then_some(("steps", Type::Any)));
+        let inputs = capability.and_then(|capability| Type::of_inputs(capability.input.as_ref()?).shape());
+        Self { inputs, result: Type::object(fields) }
+    }
+
+    /// The type of the step's own `output` or `files`, if it has that.
+    pub(super) fn own(&self, key: &str) -> Option<Type> {
+        self.result.shape().map_or(Some(Type::Any), |result| Some(result.field(key)?.0))
+    }
+}
+
+fn output(capability: &Capability) -> Type {
+    let declared = match &capability.output {
+        Some(schema) => Type::of_output(schema),
+        None if capability.worker.is_some() => Type::Any,
+        None => Type::object([("text", TEXT)]),
+    };
+    if capability.reports.is_empty() {
+        return declared;
+    }
+    let mut shape = Shape::of(&declared);
+    let measured = capability
+        .reports
+        .keys()
+        .map(|report| (report.output_key().into(), (measure(*report), Presence::Required)));
+    shape.fields.extend(measured);
+    shape.into()
+}
+
+fn measure(report: Report) -> Type {
+    let counts = |names: &'static [&str]| names.iter().map(|name| (*name, Type::Int));
+    match report {
+        Report::Junit => {
+            let status = Type::one_of(["passed", "failed", "skipped"]);
+            let case = Type::object([
+                ("name", TEXT),
+                ("class", TEXT),
+                ("status", status),
+                ("message", TEXT.optional()),
+            ]);
+            Type::object(counts(&["passed", "failed", "skipped"]).chain([("cases", Type::list(case))]))
+        }
+        Report::Cobertura | Report::Lcov => Type::Number,
+        Report::Sarif => {
+            let place = [("file", TEXT.optional()), ("line", Type::Int.optional())];
+            let result =
+                Type::object(["rule", "level", "message"].map(|name| (name, TEXT)).into_iter().chain(place));
+            Type::object(
+                counts(&["error", "warning", "note", "total"]).chain([("results", Type::list(result))]),
+            )
+        }
+    }
+}
+
+/// Checks each value of `with` against the declared inputs, and returns what the job will be given.
+pub(super) fn check_with(
+    inference: &mut Inference,
+    step: &Step,
+    declared: Option<&Shape>,
+    place: &Place,
+) -> Shape {
+    let mut given = Vec::new();
+    for (name, value) in &step.with {
+        let at = place.at("with").at(name);
+        let wanted = declared.and_then(|declared| declared.field(name));
+        inference.is_required = wanted.as_ref().is_some_and(|(_, presence)| *presence == Presence::Required);
+        let found = inference.value(value, &at);
+        let is_absent = inference.is_required && matches!(found, Type::Optional(_));
+        let misfit = wanted.and_then(|(wanted, _)| fit::misfit(name, &found, &wanted));
+        if let Some((misfit, error)) = misfit.or_else(|| is_absent.then(|| fit::optional(name))) {
+            match misfit {
+                Misfit::Optional if is_guarded(inference, value) => {}
+                Misfit::Sometimes => inference.findings.warn(at, error),
+                Misfit::Optional | Misfit::Always => inference.findings.error(at, error),
+            }
+        }
+        given.push((name, found));
+    }
+    inference.is_required = false;
+    Shape::of(&Type::object(given))
+}
+
+/// Whether the step's `if`, or a test in the value itself, may rule out an absent or null value.
+fn is_guarded(inference: &Inference, value: &ValueTemplate) -> bool {
+    let is_tested = |path: &[String]| {
+        inference.guards.reads(&path[..path.len().min(2)]) || inference.guards.reads(&["run"])
+    };
+    let has_choice = |expr: &Expr| expr.source().contains("null") || expr.source().contains("has(");
+    value.exprs().any(|expr| has_choice(expr) || expr.paths().any(is_tested))
+}
+
+/// Reports the inputs that `with` lacks, and those that it should not have.
+pub(super) fn check_names(step: &Step, declared: &Shape, place: &Place, findings: &mut Findings) {
+    let is_ours = |name: &String| !Capability::REWORK_INPUTS.contains(&name.as_str());
+    let is_required = |name: &String| declared.fields[name].1 == Presence::Required;
+    let mut lacking: Vec<_> = declared.fields.keys().filter(|name| !step.with.contains_key(*name)).collect();
+    for name in step.with.keys().filter(|name| is_ours(name) && declared.field(name).is_none()) {
+        let meant = nearest(name, lacking.iter().copied());
+        let hint = match meant {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!(
+                "remove it or declare it; the declared inputs are: {}",
+                listed(declared.fields.keys())
+            ),
+        };
+        let is_refused = matches!(declared.others, Others::Forbidden) || meant.is_some_and(is_required);
+        let severity = if is_refused { Severity::Error } else { Severity::Warning };
+        findings.add(
+            severity,
+            place.at("with").key(name),
+            fault(format!("the step declares no input `{name}`"), hint),
+        );
+        lacking.retain(|other| Some(*other) != meant);
+    }
+    for name in lacking.into_iter().filter(|name| is_required(name) && is_ours(name)) {
+        let hint = format!("add `{name}` to `with`; it is {}", declared.fields[name].0);
+        findings.error(
+            place.key("with"),
+            fault(format!("the input `{name}` is required, but not supplied"), hint),
+        );
+    }
+}
+
+/// Validates the values of `with` that hold no expression, which need not wait for the hand-off.
+pub(super) fn check_constants(step: &Step, schema: &Schema, place: &Place, findings: &mut Findings) {
+    let constants = step.with.iter().filter(|(_, value)| value.exprs().next().is_none());
+    let constants: Map<_, _> = constants.map(|(name, value)| (name.clone(), value.source())).collect();
+    report_violations(schema, constants, findings, |path| place.at("with").below(path));
+}
+
+/// Validates the defaults of inputs. A file's default is a path, which only a run can read.
+pub(super) fn check_defaults(schema: &Schema, place: &Place, findings: &mut Findings) {
+    let mut defaults = Value::Object(Map::new());
+    schema.fill_defaults(&mut defaults);
+    let files = schema.file_places(&defaults);
+    let Value::Object(mut defaults) = defaults else { return };
+    defaults.retain(|name, _| !files.iter().any(|file| pointer::is_within(file, &format!("/{name}"))));
+    report_violations(schema, defaults, findings, |path| place.below(path).at("default"));
+}
+
+/// `values` are only some of the inputs, so what is wrong with them as a whole does not count.
+fn report_violations(
+    schema: &Schema,
+    mut values: Map<String, Value>,
+    findings: &mut Findings,
+    place: impl Fn(&str) -> Place,
+) {
+    values.retain(|name, _| !findings.has_error_at(&place(&format!("/{name}"))));
+    if values.is_empty() {
+        return;
+    }
+    let mut filled = Value::Object(values.clone());
+    schema.fill_defaults(&mut filled);
+    let Err(error) = schema.validate(&filled, "") else { return };
+    for violation in error.field("violations").and_then(Value::as_array).into_iter().flatten() {
+        if let (Some(path), Some(message)) = (violation["path"].as_str(), violation["message"].as_str())
+            && pointer::segments(path).next().is_some_and(|name| values.contains_key(name))
+        {
+            findings.error(place(path), fault(message, "change the value to fit the input's schema"));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Finds the type of an expression, and reports what is wrong with it.
+//!
+//! After a report the type is [`Type::Any`], so that one mistake causes one message.
+
+use std::rc::Rc;
+
+use cel::common::ast::{
+    CallExpr, ComprehensionExpr, EntryExpr, Expr as Node, IdedExpr, LiteralValue, operators,
+};
+
+use super::guard::Guards;
+use super::order::Order;
+use super::types::{Shape, TEXT, Type};
+use super::{functions, handoff::Signature};
+use crate::Error;
+use crate::value::expr::tree::{IN_ORDER, selection};
+use crate::value::{Expr, Template, ValueTemplate};
+use crate::workflow::Severity;
+use crate::workflow::findings::{Findings, Place, fault};
+
+/// The steps that `steps` holds.
+#[derive(Clone, Copy)]
+pub(super) struct Graph<'a> {
+    pub(super) order: &'a Order<'a>,
+    pub(super) signatures: &'a [Rc<Signature>],
+    /// The step whose expressions these are. The workflow's outputs have none, and see every step.
+    pub(super) reader: Option<usize>,
+}
+
+/// The scope of the expressions at one place.
+pub(super) struct Inference<'a> {
+    pub(super) findings: &'a mut Findings,
+    pub(super) graph: Option<Graph<'a>>,
+    /// The root names and loop variables. The last of a name hides the others.
+    pub(super) names: Vec<(String, Type)>,
+    pub(super) guards: Guards,
+    /// Whether the value goes to a required input, which makes reading an optional field an error.
+    pub(super) is_required: bool,
+    /// Opens each message, where the place alone does not say which step it is about.
+    pub(super) preamble: String,
+    place: Place,
+}
+
+impl<'a> Inference<'a> {
+    pub(super) fn new(findings: &'a mut Findings, graph: Option<Graph<'a>>) -> Self {
+        let (names, guards, preamble, place) = Default::default();
+        Self { findings, graph, names, guards, is_required: false, preamble, place }
+    }
+
+    pub(super) fn bind(&mut self, name: &str, kind: Type) {
+        self.names.push((name.to_owned(), kind));
+    }
+
+    fn expr(&mut self, expr: &Expr, place: &Place) -> Type {
+        self.place = place.near(expr.source());
+        let tree = self.findings.ok(&self.place, expr.tree());
+        tree.map_or(Type::Any, |tree| self.node(&tree.root))
+    }
+
+    pub(super) fn condition(&mut self, condition: &Expr, place: &Place) {
+        let kind = self.expr(condition, place);
+        self.expect_bool(&kind);
+    }
+
+    /// Takes `condition` to be true from here on.
+    pub(super) fn assume(&mut self, condition: Option<&Expr>) {
+        if let Some(Ok(tree)) = condition.map(Expr::tree) {
+            self.guards.assume(&tree.root, true);
+        }
+    }
+
+    pub(super) fn template(&mut self, template: &Template, place: &Place) -> Type {
+        if let Some(expr) = template.sole_expr() {
+            return self.expr(expr, place);
+        }
+        if template.exprs().next().is_some() {
+            template.exprs().for_each(|expr| drop(self.expr(expr, place)));
+            return TEXT;
+        }
+        if self.findings.ok(place, template.check()).is_none() {
+            return Type::Any;
+        }
+        if ["{{ steps.", "{{ inputs.", "${ steps.", "${ inputs."]
+            .iter()
+            .any(|start| template.source().contains(start))
+        {
+            self.findings
+                .warn(place.clone(), fault("this is plain text, not an expression", "write `${{ … }}`"));
+        }
+        Type::one_of([template.source()])
+    }
+
+    pub(super) fn value(&mut self, value: &ValueTemplate, place: &Place) -> Type {
+        match value {
+            ValueTemplate::Plain(plain) => Type::of_value(plain),
+            ValueTemplate::Text(template) => self.template(template, place),
+            ValueTemplate::List(items) => {
+                let items: Vec<_> =
+                    items.iter().enumerate().map(|(at, item)| self.value(item, &place.at(at))).collect();
+                Type::list(Type::any_of(items.into_iter().map(Type::unwrapped)))
+            }
+            ValueTemplate::Object(fields) => {
+                Type::object(fields.iter().map(|(key, field)| (key, self.value(field, &place.at(key)))))
+            }
+        }
+    }
+
+    /// Records a problem at `words` in the current expression.
+    pub(super) fn report(&mut self, severity: Severity, words: &str, error: Error) -> Type {
+        let error = if self.preamble.is_empty() { error } else { error.within(&self.preamble) };
+        self.findings.add(severity, self.place.near(words), error);
+        Type::Any
+    }
+
+    pub(super) fn expect_bool(&mut self, kind: &Type) {
+        if !kind.is_unknown() && !kind.members().iter().any(|one| matches!(one, Type::Bool)) {
+            let hint = match kind {
+                Type::Optional(_) => "end it with `.hasValue()` or `.orValue(false)`",
+                _ => "compare it with something, as in `size(x) > 0` or `x != \"\"`",
+            };
+            self.report(
+                Severity::Error,
+                "",
+                fault(format!("a condition must be a boolean, but this is {kind}"), hint),
+            );
+        }
+    }
+
+    pub(super) fn node(&mut self, node: &IdedExpr) -> Type {
+        if let Some((operand, key)) = selection(node) {
+            return self.selection(node, operand, key);
+        }
+        match &node.expr {
+            Node::Ident(name) => self.name(name),
+            Node::Literal(LiteralValue::Boolean(_)) => Type::Bool,
+            Node::Literal(LiteralValue::Int(_)) => Type::Int,
+            Node::Literal(LiteralValue::Double(_)) => Type::Double,
+            Node::Literal(LiteralValue::Null) => Type::Null,
+            Node::Literal(LiteralValue::String(text)) => Type::one_of([text.inner()]),
+            Node::Call(call) => self.call(call),
+            Node::Comprehension(each) => self.comprehension(each),
+            Node::List(list) => {
+                let items: Vec<_> = list.elements.iter().map(|item| self.node(item).unwrapped()).collect();
+                Type::list(Type::any_of(items))
+            }
+            Node::Map(map) => self.map(map.entries.iter().map(|entry| &entry.expr)),
+            Node::Struct(_) => self.report(
+                Severity::Error,
+                "{",
+                fault("there are no message types", "write a map: `{\"key\": value}`"),
+            ),
+            Node::Literal(_) | Node::Select(_) | Node::Unspecified => Type::Any,
+        }
+    }
+
+    fn call(&mut self, call: &CallExpr) -> Type {
+        match (call.func_name.as_str(), call.args.as_slice()) {
+            (IN_ORDER | operators::NOT_STRICTLY_FALSE, [inner]) => self.node(inner),
+            (operators::CONDITIONAL, [condition, yes, no]) => {
+                let kind = self.node(condition);
+                self.expect_bool(&kind);
+                Type::any_of([self.under(condition, true, yes), self.under(condition, false, no)])
+            }
+            // CEL drops an error on either side if the other decides, so each side guards the other.
+            (operator @ (operators::LOGICAL_AND | operators::LOGICAL_OR), [left, right]) => {
+                for (side, other) in [(left, right), (right, left)] {
+                    let kind = self.under(other, operator == operators::LOGICAL_AND, side);
+                    self.expect_bool(&kind);
+                }
+                Type::Bool
+            }
+            _ => functions::call(self, call),
+        }
+    }
+
+    /// The type of `node` where `condition` has the given truth.
+    fn under(&mut self, condition: &IdedExpr, truth: bool, node: &IdedExpr) -> Type {
+        let mark = self.guards.mark();
+        self.guards.assume(condition, truth);
+        let kind = self.node(node);
+        self.guards.restore(mark);
+        kind
+    }
+
+    fn comprehension(&mut self, each: &ComprehensionExpr) -> Type {
+        let range = self.node(&each.iter_range);
+        let item = match &range {
+            Type::List(item) => (**item).clone(),
+            Type::Object(_) | Type::File | Type::Union(_) => Type::Any,
+            _ if range.is_unknown() => Type::Any,
+            _ => self.report(
+                Severity::Error,
+                "",
+                fault(format!("cannot loop over {range}"), "use a list or a map"),
+            ),
+        };
+        let (outer, start) = (self.names.len(), self.node(&each.accu_init));
+        self.bind(&each.accu_var, start.clone());
+        self.bind(&each.iter_var, item);
+        let step = self.node(&each.loop_step);
+        self.names.truncate(outer);
+        self.bind(&each.accu_var, Type::any_of([start, step]));
+        let result = self.node(&each.result);
+        self.names.truncate(outer);
+        result
+    }
+
+    fn map<'e>(&mut self, entries: impl Iterator<Item = &'e EntryExpr>) -> Type {
+        let (mut fields, mut has_fixed_keys) = (Vec::new(), true);
+        for entry in entries {
+            let EntryExpr::MapEntry(entry) = entry else { continue };
+            match (self.node(&entry.key), self.node(&entry.value)) {
+                (Type::Text(Some(key)), value) if key.len() == 1 => fields.push((key[0].clone(), value)),
+                _ => has_fixed_keys = false,
+            }
+        }
+        if has_fixed_keys { Type::object(fields) } else { Shape::open().into() }
+    }
+}

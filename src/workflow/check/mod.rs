@@ -1,0 +1,258 @@
+//! Finds what would break a hand-off, before anything runs.
+//!
+//! An error is something that the declarations do not allow. What depends on the values is a
+//! warning, and what the types here cannot express is left to the validation of each job.
+
+mod fit;
+mod functions;
+mod guard;
+mod handoff;
+mod infer;
+mod order;
+mod prompt;
+mod reference;
+mod routes;
+mod types;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+
+use handoff::Signature;
+use infer::{Graph, Inference};
+use order::Order;
+use types::{Presence, Shape, TEXT, Type};
+
+use super::findings::{Findings, Place, fault};
+use super::{Effect, Step, Workflow};
+use crate::contract::{Capability, Env, Program};
+use crate::value::{Template, ValueTemplate};
+
+/// Where a capability was written. One from the ledger has no places.
+#[derive(Clone, Default)]
+pub(super) struct Origin {
+    pub(super) declaration: Option<Place>,
+    pub(super) prompt: Option<Place>,
+    /// Whether an error cost it a key, so that what it takes and gives is unknown.
+    pub(super) is_partial: bool,
+}
+
+/// Where a workflow's parts were written, and which of them could not be read.
+pub(super) struct Source<'a> {
+    pub(super) root: &'a Place,
+    pub(super) origins: &'a HashMap<String, Origin>,
+    pub(super) partial_steps: &'a HashSet<String>,
+    pub(super) lost_inputs: bool,
+}
+
+pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Findings) {
+    let order = Order::new(&workflow.steps);
+    let steps = source.root.at("steps");
+    routes::check_cycles(&order, &steps, findings);
+    let inputs = match &workflow.inputs {
+        _ if source.lost_inputs => Type::Any,
+        Some(schema) => Type::of_inputs(schema),
+        None => Shape::default().into(),
+    };
+    workflow
+        .inputs
+        .iter()
+        .for_each(|schema| handoff::check_defaults(schema, &source.root.at("inputs"), findings));
+    let mut prompts = HashMap::new();
+    for (key, declared) in &workflow.capabilities {
+        prompts.insert(key.as_str(), prompt_variables(declared, &source.origins[key], findings));
+    }
+    let run =
+        Type::object([("id", TEXT), ("passed", Type::Bool), ("score", Type::Number), ("reworks", Type::Int)]);
+    let signatures = signatures(workflow, source);
+    let checker = Checker { workflow, source, order, signatures, prompts, inputs, run };
+    for (at, step) in workflow.steps.iter().enumerate() {
+        if findings.is_full() {
+            return;
+        }
+        let place = steps.at(&step.name);
+        routes::Links { order: &checker.order, at, findings }.check(&place);
+        checker.step(at, &place, findings);
+    }
+    let mut inference = checker.inference(None, findings);
+    for (name, value) in &workflow.outputs {
+        inference.value(value, &source.root.at("outputs").at(name));
+    }
+}
+
+/// Checks a capability apart from any step.
+pub(super) fn capability(capability: &Capability, origin: &Origin, findings: &mut Findings) {
+    let declared = Signature::new(Some(capability), false, false).inputs.filter(|_| !origin.is_partial);
+    let inputs = declared.map_or_else(Shape::open, Rc::unwrap_or_clone);
+    let variables = prompt_variables(capability, origin, findings);
+    if let Some(place) = &origin.prompt {
+        prompt::check(&variables, &inputs, &capability.name, place, findings);
+    }
+    if let Some(place) = &origin.declaration {
+        check_command(&mut Inference::new(findings, None), capability, inputs, |path| place.below(path));
+    }
+}
+
+struct Checker<'a> {
+    workflow: &'a Workflow,
+    source: &'a Source<'a>,
+    order: Order<'a>,
+    signatures: Vec<Rc<Signature>>,
+    /// The variables of each capability's prompt.
+    prompts: HashMap<&'a str, BTreeSet<String>>,
+    inputs: Type,
+    run: Type,
+}
+
+impl Checker<'_> {
+    fn inference<'i>(&'i self, reader: Option<usize>, findings: &'i mut Findings) -> Inference<'i> {
+        let mut inference = Inference::new(
+            findings,
+            Some(Graph { order: &self.order, signatures: &self.signatures, reader }),
+        );
+        inference.bind("inputs", self.inputs.clone());
+        inference.bind("steps", Type::Steps);
+        inference.bind("run", self.run.clone());
+        inference
+    }
+
+    fn step(&self, at: usize, place: &Place, findings: &mut Findings) {
+        let (step, signature) = (&self.workflow.steps[at], &self.signatures[at]);
+        let mut inference = self.inference(Some(at), findings);
+        for need in step.needs.iter().filter_map(|need| self.order.index.get(need.as_str())) {
+            inference.guards.inherit(&self.workflow.steps[*need]);
+        }
+        step.condition.iter().for_each(|condition| inference.condition(condition, &place.at("if")));
+        inference.assume(step.condition.as_ref());
+        let roots = inference.names.len();
+        if let Some(items) = &step.for_each {
+            let item = item_type(&mut inference, items, &place.at("for_each"));
+            inference.bind("item", item);
+            inference.bind("index", Type::Int);
+        } else if self.source.partial_steps.contains(&step.name) {
+            ["item", "index"].into_iter().for_each(|name| inference.bind(name, Type::Any));
+        }
+        let given = handoff::check_with(&mut inference, step, signature.inputs.as_deref(), place);
+        if !signature.result.is_unknown() {
+            self.check_job(&mut inference, at, given, place);
+        }
+        inference.names.truncate(roots);
+        for name in ["output", "files"] {
+            signature.own(name).into_iter().for_each(|kind| inference.bind(name, kind));
+        }
+        inference.bind("stalled", Type::Bool);
+        check_verdicts(&mut inference, step, place);
+    }
+
+    /// Checks that the inputs which a job is given serve its schema, its prompt and its command.
+    fn check_job(&self, inference: &mut Inference, at: usize, mut inputs: Shape, place: &Place) {
+        let (step, declared) = (&self.workflow.steps[at], self.signatures[at].inputs.as_deref());
+        let (Some(key), Some(capability)) = (&step.capability, self.workflow.capability(step)) else {
+            return;
+        };
+        if let (Some(declared), Some(schema)) = (declared, &capability.input) {
+            handoff::check_names(step, declared, place, inference.findings);
+            handoff::check_constants(step, schema, place, inference.findings);
+            for (name, (kind, presence)) in &declared.fields {
+                let given = inputs.field(name).filter(|_| *presence == Presence::Optional);
+                inputs.fields.insert(name.clone(), (kind.clone(), given.map_or(*presence, |given| given.1)));
+            }
+        }
+        let (origin, uses) = (&self.source.origins[key], place.at("uses"));
+        let prompt = origin.prompt.as_ref().unwrap_or(&uses);
+        prompt::check(&self.prompts[key.as_str()], &inputs, &step.name, prompt, inference.findings);
+        if step.in_place {
+            let mut overlaid = Shape::of(&self.inputs);
+            overlaid.fields.extend(inputs.fields);
+            return check_command(inference, capability, overlaid, |path| place.below(path));
+        }
+        let mut own = Inference::new(inference.findings, None);
+        own.preamble = format!("in the step `{}`", step.name);
+        check_command(&mut own, capability, inputs, |path| {
+            origin.declaration.as_ref().map_or(uses.clone(), |file| file.below(path))
+        });
+    }
+}
+
+fn signatures(workflow: &Workflow, source: &Source) -> Vec<Rc<Signature>> {
+    let mut shared = HashMap::new();
+    let signature = |step: &Step| {
+        let lost_key = step.capability.as_ref().is_some_and(|key| source.origins[key].is_partial);
+        if lost_key || source.partial_steps.contains(&step.name) {
+            return Rc::default();
+        }
+        let (is_list, plans) = (step.for_each.is_some(), !step.plan.is_empty());
+        let new = || Rc::new(Signature::new(workflow.capability(step).map(|found| &**found), is_list, plans));
+        Rc::clone(shared.entry((step.capability.clone(), is_list, plans)).or_insert_with(new))
+    };
+    workflow.steps.iter().map(signature).collect()
+}
+
+fn prompt_variables(capability: &Capability, origin: &Origin, findings: &mut Findings) -> BTreeSet<String> {
+    let place = origin.prompt.clone().unwrap_or_default();
+    capability.prompt.as_ref().map(|text| prompt::variables(text, &place, findings)).unwrap_or_default()
+}
+
+fn item_type(inference: &mut Inference, items: &ValueTemplate, place: &Place) -> Type {
+    let list = inference.value(items, place).unwrapped();
+    let items = list
+        .members()
+        .iter()
+        .filter_map(|one| if let Type::List(item) = one { Some((**item).clone()) } else { None });
+    match items.collect::<Vec<_>>() {
+        _ if list.is_unknown() => Type::Any,
+        items if items.is_empty() => {
+            let hint = "give it a list, such as `[a, b]`, `${{ steps.STEP.output.FIELD }}` or `${{ lists.range(3) }}`";
+            inference.findings.error(place.clone(), fault(format!("`for_each` is {list}, not a list"), hint));
+            Type::Any
+        }
+        items => Type::any_of(items),
+    }
+}
+
+/// Checks the `${{ }}` in a `run` list and in `env`.
+fn check_command(
+    inference: &mut Inference,
+    capability: &Capability,
+    mut inputs: Shape,
+    place: impl Fn(&str) -> Place,
+) {
+    for name in Capability::REWORK_INPUTS {
+        inputs.fields.entry(name.to_owned()).or_insert((Type::Any, Presence::Optional));
+    }
+    inference.bind("inputs", inputs.into());
+    ["workspace", "assets", "folder"].into_iter().for_each(|name| inference.bind(name, TEXT));
+    let argv = if let Some(Program::Argv(argv)) = &capability.run { argv.as_slice() } else { &[] };
+    for (at, word) in argv.iter().enumerate().filter(|(_, word)| word.contains("${{")) {
+        let place = place(&format!("/run/{at}"));
+        inference.template(&Template::new(word), &place);
+        if at == 2 && argv[1].starts_with('-') && argv[1].ends_with('c') && argv[0].ends_with("sh") {
+            let hint = "pass the value as a further argument and read it as \"$1\", or set it in `env`";
+            inference
+                .findings
+                .warn(place.near("${{"), fault("this value becomes shell text, and can run commands", hint));
+        }
+    }
+    for (name, value) in &capability.env {
+        if let Env::Value(text) = value {
+            inference.template(&Template::new(text), &place("/env").at(name));
+        }
+    }
+}
+
+/// Checks the gate and the routes, which see the step's own result.
+fn check_verdicts(inference: &mut Inference, step: &Step, place: &Place) {
+    for (at, gate) in step.gate.iter().enumerate() {
+        inference.condition(&gate.condition, &place.at("gate").at(at).at("if"));
+    }
+    for (key, routes) in [("then", &step.then), ("on_fail", &step.on_fail)] {
+        for (at, route) in routes.iter().enumerate() {
+            let (place, mark) = (place.at(key).at(at), inference.guards.mark());
+            route.condition.iter().for_each(|condition| inference.condition(condition, &place.at("if")));
+            if let Effect::Halt(report) = &route.effect {
+                inference.assume(route.condition.as_ref());
+                inference.template(report, &place.at("halt"));
+            }
+            inference.guards.restore(mark);
+        }
+    }
+}

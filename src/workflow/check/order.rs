@@ -1,0 +1,159 @@
+//! The order of the steps: cycles, what is upstream of what, and what may be skipped.
+//!
+//! Nothing here recurses, since a chain may be as long as the workflow.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::workflow::{Effect, Step};
+
+pub(super) struct Order<'w> {
+    pub(super) steps: &'w [Step],
+    pub(super) index: HashMap<&'w str, usize>,
+    pub(super) callers: Vec<Vec<usize>>,
+    /// Each cycle found, from a step through what it needs and back to it.
+    pub(super) cycles: Vec<Vec<usize>>,
+    /// What each step waits for. A called step has its callers.
+    upstream: Reach,
+    /// The part of `upstream` whose being skipped skips the step.
+    certain: Reach,
+    /// Whether a step, or one that it certainly needs, has an `if`.
+    is_skippable: Vec<bool>,
+}
+
+impl<'w> Order<'w> {
+    pub(super) fn new(steps: &'w [Step]) -> Self {
+        let index: HashMap<&str, usize> = steps.iter().map(|step| step.name.as_str()).zip(0..).collect();
+        let find = |name: &String| index.get(name.as_str()).copied();
+        let mut callers = vec![Vec::new(); steps.len()];
+        for (caller, step) in steps.iter().enumerate() {
+            for route in step.routes() {
+                if let Effect::Call(name) = &route.effect
+                    && let Some(callee) = find(name).filter(|callee| *callee != caller)
+                    && callers[callee].last() != Some(&caller)
+                {
+                    callers[callee].push(caller);
+                }
+            }
+        }
+        let edges = |needs: &dyn Fn(&Step) -> Vec<usize>| {
+            let of = |(step, callers): (_, &Vec<usize>)| {
+                if callers.is_empty() { needs(step) } else { callers.clone() }
+            };
+            steps.iter().zip(&callers).map(of).collect()
+        };
+        let mut cycles = Vec::new();
+        let upstream = Reach::new(edges(&|step| step.all_needs().filter_map(find).collect()), &mut cycles);
+        // A join is taken to run, since its branches may well cover every case.
+        let certain = edges(&|step| {
+            let only_choice = step.needs_any.iter().filter(|_| step.needs_any.len() == 1);
+            step.needs.iter().chain(only_choice).filter_map(find).collect()
+        });
+        let certain = Reach::new(certain, &mut Vec::new());
+        let mut is_skippable = vec![false; steps.len()];
+        for &at in &certain.sorted {
+            is_skippable[at] =
+                is_conditional(&steps[at]) || certain.edges[at].iter().any(|need| is_skippable[*need]);
+        }
+        Self { steps, index, callers, cycles, upstream, certain, is_skippable }
+    }
+
+    pub(super) fn is_upstream(&self, earlier: usize, of: usize) -> bool {
+        earlier != of && self.upstream.leads(of, earlier)
+    }
+
+    /// A step whose `if` can skip `earlier` and yet let `reader` run.
+    pub(super) fn skipped_by(&self, earlier: usize, reader: usize) -> Option<&'w Step> {
+        let (mut stack, mut seen) = (vec![earlier], HashSet::new());
+        while let Some(at) = stack.pop() {
+            if !self.is_skippable[at] || !seen.insert(at) || self.certain.leads(reader, at) {
+                continue;
+            }
+            let step = &self.steps[at];
+            if is_conditional(step)
+                && step.condition != self.steps[reader].condition
+                && !self.skip_spreads(at, reader)
+            {
+                return Some(step);
+            }
+            stack.extend(&self.certain.edges[at]);
+        }
+        None
+    }
+
+    /// Whether skipping `from` skips `to`, also through joins all of whose branches it skips.
+    fn skip_spreads(&self, from: usize, to: usize) -> bool {
+        let [first, last] = [from, to].map(|at| self.upstream.spans[at].1);
+        let mut skipped = HashSet::from([from]);
+        for &at in self.upstream.sorted.get(first..=last).unwrap_or_default() {
+            let choices = &self.steps[at].needs_any;
+            let is_skipped =
+                |name: &String| self.index.get(name.as_str()).is_some_and(|at| skipped.contains(at));
+            if self.certain.edges[at].iter().any(|need| skipped.contains(need))
+                || !choices.is_empty() && choices.iter().all(is_skipped)
+            {
+                skipped.insert(at);
+            }
+        }
+        skipped.contains(&to)
+    }
+}
+
+fn is_conditional(step: &Step) -> bool {
+    step.condition.as_ref().is_some_and(|condition| condition.source() != "true")
+}
+
+/// Answers whether one node leads to another, mostly from the numbering of one depth-first search.
+struct Reach {
+    edges: Vec<Vec<usize>>,
+    /// Every node, after all that it leads to.
+    sorted: Vec<usize>,
+    /// For each node, the positions in `sorted` of the first node found beneath it, and of itself.
+    spans: Vec<(usize, usize)>,
+}
+
+impl Reach {
+    fn new(mut edges: Vec<Vec<usize>>, cycles: &mut Vec<Vec<usize>>) -> Self {
+        const UNSET: usize = usize::MAX;
+        edges.iter_mut().for_each(|next| next.sort_unstable());
+        let (mut sorted, mut spans) = (Vec::new(), vec![(UNSET, UNSET); edges.len()]);
+        // Starting from the last steps makes the spans as wide as they can be.
+        let needed: HashSet<usize> = edges.iter().flatten().copied().collect();
+        for root in (0..edges.len()).rev().filter(|node| !needed.contains(node)).chain(0..edges.len()) {
+            let mut trail = Vec::from_iter((spans[root].0 == UNSET).then(|| (root, edges[root].iter())));
+            let mut has_cycle = false;
+            while let Some((node, rest)) = trail.last_mut() {
+                spans[*node].0 = spans[*node].0.min(sorted.len());
+                match rest.next_back().map(|next| (*next, spans[*next])) {
+                    Some((next, (UNSET, _))) => trail.push((next, edges[next].iter())),
+                    Some((next, (_, UNSET))) if !std::mem::replace(&mut has_cycle, true) => {
+                        let cycle = trail.iter().map(|(node, _)| *node).skip_while(|node| *node != next);
+                        cycles.push(cycle.chain([next]).collect());
+                    }
+                    Some(_) => {}
+                    None => {
+                        spans[*node].1 = sorted.len();
+                        sorted.push(*node);
+                        trail.pop();
+                    }
+                }
+            }
+        }
+        Self { edges, sorted, spans }
+    }
+
+    fn leads(&self, from: usize, to: usize) -> bool {
+        let target = self.spans[to].1;
+        let (mut stack, mut seen) = (vec![from], HashSet::new());
+        while let Some(node) = stack.pop() {
+            if (self.spans[node].0..=self.spans[node].1).contains(&target)
+                || self.edges[node].binary_search(&to).is_ok()
+            {
+                return true;
+            }
+            stack.extend(
+                self.edges[node].iter().filter(|next| self.spans[**next].1 > target && seen.insert(**next)),
+            );
+        }
+        false
+    }
+}

@@ -1,0 +1,198 @@
+//! Whether each name, field and step that an expression reads will be there.
+
+use cel::common::ast::{Expr as Node, IdedExpr, operators};
+
+use super::infer::{Graph, Inference};
+use super::order::Order;
+use super::types::{Presence, Shape, Type};
+use crate::error::{listed, nearest};
+use crate::value::Expr;
+use crate::value::expr::{ENV, tree::path_of};
+use crate::workflow::findings::fault;
+use crate::workflow::{Effect, OnError, Severity};
+
+/// How a selection treats a field that is not there.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Demand,
+    Probe,
+}
+
+impl Inference<'_> {
+    pub(super) fn name(&mut self, name: &str) -> Type {
+        let bound = |name: &str| self.names.iter().rfind(|(known, _)| known == name).map(|(_, kind)| kind);
+        if let Some(kind) = bound(name) {
+            return kind.clone();
+        }
+        if ENV.types().find_type(name).is_some() {
+            return Type::Any;
+        }
+        let mut names: Vec<_> = self.names.iter().map(|(name, _)| name.as_str()).collect();
+        names.retain(|name| !name.starts_with(['@', '_']));
+        let holds = |root: &&str| {
+            bound(root).and_then(Type::shape).is_some_and(|shape| shape.fields.contains_key(name))
+        };
+        let is_step = self.graph.is_some_and(|graph| graph.order.index.contains_key(name));
+        let hint = match (name, ["inputs", "output", "item"].into_iter().find(holds)) {
+            (_, Some(root)) => format!("did you mean `{root}.{name}`?"),
+            _ if is_step => format!("did you mean `steps.{name}`?"),
+            ("item" | "index", _) => "it exists only for the jobs of a step with `for_each`".into(),
+            ("output" | "files" | "stalled", _) => {
+                "it exists only in the gate and the routes of a step that runs".into()
+            }
+            ("workspace" | "assets" | "folder", _) => "it exists only in `run` and `env`".into(),
+            ("steps" | "run", _) => {
+                "a capability sees only its `inputs`; pass the value through `with`".into()
+            }
+            ("needs" | "jobs", _) => "an earlier step's result is `steps.NAME.output`".into(),
+            ("env" | "secrets", _) => "pass a host variable to a command with `env: [NAME]`".into(),
+            _ => match nearest(name, &names) {
+                Some(similar) => format!("did you mean `{similar}`?"),
+                None => format!("text needs quotes; the names here are {}", listed(&names)),
+            },
+        };
+        self.report(Severity::Error, name, fault(format!("`{name}` is not defined here"), hint))
+    }
+
+    pub(super) fn selection(&mut self, node: &IdedExpr, operand: &IdedExpr, key: &str) -> Type {
+        let is_test = matches!(&node.expr, Node::Select(select) if select.test);
+        let owner = self.node(operand);
+        let is_optional = matches!(owner, Type::Optional(_))
+            || matches!(&node.expr, Node::Call(call) if call.func_name != operators::INDEX);
+        let access = if is_test || is_optional { Access::Probe } else { Access::Demand };
+        let field = match owner.unwrapped() {
+            Type::Steps => self.step(key),
+            Type::Step(step) => self.step_field(step, key, access),
+            owner => self.field(&owner, path_of(node).as_deref().unwrap_or(&[key]), access),
+        };
+        match (is_test, is_optional) {
+            (true, _) => Type::Bool,
+            (false, true) => field.optional(),
+            (false, false) => field,
+        }
+    }
+
+    /// The type of the last key of `path` within its `owner`.
+    fn field(&mut self, owner: &Type, path: &[&str], access: Access) -> Type {
+        let (key, parent) = path.split_last().expect("a path has its own key");
+        if owner.is_unknown() || owner.members().iter().any(|one| matches!(one, Type::Optional(_))) {
+            return Type::Any;
+        }
+        let shapes: Vec<_> = owner.members().iter().filter_map(Type::shape).collect();
+        let found: Vec<_> = shapes.iter().filter_map(|shape| shape.field(key)).collect();
+        if found.is_empty() && !self.guards.proves(path) {
+            let subject =
+                if parent.is_empty() { "the value".to_owned() } else { format!("`{}`", parent.join(".")) };
+            let error = match shapes.first() {
+                Some(shape) => fault(format!("{subject} has no `{key}`"), undeclared_hint(shape, path))
+                    .suggest(key, shapes.iter().flat_map(|shape| shape.fields.keys())),
+                None => fault(
+                    format!("{subject} is {owner}, so it has no `{key}`"),
+                    match owner {
+                        Type::List(_) => {
+                            format!("take one item with `[0]`, or all with `.map(each, each.{key})`")
+                        }
+                        _ => format!("remove `.{key}`"),
+                    },
+                ),
+            };
+            return self.report(
+                if access == Access::Demand { Severity::Error } else { Severity::Warning },
+                key,
+                error,
+            );
+        }
+        let may_lack =
+            found.len() < owner.members().len() || found.iter().any(|(_, p)| *p == Presence::Optional);
+        if may_lack && access == Access::Demand && !parent.is_empty() && !self.guards.proves(path) {
+            self.report_optional(key, parent, owner.members().len() > 1);
+        }
+        if found.is_empty() { Type::Any } else { Type::any_of(found.into_iter().map(|(kind, _)| kind)) }
+    }
+
+    fn report_optional(&mut self, key: &str, parent: &[&str], has_variants: bool) {
+        // A loop may range over a list that was filtered for the field.
+        let is_loop_variable = !["inputs", "steps", "output", "item"].contains(&parent[0]);
+        // A condition on the same object may be what tells whether the field is there.
+        let may_be_guarded = self.guards.reads(parent);
+        if is_loop_variable || has_variants && may_be_guarded {
+            return;
+        }
+        let parent = parent.join(".");
+        let hint = format!(
+            "write `{parent}.?{key}.orValue(…)`, guard it with `has({parent}.{key})`, or make it required"
+        );
+        let (severity, consequence) = match self.is_required && !may_be_guarded {
+            true => (Severity::Error, "there, but required here"),
+            false => (Severity::Warning, "there, and this fails without it"),
+        };
+        self.report(severity, key, fault(format!("`{parent}.{key}` is optional {consequence}"), hint));
+    }
+
+    fn step(&mut self, name: &str) -> Type {
+        let Some(Graph { order, reader, .. }) = self.graph.filter(|_| !self.findings.is_full()) else {
+            return Type::Any;
+        };
+        match (order.index.get(name), reader) {
+            (None, _) => self.report(Severity::Error, name, order.unknown(name)),
+            (Some(step), Some(reader)) if order.is_out_of_reach(*step, reader) => {
+                self.report(Severity::Error, name, order.not_upstream(name, reader))
+            }
+            (Some(step), _) => Type::Step(*step),
+        }
+    }
+
+    fn step_field(&mut self, step: usize, key: &str, access: Access) -> Type {
+        let Some(graph) = self.graph else { return Type::Any };
+        if let (Some(reader), Access::Demand, "output" | "files" | "steps") = (graph.reader, access, key) {
+            self.check_has_result(graph.order, step, reader, key);
+        }
+        self.field(&graph.signatures[step].result, &["steps", &graph.order.steps[step].name, key], access)
+    }
+
+    /// Reports a step whose result is read although it may have been skipped, or have failed and gone on.
+    fn check_has_result(&mut self, order: &Order, step: usize, reader: usize, key: &str) {
+        let (producer, name) = (&order.steps[step], &order.steps[step].name);
+        // Conditions on steps or on the run are how a workflow tells which branch it is on.
+        let is_guarded = self.guards.reads(&["steps"]) || self.guards.reads(&["run"]);
+        if is_guarded || self.guards.proves(&["steps", name, key]) || !order.cycles.is_empty() {
+            return;
+        }
+        let hint = || {
+            format!("write `steps.{name}.?{key}` with `.orValue(…)`, or guard it with `steps.{name}.passed`")
+        };
+        let cause = order.skipped_by(step, reader).filter(|_| order.is_upstream(step, reader));
+        let cause = cause.filter(|cause| {
+            !cause.condition.iter().flat_map(Expr::paths).any(|path| self.guards.reads(path))
+        });
+        let goes_on =
+            producer.on_fail.iter().any(|route| route.effect == Effect::Continue) && producer.gate.is_empty();
+        if let Some(cause) = cause {
+            let severity = if self.guards.is_empty() { Severity::Error } else { Severity::Warning };
+            let message =
+                format!("`{name}` may be skipped by the `if` of `{}`, and then has no `{key}`", cause.name);
+            self.report(severity, name, fault(message, hint()));
+        } else if (goes_on || producer.on_error == OnError::Continue) && producer.for_each.is_none() {
+            self.report(
+                Severity::Warning,
+                name,
+                fault(format!("`{name}` may fail and go on, and then has no `{key}`"), hint()),
+            );
+        }
+    }
+}
+
+fn undeclared_hint(shape: &Shape, path: &[&str]) -> String {
+    let (fields, key) = (&shape.fields, path[path.len() - 1]);
+    match path {
+        ["steps", _, "output"] => "the step is only a gate; read its `passed`".into(),
+        ["steps", _, "files", _] | ["files", _] if fields.is_empty() => {
+            format!("declare it in that step: `files: {{{key}: PATH}}`")
+        }
+        ["steps", _, "output", _] | ["output", _] if fields.keys().eq(["text"]) => {
+            "without an `output` schema, a step's output is {\"text\": …}; declare one to read JSON".into()
+        }
+        ["inputs", _] if fields.is_empty() => "declare it under `inputs`".into(),
+        _ => format!("declare it, or use one of {}", listed(fields.keys())),
+    }
+}

@@ -1,0 +1,148 @@
+//! The rules for `needs`, routes and `frozen_to`.
+
+use super::order::Order;
+use crate::error::listed;
+use crate::workflow::findings::{Findings, Place, fault};
+use crate::workflow::{Effect, Route};
+
+pub(super) fn check_cycles(order: &Order, steps: &Place, findings: &mut Findings) {
+    for cycle in &order.cycles {
+        let names: Vec<_> = cycle.iter().map(|at| order.steps[*at].name.as_str()).collect();
+        // A cycle through a call is reported as a need of a called step, or a call by one.
+        if cycle.iter().all(|at| order.callers[*at].is_empty()) {
+            let is_any = order.steps[cycle[0]].needs_any.iter().any(|need| need == names[1]);
+            let place = steps.at(names[0]).at(if is_any { "needs_any" } else { "needs" }).near(names[1]);
+            let message = format!("`{}` waits for itself: {}", names[0], listed(&names).replace(", ", " → "));
+            findings.error(
+                place,
+                fault(message, "remove one of those needs; to repeat work, use a `rework` route"),
+            );
+        }
+    }
+}
+
+/// Checks the names of other steps in one step.
+pub(super) struct Links<'a> {
+    pub(super) order: &'a Order<'a>,
+    pub(super) at: usize,
+    pub(super) findings: &'a mut Findings,
+}
+
+impl Links<'_> {
+    pub(super) fn check(&mut self, place: &Place) {
+        let step = &self.order.steps[self.at];
+        for (key, needs) in [("needs", &step.needs), ("needs_any", &step.needs_any)] {
+            needs.iter().for_each(|need| self.check_need(need, &place.at(key).near(need)));
+        }
+        for (key, routes) in [("then", &step.then), ("on_fail", &step.on_fail)] {
+            self.check_routes(routes, &place.at(key));
+        }
+        if let Some(anchor) = &step.frozen_to {
+            let place = place.at("frozen_to");
+            if !step.gate.is_empty() {
+                let hint = "remove `frozen_to`, or move the gate to a step of its own";
+                self.findings.error(
+                    place.clone(),
+                    fault("a gate cannot be frozen: it must judge the current work", hint),
+                );
+            }
+            self.check_upstream(anchor, &place);
+        }
+        if step.optional && step.gate.is_empty() {
+            let hint = "remove it; to go on after a failure, write `on_fail: continue`";
+            self.findings.warn(place.key("optional"), fault("`optional` applies only to a gate", hint));
+        }
+        if step.concurrency.is_some() && step.for_each.is_none() {
+            let hint = "move it to the top of the workflow to limit the whole run";
+            self.findings
+                .warn(place.key("concurrency"), fault("`concurrency` applies only to `for_each`", hint));
+        }
+    }
+
+    fn check_need(&mut self, name: &str, place: &Place) {
+        let Some(need) = self.find(name, place) else { return };
+        if let Some(caller) = self.order.callers[need].first() {
+            let message = format!("`{name}` runs only when called, so no step can wait for it");
+            let hint = format!("wait for its caller, `{}`", self.order.steps[*caller].name);
+            self.findings.error(place.clone(), fault(message, hint));
+        } else if self.is_called() && !self.order.is_upstream(need, self.at) {
+            let message = format!("a called step has its callers' upstream, which does not hold `{name}`");
+            self.findings.error(place.clone(), fault(message, "move this need to the caller"));
+        }
+    }
+
+    fn check_routes(&mut self, routes: &[Route], list: &Place) {
+        let own = &self.order.steps[self.at].name;
+        for (at, route) in routes.iter().enumerate() {
+            match &route.effect {
+                Effect::Rework(targets) => {
+                    for target in targets.iter().filter(|target| *target != own) {
+                        self.check_upstream(target, &list.at(at).at("rework").near(target));
+                    }
+                }
+                Effect::Call(callee) => {
+                    let place = list.at(at).at("call").near(callee);
+                    if self.find(callee, &place).is_some() && (callee == own || self.is_called()) {
+                        let hint =
+                            "use `rework` or `halt` here, or leave the call to the caller's next route";
+                        self.findings.error(place, fault("a called step cannot call a step", hint));
+                    }
+                }
+                Effect::Continue | Effect::Halt(_) | Effect::Fail
+                    if route.condition.is_none() && at + 1 < routes.len() =>
+                {
+                    let hint = "put it earlier, or give the route before it an `if`";
+                    self.findings.warn(list.at(at + 1), fault("this route is never reached", hint));
+                }
+                Effect::Continue | Effect::Halt(_) | Effect::Fail => {}
+            }
+        }
+    }
+
+    fn check_upstream(&mut self, name: &str, place: &Place) {
+        if self.find(name, place).is_some_and(|other| self.order.is_out_of_reach(other, self.at)) {
+            self.findings.error(place.clone(), self.order.not_upstream(name, self.at));
+        }
+    }
+
+    fn find(&mut self, name: &str, place: &Place) -> Option<usize> {
+        let found = self.order.index.get(name).copied();
+        if found.is_none() && !self.findings.is_full() {
+            self.findings.error(place.clone(), self.order.unknown(name));
+        }
+        found
+    }
+
+    fn is_called(&self) -> bool {
+        !self.order.callers[self.at].is_empty()
+    }
+}
+
+impl Order<'_> {
+    /// Whether to report that `other` is not upstream. A cycle or a misspelt need is the better report.
+    pub(super) fn is_out_of_reach(&self, other: usize, from: usize) -> bool {
+        let is_sound = || self.steps[from].all_needs().all(|need| self.index.contains_key(need.as_str()));
+        self.cycles.is_empty() && !self.is_upstream(other, from) && is_sound()
+    }
+
+    pub(super) fn unknown(&self, name: &str) -> crate::Error {
+        let names = || self.steps.iter().map(|step| &step.name);
+        fault(format!("there is no step `{name}`"), format!("the steps are {}", listed(names())))
+            .suggest(name, names())
+    }
+
+    pub(super) fn not_upstream(&self, name: &str, of: usize) -> crate::Error {
+        let (own, other) = (&self.steps[of].name, self.index[name]);
+        let waiter = self.callers[of].first().map_or(own, |caller| &self.steps[*caller].name);
+        let hint = if other == of {
+            "name an earlier step; in a gate or a route, a step's own result is `output`".into()
+        } else if !self.callers[other].is_empty() {
+            "it runs only when called; after a rework, its result arrives as `feedback`".into()
+        } else if self.is_upstream(of, other) {
+            format!("it comes after `{own}`; name an earlier step")
+        } else {
+            format!("add `{name}` to the `needs` of `{waiter}`")
+        };
+        fault(format!("`{name}` is not upstream of `{own}`"), hint)
+    }
+}

@@ -1,0 +1,298 @@
+//! From a declaration to a capability, with its schemas, prompt and assets read in.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::document::{Document, check_name, read_keys, stem};
+use super::schema::{self, Subject};
+use super::written::{CapabilityFile, Command, Declaration, Retries, SchemaSource, Variables};
+use super::{Loader, Origin};
+use crate::contract::{Capability, Env, Program, Requirement, Retry};
+use crate::value::{Schema, decode, is_inside};
+use crate::workflow::findings::{Place, fault};
+use crate::{Code, Error, Result};
+
+const FOLDER: &str = "capabilities";
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+impl Loader<'_> {
+    pub(super) fn capability_file(&mut self, bytes: &[u8], path: &Path) -> Option<(Capability, Origin)> {
+        let Document { value, root, .. } =
+            Document::parse(bytes, &path.to_string_lossy(), &mut self.findings)?;
+        let (file, is_partial) = read_keys::<CapabilityFile>(&value, &root, &mut self.findings);
+        let mut capability =
+            Capability { name: file.name.unwrap_or_else(|| stem(path)), ..Capability::default() };
+        if capability.name == "-" {
+            let error =
+                fault("the capability has no name", "add `name`, since there is no file to name it after");
+            self.findings.error(root.clone(), error);
+        }
+        let mut origin = Origin { declaration: Some(root.clone()), prompt: None, is_partial };
+        let folder = path.parent().unwrap_or(Path::new(""));
+        self.declare(&mut capability, &mut origin, file.declaration, folder, &root);
+        Some((capability, origin))
+    }
+
+    /// The capability that `uses` or `plan` names: a file beside the workflow, or else a declared one.
+    pub(super) fn named(&mut self, name: &str, place: &Place) -> Option<(Arc<Capability>, Origin)> {
+        if !self.named.contains_key(name) {
+            let found = self.find(name);
+            let found = self.findings.ok(&place.near(name), found)?;
+            self.named.insert(name.to_owned(), found);
+        }
+        self.named.get(name)?.clone()
+    }
+
+    fn find(&mut self, name: &str) -> Result<Option<(Arc<Capability>, Origin)>> {
+        if self.is_plan {
+            let hint = format!("the plan may use {}", crate::error::listed(self.named.keys()));
+            return Err(fault(format!("`{name}` is not among the plan's capabilities"), hint));
+        }
+        if name.contains(['/', '\\']) || EXTENSIONS.iter().any(|end| name.ends_with(&format!(".{end}"))) {
+            let hint = format!("write `{0}`, and keep it in {FOLDER}/{0}.yaml", stem(Path::new(name)));
+            return Err(fault(format!("`{name}` is a path, not a capability's name"), hint));
+        }
+        let folder = self.folder.join(FOLDER);
+        for extension in EXTENSIONS {
+            let path = folder.join(format!("{name}.{extension}"));
+            if let Some(bytes) = self.sources.read(&path)? {
+                return Ok(self
+                    .capability_file(&bytes, &path)
+                    .map(|(found, origin)| (Arc::new(found), origin)));
+            }
+        }
+        let declared = self.sources.declared(name)?.ok_or_else(|| {
+            let files = self.sources.list(&folder).into_iter().map(|file| stem(Path::new(&file)));
+            let hint = format!("write {FOLDER}/{name}.yaml, or declare it with `jobledger capability add`");
+            fault(format!("there is no capability `{name}`"), hint)
+                .suggest(name, files.chain(self.sources.declared_names()))
+        })?;
+        Ok(Some((declared, Origin::default())))
+    }
+
+    /// Adds what `written` declares to `capability`. It can take nothing away.
+    pub(super) fn declare(
+        &mut self,
+        capability: &mut Capability,
+        origin: &mut Origin,
+        written: Declaration,
+        folder: &Path,
+        place: &Place,
+    ) {
+        self.check_declaration(capability, &written, place);
+        let mut is_whole = true;
+        for (key, source, subject, slot) in [
+            ("input", written.input, Subject::Inputs, &mut capability.input),
+            ("output", written.output, Subject::Output, &mut capability.output),
+        ] {
+            if let Some(source) = source {
+                *slot = self.schema(source, subject, folder, &place.at(key));
+                is_whole &= slot.is_some();
+            }
+        }
+        if let Some(prompt) = written.prompt {
+            let read = self.prompt(prompt, folder, &place.at("prompt"));
+            is_whole &= read.is_some();
+            (capability.prompt, origin.prompt) = read.unzip();
+        }
+        for name in written.assets.as_slice().iter().filter(|name| is_inside(name)) {
+            let name = name.trim_start_matches("./").trim_end_matches('/');
+            let asset = self.file(&folder.join(name), |loader, path| loader.sources.asset(path, name));
+            capability.assets.extend(self.findings.ok(&place.at("assets").near(name), asset));
+        }
+        origin.is_partial |= !is_whole;
+        add_plain(capability, Declaration { input: None, output: None, prompt: None, ..written });
+        if !self.findings.has_errors() {
+            self.findings.ok(place, capability.check());
+        }
+    }
+
+    fn check_declaration(&mut self, base: &Capability, written: &Declaration, place: &Place) {
+        let mut refuse =
+            |place: Place, message: String, hint: &str| self.findings.error(place, fault(message, hint));
+        let ways = [
+            ("run", written.run.is_some()),
+            ("prompt", written.prompt.is_some()),
+            ("worker", written.worker.is_some()),
+        ];
+        for (key, _) in ways.iter().filter(|(_, given)| *given).skip(usize::from(!runs(base))) {
+            let hint = "keep only one of `uses`, `run`, `prompt` and `worker`";
+            refuse(place.key(key), format!("`{key}` is a second way to do the work"), hint);
+        }
+        let schemas = [("input", &written.input, &base.input), ("output", &written.output, &base.output)];
+        for (key, ..) in schemas.iter().filter(|(_, added, had)| added.is_some() && had.is_some()) {
+            refuse(
+                place.key(key),
+                format!("`{}` declares its `{key}` already", base.name),
+                "change it there",
+            );
+        }
+        if base.needs_approval() && written.approval == Some(Requirement::NotRequired) {
+            let message = format!("`{}` requires approval, and a step cannot remove that", base.name);
+            refuse(place.at("approval"), message, "remove `approval`");
+        }
+        match &written.run {
+            Some(Command::Shell(text)) if text.contains("${{") => refuse(
+                place.at("run").near("${{"),
+                "a `run` string goes to the shell, so it cannot hold `${{ }}`".into(),
+                "set `env: {NAME: \"${{ … }}\"}` and write \"$NAME\", or make `run` a list",
+            ),
+            Some(Command::Argv(argv)) if argv.is_empty() => {
+                refuse(
+                    place.at("run"),
+                    "`run` names no program".into(),
+                    "write the program, then its arguments",
+                );
+            }
+            _ => {}
+        }
+        let paths = written.files.values().map(|path| ("files", path));
+        let paths = paths.chain(written.reports.values().map(|path| ("reports", path)));
+        let paths = paths.chain(written.assets.as_slice().iter().map(|path| ("assets", path)));
+        for (key, path) in paths.clone().filter(|(_, path)| !is_inside(path)) {
+            refuse(
+                place.at(key).near(path),
+                format!("`{path}` leaves its folder"),
+                "use a relative path without `..`",
+            );
+        }
+        let scopes = written.write_scope.as_slice().iter().map(|path| ("write_scope", path));
+        let fixed = paths.chain(scopes).chain(written.workdir.iter().map(|path| ("workdir", path)));
+        for (key, path) in fixed.filter(|(_, path)| path.contains("${{")) {
+            refuse(
+                place.at(key).near(path),
+                format!("`{key}` cannot hold `${{{{ }}}}`"),
+                "write a fixed path",
+            );
+        }
+        for (name, _) in
+            variables(written.env.as_ref()).filter(|(name, _)| name.is_empty() || name.contains(['=', '\0']))
+        {
+            let message = format!("`{name}` cannot be the name of a variable");
+            refuse(place.at("env").near(&name), message, "to set a value, write a map: `env: {NAME: value}`");
+        }
+        written
+            .files
+            .keys()
+            .for_each(|name| check_name("a file", name, &place.at("files"), &mut self.findings));
+    }
+
+    pub(super) fn schema(
+        &mut self,
+        source: SchemaSource,
+        subject: Subject,
+        folder: &Path,
+        place: &Place,
+    ) -> Option<Schema> {
+        let (written, place) = match source {
+            SchemaSource::InPlace(keys) => (Value::Object(keys), place.clone()),
+            SchemaSource::File(name) => self.schema_file(&folder.join(name), place)?,
+        };
+        let schema = Schema::from(schema::expand(&written, subject));
+        let is_shorthand = *schema.source() != written;
+        if let Err(error) = schema.check() {
+            let at = error.message().split('`').nth(1).unwrap_or_default();
+            let at = at.strip_prefix("/properties").filter(|_| is_shorthand).unwrap_or(at);
+            let hint = "the types are string, integer, number, boolean, array, object, null and file";
+            let is_type = at.ends_with("/type");
+            self.findings
+                .error(place.below(at), if is_type { fault("that is not a type", hint) } else { error });
+            return None;
+        }
+        let declared = if is_shorthand { place } else { place.at("properties") };
+        for name in schema.source()["properties"]
+            .as_object()
+            .filter(|_| subject == Subject::Inputs)
+            .into_iter()
+            .flat_map(|all| all.keys())
+        {
+            check_name("an input", name, &declared, &mut self.findings);
+        }
+        Some(schema)
+    }
+
+    pub(super) fn schema_file(&mut self, path: &Path, place: &Place) -> Option<(Value, Place)> {
+        if !self.schemas.contains_key(path) {
+            let bytes = self.file(path, |loader, path| loader.sources.read(path));
+            let bytes = self.findings.ok(place, bytes)?;
+            let document = Document::parse(&bytes, &path.to_string_lossy(), &mut self.findings);
+            self.schemas.insert(path.to_owned(), document.map(|document| (document.value, document.root)));
+        }
+        self.schemas.get(path)?.clone()
+    }
+
+    fn prompt(&mut self, written: String, folder: &Path, place: &Place) -> Option<(String, Place)> {
+        if !is_file_name(&written) {
+            return Some((written, place.clone()));
+        }
+        let path = folder.join(&written);
+        let text = self.file(&path, |loader, path| loader.sources.read(path));
+        let text = text.and_then(|bytes| {
+            Ok(decode(&bytes).map_err(|error| error.within(&written))?.replace("\r\n", "\n"))
+        });
+        let text = self.findings.ok(place, text)?;
+        let root = self.findings.add_file(&path.to_string_lossy(), Some(text.clone()));
+        Some((text, root.as_text()))
+    }
+
+    /// What `open` makes of a file that must exist.
+    fn file<T>(
+        &mut self,
+        path: &Path,
+        open: impl FnOnce(&mut Self, &Path) -> Result<Option<T>>,
+    ) -> Result<T> {
+        open(self, path)?.ok_or_else(|| {
+            let beside = self.sources.list(&path.parent().map(PathBuf::from).unwrap_or_default());
+            Error::new(Code::BadInput, format!("there is no file `{}`", path.display()))
+                .with_hint("paths start from the folder of the file that names them")
+                .suggest(&path.file_name().unwrap_or_default().to_string_lossy(), beside)
+        })
+    }
+}
+
+pub(super) fn runs(capability: &Capability) -> bool {
+    capability.run.is_some() || capability.prompt.is_some() || capability.worker.is_some()
+}
+
+/// A prompt's own text has several words. A file's name has one, or ends in `.md` and the like.
+fn is_file_name(prompt: &str) -> bool {
+    let has_extension = [".md", ".txt", ".j2", ".jinja"].iter().any(|end| prompt.ends_with(end));
+    !prompt.contains(['\n', '{']) && (has_extension || prompt.is_ascii() && !prompt.contains(' '))
+}
+
+/// Adds the keys that refer to no file.
+fn add_plain(capability: &mut Capability, written: Declaration) {
+    let run = written.run.map(|command| match command {
+        Command::Shell(text) => Program::Shell(text),
+        Command::Argv(argv) => Program::Argv(argv),
+    });
+    let retry = written.retry.map(|retries| match retries {
+        Retries::Times(times) => Retry { times, backoff: None },
+        Retries::Full(retry) => retry,
+    });
+    capability.description = written.description.or(capability.description.take());
+    capability.run = capability.run.take().or(run);
+    capability.worker = capability.worker.take().or(written.worker);
+    capability.files.extend(written.files);
+    capability.reports.extend(written.reports);
+    capability.write_scope.extend_from_slice(written.write_scope.as_slice());
+    capability.workdir = written.workdir.or(capability.workdir.take());
+    capability.env.extend(variables(written.env.as_ref()));
+    if !capability.needs_approval() {
+        capability.approval = written.approval.or(capability.approval);
+    }
+    capability.timeout = written.timeout.or(capability.timeout);
+    capability.retry = retry.or(capability.retry.take());
+}
+
+/// A name without a value passes the host's variable through.
+fn variables(written: Option<&Variables>) -> impl Iterator<Item = (String, Env)> {
+    let named: Vec<_> = match written {
+        None => Vec::new(),
+        Some(Variables::Passed(names)) => names.iter().map(|name| (name.clone(), None)).collect(),
+        Some(Variables::Set(values)) => values.clone().into_iter().collect(),
+    };
+    named.into_iter().map(|(name, value)| (name.clone(), value.unwrap_or(Env::Host { from: name })))
+}

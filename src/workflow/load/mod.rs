@@ -1,0 +1,255 @@
+//! Reads workflows, capabilities and policies as people write them, and has them checked.
+//!
+//! Reading goes on past a mistake, so that one pass reports them all.
+
+mod capability;
+mod document;
+mod schema;
+mod step;
+mod written;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use document::{Document, check_name, read_keys, stem};
+use serde_json::Value;
+pub use written::{CapabilityFile, WorkflowFile};
+
+use super::check::{self, Origin, Source};
+use super::findings::{Findings, Place, fault};
+use super::{Problem, Step, Workflow};
+use crate::contract::{Capability, Id, Policy};
+use crate::value::{FileRef, ValueTemplate};
+use crate::{Code, Result};
+
+const STEPS_MAX: usize = 100_000;
+/// Leaves room for a step's name in the name of its capability.
+const NAME_CHARS_MAX: usize = 100;
+
+/// Whatever a declaration can refer to. Each method's default finds nothing.
+pub trait Sources {
+    /// A file's bytes, or `None` if it does not exist.
+    fn read(&mut self, _path: &Path) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// A reference, by the given name, to the file or folder at a path.
+    fn asset(&mut self, _path: &Path, _name: &str) -> Result<Option<FileRef>> {
+        Ok(None)
+    }
+
+    /// A capability that has no file beside the workflow.
+    fn declared(&mut self, _name: &str) -> Result<Option<Arc<Capability>>> {
+        Ok(None)
+    }
+
+    /// The names in a folder, for suggestions.
+    fn list(&self, _folder: &Path) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The names that [`Sources::declared`] knows, for suggestions.
+    fn declared_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// For a declaration that is complete in itself.
+pub struct NoSources;
+
+impl Sources for NoSources {}
+
+/// What was read, unless it has errors, and every problem with it.
+pub struct Checked<T> {
+    pub value: Option<T>,
+    pub problems: Vec<Problem>,
+    code: Code,
+}
+
+impl<T> Checked<T> {
+    /// The value, or one error whose field `problems` lists them all.
+    pub fn into_result(self) -> Result<T> {
+        self.value.ok_or_else(|| Problem::refusal(self.code, &self.problems))
+    }
+}
+
+/// Reads and checks a workflow. The files that it names are found from the folder of `path`.
+pub fn read_workflow(bytes: &[u8], path: &Path, sources: &mut dyn Sources) -> Checked<Workflow> {
+    let mut loader = Loader::new(path, sources);
+    if let Some(document) = Document::parse(bytes, &path.to_string_lossy(), &mut loader.findings) {
+        loader.read_workflow(&document, path);
+    }
+    let workflow = std::mem::take(&mut loader.workflow);
+    loader.finish(Some(workflow), Code::BadWorkflow)
+}
+
+/// Reads and checks a capability, which is named after the stem of `path`.
+pub fn read_capability(bytes: &[u8], path: &Path, sources: &mut dyn Sources) -> Checked<Capability> {
+    let mut loader = Loader::new(path, sources);
+    let read = loader.capability_file(bytes, path);
+    if let Some((capability, origin)) = &read {
+        check::capability(capability, origin, &mut loader.findings);
+    }
+    loader.finish(read.map(|(capability, _)| capability), Code::BadCapability)
+}
+
+/// Reads and checks a policy, whose `schema` may be the name of a file.
+pub fn read_policy(bytes: &[u8], path: &Path, sources: &mut dyn Sources) -> Checked<Policy> {
+    let mut loader = Loader::new(path, sources);
+    let policy = loader.read_policy(bytes, path);
+    loader.finish(policy, Code::BadPolicy)
+}
+
+impl Workflow {
+    /// Reads and checks a workflow in JSON or YAML that refers to no file.
+    ///
+    /// ```
+    /// let workflow = jobledger::workflow::Workflow::parse("steps: {greet: {run: [echo, hello]}}")?;
+    /// assert_eq!(workflow.steps[0].name, "greet");
+    /// # Ok::<(), jobledger::Error>(())
+    /// ```
+    pub fn parse(text: &str) -> Result<Self> {
+        read_workflow(text.as_bytes(), Path::new("workflow"), &mut NoSources).into_result()
+    }
+
+    /// The checked steps in the `output` of `planner`, which may use only the capabilities in its `plan`.
+    pub fn plan(&self, planner: &Step, output: &Value) -> Result<Self> {
+        let mut sources = NoSources;
+        let mut loader = Loader::new(Path::new(""), &mut sources);
+        loader.is_plan = true;
+        let allowed = planner.plan.iter().map(|name| {
+            (name.clone(), self.capabilities.get(name).map(|found| (Arc::clone(found), Origin::default())))
+        });
+        loader.named = allowed.collect();
+        loader.workflow = Self { name: self.name.clone(), inputs: self.inputs.clone(), ..Self::default() };
+        let root = loader.findings.add_file("the plan", None);
+        match output["steps"].as_object() {
+            Some(steps) => loader.read_steps(steps, &[], &root),
+            None => {
+                loader.findings.error(root, fault("it has no map of `steps`", r#"return {"steps": {…}}"#))
+            }
+        }
+        let plan = std::mem::take(&mut loader.workflow);
+        loader.finish(Some(plan), Code::BadWorkflow).into_result()
+    }
+}
+
+struct Loader<'s> {
+    sources: &'s mut dyn Sources,
+    /// The folder of the file that was asked for.
+    folder: PathBuf,
+    is_plan: bool,
+    findings: Findings,
+    workflow: Workflow,
+    origins: HashMap<String, Origin>,
+    /// The steps that lost a key to an error.
+    partial_steps: HashSet<String>,
+    /// The capabilities and schema files read so far. `None` is one that did not parse.
+    named: BTreeMap<String, Option<(Arc<Capability>, Origin)>>,
+    schemas: HashMap<PathBuf, Option<(Value, Place)>>,
+    /// Whether the workflow's `inputs` were lost to an error.
+    lost_inputs: bool,
+}
+
+impl<'s> Loader<'s> {
+    fn new(path: &Path, sources: &'s mut dyn Sources) -> Self {
+        Self {
+            sources,
+            folder: path.parent().map(PathBuf::from).unwrap_or_default(),
+            is_plan: false,
+            findings: Findings::default(),
+            workflow: Workflow::default(),
+            origins: HashMap::new(),
+            partial_steps: HashSet::new(),
+            named: BTreeMap::new(),
+            schemas: HashMap::new(),
+            lost_inputs: false,
+        }
+    }
+
+    fn read_workflow(&mut self, document: &Document, path: &Path) {
+        let root = &document.root;
+        let (file, is_partial) = read_keys::<WorkflowFile>(&document.value, root, &mut self.findings);
+        let name = file.name.or(Some(stem(path)).filter(|stem| stem != "-")).unwrap_or("workflow".into());
+        if Id::new(&name).is_err() || name.contains('@') || name.chars().count() > NAME_CHARS_MAX {
+            let hint = format!("set `name` to at most {NAME_CHARS_MAX} characters, without slashes or `@`");
+            self.findings.error(root.at("name"), fault(format!("`{name}` cannot name a workflow"), hint));
+        }
+        if file.steps.is_empty() && !is_partial {
+            let hint = "add one under `steps`, such as `greet: {run: [echo, hello]}`";
+            self.findings.error(root.at("steps"), fault("the workflow has no steps", hint));
+        }
+        if file.budget.is_some_and(|budget| budget.usd.is_some_and(|usd| usd < 0.0)) {
+            self.findings.error(root.below("/budget/usd"), fault("the budget is negative", "use 0 or more"));
+        }
+        let folder = self.folder.clone();
+        let inputs = file
+            .inputs
+            .map(|source| self.schema(source, schema::Subject::Inputs, &folder, &root.at("inputs")));
+        self.lost_inputs = inputs.as_ref().map_or(is_partial, Option::is_none);
+        file.outputs
+            .keys()
+            .for_each(|name| check_name("an output", name, &root.at("outputs"), &mut self.findings));
+        let defaults = Workflow::default();
+        self.workflow = Workflow {
+            name,
+            description: file.description,
+            inputs: inputs.flatten(),
+            outputs: file
+                .outputs
+                .into_iter()
+                .map(|(name, value)| (name, ValueTemplate::new(value)))
+                .collect(),
+            max_reworks: file.max_reworks.unwrap_or(defaults.max_reworks),
+            stall_after: file.stall_after.unwrap_or(defaults.stall_after),
+            concurrency: file.concurrency.map(u32::from),
+            budget: file.budget.unwrap_or_default(),
+            ..defaults
+        };
+        self.read_steps(&file.steps, &document.step_order, root);
+    }
+
+    fn read_steps(&mut self, written: &serde_json::Map<String, Value>, order: &[String], root: &Place) {
+        let place = root.at("steps");
+        if written.len() > STEPS_MAX {
+            let hint = "use `for_each` for repeated work, or split the workflow";
+            return self.findings.error(place, fault(format!("there are more than {STEPS_MAX} steps"), hint));
+        }
+        let ranks: HashMap<&String, usize> = order.iter().zip(0..).collect();
+        let mut entries: Vec<_> = written.iter().collect();
+        entries.sort_by_cached_key(|(name, _)| ranks.get(name).copied().unwrap_or(usize::MAX));
+        for (name, entry) in entries {
+            if self.findings.is_full() {
+                return;
+            }
+            let step = self.step(name, entry, &place);
+            self.workflow.steps.push(step);
+        }
+        let source = Source {
+            root,
+            origins: &self.origins,
+            partial_steps: &self.partial_steps,
+            lost_inputs: self.lost_inputs,
+        };
+        check::workflow(&self.workflow, &source, &mut self.findings);
+    }
+
+    fn read_policy(&mut self, bytes: &[u8], path: &Path) -> Option<Policy> {
+        let Document { mut value, root, .. } =
+            Document::parse(bytes, &path.to_string_lossy(), &mut self.findings)?;
+        if let Some(file) = value["schema"].as_str() {
+            value["schema"] = self.schema_file(&self.folder.join(file), &root.at("schema"))?.0;
+        }
+        let (policy, is_partial) = read_keys::<Policy>(&value, &root, &mut self.findings);
+        if !is_partial {
+            self.findings.ok(&root, policy.check());
+        }
+        Some(policy)
+    }
+
+    fn finish<T>(self, value: Option<T>, code: Code) -> Checked<T> {
+        let value = value.filter(|_| !self.findings.has_errors());
+        Checked { value, problems: self.findings.into_problems(), code }
+    }
+}

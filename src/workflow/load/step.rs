@@ -1,0 +1,252 @@
+//! From a step as written to its definition.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::capability::runs;
+use super::document::{check_name, read_keys};
+use super::written::{Condition, Declaration, Ending, GateEntry, Names, RouteEntry, StepEntry};
+use super::{Loader, Origin, schema};
+use crate::value::{Digest, Expr, Template, ValueTemplate, to_value};
+use crate::workflow::findings::{Place, fault};
+use crate::workflow::{Effect, Gate, Route, Step};
+
+/// What a planned step may add to its capability. Anything else could widen what the plan was granted.
+const PLANNED_KEYS: [&str; 4] = ["approval", "description", "retry", "timeout"];
+const ROUTES_HINT: &str =
+    "a route has one of `rework: STEP`, `call: STEP`, `halt: TEXT`, `continue` and `fail`";
+
+impl Loader<'_> {
+    pub(super) fn step(&mut self, name: &str, written: &Value, steps: &Place) -> Step {
+        check_name("a step", name, steps, &mut self.findings);
+        let place = &steps.at(name);
+        let (entry, mut is_partial) = read_keys::<StepEntry>(written, place, &mut self.findings);
+        let with = entry.with.unwrap_or_default();
+        with.keys().for_each(|input| check_name("an input", input, &place.at("with"), &mut self.findings));
+        let mut step = Step {
+            name: name.to_owned(),
+            needs: entry.needs.as_slice().to_vec(),
+            needs_any: entry.needs_any.as_slice().to_vec(),
+            condition: entry.condition.map(expression),
+            with: with.into_iter().map(|(input, value)| (input, ValueTemplate::new(value))).collect(),
+            for_each: entry.for_each.map(items),
+            concurrency: entry.concurrency.map(u32::from),
+            plan: entry.plan.map_or_else(Vec::new, |names| self.plan(&names, &place.at("plan"))),
+            gate: self.each(entry.gate, &place.at("gate"), |loader, gate, at| loader.gate(name, gate, at)),
+            optional: entry.optional,
+            then: self.each(entry.then, &place.at("then"), Self::route),
+            on_fail: self.each(entry.on_fail, &place.at("on_fail"), Self::route),
+            frozen_to: entry.frozen_to,
+            on_error: entry.on_error,
+            ..Step::default()
+        };
+        let Declaration { run, prompt, worker, .. } = &entry.declaration;
+        if entry.uses.is_some() || run.is_some() || prompt.is_some() || worker.is_some() {
+            step.in_place = entry.uses.is_none();
+            step.capability = self.capability(&step, entry.uses.as_deref(), entry.declaration, place);
+            is_partial |= step.capability.is_none();
+        } else if !is_partial {
+            is_partial = !self.check_only_gate(written, &entry.declaration, place);
+        }
+        self.partial_steps.extend(is_partial.then(|| name.to_owned()));
+        step
+    }
+
+    /// Whether a step without a capability is a gate and nothing more.
+    fn check_only_gate(&mut self, written: &Value, declaration: &Declaration, place: &Place) -> bool {
+        let hint = "give it one of `uses`, `run`, `prompt` and `worker`";
+        if written["gate"].is_null() {
+            self.findings
+                .error(place.clone(), fault("the step does nothing", format!("{hint}, or a `gate`")));
+            return false;
+        }
+        let declared = keys(declaration);
+        let declared = declared.keys().map(String::as_str).filter(|key| *key != "description");
+        for key in declared.chain(["with", "for_each", "plan"]).filter(|key| !written[key].is_null()) {
+            let message = format!("the step is only a gate, so `{key}` has no job to apply to");
+            self.findings.error(place.key(key), fault(message, format!("remove `{key}`, or {hint}")));
+        }
+        true
+    }
+
+    /// The key of the step's capability. Steps that declare the same thing share one.
+    fn capability(
+        &mut self,
+        step: &Step,
+        uses: Option<&str>,
+        added: Declaration,
+        place: &Place,
+    ) -> Option<String> {
+        let added_keys = keys(&added);
+        if self.is_plan && !self.check_planned(&added_keys, place) {
+            return None;
+        }
+        let base = match uses {
+            Some(name) => Some(self.named(name, &place.at("uses"))?),
+            None => None,
+        };
+        if let Some((base, _)) = base.as_ref().filter(|(base, origin)| !runs(base) && !origin.is_partial) {
+            let message = format!("the capability `{}` does not say how it runs", base.name);
+            self.findings
+                .error(place.at("uses"), fault(message, "give it one of `run`, `prompt` and `worker`"));
+        }
+        if let Some(name) = uses.filter(|_| added_keys.is_empty() && step.plan.is_empty()) {
+            return self.adopt(name, place);
+        }
+        let digest = Digest::of_json(&(&added_keys, &step.plan)).to_string();
+        let key = format!("{}+{}", uses.unwrap_or_default(), &digest[..16]);
+        if let Some(shared) = self.workflow.capabilities.get_mut(&key) {
+            if step.in_place {
+                // The first step's name would mislead whoever approves the second.
+                Arc::make_mut(shared).name = format!("{}.shared", self.workflow.name);
+            }
+            return Some(key);
+        }
+        let (mut capability, mut origin) =
+            base.map(|(base, origin)| (Arc::unwrap_or_clone(base), origin)).unwrap_or_else(|| {
+                (Default::default(), Origin { declaration: Some(place.clone()), ..Origin::default() })
+            });
+        let folder = self.folder.clone();
+        if step.in_place {
+            capability.name = format!("{}.{}", self.workflow.name, step.name);
+        }
+        self.declare(&mut capability, &mut origin, added, &folder, place);
+        if !step.in_place {
+            // A name of its own, or declaring it would replace its base in the ledger.
+            let plans = (!step.plan.is_empty()).then_some("plan");
+            added_keys
+                .keys()
+                .map(String::as_str)
+                .chain(plans)
+                .for_each(|key| capability.name.extend(["+", key]));
+        }
+        if !step.plan.is_empty() && capability.output.is_none() {
+            let allowed = step.plan.iter().map(|name| (name.as_str(), &*self.workflow.capabilities[name]));
+            capability.output = Some(schema::of_plan(allowed).into());
+        }
+        self.workflow.capabilities.insert(key.clone(), Arc::new(capability));
+        self.origins.insert(key.clone(), origin);
+        Some(key)
+    }
+
+    fn check_planned(&mut self, added: &Map<String, Value>, place: &Place) -> bool {
+        let refused: Vec<_> = added.keys().filter(|key| !PLANNED_KEYS.contains(&key.as_str())).collect();
+        for key in &refused {
+            let hint = format!("write `uses` with one of {}", crate::error::listed(self.named.keys()));
+            self.findings.error(place.key(key), fault(format!("a planned step cannot have `{key}`"), hint));
+        }
+        refused.is_empty()
+    }
+
+    /// Pins a named capability, unchanged, under its name.
+    fn adopt(&mut self, name: &str, place: &Place) -> Option<String> {
+        if !self.origins.contains_key(name) {
+            let (capability, origin) = self.named(name, place)?;
+            self.workflow.capabilities.insert(name.to_owned(), capability);
+            self.origins.insert(name.to_owned(), origin);
+        }
+        Some(name.to_owned())
+    }
+
+    fn plan(&mut self, names: &Names, place: &Place) -> Vec<String> {
+        if names.as_slice().is_empty() {
+            self.findings.error(
+                place.clone(),
+                fault("`plan` is empty", "list the capabilities that the plan may use"),
+            );
+        }
+        names.as_slice().iter().filter_map(|name| self.adopt(name, place)).collect()
+    }
+
+    /// Reads a list, or one entry that stands for a list.
+    fn each<T>(
+        &mut self,
+        written: Option<Value>,
+        place: &Place,
+        read: impl Fn(&mut Self, &Value, &Place) -> Option<T>,
+    ) -> Vec<T> {
+        match written {
+            None => Vec::new(),
+            Some(Value::Array(entries)) => entries
+                .iter()
+                .enumerate()
+                .filter_map(|(at, entry)| read(self, entry, &place.at(at)))
+                .collect(),
+            Some(entry) => read(self, &entry, place).into_iter().collect(),
+        }
+    }
+
+    fn gate(&mut self, step: &str, written: &Value, place: &Place) -> Option<Gate> {
+        let (entry, is_partial) = match serde::Deserialize::deserialize(written) {
+            Ok(condition) => (GateEntry { condition: Some(condition), ..GateEntry::default() }, false),
+            Err(_) => read_keys::<GateEntry>(written, place, &mut self.findings),
+        };
+        let weight = entry.weight.unwrap_or(1.0);
+        if !(0.0..=1e9).contains(&weight) {
+            self.findings
+                .error(place.at("weight"), fault("the weight is out of range", "use 0 to 1,000,000,000"));
+        }
+        if entry.condition.is_none() && !is_partial {
+            self.findings.error(place.clone(), fault("the gate has no condition", "add `if`"));
+        }
+        let name = entry.name.unwrap_or_else(|| step.to_owned());
+        Some(Gate { name, condition: expression(entry.condition?), weight })
+    }
+
+    fn route(&mut self, written: &Value, place: &Place) -> Option<Route> {
+        if let Value::String(word) = written {
+            let ending = word.parse().map_err(|_| {
+                let words = Ending::ALL.iter().map(|ending| ending.name());
+                fault(format!("`{word}` is not a route"), ROUTES_HINT).suggest(word, words)
+            });
+            let effect = match self.findings.ok(place, ending)? {
+                Ending::Continue => Effect::Continue,
+                Ending::Fail => Effect::Fail,
+                Ending::Halt => Effect::Halt(Template::new("the workflow halts here")),
+            };
+            return Some(Route { condition: None, effect });
+        }
+        let (entry, is_partial) = read_keys::<RouteEntry>(written, place, &mut self.findings);
+        let targets = entry.rework.map(|names| names.as_slice().to_vec()).filter(|names| !names.is_empty());
+        let effects = [
+            targets.map(Effect::Rework),
+            entry.call.map(Effect::Call),
+            entry.halt.map(|report| Effect::Halt(Template::new(&report))),
+            entry.goes_on.then_some(Effect::Continue),
+            entry.fail.then_some(Effect::Fail),
+        ];
+        let mut effects = effects.into_iter().flatten();
+        let effect = effects.next().filter(|_| effects.next().is_none());
+        if effect.is_none() && !is_partial {
+            self.findings.error(place.clone(), fault("the route needs exactly one effect", ROUTES_HINT));
+        }
+        Some(Route { condition: entry.condition.map(expression), effect: effect? })
+    }
+}
+
+fn keys(declaration: &Declaration) -> Map<String, Value> {
+    match to_value(declaration) {
+        Value::Object(keys) => keys,
+        _ => Map::new(),
+    }
+}
+
+/// A condition may be wrapped in `${{ }}`, as it often is in other workflow languages.
+fn expression(written: Condition) -> Expr {
+    match written {
+        Condition::Constant(truth) => Expr::new(&truth.to_string()),
+        Condition::Source(source) => match Template::new(&source).sole_expr() {
+            Some(inner) => inner.clone(),
+            None => Expr::new(source.trim()),
+        },
+    }
+}
+
+/// Text is never a list, so in `for_each` it is an expression even without `${{ }}`.
+fn items(written: Value) -> ValueTemplate {
+    ValueTemplate::new(match written {
+        Value::String(source) if !source.contains("${{") => format!("${{{{ {source} }}}}").into(),
+        other => other,
+    })
+}

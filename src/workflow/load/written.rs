@@ -1,0 +1,252 @@
+//! Workflows and capabilities as people write them. The comments here become the published schemas'.
+//!
+//! A field that is a bare `Value` is read later, part by part, so that each mistake gets its own message.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::contract::{Report, Requirement, Retry, Span};
+use crate::value::is_default;
+use crate::workflow::{Budget, OnError};
+
+/// A graph of steps, each of which runs as a job in the ledger.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Workflow", extend("required" = ["steps"]))]
+pub struct WorkflowFile {
+    /// For editors. It has no effect.
+    #[serde(rename = "$schema")]
+    pub(super) _schema: Option<String>,
+    /// Defaults to the file's stem.
+    pub(super) name: Option<String>,
+    pub(super) description: Option<String>,
+    /// What a run is given.
+    pub(super) inputs: Option<SchemaSource>,
+    /// What a run returns, by name. The files among them are copied out.
+    pub(super) outputs: Map<String, Value>,
+    /// The most reworks in one run (4).
+    pub(super) max_reworks: Option<u32>,
+    /// The reworks after which `stalled` is true (2).
+    pub(super) stall_after: Option<u32>,
+    /// The most jobs that run at once.
+    pub(super) concurrency: Option<std::num::NonZeroU32>,
+    pub(super) budget: Option<Budget>,
+    #[schemars(with = "BTreeMap<String, StepEntry>")]
+    pub(super) steps: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Step")]
+pub(super) struct StepEntry {
+    /// A capability: capabilities/NAME.yaml beside the workflow, one in the ledger, or a built-in one.
+    pub(super) uses: Option<String>,
+    /// Starts when all of these have settled, and is skipped if any was.
+    pub(super) needs: Names,
+    /// Starts when all of these have settled, and is skipped only if all were.
+    pub(super) needs_any: Names,
+    /// Skips the step when false.
+    #[serde(rename = "if")]
+    pub(super) condition: Option<Condition>,
+    /// The job's inputs.
+    pub(super) with: Option<Map<String, Value>>,
+    /// A list, or an expression that gives one. Each item gets a job, which sees `item` and `index`.
+    pub(super) for_each: Option<Value>,
+    /// The most jobs of the `for_each` that run at once.
+    pub(super) concurrency: Option<std::num::NonZeroU32>,
+    /// The capabilities that the steps in this step's output may use.
+    pub(super) plan: Option<Names>,
+    /// A condition on measured output, or a list of them with names and weights.
+    #[schemars(with = "Option<OneOrMore<Short<Condition, GateEntry>>>")]
+    pub(super) gate: Option<Value>,
+    /// Lets the run succeed although this gate was skipped.
+    pub(super) optional: bool,
+    /// Routes after a pass. The first that applies is taken.
+    #[schemars(with = "Option<OneOrMore<Short<Ending, RouteEntry>>>")]
+    pub(super) then: Option<Value>,
+    /// Routes after a failed gate or job. The first that applies is taken.
+    #[schemars(with = "Option<OneOrMore<Short<Ending, RouteEntry>>>")]
+    pub(super) on_fail: Option<Value>,
+    /// Keeps this step's result through reworks, until the named upstream step runs again.
+    pub(super) frozen_to: Option<String>,
+    pub(super) on_error: OnError,
+    #[serde(flatten)]
+    pub(super) declaration: Declaration,
+}
+
+/// One kind of work. The file's stem is its name.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Capability")]
+pub struct CapabilityFile {
+    /// For editors. It has no effect.
+    #[serde(rename = "$schema")]
+    pub(super) _schema: Option<String>,
+    /// Needed only where there is no file name, as on standard input.
+    pub(super) name: Option<String>,
+    #[serde(flatten)]
+    pub(super) declaration: Declaration,
+}
+
+/// The keys that a step and a capability file share.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct Declaration {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) description: Option<String>,
+    /// A command. A list is argv and may hold `${{ }}`. A string goes to `sh -c` and may not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<Command>,
+    /// A Jinja template for a model: a file's name, or the text itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) prompt: Option<String>,
+    /// The queue that outside workers claim from, or the name of a registered function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) worker: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) input: Option<SchemaSource>,
+    /// With this, a command's standard output is read as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) output: Option<SchemaSource>,
+    /// The paths of the files or folders that a job produces, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) files: BTreeMap<String, String>,
+    /// The paths of tool reports to read into the output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) reports: BTreeMap<Report, String>,
+    /// Scripts and data beside this file, which appear under `${{ assets }}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) assets: Names,
+    /// The folders of the workspace that a job may change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) write_scope: Names,
+    /// Runs the command in this folder of the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) workdir: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) env: Option<Variables>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) approval: Option<Requirement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) timeout: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) retry: Option<Retries>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Gate", extend("required" = ["if"]))]
+pub(super) struct GateEntry {
+    pub(super) name: Option<String>,
+    #[serde(rename = "if")]
+    pub(super) condition: Option<Condition>,
+    /// Its share of the run's score (1).
+    pub(super) weight: Option<f64>,
+}
+
+/// One effect, perhaps with a condition.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Route")]
+pub(super) struct RouteEntry {
+    #[serde(rename = "if")]
+    pub(super) condition: Option<Condition>,
+    /// Runs these steps again: this one, or ones upstream of it.
+    pub(super) rework: Option<Names>,
+    /// Runs a step whose routes decide for this one.
+    pub(super) call: Option<String>,
+    /// Stops, and hands the run to a person with this report.
+    pub(super) halt: Option<String>,
+    /// Records the failure and goes on.
+    #[serde(rename = "continue")]
+    pub(super) goes_on: bool,
+    /// Ends the run.
+    pub(super) fail: bool,
+}
+
+crate::value::words! { Ending { Continue = "continue", Fail = "fail", Halt = "halt", } }
+
+/// A JSON Schema, a map of properties, or the name of a file that holds either.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a JSON Schema, a map of properties or a file's name")]
+pub(super) enum SchemaSource {
+    File(String),
+    InPlace(Map<String, Value>),
+}
+
+/// A CEL expression.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a condition, such as `output.n > 0`")]
+pub(super) enum Condition {
+    Source(String),
+    Constant(bool),
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected shell text, or a list of strings (quote any that holds `: `)")]
+pub(super) enum Command {
+    Shell(#[schemars(with = "Word")] String),
+    Argv(#[schemars(with = "Vec<Word>")] Vec<String>),
+}
+
+/// The names of host variables to pass through, or a map of values.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "expected a list of host variables, or a map of `NAME: value` or `NAME: {from: HOST_NAME}`"
+)]
+pub(super) enum Variables {
+    Passed(Vec<String>),
+    Set(
+        #[schemars(with = "BTreeMap<String, Short<Word, crate::contract::Env>>")]
+        BTreeMap<String, Option<crate::contract::Env>>,
+    ),
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number of retries, or `{times: 3, backoff: 2s}`")]
+pub(super) enum Retries {
+    Times(u32),
+    Full(Retry),
+}
+
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a name or a list of names")]
+pub(super) enum Names {
+    Several(Vec<String>),
+    One(String),
+}
+
+impl Names {
+    pub(super) fn as_slice(&self) -> &[String] {
+        match self {
+            Self::Several(names) => names,
+            Self::One(name) => std::slice::from_ref(name),
+        }
+    }
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self::Several(Vec::new())
+    }
+}
+
+/// Any scalar, taken as it is spelt.
+#[derive(JsonSchema)]
+#[schemars(inline, extend("type" = ["string", "number", "boolean", "null"]))]
+struct Word;
+
+/// For the schemas: either form.
+#[derive(JsonSchema)]
+#[schemars(untagged, inline, description = "")]
+#[expect(dead_code, reason = "it only describes a shape")]
+enum Short<S, L> {
+    Short(S),
+    Long(L),
+}
+
+type OneOrMore<T> = Short<T, Vec<T>>;
