@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command as Process;
 
 use jobledger::contract::{Actor, Command, Id, RUNNER};
-use jobledger::ledger::{At, Commit, Filter, Ledger};
+use jobledger::ledger::{At, Commit, Filter, Ledger, Listing};
 use jobledger::value::Edit;
 
 use crate::Outcome;
@@ -93,7 +93,10 @@ fn reads(ledger: &Ledger, commits: u64) -> Outcome {
     );
     let of_rare_actor = |_| page(Filter { actor: Some("auditor".into()), ..Filter::default() });
     micros("the 20 events of a rare actor", median_seconds(11, of_rare_actor)?);
-    micros("the list of all jobs", median_seconds(3, |_| Ok(ledger.jobs(|_| true)?))?);
+    let jobs_page = |n| {
+        Ok(ledger.jobs(&Listing { after: after(n), limit: Some(100), ..Listing::default() }, |_, _| true)?)
+    };
+    micros("a page of 100 jobs", median_seconds(101, jobs_page)?);
     Ok(())
 }
 

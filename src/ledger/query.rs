@@ -1,4 +1,4 @@
-//! Queries about one job or run, and lists of them. Each sees every commit acknowledged before it.
+//! Queries about one job or run. Each sees every commit acknowledged before it.
 
 use std::collections::{HashMap, hash_map};
 use std::{str::FromStr, sync::Arc};
@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::index::{Key, Record};
-use super::{JobSummary, Ledger, RunSummary};
+use super::index::Key;
+use super::{Ledger, RunSummary};
 use crate::contract::{Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
 use crate::value::{self, Time, is_default};
 use crate::{Code, Error, Result};
@@ -152,26 +152,6 @@ impl Ledger {
                 path: change.path,
             })
             .collect())
-    }
-
-    /// The jobs that `keep` accepts, oldest first.
-    pub fn jobs(&self, keep: impl Fn(&JobSummary) -> bool) -> Result<Vec<JobSummary>> {
-        let key_of = |job: &JobSummary| Key::Job(job.job_id.clone());
-        let mut jobs = self
-            .shared
-            .read(|projection| projection.summaries(Key::JOBS, Record::job_summary, key_of, keep))?;
-        jobs.sort_unstable_by_key(|job| job.created_position);
-        Ok(jobs)
-    }
-
-    /// The runs that `keep` accepts, oldest first.
-    pub fn runs(&self, keep: impl Fn(&RunSummary) -> bool) -> Result<Vec<RunSummary>> {
-        let (of_record, key_of) =
-            (|record: &Record| record.run().cloned(), |run: &RunSummary| Key::Run(run.run_id.clone()));
-        let mut runs =
-            self.shared.read(|projection| projection.summaries(Key::RUNS, of_record, key_of, keep))?;
-        runs.sort_unstable_by_key(|run| run.created_position);
-        Ok(runs)
     }
 
     /// The run with this id, if there is one. No job has a run's id.

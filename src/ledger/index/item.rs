@@ -1,6 +1,6 @@
 //! What the index holds, under which keys, and as which bytes.
 //!
-//! sled's time to open follows its number of keys, so a key is a job, a run, a chunk or a block, and
+//! sled's time to open follows its number of keys, so a key is a job, a run, a chunk, a block or a roster, and
 //! never a job's event.
 
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Chunk, JobSummary, Record, Subject, record::History, unreadable};
+use super::{Block, Chunk, Heading, JobSummary, List, Record, Roster, Subject, record::History, unreadable};
 use crate::Result;
 use crate::contract::{Id, Job, Pin, Stream};
 use crate::ledger::log::{Mark, Place, large};
@@ -24,6 +24,7 @@ pub(in crate::ledger) enum Key {
     Run(Id),
     Chunk(Stream, u64),
     Block(u64),
+    Roster(List, usize),
     Artifact(Digest),
     Capability(Digest),
     /// The digest of a stream and an idempotency key, for the rare keyed writes outside jobs.
@@ -35,6 +36,7 @@ pub(in crate::ledger) enum Item {
     Record(Arc<Record>),
     Chunk(Arc<Chunk>),
     Block(Arc<Block>),
+    Roster(Arc<Roster>),
     Place(Place),
 }
 
@@ -43,6 +45,7 @@ pub(in crate::ledger) enum Item {
 pub(in crate::ledger) struct Root {
     pub head: Mark,
     pub catalog: Catalog,
+    headings: [Vec<Heading>; 2],
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,8 +65,12 @@ struct PackedJob {
 }
 
 impl Key {
-    pub const JOBS: u8 = b'j';
-    pub const RUNS: u8 = b'r';
+    pub fn listed(list: List, id: &Id) -> Self {
+        match list {
+            List::Jobs => Self::Job(id.clone()),
+            List::Runs => Self::Run(id.clone()),
+        }
+    }
 
     /// The key of a job's or run's record.
     pub fn record(stream: &Stream) -> Option<Self> {
@@ -80,10 +87,11 @@ impl Key {
 
     pub(super) fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Job(id) => [&[Self::JOBS], id.as_str().as_bytes()].concat(),
-            Self::Run(id) => [&[Self::RUNS], id.as_str().as_bytes()].concat(),
+            Self::Job(id) => [b"j", id.as_str().as_bytes()].concat(),
+            Self::Run(id) => [b"r", id.as_str().as_bytes()].concat(),
             Self::Chunk(stream, number) => [format!("h{stream}/").as_bytes(), &number.to_be_bytes()].concat(),
             Self::Block(number) => [&b"b"[..], &number.to_be_bytes()].concat(),
+            Self::Roster(list, number) => [&[b'l', *list as u8][..], &number.to_be_bytes()].concat(),
             Self::Artifact(sha256) => [&b"a"[..], &sha256.0].concat(),
             Self::Capability(sha256) => [&b"c"[..], &sha256.0].concat(),
             Self::Request(sha256) => [&b"k"[..], &sha256.0].concat(),
@@ -98,6 +106,7 @@ impl Item {
             Self::Record(record) => record.history.last_position,
             Self::Chunk(chunk) => chunk.entries.last().map_or(0, |entry| entry.place.position),
             Self::Block(block) => block.start.position,
+            Self::Roster(roster) => roster.rows.last().map_or(0, |row| row.created_position),
             Self::Place(place) => place.position,
         }
     }
@@ -108,6 +117,7 @@ impl Item {
             Self::Record(record) => 4096 + 4 * record.history.checkpoint_bytes + record.history.open_bytes,
             Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
             Self::Block(_) => 512,
+            Self::Roster(_) => 80 * u64::from(Roster::ROWS_MAX),
             Self::Place(_) => 128,
         }
     }
@@ -125,6 +135,7 @@ impl Item {
                 encode(&(&chunk.entries, chunk.checkpoint.as_ref().map(|job| pack(job, store)).transpose()?))
             }
             Self::Block(block) => encode(block),
+            Self::Roster(roster) => encode(roster),
             Self::Place(place) => encode(place),
         })
     }
@@ -147,6 +158,7 @@ impl Item {
                 }))
             }
             Key::Block(_) => Self::Block(decode(bytes)?),
+            Key::Roster(..) => Self::Roster(decode(bytes)?),
             Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Self::Place(decode(bytes)?),
         })
     }
@@ -154,6 +166,14 @@ impl Item {
 
 impl Root {
     pub(super) const KEY: &[u8] = b"/";
+
+    pub fn headings(&self, list: List) -> &[Heading] {
+        &self.headings[list as usize]
+    }
+
+    pub fn headings_mut(&mut self, list: List) -> &mut Vec<Heading> {
+        &mut self.headings[list as usize]
+    }
 
     pub(super) fn encode(&self) -> Vec<u8> {
         encode(&(LAYOUT, self))

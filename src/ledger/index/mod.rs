@@ -6,6 +6,7 @@
 mod block;
 mod item;
 mod record;
+mod roster;
 mod witness;
 
 use std::fs;
@@ -19,6 +20,7 @@ pub(super) use item::{Item, Key, Root};
 use parking_lot::{Mutex, ReentrantMutex};
 pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
 pub use record::{JobSummary, RunSummary};
+pub(super) use roster::{Heading, List, Roster, Row, Standings};
 pub(super) use witness::Witness;
 
 use super::store::{Store, failed, lock::FairLock};
@@ -99,21 +101,12 @@ impl Index {
         self.with_db(|db| db.get(key.encode()))?.map(|bytes| Item::decode(key, &bytes, store)).transpose()
     }
 
-    /// The summaries at the front of every record whose key starts with `prefix`.
-    pub fn summaries<T: serde::de::DeserializeOwned>(
-        &self,
-        prefix: u8,
-        visit: &mut dyn FnMut(T),
-    ) -> Result<()> {
-        self.with_db(|db| {
-            for value in db.scan_prefix([prefix]).values() {
-                match postcard::take_from_bytes(&value?) {
-                    Ok((summary, _)) => visit(summary),
-                    Err(cause) => return Ok(Err(unreadable(cause))),
-                }
-            }
-            Ok(Ok(()))
-        })?
+    /// The summary at the front of a record, without reading the rest.
+    pub fn summary<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        let read = |bytes: sled::IVec| {
+            postcard::take_from_bytes(&bytes).map(|(summary, _)| summary).map_err(unreadable)
+        };
+        self.with_db(|db| db.get(key.encode()))?.map(read).transpose()
     }
 
     /// Stores `items`, then `root`. Whatever an item refers to must come before it, so that an update

@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 
 pub(super) use upkeep::lost_events;
 
-use super::index::{Block, Index, Item, Key, Record, Root, key_hash};
+use super::index::{Block, Heading, Index, Item, Key, List, Record, Root, Roster, Row, Standings, key_hash};
 use super::log::{self, Logged, Mark, Place};
 use super::store::Store;
-use crate::contract::{Capability, Content, Event, Id, Pin, Policy, Stream};
+use crate::contract::{Capability, Content, Event, EventType, Id, Pin, Policy, Stream};
 use crate::{Result, value::Digest};
 
 /// Compiled schemas are worth keeping, but a ledger may see any number of them.
@@ -87,6 +87,13 @@ impl Projection {
         self.add_to_record(&event.stream, logged)?;
         if let Some(run_id) = &event.run_id {
             self.add_to_record(&Stream::Run(run_id.clone()), logged)?;
+        }
+        if event.phase.is_some()
+            || event.approval.is_some()
+            || event.state.is_some()
+            || event.kind == EventType::RunStarted
+        {
+            self.add_to_roster(event)?;
         }
         match (&event.key, event.job_id()) {
             (Some(key), Some(job_id)) => {
@@ -178,32 +185,22 @@ impl Projection {
         Ok(self.capabilities.get(wanted).cloned())
     }
 
-    /// The summaries that `keep` accepts of the records under `prefix`, in no order.
-    pub fn summaries<T: serde::de::DeserializeOwned>(
+    pub fn roster(&mut self, list: List, number: usize) -> Result<Arc<Roster>> {
+        self.expected(&Key::Roster(list, number), |item| {
+            if let Item::Roster(roster) = item { Some(roster) } else { None }
+        })
+    }
+
+    /// The summary of a record that exists. It is not cached, so a long list does not flush memory.
+    pub fn summary<T: serde::de::DeserializeOwned>(
         &mut self,
-        prefix: u8,
-        of_record: impl Fn(&Record) -> Option<T>,
-        key_of: impl Fn(&T) -> Key,
-        keep: impl Fn(&T) -> bool,
-    ) -> Result<Vec<T>> {
-        let mut found = Vec::new();
-        if !self.is_whole {
-            found = self.ask_index(|index, projection| {
-                let mut found = Vec::new();
-                let mut visit = |summary: T| {
-                    if keep(&summary) && !projection.items.contains_key(&key_of(&summary)) {
-                        found.push(summary);
-                    }
-                };
-                index.summaries(prefix, &mut visit).map(|()| found)
-            })?;
+        key: &Key,
+        summarise: fn(&Record) -> Option<T>,
+    ) -> Result<T> {
+        match self.items.get(key) {
+            Some(Slot { item: Item::Record(record), .. }) => summarise(record).ok_or_else(|| missing(key)),
+            _ => self.ask_index(|index, _| index.summary(key)?.ok_or_else(|| missing(key))),
         }
-        let records = self
-            .items
-            .values()
-            .filter_map(|slot| if let Item::Record(record) = &slot.item { Some(record) } else { None });
-        found.extend(records.filter_map(|record| of_record(record)).filter(keep));
-        Ok(found)
     }
 
     fn item(&mut self, key: &Key) -> Result<Option<Item>> {
@@ -271,6 +268,41 @@ impl Projection {
             if let Some(chunk) = Arc::make_mut(record).add(logged) {
                 self.insert(Key::Chunk(stream.clone(), number), Item::Chunk(Arc::new(chunk)), position);
             }
+        }
+        Ok(())
+    }
+
+    fn add_to_roster(&mut self, event: &Event) -> Result<()> {
+        let Some(record) = Key::record(&event.stream).map_or(Ok(None), |key| self.record(&key))? else {
+            return Ok(());
+        };
+        let (list, row) = Row::of(&record);
+        let headings = self.root.headings_mut(list);
+        if row.created_position == event.position {
+            match headings.last_mut().filter(|heading| heading.rows < Roster::ROWS_MAX) {
+                Some(heading) => heading.rows += 1,
+                None => {
+                    let key = Key::Roster(list, headings.len());
+                    headings.push(Heading {
+                        first_position: event.position,
+                        rows: 1,
+                        standings: Standings::default(),
+                    });
+                    self.insert(key, Item::Roster(Arc::default()), event.position);
+                }
+            }
+        }
+        let number = self
+            .root
+            .headings(list)
+            .partition_point(|heading| heading.first_position <= row.created_position)
+            - 1;
+        self.roster(list, number)?;
+        if let Some(Slot { item: Item::Roster(roster), changed_at }) =
+            self.items.get_mut(&Key::Roster(list, number))
+        {
+            self.root.headings_mut(list)[number].standings = Arc::make_mut(roster).put(row);
+            *changed_at = event.position;
         }
         Ok(())
     }

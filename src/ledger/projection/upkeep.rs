@@ -82,8 +82,8 @@ impl Projection {
         let index = self.open_index()?;
         let changed = self.items.iter().filter(|(_, slot)| slot.changed_at > self.indexed.position);
         let mut items: Vec<_> = changed.map(|(key, slot)| (key.clone(), slot.item.clone())).collect();
-        // A record counts its chunks, so they are written first.
-        items.sort_by_key(|(_, item)| matches!(item, Item::Record(_)));
+        // A record counts its chunks and a roster names its records, so they are written in that order.
+        items.sort_by_key(|(_, item)| (matches!(item, Item::Roster(_)), matches!(item, Item::Record(_))));
         let (root, store) = (self.root.clone(), self.store.clone());
         Ok(Update { items, root, bytes: self.unindexed_bytes, index, store })
     }

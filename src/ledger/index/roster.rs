@@ -1,0 +1,83 @@
+//! Jobs and runs in the order of their creation, so that a page of a list costs a page.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Subject};
+use crate::contract::{ApprovalState, Id, Phase, RunState};
+
+/// Which list a roster is part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ledger) enum List {
+    Jobs,
+    Runs,
+}
+
+/// A stretch of one list.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Roster {
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Row {
+    pub created_position: u64,
+    pub id: Id,
+    pub standing: Standings,
+}
+
+/// What lets a search skip a roster without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Heading {
+    pub first_position: u64,
+    pub rows: u16,
+    pub standings: Standings,
+}
+
+/// A set of jobs' phases with their approvals, or of runs' states, as one bit each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct Standings(u64);
+
+impl Roster {
+    pub const ROWS_MAX: u16 = 256;
+
+    /// Adds or updates a row, and returns the standings of all rows. It is safe to repeat.
+    pub fn put(&mut self, row: Row) -> Standings {
+        match self.rows.binary_search_by_key(&row.created_position, |row| row.created_position) {
+            Ok(at) => self.rows[at] = row,
+            Err(at) => self.rows.insert(at, row),
+        }
+        self.rows.iter().map(|row| row.standing).collect()
+    }
+}
+
+impl Row {
+    pub fn of(record: &Record) -> (List, Self) {
+        let (list, id, standing) = match &record.subject {
+            Subject::Job(job) => {
+                (List::Jobs, job.id(), Standings::job(job.status.phase, job.status.approval.state))
+            }
+            Subject::Run(run) => (List::Runs, &run.run_id, Standings::run(run.state)),
+        };
+        (list, Self { created_position: record.history.first_position, id: id.clone(), standing })
+    }
+}
+
+impl Standings {
+    pub fn job(phase: Phase, approval: ApprovalState) -> Self {
+        Self(1 << (phase as usize * ApprovalState::ALL.len() + approval as usize))
+    }
+
+    pub fn run(state: RunState) -> Self {
+        Self(1 << state as usize)
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl FromIterator<Standings> for Standings {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        Self(sets.into_iter().fold(0, |all, set| all | set.0))
+    }
+}

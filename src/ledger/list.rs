@@ -1,0 +1,86 @@
+//! Lists of jobs and runs, a page at a time.
+
+use super::index::{Heading, Key, List, Record, Row, Standings};
+use super::{JobSummary, Ledger, RunSummary};
+use crate::Result;
+use crate::contract::{ApprovalState, Phase, RunState};
+
+/// Which part of a list to return. The bounds are on a summary's `created_position`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Listing {
+    pub after: Option<u64>,
+    pub before: Option<u64>,
+    /// Without a limit, every match is returned.
+    pub limit: Option<usize>,
+    pub newest_first: bool,
+}
+
+impl Ledger {
+    /// The jobs whose phase and approval `keep` accepts, in the order of their creation.
+    pub fn jobs(
+        &self,
+        listing: &Listing,
+        keep: impl Fn(Phase, ApprovalState) -> bool,
+    ) -> Result<Vec<JobSummary>> {
+        let all =
+            Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
+        let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
+        let wanted = wanted.map(|(phase, approval)| Standings::job(phase, approval)).collect();
+        self.list(List::Jobs, listing, wanted, Record::job_summary)
+    }
+
+    /// The runs whose state `keep` accepts, in the order of their creation.
+    pub fn runs(&self, listing: &Listing, keep: impl Fn(RunState) -> bool) -> Result<Vec<RunSummary>> {
+        let wanted = RunState::ALL.iter().copied().filter(|state| keep(*state)).map(Standings::run).collect();
+        self.list(List::Runs, listing, wanted, |record| record.run().cloned())
+    }
+
+    /// Reads one roster at a time, so that a long list does not hold up writers.
+    fn list<T: serde::de::DeserializeOwned>(
+        &self,
+        list: List,
+        listing: &Listing,
+        wanted: Standings,
+        summarise: fn(&Record) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let (after, before) = (listing.after.unwrap_or(0), listing.before.unwrap_or(u64::MAX));
+        let mut numbers = self.shared.read(|projection| {
+            let headings = projection.root.headings(list);
+            let first = headings.partition_point(|heading| heading.first_position <= after).saturating_sub(1);
+            let is_wanted = |(_, heading): &(usize, &Heading)| {
+                heading.first_position < before && heading.standings.meets(wanted)
+            };
+            Ok(headings
+                .iter()
+                .enumerate()
+                .skip(first)
+                .filter(is_wanted)
+                .map(|(number, _)| number)
+                .collect::<Vec<_>>())
+        })?;
+        if listing.newest_first {
+            numbers.reverse();
+        }
+        let (mut found, limit) = (Vec::new(), listing.limit.unwrap_or(usize::MAX));
+        let is_wanted = |row: &&Row| {
+            after < row.created_position && row.created_position < before && row.standing.meets(wanted)
+        };
+        for number in numbers {
+            if found.len() == limit {
+                break;
+            }
+            self.shared.read(|projection| {
+                let roster = projection.roster(list, number)?;
+                let mut rows: Vec<_> = roster.rows.iter().filter(is_wanted).collect();
+                if listing.newest_first {
+                    rows.reverse();
+                }
+                for row in rows.into_iter().take(limit - found.len()) {
+                    found.push(projection.summary(&Key::listed(list, &row.id), summarise)?);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+}
