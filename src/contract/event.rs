@@ -65,6 +65,9 @@ pub struct Envelope {
     /// The run's state, if the event set it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Option<RunState>,
+    /// The positions of the small artifacts that an erasure takes with it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub erases: Vec<u64>,
     /// The request's idempotency key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
@@ -99,6 +102,7 @@ words! {
         Cancelled = "cancelled",
         RunStarted = "run_started",
         RunDecided = "run_decided",
+        Erased = "erased",
     }
 }
 
@@ -161,6 +165,10 @@ pub enum Content {
     },
     /// A run's record, which the `workflow` module reads.
     Run(Arc<Value>),
+    /// The artifacts that an erasure removes. Its last step erases this list too.
+    Erasure {
+        artifacts: Vec<Digest>,
+    },
 }
 
 /// What a job produced.
@@ -220,6 +228,7 @@ impl Event {
             phase: None,
             approval: None,
             state: None,
+            erases: Vec::new(),
             key: None,
             end: None,
         };
@@ -251,6 +260,15 @@ impl Envelope {
             pointer::is_within(path, field) || self.abridged && pointer::is_within(field, path)
         };
         self.paths.iter().any(reaches)
+    }
+}
+
+impl EventType {
+    /// Whether events of this type may lose their content. The ledger's own declarations never do.
+    pub fn can_be_erased(self) -> bool {
+        use EventType::*;
+        let of_jobs = [Created, Changed, Approved, Rejected, Revoked, Queued, Started, Finished, Cancelled];
+        of_jobs.contains(&self) || [RunStarted, RunDecided, ArtifactStored, Erased].contains(&self)
     }
 }
 
@@ -300,6 +318,7 @@ impl Content {
                 <()>::deserialize(source).map(|()| Self::None)
             }
             EventType::RunStarted | EventType::RunDecided => Arc::deserialize(source).map(Self::Run),
+            EventType::Erased => read!(Erasure { artifacts: Vec<Digest> }),
         }
     }
 }

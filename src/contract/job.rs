@@ -130,7 +130,7 @@ impl Job {
             && !self.status.erased
         {
             self.apply(patch, event.position);
-        } else if event.content == Content::Erased {
+        } else if matches!(event.content, Content::Erased | Content::Erasure { .. }) {
             (self.status.erased, self.contract) = (true, Arc::new(Value::Null));
         }
     }

@@ -108,6 +108,11 @@ impl Recent {
         _ = self.news.send(());
     }
 
+    /// Sends followers back to the log.
+    pub fn forget(&self) {
+        *self.window.write() = Window::default();
+    }
+
     /// The matches after the filter's position and the position reached, if memory covers them all.
     fn after(&self, filter: &Filter) -> Option<(Vec<Arc<Event>>, u64)> {
         let (window, after) = (self.window.read(), filter.after.unwrap_or(0));

@@ -101,9 +101,13 @@ impl Ledger {
 
     pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
         let folder = own_folder(folder.as_ref())?;
-        let store = Arc::new(store::Folder::open(&folder, options.patience)?);
+        Ok(Self::on(Arc::new(store::Folder::open(&folder, options.patience)?), folder, options))
+    }
+
+    /// The ledger in `store`, with its index under `folder`.
+    fn on(store: Arc<dyn store::Store>, folder: PathBuf, options: Options) -> Self {
         let shared = Shared::new(store, folder, options);
-        Ok(Self { _last_handle: Arc::new(Closer(shared.clone())), shared })
+        Self { _last_handle: Arc::new(Closer(shared.clone())), shared }
     }
 
     /// Opens the nearest ledger in `start` or a folder above it, as git finds a repository.

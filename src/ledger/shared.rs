@@ -10,7 +10,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::index::{Index, Witness};
 use super::log::{Logged, Reader};
 use super::projection::{Projection, lost_events};
-use super::{Options, background::Background, follow::Recent, store::Store, writer::Queue};
+use super::store::{Store, despite_erasures};
+use super::{Options, background::Background, follow::Recent, writer::Queue};
 use crate::{Code, Error, Result};
 
 /// A backlog longer than this is read before taking the lock, so that writers need not wait for it.
@@ -99,6 +100,10 @@ impl Shared {
     /// Takes the log's lock, with projections at the log's last whole commit.
     /// For writing, it also sets aside whatever follows that commit.
     pub fn lock_at_head(self: &Arc<Self>, for_writing: bool) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+        despite_erasures(|| self.try_lock_at_head(for_writing))
+    }
+
+    fn try_lock_at_head(self: &Arc<Self>, for_writing: bool) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
         let mut state = self.state()?;
         if !state.is_started || !for_writing {
             let read = self.read_ahead(&mut state);
@@ -124,14 +129,20 @@ impl Shared {
     /// Passes `result` on. If it is an error, memory may be half updated and is thrown away.
     pub fn unless_failed<T>(&self, state: &mut State, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
-            state.projection =
-                Projection::new(self.store.clone(), self.index_folder.clone(), self.options.patience);
-            state.is_started = false;
+            self.forget(state);
             if error.code() == Code::OutcomeUnknown {
                 state.stopped_by = Some(error.clone());
             }
         }
         result
+    }
+
+    /// Throws memory away, so that the next request starts from the index or the log.
+    pub fn forget(&self, state: &mut State) {
+        state.projection =
+            Projection::new(self.store.clone(), self.index_folder.clone(), self.options.patience);
+        state.is_started = false;
+        self.recent.forget();
     }
 
     /// Lets go of the state, and leaves any upkeep to the background.
@@ -184,6 +195,7 @@ impl Shared {
         if state.is_started && end == projection.head().offset {
             return Ok(());
         }
+        projection.require_unerased()?;
         if end < projection.head().offset {
             return Err(lost_events(projection.head().position));
         }

@@ -45,6 +45,8 @@ pub(in crate::ledger) enum Item {
 pub(in crate::ledger) struct Root {
     pub head: Mark,
     pub catalog: Catalog,
+    /// The store's generation when the log was read. Under any other, the projections may hold erased values.
+    pub generation: u64,
     headings: [Vec<Heading>; 2],
 }
 

@@ -23,6 +23,7 @@ pub use record::{JobSummary, RunSummary};
 pub(super) use roster::{Heading, List, Roster, Row, Standings};
 pub(super) use witness::Witness;
 
+use super::store::disk::{Disk, RealDisk, if_found};
 use super::store::{Store, failed, lock::FairLock};
 use crate::{Code, Error, Result};
 
@@ -56,14 +57,10 @@ impl Index {
 
     /// Waits for the index, and starts it afresh if it will not open.
     pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
-        let lock = fs::create_dir_all(folder)
-            .and_then(|()| FairLock::open(folder))
-            .map_err(failed("open", folder))?;
-        lock.lock(patience)?;
         let index = Self {
             db: Mutex::new(None),
             path: folder.join("db"),
-            lock,
+            lock: Self::lock(folder, patience)?,
             opened_at: Instant::now(),
             writing: ReentrantMutex::new(()),
         };
@@ -74,6 +71,19 @@ impl Index {
         Ok(index)
     }
 
+    /// Waits until no process has the index open, and keeps them out until the lock is dropped.
+    pub fn lock(folder: &Path, patience: Duration) -> Result<FairLock> {
+        let lock = fs::create_dir_all(folder).and_then(|()| FairLock::open(folder));
+        lock.map_err(failed("open", folder)).and_then(|lock| lock.lock(patience).map(|()| lock))
+    }
+
+    /// Removes the index's files, durably. Nothing less takes a value out of sled.
+    pub fn remove(folder: &Path, patience: Duration) -> Result<()> {
+        let _lock = Self::lock(folder, patience)?;
+        remove_db(&folder.join("db"))?;
+        RealDisk.sync_folder(folder).map_err(failed("sync", folder))
+    }
+
     pub fn is_wanted(&self) -> bool {
         self.lock.is_wanted()
     }
@@ -82,12 +92,7 @@ impl Index {
     pub fn clear(&self) -> Result<()> {
         let mut db = self.db.lock();
         close(db.take());
-        match fs::remove_dir_all(&self.path) {
-            Err(cause) if cause.kind() == ErrorKind::NotADirectory => fs::remove_file(&self.path),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
-        .map_err(failed("remove", &self.path))?;
+        remove_db(&self.path)?;
         *db = Some(self.open_db()?);
         Ok(())
     }
@@ -145,6 +150,14 @@ impl Drop for Index {
         close(self.db.get_mut().take());
         self.lock.unlock();
     }
+}
+
+fn remove_db(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotADirectory => fs::remove_file(path),
+        removed => if_found(removed).map(drop),
+    }
+    .map_err(failed("remove", path))
 }
 
 fn close(db: Option<sled::Db>) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::ledger::{artifacts::copy_checked, store::Store};
+use crate::ledger::{artifacts::copy_checked, store::Artifacts};
 use crate::value::{Digest, pointer::descend, weight};
 use crate::{Code, Error, Result};
 
@@ -26,7 +26,7 @@ pub(in crate::ledger) fn take_out(value: &mut Value, keep: &mut Keep) -> Result<
 pub(in crate::ledger) fn put_back(
     value: &mut Value,
     places: &BTreeMap<String, Digest>,
-    store: &dyn Store,
+    store: &dyn Artifacts,
 ) -> Result<u64> {
     let mut total = 0;
     for (path, sha256) in places {

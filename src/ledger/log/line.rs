@@ -12,15 +12,16 @@ use serde_json::{Value, value::RawValue};
 
 use super::{FORMAT, Logged, Mark, Place, damaged, large};
 use crate::contract::{Content, Envelope, Event, EventType};
-use crate::ledger::store::Store;
+use crate::ledger::store::{Artifacts, Overwrite, Store};
 use crate::value::{self, Digest};
 use crate::{Code, Error, Result};
 
 /// It cannot occur inside a string, where its quotes would be escaped.
 const HASH_KEY: &[u8] = br#","hash":""#;
 const HEX_BYTES: usize = 64;
+const ERASED_KEY: &[u8] = br#","erased":""#;
 /// Room for `,"erased":"DIGEST"}` to take a body's place without moving any other line.
-const BODY_BYTES_MIN: usize = 77;
+const BODY_BYTES_MIN: usize = ERASED_KEY.len() + HEX_BYTES + 2;
 
 static FIND_HASH: LazyLock<Finder> = LazyLock::new(|| Finder::new(HASH_KEY));
 
@@ -29,6 +30,9 @@ pub(in crate::ledger) struct Parts<'a> {
     head: &'a [u8],
     hash: &'a [u8],
     body: &'a [u8],
+    /// The digest of the body as it was written.
+    digest: Digest,
+    is_erased: bool,
 }
 
 #[derive(Deserialize)]
@@ -61,10 +65,13 @@ pub(in crate::ledger) fn write(
     let body_start = lines.len();
     let large_bytes = write_body(&event, store, lines)?;
 
-    event.hash = chain(&previous.hash, &lines[start..head_end], &lines[body_start..]);
+    let digest = Digest::of(&lines[body_start..]);
+    event.hash = chain(&previous.hash, &digest, &lines[start..head_end]);
     lines[hash_start..][..HEX_BYTES].copy_from_slice(event.hash.hex().as_bytes());
+    let crc = crc(&lines[start..head_end], &lines[hash_start..][..HEX_BYTES], &digest);
     lines.push(b'\n');
-    let place = Place::of(event.position, previous.offset, &lines[start..]);
+    let (offset, length) = (previous.offset, (lines.len() - start) as u32);
+    let place = Place { position: event.position, offset, length, crc };
     Ok(Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes })
 }
 
@@ -72,7 +79,38 @@ impl<'a> Parts<'a> {
     pub fn of(line: &'a [u8]) -> Option<Self> {
         let (head, rest) = line.split_at(FIND_HASH.find(line)?);
         let (hash, rest) = rest[HASH_KEY.len()..].split_at_checked(HEX_BYTES)?;
-        Some(Self { head, hash, body: rest.strip_prefix(b"\"")? })
+        let body = rest.strip_prefix(b"\"")?;
+        let erased = erased_digest(body);
+        Some(Self {
+            head,
+            hash,
+            body,
+            digest: erased.unwrap_or_else(|| Digest::of(body)),
+            is_erased: erased.is_some(),
+        })
+    }
+
+    /// Where the line is, given its position and offset.
+    pub fn place(&self, position: u64, offset: u64) -> Place {
+        let length = (self.body_start() + self.body.len() + 1) as u32;
+        Place { position, offset, length, crc: crc(self.head, self.hash, &self.digest) }
+    }
+
+    /// The change that erases the body of this line, which starts at `offset`, if it has one to erase.
+    pub fn erasure(&self, offset: u64) -> Option<Overwrite> {
+        let has_values = !self.is_erased && self.body.len() >= BODY_BYTES_MIN;
+        let offset = offset + self.body_start() as u64;
+        has_values.then(|| Overwrite { offset, bytes: erased_body(&self.digest, self.body.len()) })
+    }
+
+    /// The artifacts that hold the line's large values.
+    pub fn large_values(&self) -> Vec<Digest> {
+        let object = self.body.strip_prefix(b",").map(|fields| [b"{", fields].concat()).unwrap_or_default();
+        parse::<Body>(&object).map(|body| body.large.into_values().collect()).unwrap_or_default()
+    }
+
+    fn body_start(&self) -> usize {
+        self.head.len() + HASH_KEY.len() + HEX_BYTES + 1
     }
 
     /// Whether the line claims to have `hash`.
@@ -82,7 +120,7 @@ impl<'a> Parts<'a> {
 
     /// The line's hash, if it is whole and follows the line whose hash is `previous`.
     pub fn follows(&self, previous: &Digest) -> Option<Digest> {
-        Some(chain(previous, self.head, self.body)).filter(|hash| self.claims(hash))
+        Some(chain(previous, &self.digest, self.head)).filter(|hash| self.claims(hash))
     }
 
     pub fn envelope(&self) -> serde_json::Result<Envelope> {
@@ -90,7 +128,7 @@ impl<'a> Parts<'a> {
     }
 
     /// The event, and the bytes of its large values. The line must be known to be whole.
-    pub fn event(&self, position: u64, store: &dyn Store) -> Result<(Event, u64)> {
+    pub fn event(&self, position: u64, store: &dyn Artifacts) -> Result<(Event, u64)> {
         // A whole line that we cannot read was written on purpose, so by a later version.
         let unreadable = |cause: serde_json::Error| {
             Error::new(Code::UnknownFormat, format!("cannot read the event at position {position}: {cause}"))
@@ -102,6 +140,12 @@ impl<'a> Parts<'a> {
         }
         let hash =
             const_hex::decode_to_array(self.hash).map(Digest).map_err(|cause| damaged(position, cause))?;
+        if self.is_erased {
+            return match envelope.kind.can_be_erased() {
+                true => Ok((Event { envelope, hash, request: None, content: Content::Erased }, 0)),
+                false => Err(damaged(position, "its content is blank, and that kind is never erased")),
+            };
+        }
         let Some(fields) = self.body.strip_prefix(b",") else {
             let content = Content::read(envelope.kind, Value::Null).map_err(unreadable)?;
             return Ok((Event { envelope, hash, request: None, content }, 0));
@@ -130,8 +174,28 @@ impl<'a> Parts<'a> {
     }
 }
 
-fn chain(previous: &Digest, head: &[u8], body: &[u8]) -> Digest {
-    Digest::of_parts(&[&previous.0, &Digest::of(body).0, head])
+fn chain(previous: &Digest, body: &Digest, head: &[u8]) -> Digest {
+    Digest::of_parts(&[&previous.0, &body.0, head])
+}
+
+/// It covers the whole line, yet erasure leaves it the same, so a search can run beside an erasure.
+fn crc(head: &[u8], hash: &[u8], body: &Digest) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    [head, hash, &body.0].into_iter().for_each(|part| crc.update(part));
+    crc.finalize()
+}
+
+fn erased_body(digest: &Digest, length: usize) -> Vec<u8> {
+    let mut body = [ERASED_KEY, digest.hex().as_bytes(), b"\""].concat();
+    body.resize(body.len().max(length - 1), b' ');
+    body.push(b'}');
+    body
+}
+
+/// The chain does not cover an erased body's own bytes, so only their one exact form counts.
+fn erased_digest(body: &[u8]) -> Option<Digest> {
+    let digest = Digest(const_hex::decode_to_array(body.strip_prefix(ERASED_KEY)?.get(..HEX_BYTES)?).ok()?);
+    (erased_body(&digest, body.len()) == body).then_some(digest)
 }
 
 /// Returns the bytes of the values that went to artifacts.
@@ -148,7 +212,8 @@ fn write_body(event: &Event, store: &dyn Store, lines: &mut Vec<u8>) -> Result<u
         let content_start = lines.len();
         lines.extend_from_slice(br#","content":"#);
         push_json(lines, &event.content);
-        if lines.len() - content_start >= large::BYTES_MIN && event.kind != EventType::ArtifactStored {
+        let stays_inline = matches!(event.kind, EventType::ArtifactStored | EventType::Erased);
+        if lines.len() - content_start >= large::BYTES_MIN && !stays_inline {
             let mut content = value::to_value(&event.content);
             let places = large::take_out(&mut content, &mut |sha256, bytes| {
                 large_bytes += bytes.len() as u64;

@@ -47,12 +47,6 @@ pub(super) struct Logged {
     pub bytes: u64,
 }
 
-impl Place {
-    fn of(position: u64, offset: u64, line: &[u8]) -> Self {
-        Self { position, offset, length: line.len() as u32, crc: crc32fast::hash(line) }
-    }
-}
-
 impl Logged {
     /// The point after this event.
     pub fn mark(&self) -> Mark {

@@ -27,26 +27,22 @@ impl<'a> Reader<'a> {
 
     /// The next event. `None` at the end, or where what remains is a write that never completed.
     pub fn next_event(&mut self) -> Result<Option<Logged>> {
-        let (store, previous) = (self.store, self.mark);
-        let position = previous.position + 1;
-        let line = self.next_line()?;
-        let parts = line.strip_suffix(b"\n").and_then(Parts::of);
-        let Some(parts) = parts.filter(|parts| parts.follows(&previous.hash).is_some()) else {
-            let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.is_vouched_for(position)?;
-            return if is_torn {
-                Ok(None)
-            } else {
-                Err(damaged(position, "its line does not match the hash chain"))
-            };
-        };
-        let (event, large_bytes) = parts.event(position, store)?;
-        if event.at < previous.at {
-            return Err(damaged(position, "its time is before the last event's"));
-        }
-        let place = Place::of(position, previous.offset, line);
-        let logged = Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes };
-        self.mark = logged.mark();
-        Ok(Some(logged))
+        self.read_event().or_else(|_| {
+            // An erasure may have changed the line, or removed its large values, halfway through reading it.
+            self.store.generation()?;
+            *self = Self::new(self.store, self.mark, self.end);
+            self.read_event()
+        })
+    }
+
+    /// The line of the event that was just returned, with its newline.
+    pub fn line(&self) -> &[u8] {
+        &self.window[self.consumed - (self.mark.offset - self.mark.line_offset) as usize..self.consumed]
+    }
+
+    /// The point after the last event returned.
+    pub fn mark(&self) -> Mark {
+        self.mark
     }
 
     /// The next whole commit, or nothing.
@@ -65,6 +61,29 @@ impl<'a> Reader<'a> {
     /// The next event, where one is known to have been acknowledged.
     pub fn expect_event(&mut self) -> Result<Logged> {
         self.next_event()?.ok_or_else(|| damaged(self.mark.position + 1, "its line is cut short"))
+    }
+
+    fn read_event(&mut self) -> Result<Option<Logged>> {
+        let (store, previous) = (self.store, self.mark);
+        let position = previous.position + 1;
+        let line = self.next_line()?;
+        let parts = line.strip_suffix(b"\n").and_then(Parts::of);
+        let Some(parts) = parts.filter(|parts| parts.follows(&previous.hash).is_some()) else {
+            let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.is_vouched_for(position)?;
+            return if is_torn {
+                Ok(None)
+            } else {
+                Err(damaged(position, "its line does not match the hash chain"))
+            };
+        };
+        let (event, large_bytes) = parts.event(position, store)?;
+        if event.at < previous.at {
+            return Err(damaged(position, "its time is before the last event's"));
+        }
+        let place = parts.place(position, previous.offset);
+        let logged = Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes };
+        self.mark = logged.mark();
+        Ok(Some(logged))
     }
 
     /// Whether a later commit says that `position` had been synced, which rules out a torn write.
@@ -115,16 +134,22 @@ pub(in crate::ledger) fn read_line(
     place: &Place,
     unwritten: Option<(u64, &[u8])>,
 ) -> Result<Event> {
-    let mut line = vec![0; place.length as usize];
-    match unwritten.filter(|(offset, _)| place.offset >= *offset) {
-        Some((offset, lines)) => {
-            line.copy_from_slice(&lines[(place.offset - offset) as usize..][..place.length as usize])
+    let read = || {
+        let mut line = vec![0; place.length as usize];
+        match unwritten.filter(|(offset, _)| place.offset >= *offset) {
+            Some((offset, lines)) => {
+                line.copy_from_slice(&lines[(place.offset - offset) as usize..][..place.length as usize])
+            }
+            None => drop(store.read(place.offset, &mut line)?),
         }
-        None => drop(store.read(place.offset, &mut line)?),
-    }
-    let parts = line.strip_suffix(b"\n").filter(|_| crc32fast::hash(&line) == place.crc).and_then(Parts::of);
-    let parts = parts.ok_or_else(|| damaged(place.position, "its line has changed since it was indexed"))?;
-    parts.event(place.position, store).map(|(event, _)| event)
+        let parts = line.strip_suffix(b"\n").and_then(Parts::of);
+        let parts = parts.filter(|parts| parts.place(place.position, place.offset) == *place);
+        let parts =
+            parts.ok_or_else(|| damaged(place.position, "its line has changed since it was indexed"))?;
+        parts.event(place.position, store).map(|(event, _)| event)
+    };
+    // An erasure may have removed the line's large values since its file was opened.
+    read().or_else(|_| store.generation().and_then(|_| read()))
 }
 
 /// A crash cuts a write short, or leaves zeros for the sectors that did not reach the disk.

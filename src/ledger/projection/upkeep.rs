@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Projection;
 use crate::ledger::index::{Index, Item, Key, Root};
 use crate::ledger::log::{Mark, Reader, line::Parts};
-use crate::ledger::store::Store;
+use crate::ledger::store::{Store, require_generation};
 use crate::{Code, Error, Result};
 
 /// A tail shorter than this is folded faster than sled opens.
@@ -39,12 +39,19 @@ pub(in crate::ledger) struct Updated {
 impl Projection {
     /// Skips ahead to where the index reaches, if there is one. For a process that has read nothing yet.
     pub fn start_from_index(&mut self) -> Result<()> {
+        self.root.generation = self.store.generation()?;
         if Index::exists(&self.index_folder) {
-            let root = self.ask_index(|index, _| index.root())?;
+            let mut root = self.ask_index(|index, _| index.root())?;
+            root.generation = self.root.generation;
             (self.is_whole, self.indexed) = (root.head.position == 0, root.head);
             self.root = root;
         }
         Ok(())
+    }
+
+    /// Fails if an erasure has begun since these projections were started. They must then be thrown away.
+    pub fn require_unerased(&self) -> Result<()> {
+        require_generation(&*self.store, self.root.generation)
     }
 
     /// Whether [`Projection::begin_update`] or [`Projection::close_index`] may have something to do.
@@ -113,8 +120,13 @@ impl Projection {
             return Ok(index.clone());
         }
         let index = Arc::new(Index::open(&self.index_folder, self.patience)?);
-        let root = index.root().or_else(|_| index.clear().map(|()| Root::default()))?;
+        // An erasure waits for the index before it removes it, so erased values cannot be written back.
+        self.require_unerased()?;
+        let mut root = index.root().or_else(|_| index.clear().map(|()| Root::default()))?;
         require_in_log(&root.head, &*self.store)?;
+        if root.head.position > 0 && root.generation != self.root.generation {
+            root = index.clear().map(|()| Root::default())?;
+        }
         self.repair(&index, root)?;
         Ok(self.index.insert(index).clone())
     }
@@ -128,6 +140,7 @@ impl Projection {
         (behind.index, behind.indexed, behind.is_whole) =
             (Some(index.clone()), root.head, root.head.position == 0);
         behind.root = root;
+        behind.root.generation = self.root.generation;
         let mut reader = Reader::new(&*self.store, behind.head(), self.indexed.offset);
         while behind.head().position < self.indexed.position {
             behind.apply(&reader.expect_event()?)?;

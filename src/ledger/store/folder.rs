@@ -1,16 +1,21 @@
 //! A ledger in a folder on one machine.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use super::disk::{Cursor, Disk, Draft, RealDisk, if_found};
 use super::lock::{self, FairLock};
-use super::{Hold, Store, copy_hashing, failed, segments::Segments, sync_folder};
+use super::segments::{SEGMENT_BYTES, Segments, TORN};
+use super::{Artifacts, Hold, Overwrite, Store, copy_hashing, failed};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
+/// The log and the artifacts go through the disk. Locks die with their process, so they need not.
 pub(in crate::ledger) struct Folder {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
     segments: Segments,
     lock: FairLock,
     patience: Duration,
@@ -25,36 +30,75 @@ struct DriverLock {
 }
 
 impl Folder {
-    /// Makes the folders of a ledger, durably. It is safe to repeat.
+    /// Makes the folders of a ledger, which its first commit makes durable. It is safe to repeat.
     pub fn create(folder: &Path) -> Result<()> {
         if fs::read_dir(folder.join("log")).is_ok_and(|mut segments| segments.next().is_some()) {
             return Ok(());
         }
-        let new_levels = folder.ancestors().take_while(|level| !level.exists()).count().max(1);
         for part in ["artifacts", "log"] {
             fs::create_dir_all(folder.join(part)).map_err(failed("create", folder))?;
         }
         // Contracts and logs are often private, and a merged log would be a damaged one.
-        fs::write(folder.join(".gitignore"), "*\n").map_err(failed("write to", folder))?;
-        folder.ancestors().take(new_levels + 1).try_for_each(sync_folder)
+        fs::write(folder.join(".gitignore"), "*\n").map_err(failed("write to", folder))
     }
 
     pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
+        Self::open_on(Arc::new(RealDisk), SEGMENT_BYTES, folder, patience)
+    }
+
+    pub fn open_on(
+        disk: Arc<dyn Disk>,
+        segment_bytes: u64,
+        folder: &Path,
+        patience: Duration,
+    ) -> Result<Self> {
         let log = folder.join("log");
-        if !log.try_exists().map_err(failed("read", &log))? {
+        if disk.length(&log).map_err(failed("read", &log))?.is_none() {
             return Err(Error::new(Code::NoLedger, format!("there is no ledger at {}", folder.display())));
         }
         Ok(Self {
-            segments: Segments::new(log),
+            segments: Segments::new(disk.clone(), log, segment_bytes),
             lock: FairLock::open(folder).map_err(failed("open the lock in", folder))?,
             patience,
             artifacts: folder.join("artifacts"),
             drivers: folder.join("drivers"),
+            path: folder.to_owned(),
+            disk,
         })
     }
 
     fn artifact_path(&self, sha256: &Digest) -> PathBuf {
         self.artifacts.join(sha256.hex().as_str())
+    }
+
+    fn sync_folder(&self, folder: &Path) -> Result<()> {
+        self.disk.sync_folder(folder).map_err(failed("sync", folder))
+    }
+
+    /// Any of the folders that lead to the ledger may be new.
+    fn sync_way_here(&self) -> Result<()> {
+        let mut levels = self.path.ancestors();
+        levels.by_ref().take(2).try_for_each(|level| self.sync_folder(level))?;
+        // The upper ones may be someone else's, or on a file system that cannot sync.
+        levels.for_each(|level| _ = self.sync_folder(level));
+        Ok(())
+    }
+
+    fn remove_leftovers(&self, folder: &Path) -> io::Result<()> {
+        for path in self.disk.list(folder)? {
+            if path.extension().is_some_and(|kind| kind == TORN) || Draft::is_abandoned(&*self.disk, &path)? {
+                self.disk.remove(&path)?;
+            }
+        }
+        if_found(self.disk.sync_folder(folder)).map(drop)
+    }
+}
+
+impl Artifacts for Folder {
+    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>> {
+        let path = self.artifact_path(sha256);
+        let file = if_found(self.disk.open(&path, false)).map_err(failed("read", &path))?;
+        Ok(file.map(|file| Box::new(Cursor { file, offset: 0 }) as _))
     }
 }
 
@@ -80,6 +124,9 @@ impl Store for Folder {
     }
 
     fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()> {
+        if offset == 0 {
+            self.sync_way_here()?;
+        }
         self.segments.append(offset, position, lines)
     }
 
@@ -87,45 +134,52 @@ impl Store for Folder {
         self.segments.set_aside(offset)
     }
 
+    fn overwrite(&self, changes: &[Overwrite]) -> Result<()> {
+        self.segments.overwrite(changes)
+    }
+
+    fn generation(&self) -> Result<u64> {
+        self.segments.generation()
+    }
+
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
+        let (disk, folder) = (&*self.disk, &self.artifacts);
         let mut put = || -> io::Result<_> {
-            fs::create_dir_all(&self.artifacts)?;
-            let read_only = fs::Permissions::from_mode(0o444);
-            let mut file = tempfile::Builder::new().permissions(read_only).tempfile_in(&self.artifacts)?;
-            let (sha256, length) = copy_hashing(source, &mut file)?;
+            if disk.length(folder)?.is_none() {
+                disk.create_folders(folder)?;
+                disk.sync_folder(&self.path)?;
+            }
+            let mut draft = Draft::new(disk, folder, 0o444)?;
+            let (sha256, length) = copy_hashing(source, &mut draft.cursor)?;
             // A name appears only once its bytes are durable, so one that exists can be trusted.
-            if !self.artifact_path(&sha256).exists() {
-                file.as_file().sync_data()?;
-                file.persist(self.artifact_path(&sha256))?;
+            if disk.length(&self.artifact_path(&sha256))?.is_none() {
+                draft.keep_as(&self.artifact_path(&sha256))?;
             }
             Ok((sha256, length))
         };
-        let stored = put().map_err(failed("store an artifact in", &self.artifacts))?;
-        sync_folder(&self.artifacts).map(|()| stored)
+        let stored = put().map_err(failed("store an artifact in", folder))?;
+        self.sync_folder(folder).map(|()| stored)
     }
 
     fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
-        let exists = self.artifact_path(sha256).try_exists().map_err(failed("read", &self.artifacts))?;
+        let length =
+            self.disk.length(&self.artifact_path(sha256)).map_err(failed("read", &self.artifacts))?;
         // Whoever stored it may have died before its name was durable.
-        if exists { sync_folder(&self.artifacts).map(|()| true) } else { Ok(false) }
-    }
-
-    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>> {
-        let path = self.artifact_path(sha256);
-        match File::open(&path) {
-            Ok(file) => Ok(Some(Box::new(file))),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(failed("read", &path)(cause)),
-        }
+        if length.is_some() { self.sync_folder(&self.artifacts).map(|()| true) } else { Ok(false) }
     }
 
     fn artifacts(&self) -> Result<Vec<Digest>> {
-        let entries = match fs::read_dir(&self.artifacts).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-            // Some ways of copying a ledger drop empty folders.
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
-            entries => entries.map_err(failed("read", &self.artifacts))?,
-        };
-        Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+        let paths = self.disk.list(&self.artifacts).map_err(failed("read", &self.artifacts))?;
+        Ok(paths.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect())
+    }
+
+    fn forget(&self, artifacts: &[Digest]) -> Result<()> {
+        for path in artifacts.iter().map(|sha256| self.artifact_path(sha256)) {
+            self.disk.remove(&path).map_err(failed("remove", &path))?;
+        }
+        [&*self.artifacts, self.segments.folder(), &self.path]
+            .into_iter()
+            .try_for_each(|folder| self.remove_leftovers(folder).map_err(failed("clean", folder)))
     }
 
     fn hold(&self, run_id: &Id) -> Result<Hold> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, os::unix::fs::MetadataExt};
 
-use super::failed;
+use super::{disk::DiskFile, failed};
 use crate::{Code, Error, Result};
 
 const POLL_MIN: Duration = Duration::from_micros(50);
@@ -66,11 +66,7 @@ pub(super) fn open_lock_file(path: &Path) -> io::Result<File> {
 }
 
 pub(super) fn try_lock(file: &File, path: &Path) -> Result<bool> {
-    match file.try_lock() {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(cause)) => Err(failed("lock", path)(cause)),
-    }
+    file.claim().map_err(failed("lock", path))
 }
 
 /// Names the process that has `file` locked. Asking the kernel keeps any record off the commit path.

@@ -1,5 +1,6 @@
 //! Where the log's bytes and the large artifacts are kept.
 
+pub(super) mod disk;
 mod folder;
 pub(super) mod lock;
 mod segments;
@@ -9,10 +10,12 @@ use std::{io, path::Path};
 pub(super) use folder::Folder;
 use sha2::{Digest as _, Sha256};
 
-use crate::{Error, Result, contract::Id, value::Digest};
+use crate::{Code, Error, Result, contract::Id, value::Digest};
+
+const OVERTAKEN: &str = "overtaken";
 
 /// A log of bytes, addressed by offset, and artifacts, addressed by digest.
-pub(super) trait Store: Send + Sync {
+pub(super) trait Store: Artifacts + Send + Sync {
     /// Keeps every other process from writing until [`Store::unlock`]. Waits are fair, and time out.
     fn lock(&self) -> Result<()>;
     fn unlock(&self);
@@ -28,20 +31,56 @@ pub(super) trait Store: Send + Sync {
     fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()>;
     /// Moves the bytes from `offset` on out of the log, and keeps them. Needs the lock.
     fn set_aside(&self, offset: u64) -> Result<()>;
+    /// Replaces bytes of the log, durably. Even after a crash, each change is whole or absent. They are
+    /// in order, and each lies within one line. Needs the lock.
+    fn overwrite(&self, changes: &[Overwrite]) -> Result<()>;
+    /// A number that differs whenever the log may have been overwritten since it was last asked for,
+    /// wholly or in part. Later reads see the log as it is now, and no older.
+    fn generation(&self) -> Result<u64>;
 
     /// Stores all of `source`, durably, and returns its digest and length.
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)>;
     /// Whether an artifact is stored, durably.
     fn has_artifact(&self, sha256: &Digest) -> Result<bool>;
-    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
     fn artifacts(&self) -> Result<Vec<Digest>>;
+    /// Removes these artifacts, and all that was set aside or left half written, durably. Needs the lock.
+    fn forget(&self, artifacts: &[Digest]) -> Result<()>;
 
     /// Takes the right to drive a run, or says who has it.
     fn hold(&self, run_id: &Id) -> Result<Hold>;
 }
 
+/// All that reading an event needs besides its line.
+pub(super) trait Artifacts {
+    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
+}
+
+/// New bytes for as many old ones.
+pub(super) struct Overwrite {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+}
+
 /// The right to drive one run, which ends when this is dropped.
 pub struct Hold(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>);
+
+/// Fails if an erasure has touched the log since `generation`, so that what was read must be read again.
+pub(super) fn require_generation(store: &dyn Store, generation: u64) -> Result<()> {
+    if store.generation()? == generation {
+        return Ok(());
+    }
+    Err(Error::new(Code::Busy, "an erasure changed the log while it was being read").with(OVERTAKEN, true))
+}
+
+/// Repeats `attempt` for as long as erasures overtake it.
+pub(super) fn despite_erasures<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match attempt() {
+            Err(error) if error.field(OVERTAKEN).is_some() => {}
+            result => return result,
+        }
+    }
+}
 
 /// Copies `source` to `target`, and returns the digest and length of what passed.
 pub(super) fn copy_hashing(
@@ -66,9 +105,4 @@ pub(super) fn copy_hashing(
 /// For `map_err`: "cannot VERB PATH: cause".
 pub(super) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
     move |cause| Error::io(format_args!("{verb} {}", path.display()), cause)
-}
-
-/// Makes a folder's entries durable.
-fn sync_folder(folder: &Path) -> Result<()> {
-    std::fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed("sync", folder))
 }

@@ -2,108 +2,198 @@
 //!
 //! A write never spans two segments, and only a full segment is followed by another. So one look at
 //! the last file tells whether another process has written.
+//!
+//! A process can die between any two steps here, and the power can fail long after that. So no step
+//! relies on what an earlier process did without making it durable first.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{failed, sync_folder};
+use super::disk::{Cursor, Disk, DiskFile, Draft};
+use super::{Overwrite, failed};
 use crate::{Code, Error, Result};
 
 /// Small enough for an editor or `jq`, and to rewrite.
-const SEGMENT_BYTES: u64 = 64 << 20;
+pub(super) const SEGMENT_BYTES: u64 = 64 << 20;
+pub(super) const TORN: &str = "torn";
 
 pub(super) struct Segments {
+    disk: Arc<dyn Disk>,
     folder: PathBuf,
-    known: Mutex<Vec<Segment>>,
+    /// Its length is the generation.
+    rewrites: PathBuf,
+    full_bytes: u64,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    segments: Vec<Segment>,
+    /// The open files are no older than this generation.
+    generation: u64,
 }
 
 struct Segment {
     path: PathBuf,
     /// The offset of its first byte in the whole log.
     start: u64,
-    reader: Option<Arc<File>>,
-    writer: Option<Arc<File>>,
+    reader: Option<Arc<dyn DiskFile>>,
+    writer: Option<Arc<dyn DiskFile>>,
 }
 
 impl Segments {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, known: Mutex::default() }
+    pub fn new(disk: Arc<dyn Disk>, folder: PathBuf, full_bytes: u64) -> Self {
+        Self {
+            disk,
+            rewrites: folder.with_file_name("rewrites"),
+            folder,
+            full_bytes,
+            known: Mutex::default(),
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub fn end(&self) -> Result<u64> {
-        let mut known = self.known.lock();
-        if let Some(last) = known.last_mut() {
-            let file = last.reader()?.metadata().map_err(failed("read", &last.path))?;
-            // A file with no name left has been replaced or removed.
-            if file.len() < SEGMENT_BYTES && file.nlink() > 0 {
-                return Ok(last.start + file.len());
-            }
+        let known = &mut self.known.lock().segments;
+        if let Some(last) = known.last_mut()
+            && let Some(length) = self.reader(last)?.length().map_err(failed("read", &last.path))?
+            && length < self.full_bytes
+        {
+            return Ok(last.start + length);
         }
-        self.list(&mut known)
+        self.list(known)
+    }
+
+    pub fn generation(&self) -> Result<u64> {
+        let mut known = self.known.lock();
+        let generation =
+            self.disk.length(&self.rewrites).map_err(failed("read", &self.rewrites))?.unwrap_or(0);
+        if std::mem::replace(&mut known.generation, generation) != generation {
+            known.segments.iter_mut().for_each(|segment| (segment.reader, segment.writer) = (None, None));
+        }
+        Ok(generation)
     }
 
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut known = self.known.lock();
-        let Some(segment) = known.iter_mut().rfind(|segment| segment.start <= offset) else { return Ok(0) };
-        let (file, start) = (segment.reader()?, segment.start);
+        let segment = known.segments.iter_mut().rfind(|segment| segment.start <= offset);
+        let Some(segment) = segment else { return Ok(0) };
+        let (file, start) = (self.reader(segment)?, segment.start);
         drop(known);
-        file.read_at(buffer, offset - start).map_err(failed("read", &self.folder))
+        file.read(offset - start, buffer).map_err(failed("read", &self.folder))
     }
 
     pub fn sync(&self) -> Result<()> {
-        let Some(file) = self.known.lock().last_mut().map(Segment::reader).transpose()? else {
-            return Ok(());
-        };
-        file.sync_data().map_err(|cause| unknown_outcome(&failed("sync", &self.folder)(cause)))
+        let last =
+            self.known.lock().segments.last_mut().map(|last| Ok((self.reader(last)?, last.path.clone())));
+        let Some((file, path)) = last.transpose()? else { return Ok(()) };
+        file.sync().map_err(|cause| {
+            // The system may now count unwritten bytes as written. Writing them again makes the next sync real.
+            _ = read_from(&file, 0).and_then(|bytes| self.disk.open(&path, true)?.write(0, &bytes));
+            unknown_outcome(&failed("sync", &path)(cause))
+        })
     }
 
     pub fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()> {
-        let mut known = self.known.lock();
-        if known.last().is_none_or(|last| offset - last.start >= SEGMENT_BYTES) {
-            let path = self.folder.join(format!("{position:016}.jsonl"));
-            File::create_new(&path).map_err(failed("create", &path))?;
-            known.push(Segment { path, start: offset, reader: None, writer: None });
-        }
-        let last = known.last_mut().expect("a segment was just ensured");
-        let (file, length) = (last.writer()?, offset - last.start);
-        drop(known);
-        // The name is durable before any event is in the file, even if its maker died before this.
-        if length == 0 {
-            sync_folder(&self.folder)?;
-        }
-        if let Err(cause) = file.write_all_at(lines, length) {
+        let (file, length) = self.writer_at(offset, position)?;
+        if let Err(cause) = file.write(length, lines) {
             let error = failed("write to", &self.folder)(cause);
-            let undone = file.set_len(length).and_then(|()| file.sync_data());
-            return Err(if undone.is_ok() { error } else { unknown_outcome(&error) });
+            return Err(if cut(&*file, length).is_ok() { error } else { unknown_outcome(&error) });
         }
-        file.sync_data().map_err(|cause| unknown_outcome(&failed("sync", &self.folder)(cause)))
+        file.sync().map_err(|cause| {
+            // Left in the cache, these lines could pass for durable with the next process.
+            _ = cut(&*file, length);
+            unknown_outcome(&failed("sync", &self.folder)(cause))
+        })
     }
 
     pub fn set_aside(&self, offset: u64) -> Result<()> {
-        let mut torn = vec![0; (self.end()? - offset) as usize];
         let mut known = self.known.lock();
-        let Some(last) = known.last_mut().filter(|last| last.start <= offset) else {
+        let Some(last) = known.segments.last_mut().filter(|last| last.start <= offset) else {
             return Err(Error::new(Code::Damaged, "an incomplete commit lies before the last segment"));
         };
-        let (file, length) = (last.writer()?, offset - last.start);
-        let kept = last.path.with_extension(format!("{length}.{}.torn", uuid::Uuid::new_v4().simple()));
-        last.reader()?.read_exact_at(&mut torn, length).map_err(failed("read", &last.path))?;
-        let keep =
-            File::create_new(&kept).and_then(|mut copy| copy.write_all(&torn).and_then(|()| copy.sync_all()));
-        keep.map_err(failed("write", &kept))?;
-        sync_folder(&self.folder)?;
-        file.set_len(length).and_then(|()| file.sync_data()).map_err(failed("shorten", &last.path))
+        let (file, length) = (self.writer(last)?, offset - last.start);
+        let kept = last.path.with_extension(format!("{length}.{}.{TORN}", uuid::Uuid::new_v4().simple()));
+        let keep = || {
+            let mut copy = Draft::new(&*self.disk, &self.folder, 0o444)?;
+            copy.cursor.write_all(&read_from(&file, length)?)?;
+            copy.keep_as(&kept)?;
+            self.disk.sync_folder(&self.folder)
+        };
+        keep().map_err(failed("write", &kept))?;
+        cut(&*file, length).map_err(failed("shorten", &last.path))
+    }
+
+    /// Replaces whole files, since a write in place could be torn in the middle of a line.
+    pub fn overwrite(&self, mut changes: &[Overwrite]) -> Result<()> {
+        self.raise_generation()?;
+        let places: Vec<_> =
+            self.known.lock().segments.iter().map(|segment| (segment.start, segment.path.clone())).collect();
+        for (start, path) in places.iter().rev() {
+            let within;
+            (changes, within) = changes.split_at(changes.partition_point(|change| change.offset < *start));
+            if !within.is_empty() {
+                self.rewrite(path, *start, within).map_err(failed("rewrite", path))?;
+            }
+        }
+        self.disk.sync_folder(&self.folder).map_err(failed("sync", &self.folder))?;
+        self.raise_generation()
+    }
+
+    fn rewrite(&self, path: &Path, start: u64, changes: &[Overwrite]) -> io::Result<()> {
+        let mut bytes = read_from(&self.disk.open(path, false)?, 0)?;
+        for change in changes {
+            let at = (change.offset - start) as usize;
+            let place = bytes.get_mut(at..at + change.bytes.len()).ok_or(io::ErrorKind::UnexpectedEof)?;
+            place.copy_from_slice(&change.bytes);
+        }
+        let mut draft = Draft::new(&*self.disk, &self.folder, 0o600)?;
+        draft.cursor.write_all(&bytes)?;
+        draft.keep_as(path)
+    }
+
+    fn raise_generation(&self) -> Result<()> {
+        let (generation, folder) = (self.generation()?, self.rewrites.with_file_name(""));
+        let raise = || {
+            let mut draft = Draft::new(&*self.disk, &folder, 0o666)?;
+            draft.cursor.write_all(&vec![b'\n'; generation as usize + 1])?;
+            draft.keep_as(&self.rewrites)?;
+            self.disk.sync_folder(&folder)
+        };
+        raise().map_err(failed("write", &self.rewrites))?;
+        self.generation().map(drop)
+    }
+
+    /// The file that takes a write at `offset`, and its length.
+    fn writer_at(&self, offset: u64, position: u64) -> Result<(Arc<dyn DiskFile>, u64)> {
+        let mut known = self.known.lock();
+        if known.segments.last().is_none_or(|last| offset - last.start >= self.full_bytes) {
+            // Its last writer may have shortened it and died.
+            if let Some(full) = known.segments.last_mut() {
+                self.reader(full)?.sync().map_err(failed("sync", &full.path))?;
+                full.writer = None;
+            }
+            let path = self.folder.join(format!("{position:016}.jsonl"));
+            self.disk.create(&path, 0o666).map_err(failed("create", &path))?;
+            known.segments.push(Segment { path, start: offset, reader: None, writer: None });
+        }
+        let may_be_replaced = known.generation > 0;
+        let last = known.segments.last_mut().expect("a segment was just ensured");
+        // Whoever made or replaced the file may have died before its name was durable.
+        if offset == last.start || may_be_replaced && last.writer.is_none() {
+            self.disk.sync_folder(&self.folder).map_err(failed("sync", &self.folder))?;
+        }
+        Ok((self.writer(last)?, offset - last.start))
     }
 
     fn list(&self, known: &mut Vec<Segment>) -> Result<u64> {
-        let entries = fs::read_dir(&self.folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let mut paths: Vec<_> =
-            entries.map_err(failed("read", &self.folder))?.iter().map(|entry| entry.path()).collect();
+        let mut paths = self.disk.list(&self.folder).map_err(failed("read", &self.folder))?;
         paths.retain(|path| {
             let is_numbered = path.file_stem().and_then(|stem| stem.to_str()?.parse::<u64>().ok()).is_some();
             is_numbered && path.extension().is_some_and(|extension| extension == "jsonl")
@@ -111,31 +201,43 @@ impl Segments {
         paths.sort_unstable();
         let (mut listed, mut end) = (Vec::new(), 0);
         for path in paths {
-            let length = fs::metadata(&path).map_err(failed("read", &path))?.len();
+            let length = self.disk.length(&path).map_err(failed("read", &path))?.unwrap_or(0);
             listed.push(Segment { path, start: end, reader: None, writer: None });
             end += length;
         }
         *known = listed;
         Ok(end)
     }
+
+    fn reader(&self, segment: &mut Segment) -> Result<Arc<dyn DiskFile>> {
+        if let Some(file) = &segment.reader {
+            return Ok(file.clone());
+        }
+        let file = self.disk.open(&segment.path, false).map_err(failed("read", &segment.path))?;
+        Ok(segment.reader.insert(file).clone())
+    }
+
+    fn writer(&self, segment: &mut Segment) -> Result<Arc<dyn DiskFile>> {
+        if let Some(file) = &segment.writer {
+            return Ok(file.clone());
+        }
+        let file = self.disk.open(&segment.path, true).map_err(failed("write to", &segment.path))?;
+        Ok(segment.writer.insert(file).clone())
+    }
 }
 
-impl Segment {
-    fn reader(&mut self) -> Result<Arc<File>> {
-        if let Some(file) = &self.reader {
-            return Ok(file.clone());
-        }
-        let file = File::open(&self.path).map_err(failed("read", &self.path))?;
-        Ok(self.reader.insert(Arc::new(file)).clone())
-    }
+/// Ends a file at `length`. The rest is zeroed first, or a crash could blend it with the next write.
+fn cut(file: &dyn DiskFile, length: u64) -> io::Result<()> {
+    let surplus = file.length()?.unwrap_or(length).saturating_sub(length);
+    // A full disk that copies on write may refuse even this, and the bytes must go all the same.
+    _ = file.write(length, &vec![0; surplus as usize]).and_then(|()| file.sync());
+    file.shorten(length)?;
+    file.sync()
+}
 
-    fn writer(&mut self) -> Result<Arc<File>> {
-        if let Some(file) = &self.writer {
-            return Ok(file.clone());
-        }
-        let file = File::options().write(true).open(&self.path).map_err(failed("write to", &self.path))?;
-        Ok(self.writer.insert(Arc::new(file)).clone())
-    }
+fn read_from(file: &Arc<dyn DiskFile>, offset: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(file.length()?.unwrap_or(0).saturating_sub(offset) as usize);
+    Cursor { file: file.clone(), offset }.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 fn unknown_outcome(cause: &Error) -> Error {
