@@ -1,9 +1,12 @@
 //! The command line. Each command turns arguments into requests and renders the replies.
 
+mod check;
 mod context;
+mod graph;
 mod init;
 mod inputs;
 mod output;
+mod problems;
 mod text;
 
 use std::process::ExitCode;
@@ -53,6 +56,8 @@ commands! {
     Init(init::Init),
 
     // Workflows
+    Check(check::Check),
+    Graph(graph::Graph),
 
     // Runs
 

@@ -7,7 +7,9 @@ use anstream::{AutoStream, ColorChoice};
 use serde::Serialize;
 use serde_json::json;
 
+use super::problems;
 use super::text::{BAD, BOLD, Styled, Text, is_unsafe};
+use crate::workflow::Problem;
 use crate::{Error, Result};
 
 pub(super) struct Output {
@@ -64,8 +66,14 @@ impl Output {
         let is_unseen = self.is_closed() || io::stderr().is_terminal() && !io::stdout().is_terminal();
         if !self.is_json || is_unseen {
             self.note(|text| {
+                let found = Problem::all_in(error);
+                problems::render(text, &found);
                 text.add(format_args!("error[{}]", error.code().name()).styled(BAD)).add(": ");
-                text.lines(error.message()).add("hint".styled(BOLD)).add(": ").lines(error.hint());
+                if found.is_empty() {
+                    text.lines(error.message()).add("hint".styled(BOLD)).add(": ").lines(error.hint());
+                } else {
+                    text.line(problems::tally(&found));
+                }
             });
         }
     }

@@ -6,7 +6,6 @@ use std::fmt::Write as _;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::problem::printable;
 use super::{Effect, Step, Workflow};
 use crate::value::words;
 
@@ -172,6 +171,11 @@ fn edges(step: &Step) -> Vec<DiagramEdge> {
         }));
     }
     edges
+}
+
+/// `text` on one line.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 fn shorten(text: &str) -> String {

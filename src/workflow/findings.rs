@@ -125,14 +125,20 @@ impl Findings {
             let extents =
                 extents(text.as_deref().unwrap_or_default(), found.iter().map(|(_, place, _)| place));
             let first = problems.len();
-            problems.extend(found.into_iter().map(|(severity, place, error)| Problem {
-                severity: *severity,
-                message: error.message().to_owned(),
-                hint: error.hint().to_owned(),
-                file: name.clone(),
-                path: place.pointer.clone(),
-                excerpt:
-                    text.as_ref().and_then(|text| outline::excerpt(text, &locate(text, place, &extents)?)),
+            problems.extend(found.into_iter().map(|(severity, place, error)| {
+                Problem {
+                    severity: *severity,
+                    message: error.message().to_owned(),
+                    hint: error.hint().to_owned(),
+                    file: name.clone(),
+                    path: pointer::ancestors(&place.pointer)
+                        .find(|path| extents.contains_key(path))
+                        .unwrap_or(&place.pointer)
+                        .to_owned(),
+                    excerpt: text
+                        .as_ref()
+                        .and_then(|text| outline::excerpt(text, &locate(text, place, &extents)?)),
+                }
             }));
             problems[first..].sort_by_key(|problem| problem.excerpt.as_ref().map(|at| (at.line, at.column)));
         }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -44,28 +43,13 @@ words! {
 }
 
 impl Problem {
-    /// The problem with its source line underlined, in colour through ANSI escapes.
-    pub fn render(&self) -> String {
-        let level = match self.severity {
-            Severity::Error => Level::ERROR,
-            Severity::Warning => Level::WARNING,
-        };
-        let group = Group::with_title(level.primary_title(printable(&self.message)));
-        let marked = self.excerpt.as_ref().filter(|at| at.source.get(at.marked[0]..at.marked[1]).is_some());
-        let group = match marked {
-            Some(at) => group.element(
-                Snippet::source(&at.source)
-                    .line_start(at.line)
-                    .path(printable(&self.file))
-                    .annotation(AnnotationKind::Primary.span(at.marked[0]..at.marked[1])),
-            ),
-            None => group.element(Origin::path(printable(&self.place()))),
-        };
-        Renderer::styled()
-            .render(&[group.element(Level::HELP.with_name("fix").message(printable(&self.hint)))])
+    /// The problems for which a workflow, capability or policy was refused.
+    pub fn all_in(error: &Error) -> Vec<Self> {
+        error.field("problems").and_then(|found| Vec::deserialize(found).ok()).unwrap_or_default()
     }
 
-    fn place(&self) -> String {
+    /// Such as `flow.yaml:12:5`.
+    pub fn place(&self) -> String {
         match (&self.excerpt, self.path.as_str()) {
             (Some(at), _) => format!("{}:{}:{}", self.file, at.line, at.column),
             (None, "") => self.file.clone(),
@@ -91,9 +75,4 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} ({})", self.place(), self.message, self.hint)
     }
-}
-
-/// `text` on one line, with nothing that a terminal would obey.
-pub(super) fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

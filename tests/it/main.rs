@@ -1,4 +1,6 @@
 //! Every integration test, in one binary so that they link once.
 
+mod check;
 mod runner;
-pub mod support;
+pub mod schemas;
+mod support;

@@ -140,3 +140,14 @@ impl From<std::process::Output> for Ran {
         }
     }
 }
+
+/// Fails if a generated file of the repository is out of date. With `REWRITE=1`, writes it instead.
+#[track_caller]
+pub fn assert_generated(name: &str, expected: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+    if std::env::var_os("REWRITE").is_some() {
+        std::fs::write(&path, expected).unwrap();
+    }
+    let is_current = std::fs::read_to_string(&path).is_ok_and(|found| found == expected);
+    assert!(is_current, "{name} is out of date; `REWRITE=1 cargo test` writes it again");
+}

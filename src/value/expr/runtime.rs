@@ -1,5 +1,6 @@
 //! Evaluating a tree, and explaining why that failed.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use cel::common::types::{CelList, CelMap, DYN_TYPE};
@@ -9,7 +10,8 @@ use serde_json::{Number, Value};
 
 use super::Scope;
 use super::bind::{Bindings, follow};
-use super::tree::{IN_ORDER, Tree};
+use super::tree::{IN_ORDER, Tree, WEIGHED};
+use crate::value::VALUE_BYTES_MAX;
 use crate::{Code, Error, Result};
 
 /// The turns of all the loops in one evaluation.
@@ -40,7 +42,17 @@ pub(super) fn evaluate(tree: &Tree, scope: &dyn Scope) -> Result<Option<Value>> 
     }
     let mut bindings = Bindings::default();
     tree.mentions.iter().for_each(|mention| bindings.add(mention, scope));
+    let built_bytes = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&built_bytes);
+    let is_spent = || built_bytes.load(Relaxed) > VALUE_BYTES_MAX;
     let mut context = Context::with_env(Arc::clone(&ENV));
+    context.set_interrupt(&is_spent);
+    let count = move |value: cel::Value| {
+        let added = weight(&value);
+        let is_within = counter.fetch_add(added, Relaxed) + added <= VALUE_BYTES_MAX;
+        if is_within { Ok(value) } else { Err(ExecutionError::Interrupted) }
+    };
+    context.add_function(WEIGHED, count).expect("no library declares that name");
     bindings.take_variables().for_each(|(name, value)| context.add_variable_from_value(name, value));
     let value = to_json(&context.resolve(&tree.root).map_err(|cause| explain(&cause, &bindings))?)?;
     value.iter().try_for_each(crate::value::check)?;
@@ -53,6 +65,18 @@ fn in_order<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, Exe
     let mut keys: Vec<_> = map.keys().collect();
     keys.sort();
     Ok(CowVal::owned(CelList::from(keys.iter().map(|key| key.inner().clone_as_boxed()).collect::<Vec<_>>())))
+}
+
+/// About the bytes that a value takes in memory.
+fn weight(value: &cel::Value) -> usize {
+    size_of::<cel::Value>()
+        + match value {
+            cel::Value::String(text) => text.len(),
+            cel::Value::Bytes(bytes) => bytes.len(),
+            cel::Value::List(items) => items.iter().map(weight).sum(),
+            cel::Value::Map(map) => map.map.values().map(weight).sum(),
+            other => <&OptionalValue>::try_from(other).ok().and_then(OptionalValue::value).map_or(0, weight),
+        }
 }
 
 fn to_json(value: &cel::Value) -> Result<Option<Value>> {
@@ -110,6 +134,10 @@ fn explain(cause: &ExecutionError, bindings: &Bindings) -> Error {
         ExecutionError::ValuesNotComparable(a, b) => mismatch("a comparison".into(), &types(a, b)),
         ExecutionError::IterationBudgetExceeded { limit } => {
             Error::new(Code::TooLarge, format!("its loops take more than {limit} turns"))
+                .with_hint("compute it in a step")
+        }
+        ExecutionError::Interrupted => {
+            Error::new(Code::TooLarge, format!("it builds more than {} MiB", VALUE_BYTES_MAX >> 20))
                 .with_hint("compute it in a step")
         }
         // The library's other messages may quote whole values.

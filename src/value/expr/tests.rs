@@ -65,9 +65,11 @@ fn nesting_and_loops_are_bounded() {
     assert!(eval(&format!("{}1{}", "[".repeat(5000), "]".repeat(5000))).is_err());
     assert!(eval(&format!("a{}", ".a".repeat(8000))).is_err());
     assert_eq!(
-        eval("lists.range(1100).all(a, lists.range(1000).all(b, true))").unwrap_err().code(),
+        eval("[lists.range(1100)].all(l, l.all(a, l.all(b, true)))").unwrap_err().code(),
         Code::TooLarge
     );
+    let doubling = format!("lists.range(100).map(a, '{}'.replace('', '{0}')).map(a, a + a)", "x".repeat(500));
+    assert_eq!(eval(&doubling).unwrap_err().code(), Code::TooLarge);
     assert_eq!(eval("1.0 / 0.0").unwrap_err().code(), Code::ExpressionFailed);
 }
 

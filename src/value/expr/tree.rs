@@ -13,6 +13,9 @@ const DEPTH_MAX: u16 = 32;
 /// Wraps what a loop ranges over, because the library would visit a map's keys in a random order.
 pub(crate) const IN_ORDER: &str = "@in_order";
 
+/// Wraps what could multiply a value's size, so that evaluation can count it against a budget.
+pub(crate) const WEIGHED: &str = "@weighed";
+
 pub(crate) struct Tree {
     pub(crate) root: IdedExpr,
     pub(super) mentions: Vec<Mention>,
@@ -43,7 +46,7 @@ impl Tree {
                 cause.errors.first().map_or("", |first| first.msg.trim_start_matches("Syntax error: "));
             Error::new(Code::BadExpression, format!("`{source}` is not valid CEL: {fault}"))
         })?;
-        if !prepare(&mut root, 0) {
+        if !prepare(&mut root, 0, false) {
             return Err(too_large(format!("nested more than {DEPTH_MAX} deep")));
         }
         let mut mentions = Vec::new();
@@ -102,19 +105,25 @@ fn is_plain_path(node: &IdedExpr) -> bool {
     }
 }
 
-/// Orders every loop. Returns false if the tree is too deep.
-fn prepare(node: &mut IdedExpr, depth: u16) -> bool {
-    let inner = |child: &mut IdedExpr| prepare(child, depth + 1);
+/// Orders every loop, and weighs what grows. Returns false if the tree is too deep.
+fn prepare(node: &mut IdedExpr, depth: u16, is_in_loop: bool) -> bool {
+    let inner = |child: &mut IdedExpr| prepare(child, depth + 1, is_in_loop);
+    let weighed = |child: &mut IdedExpr| wrap(child, WEIGHED, depth + 1, is_in_loop);
     match &mut node.expr {
         _ if depth > DEPTH_MAX => false,
+        Node::Call(call) if ["range", "replace"].contains(&call.func_name.as_str()) => {
+            let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
+            let fits = operands.all(|child| prepare(child, depth + 2, is_in_loop));
+            call_on(node, WEIGHED);
+            fits
+        }
         Node::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).all(inner),
         Node::Comprehension(each) => {
-            let args = vec![std::mem::take(&mut each.iter_range)];
-            each.iter_range.expr = Node::Call(CallExpr { func_name: IN_ORDER.into(), target: None, args });
-            [&mut each.iter_range, &mut each.accu_init, &mut each.loop_step, &mut each.result]
-                .into_iter()
-                .all(inner)
+            wrap(&mut each.iter_range, IN_ORDER, depth + 1, is_in_loop)
+                && prepare(&mut each.loop_step, depth + 1, true)
         }
+        // `map` and `filter` gather their results through a list of one.
+        Node::List(list) if is_in_loop => list.elements.iter_mut().all(weighed),
         Node::List(list) => list.elements.iter_mut().all(inner),
         Node::Map(cel::common::ast::MapExpr { entries })
         | Node::Struct(cel::common::ast::StructExpr { entries, .. }) => {
@@ -126,6 +135,18 @@ fn prepare(node: &mut IdedExpr, depth: u16) -> bool {
         Node::Select(select) => inner(&mut select.operand),
         Node::Ident(_) | Node::Literal(_) | Node::Unspecified => true,
     }
+}
+
+/// Prepares `node`, and makes it the argument of `function`.
+fn wrap(node: &mut IdedExpr, function: &str, depth: u16, is_in_loop: bool) -> bool {
+    let fits = prepare(node, depth + 1, is_in_loop);
+    call_on(node, function);
+    fits
+}
+
+fn call_on(node: &mut IdedExpr, function: &str) {
+    let args = vec![std::mem::take(node)];
+    node.expr = Node::Call(CallExpr { func_name: function.into(), target: None, args });
 }
 
 /// Finds the paths that start from a root name, as opposed to one of the `bound` loop variables.
@@ -149,10 +170,8 @@ fn collect<'t>(node: &'t IdedExpr, bound: &mut Vec<&'t str>, found: &mut Vec<Men
         }
         Node::Comprehension(each) => {
             collect(&each.iter_range, bound, found);
-            collect(&each.accu_init, bound, found);
             bound.extend([each.iter_var.as_str(), &each.accu_var]);
             collect(&each.loop_step, bound, found);
-            collect(&each.result, bound, found);
             bound.truncate(bound.len() - 2);
         }
         Node::List(list) => list.elements.iter().for_each(|element| collect(element, bound, found)),

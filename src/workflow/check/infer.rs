@@ -13,7 +13,7 @@ use super::order::Order;
 use super::types::{Shape, TEXT, Type};
 use super::{functions, handoff::Signature};
 use crate::Error;
-use crate::value::expr::tree::{IN_ORDER, selection};
+use crate::value::expr::tree::{IN_ORDER, WEIGHED, selection};
 use crate::value::{Expr, Template, ValueTemplate};
 use crate::workflow::Severity;
 use crate::workflow::findings::{Findings, Place, fault};
@@ -155,7 +155,7 @@ impl<'a> Inference<'a> {
 
     fn call(&mut self, call: &CallExpr) -> Type {
         match (call.func_name.as_str(), call.args.as_slice()) {
-            (IN_ORDER | operators::NOT_STRICTLY_FALSE, [inner]) => self.node(inner),
+            (IN_ORDER | WEIGHED | operators::NOT_STRICTLY_FALSE, [inner]) => self.node(inner),
             (operators::CONDITIONAL, [condition, yes, no]) => {
                 let kind = self.node(condition);
                 self.expect_bool(&kind);

@@ -129,8 +129,14 @@ fn misfit(key: &str, cause: &str) -> Error {
         .iter()
         .fold(cause.replace("a nonzero u32", "1 or more"), |text, (from, to)| text.replace(from, to));
     match cause.rsplit_once("expected ") {
+        _ if key == "timeout" => {
+            fault("`timeout` is not a length of time", "give it a unit, as in 30s or 10m")
+        }
         Some((found, wanted)) => {
-            let found = found.trim_end_matches(", ");
+            let found = found
+                .trim_end_matches(", ")
+                .trim_start_matches("invalid type: ")
+                .trim_start_matches("invalid value: ");
             let detail = if found.is_empty() { String::new() } else { format!(": {found}") };
             fault(format!("`{key}` cannot take this value{detail}"), format!("write {wanted}"))
         }
@@ -154,7 +160,7 @@ pub(super) fn check_name(what: &str, name: &str, place: &Place, findings: &mut F
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
     let hint = if ["in", "true", "false", "null"].contains(&name) {
         "choose a name that is not a word of CEL".to_owned()
-    } else if !name.starts_with(|c: char| c.is_ascii_lowercase()) || name.len() > CHARS_MAX {
+    } else if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || name.len() > CHARS_MAX {
         format!("start with a letter from a to z, and use at most {CHARS_MAX} of those, digits and `_`")
     } else if !name.chars().all(is_allowed) {
         format!(

@@ -18,7 +18,7 @@ pub use written::{CapabilityFile, WorkflowFile};
 
 use super::check::{self, Origin, Source};
 use super::findings::{Findings, Place, fault};
-use super::{Problem, Step, Workflow};
+use super::{Problem, Severity, Step, Workflow};
 use crate::contract::{Capability, Id, Policy};
 use crate::value::{FileRef, ValueTemplate};
 use crate::{Code, Result};
@@ -68,6 +68,13 @@ pub struct Checked<T> {
 }
 
 impl<T> Checked<T> {
+    /// Turns every warning into an error.
+    pub fn deny_warnings(&mut self) {
+        for problem in &mut self.problems {
+            (problem.severity, self.value) = (Severity::Error, None);
+        }
+    }
+
     /// The value, or one error whose field `problems` lists them all.
     pub fn into_result(self) -> Result<T> {
         self.value.ok_or_else(|| Problem::refusal(self.code, &self.problems))

@@ -1,0 +1,57 @@
+//! `jobledger check`
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::text::{GOOD, OPEN, Styled};
+use super::{Context, problems};
+use crate::engine::{check_capability, check_workflow};
+use crate::workflow::{Checked, Workflow};
+use crate::{Code, Result};
+
+/// Find what would break a workflow's hand-offs, before anything runs
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger check workflow.yaml
+  jobledger check capabilities/pytest.yaml
+  jobledger check workflow.yaml --strict --json")]
+pub(super) struct Check {
+    /// A workflow, or `-` for standard input. A file in a folder named `capabilities` is a capability
+    file: PathBuf,
+    /// Refuse it for warnings too
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Check {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self.file.parent().is_some_and(|folder| folder.ends_with("capabilities")) {
+            true => self.report(check_capability(&self.file)?, context),
+            false => self.report(workflow(&self.file, context)?, context),
+        }
+    }
+
+    fn report<T>(&self, mut checked: Checked<T>, context: &Context) -> Result<()> {
+        if self.strict {
+            checked.deny_warnings();
+        }
+        let warnings = checked.problems.clone();
+        checked.into_result()?;
+        context.out.print(&json!({"file": self.file.to_string_lossy(), "problems": warnings}), |text| {
+            problems::render(text, &warnings);
+            let style = if warnings.is_empty() { GOOD } else { OPEN };
+            text.add(self.file.display()).add(": ").line(problems::tally(&warnings).styled(style));
+        });
+        Ok(())
+    }
+}
+
+/// Checks a workflow, with the capabilities of the ledger if there is one in a folder.
+pub(super) fn workflow(file: &Path, context: &Context) -> Result<Checked<Workflow>> {
+    let ledger = match context.ledger() {
+        Err(error) if error.code() == Code::NoLedger || context.url().is_some() => None,
+        found => Some(found?),
+    };
+    check_workflow(file, ledger)
+}
