@@ -190,7 +190,8 @@ impl Loader<'_> {
             SchemaSource::InPlace(keys) => (Value::Object(keys), place.clone()),
             SchemaSource::File(name) => self.schema_file(&folder.join(name), place)?,
         };
-        let schema = Schema::from(schema::expand(&written, subject));
+        let expanded = schema::expand(&written, subject);
+        let schema = self.compiled.entry(expanded.to_string()).or_insert_with(|| expanded.into()).clone();
         let is_shorthand = *schema.source() != written;
         if let Err(error) = schema.check() {
             let at = error.message().split('`').nth(1).unwrap_or_default();

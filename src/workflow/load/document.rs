@@ -78,7 +78,7 @@ where
     if let Ok(whole) = T::deserialize(value) {
         return (whole, false);
     }
-    let (known, mut kept) = (keys_of::<T>(), Map::new());
+    let (known, mut kept, mut blanks) = (keys_of::<T>(), Map::new(), 0);
     for (key, field) in given {
         if findings.is_full() {
             break;
@@ -97,11 +97,13 @@ where
         let alone = Map::from_iter([(meant.clone(), field.clone())]);
         match T::deserialize(&alone) {
             Ok(_) => kept.extend(alone),
+            // A key whose entries are all commented out.
+            Err(_) if field.is_null() => blanks += 1,
             Err(cause) if meant == key => findings.error(place.at(key), misfit(key, &cause.to_string())),
             Err(_) => {}
         }
     }
-    (T::deserialize(&kept).unwrap_or_default(), kept.len() < given.len())
+    (T::deserialize(&kept).unwrap_or_default(), kept.len() + blanks < given.len())
 }
 
 /// The known key that `key` resembles, or that does its job in other workflow languages.

@@ -20,7 +20,7 @@ use super::check::{self, Origin, Source};
 use super::findings::{Findings, Place, fault};
 use super::{Problem, Severity, Step, Workflow};
 use crate::contract::{Capability, Id, Policy};
-use crate::value::{FileRef, ValueTemplate};
+use crate::value::{FileRef, Schema, ValueTemplate};
 use crate::{Code, Result};
 
 const STEPS_MAX: usize = 100_000;
@@ -155,6 +155,8 @@ struct Loader<'s> {
     /// The capabilities and schema files read so far. `None` is one that did not parse.
     named: BTreeMap<String, Option<(Arc<Capability>, Origin)>>,
     schemas: HashMap<PathBuf, Option<(Value, Place)>>,
+    /// Equal schemas share one validator.
+    compiled: HashMap<String, Schema>,
     /// Whether the workflow's `inputs` were lost to an error.
     lost_inputs: bool,
 }
@@ -171,6 +173,7 @@ impl<'s> Loader<'s> {
             partial_steps: HashSet::new(),
             named: BTreeMap::new(),
             schemas: HashMap::new(),
+            compiled: HashMap::new(),
             lost_inputs: false,
         }
     }

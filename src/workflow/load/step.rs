@@ -209,12 +209,14 @@ impl Loader<'_> {
         }
         let (entry, is_partial) = read_keys::<RouteEntry>(written, place, &mut self.findings);
         let targets = entry.rework.map(|names| names.as_slice().to_vec()).filter(|names| !names.is_empty());
+        // YAML reads the last word of `{if: stalled, continue}` as a key without a value.
+        let is_bare = |word| written.get(word).is_some_and(Value::is_null);
         let effects = [
             targets.map(Effect::Rework),
             entry.call.map(Effect::Call),
             entry.halt.map(|report| Effect::Halt(Template::new(&report))),
-            entry.goes_on.then_some(Effect::Continue),
-            entry.fail.then_some(Effect::Fail),
+            entry.goes_on.unwrap_or(is_bare("continue")).then_some(Effect::Continue),
+            entry.fail.unwrap_or(is_bare("fail")).then_some(Effect::Fail),
         ];
         let mut effects = effects.into_iter().flatten();
         let effect = effects.next().filter(|_| effects.next().is_none());

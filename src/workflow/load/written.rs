@@ -162,9 +162,9 @@ pub(super) struct RouteEntry {
     pub(super) halt: Option<String>,
     /// Records the failure and goes on.
     #[serde(rename = "continue")]
-    pub(super) goes_on: bool,
+    pub(super) goes_on: Option<bool>,
     /// Ends the run.
-    pub(super) fail: bool,
+    pub(super) fail: Option<bool>,
 }
 
 crate::value::words! { Ending { Continue = "continue", Fail = "fail", Halt = "halt", } }

@@ -49,12 +49,13 @@ fn shorthands_expand_and_command_words_keep_their_spelling() {
     input: {type: string, n: {type: integer, default: 1}}
     with: {type: x}
     if: ${{ true }}
-  b: {run: true, env: [HOME]}",
+  b: {run: true, env: [HOME], needs: , on_fail: [{if: stalled, continue}, {fail: true}]}",
     );
     let [a, b] = [0, 1].map(|at| to_value(workflow.capability(&workflow.steps[at]).unwrap()));
     assert_eq!(a["run"], json!(["tail", "-n", "+2", "3.10", "0x1F", "true"]));
     assert_eq!(a["env"], json!({"VERSION": "3.10", "TOKEN": {"from": "TOKEN"}, "KEY": {"from": "HOST_KEY"}}));
     assert_eq!((&a["retry"], &a["input"]["required"]), (&json!({"times": 3}), &json!(["type"])));
+    assert_eq!(to_value(&workflow.steps[1].on_fail), json!([{"if": "stalled", "effect": "continue"}, {"effect": "fail"}]));
     assert_eq!((&b["run"], &b["env"]), (&json!("true"), &json!({"HOME": {"from": "HOME"}})));
 }
 
