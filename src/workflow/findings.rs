@@ -39,7 +39,11 @@ impl Place {
 
     /// The key itself, as opposed to its value.
     pub(super) fn key(&self, key: &str) -> Self {
-        Self { focus: Focus::Key, ..self.at(key) }
+        self.at(key).as_key()
+    }
+
+    pub(super) fn as_key(&self) -> Self {
+        Self { focus: Focus::Key, ..self.clone() }
     }
 
     pub(super) fn below(&self, pointer: &str) -> Self {
@@ -158,7 +162,7 @@ fn extents<'p>(text: &str, places: impl Iterator<Item = &'p Place>) -> HashMap<&
 
 /// A shorthand or a missing key leaves a pointer without a value, and then its nearest ancestor stands in.
 fn locate(text: &str, place: &Place, extents: &HashMap<&str, Extent>) -> Option<Range<usize>> {
-    let whole = |range: Range<usize>| Extent { key: None, value: range, is_scalar: true };
+    let whole = |range: Range<usize>| Extent { key: None, value: range, is_scalar: true, is_tagged: false };
     let extent = match place.focus {
         Focus::Text => whole(0..text.len()),
         Focus::Line(line) => whole(outline::line_range(text, line)),

@@ -17,6 +17,8 @@ pub(super) struct Extent {
     pub(super) key: Option<Range<usize>>,
     pub(super) value: Range<usize>,
     pub(super) is_scalar: bool,
+    /// Whether it is a scalar that starts with `!`, which YAML takes for a tag and drops.
+    pub(super) is_tagged: bool,
 }
 
 /// A list or map that has begun and not ended.
@@ -56,7 +58,11 @@ pub(super) fn scan(text: &str, mut visit: impl FnMut(&str, Extent)) {
             }
             _ => continue,
         };
-        visit(&path, Extent { key: open.last_mut().and_then(|parent| parent.key.take()), value, is_scalar });
+        let is_tagged = matches!(&event, Event::Scalar { tag: Some(tag), .. } if !tag.is_yaml_core_schema());
+        visit(
+            &path,
+            Extent { key: open.last_mut().and_then(|parent| parent.key.take()), value, is_scalar, is_tagged },
+        );
         path.truncate(open.last().map_or(0, |parent| parent.depth));
     }
 }

@@ -44,7 +44,12 @@ impl Tree {
         let mut root = parser.parse(source).map_err(|cause| {
             let fault =
                 cause.errors.first().map_or("", |first| first.msg.trim_start_matches("Syntax error: "));
-            Error::new(Code::BadExpression, format!("`{source}` is not valid CEL: {fault}"))
+            let error = Error::new(Code::BadExpression, format!("`{source}` is not valid CEL: {fault}"));
+            if source.contains("${{") {
+                error.with_hint("this is an expression already: leave out `${{` and `}}`")
+            } else {
+                error
+            }
         })?;
         if !prepare(&mut root, 0, false) {
             return Err(too_large(format!("nested more than {DEPTH_MAX} deep")));

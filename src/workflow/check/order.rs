@@ -2,6 +2,7 @@
 //!
 //! Nothing here recurses, since a chain may be as long as the workflow.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use crate::workflow::{Effect, Step};
@@ -18,6 +19,8 @@ pub(super) struct Order<'w> {
     certain: Reach,
     /// Whether a step, or one that it certainly needs, has an `if`.
     is_skippable: Vec<bool>,
+    /// For a step that was asked about: how far in the order its being skipped was followed, and to which steps.
+    spreads: RefCell<HashMap<usize, (usize, HashSet<usize>)>>,
 }
 
 impl<'w> Order<'w> {
@@ -54,7 +57,7 @@ impl<'w> Order<'w> {
             is_skippable[at] =
                 is_conditional(&steps[at]) || certain.edges[at].iter().any(|need| is_skippable[*need]);
         }
-        Self { steps, index, callers, cycles, upstream, certain, is_skippable }
+        Self { steps, index, callers, cycles, upstream, certain, is_skippable, spreads: RefCell::default() }
     }
 
     pub(super) fn is_upstream(&self, earlier: usize, of: usize) -> bool {
@@ -83,7 +86,9 @@ impl<'w> Order<'w> {
     /// Whether skipping `from` skips `to`, also through joins all of whose branches it skips.
     fn skip_spreads(&self, from: usize, to: usize) -> bool {
         let [first, last] = [from, to].map(|at| self.upstream.spans[at].1);
-        let mut skipped = HashSet::from([from]);
+        let mut spreads = self.spreads.borrow_mut();
+        let (followed, skipped) = spreads.entry(from).or_insert_with(|| (first, HashSet::from([from])));
+        let first = std::mem::replace(followed, last.max(*followed));
         for &at in self.upstream.sorted.get(first..=last).unwrap_or_default() {
             let choices = &self.steps[at].needs_any;
             let is_skipped =

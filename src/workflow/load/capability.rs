@@ -202,7 +202,8 @@ impl Loader<'_> {
                 .error(place.below(at), if is_type { fault("that is not a type", hint) } else { error });
             return None;
         }
-        let declared = if is_shorthand { place } else { place.at("properties") };
+        let declared = if is_shorthand { place.clone() } else { place.at("properties") };
+        schema::check_spelling(schema.source(), &place, &declared, &mut self.findings);
         for name in schema.source()["properties"]
             .as_object()
             .filter(|_| subject == Subject::Inputs)

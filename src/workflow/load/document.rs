@@ -27,18 +27,33 @@ impl Document {
         let mut value =
             parsed.map_err(|error| report_syntax(&error, name, text.as_deref(), &root, findings)).ok()?;
         let (text, mut step_order) = (text?, Vec::new());
+        let (mut quoted, mut copied) = (String::new(), 0);
         outline::scan(&text, |path, extent| {
             let step = path.strip_prefix("/steps/").filter(|step| !step.contains('/'));
             step_order.extend(step.map(|step| pointer::unescape(step).into_owned()));
+            if extent.is_tagged {
+                let error =
+                    fault("YAML drops a `!` at the start of a value", "put the whole value in quotes");
+                findings.error(root.below(path).as_key(), error);
+            }
             // In a command, `3.10` and `+2` are words and not the numbers 3.1 and 2.
             if is_command_word(path)
-                && let (Some(word), Some(spelling)) = (value.pointer_mut(path), text.get(extent.value))
-                && (word.is_number() || word.is_boolean() || word.is_null() && path.contains("/run/"))
-                && !spelling.starts_with('*')
+                && value.pointer(path).is_some_and(|word| {
+                    word.is_number() || word.is_boolean() || word.is_null() && path.contains("/run/")
+                })
+                && let (Some(before), Some(word)) =
+                    (text.get(copied..extent.value.start), text.get(extent.value.clone()))
+                && !word.is_empty()
+                && !word.starts_with('*')
             {
-                *word = spelling.into();
+                quoted.extend([before, "\"", word, "\""]);
+                copied = extent.value.end;
             }
         });
+        if copied > 0 {
+            // Quoting the text, as opposed to changing the value, also reaches the aliases of a command.
+            value = findings.ok(&root, parse_document((quoted + &text[copied..]).as_bytes(), name))?;
+        }
         Some(Self { value, root, step_order })
     }
 }
@@ -56,6 +71,9 @@ fn report_syntax(error: &Error, name: &str, text: Option<&str>, root: &Place, fi
             "put the value in quotes: YAML gives `{`, `}` and `: ` meanings"
         }
         Code::BadSyntax if source.contains(": !") || source.contains(" ? ") => "put the expression in quotes",
+        Code::BadSyntax if text.is_some_and(|text| text.contains('\u{a0}')) => {
+            "replace the file's no-break spaces (U+00A0) with plain ones"
+        }
         _ => error.hint(),
     };
     let message = error.message().strip_prefix(name).unwrap_or(error.message()).trim_start_matches(": ");
@@ -131,6 +149,9 @@ fn misfit(key: &str, cause: &str) -> Error {
         .iter()
         .fold(cause.replace("a nonzero u32", "1 or more"), |text, (from, to)| text.replace(from, to));
     match cause.rsplit_once("expected ") {
+        _ if key == "steps" => {
+            fault("`steps` is not a map", "write each step as `NAME: {…}`, without a dash")
+        }
         _ if key == "timeout" => {
             fault("`timeout` is not a length of time", "give it a unit, as in 30s or 10m")
         }

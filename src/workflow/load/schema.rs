@@ -3,10 +3,33 @@
 use serde_json::{Map, Value, json};
 
 use crate::contract::Capability;
+use crate::workflow::findings::{Findings, Place, fault};
 
 /// Keywords that are unlikely names for a property, so that a map with one is a whole schema.
 const KEYWORDS: [&str; 8] =
     ["allOf", "anyOf", "oneOf", "additionalProperties", "patternProperties", "properties", "const", "enum"];
+
+/// The keywords that are worth a warning when misspelt.
+const COMMON_KEYWORDS: [&str; 18] = [
+    "type",
+    "properties",
+    "required",
+    "default",
+    "description",
+    "items",
+    "enum",
+    "pattern",
+    "format",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "additionalProperties",
+    "uniqueItems",
+    "examples",
+];
 
 /// What a schema describes.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +76,28 @@ fn is_whole(fields: &Map<String, Value>, subject: Subject) -> bool {
         || fields.is_empty() && subject == Subject::Output
         || fields.get("required").is_some_and(Value::is_array)
         || fields.keys().any(|key| key.starts_with('$') || KEYWORDS.contains(&key.as_str()))
+}
+
+/// Warns of keywords that JSON Schema would ignore, but that are a slip away from one that it knows.
+pub(super) fn check_spelling(schema: &Value, place: &Place, properties: &Place, findings: &mut Findings) {
+    for (keyword, inner) in schema.as_object().into_iter().flatten() {
+        let mut descend = |inner, at: Place| check_spelling(inner, &at, &at.at("properties"), findings);
+        match (keyword.as_str(), inner) {
+            ("properties", Value::Object(named)) => {
+                named.iter().for_each(|(name, inner)| descend(inner, properties.at(name)))
+            }
+            ("items", _) => descend(inner, place.at(keyword)),
+            _ => {
+                if let Some(meant) =
+                    COMMON_KEYWORDS.iter().find(|known| strsim::osa_distance(known, keyword) == 1)
+                {
+                    let error =
+                        fault(format!("a schema ignores `{keyword}`"), format!("did you mean `{meant}`?"));
+                    findings.warn(place.key(keyword), error);
+                }
+            }
+        }
+    }
 }
 
 /// The output of a step that plans and declares none. Its descriptions are what a model is told;

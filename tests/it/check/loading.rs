@@ -55,7 +55,10 @@ fn shorthands_expand_and_command_words_keep_their_spelling() {
     assert_eq!(a["run"], json!(["tail", "-n", "+2", "3.10", "0x1F", "true"]));
     assert_eq!(a["env"], json!({"VERSION": "3.10", "TOKEN": {"from": "TOKEN"}, "KEY": {"from": "HOST_KEY"}}));
     assert_eq!((&a["retry"], &a["input"]["required"]), (&json!({"times": 3}), &json!(["type"])));
-    assert_eq!(to_value(&workflow.steps[1].on_fail), json!([{"if": "stalled", "effect": "continue"}, {"effect": "fail"}]));
+    assert_eq!(
+        to_value(&workflow.steps[1].on_fail),
+        json!([{"if": "stalled", "effect": "continue"}, {"effect": "fail"}])
+    );
     assert_eq!((&b["run"], &b["env"]), (&json!("true"), &json!({"HOME": {"from": "HOME"}})));
 }
 
@@ -167,4 +170,29 @@ fn a_policy_takes_its_schema_from_a_file() {
     fs::write(&path, "\ntransition: {}").unwrap();
     let error = load_policy(&path).unwrap_err();
     assert_eq!((error.code(), error.hint()), (Code::BadPolicy, "did you mean `transitions`?"));
+}
+
+#[test]
+fn what_yaml_or_json_schema_would_silently_drop_is_reported() {
+    for condition in ["!inputs.dry", "! inputs.dry", "!has(inputs.dry) || true"] {
+        let text = format!("inputs: {{dry: boolean}}\nsteps:\n  a:\n    run: x\n    if: {condition}");
+        assert!(Workflow::parse(&text).is_err(), "{condition}");
+    }
+    assert_problems("steps:\n  a:\n    run: x\n    gate: !run.passed", &["error 4 «gate» YAML drops a `!`"]);
+    let text = "inputs: {n: {defualt: 1}}\nsteps: {a: {run: x, output: {type: object, requird: [n]}}}";
+    assert_problems(text, &["warning 1 «defualt»…`default`", "warning 2 «requird»…`required`"]);
+}
+
+#[test]
+fn a_command_keeps_its_spelling_through_an_alias() {
+    let workflow = parse("steps:\n  a: &base {run: [sleep, 0.10]}\n  b: {<<: *base, timeout: 1m}");
+    assert_eq!(to_value(workflow.capability(&workflow.steps[1]).unwrap())["run"], json!(["sleep", "0.10"]));
+}
+
+#[test]
+fn a_prompt_cannot_exhaust_the_stack() {
+    let prompt =
+        |operators| format!("steps: {{a: {{prompt: 'Add {{{{ 1{} }}}}'}}}}", " + range".repeat(operators));
+    assert_problems(&prompt(200), &[]);
+    assert_problems(&prompt(100_000), &["error 1…more than 200 operators"]);
 }
