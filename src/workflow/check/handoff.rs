@@ -29,7 +29,10 @@ impl Signature {
         let each = |kind| if is_list { Type::list(kind) } else { kind };
         let files = capability.iter().flat_map(|capability| capability.files.keys());
         fields.push(("files", Type::object(files.map(|name| (name, each(Type::File))))));
-        fields.extend(capability.map(|capability| ("output", each(output(capability)))));
+        // A model that writes files has replied with those.
+        let has_output =
+            |found: &&Capability| found.prompt.is_none() || found.files.is_empty() || found.output.is_some();
+        fields.extend(capability.filter(has_output).map(|capability| ("output", each(output(capability)))));
         fields.extend(plans.then_some(("steps", Type::Any)));
         let inputs = capability.and_then(|capability| Type::of_inputs(capability.input.as_ref()?).shape());
         Self { inputs, result: Type::object(fields) }

@@ -38,7 +38,7 @@ impl Inference<'_> {
             _ if is_step => format!("did you mean `steps.{name}`?"),
             ("item" | "index", _) => "it exists only for the jobs of a step with `for_each`".into(),
             ("output" | "files" | "stalled", _) => {
-                "it exists only in the gate and the routes of a step that runs".into()
+                "it exists only in a gate or a route, and a gate alone or a prompt with only `files` has no `output`".into()
             }
             ("workspace" | "assets" | "folder", _) => "it exists only in `run` and `env`".into(),
             ("steps" | "run", _) => {
@@ -185,7 +185,9 @@ impl Inference<'_> {
 fn undeclared_hint(shape: &Shape, path: &[&str]) -> String {
     let (fields, key) = (&shape.fields, path[path.len() - 1]);
     match path {
-        ["steps", _, "output"] => "the step is only a gate; read its `passed`".into(),
+        ["steps", _, "output"] => {
+            "a gate alone has none, nor has a prompt with `files` unless it declares `output`".into()
+        }
         ["steps", _, "files", _] | ["files", _] if fields.is_empty() => {
             format!("declare it in that step: `files: {{{key}: PATH}}`")
         }

@@ -114,7 +114,8 @@ fn outputs_follow_from_how_a_step_runs() {
     needs: each
     run: [cat, '${{ steps.each.files.f[0].path }}', '${{ steps.each.output.text }}']
     for_each: steps.each.output[0].text
-    gate: size(output)";
+    gate: size(output)
+  model: {prompt: Write it, files: {f: f}, gate: output.text != ''}";
     assert_problems(
         text,
         &[
@@ -124,6 +125,7 @@ fn outputs_follow_from_how_a_step_runs() {
             "error 7 «text»…is a list",
             "error 8…`for_each` is a string, not a list",
             "error 9…must be a boolean",
+            "error 10 «output»…has no `output`",
         ],
     );
 }
