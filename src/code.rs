@@ -166,4 +166,8 @@ codes! {
     // Models
 
     // The network
+    Unauthenticated "unauthenticated" Forbidden "The request has no token, or one that is unknown, expired or revoked."
+        "send `Authorization: Bearer TOKEN`, or set JOBLEDGER_TOKEN; `jobledger token create` makes one";
+    Unreachable "unreachable" Unavailable "The server could not be reached, or what answered is not a jobledger."
+        "check the URL and that `jobledger serve` is running; for a private certificate, set JOBLEDGER_CA";
 }

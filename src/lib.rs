@@ -3,6 +3,7 @@
 mod code;
 mod error;
 
+pub mod api;
 pub mod cli;
 pub mod contract;
 pub mod engine;

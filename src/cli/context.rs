@@ -3,6 +3,7 @@
 use std::{cell::OnceCell, path::Path};
 
 use super::Output;
+use crate::api::{Client, Endpoint, Service};
 use crate::contract::Actor;
 use crate::ledger::Ledger;
 use crate::{Code, Error, Result};
@@ -34,11 +35,23 @@ impl Context {
 
     /// Who is acting on a ledger in a folder.
     pub fn actor(&self) -> Result<Actor> {
-        let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let given = self.globals.actor.clone().filter(|name| !name.is_empty());
-        let name =
-            given.or_else(|| set("USER")).or_else(|| set("LOGNAME")).or_else(|| whoami::username().ok());
+        let name = given
+            .or_else(|| variable("USER"))
+            .or_else(|| variable("LOGNAME"))
+            .or_else(|| whoami::username().ok());
         Actor::local(&name.unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw())))
+    }
+
+    /// The way to the ledger, wherever it is. It never makes one.
+    pub fn client(&self) -> Result<Client> {
+        let Some(url) = self.url() else {
+            return Ok(Client::local(Service::new(self.ledger()?.clone()), self.actor()?));
+        };
+        let token = variable("JOBLEDGER_TOKEN").ok_or_else(|| {
+            Error::new(Code::Unauthenticated, "a server needs a token, and JOBLEDGER_TOKEN is not set")
+        })?;
+        Client::remote(Endpoint { url: url.to_owned(), token, ca: variable("JOBLEDGER_CA").map(Into::into) })
     }
 
     /// The server's URL, if the ledger is named by one.
@@ -95,4 +108,8 @@ impl Context {
         let ledger = open(self.folder()?)?;
         Ok(self.ledger.get_or_init(|| ledger))
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::{path::Path, str::FromStr};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
 
+use crate::api::{Client, GetCapability};
 use crate::ledger::{Attachments, Ledger};
-use crate::value::{self, Schema, Time, VALUE_BYTES_MAX};
-use crate::{Code, Error, Result};
+use crate::value::{self, FileRef, Schema, Time, VALUE_BYTES_MAX};
+use crate::{Class, Code, Error, Result};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
 pub(super) fn document(path: &Path) -> Result<Value> {
@@ -28,6 +30,14 @@ pub(super) fn document(path: &Path) -> Result<Value> {
 /// Reads a typed time, in the user's zone unless it names another.
 pub(super) fn time(text: &str) -> Result<Time> {
     Time::parse_typed(text, chrono::Utc::now().into(), &chrono::Local)
+}
+
+/// A parser for one of a few words, which help and completions list.
+pub(super) fn word<T>(all: &[T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: Copy + Send + Sync + FromStr<Err = Error> + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|word| word.parse())
 }
 
 /// Splits `KEY=VALUE` at its first `=`.
@@ -88,14 +98,33 @@ pub(super) fn store_files(
             continue;
         };
         let Some(path) = named.as_str().or(named["path"].as_str()) else { continue };
-        let source = base.join(path);
-        // `.` and `..` have no name of their own.
-        let whole = source.file_name().map_or_else(|| source.canonicalize().ok(), |_| Some(source.clone()));
-        let name = whole.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-        let stored = ledger.attach_path(attachments, &name, &source);
+        let stored = store(&base.join(path), ledger, attachments);
         *named = value::to_value(&stored.map_err(|error| error.within(format_args!("the input {place}")))?);
     }
     Ok(())
+}
+
+/// Stores a file or folder under its own name.
+pub(super) fn store(source: &Path, ledger: &Ledger, attachments: &mut Attachments) -> Result<FileRef> {
+    // `.` and `..` have no name of their own.
+    let whole = source.file_name().map_or_else(|| source.canonicalize().ok(), |_| Some(source.to_owned()));
+    let name = whole.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    ledger.attach_path(attachments, &name, source)
+}
+
+/// The input schema of the capability called `name`, if that is declared and has one.
+pub(super) fn declared_schema(client: &Client, name: &str) -> Result<Option<Schema>> {
+    match client.send(GetCapability { name: name.to_owned() }) {
+        Ok(declared) => Ok(declared.capability.input.clone()),
+        // Any other name is a label, and some labels cannot even be asked for in a URL.
+        Err(error) if error.code().class() == Class::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The folder from which the paths in a document lead.
+pub(super) fn folder_of(document: &Path) -> &Path {
+    document.parent().unwrap_or(Path::new(""))
 }
 
 /// Reads `text` as one of the declared `types`. What fits none is left for the schema to refuse.

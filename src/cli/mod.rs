@@ -1,13 +1,34 @@
 //! The command line. Each command turns arguments into requests and renders the replies.
 
+mod append;
+mod approve;
+mod artifact;
+mod blame;
+mod cancel;
+mod capability;
 mod check;
+mod completions;
 mod context;
+mod create;
+mod diff;
+mod finish;
 mod graph;
 mod init;
 mod inputs;
+mod jobs;
+mod log;
 mod output;
+mod policy;
 mod problems;
+mod queue;
+mod reject;
+mod revoke;
+mod show;
+mod start;
+mod status;
 mod text;
+mod verify;
+mod write;
 
 use std::process::ExitCode;
 
@@ -54,6 +75,25 @@ macro_rules! commands {
 
 commands! {
     Init(init::Init),
+    Policy(policy::Policy),
+    Capability(capability::Capability),
+    Create(create::Create),
+    Append(append::Append),
+    Approve(approve::Approve),
+    Reject(reject::Reject),
+    Revoke(revoke::Revoke),
+    Queue(queue::Queue),
+    Start(start::Start),
+    Finish(finish::Finish),
+    Cancel(cancel::Cancel),
+    Show(show::Show),
+    Status(status::Status),
+    Diff(diff::Diff),
+    Blame(blame::Blame),
+    Log(log::Log),
+    Jobs(jobs::Jobs),
+    Artifact(artifact::Artifact),
+    Verify(verify::Verify),
 
     // Workflows
     Check(check::Check),
@@ -62,6 +102,8 @@ commands! {
     // Runs
 
     // The network
+
+    Completions(completions::Completions),
 }
 
 /// The process's exit status.

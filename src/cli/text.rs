@@ -3,9 +3,10 @@
 use std::fmt::{Display, Write};
 
 use anstyle::{AnsiColor, Style};
-use unicode_width::UnicodeWidthStr;
+use serde_json::Value;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::value::Time;
+use crate::value::{FileRef, Time};
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
@@ -126,6 +127,23 @@ pub(super) fn state(word: impl Display) -> Cell {
 /// A time in the user's zone, in a form that options such as `--since` read back.
 pub(super) fn time(at: Time) -> Cell {
     at.utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S").styled(DIM)
+}
+
+/// A value on one line, cut short if it is long. A file shows as its path and the start of its digest.
+pub(super) fn brief(value: &Value) -> String {
+    let whole = match FileRef::from_value(value) {
+        Some(file) => format!("{} ({:.12})", file.path, file.sha256),
+        None => value.to_string(),
+    };
+    if whole.width() <= COLUMN_WIDTH_MAX {
+        return whole;
+    }
+    let mut width = 0;
+    let fits = |c: &char| {
+        width += c.width().unwrap_or(1);
+        width < COLUMN_WIDTH_MAX
+    };
+    whole.chars().take_while(fits).chain(['…']).collect()
 }
 
 /// Whether a terminal would obey the character, or reorder the text around it.

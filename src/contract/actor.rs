@@ -37,6 +37,11 @@ impl Actor {
         self.roles.is_some()
     }
 
+    /// The roles that were granted, or none for someone with direct access.
+    pub fn roles(&self) -> Option<&BTreeSet<String>> {
+        self.roles.as_deref()
+    }
+
     /// Whether the actor has `role`, which is a layer's name or one of the three fixed roles.
     pub fn has(&self, role: &str) -> bool {
         self.roles.as_ref().is_none_or(|roles| roles.contains(role) || roles.contains(ADMIN))

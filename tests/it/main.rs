@@ -1,6 +1,7 @@
 //! Every integration test, in one binary so that they link once.
 
 mod check;
+mod cli;
 mod runner;
 pub mod schemas;
 mod support;

@@ -1,0 +1,147 @@
+//! Sends requests, alike to a ledger in this process and to a server.
+
+use std::{io::Write, sync::Arc};
+
+use super::remote::{EventStream, Remote};
+use super::{Call, Endpoint, Files, Request, Route, Service, block_on};
+use crate::Result;
+use crate::contract::{Actor, Event};
+use crate::ledger::{Filter, Follower};
+use crate::value::{self, Digest, FileRef};
+
+/// One caller's way to a ledger. It is cheap to clone. From a Tokio runtime, use only
+/// [`Client::send_async`] and [`Client::follow`]; the other methods block.
+///
+/// ```
+/// use jobledger::api::{Client, ListJobs, Service};
+/// use jobledger::{contract::Actor, ledger::Ledger};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// let actor = Actor::local("aiko")?;
+/// let client = Client::local(Service::new(Ledger::init(folder.path(), &actor)?), actor);
+/// assert!(client.send(ListJobs::default())?.jobs.is_empty());
+/// # Ok::<(), jobledger::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Client(Way);
+
+#[derive(Clone)]
+enum Way {
+    Local(Service, Actor),
+    Remote(Arc<Remote>),
+}
+
+/// Events as they are recorded: each match once, in order, with no gap.
+pub struct Subscription(Source);
+
+enum Source {
+    Local(Follower),
+    Remote(Box<EventStream>),
+}
+
+impl Client {
+    pub fn local(service: Service, actor: Actor) -> Self {
+        Self(Way::Local(service, actor))
+    }
+
+    /// A client of a server. Nothing is sent before the first request.
+    pub fn remote(endpoint: Endpoint) -> Result<Self> {
+        Remote::new(endpoint).map(|remote| Self(Way::Remote(Arc::new(remote))))
+    }
+
+    pub fn send<R: Request>(&self, request: R) -> Result<R::Reply> {
+        match &self.0 {
+            Way::Local(service, actor) => request.answer(service.admit(actor, &R::ROUTE)?),
+            Way::Remote(remote) => block_on(remote.send(request)),
+        }
+    }
+
+    pub async fn send_async<R: Request>(&self, request: R) -> Result<R::Reply> {
+        match &self.0 {
+            Way::Local(service, actor) => request.answer_async(service.admit(actor, &R::ROUTE)?).await,
+            Way::Remote(remote) => remote.send(request).await,
+        }
+    }
+
+    /// A place for the files that a request will refer to.
+    pub fn files(&self) -> Result<Files> {
+        match &self.0 {
+            Way::Local(service, actor) => {
+                service.admit(actor, &Route::STORE_ARTIFACT).map(|call| Files::within(call.ledger()))
+            }
+            Way::Remote(_) => Files::apart(),
+        }
+    }
+
+    /// Sends a request together with the files that it refers to.
+    pub fn send_with<R: Request>(&self, request: R, files: Files) -> Result<R::Reply> {
+        match &self.0 {
+            Way::Local(service, actor) => {
+                request.answer(Call { attachments: files.attachments, ..service.admit(actor, &R::ROUTE)? })
+            }
+            Way::Remote(_) => {
+                self.store(files, &FileRef::all_in(&value::to_value(&request)))?;
+                self.send(request)
+            }
+        }
+    }
+
+    /// Stores the `named` among `files`, for later requests to refer to.
+    pub fn store(&self, mut files: Files, named: &[FileRef]) -> Result<()> {
+        match &self.0 {
+            Way::Local(_, actor) => files.settle(actor),
+            Way::Remote(remote) => files.upload(remote, named),
+        }
+    }
+
+    /// Brings the `named` files and folders within reach, to be read or restored.
+    pub fn fetch(&self, named: &[FileRef]) -> Result<Files> {
+        match &self.0 {
+            Way::Local(service, actor) => {
+                service.admit(actor, &Route::GET_ARTIFACT).map(|call| Files::within(call.ledger()))
+            }
+            Way::Remote(remote) => {
+                let mut files = Files::apart()?;
+                files.download(remote, named).map(|()| files)
+            }
+        }
+    }
+
+    /// Writes an artifact to `target` and returns its length. Damage is an error, after the last byte.
+    pub fn copy_artifact(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
+        match &self.0 {
+            Way::Local(service, actor) => {
+                service.admit(actor, &Route::GET_ARTIFACT)?.copy_artifact(sha256, target)
+            }
+            Way::Remote(remote) => block_on(remote.download(sha256, target)),
+        }
+    }
+
+    /// Follows the events after `filter.after` that match it.
+    pub fn follow(&self, filter: Filter) -> Result<Subscription> {
+        Ok(Subscription(match &self.0 {
+            Way::Local(service, actor) => {
+                Source::Local(service.admit(actor, &Route::FOLLOW_EVENTS)?.follow(filter)?)
+            }
+            Way::Remote(remote) => Source::Remote(Box::new(EventStream::new(remote.clone(), filter))),
+        }))
+    }
+}
+
+impl Subscription {
+    /// Waits for the next events. A server that goes away is tried again for a minute.
+    pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
+        match &mut self.0 {
+            Source::Local(follower) => follower.next().await,
+            Source::Remote(stream) => stream.next().await,
+        }
+    }
+}
+
+impl Call {
+    /// Answers [`Route::FOLLOW_EVENTS`].
+    pub fn follow(self, filter: Filter) -> Result<Follower> {
+        filter.field.as_deref().map_or(Ok(()), value::pointer::check)?;
+        Ok(self.ledger().follow(filter))
+    }
+}

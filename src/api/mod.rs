@@ -1,0 +1,53 @@
+//! Everything that can be asked of a ledger from outside: the requests, their replies, and who may
+//! send each. The command line, HTTP, MCP and the console all go through here, and hold no rules.
+
+mod catalog;
+mod client;
+mod commands;
+mod files;
+mod queries;
+mod remote;
+mod routes;
+mod service;
+
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use catalog::*;
+pub use client::{Client, Subscription};
+pub use commands::*;
+pub use files::{Files, Stored};
+pub use queries::*;
+pub use remote::Endpoint;
+pub use routes::*;
+pub use service::{Call, Service};
+
+use crate::{Error, Result};
+
+/// Something that can be asked. Its JSON form and its reply's are the same on every interface.
+pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + 'static {
+    type Reply: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
+
+    /// Answers a caller whom the route admits. It may block.
+    fn answer(self, call: Call) -> Result<Self::Reply>;
+
+    /// The same, from a Tokio runtime. A request overrides this if it can wait without a thread.
+    fn answer_async(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send {
+        unblock(move || self.answer(call))
+    }
+}
+
+/// Runs blocking work off the runtime's own threads.
+pub(crate) async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish the request", cause))?
+}
+
+/// Waits for asynchronous work from a thread that is not a runtime's. The first call starts a runtime.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    use tokio::runtime::{Builder, Runtime};
+    static RUNTIME: std::sync::LazyLock<std::io::Result<Runtime>> =
+        std::sync::LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+    RUNTIME.as_ref().map_err(|cause| Error::io("start threads", cause))?.block_on(work)
+}

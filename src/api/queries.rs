@@ -1,0 +1,231 @@
+//! Requests that read jobs and the log.
+
+use std::{ops::ControlFlow, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Call, Request};
+use crate::contract::{ApprovalState, Content, Id, Outcome, Phase, SnapshotKind, Status};
+use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page, Verified};
+use crate::value::{Time, is_default, weight};
+use crate::{Code, Error, Result};
+
+/// A page of events ends early once their values weigh this much.
+const PAGE_BYTES_MAX: usize = 8 << 20;
+
+/// Declares requests about a job as it is now, or as it stood at one point of its history.
+macro_rules! at_a_point {
+    ($($(#[$meta:meta])* $request:ident;)*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $request {
+            pub job_id: Id,
+            /// As it last stood at this revision.
+            pub revision: Option<u64>,
+            /// After every event at or before this time.
+            pub as_of: Option<Time>,
+            /// At the latest snapshot of this kind.
+            pub snapshot: Option<SnapshotKind>,
+            /// After every event up to this position in the log.
+            pub position: Option<u64>,
+        }
+
+        impl $request {
+            pub fn new(job_id: &Id, at: At) -> Self {
+                let mut request =
+                    Self { job_id: job_id.clone(), revision: None, as_of: None, snapshot: None, position: None };
+                match at {
+                    At::Latest => {}
+                    At::Revision(revision) => request.revision = Some(revision),
+                    At::Time(time) => request.as_of = Some(time),
+                    At::Snapshot(kind) => request.snapshot = Some(kind),
+                    At::Position(position) => request.position = Some(position),
+                }
+                request
+            }
+
+            fn at(&self) -> Result<At> {
+                let (revision, time) = (self.revision.map(At::Revision), self.as_of.map(At::Time));
+                one_point([revision, time, self.snapshot.map(At::Snapshot), self.position.map(At::Position)])
+            }
+        }
+    )*};
+}
+
+at_a_point! {
+    /// A job's contract, now or at a point in its history.
+    GetContract;
+    /// Where a job stands, and what it produced if it has finished.
+    GetStatus;
+    /// For each field of a job's contract, who last changed it, when and why.
+    GetBlame;
+}
+
+/// What differs in a job's contract between two points.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetDiff {
+    pub job_id: Id,
+    /// A revision, or `approval`, `queue`, `start` or `finish`. By default, the revision before `to`.
+    pub from: Option<String>,
+    /// Likewise. By default, the latest revision.
+    pub to: Option<String>,
+}
+
+/// A page of jobs, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListJobs {
+    pub phase: Option<Phase>,
+    pub approval: Option<ApprovalState>,
+    /// Only those created after this position.
+    pub after: Option<u64>,
+    /// Only those created before this position.
+    pub before: Option<u64>,
+    /// The most to return: 100 by default, and at most 10,000.
+    pub limit: Option<usize>,
+    pub newest_first: bool,
+}
+
+/// A page of the events that match a filter. It holds 100 by default, and at most 10,000.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ListEvents(pub Filter);
+
+/// Checks the hash chain and every artifact. A fault is an error that names its position.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VerifyLedger {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobStatus {
+    #[serde(flatten)]
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outcome: Option<Arc<Outcome>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobDiff {
+    pub job_id: Id,
+    pub from_revision: u64,
+    pub to_revision: u64,
+    pub changes: Vec<FieldChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobPage {
+    pub jobs: Vec<JobSummary>,
+    /// If there are more: the `after` of the next page or, newest first, its `before`.
+    pub next: Option<u64>,
+}
+
+impl Request for GetContract {
+    type Reply = Arc<Value>;
+
+    fn answer(self, call: Call) -> Result<Arc<Value>> {
+        call.ledger().job_at(&self.job_id, self.at()?)?.contract().cloned()
+    }
+}
+
+impl Request for GetStatus {
+    type Reply = JobStatus;
+
+    fn answer(self, call: Call) -> Result<JobStatus> {
+        let job = call.ledger().job_at(&self.job_id, self.at()?)?;
+        let has_outcome = job.snapshot(SnapshotKind::Finish).is_some() && !job.status.erased;
+        let outcome = if has_outcome { call.ledger().outcome(&self.job_id)? } else { None };
+        Ok(JobStatus { status: job.status, outcome })
+    }
+}
+
+impl Request for GetBlame {
+    type Reply = Vec<Blame>;
+
+    fn answer(self, call: Call) -> Result<Vec<Blame>> {
+        call.ledger().blame(&self.job_id, self.at()?)
+    }
+}
+
+impl Request for GetDiff {
+    type Reply = JobDiff;
+
+    fn answer(self, call: Call) -> Result<JobDiff> {
+        let (ledger, job_id) = (call.ledger(), self.job_id);
+        let revision_at = |at| ledger.job_at(&job_id, at).map(|job| job.revision());
+        let to_revision = revision_at(self.to.as_deref().map_or(Ok(At::Latest), str::parse)?)?;
+        let from_revision = match self.from {
+            Some(from) => revision_at(from.parse()?)?,
+            None => to_revision.saturating_sub(1).max(1),
+        };
+        let changes = ledger.diff(&job_id, At::Revision(from_revision), At::Revision(to_revision))?;
+        Ok(JobDiff { job_id, from_revision, to_revision, changes })
+    }
+}
+
+impl Request for ListJobs {
+    type Reply = JobPage;
+
+    fn answer(self, call: Call) -> Result<JobPage> {
+        let Self { phase, approval, after, before, limit, newest_first } = self;
+        let size = call.page_size(limit);
+        let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
+        let mut jobs = call.ledger().jobs(&listing, |its_phase, its_approval| {
+            phase.is_none_or(|phase| phase == its_phase) && approval.is_none_or(|state| state == its_approval)
+        })?;
+        let next = cut(&mut jobs, size).map(|last| last.created_position);
+        Ok(JobPage { jobs, next })
+    }
+}
+
+impl Request for ListEvents {
+    type Reply = Page;
+
+    fn answer(self, call: Call) -> Result<Page> {
+        let (size, mut events, mut bytes, mut next) = (call.page_size(self.0.limit), Vec::new(), 0, None);
+        let position = call.ledger().scan(&Filter { limit: Some(size), ..self.0 }, |event| {
+            bytes += content_bytes(&event.content) + event.reason.len();
+            next = Some(event.position).filter(|_| events.len() + 1 == size || bytes > PAGE_BYTES_MAX);
+            events.push(event);
+            if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(Page { events, position, next })
+    }
+}
+
+impl Request for VerifyLedger {
+    type Reply = Verified;
+
+    fn answer(self, call: Call) -> Result<Verified> {
+        call.ledger().verify()
+    }
+}
+
+/// Cuts a list to a page. If that leaves something out, returns the page's last item.
+pub(super) fn cut<T>(items: &mut Vec<T>, size: usize) -> Option<&T> {
+    let has_more = items.len() > size;
+    items.truncate(size);
+    items.last().filter(|_| has_more)
+}
+
+fn one_point(points: [Option<At>; 4]) -> Result<At> {
+    let mut given = points.into_iter().flatten();
+    match (given.next(), given.next()) {
+        (at, None) => Ok(at.unwrap_or_default()),
+        _ => {
+            Err(Error::new(Code::BadInput, "give only one of `revision`, `as_of`, `snapshot` and `position`"))
+        }
+    }
+}
+
+/// About how large the part of an event is that has no small bound.
+fn content_bytes(content: &Content) -> usize {
+    match content {
+        Content::Contract { contract: value, .. } | Content::Run(value) => weight(value),
+        Content::Patch { patch } => patch.iter().flat_map(|change| &change.value).map(weight).sum(),
+        Content::Finish { outcome, .. } => outcome.output.as_ref().map_or(0, weight),
+        other => weight(&crate::value::to_value(other)),
+    }
+}

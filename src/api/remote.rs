@@ -1,0 +1,245 @@
+//! The client's side of HTTP.
+
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+use std::{net::IpAddr, path::PathBuf, sync::Arc};
+
+use reqwest::{Certificate, RequestBuilder, Response, Url, header};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
+
+use super::{Request, Route, Stored, routes::path_field};
+use crate::contract::Event;
+use crate::ledger::Filter;
+use crate::value::{self, Digest};
+use crate::{Class, Code, Error, Result};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+/// A stream of events carries a sign of life far more often than this.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+const RECONNECT_PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+const CHUNK_BYTES: u64 = 256 << 10;
+
+/// Where a server is, and how to be known to it.
+#[derive(Clone)]
+pub struct Endpoint {
+    /// `https://…`, or `http://…` on loopback.
+    pub url: String,
+    pub token: String,
+    /// A PEM file of the certificates to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+}
+
+pub(super) struct Remote {
+    http: reqwest::Client,
+    base: Url,
+    token: String,
+}
+
+/// Server-sent events, taken up again from the last position whenever the connection breaks.
+pub(super) struct EventStream {
+    remote: Arc<Remote>,
+    filter: Filter,
+    response: Option<Response>,
+    /// The start of a line whose end has yet to arrive.
+    partial: Vec<u8>,
+}
+
+impl Remote {
+    pub fn new(Endpoint { url, token, ca }: Endpoint) -> Result<Self> {
+        let bad = |fault: &str| Error::new(Code::BadInput, format!("the server's URL {fault}"));
+        let base = Url::parse(&url).map_err(|cause| bad(&format!("is malformed: {cause}")))?;
+        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if base.scheme() != "https" && !(base.scheme() == "http" && is_loopback) {
+            return Err(bad("must start with https://, or the token would cross the network unprotected"));
+        }
+        if !base.username().is_empty() || base.password().is_some() {
+            return Err(bad("holds a user or a password").with_hint("give the token in JOBLEDGER_TOKEN"));
+        }
+
+        choose_cryptography();
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_PATIENCE);
+        if is_loopback {
+            builder = builder.no_proxy();
+        }
+        if let Some(path) = ca {
+            let unusable = |cause: String| Error::new(Code::BadInput, cause).within(path.display());
+            let pem = std::fs::read(&path).map_err(|cause| unusable(cause.to_string()))?;
+            builder = builder.tls_certs_only(
+                Certificate::from_pem_bundle(&pem).map_err(|cause| unusable(causes(&cause)))?,
+            );
+        } else if base.scheme() == "http" {
+            // Reading the system's certificates would take longer than the request.
+            builder = builder.tls_certs_only([]);
+        }
+        let http = builder.build().map_err(|cause| Error::io("set up TLS", causes(&cause)))?;
+        Ok(Self { http, base, token: token.trim().to_owned() })
+    }
+
+    pub async fn send<R: Request>(&self, request: R) -> Result<R::Reply> {
+        let response = self.exchange(&R::ROUTE, self.build(&R::ROUTE, value::to_value(&request))).await?;
+        self.read_json(&R::ROUTE, response).await
+    }
+
+    pub async fn upload(&self, mut source: Box<dyn Read + Send>) -> Result<Stored> {
+        let chunks = std::iter::from_fn(move || {
+            let mut chunk = Vec::new();
+            let read = source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk);
+            read.map(|length| (length > 0).then_some(chunk)).transpose()
+        });
+        let route = &Route::STORE_ARTIFACT;
+        let request =
+            self.address(route, &mut Value::Null).header(header::CONTENT_TYPE, "application/octet-stream");
+        let request = request.body(reqwest::Body::wrap_stream(futures_util::stream::iter(chunks)));
+        self.read_json(route, self.exchange(route, request).await?).await
+    }
+
+    pub async fn download(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
+        let route = &Route::GET_ARTIFACT;
+        let mut response = self.exchange(route, self.build(route, json!({"sha256": sha256}))).await?;
+        let (mut hasher, mut length) = (Sha256::new(), 0);
+        while let Some(chunk) = response.chunk().await.map_err(|cause| self.broken(route, cause))? {
+            target
+                .write_all(&chunk)
+                .map_err(|cause| Error::io(format_args!("copy the artifact {sha256}"), cause))?;
+            hasher.update(&chunk);
+            length += chunk.len() as u64;
+        }
+        if Digest(hasher.finalize().into()) != *sha256 {
+            return Err(Error::new(
+                Code::Damaged,
+                format!("the server sent other bytes for the artifact {sha256}"),
+            ));
+        }
+        Ok(length)
+    }
+
+    /// A request to `route`, with the path's fields taken out of `fields`.
+    fn address(&self, route: &Route, fields: &mut Value) -> RequestBuilder {
+        let segments = route.path.split('/').skip(1).map(|segment| {
+            let field = path_field(segment).and_then(|name| fields.as_object_mut()?.remove(name));
+            field.as_ref().map_or(segment.to_owned(), plain)
+        });
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(segments);
+        self.http
+            .request(route.method.parse().expect("the list names real methods"), url)
+            .bearer_auth(&self.token)
+    }
+
+    fn build(&self, route: &Route, mut fields: Value) -> RequestBuilder {
+        let request = self.address(route, &mut fields);
+        if route.has_body() {
+            return request.json(&fields);
+        }
+        let given = fields.as_object().into_iter().flatten().filter(|(_, field)| !field.is_null());
+        request.query(&given.map(|(name, field)| (name, plain(field))).collect::<Vec<_>>())
+    }
+
+    async fn exchange(&self, route: &Route, request: RequestBuilder) -> Result<Response> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: Error,
+        }
+        let response = request.send().await.map_err(|cause| self.broken(route, cause))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        Err(self.read_json::<Refusal>(route, response).await?.error)
+    }
+
+    async fn read_json<T: DeserializeOwned>(&self, route: &Route, response: Response) -> Result<T> {
+        let status = response.status();
+        let body = response.bytes().await.map_err(|cause| self.broken(route, cause))?;
+        serde_json::from_slice(&body).map_err(|cause| {
+            // A proxy that gave up waiting cannot say whether the write went through.
+            self.failed(
+                route.has_body() && status.is_server_error(),
+                format!("it answered {status}, but not as this jobledger would ({cause})"),
+            )
+        })
+    }
+
+    fn broken(&self, route: &Route, cause: reqwest::Error) -> Error {
+        let may_have_written = route.has_body() && !cause.is_connect() && !cause.is_builder();
+        self.failed(may_have_written, causes(&cause.without_url()))
+    }
+
+    fn failed(&self, may_have_written: bool, cause: String) -> Error {
+        match may_have_written {
+            true => Error::new(Code::OutcomeUnknown, format!("no answer came from {}: {cause}", self.base))
+                .with_hint("look whether it was recorded; with an idempotency key, it is safe to send again"),
+            false => Error::new(Code::Unreachable, format!("cannot use {}: {cause}", self.base)),
+        }
+    }
+}
+
+impl EventStream {
+    pub fn new(remote: Arc<Remote>, filter: Filter) -> Self {
+        Self { remote, filter, response: None, partial: Vec::new() }
+    }
+
+    pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
+        let mut failing_since = None;
+        loop {
+            match tokio::time::timeout(SILENCE_MAX, self.read()).await {
+                Ok(Ok(events)) if events.is_empty() => failing_since = None,
+                Ok(Err(error))
+                    if error.code().class() == Class::Unavailable
+                        && failing_since.get_or_insert_with(Instant::now).elapsed() < RECONNECT_PATIENCE =>
+                {
+                    self.response = None;
+                    tokio::time::sleep(RECONNECT_PAUSE).await;
+                }
+                Ok(result) => return result,
+                Err(_silence) => self.response = None,
+            }
+        }
+    }
+
+    /// The events that the next chunk completes.
+    async fn read(&mut self) -> Result<Vec<Arc<Event>>> {
+        let (remote, route) = (&self.remote, &Route::FOLLOW_EVENTS);
+        let response = match &mut self.response {
+            Some(response) => response,
+            unconnected => {
+                self.partial.clear();
+                unconnected
+                    .insert(remote.exchange(route, remote.build(route, value::to_value(&self.filter))).await?)
+            }
+        };
+        let chunk = response.chunk().await.map_err(|cause| remote.broken(route, cause))?;
+        let chunk = chunk.ok_or_else(|| remote.failed(false, "it closed the stream".into()))?;
+        let complete = memchr::memrchr(b'\n', &chunk).map_or(0, |last| self.partial.len() + last + 1);
+        self.partial.extend_from_slice(&chunk);
+        let lines: Vec<u8> = self.partial.drain(..complete).collect();
+        let data = lines.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
+        let events: Result<Vec<Arc<Event>>, _> = data.map(serde_json::from_slice).collect();
+        let events = events
+            .map_err(|cause| Error::new(Code::UnknownFormat, format!("cannot read an event: {cause}")))?;
+        self.filter.after = events.last().map(|event| event.position).or(self.filter.after);
+        Ok(events)
+    }
+}
+
+/// Does nothing if the program has chosen already.
+pub(crate) fn choose_cryptography() {
+    #[allow(deprecated, reason = "the other provider needs a long C build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A field as it is written in a URL.
+fn plain(field: &Value) -> String {
+    field.as_str().map_or_else(|| field.to_string(), str::to_owned)
+}
+
+/// The library's own message names only the stage that failed.
+fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

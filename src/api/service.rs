@@ -1,0 +1,61 @@
+//! What answers requests, and the record of one request's caller.
+
+use std::sync::Arc;
+
+use super::Route;
+use crate::Result;
+use crate::contract::Actor;
+use crate::ledger::{Attachments, Commit, Ledger, Write};
+
+const PAGE_ITEMS: usize = 100;
+/// Bounds what one request over the network can make the server hold.
+const PAGE_ITEMS_MAX: usize = 10_000;
+
+/// A ledger as its callers see it. Clones share everything.
+#[derive(Clone)]
+pub struct Service(Arc<Shared>);
+
+struct Shared {
+    ledger: Ledger,
+}
+
+/// One request's caller, whom its route has admitted.
+pub struct Call {
+    pub(super) service: Service,
+    pub(super) actor: Actor,
+    /// Small files that the request refers to, which ride in its commit.
+    pub(super) attachments: Attachments,
+}
+
+impl Service {
+    pub fn new(ledger: Ledger) -> Self {
+        Self(Arc::new(Shared { ledger }))
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    /// The only way to a [`Call`], so that no request is answered unchecked.
+    pub fn admit(&self, actor: &Actor, route: &Route) -> Result<Call> {
+        route.access.check(actor)?;
+        Ok(Call { service: self.clone(), actor: actor.clone(), attachments: Attachments::default() })
+    }
+}
+
+impl Call {
+    pub(super) fn ledger(&self) -> &Ledger {
+        self.service.ledger()
+    }
+
+    /// The caller's commit of `writes`, with the request's files.
+    pub(super) fn commit_of(&mut self, writes: Vec<Write>) -> Commit {
+        Commit { actor: self.actor.clone(), writes, attachments: std::mem::take(&mut self.attachments) }
+    }
+
+    /// How many items a page gets when `limit` are asked for.
+    pub(super) fn page_size(&self, limit: Option<usize>) -> usize {
+        let most = if self.actor.is_authenticated() { PAGE_ITEMS_MAX } else { usize::MAX };
+        limit.unwrap_or(PAGE_ITEMS).clamp(1, most)
+    }
+}

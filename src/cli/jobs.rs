@@ -1,0 +1,56 @@
+//! `jobledger jobs`
+
+use super::text::{Cell, DIM, Styled, state, time};
+use super::{Context, inputs};
+use crate::contract::{ApprovalState, Phase};
+use crate::{Result, api::ListJobs, ledger::JobSummary};
+
+/// List jobs, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger jobs
+  jobledger jobs --phase draft --approval pending")]
+pub(super) struct Jobs {
+    /// Only jobs in this phase
+    #[arg(long, value_parser = inputs::word(Phase::ALL, Phase::name))]
+    phase: Option<Phase>,
+    /// Only jobs whose approval is in this state
+    #[arg(long, value_name = "STATE", value_parser = inputs::word(ApprovalState::ALL, ApprovalState::name))]
+    approval: Option<ApprovalState>,
+}
+
+impl Jobs {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (client, Self { phase, approval }) = (context.client()?, self);
+        let request = ListJobs { phase, approval, limit: Some(usize::MAX), ..ListJobs::default() };
+        let mut page = client.send(request.clone())?;
+        let mut jobs = page.jobs;
+        while page.next.is_some() {
+            page = client.send(ListJobs { after: page.next, ..request.clone() })?;
+            jobs.append(&mut page.jobs);
+        }
+        context.out.print(&jobs, |text| match jobs.is_empty() {
+            true => context.out.note(|text| _ = text.line("no jobs".styled(DIM))),
+            false => {
+                _ = text.table(
+                    &["JOB", "REV", "PHASE", "APPROVAL", "UPDATED", "CAPABILITY"],
+                    jobs.iter().map(row),
+                )
+            }
+        });
+        Ok(())
+    }
+}
+
+fn row(job: &JobSummary) -> Vec<Cell> {
+    let JobSummary { job_id, contract_revision, phase, approval, capability, updated_at, .. } = job;
+    let name = capability.as_deref().and_then(|pin| pin.split("@sha256:").next()).unwrap_or_default();
+    vec![
+        job_id.plain(),
+        contract_revision.plain(),
+        state(phase),
+        state(approval),
+        time(*updated_at),
+        name.plain(),
+    ]
+}

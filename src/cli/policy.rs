@@ -1,0 +1,84 @@
+//! `jobledger policy`
+
+use std::{path::PathBuf, sync::Arc};
+
+use super::text::{DIM, PATH, Styled, Text};
+use super::{Context, write::Why};
+use crate::api::{GetPolicy, SetPolicy};
+use crate::contract::{self, Id, Transitions};
+use crate::{Result, engine};
+
+/// Set or show who owns which field, who takes each step, and who approves
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger policy show
+  jobledger policy set policy.yaml --reason \"our own contract shape\"")]
+pub(super) struct Policy {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Set the policy of jobs created from now on
+    Set {
+        /// The policy, in YAML or JSON; - is standard input
+        file: PathBuf,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// Show the policy that new jobs get
+    Show {
+        /// Show the policy that this job was created under instead
+        #[arg(long)]
+        job: Option<Id>,
+    },
+}
+
+impl Policy {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        match self.action {
+            Action::Set { file, why: Why { reason, key } } => {
+                let set =
+                    client.send(SetPolicy { policy: Arc::new(engine::load_policy(&file)?), reason, key })?;
+                let told =
+                    if set.recorded { "set the policy of new jobs" } else { "that is the policy already" };
+                context.out.print(&set, |text| _ = text.line(told));
+            }
+            Action::Show { job } => {
+                let policy = client.send(GetPolicy { job_id: job })?;
+                context.out.print(&policy, |text| render(text, &policy));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn render(
+    text: &mut Text,
+    contract::Policy { schema, fields, transitions, pointers, approval }: &contract::Policy,
+) {
+    let yes_or_no = |holds| if holds { "yes" } else { "no" };
+    let rows = fields.iter().map(|(path, field)| {
+        vec![path.styled(PATH), (&field.owner).plain(), yes_or_no(field.approval).plain()]
+    });
+    text.table(&["FIELD", "OWNER", "COVERED BY APPROVAL"], rows);
+
+    let Transitions { create, queue, start, finish, cancel } = transitions;
+    let steps =
+        [("create", create), ("queue", queue), ("start", start), ("finish", finish), ("cancel", cancel)];
+    text.line("").table(&["STEP", "LAYER"], steps.map(|(step, layer)| vec![step.plain(), layer.plain()]));
+
+    let approvers = if approval.approvers.is_empty() { "any".into() } else { approval.approvers.join(", ") };
+    let settings = [
+        ("approval of undeclared work", approval.default.name()),
+        ("approvers", &approvers),
+        ("authors may approve", yes_or_no(!approval.separate)),
+        ("capability at", &pointers.capability),
+        ("inputs at", &pointers.inputs),
+        ("needs at", &pointers.needs),
+        ("schema", if schema.is_some() { "yes; --json prints it" } else { "none" }),
+    ];
+    text.line("").table(&[], settings.map(|(name, value)| vec![name.styled(DIM), value.plain()]));
+}

@@ -1,0 +1,25 @@
+//! `jobledger revoke`
+
+use super::Context;
+use super::write::{Why, report};
+use crate::{Result, api::RevokeApproval, contract::Id};
+
+/// Withdraw the approval of a job that has not started
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger revoke episode-12 --reason \"the guest withdrew\"")]
+pub(super) struct Revoke {
+    /// The job's id
+    job: Id,
+    #[command(flatten)]
+    why: Why,
+}
+
+impl Revoke {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let Why { reason, key } = self.why;
+        let request = RevokeApproval { job_id: self.job, reason, key };
+        report(context, "revoked the approval of", &context.client()?.send(request)?);
+        Ok(())
+    }
+}

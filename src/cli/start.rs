@@ -1,0 +1,28 @@
+//! `jobledger start`
+
+use super::Context;
+use super::write::{Why, report};
+use crate::{Result, api::StartJob, contract::Id};
+
+/// Start a queued job, which seals its covered fields
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger start episode-12 --revision 4 --reason \"preflight passed\"")]
+pub(super) struct Start {
+    /// The job's id
+    job: Id,
+    /// The revision that you read. It is a conflict only if a covered field has changed since
+    #[arg(long, value_name = "N")]
+    revision: u64,
+    #[command(flatten)]
+    why: Why,
+}
+
+impl Start {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let Why { reason, key } = self.why;
+        let request = StartJob { job_id: self.job, reason, key, revision: self.revision };
+        report(context, "started", &context.client()?.send(request)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! `jobledger status`
+
+use super::Context;
+use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
+use crate::api::{GetStatus, JobStatus};
+use crate::contract::{Id, Outcome, Snapshot};
+use crate::{Result, ledger::At};
+
+/// Show where a job stands, and what it produced
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger status episode-12
+  jobledger status episode-12 --json | jq -r .approval.state")]
+pub(super) struct Status {
+    /// The job's id
+    id: Id,
+}
+
+impl Status {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let job = context.client()?.send(GetStatus::new(&self.id, At::Latest))?;
+        context.out.print(&job, |text| render_job(text, &job));
+        Ok(())
+    }
+}
+
+fn render_job(text: &mut Text, JobStatus { status, outcome }: &JobStatus) {
+    let row = |name: &str, value: Cell| vec![name.styled(DIM), value];
+    let mut rows = vec![row("job", (&status.job_id).styled(BOLD))];
+    rows.extend(status.run_id.iter().map(|run_id| row("run", run_id.plain())));
+    rows.push(row("revision", status.contract_revision.plain()));
+    rows.push(row("phase", state(status.phase)));
+    rows.push(row("approval", state(status.approval.state)));
+    if let Some((actor, reason)) = status.approval.actor.as_ref().zip(status.approval.reason.as_ref()) {
+        rows.push(row("", format_args!("{actor}: {reason}").plain()));
+    }
+    rows.extend([row("created", time(status.created_at)), row("updated", time(status.updated_at))]);
+    rows.extend(status.erased.then(|| row("content", "erased".styled(BAD))));
+    text.table(&[], rows);
+    if !status.snapshots.is_empty() {
+        let headings = ["SNAPSHOT", "REVISION", "SHA256", "TIME", "ACTOR", "REASON"];
+        text.line("").table(&headings, status.snapshots.iter().map(snapshot_row));
+    }
+    if let Some(outcome) = outcome {
+        render_outcome(text, outcome);
+    }
+}
+
+fn snapshot_row(Snapshot { kind, revision, sha256, actor, reason, at, .. }: &Snapshot) -> Vec<Cell> {
+    let digest = sha256.map_or("erased".to_owned(), |sha256| format!("{sha256:.12}"));
+    vec![kind.plain(), revision.plain(), digest.styled(DIM), time(*at), actor.plain(), reason.plain()]
+}
+
+fn render_outcome(text: &mut Text, Outcome { output, files, logs, failure }: &Outcome) {
+    if let Some(failure) = failure {
+        text.line("").line("FAILURE".styled(BAD)).lines(&failure.message).lines(&failure.log);
+    }
+    if let Some(output) = output {
+        text.line("").line("OUTPUT".styled(DIM)).lines(&format!("{output:#}"));
+    }
+    for (heading, stored) in
+        [("FILE", files), ("LOG", logs)].into_iter().filter(|(_, stored)| !stored.is_empty())
+    {
+        let rows = stored.iter().map(|(name, file)| {
+            let size = file.size.map(|size| size.to_string()).unwrap_or_default();
+            vec![name.plain(), (&file.path).plain(), size.plain(), file.sha256.styled(DIM)]
+        });
+        text.line("").table(&[heading, "PATH", "BYTES", "SHA256"], rows);
+    }
+}

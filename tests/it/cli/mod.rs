@@ -1,0 +1,6 @@
+//! The ledger's commands. Each story is also told through a server, by `server::cli`.
+
+mod bad_input;
+mod init;
+mod output;
+pub mod stories;
