@@ -138,12 +138,13 @@ impl Attempt {
             folder,
             stop,
         };
-        let calling =
-            AssertUnwindSafe(async { function(call).await }).catch_unwind().map(|result| match result {
+        let calling = async {
+            match AssertUnwindSafe(async { function(call).await }).catch_unwind().await {
                 Ok(Ok(output)) => Ok(output),
                 Ok(Err(error)) => Err(Failure { machinery: error.is::<Outage>(), ..failed(error) }),
                 Err(panic) => Err(failed(format_args!("the function panicked: {}", panic_text(&*panic)))),
-            });
+            }
+        };
         bounded(self.timeout(), cancel, calling).await
     }
 }
