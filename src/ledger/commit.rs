@@ -45,8 +45,9 @@ pub enum Write {
 #[derive(Clone, Debug)]
 pub struct RunWrite {
     pub run_id: Id,
-    /// The number of events in the run's own stream so far. 0 starts a run.
-    pub expected_revision: u64,
+    /// The number of events in the run's own stream so far. 0 starts a run. `None` appends to a run
+    /// whatever its revision, unless it has ended.
+    pub expected_revision: Option<u64>,
     pub kind: EventType,
     /// The run's new state, if it changes.
     pub state: Option<RunState>,

@@ -196,25 +196,32 @@ impl Stage<'_> {
 
     fn run(&mut self, write: &RunWrite) -> Result<Event> {
         let RunWrite { run_id, expected_revision, kind, state, layer, reason, content, .. } = write;
-        match (kind, self.run_revision(run_id)?) {
-            (EventType::RunStarted, None) if *expected_revision == 0 && self.phase(run_id)?.is_none() => {}
-            (EventType::RunStarted, _) => return Err(run_id.taken()),
-            (EventType::RunDecided, None) => return Err(run_id.unknown_run()),
-            (EventType::RunDecided, Some(revision)) if revision == *expected_revision => {}
-            (EventType::RunDecided, Some(revision)) => {
-                let message = format!("run {run_id} is at revision {revision}, not {expected_revision}");
+        let revision = match (kind, self.run_revision(run_id)?, *expected_revision) {
+            (EventType::RunStarted, None, Some(0)) if self.phase(run_id)?.is_none() => 0,
+            (EventType::RunStarted, ..) => return Err(run_id.taken()),
+            (EventType::RunDecided, None, _) => return Err(run_id.unknown_run()),
+            (EventType::RunDecided, Some(revision), Some(expected)) if revision != expected => {
+                let message = format!("run {run_id} is at revision {revision}, not {expected}");
                 return Err(Error::new(Code::RevisionConflict, message).with("current_revision", revision));
             }
-            (other, _) => return Err(Error::new(Code::BadInput, format!("a run has no `{other}` events"))),
-        }
-        self.run_revisions.insert(run_id.clone(), expected_revision + 1);
+            (EventType::RunDecided, Some(_), None) if self.has_ended(run_id)? => {
+                return Err(Error::new(Code::RunClosed, format!("run {run_id} has ended")));
+            }
+            (EventType::RunDecided, Some(revision), _) => revision,
+            (other, ..) => return Err(Error::new(Code::BadInput, format!("a run has no `{other}` events"))),
+        };
+        self.run_revisions.insert(run_id.clone(), revision + 1);
         let content = Content::Run(Arc::new(content.clone()));
         let mut event = Event::new(Stream::Run(run_id.clone()), *kind, self.actor, layer, reason, content);
         let envelope = &mut event.envelope;
-        (envelope.expected_revision, envelope.revision) =
-            (Some(*expected_revision), Some(expected_revision + 1));
+        (envelope.expected_revision, envelope.revision) = (*expected_revision, Some(revision + 1));
         envelope.state = *state;
         Ok(event)
+    }
+
+    fn has_ended(&mut self, run_id: &Id) -> Result<bool> {
+        let record = self.projection.record(&Key::Run(run_id.clone()))?;
+        Ok(record.is_some_and(|record| record.run().is_some_and(|run| run.state.is_closed())))
     }
 
     fn run_revision(&mut self, run_id: &Id) -> Result<Option<u64>> {
