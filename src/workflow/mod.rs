@@ -7,6 +7,7 @@ mod findings;
 mod load;
 mod outline;
 mod problem;
+pub mod run;
 
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
 pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};

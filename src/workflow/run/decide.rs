@@ -1,0 +1,313 @@
+//! The next decision: what to start, retry or judge, and when the run is over.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Map, Value};
+
+use super::node::{Cause, NodeId, Phase, Slot, StepResult, Work};
+use super::scope::StepScope;
+use super::{Decision, Draft, Excerpt, ROOT, Run, Turn};
+use crate::contract::{Failure, RunState, Span};
+use crate::value::{VALUE_BYTES_MAX, ValueTemplate, weight};
+use crate::workflow::{OnError, Workflow};
+use crate::{Code, Error, Result, error::listed};
+
+/// The most items in one `for_each`, and the most steps that plans may grow a run to.
+const ITEMS_MAX: usize = 100_000;
+const STEPS_MAX: usize = 100_000;
+/// The most plans within plans.
+const PLAN_DEPTH_MAX: usize = 16;
+/// The open jobs of a `for_each` that waits for approvers or workers rather than for the engine.
+const OFFERED_MAX: u32 = 1000;
+/// After this many cut-offs in a row, the job itself is the likely cause.
+const CUT_OFFS_MAX: u32 = 5;
+/// Leaves room for the rest of the record that holds them.
+const OUTPUTS_BYTES_MAX: usize = VALUE_BYTES_MAX / 4 * 3;
+const BACKOFF: Duration = Duration::from_secs(1);
+const BACKOFF_MAX: Duration = Duration::from_hours(1);
+
+/// A decision, with the contract of the job that it creates.
+pub(crate) type Next = (Decision, Option<Draft>);
+
+impl Run {
+    /// The next decision, or `None` until the run takes an ending or an order.
+    pub(crate) fn decide(&mut self, excerpt: Excerpt) -> Option<Next> {
+        if self.is_over() {
+            return None;
+        }
+        // Results go first, so that a rework has heard every request, and dooms a step before it starts.
+        self.first_decision(Turn::Result, excerpt)
+            .or_else(|| self.due_rework().filter(|_| !self.is_stopping()).map(|rework| (rework, None)))
+            .or_else(|| self.first_decision(Turn::Start, excerpt))
+            .or_else(|| self.ending().map(|ending| (ending, None)))
+    }
+
+    /// Whether `node` may create no job, because its work is obsolete or the run is stopping.
+    fn is_held(&self, node: NodeId) -> bool {
+        self.is_stopping() || self.nodes[node].doomed_by > 0 || self.stuck.contains_key(&node)
+    }
+
+    fn first_decision(&mut self, turn: Turn, excerpt: Excerpt) -> Option<Next> {
+        while let Some(&(_, node)) = self.agenda.first().filter(|(first, _)| *first == turn) {
+            let state = &self.nodes[node];
+            let next = match &state.phase {
+                phase if phase.turn() != turn => None,
+                Phase::Pending => self.decide_start(node, excerpt),
+                Phase::Working(work) => self.decide_work(node, work, excerpt),
+                Phase::Routing(from) => self.decide_route(node, *from, excerpt).map(|route| (route, None)),
+                Phase::Planning => {
+                    let is_done = state.plan.is_none_or(|group| self.groups[group].unsettled == 0);
+                    (is_done && !self.is_held(node))
+                        .then(|| (Decision::Settled { step: state.name.clone() }, None))
+                }
+                Phase::Calling { .. } | Phase::Spent | Phase::Settled | Phase::Skipped => None,
+            };
+            if next.is_some() {
+                return next;
+            }
+            self.agenda.pop_first();
+        }
+        None
+    }
+
+    fn decide_start(&self, node: NodeId, excerpt: Excerpt) -> Option<Next> {
+        let (state, definition) = (&self.nodes[node], self.step(node));
+        let is_due = if state.is_called() { state.caller.is_some() } else { state.unsettled_needs == 0 };
+        if !is_due || self.is_held(node) {
+            return None;
+        }
+        let step = state.name.clone();
+        let anchor = definition.frozen_to.as_ref().and_then(|name| self.sibling(node, name));
+        let decision = match self.reason_to_skip(node) {
+            Err(error) => self.failed(node, format!("`if`: {error}")),
+            Ok(Some(reason)) => Decision::Skipped { step, reason },
+            Ok(None) if anchor.is_some_and(|anchor| state.frozen_at == Some(self.nodes[anchor].round)) => {
+                Decision::Kept { step }
+            }
+            Ok(None) if definition.capability.is_none() => self.verdict(node, &[]),
+            Ok(None) if definition.for_each.is_none() => {
+                return Some(self.create(node, None, 0, None, excerpt));
+            }
+            Ok(None) => match self.items(node) {
+                Ok(items) => Decision::Expanded { step, items: items.len() },
+                Err(error) => self.failed(node, error.to_string()),
+            },
+        };
+        Some((decision, None))
+    }
+
+    fn reason_to_skip(&self, node: NodeId) -> Result<Option<String>> {
+        let step = self.step(node);
+        let is_skipped = |name: &&String| {
+            self.sibling(node, name).is_some_and(|need| matches!(self.nodes[need].phase, Phase::Skipped))
+        };
+        if let Some(need) = step.needs.iter().find(is_skipped) {
+            return Ok(Some(format!("{need} was skipped")));
+        }
+        if !step.needs_any.is_empty() && step.needs_any.iter().all(|need| is_skipped(&need)) {
+            return Ok(Some(format!("all of {} were skipped", listed(&step.needs_any))));
+        }
+        let Some(condition) = &step.condition else { return Ok(None) };
+        Ok((!condition.test(&StepScope::new(self, node))?).then(|| format!("`{condition}` is false")))
+    }
+
+    pub(super) fn items(&self, node: NodeId) -> Result<Vec<Value>> {
+        let list = self.step(node).for_each.as_ref().map(|list| list.eval(&StepScope::new(self, node)));
+        let fault = match list.transpose().map_err(|error| error.within("`for_each`"))?.flatten() {
+            None => return Ok(Vec::new()),
+            Some(Value::Array(items)) if items.len() <= ITEMS_MAX => return Ok(items),
+            Some(Value::Array(items)) => format!("has {} items, and the limit is {ITEMS_MAX}", items.len()),
+            Some(_) => "is not a list".to_owned(),
+        };
+        Err(Error::new(Code::ExpressionFailed, format!("`for_each` {fault}")))
+    }
+
+    fn decide_work(&self, node: NodeId, work: &Work, excerpt: Excerpt) -> Option<Next> {
+        if let Some(&item) = work.troubled.first() {
+            return self.decide_trouble(node, work, item, excerpt);
+        }
+        if work.done == work.count {
+            return Some((self.verdict(node, &work.slots), None));
+        }
+        let is_offered = self.capability(node).is_some_and(|c| c.needs_approval() || c.worker.is_some());
+        let usual = if is_offered { OFFERED_MAX } else { self.start.concurrency };
+        let has_room =
+            self.nodes[node].open_jobs.len() < self.step(node).concurrency.unwrap_or(usual).max(1) as usize;
+        (has_room && work.slots.len() < work.count && !self.is_held(node))
+            .then(|| self.create(node, Some(work), work.slots.len(), None, excerpt))
+    }
+
+    /// What to do about an item whose latest job did not succeed.
+    fn decide_trouble(&self, node: NodeId, work: &Work, item: usize, excerpt: Excerpt) -> Option<Next> {
+        let (slot, definition, step) = (&work.slots[item], self.step(node), self.nodes[node].name.clone());
+        let is_held = self.is_held(node);
+        let replace = |backoff| (!is_held).then(|| self.create(node, Some(work), item, backoff, excerpt));
+        let (Some(ending), Some(failure)) = (&slot.ending, slot.failure()) else { return replace(None) };
+        // A model call retries within its job.
+        let retry = self.capability(node).filter(|c| c.prompt.is_none()).and_then(|c| c.retry.as_ref());
+        match (ending.cause, retry.filter(|retry| slot.failures <= retry.times)) {
+            (Cause::CutOff, _) if slot.cut_offs <= CUT_OFFS_MAX => return replace(None),
+            (Cause::Finished, Some(retry)) => {
+                let first = retry.backoff.map_or(BACKOFF, |span| span.0);
+                let doubled = first.saturating_mul(2_u32.saturating_pow(slot.failures.saturating_sub(1)));
+                return replace(Some(Span(doubled.min(BACKOFF_MAX.max(first)))));
+            }
+            _ => {}
+        }
+        let goes_on = if failure.machinery {
+            definition.on_error == OnError::Continue
+        } else {
+            !definition.on_fail.is_empty()
+        };
+        let decision = if failure.machinery && is_held {
+            return None;
+        } else if failure.machinery && !goes_on {
+            Decision::Interrupted { step, reason: format!("{}: {}", slot.latest, failure.message) }
+        } else if goes_on && definition.for_each.is_some() {
+            Decision::ItemFailed { step, item }
+        } else {
+            self.verdict(node, &work.slots)
+        };
+        Some((decision, None))
+    }
+
+    fn create(
+        &self,
+        node: NodeId,
+        work: Option<&Work>,
+        item: usize,
+        backoff: Option<Span>,
+        excerpt: Excerpt,
+    ) -> Next {
+        match self.draft(node, work, item, excerpt) {
+            Ok(draft) => {
+                let (step, job_id) = (self.nodes[node].name.clone(), draft.job_id.clone());
+                (Decision::Created { step, job_id, item, backoff }, Some(draft))
+            }
+            Err(error) if self.step(node).for_each.is_some() => {
+                (self.failed(node, format!("item {item}: {error}")), None)
+            }
+            Err(error) => (self.failed(node, error.to_string()), None),
+        }
+    }
+
+    fn failed(&self, node: NodeId, failure: String) -> Decision {
+        let step = self.nodes[node].name.clone();
+        Decision::Judged { step, gates: Vec::new(), failure: Some(failure), machinery: false }
+    }
+
+    /// Judges a step by its jobs, then by its plan, then by its gate.
+    fn verdict(&self, node: NodeId, slots: &[Slot]) -> Decision {
+        let (definition, step) = (self.step(node), self.nodes[node].name.clone());
+        let is_list = definition.for_each.is_some();
+        let failures: Vec<(usize, &Failure)> =
+            slots.iter().enumerate().filter_map(|(item, slot)| Some((item, slot.failure()?))).collect();
+        if !failures.is_empty() {
+            let messages = failures.iter().map(|(item, failure)| match is_list {
+                true => format!("item {item}: {}", failure.message),
+                false => failure.message.clone(),
+            });
+            let machinery = failures.iter().all(|(_, failure)| failure.machinery);
+            return Decision::Judged { step, gates: Vec::new(), failure: Some(listed(messages)), machinery };
+        }
+        if definition.gate.is_empty() && definition.plan.is_empty() {
+            return Decision::Judged { step, gates: Vec::new(), failure: None, machinery: false };
+        }
+        let result = StepResult { slots: slots.to_vec(), is_list, ..StepResult::default() };
+        if let Err(error) = self.plan(node, &result) {
+            return self.failed(node, format!("the plan is refused: {error}"));
+        }
+        let scope = StepScope::new(self, node).with_result(&result);
+        let tests: Vec<_> = definition.gate.iter().map(|gate| gate.condition.test(&scope)).collect();
+        let faults: Vec<_> = (definition.gate.iter().zip(&tests))
+            .filter_map(|(gate, test)| match test {
+                Ok(true) => None,
+                Ok(false) => Some(format!(
+                    "gate {}: `{}` is false{}",
+                    gate.name,
+                    gate.condition,
+                    scope.measured(&gate.condition)
+                )),
+                Err(error) => Some(format!("gate {}: {error}", gate.name)),
+            })
+            .collect();
+        let gates = tests.iter().map(|test| matches!(test, Ok(true))).collect();
+        Decision::Judged {
+            step,
+            gates,
+            failure: (!faults.is_empty()).then(|| faults.join("; ")),
+            machinery: false,
+        }
+    }
+
+    /// The steps that a planner's result adds.
+    pub(super) fn plan(&self, node: NodeId, result: &StepResult) -> Result<Option<Arc<Workflow>>> {
+        let step = self.step(node);
+        if step.plan.is_empty() {
+            return Ok(None);
+        }
+        let plan = self.groups[self.nodes[node].group]
+            .workflow
+            .plan(step, result.output().unwrap_or(&Value::Null))?;
+        let fault = if plan.steps.is_empty() {
+            None
+        } else if self.planners(node).count() >= PLAN_DEPTH_MAX {
+            Some(format!("plans may nest {PLAN_DEPTH_MAX} deep"))
+        } else {
+            (self.nodes.len() + plan.steps.len() > STEPS_MAX)
+                .then(|| format!("a run may grow to {STEPS_MAX} steps"))
+        };
+        fault.map_or(Ok(Some(Arc::new(plan))), |fault| Err(Error::new(Code::TooLarge, fault)))
+    }
+
+    fn ending(&self) -> Option<Decision> {
+        let fail =
+            |reason| Decision::Ended { state: RunState::Failed, outputs: Map::new(), reason: Some(reason) };
+        if !self.jobs.is_empty() {
+            return None;
+        }
+        if let Some(reason) = &self.failure {
+            return Some(fail(reason.clone()));
+        }
+        if self.groups[ROOT].unsettled > 0 || !self.pending.is_empty() || self.is_stopping() {
+            return None;
+        }
+        let scope = StepScope::of_run(self);
+        let mut outputs = Map::new();
+        for (name, template) in &self.start.workflow.outputs {
+            match template.eval(&scope) {
+                Ok(value) => outputs.extend(value.map(|value| (name.clone(), value))),
+                Err(_) if self.reads_a_missing_result(template) => {}
+                Err(error) => return Some(fail(format!("output {name}: {error}"))),
+            }
+        }
+        if outputs.values().map(weight).sum::<usize>() > OUTPUTS_BYTES_MAX {
+            return Some(fail(format!(
+                "the outputs are over {} MiB; return them as files",
+                OUTPUTS_BYTES_MAX >> 20
+            )));
+        }
+        let faults = self.standing(&self.all_nodes()).faults;
+        let state = if faults.is_empty() { RunState::Succeeded } else { RunState::Degraded };
+        let reason =
+            (!faults.is_empty()).then(|| listed(faults.into_iter().map(|node| self.describe_fault(node))));
+        Some(Decision::Ended { state, outputs, reason })
+    }
+
+    /// Whether an output names a step that was skipped or failed, and so is simply left out.
+    fn reads_a_missing_result(&self, output: &ValueTemplate) -> bool {
+        let paths = output.exprs().flat_map(|expr| expr.paths()).filter(|path| path[0] == "steps");
+        let read: Vec<_> =
+            paths.filter_map(|path| self.groups[ROOT].by_name.get(path.get(1)?).copied()).collect();
+        let mut nodes = self.with_descendants(read.into_iter()).into_iter().map(|node| &self.nodes[node]);
+        nodes.any(|node| node.current().is_none() || node.has_failed())
+    }
+
+    pub(super) fn describe_fault(&self, node: NodeId) -> String {
+        let state = &self.nodes[node];
+        match state.current().and_then(|result| result.failure.as_ref()) {
+            Some(failure) => format!("{} failed: {failure}", state.name),
+            None => format!("the gate of {} was skipped", state.name),
+        }
+    }
+}

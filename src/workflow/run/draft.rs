@@ -1,0 +1,197 @@
+//! The materializer: the first contract of a step's job.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::Run;
+use super::node::{Feedback, NodeId, Slot, StepResult, Work};
+use super::scope::StepScope;
+use crate::contract::{Capability, Env, Id, Pin, Program};
+use crate::value::{self, FileRef, Template, to_value};
+use crate::{Code, Error, Result};
+
+/// Reads the end of a stored log. Logs are stored by content, so it always gives the same text.
+pub(crate) type Excerpt<'a> = &'a dyn Fn(&FileRef) -> String;
+
+/// The most jobs that the contract of one item lists, since every item repeats the list.
+const ITEM_NEEDS_MAX: usize = 10;
+
+/// A job to create.
+pub(crate) struct Draft {
+    pub job_id: Id,
+    pub pin: Pin,
+    pub capability: Arc<Capability>,
+    /// The materializer's fields. The compiler adds those that follow from the capability.
+    pub contract: Value,
+    pub reason: String,
+}
+
+impl Run {
+    pub(super) fn draft(
+        &self,
+        node: NodeId,
+        work: Option<&Work>,
+        item: usize,
+        excerpt: Excerpt,
+    ) -> Result<Draft> {
+        let (state, step) = (&self.nodes[node], self.step(node));
+        let capability = self.capability(node).cloned().ok_or_else(|| {
+            Error::new(
+                Code::UnknownCapability,
+                format!("the workflow lacks the capability of {}", state.name),
+            )
+        })?;
+        let number = self.attempts.get(&state.name).map_or(0, Vec::len) + 1;
+        let job_id = Id::new(&format!("{}.{}.{number}", self.id, state.name))?;
+        let items =
+            work.filter(|_| step.for_each.is_some()).map(|work| work.items.get_or_init(|| self.items(node)));
+        let items = items.map(|items| items.as_ref().map_err(Error::clone)).transpose()?;
+        let scope =
+            StepScope::new(self, node).with_item(items.and_then(|items| Some((item, items.get(item)?))));
+        let replaced = work.and_then(|work| work.slots.get(item));
+
+        let mut settings = Map::new();
+        settings.insert("key".into(), replaced.map_or(&job_id, |slot| &slot.first).as_str().into());
+        if let Some(lineup) = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some()) {
+            settings
+                .extend(lineup.model(&step.name, state.rung).map(|model| ("model".into(), model.clone())));
+        }
+        if step.in_place {
+            settings.extend(mentioned(&capability, &scope).map(|scope| ("scope".into(), scope)));
+        }
+        let mut needs = self.basis_of_needs(node);
+        needs.truncate(if items.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
+
+        let pin = state.pin.get_or_init(|| capability.pin()).clone();
+        let mut contract = Map::new();
+        contract.insert("capability".into(), pin.to_string().into());
+        contract.insert("inputs".into(), self.inputs(node, item, &capability, &scope, excerpt)?);
+        contract.insert("settings".into(), settings.into());
+        contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
+        let contract = contract.into();
+        value::check(&contract)?;
+        Ok(Draft { reason: self.reason_to_create(node, replaced), job_id, pin, capability, contract })
+    }
+
+    /// The succeeded jobs behind a step's needs.
+    pub(super) fn basis_of_needs(&self, node: NodeId) -> Vec<&Id> {
+        let state = &self.nodes[node];
+        let needs = self.with_descendants(state.needs.iter().copied()).into_iter();
+        let planner = self.groups[state.group].planner.filter(|_| state.needs.is_empty());
+        let results = needs.chain(state.caller).chain(planner).filter_map(|need| self.nodes[need].current());
+        let jobs: indexmap::IndexSet<_> = results.flat_map(|result| &result.basis).collect();
+        jobs.into_iter().collect()
+    }
+
+    fn inputs(
+        &self,
+        node: NodeId,
+        item: usize,
+        capability: &Capability,
+        scope: &StepScope,
+        excerpt: Excerpt,
+    ) -> Result<Value> {
+        let state = &self.nodes[node];
+        let mut inputs = Map::new();
+        for (name, template) in &self.step(node).with {
+            let value = template.eval(scope).map_err(|error| error.within(format_args!("input {name}")))?;
+            inputs.extend(value.map(|value| (name.clone(), value)));
+        }
+        if !state.feedback.is_empty() {
+            let [feedback, previous] = Capability::REWORK_INPUTS;
+            inputs.insert(feedback.into(), state.feedback.iter().map(|entry| entry.value(excerpt)).collect());
+            if let Some(outcome) = state.result.as_ref().and_then(|result| result.slots.get(item)?.product())
+            {
+                inputs.insert(previous.into(), json!({"output": outcome.output, "files": outcome.files}));
+            }
+        }
+        let mut inputs = inputs.into();
+        if let Some(schema) = &capability.input {
+            schema.fill_defaults(&mut inputs);
+        }
+        // The ledger would refuse the whole commit. Here the fault is this step's alone.
+        capability.check_inputs(&inputs, "/inputs").map(|()| inputs)
+    }
+
+    fn reason_to_create(&self, node: NodeId, replaced: Option<&Slot>) -> String {
+        let state = &self.nodes[node];
+        match (replaced, state.caller, state.feedback.first()) {
+            (Some(slot), ..) => format!("takes the place of {}", slot.latest),
+            (None, Some(caller), _) => format!("called by {}", self.nodes[caller].name),
+            (None, None, Some(feedback)) => format!("sent back by {}", feedback.name()),
+            (None, None, None) if state.result.is_some() => "a step upstream was reworked".into(),
+            (None, None, None) => format!("step {} is ready", state.name),
+        }
+    }
+}
+
+/// The parts of a step's scope that its command reads, so that approval covers them.
+fn mentioned(capability: &Capability, scope: &StepScope) -> Option<Value> {
+    let arguments = match &capability.run {
+        Some(Program::Argv(arguments)) => arguments.as_slice(),
+        Some(Program::Shell(_)) | None => &[],
+    };
+    let variables = capability.env.values().filter_map(|env| match env {
+        Env::Value(text) => Some(text),
+        Env::Host { .. } => None,
+    });
+    let mut found = Value::Null;
+    for template in arguments.iter().chain(variables).map(|text| Template::new(text)) {
+        for path in template.exprs().flat_map(|expr| expr.paths()) {
+            let Some((depth, value)) = scope.resolve(path) else { continue };
+            let place = path[..depth].iter().fold(&mut found, |place, key| &mut place[key]);
+            if depth == path.len() || !value.is_object() {
+                *place = value.into_owned();
+            } else if place.is_null() {
+                // Only the absence of a field was read.
+                *place = json!({});
+            }
+        }
+    }
+    (!found.is_null()).then_some(found)
+}
+
+impl Feedback {
+    fn name(&self) -> &str {
+        match self {
+            Self::Step { name, .. } => name,
+            Self::Person { name, .. } => name,
+        }
+    }
+
+    /// Every entry has the same fields, so that a prompt or a script need not test for them.
+    fn value(&self, excerpt: Excerpt) -> Value {
+        let (reason, output, slot) = match self {
+            Self::Person { reason, .. } => (reason.as_str(), None, None),
+            Self::Step { result, .. } => {
+                let reason = result.failure.as_deref().unwrap_or("its output calls for a rework");
+                (reason, result.output(), result.telling_slot())
+            }
+        };
+        let (job_id, log) =
+            (slot.map(|slot| &slot.latest), slot.map(|slot| slot.log(excerpt)).unwrap_or_default());
+        json!({"step": self.name(), "reason": reason, "output": output, "log": log, "job_id": job_id})
+    }
+}
+
+impl StepResult {
+    /// The job that best explains the result: the first that failed, or the only one.
+    pub(super) fn telling_slot(&self) -> Option<&Slot> {
+        let failed = self.slots.iter().find(|slot| slot.failure().is_some());
+        failed.or(self.slots.first().filter(|_| !self.is_list))
+    }
+}
+
+impl Slot {
+    /// The end of what the job printed.
+    pub(super) fn log(&self, excerpt: Excerpt) -> String {
+        match (self.failure(), self.outcome()) {
+            (Some(failure), _) => failure.log.clone(),
+            (None, Some(outcome)) => {
+                ["stdout", "stderr"].iter().filter_map(|name| outcome.logs.get(*name)).map(excerpt).collect()
+            }
+            (None, None) => String::new(),
+        }
+    }
+}

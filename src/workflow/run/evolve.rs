@@ -1,0 +1,267 @@
+//! Applies endings, orders and decisions. Nothing here can refuse, or evaluates an expression.
+
+use std::{mem, sync::Arc};
+
+use super::node::{Cause, Feedback, NodeId, OpenJob, Phase, Slot, StepResult, Work};
+use super::{Decision, End, Ending, Order, Run};
+use crate::contract::{Id, RunState, Span};
+use crate::workflow::Budget;
+
+/// The most jobs that a contract lists for one of its needs, so that a wide join stays small.
+const BASIS_MAX: usize = 100;
+
+impl Run {
+    /// Takes in the ending of one of the run's open jobs.
+    pub(crate) fn take(&mut self, job_id: &Id, ending: Ending) {
+        let Some(job) = self.jobs.remove(job_id) else { return };
+        self.spent.add(ending.spend);
+        self.withdrawn.remove(job_id);
+        for rework in &mut self.pending {
+            rework.awaited.remove(job_id);
+        }
+        let node = &mut self.nodes[job.node];
+        node.open_jobs.remove(job_id);
+        if let Phase::Working(work) = &mut node.phase
+            && let Some(slot) = work.slots.get_mut(job.item).filter(|slot| slot.latest == *job_id)
+        {
+            match (ending.failure(), ending.cause) {
+                (None, _) => work.done += 1,
+                (Some(_), Cause::CutOff) => slot.cut_offs += 1,
+                (Some(_), Cause::Finished | Cause::Stopped) => slot.failures += 1,
+            }
+            work.troubled.extend(ending.failure().map(|_| job.item));
+            slot.ending = Some(ending);
+        }
+        self.wake(job.node);
+    }
+
+    pub(crate) fn obey(&mut self, order: &Order) {
+        match order {
+            _ if self.is_over() => {}
+            Order::Pause { reason } => self.pause = Some(reason.clone()),
+            Order::Resume { budget } => self.resume(*budget),
+            Order::Rework { steps, by, reason, budget } => {
+                self.resume(*budget);
+                let halted = self.halt.take().map(|(node, _)| node);
+                let mut feedback = vec![Feedback::Person { name: by.clone(), reason: reason.clone() }];
+                feedback.extend(halted.into_iter().flat_map(|node| self.feedback_from(node)));
+                self.request_rework(halted, self.named(steps), feedback, true);
+            }
+            Order::Cancel { reason } => {
+                let reason = Some(reason.clone());
+                self.end = Some(End { state: RunState::Cancelled, outputs: Default::default(), reason });
+            }
+        }
+    }
+
+    pub(crate) fn apply(&mut self, decision: &Decision) {
+        let node = decision.step().and_then(|name| self.names.get(name).copied());
+        match (decision, node) {
+            (Decision::Reworked { steps }, _) => self.begin_rework(&self.named(steps)),
+            (Decision::Ended { state, outputs, reason }, _) => {
+                self.end = Some(End { state: *state, outputs: outputs.clone(), reason: reason.clone() });
+            }
+            (_, None) => {}
+            (Decision::Skipped { .. }, Some(node)) => self.skip(node),
+            (Decision::Kept { .. }, Some(node)) => self.settle(node, Phase::Settled),
+            (Decision::Expanded { items, .. }, Some(node)) => self.begin(node, *items),
+            (Decision::Created { job_id, item, backoff, .. }, Some(node)) => {
+                self.open(node, job_id, *item, *backoff);
+            }
+            (Decision::ItemFailed { item, .. }, Some(node)) => {
+                if let Phase::Working(work) = &mut self.nodes[node].phase {
+                    work.done += usize::from(work.troubled.remove(item));
+                }
+            }
+            (Decision::Interrupted { reason, .. }, Some(node)) => {
+                drop(self.stuck.insert(node, reason.clone()))
+            }
+            (Decision::Judged { gates, failure, machinery, .. }, Some(node)) => {
+                let (gates, failure) = (gates.clone(), failure.clone());
+                self.judge(
+                    node,
+                    StepResult { gates, failure, machinery: *machinery, ..StepResult::default() },
+                );
+            }
+            (Decision::Called { callee, route, stalled, .. }, Some(node)) => {
+                self.call(node, callee, *route, *stalled);
+            }
+            (Decision::Returned { .. }, Some(node)) => {
+                self.nodes[node].phase = Phase::Spent;
+                self.release(node);
+            }
+            (Decision::SentBack { to, .. }, Some(node)) => {
+                self.nodes[node].phase = Phase::Spent;
+                self.request_rework(Some(node), self.named(to), self.feedback_from(node), false);
+            }
+            (Decision::Dropped { .. }, Some(node)) => self.nodes[node].phase = Phase::Spent,
+            (Decision::Planned { plan, .. }, Some(node)) => {
+                let planner = self.answer_for(node);
+                self.nodes[planner].plan = Some(self.add_group(plan.clone(), Some(planner)));
+                self.enter(planner, Phase::Planning);
+            }
+            (Decision::Settled { .. }, Some(node)) => {
+                let node = self.answer_for(node);
+                self.settle(node, Phase::Settled);
+            }
+            (Decision::Halted { report, .. }, Some(node)) => {
+                self.nodes[node].phase = Phase::Spent;
+                self.halt = Some((node, report.clone()));
+            }
+            (Decision::Failed { reason, .. }, Some(node)) => {
+                self.nodes[node].phase = Phase::Spent;
+                self.failure = Some(reason.clone());
+                self.withdrawn.extend(self.jobs.keys().cloned());
+            }
+        }
+    }
+
+    pub(super) fn named(&self, names: &[impl AsRef<str>]) -> Vec<NodeId> {
+        names.iter().filter_map(|name| self.names.get(name.as_ref()).copied()).collect()
+    }
+
+    pub(super) fn enter(&mut self, node: NodeId, phase: Phase) {
+        self.nodes[node].phase = phase;
+        self.wake(node);
+    }
+
+    /// Ends the call that `callee` is answering. Its caller goes on with the next route.
+    pub(super) fn release(&mut self, callee: NodeId) {
+        let Some(caller) = self.nodes[callee].caller.take() else { return };
+        if let Phase::Calling { next_route, .. } = self.nodes[caller].phase {
+            self.nodes[caller].phase = Phase::Routing(next_route);
+        }
+        for waiting in self.nodes[callee].callers.clone() {
+            self.wake(waiting);
+        }
+    }
+
+    pub(super) fn settle(&mut self, node: NodeId, phase: Phase) {
+        if mem::replace(&mut self.nodes[node].phase, phase).is_settled() || self.nodes[node].is_called() {
+            return;
+        }
+        for index in 0..self.nodes[node].dependents.len() {
+            let dependent = self.nodes[node].dependents[index];
+            self.nodes[dependent].unsettled_needs -= 1;
+            if self.nodes[dependent].unsettled_needs == 0 {
+                self.wake(dependent);
+            }
+        }
+        let group = &mut self.groups[self.nodes[node].group];
+        group.unsettled -= 1;
+        if let (0, Some(planner)) = (group.unsettled, group.planner) {
+            self.wake(planner);
+        }
+    }
+
+    /// Forgets the steps that a plan added.
+    pub(super) fn drop_plan(&mut self, planner: NodeId) {
+        for child in self.with_descendants(self.children(planner)) {
+            self.names.remove(&self.nodes[child].name);
+            self.stuck.remove(&child);
+            self.nodes[child].phase = Phase::Spent;
+        }
+        self.nodes[planner].plan = None;
+    }
+
+    fn resume(&mut self, budget: Option<Budget>) {
+        self.budget = budget.unwrap_or(self.budget);
+        self.pause = None;
+        self.stuck.clear();
+        for node in self.all_nodes() {
+            if let Phase::Working(work) = &mut self.nodes[node].phase {
+                for &item in &work.troubled {
+                    let slot = &mut work.slots[item];
+                    if slot.failure().is_some_and(|failure| failure.machinery) {
+                        (slot.ending, slot.failures, slot.cut_offs) = (None, 0, 0);
+                    }
+                }
+            }
+            self.wake(node);
+        }
+    }
+
+    fn skip(&mut self, node: NodeId) {
+        if self.nodes[node].plan.is_some() {
+            self.nodes[node].frozen_at = None;
+            self.drop_plan(node);
+        }
+        self.settle(node, Phase::Skipped);
+        self.release(node);
+    }
+
+    fn begin(&mut self, node: NodeId, items: usize) {
+        self.drop_plan(node);
+        self.nodes[node].frozen_at = None;
+        self.enter(node, Phase::Working(Work::new(items)));
+    }
+
+    fn open(&mut self, node: NodeId, job_id: &Id, item: usize, backoff: Option<Span>) {
+        if matches!(self.nodes[node].phase, Phase::Pending) {
+            self.begin(node, 1);
+        }
+        let state = &mut self.nodes[node];
+        let Phase::Working(work) = &mut state.phase else { return };
+        work.troubled.remove(&item);
+        match work.slots.get_mut(item) {
+            Some(slot) => (slot.latest, slot.ending) = (job_id.clone(), None),
+            None => {
+                let (first, latest) = (job_id.clone(), job_id.clone());
+                work.slots.push(Slot { first, latest, ending: None, failures: 0, cut_offs: 0 });
+            }
+        }
+        state.open_jobs.insert(job_id.clone());
+        self.attempts.entry(state.name.clone()).or_default().push(job_id.clone());
+        self.jobs.insert(job_id.clone(), OpenJob { node, item, backoff });
+    }
+
+    /// Completes `verdict` with the step's jobs, and makes it the step's result.
+    fn judge(&mut self, node: NodeId, verdict: StepResult) {
+        self.drop_plan(node);
+        let slots = match mem::take(&mut self.nodes[node].phase) {
+            Phase::Working(work) => work.slots,
+            _ => Vec::new(),
+        };
+        let step = self.step(node);
+        let basis = if step.capability.is_some() {
+            slots
+                .iter()
+                .filter(|slot| slot.product().is_some())
+                .map(|slot| &slot.latest)
+                .take(BASIS_MAX)
+                .cloned()
+                .collect()
+        } else {
+            self.basis_of_needs(node).into_iter().take(BASIS_MAX).cloned().collect()
+        };
+        let result = StepResult { slots, basis, is_list: step.for_each.is_some(), ..verdict };
+        let anchor = step.frozen_to.as_ref().and_then(|name| self.sibling(node, name));
+        let frozen_at = anchor.filter(|_| result.failure.is_none()).map(|anchor| self.nodes[anchor].round);
+
+        let state = &mut self.nodes[node];
+        (state.result, state.frozen_at) = (Some(Arc::new(result)), frozen_at);
+        state.round += 1;
+        state.feedback.clear();
+        self.withdrawn.extend(state.open_jobs.iter().cloned());
+        self.enter(node, Phase::Routing(0));
+    }
+
+    fn call(&mut self, caller: NodeId, callee: &str, route: usize, stalled: bool) {
+        let Some(&callee) = self.names.get(callee) else { return };
+        if stalled {
+            self.calm_at = self.reworks;
+        }
+        self.nodes[callee].feedback = self.feedback_from(caller);
+        self.nodes[callee].caller = Some(caller);
+        self.nodes[caller].phase = Phase::Calling { callee, next_route: route + 1 };
+        self.enter(callee, Phase::Pending);
+    }
+
+    /// The step that a route of `node` lets go on: its caller, whose call ends, or else itself.
+    fn answer_for(&mut self, node: NodeId) -> NodeId {
+        let Some(caller) = self.nodes[node].caller else { return node };
+        self.nodes[node].phase = Phase::Spent;
+        self.release(node);
+        caller
+    }
+}

@@ -1,0 +1,38 @@
+//! A new run that starts from another's results.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::node::Phase;
+use super::{Run, Start};
+use crate::Result;
+use crate::contract::Id;
+
+impl Run {
+    /// The run `id`, with every settled result of this one that is not `from`'s or downstream of it.
+    pub(crate) fn fork(mut self, id: Id, start: Arc<Start>, from: &str) -> Result<Self> {
+        let mut lost = vec![self.find_step(from)?];
+        lost.extend(self.all_nodes().into_iter().filter(|node| {
+            let state = &self.nodes[*node];
+            let is_current = state.phase.is_settled() || matches!(state.phase, Phase::Planning);
+            !state.is_called() && (state.doomed_by > 0 || !is_current)
+        }));
+        let lost = self.downstream(lost, &BTreeSet::new());
+        for &node in &lost {
+            let state = &mut self.nodes[node];
+            (state.result, state.frozen_at) = (None, None);
+        }
+        self.reset_all(&lost);
+        for node in self.all_nodes() {
+            let state = &mut self.nodes[node];
+            (state.rung, state.doomed_by) = (0, 0);
+            if state.is_called() {
+                (state.phase, state.result, state.caller) = (Phase::Pending, None, None);
+            }
+            state.feedback.clear();
+            state.open_jobs.clear();
+            self.wake(node);
+        }
+        let Self { nodes, groups, names, agenda, .. } = self;
+        Ok(Self { nodes, groups, names, agenda, ..Self::new(id, start) })
+    }
+}

@@ -1,0 +1,218 @@
+//! A run: the projection of its records, and what it does next.
+//!
+//! The core is a function of the run's [`Start`], of the [`Order`]s that people gave, and of the
+//! endings of its jobs in the order in which it took them. It never sees a clock, or whether a job
+//! has started. Deciding evaluates expressions and changes nothing that a later decision depends on;
+//! applying a [`Decision`] evaluates none, so an old run folds the same way for ever.
+
+mod decide;
+mod draft;
+mod evolve;
+mod fork;
+mod node;
+mod projection;
+mod record;
+mod replay;
+mod rework;
+mod route;
+mod scope;
+#[cfg(test)]
+mod simulation;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+pub(crate) use draft::{Draft, Excerpt};
+pub(crate) use node::{CUT_OFF, Ending, Spend};
+use node::{Group, GroupId, Node, NodeId, OpenJob};
+pub(crate) use projection::Projection;
+pub use record::{Decision, Ladders, Order, Origin, Record, Start};
+pub(crate) use replay::Replayer;
+pub use replay::{Divergence, Replay};
+use rework::Rework;
+use serde_json::{Map, Value};
+pub use status::{GateStatus, RunStatus, StepState, StepStatus};
+
+use super::{Budget, Step};
+use crate::contract::{Capability, Id, RunState};
+
+/// The group of the workflow's own steps.
+const ROOT: GroupId = 0;
+
+/// Where a run stands.
+pub(crate) struct Run {
+    id: Id,
+    start: Arc<Start>,
+    nodes: Vec<Node>,
+    groups: Vec<Group>,
+    /// The current node of each step's full name.
+    names: HashMap<Arc<str>, NodeId>,
+    /// Every job that a step's name has had, oldest first.
+    attempts: HashMap<Arc<str>, Vec<Id>>,
+    /// The jobs whose endings have not been taken.
+    jobs: HashMap<Id, OpenJob>,
+    /// Those of them whose work is no longer wanted.
+    withdrawn: BTreeSet<Id>,
+    /// Every node that may have something to decide, those with results first. Since the next
+    /// decision is that of the first node that has one, spare entries change nothing.
+    agenda: BTreeSet<(Turn, NodeId)>,
+    /// The reworks that wait for running jobs.
+    pending: Vec<Rework>,
+    reworks: u32,
+    /// The value of `reworks` that `stalled` counts from.
+    calm_at: u32,
+    budget: Budget,
+    spent: Spend,
+    /// The steps whose machinery failed, and how.
+    stuck: BTreeMap<NodeId, String>,
+    halt: Option<(NodeId, String)>,
+    pause: Option<String>,
+    /// Why the run will end as failed once its running jobs are over.
+    failure: Option<String>,
+    end: Option<End>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Result,
+    Start,
+}
+
+struct End {
+    state: RunState,
+    outputs: Map<String, Value>,
+    reason: Option<String>,
+}
+
+impl Run {
+    pub(crate) fn new(id: Id, start: Arc<Start>) -> Self {
+        let mut run = Self {
+            id,
+            nodes: Vec::new(),
+            groups: Vec::new(),
+            names: HashMap::new(),
+            attempts: HashMap::new(),
+            jobs: HashMap::new(),
+            withdrawn: BTreeSet::new(),
+            agenda: BTreeSet::new(),
+            pending: Vec::new(),
+            reworks: 0,
+            calm_at: 0,
+            budget: start.budget,
+            spent: Spend::default(),
+            stuck: BTreeMap::new(),
+            halt: None,
+            pause: None,
+            failure: None,
+            end: None,
+            start,
+        };
+        run.add_group(run.start.workflow.clone(), None);
+        run
+    }
+
+    pub(crate) fn id(&self) -> &Id {
+        &self.id
+    }
+
+    pub(crate) fn start(&self) -> &Arc<Start> {
+        &self.start
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.end.is_some()
+    }
+
+    /// Whether the run starts nothing more, for now or for good.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.halt.is_some() || self.pause.is_some() || self.failure.is_some() || self.is_over()
+    }
+
+    /// Whether a plain [`Order::Resume`] would let the run go on.
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.pause.is_some() || !self.stuck.is_empty()
+    }
+
+    /// The run's state, given whether any of its jobs is running or about to.
+    pub(crate) fn state(&self, is_busy: bool) -> RunState {
+        match &self.end {
+            Some(end) => end.state,
+            None if is_busy => RunState::Running,
+            None if self.halt.is_some() && self.failure.is_none() => RunState::Halted,
+            None if self.is_interrupted() => RunState::Interrupted,
+            None => RunState::Waiting,
+        }
+    }
+
+    /// The open jobs that should be cancelled unless they have started.
+    pub(crate) fn withdrawn(&self) -> &BTreeSet<Id> {
+        &self.withdrawn
+    }
+
+    /// The step of a job whose ending has not been taken.
+    pub(crate) fn step_of(&self, job_id: &Id) -> Option<&Arc<str>> {
+        self.jobs.get(job_id).map(|job| &self.nodes[job.node].name)
+    }
+
+    /// How long after its creation an open job may start.
+    pub(crate) fn backoff(&self, job_id: &Id) -> Option<std::time::Duration> {
+        self.jobs.get(job_id)?.backoff.map(|span| span.0)
+    }
+
+    /// What is used up of the budget, if anything is.
+    pub(crate) fn spent_budget(&self) -> Option<String> {
+        let Spend { tokens, usd } = self.spent;
+        let usd = usd.unwrap_or_default();
+        match self.budget {
+            Budget { tokens: Some(limit), .. } if tokens >= limit => {
+                Some(format!("{tokens} of {limit} tokens"))
+            }
+            Budget { usd: Some(limit), .. } if usd >= limit => Some(format!("${usd:.4} of ${limit}")),
+            _ => None,
+        }
+    }
+
+    fn step(&self, node: NodeId) -> &Step {
+        let node = &self.nodes[node];
+        &self.groups[node.group].workflow.steps[node.index]
+    }
+
+    fn capability(&self, node: NodeId) -> Option<&Arc<Capability>> {
+        self.groups[self.nodes[node].group].workflow.capability(self.step(node))
+    }
+
+    /// The node that `name` means in a step of `node`'s group.
+    fn sibling(&self, node: NodeId, name: &str) -> Option<NodeId> {
+        self.groups[self.nodes[node].group].by_name.get(name).copied()
+    }
+
+    /// The nodes that a step's plan added, if it has one.
+    fn children(&self, node: NodeId) -> std::ops::Range<NodeId> {
+        self.nodes[node].plan.map_or(0..0, |group| self.groups[group].nodes.clone())
+    }
+
+    /// The step whose plan added `node`, then the step whose plan added that one, and so on.
+    fn planners(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        let planner = |node: &NodeId| self.groups[self.nodes[*node].group].planner;
+        std::iter::successors(planner(&node), planner)
+    }
+
+    /// `nodes`, each followed by what its plan added.
+    fn with_descendants(&self, nodes: impl DoubleEndedIterator<Item = NodeId>) -> Vec<NodeId> {
+        let (mut found, mut stack): (_, Vec<_>) = (Vec::new(), nodes.rev().collect());
+        while let Some(node) = stack.pop() {
+            found.push(node);
+            stack.extend(self.children(node).rev());
+        }
+        found
+    }
+
+    fn all_nodes(&self) -> Vec<NodeId> {
+        self.with_descendants(self.groups[ROOT].nodes.clone())
+    }
+
+    fn wake(&mut self, node: NodeId) {
+        self.agenda.insert((self.nodes[node].phase.turn(), node));
+    }
+}

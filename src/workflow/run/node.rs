@@ -1,0 +1,320 @@
+//! The state of one step in a run, and of the jobs that do its work.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use serde_json::{Map, Value};
+
+use super::{Run, Turn};
+use crate::contract::{ApprovalState, Failure, Id, Job, Outcome, Pin, Span};
+use crate::value::to_value;
+use crate::workflow::{Effect, Workflow};
+
+/// The field of `/audit` that marks a job as cut off, so that another takes its place at no cost.
+pub(crate) const CUT_OFF: &str = "cut_off";
+
+pub(super) type NodeId = usize;
+pub(super) type GroupId = usize;
+
+/// The steps of the workflow, or of one plan. A step names only the steps of its own group.
+pub(super) struct Group {
+    pub workflow: Arc<Workflow>,
+    pub planner: Option<NodeId>,
+    pub nodes: Range<NodeId>,
+    pub by_name: HashMap<String, NodeId>,
+    /// The steps yet to settle, apart from those that run only when called.
+    pub unsettled: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Node {
+    /// The full name.
+    pub name: Arc<str>,
+    pub group: GroupId,
+    /// The step's place in its group's workflow.
+    pub index: usize,
+    pub needs: Vec<NodeId>,
+    pub dependents: Vec<NodeId>,
+    /// The steps with a route that calls this one. If there are any, it never starts by itself.
+    pub callers: Vec<NodeId>,
+    pub pin: OnceLock<Pin>,
+
+    pub phase: Phase,
+    pub unsettled_needs: usize,
+    /// The pending reworks that will take this step's result away.
+    pub doomed_by: u32,
+    pub open_jobs: HashSet<Id>,
+    /// The latest result. It is current only while [`Phase::has_result`].
+    pub result: Option<Arc<StepResult>>,
+    /// The group that its plan added.
+    pub plan: Option<GroupId>,
+    /// The step whose call it is answering.
+    pub caller: Option<NodeId>,
+    /// Why it runs again, or was called.
+    pub feedback: Vec<Feedback>,
+    /// How many results it has had.
+    pub round: u32,
+    /// How many reworks have named it.
+    pub rung: u32,
+    /// For a frozen step whose result may be kept: the round of its anchor that the result goes with.
+    pub frozen_at: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) enum Phase {
+    /// It waits for its needs, or for a call.
+    #[default]
+    Pending,
+    Working(Box<Work>),
+    /// It has a result, and its routes from this index on are yet to be tried.
+    Routing(usize),
+    /// It waits for a called step, and then goes on with the route at `next_route`.
+    Calling {
+        callee: NodeId,
+        next_route: usize,
+    },
+    /// It waits for the steps of its plan.
+    Planning,
+    /// It has a result that leads nowhere: it asked for a rework, stopped the run, or answered a call.
+    Spent,
+    Settled,
+    Skipped,
+}
+
+/// The jobs of one round of a step. A step without `for_each` has one item.
+pub(super) struct Work {
+    pub count: usize,
+    /// One for each item that has had a job.
+    pub slots: Vec<Slot>,
+    /// The items whose latest job did not succeed, and about which nothing has been decided.
+    pub troubled: BTreeSet<usize>,
+    /// The items that need no more jobs.
+    pub done: usize,
+    /// The value of `for_each`. Deciding fills it in, since applying evaluates nothing.
+    pub items: OnceLock<crate::Result<Vec<Value>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Slot {
+    /// The item's first job, whose id is the key of all its jobs.
+    pub first: Id,
+    pub latest: Id,
+    /// Absent while the latest job is open, and once a resume has set its failure aside.
+    pub ending: Option<Ending>,
+    pub failures: u32,
+    pub cut_offs: u32,
+}
+
+pub(super) struct OpenJob {
+    pub node: NodeId,
+    pub item: usize,
+    pub backoff: Option<Span>,
+}
+
+/// How a job ended, which is all that the core learns of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending {
+    pub(super) outcome: Arc<Outcome>,
+    pub(super) cause: Cause,
+    pub(super) spend: Spend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cause {
+    Finished,
+    CutOff,
+    /// It was rejected or cancelled, which no retry would mend.
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spend {
+    pub tokens: u64,
+    pub usd: Option<f64>,
+}
+
+/// What one round of a step came to.
+#[derive(Default)]
+pub(super) struct StepResult {
+    pub slots: Vec<Slot>,
+    /// Whether its output and files are lists, with an entry for each item.
+    pub is_list: bool,
+    pub gates: Vec<bool>,
+    pub failure: Option<String>,
+    pub machinery: bool,
+    /// The succeeded jobs that it rests on, for the `needs` of later contracts.
+    pub basis: Vec<Id>,
+    pub output_list: OnceLock<Value>,
+    pub files: OnceLock<Value>,
+}
+
+/// One reason for doing a step.
+#[derive(Clone)]
+pub(super) enum Feedback {
+    Step { name: Arc<str>, result: Arc<StepResult> },
+    Person { name: String, reason: String },
+}
+
+impl Run {
+    /// Adds a workflow's steps, and puts those that need nothing on the agenda.
+    pub(super) fn add_group(&mut self, workflow: Arc<Workflow>, planner: Option<NodeId>) -> GroupId {
+        let (group, first) = (self.groups.len(), self.nodes.len());
+        let prefix = planner.map_or(String::new(), |planner| format!("{}.", self.nodes[planner].name));
+        let mut by_name = HashMap::new();
+        for (index, step) in workflow.steps.iter().enumerate() {
+            let name: Arc<str> = format!("{prefix}{}", step.name).into();
+            by_name.insert(step.name.clone(), first + index);
+            self.names.insert(name.clone(), first + index);
+            self.nodes.push(Node { name, group, index, ..Node::default() });
+        }
+        for (node, step) in (first..).zip(&workflow.steps) {
+            for &need in step.all_needs().filter_map(|name| by_name.get(name)) {
+                self.nodes[need].dependents.push(node);
+                self.nodes[node].needs.push(need);
+                self.nodes[node].unsettled_needs += 1;
+            }
+            for route in step.routes() {
+                if let Effect::Call(name) = &route.effect
+                    && let Some(&callee) = by_name.get(name)
+                {
+                    self.nodes[callee].callers.push(node);
+                }
+            }
+        }
+        let nodes = first..self.nodes.len();
+        let unsettled = self.nodes[first..].iter().filter(|node| !node.is_called()).count();
+        let sources = nodes.clone().filter(|node| self.nodes[*node].needs.is_empty());
+        self.agenda.extend(sources.map(|node| (Turn::Start, node)));
+        self.groups.push(Group { workflow, planner, nodes, by_name, unsettled });
+        group
+    }
+}
+
+impl Node {
+    pub fn is_called(&self) -> bool {
+        !self.callers.is_empty()
+    }
+
+    pub fn current(&self) -> Option<&Arc<StepResult>> {
+        self.result.as_ref().filter(|_| self.phase.has_result())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.current().is_some_and(|result| result.failure.is_some())
+    }
+}
+
+impl Phase {
+    pub fn has_result(&self) -> bool {
+        match self {
+            Self::Pending | Self::Working(_) | Self::Skipped => false,
+            Self::Routing(_) | Self::Calling { .. } | Self::Planning | Self::Spent | Self::Settled => true,
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Settled | Self::Skipped)
+    }
+
+    pub fn turn(&self) -> Turn {
+        if matches!(self, Self::Pending) { Turn::Start } else { Turn::Result }
+    }
+}
+
+impl Work {
+    pub fn new(count: usize) -> Box<Self> {
+        Box::new(Self {
+            count,
+            slots: Vec::new(),
+            troubled: BTreeSet::new(),
+            done: 0,
+            items: OnceLock::new(),
+        })
+    }
+}
+
+impl Slot {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.ending.as_ref().map(|ending| &*ending.outcome)
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.outcome()?.failure.as_ref()
+    }
+
+    /// The outcome, if the job succeeded.
+    pub fn product(&self) -> Option<&Outcome> {
+        self.outcome().filter(|outcome| outcome.failure.is_none())
+    }
+}
+
+impl Ending {
+    /// `audit` is that section of the job's last contract.
+    pub(crate) fn finished(outcome: Arc<Outcome>, audit: &Map<String, Value>) -> Self {
+        let is_cut_off = outcome.failure.is_some() && audit.get(CUT_OFF) == Some(&Value::Bool(true));
+        Self {
+            outcome,
+            cause: if is_cut_off { Cause::CutOff } else { Cause::Finished },
+            spend: Spend::of(audit),
+        }
+    }
+
+    /// A job that is cancelled after a rejection has failed. Any other cancel interrupts its step.
+    pub(crate) fn cancelled(job: Option<&Job>, reason: &str) -> Self {
+        let approval = job.map(|job| &job.status.approval);
+        let failure = match approval.filter(|approval| approval.state == ApprovalState::Rejected) {
+            Some(rejection) => {
+                let [actor, reason] =
+                    [&rejection.actor, &rejection.reason].map(|text| text.as_deref().unwrap_or_default());
+                Failure { message: format!("rejected by {actor}: {reason}"), ..Failure::default() }
+            }
+            None => {
+                Failure { message: format!("cancelled: {reason}"), machinery: true, ..Failure::default() }
+            }
+        };
+        let outcome = Arc::new(Outcome { failure: Some(failure), ..Outcome::default() });
+        Self { outcome, cause: Cause::Stopped, spend: Spend::default() }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        self.outcome.failure.as_ref()
+    }
+}
+
+impl Spend {
+    fn of(audit: &Map<String, Value>) -> Self {
+        let tokens = audit.get("tokens").and_then(Value::as_u64).unwrap_or_default();
+        Self { tokens, usd: audit.get("cost").and_then(Value::as_f64) }
+    }
+
+    pub(super) fn add(&mut self, more: Self) {
+        self.tokens = self.tokens.saturating_add(more.tokens);
+        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| a + b);
+    }
+}
+
+impl StepResult {
+    /// A failed item's entry in a list is `null`.
+    pub fn output(&self) -> Option<&Value> {
+        let output =
+            |slot: &Slot| slot.product().and_then(|outcome| outcome.output.clone()).unwrap_or_default();
+        match self.is_list {
+            true => Some(self.output_list.get_or_init(|| self.slots.iter().map(output).collect())),
+            false => self.slots.first()?.product()?.output.as_ref(),
+        }
+    }
+
+    /// The files by name. `declared` lets a list of no items still have its names.
+    pub fn files(&self, declared: Option<&BTreeMap<String, String>>) -> &Value {
+        let file =
+            |slot: &Slot, name| slot.product().and_then(|outcome| outcome.files.get(name)).map(to_value);
+        let named = |name| match self.is_list {
+            true => Some(self.slots.iter().map(|slot| file(slot, name).unwrap_or_default()).collect()),
+            false => file(self.slots.first()?, name),
+        };
+        let names = declared.into_iter().flat_map(BTreeMap::keys);
+        let all = || Value::Object(names.filter_map(|name| Some((name.clone(), named(name)?))).collect());
+        self.files.get_or_init(all)
+    }
+}

@@ -1,0 +1,122 @@
+//! Folds a run's events, and its jobs', into the core and the jobs that are still open.
+
+use std::{collections::HashMap, sync::Arc};
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Ending, Record, Run, Start};
+use crate::contract::{Content, Event, EventType, Id, Job, RunState, Stream};
+use crate::value::{Time, from_value};
+use crate::{Code, Error, Result};
+
+/// A run as of one of its events.
+pub(crate) struct Projection {
+    pub run: Run,
+    /// The open jobs, as they stand.
+    pub jobs: HashMap<Id, Job>,
+    /// The jobs that have ended but that no record has taken, in the order in which they ended.
+    pub endings: IndexMap<Id, Ending>,
+    /// The revision of the run's own stream.
+    pub revision: u64,
+    /// The position of the last event seen.
+    pub position: u64,
+    /// The state that was last recorded.
+    pub state: RunState,
+    pub started_at: Time,
+    pub updated_at: Time,
+}
+
+impl Projection {
+    /// The projection after `started`, which is the first event of `run`.
+    pub fn new(run: Run, started: &Event) -> Self {
+        Self {
+            run,
+            jobs: HashMap::new(),
+            endings: IndexMap::new(),
+            revision: 1,
+            position: started.position,
+            state: RunState::Running,
+            started_at: started.at,
+            updated_at: started.at,
+        }
+    }
+
+    /// What a `run_started` event pins.
+    pub fn read_start(started: &Event) -> Result<Arc<Start>> {
+        read(started)
+    }
+
+    /// Applies an event of the run or of one of its jobs, unless it has been applied already.
+    pub fn evolve(&mut self, event: &Event) -> Result<()> {
+        if let Some(record) = self.admit(event)? {
+            record.decisions.iter().for_each(|decision| self.run.apply(decision));
+        }
+        Ok(())
+    }
+
+    /// Applies all of an event but a record's decisions, and returns that record.
+    pub(super) fn admit(&mut self, event: &Event) -> Result<Option<Record>> {
+        (self.position, self.updated_at) = (self.position.max(event.position), self.updated_at.max(event.at));
+        match &event.stream {
+            Stream::Job(job_id) => self.evolve_job(job_id, event),
+            Stream::Run(_) if event.revision > Some(self.revision) => {
+                let record: Record = read(event)?;
+                self.revision = event.revision.unwrap_or_default();
+                self.state = event.state.unwrap_or(self.state);
+                for job_id in &record.took {
+                    let ending = self.endings.swap_remove(job_id).ok_or_else(|| {
+                        let message = format!("event {} takes {job_id}, which had not ended", event.position);
+                        Error::new(Code::Damaged, message)
+                    })?;
+                    self.run.take(job_id, ending);
+                }
+                record.order.iter().for_each(|order| self.run.obey(order));
+                return Ok(Some(record));
+            }
+            Stream::Run(_) | Stream::Ledger => {}
+        }
+        Ok(None)
+    }
+
+    fn evolve_job(&mut self, job_id: &Id, event: &Event) {
+        let is_new = match self.jobs.get(job_id) {
+            Some(job) => event.position > job.status.position,
+            None => {
+                event.kind == EventType::Created
+                    && self.run.step_of(job_id).is_some()
+                    && !self.endings.contains_key(job_id)
+            }
+        };
+        if !is_new {
+            return;
+        }
+        let job = self.jobs.remove(job_id);
+        let ending = match (&event.content, event.kind) {
+            (Content::Finish { outcome, .. }, _) => {
+                let audit = job.as_ref().and_then(|job| job.contract().ok()?["audit"].as_object());
+                Ending::finished(outcome.clone(), audit.unwrap_or(&Map::new()))
+            }
+            (_, EventType::Cancelled) => Ending::cancelled(job.as_ref(), &event.reason),
+            (_, EventType::Finished) => Ending::cancelled(None, "its outcome was erased"),
+            _ => {
+                let mut job = job.unwrap_or_else(|| Job::blank(job_id, event));
+                job.evolve(event);
+                self.jobs.insert(job_id.clone(), job);
+                return;
+            }
+        };
+        self.endings.insert(job_id.clone(), ending);
+    }
+}
+
+fn read<T: DeserializeOwned>(event: &Event) -> Result<T> {
+    let content: &Value = match &event.content {
+        Content::Run(content) => content,
+        _ => return Err(Error::new(Code::Erased, format!("the record of {} was erased", event.stream))),
+    };
+    from_value(content).map_err(|error| {
+        Error::new(Code::UnknownFormat, format!("event {} is not a run record: {error}", event.position))
+    })
+}

@@ -1,0 +1,259 @@
+//! What a run stores: the content of its `run_started` and `run_decided` events.
+//!
+//! A field added later must have a default. Records name jobs and never copy what those produced.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::contract::{Id, RunState, Span};
+use crate::value::is_default;
+use crate::workflow::{Budget, Workflow};
+
+/// Everything that a run pins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Start {
+    pub workflow: Arc<Workflow>,
+    /// An object, with its defaults filled in.
+    pub inputs: Value,
+    /// The most jobs that the engine runs at once.
+    pub concurrency: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineup: Option<Ladders>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// The workspace: relative to the folder that holds the ledger if it is within it, so that they move together.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workspace: String,
+    /// Whether the run works in a git worktree of that folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fork: Option<Origin>,
+}
+
+/// The models of a lineup. A step climbs one rung each time that a rework names it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ladders {
+    pub name: String,
+    /// The ladder of every step that has none of its own.
+    pub models: Vec<Value>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steps: BTreeMap<String, Vec<Value>>,
+}
+
+/// The run whose results a fork shares.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    pub run_id: Id,
+    /// The last event of that run that counts.
+    pub position: u64,
+    /// The first step to run again.
+    pub from: String,
+}
+
+/// One turn of the core: what it took in, and what it decided.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Record {
+    /// The position of the last event that had been read.
+    pub read: u64,
+    /// The jobs whose endings were taken, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub took: Vec<Id>,
+    /// Applied after the endings, and before the decisions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<Decision>,
+}
+
+/// What a person, or the driver on their behalf, told the run to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Order {
+    /// Start nothing until the run is resumed.
+    Pause {
+        reason: String,
+    },
+    /// Replace the jobs whose machinery failed, and go on.
+    Resume {
+        #[serde(default, skip_serializing_if = "is_default")]
+        budget: Option<Budget>,
+    },
+    /// Resume, lift a halt and send the work back to these steps, whatever the limit on reworks.
+    Rework {
+        steps: Vec<String>,
+        by: String,
+        reason: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        budget: Option<Budget>,
+    },
+    Cancel {
+        reason: String,
+    },
+}
+
+/// One step of the core. A planned step's name is `PLANNER.STEP`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Decision {
+    Skipped {
+        step: Arc<str>,
+        reason: String,
+    },
+    /// A frozen step got its last result back.
+    Kept {
+        step: Arc<str>,
+    },
+    /// A `for_each` has this many items.
+    Expanded {
+        step: Arc<str>,
+        items: usize,
+    },
+    /// A job was made for a step or one of its items. It replaces any earlier job of that round.
+    Created {
+        step: Arc<str>,
+        job_id: Id,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        /// The wait before a retry.
+        #[serde(default, skip_serializing_if = "is_default")]
+        backoff: Option<Span>,
+    },
+    /// An item failed for good, and the others go on.
+    ItemFailed {
+        step: Arc<str>,
+        item: usize,
+    },
+    /// The machinery failed, so the step waits for a resume.
+    Interrupted {
+        step: Arc<str>,
+        reason: String,
+    },
+    /// A step has its result.
+    Judged {
+        step: Arc<str>,
+        /// Whether each condition of its gate held. Empty if the gate was not reached.
+        #[serde(default, skip_serializing_if = "is_default")]
+        gates: Vec<bool>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        failure: Option<String>,
+        /// The failure is the machinery's, so no route is taken.
+        #[serde(default, skip_serializing_if = "is_default")]
+        machinery: bool,
+    },
+    /// The route at index `route` called another step. `stalled` says that it restarts that count.
+    Called {
+        step: Arc<str>,
+        callee: Arc<str>,
+        route: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        stalled: bool,
+    },
+    /// No route of a called step applied, so its caller tries the next.
+    Returned {
+        step: Arc<str>,
+    },
+    /// A step asked for a rework of `to`.
+    SentBack {
+        step: Arc<str>,
+        to: Vec<Arc<str>>,
+    },
+    /// A step's result was obsolete, so its route was not taken.
+    Dropped {
+        step: Arc<str>,
+    },
+    /// The rework of these steps began, once the jobs downstream of them had ended.
+    Reworked {
+        steps: Vec<Arc<str>>,
+    },
+    /// A step's output added steps to the run.
+    Planned {
+        step: Arc<str>,
+        plan: Arc<Workflow>,
+    },
+    /// The steps that need this one may start. For a called step, that is said of its caller.
+    Settled {
+        step: Arc<str>,
+    },
+    Halted {
+        step: Arc<str>,
+        report: String,
+    },
+    /// The run fails once its running jobs have ended.
+    Failed {
+        step: Arc<str>,
+        reason: String,
+    },
+    Ended {
+        state: RunState,
+        #[serde(default, skip_serializing_if = "is_default")]
+        outputs: Map<String, Value>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Option<String>,
+    },
+}
+
+impl Decision {
+    /// The step that the decision is about, unless it is about the run.
+    pub fn step(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Skipped { step, .. }
+            | Self::Kept { step }
+            | Self::Expanded { step, .. }
+            | Self::Created { step, .. }
+            | Self::ItemFailed { step, .. }
+            | Self::Interrupted { step, .. }
+            | Self::Judged { step, .. }
+            | Self::Called { step, .. }
+            | Self::Returned { step }
+            | Self::SentBack { step, .. }
+            | Self::Dropped { step }
+            | Self::Planned { step, .. }
+            | Self::Settled { step }
+            | Self::Halted { step, .. }
+            | Self::Failed { step, .. } => Some(step),
+            Self::Reworked { .. } | Self::Ended { .. } => None,
+        }
+    }
+}
+
+/// A few words, with none of the run's values: an event's reason outlives erasure.
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Skipped { step, .. } => write!(f, "skip {step}"),
+            Self::Kept { step } => write!(f, "{step} keeps its frozen result"),
+            Self::Expanded { step, items } => write!(f, "{step} has {items} items"),
+            Self::Created { job_id, .. } => write!(f, "create {job_id}"),
+            Self::ItemFailed { step, item } => write!(f, "item {item} of {step} failed"),
+            Self::Interrupted { step, .. } => write!(f, "{step} is interrupted"),
+            Self::Judged { step, failure: None, .. } => write!(f, "{step} passed"),
+            Self::Judged { step, .. } => write!(f, "{step} failed"),
+            Self::Called { step, callee, .. } => write!(f, "{step} calls {callee}"),
+            Self::Returned { step } => write!(f, "no route of {step} applies"),
+            Self::SentBack { step, to } => write!(f, "{step} sends the work back to {}", to.join(", ")),
+            Self::Dropped { step } => write!(f, "the result of {step} is obsolete"),
+            Self::Reworked { steps } => write!(f, "rework {}", steps.join(", ")),
+            Self::Planned { step, plan } => write!(f, "{step} planned {} steps", plan.steps.len()),
+            Self::Settled { step } => write!(f, "go on after {step}"),
+            Self::Halted { step, .. } => write!(f, "{step} halts the run"),
+            Self::Failed { step, .. } => write!(f, "{step} fails the run"),
+            Self::Ended { state, .. } => write!(f, "the run ends as {state}"),
+        }
+    }
+}
+
+impl Ladders {
+    pub(super) fn model(&self, step: &str, rung: u32) -> Option<&Value> {
+        let ladder = self.steps.get(step).unwrap_or(&self.models);
+        ladder.get(rung as usize).or(ladder.last())
+    }
+}

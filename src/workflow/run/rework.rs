@@ -1,0 +1,228 @@
+//! Reworks: what they take away, how requests merge, and the feedback that they carry.
+//!
+//! A request dooms the steps downstream of its targets. A doomed step starts nothing, and the rework
+//! begins once the doomed steps' jobs have ended.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::mem;
+
+use super::node::{Feedback, NodeId, Phase};
+use super::{Decision, Run};
+use crate::contract::Id;
+use crate::{Code, Error, Result};
+
+/// One or more merged requests, which count as one rework.
+#[derive(Default)]
+pub(super) struct Rework {
+    targets: BTreeMap<NodeId, Vec<Feedback>>,
+    requesters: Vec<NodeId>,
+    pub doomed: BTreeSet<NodeId>,
+    /// The doomed steps' open jobs.
+    pub awaited: HashSet<Id>,
+    /// A person asked for it, which restarts the count behind `stalled`.
+    is_ordered: bool,
+}
+
+impl Run {
+    /// Refuses an order to rework `steps` that would not set the run going.
+    pub(crate) fn check_rework(&self, steps: &[String]) -> Result<()> {
+        let targets: Vec<_> = steps.iter().map(|name| self.find_step(name)).collect::<Result<_>>()?;
+        if self.failure.is_some() {
+            return Err(Error::new(Code::RunClosed, format!("{} has failed", self.id)));
+        }
+        let Some((halted, _)) = self.halt else { return Ok(()) };
+        let halted = self.nodes[halted].caller.unwrap_or(halted);
+        if self.downstream(targets, &BTreeSet::new()).contains(&halted) {
+            return Ok(());
+        }
+        let name = &self.nodes[halted].name;
+        Err(Error::new(
+            Code::BadInput,
+            format!("the run halted at {name}, which that rework would not reach"),
+        )
+        .with_hint(format!("rework {name}, or a step upstream of it")))
+    }
+
+    /// The node of a step that a person names, to run it again.
+    pub(super) fn find_step(&self, name: &str) -> Result<NodeId> {
+        let node = self.names.get(name).copied().ok_or_else(|| {
+            let known = self.all_nodes().into_iter().map(|node| &*self.nodes[node].name);
+            Error::new(Code::UnknownStep, format!("{} has no step `{name}`", self.id)).suggest(name, known)
+        })?;
+        match self.nodes[node].callers.first() {
+            None => Ok(node),
+            Some(caller) => Err(Error::new(Code::BadInput, format!("{name} runs only when it is called"))
+                .with_hint(format!("name its caller, {}", self.nodes[*caller].name))),
+        }
+    }
+
+    /// Whether the limit lets `requester` send the work back to `targets`.
+    pub(super) fn may_rework(&self, requester: NodeId, targets: &[NodeId]) -> bool {
+        let spent = self.reworks as usize + self.pending.len();
+        if spent < self.start.workflow.max_reworks as usize || self.nodes[requester].doomed_by > 0 {
+            return true;
+        }
+        let doomed = self.downstream(targets.to_vec(), &BTreeSet::new());
+        self.pending.iter().any(|rework| rework.is_asked_by_any(&doomed))
+    }
+
+    /// The first rework that waits for no job.
+    pub(super) fn due_rework(&self) -> Option<Decision> {
+        let rework = self.pending.iter().find(|rework| rework.awaited.is_empty())?;
+        let steps = rework.targets.keys().map(|node| self.nodes[*node].name.clone()).collect();
+        Some(Decision::Reworked { steps })
+    }
+
+    /// Requests merge when either makes the other's result obsolete. Others stay apart, so that
+    /// neither waits for the other's jobs.
+    pub(super) fn request_rework(
+        &mut self,
+        requester: Option<NodeId>,
+        targets: Vec<NodeId>,
+        feedback: Vec<Feedback>,
+        is_ordered: bool,
+    ) {
+        let joined = requester.and_then(|node| self.pending.iter().position(|r| r.doomed.contains(&node)));
+        let mut rework = joined.map(|index| self.pending.remove(index)).unwrap_or_default();
+        let caller = requester.filter(|node| targets != [*node]).and_then(|node| self.nodes[node].caller);
+        let seeds = targets.iter().copied().chain(requester).chain(caller).collect();
+        for node in self.downstream(seeds, &rework.doomed) {
+            let state = &mut self.nodes[node];
+            state.doomed_by += 1;
+            rework.doomed.insert(node);
+            rework.awaited.extend(state.open_jobs.iter().cloned());
+            self.withdrawn.extend(state.open_jobs.iter().cloned());
+            self.stuck.remove(&node);
+            self.wake(node);
+        }
+        while let Some(index) = self.pending.iter().position(|other| other.is_asked_by_any(&rework.doomed)) {
+            let other = self.pending.remove(index);
+            for node in other.doomed {
+                self.nodes[node].doomed_by -= u32::from(!rework.doomed.insert(node));
+            }
+            for (target, feedback) in other.targets {
+                rework.targets.entry(target).or_default().extend(feedback);
+            }
+            rework.awaited.extend(other.awaited);
+            rework.requesters.extend(other.requesters);
+            rework.is_ordered |= other.is_ordered;
+        }
+        for target in targets {
+            rework.targets.entry(target).or_default().extend(feedback.iter().cloned());
+        }
+        rework.requesters.extend(requester);
+        rework.is_ordered |= is_ordered;
+        self.pending.push(rework);
+    }
+
+    pub(super) fn begin_rework(&mut self, targets: &[NodeId]) {
+        let is_meant = |rework: &Rework| {
+            rework.awaited.is_empty() && targets.iter().all(|node| rework.targets.contains_key(node))
+        };
+        let Some(index) = self.pending.iter().position(is_meant) else { return };
+        let rework = self.pending.remove(index);
+        self.reworks += 1;
+        if rework.is_ordered {
+            self.calm_at = self.reworks;
+        }
+        for (target, feedback) in rework.targets {
+            let target = &mut self.nodes[target];
+            target.feedback.extend(feedback);
+            target.rung += 1;
+            target.frozen_at = None;
+        }
+        for &node in &rework.doomed {
+            self.nodes[node].doomed_by -= 1;
+        }
+        self.reset_all(&rework.doomed);
+    }
+
+    /// Takes the results of `nodes` away. A frozen step can get its own back when its turn comes.
+    pub(super) fn reset_all(&mut self, nodes: &BTreeSet<NodeId>) {
+        // A planner comes before its steps, which either go with its plan or are kept with it.
+        let mut planned = HashSet::new();
+        for &node in nodes {
+            planned.extend(self.children(node));
+            let is_gone = self.names.get(&self.nodes[node].name) != Some(&node);
+            if planned.contains(&node) || is_gone {
+                continue;
+            }
+            let (state, step) = (&self.nodes[node], self.step(node));
+            let is_plain = step.plan.is_empty() && step.then.is_empty();
+            if !(is_plain || state.phase.is_settled() || matches!(state.phase, Phase::Pending)) {
+                self.nodes[node].frozen_at = None;
+            }
+            if self.nodes[node].frozen_at.is_none() {
+                self.drop_plan(node);
+            }
+            if self.nodes[node].caller.is_some_and(|caller| nodes.contains(&caller)) {
+                self.release(node);
+            }
+            self.unsettle(node, Phase::Pending);
+            while let Some(planner) = self.settled_planner(node) {
+                self.unsettle(planner, Phase::Planning);
+            }
+        }
+    }
+
+    /// The outermost settled planner above `node`, as when a person names a step of a finished plan.
+    fn settled_planner(&self, node: NodeId) -> Option<NodeId> {
+        self.planners(node).filter(|planner| self.nodes[*planner].phase.is_settled()).last()
+    }
+
+    fn unsettle(&mut self, node: NodeId, phase: Phase) {
+        let before = mem::replace(&mut self.nodes[node].phase, phase);
+        self.wake(node);
+        if before.is_settled() && !self.nodes[node].is_called() {
+            self.groups[self.nodes[node].group].unsettled += 1;
+            for index in 0..self.nodes[node].dependents.len() {
+                let dependent = self.nodes[node].dependents[index];
+                self.nodes[dependent].unsettled_needs += 1;
+            }
+        }
+    }
+
+    /// `seeds` and every step that rests on them, apart from those `known`.
+    pub(super) fn downstream(&self, mut seeds: Vec<NodeId>, known: &BTreeSet<NodeId>) -> BTreeSet<NodeId> {
+        let (mut found, mut opened) = (BTreeSet::new(), HashSet::new());
+        while let Some(node) = seeds.pop() {
+            if known.contains(&node) || !found.insert(node) {
+                continue;
+            }
+            let state = &self.nodes[node];
+            seeds.extend(state.dependents.iter().filter(|dependent| !self.nodes[**dependent].is_called()));
+            seeds.extend(self.children(node));
+            if let Phase::Calling { callee, .. } = state.phase {
+                seeds.push(callee);
+            }
+            for planner in self.planners(node) {
+                if !found.contains(&planner) && opened.insert(planner) {
+                    seeds.extend(&self.nodes[planner].dependents);
+                }
+            }
+        }
+        found
+    }
+
+    /// A step's result, then its caller's, and for a step that is only a gate the failures behind it.
+    pub(super) fn feedback_from(&self, node: NodeId) -> Vec<Feedback> {
+        let (mut feedback, mut seen, mut stack) = (Vec::new(), HashSet::new(), vec![node]);
+        while let Some(node) = stack.pop() {
+            let state = &self.nodes[node];
+            let Some(result) = state.current().filter(|_| seen.insert(node)) else { continue };
+            feedback.push(Feedback::Step { name: state.name.clone(), result: result.clone() });
+            stack.extend(state.caller);
+            if self.step(node).capability.is_none() {
+                let behind = self.with_descendants(state.needs.iter().copied());
+                stack.extend(behind.into_iter().rev().filter(|need| self.nodes[*need].has_failed()));
+            }
+        }
+        feedback
+    }
+}
+
+impl Rework {
+    fn is_asked_by_any(&self, nodes: &BTreeSet<NodeId>) -> bool {
+        self.requesters.iter().any(|requester| nodes.contains(requester))
+    }
+}

@@ -1,0 +1,214 @@
+//! What a step's expressions can see, and the gates behind `run.passed` and `run.score`.
+
+use std::borrow::Cow::{self, Borrowed, Owned};
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+
+use super::node::{GroupId, NodeId, Phase, StepResult};
+use super::{ROOT, Run};
+use crate::error::listed;
+use crate::value::{Expr, Scope, weight};
+
+/// A failed gate quotes a value that it read only if it is this short.
+const QUOTED_BYTES_MAX: usize = 200;
+
+type Found<'a> = Option<(usize, Cow<'a, Value>)>;
+
+pub(super) struct StepScope<'a> {
+    run: &'a Run,
+    /// Absent for the workflow's outputs.
+    node: Option<NodeId>,
+    item: Option<(usize, &'a Value)>,
+    result: Option<&'a StepResult>,
+    upstream: OnceCell<Standing>,
+}
+
+/// How some steps have fared.
+#[derive(Default)]
+pub(super) struct Standing {
+    earned: f64,
+    possible: f64,
+    /// The steps that failed, or whose gate has no result and is not optional.
+    pub faults: Vec<NodeId>,
+}
+
+impl<'a> StepScope<'a> {
+    pub fn of_run(run: &'a Run) -> Self {
+        Self { run, node: None, item: None, result: None, upstream: OnceCell::new() }
+    }
+
+    pub fn new(run: &'a Run, node: NodeId) -> Self {
+        Self { node: Some(node), ..Self::of_run(run) }
+    }
+
+    pub fn with_item(self, item: Option<(usize, &'a Value)>) -> Self {
+        Self { item, ..self }
+    }
+
+    pub fn with_result(self, result: &'a StepResult) -> Self {
+        Self { result: Some(result), ..self }
+    }
+
+    /// The deepest value along `path`, and how much of the path leads to it.
+    pub fn resolve(&self, path: &[String]) -> Found<'_> {
+        let (mut depth, mut value) = self.lookup(path)?;
+        while let Some(key) = path.get(depth).filter(|key| value.get(key).is_some()) {
+            value = match value {
+                Borrowed(value) => Borrowed(&value[key]),
+                Owned(mut value) => Owned(value[key].take()),
+            };
+            depth += 1;
+        }
+        Some((depth, value))
+    }
+
+    /// The short values that a condition read, as in ` (output.coverage is 31)`.
+    pub fn measured(&self, condition: &Expr) -> String {
+        let paths: BTreeSet<_> = condition.paths().collect();
+        let values = paths.into_iter().filter_map(|path| {
+            let (depth, value) = self.resolve(path)?;
+            (depth == path.len() && weight(&value) <= QUOTED_BYTES_MAX)
+                .then(|| format!("{} is {value}", path.join(".")))
+        });
+        Some(listed(values))
+            .filter(|text| !text.is_empty())
+            .map_or(String::new(), |text| format!(" ({text})"))
+    }
+
+    fn run_field(&self, name: &str) -> Option<Value> {
+        let upstream = || {
+            let nodes = || self.node.map_or_else(|| self.run.all_nodes(), |node| self.run.upstream(node));
+            self.upstream.get_or_init(|| self.run.standing(&nodes()))
+        };
+        Some(match name {
+            "id" => self.run.id.as_str().into(),
+            "reworks" => self.run.reworks.into(),
+            "passed" => upstream().faults.is_empty().into(),
+            "score" => upstream().score().unwrap_or(100.0).into(),
+            _ => return None,
+        })
+    }
+}
+
+impl Scope for StepScope<'_> {
+    fn lookup(&self, path: &[String]) -> Found<'_> {
+        let run = self.run;
+        let value = match path.first()?.as_str() {
+            "inputs" => Borrowed(&run.start.inputs),
+            "item" => Borrowed(self.item?.1),
+            "index" => Owned(self.item?.0.into()),
+            "output" => Borrowed(self.result?.output().unwrap_or(&Value::Null)),
+            "files" => Borrowed(run.files(self.node?, self.result?)),
+            "stalled" => Owned((run.reworks - run.calm_at >= run.start.workflow.stall_after).into()),
+            "steps" => {
+                return Some(run.lookup_steps(self.node.map_or(ROOT, |node| run.nodes[node].group), path, 1));
+            }
+            "run" => match path.get(1).and_then(|name| self.run_field(name)) {
+                Some(field) => return Some((2, Owned(field))),
+                None => Owned(
+                    ["id", "reworks", "passed", "score"]
+                        .map(|n| (n, self.run_field(n)))
+                        .into_iter()
+                        .collect(),
+                ),
+            },
+            _ => return None,
+        };
+        Some((1, value))
+    }
+}
+
+impl Run {
+    pub(super) fn files<'r>(&self, node: NodeId, result: &'r StepResult) -> &'r Value {
+        result.files(self.capability(node).map(|capability| &capability.files))
+    }
+
+    /// Steps that run only when called do not count.
+    pub(super) fn standing(&self, nodes: &[NodeId]) -> Standing {
+        let mut standing = Standing::default();
+        for &node in nodes {
+            let (state, step) = (&self.nodes[node], self.step(node));
+            if state.is_called() || step.optional && matches!(state.phase, Phase::Skipped) {
+                continue;
+            }
+            let held = state.current().map_or(&[][..], |result| &result.gates);
+            standing.possible += step.gate.iter().map(|gate| gate.weight).sum::<f64>();
+            standing.earned += step
+                .gate
+                .iter()
+                .zip(held)
+                .filter(|(_, held)| **held)
+                .map(|(gate, _)| gate.weight)
+                .sum::<f64>();
+            if state.has_failed() || state.current().is_none() && !step.gate.is_empty() {
+                standing.faults.push(node);
+            }
+        }
+        standing
+    }
+
+    /// Every step that `node` rests on: its needs and their plans, its planners, and its caller.
+    fn upstream(&self, node: NodeId) -> Vec<NodeId> {
+        let (mut found, mut stack) = (BTreeSet::new(), vec![node]);
+        while let Some(node) = stack.pop() {
+            let state = &self.nodes[node];
+            let needs = self.with_descendants(state.needs.iter().copied());
+            let above = needs.into_iter().chain(state.caller).chain(self.groups[state.group].planner);
+            stack.extend(above.filter(|node| found.insert(*node)));
+        }
+        found.into_iter().collect()
+    }
+
+    /// Answers for `path`, whose first `depth` names lead to the steps of `group`.
+    fn lookup_steps(&self, group: GroupId, path: &[String], depth: usize) -> (usize, Cow<'_, Value>) {
+        let Some(name) = path.get(depth) else { return (depth, Owned(self.group_value(group))) };
+        let Some(&node) = self.groups[group].by_name.get(name) else { return (depth, Owned(json!({}))) };
+        let state = &self.nodes[node];
+        let field = match (path.get(depth + 1).map(String::as_str), state.current(), state.plan) {
+            (Some("output"), Some(result), _) => result.output().map(Borrowed),
+            (Some("files"), Some(result), _) => Some(Borrowed(self.files(node, result))),
+            (Some("steps"), Some(_), Some(plan)) => return self.lookup_steps(plan, path, depth + 2),
+            (Some("state"), ..) => Some(Owned(self.plain_state(node).into())),
+            (Some("passed"), ..) => Some(Owned(self.has_passed(node).into())),
+            _ => None,
+        };
+        field.map_or_else(|| (depth + 1, Owned(self.step_value(node))), |field| (depth + 2, field))
+    }
+
+    fn group_value(&self, group: GroupId) -> Value {
+        self.groups[group].by_name.iter().map(|(name, node)| (name, self.step_value(*node))).collect()
+    }
+
+    fn step_value(&self, node: NodeId) -> Value {
+        let mut value = Map::new();
+        value.insert("state".into(), self.plain_state(node).into());
+        value.insert("passed".into(), self.has_passed(node).into());
+        if let Some(result) = self.nodes[node].current() {
+            value.extend(result.output().map(|output| ("output".into(), output.clone())));
+            value.insert("files".into(), self.files(node, result).clone());
+            value.extend(self.nodes[node].plan.map(|plan| ("steps".into(), self.group_value(plan))));
+        }
+        value.into()
+    }
+
+    fn plain_state(&self, node: NodeId) -> &'static str {
+        self.result_state(node).name()
+    }
+
+    /// Whether a step passed, and so did whatever its plan added.
+    fn has_passed(&self, node: NodeId) -> bool {
+        let state = &self.nodes[node];
+        state.current().is_some()
+            && !state.has_failed()
+            && self.standing(&self.with_descendants(self.children(node))).faults.is_empty()
+    }
+}
+
+impl Standing {
+    /// From 0 to 100, to two decimal places. `None` if there are no gates.
+    pub fn score(&self) -> Option<f64> {
+        (self.possible > 0.0).then(|| (self.earned / self.possible * 10_000.0).round().abs() / 100.0)
+    }
+}

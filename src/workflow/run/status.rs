@@ -1,0 +1,212 @@
+//! Where a run stands, as people and programs read it.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::node::{NodeId, Phase};
+use super::{Origin, Projection, Run};
+use crate::contract::{self, ApprovalState, Id, Job, RunState};
+use crate::error::listed;
+use crate::value::{Time, is_default, words};
+
+/// Where a run stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunStatus {
+    pub run_id: Id,
+    /// The workflow's name.
+    pub workflow: String,
+    pub state: RunState,
+    pub reworks: u32,
+    /// The weight of the gates that pass, from 0 to 100. `null` if there are no gates.
+    pub score: Option<f64>,
+    /// The jobs that wait for an approval or for an outside worker.
+    pub waiting: Vec<Id>,
+    /// Those of them that wait for an approval, each with the revision to approve.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approvals: IndexMap<Id, u64>,
+    /// In the workflow's order. The steps of a plan follow their planner, as `PLANNER.STEP`.
+    pub steps: IndexMap<String, StepStatus>,
+    /// The workflow's outputs, once it has succeeded or ended degraded.
+    pub outputs: Map<String, Value>,
+    /// Why the run is interrupted, halted, degraded, failed or cancelled.
+    pub report: Option<String>,
+    /// The sum of its jobs' `/audit/tokens`.
+    pub tokens: u64,
+    /// The sum of its jobs' `/audit/cost`, in US dollars, if any has one.
+    pub cost: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineup: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fork: Option<Origin>,
+    pub started_at: Time,
+    pub updated_at: Time,
+}
+
+/// Where one step of a run stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepStatus {
+    pub state: StepState,
+    /// The output of its current result, or `null`.
+    pub output: Value,
+    /// The files of its current result, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Map<String, Value>,
+    /// Its latest job. For a result that a fork shares, that is a job of the other run.
+    pub job_id: Option<Id>,
+    /// Every job that it has had in this run, oldest first.
+    pub jobs: Vec<Id>,
+    /// How many reworks have named it.
+    pub reworks: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gates: Vec<GateStatus>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<String>,
+    /// For a `for_each`: the items that are done, and how many there are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Option<(usize, usize)>,
+    /// It runs only when another step calls it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub called: bool,
+}
+
+/// One condition of a step's gate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GateStatus {
+    pub name: String,
+    pub weight: f64,
+    /// `null` while the step has no result.
+    pub passed: Option<bool>,
+}
+
+words! {
+    /// A step's state in a run.
+    StepState {
+        Pending = "pending",
+        Running = "running",
+        /// Its jobs wait for an approval or for an outside worker.
+        Waiting = "waiting",
+        Interrupted = "interrupted",
+        Succeeded = "succeeded",
+        /// Its job or its gate failed.
+        Failed = "failed",
+        Skipped = "skipped",
+        /// The run ended before the step did.
+        Cancelled = "cancelled",
+    }
+}
+
+impl Projection {
+    pub fn status(&self) -> RunStatus {
+        let (run, start) = (&self.run, &self.run.start);
+        let nodes = run.all_nodes();
+        let mut waiting: Vec<_> =
+            self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
+        waiting.sort_by_key(|job| (job.status.created_at, job.status.position));
+        let unapproved = waiting.iter().filter(|job| !job.status.approval.state.allows_start());
+        RunStatus {
+            run_id: run.id.clone(),
+            workflow: start.workflow.name.clone(),
+            state: self.state,
+            reworks: run.reworks,
+            score: run.standing(&nodes).score(),
+            waiting: waiting.iter().map(|job| job.id().clone()).collect(),
+            approvals: unapproved.map(|job| (job.id().clone(), job.revision())).collect(),
+            steps: nodes
+                .iter()
+                .map(|node| (run.nodes[*node].name.to_string(), self.step_status(*node)))
+                .collect(),
+            outputs: run.end.as_ref().map(|end| end.outputs.clone()).unwrap_or_default(),
+            report: run.report_of_state(),
+            tokens: run.spent.tokens,
+            cost: run.spent.usd,
+            lineup: start.lineup.as_ref().map(|lineup| lineup.name.clone()),
+            labels: start.labels.clone(),
+            fork: start.fork.clone(),
+            started_at: self.started_at,
+            updated_at: self.updated_at,
+        }
+    }
+
+    fn step_status(&self, node: NodeId) -> StepStatus {
+        let run = &self.run;
+        let (state, result) = (&run.nodes[node], run.nodes[node].current());
+        let jobs = run.attempts.get(&state.name).cloned().unwrap_or_default();
+        let gates = run.step(node).gate.iter().enumerate().map(|(index, gate)| GateStatus {
+            name: gate.name.clone(),
+            weight: gate.weight,
+            passed: result.map(|result| result.gates.get(index) == Some(&true)),
+        });
+        let items = match (&state.phase, result) {
+            (Phase::Working(work), _) => Some((work.done, work.count)),
+            (_, result) => result.map(|result| (result.slots.len(), result.slots.len())),
+        };
+        StepStatus {
+            state: self.step_state(node),
+            output: result.and_then(|result| result.output()).cloned().unwrap_or_default(),
+            files: result.and_then(|result| run.files(node, result).as_object().cloned()).unwrap_or_default(),
+            job_id: jobs.last().or_else(|| Some(&result?.slots.last()?.latest)).cloned(),
+            jobs,
+            reworks: state.rung,
+            gates: gates.collect(),
+            failure: result
+                .and_then(|result| result.failure.clone())
+                .or_else(|| run.stuck.get(&node).cloned()),
+            items: items.filter(|_| run.step(node).for_each.is_some()),
+            called: state.is_called(),
+        }
+    }
+
+    fn step_state(&self, node: NodeId) -> StepState {
+        let (run, state) = (&self.run, &self.run.nodes[node]);
+        let mut open = state.open_jobs.iter().filter_map(|job_id| self.jobs.get(job_id)).peekable();
+        match state.phase {
+            Phase::Working(_) | Phase::Planning if run.is_over() => StepState::Cancelled,
+            Phase::Working(_) if run.stuck.contains_key(&node) => StepState::Interrupted,
+            Phase::Working(_) if open.peek().is_some() && open.all(is_waiting) => StepState::Waiting,
+            Phase::Working(_) | Phase::Planning => match self.state {
+                RunState::Interrupted | RunState::Halted => StepState::Interrupted,
+                RunState::Waiting => StepState::Waiting,
+                _ => StepState::Running,
+            },
+            _ => run.result_state(node),
+        }
+    }
+}
+
+impl Run {
+    /// A step's state as far as its result tells.
+    pub(super) fn result_state(&self, node: NodeId) -> StepState {
+        let state = &self.nodes[node];
+        match state.current() {
+            Some(_) if state.has_failed() => StepState::Failed,
+            Some(_) => StepState::Succeeded,
+            None if matches!(state.phase, Phase::Skipped) => StepState::Skipped,
+            None => StepState::Pending,
+        }
+    }
+
+    fn report_of_state(&self) -> Option<String> {
+        if let Some(end) = &self.end {
+            return end.reason.clone();
+        }
+        let stuck = (!self.stuck.is_empty()).then(|| listed(self.stuck.values()));
+        let halt = self.halt.as_ref().map(|(_, report)| report);
+        self.failure.as_ref().or(halt).or(self.pause.as_ref()).cloned().or(stuck)
+    }
+}
+
+fn is_waiting(job: &Job) -> bool {
+    match (job.status.phase, job.status.approval.state) {
+        (_, ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked) => true,
+        (contract::Phase::Queued, _) => {
+            job.contract().is_ok_and(|contract| contract["dispatch"]["queue"].is_string())
+        }
+        _ => false,
+    }
+}
