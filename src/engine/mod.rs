@@ -1,9 +1,17 @@
 //! The engine: it drives runs by sending commands to the ledger as each of the four layers.
 
+mod driver;
+mod export;
+mod history;
 mod host;
 mod load;
 mod runner;
+mod runs;
 
+pub use driver::{Drive, Driver, Progress};
+pub use export::{write_attempt, write_outputs};
+pub use history::{cancel_run, replay, run_status};
 pub use host::{Grants, Host, Limits};
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
 pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree};
+pub use runs::{Engine, Fork, NewRun, Resume};

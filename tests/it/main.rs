@@ -3,5 +3,6 @@
 mod check;
 mod cli;
 mod runner;
+mod runs;
 pub mod schemas;
 mod support;

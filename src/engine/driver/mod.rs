@@ -1,0 +1,294 @@
+//! Drives one run: commit first, act second.
+//!
+//! Each turn is one commit. It finishes the jobs that have ended, records what the core makes of
+//! that, and takes the new jobs through the dispatcher and the launcher to their start. The
+//! projection runs ahead of the ledger during a turn. If the commit is refused, because another
+//! process wrote first, the projection is read again and the turn is made anew.
+
+mod layers;
+mod turn;
+mod work;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::path::Path;
+use std::sync::{Arc, atomic::Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream::BoxStream};
+use indexmap::IndexSet;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+
+use super::runs::off_thread;
+use super::{Engine, Site, Worktree};
+use crate::Result;
+use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
+use crate::ledger::{Filter, Hold};
+use crate::value::Time;
+use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start};
+use work::{Done, Running};
+
+/// How long other processes' events may wait, so that a busy driver does not read each of its own back.
+const FOLLOW_PAUSE: Duration = Duration::from_millis(10);
+
+/// The one driver of a run. Dropping it lets the run go, and ends its jobs as a crash would.
+pub struct Driver {
+    engine: Engine,
+    projection: Projection,
+    /// Chosen by [`Driver::locate`].
+    site: Option<Arc<Site>>,
+    progress: Option<UnboundedSender<Progress>>,
+    /// By pin. Those here are known to be declared.
+    capabilities: HashMap<String, Arc<Capability>>,
+    /// What the next turn records.
+    order: Option<Order>,
+    done: Vec<Done>,
+    /// The open jobs that the dispatcher has yet to look at since they changed.
+    unreviewed: IndexSet<Id>,
+    /// The jobs that wait out a backoff.
+    delayed: BTreeSet<(Time, Id)>,
+    /// The jobs that wait for a place among the running ones.
+    queue: VecDeque<Id>,
+    running: Running,
+    _hold: Hold,
+}
+
+/// How to drive a run.
+#[derive(Clone, Debug, Default)]
+pub struct Drive {
+    /// Stay while the run waits for an approval or an outside worker.
+    pub wait: bool,
+    /// Stops the running jobs and leaves the run `interrupted`, or as it is if it was only waiting.
+    pub stop: CancellationToken,
+    pub progress: Option<UnboundedSender<Progress>>,
+}
+
+/// Something that has happened in a run. It is sent once it is durable.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Progress {
+    Decided(Decision),
+    /// A job cannot start until it is approved.
+    NeedsApproval {
+        step: Arc<str>,
+        job_id: Id,
+    },
+    /// A job waits for an outside worker.
+    Offered {
+        step: Arc<str>,
+        job_id: Id,
+        queue: String,
+    },
+    Started {
+        step: Arc<str>,
+        job_id: Id,
+    },
+    /// A job finished, or was cancelled.
+    Ended {
+        step: Arc<str>,
+        job_id: Id,
+        failure: Option<Failure>,
+    },
+    /// The driver can only wait for others, having read the log up to `position`.
+    Idle {
+        position: u64,
+    },
+}
+
+type News = BoxStream<'static, Result<Vec<Arc<Event>>>>;
+
+impl Driver {
+    pub(super) fn new(engine: &Engine, projection: Projection, hold: Hold, order: Option<Order>) -> Self {
+        engine.drivers.fetch_add(1, Ordering::Relaxed);
+        let (site, progress, capabilities, done, unreviewed, delayed, queue, running) = Default::default();
+        let engine = engine.clone();
+        let mut driver = Self {
+            engine,
+            projection,
+            site,
+            progress,
+            capabilities,
+            order,
+            done,
+            unreviewed,
+            delayed,
+            queue,
+            running,
+            _hold: hold,
+        };
+        driver.review_all();
+        driver
+    }
+
+    pub fn id(&self) -> &Id {
+        self.projection.run.id()
+    }
+
+    /// What the run pinned when it started.
+    pub fn pinned(&self) -> &Arc<Start> {
+        self.projection.run.start()
+    }
+
+    pub fn status(&self) -> RunStatus {
+        self.projection.status()
+    }
+
+    /// Chooses where the run's commands work, and returns the run's checkout if it has one.
+    /// Without this call they are confined, in the workspace that the run was started with.
+    pub async fn locate(&mut self, workspace: Option<&Path>, unconfined: bool) -> Result<Option<Worktree>> {
+        let pinned = self.engine.ledger.root().join(&self.pinned().workspace);
+        let site = Site::new(workspace.unwrap_or(&pinned))
+            .map_err(|error| error.with_hint("name one with --workspace"))?;
+        let site = Site { unconfined, ..site };
+        if !self.pinned().worktree {
+            self.site = Some(Arc::new(site));
+            return Ok(None);
+        }
+        let (runner, run_id) = (self.engine.runner.clone(), self.id().clone());
+        let worktree = off_thread(move || Worktree::open(&runner, &site, &run_id)).await?;
+        self.site = Some(Arc::new(worktree.site().clone()));
+        Ok(Some(worktree))
+    }
+
+    /// Drives the run until it ends, halts, is interrupted or, unless told to wait, can only wait.
+    pub async fn drive(mut self, options: Drive) -> Result<RunStatus> {
+        if self.site.is_none() && !self.projection.run.is_over() {
+            self.locate(None, false).await?;
+        }
+        self.progress = options.progress;
+        self.cut_off_strays();
+        let (mut news, mut is_stopped) = (self.news(), false);
+        loop {
+            if options.stop.is_cancelled() && !std::mem::replace(&mut is_stopped, true) {
+                if self.projection.state == RunState::Waiting && self.order.is_none() && self.done.is_empty()
+                {
+                    break;
+                }
+                if self.order.is_some() {
+                    self.turn().await?;
+                }
+                self.order = Some(Order::Pause { reason: "its driver was stopped".into() });
+                self.running.stop_all();
+            }
+            self.turn().await?;
+            if !self.is_busy() {
+                if self.projection.state != RunState::Waiting
+                    || is_stopped
+                    || !options.wait && self.is_caught_up()?
+                {
+                    break;
+                }
+                self.report(Progress::Idle { position: self.projection.position });
+            }
+            self.wait(&mut news, (!is_stopped).then_some(&options.stop)).await?;
+        }
+        Ok(self.status())
+    }
+
+    /// Waits for anything that the next turn could act on.
+    async fn wait(&mut self, news: &mut News, stop: Option<&CancellationToken>) -> Result<()> {
+        if !self.done.is_empty() {
+            // Functions that return at once never give the runtime a turn.
+            tokio::task::coop::consume_budget().await;
+            return Ok(());
+        }
+        let backoff = self.delayed.first().map(|(due, _)| due.since(self.engine.ledger.now()));
+        tokio::select! {
+            Some(done) = self.running.next() => self.done.push(done),
+            Some(events) = news.next() => events?.iter().try_for_each(|event| self.hear(event))?,
+            Some(()) = async { tokio::time::sleep(backoff?).await; Some(()) } => {}
+            Some(()) = async { stop?.cancelled().await; Some(()) } => {}
+        }
+        self.done.extend(std::iter::from_fn(|| self.running.try_next()));
+        Ok(())
+    }
+
+    /// Takes in an event that another process may have written.
+    fn hear(&mut self, event: &Event) -> Result<()> {
+        let job = event.job_id().and_then(|job_id| self.projection.jobs.get(job_id));
+        let changed = job.filter(|job| job.status.position < event.position).map(|job| job.id().clone());
+        self.projection.evolve(event)?;
+        if let Some(job_id) = changed {
+            self.report_start(event);
+            self.unreviewed.insert(job_id);
+        }
+        Ok(())
+    }
+
+    /// The run's events from now on. As a stream, it keeps a slow read going while the driver works.
+    fn news(&self) -> News {
+        let follower = self
+            .engine
+            .ledger
+            .follow(Filter { after: Some(self.projection.position), ..Filter::of(self.id()) });
+        let is_urgent = !self
+            .pinned()
+            .workflow
+            .capabilities
+            .values()
+            .all(|capability| self.engine.runner.runs(capability));
+        let batches = futures_util::stream::unfold(follower, move |mut follower| async move {
+            if !is_urgent {
+                tokio::time::sleep(FOLLOW_PAUSE).await;
+            }
+            Some((follower.next().await, follower))
+        });
+        batches.boxed()
+    }
+
+    /// Whether any job runs here, or will without anyone's help.
+    fn is_busy(&self) -> bool {
+        let is_due = !self.queue.is_empty() || !self.delayed.is_empty();
+        !self.running.is_empty() || !self.done.is_empty() || is_due && !self.projection.run.is_stopping()
+    }
+
+    fn is_caught_up(&self) -> Result<bool> {
+        for job in self.projection.jobs.values() {
+            if self.engine.ledger.job(job.id())?.status.position != job.status.position {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn review_all(&mut self) {
+        let mut jobs: Vec<_> =
+            self.projection.jobs.values().map(|job| (job.status.position, job.id().clone())).collect();
+        jobs.sort_unstable();
+        self.unreviewed = jobs.into_iter().map(|(_, job_id)| job_id).collect();
+        self.queue.clear();
+        self.delayed.clear();
+    }
+
+    /// Fails the jobs that an earlier driver started and never finished.
+    fn cut_off_strays(&mut self) {
+        for job_id in &self.unreviewed {
+            let job = &self.projection.jobs[job_id];
+            let is_offered = job.contract().is_ok_and(|contract| contract["dispatch"]["queue"].is_string());
+            if job.status.phase == Phase::Started && !is_offered {
+                self.done.push(Done::cut_off(job_id.clone()));
+            }
+        }
+    }
+
+    fn report_start(&self, event: &Event) {
+        if self.progress.is_some()
+            && event.phase == Some(Phase::Started)
+            && let Some(job_id) = event.job_id()
+            && let Some(step) = self.projection.run.step_of(job_id)
+        {
+            self.report(Progress::Started { step: step.clone(), job_id: job_id.clone() });
+        }
+    }
+
+    fn report(&self, progress: Progress) {
+        // Whoever was watching may have gone.
+        _ = self.progress.as_ref().map(|watcher| watcher.send(progress));
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.engine.drivers.fetch_sub(1, Ordering::Relaxed);
+    }
+}

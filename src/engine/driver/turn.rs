@@ -1,0 +1,248 @@
+//! One turn of a driver: build a commit, send it, and only then start the work.
+
+use std::collections::HashMap;
+use std::sync::{Arc, atomic::Ordering};
+use std::{cell::OnceCell, mem};
+
+use super::layers::Ticket;
+use super::work::Done;
+use super::{Driver, Progress};
+use crate::contract::{Capability, Contract, Id, Outcome, RunState};
+use crate::engine::Work;
+use crate::engine::history::{excerpt, record_write};
+use crate::ledger::{Commit, Committed, Write};
+use crate::value::{FileRef, from_value};
+use crate::workflow::run::{Decision, Ending, Order, Record};
+use crate::{Class, Error, Result};
+
+/// A record's reason names this many decisions.
+const DECISIONS_NAMED_MAX: usize = 6;
+
+/// A commit in the making.
+pub(super) struct Turn {
+    pub commit: Commit,
+    /// The jobs that this turn has touched, as its writes leave them.
+    pub tickets: HashMap<Id, Ticket>,
+    /// The jobs that it starts.
+    pub started: Vec<(Id, Arc<Capability>)>,
+    /// What to report once it is durable.
+    pub news: Vec<Progress>,
+    /// The endings that the core has taken since its last record.
+    took: Vec<Id>,
+    /// The writes that finish each of the driver's `done` jobs end before this index.
+    finishes: Vec<usize>,
+    revision: u64,
+}
+
+impl Driver {
+    /// Commits all that can be done now. A refused commit is made anew from the ledger. If nothing there
+    /// explains the refusal, the run is interrupted with it, which still records the finished jobs.
+    pub(super) async fn turn(&mut self) -> Result<()> {
+        let mut refused_at = None;
+        loop {
+            let mut turn = self.prepare()?;
+            let commit = mem::replace(&mut turn.commit, Commit::new(&self.engine.actor));
+            let error = match self.send(commit).await {
+                Ok(committed) => return self.act(turn, &committed),
+                Err(error) if error.code().class() == Class::Fault => return Err(error),
+                Err(error) => error,
+            };
+            self.projection = self.engine.load(self.id()).await?;
+            self.capabilities.clear();
+            self.review_all();
+            let is_unexplained =
+                refused_at.replace(self.projection.position) == Some(self.projection.position);
+            if !is_unexplained || self.blame_outcome(&turn, &error) {
+                continue;
+            }
+            if matches!(self.order, Some(Order::Pause { .. })) {
+                return Err(error);
+            }
+            self.order = Some(Order::Pause { reason: format!("the ledger refused the next step: {error}") });
+        }
+    }
+
+    /// Lets the core take the ending of a job that this turn, or another process, has closed.
+    pub(super) fn take(&mut self, turn: &mut Turn, job_id: &Id, ending: Ending) {
+        if let Some(step) = self.projection.run.step_of(job_id).filter(|_| self.progress.is_some()) {
+            let failure = ending.failure().cloned();
+            turn.news.push(Progress::Ended { step: step.clone(), job_id: job_id.clone(), failure });
+        }
+        self.running.stop(job_id);
+        self.projection.jobs.remove(job_id);
+        self.projection.run.take(job_id, ending);
+        turn.tickets.remove(job_id);
+        turn.took.push(job_id.clone());
+    }
+
+    fn prepare(&mut self) -> Result<Turn> {
+        let (tickets, started, news, took, finishes) = Default::default();
+        let (commit, revision) = (Commit::new(&self.engine.actor), self.projection.revision);
+        let mut turn = Turn { commit, tickets, started, news, took, finishes, revision };
+        if self.projection.run.is_over() {
+            self.running.stop_all();
+            return Ok(turn);
+        }
+        for (job_id, ending) in mem::take(&mut self.projection.endings) {
+            self.take(&mut turn, &job_id, ending);
+        }
+        for index in 0..self.done.len() {
+            if let Some(ending) = self.finish(&mut turn, &self.done[index])? {
+                self.take(&mut turn, &self.done[index].job_id.clone(), ending);
+            }
+            turn.finishes.push(turn.commit.writes.len());
+        }
+        // The layers close some jobs themselves, which the core must hear of before others start.
+        let mut order = self.order.clone();
+        loop {
+            self.decide(&mut turn, order.take())?;
+            self.dispatch(&mut turn)?;
+            if turn.took.is_empty() {
+                self.launch(&mut turn)?;
+            }
+            if turn.took.is_empty() {
+                break;
+            }
+        }
+        self.record_state(&mut turn);
+        Ok(turn)
+    }
+
+    /// Records every decision that the core can make, and creates the jobs among them.
+    fn decide(&mut self, turn: &mut Turn, order: Option<Order>) -> Result<()> {
+        let run = &mut self.projection.run;
+        let mut record = Record {
+            read: self.projection.position,
+            took: mem::take(&mut turn.took),
+            order,
+            decisions: Vec::new(),
+        };
+        record.order.iter().for_each(|order| run.obey(order));
+        let (mut drafts, fault) = (Vec::new(), OnceCell::new());
+        let excerpt = |log: &FileRef| {
+            excerpt(&self.engine.ledger, &turn.commit.attachments, log)
+                .unwrap_or_else(|error| (fault.set(error), String::new()).1)
+        };
+        while let Some((decision, draft)) = run.decide(&excerpt) {
+            run.apply(&decision);
+            record.decisions.push(decision);
+            drafts.extend(draft);
+        }
+        fault.into_inner().map_or(Ok(()), Err)?;
+        if !record.took.is_empty() || record.order.is_some() || !record.decisions.is_empty() {
+            self.record(turn, &record, describe(&record));
+        }
+        if self.progress.is_some() {
+            turn.news.extend(record.decisions.into_iter().map(Progress::Decided));
+        }
+        drafts.into_iter().for_each(|draft| self.materialize(turn, draft));
+        Ok(())
+    }
+
+    fn record(&self, turn: &mut Turn, record: &Record, reason: String) {
+        turn.commit.push(record_write(self.id(), Some(turn.revision), record, None, reason));
+        turn.revision += 1;
+    }
+
+    /// Puts the run's new state on the turn's last record, which may have to be one with nothing else.
+    fn record_state(&mut self, turn: &mut Turn) {
+        let run = &self.projection.run;
+        let is_due = !(self.queue.is_empty() && self.delayed.is_empty() || run.is_stopping());
+        let state = run.state(is_due || !self.running.is_empty() || !turn.started.is_empty());
+        if mem::replace(&mut self.projection.state, state) == state {
+            return;
+        }
+        if turn.revision == self.projection.revision {
+            let reason = if state == RunState::Running {
+                "the wait is over".into()
+            } else {
+                format!("the run is {state}")
+            };
+            self.record(turn, &Record { read: self.projection.position, ..Record::default() }, reason);
+        }
+        let mut records = turn
+            .commit
+            .writes
+            .iter_mut()
+            .filter_map(|write| if let Write::Run(write) = write { Some(write) } else { None });
+        if let Some(last) = records.next_back() {
+            last.state = Some(state);
+        }
+    }
+
+    async fn send(&self, commit: Commit) -> Result<Committed> {
+        if commit.writes.is_empty() {
+            Ok(Committed { position: self.projection.position, writes: Vec::new() })
+        } else if self.running.is_empty() && self.engine.drivers.load(Ordering::Relaxed) == 1 {
+            // With nothing to share the sync with, two thread switches would cost about as much as it does.
+            self.engine.ledger.commit(commit)
+        } else {
+            self.engine.ledger.submit(commit).await
+        }
+    }
+
+    fn act(&mut self, turn: Turn, committed: &Committed) -> Result<()> {
+        (self.order, self.projection.revision) = (None, turn.revision);
+        self.done.clear();
+        turn.news.into_iter().for_each(|news| self.report(news));
+        for event in committed.events().filter(|event| event.run().is_some()) {
+            self.projection.evolve(event)?;
+            self.report_start(event);
+        }
+        let is_alone = turn.started.len() == 1 && self.running.is_empty();
+        for (job_id, capability) in turn.started {
+            // It is run as the ledger has it, since someone may have amended it before approving.
+            let (Some(job), Some(site)) = (self.projection.jobs.get(&job_id), self.site.clone()) else {
+                continue;
+            };
+            let contract: Contract = from_value(job.contract()?)?;
+            let key = contract
+                .settings
+                .get("key")
+                .and_then(|key| key.as_str())
+                .unwrap_or(job_id.as_str())
+                .to_owned();
+            let work = Work { contract, capability, site, key };
+            self.done.extend(self.running.start(&self.engine.runner, work, is_alone));
+        }
+        Ok(())
+    }
+
+    /// If the ledger refused what a job produced, fails that job with the cause.
+    fn blame_outcome(&mut self, turn: &Turn, error: &Error) -> bool {
+        let index = error.field("index").and_then(|index| usize::try_from(index.as_u64()?).ok());
+        let blamed = index.and_then(|index| turn.finishes.iter().position(|end| index < *end));
+        let Some(done) = blamed.map(|blamed| &mut self.done[blamed]) else { return false };
+        let outcome = Arc::new(Outcome::failed(format!("the ledger refused the job's result: {error}")));
+        if done.outcome == outcome {
+            return false;
+        }
+        *done = Done {
+            outcome,
+            job_id: done.job_id.clone(),
+            audit: mem::take(&mut done.audit),
+            attachments: Default::default(),
+        };
+        true
+    }
+}
+
+fn describe(record: &Record) -> String {
+    let order = record.order.iter().map(|order| match order {
+        Order::Pause { .. } => "stop until resumed".to_owned(),
+        Order::Resume { .. } => "resume".to_owned(),
+        Order::Rework { reason, .. } | Order::Cancel { reason } => reason.chars().take(1000).collect(),
+    });
+    let telling = record.decisions.iter().filter(|decision| !matches!(decision, Decision::Settled { .. }));
+    let mut parts: Vec<_> =
+        order.chain(telling.take(DECISIONS_NAMED_MAX + 1).map(Decision::to_string)).collect();
+    if let Some(more) = parts.get_mut(DECISIONS_NAMED_MAX) {
+        *more = "and more".into();
+    }
+    parts.truncate(DECISIONS_NAMED_MAX + 1);
+    match record.took.first() {
+        Some(job_id) if parts.is_empty() => format!("{job_id} has ended"),
+        _ if parts.is_empty() => "go on".into(),
+        _ => parts.join("; "),
+    }
+}

@@ -1,0 +1,52 @@
+//! Copies what a run or one of its jobs produced into an ordinary folder.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::contract::Id;
+use crate::ledger::Ledger;
+use crate::value::{FileRef, is_inside};
+use crate::workflow::run::RunStatus;
+use crate::{Error, Result};
+
+/// Copies the files among a run's outputs into `folder`, and returns their paths.
+///
+/// Files that share a path but not their bytes, as those of a `for_each` do, go to `OUTPUT/INDEX/PATH`.
+pub fn write_outputs(ledger: &Ledger, status: &RunStatus, folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut is_shared) = (Vec::new(), HashMap::new());
+    for (name, output) in &status.outputs {
+        for (index, file) in FileRef::all_in(output).into_iter().enumerate() {
+            // A step may report a path and a checksum of something that it never stored.
+            if is_inside(&file.path) && ledger.has_artifact(&file.sha256)? {
+                let (first, differs) = is_shared.entry(file.path.clone()).or_insert((file.sha256, false));
+                *differs |= *first != file.sha256;
+                files.push((name, index, file));
+            }
+        }
+    }
+    let mut written = indexmap::IndexSet::new();
+    for (name, index, mut file) in files {
+        if is_shared[&file.path].1 {
+            file.path = format!("{name}/{index}/{}", file.path);
+        }
+        if written.insert(folder.join(&file.path)) {
+            ledger.restore(&file, folder)?;
+        }
+    }
+    Ok(written.into_iter().collect())
+}
+
+/// Writes a job's `contract.json` into `folder` and, if it has finished, `outcome.json`, `files/` and `logs/`.
+pub fn write_attempt(ledger: &Ledger, job_id: &Id, folder: &Path) -> Result<()> {
+    let write = |name: &str, value: &serde_json::Value| {
+        let written =
+            fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), format!("{value:#}\n")));
+        written.map_err(|cause| Error::io(format_args!("write in {}", folder.display()), cause))
+    };
+    write("contract.json", ledger.job(job_id)?.contract()?)?;
+    let Some(outcome) = ledger.outcome(job_id)? else { return Ok(()) };
+    write("outcome.json", &crate::value::to_value(&outcome))?;
+    outcome.files.values().try_for_each(|file| ledger.restore(file, &folder.join("files")))?;
+    outcome.logs.values().try_for_each(|log| ledger.restore(log, &folder.join("logs")))
+}

@@ -1,0 +1,261 @@
+//! Starts, resumes and forks runs. Each of these gives a [`Driver`], which does the work.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, atomic::AtomicUsize};
+
+use serde_json::{Map, Value};
+
+use super::driver::{Drive, Driver};
+use super::history::load;
+use super::{Runner, Site};
+use crate::contract::{Actor, EventType, Id, MATERIALIZER, RunState, check_reason};
+use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
+use crate::value::to_value;
+use crate::workflow::run::{Ladders, Order, Origin, Projection, Run, RunStatus, Start};
+use crate::workflow::{Budget, Workflow};
+use crate::{Code, Error, Result};
+
+/// Leaves room in a job's id for its step and number.
+const RUN_ID_CHARS_MAX: usize = 128;
+
+/// Runs workflows on a ledger. Clones are cheap, and one engine drives any number of runs at once.
+///
+/// ```
+/// use std::sync::Arc;
+/// use jobledger::contract::{Actor, RunState};
+/// use jobledger::engine::{Call, Engine, NewRun, Runner};
+/// use jobledger::{ledger::Ledger, workflow::Workflow};
+/// use serde_json::json;
+///
+/// # #[tokio::main] async fn main() -> jobledger::Result<()> {
+/// # let folder = tempfile::tempdir().unwrap();
+/// let actor = Actor::local("scheduler")?;
+/// let ledger = Ledger::init(folder.path(), &actor)?;
+/// let runner = Runner::new(ledger.clone())?;
+/// runner.register("double", |call: Call| async move { Ok(json!(call.inputs["n"].as_i64().unwrap_or(0) * 2)) });
+///
+/// let workflow = Workflow::parse("
+/// name: doubles
+/// steps:
+///   each: {worker: double, for_each: [1, 2, 3], with: {n: '${{ item }}'}}
+/// ")?;
+/// let status = Engine::new(ledger, runner, actor).run(NewRun::new(Arc::new(workflow))).await?;
+/// assert_eq!(status.state, RunState::Succeeded);
+/// assert_eq!(status.steps["each"].output, json!([2, 4, 6]));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Engine {
+    pub(super) ledger: Ledger,
+    pub(super) runner: Runner,
+    pub(super) actor: Actor,
+    /// How many drivers are at work.
+    pub(super) drivers: Arc<AtomicUsize>,
+}
+
+/// A run to start.
+#[derive(Clone, Debug)]
+pub struct NewRun {
+    /// If a run has this id already, that run is resumed as it was pinned. `None` makes one up.
+    pub id: Option<Id>,
+    pub workflow: Arc<Workflow>,
+    /// Files are given as references to stored artifacts, or to `attachments`.
+    pub inputs: Map<String, Value>,
+    /// The small artifacts that the workflow and the inputs refer to.
+    pub attachments: Attachments,
+    pub lineup: Option<Ladders>,
+    /// In place of the workflow's.
+    pub budget: Option<Budget>,
+    /// The most jobs to run at once, in place of the host's and the workflow's limits.
+    pub concurrency: Option<u32>,
+    pub labels: BTreeMap<String, String>,
+    /// The folder that write scopes are relative to. `None` is the folder that holds the ledger.
+    pub workspace: Option<PathBuf>,
+    /// Gives the run its own checkout of the workspace's git repository.
+    pub worktree: bool,
+}
+
+/// How to go on with a run. The default replaces the jobs whose machinery failed.
+#[derive(Clone, Debug, Default)]
+pub struct Resume {
+    /// Steps to send the work back to, which also lifts a halt.
+    pub rework: Vec<String>,
+    /// The feedback that those steps get.
+    pub reason: String,
+    /// In place of the run's. What has been spent still counts.
+    pub budget: Option<Budget>,
+}
+
+/// A run to start from another's results.
+#[derive(Clone, Debug, Default)]
+pub struct Fork {
+    /// `None` makes one up.
+    pub id: Option<Id>,
+    /// This step runs again, and so does everything downstream of it.
+    pub from: String,
+    /// In place of the other run's.
+    pub lineup: Option<Ladders>,
+}
+
+impl NewRun {
+    /// A run with no inputs, and every default.
+    pub fn new(workflow: Arc<Workflow>) -> Self {
+        let (id, inputs, attachments, lineup, budget, concurrency, labels, workspace, worktree) =
+            Default::default();
+        Self { id, workflow, inputs, attachments, lineup, budget, concurrency, labels, workspace, worktree }
+    }
+}
+
+impl Engine {
+    /// An engine whose events are recorded as `actor`'s. The actor needs the roles of all four layers.
+    pub fn new(ledger: Ledger, runner: Runner, actor: Actor) -> Self {
+        Self { ledger, runner, actor, drivers: Arc::default() }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn runner(&self) -> &Runner {
+        &self.runner
+    }
+
+    /// Starts a run and drives it until it ends, stops, or has to wait.
+    pub async fn run(&self, run: NewRun) -> Result<RunStatus> {
+        self.start(run).await?.drive(Drive::default()).await
+    }
+
+    /// Records a run, or takes up the one that has its id.
+    pub async fn start(&self, mut run: NewRun) -> Result<Driver> {
+        let id = run.id.take().map_or_else(|| self.fresh_id(&run.workflow.name), Ok)?;
+        let hold = self.hold(&id)?;
+        if self.ledger.run(&id)?.is_some() {
+            let projection = self.load(&id).await?;
+            let (pinned, given) = (&projection.run.start().workflow.name, &run.workflow.name);
+            if pinned != given {
+                return Err(Error::new(
+                    Code::RunDiffers,
+                    format!("{id} is a run of {pinned}, not of {given}"),
+                ));
+            }
+            return self.take_up(projection, hold, Resume { budget: run.budget, ..Resume::default() });
+        }
+        let attachments = std::mem::take(&mut run.attachments);
+        let reason = format!("run {}", run.workflow.name);
+        self.record(Run::new(id, Arc::new(self.pin(run)?)), hold, attachments, reason).await
+    }
+
+    /// Takes up a run after a crash, a wait, an interruption or a halt.
+    pub async fn resume(&self, run_id: &Id, resume: Resume) -> Result<Driver> {
+        self.ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
+        let hold = self.hold(run_id)?;
+        self.take_up(self.load(run_id).await?, hold, resume)
+    }
+
+    /// Records a run that shares every current result of `source` that is not downstream of a step.
+    pub async fn fork(&self, source: &Id, fork: Fork) -> Result<Driver> {
+        let Projection { run, position, .. } = self.load(source).await?;
+        let mut start = Start::clone(run.start());
+        let reason = format!("fork {source} from {}", fork.from);
+        start.fork = Some(Origin { run_id: source.clone(), position, from: fork.from.clone() });
+        start.lineup = fork.lineup.or(start.lineup);
+        start.labels.clear();
+        let id = fork.id.map_or_else(|| self.fresh_id(&start.workflow.name), Ok)?;
+        let run = run.fork(id, Arc::new(start), &fork.from)?;
+        let hold = self.hold(run.id())?;
+        self.record(run, hold, Attachments::default(), reason).await
+    }
+
+    pub(super) async fn load(&self, run_id: &Id) -> Result<Projection> {
+        let (ledger, run_id) = (self.ledger.clone(), run_id.clone());
+        off_thread(move || load(&ledger, &run_id)).await
+    }
+
+    fn hold(&self, run_id: &Id) -> Result<Hold> {
+        if run_id.as_str().chars().count() > RUN_ID_CHARS_MAX {
+            return Err(Error::new(
+                Code::BadId,
+                format!("a run's id has at most {RUN_ID_CHARS_MAX} characters"),
+            ));
+        }
+        self.ledger.hold_run(run_id)
+    }
+
+    fn fresh_id(&self, workflow: &str) -> Result<Id> {
+        let name: String =
+            workflow.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
+        let name = Some(name.trim_start_matches('-')).filter(|name| !name.is_empty()).unwrap_or("run");
+        loop {
+            let id = Id::new(&format!("{name}-{:08x}", rand::random::<u32>()))?;
+            if self.ledger.run(&id)?.is_none() {
+                return Ok(id);
+            }
+        }
+    }
+
+    fn pin(&self, run: NewRun) -> Result<Start> {
+        let NewRun { workflow, lineup, labels, worktree, .. } = run;
+        let mut inputs = Value::Object(run.inputs);
+        if let Some(schema) = &workflow.inputs {
+            schema.fill_defaults(&mut inputs);
+            schema.validate(&inputs, "/inputs")?;
+        }
+        let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
+        let concurrency =
+            run.concurrency.unwrap_or(workflow.concurrency.unwrap_or(granted).min(granted)).max(1);
+        let workspace =
+            run.workspace.map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
+        let budget = run.budget.unwrap_or(workflow.budget);
+        Ok(Start { workflow, inputs, concurrency, budget, lineup, labels, workspace, worktree, fork: None })
+    }
+
+    fn workspace_name(&self, folder: PathBuf) -> Result<String> {
+        let (root, folder) = (Site::new(self.ledger.root())?.workspace, Site::new(folder)?.workspace);
+        let name = folder.strip_prefix(root).unwrap_or(&folder).to_str().map(str::to_owned);
+        name.ok_or_else(|| Error::new(Code::BadInput, format!("the path {} is not UTF-8", folder.display())))
+    }
+
+    async fn record(&self, run: Run, hold: Hold, attachments: Attachments, reason: String) -> Result<Driver> {
+        let write = RunWrite {
+            run_id: run.id().clone(),
+            expected_revision: Some(0),
+            kind: EventType::RunStarted,
+            state: Some(RunState::Running),
+            layer: MATERIALIZER.into(),
+            reason,
+            content: to_value(run.start()),
+            key: None,
+        };
+        let committed =
+            self.ledger.submit(Commit { attachments, ..Commit::new(&self.actor) }.with(write)).await?;
+        let started = committed.events().last().expect("a run's write always records an event");
+        Ok(Driver::new(self, Projection::new(run, started), hold, None))
+    }
+
+    fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
+        let (run, Resume { rework: steps, reason, budget }) = (&projection.run, resume);
+        let order = if steps.is_empty() {
+            (!run.is_over() && (run.is_interrupted() || budget.is_some())).then_some(Order::Resume { budget })
+        } else if run.is_over() {
+            return Err(closed(&projection));
+        } else {
+            check_reason(&reason)?;
+            run.check_rework(&steps)?;
+            Some(Order::Rework { steps, by: self.actor.name().to_owned(), reason, budget })
+        };
+        Ok(Driver::new(self, projection, hold, order))
+    }
+}
+
+pub(super) fn closed(projection: &Projection) -> Error {
+    let message = format!("{} has ended as {}", projection.run.id(), projection.state);
+    Error::new(Code::RunClosed, message).with("state", projection.state)
+}
+
+/// Does blocking work away from the threads that drive runs.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish a background task", cause))?
+}
