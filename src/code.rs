@@ -172,6 +172,16 @@ codes! {
         "mend what git reports, then resume the run";
 
     // Models
+    BadModel "bad-model" BadInput "A model or lineup in the host settings is incomplete or contradicts itself."
+        "correct it in jobledger.yaml";
+    UnknownModel "unknown-model" NotFound "The host settings have no such model or lineup."
+        "add one under `models` in jobledger.yaml, such as `sonnet: {provider: anthropic, id: claude-sonnet-5-6}`";
+    BadPrompt "bad-prompt" BadInput "A prompt's template cannot be filled in with the job's inputs."
+        "correct the template, or pass the input under `with`";
+    ModelFailed "model-failed" Fault "A model's reply is cut off, refused, truncated or of the wrong form."
+        "the job's `reply` log holds what arrived";
+    UnknownExperiment "unknown-experiment" NotFound "No run belongs to an experiment with that id."
+        "`jobledger experiment` without a file lists them";
 
     // The network
     Unauthenticated "unauthenticated" Forbidden "The request has no token, or one that is unknown, expired or revoked."

@@ -2,11 +2,12 @@
 //!
 //! Nothing in a contract or a workflow widens either.
 
-use std::{fs, io, num::NonZeroUsize, path::Path, time::Duration};
+use std::{collections::BTreeMap, fs, io, num::NonZeroUsize, path::Path, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::model::{Lineup, Model};
 use crate::contract::Span;
 use crate::value::{from_value, parse_document};
 use crate::{Error, Result};
@@ -17,6 +18,10 @@ use crate::{Error, Result};
 pub struct Host {
     pub grants: Grants,
     pub limits: Limits,
+    /// The models that steps may call, by name.
+    pub models: BTreeMap<String, Model>,
+    /// Which step uses which models. A run that names no lineup uses `default`.
+    pub lineups: BTreeMap<String, Lineup>,
 }
 
 /// What steps may use beyond their job folder and the workspace.

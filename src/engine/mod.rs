@@ -5,6 +5,7 @@ mod export;
 mod history;
 mod host;
 mod load;
+pub mod model;
 mod runner;
 mod runs;
 

@@ -160,6 +160,7 @@ impl Engine {
         let reason = format!("fork {source} from {}", fork.from);
         start.fork = Some(Origin { run_id: source.clone(), position, from: fork.from.clone() });
         start.lineup = fork.lineup.or(start.lineup);
+        self.runner.models().check_budget(start.lineup.as_ref(), start.budget)?;
         start.labels.clear();
         let id = fork.id.map_or_else(|| self.fresh_id(&start.workflow.name), Ok)?;
         let run = run.fork(id, Arc::new(start), &fork.from)?;
@@ -207,6 +208,8 @@ impl Engine {
         let workspace =
             run.workspace.map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
         let budget = run.budget.unwrap_or(workflow.budget);
+        let lineup = self.runner.models().lineup_for(&workflow, lineup)?;
+        self.runner.models().check_budget(lineup.as_ref(), budget)?;
         Ok(Start { workflow, inputs, concurrency, budget, lineup, labels, workspace, worktree, fork: None })
     }
 
@@ -235,6 +238,7 @@ impl Engine {
 
     fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
         let (run, Resume { rework: steps, reason, budget }) = (&projection.run, resume);
+        self.runner.models().check_budget(run.start().lineup.as_ref(), budget.unwrap_or_default())?;
         let order = if steps.is_empty() {
             (!run.is_over() && (run.is_interrupted() || budget.is_some())).then_some(Order::Resume { budget })
         } else if run.is_over() {

@@ -2,6 +2,7 @@
 
 mod check;
 mod cli;
+mod model_server;
 mod runner;
 mod runs;
 pub mod schemas;

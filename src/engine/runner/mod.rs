@@ -28,7 +28,7 @@ use parking_lot::{Mutex, RwLock};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::Host;
+use super::{Host, model::Models};
 use crate::contract::{Capability, Contract, Failure, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
 use crate::{Error, Result};
@@ -45,6 +45,7 @@ struct Shared {
     ledger: Ledger,
     host: Host,
     machine: preflight::Machine,
+    models: Models,
     functions: RwLock<HashMap<String, function::Function>>,
     /// Made when a job first needs a folder.
     scratch: Mutex<Option<Arc<Scratch>>>,
@@ -115,14 +116,20 @@ impl Runner {
     /// A runner with the given settings.
     pub fn with_host(ledger: Ledger, host: Host) -> Result<Self> {
         let machine = preflight::Machine::survey(&ledger, &host)?;
+        let models = Models::new(&host.models, &host.lineups).map_err(|error| error.within(Host::FILE))?;
         let (functions, scratch) = Default::default();
-        let runner = Self(Arc::new(Shared { ledger, host, machine, functions, scratch }));
+        let runner = Self(Arc::new(Shared { ledger, host, machine, models, functions, scratch }));
         runner.register_blocking(traceability::WORKER, traceability::trace);
         Ok(runner)
     }
 
     pub fn host(&self) -> &Host {
         &self.0.host
+    }
+
+    /// The host's models. Every run on this runner shares their pacing.
+    pub fn models(&self) -> &Models {
+        &self.0.models
     }
 
     /// Whether this runner does that kind of work, rather than an outside worker.

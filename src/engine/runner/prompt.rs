@@ -1,29 +1,85 @@
 //! A job that is a model call. Its files are restored and collected as a command's are.
 
-use serde_json::Value;
+use std::{fs, io, path::Path};
+
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Attempt, Finished, Record, Runner, Work, bounded, folder::JobFolder, outage};
+use super::{Attempt, Finished, cancelled, failed, folder::JobFolder, outage};
 use crate::contract::Failure;
+use crate::engine::model::{Answer, ModelJob, Record};
 
 impl Attempt {
     pub(super) async fn run_prompt(self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let (mut attempt, folder, places) = self.prepare_offloaded().await?;
-        let timeout = attempt.timeout();
-        let asking = attempt.runner.ask_model(&attempt.work, &folder, &mut attempt.record);
-        let output = bounded(timeout, cancel, asking).await;
+        attempt.hide_keys();
+        let mut record = Record::default();
+        let answer = attempt.ask(&folder, &mut record, cancel).await;
+
+        attempt.record.audit.extend(record.audit());
+        if let Some(Value::String(id)) = attempt.record.audit.get_mut("model_id") {
+            *id = attempt.secrets.hide_text(std::mem::take(id));
+        }
+        for (name, text) in record.logs() {
+            attempt.record.logs.insert(name.to_owned(), attempt.secrets.hide(text.into_bytes()));
+        }
+        let output = answer.and_then(|answer| attempt.adopt(answer, folder.path()));
         attempt.close_offloaded(output, folder, places).await
+    }
+
+    async fn ask(
+        &self,
+        folder: &JobFolder,
+        record: &mut Record,
+        cancel: &CancellationToken,
+    ) -> Result<Answer, Failure> {
+        let job = ModelJob {
+            contract: &self.work.contract,
+            capability: &self.work.capability,
+            inputs: &folder.inputs,
+            folder: folder.path(),
+            home: self.runner.0.ledger.root(),
+        };
+        let timeout = self.timeout();
+        let asking = cancel.run_until_cancelled(self.runner.models().ask(&job, record));
+        // The time may have gone on an outage or on pacing, so it costs no rework and no escalation.
+        let late = |_| outage(format_args!("the model did not finish within the step's timeout, {timeout}"));
+        tokio::time::timeout(timeout.0, asking).await.map_err(late)?.ok_or_else(cancelled)?
+    }
+
+    /// A server may quote a key in an error, and a program may print its environment.
+    fn hide_keys(&mut self) {
+        let host = self.runner.host();
+        for name in self
+            .runner
+            .models()
+            .key_variables()
+            .filter(|name| !host.grants.env.iter().any(|open| open == name))
+        {
+            if let Ok(key) = std::env::var(name) {
+                self.secrets.add(name, key.as_bytes());
+            }
+        }
+    }
+
+    /// Writes the answer's files, and returns the job's output.
+    fn adopt(&self, answer: Answer, folder: &Path) -> Result<Value, Failure> {
+        let unwritable =
+            |path: &str, cause| failed(format_args!("cannot write `{path}` from the reply: {cause}"));
+        // An input may have the path of an output, and must not pass for a part of the reply.
+        fs::remove_dir_all(folder).and_then(|()| fs::create_dir(folder)).map_err(outage)?;
+        let declared = self.work.contract.outputs.values().filter_map(|file| file["path"].as_str());
+        for path in declared.filter(|path| path.ends_with('/')) {
+            fs::create_dir_all(folder.join(path)).map_err(|cause| unwritable(path, cause))?;
+        }
+        for (path, text) in &answer.files {
+            write(&folder.join(path), text).map_err(|cause| unwritable(path, cause))?;
+        }
+        Ok(answer.output.unwrap_or_else(|| json!({})))
     }
 }
 
-impl Runner {
-    /// Writes the declared files into `folder`, and returns the job's output.
-    async fn ask_model(
-        &self,
-        _work: &Work,
-        _folder: &JobFolder,
-        _record: &mut Record,
-    ) -> Result<Value, Failure> {
-        Err(outage("this host has no model"))
-    }
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, text)
 }

@@ -5,6 +5,7 @@ mod commands;
 mod confinement;
 mod files;
 mod functions;
+mod models;
 #[cfg(target_os = "linux")]
 mod processes;
 mod tools;

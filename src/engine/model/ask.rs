@@ -1,0 +1,110 @@
+//! One model job: ask, judge the reply, and ask again while only its form is wrong.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde_json::{Map, Value};
+
+use super::call::Caller;
+use super::form::{Answer, Form};
+use super::provider::{Connection, Fault, Message, Question};
+use super::settings::{Model, Rung};
+use super::{Models, Offer, Record, prompt};
+use crate::contract::{Capability, Contract, Failure};
+use crate::{Code, Error, Result, value};
+
+/// The first request, and two more with the objections.
+const ASKS_MAX: usize = 3;
+
+/// A started job whose capability has a `prompt`.
+pub(crate) struct ModelJob<'a> {
+    pub contract: &'a Contract,
+    pub capability: &'a Capability,
+    /// The contract's inputs, with each file's path as it is in `folder`.
+    pub inputs: &'a Map<String, Value>,
+    pub folder: &'a Path,
+    /// The folder of the host settings.
+    pub home: &'a Path,
+}
+
+impl Models {
+    /// Does the job. Dropping the future ends the call, and leaves what was spent in `record`.
+    pub(crate) async fn ask(&self, job: &ModelJob<'_>, record: &mut Record) -> Result<Answer, Failure> {
+        let ModelJob { contract, capability, .. } = job;
+        let (name, offer, model) = self.chosen(contract).map_err(|error| Failure {
+            message: format!("{error}; {}", error.hint()),
+            machinery: true,
+            ..Failure::default()
+        })?;
+        let template = capability.prompt.as_deref().unwrap_or_default();
+        let mut prompt = prompt::render(template, job.inputs, capability.input.as_ref(), job.folder)
+            .map_err(|error| Failure { message: error.to_string(), ..Failure::default() })?;
+        let paths = output_paths(contract);
+        let form = Form::new(capability.output.as_ref(), &paths);
+        prompt.extend(form.instructions().map(|instructions| format!("\n\n{instructions}")));
+
+        record.model = Some((name.clone(), model.clone()));
+        let schema = form.enforceable().filter(|_| model.send_schema != Some(false));
+        let job_env = [
+            ("JOBLEDGER_JOB", contract.job_id.to_string()),
+            ("JOBLEDGER_MODEL", model.id.clone().unwrap_or_else(|| name.clone())),
+        ];
+        let caller = Caller {
+            connection: Connection { model: &model, clients: &self.0.clients, home: job.home },
+            pacer: &offer.pacer,
+            retry: capability.retry.as_ref(),
+        };
+        let question = Question { messages: vec![Message::User(prompt)], schema, job_env: &job_env };
+        converse(&caller, question, &form, record).await.map_err(|fault| Failure {
+            message: format!("model {name}: {}", fault.message()),
+            machinery: matches!(fault, Fault::Passing { .. } | Fault::Lasting(_)),
+            ..Failure::default()
+        })
+    }
+
+    /// The model that the contract names, or else the first of the default lineup.
+    fn chosen(&self, contract: &Contract) -> Result<(String, &Offer, Model)> {
+        let rung = match contract.settings.get("model") {
+            Some(pinned) => pinned.clone(),
+            None => self.ladders(None)?.models.swap_remove(0),
+        };
+        let rung: Rung = value::from_value(&rung).map_err(|error| error.within("/settings/model"))?;
+        let (name, offer) = (rung.name.clone(), self.offer(&rung.name)?);
+        Ok((name, offer, offer.model.pinned(rung)?))
+    }
+}
+
+async fn converse(
+    caller: &Caller<'_>,
+    mut question: Question<'_>,
+    form: &Form<'_>,
+    record: &mut Record,
+) -> Result<Answer, Fault> {
+    let mut objection = Error::new(Code::ModelFailed, "");
+    for _ in 0..ASKS_MAX {
+        let reply = match caller.call(&question, record).await {
+            Ok(reply) => reply,
+            Err(Fault::Malformed(message)) => {
+                objection = Error::new(Code::ModelFailed, message);
+                continue;
+            }
+            Err(fault) => return Err(fault),
+        };
+        objection = match form.read(&reply) {
+            Ok(answer) => return Ok(answer),
+            Err(objection) => objection,
+        };
+        record.object(&objection);
+        // Providers refuse a conversation that holds an empty turn.
+        if !reply.trim().is_empty() {
+            let again =
+                format!("That reply cannot be used: {objection}\nSend the whole reply again, corrected.");
+            question.messages.extend([Message::Assistant(reply), Message::User(again)]);
+        }
+    }
+    Err(Fault::Unusable(format!("no usable reply in {ASKS_MAX} tries: {objection}")))
+}
+
+fn output_paths(contract: &Contract) -> BTreeMap<String, String> {
+    let path = |(name, file): (&String, &Value)| Some((name.clone(), file["path"].as_str()?.to_owned()));
+    contract.outputs.iter().filter_map(path).collect()
+}

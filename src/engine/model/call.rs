@@ -1,0 +1,72 @@
+//! The one wrapper around every request: pacing, retries and the record.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::pace::Pacer;
+use super::provider::{Connection, Fault, Message, Question};
+use super::record::{Record, Request};
+use crate::contract::Retry;
+
+/// With the backoff below, rides out an outage of about a minute.
+const RETRIES_DEFAULT: u32 = 6;
+const BACKOFF_DEFAULT: Duration = Duration::from_secs(1);
+const BACKOFF_MAX: Duration = Duration::from_secs(60);
+/// A longer `retry-after` interrupts the run, which frees its driver and loses nothing.
+const RETRY_AFTER_MAX: Duration = Duration::from_secs(300);
+
+pub(super) struct Caller<'a> {
+    pub connection: Connection<'a>,
+    pub pacer: &'a Pacer,
+    pub retry: Option<&'a Retry>,
+}
+
+impl Caller<'_> {
+    /// A whole reply, or the fault that ended the tries.
+    pub async fn call(&self, question: &Question<'_>, record: &mut Record) -> Result<String, Fault> {
+        let retries_max = self.retry.map_or(RETRIES_DEFAULT, |retry| retry.times);
+        let (mut retries, mut pause) = (0, Duration::ZERO);
+        loop {
+            let began = Instant::now();
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            self.pacer.turn().await;
+            record.waited += began.elapsed();
+
+            let (message, asked_wait) = match self.send(question, record).await {
+                Err(Fault::Passing { message, wait }) => (message, wait),
+                settled => return settled,
+            };
+            if let Some(wait) = asked_wait.filter(|wait| *wait > RETRY_AFTER_MAX) {
+                let wait = humantime::format_duration(Duration::from_secs(wait.as_secs()));
+                return Err(Fault::Lasting(format!("{message}; the provider asks for a wait of {wait}")));
+            }
+            self.pacer.hold(asked_wait.unwrap_or_default());
+            if retries == retries_max {
+                return Err(Fault::Lasting(format!("{message} (try {0} of {0})", u64::from(retries) + 1)));
+            }
+            pause = if asked_wait.is_some() { Duration::ZERO } else { self.backoff(retries) };
+            retries += 1;
+        }
+    }
+
+    async fn send(&self, question: &Question<'_>, record: &mut Record) -> Result<String, Fault> {
+        let request = record.requests.push_mut(Request {
+            message: question.messages.last().map(Message::text).unwrap_or_default().to_owned(),
+            sent_bytes: question.messages.iter().map(|message| message.text().len()).sum(),
+            ..Request::default()
+        });
+        let sent = self.connection.send(question, &mut request.draft).await;
+        request.fault = sent.as_ref().err().map(|fault| fault.message().to_owned());
+        sent.map(|()| request.draft.text.clone())
+    }
+
+    /// Doubles each time. Jitter keeps parallel steps that failed together from returning together.
+    fn backoff(&self, retries: u32) -> Duration {
+        let first = self.retry.and_then(|retry| retry.backoff).map_or(BACKOFF_DEFAULT, |span| span.0);
+        let doubled = first.saturating_mul(2u32.saturating_pow(retries)).min(BACKOFF_MAX.max(first));
+        doubled - doubled.mul_f64(rand::random_range(0.0..0.25))
+    }
+}

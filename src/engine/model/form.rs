@@ -1,0 +1,197 @@
+//! The form that a reply must have. What the model is told, what the provider enforces and what
+//! is accepted all follow from the capability's one declaration.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::subset;
+use crate::value::{self, Schema, is_inside};
+use crate::{Code, Error, Result};
+
+/// What a reply supplies. The runner computes everything else about the files from their bytes.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Answer {
+    pub output: Option<Value>,
+    /// The text of each file, by its path in the job's folder.
+    pub files: BTreeMap<String, String>,
+}
+
+pub(super) enum Form<'a> {
+    /// Any text.
+    Text,
+    /// The content of the one file at this path.
+    File(&'a str),
+    /// The output, as JSON.
+    Output(&'a Schema),
+    /// A JSON object of `files`, and of `output` if there is one.
+    Bundle { files: &'a BTreeMap<String, String>, output: Option<&'a Schema> },
+}
+
+impl<'a> Form<'a> {
+    /// `files` holds paths by name. A path that ends in a slash is a folder.
+    pub fn new(output: Option<&'a Schema>, files: &'a BTreeMap<String, String>) -> Self {
+        match (output, files.values().next()) {
+            (None, None) => Self::Text,
+            (Some(schema), None) => Self::Output(schema),
+            (None, Some(path)) if files.len() == 1 && !path.ends_with('/') => Self::File(path),
+            (output, Some(_)) => Self::Bundle { files, output },
+        }
+    }
+
+    /// The closing words of the prompt.
+    pub fn instructions(&self) -> Option<String> {
+        const JSON: &str = "Reply with JSON and nothing else. It must fit this JSON Schema:";
+        match self {
+            Self::Text => None,
+            Self::File(path) => Some(format!(
+                "Reply with the complete content of the file `{path}` and nothing else. \
+                 Your reply is saved as that file, so put no remarks before or after it."
+            )),
+            Self::Output(schema) => Some(format!("{JSON}\n{}", schema.source())),
+            Self::Bundle { files, output: None } => Some(format!("{JSON}\n{}", bundle(files, None))),
+            Self::Bundle { files, output: Some(schema) } => Some(format!(
+                "{JSON}\n{}\nIts `output` must fit this one:\n{}",
+                bundle(files, Some(json!({}))),
+                schema.source()
+            )),
+        }
+    }
+
+    /// The schema to send to the provider. None takes a root that is not an object.
+    pub fn enforceable(&self) -> Option<Value> {
+        match self {
+            Self::Text | Self::File(_) => None,
+            Self::Output(schema) => subset::of(schema.source()).filter(|subset| subset["type"] == "object"),
+            Self::Bundle { files, output: None } => Some(bundle(files, None)),
+            Self::Bundle { files, output: Some(schema) } => {
+                Some(bundle(files, Some(subset::of(schema.source())?)))
+            }
+        }
+    }
+
+    /// Reads a whole reply. The error is worded for the model, which is asked again with it.
+    pub fn read(&self, reply: &str) -> Result<Answer> {
+        if reply.trim().is_empty() {
+            return Err(Error::new(Code::ModelFailed, "the reply is empty"));
+        }
+        let parsed =
+            || value::parse_json(unfenced(reply)).map_err(|error| error.within("the reply is not JSON"));
+        match self {
+            Self::Text => Ok(Answer { output: Some(json!({"text": reply})), ..Answer::default() }),
+            Self::File(path) => {
+                Ok(Answer { output: None, files: [((*path).to_owned(), unfenced(reply).to_owned())].into() })
+            }
+            Self::Output(schema) => {
+                let output = parsed()?;
+                schema.validate(&output, "")?;
+                Ok(Answer { output: Some(output), ..Answer::default() })
+            }
+            Self::Bundle { files, output } => {
+                let mut reply = parsed()?;
+                Schema::from(bundle(files, output.map(|_| json!({})))).validate(&reply, "")?;
+                output.map(|schema| schema.validate(&reply["output"], "/output")).transpose()?;
+                Ok(Answer {
+                    files: texts(files, &reply["files"])?,
+                    output: output.map(|_| reply["output"].take()),
+                })
+            }
+        }
+    }
+}
+
+fn bundle(files: &BTreeMap<String, String>, output: Option<Value>) -> Value {
+    let text = |description: String| json!({"type": "string", "description": description});
+    let file = |(name, path): (&String, &String)| {
+        if !path.ends_with('/') {
+            return (name.clone(), text(format!("The complete content of the file {path}")));
+        }
+        let entry = closed([
+            ("path".into(), text(format!("Relative to {path}"))),
+            ("text".into(), text("The file's complete content".into())),
+        ]);
+        let description = format!("Every file of the folder {path}");
+        (name.clone(), json!({"type": "array", "description": description, "items": entry}))
+    };
+    let files = ("files".into(), closed(files.iter().map(file)));
+    closed([files].into_iter().chain(output.map(|schema| ("output".into(), schema))))
+}
+
+fn closed(properties: impl IntoIterator<Item = (String, Value)>) -> Value {
+    let properties: Map<_, _> = properties.into_iter().collect();
+    let required: Vec<_> = properties.keys().collect();
+    json!({"type": "object", "required": required, "properties": properties, "additionalProperties": false})
+}
+
+/// The files of a bundle that fits its schema, by path.
+fn texts(declared: &BTreeMap<String, String>, given: &Value) -> Result<BTreeMap<String, String>> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let mut texts = BTreeMap::new();
+    for (name, path) in declared {
+        let Some(entries) = given[name].as_array() else {
+            texts.insert(path.clone(), unfenced(&text(&given[name])).to_owned());
+            continue;
+        };
+        for entry in entries {
+            let inner = text(&entry["path"]);
+            let is_plain = is_inside(&inner) && inner.split('/').all(|part| !matches!(part, "" | "."));
+            if !is_plain || texts.insert(format!("{path}{inner}"), text(&entry["text"])).is_some() {
+                let message = format!("`{inner}` must be a plain relative path that no other file has");
+                return Err(Schema::violation(vec![(format!("/files/{name}"), message)]));
+            }
+        }
+    }
+    Ok(texts)
+}
+
+/// The text inside a code fence that surrounds all of it, or else the text as it is.
+fn unfenced(text: &str) -> &str {
+    let ticks = |line: &str| line.bytes().take_while(|byte| *byte == b'`').count();
+    let Some((opening, rest)) = text.trim().split_once('\n') else { return text };
+    let (inner, closing) = rest.split_at(rest.rfind('\n').map_or(0, |end| end + 1));
+    let width = ticks(opening);
+    if width < 3 || ticks(closing) < width || ticks(closing) < closing.len() {
+        return text;
+    }
+    // A document may begin with one block and end with another. Models nest fences of equal width,
+    // so one that names a language opens a block, and a bare one closes it.
+    let is_document = matches!(opening[width..].trim(), "markdown" | "md");
+    let mut depth = 0;
+    for fence in inner.lines().map(str::trim_end).filter(|line| ticks(line) >= width) {
+        depth += if ticks(fence) < fence.len() { 1 } else { -1 };
+        if depth < 0 && !is_document {
+            return text;
+        }
+    }
+    inner
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fence_around_the_whole_reply_is_removed() {
+        assert_eq!(unfenced("\n```python\r\n  x = 1\r\n```\n"), "  x = 1\r\n");
+        assert_eq!(unfenced("```\n# Use\n```sh\nls\n```\n```"), "# Use\n```sh\nls\n```\n");
+        assert_eq!(unfenced("```md\n```\nls\n```\n```"), "```\nls\n```\n");
+        assert_eq!(unfenced("```\n```"), "");
+        for kept in ["```sh\nls\n```\nthen\n```sh\npwd\n```", "See:\n```\nls\n```", "```\nopen", "  plain\n"]
+        {
+            assert_eq!(unfenced(kept), kept);
+        }
+    }
+
+    #[test]
+    fn a_folders_files_stay_inside_it() {
+        let files = [("site".to_owned(), "site/".to_owned())].into();
+        let read = |path| {
+            Form::new(None, &files)
+                .read(&json!({"files": {"site": [{"path": path, "text": "x"}]}}).to_string())
+        };
+        assert_eq!(read("a/b.html").unwrap().files, [("site/a/b.html".to_owned(), "x".to_owned())].into());
+        for path in ["../b", "/b", "", "a/", "./b"] {
+            assert_eq!(read(path).unwrap_err().code(), Code::SchemaViolation, "{path}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Model steps: prompts, providers, and the one wrapper around every call.
+//!
+//! A model supplies content and nothing else. A reply is adopted only if the provider says that it
+//! is whole and it has the declared form. Every request is counted, whatever became of it.
+
+mod ask;
+mod call;
+mod form;
+mod pace;
+mod prompt;
+mod provider;
+mod record;
+mod settings;
+mod subset;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub(crate) use ask::ModelJob;
+pub(crate) use form::Answer;
+pub use provider::read_reply;
+pub(crate) use record::Record;
+pub use settings::{Lineup, Model, Price, Provider};
+
+use crate::error::listed;
+use crate::value::to_value;
+use crate::workflow::{Budget, Workflow, run::Ladders};
+use crate::{Code, Error, Result};
+
+/// The lineup of a run that names none.
+const DEFAULT: &str = "default";
+
+/// The host's models and lineups. Clones share connections and pacing.
+#[derive(Clone, Debug)]
+pub struct Models(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    offers: BTreeMap<String, Offer>,
+    lineups: BTreeMap<String, Lineup>,
+    clients: provider::Clients,
+}
+
+#[derive(Debug)]
+struct Offer {
+    model: Model,
+    pacer: pace::Pacer,
+}
+
+impl Models {
+    /// Refuses a model that could never be called, and a lineup that names an unknown one.
+    pub fn new(models: &BTreeMap<String, Model>, lineups: &BTreeMap<String, Lineup>) -> Result<Self> {
+        let mut offers = BTreeMap::new();
+        for (name, model) in models {
+            model.check().map_err(|error| error.within(format_args!("model {name}")))?;
+            offers.insert(
+                name.clone(),
+                Offer { model: model.clone(), pacer: pace::Pacer::new(model.interval()) },
+            );
+        }
+        let models = Self(Arc::new(Shared { offers, lineups: lineups.clone(), clients: Default::default() }));
+        for name in lineups.keys() {
+            models.ladders(Some(name)).map_err(|error| error.within(format_args!("lineup {name}")))?;
+        }
+        Ok(models)
+    }
+
+    /// A lineup as a run pins it. A model's name stands for a lineup of that model alone.
+    ///
+    /// Without a name it is the lineup `default`, or else the only model.
+    pub fn ladders(&self, name: Option<&str>) -> Result<Ladders> {
+        let Shared { offers, lineups, .. } = &*self.0;
+        let only_model = offers.keys().next().filter(|_| offers.len() == 1 && !lineups.contains_key(DEFAULT));
+        let name = name.or(only_model.map(String::as_str)).unwrap_or(DEFAULT);
+        let alone = Lineup { models: vec![name.to_owned()], steps: BTreeMap::new() };
+        let lineup = lineups.get(name).or(offers.contains_key(name).then_some(&alone));
+        let lineup = lineup.ok_or_else(|| self.unknown_lineup(name))?;
+
+        let ladder = |names: &Vec<String>| match names.is_empty() {
+            true => Err(settings::bad("a ladder needs at least one model")),
+            false => names.iter().map(|name| Ok(to_value(&self.offer(name)?.model.rung(name)))).collect(),
+        };
+        let steps = lineup.steps.iter().map(|(step, names)| Ok((step.clone(), ladder(names)?)));
+        Ok(Ladders {
+            name: name.to_owned(),
+            models: ladder(&lineup.models)?,
+            steps: steps.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The lineup for a new run of `workflow`: the chosen one, or the default if it calls a model at all.
+    pub(crate) fn lineup_for(&self, workflow: &Workflow, chosen: Option<Ladders>) -> Result<Option<Ladders>> {
+        let calls_a_model = workflow.capabilities.values().any(|capability| capability.prompt.is_some());
+        if chosen.is_some() || !calls_a_model { Ok(chosen) } else { self.ladders(None).map(Some) }
+    }
+
+    /// Refuses a budget in dollars that a model without a price would slip past.
+    pub(crate) fn check_budget(&self, lineup: Option<&Ladders>, budget: Budget) -> Result<()> {
+        let Some(lineup) = lineup.filter(|_| budget.usd.is_some()) else { return Ok(()) };
+        let rungs = lineup.models.iter().chain(lineup.steps.values().flatten());
+        let mut offers = rungs.filter_map(|rung| self.0.offers.get_key_value(rung["name"].as_str()?));
+        offers.find(|(_, offer)| offer.model.price.is_none()).map_or(Ok(()), |(name, _)| {
+            Err(settings::bad(format!("the budget is in dollars, and the model `{name}` has no price"))
+                .with_hint(
+                    "give it a `price` in jobledger.yaml, such as {input: 0, output: 0} if it is free",
+                ))
+        })
+    }
+
+    /// The environment variables whose values must never be stored.
+    pub(crate) fn key_variables(&self) -> impl Iterator<Item = &str> {
+        self.0.offers.values().flat_map(|offer| provider::key_variables(&offer.model))
+    }
+
+    fn offer(&self, name: &str) -> Result<&Offer> {
+        self.0.offers.get(name).ok_or_else(|| {
+            Error::new(Code::UnknownModel, format!("the host has no model `{name}`"))
+                .suggest(name, self.0.offers.keys())
+        })
+    }
+
+    fn unknown_lineup(&self, name: &str) -> Error {
+        let Shared { offers, lineups, .. } = &*self.0;
+        if offers.is_empty() {
+            return Error::new(Code::UnknownModel, "the host has no models");
+        }
+        let known = || lineups.keys().chain(offers.keys().filter(|name| !lineups.contains_key(*name)));
+        Error::new(Code::UnknownModel, format!("the host has no lineup `{name}`"))
+            .with_hint(format!("add it to jobledger.yaml, or choose with --lineup from {}", listed(known())))
+            .suggest(name, known())
+    }
+}

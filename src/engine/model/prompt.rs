@@ -1,0 +1,177 @@
+//! From a template and a job's inputs to the text that a model reads.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value as Jinja, value::Serde};
+use serde_json::{Map, Value};
+
+use crate::contract::Capability;
+use crate::value::{self, FileKind, FileRef, Schema, is_inside};
+use crate::{Code, Error, Result};
+
+/// Several times what any model's context holds.
+const PROMPT_BYTES_MAX: usize = 16 << 20;
+/// Ends a template that loops without end, in well under a second.
+const INSTRUCTIONS_MAX: u64 = 2_000_000;
+
+/// Tells a reworked step why, unless its template does. Without this a rework would be a blind second try.
+const REWORK: &str = include_str!("rework.jinja");
+
+/// The template with the inputs filled in, followed by what it leaves unsaid of them.
+pub(super) fn render(
+    template: &str,
+    inputs: &Map<String, Value>,
+    schema: Option<&Schema>,
+    folder: &Path,
+) -> Result<String> {
+    let environment = environment();
+    let template = environment.template_from_named_str("prompt", template).map_err(fault)?;
+    let mentioned = template.undeclared_variables(false);
+
+    let mut files = Files { folder, bytes_left: PROMPT_BYTES_MAX as u64 };
+    let is_wanted = |name: &str| mentioned.contains(name) || mentioned.contains("inputs");
+    let wanted = inputs
+        .iter()
+        .filter(|(name, _)| is_wanted(name) || Capability::REWORK_INPUTS.contains(&name.as_str()));
+    let expanded: Vec<_> = wanted.map(|(name, input)| (name.as_str(), files.expand(input))).collect();
+    let always = [
+        ("inputs", Jinja::from_pairs(expanded.clone())),
+        ("feedback", Jinja::from(Vec::<Jinja>::new())),
+        ("previous", Jinja::from(())),
+    ];
+    let context: BTreeMap<_, _> = always.into_iter().chain(expanded).collect();
+    let fill = |context: BTreeMap<&str, Jinja>| {
+        let mut text = Bounded(Vec::new());
+        template.render_captured_to(Jinja::from_pairs(context), &mut text).map_err(fault)?;
+        Ok::<_, Error>(String::from_utf8_lossy(&text.0).into_owned())
+    };
+    let text = fill(context.clone())?;
+
+    // A template that only tests for a value, as in `{% if previous %}`, reads the same with `true` in its place.
+    let is_unsaid = |name: &&str| {
+        let stand_in = context
+            .clone()
+            .into_iter()
+            .map(|(key, value)| (key, if key == *name { true.into() } else { value }));
+        let reads_the_same = || fill(stand_in.collect()).is_ok_and(|other| other == text);
+        context[name].is_true() && (!mentioned.contains(*name) || reads_the_same())
+    };
+    let unsaid =
+        Capability::REWORK_INPUTS.into_iter().filter(is_unsaid).map(|name| (name, context[name].clone()));
+    let rework = environment.render_named_str("rework", REWORK, Jinja::from_pairs(unsaid)).map_err(fault)?;
+
+    let mut parts = vec![text];
+    parts.extend(
+        schema.and_then(|schema| described(schema, &|name| inputs.contains_key(name) && is_wanted(name))),
+    );
+    parts.push(rework.trim().to_owned());
+    parts.retain(|part| !part.is_empty());
+    Ok(parts.join("\n\n"))
+}
+
+fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    // A misspelt name is an error, while `{% if notes %}` may test an optional input.
+    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    environment.set_fuel(Some(INSTRUCTIONS_MAX));
+    environment.set_debug(true);
+    let syntax = minijinja::syntax::SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+    environment.set_syntax(syntax.expect("the delimiters are the default ones"));
+    environment.set_formatter(|out, _, value| {
+        let json = || serde_json::to_string(value);
+        let text = value.as_str().map_or_else(json, |text| Ok(text.to_owned()));
+        Ok(out.write_str(&text.map_err(unusable)?)?)
+    });
+    environment
+}
+
+/// What the input schema says of the inputs that the model sees.
+fn described(schema: &Schema, is_shown: &dyn Fn(&str) -> bool) -> Option<String> {
+    let properties = schema.source()["properties"].as_object()?.iter().filter(|(name, _)| is_shown(name));
+    let line = |(name, property): (&String, &Value)| {
+        Some(format!("\n- {name}: {}", property["description"].as_str()?))
+    };
+    let lines: String = properties.filter_map(line).collect();
+    (!lines.is_empty()).then(|| format!("About the inputs:{lines}"))
+}
+
+/// Reads the files of a job's folder, up to a total.
+struct Files<'a> {
+    folder: &'a Path,
+    bytes_left: u64,
+}
+
+impl Files<'_> {
+    /// `input` with each file as its text. One that has none is an error only where a template uses it.
+    fn expand(&mut self, input: &Value) -> Jinja {
+        match (FileRef::from_value(input).filter(|file| is_inside(&file.path)), input) {
+            (Some(file), _) => self.text_of(&file).map_or_else(|error| unusable(error).into(), Jinja::from),
+            (None, Value::Array(items)) => {
+                items.iter().map(|item| self.expand(item)).collect::<Vec<_>>().into()
+            }
+            (None, Value::Object(fields)) => {
+                Jinja::from_pairs(fields.iter().map(|(key, field)| (key.as_str(), self.expand(field))))
+            }
+            (None, scalar) => Serde(scalar).into(),
+        }
+    }
+
+    fn text_of(&mut self, file: &FileRef) -> Result<String> {
+        let place = self.folder.join(&file.path);
+        if file.kind != FileKind::Folder {
+            return self.read(&place).map_err(|error| error.within(&file.path));
+        }
+        let mut text = String::new();
+        for entry in walkdir::WalkDir::new(&place).sort_by_file_name() {
+            let entry = entry.map_err(|cause| Error::io(format_args!("list {}", file.path), cause))?;
+            if entry.file_type().is_file() {
+                let path = entry.path().strip_prefix(&place).unwrap_or(entry.path()).to_string_lossy();
+                let path = format!("{}/{path}", file.path.trim_end_matches('/'));
+                let content = match self.read(entry.path()) {
+                    Err(error) if error.code() == Code::BadEncoding => "(not text)".into(),
+                    read => read.map_err(|error| error.within(&path))?,
+                };
+                text += &format!("<file path={}>\n{}\n</file>\n", Value::from(path), content.trim_end());
+            }
+        }
+        Ok(text)
+    }
+
+    fn read(&mut self, place: &Path) -> Result<String> {
+        let unreadable = |cause| Error::io("read it", cause);
+        let size = fs::metadata(place).map_err(unreadable)?.len();
+        self.bytes_left = self.bytes_left.checked_sub(size).ok_or_else(too_large)?;
+        Ok(value::decode(&fs::read(place).map_err(unreadable)?)?.into_owned())
+    }
+}
+
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > PROMPT_BYTES_MAX {
+            return Err(io::Error::other(too_large()));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn too_large() -> Error {
+    Error::new(Code::TooLarge, format!("a prompt is limited to {} MiB", PROMPT_BYTES_MAX >> 20))
+}
+
+fn unusable(cause: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
+}
+
+fn fault(error: minijinja::Error) -> Error {
+    let place = error.template_source().zip(error.range()).and_then(|(source, range)| source.get(range));
+    let mut message = format!("cannot fill in the prompt: {error}");
+    message.extend(place.and_then(|place| place.lines().next()).map(|place| format!(" at `{place}`")));
+    message.extend(std::error::Error::source(&error).map(|cause| format!(": {cause}")));
+    Error::new(Code::BadPrompt, message)
+}

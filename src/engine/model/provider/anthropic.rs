@@ -1,0 +1,103 @@
+//! Anthropic's Messages API.
+
+use serde_json::{Value, json};
+
+use super::{Draft, Fault, Question, count, excerpt, http::Protocol};
+use crate::engine::model::settings::Model;
+
+/// The API demands a limit. This one leaves room for thinking and a long file, and every model takes it.
+const MAX_TOKENS_DEFAULT: u32 = 32_000;
+
+pub(super) const PROTOCOL: Protocol = Protocol {
+    url: "https://api.anthropic.com",
+    url_variable: "ANTHROPIC_BASE_URL",
+    key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+    path: "/v1/messages",
+    headers: &[("anthropic-version", "2026-10-21")],
+    body,
+    event,
+    verdict,
+    fault,
+};
+
+/// Judges why a reply ended. A reason that is new to us never passes for a whole reply.
+pub(super) fn check_stop(reason: &str) -> Result<(), Fault> {
+    match reason {
+        "end_turn" | "stop_sequence" => Ok(()),
+        "max_tokens" => Err(Fault::truncated()),
+        "refusal" => Err(Fault::refused()),
+        "schema_enforcement_failed" => Err(Fault::Malformed("the reply does not fit its schema".into())),
+        other => Err(Fault::stopped(other)),
+    }
+}
+
+fn body(model: &Model, question: &Question<'_>, _is_own: bool) -> Value {
+    let mut body = json!({
+        "model": model.id,
+        "max_tokens": model.max_tokens.unwrap_or(MAX_TOKENS_DEFAULT),
+        "messages": question.messages,
+        "stream": true,
+    });
+    if let Some(schema) = &question.schema {
+        body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
+    }
+    if let Some(effort) = &model.effort {
+        body["output_config"]["effort"] = json!(effort);
+    }
+    body
+}
+
+fn event(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let (block, delta) = (&event["content_block"], &event["delta"]);
+    match event["type"].as_str().unwrap_or_default() {
+        "message_start" => {
+            draft.model = event["message"]["model"].as_str().map(|id| excerpt(id).to_owned());
+            read_usage(&event["message"]["usage"], draft);
+        }
+        "content_block_start" if block["type"] == "text" => {
+            draft.text += block["text"].as_str().unwrap_or_default();
+        }
+        "content_block_delta" if delta["type"] == "text_delta" => {
+            draft.text += delta["text"].as_str().ok_or_else(Fault::cut_off)?;
+        }
+        "message_delta" => {
+            draft.stop = delta["stop_reason"].as_str().map(str::to_owned).or(draft.stop.take());
+            draft.is_counted |= event["usage"].is_object();
+            read_usage(&event["usage"], draft);
+        }
+        "message_stop" => draft.is_closed = true,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The numbers are running totals, and `input_tokens` leaves out what the cache read or wrote.
+fn read_usage(reported: &Value, draft: &mut Draft) {
+    let usage = &mut draft.usage;
+    for (key, total) in [
+        ("input_tokens", &mut usage.input),
+        ("output_tokens", &mut usage.output),
+        ("cache_read_input_tokens", &mut usage.cache_read),
+        ("cache_creation_input_tokens", &mut usage.cache_write),
+    ] {
+        *total = count(&reported[key]).unwrap_or(*total);
+    }
+}
+
+fn verdict(draft: &Draft) -> Result<(), Fault> {
+    check_stop(draft.stop.as_deref().filter(|_| draft.is_closed).ok_or_else(Fault::cut_off)?)
+}
+
+fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
+    let kind = error["type"].as_str().unwrap_or_default();
+    let code = error["details"]["error_code"].as_str().unwrap_or_default();
+    if kind == "billing_error" || code.ends_with("spend_limit_reached") {
+        return Fault::spent(&message);
+    }
+    // An error inside a stream has only its type to tell what happened.
+    let implied = match kind {
+        "invalid_request_error" | "authentication_error" | "permission_error" | "not_found_error" => 400,
+        _ => 500,
+    };
+    Fault::of_status(status.unwrap_or(implied), message)
+}

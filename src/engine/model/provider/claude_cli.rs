@@ -1,0 +1,112 @@
+//! `claude -p` as a plain text generator: no tools, no settings, no memory of the session.
+
+use std::{ffi::OsStr, path::Path};
+
+use serde_json::Value;
+
+use super::{Draft, Fault, Question, Usage, anthropic, count, excerpt, program};
+use crate::engine::model::settings::Model;
+
+/// `--bare` would do as much, but it never reads the subscription login.
+const FLAGS: [&str; 10] = [
+    "-p",
+    "--output-format",
+    "json",
+    "--tools",
+    "",
+    "--strict-mcp-config",
+    "--setting-sources=",
+    "--no-session-persistence",
+    "--system-prompt",
+    "You carry out one step of a workflow. A program reads your reply, so give exactly what is asked for.",
+];
+
+pub(super) async fn send(
+    model: &Model,
+    home: &Path,
+    question: &Question<'_>,
+    draft: &mut Draft,
+) -> Result<(), Fault> {
+    let empty =
+        tempfile::tempdir().map_err(|cause| Fault::Lasting(format!("cannot make a folder: {cause}")))?;
+    let default = ["claude".to_owned()];
+    let mut process =
+        program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
+    process.cwd = empty.path().to_owned();
+    process.argv.extend(FLAGS.map(Into::into));
+    let schema = question.schema.as_ref().map(Value::to_string);
+    for (flag, value) in [("--model", &model.id), ("--effort", &model.effort), ("--json-schema", &schema)] {
+        process.argv.extend(value.iter().flat_map(|value| [flag.into(), value.into()]));
+    }
+    // A key in the environment would win over the subscription, and be billed.
+    for name in anthropic::PROTOCOL.key_variables.iter().chain(&["CLAUDECODE"]) {
+        process.env.remove(OsStr::new(name));
+    }
+    if let Some(name) = &model.key_env {
+        let key = std::env::var_os(name).ok_or_else(|| Fault::no_key(name))?;
+        process.env.insert("ANTHROPIC_API_KEY".into(), key);
+    }
+    let ended = program::run(process).await?;
+    read(&ended.stdout, draft).unwrap_or(match ended.code {
+        Some(1..) => Err(Fault::Lasting(ended.complaint)),
+        Some(_) | None => Err(Fault::cut_off()),
+    })
+}
+
+/// Reads the result object, if there is one.
+pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>> {
+    let messages = serde_json::Deserializer::from_slice(stdout).into_iter::<Value>().map_while(Result::ok);
+    let result = messages.filter(|message| message["type"] == "result").last()?;
+
+    // `usage` covers the main loop only; `modelUsage` is the one meant for accounting.
+    let by_model = result["modelUsage"].as_object().into_iter().flatten();
+    let by_model: Vec<_> = by_model.map(|(id, reported)| (id, usage(reported))).collect();
+    draft.is_counted = !by_model.is_empty();
+    draft.usage = by_model.iter().fold(Usage::default(), |sum, (_, usage)| sum.plus(*usage));
+    draft.model = by_model.iter().max_by_key(|(_, usage)| usage.output).map(|(id, _)| excerpt(id).to_owned());
+
+    if result["subtype"] != "success" || result["is_error"] == true {
+        return Some(Err(fault(&result)));
+    }
+    let structured = Some(&result["structured_output"]).filter(|output| !output.is_null());
+    draft.text = structured.map(Value::to_string).or(result["result"].as_str().map(str::to_owned))?;
+    Some(match result["stop_reason"].as_str() {
+        // Structured output is delivered by a call of a built-in tool.
+        Some("tool_use") if structured.is_some() => Ok(()),
+        reason => reason.map_or(Ok(()), anthropic::check_stop),
+    })
+}
+
+fn usage(reported: &Value) -> Usage {
+    let read = |key| count(&reported[key]).unwrap_or(0);
+    Usage {
+        input: read("inputTokens"),
+        output: read("outputTokens"),
+        cache_read: read("cacheReadInputTokens"),
+        cache_write: read("cacheCreationInputTokens"),
+    }
+}
+
+fn fault(result: &Value) -> Fault {
+    let errors = result["errors"].as_array().into_iter().flatten();
+    let words: Vec<&str> = errors.chain([&result["result"]]).filter_map(Value::as_str).collect();
+    let subtype = result["subtype"].as_str().unwrap_or_default();
+    let message = excerpt(&if words.is_empty() { subtype.to_owned() } else { words.join("; ") }).to_owned();
+    let reason = result["terminal_reason"].as_str().unwrap_or_default();
+    // A subscription's window that is used up has the status of a passing limit, but lasts for hours.
+    let lowered = message.to_lowercase();
+    let is_spent = ["usage limit", "hit your"].iter().any(|phrase| lowered.contains(phrase));
+
+    match (subtype, result["api_error_status"].as_u64()) {
+        _ if is_spent || matches!(reason, "five_hour_line_reached" | "budget_exhausted") => {
+            Fault::spent(&message)
+        }
+        ("error_max_structured_output_retries", _) => Fault::Malformed(message),
+        _ if result["stop_reason"] == "refusal" => Fault::refused(),
+        _ if result["stop_reason"] == "max_tokens" => Fault::stopped("max_tokens"),
+        (_, Some(status)) => Fault::of_status(status, format!("HTTP {status}: {message}")),
+        ("error_during_execution", None) => Fault::passing(message),
+        (_, None) if matches!(reason, "api_error" | "aborted_streaming") => Fault::passing(message),
+        (_, None) => Fault::Lasting(message),
+    }
+}

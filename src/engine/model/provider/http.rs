@@ -1,0 +1,294 @@
+//! What the two HTTP protocols share: the address, the key, the stream and the retry headers.
+//!
+//! A key goes to one address only. Redirects are never followed.
+
+use std::{sync::OnceLock, time::Duration};
+
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Response, Url, redirect};
+use serde_json::Value;
+
+use super::{Draft, Fault, Question, events::Events, excerpt};
+use crate::engine::model::settings::{Model, base_url};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A stream that is silent for this long is taken as broken.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// An event for each token makes a stream up to a hundred times the size of its text.
+const STREAM_BYTES_MAX: usize = 256 << 20;
+const ERROR_BYTES_MAX: usize = 64 << 10;
+
+/// One provider's dialect.
+pub(super) struct Protocol {
+    /// The provider's own base address, and the variable by which its clients override that.
+    pub url: &'static str,
+    pub url_variable: &'static str,
+    pub key_variables: &'static [&'static str],
+    pub path: &'static str,
+    pub headers: &'static [(&'static str, &'static str)],
+    /// The request's body. The flag says that it goes to the provider itself.
+    pub body: fn(&Model, &Question<'_>, bool) -> Value,
+    /// Adds one event of the stream to the draft.
+    pub event: fn(&Value, &mut Draft) -> Result<(), Fault>,
+    /// Judges the draft once the stream has ended.
+    pub verdict: fn(&Draft) -> Result<(), Fault>,
+    /// The fault for an `error` object, given the HTTP status if it came with one, and a message.
+    pub fault: fn(&Value, Option<u64>, String) -> Fault,
+}
+
+/// Connection pools, made on first use. Loopback addresses bypass any proxy.
+#[derive(Debug, Default)]
+pub(in crate::engine::model) struct Clients {
+    direct: OnceLock<Result<Client, String>>,
+    proxied: OnceLock<Result<Client, String>>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Target {
+    url: Url,
+    key: Option<String>,
+    is_own: bool,
+}
+
+impl Protocol {
+    pub async fn send(
+        &self,
+        clients: &Clients,
+        model: &Model,
+        question: &Question<'_>,
+        draft: &mut Draft,
+    ) -> Result<(), Fault> {
+        let target = self.target(model, &|name| std::env::var(name).ok())?;
+        let mut body = (self.body)(model, question, target.is_own);
+        json_patch::merge(&mut body, &model.options.clone().into());
+        let mut request = clients.to(&target.url)?.post(target.url.clone()).json(&body);
+        for (name, value) in self.headers {
+            request = request.header(*name, *value);
+        }
+        if let Some(key) = &target.key {
+            let mut header = HeaderValue::try_from(format!("Bearer {key}"))
+                .map_err(|_| Fault::Lasting("the key holds a character that no key has".into()))?;
+            header.set_sensitive(true);
+            request = request.header(AUTHORIZATION, header);
+        }
+        let response = request.send().await.map_err(|error| {
+            let origin = target.url.origin().ascii_serialization();
+            Fault::passing(format!("cannot reach {origin}: {}", root_cause(error)))
+        })?;
+        if response.status().is_success() {
+            self.receive(response, draft).await
+        } else {
+            Err(self.refusal(response, &target).await)
+        }
+    }
+
+    pub fn read_all(&self, stream: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+        self.read(&mut Events::default(), stream, draft)?;
+        self.close(Events::default(), draft)
+    }
+
+    /// The usual key is meant for the usual address. Any other address gets only a key named for it.
+    fn target(&self, model: &Model, env: &dyn Fn(&str) -> Option<String>) -> Result<Target, Fault> {
+        let read = |name: &str| env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let parse = |text: &str| base_url(text).map_err(|error| Fault::Lasting(error.to_string()));
+        let base = model.url.clone().or_else(|| read(self.url_variable));
+        let mut url = parse(base.as_deref().unwrap_or(self.url))?;
+        let is_own = url.origin() == parse(self.url)?.origin();
+
+        let variables = match &model.key_env {
+            Some(name) => &[name.as_str()],
+            None if is_own || model.url.is_none() => self.key_variables,
+            None => &[],
+        };
+        let key = variables.iter().find_map(|name| read(name));
+        if key.is_none() && (is_own || model.key_env.is_some()) {
+            return Err(Fault::no_key(variables[0]));
+        }
+        // People write Anthropic's base both with and without its `/v1`.
+        let base = url.path().trim_end_matches('/');
+        let base = if self.path.starts_with("/v1") { base.trim_end_matches("/v1") } else { base };
+        url.set_path(&format!("{base}{}", self.path));
+        Ok(Target { url, key, is_own })
+    }
+
+    async fn receive(&self, mut response: Response, draft: &mut Draft) -> Result<(), Fault> {
+        let kind = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or("text/event-stream");
+        if kind.starts_with("application/json") || kind.starts_with("text/html") {
+            let (kind, body) = (kind.to_owned(), start_of_body(response).await);
+            let message = format!("the server sent {kind} and not a stream of events: {}", excerpt(&body));
+            return Err(Fault::Lasting(format!("{message}; check the model's `url`")));
+        }
+        let (mut events, mut received_bytes) = (Events::default(), 0);
+        while !draft.is_closed {
+            let chunk = response.chunk().await;
+            let broke = |error| Fault::passing(format!("the reply was cut off: {}", root_cause(error)));
+            let Some(chunk) = chunk.map_err(broke)? else { break };
+            received_bytes += chunk.len();
+            if received_bytes > STREAM_BYTES_MAX {
+                return Err(Fault::truncated());
+            }
+            self.read(&mut events, &chunk, draft)?;
+        }
+        self.close(events, draft)
+    }
+
+    fn read(&self, events: &mut Events, bytes: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+        for data in events.feed(bytes) {
+            draft.is_closed |= data.trim_ascii() == b"[DONE]";
+            if draft.is_closed {
+                break;
+            }
+            let event: Value = serde_json::from_slice(&data)
+                .map_err(|cause| Fault::passing(format!("an event of the reply is damaged: {cause}")))?;
+            let error = &event["error"];
+            if !error.is_null() {
+                let message = format!("the reply broke off with an error: {}", explanation(error));
+                return Err((self.fault)(error, None, message));
+            }
+            (self.event)(&event, draft)?;
+        }
+        Ok(())
+    }
+
+    /// Some servers leave out the blank line after their last event.
+    fn close(&self, mut events: Events, draft: &mut Draft) -> Result<(), Fault> {
+        self.read(&mut events, b"\n\n", draft)?;
+        (self.verdict)(draft)
+    }
+
+    async fn refusal(&self, response: Response, target: &Target) -> Fault {
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        if response.status().is_redirection() {
+            return Fault::Lasting(format!("HTTP {status}: redirects are not followed; correct the `url`"));
+        }
+        let body = start_of_body(response).await;
+        let error = match serde_json::from_str::<Value>(&body) {
+            Ok(parsed) if !parsed["error"].is_null() => parsed["error"].clone(),
+            _ => body.into(),
+        };
+        let mut message = format!("HTTP {status}: {}", explanation(&error));
+        if matches!(status, 401 | 403) && target.key.is_none() {
+            message += "; no key was sent, so name its variable with `key_env`";
+        }
+        match ((self.fault)(&error, Some(status.into()), message), header(&headers, "x-should-retry")) {
+            (Fault::Passing { message, .. }, Some("false")) => Fault::Lasting(message),
+            (Fault::Passing { message, .. }, _) => Fault::Passing { message, wait: retry_after(&headers) },
+            (fault, _) => fault,
+        }
+    }
+}
+
+impl Clients {
+    fn to(&self, url: &Url) -> Result<&Client, Fault> {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_loopback =
+            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let build = || {
+            // Fails only if the program has chosen its cryptography already, which is as good.
+            #[allow(deprecated, reason = "the other provider needs a long C build")]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            let builder = Client::builder()
+                .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(IDLE_TIMEOUT);
+            if is_loopback { builder.no_proxy() } else { builder }.build().map_err(root_cause)
+        };
+        let client = if is_loopback { &self.direct } else { &self.proxied }.get_or_init(build);
+        client.as_ref().map_err(|cause| Fault::Lasting(format!("cannot set up HTTP: {cause}")))
+    }
+}
+
+async fn start_of_body(mut response: Response) -> String {
+    let mut body = Vec::new();
+    while body.len() < ERROR_BYTES_MAX
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+fn explanation(error: &Value) -> String {
+    let words = error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned);
+    excerpt(&words).to_owned()
+}
+
+fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// The wait that a provider asks for: in milliseconds, in seconds, or until a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let number = |name| header(headers, name)?.parse::<f64>().ok();
+    let seconds = number("retry-after-ms").map(|ms| ms / 1000.0).or(number("retry-after")).or_else(|| {
+        let date = chrono::DateTime::parse_from_rfc2822(header(headers, "retry-after")?).ok()?;
+        Some((date.to_utc() - chrono::Utc::now()).as_seconds_f64())
+    });
+    Duration::try_from_secs_f64(seconds?).ok().filter(|wait| !wait.is_zero())
+}
+
+/// The innermost cause, without the address, whose query may hold a secret.
+fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(inner) = cause.source() {
+        cause = inner;
+    }
+    cause.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::{anthropic, openai};
+    use super::*;
+
+    /// Where a request would go and with which key. Nothing is sent.
+    fn target(protocol: &Protocol, mut model: Value, env: &Value) -> Result<(String, Option<String>), Fault> {
+        model["provider"] = "openai".into();
+        let model = serde_json::from_value(model).unwrap();
+        let target = protocol.target(&model, &|name| env[name].as_str().map(str::to_owned))?;
+        Ok((target.url.into(), target.key))
+    }
+
+    #[test]
+    fn the_usual_key_goes_only_to_the_usual_address() {
+        let env = json!({"OPENAI_API_KEY": "usual\n", "OTHER": "other"});
+        let key = |model| target(&openai::PROTOCOL, model, &env).unwrap().1;
+        assert_eq!(key(json!({})).as_deref(), Some("usual"));
+        assert_eq!(key(json!({"url": "https://api.openai.com/v1/"})).as_deref(), Some("usual"));
+        assert_eq!(key(json!({"url": "http://api.openai.com/v1"})), None);
+        assert_eq!(key(json!({"url": "https://api.openai.com.example/v1"})), None);
+        assert_eq!(key(json!({"url": "http://localhost:11434/v1"})), None);
+        assert_eq!(
+            key(json!({"url": "https://models.example", "key_env": "OTHER"})).as_deref(),
+            Some("other")
+        );
+    }
+
+    #[test]
+    fn a_key_is_demanded_only_where_it_is_needed() {
+        let missing = |name| Err(Fault::Lasting(format!("there is no key; set the variable {name}")));
+        let find = |model| target(&anthropic::PROTOCOL, model, &json!({}));
+        assert_eq!(find(json!({})), missing("ANTHROPIC_API_KEY"));
+        assert_eq!(find(json!({"url": "http://localhost:1", "key_env": "MINE"})), missing("MINE"));
+        for url in ["http://localhost:1", "http://localhost:1/v1/"] {
+            assert_eq!(find(json!({"url": url})), Ok(("http://localhost:1/v1/messages".into(), None)));
+        }
+    }
+
+    #[test]
+    fn a_wait_is_read_in_each_of_its_forms() {
+        let wait = |name: &'static str, value: &str| {
+            retry_after(&HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]))
+        };
+        assert_eq!(wait("retry-after-ms", "250"), Some(Duration::from_millis(250)));
+        assert_eq!(wait("retry-after", "1.5"), Some(Duration::from_millis(1500)));
+        assert!(wait("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > Duration::from_secs(86_400));
+        for unusable in ["-1", "NaN", "1e300", "soon", "Thu, 01 Jan 1970 00:00:00 GMT"] {
+            assert_eq!(wait("retry-after", unusable), None);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The four protocols. Each turns a question into one request, and what comes back into a [`Draft`].
+//!
+//! A reply is whole only if its provider says so. Anything less is a [`Fault`].
+
+mod anthropic;
+mod claude_cli;
+mod events;
+mod http;
+mod openai;
+mod program;
+
+use std::{path::Path, time::Duration};
+
+use serde::Serialize;
+use serde_json::Value;
+
+pub(super) use http::Clients;
+
+use super::settings::{Model, Provider};
+use crate::{Code, Error, Result};
+
+/// Far above any real count, and low enough that sums stay exact in JSON.
+const COUNT_MAX: u64 = 1 << 40;
+
+/// A conversation that ends with our turn.
+pub(super) struct Question<'a> {
+    pub messages: Vec<Message>,
+    /// The part of the reply's schema that providers can enforce.
+    pub schema: Option<Value>,
+    /// Variables that tell a `command` model which job it serves.
+    pub job_env: &'a [(&'static str, String)],
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", content = "content", rename_all = "lowercase")]
+pub(super) enum Message {
+    User(String),
+    Assistant(String),
+}
+
+/// As much of a reply as has arrived.
+#[derive(Debug, Default)]
+pub(super) struct Draft {
+    pub text: String,
+    pub usage: Usage,
+    /// The provider has given its final count.
+    pub is_counted: bool,
+    /// The model that the provider says it used.
+    pub model: Option<String>,
+    /// The provider's word for why the reply ended.
+    stop: Option<String>,
+    /// The stream's closing event has arrived.
+    is_closed: bool,
+}
+
+/// Token counts. No token is in two of them, whatever the provider's own convention.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(super) struct Usage {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+}
+
+/// Why a request gave no reply to adopt.
+#[derive(Debug, PartialEq)]
+pub(super) enum Fault {
+    /// The same request may succeed later, perhaps after a wait that the provider names.
+    Passing { message: String, wait: Option<Duration> },
+    /// The machinery failed, and asking again will not help: a bad request, a spent quota.
+    Lasting(String),
+    /// The model failed at the work: it refused, or ran out of room.
+    Unusable(String),
+    /// The reply has the wrong form, and the model may be told so.
+    Malformed(String),
+}
+
+/// The way to one model.
+pub(super) struct Connection<'a> {
+    pub model: &'a Model,
+    pub clients: &'a Clients,
+    /// The folder of the host settings, which a `run` is relative to.
+    pub home: &'a Path,
+}
+
+/// Reads what a provider sent with a successful status, and gives the reply's text if it is whole.
+///
+/// # Errors
+/// [`Code::ModelFailed`] if the reply is cut off, refused or truncated, or reports an error.
+pub fn read_reply(provider: Provider, bytes: &[u8]) -> Result<String> {
+    let mut draft = Draft::default();
+    let read = match provider {
+        Provider::Anthropic => anthropic::PROTOCOL.read_all(bytes, &mut draft),
+        Provider::OpenAi => openai::PROTOCOL.read_all(bytes, &mut draft),
+        Provider::ClaudeCli => claude_cli::read(bytes, &mut draft).unwrap_or_else(|| Err(Fault::cut_off())),
+        Provider::Command => program::read(bytes, &mut draft),
+    };
+    read.map(|()| draft.text).map_err(|fault| Error::new(Code::ModelFailed, fault.message()))
+}
+
+/// The variables that may hold this model's key.
+pub(super) fn key_variables(model: &Model) -> impl Iterator<Item = &str> {
+    let usual = [anthropic::PROTOCOL.key_variables, openai::PROTOCOL.key_variables];
+    model.key_env.as_deref().into_iter().chain(usual.into_iter().flatten().copied())
+}
+
+impl Connection<'_> {
+    /// Makes one request. `draft` holds what arrived, also after a fault or a cancel.
+    pub async fn send(&self, question: &Question<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let Self { model, clients, home } = *self;
+        match model.provider {
+            Provider::Anthropic => anthropic::PROTOCOL.send(clients, model, question, draft).await,
+            Provider::OpenAi => openai::PROTOCOL.send(clients, model, question, draft).await,
+            Provider::ClaudeCli => claude_cli::send(model, home, question, draft).await,
+            Provider::Command => program::send(model, home, question, draft).await,
+        }
+    }
+}
+
+impl Message {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::User(text) | Self::Assistant(text) => text,
+        }
+    }
+}
+
+impl Question<'_> {
+    /// The conversation as one text, for a program that takes no more.
+    fn flattened(&self) -> String {
+        let parts = self.messages.iter().map(|message| match message {
+            Message::User(text) => text.clone(),
+            Message::Assistant(text) => format!("<your_reply>\n{text}\n</your_reply>"),
+        });
+        parts.collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.input + self.output + self.cache_read + self.cache_write
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        let add = |a: u64, b: u64| (a + b).min(COUNT_MAX);
+        Self {
+            input: add(self.input, other.input),
+            output: add(self.output, other.output),
+            cache_read: add(self.cache_read, other.cache_read),
+            cache_write: add(self.cache_write, other.cache_write),
+        }
+    }
+}
+
+impl Fault {
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Passing { message, .. }
+            | Self::Lasting(message)
+            | Self::Unusable(message)
+            | Self::Malformed(message) => message,
+        }
+    }
+
+    fn passing(message: impl Into<String>) -> Self {
+        Self::Passing { message: message.into(), wait: None }
+    }
+
+    fn cut_off() -> Self {
+        Self::passing("the reply was cut off before its end")
+    }
+
+    fn truncated() -> Self {
+        Self::Unusable("the reply reached the limit of its length; raise the model's `max_tokens`".into())
+    }
+
+    fn refused() -> Self {
+        Self::Unusable("the model refused to answer".into())
+    }
+
+    fn stopped(reason: &str) -> Self {
+        Self::Unusable(format!("the reply stopped early, with the reason `{}`", excerpt(reason)))
+    }
+
+    /// The fault that an HTTP status stands for, by the rule of both providers' own clients.
+    fn of_status(status: u64, message: String) -> Self {
+        if matches!(status, 408 | 409 | 429 | 500..) {
+            Self::passing(message)
+        } else {
+            Self::Lasting(message)
+        }
+    }
+
+    fn no_key(variable: &str) -> Self {
+        Self::Lasting(format!("there is no key; set the variable {variable}"))
+    }
+
+    fn spent(message: &str) -> Self {
+        Self::Lasting(format!("the quota is spent: {message}"))
+    }
+}
+
+fn count(value: &Value) -> Option<u64> {
+    value.as_u64().map(|count| count.min(COUNT_MAX))
+}
+
+/// The start of a provider's own words, for a message.
+fn excerpt(text: &str) -> &str {
+    const BYTES_MAX: usize = 1000;
+    let text = text.trim();
+    if text.len() <= BYTES_MAX {
+        return text;
+    }
+    // Cutting between words leaves no part of a key that the removal of secrets would then miss.
+    let start = &text[..text.floor_char_boundary(BYTES_MAX)];
+    start.trim_end_matches(|c: char| c.is_ascii_graphic())
+}

@@ -1,0 +1,85 @@
+//! A model that is a program: the prompt on standard input, the reply on standard output.
+//!
+//! The host settings name it, so it is trusted as the user is: unconfined, with the whole environment.
+
+use std::{ffi::OsString, path::Path};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Draft, Fault, Question, excerpt};
+use crate::engine::model::settings::Model;
+use crate::engine::runner::process::{Exit, Process};
+use crate::value::{VALUE_BYTES_MAX, decode};
+
+/// `EX_TEMPFAIL`, by which a program asks to be tried again.
+const PASSING_STATUS: i32 = 75;
+const STDERR_BYTES_MAX: usize = 64 << 10;
+
+/// A program that has run to its end.
+pub(super) struct Ended {
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    /// How it ended and what it said, for when that was a failure.
+    pub complaint: String,
+}
+
+pub(super) async fn send(
+    model: &Model,
+    home: &Path,
+    question: &Question<'_>,
+    draft: &mut Draft,
+) -> Result<(), Fault> {
+    let mut process = process(&model.run, home, question);
+    process.env.extend(question.job_env.iter().map(|(name, value)| (name.into(), value.into())));
+    let ended = run(process).await?;
+    let read = read(&ended.stdout, draft);
+    match ended.code {
+        Some(0) => read,
+        Some(PASSING_STATUS) | None => Err(Fault::passing(ended.complaint)),
+        Some(_) => Err(Fault::Lasting(ended.complaint)),
+    }
+}
+
+pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    draft.text =
+        decode(stdout).map_err(|_| Fault::Malformed("the reply is not UTF-8 text".into()))?.into_owned();
+    Ok(())
+}
+
+/// `run` in the folder `home`. A path to the program stays relative to `home` if the folder is changed.
+pub(super) fn process(run: &[String], home: &Path, question: &Question<'_>) -> Process {
+    let word = |(index, word): (usize, &String)| match index == 0 && word.contains('/') {
+        true => home.join(word).into(),
+        false => OsString::from(word),
+    };
+    Process {
+        argv: run.iter().enumerate().map(word).collect(),
+        env: std::env::vars_os().collect(),
+        cwd: home.to_owned(),
+        stdin: question.flattened().into_bytes(),
+        rules: None,
+        timeout: None,
+        stdout_bytes: VALUE_BYTES_MAX,
+        stderr_bytes: STDERR_BYTES_MAX,
+    }
+}
+
+pub(super) async fn run(process: Process) -> Result<Ended, Fault> {
+    let name = process.argv.first().cloned().unwrap_or_default();
+    let name = name.display();
+    let exit = process.run(&CancellationToken::new()).await;
+    let Exit { status, stdout, stderr, .. } =
+        exit.map_err(|cause| Fault::Lasting(format!("cannot start `{name}`: {cause}")))?;
+    if stdout.is_cut() {
+        return Err(Fault::Unusable(format!("the reply is larger than {} MiB", VALUE_BYTES_MAX >> 20)));
+    }
+    // A traceback ends with its cause.
+    let stderr = String::from_utf8_lossy(&stderr.into_bytes()).into_owned();
+    let last_words = stderr.lines().rfind(|line| !line.trim().is_empty());
+    let said = last_words.map(|line| format!(": {}", excerpt(line))).unwrap_or_default();
+    Ok(Ended {
+        code: status.code(),
+        stdout: stdout.into_bytes(),
+        complaint: format!("`{name}` ended with {status}{said}"),
+    })
+}

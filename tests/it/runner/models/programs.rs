@@ -1,0 +1,116 @@
+//! The providers that are programs, played by shell scripts.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::Desk;
+
+fn command(script: &str) -> Desk {
+    Desk::with_model(json!({"provider": "command", "run": ["/bin/sh", "-c", script]}))
+}
+
+/// A stand-in for `claude -p` that prints `results` in turn, and keeps its arguments and its folder's listing.
+fn claude(results: &[Value]) -> Desk {
+    let desk = Desk::with_model(json!({"provider": "claude_cli", "id": "sonnet", "run": ["./stand-in"]}));
+    let script = r#"#!/bin/sh
+        home=$(dirname "$0"); printf '%s\n' "$@" >"$home/args"; ls -A >"$home/folder"; cat >"$home/stdin"
+        echo >>"$home/calls"; sed -n "$(wc -l <"$home/calls")p" "$home/results""#;
+    // A child writes it, since a file that this process holds open for writing could not be run.
+    let install = ["-c", r#"printf %s "$1" >"$0" && chmod +x "$0""#];
+    let installed =
+        std::process::Command::new("/bin/sh").args(install).arg(desk.path("stand-in")).arg(script).status();
+    assert!(installed.unwrap().success());
+    fs::write(desk.path("results"), results.iter().map(|result| format!("{result}\n")).collect::<String>())
+        .unwrap();
+    desk
+}
+
+fn result(changes: Value) -> Value {
+    let tokens = |input: u8| json!({"inputTokens": input, "outputTokens": input, "cacheReadInputTokens": 100, "cacheCreationInputTokens": 0});
+    let mut result = json!({
+        "type": "result", "subtype": "success", "is_error": false, "result": "Hi", "stop_reason": "end_turn",
+        "usage": {"input_tokens": 9}, "modelUsage": {"claude-main": tokens(9), "claude-aside": tokens(1)},
+    });
+    json_patch::merge(&mut result, &changes);
+    result
+}
+
+#[tokio::test]
+async fn a_command_reads_the_prompt_and_its_tokens_are_estimated() {
+    let asked = command("cat; printf ' from %s' \"$JOBLEDGER_MODEL\"").greet().await;
+    assert_eq!(asked.output()["text"], "Hello from it");
+    assert_eq!(
+        json!([asked.audit["tokens"], asked.audit["estimated"], asked.audit["cost"]]),
+        json!([6, true, null])
+    );
+}
+
+#[tokio::test]
+async fn a_command_is_retried_only_if_it_asks_to_be() {
+    let asked = command("[ -e tried ] && echo whole && exit; touch tried; echo half; exit 75").greet().await;
+    assert_eq!(asked.output()["text"], "whole\n");
+
+    let asked = command("echo half; echo 'no weights' >&2; exit 1").greet().await;
+    asked.assert_failed("no weights", true);
+    assert_eq!(asked.audit["requests"], 1);
+
+    let missing = Desk::with_model(json!({"provider": "command", "run": ["./absent"]}));
+    missing.greet().await.assert_failed("cannot start", true);
+}
+
+#[tokio::test]
+async fn a_timeout_is_the_machinerys_and_keeps_what_was_spent() {
+    let desk = command("[ -e tried ] && exec sleep 600; touch tried; echo prose");
+    let asked = desk.ask("{prompt: Hello, output: {type: object}, timeout: 2s}", json!({})).await;
+    asked.assert_failed("within the step's timeout", true);
+    assert!(asked.audit["tokens"].as_u64().unwrap() > 0);
+}
+
+#[tokio::test]
+async fn claude_runs_without_tools_or_settings_in_an_empty_folder() {
+    let desk = claude(&[result(json!({"structured_output": {"n": 1}, "stop_reason": "tool_use"}))]);
+    let asked = desk.ask("{prompt: Count, output: {properties: {n: {type: integer}}}}", json!({})).await;
+
+    assert_eq!(asked.output(), &json!({"n": 1}));
+    assert_eq!(json!([asked.audit["tokens"], asked.audit["model_id"]]), json!([220, "claude-main"]));
+    let read = |name| fs::read_to_string(desk.path(name)).unwrap();
+    for flag in [
+        "-p\n",
+        "--tools\n\n",
+        "--strict-mcp-config\n",
+        "--setting-sources=\n",
+        "--model\nsonnet\n",
+        "--json-schema\n{",
+    ] {
+        assert!(read("args").contains(flag), "{flag}");
+    }
+    assert!(
+        !read("args").contains("--bare") && read("folder").is_empty() && read("stdin").starts_with("Count")
+    );
+}
+
+#[tokio::test]
+async fn claudes_errors_are_told_apart_even_under_the_subtype_success() {
+    let error = |status: u16, text: &str| {
+        result(json!({"is_error": true, "api_error_status": status, "result": text}))
+    };
+    let asked =
+        claude(&[error(529, "Overloaded"), json!({"type": "system"}), result(json!({}))]).greet().await;
+    assert_eq!(json!([asked.output()["text"], asked.audit["requests"]]), json!(["Hi", 3]));
+
+    for (result, cause, machinery) in [
+        (error(429, "You've hit your limit"), "the quota is spent", true),
+        (error(401, "Please log in"), "Please log in", true),
+        (
+            result(json!({"subtype": "error_max_turns", "result": null, "errors": ["Too many turns"]})),
+            "many turns",
+            true,
+        ),
+        (result(json!({"stop_reason": "refusal"})), "refused", false),
+    ] {
+        let asked = claude(&[result]).greet().await;
+        asked.assert_failed(cause, machinery);
+        assert_eq!(asked.audit["requests"], 1);
+    }
+}
