@@ -1,6 +1,7 @@
 //! The engine: it drives runs by sending commands to the ledger as each of the four layers.
 
 mod driver;
+pub mod experiment;
 mod export;
 mod history;
 mod host;

@@ -1,0 +1,213 @@
+//! What the ledger holds of each run of an experiment.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{EXPERIMENT, REPEAT, run_id};
+use crate::contract::{Id, Job, RunState, SnapshotKind};
+use crate::engine::run_status;
+use crate::ledger::{Ledger, Listing};
+use crate::value::{Time, words};
+use crate::workflow::run::{RunStatus, StepState};
+use crate::{Code, Error, Result};
+
+/// One run of an experiment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trial {
+    pub run_id: Id,
+    pub lineup: String,
+    /// Its number within the lineup, from 1.
+    pub repeat: u32,
+    pub state: RunState,
+    pub verdict: Verdict,
+    pub score: Option<f64>,
+    pub reworks: u32,
+    pub tokens: u64,
+    /// Some of the tokens are estimated, because a provider gave no count.
+    pub estimated: bool,
+    /// In US dollars. `null` unless every model that it used has a price.
+    pub cost: Option<f64>,
+    /// The time during which at least one of its jobs was working. Waits for a person or a resume are left out.
+    pub seconds: f64,
+    /// Whether each gate passed in the end. `null` if it was not reached.
+    pub gates: IndexMap<String, Option<bool>>,
+    /// Why it did not succeed.
+    pub report: Option<String>,
+}
+
+words! {
+    /// What a run says about its lineup.
+    Verdict {
+        Succeeded = "succeeded",
+        /// The work fell short: a gate or a step failed, or the run halted.
+        Failed = "failed",
+        /// The machinery failed, which says nothing about the lineup.
+        Machinery = "machinery",
+        /// It has not ended, or was cancelled.
+        Unfinished = "unfinished",
+    }
+}
+
+/// An experiment in a list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    pub experiment_id: Id,
+    pub workflow: String,
+    pub lineups: Vec<String>,
+    pub runs: usize,
+    pub started_at: Time,
+}
+
+/// The ledger's experiments, oldest first.
+pub fn list(ledger: &Ledger) -> Result<Vec<Summary>> {
+    let mut found = IndexMap::new();
+    for Member { experiment, lineup, status, .. } in members(ledger, "")? {
+        let summary = found.entry(experiment.clone()).or_insert_with(|| Summary {
+            experiment_id: experiment,
+            workflow: status.workflow,
+            lineups: Vec::new(),
+            runs: 0,
+            started_at: status.started_at,
+        });
+        summary.runs += 1;
+        if !summary.lineups.contains(&lineup) {
+            summary.lineups.push(lineup);
+        }
+    }
+    Ok(found.into_values().collect())
+}
+
+/// The name of the experiment's workflow, and its runs in the order of their starts.
+pub(super) fn read(ledger: &Ledger, id: &Id) -> Result<(String, Vec<Trial>)> {
+    let mut members = members(ledger, id.as_str())?;
+    members.retain(|member| member.experiment == *id);
+    let unknown = || Error::new(Code::UnknownExperiment, format!("there is no experiment `{id}`"));
+    let workflow = members.first().ok_or_else(unknown)?.status.workflow.clone();
+    Ok((workflow, members.into_iter().map(|member| member.trial(ledger)).collect::<Result<_>>()?))
+}
+
+impl Verdict {
+    /// Whether the run belongs in its lineup's rates and medians.
+    pub fn counts(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+struct Member {
+    experiment: Id,
+    lineup: String,
+    repeat: u32,
+    status: RunStatus,
+}
+
+/// The runs of the experiments whose ids begin with `prefix`.
+fn members(ledger: &Ledger, prefix: &str) -> Result<Vec<Member>> {
+    let could_be = |id: &str| {
+        id.starts_with(prefix) && id.rsplit_once('-').is_some_and(|(_, repeat)| repeat.parse::<u32>().is_ok())
+    };
+    let mut members = Vec::new();
+    for run in ledger.runs(&Listing::default(), |_| true)?.iter().filter(|run| could_be(run.run_id.as_str()))
+    {
+        match run_status(ledger, &run.run_id) {
+            Err(error) if error.code() == Code::Erased => {}
+            status => members.extend(Member::of(status?)),
+        }
+    }
+    Ok(members)
+}
+
+impl Member {
+    /// A fork may carry the labels too, but it has another id.
+    fn of(status: RunStatus) -> Option<Self> {
+        let experiment = Id::new(status.labels.get(EXPERIMENT)?).ok()?;
+        let (lineup, repeat) = (status.lineup.clone()?, status.labels.get(REPEAT)?.parse().ok()?);
+        let is_member = status.run_id.as_str() == run_id(experiment.as_str(), &lineup, repeat);
+        is_member.then_some(Self { experiment, lineup, repeat, status })
+    }
+
+    fn trial(self, ledger: &Ledger) -> Result<Trial> {
+        let Self { lineup, repeat, status, .. } = self;
+        let (mut spans, mut estimated, mut is_priced) = (Vec::new(), false, true);
+        for job_id in status.steps.values().flat_map(|step| &step.jobs) {
+            let job = ledger.job(job_id)?;
+            let Ok(contract) = job.contract() else { continue };
+            let audit = &contract["audit"];
+            estimated |= audit["estimated"] == true;
+            is_priced &= audit["tokens"].as_u64().unwrap_or(0) == 0 || audit["cost"].is_number();
+            spans.extend(working_span(&job, audit["duration_ms"].as_i64()));
+        }
+        Ok(Trial {
+            verdict: verdict(ledger, &status)?,
+            gates: gates(&status),
+            run_id: status.run_id,
+            lineup,
+            repeat,
+            state: status.state,
+            score: status.score,
+            reworks: status.reworks,
+            tokens: status.tokens,
+            estimated,
+            cost: status.cost.filter(|_| is_priced),
+            seconds: covered_micros(spans) as f64 / 1e6,
+            report: status.report,
+        })
+    }
+}
+
+fn verdict(ledger: &Ledger, status: &RunStatus) -> Result<Verdict> {
+    Ok(match status.state {
+        RunState::Succeeded => Verdict::Succeeded,
+        RunState::Interrupted => Verdict::Machinery,
+        RunState::Running | RunState::Waiting | RunState::Cancelled => Verdict::Unfinished,
+        RunState::Degraded | RunState::Failed | RunState::Halted => {
+            // With `on_error: continue`, a run goes on past a failure of the machinery.
+            let failed = status.steps.values().filter(|step| step.state == StepState::Failed);
+            for job_id in failed.filter_map(|step| step.job_id.as_ref()) {
+                let outcome = ledger.outcome(job_id)?;
+                if outcome
+                    .is_some_and(|outcome| outcome.failure.as_ref().is_some_and(|failure| failure.machinery))
+                {
+                    return Ok(Verdict::Machinery);
+                }
+            }
+            Verdict::Failed
+        }
+    })
+}
+
+/// A gate that is not named after its step is `STEP.GATE`.
+fn gates(status: &RunStatus) -> IndexMap<String, Option<bool>> {
+    let of_steps = status.steps.iter().filter(|(_, step)| !step.called).flat_map(|(step, status)| {
+        status.gates.iter().map(move |gate| {
+            let is_own = step.rsplit('.').next() == Some(&gate.name);
+            (if is_own { step.clone() } else { format!("{step}.{}", gate.name) }, gate.passed)
+        })
+    });
+    of_steps.collect()
+}
+
+/// When a job worked, in microseconds. One that a crash cut off has no duration, and its finish came later.
+fn working_span(job: &Job, duration_ms: Option<i64>) -> Option<(i64, i64)> {
+    let start = job.snapshot(SnapshotKind::Start)?.at.micros();
+    Some((start, start.saturating_add(duration_ms?.saturating_mul(1000))))
+}
+
+/// The length of the spans' union.
+fn covered_micros(mut spans: Vec<(i64, i64)>) -> i64 {
+    spans.sort_unstable();
+    let (mut total, mut reached) = (0, i64::MIN);
+    for (start, end) in spans {
+        total += end.saturating_sub(start.max(reached)).max(0);
+        reached = reached.max(end);
+    }
+    total
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn parallel_jobs_count_once_and_pauses_not_at_all() {
+        assert_eq!(super::covered_micros(vec![(100, 110), (0, 10), (5, 20), (6, 8)]), 30);
+    }
+}
