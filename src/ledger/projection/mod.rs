@@ -38,6 +38,8 @@ pub(super) struct Projection {
     policies: HashMap<(u64, bool), Arc<Policy>>,
 
     indexed: Mark,
+    /// The latest position in any item read from the index. Events up to it may never count as our changes.
+    borrowed: u64,
     /// The bytes of the events since `indexed`, large values included.
     unindexed_bytes: u64,
     /// About the memory of the items added since memory was last trimmed.
@@ -67,6 +69,7 @@ impl Projection {
             capabilities: HashMap::new(),
             policies: HashMap::new(),
             indexed: Mark::default(),
+            borrowed: 0,
             unindexed_bytes: 0,
             added_bytes: 0,
             index_folder,
@@ -224,6 +227,7 @@ impl Projection {
             item => Ok(item),
         })?;
         if let Some(item) = &item {
+            self.borrowed = self.borrowed.max(item.position());
             self.insert(key.clone(), item.clone(), 0);
         }
         Ok(item)

@@ -131,9 +131,10 @@ impl Projection {
         Ok(self.index.insert(index).clone())
     }
 
-    /// Brings an index that was deleted, or lost its last update, up to where our memory begins.
+    /// Brings an index that was deleted, or lost its last update, as far as our memory relies on it.
     fn repair(&self, index: &Arc<Index>, root: Root) -> Result<()> {
-        if root.head.position >= self.indexed.position {
+        let needed = self.indexed.position.max(self.borrowed);
+        if root.head.position >= needed {
             return Ok(());
         }
         let mut behind = Self::new(self.store.clone(), self.index_folder.clone(), self.patience);
@@ -141,8 +142,8 @@ impl Projection {
             (Some(index.clone()), root.head, root.head.position == 0);
         behind.root = root;
         behind.root.generation = self.root.generation;
-        let mut reader = Reader::new(&*self.store, behind.head(), self.indexed.offset);
-        while behind.head().position < self.indexed.position {
+        let mut reader = Reader::new(&*self.store, behind.head(), self.store.end()?);
+        while behind.head().position < needed {
             behind.apply(&reader.expect_event()?)?;
             if behind.is_behind(2) {
                 behind.update_index()?;
