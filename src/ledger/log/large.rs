@@ -22,7 +22,7 @@ pub(in crate::ledger) fn take_out(value: &mut Value, keep: &mut Keep) -> Result<
     split(value, &mut String::new(), keep, &mut places).map(|()| places)
 }
 
-/// Undoes [`take_out`], and returns the bytes read.
+/// Undoes [`take_out`], and returns the bytes read. One part may lie within another, which sorts first.
 pub(in crate::ledger) fn put_back(
     value: &mut Value,
     places: &BTreeMap<String, Digest>,
@@ -64,10 +64,13 @@ fn split(
             bytes => small_bytes += bytes,
         }
     }
-    if (1..=PARTS_MAX).contains(&large.len()) && small_bytes < BYTES_MIN {
-        return large
-            .into_iter()
-            .try_for_each(|(key, part)| descend(path, &key, |path| split(part, path, keep, places)));
+    if (1..=PARTS_MAX).contains(&large.len()) {
+        for (key, part) in large {
+            descend(path, &key, |path| split(part, path, keep, places))?;
+        }
+        if small_bytes < BYTES_MIN {
+            return Ok(());
+        }
     }
     let text = value.to_string();
     let sha256 = Digest::of(&text);
