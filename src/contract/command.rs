@@ -92,7 +92,10 @@ impl Command {
             }
             Action::Create { contract, .. } => value::check(contract),
             Action::Append { edit, .. } => edit.check(),
-            Action::Finish(outcome) => outcome.output.as_ref().map_or(Ok(()), value::check),
+            Action::Finish(Outcome { output, files, logs, failure }) => {
+                value::check(&value::to_value(&(files, logs, failure)))?;
+                output.as_ref().map_or(Ok(()), value::check)
+            }
             Action::Approve { .. }
             | Action::Reject { .. }
             | Action::Revoke

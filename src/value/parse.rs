@@ -13,6 +13,8 @@ pub const DEPTH_MAX: usize = 100;
 pub const VALUE_BYTES_MAX: usize = 64 << 20;
 /// Up to here every integer is exact as a double.
 const EXACT_MAX: u64 = 1 << 53;
+/// serde_json reads an object with this key as something else, so a log that held one would not open.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// The text of a file: UTF-8, or whatever its byte order mark says.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
@@ -51,7 +53,7 @@ pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(|error| Error::new(Code::BadInput, error.to_string()))
 }
 
-/// Refuses a value that is too large or too deep, or holds an integer that RFC 8785 would alter.
+/// Refuses a value that is too large or too deep, or that storing or hashing would alter.
 pub fn check(value: &Value) -> Result<()> {
     check_length(weigh(value, 0)?)
 }
@@ -78,6 +80,10 @@ pub(super) fn weigh(value: &Value, depth: usize) -> Result<usize> {
         }
         Value::String(text) => Ok(text.len() + 3),
         Value::Array(items) => items.iter().try_fold(3, |sum, item| Ok(sum + weigh(item, depth + 1)?)),
+        Value::Object(fields) if fields.contains_key(RESERVED_KEY) => {
+            Err(Error::new(Code::BadInput, format!("the key `{RESERVED_KEY}` is reserved"))
+                .with_hint("rename it, or pass the value as a string or a file"))
+        }
         Value::Object(fields) => {
             fields.iter().try_fold(3, |sum, (key, field)| Ok(sum + key.len() + 3 + weigh(field, depth + 1)?))
         }
