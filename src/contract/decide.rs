@@ -111,6 +111,7 @@ impl Case<'_> {
         let declared = self.declared(written, true)?;
         let contract =
             compile(written.clone(), id, self.policy, declared.as_ref().map(|(pin, c)| (pin, &**c)))?;
+        ownership::check_pointers(&contract)?;
 
         let (mut paths, mut claimed) = (Vec::new(), Vec::new());
         value::leaves(&contract, &mut String::new(), &mut |path, leaf| {
@@ -153,6 +154,7 @@ impl Case<'_> {
         }
         let before = job.contract()?;
         let (after, read_revision) = self.edited(job, edit)?;
+        ownership::check_pointers(&after)?;
         let difference = value::diff(before, &after);
         if difference.changes.is_empty() {
             return Ok(None);
