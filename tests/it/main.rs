@@ -3,6 +3,7 @@
 mod check;
 mod cli;
 mod model_server;
+mod ledger;
 mod runner;
 mod runs;
 pub mod schemas;

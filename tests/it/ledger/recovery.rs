@@ -1,0 +1,201 @@
+//! What a ledger does with a log that was cut or damaged, and with an index that cannot be trusted.
+
+use jobledger::contract::Phase;
+
+use super::fold::Fold;
+use super::*;
+
+/// A closed ledger that has an index, with the jobs `j` at revision 201 and `other`.
+fn indexed() -> Site {
+    let desk = Desk::with_job();
+    desk.create("other", json!({"capability": "label"})).unwrap();
+    desk.lengthen("j", 200);
+    let site = desk.close();
+    assert!(site.path("index/db/db").exists());
+    site
+}
+
+/// Checks the answers, writes, and checks what that leaves for the next process.
+fn assert_sound(desk: Desk) {
+    Fold::of(&desk.ledger).check(&desk.ledger, 200);
+    desk.lengthen("other", 20);
+    let desk = desk.reopen();
+    Fold::of(&desk.ledger).check(&desk.ledger, 200);
+}
+
+fn rewrite(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+/// Where the line of the event at `position` starts.
+fn offset_of(log: &[u8], position: usize) -> usize {
+    log.split_inclusive(|byte| *byte == b'\n').take(position - 1).map(<[u8]>::len).sum()
+}
+
+#[test]
+fn an_incomplete_commit_is_left_out_whole_then_set_aside_and_kept() {
+    let desk = Desk::with_job();
+    desk.commit(counting("j", 1, 2, 1)).unwrap();
+    let mut site = desk.close();
+    let log = fs::read(site.segment()).unwrap();
+    let (start, second) = (offset_of(&log, 3), offset_of(&log, 4));
+    let mut holed = log.clone();
+    holed[start + 20..start + 60].fill(0);
+    for torn in [&log[..start + 1], &log[..second], &log[..second + 99], &log[..log.len() - 1], &holed] {
+        // Nobody acknowledged that commit, so the index knows nothing of it.
+        site.delete_index();
+        fs::write(site.segment(), torn).unwrap();
+        let desk = site.open();
+        assert_eq!(desk.status("j").contract_revision, 1);
+        assert_eq!(desk.ledger.verify().unwrap().incomplete_bytes as usize, torn.len() - start);
+        assert_eq!(fs::read(desk.site.segment()).unwrap(), torn, "reading changes nothing");
+
+        assert_eq!(desk.act("j", Action::Cancel).unwrap().position, 3);
+        let mut files = files_in(&desk.site.path("log")).into_iter();
+        assert!(files.any(|file| fs::read(file).unwrap() == torn[start..]));
+        let desk = desk.reopen();
+        assert_eq!(
+            (desk.status("j").phase, desk.ledger.verify().unwrap().incomplete_bytes),
+            (Phase::Cancelled, 0)
+        );
+        site = desk.close();
+    }
+}
+
+#[test]
+fn damage_before_the_last_commit_stops_reads_and_writes_and_is_never_set_aside() {
+    let damages: [fn(&mut Vec<u8>, usize, usize); 3] = [
+        |log, start, _| log[start + 20..start + 60].fill(0),
+        |log, start, end| drop(log.drain(start..end)),
+        |log, start, end| log[start..end].reverse(),
+    ];
+    for damage in damages {
+        let desk = Desk::with_job();
+        desk.start("j");
+        let site = desk.close();
+        site.delete_index();
+        rewrite(&site.segment(), |log| {
+            let (start, end) = (offset_of(log, 3), offset_of(log, 4));
+            damage(log, start, end);
+        });
+        let (damaged, desk) = (fs::read(site.segment()).unwrap(), site.open());
+        assert_eq!(refused(desk.ledger.job(&id("j")), Code::Damaged).field("position"), Some(&json!(3)));
+        refused(desk.act("j", Action::Cancel), Code::Damaged);
+        assert_eq!(fs::read(desk.site.segment()).unwrap(), damaged);
+    }
+}
+
+#[test]
+fn damage_behind_the_index_is_found_by_the_query_that_reads_it() {
+    let site = indexed();
+    rewrite(&site.segment(), |log| {
+        let within_reason = offset_of(log, 10) + 500;
+        log[within_reason] = b'y';
+    });
+    let past = site.handle().job_at(&id("j"), jobledger::ledger::At::Revision(20));
+    assert_eq!(refused(past, Code::Damaged).field("position"), Some(&json!(10)));
+}
+
+#[test]
+fn a_missing_index_is_rebuilt() {
+    let site = indexed();
+    site.delete_index();
+    assert_sound(site.open());
+}
+
+#[test]
+fn a_damaged_index_is_rebuilt() {
+    let damages: [fn(&mut Vec<u8>, usize); 6] = [
+        |bytes, _| bytes.clear(),
+        |bytes, _| bytes.fill(0xa5),
+        |bytes, used| bytes.truncate(used / 2),
+        |bytes, used| bytes[used / 3] ^= 0xff,
+        |bytes, used| bytes[used - 9] ^= 0xff,
+        |bytes, _| bytes[0] ^= 0xff,
+    ];
+    for (index, damage) in damages.into_iter().enumerate() {
+        let site = indexed();
+        // Opening it again makes sled write a snapshot, after which it notices damage only as it reads.
+        if index % 2 == 1 {
+            site.handle().position().unwrap();
+        }
+        rewrite(&site.path("index/db/db"), |bytes| {
+            let used = bytes.iter().rposition(|byte| ![0, 1].contains(byte)).unwrap();
+            damage(bytes, used);
+        });
+        assert_sound(site.open());
+    }
+}
+
+#[test]
+fn an_index_that_sled_will_not_open_is_rebuilt() {
+    for (file, bytes) in [("snap.0000000000000001.generating", ""), ("conf", "nonsense")] {
+        let site = indexed();
+        fs::write(site.path("index/db").join(file), bytes).unwrap();
+        assert_sound(site.open());
+    }
+}
+
+#[test]
+fn the_index_may_be_deleted_while_in_use() {
+    let desk = indexed().open();
+    desk.lengthen("j", 20);
+    desk.site.delete_index();
+    assert_sound(desk);
+}
+
+#[test]
+fn the_index_may_be_deleted_after_one_handle_has_leaned_on_anothers_update() {
+    let site = indexed();
+    let send = |ledger: &Ledger, commands: Vec<Command>| ledger.commit(commit_by("ben", commands)).unwrap();
+    let early = site.handle();
+    early.job(&id("j")).unwrap();
+    send(&site.handle(), counting("other", 1, 200, 1500));
+    let desk = site.open();
+    desk.status("other");
+    // The early handle has much to save, and that takes in one change more than the late handle has seen.
+    send(&early, counting("j", 201, 1, 1));
+    drop(early);
+    // The late handle finds that change in the index already, so it is not among the ones that it must save.
+    assert_eq!(desk.status("j").contract_revision, 202);
+    // Asking for the index makes the late handle close it.
+    desk.site.handle().position().unwrap();
+    desk.site.delete_index();
+    desk.lengthen("other", 200);
+    let desk = desk.reopen();
+    assert_eq!(desk.status("j").contract_revision, 202);
+    assert_sound(desk);
+}
+
+#[test]
+fn a_log_that_falls_short_of_the_index_is_an_error_until_the_loss_is_accepted() {
+    for forgets_last_acknowledged in [false, true] {
+        let site = indexed();
+        rewrite(&site.segment(), |log| log.truncate(offset_of(log, 4)));
+        if forgets_last_acknowledged {
+            fs::remove_file(site.path("index/acknowledged")).unwrap();
+        }
+        let desk = site.open();
+        refused(desk.ledger.job(&id("j")), Code::LostEvents);
+        refused(desk.act("j", Action::Cancel), Code::LostEvents);
+        desk.site.delete_index();
+        assert_eq!(desk.status("j").contract_revision, 1);
+    }
+}
+
+#[test]
+fn even_one_lost_or_replaced_commit_is_noticed() {
+    let desk = Desk::with_job();
+    let backup = fs::read(desk.site.segment()).unwrap();
+    desk.act("j", Action::Cancel).unwrap();
+    let site = desk.close();
+    fs::write(site.segment(), backup).unwrap();
+    assert_eq!(refused(site.handle().position(), Code::LostEvents).field("position"), Some(&json!(3)));
+
+    let elsewhere = Desk::with_job();
+    elsewhere.start("j");
+    fs::copy(elsewhere.site.segment(), site.segment()).unwrap();
+    refused(site.handle().position(), Code::LostEvents);
+}
