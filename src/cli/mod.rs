@@ -3,6 +3,7 @@
 mod append;
 mod approve;
 mod artifact;
+mod attempts;
 mod blame;
 mod cancel;
 mod capability;
@@ -11,7 +12,9 @@ mod completions;
 mod context;
 mod create;
 mod diff;
+mod drive;
 mod finish;
+mod fork;
 mod graph;
 mod init;
 mod inputs;
@@ -22,7 +25,11 @@ mod policy;
 mod problems;
 mod queue;
 mod reject;
+mod replay;
+mod resume;
 mod revoke;
+mod run;
+mod runs;
 mod show;
 mod start;
 mod status;
@@ -100,6 +107,12 @@ commands! {
     Graph(graph::Graph),
 
     // Runs
+    Run(run::Run),
+    Resume(resume::Resume),
+    Replay(replay::Replay),
+    Fork(fork::Fork),
+    Runs(runs::Runs),
+    Attempts(attempts::Attempts),
 
     // The network
 

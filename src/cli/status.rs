@@ -1,23 +1,32 @@
 //! `jobledger status`
 
-use super::Context;
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
+use super::{Context, drive::summary};
 use crate::api::{GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Snapshot};
-use crate::{Result, ledger::At};
+use crate::{Result, engine::run_status, ledger::At};
 
-/// Show where a job stands, and what it produced
+/// Show where a job or a run stands, and what it produced
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger status episode-12
   jobledger status episode-12 --json | jq -r .approval.state")]
 pub(super) struct Status {
-    /// The job's id
+    /// The id of a job or a run
+    #[arg(value_name = "JOB|RUN")]
     id: Id,
 }
 
 impl Status {
     pub fn run(self, context: &Context) -> Result<()> {
+        if context.url().is_none() && context.ledger()?.run(&self.id)?.is_some() {
+            let run = run_status(context.ledger()?, &self.id)?;
+            context.out.print(&run, |text| {
+                summary::render(text, &run, true);
+                summary::render_next(text, context, &run, "");
+            });
+            return Ok(());
+        }
         let job = context.client()?.send(GetStatus::new(&self.id, At::Latest))?;
         context.out.print(&job, |text| render_job(text, &job));
         Ok(())

@@ -35,12 +35,10 @@ pub fn replay(ledger: &Ledger, run_id: &Id, edited: Option<Arc<Workflow>>) -> Re
 }
 
 /// Ends a run for good, and cancels its open jobs. Its driver, in whichever process, then stops them.
+/// Cancelling it again changes nothing.
 pub fn cancel_run(ledger: &Ledger, actor: &Actor, run_id: &Id, reason: &str) -> Result<RunStatus> {
     actor.require(DISPATCHER)?;
     let mut projection = load(ledger, run_id)?;
-    if projection.run.is_over() && projection.jobs.is_empty() {
-        return Err(closed(&projection));
-    }
     let mut tries = 0;
     while !projection.run.is_over() || !projection.jobs.is_empty() {
         let mut commit = Commit::new(actor);

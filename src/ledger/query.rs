@@ -142,16 +142,9 @@ impl Ledger {
     /// What differs in a job's contract between two points, apart from the revision number.
     pub fn diff(&self, job_id: &Id, from: At, to: At) -> Result<Vec<FieldChange>> {
         let (from, to) = (self.job_at(job_id, from)?, self.job_at(job_id, to)?);
-        let before = from.contract()?;
-        let changes = value::diff(before, to.contract()?).changes.into_iter();
-        let changes = changes.filter(|change| change.path != "/contract_revision");
-        Ok(changes
-            .map(|change| FieldChange {
-                before: before.pointer(&change.path).cloned(),
-                after: change.value,
-                path: change.path,
-            })
-            .collect())
+        let mut changes = FieldChange::between(from.contract()?, to.contract()?);
+        changes.retain(|change| change.path != "/contract_revision");
+        Ok(changes)
     }
 
     /// The run with this id, if there is one. No job has a run's id.
@@ -187,6 +180,20 @@ impl Ledger {
                     .suggest(name_or_pin, projection.root.catalog.capabilities.keys())
             })
         })
+    }
+}
+
+impl FieldChange {
+    /// The parts that differ between two documents.
+    pub fn between(before: &Value, after: &Value) -> Vec<Self> {
+        let changes = value::diff(before, after).changes.into_iter();
+        changes
+            .map(|change| Self {
+                before: before.pointer(&change.path).cloned(),
+                after: change.value,
+                path: change.path,
+            })
+            .collect()
     }
 }
 

@@ -87,7 +87,7 @@ impl Driver {
                     turn.news.push(Progress::NeedsApproval { step, job_id: job_id.clone() });
                 }
                 (ApprovalState::NotRequired | ApprovalState::Valid, Some(due)) => {
-                    drop(self.delayed.insert((due, job_id.clone())))
+                    _ = self.delayed.insert((due, job_id.clone()));
                 }
                 (ApprovalState::NotRequired | ApprovalState::Valid, None) => {
                     self.deliver(turn, step, &job_id, &mut ticket)

@@ -94,7 +94,7 @@ async fn a_cancel_through_another_handle_stops_the_driver_and_its_jobs() {
     assert_eq!(states(&cancelled), "a succeeded, hang cancelled, join pending: cancelled");
     assert_eq!(rig.checked(driving.await.unwrap().unwrap()), cancelled);
     assert_eq!(other.job(&id("r.hang.1")).unwrap().status.phase, Phase::Cancelled);
-    assert_eq!(engine::cancel_run(&other, &actor(), &id("r"), "again").unwrap_err().code(), Code::RunClosed);
+    assert_eq!(engine::cancel_run(&other, &actor(), &id("r"), "again").unwrap(), cancelled);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,220 @@
+//! Progress on standard error: a line for each thing that happens and, at a terminal, the steps at work.
+
+use std::collections::{HashMap, HashSet};
+use std::{io::IsTerminal, sync::Arc, time::Instant};
+
+use indexmap::IndexMap;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::elapsed;
+use crate::cli::output::Output;
+use crate::cli::text::{BAD, BOLD, Cell, DIM, GOOD, OPEN, Styled, Text};
+use crate::contract::Id;
+use crate::engine::Progress;
+use crate::workflow::run::{Decision, RunStatus};
+
+const LIVE_STEPS_MAX: usize = 12;
+const NAME_WIDTH_MAX: usize = 24;
+const VERB_WIDTH: usize = 11;
+
+pub(super) struct Board<'a> {
+    out: &'a Output,
+    is_quiet: bool,
+    /// The lines that are drawn again and again, at a terminal.
+    live: Option<ProgressBar>,
+    active: IndexMap<Arc<str>, Activity>,
+    reworks: HashMap<Arc<str>, u32>,
+    /// For each `for_each`: the items that have succeeded, and how many there are.
+    items: HashMap<Arc<str>, (usize, usize)>,
+    name_width: usize,
+}
+
+/// A step with open jobs.
+#[derive(Default)]
+struct Activity {
+    since: Option<Instant>,
+    running: HashSet<Id>,
+    /// What it does while no job of it runs.
+    waits_for: Option<String>,
+}
+
+type Line = (Cell, Arc<str>, String);
+
+impl<'a> Board<'a> {
+    pub fn new(out: &'a Output, status: &RunStatus, is_quiet: bool) -> Self {
+        let is_quiet = is_quiet || status.state.is_closed();
+        if !is_quiet {
+            out.note(|text| _ = text.add("run ").line((&status.run_id).styled(BOLD)));
+        }
+        let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+        let live = (!is_quiet && std::io::stderr().is_terminal())
+            .then(|| ProgressBar::no_length().with_style(style));
+        let steps = || status.steps.iter().map(|(name, step)| (Arc::from(name.as_str()), step));
+        let reworks = steps().map(|(name, step)| (name, step.reworks)).collect();
+        let items = steps().filter_map(|(name, step)| Some((name, step.items?))).collect();
+        let name_width = status.steps.keys().map(String::len).max().unwrap_or(0).min(NAME_WIDTH_MAX);
+        Self { out, is_quiet, live, active: IndexMap::new(), reworks, items, name_width }
+    }
+
+    pub fn show(&mut self, events: &[Progress]) {
+        let lines: Vec<_> = events.iter().filter_map(|event| self.note(event)).collect();
+        if self.is_quiet {
+            return;
+        }
+        if !lines.is_empty() {
+            self.hide();
+            self.out.note(|text| lines.into_iter().for_each(|line| self.render(text, line)));
+        }
+        if let Some(live) = &self.live {
+            let shown = Text::render(console_has_colour(), |text| self.render_live(text));
+            live.set_message(shown.trim_end().to_owned());
+        }
+    }
+
+    /// Clears the live lines until the next [`Board::show`].
+    pub fn hide(&mut self) {
+        if let Some(live) = &mut self.live {
+            let style = live.style();
+            live.finish_and_clear();
+            *live = ProgressBar::no_length().with_style(style);
+        }
+    }
+
+    pub fn is_list(&self, step: &str) -> bool {
+        self.items.contains_key(step)
+    }
+
+    /// Takes in an event, and gives its line if it deserves one.
+    fn note(&mut self, event: &Progress) -> Option<Line> {
+        let (step, verb, detail) = match event {
+            Progress::Decided(decision) => return self.note_decision(decision),
+            Progress::Idle { .. } => return None,
+            Progress::NeedsApproval { step, job_id } => {
+                self.active.entry(step.clone()).or_default().waits_for = Some("an approval".into());
+                (step, "waiting".styled(OPEN), format!("{job_id} needs an approval"))
+            }
+            Progress::Offered { step, job_id, queue } => {
+                let before = self
+                    .active
+                    .entry(step.clone())
+                    .or_default()
+                    .waits_for
+                    .replace(format!("a worker of {queue}"));
+                before.is_none().then_some((
+                    step,
+                    "waiting".styled(OPEN),
+                    format!("{job_id} is in the queue {queue}"),
+                ))?
+            }
+            Progress::Started { step, job_id } => {
+                let activity = self.active.entry(step.clone()).or_default();
+                let is_first = activity.since.is_none();
+                activity.since.get_or_insert_with(Instant::now);
+                activity.running.insert(job_id.clone());
+                (is_first && self.live.is_none())
+                    .then(|| (step, "started".styled(DIM), self.rework_of(step)))?
+            }
+            Progress::Ended { step, job_id, failure } => {
+                self.active.get_mut(step).map(|activity| activity.running.remove(job_id));
+                let (done, _) = self.items.get_mut(step)?;
+                *done += usize::from(failure.is_none());
+                let failure = failure.as_ref().filter(|failure| !failure.machinery)?;
+                (step, "job failed".styled(BAD), format!("{job_id}: {}", failure.message))
+            }
+        };
+        Some((verb, step.clone(), detail))
+    }
+
+    fn note_decision(&mut self, decision: &Decision) -> Option<Line> {
+        if let Decision::Reworked { steps } = decision {
+            steps.iter().for_each(|step| *self.reworks.entry(step.clone()).or_default() += 1);
+            self.active.retain(|_, activity| !activity.running.is_empty());
+        }
+        let step = decision.step()?;
+        let (verb, detail) = match decision {
+            Decision::Expanded { items, .. } => {
+                return self.items.insert(step.clone(), (0, *items)).and(None);
+            }
+            Decision::Created { backoff: Some(backoff), job_id, .. } => {
+                self.active.entry(step.clone()).or_default().waits_for = Some("its retry".into());
+                ("retrying".styled(OPEN), format!("as {job_id}, in {backoff}"))
+            }
+            Decision::Judged { failure, .. } => {
+                let took = self
+                    .active
+                    .shift_remove(step)
+                    .and_then(|activity| Some(elapsed(activity.since?.elapsed())));
+                let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
+                let detail = joined([took, items, Some(self.rework_of(step)), failure.clone()]);
+                (if failure.is_some() { "failed".styled(BAD) } else { "succeeded".styled(GOOD) }, detail)
+            }
+            Decision::Interrupted { reason, .. } => {
+                self.active.shift_remove(step);
+                ("interrupted".styled(BAD), reason.clone())
+            }
+            Decision::Skipped { reason, .. } => ("skipped".styled(DIM), reason.clone()),
+            Decision::Kept { .. } => ("kept".styled(DIM), "its result is frozen".into()),
+            Decision::Called { callee, .. } => ("calls".styled(OPEN), callee.to_string()),
+            Decision::SentBack { to, .. } => ("sends back".styled(OPEN), format!("to {}", to.join(", "))),
+            Decision::Planned { plan, .. } if !plan.steps.is_empty() => {
+                ("planned".styled(GOOD), crate::error::listed(plan.steps.iter().map(|step| &step.name)))
+            }
+            Decision::Halted { .. } => ("halts".styled(BAD), String::new()),
+            Decision::Created { .. }
+            | Decision::Planned { .. }
+            | Decision::ItemFailed { .. }
+            | Decision::Returned { .. }
+            | Decision::Dropped { .. }
+            | Decision::Reworked { .. }
+            | Decision::Settled { .. }
+            | Decision::Failed { .. }
+            | Decision::Ended { .. } => return None,
+        };
+        Some((verb, step.clone(), detail))
+    }
+
+    fn rework_of(&self, step: &str) -> String {
+        self.reworks
+            .get(step)
+            .filter(|count| **count > 0)
+            .map(|count| format!("rework {count}"))
+            .unwrap_or_default()
+    }
+
+    fn render(&self, text: &mut Text, (verb, step, detail): Line) {
+        let detail = super::summary::first_line(&detail);
+        text.rows(&mut vec![self.name_width, VERB_WIDTH], [vec![step.plain(), verb, detail.styled(DIM)]]);
+    }
+
+    fn render_live(&self, text: &mut Text) {
+        for (step, activity) in self.active.iter().take(LIVE_STEPS_MAX) {
+            let waits_for = activity.waits_for.as_ref().filter(|_| activity.running.is_empty());
+            let time = activity.since.map(|since| format!("{}s", since.elapsed().as_secs()));
+            let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
+            let detail = joined([
+                waits_for.map(|what| format!("for {what}")).or(time),
+                items,
+                Some(self.rework_of(step)),
+            ]);
+            let verb = if waits_for.is_some() { "waiting" } else { "running" };
+            self.render(text, (verb.styled(OPEN), step.clone(), detail));
+        }
+        if let Some(more @ 1..) = self.active.len().checked_sub(LIVE_STEPS_MAX) {
+            text.line(format_args!("and {more} more").styled(DIM));
+        }
+    }
+}
+
+impl Drop for Board<'_> {
+    fn drop(&mut self) {
+        self.live.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn joined(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+fn console_has_colour() -> bool {
+    anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never
+}

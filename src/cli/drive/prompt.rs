@@ -1,0 +1,142 @@
+//! Asks the person at the terminal for each approval, while the rest of the run goes on.
+
+use std::collections::HashSet;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::sync::CancellationToken;
+
+use super::{board::Board, review::Review};
+use crate::cli::Context;
+use crate::cli::text::{BAD, BOLD, DIM, Styled};
+use crate::contract::{Action, ApprovalState, Command, Id, Job};
+use crate::engine::{Progress, Worktree};
+use crate::{Result, ledger::Ledger};
+
+/// How often an open question is checked for having been answered elsewhere.
+const LOOK_PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) struct Prompter<'a> {
+    context: &'a Context,
+    ledger: &'a Ledger,
+    worktree: Option<Worktree>,
+    /// Standard input, which is not read until there is a question.
+    lines: Option<UnboundedReceiver<String>>,
+    /// A question was taken back, so what has been typed may be meant for it.
+    is_stale: bool,
+    /// Each job is asked about once for each state that it is in.
+    asked: HashSet<(Id, u64)>,
+    /// The position of the last event that answered a question.
+    pub answered_at: u64,
+}
+
+impl<'a> Prompter<'a> {
+    /// `None` unless a person can both see the question and answer it.
+    pub fn at_terminal(context: &'a Context, ledger: &'a Ledger, worktree: Option<Worktree>) -> Option<Self> {
+        let prompter = Self {
+            context,
+            ledger,
+            worktree,
+            lines: None,
+            is_stale: false,
+            asked: HashSet::new(),
+            answered_at: 0,
+        };
+        (io::stdin().is_terminal() && io::stderr().is_terminal()).then_some(prompter)
+    }
+
+    pub async fn ask_all(
+        &mut self,
+        events: &[Progress],
+        board: &mut Board<'_>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        for event in events {
+            let Progress::NeedsApproval { step, job_id } = event else { continue };
+            let job = self.ledger.job(job_id)?;
+            if is_open_question(&job)
+                && !stop.is_cancelled()
+                && self.asked.insert((job_id.clone(), job.status.position))
+            {
+                board.hide();
+                match stop.run_until_cancelled(self.ask(&job, !board.is_list(step))).await {
+                    Some(asked) => asked?,
+                    None => self.context.out.note(|text| _ = text.line("")),
+                }
+            }
+            self.answered_at = self.answered_at.max(self.ledger.job(job_id)?.status.position);
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, job: &Job, has_history: bool) -> Result<()> {
+        let (out, revision) = (&self.context.out, job.revision());
+        let review = Review::gather(self.ledger, job, has_history, self.worktree.as_ref())?;
+        out.note(|text| review.render(text, false));
+        let (action, reason) = loop {
+            let Some(answer) = self.read(job, "approve? [y]es, [n]o, [v]iew in full, [l]ater: ").await?
+            else {
+                return Ok(());
+            };
+            let (word, reason) = answer.trim().split_once(' ').unwrap_or((answer.trim(), ""));
+            match word.to_lowercase().as_str() {
+                "y" | "yes" => {
+                    let overrule = job.status.approval.state == ApprovalState::Revoked;
+                    let reason = if reason.is_empty() { "approved at the terminal" } else { reason };
+                    break (Action::Approve { revision, overrule }, reason.to_owned());
+                }
+                "n" | "no" if !reason.is_empty() => break (Action::Reject { revision }, reason.to_owned()),
+                "n" | "no" => match self.read(job, "why? It is the feedback for any rework: ").await? {
+                    Some(reason) if reason.trim().is_empty() => {}
+                    Some(reason) => break (Action::Reject { revision }, reason),
+                    None => return Ok(()),
+                },
+                "v" | "view" => out.note(|text| review.render(text, true)),
+                "l" | "later" => return Ok(()),
+                _ => out
+                    .note(|text| _ = text.line("type y, n, v or l; a reason may follow y or n".styled(DIM))),
+            }
+        };
+        if let Err(error) =
+            self.ledger.send(&self.context.actor()?, Command::new(job.id(), action, reason.trim()))
+        {
+            out.note(|text| {
+                _ = text.add("refused".styled(BAD)).line(format_args!(": {error} ({})", error.hint()))
+            });
+        }
+        Ok(())
+    }
+
+    /// The next line. `None` at the end of input, or once the job has changed under the question.
+    async fn read(&mut self, job: &Job, question: &str) -> Result<Option<String>> {
+        let (out, lines) = (&self.context.out, self.lines.get_or_insert_with(read_lines));
+        while self.is_stale && lines.try_recv().is_ok() {}
+        self.is_stale = false;
+        out.note(|text| _ = text.add(question.styled(BOLD)));
+        let remark = loop {
+            match tokio::time::timeout(LOOK_PAUSE, lines.recv()).await {
+                Ok(Some(line)) => return Ok(Some(line)),
+                Ok(None) => break String::new(),
+                Err(_) if self.ledger.job(job.id())?.status.position == job.status.position => {}
+                Err(_) => break format!("{} has changed elsewhere", job.id()),
+            }
+        };
+        self.is_stale = true;
+        out.note(|text| _ = text.line(remark.styled(DIM)));
+        Ok(None)
+    }
+}
+
+fn is_open_question(job: &Job) -> bool {
+    let approval = job.status.approval.state;
+    !job.status.phase.is_closed() && !approval.allows_start() && approval != ApprovalState::Rejected
+}
+
+fn read_lines() -> UnboundedReceiver<String> {
+    let (sender, lines) = unbounded_channel();
+    std::thread::spawn(move || {
+        io::stdin().lines().map_while(io::Result::ok).try_for_each(|line| sender.send(line))
+    });
+    lines
+}

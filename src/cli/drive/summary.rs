@@ -1,0 +1,132 @@
+//! Where a run stands, for people: its steps, gates, score and outputs, and what to type next.
+
+use super::elapsed;
+use crate::cli::Context;
+use crate::cli::text::{BOLD, Cell, DIM, Styled, Text, state};
+use crate::contract::RunState;
+use crate::value::FileRef;
+use crate::workflow::run::{RunStatus, StepState, StepStatus};
+
+const ROWS_MAX: usize = 30;
+const LINE_CHARS_MAX: usize = 160;
+
+/// A run that has just been driven has shown its steps already, so it is told without them.
+pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bool) {
+    let mut facts = vec![elapsed(status.updated_at.since(status.started_at))];
+    facts.extend(status.score.map(|score| format!("score {score}")));
+    facts.extend(
+        (status.reworks > 0)
+            .then(|| format!("{} rework{}", status.reworks, if status.reworks == 1 { "" } else { "s" })),
+    );
+    facts.extend(status.lineup.iter().map(|name| format!("lineup {name}")));
+    facts.extend((status.tokens > 0).then(|| format!("{} tokens", status.tokens)));
+    facts.extend(status.cost.map(|cost| format!("${cost:.4}")));
+    facts
+        .extend(status.fork.iter().map(|origin| format!("forked from {} at {}", origin.run_id, origin.from)));
+    text.add((&status.run_id).styled(BOLD))
+        .add(" ")
+        .add(state(status.state))
+        .line(format_args!(": {}", facts.join(", ")));
+    if let Some(report) = &status.report {
+        text.line("").lines(report);
+    }
+    if with_steps {
+        let rows =
+            status.steps.iter().filter(|(_, step)| !step.called || step.job_id.is_some()).map(step_row);
+        text.line("").table(&["STEP", "STATE", "REWORKS", "JOB", ""], rows);
+    }
+    let gates = status.steps.iter().filter(|(_, step)| !step.called).flat_map(|(name, step)| {
+        step.gates.iter().map(move |gate| {
+            let verdict =
+                gate.passed.map_or(step.state.name(), |passed| if passed { "passed" } else { "failed" });
+            let name = if name.rsplit('.').next() == Some(&gate.name) {
+                name.clone()
+            } else {
+                format!("{name}: {}", gate.name)
+            };
+            vec![name.plain(), state(verdict), gate.weight.plain()]
+        })
+    });
+    let is_file = |value| !FileRef::all_in(value).is_empty();
+    let outputs =
+        status.outputs.iter().filter(|(_, value)| with_steps || !is_file(value)).map(|(name, value)| {
+            let shown = FileRef::from_value(value).map(|file| format!("{} {}", file.path, file.sha256));
+            vec![name.plain(), first_line(&shown.unwrap_or_else(|| value.to_string())).plain()]
+        });
+    let tables: [(&[&str], Vec<_>); 2] =
+        [(&["GATE", "RESULT", "WEIGHT"], gates.collect()), (&["OUTPUT", "VALUE"], outputs.collect())];
+    for (headings, rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+        text.line("").table(headings, if with_steps { rows } else { abridged(rows) });
+    }
+}
+
+/// The commands that take the run further. `options` are added to `resume`.
+pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &RunStatus, options: &str) {
+    let ledger = context
+        .folder()
+        .ok()
+        .flatten()
+        .map(|folder| format!(" --ledger {}", quoted(&folder.to_string_lossy())));
+    let (run, ledger) = (quoted(status.run_id.as_str()), ledger.unwrap_or_default());
+    let mut commands = Vec::new();
+    for (job_id, revision) in
+        status.approvals.iter().take(ROWS_MAX).filter(|_| status.state != RunState::Halted)
+    {
+        let job = quoted(job_id.as_str());
+        commands.extend([
+            format!("show {job}"),
+            format!("approve {job} --revision {revision} --reason \"reviewed\""),
+        ]);
+    }
+    let failed = status
+        .steps
+        .values()
+        .filter(|step| step.state == StepState::Failed)
+        .filter_map(|step| step.job_id.as_ref());
+    commands.extend(failed.take(3).map(|job_id| format!("status {}", quoted(job_id.as_str()))));
+    match status.state {
+        RunState::Waiting if status.approvals.is_empty() => {
+            commands.push(format!("resume {run}{options} --wait"))
+        }
+        RunState::Waiting | RunState::Interrupted => commands.push(format!("resume {run}{options}")),
+        RunState::Halted => {
+            commands.push(format!("resume {run}{options} --rework STEP --reason \"what to do differently\""))
+        }
+        RunState::Degraded | RunState::Failed => commands.push(format!("attempts {run}")),
+        RunState::Running | RunState::Succeeded | RunState::Cancelled => return,
+    }
+    text.line("").line("NEXT".styled(DIM));
+    commands.iter().for_each(|command| _ = text.line(format_args!("  jobledger {command}{ledger}")));
+}
+
+fn step_row((name, step): (&String, &StepStatus)) -> Vec<Cell> {
+    let reworks = if step.reworks > 0 { step.reworks.to_string() } else { String::new() };
+    let job = step.job_id.as_ref().map(ToString::to_string).unwrap_or_default();
+    let items = step.items.map(|(done, count)| format!("{done} of {count} items"));
+    let detail = step.failure.as_deref().map(first_line).or(items).unwrap_or_default();
+    vec![name.plain(), state(step.state), reworks.plain(), job.plain(), detail.styled(DIM)]
+}
+
+/// The first rows, and a count of the rest.
+pub(super) fn abridged(mut rows: Vec<Vec<Cell>>) -> Vec<Vec<Cell>> {
+    if let Some(more @ 1..) = rows.len().checked_sub(ROWS_MAX) {
+        rows.truncate(ROWS_MAX);
+        rows.push(vec![format_args!("{more} more").styled(DIM)]);
+    }
+    rows
+}
+
+pub(super) fn first_line(text: &str) -> String {
+    let line: String = text.lines().next().unwrap_or_default().chars().take(LINE_CHARS_MAX).collect();
+    if line.len() < text.trim_end().len() { line + "…" } else { line }
+}
+
+/// `word` as a shell would need it typed.
+pub(super) fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:@+,=".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,34 @@
+//! `jobledger fork`
+
+use super::drive::{Driving, engine};
+use super::{Context, Exit};
+use crate::{Result, contract::Id};
+
+/// Start a new run from another's results, running one step and all downstream of it again
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger fork calc-1 --from implement
+  jobledger fork week-12 --from report --id week-12b")]
+pub(super) struct Fork {
+    /// The run whose results are shared
+    run: Id,
+    /// The first step to run again
+    #[arg(long, value_name = "STEP")]
+    from: String,
+    /// The new run's id
+    #[arg(long, value_name = "RUN")]
+    id: Option<Id>,
+    #[command(flatten)]
+    driving: Driving,
+}
+
+impl Fork {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        let engine = engine(context, context.ledger()?)?;
+        let fork = crate::engine::Fork { id: self.id, from: self.from, lineup: None };
+        context.block_on(async {
+            let driver = engine.fork(&self.run, fork).await?;
+            self.driving.drive(context, &engine, driver).await
+        })
+    }
+}

@@ -1,0 +1,37 @@
+//! `jobledger resume`
+
+use super::drive::{Driving, Spending, engine};
+use super::{Context, Exit};
+use crate::{Result, contract::Id};
+
+/// Go on with a run after a crash, a wait, an interruption or a halt
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger resume week-12
+  jobledger resume calc-1 --rework design --reason \"2++3 is a syntax error\"
+  jobledger resume calc-1 --max-usd 20")]
+pub(super) struct Resume {
+    /// The run's id
+    run: Id,
+    /// Send the work back to this step, whatever the limit on reworks. It lifts a halt
+    #[arg(long, value_name = "STEP", requires = "reason")]
+    rework: Vec<String>,
+    /// The feedback that the reworked step gets
+    #[arg(long, short = 'm', value_name = "TEXT", requires = "rework")]
+    reason: Option<String>,
+    #[command(flatten)]
+    spending: Spending,
+    #[command(flatten)]
+    driving: Driving,
+}
+
+impl Resume {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        let engine = engine(context, context.ledger()?)?;
+        let (rework, reason, budget) = (self.rework, self.reason.unwrap_or_default(), self.spending.budget());
+        context.block_on(async {
+            let driver = engine.resume(&self.run, crate::engine::Resume { rework, reason, budget }).await?;
+            self.driving.drive(context, &engine, driver).await
+        })
+    }
+}
