@@ -2,8 +2,9 @@
 
 mod check;
 mod cli;
-mod model_server;
+mod examples;
 mod ledger;
+mod model_server;
 mod runner;
 mod runs;
 pub mod schemas;
