@@ -25,6 +25,7 @@ pub(super) struct Graph<'a> {
     pub(super) signatures: &'a [Rc<Signature>],
     /// The step whose expressions these are. The workflow's outputs have none, and see every step.
     pub(super) reader: Option<usize>,
+    pub(super) is_plan: bool,
 }
 
 /// The scope of the expressions at one place.
@@ -100,6 +101,10 @@ impl<'a> Inference<'a> {
                 Type::list(Type::any_of(items.into_iter().map(Type::unwrapped)))
             }
             ValueTemplate::Object(fields) => {
+                if fields.iter().any(|(key, _)| key == "sha256") && value.exprs().next().is_some() {
+                    self.place = place.clone();
+                    self.refuse_claim();
+                }
                 Type::object(fields.iter().map(|(key, field)| (key, self.value(field, &place.at(key)))))
             }
         }
@@ -205,6 +210,14 @@ impl<'a> Inference<'a> {
         result
     }
 
+    /// A reference in a planner's output is measured from its folder. One computed later would escape that.
+    fn refuse_claim(&mut self) {
+        if self.graph.is_some_and(|graph| graph.is_plan) {
+            let message = "a plan cannot compute a map that may have the key `sha256`";
+            self.report(Severity::Error, "", fault(message, "use fixed keys, and pass a file as a whole"));
+        }
+    }
+
     fn map<'e>(&mut self, entries: impl Iterator<Item = &'e EntryExpr>) -> Type {
         let (mut fields, mut has_fixed_keys) = (Vec::new(), true);
         for entry in entries {
@@ -213,6 +226,9 @@ impl<'a> Inference<'a> {
                 (Type::Text(Some(key)), value) if key.len() == 1 => fields.push((key[0].clone(), value)),
                 _ => has_fixed_keys = false,
             }
+        }
+        if !has_fixed_keys || fields.iter().any(|(key, _)| key == "sha256") {
+            self.refuse_claim();
         }
         if has_fixed_keys { Type::object(fields) } else { Shape::open().into() }
     }

@@ -42,6 +42,8 @@ pub(super) struct Source<'a> {
     pub(super) origins: &'a HashMap<String, Origin>,
     pub(super) partial_steps: &'a HashSet<String>,
     pub(super) lost_inputs: bool,
+    /// Whether a step wrote it, as opposed to the user.
+    pub(super) is_plan: bool,
 }
 
 pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Findings) {
@@ -107,7 +109,12 @@ impl Checker<'_> {
     fn inference<'i>(&'i self, reader: Option<usize>, findings: &'i mut Findings) -> Inference<'i> {
         let mut inference = Inference::new(
             findings,
-            Some(Graph { order: &self.order, signatures: &self.signatures, reader }),
+            Some(Graph {
+                order: &self.order,
+                signatures: &self.signatures,
+                reader,
+                is_plan: self.source.is_plan,
+            }),
         );
         inference.bind("inputs", self.inputs.clone());
         inference.bind("steps", Type::Steps);

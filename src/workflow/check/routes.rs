@@ -48,6 +48,13 @@ impl Links<'_> {
             }
             self.check_upstream(anchor, &place);
         }
+        if !step.plan.is_empty() && step.for_each.is_some() {
+            let error = fault(
+                "a step with `for_each` cannot plan",
+                "return one plan with a planning step for each item",
+            );
+            self.findings.error(place.key("plan"), error);
+        }
         if step.optional && step.gate.is_empty() {
             let hint = "remove it; to go on after a failure, write `on_fail: continue`";
             self.findings.warn(place.key("optional"), fault("`optional` applies only to a gate", hint));

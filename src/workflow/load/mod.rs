@@ -241,6 +241,7 @@ impl<'s> Loader<'s> {
             origins: &self.origins,
             partial_steps: &self.partial_steps,
             lost_inputs: self.lost_inputs,
+            is_plan: self.is_plan,
         };
         check::workflow(&self.workflow, &source, &mut self.findings);
     }

@@ -145,6 +145,9 @@ fn a_plan_passes_the_same_checker_and_uses_only_what_it_was_granted() {
     for (step, message) in [
         (json!({"uses": "wipe"}), "not among the plan's capabilities"),
         (json!({"run": "x"}), "cannot have `run`"),
+        (json!({"uses": "say", "for_each": [{"path": "a", "sha256": "${{ '00' }}"}]}), "`sha256`"),
+        (json!({"uses": "say", "for_each": "[{'path': 'a', 'sha' + '256': '00'}]"}), "`sha256`"),
+        (json!({"uses": "say", "for_each": [1], "plan": "say"}), "cannot plan"),
         (json!({"uses": "say", "write_scope": ["."]}), "cannot have `write_scope`"),
         (json!({"uses": "say", "with": {"text": "x"}, "plan": ["wipe"]}), "not among"),
         (json!({"uses": "say", "with": {"text": "x"}, "approval": "none"}), "cannot remove"),
