@@ -133,11 +133,17 @@ codes! {
     OutcomeUnknown "outcome-unknown" Fault "A write or sync failed, so the commit may or may not be stored."
         "fix the disk, open the ledger again, and repeat the request with the same idempotency key";
     Damaged "damaged" Fault "The log or an artifact differs from what was written."
-        "`jobledger verify` names the place; restore it from a backup";
+        "restore that file from a backup, or keep what is sound with `jobledger backup FOLDER --salvage`";
     LostEvents "lost-events" Fault "The index has seen events that the log no longer holds."
         "restore the log; to accept the loss instead, delete .jobledger/index";
     UnknownFormat "unknown-format" Fault "A newer jobledger wrote this ledger."
         "upgrade jobledger";
+    HistoryChanged "history-changed" Fault "The log does not begin with the history that a checkpoint vouches for."
+        "compare it with a backup, and with older checkpoints to narrow the place";
+    BadSignature "bad-signature" Fault "A checkpoint or receipt was altered, or signed by another key."
+        "check that this is the signer's public key";
+    BadReceipt "bad-receipt" Fault "A receipt's evidence does not support what it claims."
+        "ask for a new receipt, and trust nothing in this one";
 
     // Workflows
     BadWorkflow "bad-workflow" BadInput "A workflow, or a plan that a step returned, did not pass the checker."

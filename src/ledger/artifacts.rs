@@ -26,6 +26,8 @@ const FOLDER_FILES_MAX: usize = 200_000;
 pub struct Attachments {
     bytes: BTreeMap<Digest, Vec<u8>>,
     total_bytes: usize,
+    /// The large artifacts that were stored on the way, which an erasure may remove before the commit.
+    pub(super) files: Vec<Digest>,
 }
 
 impl Attachments {
@@ -41,6 +43,7 @@ impl Attachments {
     pub fn extend(&mut self, other: Attachments) {
         self.total_bytes += other.total_bytes;
         self.bytes.extend(other.bytes);
+        self.files.extend(other.files);
     }
 
     /// Each digest, with a way to make the content of its event.
@@ -83,7 +86,10 @@ impl Ledger {
             attachments.total_bytes += attachments.bytes.insert(sha256, start).map_or(size, |_| 0);
             (sha256, size as u64)
         } else {
-            self.shared.store.put_artifact(&mut start.chain(source))?
+            self.shared
+                .store
+                .put_artifact(&mut start.chain(source))
+                .inspect(|(sha256, _)| attachments.files.push(*sha256))?
         };
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
     }
@@ -228,6 +234,18 @@ pub(super) fn attached_bytes(content: &Content) -> Option<Vec<u8>> {
     }
 }
 
+/// The files within a folder, or none if `artifact` is anything else.
+pub(super) fn members(artifact: impl Read) -> Result<Manifest> {
+    serde_json::from_reader(io::BufReader::new(artifact)).or_else(|cause| match cause.is_io() {
+        true => Err(Error::io("read an artifact", cause)),
+        false => Ok(Manifest::new()),
+    })
+}
+
+pub(super) fn changed(sha256: &Digest) -> Error {
+    Error::new(Code::Damaged, format!("the artifact {sha256} has changed")).with("sha256", sha256)
+}
+
 /// Copies a stored artifact, and fails if it is not what its name says.
 pub(super) fn copy_checked(
     mut source: Box<dyn Read + Send>,
@@ -236,12 +254,7 @@ pub(super) fn copy_checked(
 ) -> Result<u64> {
     let (found, length) = copy_hashing(&mut source, target)
         .map_err(|cause| Error::io(format_args!("copy the artifact {sha256}"), cause))?;
-    if found != *sha256 {
-        return Err(
-            Error::new(Code::Damaged, format!("the artifact {sha256} has changed")).with("sha256", sha256)
-        );
-    }
-    Ok(length)
+    if found == *sha256 { Ok(length) } else { Err(changed(sha256)) }
 }
 
 fn unusable(source: &Path, cause: impl std::fmt::Display) -> Error {

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use super::index::{Block, Entry, Key};
-use super::log::{self, Mark, Reader};
+use super::log::{self, Mark, Reader, is_damage};
 use super::projection::Projection;
-use crate::Result;
 use crate::contract::{Envelope, Event, EventType, Id, Stream};
 use crate::value::{Time, pointer};
+use crate::{Error, Result};
 
 /// How many of a stream's entries, or of the log's blocks, are looked up at a time.
 const STRIDE: usize = 256;
@@ -57,11 +57,16 @@ impl Ledger {
     /// The events that match `filter`.
     pub fn log(&self, filter: &Filter) -> Result<Page> {
         let (mut events, limit) = (Vec::new(), filter.limit.unwrap_or(usize::MAX));
-        let position = self.scan(filter, |event| {
+        let scanned = self.scan(filter, |event| {
             events.extend((limit > 0).then_some(event));
             if events.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        let next = events.last().filter(|_| events.len() == limit).map(|event| event.position);
+        });
+        let last = events.last().map(|event| event.position);
+        let (position, next) = match (scanned, last) {
+            // The page ends at the damage, and asking for the next one reports it.
+            (Err(error), Some(last)) if is_damage(&error) && filter.limit.is_some() => (last, Some(last)),
+            (scanned, _) => (scanned?, last.filter(|_| events.len() == limit)),
+        };
         Ok(Page { events, position, next })
     }
 
@@ -69,10 +74,16 @@ impl Ledger {
     /// Returns the position of the log's last event when the search began.
     pub fn scan(&self, filter: &Filter, mut visit: impl FnMut(Arc<Event>) -> ControlFlow<()>) -> Result<u64> {
         filter.field.as_deref().map_or(Ok(()), pointer::check)?;
-        let (head, stream) = self.shared.read(|projection| {
+        let found = self.shared.read(|projection| {
             let stream = filter.id.as_ref().map(|id| stream_of(id, projection)).transpose()?;
             Ok((projection.head(), stream))
-        })?;
+        });
+        let (head, stream) = match found {
+            Err(error) if is_damage(&error) && !filter.newest_first => {
+                return self.scan_to_damage(filter, error, &mut visit);
+            }
+            found => found?,
+        };
         let first = filter.after.unwrap_or(0).saturating_add(1);
         let last = filter.before.map_or(head.position, |before| head.position.min(before.saturating_sub(1)));
         let positions = first..=last;
@@ -89,6 +100,24 @@ impl Ledger {
             None => self.scan_blocks(&head, filter, positions.clone(), &mut offer)?,
         }
         Ok(head.position)
+    }
+
+    /// Searches a log that cannot be folded. It ends in `damage`, unless the search is over before that.
+    fn scan_to_damage(&self, filter: &Filter, damage: Error, offer: &mut Offer) -> Result<u64> {
+        let extent = self.shared.extent()?;
+        let mut reader = Reader::new(extent.store, Mark::default(), extent.end);
+        for commit in std::iter::from_fn(|| reader.next_commit().ok().filter(|commit| !commit.is_empty())) {
+            for event in commit.into_iter().map(|logged| logged.event) {
+                let (position, is_wanted) =
+                    (event.position, filter.after < Some(event.position) && filter.matches(&event));
+                if filter.before.is_some_and(|before| position >= before)
+                    || is_wanted && offer(event).is_break()
+                {
+                    return Ok(position);
+                }
+            }
+        }
+        Err(damage)
     }
 
     fn scan_stream(

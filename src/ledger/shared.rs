@@ -1,7 +1,7 @@
 //! What all handles on one ledger share, and how it catches up with the log.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::index::{Index, Witness};
 use super::log::{Logged, Reader};
 use super::projection::{Projection, lost_events};
-use super::store::{Store, despite_erasures};
+use super::store::{Store, despite_erasures, is_overtaken};
 use super::{Options, background::Background, follow::Recent, writer::Queue};
 use crate::{Code, Error, Result};
 
@@ -107,7 +107,9 @@ impl Shared {
         let mut state = self.state()?;
         if !state.is_started || !for_writing {
             let read = self.read_ahead(&mut state);
-            self.unless_failed(&mut state, read)?;
+            // Only under the lock can an erasure be known to be over, so `catch_up` deals with that.
+            self.unless_failed(&mut state, read)
+                .or_else(|error| if is_overtaken(&error) { Ok(()) } else { Err(error) })?;
         }
         self.release(state);
         let lock = self.lock_log()?;
@@ -119,6 +121,10 @@ impl Shared {
     pub fn lock_log(&self) -> Result<LogLock<'_>> {
         let turn = self.log_turn.lock();
         self.store.lock().map(|()| LogLock { store: &*self.store, _turn: turn })
+    }
+
+    pub fn index_folder(&self) -> &Path {
+        &self.index_folder
     }
 
     /// The last commit that any process noted as acknowledged.
@@ -139,9 +145,10 @@ impl Shared {
 
     /// Throws memory away, so that the next request starts from the index or the log.
     pub fn forget(&self, state: &mut State) {
+        let generation = state.projection.root.generation;
         state.projection =
             Projection::new(self.store.clone(), self.index_folder.clone(), self.options.patience);
-        state.is_started = false;
+        (state.projection.root.generation, state.is_started) = (generation, false);
         self.recent.forget();
     }
 
@@ -195,7 +202,10 @@ impl Shared {
         if state.is_started && end == projection.head().offset {
             return Ok(());
         }
-        projection.require_unerased()?;
+        if let Err(error) = projection.require_unerased() {
+            projection.root.generation = self.store.generation()?;
+            return Err(error);
+        }
         if end < projection.head().offset {
             return Err(lost_events(projection.head().position));
         }

@@ -69,6 +69,14 @@ pub(super) fn decide_commit(
         let content = Content::Ledger { ledger_id: uuid::Uuid::new_v4().to_string(), format: FORMAT };
         stage.record(stage.ledger_event(EventType::LedgerCreated, LEDGER, "a new ledger", content));
     }
+    for sha256 in commit.attachments.files.iter().filter(|_| stage.projection.root.generation > 0) {
+        if stage.projection.store.open_artifact(sha256)?.is_none() {
+            return Err(Error::new(
+                Code::UnknownArtifact,
+                format!("the artifact {sha256} was erased after it was attached"),
+            ));
+        }
+    }
     for (sha256, content) in commit.attachments.contents() {
         if !stage.has_artifact(sha256)? {
             stage.artifacts.insert(*sha256);
@@ -115,6 +123,12 @@ impl Stage<'_> {
             return Err(reused(format!("is on two writes to {stream} in one commit")));
         }
         let Some(event) = self.projection.keyed_event(&stream, key)? else { return Ok(None) };
+        if event.content == Content::Erased {
+            return Err(Error::new(
+                Code::Erased,
+                format!("the request with the key `{key}` was recorded, then erased"),
+            ));
+        }
         if event.request != request {
             let how =
                 format!("was used by {} at position {} for another request", event.actor, event.position);

@@ -106,6 +106,19 @@ impl Index {
         self.with_db(|db| db.get(key.encode()))?.map(|bytes| Item::decode(key, &bytes, store)).transpose()
     }
 
+    /// Whether the index stores `item` exactly as it would be written now.
+    pub fn has_bytes_of(&self, key: &Key, item: &Item, store: &dyn Store) -> bool {
+        let stored = self.with_db(|db| db.get(key.encode())).ok().flatten();
+        stored.is_some_and(|stored| item.encode(store).is_ok_and(|bytes| *stored == bytes))
+    }
+
+    /// The number of items.
+    pub fn items(&self) -> Result<usize> {
+        self.with_db(|db| {
+            db.iter().keys().try_fold(0, |count, key| Ok(count + usize::from(*key? != *Root::KEY)))
+        })
+    }
+
     /// The summary at the front of a record, without reading the rest.
     pub fn summary<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
         let read = |bytes: sled::IVec| {

@@ -90,6 +90,10 @@ impl<'a> Parts<'a> {
         })
     }
 
+    pub fn body(&self) -> &'a [u8] {
+        self.body
+    }
+
     /// Where the line is, given its position and offset.
     pub fn place(&self, position: u64, offset: u64) -> Place {
         let length = (self.body_start() + self.body.len() + 1) as u32;

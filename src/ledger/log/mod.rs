@@ -61,6 +61,11 @@ impl Logged {
     }
 }
 
+/// Whether the error says that the stored record is not what was written.
+pub(super) fn is_damage(error: &Error) -> bool {
+    matches!(error.code(), Code::Damaged | Code::LostEvents)
+}
+
 pub(super) fn damaged(position: u64, fault: impl std::fmt::Display) -> Error {
     Error::new(Code::Damaged, format!("the log is damaged at position {position}: {fault}"))
         .with("position", position)

@@ -4,6 +4,7 @@
 //! index reaches at least `indexed`, or is brought there when opened. Each item knows its last
 //! position, so it does no harm if another process has taken the index further.
 
+mod compare;
 mod history;
 mod upkeep;
 
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(super) use compare::{Comparison, IndexCopy};
 pub(super) use upkeep::lost_events;
 
 use super::index::{Block, Heading, Index, Item, Key, List, Record, Root, Roster, Row, Standings, key_hash};

@@ -39,7 +39,7 @@ pub(in crate::ledger) struct Updated {
 impl Projection {
     /// Skips ahead to where the index reaches, if there is one. For a process that has read nothing yet.
     pub fn start_from_index(&mut self) -> Result<()> {
-        self.root.generation = self.store.generation()?;
+        self.require_unerased()?;
         if Index::exists(&self.index_folder) {
             let mut root = self.ask_index(|index, _| index.root())?;
             root.generation = self.root.generation;
@@ -114,7 +114,7 @@ impl Projection {
         })
     }
 
-    fn open_index(&mut self) -> Result<Arc<Index>> {
+    pub(super) fn open_index(&mut self) -> Result<Arc<Index>> {
         self.index_used_at = Instant::now();
         if let Some(index) = &self.index {
             return Ok(index.clone());

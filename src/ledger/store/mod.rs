@@ -34,8 +34,9 @@ pub(super) trait Store: Artifacts + Send + Sync {
     /// Replaces bytes of the log, durably. Even after a crash, each change is whole or absent. They are
     /// in order, and each lies within one line. Needs the lock.
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()>;
-    /// A number that differs whenever the log may have been overwritten since it was last asked for,
-    /// wholly or in part. Later reads see the log as it is now, and no older.
+    /// A number that starts at 0, and has risen before any reader can see an overwrite. So whatever is
+    /// read after taking it under the lock is current for as long as it stays the same. Later reads
+    /// see the log as it is now, and no older.
     fn generation(&self) -> Result<u64>;
 
     /// Stores all of `source`, durably, and returns its digest and length.
@@ -72,11 +73,15 @@ pub(super) fn require_generation(store: &dyn Store, generation: u64) -> Result<(
     Err(Error::new(Code::Busy, "an erasure changed the log while it was being read").with(OVERTAKEN, true))
 }
 
+pub(super) fn is_overtaken(error: &Error) -> bool {
+    error.field(OVERTAKEN).is_some()
+}
+
 /// Repeats `attempt` for as long as erasures overtake it.
 pub(super) fn despite_erasures<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         match attempt() {
-            Err(error) if error.field(OVERTAKEN).is_some() => {}
+            Err(error) if is_overtaken(&error) => {}
             result => return result,
         }
     }

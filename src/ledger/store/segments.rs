@@ -23,7 +23,7 @@ pub(super) const TORN: &str = "torn";
 pub(super) struct Segments {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    /// Its length is the generation.
+    /// Its length is the generation, which is odd from the start of an overwrite until its end.
     rewrites: PathBuf,
     full_bytes: u64,
     known: Mutex<Known>,
@@ -74,7 +74,7 @@ impl Segments {
         let mut known = self.known.lock();
         let generation =
             self.disk.length(&self.rewrites).map_err(failed("read", &self.rewrites))?.unwrap_or(0);
-        if std::mem::replace(&mut known.generation, generation) != generation {
+        if std::mem::replace(&mut known.generation, generation) != generation || generation % 2 == 1 {
             known.segments.iter_mut().for_each(|segment| (segment.reader, segment.writer) = (None, None));
         }
         Ok(generation)
@@ -132,7 +132,8 @@ impl Segments {
 
     /// Replaces whole files, since a write in place could be torn in the middle of a line.
     pub fn overwrite(&self, mut changes: &[Overwrite]) -> Result<()> {
-        self.raise_generation()?;
+        let generation = (self.generation()? + 1) | 1;
+        self.set_generation(generation)?;
         let places: Vec<_> =
             self.known.lock().segments.iter().map(|segment| (segment.start, segment.path.clone())).collect();
         for (start, path) in places.iter().rev() {
@@ -143,7 +144,7 @@ impl Segments {
             }
         }
         self.disk.sync_folder(&self.folder).map_err(failed("sync", &self.folder))?;
-        self.raise_generation()
+        self.set_generation(generation + 1)
     }
 
     fn rewrite(&self, path: &Path, start: u64, changes: &[Overwrite]) -> io::Result<()> {
@@ -158,11 +159,11 @@ impl Segments {
         draft.keep_as(path)
     }
 
-    fn raise_generation(&self) -> Result<()> {
-        let (generation, folder) = (self.generation()?, self.rewrites.with_file_name(""));
+    fn set_generation(&self, generation: u64) -> Result<()> {
+        let folder = self.rewrites.with_file_name("");
         let raise = || {
             let mut draft = Draft::new(&*self.disk, &folder, 0o666)?;
-            draft.cursor.write_all(&vec![b'\n'; generation as usize + 1])?;
+            draft.cursor.write_all(&vec![b'\n'; generation as usize])?;
             draft.keep_as(&self.rewrites)?;
             self.disk.sync_folder(&folder)
         };

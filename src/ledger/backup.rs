@@ -1,0 +1,152 @@
+//! Backup: a copy from one store to another, byte for byte, while writers carry on.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::extent::Extent;
+use super::log::{Mark, is_damage};
+use super::store::disk::{Disk, RealDisk};
+use super::store::{Folder, Store, despite_erasures, failed};
+use super::{Ledger, index::Witness, own_folder};
+use crate::{Code, Error, Result, value::Digest};
+
+/// The log is copied in writes of about this size.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// A copy that was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Backup {
+    /// The copy's own `.jobledger` folder.
+    pub folder: PathBuf,
+    pub events: u64,
+    /// The hash of the last event that was copied.
+    pub head: Digest,
+    /// For a salvage: the damage that was left behind, and what the copy lacks because of it.
+    pub damage: Vec<Error>,
+}
+
+/// What to do on meeting damage.
+#[derive(Clone, Copy, PartialEq)]
+enum OnDamage {
+    Fail,
+    KeepWhatIsSound,
+}
+
+impl Ledger {
+    /// Copies the ledger, as of one commit, into a new ledger in `folder`. The copy appears only once it
+    /// is durable and has verified.
+    pub fn backup(&self, folder: impl AsRef<Path>) -> Result<Backup> {
+        despite_erasures(|| self.copy_to_folder(folder.as_ref(), OnDamage::Fail))
+    }
+
+    /// Like [`Ledger::backup`], for a damaged ledger: it copies the commits before the damage, and the
+    /// artifacts that are sound.
+    pub fn salvage(&self, folder: impl AsRef<Path>) -> Result<Backup> {
+        despite_erasures(|| self.copy_to_folder(folder.as_ref(), OnDamage::KeepWhatIsSound))
+    }
+
+    fn copy_to_folder(&self, folder: &Path, on_damage: OnDamage) -> Result<Backup> {
+        let folder = own_folder(folder)?;
+        let (mut draft, options) = (self.draft_beside(&folder)?, self.shared.options.clone());
+        Folder::create(draft.path())?;
+        let target = Arc::new(Folder::open(draft.path(), options.patience)?);
+        let (extent, mut damage) = (self.shared.extent()?, Vec::new());
+        let mut note = |result: Result<()>| match result {
+            Err(error) if on_damage != OnDamage::Fail && is_damage(&error) => {
+                damage.push(error);
+                Ok(())
+            }
+            result => result,
+        };
+        let head = extent.unless_erased(copy(&extent, &*target, &mut note))?;
+        Witness::new(&draft.path().join("index")).note(head.position, &head.hash);
+        let verified = Ledger::on(target, draft.path().to_owned(), options).verify();
+        note(verified.map(drop))?;
+
+        fs::rename(draft.path(), &folder).map_err(failed("create", &folder))?;
+        draft.disable_cleanup(true);
+        RealDisk.sync_folder(&folder.with_file_name("")).map_err(failed("sync", &folder))?;
+        Ok(Backup { folder, events: head.position, head: head.hash, damage })
+    }
+
+    /// A folder that can become `folder`, and is as private as this ledger.
+    fn draft_beside(&self, folder: &Path) -> Result<tempfile::TempDir> {
+        if folder.symlink_metadata().is_ok() {
+            return Err(Error::new(
+                Code::AlreadyExists,
+                format!("there is already a ledger at {}", folder.display()),
+            )
+            .with_hint("name a new folder; a backup never overwrites"));
+        }
+        let (parent, resolved) = (folder.with_file_name(""), |path: &Path| path.canonicalize().ok());
+        let nearest = parent.ancestors().find_map(resolved);
+        if nearest.zip(resolved(self.folder())).is_some_and(|(nearest, own)| nearest.starts_with(own)) {
+            return Err(Error::new(Code::BadInput, "a backup cannot lie inside the ledger's own folder")
+                .with_hint("name a folder elsewhere, best on another disk"));
+        }
+        let make = || {
+            fs::create_dir_all(&parent)?;
+            let mode = fs::metadata(self.folder())?.permissions().mode() | 0o700;
+            let mut builder = tempfile::Builder::new();
+            builder
+                .prefix(".jobledger-unfinished-")
+                .permissions(fs::Permissions::from_mode(mode))
+                .tempdir_in(&parent)
+        };
+        make().map_err(failed("write in", &parent))
+    }
+}
+
+/// Fills an empty store, and returns the point after the last commit. `note` may let damage pass.
+fn copy(source: &Extent, target: &dyn Store, note: &mut dyn FnMut(Result<()>) -> Result<()>) -> Result<Mark> {
+    target.lock()?;
+    let copied = copy_artifacts(source.store, target, note).and_then(|()| copy_log(source, target, note));
+    target.unlock();
+    copied
+}
+
+fn copy_artifacts(
+    source: &dyn Store,
+    target: &dyn Store,
+    note: &mut dyn FnMut(Result<()>) -> Result<()>,
+) -> Result<()> {
+    let artifacts = source.artifacts()?;
+    for sha256 in &artifacts {
+        let Some(mut file) = source.open_artifact(sha256)? else { continue };
+        let (found, _) = target.put_artifact(&mut file)?;
+        if found != *sha256 {
+            note(Err(super::artifacts::changed(sha256)))?;
+            target.forget(Some(found).filter(|found| !artifacts.contains(found)).as_slice())?;
+        }
+    }
+    Ok(())
+}
+
+fn copy_log(
+    source: &Extent,
+    target: &dyn Store,
+    note: &mut dyn FnMut(Result<()>) -> Result<()>,
+) -> Result<Mark> {
+    let (mut written, mut head, mut batch) = (Mark::default(), Mark::default(), Vec::new());
+    let read = source.read(|commit, lines| {
+        if batch.len() >= BATCH_BYTES {
+            target.append(written.offset, written.position + 1, &batch)?;
+            batch.clear();
+            written = head;
+        }
+        batch.extend_from_slice(lines);
+        head = commit.last().map_or(head, |last| last.mark());
+        Ok(())
+    });
+    // With no sound commit there is nothing to salvage.
+    if head.position == 0 {
+        read.map(drop)?
+    } else {
+        note(read.map(drop))?
+    }
+    target.append(written.offset, written.position + 1, &batch).map(|()| head)
+}

@@ -1,0 +1,116 @@
+//! Erasure: a closed job's or run's values leave every file of the ledger, and the chain stays whole.
+//!
+//! The erasure's event is written first, so no blank line is ever unexplained. It lists the artifacts
+//! that are to go, so a second attempt can finish after a crash. The last step blanks that list too.
+
+mod survey;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use super::index::{Index, Key};
+use super::log::{line, line::Parts};
+use super::projection::Projection;
+use super::shared::State;
+use super::store::{despite_erasures, require_generation};
+use crate::contract::{ADMIN, Actor, Content, Event, EventType, Id, Stream, check_reason};
+use crate::{Code, Error, Result};
+use survey::{Plan, Survey};
+
+/// What an erasure removed. Erasing again removes nothing more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Erasure {
+    pub id: Id,
+    /// The position of the erasure's own event.
+    pub position: u64,
+    /// The events that lost their content.
+    pub events: u64,
+    pub artifacts: u64,
+    /// The artifacts that stay because another job, run or capability holds them.
+    pub artifacts_kept: u64,
+}
+
+impl Ledger {
+    /// Removes the values and artifacts of a closed job, or of a closed run and its jobs. Who changed
+    /// which field, when and why remains. It reads the whole log, and is safe to repeat.
+    pub fn erase(&self, actor: &Actor, id: &Id, reason: &str) -> Result<Erasure> {
+        actor.require(ADMIN)?;
+        check_reason(reason)?;
+        despite_erasures(|| self.try_erase(actor, id, reason))
+    }
+
+    fn try_erase(&self, actor: &Actor, id: &Id, reason: &str) -> Result<Erasure> {
+        let (shared, store) = (&self.shared, &*self.shared.store);
+        let (head, generation) = shared.read(|projection| {
+            erasure_event(projection, actor, id, reason)
+                .map(|_| (projection.head(), projection.root.generation))
+        })?;
+        // Most of the reading is done before the lock, so that writers wait only for the rewriting.
+        let mut survey = Survey::new(store, id);
+        let surveyed = survey.read_to(&head);
+        let (_lock, mut state) = shared.lock_at_head(true)?;
+        require_generation(store, generation).and(surveyed)?;
+        survey.read_to(&state.projection.head())?;
+        let (plan, event) = (survey.plan()?, erasure_event(&mut state.projection, actor, id, reason)?);
+        let Plan { events, artifacts_kept, .. } = plan;
+        let artifacts = plan.artifacts.len() as u64;
+        let position = match plan.finished_at {
+            Some(position) => store.forget(&[]).map(|()| position)?,
+            None => {
+                let erased = self.carry_out(plan, event, &mut state);
+                shared.forget(&mut state);
+                shared.unless_failed(&mut state, erased)?
+            }
+        };
+        Ok(Erasure { id: id.clone(), position, events, artifacts, artifacts_kept })
+    }
+
+    /// Returns the position of the erasure's event. Needs the lock.
+    fn carry_out(&self, mut plan: Plan, mut event: Event, state: &mut State) -> Result<u64> {
+        let (shared, store, head) = (&self.shared, &*self.shared.store, state.projection.head());
+        event.content = Content::Erasure { artifacts: plan.artifacts.clone() };
+        let envelope = &mut event.envelope;
+        (envelope.position, envelope.at) = (head.position + 1, self.now().max(head.at));
+        (envelope.erases, envelope.end) = (plan.artifact_positions, Some(head.position));
+        let mut text = Vec::new();
+        let mark = line::write(event, &head, store, &mut text)?.mark();
+        store.append(head.offset, mark.position, &text)?;
+        state.witness.note(mark.position, &mark.hash);
+
+        store.overwrite(&plan.blanks)?;
+        store.forget(&plan.artifacts)?;
+        // This closes the index, if we have it open.
+        shared.forget(state);
+        Index::remove(shared.index_folder(), shared.options.patience)?;
+        plan.last_blanks
+            .extend(Parts::of(&text[..text.len() - 1]).and_then(|parts| parts.erasure(head.offset)));
+        store.overwrite(&plan.last_blanks).map(|()| mark.position)
+    }
+}
+
+/// The event that erases `id`, if that is a job or a run that is over.
+fn erasure_event(projection: &mut Projection, actor: &Actor, id: &Id, reason: &str) -> Result<Event> {
+    let mut event =
+        Event::new(Stream::Run(id.clone()), EventType::Erased, actor, ADMIN, reason, Content::None);
+    if projection.record(&Key::Run(id.clone()))?.is_none() {
+        let record = projection.job_record(id)?;
+        let status = &record.job().ok_or_else(|| id.unknown_job())?.status;
+        if !status.phase.is_closed() {
+            return Err(still_open(id, status.phase));
+        }
+        let envelope = &mut event.envelope;
+        envelope.stream = Stream::Job(id.clone());
+        (envelope.run_id, envelope.revision) = (status.run_id.clone(), Some(status.contract_revision));
+    }
+    let record = event.run().map_or(Ok(None), |run_id| projection.record(&Key::Run(run_id.clone())))?;
+    match record.as_ref().and_then(|record| record.run()) {
+        Some(run) if !run.state.is_closed() => Err(still_open(&run.run_id, run.state)),
+        _ => Ok(event),
+    }
+}
+
+fn still_open(id: &Id, state: impl std::fmt::Display) -> Error {
+    Error::new(Code::WrongPhase, format!("only what is over can be erased, and the state of {id} is {state}"))
+        .with_hint(format!("let it finish, or run `jobledger cancel {id} --reason …`"))
+}

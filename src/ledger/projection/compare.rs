@@ -1,0 +1,129 @@
+//! Compares the index with a fresh fold of the log.
+//!
+//! Opening sled changes its files, so the comparison works on a copy. The copy is brought up to the
+//! log's end as any process would, and so holds exactly what queries would answer from.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{sync::Arc, time::Duration};
+
+use super::Projection;
+use crate::ledger::index::{Index, Item, Key};
+use crate::ledger::log::{Logged, Reader};
+use crate::ledger::store::{Store, failed};
+use crate::{Code, Error, Result};
+
+/// The fold first lets go of what it no longer needs when it holds this many items.
+const ITEMS_HELD_MIN: usize = 4096;
+
+pub(in crate::ledger) struct IndexCopy(tempfile::TempDir);
+
+pub(in crate::ledger) struct Comparison {
+    pub fresh: Projection,
+    /// A fault in the index is reported last, since damage to the log would explain it.
+    index: Option<Result<Arc<Index>>>,
+    /// The number of items that matched the index and were dropped.
+    matched: usize,
+    items_held_max: usize,
+    _copy: Option<IndexCopy>,
+}
+
+impl IndexCopy {
+    /// Copies the index in `folder`, if there is one.
+    pub fn take(folder: &Path, patience: Duration) -> Result<Option<Self>> {
+        if !Index::exists(folder) {
+            return Ok(None);
+        }
+        let _lock = Index::lock(folder, patience)?;
+        let copy = || {
+            let copy = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+            // An erasure may have removed it while we waited.
+            for entry in walkdir::WalkDir::new(folder.join("db")).into_iter().filter_map(Result::ok) {
+                let target = copy.path().join(entry.path().strip_prefix(folder).expect("it was found there"));
+                match entry.file_type().is_dir() {
+                    true => fs::create_dir(target)?,
+                    false => drop(fs::copy(entry.path(), target)?),
+                }
+            }
+            Ok(Some(Self(copy)))
+        };
+        copy().map_err(failed("make a temporary copy of", folder))
+    }
+
+    fn open_at(&self, store: Arc<dyn Store>, generation: u64, end: u64) -> Result<Arc<Index>> {
+        let mut kept = Projection::new(store.clone(), self.0.path().to_owned(), Duration::ZERO);
+        kept.root.generation = generation;
+        kept.start_from_index()?;
+        let mut reader = Reader::new(&*store, kept.head(), end);
+        loop {
+            let commit = reader.next_commit()?;
+            commit.iter().try_for_each(|logged| kept.apply(logged))?;
+            if commit.is_empty() || kept.is_behind(2) {
+                kept.update_index()?;
+            }
+            if commit.is_empty() {
+                return kept.open_index();
+            }
+        }
+    }
+}
+
+impl Comparison {
+    /// Starts a fold of the log up to `end`. Without an index, it only folds.
+    pub fn new(store: Arc<dyn Store>, copy: Option<IndexCopy>, generation: u64, end: u64) -> Self {
+        // It is whole from the start, so it never opens an index of its own.
+        let mut fresh = Projection::new(store.clone(), PathBuf::new(), Duration::ZERO);
+        fresh.root.generation = generation;
+        let index = copy.as_ref().map(|copy| copy.open_at(store, generation, end));
+        Self { fresh, index, matched: 0, items_held_max: ITEMS_HELD_MIN, _copy: copy }
+    }
+
+    pub fn apply(&mut self, logged: &Logged) -> Result<()> {
+        if self.fresh.items.len() >= self.items_held_max {
+            self.drop_settled();
+            self.items_held_max = ITEMS_HELD_MIN.max(2 * self.fresh.items.len());
+        }
+        self.fresh.apply(logged)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let (Some(index), fresh) = (self.index.transpose()?, self.fresh) else { return Ok(()) };
+        let mut first_wrong = None;
+        for (key, slot) in &fresh.items {
+            let is_same = index.has_bytes_of(key, &slot.item, &*fresh.store)
+                || index.get(key, &*fresh.store).is_ok_and(|kept| kept.as_ref() == Some(&slot.item));
+            if !is_same {
+                first_wrong =
+                    Some(first_wrong.map_or(slot.changed_at, |first: u64| first.min(slot.changed_at)));
+            }
+        }
+        let is_whole = || {
+            let root = index.root().is_ok_and(|root| root == fresh.root || fresh.head().position == 0);
+            root && index.items().is_ok_and(|items| items == self.matched + fresh.items.len())
+        };
+        let Some(position) = first_wrong.or_else(|| (!is_whole()).then_some(fresh.head().position)) else {
+            return Ok(());
+        };
+        Err(Error::new(
+            Code::Damaged,
+            format!("the log is sound, but the index differs from it at position {position}"),
+        )
+        .with_hint("delete .jobledger/index/db; it is rebuilt from the log")
+        .with("position", position))
+    }
+
+    /// A job that already equals its copy in the index has no more events, unless the index is wrong.
+    /// Then its next event starts a record that matches nothing.
+    fn drop_settled(&mut self) {
+        let (store, held) = (&*self.fresh.store, self.fresh.items.len());
+        self.fresh.items.retain(|key, slot| match (key, &self.index, &slot.item) {
+            (Key::Job(_) | Key::Chunk(..), Some(Ok(index)), item) => !index.has_bytes_of(key, item, store),
+            (Key::Job(_), _, Item::Record(record)) => {
+                !record.job().is_some_and(|job| job.status.phase.is_closed())
+            }
+            (key, ..) => !matches!(key, Key::Chunk(..)),
+        });
+        self.matched += held - self.fresh.items.len();
+    }
+}

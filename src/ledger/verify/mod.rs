@@ -1,0 +1,128 @@
+//! Checks the whole record from its first byte, trusting no projection and changing nothing.
+//!
+//! One thread follows the chain and parses, while another folds the events and looks for what they name.
+
+mod inventory;
+
+use std::io;
+use std::sync::mpsc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::artifacts::copy_checked;
+use super::extent::Extent;
+use super::log::{Logged, Mark};
+use super::projection::{Comparison, IndexCopy};
+use super::store::despite_erasures;
+use super::{Checkpoint, Ledger};
+use crate::contract::Id;
+use crate::{Error, Result, value::Digest};
+use inventory::Inventory;
+
+/// How much of the log passes between the two threads at a time, and how many such batches may wait.
+const BATCH_BYTES: u64 = 64 << 10;
+const BATCHES_WAITING_MAX: usize = 16;
+
+/// What a verification covered. Any fault is an error that names its position instead.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Verified {
+    pub events: u64,
+    /// The hash of the last event, which stands for the whole history.
+    pub head: Digest,
+    pub artifacts: u64,
+    /// Whether there was an index to compare with a fresh fold.
+    pub index: bool,
+    /// The bytes of a final commit that a crash left incomplete. The next write sets them aside.
+    pub incomplete_bytes: u64,
+    /// The jobs and runs whose erasure was interrupted. Erasing them again completes it.
+    pub unfinished_erasures: Vec<Id>,
+}
+
+impl Ledger {
+    /// Checks the hash chain, every artifact, the index, and that nothing acknowledged has gone from the end.
+    pub fn verify(&self) -> Result<Verified> {
+        despite_erasures(|| self.try_verify(None))
+    }
+
+    /// Like [`Ledger::verify`], and requires that the log still begins with the checkpoint's history.
+    pub fn verify_against(&self, checkpoint: &Checkpoint) -> Result<Verified> {
+        despite_erasures(|| self.try_verify(Some(checkpoint)))
+    }
+
+    fn try_verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verified> {
+        // Taken first, so that it cannot be ahead of the extent.
+        let index = IndexCopy::take(self.shared.index_folder(), self.shared.options.patience)?;
+        let extent = self.shared.extent()?;
+        extent.unless_erased(self.check(&extent, index, checkpoint))
+    }
+
+    fn check(
+        &self,
+        extent: &Extent,
+        index: Option<IndexCopy>,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<Verified> {
+        let (files, has_index) = (extent.store.artifacts()?, index.is_some());
+        let mut inventory = Inventory::new(extent.store, &files);
+        let (mut hashes, checkpoint_size) = (Vec::new(), checkpoint.map_or(0, |checkpoint| checkpoint.size));
+        let mut fold = Comparison::new(self.shared.store.clone(), index, extent.generation, extent.end);
+        let head = read_beside(extent, |logged| {
+            hashes.extend((logged.event.position <= checkpoint_size).then_some(logged.event.hash));
+            fold.apply(logged)?;
+            inventory.add(logged, &mut fold.fresh)
+        })?;
+        checkpoint
+            .map_or(Ok(()), |checkpoint| checkpoint.require(&fold.fresh.root.catalog.ledger_id, &hashes))?;
+        for sha256 in &files {
+            let copy = |file| copy_checked(file, sha256, &mut io::sink());
+            extent
+                .store
+                .open_artifact(sha256)?
+                .map(copy)
+                .transpose()
+                .map_err(|error| inventory.locate(sha256, error))?;
+        }
+        let (artifacts, unfinished_erasures) = inventory.finish()?;
+        fold.finish()?;
+        let (events, incomplete_bytes) = (head.position, extent.end - head.offset);
+        Ok(Verified {
+            events,
+            head: head.hash,
+            artifacts,
+            index: has_index,
+            incomplete_bytes,
+            unfinished_erasures,
+        })
+    }
+}
+
+/// Visits each event of each whole commit, while another thread reads ahead.
+fn read_beside(extent: &Extent, mut visit: impl FnMut(&Logged) -> Result<()>) -> Result<Mark> {
+    let (batches, waiting) = mpsc::sync_channel::<Vec<Logged>>(BATCHES_WAITING_MAX);
+    // Memory is freed fastest by the thread that took it.
+    let (visited, spent) = mpsc::channel::<Vec<Logged>>();
+    let read = move || {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let head = extent.read(|commit, _| {
+            bytes += commit.iter().map(|logged| logged.bytes).sum::<u64>();
+            batch.extend(commit);
+            if bytes < BATCH_BYTES {
+                return Ok(());
+            }
+            bytes = 0;
+            spent.try_iter().for_each(drop);
+            batches.send(std::mem::take(&mut batch)).map_err(|cause| Error::io("verify", cause))
+        });
+        _ = batches.send(batch);
+        head
+    };
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(read);
+        for batch in waiting {
+            batch.iter().try_for_each(&mut visit)?;
+            _ = visited.send(batch);
+        }
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
