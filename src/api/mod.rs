@@ -9,6 +9,7 @@ mod queries;
 mod remote;
 mod routes;
 mod service;
+mod trust;
 
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -21,6 +22,7 @@ pub use queries::*;
 pub use remote::Endpoint;
 pub use routes::*;
 pub use service::{Call, Service};
+pub use trust::*;
 
 use crate::{Error, Result};
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Call, Request};
 use crate::contract::{ApprovalState, Content, Id, Outcome, Phase, SnapshotKind, Status};
-use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page, Verified};
+use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page};
 use crate::value::{Time, is_default, weight};
 use crate::{Code, Error, Result};
 
@@ -93,11 +93,6 @@ pub struct ListJobs {
 /// A page of the events that match a filter. It holds 100 by default, and at most 10,000.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ListEvents(pub Filter);
-
-/// Checks the hash chain and every artifact. A fault is an error that names its position.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct VerifyLedger {}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobStatus {
@@ -185,21 +180,13 @@ impl Request for ListEvents {
 
     fn answer(self, call: Call) -> Result<Page> {
         let (size, mut events, mut bytes, mut next) = (call.page_size(self.0.limit), Vec::new(), 0, None);
-        let position = call.ledger().scan(&Filter { limit: Some(size), ..self.0 }, |event| {
+        let scanned = call.ledger().scan(&Filter { limit: Some(size), ..self.0 }, |event| {
             bytes += content_bytes(&event.content) + event.reason.len();
             next = Some(event.position).filter(|_| events.len() + 1 == size || bytes > PAGE_BYTES_MAX);
             events.push(event);
             if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
-        Ok(Page { events, position, next })
-    }
-}
-
-impl Request for VerifyLedger {
-    type Reply = Verified;
-
-    fn answer(self, call: Call) -> Result<Verified> {
-        call.ledger().verify()
+        });
+        Page::of(events, next, scanned)
     }
 }
 

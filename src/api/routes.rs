@@ -73,7 +73,12 @@ requests! {
     GetBlame           GET  "/v1/jobs/{job_id}/blame"         200 Read;
     GetDiff            GET  "/v1/jobs/{job_id}/diff"          200 Read;
     ListEvents         GET  "/v1/events"                      200 Read;
+
     VerifyLedger       GET  "/v1/verify"                      200 Read;
+    VerifyCheckpoint   GET  "/v1/checkpoint/verify"           200 Read;
+    GetCheckpoint      GET  "/v1/checkpoint"                  200 Read;
+    GetReceipt         GET  "/v1/jobs/{job_id}/receipt"       200 Read;
+    EraseValues        POST "/v1/erasures"                    200 Role(ADMIN);
 
     GetPolicy          GET  "/v1/policy"                      200 Read;
     SetPolicy          PUT  "/v1/policy"                      200 Role(ADMIN);

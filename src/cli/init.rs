@@ -1,14 +1,11 @@
 //! `jobledger init`
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::{fs, path::Path};
 
 use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
-use super::Context;
+use super::{Context, inputs::folder_of, output::write_new};
 use crate::ledger::FOLDER;
 use crate::{Code, Error, Result, error::listed};
 
@@ -48,8 +45,10 @@ impl Init {
         let created = !root.join(FOLDER).exists();
         let ledger = context.init()?;
         for (path, (_, bytes)) in paths.iter().zip(&files) {
-            write_new(path, bytes)
-                .map_err(|cause| Error::io(format_args!("write {}", path.display()), cause))?;
+            let folder = folder_of(path);
+            fs::create_dir_all(folder)
+                .map_err(|cause| Error::io(format_args!("make {}", folder.display()), cause))?;
+            write_new(path, bytes, if bytes.starts_with(b"#!") { 0o777 } else { 0o666 })?;
         }
         let folder = ledger.folder().to_string_lossy();
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
@@ -81,10 +80,4 @@ fn collect(folder: &'static Dir, root: &Path, files: &mut Vec<(&'static Path, &'
             }
         }
     }
-}
-
-fn write_new(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    fs::create_dir_all(path.with_file_name(""))?;
-    let mode = if bytes.starts_with(b"#!") { 0o777 } else { 0o666 };
-    File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(bytes)
 }

@@ -14,6 +14,17 @@ use crate::{Class, Code, Error, Result};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
 pub(super) fn document(path: &Path) -> Result<Value> {
+    read(path).and_then(|(bytes, name)| value::parse_document(&bytes, &name))
+}
+
+/// Reads a file of text, likewise.
+pub(super) fn text(path: &Path) -> Result<String> {
+    let (bytes, name) = read(path)?;
+    value::decode(&bytes).map(Into::into).map_err(|error| error.within(name))
+}
+
+/// The bytes, up to just past the limit, and what to call their source.
+fn read(path: &Path) -> Result<(Vec<u8>, String)> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
     let (mut bytes, limit) = (Vec::new(), VALUE_BYTES_MAX as u64 + 1);
@@ -24,7 +35,7 @@ pub(super) fn document(path: &Path) -> Result<Value> {
     read.map_err(|cause| {
         Error::new(Code::BadInput, format!("cannot read {name}: {cause}")).with_hint("check the path")
     })?;
-    value::parse_document(&bytes, &name)
+    Ok((bytes, name))
 }
 
 /// Reads a typed time, in the user's zone unless it names another.

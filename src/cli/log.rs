@@ -1,16 +1,40 @@
 //! `jobledger log`
 
-use std::{os::fd::AsFd, sync::Arc};
+use std::{io::IsTerminal, os::fd::AsFd, sync::Arc};
+
+use serde_json::{Value, json};
 
 use super::text::{Cell, DIM, PATH, Styled, state, time};
-use super::{Context, inputs};
+use super::{Context, Output, inputs};
 use crate::api::{Client, ListEvents};
-use crate::contract::{Event, EventType, Id, Stream};
-use crate::{Result, ledger::Filter, value::Time};
+use crate::contract::{Content, Event, EventType, Id, Stream};
+use crate::value::{self, Time};
+use crate::{Result, ledger::Filter};
 
 /// Small enough that the first lines come at once, and memory stays flat however long the log is.
 const PAGE_EVENTS: usize = 1000;
 const PATHS_SHOWN_MAX: usize = 3;
+/// Named as in an event's JSON form.
+const CSV_COLUMNS: [&str; 18] = [
+    "position",
+    "at",
+    "type",
+    "job_id",
+    "run_id",
+    "actor",
+    "authenticated",
+    "layer",
+    "reason",
+    "expected_revision",
+    "revision",
+    "paths",
+    "phase",
+    "approval",
+    "state",
+    "key",
+    "erased",
+    "hash",
+];
 
 /// List events: who did what, when and why
 #[derive(clap::Args)]
@@ -18,6 +42,7 @@ const PATHS_SHOWN_MAX: usize = 3;
   jobledger log episode-12
   jobledger log --actor ben --field /inputs --since 2h
   jobledger log --last 20 --follow
+  jobledger log --since 2027-01-01 --csv > audit.csv
   jobledger log --json | jq 'select(.approval == \"stale\")'
 
 A TIME is a date (its first moment), a date and time, or an age such as 2h.")]
@@ -52,18 +77,23 @@ pub(super) struct Log {
     /// Stay, and print events as they are recorded
     #[arg(long, short)]
     follow: bool,
+    /// Print CSV that is safe to open in a spreadsheet. It has no values; --json prints those, as JSON Lines
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
 }
 
 impl Log {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { id, actor, layer, field, kind, since, until, after, last, follow } = self;
+        let Self { id, actor, layer, field, kind, since, until, after, last, follow, csv } = self;
         let client = context.client()?;
         let mut filter = Filter { id, actor, layer, field, kind, since, until, after, ..Filter::default() };
         if let Some(count) = last {
             filter.after = position_before_last(&client, filter.clone(), count)?;
         }
         let mut widths = Vec::new();
+        let mut columns = Some(CSV_COLUMNS.map(String::from).to_vec());
         let mut print = |events: &[Arc<Event>]| match context.out.is_json {
+            _ if csv => print_csv(&context.out, columns.take(), events),
             true => context.out.json_lines(events),
             false => {
                 context.out.text(|text| _ = text.rows(&mut widths, events.iter().map(|event| row(event))))
@@ -117,6 +147,26 @@ async fn reader_gone() {
     match stdout.and_then(tokio::net::unix::pipe::Sender::from_owned_fd_unchecked) {
         Ok(stdout) => _ = stdout.ready(tokio::io::Interest::ERROR).await,
         Err(_not_a_pipe) => std::future::pending().await,
+    }
+}
+
+fn print_csv(out: &Output, columns: Option<Vec<String>>, events: &[Arc<Event>]) {
+    let row = |event: &Arc<Event>| {
+        let mut fields = value::to_value(&event.envelope);
+        (fields["job_id"], fields["run_id"]) = (json!(event.job_id()), json!(event.run()));
+        (fields["paths"], fields["hash"]) = (json!(event.paths.join(" ")), json!(event.hash));
+        fields["erased"] = json!(event.content == Content::Erased);
+        let cell = |name| match &fields[name] {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        CSV_COLUMNS.map(cell).to_vec()
+    };
+    let csv = value::csv(columns.into_iter().chain(events.iter().map(row)));
+    match std::io::stdout().is_terminal() {
+        true => out.text(|text| _ = text.lines(&csv)),
+        false => out.bytes(csv.as_bytes()),
     }
 }
 

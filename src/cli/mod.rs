@@ -4,26 +4,31 @@ mod append;
 mod approve;
 mod artifact;
 mod attempts;
+mod backup;
 mod blame;
 mod cancel;
 mod capability;
 mod check;
+mod checkpoint;
 mod completions;
 mod context;
 mod create;
 mod diff;
 mod drive;
+mod erase;
 mod finish;
 mod fork;
 mod graph;
 mod init;
 mod inputs;
 mod jobs;
+mod keygen;
 mod log;
 mod output;
 mod policy;
 mod problems;
 mod queue;
+mod receipt;
 mod reject;
 mod replay;
 mod resume;
@@ -101,6 +106,11 @@ commands! {
     Jobs(jobs::Jobs),
     Artifact(artifact::Artifact),
     Verify(verify::Verify),
+    Checkpoint(checkpoint::Checkpoint),
+    Receipt(receipt::Receipt),
+    Keygen(keygen::Keygen),
+    Backup(backup::Backup),
+    Erase(erase::Erase),
 
     // Workflows
     Check(check::Check),

@@ -1,16 +1,17 @@
 //! Standard output and standard error: JSON for programs, text for people.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::sync::OnceLock;
+use std::{os::unix::fs::PermissionsExt, path::Path, sync::OnceLock};
 
 use anstream::{AutoStream, ColorChoice};
 use serde::Serialize;
 use serde_json::json;
 
+use super::inputs::folder_of;
 use super::problems;
 use super::text::{BAD, BOLD, Styled, Text, is_unsafe};
 use crate::workflow::Problem;
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
 
 pub(super) struct Output {
     pub is_json: bool,
@@ -110,4 +111,20 @@ impl Write for &Output {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Writes a file that must not exist yet. It appears only once it is whole and durable.
+pub(super) fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let write = || {
+        let mut file = tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(mode))
+            .tempfile_in(folder_of(path))?;
+        file.write_all(bytes).and_then(|()| file.as_file().sync_data())?;
+        file.persist_noclobber(path).map(drop).map_err(|refusal| refusal.error)
+    };
+    write().map_err(|cause| match cause.kind() {
+        ErrorKind::AlreadyExists => Error::new(Code::AlreadyExists, format!("{} exists", path.display()))
+            .with_hint("name a new path, or remove that one"),
+        _ => Error::io(format_args!("write {}", path.display()), cause),
+    })
 }

@@ -61,13 +61,9 @@ impl Ledger {
             events.extend((limit > 0).then_some(event));
             if events.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
-        let last = events.last().map(|event| event.position);
-        let (position, next) = match (scanned, last) {
-            // The page ends at the damage, and asking for the next one reports it.
-            (Err(error), Some(last)) if is_damage(&error) && filter.limit.is_some() => (last, Some(last)),
-            (scanned, _) => (scanned?, last.filter(|_| events.len() == limit)),
-        };
-        Ok(Page { events, position, next })
+        let next = events.last().filter(|_| events.len() == limit).map(|event| event.position);
+        // Whoever sets no limit expects everything, and would not ask for more.
+        Page::of(events, next, if filter.limit.is_some() { scanned } else { Ok(scanned?) })
     }
 
     /// Passes each match to `visit`, whatever the filter's limit, without collecting them.
@@ -105,16 +101,15 @@ impl Ledger {
     /// Searches a log that cannot be folded. It ends in `damage`, unless the search is over before that.
     fn scan_to_damage(&self, filter: &Filter, damage: Error, offer: &mut Offer) -> Result<u64> {
         let extent = self.shared.extent()?;
-        let mut reader = Reader::new(extent.store, Mark::default(), extent.end);
-        for commit in std::iter::from_fn(|| reader.next_commit().ok().filter(|commit| !commit.is_empty())) {
-            for event in commit.into_iter().map(|logged| logged.event) {
-                let (position, is_wanted) =
-                    (event.position, filter.after < Some(event.position) && filter.matches(&event));
-                if filter.before.is_some_and(|before| position >= before)
-                    || is_wanted && offer(event).is_break()
-                {
-                    return Ok(position);
-                }
+        let (mut reader, end) =
+            (Reader::new(extent.store, Mark::default(), extent.end), damage_position(&damage));
+        let commits = std::iter::from_fn(|| reader.next_commit().ok().filter(|commit| !commit.is_empty()));
+        for event in commits.flatten().map(|logged| logged.event).take_while(|event| event.position < end) {
+            let is_wanted = filter.after < Some(event.position) && filter.matches(&event);
+            if filter.before.is_some_and(|before| event.position >= before)
+                || is_wanted && offer(event).is_break()
+            {
+                return Ok(end);
             }
         }
         Err(damage)
@@ -221,6 +216,19 @@ impl Ledger {
 
 type Offer<'a> = dyn FnMut(Arc<Event>) -> ControlFlow<()> + 'a;
 
+impl Page {
+    /// The page that a scan gave. If it met damage, the page ends there, and asking for the next reports it.
+    pub(crate) fn of(events: Vec<Arc<Event>>, next: Option<u64>, scanned: Result<u64>) -> Result<Self> {
+        let (position, next) = match (scanned, events.last()) {
+            (Err(error), Some(last)) if is_damage(&error) => {
+                (damage_position(&error).max(last.position + 1), Some(last.position))
+            }
+            (scanned, _) => (scanned?, next),
+        };
+        Ok(Self { events, position, next })
+    }
+}
+
 impl Filter {
     /// Every event of a job, or of a run and its jobs.
     pub fn of(id: &Id) -> Self {
@@ -237,6 +245,10 @@ impl Filter {
             && self.until.is_none_or(|until| event.at <= until)
             && self.field.as_ref().is_none_or(|field| event.touches(field))
     }
+}
+
+fn damage_position(damage: &Error) -> u64 {
+    damage.field("position").and_then(|position| position.as_u64()).unwrap_or(0)
 }
 
 fn stream_of(id: &Id, projection: &mut Projection) -> Result<Stream> {

@@ -1,7 +1,7 @@
 //! Backup: a copy from one store to another, byte for byte, while writers carry on.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, sync::Arc};
 
 use schemars::JsonSchema;
@@ -21,7 +21,7 @@ const BATCH_BYTES: usize = 4 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Backup {
     /// The copy's own `.jobledger` folder.
-    pub folder: PathBuf,
+    pub folder: String,
     pub events: u64,
     /// The hash of the last event that was copied.
     pub head: Digest,
@@ -70,7 +70,7 @@ impl Ledger {
         fs::rename(draft.path(), &folder).map_err(failed("create", &folder))?;
         draft.disable_cleanup(true);
         RealDisk.sync_folder(&folder.with_file_name("")).map_err(failed("sync", &folder))?;
-        Ok(Backup { folder, events: head.position, head: head.hash, damage })
+        Ok(Backup { folder: folder.display().to_string(), events: head.position, head: head.hash, damage })
     }
 
     /// A folder that can become `folder`, and is as private as this ledger.

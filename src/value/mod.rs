@@ -8,6 +8,7 @@ mod file;
 mod parse;
 pub mod pointer;
 mod schema;
+mod spreadsheet;
 mod time;
 
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
@@ -17,6 +18,7 @@ pub use expr::{Expr, Scope, Template, ValueTemplate};
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry, is_inside};
 pub use parse::{DEPTH_MAX, VALUE_BYTES_MAX, check, decode, from_value, parse_document, parse_json, weight};
 pub use schema::Schema;
+pub(crate) use spreadsheet::csv;
 pub use time::Time;
 
 use serde::{Deserialize, Deserializer, Serialize};

@@ -22,6 +22,8 @@ use survey::{Plan, Survey};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Erasure {
     pub id: Id,
+    /// The run that an erased job belongs to, whose own events and other jobs keep their values.
+    pub run_id: Option<Id>,
     /// The position of the erasure's own event.
     pub position: u64,
     /// The events that lost their content.
@@ -54,7 +56,7 @@ impl Ledger {
         survey.read_to(&state.projection.head())?;
         let (plan, event) = (survey.plan()?, erasure_event(&mut state.projection, actor, id, reason)?);
         let Plan { events, artifacts_kept, .. } = plan;
-        let artifacts = plan.artifacts.len() as u64;
+        let (artifacts, run_id) = (plan.artifacts.len() as u64, event.run_id.clone());
         let position = match plan.finished_at {
             Some(position) => store.forget(&[]).map(|()| position)?,
             None => {
@@ -63,7 +65,7 @@ impl Ledger {
                 shared.unless_failed(&mut state, erased)?
             }
         };
-        Ok(Erasure { id: id.clone(), position, events, artifacts, artifacts_kept })
+        Ok(Erasure { id: id.clone(), run_id, position, events, artifacts, artifacts_kept })
     }
 
     /// Returns the position of the erasure's event. Needs the lock.

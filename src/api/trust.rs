@@ -1,0 +1,87 @@
+//! Requests that check the record, vouch for it, or erase from it. Signing is left to the caller.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Request};
+use crate::ledger::{Checkpoint, Erasure, UnsignedReceipt, Verified};
+use crate::{Result, contract::Id, value::Digest};
+
+/// Checks the hash chain, every artifact and the index. A fault is an error that names its position.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VerifyLedger {}
+
+/// Verifies the ledger, and that it still begins with the history of an earlier checkpoint.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VerifyCheckpoint {
+    pub ledger_id: String,
+    pub size: u64,
+    pub root: Digest,
+}
+
+/// The size and Merkle root of the log, for the caller to sign or keep.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetCheckpoint {}
+
+/// The proof that a job started as it was approved, for the caller to sign.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetReceipt {
+    pub job_id: Id,
+}
+
+/// Removes the values and artifacts of a closed job, or of a closed run and its jobs. It cannot be undone.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EraseValues {
+    /// A job or a run.
+    pub id: Id,
+    pub reason: String,
+    /// Accepted as on every write, though an erasure is safe to repeat without one.
+    #[serde(default)]
+    pub key: Option<String>,
+}
+
+impl Request for VerifyLedger {
+    type Reply = Verified;
+
+    fn answer(self, call: Call) -> Result<Verified> {
+        call.ledger().verify()
+    }
+}
+
+impl Request for VerifyCheckpoint {
+    type Reply = Verified;
+
+    fn answer(self, call: Call) -> Result<Verified> {
+        let Self { ledger_id, size, root } = self;
+        call.ledger().verify_against(&Checkpoint { ledger_id, size, root })
+    }
+}
+
+impl Request for GetCheckpoint {
+    type Reply = Checkpoint;
+
+    fn answer(self, call: Call) -> Result<Checkpoint> {
+        call.ledger().checkpoint()
+    }
+}
+
+impl Request for GetReceipt {
+    type Reply = UnsignedReceipt;
+
+    fn answer(self, call: Call) -> Result<UnsignedReceipt> {
+        call.ledger().receipt(&self.job_id)
+    }
+}
+
+impl Request for EraseValues {
+    type Reply = Erasure;
+
+    fn answer(self, call: Call) -> Result<Erasure> {
+        call.ledger().erase(&call.actor, &self.id, &self.reason)
+    }
+}

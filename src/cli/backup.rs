@@ -1,0 +1,36 @@
+//! `jobledger backup`
+
+use std::path::PathBuf;
+
+use super::Context;
+use super::text::{DIM, OPEN, Styled};
+use crate::Result;
+
+/// Copy the ledger while it is in use, and verify the copy
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger backup /mnt/backups/monday
+  jobledger log --ledger /mnt/backups/monday
+  jobledger backup rescued --salvage")]
+pub(super) struct Backup {
+    /// Where the copy's .jobledger goes. It is made if need be, and must hold no ledger
+    folder: PathBuf,
+    /// The ledger is damaged: copy the commits before the damage, and the artifacts that are sound
+    #[arg(long)]
+    salvage: bool,
+}
+
+impl Backup {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let ledger = context.ledger()?;
+        let backup = if self.salvage { ledger.salvage(&self.folder) } else { ledger.backup(&self.folder) }?;
+        context.out.print(&backup, |text| {
+            text.add(format_args!("copied {} events to ", backup.events)).line(&backup.folder);
+            text.add("head ".styled(DIM)).line(backup.head);
+            for damage in &backup.damage {
+                text.line(damage.message().styled(OPEN));
+            }
+        });
+        Ok(())
+    }
+}

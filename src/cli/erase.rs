@@ -1,0 +1,42 @@
+//! `jobledger erase`
+
+use super::text::{BOLD, OPEN, Styled};
+use super::{Context, write::Why};
+use crate::{Result, api::EraseValues, contract::Id};
+
+/// Remove a closed job's or run's values and files for good
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger erase episode-12 --reason \"the guest withdrew consent\"
+
+Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.")]
+pub(super) struct Erase {
+    /// A job, or a run with all of its jobs
+    #[arg(value_name = "JOB|RUN")]
+    id: Id,
+    #[command(flatten)]
+    why: Why,
+}
+
+impl Erase {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let Why { reason, key } = self.why;
+        let erasure = context.client()?.send(EraseValues { id: self.id, reason, key })?;
+        context.out.print(&erasure, |text| {
+            let (events, artifacts, kept) = (erasure.events, erasure.artifacts, erasure.artifacts_kept);
+            text.add("erased ").add((&erasure.id).styled(BOLD));
+            text.line(format_args!(": the values of {events} events, and {artifacts} artifacts"));
+            if kept > 0 {
+                text.line(
+                    format_args!("{kept} artifacts stay, since something else holds them").styled(OPEN),
+                );
+            }
+            if let Some(run_id) = &erasure.run_id {
+                text.line(
+                    format_args!("run {run_id} may hold copies; erase it to remove those").styled(OPEN),
+                );
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! `jobledger receipt`
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::text::{BOLD, DIM, PATH, Styled, Text, time};
+use super::{Context, keygen::Signer, output::write_new};
+use crate::ledger::{Claims, Moment};
+use crate::{Result, api::GetReceipt, contract::Id, error::listed};
+
+/// Write a signed proof that a job started as it was approved
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger receipt episode-12
+  jobledger verify --receipt episode-12.receipt.json --public-key signing.key.pub
+
+A receipt holds the job's contract as created, approved and started, and nothing of any other job.")]
+pub(super) struct Receipt {
+    /// A job that was approved and has started
+    job: Id,
+    /// The new file to write, or - for standard output; by default, JOB.receipt.json
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    signer: Signer,
+}
+
+impl Receipt {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let path = self.out.unwrap_or_else(|| format!("{}.receipt.json", self.job).into());
+        let unsigned = context.client()?.send(GetReceipt { job_id: self.job })?;
+        let key = self.signer.key(context)?;
+        let receipt = unsigned.sign(&key);
+        let claims = receipt.verify(&key.public())?;
+        if path == Path::new("-") {
+            context.out.json(&receipt);
+            return Ok(());
+        }
+        let document = serde_json::to_string_pretty(&receipt).expect("our types have only text keys") + "\n";
+        write_new(&path, document.as_bytes(), 0o666)?;
+        let reply = json!({"job_id": claims.job_id, "file": path.to_string_lossy(), "public_key": key.public().to_string()});
+        context.out.print(&reply, |text| {
+            text.add("wrote ").line(path.display());
+            render_claims(text, claims);
+        });
+        Ok(())
+    }
+}
+
+pub(super) fn render_claims(text: &mut Text, claims: &Claims) {
+    text.add((&claims.job_id).styled(BOLD)).line(" started with the covered fields that were approved");
+    let row = |what: &str, moment: &Moment| {
+        let named = if moment.authenticated { "" } else { " (not authenticated)" };
+        let (revision, actor) = (format!("revision {}", moment.revision), format!("{}{named}", moment.actor));
+        vec![what.styled(DIM), revision.plain(), time(moment.at), actor.plain(), (&moment.reason).plain()]
+    };
+    text.table(&[], [row("approved", &claims.approval), row("started", &claims.start)]);
+    if !claims.uncovered_changes.is_empty() {
+        text.add("changed in between, and not covered: ".styled(DIM));
+        text.line(listed(&claims.uncovered_changes).styled(PATH));
+    }
+}
