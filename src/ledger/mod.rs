@@ -21,6 +21,8 @@ mod projection;
 mod proof;
 mod query;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod stage;
 mod store;
 mod verify;
