@@ -1,27 +1,32 @@
 //! Progress on standard error: a line for each thing that happens and, at a terminal, the steps at work.
 
 use std::collections::{HashMap, HashSet};
-use std::{io::IsTerminal, sync::Arc, time::Instant};
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::elapsed;
 use crate::cli::output::Output;
 use crate::cli::text::{BAD, BOLD, Cell, DIM, GOOD, OPEN, Styled, Text};
 use crate::contract::Id;
 use crate::engine::Progress;
+use crate::value::Time;
 use crate::workflow::run::{Decision, RunStatus};
 
 const LIVE_STEPS_MAX: usize = 12;
 const NAME_WIDTH_MAX: usize = 24;
 const VERB_WIDTH: usize = 11;
+/// With wrapping off, a live line takes one row however narrow the terminal is.
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
 
 pub(super) struct Board<'a> {
     out: &'a Output,
     is_quiet: bool,
-    /// The lines that are drawn again and again, at a terminal.
-    live: Option<ProgressBar>,
+    can_redraw: bool,
+    /// How many lines of steps at work are on the screen.
+    live_lines: usize,
     active: IndexMap<Arc<str>, Activity>,
     reworks: HashMap<Arc<str>, u32>,
     /// For each `for_each`: the items that have succeeded, and how many there are.
@@ -32,7 +37,9 @@ pub(super) struct Board<'a> {
 /// A step with open jobs.
 #[derive(Default)]
 struct Activity {
-    since: Option<Instant>,
+    /// When its first job started, and when its latest ended.
+    since: Option<Time>,
+    until: Option<Time>,
     running: HashSet<Id>,
     /// What it does while no job of it runs.
     waits_for: Option<String>,
@@ -46,14 +53,13 @@ impl<'a> Board<'a> {
         if !is_quiet {
             out.note(|text| _ = text.add("run ").line((&status.run_id).styled(BOLD)));
         }
-        let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
-        let live = (!is_quiet && std::io::stderr().is_terminal())
-            .then(|| ProgressBar::no_length().with_style(style));
+        let can_redraw =
+            std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let steps = || status.steps.iter().map(|(name, step)| (Arc::from(name.as_str()), step));
         let reworks = steps().map(|(name, step)| (name, step.reworks)).collect();
         let items = steps().filter_map(|(name, step)| Some((name, step.items?))).collect();
         let name_width = status.steps.keys().map(String::len).max().unwrap_or(0).min(NAME_WIDTH_MAX);
-        Self { out, is_quiet, live, active: IndexMap::new(), reworks, items, name_width }
+        Self { out, is_quiet, can_redraw, live_lines: 0, active: IndexMap::new(), reworks, items, name_width }
     }
 
     pub fn show(&mut self, events: &[Progress]) {
@@ -61,22 +67,20 @@ impl<'a> Board<'a> {
         if self.is_quiet {
             return;
         }
-        if !lines.is_empty() {
-            self.hide();
-            self.out.note(|text| lines.into_iter().for_each(|line| self.render(text, line)));
-        }
-        if let Some(live) = &self.live {
-            let shown = Text::render(console_has_colour(), |text| self.render_live(text));
-            live.set_message(shown.trim_end().to_owned());
+        self.hide();
+        self.out.note(|text| lines.into_iter().for_each(|line| self.render(text, line)));
+        if self.can_redraw && !self.active.is_empty() {
+            control(WRAP_OFF);
+            self.out.note(|text| self.render_live(text));
+            control(WRAP_ON);
+            self.live_lines = self.active.len().min(LIVE_STEPS_MAX + 1);
         }
     }
 
     /// Clears the live lines until the next [`Board::show`].
     pub fn hide(&mut self) {
-        if let Some(live) = &mut self.live {
-            let style = live.style();
-            live.finish_and_clear();
-            *live = ProgressBar::no_length().with_style(style);
+        if let lines @ 1.. = std::mem::take(&mut self.live_lines) {
+            control(&format!("\r\x1b[{lines}A\x1b[J"));
         }
     }
 
@@ -94,28 +98,24 @@ impl<'a> Board<'a> {
                 (step, "waiting".styled(OPEN), format!("{job_id} needs an approval"))
             }
             Progress::Offered { step, job_id, queue } => {
-                let before = self
-                    .active
-                    .entry(step.clone())
-                    .or_default()
-                    .waits_for
-                    .replace(format!("a worker of {queue}"));
-                before.is_none().then_some((
-                    step,
-                    "waiting".styled(OPEN),
-                    format!("{job_id} is in the queue {queue}"),
-                ))?
+                let activity = self.active.entry(step.clone()).or_default();
+                if activity.waits_for.replace(format!("a worker of {queue}")).is_some() {
+                    return None;
+                }
+                (step, "waiting".styled(OPEN), format!("{job_id} is in the queue {queue}"))
             }
-            Progress::Started { step, job_id } => {
+            Progress::Started { step, job_id, at } => {
                 let activity = self.active.entry(step.clone()).or_default();
                 let is_first = activity.since.is_none();
-                activity.since.get_or_insert_with(Instant::now);
+                activity.since.get_or_insert(*at);
                 activity.running.insert(job_id.clone());
-                (is_first && self.live.is_none())
-                    .then(|| (step, "started".styled(DIM), self.rework_of(step)))?
+                (is_first && !self.can_redraw).then(|| (step, "started".styled(DIM), self.rework_of(step)))?
             }
-            Progress::Ended { step, job_id, failure } => {
-                self.active.get_mut(step).map(|activity| activity.running.remove(job_id));
+            Progress::Ended { step, job_id, at, failure } => {
+                if let Some(activity) = self.active.get_mut(step) {
+                    activity.running.remove(job_id);
+                    activity.until = Some(*at);
+                }
                 let (done, _) = self.items.get_mut(step)?;
                 *done += usize::from(failure.is_none());
                 let failure = failure.as_ref().filter(|failure| !failure.machinery)?;
@@ -140,10 +140,9 @@ impl<'a> Board<'a> {
                 ("retrying".styled(OPEN), format!("as {job_id}, in {backoff}"))
             }
             Decision::Judged { failure, .. } => {
-                let took = self
-                    .active
-                    .shift_remove(step)
-                    .and_then(|activity| Some(elapsed(activity.since?.elapsed())));
+                let times =
+                    self.active.shift_remove(step).and_then(|activity| activity.since.zip(activity.until));
+                let took = times.map(|(since, until)| elapsed(until.since(since)));
                 let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
                 let detail = joined([took, items, Some(self.rework_of(step)), failure.clone()]);
                 (if failure.is_some() { "failed".styled(BAD) } else { "succeeded".styled(GOOD) }, detail)
@@ -189,7 +188,9 @@ impl<'a> Board<'a> {
     fn render_live(&self, text: &mut Text) {
         for (step, activity) in self.active.iter().take(LIVE_STEPS_MAX) {
             let waits_for = activity.waits_for.as_ref().filter(|_| activity.running.is_empty());
-            let time = activity.since.map(|since| format!("{}s", since.elapsed().as_secs()));
+            let time = activity
+                .since
+                .map(|since| format!("{}s", Time::from(chrono::Utc::now()).since(since).as_secs()));
             let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
             let detail = joined([
                 waits_for.map(|what| format!("for {what}")).or(time),
@@ -207,7 +208,7 @@ impl<'a> Board<'a> {
 
 impl Drop for Board<'_> {
     fn drop(&mut self) {
-        self.live.iter().for_each(ProgressBar::finish_and_clear);
+        self.hide();
     }
 }
 
@@ -215,6 +216,7 @@ fn joined(parts: impl IntoIterator<Item = Option<String>>) -> String {
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
-fn console_has_colour() -> bool {
-    anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never
+/// Writes an escape sequence, which [`Text`] would never let through.
+fn control(sequence: &str) {
+    _ = std::io::stderr().write_all(sequence.as_bytes());
 }

@@ -1,43 +1,42 @@
 //! What an approver is shown: the contract and its files, or what has changed since the last approval.
 
-use serde_json::{Map, Value};
+use std::collections::HashSet;
 
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::summary::quoted;
 use crate::Result;
-use crate::cli::diff::render_changes;
 use crate::cli::text::{BOLD, DIM, GOOD, PATH, PLAIN, Styled, Text};
-use crate::contract::{Id, Job, Program, SnapshotKind};
+use crate::contract::{Capability, Id, Job, Program, SnapshotKind};
 use crate::engine::Worktree;
-use crate::ledger::{At, FieldChange, Ledger};
+use crate::ledger::{At, Ledger};
 use crate::value::{FileRef, to_value};
 
-/// How much of each part is shown until the approver asks for it in full.
+/// How much is shown until the approver asks for it in full.
 const BRIEF_LINES: usize = 24;
 const BRIEF_FILES: usize = 8;
-const LINE_CHARS: usize = 200;
+const BRIEF_CHARS: usize = 200;
+/// A value longer than this gets lines of its own.
+const INLINE_BYTES_MAX: usize = 90;
 /// The most that is read of all the files' text.
 const TEXT_BYTES_MAX: u64 = 4 << 20;
 /// How many of a step's earlier jobs are searched for an approval.
 const EARLIER_JOBS_MAX: u64 = 20;
 
 pub(super) struct Review {
-    heading: String,
-    /// What the job does, and the fields that the approval covers.
-    contract: Value,
-    files: Vec<Shown>,
-    last: Option<LastApproval>,
+    revision: u64,
+    now: Covered,
+    last_approved: Option<Covered>,
     worktree_diff: Option<String>,
 }
 
-struct Shown {
-    file: FileRef,
-    /// Absent if it is large or not text.
-    text: Option<String>,
-}
-
-struct LastApproval {
+/// What an approval of a job covers, as text.
+struct Covered {
     job_id: Id,
-    contract: Value,
-    files: Vec<Shown>,
+    fields: IndexMap<String, String>,
+    /// By path and digest. The text is a note if the file is large or not text.
+    files: IndexMap<(String, String), String>,
 }
 
 impl Review {
@@ -48,31 +47,19 @@ impl Review {
         has_history: bool,
         worktree: Option<&Worktree>,
     ) -> Result<Self> {
-        let last = last_approved(ledger, job, has_history)?.map(|approved| {
-            let (contract, files) = covered(ledger, &approved)?;
-            Result::<_>::Ok(LastApproval { job_id: approved.id().clone(), contract, files })
-        });
-        let (contract, files) = covered(ledger, job)?;
+        let last_approved =
+            last_approved(ledger, job, has_history)?.map(|job| Covered::read(ledger, &job)).transpose()?;
         let worktree_diff = worktree
             .map(|worktree| worktree.diff().unwrap_or_else(|error| format!("cannot show it: {error}")));
-        let heading = format!("{} needs your approval (revision {})", job.id(), job.revision());
-        Ok(Self { heading, contract, files, last: last.transpose()?, worktree_diff })
+        Ok(Self { revision: job.revision(), now: Covered::read(ledger, job)?, last_approved, worktree_diff })
     }
 
     pub fn render(&self, text: &mut Text, in_full: bool) {
-        text.line("").line((&self.heading).styled(BOLD));
-        match self.last.as_ref().filter(|_| !in_full) {
-            Some(last) => self.render_changes(text, last),
-            None => {
-                block(text, &format!("{:#}", self.contract), in_full, false);
-                for shown in self.files.iter().take(if in_full { usize::MAX } else { BRIEF_FILES }) {
-                    shown.heading(text);
-                    block(text, shown.text.as_deref().unwrap_or_default(), in_full, false);
-                }
-                if let (false, Some(more @ 1..)) = (in_full, self.files.len().checked_sub(BRIEF_FILES)) {
-                    text.line(format_args!("and {more} more files").styled(DIM));
-                }
-            }
+        let heading = format!("{} needs your approval (revision {})", self.now.job_id, self.revision);
+        text.line("").line(heading.styled(BOLD));
+        match self.last_approved.as_ref().filter(|_| !in_full) {
+            Some(last) => self.now.render_changes(text, last),
+            None => self.now.render(text, in_full),
         }
         if let Some(diff) = &self.worktree_diff {
             text.line(
@@ -82,39 +69,90 @@ impl Review {
             block(text, diff, in_full, true);
         }
     }
-
-    fn render_changes(&self, text: &mut Text, last: &LastApproval) {
-        let changes = FieldChange::between(&last.contract, &self.contract);
-        let verdict = if changes.is_empty() { "nothing has changed" } else { "what has changed" };
-        text.line(format_args!("{verdict} since {} was approved", last.job_id).styled(DIM));
-        render_changes(text, &changes);
-        for shown in self.files.iter().filter(|shown| !last.files.iter().any(|old| old.file == shown.file)) {
-            shown.heading(text);
-            let old = last
-                .files
-                .iter()
-                .find(|old| old.file.path == shown.file.path)
-                .and_then(|old| old.text.as_deref());
-            if let Some(new) = &shown.text {
-                block(
-                    text,
-                    &similar::TextDiff::from_lines(old.unwrap_or_default(), new.as_str())
-                        .unified_diff()
-                        .to_string(),
-                    false,
-                    true,
-                );
-            }
-        }
-    }
 }
 
-impl Shown {
-    fn heading(&self, text: &mut Text) {
-        let FileRef { path, sha256, size, .. } = &self.file;
-        let rest =
-            if self.text.is_some() { String::new() } else { format!("; `jobledger artifact get {sha256}`") };
-        text.add(path.styled(PATH)).line(format_args!(" ({} bytes{rest})", size.unwrap_or(0)).styled(DIM));
+impl Covered {
+    fn read(ledger: &Ledger, job: &Job) -> Result<Self> {
+        let contract = job.contract()?;
+        let capability =
+            ledger.capability(contract["capability"].as_str().unwrap_or_default()).unwrap_or_default();
+        let mut fields = work_of(&capability);
+        for section in ["write_scope", "inputs", "outputs", "settings", "needs", "capability"] {
+            match &contract[section] {
+                Value::Null => {}
+                Value::Object(parts) => {
+                    fields.extend(parts.iter().map(|(key, part)| (format!("{section}.{key}"), shown(part))))
+                }
+                whole => drop(fields.insert(section.into(), shown(whole))),
+            }
+        }
+        let (mut files, mut seen, mut budget_bytes) = (IndexMap::new(), HashSet::new(), TEXT_BYTES_MAX);
+        let referred = [FileRef::all_in(contract), capability.assets.clone()].concat();
+        for referred in referred.iter().filter(|file| seen.insert((&file.path, file.sha256))) {
+            for FileRef { path, sha256, size, .. } in ledger.files_of(referred).unwrap_or_default() {
+                let affordable = size.filter(|size| *size <= budget_bytes);
+                budget_bytes -= affordable.unwrap_or(0);
+                let text =
+                    affordable.and_then(|_| String::from_utf8(ledger.read_artifact(&sha256).ok()?).ok());
+                let note = || format!("(not shown: `jobledger artifact get {sha256}`)");
+                files.insert((path, format!("{sha256:.12}")), text.unwrap_or_else(note));
+            }
+        }
+        Ok(Self { job_id: job.id().clone(), fields, files })
+    }
+
+    fn render(&self, text: &mut Text, in_full: bool) {
+        let mut widths = vec![self.fields.keys().map(String::len).max().unwrap_or(0)];
+        for (name, value) in &self.fields {
+            if value.len() > INLINE_BYTES_MAX && name != "capability" || value.contains('\n') {
+                block(text.line(name.styled(DIM)), value, in_full, false);
+            } else {
+                text.rows(&mut widths, [vec![name.styled(DIM), value.plain()]]);
+            }
+        }
+        let shown_max = if in_full { usize::MAX } else { BRIEF_FILES };
+        for ((path, _), body) in self.files.iter().take(shown_max) {
+            block(text.line(path.styled(PATH)), body, in_full, false);
+        }
+        if let Some(more @ 1..) = self.files.len().checked_sub(shown_max) {
+            text.line(format_args!("and {more} more files (v shows them)").styled(DIM));
+        }
+    }
+
+    fn render_changes(&self, text: &mut Text, last: &Self) {
+        let mut changes = Vec::new();
+        for name in
+            self.fields.keys().chain(last.fields.keys().filter(|name| !self.fields.contains_key(*name)))
+        {
+            changes.push((name, last.fields.get(name), self.fields.get(name)));
+        }
+        for (key @ (path, _), body) in &self.files {
+            let old = last
+                .files
+                .get(key)
+                .or_else(|| last.files.iter().find(|((old, _), _)| old == path).map(|(_, body)| body));
+            changes.push((path, old, Some(body)));
+        }
+        let paths: HashSet<_> = self.files.keys().map(|(path, _)| path).collect();
+        let removed = last.files.iter().filter(|((path, _), _)| !paths.contains(path));
+        changes.extend(removed.map(|((path, _), body)| (path, Some(body), None)));
+        changes.retain(|(_, old, new)| old != new);
+
+        let verdict = if changes.is_empty() { "nothing has changed" } else { "what has changed" };
+        text.line(format_args!("{verdict} since {} was approved:", last.job_id).styled(DIM));
+        for (name, old, new) in changes {
+            let [old, new] = [old, new].map(|side| side.map_or("", String::as_str));
+            let diff = similar::TextDiff::from_lines(old, new)
+                .unified_diff()
+                .missing_newline_hint(false)
+                .to_string();
+            block(
+                text.line(name.styled(PATH)),
+                diff.split_once('\n').map_or("", |(_, hunks)| hunks),
+                false,
+                true,
+            );
+        }
     }
 }
 
@@ -132,63 +170,40 @@ fn last_approved(ledger: &Ledger, job: &Job, has_history: bool) -> Result<Option
     Ok(None)
 }
 
-/// The covered fields with what the pinned capability does, and the files that either refers to.
-fn covered(ledger: &Ledger, job: &Job) -> Result<(Value, Vec<Shown>)> {
-    let (contract, policy) = (job.contract()?, ledger.policy_of(job)?);
-    let fields = contract.as_object().into_iter().flatten();
-    let mut shown: Map<_, _> = fields
-        .filter(|(key, _)| policy.is_covered(&format!("/{key}")))
-        .map(|(k, v)| (k.clone(), v.clone()))
-        .collect();
-    let mut referred = FileRef::all_in(contract);
-    if let Ok(capability) = ledger.capability(contract["capability"].as_str().unwrap_or_default()) {
-        let run = capability.run.as_ref().map(|run| match run {
-            Program::Shell(script) => script.clone(),
-            Program::Argv(words) => {
-                words.iter().map(|word| super::summary::quoted(word)).collect::<Vec<_>>().join(" ")
-            }
-        });
-        let work = [
-            ("run", &run),
-            ("prompt", &capability.prompt),
-            ("worker", &capability.worker),
-            ("workdir", &capability.workdir),
-        ];
-        shown.extend(
-            work.into_iter()
-                .filter_map(|(key, text)| Some((format!("capability.{key}"), text.clone()?.into()))),
-        );
-        shown.extend(
-            (!capability.env.is_empty()).then(|| ("capability.env".into(), to_value(&capability.env))),
-        );
-        referred.extend(capability.assets.iter().cloned());
-    }
-    let (mut files, mut budget_bytes) = (Vec::new(), TEXT_BYTES_MAX);
-    let mut seen = std::collections::HashSet::new();
-    for referred in referred.iter().filter(|file| seen.insert((&file.path, file.sha256))) {
-        for file in ledger.files_of(referred).unwrap_or_default() {
-            let size = file.size.filter(|size| *size <= budget_bytes);
-            budget_bytes -= size.unwrap_or(0);
-            let text = size.and_then(|_| String::from_utf8(ledger.read_artifact(&file.sha256).ok()?).ok());
-            files.push(Shown { file, text });
+/// What the pinned capability does, which the contract names only by its digest.
+fn work_of(capability: &Capability) -> IndexMap<String, String> {
+    let run = capability.run.as_ref().map(|run| match run {
+        Program::Shell(script) => script.clone(),
+        Program::Argv(words) => words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "),
+    });
+    let env = (!capability.env.is_empty()).then(|| shown(&to_value(&capability.env)));
+    let Capability { prompt, worker, workdir, .. } = capability;
+    let parts = [("run", &run), ("prompt", prompt), ("worker", worker), ("workdir", workdir), ("env", &env)];
+    parts.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text.clone()?))).collect()
+}
+
+fn shown(value: &Value) -> String {
+    match (value, FileRef::from_value(value), value.to_string()) {
+        (Value::String(text), ..) => text.clone(),
+        (_, Some(file), _) => {
+            format!("{} ({}, {} bytes, {:.12})", file.path, file.kind, file.size.unwrap_or(0), file.sha256)
         }
+        (_, None, line) if line.len() <= INLINE_BYTES_MAX => line,
+        _ => format!("{value:#}"),
     }
-    Ok((shown.into(), files))
 }
 
 /// Indents `body`, and says so wherever it leaves something out.
 fn block(text: &mut Text, body: &str, in_full: bool, is_diff: bool) {
-    let (lines_max, chars_max) =
-        if in_full { (usize::MAX, usize::MAX) } else { (2 * BRIEF_LINES, LINE_CHARS) };
     let count = body.lines().count();
-    let shown = if count > lines_max { BRIEF_LINES } else { count };
+    let shown = if in_full || count <= 2 * BRIEF_LINES { count } else { BRIEF_LINES };
     for line in body.lines().take(shown) {
         let style = match line.chars().next().filter(|_| is_diff) {
             Some('+') => GOOD,
             Some('-') => anstyle::AnsiColor::Red.on_default(),
             _ => PLAIN,
         };
-        let end = line.char_indices().nth(chars_max).map_or(line.len(), |(at, _)| at);
+        let end = line.char_indices().nth(BRIEF_CHARS).filter(|_| !in_full).map_or(line.len(), |(at, _)| at);
         text.add("  ").add(line[..end].replace('\t', "    ").styled(style));
         text.line(if end < line.len() { " … (v shows the rest)" } else { "" }.styled(DIM));
     }

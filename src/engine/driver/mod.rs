@@ -82,11 +82,13 @@ pub enum Progress {
     Started {
         step: Arc<str>,
         job_id: Id,
+        at: Time,
     },
     /// A job finished, or was cancelled.
     Ended {
         step: Arc<str>,
         job_id: Id,
+        at: Time,
         failure: Option<Failure>,
     },
     /// The driver can only wait for others, having read the log up to `position`.
@@ -167,7 +169,7 @@ impl Driver {
                 if self.order.is_some() {
                     self.turn().await?;
                 }
-                self.order = Some(Order::Pause { reason: "its driver was stopped".into() });
+                self.order = Some(Order::Pause { reason: "it was stopped before it had finished".into() });
                 self.running.stop_all();
             }
             self.turn().await?;
@@ -277,7 +279,7 @@ impl Driver {
             && let Some(job_id) = event.job_id()
             && let Some(step) = self.projection.run.step_of(job_id)
         {
-            self.report(Progress::Started { step: step.clone(), job_id: job_id.clone() });
+            self.report(Progress::Started { step: step.clone(), job_id: job_id.clone(), at: event.at });
         }
     }
 

@@ -17,6 +17,7 @@ use crate::{Class, Error, Result};
 
 /// A record's reason names this many decisions.
 const DECISIONS_NAMED_MAX: usize = 6;
+const REASON_CHARS_MAX: usize = 2000;
 
 /// A commit in the making.
 pub(super) struct Turn {
@@ -65,8 +66,8 @@ impl Driver {
     /// Lets the core take the ending of a job that this turn, or another process, has closed.
     pub(super) fn take(&mut self, turn: &mut Turn, job_id: &Id, ending: Ending) {
         if let Some(step) = self.projection.run.step_of(job_id).filter(|_| self.progress.is_some()) {
-            let failure = ending.failure().cloned();
-            turn.news.push(Progress::Ended { step: step.clone(), job_id: job_id.clone(), failure });
+            let (at, failure) = (self.engine.ledger.now(), ending.failure().cloned());
+            turn.news.push(Progress::Ended { step: step.clone(), job_id: job_id.clone(), at, failure });
         }
         self.running.stop(job_id);
         self.projection.jobs.remove(job_id);
@@ -231,7 +232,7 @@ fn describe(record: &Record) -> String {
     let order = record.order.iter().map(|order| match order {
         Order::Pause { .. } => "stop until resumed".to_owned(),
         Order::Resume { .. } => "resume".to_owned(),
-        Order::Rework { reason, .. } | Order::Cancel { reason } => reason.chars().take(1000).collect(),
+        Order::Rework { reason, .. } | Order::Cancel { reason } => reason.clone(),
     });
     let telling = record.decisions.iter().filter(|decision| !matches!(decision, Decision::Settled { .. }));
     let mut parts: Vec<_> =
@@ -243,6 +244,6 @@ fn describe(record: &Record) -> String {
     match record.took.first() {
         Some(job_id) if parts.is_empty() => format!("{job_id} has ended"),
         _ if parts.is_empty() => "go on".into(),
-        _ => parts.join("; "),
+        _ => parts.join("; ").chars().take(REASON_CHARS_MAX).collect(),
     }
 }

@@ -71,7 +71,7 @@ impl Run {
         contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
         let contract = contract.into();
         value::check(&contract)?;
-        Ok(Draft { reason: self.reason_to_create(node, replaced), job_id, pin, capability, contract })
+        Ok(Draft { reason: self.reason_to_create(node, item, replaced), job_id, pin, capability, contract })
     }
 
     /// The succeeded jobs behind a step's needs.
@@ -114,13 +114,16 @@ impl Run {
         capability.check_inputs(&inputs, "/inputs").map(|()| inputs)
     }
 
-    fn reason_to_create(&self, node: NodeId, replaced: Option<&Slot>) -> String {
+    fn reason_to_create(&self, node: NodeId, item: usize, replaced: Option<&Slot>) -> String {
         let state = &self.nodes[node];
         match (replaced, state.caller, state.feedback.first()) {
             (Some(slot), ..) => format!("takes the place of {}", slot.latest),
             (None, Some(caller), _) => format!("called by {}", self.nodes[caller].name),
             (None, None, Some(feedback)) => format!("sent back by {}", feedback.name()),
             (None, None, None) if state.result.is_some() => "a step upstream was reworked".into(),
+            (None, None, None) if self.step(node).for_each.is_some() => {
+                format!("item {item} of {}", state.name)
+            }
             (None, None, None) => format!("step {} is ready", state.name),
         }
     }

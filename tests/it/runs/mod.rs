@@ -1,6 +1,7 @@
 //! Workflows driven through the library, with Rust functions as their steps.
 
 mod approval;
+mod commands;
 mod order;
 mod recovery;
 mod rework;
