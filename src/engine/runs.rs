@@ -1,7 +1,7 @@
 //! Starts, resumes and forks runs. Each of these gives a [`Driver`], which does the work.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, atomic::AtomicUsize};
 
 use serde_json::{Map, Value};
@@ -11,10 +11,10 @@ use super::history::load;
 use super::{Runner, Site};
 use crate::contract::{Actor, EventType, Id, MATERIALIZER, RunState, check_reason};
 use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
-use crate::value::to_value;
+use crate::value::{Schema, to_value};
 use crate::workflow::run::{Ladders, Order, Origin, Projection, Run, RunStatus, Start};
 use crate::workflow::{Budget, Workflow};
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, error::listed};
 
 /// Leaves room in a job's id for its step and number.
 const RUN_ID_CHARS_MAX: usize = 128;
@@ -197,24 +197,20 @@ impl Engine {
 
     fn pin(&self, run: NewRun) -> Result<Start> {
         let NewRun { workflow, lineup, labels, worktree, .. } = run;
-        let mut inputs = Value::Object(run.inputs);
-        if let Some(schema) = &workflow.inputs {
-            schema.fill_defaults(&mut inputs);
-            schema.validate(&inputs, "/inputs")?;
-        }
+        let inputs = complete_inputs(&workflow, run.inputs)?;
         let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
         let concurrency =
             run.concurrency.unwrap_or(workflow.concurrency.unwrap_or(granted).min(granted)).max(1);
         let workspace =
-            run.workspace.map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
+            run.workspace.map(|folder| self.workspace_name(&folder)).transpose()?.unwrap_or_default();
         let budget = run.budget.unwrap_or(workflow.budget);
         let lineup = self.runner.models().lineup_for(&workflow, lineup)?;
         self.runner.models().check_budget(lineup.as_ref(), budget)?;
         Ok(Start { workflow, inputs, concurrency, budget, lineup, labels, workspace, worktree, fork: None })
     }
 
-    fn workspace_name(&self, folder: PathBuf) -> Result<String> {
-        let (root, folder) = (Site::new(self.ledger.root())?.workspace, Site::new(folder)?.workspace);
+    fn workspace_name(&self, folder: &Path) -> Result<String> {
+        let (root, folder) = (Site::new(self.ledger.root())?.workspace, site_in(folder)?.workspace);
         let name = folder.strip_prefix(root).unwrap_or(&folder).to_str().map(str::to_owned);
         name.ok_or_else(|| Error::new(Code::BadInput, format!("the path {} is not UTF-8", folder.display())))
     }
@@ -252,9 +248,40 @@ impl Engine {
     }
 }
 
+/// Fills in the defaults, and refuses inputs that the workflow does not take.
+fn complete_inputs(workflow: &Workflow, given: Map<String, Value>) -> Result<Value> {
+    let schema = workflow.inputs.as_ref().map_or(&Value::Null, Schema::source);
+    let declared: Vec<_> = schema["properties"].as_object().into_iter().flat_map(Map::keys).collect();
+    let takes = if declared.is_empty() {
+        "it takes none".to_owned()
+    } else {
+        format!("it takes {}", listed(&declared))
+    };
+    let is_closed =
+        schema.is_null() || schema["additionalProperties"] == false && schema["patternProperties"].is_null();
+    if let Some(name) = given.keys().find(|name| is_closed && !declared.contains(name)) {
+        let message = format!("{} has no input `{name}`", workflow.name);
+        return Err(Error::new(Code::BadInput, message).with_hint(takes).suggest(name, &declared));
+    }
+    let mut inputs = Value::Object(given);
+    if let Some(schema) = &workflow.inputs {
+        schema.fill_defaults(&mut inputs);
+        let hint = "give each input that the workflow declares, as in --input KEY=VALUE";
+        schema.validate(&inputs, "/inputs").map_err(|error| error.with_hint(hint))?;
+    }
+    Ok(inputs)
+}
+
 pub(super) fn closed(projection: &Projection) -> Error {
     let message = format!("{} has ended as {}", projection.run.id(), projection.state);
     Error::new(Code::RunClosed, message).with("state", projection.state)
+}
+
+/// A folder that is not there is the caller's mistake, not a fault.
+pub(super) fn site_in(folder: &Path) -> Result<Site> {
+    Site::new(folder).map_err(|error| {
+        Error::new(Code::BadInput, error.message()).with_hint("name a folder with --workspace")
+    })
 }
 
 /// Does blocking work away from the threads that drive runs.

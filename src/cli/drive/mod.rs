@@ -178,9 +178,11 @@ impl Driving {
 
     /// The options that a `resume` must be given again.
     fn repeated(&self) -> String {
-        let out =
-            self.out.as_ref().map(|folder| format!(" --out {}", summary::quoted(&folder.to_string_lossy())));
-        out.unwrap_or_default() + if self.unconfined { " --unconfined" } else { "" }
+        let folders = [("--workspace", &self.workspace), ("--out", &self.out)].into_iter();
+        let option = |(name, folder): (_, &Option<PathBuf>)| {
+            Some(format!(" {name} {}", summary::quoted(&folder.as_ref()?.to_string_lossy())))
+        };
+        folders.filter_map(option).chain(self.unconfined.then(|| " --unconfined".into())).collect()
     }
 }
 

@@ -19,7 +19,7 @@ use indexmap::IndexSet;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
-use super::runs::off_thread;
+use super::runs::{off_thread, site_in};
 use super::{Engine, Site, Worktree};
 use crate::Result;
 use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
@@ -139,9 +139,7 @@ impl Driver {
     /// Without this call they are confined, in the workspace that the run was started with.
     pub async fn locate(&mut self, workspace: Option<&Path>, unconfined: bool) -> Result<Option<Worktree>> {
         let pinned = self.engine.ledger.root().join(&self.pinned().workspace);
-        let site = Site::new(workspace.unwrap_or(&pinned))
-            .map_err(|error| error.with_hint("name one with --workspace"))?;
-        let site = Site { unconfined, ..site };
+        let site = Site { unconfined, ..site_in(workspace.unwrap_or(&pinned))? };
         if !self.pinned().worktree {
             self.site = Some(Arc::new(site));
             return Ok(None);
