@@ -190,6 +190,16 @@ codes! {
         "`jobledger experiment` without a file lists them";
 
     // The network
+    UnknownToken "unknown-token" NotFound "No token has that id, or it is revoked already."
+        "`jobledger token list` lists the tokens";
+    UnknownWorkflow "unknown-workflow" NotFound "No workflow is declared under that name."
+        "`jobledger workflow list` lists the declared ones";
+    UnknownRoute "unknown-route" NotFound "The server has no such path."
+        "/openapi.json lists the routes; an id in a path must be percent-encoded";
+    WrongMethod "wrong-method" BadInput "The path does not take that HTTP method."
+        "the Allow header lists those that it takes";
+    TooSlow "too-slow" Unavailable "A request's body stalled, or only trickled in."
+        "send it again, all at once";
     Unauthenticated "unauthenticated" Forbidden "The request has no token, or one that is unknown, expired or revoked."
         "send `Authorization: Bearer TOKEN`, or set JOBLEDGER_TOKEN; `jobledger token create` makes one";
     Unreachable "unreachable" Unavailable "The server could not be reached, or what answered is not a jobledger."

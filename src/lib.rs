@@ -8,6 +8,7 @@ pub mod cli;
 pub mod contract;
 pub mod engine;
 pub mod ledger;
+pub mod server;
 pub mod value;
 pub mod workflow;
 

@@ -111,7 +111,7 @@ impl Client {
     pub fn copy_artifact(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
         match &self.0 {
             Way::Local(service, actor) => {
-                service.admit(actor, &Route::GET_ARTIFACT)?.copy_artifact(sha256, target)
+                service.admit(actor, &Route::GET_ARTIFACT)?.ledger().copy_artifact(sha256, target)
             }
             Way::Remote(remote) => block_on(remote.download(sha256, target)),
         }
@@ -142,6 +142,6 @@ impl Call {
     /// Answers [`Route::FOLLOW_EVENTS`].
     pub fn follow(self, filter: Filter) -> Result<Follower> {
         filter.field.as_deref().map_or(Ok(()), value::pointer::check)?;
-        Ok(self.ledger().follow(filter))
+        Ok(self.ledger().follow(filter).on_behalf_of(&self.actor))
     }
 }

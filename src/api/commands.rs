@@ -35,6 +35,7 @@ macro_rules! commands {
 
             impl Request for $request {
                 type Reply = JobWritten;
+                const ENDS_IN_COMMIT: bool = true;
 
                 fn answer(self, call: Call) -> Result<JobWritten> {
                     CommitCommands::of(JobCommand::$variant(self)).answer(call).map(CommitWritten::only)
@@ -174,6 +175,7 @@ pub struct CommitWritten {
 
 impl Request for CommitCommands {
     type Reply = CommitWritten;
+    const ENDS_IN_COMMIT: bool = true;
 
     fn answer(self, mut call: Call) -> Result<CommitWritten> {
         let commit = self.into_commit(&mut call)?;

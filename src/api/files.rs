@@ -4,7 +4,7 @@
 //! digests are handled by the same code wherever the real one is.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Seek};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
@@ -89,8 +89,8 @@ impl Call {
     }
 
     /// Answers [`super::Route::GET_ARTIFACT`].
-    pub fn copy_artifact(self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
-        self.ledger().copy_artifact(sha256, target)
+    pub fn open_artifact(self, sha256: &Digest) -> Result<Box<dyn Read + Send>> {
+        self.ledger().open_artifact(sha256)
     }
 }
 

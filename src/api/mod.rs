@@ -9,6 +9,7 @@ mod queries;
 mod remote;
 mod routes;
 mod service;
+mod tokens;
 mod trust;
 
 use schemars::JsonSchema;
@@ -20,8 +21,10 @@ pub use commands::*;
 pub use files::{Files, Stored};
 pub use queries::*;
 pub use remote::Endpoint;
+pub(crate) use remote::cryptography;
 pub use routes::*;
 pub use service::{Call, Service};
+pub use tokens::*;
 pub use trust::*;
 
 use crate::{Error, Result};
@@ -29,6 +32,9 @@ use crate::{Error, Result};
 /// Something that can be asked. Its JSON form and its reply's are the same on every interface.
 pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
+
+    /// Whether it succeeds only by a commit of the caller's. That checks their token, so a server need not.
+    const ENDS_IN_COMMIT: bool = false;
 
     /// Answers a caller whom the route admits. It may block.
     fn answer(self, call: Call) -> Result<Self::Reply>;

@@ -92,6 +92,7 @@ pub struct ListJobs {
 
 /// A page of the events that match a filter. It holds 100 by default, and at most 10,000.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
 pub struct ListEvents(pub Filter);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

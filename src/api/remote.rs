@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use std::{net::IpAddr, path::PathBuf, sync::Arc};
 
 use reqwest::{Certificate, RequestBuilder, Response, Url, header};
+use rustls::crypto::CryptoProvider;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
@@ -16,6 +17,8 @@ use crate::value::{self, Digest};
 use crate::{Class, Code, Error, Result};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+/// Shorter than the server's, so that no request goes out on a connection that it is closing.
+const IDLE_MAX: Duration = Duration::from_secs(4);
 /// A stream of events carries a sign of life far more often than this.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 const RECONNECT_PATIENCE: Duration = Duration::from_secs(60);
@@ -60,10 +63,11 @@ impl Remote {
             return Err(bad("holds a user or a password").with_hint("give the token in JOBLEDGER_TOKEN"));
         }
 
-        choose_cryptography();
+        cryptography();
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
+            .pool_idle_timeout(IDLE_MAX)
             .connect_timeout(CONNECT_PATIENCE);
         if is_loopback {
             builder = builder.no_proxy();
@@ -228,10 +232,11 @@ impl EventStream {
     }
 }
 
-/// Does nothing if the program has chosen already.
-pub(crate) fn choose_cryptography() {
+/// The process's cryptography for TLS. It is ours unless the program has chosen its own.
+pub(crate) fn cryptography() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "the other provider needs a long C build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    CryptoProvider::get_default().expect("one was just installed").clone()
 }
 
 /// A field as it is written in a URL.

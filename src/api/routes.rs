@@ -85,9 +85,14 @@ requests! {
     ListCapabilities   GET  "/v1/capabilities"                200 Read;
     GetCapability      GET  "/v1/capabilities/{name}"         200 Read;
     DeclareCapability  POST "/v1/capabilities"                200 Role(ADMIN);
+
+    GetCaller          GET  "/v1/caller"                      200 Read;
+    ListTokens         GET  "/v1/tokens"                      200 Role(ADMIN);
+    CreateToken        POST "/v1/tokens"                      201 Role(ADMIN);
+    RevokeToken        POST "/v1/tokens/{token_id}/revoke"    200 Role(ADMIN);
 }
 
-/// The routes whose bodies are streams rather than JSON.
+/// The routes whose bodies are not JSON.
 impl Route {
     pub const FOLLOW_EVENTS: Self = Self {
         name: "FollowEvents",
@@ -98,6 +103,7 @@ impl Route {
     };
     pub const GET_ARTIFACT: Self =
         Self { name: "GetArtifact", path: "/v1/artifacts/{sha256}", ..Self::FOLLOW_EVENTS };
+    pub const GET_METRICS: Self = Self { name: "GetMetrics", path: "/metrics", ..Self::FOLLOW_EVENTS };
     pub const STORE_ARTIFACT: Self = Self {
         name: "StoreArtifact",
         method: "POST",

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::Route;
 use crate::Result;
 use crate::contract::Actor;
@@ -17,6 +19,7 @@ pub struct Service(Arc<Shared>);
 
 struct Shared {
     ledger: Ledger,
+    stopping: CancellationToken,
 }
 
 /// One request's caller, whom its route has admitted.
@@ -29,11 +32,20 @@ pub struct Call {
 
 impl Service {
     pub fn new(ledger: Ledger) -> Self {
-        Self(Arc::new(Shared { ledger }))
+        Self(Arc::new(Shared { ledger, stopping: CancellationToken::new() }))
     }
 
     pub fn ledger(&self) -> &Ledger {
         &self.0.ledger
+    }
+
+    /// Cancelled once the service is stopping, so that whatever waits for long should end.
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.0.stopping
+    }
+
+    pub async fn stop(&self) {
+        self.0.stopping.cancel();
     }
 
     /// The only way to a [`Call`], so that no request is answered unchecked.

@@ -50,12 +50,7 @@ impl Capability {
             }
             Action::List => {
                 let all = client.send(ListCapabilities {})?;
-                context.out.print(&all, |text| match all.is_empty() {
-                    true => context.out.note(|text| _ = text.line("no capabilities".styled(DIM))),
-                    false => {
-                        _ = text.table(&["NAME", "SHA256", "APPROVAL", "DESCRIPTION"], all.iter().map(row))
-                    }
-                });
+                context.out.list(&all, "capabilities", &["NAME", "SHA256", "APPROVAL", "DESCRIPTION"], row);
             }
             Action::Show { name } => {
                 let found = client.send(GetCapability { name })?;

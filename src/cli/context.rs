@@ -14,8 +14,9 @@ pub(super) struct Globals {
     /// The ledger's folder or its server's URL; by default, the nearest .jobledger at or above this folder
     #[arg(long, global = true, env = "JOBLEDGER", hide_env_values = true, value_name = "FOLDER|URL")]
     ledger: Option<String>,
-    /// Who is acting; by default, the login name. On a server, the token decides
-    #[arg(long, global = true, env = "JOBLEDGER_ACTOR", hide_env_values = true, value_name = "NAME")]
+    /// Who is acting; by default, JOBLEDGER_ACTOR or the login name. On a server, the token decides
+    // The parser is not told of the variable, or it would also fill the `--actor` of `log` and `token`.
+    #[arg(long, global = true, value_name = "NAME")]
     actor: Option<String>,
     /// Print JSON on standard output, errors included
     #[arg(long, global = true)]
@@ -35,18 +36,25 @@ impl Context {
 
     /// Who is acting on a ledger in a folder.
     pub fn actor(&self) -> Result<Actor> {
-        let given = self.globals.actor.clone().filter(|name| !name.is_empty());
-        let name = given
-            .or_else(|| variable("USER"))
-            .or_else(|| variable("LOGNAME"))
-            .or_else(|| whoami::username().ok());
+        self.globals.actor.as_deref().map_or_else(|| self.login(), Actor::local)
+    }
+
+    /// Who is acting if `--actor` does not say.
+    pub fn login(&self) -> Result<Actor> {
+        let set = ["JOBLEDGER_ACTOR", "USER", "LOGNAME"].into_iter().find_map(variable);
+        let name = set.or_else(|| whoami::username().ok());
         Actor::local(&name.unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw())))
     }
 
     /// The way to the ledger, wherever it is. It never makes one.
     pub fn client(&self) -> Result<Client> {
+        self.client_as(|| self.actor())
+    }
+
+    /// Like [`Context::client`], with another actor if the ledger is a folder.
+    pub fn client_as(&self, actor: impl FnOnce() -> Result<Actor>) -> Result<Client> {
         let Some(url) = self.url() else {
-            return Ok(Client::local(Service::new(self.ledger()?.clone()), self.actor()?));
+            return Ok(Client::local(Service::new(self.ledger()?.clone()), actor()?));
         };
         let token = variable("JOBLEDGER_TOKEN").ok_or_else(|| {
             Error::new(Code::Unauthenticated, "a server needs a token, and JOBLEDGER_TOKEN is not set")

@@ -1,6 +1,6 @@
 //! `jobledger jobs`
 
-use super::text::{Cell, DIM, Styled, state, time};
+use super::text::{Cell, Styled, state, time};
 use super::{Context, inputs};
 use crate::contract::{ApprovalState, Phase};
 use crate::{Result, api::ListJobs, ledger::JobSummary};
@@ -29,15 +29,7 @@ impl Jobs {
             page = client.send(ListJobs { after: page.next, ..request.clone() })?;
             jobs.append(&mut page.jobs);
         }
-        context.out.print(&jobs, |text| match jobs.is_empty() {
-            true => context.out.note(|text| _ = text.line("no jobs".styled(DIM))),
-            false => {
-                _ = text.table(
-                    &["JOB", "REV", "PHASE", "APPROVAL", "UPDATED", "CAPABILITY"],
-                    jobs.iter().map(row),
-                )
-            }
-        });
+        context.out.list(&jobs, "jobs", &["JOB", "REV", "PHASE", "APPROVAL", "UPDATED", "CAPABILITY"], row);
         Ok(())
     }
 }

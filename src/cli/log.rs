@@ -85,7 +85,7 @@ pub(super) struct Log {
 impl Log {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self { id, actor, layer, field, kind, since, until, after, last, follow, csv } = self;
-        let client = context.client()?;
+        let client = context.client_as(|| context.login())?;
         let mut filter = Filter { id, actor, layer, field, kind, since, until, after, ..Filter::default() };
         if let Some(count) = last {
             filter.after = position_before_last(&client, filter.clone(), count)?;

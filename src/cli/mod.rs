@@ -35,10 +35,12 @@ mod resume;
 mod revoke;
 mod run;
 mod runs;
+mod serve;
 mod show;
 mod start;
 mod status;
 mod text;
+mod token;
 mod verify;
 mod write;
 
@@ -125,6 +127,8 @@ commands! {
     Attempts(attempts::Attempts),
 
     // The network
+    Serve(serve::Serve),
+    Token(token::Token),
 
     Completions(completions::Completions),
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::inputs::folder_of;
 use super::problems;
-use super::text::{BAD, BOLD, Styled, Text, is_unsafe};
+use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, is_unsafe};
 use crate::workflow::Problem;
 use crate::{Code, Error, Result};
 
@@ -27,6 +27,20 @@ impl Output {
     /// Prints a command's result: `reply` with `--json`, and otherwise what `render` writes.
     pub fn print(&self, reply: &impl Serialize, render: impl FnOnce(&mut Text)) {
         if self.is_json { self.json(reply) } else { self.text(render) }
+    }
+
+    /// Prints a list of `things`: as JSON, or as a table if there are any.
+    pub fn list<T: Serialize>(
+        &self,
+        items: &[T],
+        things: &str,
+        headings: &[&str],
+        row: impl Fn(&T) -> Vec<Cell>,
+    ) {
+        self.print(&items, |text| match items.is_empty() {
+            true => self.note(|note| _ = note.line(format_args!("no {things}").styled(DIM))),
+            false => _ = text.table(headings, items.iter().map(row)),
+        });
     }
 
     /// Prints one indented JSON document.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use super::Token;
 use crate::{Code, Error, Result};
 
 pub const ADMIN: &str = "admin";
@@ -15,18 +16,29 @@ pub struct Actor {
     name: Arc<str>,
     /// Absent for someone who can write the ledger's storage, whom no check could hold back.
     roles: Option<Arc<BTreeSet<String>>>,
+    token: Option<Arc<Token>>,
 }
 
 impl Actor {
     /// Someone with direct access, who names themselves and may act in any role.
     pub fn local(name: &str) -> Result<Self> {
         super::id::check_name("actor's name", name)?;
-        Ok(Self { name: name.into(), roles: None })
+        Ok(Self { name: name.into(), roles: None, token: None })
     }
 
     /// Someone whose name and roles the caller has established, such as by a token.
     pub fn authenticated(name: &str, roles: BTreeSet<String>) -> Result<Self> {
         Ok(Self { roles: Some(Arc::new(roles)), ..Self::local(name)? })
+    }
+
+    /// The bearer of a token, whose commits are refused once it no longer holds.
+    pub(crate) fn holding(token: Token) -> Result<Self> {
+        let bearer = Self::authenticated(&token.actor, token.roles.clone())?;
+        Ok(Self { token: Some(Arc::new(token)), ..bearer })
+    }
+
+    pub fn token(&self) -> Option<&Token> {
+        self.token.as_deref()
     }
 
     pub fn name(&self) -> &str {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Actor, ApprovalState, Capability, Id, Phase, Pin, Policy};
+use super::{Actor, ApprovalState, Capability, Id, Phase, Pin, Policy, Token};
 use crate::value::{self, Change, Digest, FileRef, Time, is_default, pointer, words};
 use crate::{Code, Error, Result};
 
@@ -90,6 +90,9 @@ words! {
         LedgerCreated = "ledger_created",
         PolicySet = "policy_set",
         CapabilityDeclared = "capability_declared",
+        WorkflowDeclared = "workflow_declared",
+        TokenCreated = "token_created",
+        TokenRevoked = "token_revoked",
         ArtifactStored = "artifact_stored",
         Created = "created",
         Changed = "changed",
@@ -139,6 +142,18 @@ pub enum Content {
         pin: Pin,
         listed: bool,
         capability: Arc<Capability>,
+    },
+    /// A workflow that callers may start by its name. `sha256` is the digest of its RFC 8785 form.
+    Workflow {
+        name: String,
+        sha256: Digest,
+        workflow: Arc<Value>,
+    },
+    Token {
+        token: Arc<Token>,
+    },
+    Revocation {
+        token_id: String,
     },
     Artifact {
         sha256: Digest,
@@ -305,6 +320,11 @@ impl Content {
             EventType::CapabilityDeclared => {
                 read!(Capability { pin: Pin, listed: bool, capability: Arc<Capability> })
             }
+            EventType::WorkflowDeclared => {
+                read!(Workflow { name: String, sha256: Digest, workflow: Arc<Value> })
+            }
+            EventType::TokenCreated => read!(Token { token: Arc<Token> }),
+            EventType::TokenRevoked => read!(Revocation { token_id: String }),
             EventType::ArtifactStored => {
                 read!(Artifact { sha256: Digest, text: Option<String>, base64: Option<String> })
             }

@@ -14,6 +14,7 @@ mod job;
 mod ownership;
 mod policy;
 mod shape;
+mod token;
 
 pub use actor::{ADMIN, APPROVER, Actor, READER};
 pub use capability::{Capability, Env, Pin, Program, Report, Retry, Span};
@@ -26,3 +27,4 @@ pub use job::{Approval, ApprovalState, Job, Phase, Snapshot, SnapshotKind, Statu
 pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Requirement, Transitions};
 pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 pub use shape::Contract;
+pub use token::Token;

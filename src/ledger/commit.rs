@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Attachments;
 use crate::contract::{
-    ADMIN, Actor, Capability, Command, Event, EventType, Id, Policy, RunState, Status, Stream,
+    ADMIN, Actor, Capability, Command, Event, EventType, Id, Policy, RunState, Status, Stream, Token,
 };
 use crate::contract::{check_key, check_reason};
 use crate::value::{self, Digest};
@@ -35,6 +35,24 @@ pub enum Write {
     Capability {
         capability: Arc<Capability>,
         listed: bool,
+        reason: String,
+        key: Option<String>,
+    },
+    /// Declares a workflow, in the form that a run pins, for callers to start by its name.
+    Workflow {
+        name: String,
+        workflow: Arc<Value>,
+        reason: String,
+        key: Option<String>,
+    },
+    Token {
+        token: Token,
+        reason: String,
+        key: Option<String>,
+    },
+    /// Ends a token.
+    Revocation {
+        token_id: String,
         reason: String,
         key: Option<String>,
     },
@@ -124,6 +142,18 @@ impl Write {
                 capability.check()?;
                 (reason, self.key().map(|_| value::to_value(capability)))
             }
+            Self::Workflow { name, workflow, reason, .. } => {
+                actor.require(ADMIN).and(Id::new(name)).and(value::check(workflow))?;
+                (reason, self.key().map(|_| value::to_value(&(name, workflow))))
+            }
+            Self::Token { token, reason, .. } => {
+                actor.require(ADMIN)?;
+                (reason, self.key().map(|_| value::to_value(token)))
+            }
+            Self::Revocation { token_id, reason, .. } => {
+                actor.require(ADMIN)?;
+                (reason, self.key().map(|_| token_id.as_str().into()))
+            }
             Self::Run(run) => {
                 value::check(&run.content)?;
                 (&run.reason, self.key().map(|_| run.content.clone()))
@@ -139,6 +169,9 @@ impl Write {
             Self::Job(Command { key, .. })
             | Self::Policy { key, .. }
             | Self::Capability { key, .. }
+            | Self::Workflow { key, .. }
+            | Self::Token { key, .. }
+            | Self::Revocation { key, .. }
             | Self::Run(RunWrite { key, .. }) => key.as_deref(),
         }
     }
@@ -147,7 +180,11 @@ impl Write {
         match self {
             Self::Job(command) => Stream::Job(command.job_id.clone()),
             Self::Run(run) => Stream::Run(run.run_id.clone()),
-            Self::Policy { .. } | Self::Capability { .. } => Stream::Ledger,
+            Self::Policy { .. }
+            | Self::Capability { .. }
+            | Self::Workflow { .. }
+            | Self::Token { .. }
+            | Self::Revocation { .. } => Stream::Ledger,
         }
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::{Filter, Ledger, log::Logged, shared::Shared};
-use crate::contract::Event;
+use crate::contract::{Actor, Event, EventType};
 use crate::{Error, Result};
 
 /// How often the log is checked for other processes' commits while anyone follows.
@@ -25,6 +25,8 @@ pub struct Follower {
     /// Its `after` is the last position looked at.
     filter: Filter,
     news: watch::Receiver<()>,
+    /// Whoever it is for, if they came with a token.
+    bearer: Option<Actor>,
 }
 
 /// The latest durable events, without gaps.
@@ -50,19 +52,28 @@ impl Ledger {
         let news = self.shared.recent.news.subscribe();
         self.shared.watcher.wake(&self.shared);
         let filter = Filter { before: None, limit: Some(BATCH_EVENTS_MAX), newest_first: false, ..filter };
-        Follower { ledger: self.clone(), filter, news }
+        Follower { ledger: self.clone(), filter, news, bearer: None }
     }
 }
 
 impl Follower {
+    /// Makes it fail once the actor's token no longer holds. Nothing recorded after that is delivered.
+    #[must_use]
+    pub fn on_behalf_of(self, actor: &Actor) -> Self {
+        Self { bearer: actor.token().map(|_| actor.clone()), ..self }
+    }
+
     /// Waits for the next matching events. It needs a Tokio runtime, and loses nothing if cancelled.
     pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
         loop {
             self.news.mark_unchanged();
-            let (events, position) = match self.ledger.shared.recent.after(&self.filter) {
-                Some(found) => found,
-                None => self.read_back().await?,
-            };
+            let token = self.bearer.as_ref().and_then(Actor::token);
+            let has_expired = token.is_some_and(|token| token.has_expired(self.ledger.now()));
+            let (events, position) =
+                match self.ledger.shared.recent.after(&self.filter).filter(|_| !has_expired) {
+                    Some(found) => found,
+                    None => self.read_back().await?,
+                };
             self.filter.after = self.filter.after.max(Some(position));
             if !events.is_empty() {
                 return Ok(events);
@@ -77,10 +88,12 @@ impl Follower {
     }
 
     async fn read_back(&self) -> Result<(Vec<Arc<Event>>, u64)> {
-        let (ledger, filter) = (self.ledger.clone(), self.filter.clone());
+        let (ledger, filter, bearer) = (self.ledger.clone(), self.filter.clone(), self.bearer.clone());
         let read = tokio::task::spawn_blocking(move || {
             let position = ledger.position()?;
-            match ledger.log(&filter) {
+            let page = ledger.log(&filter);
+            bearer.map_or(Ok(()), |bearer| ledger.check_token(&bearer))?;
+            match page {
                 // The job or run may be yet to come.
                 Err(error) if error.code() == crate::Code::UnknownJob => Ok((Vec::new(), position)),
                 page => page.map(|page| (page.events, page.next.unwrap_or(page.position))),
@@ -119,6 +132,10 @@ impl Recent {
         let unseen = usize::try_from(window.position.checked_sub(after)?).ok()?;
         let seen =
             window.events.len().checked_sub(unseen).filter(|_| window.position > 0 && !window.is_stale)?;
+        // After a revocation every follower goes back to the log, where its token is checked.
+        if window.events.range(seen..).any(|logged| logged.event.kind == EventType::TokenRevoked) {
+            return None;
+        }
         let matches = window.events.range(seen..).filter(|logged| filter.matches(&logged.event));
         Some((matches.map(|logged| logged.event.clone()).collect(), window.position))
     }

@@ -14,6 +14,7 @@ mod commit;
 mod erase;
 mod extent;
 mod follow;
+mod grants;
 mod index;
 mod list;
 mod log;

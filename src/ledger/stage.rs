@@ -3,14 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::grants::TOKENS_MAX;
 use super::index::Key;
 use super::log::FORMAT;
 use super::projection::Projection;
 use super::{Commit, RunWrite, Write, Written};
 use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
-use crate::contract::{LEDGER, Phase, Pin, Policy, Stream, decide};
+use crate::contract::{LEDGER, Phase, Pin, Policy, Stream, Token, decide};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -52,6 +53,7 @@ pub(super) fn decide_commit(
     projection: &mut Projection,
     now: Time,
 ) -> Result<Decided> {
+    projection.root.catalog.check_token(&commit.actor, now)?;
     let mut stage = Stage {
         now: now.max(projection.head().at),
         projection,
@@ -107,6 +109,9 @@ impl Stage<'_> {
             Write::Capability { capability, listed, reason, .. } => {
                 self.declare(capability, *listed, reason)?
             }
+            Write::Workflow { name, workflow, reason, .. } => self.declare_workflow(name, workflow, reason),
+            Write::Token { token, reason, .. } => Some(self.create_token(token, reason)?),
+            Write::Revocation { token_id, reason, .. } => Some(self.revoke_token(token_id, reason)?),
             Write::Run(run) => Some(self.run(run)?),
         };
         let Some(mut event) = event else { return Ok(Verdict::Answered(Written::default())) };
@@ -206,6 +211,38 @@ impl Stage<'_> {
         }
         let content = Content::Capability { pin, listed, capability: capability.clone() };
         Ok(Some(self.ledger_event(EventType::CapabilityDeclared, ADMIN, reason, content)))
+    }
+
+    fn declare_workflow(&self, name: &str, workflow: &Arc<Value>, reason: &str) -> Option<Event> {
+        let (sha256, latest) = (Digest::of_json(workflow), self.projection.root.catalog.workflows.get(name));
+        let is_staged = self.events.iter().any(|event| event.kind == EventType::WorkflowDeclared);
+        if !is_staged && latest.is_some_and(|(latest, _)| *latest == sha256) {
+            return None;
+        }
+        let content = Content::Workflow { name: name.to_owned(), sha256, workflow: workflow.clone() };
+        Some(self.ledger_event(EventType::WorkflowDeclared, ADMIN, reason, content))
+    }
+
+    fn create_token(&mut self, token: &Token, reason: &str) -> Result<Event> {
+        token.check(&*self.policy(self.current_policy(), false)?, self.now)?;
+        let tokens = &self.projection.root.catalog.tokens;
+        if tokens.contains_key(&token.token_id) {
+            return Err(Error::new(Code::AlreadyExists, format!("a token has the id {}", token.token_id)));
+        }
+        if tokens.len() >= TOKENS_MAX {
+            return Err(Error::new(Code::TooLarge, format!("there are {TOKENS_MAX} tokens already"))
+                .with_hint("revoke those that have expired or are not used"));
+        }
+        let content = Content::Token { token: Arc::new(token.clone()) };
+        Ok(self.ledger_event(EventType::TokenCreated, ADMIN, reason, content))
+    }
+
+    fn revoke_token(&self, token_id: &str, reason: &str) -> Result<Event> {
+        if !self.projection.root.catalog.tokens.contains_key(token_id) {
+            return Err(Error::new(Code::UnknownToken, format!("there is no token `{token_id}`")));
+        }
+        let content = Content::Revocation { token_id: token_id.to_owned() };
+        Ok(self.ledger_event(EventType::TokenRevoked, ADMIN, reason, content))
     }
 
     fn run(&mut self, write: &RunWrite) -> Result<Event> {

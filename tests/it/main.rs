@@ -8,4 +8,5 @@ mod model_server;
 mod runner;
 mod runs;
 pub mod schemas;
+mod server;
 mod support;

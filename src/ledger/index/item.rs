@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Block, Chunk, Heading, JobSummary, List, Record, Roster, Subject, record::History, unreadable};
 use crate::Result;
-use crate::contract::{Id, Job, Pin, Stream};
+use crate::contract::{Id, Job, Pin, Stream, Token};
 use crate::ledger::log::{Mark, Place, large};
 use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -57,6 +57,10 @@ pub(in crate::ledger) struct Catalog {
     pub policies: Vec<Place>,
     /// The latest version of each listed capability.
     pub capabilities: BTreeMap<String, Pin>,
+    /// The digest of the latest version of each declared workflow, and its event.
+    pub workflows: BTreeMap<String, (Digest, Place)>,
+    /// The tokens that have not been revoked, by id.
+    pub tokens: BTreeMap<String, Token>,
 }
 
 /// A job as JSON, less the large values that the log has already stored as artifacts.

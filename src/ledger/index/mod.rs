@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(super) use block::Block;
-pub(super) use item::{Item, Key, Root};
+pub(super) use item::{Catalog, Item, Key, Root};
 use parking_lot::{Mutex, ReentrantMutex};
 pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
 pub use record::{JobSummary, RunSummary};

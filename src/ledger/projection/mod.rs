@@ -112,6 +112,13 @@ impl Projection {
         match &event.content {
             Content::Ledger { ledger_id, .. } => self.root.catalog.ledger_id.clone_from(ledger_id),
             Content::Policy { .. } => self.root.catalog.policies.push(place),
+            Content::Workflow { name, sha256, .. } => {
+                _ = self.root.catalog.workflows.insert(name.clone(), (*sha256, place))
+            }
+            Content::Token { token } => {
+                _ = self.root.catalog.tokens.insert(token.token_id.clone(), (**token).clone())
+            }
+            Content::Revocation { token_id } => _ = self.root.catalog.tokens.remove(token_id),
             Content::Artifact { sha256, .. } => {
                 self.insert(Key::Artifact(*sha256), Item::Place(place), place.position)
             }

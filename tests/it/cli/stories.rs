@@ -224,6 +224,9 @@ pub mod tell {
         let reasons = |options| column(&events(project, options), "reason");
         assert_eq!(reasons("a"), json!(["one", "three"]));
         assert_eq!(reasons("--field /audit/n --actor aiko --layer runner --since 1h"), json!(["three"]));
+        assert_eq!(reasons("--actor ben"), json!([]));
+        let by_another = project.command("log a --json").env("JOBLEDGER_ACTOR", "ben").output().unwrap();
+        assert_eq!(by_another.stdout.lines().count(), 2, "who is asking is no filter");
         assert_eq!(reasons("--type created"), json!(["one", "two"]));
         assert_eq!(reasons("--last 2"), json!(["two", "three"]));
         assert_eq!(reasons("--until 2020-01-31"), json!([]));

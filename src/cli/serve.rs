@@ -1,0 +1,91 @@
+//! `jobledger serve`
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use super::Context;
+use super::text::{BOLD, Styled};
+use crate::api::Service;
+use crate::contract::Span;
+use crate::server::{Options, Server, Transport};
+use crate::{Code, Error, Result};
+
+/// Serve the ledger over HTTP, and drive the runs that are submitted to it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger serve
+  jobledger serve --listen 0.0.0.0:7420 --tls-cert cert.pem --tls-key key.pem
+
+Every request needs a token: see `jobledger token create`. Logs are JSON lines on standard error.")]
+pub(super) struct Serve {
+    /// The address and port, or only a port on loopback. Port 0 takes a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7420", value_parser = address)]
+    listen: SocketAddr,
+    /// The certificate chain, in PEM. Listening beyond loopback needs this or --behind-tls-proxy
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// State that a proxy in front provides TLS, and that nothing else can reach this address
+    #[arg(long, conflicts_with = "tls_cert")]
+    behind_tls_proxy: bool,
+    /// How long a client may stall in sending a request
+    #[arg(long, value_name = "SPAN", default_value = "10s")]
+    patience: Span,
+    /// off, error, warn, info (also each refusal) or debug (also each request)
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+impl Serve {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let ledger = context.ledger()?;
+        let transport = match self.tls_cert.zip(self.tls_key) {
+            Some((certificates, key)) => Transport::Tls { certificates, key },
+            None if self.behind_tls_proxy => Transport::BehindProxy,
+            None => Transport::Loopback,
+        };
+        let options = Options { listen: self.listen, transport, patience: self.patience.0 };
+        let has_tokens = !ledger.tokens()?.is_empty();
+        log_to_stderr(self.log_level);
+        context.block_on(async {
+            let listen = |kind| signal(kind).map_err(|cause| Error::io("listen for signals", cause));
+            let (mut interrupt, mut terminate) =
+                (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+            let server = Server::bind(Service::new(ledger.clone()), options).await?;
+            context.out.print(&json!({"url": server.url()}), |text| {
+                text.add("listening on ").line(server.url().styled(BOLD));
+                if !has_tokens {
+                    text.line("there is no token yet: jobledger token create --actor NAME --role admin");
+                }
+            });
+            server
+                .run(async {
+                    tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
+                })
+                .await
+        })
+    }
+}
+
+fn log_to_stderr(level: LevelFilter) {
+    use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+    let lines = fmt::layer().json().flatten_event(true).with_target(false).with_writer(std::io::stderr);
+    let lines = lines.log_internal_errors(false);
+    let subscriber =
+        tracing_subscriber::registry().with(lines).with(Targets::new().with_target("jobledger", level));
+    _ = tracing::subscriber::set_global_default(subscriber);
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let on_loopback = text.parse().ok().map(|port| SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), port));
+    on_loopback.or_else(|| text.to_socket_addrs().ok()?.next()).ok_or_else(|| {
+        Error::new(Code::BadInput, "it is not an address")
+            .with_hint("write it as 127.0.0.1:7420 or [::1]:7420")
+    })
+}

@@ -1,0 +1,59 @@
+//! Bearer tokens. The ledger keeps what a token grants and the hash of its secret, never the secret.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ADMIN, APPROVER, Actor, Policy, READER};
+use crate::value::{Digest, Time};
+use crate::{Code, Error, Result, error::listed};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Token {
+    /// Names the token in lists and when it is revoked. It is no secret.
+    pub token_id: String,
+    /// The digest of the secret's text.
+    pub sha256: Digest,
+    pub actor: String,
+    pub roles: BTreeSet<String>,
+    pub expires_at: Option<Time>,
+}
+
+impl Token {
+    pub fn new(secret: &str, actor: String, roles: BTreeSet<String>, expires_at: Option<Time>) -> Self {
+        let sha256 = Digest::of(secret);
+        Self { token_id: Self::id_of(&sha256), sha256, actor, roles, expires_at }
+    }
+
+    pub fn id_of(sha256: &Digest) -> String {
+        format!("{sha256:.12}")
+    }
+
+    pub fn has_expired(&self, now: Time) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+
+    /// Refuses a token that could do nothing, such as one with a misspelt role.
+    pub fn check(&self, policy: &Policy, now: Time) -> Result<()> {
+        Actor::local(&self.actor)?;
+        let standard = Policy::default();
+        let known: BTreeSet<&str> =
+            [ADMIN, APPROVER, READER].into_iter().chain(policy.layers()).chain(standard.layers()).collect();
+        let choose = || format!("choose from {}", listed(&known));
+        if let Some(role) = self.roles.iter().find(|role| !known.contains(role.as_str())) {
+            let unknown = Error::new(
+                Code::UnknownLayer,
+                format!("`{role}` is neither a role nor a layer of the policy"),
+            );
+            return Err(unknown.with_hint(choose()).suggest(role, &known));
+        }
+        if self.roles.is_empty() {
+            return Err(Error::new(Code::BadInput, "a token needs a role").with_hint(choose()));
+        }
+        if self.has_expired(now) {
+            return Err(Error::new(Code::BadInput, "the token would have expired already"));
+        }
+        Ok(())
+    }
+}

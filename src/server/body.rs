@@ -1,0 +1,86 @@
+//! Request bodies, within limits on their size, their pace, and the memory of all of them together.
+
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
+use futures_util::StreamExt;
+use tokio::sync::SemaphorePermit;
+use tokio::time::{Instant, timeout_at};
+
+use super::App;
+use crate::{Code, Error, Result};
+
+pub(super) const JSON_BYTES_MAX: u64 = 16 << 20;
+/// Parsed JSON is many times its text, so few large bodies are held at once.
+pub(super) const HELD_BYTES_MAX: usize = 32 << 20;
+/// Up to here a body is bounded by the number of connections, and is parsed in place.
+pub(super) const SMALL_BYTES_MAX: usize = 32 << 10;
+/// Beyond the server's patience, a client gets a second for this many bytes.
+const BYTES_PER_SECOND_MIN: f64 = 16_384.0;
+
+/// A body's chunks, until it is too long or too slow.
+pub(super) struct Chunks {
+    stream: BodyDataStream,
+    bytes: u64,
+    bytes_max: u64,
+    patience: Duration,
+    /// How much longer the client may keep us waiting. Bytes earn some back.
+    credit: Duration,
+}
+
+impl Chunks {
+    pub fn new(body: Body, bytes_max: u64, patience: Duration) -> Result<Self> {
+        check_length(body.size_hint().lower(), bytes_max)?;
+        Ok(Self { stream: body.into_data_stream(), bytes: 0, bytes_max, patience, credit: patience })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let deadline = Instant::now() + self.credit;
+        let chunk = timeout_at(deadline, self.stream.next()).await;
+        let chunk =
+            chunk.map_err(|_| Error::new(Code::TooSlow, "the request's body came too slowly"))?.transpose();
+        let chunk = chunk
+            .map_err(|cause| Error::new(Code::BadInput, format!("the request's body broke off: {cause}")))?;
+        let Some(chunk) = chunk else { return Ok(None) };
+        self.bytes += chunk.len() as u64;
+        check_length(self.bytes, self.bytes_max)?;
+        let earned = Duration::from_secs_f64(chunk.len() as f64 / BYTES_PER_SECOND_MIN);
+        self.credit = (deadline.saturating_duration_since(Instant::now()) + earned).min(self.patience);
+        Ok(Some(chunk))
+    }
+}
+
+impl App {
+    /// A whole JSON body and, if it is large, its share of memory, to be held until it is answered.
+    pub(super) async fn read_whole(&self, body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>)> {
+        let length = body.size_hint().exact().unwrap_or(JSON_BYTES_MAX);
+        let mut chunks = Chunks::new(body, JSON_BYTES_MAX, self.patience)?;
+        let (mut whole, mut share) = (Vec::new(), None);
+        while let Some(chunk) = chunks.next().await? {
+            whole.extend_from_slice(&chunk);
+            if whole.len() > SMALL_BYTES_MAX && share.is_none() {
+                share = Some(self.wait_for(self.body_bytes.acquire_many(length as u32)).await?);
+            }
+        }
+        Ok((whole, share))
+    }
+
+    /// Waits a while for a share of something scarce.
+    pub(super) async fn wait_for<T, E>(&self, share: impl Future<Output = Result<T, E>>) -> Result<T> {
+        let share = tokio::time::timeout(self.patience, share).await.ok().and_then(Result::ok);
+        share.ok_or_else(|| {
+            Error::new(Code::Busy, "too many large requests are in progress")
+                .with_hint("try again in a moment")
+        })
+    }
+}
+
+fn check_length(bytes: u64, bytes_max: u64) -> Result<()> {
+    if bytes > bytes_max {
+        return Err(Error::new(
+            Code::TooLarge,
+            format!("the request's body is over {} MiB", bytes_max >> 20),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! The HTTP server: it carries the requests of [`crate::api`], and decides nothing itself.
+
+mod body;
+mod connection;
+mod exchange;
+mod metrics;
+mod openapi;
+mod routes;
+mod streams;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use parking_lot::RwLock;
+use tokio::{net::TcpListener, sync::Semaphore};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
+
+pub use openapi::openapi;
+
+use crate::api::Service;
+use crate::contract::Actor;
+use crate::{Code, Error, Result, value::Digest};
+
+/// How long requests in progress get to finish once the server is told to stop.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub listen: SocketAddr,
+    pub transport: Transport,
+    /// How long a client may stall in sending a request.
+    pub patience: Duration,
+}
+
+/// What keeps tokens from being read on the way.
+#[derive(Clone, Debug)]
+pub enum Transport {
+    /// They never leave the machine. Any other address is refused.
+    Loopback,
+    /// TLS, with these PEM files.
+    Tls { certificates: PathBuf, key: PathBuf },
+    /// The operator states that a proxy provides TLS.
+    BehindProxy,
+}
+
+/// A server that is listening, and answers once it is run.
+pub struct Server {
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    url: String,
+    app: Arc<App>,
+}
+
+/// What all requests share.
+struct App {
+    service: Service,
+    patience: Duration,
+    metrics: metrics::Metrics,
+    /// Tokens that were good when last looked up, by the digest of their secret.
+    known_tokens: RwLock<HashMap<Digest, Actor>>,
+    /// One permit for each byte of large JSON bodies that may be held at once.
+    body_bytes: Semaphore,
+    /// One permit for each upload that may occupy a thread.
+    uploads: Semaphore,
+}
+
+impl Server {
+    pub async fn bind(service: Service, Options { listen, transport, patience }: Options) -> Result<Self> {
+        let tls = match transport {
+            Transport::Tls { certificates, key } => Some(connection::tls(&certificates, &key)?),
+            Transport::Loopback if !listen.ip().is_loopback() => {
+                return Err(Error::new(
+                    Code::BadInput,
+                    format!("{listen} is beyond loopback, so it needs TLS"),
+                )
+                .with_hint("give --tls-cert and --tls-key, or --behind-tls-proxy if a proxy provides it"));
+            }
+            Transport::Loopback | Transport::BehindProxy => None,
+        };
+        let failed = |cause| {
+            Error::io(format_args!("listen on {listen}"), cause)
+                .with_hint("choose another address with --listen")
+        };
+        let listener = connection::listen(listen).map_err(failed)?;
+        let url = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr().map_err(failed)?
+        );
+        let app = App {
+            service,
+            patience: patience.min(Duration::from_secs(86_400)),
+            metrics: metrics::Metrics::new(),
+            known_tokens: RwLock::default(),
+            body_bytes: Semaphore::new(body::HELD_BYTES_MAX),
+            uploads: Semaphore::new(streams::UPLOADS_MAX),
+        };
+        Ok(Self { listener, tls, url, app: Arc::new(app) })
+    }
+
+    /// Where it listens, with the port that it got.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Answers until `stop` resolves, then lets the requests in progress finish.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { listener, tls, url, app } = self;
+        let connections = TaskTracker::new();
+        tracing::info!(url, "listening");
+        tokio::select! {
+            () = connection::accept_all(listener, tls, &app, &connections) => {}
+            () = stop => {}
+        }
+        tracing::info!("stopping");
+        connections.close();
+        _ = tokio::time::timeout(STOP_PATIENCE, async {
+            tokio::join!(app.service.stop(), connections.wait())
+        })
+        .await;
+        tracing::info!(cut_off = connections.len(), "stopped");
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Gives each request of the API its route, and reads it from a path, a query, headers and a body.
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, RawPathParams, Request as Http};
+use axum::http::{Method, request::Parts};
+use axum::routing::{MethodFilter, get, on};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::body::SMALL_BYTES_MAX;
+use super::exchange::{Reply, header_text, json_reply, reply};
+use super::{App, openapi, streams};
+use crate::api::{self, Call, Request, Route, unblock};
+use crate::contract::Actor;
+use crate::{Code, Error, Result, value};
+
+struct Routes {
+    router: Router,
+    app: Arc<App>,
+}
+
+pub(super) fn router(app: Arc<App>) -> Router {
+    let mut routes = Routes { router: Router::new(), app: app.clone() };
+    api::visit_requests(&mut routes);
+    routes.add(Route::FOLLOW_EVENTS, false, streams::follow);
+    routes.add(Route::GET_ARTIFACT, false, streams::download);
+    routes.add(Route::STORE_ARTIFACT, false, streams::upload);
+    routes.add(Route::GET_METRICS, false, async |app, _, _, _| app.metrics.reply(app.service.ledger()).await);
+
+    let refuse = |code, fault: &'static str| {
+        let app = app.clone();
+        async move |method: Method, uri: axum::http::Uri| {
+            app.account("Unknown", async |_| {
+                Err(Error::new(code, format!("{method} {} {fault}", uri.path())))
+            })
+            .await
+        }
+    };
+    let (unknown, misused) =
+        (refuse(Code::UnknownRoute, "is not a route"), refuse(Code::WrongMethod, "has the wrong method"));
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_string());
+    routes
+        .router
+        .route("/openapi.json", get(async || reply(200, "application/json", DOCUMENT.as_str())))
+        .route("/health", get(async move || app.account("GetHealth", async |_| health(&app).await).await))
+        .fallback(unknown)
+        .method_not_allowed_fallback(misused)
+}
+
+impl Routes {
+    /// Serves a route to the callers whom it admits. If `ends_in_commit`, a token that was good before
+    /// is not looked up first: a lookup would wait for the sync in progress.
+    fn add<F, Fut>(&mut self, route: Route, ends_in_commit: bool, answer: F)
+    where
+        F: Fn(Arc<App>, Call, Parts, Body) -> Fut + Copy + Send + Sync + 'static,
+        Fut: Future<Output = Result<Reply>> + Send,
+    {
+        let app = self.app.clone();
+        let handler = async move |http: Http| {
+            let (parts, body) = http.into_parts();
+            let exchange = async |caller: &mut Option<Actor>| {
+                let recalled = ends_in_commit.then(|| app.recall(&parts.headers)).flatten();
+                let is_recalled = recalled.is_some();
+                let actor = caller.insert(match recalled {
+                    Some(actor) => actor,
+                    None => app.authenticate(&parts.headers).await?,
+                });
+                let answered = match app.service.admit(actor, &route) {
+                    Ok(call) => answer(app.clone(), call, parts, body).await,
+                    Err(refusal) => Err(refusal),
+                };
+                if is_recalled && answered.is_err() {
+                    app.confirm(actor).await?;
+                }
+                answered
+            };
+            app.account(route.name, exchange).await
+        };
+        let method =
+            route.method.parse::<Method>().ok().and_then(|method| MethodFilter::try_from(method).ok());
+        let handler = on(method.expect("the list names real methods"), handler);
+        self.router = std::mem::take(&mut self.router).route(route.path, handler);
+    }
+}
+
+impl api::Visitor for Routes {
+    fn visit<R: Request>(&mut self) {
+        self.add(R::ROUTE, R::ENDS_IN_COMMIT, answer::<R>);
+    }
+}
+
+async fn answer<R: Request>(app: Arc<App>, call: Call, mut parts: Parts, body: Body) -> Result<Reply> {
+    let (request, _share): (R, _) = if R::ROUTE.has_body() {
+        let outside = fields_outside_body(&mut parts).await?;
+        let (bytes, share) = app.read_whole(body).await?;
+        let is_small = bytes.len() <= SMALL_BYTES_MAX;
+        let read = move || from_body(&bytes, outside);
+        (if is_small { read() } else { unblock(read).await }?, share)
+    } else {
+        (from_url(&mut parts).await?, None)
+    };
+    Ok(json_reply(R::ROUTE.status, &request.answer_async(call).await?))
+}
+
+/// Reads a request from its path and its query.
+pub(super) async fn from_url<T: DeserializeOwned>(parts: &mut Parts) -> Result<T> {
+    let in_path = path_fields(parts).await?;
+    let query = parts.uri.query().unwrap_or_default().to_owned();
+    let query = form_urlencoded::Serializer::for_suffix(query, 0).extend_pairs(&in_path).finish();
+    let fields = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+    serde_path_to_error::deserialize(fields).map_err(misfit)
+}
+
+fn from_body<T: DeserializeOwned>(bytes: &[u8], outside: Vec<(String, String)>) -> Result<T> {
+    let body = if bytes.is_empty() { Map::new().into() } else { value::parse_json(&value::decode(bytes)?)? };
+    let Value::Object(mut fields) = body else {
+        return Err(Error::new(Code::BadInput, "the body must be a JSON object"));
+    };
+    for (name, text) in outside {
+        if fields.get(&name).is_some_and(|inside| !inside.is_null() && *inside != text) {
+            return Err(Error::new(
+                Code::BadInput,
+                format!("the body's `{name}` differs from the one in the path or headers"),
+            ));
+        }
+        fields.insert(name, text.into());
+    }
+    serde_path_to_error::deserialize(Value::Object(fields)).map_err(misfit)
+}
+
+async fn fields_outside_body(parts: &mut Parts) -> Result<Vec<(String, String)>> {
+    if parts.uri.query().is_some_and(|query| !query.is_empty()) {
+        return Err(Error::new(Code::BadInput, "this route takes no query")
+            .with_hint("put the fields in the JSON body"));
+    }
+    let mut fields = path_fields(parts).await?;
+    fields.extend(
+        header_text(&parts.headers, "idempotency-key")?.map(|key| ("key".to_owned(), key.to_owned())),
+    );
+    Ok(fields)
+}
+
+async fn path_fields(parts: &mut Parts) -> Result<Vec<(String, String)>> {
+    let fields = RawPathParams::from_request_parts(parts, &()).await;
+    let fields = fields.map_err(|cause| Error::new(Code::BadInput, cause.body_text()))?;
+    Ok(fields.iter().map(|(name, text)| (name.to_owned(), text.to_owned())).collect())
+}
+
+fn misfit(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::BadInput, format!("{:.1000}", cause.to_string()))
+        .with_hint("/openapi.json describes each request's fields")
+}
+
+async fn health(app: &App) -> Result<Reply> {
+    let ledger = app.service.ledger().clone();
+    // Anyone may ask, so the cause stays in the log.
+    unblock(move || ledger.position()).await.map_err(|error| {
+        tracing::error!(%error, "the ledger cannot be read");
+        Error::new(error.code(), "the ledger cannot be read")
+    })?;
+    Ok(json_reply(200, &json!({"status": "ok"})))
+}
