@@ -26,6 +26,7 @@ const BASICS: [&str; 10] =
 const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
 /// How much of each log a failure carries, as feedback.
 const FEEDBACK_BYTES: usize = 4 << 10;
+const COMPLAINT_CHARS_MAX: usize = 200;
 /// The shell's exit status for a program that it cannot find.
 const NOT_FOUND: i32 = 127;
 
@@ -154,7 +155,7 @@ impl Attempt {
         } else if cancel.is_cancelled() {
             Err(cancelled())
         } else {
-            self.judge_status(status, &stdout, places)
+            self.judge_status(status, &stdout, places).map_err(|failure| self.explain(failure, &stderr))
         };
 
         if result.is_err() && self.outcome.files.is_empty() {
@@ -192,6 +193,18 @@ impl Attempt {
             machinery: exit.machinery || failure.machinery,
             ..failure
         })
+    }
+
+    /// Adds what the command last complained of, which is usually the cause.
+    fn explain(&self, mut failure: Failure, stderr: &[u8]) -> Failure {
+        let complaints = feedback([&[], stderr]);
+        if let Some(last) = complaints.lines().next_back() {
+            failure.message += &format!(": {:.COMPLAINT_CHARS_MAX$}", last.trim());
+        }
+        if !self.work.site.unconfined && complaints.contains("Permission denied") {
+            failure.message += " (a step may write only in its own folder and its `write_scope`)";
+        }
+        failure
     }
 
     fn read_output(&self, stdout: &[u8]) -> Result<Value, Failure> {

@@ -50,7 +50,7 @@ async fn a_missing_program_is_a_failure_of_the_machinery_and_an_exit_status_is_n
     let outcome =
         desk.run("{run: 'echo draft > a; echo out; echo err >&2; exit 3', files: {a: a}}", json!({})).await;
     let failure = outcome.failure.unwrap();
-    assert_eq!((&*failure.message, failure.machinery), ("the command exited with status 3", false));
+    assert_eq!((&*failure.message, failure.machinery), ("the command exited with status 3: err", false));
     assert_eq!(failure.log, "out\nerr");
     assert_eq!([desk.text(&outcome.logs["stderr"]), desk.text(&outcome.files["a"])], ["err\n", "draft\n"]);
 }

@@ -27,7 +27,6 @@ async fn a_command_cannot_change_the_rest_of_the_workspace_unless_unconfined() {
     let mut desk = Desk::with_settings("# mine");
     let step = |script: &str| format!("write_scope: [out]\nrun: cd $JOBLEDGER_WORKSPACE && {script}");
     let scripts = [
-        "touch new",
         "touch .jobledger/new",
         "rm -r .jobledger/log",
         "truncate -s 0 jobledger.yaml",
@@ -35,6 +34,7 @@ async fn a_command_cannot_change_the_rest_of_the_workspace_unless_unconfined() {
         "ln jobledger.yaml out/hard",
         "ln -s ../jobledger.yaml out/soft && echo x > out/soft",
     ];
+    desk.assert_fails(&step("LC_ALL=C touch new"), "Permission denied (a step may write only").await;
     for script in scripts {
         desk.assert_fails(&step(script), "exited with status").await;
     }

@@ -6,6 +6,7 @@ use jobledger::{Code, contract::Id, engine::Site, engine::Worktree};
 use serde_json::json;
 
 use super::Desk;
+use crate::support::Project;
 
 /// Runs a script in the user's own checkout.
 fn shell(desk: &Desk, script: &str) -> String {
@@ -81,6 +82,27 @@ async fn a_step_reaches_neither_the_main_repository_nor_the_git_that_the_engine_
     assert!(worktree.diff().unwrap().contains("+two\n"));
     worktree.publish().unwrap();
     assert!(!fs::exists(desk.path("ran")).unwrap());
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn a_run_keeps_its_worktree_across_a_wait_and_ends_with_a_branch() {
+    let project = Project::new();
+    let git = |script: &str| project.program("sh").args(["-ec", script]).output().unwrap().stdout;
+    let workflow = json!({"name": "fix", "steps": {
+        "edit": {"write_scope": ["."], "workdir": ".", "run": "echo two > a"},
+        "commit": {"needs": ["edit"], "approval": "required", "write_scope": ["."], "workdir": ".", "run": "git commit -qam two"},
+    }});
+    project.write("fix.json", workflow.to_string());
+    git(
+        "git init -q; git config user.name Test; git config user.email test@example.com; echo one > a; git add a; git commit -qm one",
+    );
+    assert!(project.run("run fix.json --json").stdout.contains("--worktree"));
+
+    project.run("run fix.json --id fix --worktree").exits(5);
+    project.ok("approve fix.commit.1 --revision 1 --reason 'the diff is right'");
+    project.ok("resume fix");
+    assert_eq!(git("git show jobledger/fix:a; cat a"), b"two\none\n");
 }
 
 #[test]
