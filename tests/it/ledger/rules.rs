@@ -1,7 +1,7 @@
 //! The rules as stories. The numbers are those of docs/rules.md.
 
-use jobledger::contract::{ApprovalState, Phase, SnapshotKind};
-use jobledger::ledger::{At, Filter};
+use jobledger::contract::{ApprovalState, EventType, Phase, SnapshotKind};
+use jobledger::ledger::{At, Filter, RunWrite};
 use jobledger::value::{Digest, to_value};
 
 use super::*;
@@ -295,4 +295,58 @@ fn a_change_with_very_many_leaves_is_still_found_by_field() {
     let search = |field: &str| desk.ledger.log(&Filter { field: Some(field.into()), ..Filter::default() });
     assert_eq!(search("/audit/samples/999").unwrap().events[0].paths, ["/audit/samples"]);
     assert_eq!(search("/audit/other").unwrap().events, []);
+}
+
+#[test]
+fn a_runs_jobs_have_the_default_fields_and_its_history_holds_theirs() {
+    let desk = Desk::new();
+    desk.set_policy(json!({"fields": {"/spec": {"owner": "planner"}}, "approval": {"approvers": ["ben"]}}))
+        .unwrap();
+    let record = |kind, expected_revision| {
+        let (layer, reason, content) = ("dispatcher".into(), "step".into(), json!({}));
+        let write = RunWrite {
+            run_id: id("r"),
+            expected_revision,
+            kind,
+            state: None,
+            layer,
+            reason,
+            content,
+            key: None,
+        };
+        desk.ledger.commit(Commit::new(&actor("aiko")).with(write))
+    };
+    let create = || {
+        desk.act("r.a.1", Action::Create { contract: json!({"capability": "label"}), run_id: Some(id("r")) })
+    };
+    refused(create(), Code::UnknownRun);
+    record(EventType::RunStarted, Some(0)).unwrap();
+    create().unwrap();
+    refused(desk.create("r", json!({})), Code::AlreadyExists);
+    refused(desk.act("r.a.1", approve(1)), Code::NotApprover);
+    desk.lengthen("r.a.1", 200);
+    refused(record(EventType::RunDecided, Some(2)), Code::RevisionConflict);
+    record(EventType::RunDecided, Some(1)).unwrap();
+    desk.create("apart", json!({})).unwrap();
+
+    let history = desk.reopen().ledger.log(&Filter::of(&id("r"))).unwrap().events;
+    assert_eq!(history.iter().map(|event| event.position).collect::<Vec<_>>(), Vec::from_iter(3..=205));
+}
+
+#[test]
+fn rule_13_a_search_by_time_finds_every_event_of_a_tick() {
+    let desk = Desk::with_job();
+    // The second tick lies across the edge between two of the index's blocks.
+    for count in [400, 200, 10] {
+        desk.site.move_clock(1);
+        desk.commit(counting("j", desk.status("j").contract_revision, count, 1)).unwrap();
+    }
+    let tick = Some(desk.ledger.job_at(&id("j"), At::Position(500)).unwrap().status.updated_at);
+    for id in [None, Some(id("j"))] {
+        let found = desk.ledger.log(&Filter { id, since: tick, until: tick, ..Filter::default() }).unwrap();
+        assert_eq!(
+            Vec::from_iter(found.events.iter().map(|event| event.position)),
+            Vec::from_iter(403..=602)
+        );
+    }
 }
