@@ -5,6 +5,7 @@
 mod appends;
 mod history;
 mod report;
+mod steps;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,8 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Outcome);
 
 const GROUPS: &[Group] = &[
+    ("wide", steps::measure_wide),
+    ("steps", steps::measure),
     ("appends", appends::measure),
     ("100k", || history::measure(100_000)),
     ("1m", || history::measure(1_000_000)),

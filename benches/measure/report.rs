@@ -47,3 +47,11 @@ pub fn disk_bytes(folder: &Path) -> Outcome<f64> {
     });
     sizes.sum()
 }
+
+/// This process's peak resident memory.
+pub fn peak_memory_mb() -> Outcome<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("the peak is not reported")?;
+    Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
+}
