@@ -203,7 +203,7 @@ impl Engine {
             run.concurrency.unwrap_or(workflow.concurrency.unwrap_or(granted).min(granted)).max(1);
         let workspace =
             run.workspace.map(|folder| self.workspace_name(&folder)).transpose()?.unwrap_or_default();
-        let budget = run.budget.unwrap_or(workflow.budget);
+        let budget = run.budget.unwrap_or_default().or(workflow.budget);
         let lineup = self.runner.models().lineup_for(&workflow, lineup)?;
         self.runner.models().check_budget(lineup.as_ref(), budget)?;
         Ok(Start { workflow, inputs, concurrency, budget, lineup, labels, workspace, worktree, fork: None })

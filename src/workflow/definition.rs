@@ -136,6 +136,14 @@ impl Workflow {
     }
 }
 
+impl Budget {
+    /// These limits, and those of `other` where there is none, so that raising one never lifts the other.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { tokens: self.tokens.or(other.tokens), usd: self.usd.or(other.usd) }
+    }
+}
+
 impl Default for Workflow {
     fn default() -> Self {
         Self {

@@ -165,7 +165,7 @@ impl Run {
     }
 
     fn resume(&mut self, budget: Option<Budget>) {
-        self.budget = budget.unwrap_or(self.budget);
+        self.budget = budget.unwrap_or_default().or(self.budget);
         self.pause = None;
         self.stuck.clear();
         for node in self.all_nodes() {
