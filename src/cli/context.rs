@@ -72,10 +72,15 @@ impl Context {
         self.open(|named| named.map_or_else(|| Ledger::find("."), Ledger::open))
     }
 
-    /// Like [`Context::ledger`], but makes a ledger if none is found.
-    pub fn ledger_or_init(&self) -> Result<&Ledger> {
+    /// Like [`Context::ledger`], but makes a ledger if none is found, unless `workflow` is refused.
+    pub fn ledger_to_run(&self, workflow: &Path) -> Result<&Ledger> {
         match self.ledger() {
-            Err(error) if error.code() == Code::NoLedger => self.init(),
+            Err(error) if error.code() == Code::NoLedger => {
+                if workflow != Path::new("-") {
+                    crate::engine::check_workflow(workflow, None)?.into_result()?;
+                }
+                self.init()
+            }
             found => found,
         }
     }

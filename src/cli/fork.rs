@@ -1,13 +1,13 @@
 //! `jobledger fork`
 
-use super::drive::{Driving, engine};
+use super::drive::{Driving, engine, lineup};
 use super::{Context, Exit};
 use crate::{Result, contract::Id};
 
 /// Start a new run from another's results, running one step and all downstream of it again
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  jobledger fork calc-1 --from implement
+  jobledger fork calc-1 --from implement --lineup opus
   jobledger fork week-12 --from report --id week-12b")]
 pub(super) struct Fork {
     /// The run whose results are shared
@@ -18,6 +18,9 @@ pub(super) struct Fork {
     /// The new run's id
     #[arg(long, value_name = "RUN")]
     id: Option<Id>,
+    /// A lineup or a model in jobledger.yaml, in place of the other run's
+    #[arg(long, value_name = "NAME")]
+    lineup: Option<String>,
     #[command(flatten)]
     driving: Driving,
 }
@@ -25,7 +28,8 @@ pub(super) struct Fork {
 impl Fork {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let engine = engine(context, context.ledger()?)?;
-        let fork = crate::engine::Fork { id: self.id, from: self.from, lineup: None };
+        let lineup = lineup(&engine, self.lineup.as_deref())?;
+        let fork = crate::engine::Fork { id: self.id, from: self.from, lineup };
         context.block_on(async {
             let driver = engine.fork(&self.run, fork).await?;
             self.driving.drive(context, &engine, driver).await

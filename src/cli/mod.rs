@@ -16,6 +16,7 @@ mod create;
 mod diff;
 mod drive;
 mod erase;
+mod experiment;
 mod finish;
 mod fork;
 mod graph;
@@ -125,6 +126,7 @@ commands! {
     Fork(fork::Fork),
     Runs(runs::Runs),
     Attempts(attempts::Attempts),
+    Experiment(experiment::Experiment),
 
     // The network
     Serve(serve::Serve),

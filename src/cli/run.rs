@@ -1,13 +1,13 @@
 //! `jobledger run`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::drive::{Driving, Spending, engine};
+use super::drive::{Driving, Spending, engine, lineup};
 use super::text::{OPEN, Styled};
 use super::{Context, Exit, inputs};
-use crate::engine::{Driver, Engine, NewRun, Resume, check_workflow, load_workflow};
-use crate::ledger::{Attachments, Ledger};
-use crate::{Code, Result, contract::Id, value};
+use crate::engine::{Driver, Engine, NewRun, Resume, load_workflow};
+use crate::ledger::Attachments;
+use crate::{Result, contract::Id, value};
 
 /// Run a workflow, or go on with the run that has the same id
 #[derive(clap::Args)]
@@ -26,6 +26,9 @@ pub(super) struct Run {
     /// The run's id. If that run exists, it is resumed with the workflow and inputs that it pinned
     #[arg(long, value_name = "RUN")]
     id: Option<Id>,
+    /// The models for its model steps: a lineup or a model in jobledger.yaml; by default, the lineup `default`
+    #[arg(long, value_name = "NAME")]
+    lineup: Option<String>,
     /// Work in a checkout of the workspace's git repository that only this run uses
     #[arg(long)]
     worktree: bool,
@@ -40,12 +43,7 @@ pub(super) struct Run {
 
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        // A workflow that is refused should leave no new ledger behind.
-        if self.file != Path::new("-") && context.ledger().is_err_and(|error| error.code() == Code::NoLedger)
-        {
-            check_workflow(&self.file, None)?.into_result()?;
-        }
-        let engine = engine(context, context.ledger_or_init()?)?;
+        let engine = engine(context, context.ledger_to_run(&self.file)?)?;
         context.block_on(async {
             let driver = self.start(context, &engine).await?;
             self.driving.drive(context, &engine, driver).await
@@ -54,16 +52,19 @@ impl Run {
 
     async fn start(&self, context: &Context, engine: &Engine) -> Result<Driver> {
         let known = self.id.as_ref().map(|id| engine.ledger().run(id)).transpose()?.flatten();
-        let Some(known) = known else { return engine.start(self.read(engine.ledger())?).await };
-        let (driver, what) = match self.read(engine.ledger()) {
+        let Some(known) = known else { return engine.start(self.read(engine)?).await };
+        let (driver, what) = match self.read(engine) {
             Ok(run) => {
                 let (workflow, inputs) = (value::to_value(&run.workflow), run.inputs.clone().into());
+                let lineup = run.lineup.clone();
                 let driver = engine.start(run).await?;
                 let pinned = driver.pinned();
                 if !value::equal(&inputs, &pinned.inputs) {
                     (driver, "the inputs have changed".to_owned())
                 } else if !value::equal(&workflow, &value::to_value(&pinned.workflow)) {
                     (driver, "the workflow has changed".to_owned())
+                } else if lineup.is_some() && lineup != pinned.lineup {
+                    (driver, "the lineup has changed".to_owned())
                 } else {
                     return Ok(driver);
                 }
@@ -83,13 +84,15 @@ impl Run {
         Ok(driver)
     }
 
-    fn read(&self, ledger: &Ledger) -> Result<NewRun> {
+    fn read(&self, engine: &Engine) -> Result<NewRun> {
+        let ledger = engine.ledger();
         let mut attachments = Attachments::default();
         let workflow = load_workflow(&self.file, Some(ledger), &mut attachments)?;
         Ok(NewRun {
             id: self.id.clone(),
             inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), ledger, &mut attachments)?,
             attachments,
+            lineup: lineup(engine, self.lineup.as_deref())?,
             budget: self.spending.budget(),
             concurrency: self.concurrency,
             workspace: Some(self.driving.workspace.clone().unwrap_or_else(|| ".".into())),

@@ -10,7 +10,7 @@ mod stats;
 mod tables;
 mod trial;
 
-use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Map, Value};
@@ -53,6 +53,10 @@ pub struct Experiment {
     pub parallel: NonZeroUsize,
     /// For each run. `None` is the workflow's own.
     pub budget: Option<Budget>,
+    /// The runs' shared workspace. `None` is the folder that holds the ledger.
+    pub workspace: Option<PathBuf>,
+    /// Lets commands write wherever the user can.
+    pub unconfined: bool,
 }
 
 /// One run that the experiment calls for.
@@ -78,8 +82,10 @@ impl Experiment {
         mut on_run: impl FnMut(&RunStatus),
     ) -> Result<Report> {
         let id = self.id()?;
+        let budget = self.budget.unwrap_or_default().or(self.workflow.budget);
         let mut open = Vec::new();
         for planned in self.plan(&id)? {
+            engine.runner().models().check_budget(Some(planned.lineup), budget)?;
             if planned.is_open(engine.ledger())? {
                 open.push(planned);
             }
@@ -115,9 +121,12 @@ impl Experiment {
             lineup: Some(planned.lineup.clone()),
             budget: self.budget,
             labels: planned.labels,
+            workspace: self.workspace.clone(),
             ..NewRun::new(self.workflow.clone())
         };
-        engine.start(run).await?.drive(Drive { stop: stop.clone(), ..Drive::default() }).await
+        let mut driver = engine.start(run).await?;
+        driver.locate(None, self.unconfined).await?;
+        driver.drive(Drive { stop: stop.clone(), ..Drive::default() }).await
     }
 
     fn subject(&self) -> Digest {

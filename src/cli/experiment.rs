@@ -1,0 +1,181 @@
+//! `jobledger experiment`
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+
+use super::drive::{Signals, Spending, engine};
+use super::text::{self, BOLD, DIM, PATH, Styled};
+use super::{Context, Exit, inputs};
+use crate::contract::{Id, RunState};
+use crate::engine::experiment::{self, Report, Table};
+use crate::engine::{Engine, load_workflow};
+use crate::ledger::Attachments;
+use crate::workflow::run::RunStatus;
+use crate::{Code, Error, Result, value::to_value};
+
+/// Run a workflow several times with each lineup of models, and compare them
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger experiment workflow.yaml --lineup haiku sonnet opus     # repeat it to resume
+  jobledger experiment workflow.yaml --lineup haiku sonnet --repeat 8 --parallel 2
+  jobledger experiment                                              # list the experiments
+  jobledger experiment --id sdlc-1f0c93ab --out report/             # report on one again
+
+Exit status: 0 every run has a verdict on its work; 1 some were interrupted; 5 some wait for a person")]
+pub(super) struct Experiment {
+    /// A workflow. Without one nothing runs: the experiments are listed, or the one that --id names is shown
+    #[arg(requires = "lineups")]
+    file: Option<PathBuf>,
+    /// One of the workflow's inputs, as for `run`
+    #[arg(long = "input", short, value_name = "KEY=VALUE", requires = "file")]
+    inputs: Vec<String>,
+    /// The lineups or models in jobledger.yaml to compare
+    #[arg(long = "lineup", value_name = "NAME", num_args = 1.., value_delimiter = ',', requires = "file")]
+    lineups: Vec<String>,
+    /// The runs of each lineup
+    #[arg(long, value_name = "N", default_value = "3")]
+    repeat: u32,
+    /// The most runs at once
+    #[arg(long, value_name = "N", default_value = "1")]
+    parallel: NonZeroUsize,
+    /// The experiment's id; by default, one that follows from the workflow and its inputs
+    #[arg(long, value_name = "NAME")]
+    id: Option<Id>,
+    /// Where to write the report as HTML, JSON and CSV; after running, by default runs/ID/
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The folder that write scopes are relative to
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    workspace: PathBuf,
+    /// Let commands write wherever you can. Each contract records it
+    #[arg(long)]
+    unconfined: bool,
+    #[command(flatten)]
+    spending: Spending,
+}
+
+impl Experiment {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        match (&self.file, &self.id) {
+            (None, None) => list(context),
+            (None, Some(id)) => {
+                show(context, &Report::read(context.ledger()?, id)?, self.out.as_deref()).map(|()| Exit::Done)
+            }
+            (Some(file), _) => {
+                let engine = engine(context, context.ledger_to_run(file)?)?;
+                let report = context.block_on(drive(context, &engine, &self.read(file, &engine)?))?;
+                let folder = Path::new("runs").join(report.experiment_id.as_str());
+                show(context, &report, Some(self.out.as_ref().unwrap_or(&folder)))?;
+                Ok(exit(&report))
+            }
+        }
+    }
+
+    fn read(&self, file: &Path, engine: &Engine) -> Result<experiment::Experiment> {
+        let (ledger, mut attachments) = (engine.ledger(), Attachments::default());
+        let workflow = load_workflow(file, Some(ledger), &mut attachments)?;
+        let lineups = self.lineups.iter().map(|name| engine.runner().models().ladders(Some(name)));
+        Ok(experiment::Experiment {
+            id: self.id.clone(),
+            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), ledger, &mut attachments)?,
+            workflow: workflow.into(),
+            attachments,
+            lineups: lineups.collect::<Result<_>>()?,
+            repeat: self.repeat,
+            parallel: self.parallel,
+            budget: self.spending.budget(),
+            workspace: Some(self.workspace.clone()),
+            unconfined: self.unconfined,
+        })
+    }
+}
+
+async fn drive(context: &Context, engine: &Engine, experiment: &experiment::Experiment) -> Result<Report> {
+    let (mut signals, stop) = (Signals::listen()?, CancellationToken::new());
+    let tell = |run: &RunStatus| {
+        context.out.note(|text| {
+            text.add(&run.run_id).add("  ").add(text::state(run.state));
+            let score = run.score.filter(|_| run.state.is_closed()).map(|score| format!("  score {score}"));
+            text.line(score.unwrap_or_default().styled(DIM));
+        });
+    };
+    let stopped = |message| Error::new(Code::Io, message).with_hint("the same command goes on from here");
+    let report = tokio::select! {
+        report = experiment.run(engine, &stop, tell) => report?,
+        () = signals.stop_then_insist(&stop) => return Err(stopped("the experiment was left before its jobs had stopped")),
+    };
+    if stop.is_cancelled() { Err(stopped("the experiment was stopped")) } else { Ok(report) }
+}
+
+fn exit(report: &Report) -> Exit {
+    let open: Vec<_> = report.runs.iter().filter(|run| !run.verdict.counts()).collect();
+    match open.iter().all(|run| run.state == RunState::Waiting) {
+        _ if open.is_empty() => Exit::Done,
+        true => Exit::Waiting,
+        false => Exit::Failed,
+    }
+}
+
+fn list(context: &Context) -> Result<Exit> {
+    let experiments = experiment::list(context.ledger()?)?;
+    context.out.print(&experiments, |text| {
+        let rows = experiments.iter().map(|found| {
+            let cells = [
+                found.experiment_id.as_str().styled(BOLD),
+                found.workflow.as_str().plain(),
+                found.runs.plain(),
+            ];
+            cells
+                .into_iter()
+                .chain([found.lineups.join(", ").plain(), text::time(found.started_at)])
+                .collect()
+        });
+        match experiments.is_empty() {
+            true => text.line("no experiments yet; `jobledger help experiment` shows how to start one"),
+            false => text.table(&["EXPERIMENT", "WORKFLOW", "RUNS", "LINEUPS", "STARTED"], rows),
+        };
+    });
+    Ok(Exit::Done)
+}
+
+fn show(context: &Context, report: &Report, folder: Option<&Path>) -> Result<()> {
+    let written = folder.map(|folder| write(report, folder)).transpose()?.unwrap_or_default();
+    context.out.print(report, |text| {
+        text.add("experiment ").line(report.experiment_id.as_str().styled(BOLD));
+        for Table { title, header, rows } in report.tables() {
+            let header: Vec<&str> = header.iter().map(String::as_str).collect();
+            let rows = rows.iter().map(|row| row.iter().map(Styled::plain).collect());
+            text.line("").line(title.styled(BOLD)).table(&header, rows);
+        }
+        for finding in report.findings() {
+            text.line("").lines(&finding);
+        }
+        if !written.is_empty() {
+            let rows = written.iter().map(|path| vec!["wrote".styled(DIM), path.display().styled(PATH)]);
+            text.line("").table(&[], rows);
+        }
+    });
+    Ok(())
+}
+
+fn write(report: &Report, folder: &Path) -> Result<Vec<PathBuf>> {
+    let files = [
+        ("report.html", report.html()),
+        ("report.json", format!("{:#}\n", to_value(report))),
+        ("lineups.csv", report.lineups_csv()),
+        ("runs.csv", report.runs_csv()),
+    ];
+    let write = |(name, content)| {
+        let path = folder.join(name);
+        fs::create_dir_all(folder).and_then(|()| fs::write(&path, content)).map_err(|cause| {
+            let again = format!("jobledger experiment --id {} --out DIR", report.experiment_id);
+            Error::io(format_args!("write {}", path.display()), cause)
+                .with_hint(format!("the runs are recorded; `{again}` writes the report"))
+        })?;
+        Ok(path)
+    };
+    files.into_iter().map(write).collect()
+}

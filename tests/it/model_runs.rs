@@ -1,0 +1,146 @@
+//! Model steps in whole runs: keys, lineups and budgets.
+
+use serde_json::{Value, json};
+
+use crate::model_server::{ModelServer, anthropic, openai, refusal};
+use crate::support::Project;
+
+const KEY: &str = "sk-made-up-0123456789";
+
+const TWO_STEPS: &str = "
+name: pair
+steps:
+  first: {prompt: ask.md, retry: {times: 1, backoff: 1ms}}
+  second: {prompt: ask.md, needs: [first]}";
+
+fn project(workflow: &str, host: Value) -> Project {
+    let project = Project::new();
+    project.write("workflow.yaml", workflow);
+    project.write("ask.md", "Say yes.");
+    project.write("jobledger.yaml", host.to_string());
+    project
+}
+
+/// The models `small` and `large` on one server, and a default lineup that climbs from one to the other.
+fn ladder(server: &ModelServer) -> Value {
+    let model = |id| json!({"provider": "openai", "id": id, "url": server.url, "price": {"input": 1000, "output": 1000}});
+    json!({"models": {"small": model("s"), "large": model("l")}, "lineups": {"default": {"models": ["small", "large"]}}})
+}
+
+fn asked_models(server: &ModelServer) -> Vec<Value> {
+    server.requests().into_iter().map(|mut request| request.body["model"].take()).collect()
+}
+
+#[test]
+fn a_key_reaches_its_server_and_nothing_that_is_stored_or_shown() {
+    let quoted = refusal(401, "", json!({"message": format!("Incorrect API key: {KEY}")}));
+    let server = ModelServer::start([anthropic(&format!("You sent {KEY}")), quoted]);
+    let model = json!({"provider": "anthropic", "id": "m", "url": server.url, "key_env": "GATEWAY_KEY"});
+    let mut project = project(TWO_STEPS, json!({"models": {"it": model}}));
+    project.env.push(("GATEWAY_KEY", KEY.into()));
+
+    let ran = project.run("run workflow.yaml").exits(1);
+    assert!(server.requests()[0].head.contains(&format!("authorization: bearer {KEY}\r\n")));
+    let shown = ran.stdout + &ran.stderr;
+    assert!(shown.contains("Incorrect API key: [secret GATEWAY_KEY]") && !shown.contains(KEY), "{shown}");
+    for entry in walkdir::WalkDir::new(project.path())
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_file())
+    {
+        let bytes = std::fs::read(entry.path()).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains(KEY), "{}", entry.path().display());
+    }
+}
+
+#[test]
+fn the_usual_key_is_not_sent_to_another_address() {
+    let server = ModelServer::start([openai("yes")]);
+    let mut project = project(TWO_STEPS, ladder(&server));
+    project.env.push(("OPENAI_API_KEY", KEY.into()));
+    project.ok("run workflow.yaml");
+    assert!(!server.requests()[0].head.contains(KEY));
+}
+
+#[test]
+fn claude_gets_no_key_that_would_replace_the_subscription() {
+    let script =
+        r#"printf '{"type":"result","subtype":"success","result":"key: %s"}' "${ANTHROPIC_API_KEY:+set}""#;
+    let model =
+        json!({"provider": "claude_cli", "id": "sonnet", "run": ["/bin/sh", "-c", script, "stand-in"]});
+    let mut project = project(TWO_STEPS, json!({"models": {"it": model}}));
+    project.env.push(("ANTHROPIC_API_KEY", KEY.into()));
+    assert_eq!(project.json("run workflow.yaml")["steps"]["first"]["output"]["text"], "key: ");
+}
+
+#[test]
+fn a_rework_escalates_and_an_outage_never_does() {
+    let busy = || refusal(503, "", json!({"message": "Busy"}));
+    let server = ModelServer::start([busy(), busy(), openai("no"), openai("yes")]);
+    let workflow = "
+name: ladder
+steps:
+  say:
+    prompt: ask.md
+    retry: {times: 1, backoff: 1ms}
+    gate: output.text == 'yes'
+    on_fail: [{rework: say}]";
+    let project = project(workflow, ladder(&server));
+    let status = project.run("run workflow.yaml --id r --json").exits(1).json();
+    assert_eq!(json!([status["state"], status["reworks"]]), json!(["interrupted", 0]));
+
+    // The run has pinned its lineup, so this edit does not reach it.
+    project.write("jobledger.yaml", ladder(&server).to_string().replace(r#""l""#, r#""edited""#));
+    assert_eq!(project.json("resume r")["reworks"], 1);
+    assert_eq!(asked_models(&server), ["s", "s", "s", "l"]);
+
+    project.ok("fork r --from say --lineup large");
+    assert_eq!(asked_models(&server)[4], "edited");
+}
+
+#[test]
+fn a_spent_budget_is_remembered_until_it_is_raised() {
+    let (tokens, usd) = ("--max-tokens 1000", "--max-usd 1");
+    for (budget, raise, other) in [("tokens: 400", tokens, usd), ("usd: 0.4", usd, tokens)] {
+        let server = ModelServer::start([openai("yes")]);
+        let project = project(&format!("{TWO_STEPS}\nbudget: {{{budget}}}"), ladder(&server));
+        for command in ["run workflow.yaml --id r --json", "resume r --json"] {
+            let status = project.run(command).exits(1).json();
+            assert_eq!(
+                json!([status["state"], status["tokens"], status["cost"]]),
+                json!(["interrupted", 460, 0.46])
+            );
+            assert_eq!(server.requests().len(), 1);
+        }
+        project.run(&format!("resume r {other}")).exits(1);
+        assert_eq!(project.json(&format!("resume r {raise}"))["tokens"], 920);
+    }
+}
+
+#[test]
+fn a_reply_in_prose_takes_no_route() {
+    let server = ModelServer::start([openai("I think we should PATCH.")]);
+    let workflow = "
+name: judge
+steps:
+  analyst:
+    prompt: ask.md
+    output: {verdict: {enum: [PATCH, HALT]}}
+    then: [{if: output.verdict == 'PATCH', rework: analyst}, {halt: Over to you}]";
+    let status = project(workflow, ladder(&server)).run("run workflow.yaml --json").exits(1).json();
+    assert_eq!(json!([status["state"], status["reworks"], status["tokens"]]), json!(["failed", 0, 3 * 460]));
+}
+
+#[test]
+fn a_run_without_its_models_is_refused_before_it_starts() {
+    let project = project(TWO_STEPS, json!({}));
+    project.fails("run workflow.yaml", 2, "unknown-model");
+    project.write("jobledger.yaml", ladder(&ModelServer::start([openai("yes")])).to_string());
+    assert_eq!(
+        project.fails("run workflow.yaml --lineup lagre", 2, "unknown-model")["hint"],
+        "did you mean `large`?"
+    );
+    project.write("jobledger.yaml", "models: {free: {provider: command, run: [/bin/cat]}}");
+    project.fails("run workflow.yaml --max-usd 5", 2, "bad-model");
+    assert!(!project.ok("runs").contains("pair"));
+}
