@@ -1,0 +1,18 @@
+description: Runs one file of tests against the code, and measures how much of the code it reaches.
+input:
+  type: object
+  required: [code, tests]
+  properties:
+    code: {type: file}
+    tests: {type: file}
+run:
+  - pytest
+  - ${{ inputs.tests }}
+  - --quiet
+  - --tb=short
+  - --override-ini=pythonpath=${{ inputs.code }}
+  - --junitxml=junit.xml
+  - --cov=${{ inputs.code }}
+  - --cov-report=xml:coverage.xml
+reports: {junit: junit.xml, cobertura: coverage.xml}
+timeout: 3m
