@@ -3,8 +3,8 @@
 mod check;
 mod cli;
 mod examples;
-mod ledger;
 mod experiment;
+mod ledger;
 mod ledger;
 mod model_runs;
 mod model_server;

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts::{self, Chart, Mark, Row, Tone};
-use super::tables::{NONE, dollars, score, success, time, tokens};
+use super::tables::{NONE, dollars, marked, score, success, time, tokens};
 use super::{LineupSummary, Report, Spread, Table, Trial, Verdict};
 
 const STYLE: &str = include_str!("page.css");
@@ -15,6 +15,8 @@ struct Measure {
     unit: fn(f64) -> String,
     of_run: fn(&Trial) -> Option<f64>,
     of_lineup: fn(&LineupSummary) -> Option<Spread>,
+    /// It is an estimate where the tokens are.
+    from_tokens: bool,
 }
 
 const MEASURES: [Measure; 4] = [
@@ -24,6 +26,7 @@ const MEASURES: [Measure; 4] = [
         unit: score,
         of_run: |run| run.score,
         of_lineup: |all| all.score,
+        from_tokens: false,
     },
     Measure {
         title: "Tokens",
@@ -31,16 +34,31 @@ const MEASURES: [Measure; 4] = [
         unit: tokens,
         of_run: |run| Some(run.tokens as f64),
         of_lineup: |all| all.tokens,
+        from_tokens: true,
     },
-    Measure { title: "Cost", end: None, unit: dollars, of_run: |run| run.cost, of_lineup: |all| all.cost },
+    Measure {
+        title: "Cost",
+        end: None,
+        unit: dollars,
+        of_run: |run| run.cost,
+        of_lineup: |all| all.cost,
+        from_tokens: true,
+    },
     Measure {
         title: "Time",
         end: None,
         unit: time,
         of_run: |run| Some(run.seconds),
         of_lineup: |all| all.seconds,
+        from_tokens: false,
     },
 ];
+
+impl Measure {
+    fn figure(&self, value: Option<f64>, estimated: bool) -> String {
+        value.map_or(NONE.into(), |value| marked((self.unit)(value), estimated && self.from_tokens))
+    }
+}
 
 impl Report {
     /// The success rates, each measure that has figures, and reworks against outcome.
@@ -85,7 +103,7 @@ impl Report {
     pub fn run_table(&self) -> Table {
         let row = |run: &Trial| {
             let measures =
-                MEASURES.iter().map(|measure| (measure.of_run)(run).map_or(NONE.into(), measure.unit));
+                MEASURES.iter().map(|measure| measure.figure((measure.of_run)(run), run.estimated));
             let facts = [run.run_id.to_string(), run.state.to_string(), run.reworks.to_string()];
             facts.into_iter().chain(measures).collect()
         };
@@ -124,7 +142,7 @@ impl Report {
             let bar = median.map(|to| Mark::Bar { from: 0.0, to, tone: Tone::Plain });
             let runs = self.runs.iter().filter(|run| run.lineup == lineup.lineup && run.verdict.counts());
             let marks = bar.into_iter().chain(runs.filter_map(dot)).collect();
-            Row { label: lineup.lineup.clone(), marks, figure: median.map_or(NONE.into(), measure.unit) }
+            Row { label: lineup.lineup.clone(), marks, figure: measure.figure(median, lineup.estimated) }
         };
         Chart {
             title: measure.title.into(),

@@ -35,8 +35,7 @@ impl Report {
             let (count, all) = (with(Verdict::Machinery).count(), self.runs.len());
             let cause = first.report.as_deref().unwrap_or("unknown");
             findings.push(format!(
-                "The machinery stopped {count} of {all} runs, which count for no lineup. {}: {cause}",
-                first.run_id
+                "The machinery stopped {count} of {all} runs, which count for no lineup. The first: {cause}"
             ));
         }
         if let count @ 1.. = with(Verdict::Unfinished).count() {
@@ -111,7 +110,7 @@ impl Report {
         let row = |lineup: &LineupSummary| {
             let median =
                 |spread: Option<Spread>, show: fn(f64) -> String| spread.map(|spread| show(spread.median));
-            let marked = |figure: String| if lineup.estimated { format!("~{figure}") } else { figure };
+            let marked = |figure| marked(figure, lineup.estimated);
             let cells = [
                 Some(lineup.lineup.clone()),
                 success(lineup),
@@ -189,9 +188,12 @@ pub(super) fn success(lineup: &LineupSummary) -> Option<String> {
     Some(format!("{}/{} ({:.0}%)", lineup.succeeded, lineup.counted(), lineup.success_rate? * 100.0))
 }
 
+pub(super) fn marked(figure: String, is_estimate: bool) -> String {
+    if is_estimate { format!("~{figure}") } else { figure }
+}
+
 pub(super) fn score(points: f64) -> String {
-    // Rounding down keeps 100 for a run that passed every gate.
-    ((points * 10.0 + 1e-6).floor() / 10.0).to_string()
+    ((points * 100.0).round() / 100.0).to_string()
 }
 
 pub(super) fn tokens(count: f64) -> String {

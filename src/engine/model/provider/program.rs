@@ -80,6 +80,6 @@ pub(super) async fn run(process: Process) -> Result<Ended, Fault> {
     Ok(Ended {
         code: status.code(),
         stdout: stdout.into_bytes(),
-        complaint: format!("`{name}` ended with {status}{said}"),
+        complaint: format!("`{name}` failed ({status}){said}"),
     })
 }
