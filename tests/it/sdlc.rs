@@ -49,9 +49,11 @@ impl Sdlc {
     }
 
     fn code(&self, name: &str, (find, replacement): (&str, &str)) -> &Self {
-        let file =
-            |path| json!({"path": path, "text": scripted(&format!("src/{path}")).replace(find, replacement)});
-        self.reply(name, &json!({"files": {"code": [file("app.py"), file("calculator.py")]}}).to_string())
+        let file = |path| json!({"path": path, "text": scripted(path).replace(find, replacement)});
+        self.reply(
+            name,
+            &json!({"files": {"code": [file("src/app.py"), file("src/calculator.py")]}}).to_string(),
+        )
     }
 
     fn diagnosis(&self, verdict: &str) -> &Self {
@@ -116,7 +118,12 @@ fn one_rework_patches_the_code_against_frozen_tests() {
     let status = sdlc.code("implement.1", FAILS_UNIT).run("sonnet", 0);
     assert_eq!(ending(&status), json!(["succeeded", 1, 100.0, "SHIP"]));
     assert_eq!(jobs(&status, ["implement", "unit", "unit_tests", "analyst"]), [2, 2, 1, 0]);
-    for part in ["This is a rework", "return abs(value_of(argument))", "assert 16.0 == 4"] {
+    for part in [
+        "This is a rework",
+        r#"<file path="src/app.py">"#,
+        "return abs(value_of(argument))",
+        "assert 16.0 == 4",
+    ] {
         assert!(sdlc.prompt("implement.2").contains(part), "{part}");
     }
 }

@@ -107,7 +107,7 @@ fn bundle(files: &BTreeMap<String, String>, output: Option<Value>) -> Value {
             return (name.clone(), text(format!("The complete content of the file {path}")));
         }
         let entry = closed([
-            ("path".into(), text(format!("Relative to {path}"))),
+            ("path".into(), text(format!("It begins with {path}"))),
             ("text".into(), text("The file's complete content".into())),
         ]);
         let description = format!("Every file of the folder {path}");
@@ -133,10 +133,15 @@ fn texts(declared: &BTreeMap<String, String>, given: &Value) -> Result<BTreeMap<
             continue;
         };
         for entry in entries {
-            let inner = text(&entry["path"]);
-            let is_plain = is_inside(&inner) && inner.split('/').all(|part| !matches!(part, "" | "."));
-            if !is_plain || texts.insert(format!("{path}{inner}"), text(&entry["text"])).is_some() {
-                let message = format!("`{inner}` must be a plain relative path that no other file has");
+            // Demanding the folder's name makes `src/a.py` mean one thing, whichever way a model thinks of it.
+            let given = text(&entry["path"]);
+            let is_plain =
+                |inner: &str| is_inside(inner) && inner.split('/').all(|part| !matches!(part, "" | "."));
+            let is_within = given.strip_prefix(path).is_some_and(is_plain);
+            if !is_within || texts.insert(given.clone(), text(&entry["text"])).is_some() {
+                let message = format!(
+                    "`{given}` must be a plain path that begins with {path} and that no other file has"
+                );
                 return Err(Schema::violation(vec![(format!("/files/{name}"), message)]));
             }
         }
@@ -189,8 +194,11 @@ mod tests {
             Form::new(None, &files)
                 .read(&json!({"files": {"site": [{"path": path, "text": "x"}]}}).to_string())
         };
-        assert_eq!(read("a/b.html").unwrap().files, [("site/a/b.html".to_owned(), "x".to_owned())].into());
-        for path in ["../b", "/b", "", "a/", "./b"] {
+        assert_eq!(
+            read("site/a/b.html").unwrap().files,
+            [("site/a/b.html".to_owned(), "x".to_owned())].into()
+        );
+        for path in ["b", "site/../b", "site//b", "site/", "site/a/", "site/./b"] {
             assert_eq!(read(path).unwrap_err().code(), Code::SchemaViolation, "{path}");
         }
     }

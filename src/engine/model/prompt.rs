@@ -33,7 +33,7 @@ pub(super) fn render(
     let wanted = inputs
         .iter()
         .filter(|(name, _)| is_wanted(name) || Capability::REWORK_INPUTS.contains(&name.as_str()));
-    let expanded: Vec<_> = wanted.map(|(name, input)| (name.as_str(), files.expand(input))).collect();
+    let expanded: Vec<_> = wanted.map(|(name, input)| (name.as_str(), files.expand(name, input))).collect();
     let always = [
         ("inputs", Jinja::from_pairs(expanded.clone())),
         ("feedback", Jinja::from(Vec::<Jinja>::new())),
@@ -103,30 +103,34 @@ struct Files<'a> {
 
 impl Files<'_> {
     /// `input` with each file as its text. One that has none is an error only where a template uses it.
-    fn expand(&mut self, input: &Value) -> Jinja {
+    fn expand(&mut self, name: &str, input: &Value) -> Jinja {
         match (FileRef::from_value(input).filter(|file| is_inside(&file.path)), input) {
-            (Some(file), _) => self.text_of(&file).map_or_else(|error| unusable(error).into(), Jinja::from),
+            (Some(file), _) => {
+                self.text_of(name, &file).map_or_else(|error| unusable(error).into(), Jinja::from)
+            }
             (None, Value::Array(items)) => {
-                items.iter().map(|item| self.expand(item)).collect::<Vec<_>>().into()
+                items.iter().map(|item| self.expand(name, item)).collect::<Vec<_>>().into()
             }
             (None, Value::Object(fields)) => {
-                Jinja::from_pairs(fields.iter().map(|(key, field)| (key.as_str(), self.expand(field))))
+                Jinja::from_pairs(fields.iter().map(|(key, field)| (key.as_str(), self.expand(name, field))))
             }
             (None, scalar) => Serde(scalar).into(),
         }
     }
 
-    fn text_of(&mut self, file: &FileRef) -> Result<String> {
+    fn text_of(&mut self, input: &str, file: &FileRef) -> Result<String> {
         let place = self.folder.join(&file.path);
         if file.kind != FileKind::Folder {
             return self.read(&place).map_err(|error| error.within(&file.path));
         }
+        // The last result is restored aside, and is shown at the paths that the reply must have.
+        let shown = file.path.strip_prefix("previous/").filter(|_| input == "previous").unwrap_or(&file.path);
         let mut text = String::new();
         for entry in walkdir::WalkDir::new(&place).sort_by_file_name() {
             let entry = entry.map_err(|cause| Error::io(format_args!("list {}", file.path), cause))?;
             if entry.file_type().is_file() {
                 let path = entry.path().strip_prefix(&place).unwrap_or(entry.path()).to_string_lossy();
-                let path = format!("{}/{path}", file.path.trim_end_matches('/'));
+                let path = format!("{}/{path}", shown.trim_end_matches('/'));
                 let content = match self.read(entry.path()) {
                     Err(error) if error.code() == Code::BadEncoding => "(not text)".into(),
                     read => read.map_err(|error| error.within(&path))?,

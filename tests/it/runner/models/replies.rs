@@ -66,8 +66,7 @@ async fn one_file_is_the_reply_without_its_fence_and_is_hashed_by_the_runner() {
 
 #[tokio::test]
 async fn several_files_a_folder_and_an_output_come_in_one_reply() {
-    let reply =
-        json!({"files": {"notes": "# N", "site": [{"path": "css/a.css", "text": "p {}"}]}, "output": [1]});
+    let reply = json!({"files": {"notes": "# N", "site": [{"path": "site/css/a.css", "text": "p {}"}]}, "output": [1]});
     let server = ModelServer::start([openai(&reply.to_string())]);
     let desk = Desk::with_server("openai", &server);
     let yaml =
