@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::node::Phase;
+use super::node::{NodeId, Phase};
 use super::{Run, Start};
-use crate::Result;
 use crate::contract::Id;
+use crate::{Code, Error, Result};
 
 impl Run {
     /// The run `id`, with every settled result of this one that is not `from`'s or downstream of it.
@@ -31,6 +31,17 @@ impl Run {
             state.feedback.clear();
             state.open_jobs.clear();
             self.wake(node);
+        }
+        let wrote = |node: &NodeId| {
+            self.nodes[*node].current().is_some()
+                && self.capability(*node).is_some_and(|work| !work.write_scope.is_empty())
+        };
+        if let Some(node) = self.all_nodes().into_iter().find(wrote).filter(|_| start.worktree) {
+            let name = &self.nodes[node].name;
+            let message =
+                format!("a fork gets a fresh checkout, without what {name} wrote in that of {}", self.id);
+            return Err(Error::new(Code::BadInput, message)
+                .with_hint(format!("fork from {name}, or a step upstream of it")));
         }
         let Self { nodes, groups, names, agenda, .. } = self;
         Ok(Self { nodes, groups, names, agenda, ..Self::new(id, start) })

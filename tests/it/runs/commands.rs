@@ -208,6 +208,28 @@ fn output_files_that_share_a_path_are_all_copied() {
 }
 
 #[test]
+#[ignore = "needs git; tests/all runs it"]
+fn a_worktree_run_commits_to_a_branch_and_its_fork_cannot_skip_the_edits() {
+    let project = Project::new();
+    project.write("f.txt", "one\n");
+    let setup = "git init -q && git config user.name t && git config user.email t@example.com && git add f.txt && git commit -qm one";
+    Ran::from(project.program("sh").args(["-c", setup]).output().unwrap()).exits(0);
+    project.write(
+        "w.yaml",
+        "steps:
+  edit: {run: 'echo two >> f.txt; git commit -qam two', workdir: ., write_scope: [.]}
+  read: {needs: [edit], run: cat f.txt, workdir: .}",
+    );
+    assert_eq!(project.json("run w.yaml --id r --worktree")["branch"], "jobledger/r");
+    assert_eq!(project.read("f.txt"), "one\n");
+    assert_eq!(
+        project.fails("fork r --from read", 2, "bad-input")["hint"],
+        "fork from edit, or a step upstream of it"
+    );
+    assert_eq!(project.json("fork r --from edit")["steps"]["read"]["output"]["text"], "one\ntwo\n");
+}
+
+#[test]
 #[ignore = "needs script from util-linux; tests/all runs it"]
 fn a_terminal_is_shown_the_contract_and_its_files_and_asked() {
     let project = publishing();
