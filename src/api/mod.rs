@@ -21,7 +21,6 @@ pub use commands::*;
 pub use files::{Files, Stored};
 pub use queries::*;
 pub use remote::Endpoint;
-pub(crate) use remote::cryptography;
 pub use routes::*;
 pub use service::{Call, Service};
 pub use tokens::*;

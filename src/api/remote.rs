@@ -2,16 +2,16 @@
 
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
-use std::{net::IpAddr, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use reqwest::{Certificate, RequestBuilder, Response, Url, header};
-use rustls::crypto::CryptoProvider;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
 use super::{Request, Route, Stored, routes::path_field};
 use crate::contract::Event;
+use crate::engine::net;
 use crate::ledger::Filter;
 use crate::value::{self, Digest};
 use crate::{Class, Code, Error, Result};
@@ -54,8 +54,7 @@ impl Remote {
     pub fn new(Endpoint { url, token, ca }: Endpoint) -> Result<Self> {
         let bad = |fault: &str| Error::new(Code::BadInput, format!("the server's URL {fault}"));
         let base = Url::parse(&url).map_err(|cause| bad(&format!("is malformed: {cause}")))?;
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback = net::is_loopback(&base);
         if base.scheme() != "https" && !(base.scheme() == "http" && is_loopback) {
             return Err(bad("must start with https://, or the token would cross the network unprotected"));
         }
@@ -63,7 +62,7 @@ impl Remote {
             return Err(bad("holds a user or a password").with_hint("give the token in JOBLEDGER_TOKEN"));
         }
 
-        cryptography();
+        net::cryptography();
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -230,13 +229,6 @@ impl EventStream {
         self.filter.after = events.last().map(|event| event.position).or(self.filter.after);
         Ok(events)
     }
-}
-
-/// The process's cryptography for TLS. It is ours unless the program has chosen its own.
-pub(crate) fn cryptography() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "the other provider needs a long C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    CryptoProvider::get_default().expect("one was just installed").clone()
 }
 
 /// A field as it is written in a URL.

@@ -7,6 +7,7 @@ mod history;
 mod host;
 mod load;
 pub mod model;
+pub(crate) mod net;
 mod runner;
 mod runs;
 

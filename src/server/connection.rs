@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use super::{App, routes};
-use crate::{Code, Error, Result, api};
+use crate::{Code, Error, Result, engine::net};
 
 const CONNECTIONS_MAX: u64 = 10_000;
 /// Connections that wait for their turn to be accepted.
@@ -44,7 +44,7 @@ pub(super) fn tls(certificates: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificates).and_then(Iterator::collect);
     let chain = chain.map_err(|cause| unusable(certificates, &cause))?;
     let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, &cause))?;
-    let builder = rustls::ServerConfig::builder_with_provider(api::cryptography())
+    let builder = rustls::ServerConfig::builder_with_provider(net::cryptography())
         .with_safe_default_protocol_versions();
     let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
     Ok(Arc::new(config.map_err(|cause| unusable(certificates, &cause))?).into())

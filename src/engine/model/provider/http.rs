@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{Draft, Fault, Question, events::Events, excerpt};
 use crate::engine::model::settings::{Model, base_url};
+use crate::engine::net;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A stream that is silent for this long is taken as broken.
@@ -180,13 +181,9 @@ impl Protocol {
 
 impl Clients {
     fn to(&self, url: &Url) -> Result<&Client, Fault> {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback =
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let is_loopback = net::is_loopback(url);
         let build = || {
-            // Fails only if the program has chosen its cryptography already, which is as good.
-            #[allow(deprecated, reason = "the other provider needs a long C build")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            net::cryptography();
             let builder = Client::builder()
                 .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
                 .redirect(redirect::Policy::none())

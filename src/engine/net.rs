@@ -1,0 +1,19 @@
+//! What every client and server of ours agrees on about the network.
+
+use std::{net::IpAddr, sync::Arc};
+
+use reqwest::Url;
+use rustls::crypto::CryptoProvider;
+
+/// The process's cryptography for TLS. It is ours unless the program has chosen its own.
+pub(crate) fn cryptography() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "the other provider needs a long C build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    CryptoProvider::get_default().expect("one was just installed").clone()
+}
+
+/// Whether a request to `url` stays on this machine.
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
