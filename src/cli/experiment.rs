@@ -16,6 +16,8 @@ use crate::ledger::Attachments;
 use crate::workflow::run::RunStatus;
 use crate::{Code, Error, Result, value::to_value};
 
+const GO_ON: &str = "the same command goes on from here";
+
 /// Run a workflow several times with each lineup of models, and compare them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -66,9 +68,14 @@ impl Experiment {
             }
             (Some(file), _) => {
                 let engine = engine(context, context.ledger_to_run(file)?)?;
-                let report = context.block_on(drive(context, &engine, &self.read(file, &engine)?))?;
+                let (experiment, stop) = (self.read(file, &engine)?, CancellationToken::new());
+                let report = context.block_on(drive(context, &engine, &experiment, &stop))?;
                 let folder = Path::new("runs").join(report.experiment_id.as_str());
                 show(context, &report, Some(self.out.as_ref().unwrap_or(&folder)))?;
+                if stop.is_cancelled() {
+                    context.out.note(|text| _ = text.line(format_args!("stopped early; {GO_ON}")));
+                    return Ok(Exit::Failed);
+                }
                 Ok(exit(&report))
             }
         }
@@ -93,8 +100,13 @@ impl Experiment {
     }
 }
 
-async fn drive(context: &Context, engine: &Engine, experiment: &experiment::Experiment) -> Result<Report> {
-    let (mut signals, stop) = (Signals::listen()?, CancellationToken::new());
+async fn drive(
+    context: &Context,
+    engine: &Engine,
+    experiment: &experiment::Experiment,
+    stop: &CancellationToken,
+) -> Result<Report> {
+    let mut signals = Signals::listen()?;
     let tell = |run: &RunStatus| {
         context.out.note(|text| {
             text.add(&run.run_id).add("  ").add(text::state(run.state));
@@ -102,12 +114,12 @@ async fn drive(context: &Context, engine: &Engine, experiment: &experiment::Expe
             text.line(score.unwrap_or_default().styled(DIM));
         });
     };
-    let stopped = |message| Error::new(Code::Io, message).with_hint("the same command goes on from here");
-    let report = tokio::select! {
-        report = experiment.run(engine, &stop, tell) => report?,
-        () = signals.stop_then_insist(&stop) => return Err(stopped("the experiment was left before its jobs had stopped")),
-    };
-    if stop.is_cancelled() { Err(stopped("the experiment was stopped")) } else { Ok(report) }
+    tokio::select! {
+        report = experiment.run(engine, stop, tell) => report,
+        () = signals.stop_then_insist(stop) => {
+            Err(Error::new(Code::Io, "the experiment was left before its jobs had stopped").with_hint(GO_ON))
+        }
+    }
 }
 
 fn exit(report: &Report) -> Exit {
