@@ -7,10 +7,10 @@ use super::{Call, Endpoint, Files, Request, Route, Service, block_on};
 use crate::Result;
 use crate::contract::{Actor, Event};
 use crate::ledger::{Filter, Follower};
-use crate::value::{self, Digest, FileRef};
+use crate::value::{self, Digest, FileKind, FileRef};
 
-/// One caller's way to a ledger. It is cheap to clone. From a Tokio runtime, use only
-/// [`Client::send_async`] and [`Client::follow`]; the other methods block.
+/// One caller's way to a ledger. It is cheap to clone. All methods but [`Client::send_async`] and
+/// [`Client::follow`] block, so they cannot be used on a Tokio runtime that has only one thread.
 ///
 /// ```
 /// use jobledger::api::{Client, ListJobs, Service};
@@ -35,7 +35,7 @@ enum Way {
 pub struct Subscription(Source);
 
 enum Source {
-    Local(Follower),
+    Local(Box<Follower>),
     Remote(Box<EventStream>),
 }
 
@@ -117,11 +117,24 @@ impl Client {
         }
     }
 
+    pub fn read_artifact(&self, sha256: &Digest) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy_artifact(sha256, &mut bytes).map(|_| bytes)
+    }
+
+    /// The files that a reference stands for, without their bytes.
+    pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
+        if file.kind != FileKind::Folder {
+            return Ok(vec![file.clone()]);
+        }
+        self.fetch(&[FileRef { kind: FileKind::File, ..file.clone() }])?.ledger.files_of(file)
+    }
+
     /// Follows the events after `filter.after` that match it.
     pub fn follow(&self, filter: Filter) -> Result<Subscription> {
         Ok(Subscription(match &self.0 {
             Way::Local(service, actor) => {
-                Source::Local(service.admit(actor, &Route::FOLLOW_EVENTS)?.follow(filter)?)
+                Source::Local(Box::new(service.admit(actor, &Route::FOLLOW_EVENTS)?.follow(filter)?))
             }
             Way::Remote(remote) => Source::Remote(Box::new(EventStream::new(remote.clone(), filter))),
         }))

@@ -14,7 +14,7 @@ use super::{Call, block_on, remote::Remote};
 use crate::contract::{Actor, LEDGER};
 use crate::ledger::{Attachments, Commit, Ledger};
 use crate::value::{Digest, FileKind, FileRef};
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
 
 /// Enough for the small files of a folder to share the server's syncs.
 const UPLOADS_AT_ONCE: usize = 16;
@@ -67,7 +67,11 @@ impl Files {
     pub(super) fn download(&mut self, remote: &Remote, named: &[FileRef]) -> Result<()> {
         for file in named {
             let mut copy = tempfile::tempfile().map_err(no_room)?;
-            block_on(remote.download(&file.sha256, &mut copy))?;
+            match block_on(remote.download(&file.sha256, &mut copy)) {
+                // A value can look like a reference to something that was never stored.
+                Err(error) if error.code() == Code::UnknownArtifact => continue,
+                copied => copied?,
+            };
             copy.rewind().map_err(no_room)?;
             self.ledger.attach_reader(&mut self.attachments, &file.path, &mut copy)?;
             if file.kind == FileKind::Folder {

@@ -4,13 +4,16 @@
 mod catalog;
 mod client;
 mod commands;
+mod drivers;
 mod files;
 mod queries;
 mod remote;
 mod routes;
+mod runs;
 mod service;
 mod tokens;
 mod trust;
+mod workflows;
 
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -22,9 +25,11 @@ pub use files::{Files, Stored};
 pub use queries::*;
 pub use remote::Endpoint;
 pub use routes::*;
+pub use runs::*;
 pub use service::{Call, Service};
 pub use tokens::*;
 pub use trust::*;
+pub use workflows::*;
 
 use crate::{Error, Result};
 
@@ -51,10 +56,13 @@ pub(crate) async fn unblock<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish the request", cause))?
 }
 
-/// Waits for asynchronous work from a thread that is not a runtime's. The first call starts a runtime.
+/// Waits for asynchronous work, on the caller's runtime if it has one. Otherwise the first call starts one.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     use tokio::runtime::{Builder, Runtime};
     static RUNTIME: std::sync::LazyLock<std::io::Result<Runtime>> =
         std::sync::LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        return tokio::task::block_in_place(|| runtime.block_on(work));
+    }
     RUNTIME.as_ref().map_err(|cause| Error::io("start threads", cause))?.block_on(work)
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::Code;
-use crate::contract::{ADMIN, Actor, READER};
+use crate::contract::{ADMIN, Actor, DISPATCHER, MATERIALIZER, READER};
 
 /// A request's place in the HTTP interface.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +85,17 @@ requests! {
     ListCapabilities   GET  "/v1/capabilities"                200 Read;
     GetCapability      GET  "/v1/capabilities/{name}"         200 Read;
     DeclareCapability  POST "/v1/capabilities"                200 Role(ADMIN);
+
+    StartRun           POST "/v1/runs"                        201 Role(MATERIALIZER);
+    ResumeRun          POST "/v1/runs/{run_id}/resume"        200 Role(MATERIALIZER);
+    ForkRun            POST "/v1/runs/{run_id}/fork"          201 Role(MATERIALIZER);
+    CancelRun          POST "/v1/runs/{run_id}/cancel"        200 Role(DISPATCHER);
+    ReplayRun          POST "/v1/runs/{run_id}/replay"        200 Read;
+    ListRuns           GET  "/v1/runs"                        200 Read;
+    GetRun             GET  "/v1/runs/{run_id}"               200 Read;
+    ListWorkflows      GET  "/v1/workflows"                   200 Read;
+    GetWorkflow        GET  "/v1/workflows/{name}"            200 Read;
+    DeclareWorkflow    POST "/v1/workflows"                   200 Role(ADMIN);
 
     GetCaller          GET  "/v1/caller"                      200 Read;
     ListTokens         GET  "/v1/tokens"                      200 Role(ADMIN);

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::Route;
+use super::{Route, drivers::Drivers};
 use crate::Result;
 use crate::contract::Actor;
+use crate::engine::Runner;
 use crate::ledger::{Attachments, Commit, Ledger, Write};
 
 const PAGE_ITEMS: usize = 100;
@@ -20,6 +21,7 @@ pub struct Service(Arc<Shared>);
 struct Shared {
     ledger: Ledger,
     stopping: CancellationToken,
+    drivers: Drivers,
 }
 
 /// One request's caller, whom its route has admitted.
@@ -31,8 +33,23 @@ pub struct Call {
 }
 
 impl Service {
+    /// A service that reads the host's settings when it is first asked to drive a run.
     pub fn new(ledger: Ledger) -> Self {
-        Self(Arc::new(Shared { ledger, stopping: CancellationToken::new() }))
+        Self::with_drivers(Drivers::default(), ledger)
+    }
+
+    /// A service that drives runs with `runner`, and its registered functions. If `unconfined`,
+    /// their commands may write wherever this process can.
+    pub fn with_runner(ledger: Ledger, runner: Runner, unconfined: bool) -> Self {
+        Self::with_drivers(Drivers::new(runner, &ledger, unconfined), ledger)
+    }
+
+    fn with_drivers(drivers: Drivers, ledger: Ledger) -> Self {
+        Self(Arc::new(Shared { ledger, stopping: CancellationToken::new(), drivers }))
+    }
+
+    pub(super) fn drivers(&self) -> &Drivers {
+        &self.0.drivers
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -44,8 +61,11 @@ impl Service {
         &self.0.stopping
     }
 
+    /// Stops the jobs of the runs that it drives, and returns once that is recorded.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
+        self.0.drivers.tasks.close();
+        self.0.drivers.tasks.wait().await;
     }
 
     /// The only way to a [`Call`], so that no request is answered unchecked.

@@ -1,15 +1,16 @@
 //! `jobledger attempts`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::Context;
 use super::drive::elapsed;
 use super::text::{Cell, DIM, Styled, state};
+use crate::api::{Client, GetContract, GetRun, GetStatus, JobStatus, ListEvents};
 use crate::contract::{Id, Outcome, Phase, SnapshotKind};
-use crate::engine::{run_status, write_attempt};
-use crate::ledger::{Filter, Ledger};
+use crate::engine::write_attempt;
+use crate::ledger::{At, Filter};
 use crate::{Code, Error, Result, value::Time};
 
 /// List every job that a run's steps have had, and copy out what each produced
@@ -44,8 +45,8 @@ struct Attempt {
 
 impl Attempts {
     pub fn run(self, context: &Context) -> Result<()> {
-        let ledger = context.ledger()?;
-        let mut steps = run_status(ledger, &self.run)?.steps;
+        let client = context.client()?;
+        let mut steps = client.send(GetRun { run_id: self.run.clone(), wait: None })?.steps;
         if let Some(name) = self.step.as_ref().filter(|name| !steps.contains_key(*name)) {
             return Err(Error::new(Code::UnknownStep, format!("{} has no step `{name}`", self.run))
                 .suggest(name, steps.keys()));
@@ -54,10 +55,11 @@ impl Attempts {
         let mut attempts = Vec::new();
         for (step, status) in steps {
             for (number, job_id) in (1..).zip(status.jobs) {
+                let attempt = Attempt::read(&client, job_id, step.clone())?;
                 if let Some(out) = &self.out {
-                    write_attempt(ledger, &job_id, &out.join(format!("{step}.{number}")))?;
+                    attempt.write(&client, &out.join(format!("{step}.{number}")))?;
                 }
-                attempts.push(Attempt::read(ledger, job_id, step.clone())?);
+                attempts.push(attempt);
             }
         }
         attempts.sort_by_key(|attempt| attempt.position);
@@ -76,14 +78,22 @@ impl Attempts {
 }
 
 impl Attempt {
-    fn read(ledger: &Ledger, job_id: Id, step: String) -> Result<Self> {
-        let (job, outcome) = (ledger.job(&job_id)?, ledger.outcome(&job_id)?);
-        let created = ledger.log(&Filter { limit: Some(1), ..Filter::of(&job_id) })?.events.pop();
+    fn read(client: &Client, job_id: Id, step: String) -> Result<Self> {
+        let JobStatus { status, outcome } = client.send(GetStatus::new(&job_id, At::Latest))?;
+        let created = client.send(ListEvents(Filter { limit: Some(1), ..Filter::of(&job_id) }))?.events.pop();
         let (position, reason) =
             created.map(|event| (event.position, event.reason.clone())).unwrap_or_default();
         let [started_at, finished_at] =
-            [SnapshotKind::Start, SnapshotKind::Finish].map(|kind| Some(job.snapshot(kind)?.at));
-        Ok(Self { job_id, step, position, reason, phase: job.status.phase, started_at, finished_at, outcome })
+            [SnapshotKind::Start, SnapshotKind::Finish].map(|kind| Some(status.snapshot(kind)?.at));
+        Ok(Self { job_id, step, position, reason, phase: status.phase, started_at, finished_at, outcome })
+    }
+
+    fn write(&self, client: &Client, folder: &Path) -> Result<()> {
+        let contract = client.send(GetContract::new(&self.job_id, At::Latest))?;
+        let kept =
+            self.outcome.iter().flat_map(|outcome| outcome.files.values().chain(outcome.logs.values()));
+        let files = client.fetch(&kept.cloned().collect::<Vec<_>>())?;
+        write_attempt(&files.ledger, &contract, self.outcome.as_deref(), folder)
     }
 
     fn row(&self) -> Vec<Cell> {

@@ -1,8 +1,10 @@
 //! `jobledger cancel`
 
+use super::status::{Found, find};
 use super::write::{Why, report};
 use super::{Context, drive::summary};
-use crate::{Result, api::CancelJob, contract::Id, engine::cancel_run};
+use crate::api::{CancelJob, CancelRun};
+use crate::{Result, contract::Id};
 
 /// Cancel a job that has not finished, or a run with all of its open jobs
 #[derive(clap::Args)]
@@ -19,13 +21,14 @@ pub(super) struct Cancel {
 impl Cancel {
     pub fn run(self, context: &Context) -> Result<()> {
         let Why { reason, key } = self.why;
-        if context.url().is_none() && context.ledger()?.run(&self.id)?.is_some() {
-            let run = cancel_run(context.ledger()?, &context.actor()?, &self.id, &reason)?;
+        let client = context.client()?;
+        if let Found::Run(_) = find(&client, &self.id)? {
+            let run = client.send(CancelRun { run_id: self.id, reason, key })?;
             context.out.print(&run, |text| summary::render(text, &run, true));
             return Ok(());
         }
         let request = CancelJob { job_id: self.id, reason, key };
-        report(context, "cancelled", &context.client()?.send(request)?);
+        report(context, "cancelled", &client.send(request)?);
         Ok(())
     }
 }

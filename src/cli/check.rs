@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::text::{GOOD, OPEN, Styled};
 use super::{Context, problems};
+use crate::api::Definition;
 use crate::engine::{check_capability, check_workflow};
 use crate::workflow::{Checked, Workflow};
 use crate::{Code, Result};
@@ -47,10 +48,13 @@ impl Check {
     }
 }
 
-/// Checks a workflow, with the capabilities of the ledger if there is one in a folder.
+/// Checks a workflow, with the capabilities of the ledger if there is one.
 pub(super) fn workflow(file: &Path, context: &Context) -> Result<Checked<Workflow>> {
+    if context.url().is_some() {
+        return Ok(Definition::gather(file, &context.client()?, None)?.1);
+    }
     let ledger = match context.ledger() {
-        Err(error) if error.code() == Code::NoLedger || context.url().is_some() => None,
+        Err(error) if error.code() == Code::NoLedger => None,
         found => Some(found?),
     };
     check_workflow(file, ledger)

@@ -110,7 +110,8 @@ impl Context {
         result
     }
 
-    fn named(&self) -> Option<&str> {
+    /// What `--ledger` or `JOBLEDGER` says.
+    pub fn named(&self) -> Option<&str> {
         self.globals.ledger.as_deref().filter(|name| !name.is_empty())
     }
 

@@ -43,6 +43,7 @@ mod status;
 mod text;
 mod token;
 mod verify;
+mod workflow;
 mod write;
 
 use std::process::ExitCode;
@@ -131,6 +132,7 @@ commands! {
     // The network
     Serve(serve::Serve),
     Token(token::Token),
+    Workflow(workflow::Workflow),
 
     Completions(completions::Completions),
 }
@@ -162,6 +164,11 @@ pub fn main() -> ExitCode {
         Err(usage) => report_usage(&usage),
     };
     ExitCode::from(exit as u8)
+}
+
+/// The exit status of a command that fails with this code.
+pub fn exit_status(code: Code) -> u8 {
+    Exit::from(code.class()) as u8
 }
 
 /// Prints the help or the version that was asked for, or else what is wrong with the arguments.

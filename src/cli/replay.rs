@@ -1,11 +1,12 @@
 //! `jobledger replay`
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use super::diff::render_changes;
 use super::text::{BAD, BOLD, GOOD, Styled};
-use super::{Context, Exit, check};
-use crate::{Result, contract::Id, engine, ledger::FieldChange};
+use super::{Context, Exit};
+use crate::api::{Definition, ReplayRun};
+use crate::{Result, contract::Id, ledger::FieldChange};
 
 /// Decide a run again from its recorded results, and compare. It runs nothing and writes nothing
 #[derive(clap::Args)]
@@ -24,8 +25,11 @@ pub(super) struct Replay {
 
 impl Replay {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let edited = self.workflow.map(|file| check::workflow(&file, context)?.into_result()).transpose()?;
-        let replay = engine::replay(context.ledger()?, &self.run, edited.map(Arc::new))?;
+        let client = context.client()?;
+        let gathered = self.workflow.map(|file| Definition::gather(&file, &client, None)).transpose()?;
+        let definition =
+            gathered.map(|(definition, checked)| checked.into_result().map(|_| definition)).transpose()?;
+        let replay = client.send(ReplayRun { run_id: self.run, definition })?;
         context.out.print(&replay, |text| {
             let counts = format!("{} decisions and {} contracts", replay.decisions, replay.contracts);
             text.add((&replay.run_id).styled(BOLD)).add(" ");

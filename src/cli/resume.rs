@@ -2,7 +2,7 @@
 
 use super::drive::{Driving, Spending, engine};
 use super::{Context, Exit};
-use crate::{Result, contract::Id};
+use crate::{Result, api::ResumeRun, contract::Id};
 
 /// Go on with a run after a crash, a wait, an interruption or a halt
 #[derive(clap::Args)]
@@ -19,6 +19,9 @@ pub(super) struct Resume {
     /// The feedback that the reworked step gets
     #[arg(long, short = 'm', value_name = "TEXT", requires = "rework")]
     reason: Option<String>,
+    /// An idempotency key: the same command again orders no second rework
+    #[arg(long)]
+    key: Option<String>,
     #[command(flatten)]
     spending: Spending,
     #[command(flatten)]
@@ -27,11 +30,17 @@ pub(super) struct Resume {
 
 impl Resume {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let engine = engine(context, context.ledger()?)?;
         let (rework, reason, budget) = (self.rework, self.reason.unwrap_or_default(), self.spending.budget());
+        if context.url().is_some() {
+            let request = ResumeRun { run_id: self.run, rework, reason, budget, key: self.key };
+            return self.driving.attend(context, |client| client.send(request));
+        }
+        let engine = engine(context, context.ledger()?)?;
         context.block_on(async {
-            let driver = engine.resume(&self.run, crate::engine::Resume { rework, reason, budget }).await?;
-            self.driving.drive(context, &engine, driver).await
+            let driver = engine
+                .resume_once(&self.run, crate::engine::Resume { rework, reason, budget }, self.key)
+                .await?;
+            self.driving.drive(context, driver).await
         })
     }
 }

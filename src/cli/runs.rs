@@ -1,9 +1,9 @@
 //! `jobledger runs`
 
-use super::text::{Cell, DIM, Styled, state, time};
+use super::text::{Cell, Styled, state, time};
 use super::{Context, inputs};
-use crate::ledger::{Listing, RunSummary};
 use crate::{Result, contract::RunState};
+use crate::{api::ListRuns, ledger::RunSummary};
 
 /// List runs, oldest first
 #[derive(clap::Args)]
@@ -18,16 +18,19 @@ pub(super) struct Runs {
 
 impl Runs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let runs = context
-            .ledger()?
-            .runs(&Listing::default(), |state| self.state.is_none_or(|wanted| wanted == state))?;
-        context.out.print(&runs, |text| match runs.is_empty() {
-            true => context.out.note(|text| _ = text.line("no runs".styled(DIM))),
-            false => {
-                _ = text
-                    .table(&["RUN", "WORKFLOW", "STATE", "STARTED", "UPDATED", "ACTOR"], runs.iter().map(row))
-            }
-        });
+        let client = context.client()?;
+        let (mut runs, mut after) = (Vec::new(), Some(0));
+        while after.is_some() {
+            let page = client.send(ListRuns {
+                state: self.state,
+                after,
+                limit: Some(usize::MAX),
+                ..ListRuns::default()
+            })?;
+            runs.extend(page.runs);
+            after = page.next;
+        }
+        context.out.list(&runs, "runs", &["RUN", "WORKFLOW", "STATE", "STARTED", "UPDATED", "ACTOR"], row);
         Ok(())
     }
 }

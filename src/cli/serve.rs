@@ -11,6 +11,7 @@ use super::Context;
 use super::text::{BOLD, Styled};
 use crate::api::Service;
 use crate::contract::Span;
+use crate::engine::Runner;
 use crate::server::{Options, Server, Transport};
 use crate::{Code, Error, Result};
 
@@ -34,6 +35,9 @@ pub(super) struct Serve {
     /// State that a proxy in front provides TLS, and that nothing else can reach this address
     #[arg(long, conflicts_with = "tls_cert")]
     behind_tls_proxy: bool,
+    /// Let the commands of runs write wherever this process can. Each contract records it
+    #[arg(long)]
+    unconfined: bool,
     /// How long a client may stall in sending a request
     #[arg(long, value_name = "SPAN", default_value = "10s")]
     patience: Span,
@@ -52,12 +56,13 @@ impl Serve {
         };
         let options = Options { listen: self.listen, transport, patience: self.patience.0 };
         let has_tokens = !ledger.tokens()?.is_empty();
+        let service = Service::with_runner(ledger.clone(), Runner::new(ledger.clone())?, self.unconfined);
         log_to_stderr(self.log_level);
         context.block_on(async {
             let listen = |kind| signal(kind).map_err(|cause| Error::io("listen for signals", cause));
             let (mut interrupt, mut terminate) =
                 (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-            let server = Server::bind(Service::new(ledger.clone()), options).await?;
+            let server = Server::bind(service, options).await?;
             context.out.print(&json!({"url": server.url()}), |text| {
                 text.add("listening on ").line(server.url().styled(BOLD));
                 if !has_tokens {

@@ -2,9 +2,9 @@
 
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
 use super::{Context, drive::summary};
-use crate::api::{GetStatus, JobStatus};
+use crate::api::{Client, GetRun, GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Snapshot};
-use crate::{Result, engine::run_status, ledger::At};
+use crate::{Code, Result, ledger::At, workflow::run::RunStatus};
 
 /// Show where a job or a run stands, and what it produced
 #[derive(clap::Args)]
@@ -19,17 +19,33 @@ pub(super) struct Status {
 
 impl Status {
     pub fn run(self, context: &Context) -> Result<()> {
-        if context.url().is_none() && context.ledger()?.run(&self.id)?.is_some() {
-            let run = run_status(context.ledger()?, &self.id)?;
-            context.out.print(&run, |text| {
+        let client = context.client()?;
+        match find(&client, &self.id)? {
+            Found::Job(job) => context.out.print(&job, |text| render_job(text, &job)),
+            Found::Run(run) => context.out.print(&run, |text| {
                 summary::render(text, &run, true);
                 summary::render_next(text, context, &run, "");
-            });
-            return Ok(());
+            }),
         }
-        let job = context.client()?.send(GetStatus::new(&self.id, At::Latest))?;
-        context.out.print(&job, |text| render_job(text, &job));
         Ok(())
+    }
+}
+
+/// What an id names.
+pub(super) enum Found {
+    Job(JobStatus),
+    Run(Box<RunStatus>),
+}
+
+pub(super) fn find(client: &Client, id: &Id) -> Result<Found> {
+    match client.send(GetStatus::new(id, At::Latest)) {
+        Err(no_job) if no_job.code() == Code::UnknownJob => {
+            match client.send(GetRun { run_id: id.clone(), wait: None }) {
+                Err(no_run) if no_run.code() == Code::UnknownRun => Err(no_job),
+                run => run.map(|run| Found::Run(Box::new(run))),
+            }
+        }
+        job => job.map(Found::Job),
     }
 }
 

@@ -152,7 +152,7 @@ impl Job {
 
     /// The latest snapshot of a kind.
     pub fn snapshot(&self, kind: SnapshotKind) -> Option<&Snapshot> {
-        self.status.snapshots.iter().rfind(|snapshot| snapshot.kind == kind)
+        self.status.snapshot(kind)
     }
 
     /// Each leaf that a layer can own, with its value and the position of its last change.
@@ -220,6 +220,13 @@ impl Job {
         if let Some(revision) = contract.get_mut("contract_revision") {
             *revision = self.status.contract_revision.into();
         }
+    }
+}
+
+impl Status {
+    /// The latest snapshot of a kind.
+    pub fn snapshot(&self, kind: SnapshotKind) -> Option<&Snapshot> {
+        self.snapshots.iter().rfind(|snapshot| snapshot.kind == kind)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::contract::Id;
+use crate::contract::Outcome;
 use crate::ledger::Ledger;
 use crate::value::{FileRef, is_inside};
 use crate::workflow::run::RunStatus;
@@ -38,14 +38,19 @@ pub fn write_outputs(ledger: &Ledger, status: &RunStatus, folder: &Path) -> Resu
 }
 
 /// Writes a job's `contract.json` into `folder` and, if it has finished, `outcome.json`, `files/` and `logs/`.
-pub fn write_attempt(ledger: &Ledger, job_id: &Id, folder: &Path) -> Result<()> {
+pub fn write_attempt(
+    ledger: &Ledger,
+    contract: &serde_json::Value,
+    outcome: Option<&Outcome>,
+    folder: &Path,
+) -> Result<()> {
     let write = |name: &str, value: &serde_json::Value| {
         let written =
             fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), format!("{value:#}\n")));
         written.map_err(|cause| Error::io(format_args!("write in {}", folder.display()), cause))
     };
-    write("contract.json", ledger.job(job_id)?.contract()?)?;
-    let Some(outcome) = ledger.outcome(job_id)? else { return Ok(()) };
+    write("contract.json", contract)?;
+    let Some(outcome) = outcome else { return Ok(()) };
     write("outcome.json", &crate::value::to_value(&outcome))?;
     outcome.files.values().try_for_each(|file| ledger.restore(file, &folder.join("files")))?;
     outcome.logs.values().try_for_each(|log| ledger.restore(log, &folder.join("logs")))

@@ -49,9 +49,9 @@ pub fn load_policy(path: &Path) -> Result<Policy> {
 }
 
 #[derive(Default)]
-struct Files<'a> {
-    ledger: Option<&'a Ledger>,
-    attachments: Option<&'a mut Attachments>,
+pub(crate) struct Files<'a> {
+    pub ledger: Option<&'a Ledger>,
+    pub attachments: Option<&'a mut Attachments>,
 }
 
 impl Sources for Files<'_> {
@@ -92,7 +92,7 @@ impl Sources for Files<'_> {
     }
 }
 
-fn read_named(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn read_named(path: &Path) -> Result<Vec<u8>> {
     let read = if path == "-" { read_bounded(io::stdin()) } else { File::open(path).and_then(read_bounded) };
     read.map_err(|cause| unreadable(path, &cause))
 }

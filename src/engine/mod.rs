@@ -5,12 +5,14 @@ pub mod experiment;
 mod export;
 mod history;
 mod host;
-mod load;
+mod keys;
+pub(crate) mod load;
 pub mod model;
 pub(crate) mod net;
 mod runner;
 mod runs;
 
+pub(crate) use driver::STOPPED;
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, replay, run_status};

@@ -11,7 +11,7 @@ use super::history::load;
 use super::{Runner, Site};
 use crate::contract::{Actor, EventType, Id, MATERIALIZER, RunState, check_reason};
 use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
-use crate::value::{Schema, to_value};
+use crate::value::{Schema, equal, to_value};
 use crate::workflow::run::{Ladders, Order, Origin, Projection, Run, RunStatus, Start};
 use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result, error::listed};
@@ -105,12 +105,35 @@ impl NewRun {
             Default::default();
         Self { id, workflow, inputs, attachments, lineup, budget, concurrency, labels, workspace, worktree }
     }
+
+    /// What differs from what a run of the same id pinned. Another workflow altogether is an error.
+    pub fn difference(&self, pinned: &Start) -> Result<Option<&'static str>> {
+        let (theirs, ours) = (&pinned.workflow.name, &self.workflow.name);
+        if theirs != ours {
+            let id = self.id.as_ref().map_or("that", Id::as_str);
+            return Err(Error::new(Code::RunDiffers, format!("{id} is a run of {theirs}, not of {ours}")));
+        }
+        let inputs = complete_inputs(&self.workflow, self.inputs.clone());
+        Ok(if !inputs.is_ok_and(|inputs| equal(&inputs, &pinned.inputs)) {
+            Some("the inputs have changed")
+        } else if !equal(&to_value(&self.workflow), &to_value(&pinned.workflow)) {
+            Some("the workflow has changed")
+        } else {
+            (self.lineup.is_some() && self.lineup != pinned.lineup).then_some("the lineup has changed")
+        })
+    }
 }
 
 impl Engine {
     /// An engine whose events are recorded as `actor`'s. The actor needs the roles of all four layers.
     pub fn new(ledger: Ledger, runner: Runner, actor: Actor) -> Self {
         Self { ledger, runner, actor, drivers: Arc::default() }
+    }
+
+    /// The same engine, with its events recorded as another actor's.
+    #[must_use]
+    pub fn acting_as(&self, actor: Actor) -> Self {
+        Self { actor, ..self.clone() }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -128,17 +151,11 @@ impl Engine {
 
     /// Records a run, or takes up the one that has its id.
     pub async fn start(&self, mut run: NewRun) -> Result<Driver> {
-        let id = run.id.take().map_or_else(|| self.fresh_id(&run.workflow.name), Ok)?;
+        let id = run.id.clone().map_or_else(|| self.fresh_id(&run.workflow.name), Ok)?;
         let hold = self.hold(&id)?;
         if self.ledger.run(&id)?.is_some() {
             let projection = self.load(&id).await?;
-            let (pinned, given) = (&projection.run.start().workflow.name, &run.workflow.name);
-            if pinned != given {
-                return Err(Error::new(
-                    Code::RunDiffers,
-                    format!("{id} is a run of {pinned}, not of {given}"),
-                ));
-            }
+            run.difference(projection.run.start())?;
             return self.take_up(projection, hold, Resume { budget: run.budget, ..Resume::default() });
         }
         let attachments = std::mem::take(&mut run.attachments);
@@ -184,9 +201,7 @@ impl Engine {
     }
 
     fn fresh_id(&self, workflow: &str) -> Result<Id> {
-        let name: String =
-            workflow.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
-        let name = Some(name.trim_start_matches('-')).filter(|name| !name.is_empty()).unwrap_or("run");
+        let name = id_stem(workflow);
         loop {
             let id = Id::new(&format!("{name}-{:08x}", rand::random::<u32>()))?;
             if self.ledger.run(&id)?.is_none() {
@@ -233,19 +248,36 @@ impl Engine {
     }
 
     fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
+        let order = self.order_for(&projection, resume)?;
+        Ok(Driver::new(self, projection, hold, order))
+    }
+
+    /// Fails as [`Engine::resume`] would for what `resume` asks, without taking the run from its driver.
+    pub(crate) async fn check_resume(&self, run_id: &Id, resume: &Resume) -> Result<()> {
+        self.order_for(&self.load(run_id).await?, resume.clone()).map(drop)
+    }
+
+    fn order_for(&self, projection: &Projection, resume: Resume) -> Result<Option<Order>> {
         let (run, Resume { rework: steps, reason, budget }) = (&projection.run, resume);
         self.runner.models().check_budget(run.start().lineup.as_ref(), budget.unwrap_or_default())?;
         let order = if steps.is_empty() {
             (!run.is_over() && (run.is_interrupted() || budget.is_some())).then_some(Order::Resume { budget })
         } else if run.is_over() {
-            return Err(closed(&projection));
+            return Err(closed(projection));
         } else {
             check_reason(&reason)?;
             run.check_rework(&steps)?;
             Some(Order::Rework { steps, by: self.actor.name().to_owned(), reason, budget })
         };
-        Ok(Driver::new(self, projection, hold, order))
+        Ok(order)
     }
+}
+
+/// The start of a made-up id for a run of this workflow.
+pub(super) fn id_stem(workflow: &str) -> String {
+    let name: String =
+        workflow.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
+    Some(name.trim_start_matches('-')).filter(|name| !name.is_empty()).unwrap_or("run").to_owned()
 }
 
 /// Fills in the defaults, and refuses inputs that the workflow does not take.

@@ -82,10 +82,17 @@ pub(super) fn json_reply(status: u16, value: &impl Serialize) -> Reply {
     reply(status, "application/json", body)
 }
 
-pub(super) fn status_of(code: Code) -> StatusCode {
+/// The HTTP status of a request that fails with this code.
+pub fn http_status(code: Code) -> u16 {
+    status_of(code).as_u16()
+}
+
+fn status_of(code: Code) -> StatusCode {
     match (code, code.class()) {
         (Code::Unauthenticated, _) => StatusCode::UNAUTHORIZED,
         (Code::WrongMethod, _) => StatusCode::METHOD_NOT_ALLOWED,
+        // The server works; it is the caller's checkpoint that the ledger contradicts.
+        (Code::HistoryChanged, _) => StatusCode::CONFLICT,
         (Code::TooSlow, _) => StatusCode::REQUEST_TIMEOUT,
         (_, Class::BadInput) => StatusCode::BAD_REQUEST,
         (_, Class::Forbidden) => StatusCode::FORBIDDEN,

@@ -17,6 +17,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
+pub use exchange::http_status;
 pub use openapi::openapi;
 
 use crate::api::Service;
@@ -109,6 +110,7 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { listener, tls, url, app } = self;
         let connections = TaskTracker::new();
+        app.service.pick_up_runs().await?;
         tracing::info!(url, "listening");
         tokio::select! {
             () = connection::accept_all(listener, tls, &app, &connections) => {}

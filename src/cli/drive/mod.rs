@@ -3,6 +3,7 @@
 mod board;
 mod prompt;
 mod review;
+mod served;
 pub(super) mod summary;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use crate::contract::RunState;
 use crate::engine::{Drive, Driver, Engine, Progress, Runner, write_outputs};
 use crate::workflow::{Budget, run::Ladders, run::RunStatus};
 use crate::{Code, Error, Result, ledger::Ledger};
+use crate::{api::Client, value::FileRef};
 use board::Board;
 use prompt::Prompter;
 
@@ -87,14 +89,15 @@ pub(super) fn elapsed(time: Duration) -> String {
 
 impl Driving {
     /// Drives the run as far as it goes, copies its outputs and prints where it stands.
-    pub async fn drive(&self, context: &Context, engine: &Engine, mut driver: Driver) -> Result<Exit> {
+    pub async fn drive(&self, context: &Context, mut driver: Driver) -> Result<Exit> {
         let before = driver.status();
         let worktree = match before.state.is_closed() {
             true => None,
             false => driver.locate(self.workspace.as_deref(), self.unconfined).await?,
         };
         let mut signals = Signals::listen()?;
-        let mut prompter = Prompter::at_terminal(context, engine.ledger(), worktree.clone());
+        let client = context.client()?;
+        let mut prompter = Prompter::at_terminal(context, &client, worktree.clone());
         let (progress, mut events) = unbounded_channel();
         let options = Drive {
             wait: self.wait || prompter.is_some(),
@@ -116,7 +119,7 @@ impl Driving {
         drop(board);
         let status = driving.await.map_err(|cause| Error::io("drive the run", cause))??;
         let branch = worktree.as_ref().map(|worktree| worktree.publish()).transpose()?;
-        self.conclude(context, engine.ledger(), status, branch)
+        self.conclude(context, &client, status, branch)
     }
 
     /// Shows progress and asks for approvals until the driver has gone.
@@ -148,17 +151,19 @@ impl Driving {
     fn conclude(
         &self,
         context: &Context,
-        ledger: &Ledger,
+        client: &Client,
         status: RunStatus,
         branch: Option<String>,
     ) -> Result<Exit> {
         let folder = self.out.clone().unwrap_or_else(|| Path::new("runs").join(status.run_id.as_str()));
-        let files = write_outputs(ledger, &status, &folder).map_err(|error| {
-            error.with_hint(format!(
-                "the run is recorded; `jobledger resume {} --out DIR` copies its files",
-                status.run_id
-            ))
-        })?;
+        let fetched = client.fetch(&status.outputs.values().flat_map(FileRef::all_in).collect::<Vec<_>>());
+        let files =
+            fetched.and_then(|files| write_outputs(&files.ledger, &status, &folder)).map_err(|error| {
+                error.with_hint(format!(
+                    "the run is recorded; `jobledger resume {} --out DIR` copies its files",
+                    status.run_id
+                ))
+            })?;
         let driven =
             Driven { status, files: files.iter().map(|path| path.display().to_string()).collect(), branch };
         context.out.print(&driven, |text| {

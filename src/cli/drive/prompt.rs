@@ -8,18 +8,19 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use super::{board::Board, review::Review};
+use crate::api::{ApproveJob, Client, GetStatus, RejectJob};
 use crate::cli::Context;
 use crate::cli::text::{BAD, BOLD, DIM, Styled};
-use crate::contract::{Action, ApprovalState, Command, Id, Job};
+use crate::contract::{ApprovalState, Id, Status};
 use crate::engine::{Progress, Worktree};
-use crate::{Result, ledger::Ledger};
+use crate::{Result, ledger::At};
 
 /// How often an open question is checked for having been answered elsewhere.
 const LOOK_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Prompter<'a> {
     context: &'a Context,
-    ledger: &'a Ledger,
+    client: &'a Client,
     worktree: Option<Worktree>,
     /// Standard input, which is not read until there is a question.
     lines: Option<UnboundedReceiver<String>>,
@@ -33,10 +34,10 @@ pub(super) struct Prompter<'a> {
 
 impl<'a> Prompter<'a> {
     /// `None` unless a person can both see the question and answer it.
-    pub fn at_terminal(context: &'a Context, ledger: &'a Ledger, worktree: Option<Worktree>) -> Option<Self> {
+    pub fn at_terminal(context: &'a Context, client: &'a Client, worktree: Option<Worktree>) -> Option<Self> {
         let prompter = Self {
             context,
-            ledger,
+            client,
             worktree,
             lines: None,
             is_stale: false,
@@ -54,10 +55,10 @@ impl<'a> Prompter<'a> {
     ) -> Result<()> {
         for event in events {
             let Progress::NeedsApproval { step, job_id } = event else { continue };
-            let job = self.ledger.job(job_id)?;
+            let job = status_of(self.client, job_id)?;
             if is_open_question(&job)
                 && !stop.is_cancelled()
-                && self.asked.insert((job_id.clone(), job.status.position))
+                && self.asked.insert((job_id.clone(), job.position))
             {
                 board.hide();
                 match stop.run_until_cancelled(self.ask(&job, !board.is_list(step))).await {
@@ -65,16 +66,17 @@ impl<'a> Prompter<'a> {
                     None => self.context.out.note(|text| _ = text.line("")),
                 }
             }
-            self.answered_at = self.answered_at.max(self.ledger.job(job_id)?.status.position);
+            self.answered_at = self.answered_at.max(status_of(self.client, job_id)?.position);
         }
         Ok(())
     }
 
-    async fn ask(&mut self, job: &Job, has_history: bool) -> Result<()> {
-        let (out, revision) = (&self.context.out, job.revision());
-        let review = Review::gather(self.ledger, job, has_history, self.worktree.as_ref())?;
+    async fn ask(&mut self, job: &Status, has_history: bool) -> Result<()> {
+        let (out, revision) = (&self.context.out, job.contract_revision);
+        let review = Review::gather(self.client, job, has_history, self.worktree.as_ref())?;
         out.note(|text| review.render(text, false));
-        let (action, reason) = loop {
+        // An approval says whether it overrules, and a rejection says nothing.
+        let (approval, reason) = loop {
             let Some(answer) = self.read(job, "approve? [y]es, [n]o, [v]iew in full, [l]ater: ").await?
             else {
                 return Ok(());
@@ -82,14 +84,14 @@ impl<'a> Prompter<'a> {
             let (word, reason) = answer.trim().split_once(' ').unwrap_or((answer.trim(), ""));
             match word.to_lowercase().as_str() {
                 "y" | "yes" => {
-                    let overrule = job.status.approval.state == ApprovalState::Revoked;
+                    let overrule = job.approval.state == ApprovalState::Revoked;
                     let reason = if reason.is_empty() { "approved at the terminal" } else { reason };
-                    break (Action::Approve { revision, overrule }, reason.to_owned());
+                    break (Some(overrule), reason.to_owned());
                 }
-                "n" | "no" if !reason.is_empty() => break (Action::Reject { revision }, reason.to_owned()),
+                "n" | "no" if !reason.is_empty() => break (None, reason.to_owned()),
                 "n" | "no" => match self.read(job, "why? It is the feedback for any rework: ").await? {
                     Some(reason) if reason.trim().is_empty() => {}
-                    Some(reason) => break (Action::Reject { revision }, reason),
+                    Some(reason) => break (None, reason),
                     None => return Ok(()),
                 },
                 "v" | "view" => out.note(|text| review.render(text, true)),
@@ -98,9 +100,12 @@ impl<'a> Prompter<'a> {
                     .note(|text| _ = text.line("type y, n, v or l; a reason may follow y or n".styled(DIM))),
             }
         };
-        if let Err(error) =
-            self.ledger.send(&self.context.actor()?, Command::new(job.id(), action, reason.trim()))
-        {
+        let (job_id, reason, key) = (job.job_id.clone(), reason.trim().to_owned(), None);
+        let sent = match approval {
+            Some(overrule) => self.client.send(ApproveJob { job_id, reason, key, revision, overrule }),
+            None => self.client.send(RejectJob { job_id, reason, key, revision }),
+        };
+        if let Err(error) = sent {
             out.note(|text| {
                 _ = text.add("refused".styled(BAD)).line(format_args!(": {error} ({})", error.hint()))
             });
@@ -109,7 +114,7 @@ impl<'a> Prompter<'a> {
     }
 
     /// The next line. `None` at the end of input, or once the job has changed under the question.
-    async fn read(&mut self, job: &Job, question: &str) -> Result<Option<String>> {
+    async fn read(&mut self, job: &Status, question: &str) -> Result<Option<String>> {
         let (out, lines) = (&self.context.out, self.lines.get_or_insert_with(read_lines));
         while self.is_stale && lines.try_recv().is_ok() {}
         self.is_stale = false;
@@ -118,8 +123,8 @@ impl<'a> Prompter<'a> {
             match tokio::time::timeout(LOOK_PAUSE, lines.recv()).await {
                 Ok(Some(line)) => return Ok(Some(line)),
                 Ok(None) => break String::new(),
-                Err(_) if self.ledger.job(job.id())?.status.position == job.status.position => {}
-                Err(_) => break format!("{} has changed elsewhere", job.id()),
+                Err(_) if status_of(self.client, &job.job_id)?.position == job.position => {}
+                Err(_) => break format!("{} has changed elsewhere", job.job_id),
             }
         };
         self.is_stale = true;
@@ -128,9 +133,13 @@ impl<'a> Prompter<'a> {
     }
 }
 
-fn is_open_question(job: &Job) -> bool {
-    let approval = job.status.approval.state;
-    !job.status.phase.is_closed() && !approval.allows_start() && approval != ApprovalState::Rejected
+fn status_of(client: &Client, job_id: &Id) -> Result<Status> {
+    Ok(client.send(GetStatus::new(job_id, At::Latest))?.status)
+}
+
+fn is_open_question(job: &Status) -> bool {
+    let approval = job.approval.state;
+    !job.phase.is_closed() && !approval.allows_start() && approval != ApprovalState::Rejected
 }
 
 fn read_lines() -> UnboundedReceiver<String> {

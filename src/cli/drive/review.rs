@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::summary::quoted;
 use crate::Result;
+use crate::api::{Client, GetCapability, GetContract, GetStatus};
 use crate::cli::text::{BOLD, DIM, GOOD, PATH, PLAIN, Styled, Text};
-use crate::contract::{Capability, Id, Job, Program, SnapshotKind};
+use crate::contract::{Capability, Id, Program, SnapshotKind, Status};
 use crate::engine::Worktree;
-use crate::ledger::{At, Ledger};
+use crate::ledger::At;
 use crate::value::{FileRef, to_value};
 
 /// How much is shown until the approver asks for it in full.
@@ -42,16 +43,18 @@ struct Covered {
 impl Review {
     /// `has_history` says that the step's earlier jobs did the same work, as the items of a list do not.
     pub fn gather(
-        ledger: &Ledger,
-        job: &Job,
+        client: &Client,
+        job: &Status,
         has_history: bool,
         worktree: Option<&Worktree>,
     ) -> Result<Self> {
-        let last_approved =
-            last_approved(ledger, job, has_history)?.map(|job| Covered::read(ledger, &job)).transpose()?;
+        let last_approved = last_approved(client, &job.job_id, has_history)?
+            .map(|job_id| Covered::read(client, &job_id, At::Snapshot(SnapshotKind::Approval)))
+            .transpose()?;
         let worktree_diff = worktree
             .map(|worktree| worktree.diff().unwrap_or_else(|error| format!("cannot show it: {error}")));
-        Ok(Self { revision: job.revision(), now: Covered::read(ledger, job)?, last_approved, worktree_diff })
+        let now = Covered::read(client, &job.job_id, At::Revision(job.contract_revision))?;
+        Ok(Self { revision: job.contract_revision, now, last_approved, worktree_diff })
     }
 
     pub fn render(&self, text: &mut Text, in_full: bool) {
@@ -72,10 +75,13 @@ impl Review {
 }
 
 impl Covered {
-    fn read(ledger: &Ledger, job: &Job) -> Result<Self> {
-        let contract = job.contract()?;
-        let capability =
-            ledger.capability(contract["capability"].as_str().unwrap_or_default()).unwrap_or_default();
+    fn read(client: &Client, job_id: &Id, at: At) -> Result<Self> {
+        let contract = &*client.send(GetContract::new(job_id, at))?;
+        let name = contract["capability"].as_str().unwrap_or_default().to_owned();
+        let capability = match client.send(GetCapability { name }) {
+            Err(error) if error.code().class() == crate::Class::NotFound => Default::default(),
+            found => found?.capability,
+        };
         let mut fields = work_of(&capability);
         for section in ["write_scope", "inputs", "outputs", "settings", "needs", "capability"] {
             match &contract[section] {
@@ -89,16 +95,16 @@ impl Covered {
         let (mut files, mut seen, mut budget_bytes) = (IndexMap::new(), HashSet::new(), TEXT_BYTES_MAX);
         let referred = [FileRef::all_in(contract), capability.assets.clone()].concat();
         for referred in referred.iter().filter(|file| seen.insert((&file.path, file.sha256))) {
-            for FileRef { path, sha256, size, .. } in ledger.files_of(referred).unwrap_or_default() {
+            for FileRef { path, sha256, size, .. } in client.files_of(referred).unwrap_or_default() {
                 let affordable = size.filter(|size| *size <= budget_bytes);
                 budget_bytes -= affordable.unwrap_or(0);
                 let text =
-                    affordable.and_then(|_| String::from_utf8(ledger.read_artifact(&sha256).ok()?).ok());
+                    affordable.and_then(|_| String::from_utf8(client.read_artifact(&sha256).ok()?).ok());
                 let note = || format!("(not shown: `jobledger artifact get {sha256}`)");
                 files.insert((path, format!("{sha256:.12}")), text.unwrap_or_else(note));
             }
         }
-        Ok(Self { job_id: job.id().clone(), fields, files })
+        Ok(Self { job_id: job_id.clone(), fields, files })
     }
 
     fn render(&self, text: &mut Text, in_full: bool) {
@@ -156,15 +162,16 @@ impl Covered {
     }
 }
 
-/// The job as it was last approved, or else the latest earlier job of its step that was.
-fn last_approved(ledger: &Ledger, job: &Job, has_history: bool) -> Result<Option<Job>> {
-    let (stem, number) = job.id().as_str().rsplit_once('.').unwrap_or_default();
+/// The job if it has ever been approved, or else the latest earlier job of its step that was.
+fn last_approved(client: &Client, job_id: &Id, has_history: bool) -> Result<Option<Id>> {
+    let (stem, number) = job_id.as_str().rsplit_once('.').unwrap_or_default();
     let number: u64 = number.parse().unwrap_or(0);
     let first = if has_history { number.saturating_sub(EARLIER_JOBS_MAX).max(1) } else { number };
     for earlier in (first..=number).rev() {
         let job_id = Id::new(&format!("{stem}.{earlier}"))?;
-        if ledger.job(&job_id)?.snapshot(SnapshotKind::Approval).is_some() {
-            return ledger.job_at(&job_id, At::Snapshot(SnapshotKind::Approval)).map(Some);
+        if client.send(GetStatus::new(&job_id, At::Latest))?.status.snapshot(SnapshotKind::Approval).is_some()
+        {
+            return Ok(Some(job_id));
         }
     }
     Ok(None)

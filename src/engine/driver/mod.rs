@@ -31,6 +31,9 @@ use work::{Done, Running};
 /// How long other processes' events may wait, so that a busy driver does not read each of its own back.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(10);
 
+/// The report of a run whose driver was told to stop. A server knows by it which runs to pick up.
+pub(crate) const STOPPED: &str = "it was stopped before it had finished";
+
 /// The one driver of a run. Dropping it lets the run go, and ends its jobs as a crash would.
 pub struct Driver {
     engine: Engine,
@@ -42,6 +45,8 @@ pub struct Driver {
     capabilities: HashMap<String, Arc<Capability>>,
     /// What the next turn records.
     order: Option<Order>,
+    /// The idempotency key of that order.
+    pub(super) order_key: Option<String>,
     done: Vec<Done>,
     /// The open jobs that the dispatcher has yet to look at since they changed.
     unreviewed: IndexSet<Id>,
@@ -111,6 +116,7 @@ impl Driver {
             progress,
             capabilities,
             order,
+            order_key: None,
             done,
             unreviewed,
             delayed,
@@ -167,7 +173,7 @@ impl Driver {
                 if self.order.is_some() {
                     self.turn().await?;
                 }
-                self.order = Some(Order::Pause { reason: "it was stopped before it had finished".into() });
+                self.order = Some(Order::Pause { reason: STOPPED.into() });
                 self.running.stop_all();
             }
             self.turn().await?;

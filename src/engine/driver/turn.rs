@@ -10,7 +10,7 @@ use super::{Driver, Progress};
 use crate::contract::{Capability, Contract, Id, Outcome, RunState};
 use crate::engine::Work;
 use crate::engine::history::{excerpt, record_write};
-use crate::ledger::{Commit, Committed, Write};
+use crate::ledger::{Commit, Committed, RunWrite, Write};
 use crate::value::{FileRef, from_value};
 use crate::workflow::run::{Decision, Ending, Order, Record};
 use crate::{Class, Error, Result};
@@ -141,7 +141,9 @@ impl Driver {
     }
 
     fn record(&self, turn: &mut Turn, record: &Record, reason: String) {
-        turn.commit.push(record_write(self.id(), Some(turn.revision), record, None, reason));
+        let key = self.order_key.clone().filter(|_| record.order.is_some());
+        turn.commit
+            .push(RunWrite { key, ..record_write(self.id(), Some(turn.revision), record, None, reason) });
         turn.revision += 1;
     }
 
@@ -183,7 +185,7 @@ impl Driver {
     }
 
     fn act(&mut self, turn: Turn, committed: &Committed) -> Result<()> {
-        (self.order, self.projection.revision) = (None, turn.revision);
+        (self.order, self.order_key, self.projection.revision) = (None, None, turn.revision);
         self.done.clear();
         turn.news.into_iter().for_each(|news| self.report(news));
         for event in committed.events().filter(|event| event.run().is_some()) {

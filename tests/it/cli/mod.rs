@@ -3,4 +3,5 @@
 mod bad_input;
 mod init;
 mod output;
+mod reference;
 pub mod stories;

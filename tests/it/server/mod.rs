@@ -3,6 +3,8 @@
 mod abuse;
 mod access;
 mod http;
+mod outside;
+mod runs;
 mod streams;
 
 use std::io::{BufRead, BufReader, Read, Write};

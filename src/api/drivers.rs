@@ -1,0 +1,241 @@
+//! The runs that this process drives for its callers.
+//!
+//! Only a server records a run's decisions as authenticated. That is how it knows its own runs after
+//! a restart, and leaves alone those that someone drives from a terminal.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc::unbounded_channel, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{Call, Service, unblock};
+use crate::contract::{Actor, DISPATCHER, EventType, Id, LAUNCHER, MATERIALIZER, RUNNER, RunState};
+use crate::engine::{self, Drive, Driver, Engine, Progress, Resume, Runner, STOPPED};
+use crate::ledger::{Filter, Ledger, Listing};
+use crate::workflow::run::RunStatus;
+use crate::{Class, Code, Error, Result};
+
+/// The wait before a run is tried again, when another process has it or the ledger was busy.
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// The longest that a resume waits for its order to be carried out, before it says where the run stands.
+const ORDER_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Drivers {
+    /// Made on first use, since most callers start no run.
+    engine: Mutex<Option<Engine>>,
+    unconfined: bool,
+    driven: Mutex<HashMap<Id, Driven>>,
+    /// Why a run that looks alive has no driver.
+    failures: Mutex<HashMap<Id, Error>>,
+    pub tasks: TaskTracker,
+}
+
+#[derive(Clone)]
+struct Driven {
+    stop: CancellationToken,
+    /// The position up to which the driver has nothing left to do. It changes at each sign of life,
+    /// and closes once the driver has let the run go.
+    idle_at: watch::Receiver<u64>,
+}
+
+impl Drivers {
+    pub fn new(runner: Runner, ledger: &Ledger, unconfined: bool) -> Self {
+        Self {
+            engine: Mutex::new(Some(Engine::new(ledger.clone(), runner, nobody()))),
+            unconfined,
+            ..Self::default()
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn engine(&self) -> Result<Engine> {
+        self.service.engine_for(self.actor.name(), self.actor.is_authenticated())
+    }
+
+    /// Drives a run from now on, and says where it stood.
+    pub(super) async fn drive(&self, driver: Driver) -> Result<RunStatus> {
+        let status = driver.status();
+        self.service.take(driver).await.map(|_| status)
+    }
+
+    /// Resumes a run, whether or not it is being driven here.
+    pub(super) async fn go_on(&self, run_id: &Id, resume: Resume, key: Option<String>) -> Result<RunStatus> {
+        let (engine, ledger) = (self.engine()?, self.ledger());
+        let is_repeat = key.as_deref().map_or(Ok(false), |key| engine.has_ordered(run_id, key))?;
+        let has_order = !is_repeat && (!resume.rework.is_empty() || resume.budget.is_some());
+        let driven = self.service.drivers().driven.lock().get(run_id).cloned();
+        if let Some(Driven { stop, mut idle_at }) = driven {
+            let status = engine::run_status(ledger, run_id)?;
+            match status.state {
+                RunState::Running | RunState::Waiting if !has_order => return Ok(status),
+                RunState::Running => {
+                    return Err(Error::new(Code::RunHeld, format!("{run_id} is at work"))
+                        .with_hint("wait until it stops or waits"));
+                }
+                RunState::Waiting => {
+                    engine.check_resume(run_id, &resume).await?;
+                    stop.cancel();
+                }
+                _ => {}
+            }
+            while idle_at.changed().await.is_ok() {}
+        }
+        let mut idle_at = self.service.take(engine.resume_once(run_id, resume, key).await?).await?;
+        _ = tokio::time::timeout(ORDER_PATIENCE, idle_at.changed()).await;
+        self.service.failure(run_id).and_then(|()| engine::run_status(ledger, run_id))
+    }
+}
+
+impl Service {
+    /// Takes up the runs that a server was driving when it stopped or died.
+    pub async fn pick_up_runs(&self) -> Result<()> {
+        let ledger = self.ledger().clone();
+        let is_open = |state| matches!(state, RunState::Running | RunState::Waiting | RunState::Interrupted);
+        let open = unblock(move || ledger.runs(&Listing::default(), is_open)).await?;
+        open.into_iter().for_each(|run| self.pick_up(run.run_id, Duration::ZERO));
+        Ok(())
+    }
+
+    /// Returns once nothing more will happen in the run without someone's help.
+    pub(super) async fn until_at_rest(&self, run_id: &Id) -> Result<()> {
+        loop {
+            let mut idle_at = self.drivers().driven.lock().get(run_id).map(|driven| driven.idle_at.clone());
+            let reached = idle_at.as_mut().map(|idle_at| *idle_at.borrow_and_update());
+            let (ledger, id) = (self.ledger().clone(), run_id.clone());
+            let (state, last) = unblock(move || {
+                let state = ledger.run(&id)?.ok_or_else(|| id.unknown_run())?.state;
+                let last = ledger
+                    .log(&Filter { newest_first: true, limit: Some(1), ..Filter::of(&id) })?
+                    .events
+                    .pop();
+                Ok((state, last.map(|event| event.position)))
+            })
+            .await?;
+            match idle_at {
+                Some(_) if reached >= last => return Ok(()),
+                Some(mut idle_at) => _ = idle_at.wait_for(|position| Some(*position) >= last).await,
+                None if state != RunState::Running => return Ok(()),
+                None => {
+                    self.failure(run_id)?;
+                    let mut news = self.ledger().follow(Filter { after: last, ..Filter::of(run_id) });
+                    news.next().await?;
+                }
+            }
+        }
+    }
+
+    /// An engine that records a run in its caller's name, with the four layers' roles and no others.
+    fn engine_for(&self, name: &str, is_authenticated: bool) -> Result<Engine> {
+        let layers = [MATERIALIZER, DISPATCHER, LAUNCHER, RUNNER].map(String::from).into();
+        let actor = if is_authenticated { Actor::authenticated(name, layers)? } else { Actor::local(name)? };
+        let mut engine = self.drivers().engine.lock();
+        let engine = match &mut *engine {
+            Some(engine) => engine,
+            unmade => unmade.insert(Engine::new(
+                self.ledger().clone(),
+                Runner::new(self.ledger().clone())?,
+                nobody(),
+            )),
+        };
+        Ok(engine.acting_as(actor))
+    }
+
+    fn failure(&self, run_id: &Id) -> Result<()> {
+        self.drivers().failures.lock().get(run_id).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Drives a run in the background, and waits for nothing but its workspace.
+    async fn take(&self, mut driver: Driver) -> Result<watch::Receiver<u64>> {
+        let (run_id, drivers) = (driver.id().clone(), self.drivers());
+        drivers.failures.lock().remove(&run_id);
+        let worktree = match driver.status().state.is_closed() {
+            true => None,
+            false => driver
+                .locate(None, drivers.unconfined)
+                .await
+                .inspect_err(|error| self.fail(&run_id, error))?,
+        };
+        let ((progress, mut reports), (idle, idle_at)) = (unbounded_channel(), watch::channel(0));
+        let stop = self.stopping().child_token();
+        drivers.driven.lock().insert(run_id.clone(), Driven { stop: stop.clone(), idle_at: idle_at.clone() });
+        let driving = tokio::spawn(driver.drive(Drive { wait: true, stop, progress: Some(progress) }));
+        let (service, ours) = (self.clone(), idle_at.clone());
+        drivers.tasks.spawn(async move {
+            while let Some(report) = reports.recv().await {
+                idle.send_modify(|idle_at| {
+                    if let Progress::Idle { position } = report {
+                        *idle_at = position
+                    }
+                });
+            }
+            let driven = driving.await.unwrap_or_else(|cause| Err(Error::io("drive the run", cause)));
+            let published = unblock(move || worktree.map(|worktree| worktree.publish()).transpose()).await;
+            match published.and(driven) {
+                Ok(status) => tracing::info!(%run_id, state = %status.state, "let a run go"),
+                Err(error) if error.code().class() == Class::Unavailable => {
+                    service.pick_up(run_id.clone(), RETRY_PAUSE)
+                }
+                Err(error) => service.fail(&run_id, &error),
+            }
+            let mut driven = service.drivers().driven.lock();
+            // The run may have its next driver already.
+            if driven.get(&run_id).is_some_and(|driven| driven.idle_at.same_channel(&ours)) {
+                driven.remove(&run_id);
+            }
+        });
+        Ok(idle_at)
+    }
+
+    fn fail(&self, run_id: &Id, error: &Error) {
+        tracing::error!(%run_id, code = error.code().name(), %error, "cannot drive a run");
+        self.drivers().failures.lock().insert(run_id.clone(), error.clone());
+    }
+
+    fn pick_up(&self, run_id: Id, pause: Duration) {
+        let service = self.clone();
+        self.drivers().tasks.spawn(async move {
+            if service.stopping().run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
+                return;
+            }
+            match service.resume_if_own(&run_id).await {
+                Err(error) if error.code() == Code::RunHeld || error.code().class() == Class::Unavailable => {
+                    service.pick_up(run_id, RETRY_PAUSE);
+                }
+                resumed => resumed.unwrap_or_else(|error| service.fail(&run_id, &error)),
+            }
+        });
+    }
+
+    async fn resume_if_own(&self, run_id: &Id) -> Result<()> {
+        let (ledger, id) = (self.ledger().clone(), run_id.clone());
+        let Some(name) = unblock(move || served_for(&ledger, &id)).await? else { return Ok(()) };
+        if !self.drivers().driven.lock().contains_key(run_id) {
+            self.take(self.engine_for(&name, true)?.resume(run_id, Resume::default()).await?).await?;
+            tracing::info!(%run_id, "picked up a run");
+        }
+        Ok(())
+    }
+}
+
+/// In whose name a server was driving the run, if one was and nothing but its own end stopped it.
+fn served_for(ledger: &Ledger, run_id: &Id) -> Result<Option<String>> {
+    let last = |kind| {
+        let filter = Filter { kind: Some(kind), newest_first: true, limit: Some(1), ..Filter::of(run_id) };
+        ledger.log(&filter).map(|mut page| page.events.pop())
+    };
+    let event =
+        last(EventType::RunDecided)?.map_or_else(|| last(EventType::RunStarted), |event| Ok(Some(event)))?;
+    let Some(event) = event.filter(|event| event.authenticated) else { return Ok(None) };
+    let RunStatus { state, report, .. } = engine::run_status(ledger, run_id)?;
+    let was_stopped = state == RunState::Interrupted && report.as_deref() == Some(STOPPED);
+    Ok((was_stopped || matches!(state, RunState::Running | RunState::Waiting)).then(|| event.actor.clone()))
+}
+
+/// The actor of the engine that the others are cloned from. It has no role, and writes nothing.
+fn nobody() -> Actor {
+    Actor::authenticated("nobody", [].into()).expect("the name is valid")
+}

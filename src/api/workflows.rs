@@ -1,0 +1,211 @@
+//! Workflows as they travel, and the ones that an admin declares for others to start.
+
+use std::collections::BTreeMap;
+use std::{path::Path, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Call, Client, Files, GetCapability, Recorded, Request};
+use crate::contract::Capability;
+use crate::engine::load::{self, Files as Local};
+use crate::ledger::{Ledger, Write};
+use crate::value::{self, FileRef, Schema, is_default};
+use crate::workflow::{Checked, Sources, Workflow, read_workflow};
+use crate::{Class, Result};
+
+/// A workflow as it was written, with the files that it names. Whoever receives it checks it, and
+/// reads no file of their own for it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Definition {
+    /// The text of the workflow file, in YAML or JSON.
+    pub source: String,
+    /// That file's path. The other paths lead from the same folder as this one.
+    pub path: Option<String>,
+    /// The text of its capabilities, prompts and schemas, by path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<String, String>,
+    /// Its stored assets, by path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub assets: BTreeMap<String, FileRef>,
+}
+
+/// Declares a workflow under its name, so that tokens without `admin` can start it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeclareWorkflow {
+    pub definition: Definition,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+}
+
+/// The latest version of each declared workflow.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListWorkflows {}
+
+/// A declared workflow, in the form that a run pins.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetWorkflow {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeclaredWorkflow {
+    pub name: String,
+    #[serde(flatten)]
+    pub event: Recorded,
+}
+
+/// What a caller needs in order to start a workflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkflowSummary {
+    pub name: String,
+    pub description: Option<String>,
+    pub inputs: Option<Schema>,
+}
+
+impl Request for DeclareWorkflow {
+    type Reply = DeclaredWorkflow;
+
+    fn answer(self, call: Call) -> Result<DeclaredWorkflow> {
+        let Self { definition, reason, key } = self;
+        let checked = call.receive(&definition)?;
+        let (name, workflow) = (checked.name.clone(), Arc::new(value::to_value(&checked)));
+        let event = call.record(Write::Workflow { name: name.clone(), workflow, reason, key })?;
+        Ok(DeclaredWorkflow { name, event })
+    }
+}
+
+impl Request for ListWorkflows {
+    type Reply = Vec<WorkflowSummary>;
+
+    fn answer(self, call: Call) -> Result<Self::Reply> {
+        let summarise = |name: &String| {
+            let Workflow { name, description, inputs, .. } =
+                value::from_value(&*call.ledger().workflow(name)?)?;
+            Ok(WorkflowSummary { name, description, inputs })
+        };
+        call.ledger().workflows()?.iter().map(summarise).collect()
+    }
+}
+
+impl Request for GetWorkflow {
+    type Reply = Arc<Value>;
+
+    fn answer(self, call: Call) -> Result<Arc<Value>> {
+        call.ledger().workflow(&self.name)
+    }
+}
+
+impl Call {
+    /// The checked workflow, if its assets have arrived too.
+    pub(super) fn receive(&self, definition: &Definition) -> Result<Workflow> {
+        for asset in definition.assets.values() {
+            if self.attachments.get(&asset.sha256).is_none() && !self.ledger().has_artifact(&asset.sha256)? {
+                return Err(asset.not_stored());
+            }
+        }
+        definition.check(self.ledger())
+    }
+}
+
+impl Definition {
+    /// Reads the workflow at `path` and all that it names, and checks it against the client's ledger.
+    /// Its assets are attached to `files`, or else only hashed.
+    pub fn gather(
+        path: &Path,
+        client: &Client,
+        files: Option<&mut Files>,
+    ) -> Result<(Self, Checked<Workflow>)> {
+        let bytes = load::read_named(path)?;
+        let (ledger, attachments) =
+            files.map(|Files { ledger, attachments, .. }| (&*ledger, attachments)).unzip();
+        let mut gatherer =
+            Gatherer { local: Local { ledger, attachments }, client, definition: Self::default() };
+        let checked = read_workflow(&bytes, path, &mut gatherer);
+        // Text that cannot be decoded is among the problems.
+        let source = value::decode(&bytes).unwrap_or_default().into_owned();
+        Ok((Self { source, path: Some(name_of(path)), ..gatherer.definition }, checked))
+    }
+
+    pub(super) fn check(&self, ledger: &Ledger) -> Result<Workflow> {
+        let mut sources =
+            Received { definition: self, local: Local { ledger: Some(ledger), attachments: None } };
+        let path = Path::new(self.path.as_deref().unwrap_or("workflow"));
+        read_workflow(self.source.as_bytes(), path, &mut sources).into_result()
+    }
+}
+
+/// The sender's own files, noted as they are read.
+struct Gatherer<'a> {
+    local: Local<'a>,
+    client: &'a Client,
+    definition: Definition,
+}
+
+impl Sources for Gatherer<'_> {
+    fn read(&mut self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let bytes = self.local.read(path)?;
+        let text = bytes.as_deref().and_then(|bytes| value::decode(bytes).ok());
+        self.definition.files.extend(text.map(|text| (name_of(path), text.into_owned())));
+        Ok(bytes)
+    }
+
+    fn asset(&mut self, path: &Path, name: &str) -> Result<Option<FileRef>> {
+        let asset = self.local.asset(path, name)?;
+        self.definition.assets.extend(asset.clone().map(|asset| (name_of(path), asset)));
+        Ok(asset)
+    }
+
+    fn declared(&mut self, name: &str) -> Result<Option<Arc<Capability>>> {
+        match self.client.send(GetCapability { name: name.to_owned() }) {
+            Err(error) if error.code().class() == Class::NotFound => self.local.declared(name),
+            found => found.map(|found| Some(found.capability)),
+        }
+    }
+
+    fn list(&self, folder: &Path) -> Vec<String> {
+        self.local.list(folder)
+    }
+
+    fn declared_names(&self) -> Vec<String> {
+        self.local.declared_names()
+    }
+}
+
+/// What a definition holds, and the receiver's capabilities.
+struct Received<'a> {
+    definition: &'a Definition,
+    local: Local<'a>,
+}
+
+impl Sources for Received<'_> {
+    fn read(&mut self, path: &Path) -> Result<Option<Vec<u8>>> {
+        Ok(self.definition.files.get(&name_of(path)).map(|text| text.clone().into_bytes()))
+    }
+
+    fn asset(&mut self, path: &Path, name: &str) -> Result<Option<FileRef>> {
+        Ok(self
+            .definition
+            .assets
+            .get(&name_of(path))
+            .map(|asset| FileRef { path: name.to_owned(), ..asset.clone() }))
+    }
+
+    fn declared(&mut self, name: &str) -> Result<Option<Arc<Capability>>> {
+        self.local.declared(name)
+    }
+
+    fn declared_names(&self) -> Vec<String> {
+        self.local.declared_names()
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}

@@ -1,0 +1,52 @@
+//! Idempotency keys for runs. A key names the run that it starts, or marks the order that it gave.
+
+use std::ops::ControlFlow;
+
+use super::runs::id_stem;
+use super::{Driver, Engine, Fork, Resume};
+use crate::contract::{EventType, Id, check_key};
+use crate::ledger::Filter;
+use crate::{Code, Error, Result, value::Digest};
+
+impl Engine {
+    /// The id of the run of `workflow` that this engine's actor starts under `key`.
+    pub fn keyed_id(&self, workflow: &str, key: &str) -> Result<Id> {
+        check_key(key)?;
+        Id::new(&format!("{}-{:.16}", id_stem(workflow), Digest::of_json(&(self.actor.name(), key))))
+    }
+
+    /// Gives a fork the id that `key` stands for. If that fork has been made, also returns its id.
+    pub fn keyed_fork(&self, source: &Id, mut fork: Fork, key: Option<&str>) -> Result<(Fork, Option<Id>)> {
+        let Some(key) = key else { return Ok((fork, None)) };
+        let id = fork.id.take().map_or_else(|| self.keyed_id(source.as_str(), key), Ok)?;
+        let made = self.ledger.run(&id)?.map(|_| super::run_status(&self.ledger, &id)).transpose()?;
+        let is_same =
+            |origin: &crate::workflow::run::Origin| origin.run_id == *source && origin.from == fork.from;
+        if made.as_ref().is_some_and(|made| !made.fork.as_ref().is_some_and(is_same)) {
+            return Err(Error::new(Code::KeyReused, format!("{id} exists, and is not that fork")));
+        }
+        Ok((Fork { id: Some(id), ..fork }, made.map(|made| made.run_id)))
+    }
+
+    /// Like [`Engine::resume`], but a repeat under the same key orders no second rework.
+    pub async fn resume_once(&self, run_id: &Id, resume: Resume, key: Option<String>) -> Result<Driver> {
+        match key {
+            Some(key) if self.has_ordered(run_id, &key)? => self.resume(run_id, Resume::default()).await,
+            key => self.resume(run_id, resume).await.map(|mut driver| {
+                driver.order_key = key;
+                driver
+            }),
+        }
+    }
+
+    pub(crate) fn has_ordered(&self, run_id: &Id, key: &str) -> Result<bool> {
+        check_key(key)?;
+        self.ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
+        let mut found = false;
+        self.ledger.scan(&Filter { kind: Some(EventType::RunDecided), ..Filter::of(run_id) }, |event| {
+            found = event.key.as_deref() == Some(key);
+            if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(found)
+    }
+}

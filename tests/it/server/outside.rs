@@ -1,0 +1,36 @@
+//! Clients that we did not write.
+
+use super::Served;
+use crate::support::{Project, Ran};
+
+#[test]
+#[ignore = "needs curl and jq; tests/all runs it"]
+fn the_manuals_examples_print_what_it_says() {
+    let served = Served::new();
+    let (mut script, mut expected) = (String::new(), String::new());
+    for block in include_str!("../../../docs/server.md").split("```console\n").skip(1) {
+        for line in block.split("```").next().unwrap().lines() {
+            match line.strip_prefix("$ ").or(line.strip_prefix("  ")) {
+                Some(command) => script += &format!("{command}\n"),
+                None => expected += &format!("{line}\n"),
+            }
+        }
+    }
+    assert!(script.contains("curl"));
+    let ran = Ran::from(served.program("bash").args(["-ec", &script]).output().unwrap());
+    assert_eq!(ran.exits(0).stdout, expected);
+}
+
+#[test]
+#[ignore = "needs schemathesis; tests/all runs it"]
+fn generated_requests_get_only_the_replies_that_the_document_describes() {
+    let served = Served::start(Project::new(), "--log-level error");
+    let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth";
+    let mut command = served.program("schemathesis");
+    command.args(["run", &format!("{}/openapi.json", served.url), "--checks", checks]);
+    command.args(["--header", &format!("Authorization: Bearer {}", served.admin)]);
+    // The stream never ends, and revoking tokens would lock the tester out.
+    command.args(["--exclude-operation-id", "FollowEvents", "--exclude-operation-id", "RevokeToken"]);
+    command.args("--phases fuzzing --max-examples 10 --seed 1 --suppress-health-check all".split(' '));
+    Ran::from(command.output().unwrap()).exits(0);
+}

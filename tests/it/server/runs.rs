@@ -1,0 +1,167 @@
+//! Runs that a server drives, through the command line and over HTTP.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{Served, eventually};
+use crate::support::{Project, Ran};
+
+const SHOUT: &str = r#"
+name: shout
+inputs: {note: {type: file}}
+outputs: {loud: "${{ steps.publish.files.final }}"}
+steps:
+  upper:
+    uses: upper
+    with: {note: "${{ inputs.note }}"}
+  publish:
+    needs: [upper]
+    approval: required
+    with: {loud: "${{ steps.upper.files.loud }}"}
+    run: [cp, loud.txt, final.txt]
+    files: {final: final.txt}
+"#;
+
+const HALTS: &str = "
+name: halts
+steps:
+  try: {run: 'grep -q feedback', on_fail: [{halt: stuck}]}
+  ship: {needs: [try], run: 'true', approval: required}
+";
+
+/// The workflow's files are where the server could not find them by the same paths.
+fn elsewhere(served: &Served) -> Project {
+    let mut project = Project::empty();
+    project.env = served.env.clone();
+    project.write("shout.yaml", SHOUT);
+    project.write(
+        "capabilities/upper.yaml",
+        "{run: 'sh $JOBLEDGER_ASSETS/upper.sh', assets: [upper.sh], files: {loud: loud.txt}}",
+    );
+    project.write("capabilities/upper.sh", "tr a-z A-Z < note.txt > loud.txt");
+    project.write("note.txt", "tides");
+    project
+}
+
+fn as_bearer(project: &Project, token: &str, line: &str) -> Ran {
+    project.command(&format!("{line} --json")).env("JOBLEDGER_TOKEN", token).output().unwrap().into()
+}
+
+#[test]
+fn the_run_commands_work_through_a_server() {
+    let served = Served::new();
+    let user = elsewhere(&served);
+    user.ok("check shout.yaml");
+    let waiting = user.run("run shout.yaml --input note=note.txt --id r --json").exits(5);
+    assert_eq!(waiting.json()["waiting"], json!(["r.publish.1"]));
+    assert!(
+        waiting.stderr.contains("succeeded") && waiting.stderr.contains("needs an approval"),
+        "{}",
+        waiting.stderr
+    );
+
+    user.ok("approve r.publish.1 --revision 1 --reason fine");
+    assert_eq!(user.json("resume r")["state"], "succeeded");
+    assert_eq!(user.read("runs/r/final.txt"), "TIDES");
+    assert_eq!(user.json("replay r --workflow shout.yaml")["agrees"], true);
+    user.ok("attempts r --out tries");
+    assert_eq!(user.read("tries/upper.1/files/loud.txt"), "TIDES");
+
+    user.write("note.txt", "moons");
+    assert!(
+        user.run("run shout.yaml --input note=note.txt --id r")
+            .exits(0)
+            .stderr
+            .contains("the inputs have changed")
+    );
+    user.run("fork r --from publish --id f").exits(5);
+    assert_eq!(user.json("cancel f --reason enough")["state"], "cancelled");
+    assert_eq!(user.json("runs --state cancelled")[0]["run_id"], "f");
+    assert_eq!(user.json("status r")["steps"]["upper"]["job_id"], "r.upper.1");
+    user.fails("run shout.yaml --unconfined", 2, "bad-input");
+}
+
+#[test]
+fn other_tokens_start_only_what_is_declared_and_are_its_authors() {
+    let served = Served::new();
+    let (user, bot) = (elsewhere(&served), served.token("bot", "materializer,approver"));
+    let refused =
+        |line| assert_eq!(as_bearer(&user, &bot, line).exits(4).json()["error"]["code"], "missing-role");
+    refused("run shout.yaml --input note=note.txt");
+    user.run("run shout.yaml --input note=note.txt --id undeclared").exits(5);
+    refused("fork undeclared --from upper");
+    refused("resume undeclared --rework upper --reason again");
+
+    user.write("policy.yaml", "approval: {separate: true}");
+    user.ok("policy set policy.yaml --reason r");
+    user.ok("workflow add shout.yaml --reason reviewed");
+    assert_eq!(user.json("workflow list")[0]["name"], "shout");
+    refused("run shout --input note=note.txt --max-tokens 9");
+    as_bearer(&user, &bot, "run shout --input note=note.txt --id r").exits(5);
+    let own = as_bearer(&user, &bot, "approve r.publish.1 --revision 1 --reason mine").exits(4);
+    assert_eq!(own.json()["error"]["code"], "own-work");
+
+    user.ok("approve r.publish.1 --revision 1 --reason fine");
+    assert_eq!(served.ask("GET /v1/runs/r?wait=50", "").is(200)["state"], "succeeded");
+}
+
+#[test]
+fn a_definition_cannot_make_the_server_read_its_own_files() {
+    let served = Served::new();
+    served.write("private.json", r#"{"type": "object"}"#);
+    let source = "steps: {a: {run: 'true', output: private.json}}";
+    served.ask("POST /v1/runs", json!({"definition": {"source": source}})).refuses(400, "bad-workflow");
+    let brought = json!({"definition": {"source": source, "files": {"private.json": "true"}}});
+    served.ask("POST /v1/runs", brought).is(201);
+}
+
+#[test]
+fn keys_make_runs_reworks_and_forks_safe_to_repeat() {
+    let (served, local) = (Served::new(), Project::new());
+    for project in [&*served, &local] {
+        project.write("halts.yaml", HALTS);
+        let twice = |line: &str| [(); 2].map(|()| project.run(&format!("{line} --json")).exits(5).json());
+        let [first, second] = twice("run halts.yaml --key once");
+        assert_eq!((&first["state"], &first["run_id"]), (&json!("halted"), &second["run_id"]));
+        let run = first["run_id"].as_str().unwrap();
+        let [_, reworked] = twice(&format!("resume {run} --rework try --reason again --key once"));
+        assert_eq!(
+            (&reworked["state"], &reworked["steps"]["try"]["reworks"]),
+            (&json!("waiting"), &json!(1))
+        );
+        project.fails(&format!("resume {run} --rework absent --reason again"), 2, "unknown-step");
+        let [_, again] = twice(&format!("resume {run} --rework try --reason more --key other"));
+        assert_eq!(again["steps"]["try"]["reworks"], 2);
+        twice(&format!("fork {run} --from ship --key forked"));
+        assert_eq!(project.json("runs").as_array().unwrap().len(), 2);
+        project.write("halts.yaml", HALTS.replace("stuck", "edited"));
+        project.fails("run halts.yaml --key once", 4, "key-reused");
+    }
+}
+
+#[test]
+fn a_server_picks_up_its_own_runs_and_no_others() {
+    for signal in [Signal::KILL, Signal::TERM] {
+        let mut served = Served::new();
+        let source = format!(
+            "steps: {{a: {{run: 'until test -e {}/go; do sleep 0.02; done'}}}}",
+            served.path().display()
+        );
+        served.ask("POST /v1/runs", json!({"run_id": "busy", "definition": {"source": source}})).is(201);
+        served.write("waits.yaml", "steps: {a: {run: 'true', approval: required}}");
+        served.run("run waits.yaml --id served").exits(5);
+        served.run("run waits.yaml --id local --ledger .").exits(5);
+        eventually(|| served.json("status busy")["steps"]["a"]["state"] == "running");
+
+        served.end(signal);
+        served.write("go", "");
+        for run in ["served", "local"] {
+            served.ok(&format!("approve {run}.a.1 --revision 1 --reason fine --ledger ."));
+        }
+        served.restart();
+        eventually(|| served.json("runs --state succeeded").as_array().unwrap().len() == 2);
+        assert_eq!(served.json("status busy")["steps"]["a"]["job_id"], "busy.a.2");
+        assert_eq!(served.json("status local.a.1")["phase"], "draft");
+        served.ok("resume local --ledger .");
+    }
+}
