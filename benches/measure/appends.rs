@@ -2,36 +2,33 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::time::Instant;
 
+use base64::prelude::{BASE64_URL_SAFE, Engine as _};
 use jobledger::contract::{Actor, Capability, Command, Id, MATERIALIZER};
 use jobledger::ledger::{Commit, Ledger};
-use jobledger::value::Edit;
-use serde_json::json;
+use jobledger::value::{Digest, Edit};
+use serde_json::{Value, json};
 
 use crate::Outcome;
-use crate::report::{disk_bytes, median, row};
+use crate::options::{load_time, rounds};
+use crate::report::{disk_bytes, medians, row};
 
-const ROUNDS: usize = 5;
-const ROUND_TIME: Duration = Duration::from_secs(1);
 const CALLERS: usize = 64;
+/// With its number and the field names, a result is then 300 bytes.
+const PAD_BYTES: usize = 280;
 
 pub fn measure() -> Outcome {
-    let (mut bare, mut alone, mut threads, mut tasks, mut line_bytes) = (vec![], vec![], vec![], vec![], 0.0);
-    for _ in 0..ROUNDS {
-        let (rate, bytes) = with_threads(1)?;
-        line_bytes = bytes;
-        alone.push(rate);
-        bare.push(bare_loop(bytes as usize)?);
-        threads.push(with_threads(CALLERS)?.0);
-        tasks.push(with_tasks()?);
-    }
-    let (bare, alone) = (median(bare), median(alone));
+    let [alone, line_bytes, bare, threads, tasks] = medians(rounds(), || {
+        let (alone, line_bytes) = with_threads(1)?;
+        Ok([alone, line_bytes, bare_loop(line_bytes as usize)?, with_threads(CALLERS)?.0, with_tasks()?])
+    })?;
     row("bare write and fdatasync of the same bytes", bare, "/s");
     row("1 caller", alone, "/s");
     row("1 caller, of the bare loop", 100.0 * alone / bare, "%");
-    row("64 callers on threads", median(threads), "/s");
-    row("64 callers as async tasks", median(tasks), "/s");
+    row("64 callers on threads", threads, "/s");
+    row("64 callers as async tasks", tasks, "/s");
     row("log per append", line_bytes, "bytes");
     Ok(())
 }
@@ -40,7 +37,10 @@ pub fn measure() -> Outcome {
 pub fn new_ledger(folder: &std::path::Path) -> Outcome<(Ledger, Actor)> {
     let actor = Actor::local("bench")?;
     let ledger = Ledger::init(folder, &actor)?;
-    let properties = json!({"topic": {"type": "string"}, "draft": {"type": "integer", "minimum": 0}});
+    let (text, count) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 0}));
+    let result =
+        json!({"type": "object", "required": ["step", "pad"], "properties": {"step": count, "pad": text}});
+    let properties = json!({"topic": text, "draft": count, "result": result});
     let input = json!({"type": "object", "required": ["topic"], "properties": properties, "additionalProperties": false});
     let capability =
         Capability { name: "write_script".into(), input: Some(input.into()), ..Capability::default() };
@@ -48,19 +48,38 @@ pub fn new_ledger(folder: &std::path::Path) -> Outcome<(Ledger, Actor)> {
     Ok((ledger, actor))
 }
 
-pub fn create(job: &Id) -> Command {
-    Command::create(job, json!({"capability": "write_script", "inputs": {"topic": "tides"}}), "a new episode")
+pub fn contract() -> Value {
+    json!({"capability": "write_script", "inputs": {"topic": "tides"}})
 }
 
+pub fn create(job: &Id) -> Command {
+    Command::create(job, contract(), "a new episode")
+}
+
+/// A change of one number.
 pub fn append(job: &Id, revision: u64) -> Command {
     Command::append(job, MATERIALIZER, revision, Edit::set("/inputs/draft", revision), "another draft")
+}
+
+/// Text that does not compress, and differs from one revision to the next.
+pub fn pad(revision: u64) -> &'static str {
+    static NOISE: LazyLock<String> = LazyLock::new(|| {
+        BASE64_URL_SAFE.encode((0..1000).flat_map(|part| Digest::of(part.to_string()).0).collect::<Vec<_>>())
+    });
+    &NOISE[revision as usize * PAD_BYTES % (NOISE.len() - PAD_BYTES)..][..PAD_BYTES]
+}
+
+/// A change as large as the row that the peers insert.
+fn append_result(job: &Id, revision: u64) -> Command {
+    let edit = Edit::set("/inputs/result", json!({"step": revision, "pad": pad(revision)}));
+    Command::append(job, MATERIALIZER, revision, edit, "another result")
 }
 
 fn bare_loop(line_bytes: usize) -> Outcome<f64> {
     let folder = tempfile::tempdir()?;
     let (mut file, line) = (File::create(folder.path().join("log"))?, vec![b'x'; line_bytes]);
     let (start, mut count) = (Instant::now(), 0.0);
-    while start.elapsed() < ROUND_TIME {
+    while start.elapsed() < load_time(1) {
         file.write_all(&line)?;
         file.sync_data()?;
         count += 1.0;
@@ -76,8 +95,8 @@ fn with_threads(callers: usize) -> Outcome<(f64, f64)> {
     let start = Instant::now();
     let work = |job: &Id| -> Outcome<f64> {
         let mut revision = 1;
-        while start.elapsed() < ROUND_TIME {
-            revision = ledger.send(&actor, append(job, revision))?.contract_revision;
+        while start.elapsed() < load_time(1) {
+            revision = ledger.send(&actor, append_result(job, revision))?.contract_revision;
         }
         Ok(revision as f64 - 1.0)
     };
@@ -95,8 +114,8 @@ fn with_tasks() -> Outcome<f64> {
     let start = Instant::now();
     let work = async |job: &Id| -> Outcome<f64> {
         let mut revision = 1;
-        while start.elapsed() < ROUND_TIME {
-            ledger.submit(Commit::new(&actor).with(append(job, revision))).await?;
+        while start.elapsed() < load_time(1) {
+            ledger.submit(Commit::new(&actor).with(append_result(job, revision))).await?;
             revision += 1;
         }
         Ok(revision as f64 - 1.0)

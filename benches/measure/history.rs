@@ -1,9 +1,9 @@
-//! Reads, verification, an index rebuild and CLI calls on a ledger of a given size.
+//! Reads, verification, an index rebuild, CLI calls and pages on a ledger of a given size.
 //!
 //! A tenth of the events belong to one long job, and the rest to jobs of ten events each.
 
-use std::path::{Path, PathBuf};
-use std::process::Command as Process;
+use std::cell::OnceCell;
+use std::path::Path;
 
 use jobledger::contract::{Actor, Command, Id, RUNNER};
 use jobledger::ledger::{At, Commit, Filter, Ledger, Listing};
@@ -11,7 +11,10 @@ use jobledger::value::Edit;
 
 use crate::Outcome;
 use crate::appends::{append, create, new_ledger};
-use crate::report::{disk_bytes, jobledger, median_seconds, row, run, seconds};
+use crate::load;
+use crate::options::rounds;
+use crate::report::{cli, disk_bytes, median_seconds, medians, row, seconds, seconds_over_log};
+use crate::served::Served;
 
 const SHORT_JOB_EVENTS: u64 = 10;
 const JOBS_PER_COMMIT: u64 = 9;
@@ -26,19 +29,15 @@ pub fn measure(events: u64) -> Outcome {
     row("log per event", disk_bytes(&own.join("log"))? / events as f64, "bytes");
     row("index per event", disk_bytes(&own.join("index"))? / events as f64, "bytes");
     reads(&Ledger::open(folder.path())?, commits)?;
-    cli_calls(folder.path())?;
+    whole_log(folder.path())?;
 
-    let segments: Vec<PathBuf> =
-        std::fs::read_dir(own.join("log"))?.map(|entry| Ok(entry?.path())).collect::<Outcome<_>>()?;
-    row("verify", median_seconds(3, |_| run(jobledger(folder.path()).arg("verify")))?, "s");
-    row("sha256sum of the log", median_seconds(3, |_| run(Process::new("sha256sum").args(&segments)))?, "s");
-    let rebuild = |_| {
-        std::fs::remove_dir_all(own.join("index"))?;
-        run(jobledger(folder.path()).args(["show", "long"]))
-    };
-    row("index rebuild", median_seconds(3, rebuild)?, "s");
-    row("jq -c . over the log", seconds(|| run(Process::new("jq").args(["-c", "."]).args(&segments)))?, "s");
-    Ok(())
+    let empty = tempfile::tempdir()?;
+    drop(new_ledger(empty.path())?);
+    cli_calls(empty.path(), "first", "on an empty ledger")?;
+    cli_calls(folder.path(), "first", "on this ledger")?;
+
+    let server = Served::start(folder.path())?;
+    cli_calls_under_load(folder.path(), &server)
 }
 
 fn fill(folder: &Path, commits: u64) -> Outcome {
@@ -100,22 +99,42 @@ fn reads(ledger: &Ledger, commits: u64) -> Outcome {
     Ok(())
 }
 
-fn cli_calls(full: &Path) -> Outcome {
-    let empty = tempfile::tempdir()?;
-    drop(new_ledger(empty.path())?);
-    for (name, folder) in [("an empty ledger", empty.path()), ("this ledger", full)] {
-        run(jobledger(folder)
-            .args("create cli --capability write_script --input topic=tides --reason new".split(' ')))?;
-        let append = |round| {
-            let line =
-                format!("append cli --layer runner --expect {} --set /audit/n={round} --reason n", round + 1);
-            run(jobledger(folder).args(line.split(' ')))
-        };
-        row(&format!("CLI append on {name}"), 1e3 * median_seconds(CLI_CALLS, append)?, "ms");
-        let show = |_| run(jobledger(folder).args(["show", "cli", "--revision", "2"]));
-        row(&format!("CLI show --revision on {name}"), 1e3 * median_seconds(CLI_CALLS, show)?, "ms");
-    }
+fn whole_log(folder: &Path) -> Outcome {
+    let [verify, sha256sum, rebuild, jq] = medians(rounds(), || {
+        let (verify, sha256sum) =
+            (seconds(|| cli(folder, "verify"))?, seconds_over_log(folder, "sha256sum", &[])?);
+        std::fs::remove_dir_all(folder.join(".jobledger/index"))?;
+        let rebuild = seconds(|| cli(folder, "show long"))?;
+        Ok([verify, sha256sum, rebuild, seconds_over_log(folder, "jq", &["-c", "."])?])
+    })?;
+    row("verify", verify, "s");
+    row("sha256sum of the log", sha256sum, "s");
+    row("index rebuild", rebuild, "s");
+    row("jq -c . over the log", jq, "s");
     Ok(())
+}
+
+fn cli_calls(folder: &Path, job: &str, place: &str) -> Outcome {
+    cli(folder, &format!("create {job} --capability write_script --input topic=tides --reason new"))?;
+    let append = |n| {
+        cli(folder, &format!("append {job} --layer runner --expect {} --set /audit/n={n} --reason n", n + 1))
+    };
+    row(&format!("CLI append {place}"), 1e3 * median_seconds(CLI_CALLS, append)?, "ms");
+    let show = |_| cli(folder, &format!("show {job} --revision 2"));
+    row(&format!("CLI show {place}"), 1e3 * median_seconds(CLI_CALLS, show)?, "ms");
+    Ok(())
+}
+
+/// The same calls, while 64 clients append through `server` as fast as it answers.
+fn cli_calls_under_load(folder: &Path, server: &Served) -> Outcome {
+    std::thread::scope(|scope| {
+        let calls = OnceCell::new();
+        let start_calls = || scope.spawn(|| cli_calls(folder, "second", "beside a saturated server"));
+        let load = load::appends_while(&[server], 64, 1, |_| !calls.get_or_init(start_calls).is_finished())?;
+        calls.into_inner().ok_or("the load never began")?.join().expect("a call panicked")?;
+        row("the server's appends meanwhile", load.per_second, "/s");
+        Ok(())
+    })
 }
 
 fn short_job(number: u64) -> Outcome<Id> {

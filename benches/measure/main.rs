@@ -1,27 +1,41 @@
-//! `cargo bench -- [GROUP…]` prints the figures of docs/performance.md, each beside its yardstick.
+//! `cargo bench -- [GROUP…]` measures jobledger. benches/peers sets the figures beside other systems'.
 //!
 //! Ledgers are made under `TMPDIR`, which must be on the disk that you mean to measure.
 
 mod appends;
+mod broad;
+mod cold;
 mod history;
+mod http;
+mod load;
+mod options;
 mod report;
+mod served;
 mod steps;
 
 use std::process::ExitCode;
 
+use options::{OPTIONS, scaled};
+
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Group = (&'static str, fn() -> Outcome);
 
+/// The first two report peaks of memory, which whatever ran before them would raise.
 const GROUPS: &[Group] = &[
+    ("cold", cold::measure),
     ("wide", steps::measure_wide),
     ("steps", steps::measure),
+    ("growth", steps::measure_growth),
     ("appends", appends::measure),
-    ("100k", || history::measure(100_000)),
-    ("1m", || history::measure(1_000_000)),
+    ("http", http::measure),
+    ("100k", || history::measure(scaled(100_000, 2000))),
+    ("1m", || history::measure(scaled(1_000_000, 4000))),
+    ("memory", http::measure_memory),
+    ("broad", broad::measure),
 ];
 
 fn main() -> Outcome<ExitCode> {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted = &OPTIONS.groups;
     if let Some(unknown) = wanted.iter().find(|word| GROUPS.iter().all(|(name, _)| name != word)) {
         let known: Vec<_> = GROUPS.iter().map(|(name, _)| *name).collect();
         eprintln!("there is no group `{unknown}`; choose from {}", known.join(", "));
@@ -29,7 +43,7 @@ fn main() -> Outcome<ExitCode> {
     }
     for (name, measure) in GROUPS {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            println!("\n{name}");
+            report::heading(name);
             measure()?;
         }
     }

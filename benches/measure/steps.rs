@@ -5,54 +5,72 @@ use std::process::Command as Process;
 use std::sync::Arc;
 use std::time::Instant;
 
-use base64::prelude::{BASE64_URL_SAFE, Engine as _};
-use jobledger::contract::{Actor, RunState};
-use jobledger::engine::{Call, Engine, NewRun, Runner, replay};
-use jobledger::{ledger::Ledger, value::Digest, workflow::Workflow};
+use jobledger::contract::{Actor, Id, RunState};
+use jobledger::engine::{Call, Engine, NewRun, Runner};
+use jobledger::{ledger::Ledger, workflow::Workflow};
 use serde_json::{Map, Value, json};
 
 use crate::Outcome;
-use crate::report::{disk_bytes, median, median_seconds, peak_memory_mb, row, run, seconds};
+use crate::appends::pad;
+use crate::options::{rounds, scaled};
+use crate::report::{
+    cli, disk_bytes, median_seconds, medians, peak_memory_mb, row, run, seconds, seconds_over_log,
+};
 
-const ROUNDS: usize = 5;
+/// The id of the first of the runs that [`drive`] times.
+const FIRST_RUN: &str = "run-0";
 
-/// `chain`, `many`, `fan`, and what a step costs as runs grow.
+/// `chain`, `many` and `fan` with functions as steps, and a chain of commands.
 pub fn measure() -> Outcome {
-    row("chain: 200 steps", 200.0 / timed(&chain(200, &function())?, 1)?, "steps/s");
-    row("many: 100 runs of 10 steps", 1000.0 / timed(&chain(10, &function())?, 100)?, "steps/s");
-    row("fan: 100 items and a join", 1e3 * timed(&fan(100)?, 1)?, "ms");
+    let (length, width) = (scaled(200, 5), scaled(100, 5));
+    row("chain", length as f64 / timed(&chain(length, &function())?, 1)?, "steps/s");
+    row("many", 10.0 * width as f64 / timed(&chain(10, &function())?, width)?, "steps/s");
+    row("fan", 1e3 * timed(&fan(width)?, 1)?, "ms");
 
     let bare = median_seconds(201, |_| run(&mut Process::new("/bin/true")))?;
-    let command = timed(&chain(200, &json!({"run": ["/bin/true"]}))?, 1)? / 200.0;
+    let command = timed(&chain(length, &json!({"run": ["/bin/true"]}))?, 1)? / length as f64;
     row("starting /bin/true", 1e3 * bare, "ms");
     row("a step of a chain of /bin/true, confined", 1e3 * command, "ms");
-
-    for steps in [200, 2000, 20_000] {
-        let folder = tempfile::tempdir()?;
-        let took = drive(folder.path(), &chain(steps, &function())?, 1)?;
-        row(&format!("a step of a chain of {steps}"), 1e6 * took / steps as f64, "µs");
-        row("  on disk", disk_bytes(folder.path())? / steps as f64, "bytes");
-        let ledger = Ledger::open(folder.path())?;
-        let last = ledger.runs(&Default::default(), |_| true)?.pop().ok_or("the run is missing")?;
-        row("  to replay", 1e6 * seconds(|| Ok(replay(&ledger, &last.run_id, None)?))? / steps as f64, "µs");
-    }
     Ok(())
 }
 
-/// The first group, because a process has only one peak.
+/// What a step costs as runs grow, and the replay of the longest.
+pub fn measure_growth() -> Outcome {
+    let grow = |size: usize| -> Outcome<_> {
+        let (folder, steps) = (tempfile::tempdir()?, scaled(size, size / 100));
+        let took = drive(folder.path(), &chain(steps, &function())?, 1)?;
+        row(&format!("a step of a chain of {size}"), 1e6 * took / steps as f64, "µs");
+        row(&format!("on disk per step of {size}"), disk_bytes(folder.path())? / steps as f64, "bytes");
+        Ok(folder)
+    };
+    grow(500)?;
+    let longest = grow(10_000)?;
+    let [replay, jq] = medians(rounds(), || {
+        let replay = seconds(|| cli(longest.path(), &format!("replay {FIRST_RUN}")))?;
+        Ok([replay, seconds_over_log(longest.path(), "jq", &["-c", "."])?])
+    })?;
+    row("replay", replay, "s");
+    row("jq -c . over the log", jq, "s");
+    Ok(())
+}
+
 pub fn measure_wide() -> Outcome {
     let folder = tempfile::tempdir()?;
-    row("for_each over 10,000 items", drive(folder.path(), &fan(10_000)?, 1)?, "s");
-    row("peak memory", peak_memory_mb()?, "MB");
+    row("for_each over 10,000 items", drive(folder.path(), &fan(scaled(10_000, 20))?, 1)?, "s");
+    row("peak memory", peak_memory_mb(std::process::id())?, "MB");
     Ok(())
 }
 
-fn function() -> Value {
+pub fn function() -> Value {
     json!({"worker": "item"})
 }
 
-/// Each step takes the number that the one before it returned.
 fn chain(length: usize, work: &Value) -> Outcome<Arc<Workflow>> {
+    parse(&chain_text(length, work))
+}
+
+/// Steps `s0`, `s1`, … that each do `work`. A worker takes the number that the step before returned.
+pub fn chain_text(length: usize, work: &Value) -> String {
     let step = |number: usize| {
         let mut step = work.clone();
         if let Some(previous) = number.checked_sub(1) {
@@ -63,28 +81,27 @@ fn chain(length: usize, work: &Value) -> Outcome<Arc<Workflow>> {
         }
         (format!("s{number}"), step)
     };
-    parse(&json!({"name": "chain", "steps": (0..length).map(step).collect::<Map<_, _>>()}))
+    json!({"name": "chain", "steps": (0..length).map(step).collect::<Map<_, _>>()}).to_string()
 }
 
 fn fan(width: usize) -> Outcome<Arc<Workflow>> {
     let each = json!({"worker": "item", "for_each": (0..width).collect::<Vec<_>>(), "with": {"after": "${{ item }}"}});
     let join = json!({"worker": "count", "needs": ["each"], "with": {"items": "${{ steps.each.output }}"}, "gate": format!("output == {width}")});
-    parse(&json!({"name": "fan", "steps": {"each": each, "join": join}}))
+    parse(&json!({"name": "fan", "steps": {"each": each, "join": join}}).to_string())
 }
 
-fn parse(workflow: &Value) -> Outcome<Arc<Workflow>> {
-    Ok(Arc::new(Workflow::parse(&workflow.to_string())?))
+fn parse(text: &str) -> Outcome<Arc<Workflow>> {
+    Ok(Arc::new(Workflow::parse(text)?))
 }
 
 /// About 200 bytes that differ at each step and do not compress.
-fn item(step: u64) -> Value {
-    let noise: Vec<u8> = (0..5).flat_map(|part| Digest::of(format!("{step}.{part}")).0).take(135).collect();
-    json!({"step": step, "pad": BASE64_URL_SAFE.encode(noise)})
+pub fn item(step: u64) -> Value {
+    json!({"step": step, "pad": pad(step)[..180]})
 }
 
 fn timed(workflow: &Arc<Workflow>, runs: usize) -> Outcome<f64> {
-    let round = |_| drive(tempfile::tempdir()?.path(), workflow, runs);
-    Ok(median((0..ROUNDS).map(round).collect::<Outcome<_>>()?))
+    let [took] = medians(rounds(), || Ok([drive(tempfile::tempdir()?.path(), workflow, runs)?]))?;
+    Ok(took)
 }
 
 /// The seconds that `runs` runs at once take on a new ledger, after a warm-up of three steps.
@@ -105,9 +122,9 @@ async fn drive(folder: &Path, workflow: &Arc<Workflow>, runs: usize) -> Outcome<
 
     let start = Instant::now();
     let mut running = tokio::task::JoinSet::new();
-    for _ in 0..runs {
-        let (engine, run) =
-            (engine.clone(), NewRun { concurrency: Some(100), ..NewRun::new(workflow.clone()) });
+    for number in 0..runs {
+        let (engine, id) = (engine.clone(), Some(Id::new(&format!("run-{number}"))?));
+        let run = NewRun { id, concurrency: Some(100), ..NewRun::new(workflow.clone()) };
         running.spawn(async move { engine.run(run).await });
     }
     for status in running.join_all().await {
