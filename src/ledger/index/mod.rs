@@ -139,7 +139,17 @@ impl Index {
 
     fn with_db<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
         let db = self.db.lock().clone().ok_or_else(|| unreadable("it is closed"))?;
-        guarded(|| operation(&db))
+        let result = guarded(|| operation(&db));
+        drop(db);
+        result.inspect_err(|_| self.abandon())
+    }
+
+    /// Once sled has failed to write a large page, it waits for that page for ever, even to close. So a
+    /// handle that has failed is left to a thread of its own, and its files, which it keeps locked, go.
+    fn abandon(&self) {
+        let db = self.db.lock().take();
+        _ = remove_db(&self.path);
+        std::thread::spawn(move || close(db));
     }
 
     fn open_db(&self) -> Result<sled::Db> {

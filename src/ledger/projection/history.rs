@@ -8,7 +8,6 @@ use super::Projection;
 use crate::Result;
 use crate::contract::{Event, Id, Job, Stream};
 use crate::ledger::index::{Chunk, Entry, Item, Key, Record, key_hash};
-use crate::ledger::log::Place;
 
 impl Projection {
     /// The job after the last of its events that `is_included` accepts, which must be a prefix of them.
@@ -77,15 +76,19 @@ impl Projection {
 
     /// The event that was recorded under an idempotency key.
     pub fn keyed_event(&mut self, stream: &Stream, key: &str) -> Result<Option<Event>> {
-        let place = match stream {
-            Stream::Job(job_id) => self.keyed_place(job_id, key)?,
-            Stream::Run(_) | Stream::Ledger => self.place(&Key::request(stream, key))?,
+        let event = match stream {
+            Stream::Job(job_id) => match self.keyed_position(job_id, key)? {
+                Some(position) => self.job_events_back_from(job_id, position, 1)?.pop(),
+                None => None,
+            },
+            Stream::Run(_) | Stream::Ledger => {
+                self.place(&Key::request(stream, key))?.map(|place| self.event(&place)).transpose()?
+            }
         };
-        let event = place.map(|place| self.event(&place)).transpose()?;
         Ok(event.filter(|event| event.key.as_deref() == Some(key)))
     }
 
-    fn keyed_place(&mut self, job_id: &Id, key: &str) -> Result<Option<Place>> {
+    fn keyed_position(&mut self, job_id: &Id, key: &str) -> Result<Option<u64>> {
         if !self.keys.contains_key(job_id) {
             let record = self.record(&Key::Job(job_id.clone()))?;
             let Some(record) = record.filter(|record| record.history.has_keys) else { return Ok(None) };
@@ -96,7 +99,7 @@ impl Projection {
                 |_| false,
                 false,
                 |entry| {
-                    keys.extend(entry.key_hash.map(|hash| (hash, entry.place)));
+                    keys.extend(entry.key_hash.map(|hash| (hash, entry.place.position)));
                     ControlFlow::Continue(())
                 },
             )?;

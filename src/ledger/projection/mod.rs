@@ -34,8 +34,8 @@ pub(super) struct Projection {
     items: HashMap<Key, Slot>,
     /// Nothing has been left out of `items`, so what it lacks does not exist.
     is_whole: bool,
-    /// The idempotency keys of the jobs that have been asked about one.
-    keys: HashMap<Id, HashMap<u64, Place>>,
+    /// For each job that has been asked about an idempotency key, the positions by their keys' hashes.
+    keys: HashMap<Id, HashMap<u64, u64>>,
     capabilities: HashMap<Pin, Arc<Capability>>,
     policies: HashMap<(u64, bool), Arc<Policy>>,
 
@@ -102,7 +102,7 @@ impl Projection {
         }
         match (&event.key, event.job_id()) {
             (Some(key), Some(job_id)) => {
-                _ = self.keys.get_mut(job_id).map(|keys| keys.insert(key_hash(key), place))
+                _ = self.keys.get_mut(job_id).map(|keys| keys.insert(key_hash(key), place.position))
             }
             (Some(key), None) => {
                 self.insert(Key::request(&event.stream, key), Item::Place(place), place.position)

@@ -147,6 +147,23 @@ fn the_index_may_be_deleted_while_in_use() {
 }
 
 #[test]
+fn the_index_may_be_deleted_just_before_a_large_record_is_written_to_it() {
+    let desk = indexed().open();
+    desk.status("j");
+    desk.site.delete_index();
+    // Many small changes make a record that sled keeps in a file of its own.
+    for revision in 1..=20 {
+        let filler = Edit::set(format!("/audit/{revision}"), "x".repeat(15_000));
+        let create = Command::create(&id("wide"), json!({"capability": "any"}), "new").with_key("once");
+        let append = Command::append(&id("wide"), "runner", revision, filler, "more");
+        desk.ledger.commit(commit_by("ben", vec![create, append])).unwrap();
+    }
+    let desk = desk.reopen();
+    assert_eq!(desk.status("wide").contract_revision, 21);
+    assert_sound(desk);
+}
+
+#[test]
 fn the_index_may_be_deleted_after_one_handle_has_leaned_on_anothers_update() {
     let site = indexed();
     let send = |ledger: &Ledger, commands: Vec<Command>| ledger.commit(commit_by("ben", commands)).unwrap();
