@@ -8,6 +8,7 @@ mod file;
 mod parse;
 pub mod pointer;
 mod schema;
+mod schema_cost;
 mod spreadsheet;
 mod time;
 

@@ -51,6 +51,10 @@ impl Schema {
         if validator.is_valid(value) {
             return Ok(());
         }
+        if !super::schema_cost::can_explain(self.source(), value) {
+            let fault = "does not fit the schema, whose references are too involved to say where";
+            return Err(Self::violation(vec![(place.to_owned(), fault.to_owned())]));
+        }
         let found = validator.iter_errors(value).take(VIOLATIONS_MAX).map(|error| {
             let is_short = super::weight(error.instance()) <= QUOTED_BYTES_MAX;
             let message = if is_short { error.to_string() } else { error.masked().to_string() };
