@@ -23,7 +23,8 @@ pub trait Facts {
     fn latest(&mut self, name: &str) -> Option<Pin>;
     fn capability(&mut self, pin: &Pin) -> Result<Option<Arc<Capability>>>;
     fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>>;
-    fn has_artifact(&mut self, sha256: &Digest) -> Result<bool>;
+    /// Refuses a file or folder that the ledger does not hold.
+    fn require_stored(&mut self, file: &FileRef) -> Result<()>;
 }
 
 /// The event that `command` causes, `None` if it changes nothing, or the reason that it is refused.
@@ -338,13 +339,8 @@ impl Case<'_> {
         Ok(capability.needs_approval())
     }
 
-    fn require_stored<'f>(&mut self, files: impl Iterator<Item = &'f FileRef>) -> Result<()> {
-        for file in files {
-            if !self.facts.has_artifact(&file.sha256)? {
-                return Err(file.not_stored());
-            }
-        }
-        Ok(())
+    fn require_stored<'f>(&mut self, mut files: impl Iterator<Item = &'f FileRef>) -> Result<()> {
+        files.try_for_each(|file| self.facts.require_stored(file))
     }
 
     fn require_approver(&self, job: &Job, verb: &str) -> Result<()> {

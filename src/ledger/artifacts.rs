@@ -11,9 +11,9 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::store::{copy_hashing, failed};
+use super::store::{Store, copy_hashing, failed};
 use super::{FOLDER, Ledger, index::Key, log::large};
-use crate::contract::Content;
+use crate::contract::{Content, Event};
 use crate::value::{self, Digest, FileKind, FileRef, Manifest, ManifestEntry, is_inside};
 use crate::{Code, Error, Result};
 
@@ -135,13 +135,7 @@ impl Ledger {
         }
         let manifest: Manifest = serde_json::from_slice(&self.read_artifact(&file.sha256)?)
             .map_err(|_| Error::new(Code::BadInput, format!("{} is not a stored folder", file.path)))?;
-        let within = |(name, entry): (String, ManifestEntry)| FileRef {
-            path: format!("{}/{name}", file.path.trim_end_matches('/')),
-            sha256: entry.sha256,
-            size: Some(entry.size),
-            kind: if entry.executable { FileKind::Executable } else { FileKind::File },
-        };
-        Ok(manifest.into_iter().map(within).collect())
+        Ok(listed_in(file, manifest))
     }
 
     /// Writes a file or folder to its path under `folder`, replacing files of the same names.
@@ -240,6 +234,29 @@ pub(super) fn members(artifact: impl Read) -> Result<Manifest> {
         true => Err(Error::io("read an artifact", cause)),
         false => Ok(Manifest::new()),
     })
+}
+
+/// The files that a folder lists. `event` is the one that stored it, if it is small.
+pub(super) fn files_within(
+    folder: &FileRef,
+    event: Option<&Event>,
+    store: &dyn Store,
+) -> Result<Vec<FileRef>> {
+    let manifest = match event {
+        Some(event) => attached_bytes(&event.content).map(|bytes| members(&*bytes)),
+        None => store.open_artifact(&folder.sha256)?.map(members),
+    };
+    Ok(listed_in(folder, manifest.transpose()?.unwrap_or_default()))
+}
+
+fn listed_in(folder: &FileRef, manifest: Manifest) -> Vec<FileRef> {
+    let within = |(name, entry): (String, ManifestEntry)| FileRef {
+        path: format!("{}/{name}", folder.path.trim_end_matches('/')),
+        sha256: entry.sha256,
+        size: Some(entry.size),
+        kind: if entry.executable { FileKind::Executable } else { FileKind::File },
+    };
+    manifest.into_iter().map(within).collect()
 }
 
 pub(super) fn changed(sha256: &Digest) -> Error {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::artifacts::files_within;
 use super::grants::TOKENS_MAX;
 use super::index::Key;
 use super::log::FORMAT;
 use super::projection::Projection;
-use super::{Commit, RunWrite, Write, Written};
+use super::{Attachments, Commit, RunWrite, Write, Written};
 use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
 use crate::contract::{LEDGER, Phase, Pin, Policy, Stream, Token, decide};
-use crate::value::{Digest, Time};
+use crate::value::{Digest, FileKind, FileRef, Time};
 use crate::{Code, Error, Result, error::listed};
 
 /// A conflict lists at most this many of the changes that the caller missed, the latest ones.
@@ -35,6 +36,7 @@ pub(super) enum Verdict {
 struct Stage<'a> {
     projection: &'a mut Projection,
     actor: &'a Actor,
+    attachments: &'a Attachments,
     now: Time,
     events: Vec<Event>,
     jobs: HashMap<Id, Job>,
@@ -58,6 +60,7 @@ pub(super) fn decide_commit(
         now: now.max(projection.head().at),
         projection,
         actor: &commit.actor,
+        attachments: &commit.attachments,
         events: Vec::with_capacity(commit.writes.len()),
         jobs: HashMap::new(),
         run_revisions: HashMap::new(),
@@ -200,11 +203,7 @@ impl Stage<'_> {
         if is_declared {
             return Ok(None);
         }
-        for asset in &capability.assets {
-            if !self.has_artifact(&asset.sha256)? {
-                return Err(asset.not_stored());
-            }
-        }
+        capability.assets.iter().try_for_each(|asset| self.require_stored(asset))?;
         self.capabilities.insert(pin.clone(), capability.clone());
         if listed {
             self.listed.insert(pin.name.clone(), pin.clone());
@@ -311,6 +310,10 @@ impl Stage<'_> {
         error.followed_by(&told.collect::<String>()).with("changes", fields.collect::<Vec<_>>())
     }
 
+    fn has_artifact(&mut self, sha256: &Digest) -> Result<bool> {
+        Ok(self.artifacts.contains(sha256) || self.projection.has_artifact(sha256)?)
+    }
+
     fn ledger_event(&self, kind: EventType, layer: &str, reason: &str, content: Content) -> Event {
         Event::new(Stream::Ledger, kind, self.actor, layer, reason, content)
     }
@@ -359,7 +362,27 @@ impl Facts for Stage<'_> {
             .and_then(|record| Some(record.job()?.status.phase)))
     }
 
-    fn has_artifact(&mut self, sha256: &Digest) -> Result<bool> {
-        Ok(self.artifacts.contains(sha256) || self.projection.has_artifact(sha256)?)
+    fn require_stored(&mut self, file: &FileRef) -> Result<()> {
+        if !self.has_artifact(&file.sha256)? {
+            return Err(file.not_stored());
+        }
+        // What comes with a commit was stored whole. A folder that was sent apart may list anything.
+        let is_attached =
+            self.attachments.get(&file.sha256).is_some() || self.attachments.files.contains(&file.sha256);
+        if file.kind != FileKind::Folder
+            || is_attached
+            || self.projection.whole_folders.contains(&file.sha256)
+        {
+            return Ok(());
+        }
+        let place = self.projection.place(&Key::Artifact(file.sha256))?;
+        let event = place.map(|place| self.projection.event(&place)).transpose()?;
+        let mut is_whole_already = true;
+        for within in files_within(file, event.as_ref(), &*self.projection.store)? {
+            is_whole_already &= !self.artifacts.contains(&within.sha256);
+            self.require_stored(&within)?;
+        }
+        self.projection.whole_folders.extend(is_whole_already.then_some(file.sha256));
+        Ok(())
     }
 }

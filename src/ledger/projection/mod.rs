@@ -30,6 +30,8 @@ pub(super) struct Projection {
     pub root: Root,
     /// The lines of commits that are applied here but not yet appended. They end at the head.
     pub unwritten: Vec<u8>,
+    /// Folders whose files were all found. Only an erasure changes that, and it ends these projections.
+    pub whole_folders: std::collections::HashSet<Digest>,
 
     items: HashMap<Key, Slot>,
     /// Nothing has been left out of `items`, so what it lacks does not exist.
@@ -65,6 +67,7 @@ impl Projection {
             store,
             root: Root::default(),
             unwritten: Vec::new(),
+            whole_folders: Default::default(),
             items: HashMap::new(),
             is_whole: true,
             keys: HashMap::new(),

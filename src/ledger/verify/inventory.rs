@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 
 use crate::contract::{Content, Event, EventType, Id, Stream};
-use crate::ledger::artifacts::{attached_bytes, members};
+use crate::ledger::artifacts::{attached_bytes, files_within};
 use crate::ledger::log::{Logged, Place, damaged, read_line};
 use crate::ledger::{projection::Projection, store::Store};
 use crate::value::{Change, Digest, FileKind, FileRef};
@@ -136,15 +136,8 @@ impl<'a> Inventory<'a> {
         if file.kind != FileKind::Folder || self.whole_folders.contains(&file.sha256) {
             return Ok(None);
         }
-        let manifest = match stored.place {
-            Some(place) => {
-                attached_bytes(&read_line(self.store, &place, None)?.content).map(|bytes| members(&*bytes))
-            }
-            None => self.store.open_artifact(&file.sha256)?.map(members),
-        };
-        for (name, entry) in manifest.transpose()?.unwrap_or_default() {
-            let path = format!("{}/{name}", file.path);
-            let within = FileRef { path, sha256: entry.sha256, size: None, kind: FileKind::File };
+        let event = stored.place.map(|place| read_line(self.store, &place, None)).transpose()?;
+        for within in files_within(file, event.as_ref(), self.store)? {
             if let Some(missing) = self.first_missing(&within, position)? {
                 return Ok(Some(missing));
             }
