@@ -3,12 +3,12 @@
 use std::{ops::ControlFlow, sync::Arc};
 
 use super::runs::closed;
-use crate::contract::{Action, Actor, Command, DISPATCHER, Event, EventType, Id, RunState};
+use crate::contract::{Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
 use crate::ledger::{Attachments, Commit, Filter, Ledger, RunWrite};
 use crate::value::{FileRef, to_value};
 use crate::workflow::Workflow;
 use crate::workflow::run::{Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start};
-use crate::{Class, Result};
+use crate::{Class, Code, Error, Result};
 
 /// How much of the end of a log goes into feedback. Replay depends on it.
 const EXCERPT_BYTES: usize = 4000;
@@ -30,7 +30,12 @@ pub fn replay(ledger: &Ledger, run_id: &Id, edited: Option<Arc<Workflow>>) -> Re
     let excerpt = |log: &FileRef| {
         excerpt(ledger, &unsent, log).unwrap_or_else(|error| (fault.set(error), String::new()).1)
     };
-    scan(ledger, &later, |event| replayer.feed(event, &excerpt))?;
+    scan(ledger, &later, |event| match event.content {
+        Content::Erased => {
+            Err(Error::new(Code::Erased, format!("the record of {} was erased", event.stream)))
+        }
+        _ => replayer.feed(event, &excerpt),
+    })?;
     fault.into_inner().map_or(Ok(replayer.finish()), Err)
 }
 
