@@ -18,5 +18,5 @@ pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, replay, run_status};
 pub use host::{Grants, Host, Limits};
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
-pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree};
+pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree, read_report};
 pub use runs::{Engine, Fork, NewRun, Resume};

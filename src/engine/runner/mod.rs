@@ -33,6 +33,7 @@ use crate::contract::{Capability, Contract, Failure, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
 use crate::{Error, Result};
 pub use function::{Call, CallError, Outage};
+pub use report::read as read_report;
 use scratch::{Fresh, Scratch};
 use secrets::Secrets;
 pub use worktree::Worktree;

@@ -16,7 +16,7 @@ use crate::value::{DEPTH_MAX, decode, to_value};
 const MESSAGE_CHARS_MAX: usize = 2000;
 
 /// The value that a report gives its job's output, or why it is unreadable.
-pub(super) fn read(format: Report, bytes: &[u8]) -> Result<Value, String> {
+pub fn read(format: Report, bytes: &[u8]) -> Result<Value, String> {
     let text = decode(bytes).map_err(|error| error.to_string())?;
     match format {
         Report::Junit => junit::read(&text).map(|tests| to_value(&tests)),
