@@ -13,3 +13,4 @@ pub mod schemas;
 mod sdlc;
 mod server;
 mod support;
+mod trust;

@@ -185,8 +185,8 @@ impl World {
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
         let (mut commit, mut jobs) = (Commit::new(&self.actor), Vec::new());
-        for number in 0..self.dice.pick(&[1, 1, 2]) {
-            let id = Id::new(&format!("job-{}-{number}", self.commits.len()))?;
+        for _ in 0..self.dice.pick(&[1, 1, 2]) {
+            let id = Id::new(&format!("job-{:x}", self.dice.below(u64::MAX)))?;
             let (secret, mut files) = (format!("<secret of {id}>"), Vec::new());
             for _ in 0..self.dice.below(3) {
                 let start = if self.dice.one_in(2) { &secret } else { "shared by many" };

@@ -1,0 +1,97 @@
+//! What the ledger survives, proves, keeps and forgets.
+
+mod backup;
+mod crashes;
+mod damage;
+mod erasure;
+mod fixture;
+mod limits;
+mod proofs;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use jobledger::contract::{Action, Actor, Command, Id};
+use jobledger::ledger::{Commit, Ledger};
+use serde_json::{Value, json};
+
+use crate::support::Project;
+
+const LOG: &str = ".jobledger/log/0000000000000001.jsonl";
+const VERIFIER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/verifier/verify.py");
+
+/// A ledger with a capability `read` that takes files, and a place for keys that is not the user's own.
+fn project() -> Project {
+    let mut project = Project::new();
+    project.env.push(("XDG_CONFIG_HOME", project.path().join("config").display().to_string()));
+    let input = "{type: object, properties: {topic: {type: string}, a: {type: file}, b: {type: file}}}";
+    project.write("read.yaml", format!("name: read\nworker: readers\napproval: required\ninput: {input}\n"));
+    project.ok("capability add read.yaml --reason new");
+    project
+}
+
+/// Takes a new job through approval to its start, with an uncovered change on the way.
+fn start(project: &Project, job: &str, inputs: &str) {
+    project.ok(&format!("create {job} --capability read {inputs} --reason new"));
+    project.ok(&format!("approve {job} --revision 1 --actor ben --reason 'reads well'"));
+    project.ok(&format!("append {job} --layer launcher --expect 1 --set /launch/host=mini --reason placed"));
+    project.ok(&format!("queue {job} --reason ready"));
+    project.ok(&format!("start {job} --revision 2 --reason go"));
+}
+
+fn finish(project: &Project, job: &str, inputs: &str) {
+    start(project, job, inputs);
+    project.ok(&format!("finish {job} --reason done"));
+}
+
+fn actor() -> Actor {
+    Actor::local("aiko").unwrap()
+}
+
+fn id(text: &str) -> Id {
+    Id::new(text).unwrap()
+}
+
+/// A commit that creates a job and closes it.
+fn closed_job(job: &str, inputs: Value) -> Commit {
+    let create = Command::create(&id(job), json!({"capability": "label", "inputs": inputs}), "new");
+    Commit::new(&actor()).with(create).with(Command::new(&id(job), Action::Cancel, "over"))
+}
+
+/// Writes enough that the index is saved to sled when the ledger closes.
+fn fill_index(project: &Project, name: &str) {
+    let ledger = Ledger::open(project.path()).unwrap();
+    for number in 0..30 {
+        ledger.commit(closed_job(&format!("{name}-{number}"), json!({"text": "x".repeat(10_000)}))).unwrap();
+    }
+    drop(ledger);
+    assert!(project.path().join(".jobledger/index/db").exists());
+}
+
+fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let files =
+        walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    files.filter_map(|entry| Some((entry.path().to_owned(), std::fs::read(entry.path()).ok()?))).collect()
+}
+
+/// The files of the ledger that hold `trace`, or are named after it.
+fn holders(project: &Project, trace: &str) -> Vec<PathBuf> {
+    let holds =
+        |path: &Path, bytes: &[u8]| path.ends_with(trace) || String::from_utf8_lossy(bytes).contains(trace);
+    let files = files_under(&project.path().join(".jobledger"));
+    files.into_iter().filter(|(path, bytes)| holds(path, bytes)).map(|(path, _)| path).collect()
+}
+
+fn remove_index(project: &Project) {
+    std::fs::remove_dir_all(project.path().join(".jobledger/index")).unwrap();
+}
+
+fn log_lines(project: &Project) -> Vec<String> {
+    project.read(LOG).split_inclusive('\n').map(str::to_owned).collect()
+}
+
+/// The head, the hash and the body of a line.
+fn parts(line: &str) -> (&str, &str, &str) {
+    let (head, rest) = line.trim_end().split_once(r#","hash":""#).unwrap();
+    (head, &rest[..64], &rest[65..])
+}
