@@ -82,7 +82,7 @@ impl Call {
 
     /// The caller's commit of `writes`, with the request's files.
     pub(super) fn commit_of(&mut self, writes: Vec<Write>) -> Commit {
-        Commit { actor: self.actor.clone(), writes, attachments: std::mem::take(&mut self.attachments) }
+        Commit { writes, attachments: std::mem::take(&mut self.attachments), ..Commit::new(&self.actor) }
     }
 
     /// How many items a page gets when `limit` are asked for.

@@ -11,9 +11,11 @@ use crate::Result;
 #[command(after_help = "Examples:
   jobledger backup /mnt/backups/monday
   jobledger log --ledger /mnt/backups/monday
+  jobledger backup 'postgres://aiko@db.example.com/work?schema=podcast'
   jobledger backup rescued --salvage")]
 pub(super) struct Backup {
-    /// Where the copy's .jobledger goes. It is made if need be, and must hold no ledger
+    /// Where the copy's .jobledger goes, or a postgres:// URL. It is made if need be, and must hold no ledger
+    #[arg(value_name = "FOLDER|URL")]
     folder: PathBuf,
     /// The ledger is damaged: copy the commits before the damage, and the artifacts that are sound
     #[arg(long)]
@@ -25,7 +27,7 @@ impl Backup {
         let ledger = context.ledger()?;
         let backup = if self.salvage { ledger.salvage(&self.folder) } else { ledger.backup(&self.folder) }?;
         context.out.print(&backup, |text| {
-            text.add(format_args!("copied {} events to ", backup.events)).line(&backup.folder);
+            text.add(format_args!("copied {} events to ", backup.events)).line(&backup.ledger);
             text.add("head ".styled(DIM)).line(backup.head);
             for damage in &backup.damage {
                 text.line(damage.message().styled(OPEN));

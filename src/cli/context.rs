@@ -5,13 +5,13 @@ use std::{cell::OnceCell, path::Path};
 use super::Output;
 use crate::api::{Client, Endpoint, Service};
 use crate::contract::Actor;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, is_database_url};
 use crate::{Code, Error, Result};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(super) struct Globals {
-    /// The ledger's folder or its server's URL; by default, the nearest .jobledger at or above this folder
+    /// The ledger's folder, its postgres:// URL or its server's URL; by default, the nearest .jobledger at or above this folder
     #[arg(long, global = true, env = "JOBLEDGER", hide_env_values = true, value_name = "FOLDER|URL")]
     ledger: Option<String>,
     /// Who is acting; by default, JOBLEDGER_ACTOR or the login name. On a server, the token decides
@@ -85,18 +85,25 @@ impl Context {
         }
     }
 
-    /// Makes a ledger in the named folder or the current one, whatever lies above it.
+    /// Whether there is a ledger where [`Context::init`] would make one.
+    pub fn has_ledger(&self) -> bool {
+        Ledger::open(self.named().unwrap_or(".")).is_ok()
+    }
+
+    /// Makes a ledger in the named place or the current folder, whatever lies above it.
     pub fn init(&self) -> Result<&Ledger> {
         self.open(|named| Ledger::init(named.unwrap_or(Path::new(".")), &self.actor()?))
     }
 
-    /// The folder that `--ledger` or `JOBLEDGER` names.
+    /// The folder that `--ledger` or `JOBLEDGER` names. A database has none.
     pub fn folder(&self) -> Result<Option<&Path>> {
         match self.named() {
-            Some(name) if name.contains("://") => {
-                Err(Error::new(Code::BadInput, "this command needs the ledger's folder, not a URL")
-                    .with_hint("run it where the folder is, and name that with --ledger"))
-            }
+            Some(name) if is_database_url(name) => Ok(None),
+            Some(name) if name.contains("://") => Err(Error::new(
+                Code::BadInput,
+                "this command needs the ledger's folder or database, not that URL",
+            )
+            .with_hint("run it where the folder is, and name that with --ledger")),
             named => Ok(named.map(Path::new)),
         }
     }
@@ -119,7 +126,7 @@ impl Context {
         if let Some(ledger) = self.ledger.get() {
             return Ok(ledger);
         }
-        let ledger = open(self.folder()?)?;
+        let ledger = open(self.folder()?.or(self.named().map(Path::new)))?;
         Ok(self.ledger.get_or_init(|| ledger))
     }
 }

@@ -6,19 +6,20 @@ use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
 use super::{Context, inputs::folder_of, output::write_new};
-use crate::ledger::FOLDER;
 use crate::{Code, Error, Result, error::listed};
+use crate::{engine::Host, ledger::FOLDER};
 
 static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples");
 /// What running an example in place leaves beside it.
 const LEFTOVERS: [&str; 3] = [FOLDER, "runs", "__pycache__"];
 
-/// Make a ledger in this folder
+/// Make a ledger in this folder, or in a database
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger init
   jobledger init --example notes
-  jobledger init --ledger ~/ledgers/podcast")]
+  jobledger init --ledger ~/ledgers/podcast
+  jobledger init --ledger postgres://aiko@db.example.com/work")]
 pub(super) struct Init {
     /// Also write an example's files here. No file is ever overwritten
     #[arg(long, value_name = "NAME", value_parser = example_names())]
@@ -42,7 +43,7 @@ impl Init {
                 .with_hint("run this in an empty folder"));
         }
 
-        let created = !root.join(FOLDER).exists();
+        let created = !context.has_ledger();
         let ledger = context.init()?;
         for (path, (_, bytes)) in paths.iter().zip(&files) {
             let folder = folder_of(path);
@@ -50,12 +51,16 @@ impl Init {
                 .map_err(|cause| Error::io(format_args!("make {}", folder.display()), cause))?;
             write_new(path, bytes, if bytes.starts_with(b"#!") { 0o777 } else { 0o666 })?;
         }
-        let folder = ledger.folder().to_string_lossy();
+        let folder = ledger.database().map_or(ledger.folder().to_string_lossy(), Into::into);
+        let settings = ledger.root().join(Host::FILE);
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        let reply = json!({"ledger": folder, "ledger_id": ledger.id()?, "created": created, "files": paths});
+        let reply = json!({"ledger": folder, "ledger_id": ledger.id()?, "settings": settings.to_string_lossy(), "created": created, "files": paths});
         context.out.print(&reply, |text| {
             text.add(if created { "made a ledger in " } else { "there is already a ledger in " })
                 .line(&folder);
+            if ledger.database().is_some() {
+                text.add("this machine's settings for it go in ").line(settings.display());
+            }
             for path in &paths {
                 text.add("wrote ").line(path);
             }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::extent::Extent;
 use super::log::{Mark, is_damage};
 use super::store::disk::{Disk, RealDisk};
-use super::store::{Folder, Store, despite_erasures, failed};
-use super::{Ledger, index::Witness, own_folder};
+use super::store::postgres::{Address, Opening, Postgres};
+use super::store::{Folder, Purpose, Store, despite_erasures, failed};
+use super::{Ledger, database, index::Witness, own_folder};
 use crate::{Code, Error, Result, value::Digest};
 
 /// The log is copied in writes of about this size.
@@ -20,8 +21,8 @@ const BATCH_BYTES: usize = 4 << 20;
 /// A copy that was made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Backup {
-    /// The copy's own `.jobledger` folder.
-    pub folder: String,
+    /// The copy's own `.jobledger` folder, or its database's URL without the password.
+    pub ledger: String,
     pub events: u64,
     /// The hash of the last event that was copied.
     pub head: Digest,
@@ -37,16 +38,32 @@ enum OnDamage {
 }
 
 impl Ledger {
-    /// Copies the ledger, as of one commit, into a new ledger in `folder`. The copy appears only once it
-    /// is durable and has verified.
+    /// Copies the ledger, as of one commit, into a new ledger in `folder` or at a `postgres://` URL.
+    /// The copy appears only once it is durable and has verified.
     pub fn backup(&self, folder: impl AsRef<Path>) -> Result<Backup> {
-        despite_erasures(|| self.copy_to_folder(folder.as_ref(), OnDamage::Fail))
+        despite_erasures(|| self.copy_to(folder.as_ref(), OnDamage::Fail))
     }
 
     /// Like [`Ledger::backup`], for a damaged ledger: it copies the commits before the damage, and the
     /// artifacts that are sound.
     pub fn salvage(&self, folder: impl AsRef<Path>) -> Result<Backup> {
-        despite_erasures(|| self.copy_to_folder(folder.as_ref(), OnDamage::KeepWhatIsSound))
+        despite_erasures(|| self.copy_to(folder.as_ref(), OnDamage::KeepWhatIsSound))
+    }
+
+    fn copy_to(&self, location: &Path, on_damage: OnDamage) -> Result<Backup> {
+        match database::address(location)? {
+            Some(address) => self.copy_to_database(&address, on_damage),
+            None => self.copy_to_folder(location, on_damage),
+        }
+    }
+
+    fn copy_to_database(&self, address: &Address, on_damage: OnDamage) -> Result<Backup> {
+        let options = self.shared.options.clone();
+        let target = Arc::new(Postgres::open(address, Opening::Draft, options.patience)?);
+        let fill = |draft| self.fill(draft, address.to_string(), on_damage);
+        let backup =
+            database::in_passing(target.clone(), options, fill).inspect_err(|_| _ = target.discard())?;
+        target.publish().map(|()| backup)
     }
 
     fn copy_to_folder(&self, folder: &Path, on_damage: OnDamage) -> Result<Backup> {
@@ -54,6 +71,17 @@ impl Ledger {
         let (mut draft, options) = (self.draft_beside(&folder)?, self.shared.options.clone());
         Folder::create(draft.path())?;
         let target = Arc::new(Folder::open(draft.path(), options.patience)?);
+        let copy = Ledger::on(target, draft.path().to_owned(), options);
+        let backup = self.fill(copy, folder.display().to_string(), on_damage)?;
+
+        fs::rename(draft.path(), &folder).map_err(failed("create", &folder))?;
+        draft.disable_cleanup(true);
+        RealDisk.sync_folder(&folder.with_file_name("")).map_err(failed("sync", &folder))?;
+        Ok(backup)
+    }
+
+    /// Fills and verifies `draft`, which is empty and is to become `ledger`.
+    fn fill(&self, draft: Ledger, ledger: String, on_damage: OnDamage) -> Result<Backup> {
         let (extent, mut damage) = (self.shared.extent()?, Vec::new());
         let mut note = |result: Result<()>| match result {
             Err(error) if on_damage != OnDamage::Fail && is_damage(&error) => {
@@ -62,15 +90,10 @@ impl Ledger {
             }
             result => result,
         };
-        let head = extent.unless_erased(copy(&extent, &*target, &mut note))?;
-        Witness::new(&draft.path().join("index")).note(head.position, &head.hash);
-        let verified = Ledger::on(target, draft.path().to_owned(), options).verify();
-        note(verified.map(drop))?;
-
-        fs::rename(draft.path(), &folder).map_err(failed("create", &folder))?;
-        draft.disable_cleanup(true);
-        RealDisk.sync_folder(&folder.with_file_name("")).map_err(failed("sync", &folder))?;
-        Ok(Backup { folder: folder.display().to_string(), events: head.position, head: head.hash, damage })
+        let head = extent.unless_erased(copy(&extent, &*draft.shared.store, &mut note))?;
+        Witness::new(draft.shared.index_folder()).note(head.position, &head.hash);
+        note(draft.verify().map(drop))?;
+        Ok(Backup { ledger, events: head.position, head: head.hash, damage })
     }
 
     /// A folder that can become `folder`, and is as private as this ledger.
@@ -103,7 +126,7 @@ impl Ledger {
 
 /// Fills an empty store, and returns the point after the last commit. `note` may let damage pass.
 fn copy(source: &Extent, target: &dyn Store, note: &mut dyn FnMut(Result<()>) -> Result<()>) -> Result<Mark> {
-    target.lock()?;
+    target.lock(Purpose::Steps)?;
     let copied = copy_artifacts(source.store, target, note).and_then(|()| copy_log(source, target, note));
     target.unlock();
     copied

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Attachments;
+use super::{Attachments, Fence};
 use crate::contract::{
     ADMIN, Actor, Capability, Command, Event, EventType, Id, Policy, RunState, Status, Stream, Token,
 };
@@ -19,6 +19,8 @@ pub struct Commit {
     pub writes: Vec<Write>,
     /// Small artifacts that the writes refer to. They ride in the same sync.
     pub attachments: Attachments,
+    /// A run's driver sets this, so that its commits are refused once another has taken over.
+    pub fence: Fence,
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +98,12 @@ pub struct Written {
 
 impl Commit {
     pub fn new(actor: &Actor) -> Self {
-        Self { actor: actor.clone(), writes: Vec::new(), attachments: Attachments::default() }
+        Self {
+            actor: actor.clone(),
+            writes: Vec::new(),
+            attachments: Attachments::default(),
+            fence: Fence::default(),
+        }
     }
 
     #[must_use]

@@ -3,7 +3,7 @@
 use super::log::{Logged, Mark, Reader};
 use super::projection::lost_events;
 use super::shared::Shared;
-use super::store::{Store, require_generation};
+use super::store::{Purpose, Store, require_generation};
 use crate::{Result, value::Digest};
 
 /// The log as it stood, durably, at one moment.
@@ -17,7 +17,7 @@ pub(super) struct Extent<'a> {
 
 impl Shared {
     pub fn extent(&self) -> Result<Extent<'_>> {
-        let (store, _lock) = (&*self.store, self.lock_log()?);
+        let (store, _lock) = (&*self.store, self.lock_log(Purpose::Read)?);
         let (generation, end) = (store.generation()?, store.end()?);
         store.sync()?;
         Ok(Extent { store, end, generation, witnessed: self.witnessed().unwrap_or_default() })

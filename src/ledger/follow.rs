@@ -13,8 +13,6 @@ use super::{Filter, Ledger, log::Logged, shared::Shared};
 use crate::contract::{Actor, Event, EventType};
 use crate::{Error, Result};
 
-/// How often the log is checked for other processes' commits while anyone follows.
-const WATCH_PAUSE: Duration = Duration::from_millis(10);
 /// The bytes of log whose events stay in memory, so that followers who keep up read nothing back.
 const RECENT_BYTES_MAX: u64 = 1 << 20;
 const BATCH_EVENTS_MAX: usize = 1024;
@@ -147,6 +145,7 @@ impl Shared {
         if self.recent.news.receiver_count() == 0 {
             return None;
         }
+        let pause = self.store.watch();
         let head = self.read(|projection| Ok(projection.head().position));
         let mut window = self.recent.window.write();
         window.is_stale = head.is_err();
@@ -158,6 +157,6 @@ impl Shared {
         if has_skipped || window.is_stale {
             _ = self.recent.news.send(());
         }
-        Some(WATCH_PAUSE)
+        Some(pause)
     }
 }

@@ -11,6 +11,7 @@ mod audit;
 mod background;
 mod backup;
 mod commit;
+mod database;
 mod erase;
 mod extent;
 mod follow;
@@ -43,7 +44,9 @@ pub use index::{JobSummary, RunSummary};
 pub use list::Listing;
 pub use proof::{Checkpoint, Claims, Moment, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
-pub use store::Hold;
+pub use store::postgres::is_database_url;
+pub(crate) use store::postgres::opens_database;
+pub use store::{Fence, Hold};
 pub use verify::Verified;
 
 use crate::contract::{Actor, Id};
@@ -85,18 +88,24 @@ pub struct Options {
     pub clock: Arc<dyn Fn() -> Time + Send + Sync>,
     /// How long to wait for another process before giving up with `busy`.
     pub patience: Duration,
+    /// Where this machine keeps its folder for each ledger in PostgreSQL. `None` is `jobledger` in
+    /// `$XDG_STATE_HOME` or `~/.local/state`.
+    pub state_folder: Option<PathBuf>,
 }
 
 /// Stops the background threads, which hold the shared state too, when the last handle goes.
 struct Closer(Arc<Shared>);
 
 impl Ledger {
-    /// Opens the ledger in `folder`, making it first if there is none.
+    /// Opens the ledger in `folder`, or at a `postgres://` URL, making it first if there is none.
     pub fn init(folder: impl AsRef<Path>, actor: &Actor) -> Result<Self> {
         Self::init_with(folder, actor, Options::default())
     }
 
     pub fn init_with(folder: impl AsRef<Path>, actor: &Actor, options: Options) -> Result<Self> {
+        if let Some(address) = database::address(folder.as_ref())? {
+            return database::init(&address, actor, options);
+        }
         store::Folder::create(&own_folder(folder.as_ref())?)?;
         let ledger = Self::open_with(folder, options)?;
         // The first commit to an empty log writes the event that names the ledger.
@@ -104,19 +113,26 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// Opens the ledger in `folder`, which is a `.jobledger` folder or holds one. It never makes one.
+    /// Opens the ledger in `folder`, which is a `.jobledger` folder or holds one, or at a `postgres://`
+    /// URL. It never makes one.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(folder, Options::default())
     }
 
     pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
+        if let Some(address) = database::address(folder.as_ref())? {
+            return database::open(&address, options);
+        }
         let folder = own_folder(folder.as_ref())?;
         Ok(Self::on(Arc::new(store::Folder::open(&folder, options.patience)?), folder, options))
     }
 
     /// The ledger in `store`, with its index under `folder`.
     fn on(store: Arc<dyn store::Store>, folder: PathBuf, options: Options) -> Self {
-        let shared = Shared::new(store, folder, options);
+        Self::of(Shared::new(store, folder, None, options))
+    }
+
+    fn of(shared: Arc<Shared>) -> Self {
         Self { _last_handle: Arc::new(Closer(shared.clone())), shared }
     }
 
@@ -129,7 +145,12 @@ impl Ledger {
         })?)
     }
 
-    /// The ledger's own `.jobledger` folder.
+    /// The database's URL without its password, if the ledger is in PostgreSQL.
+    pub fn database(&self) -> Option<&str> {
+        self.shared.database.as_ref().map(|database| database.url.as_str())
+    }
+
+    /// The ledger's own `.jobledger` folder. For a database it is this machine's, and holds no record.
     pub fn folder(&self) -> &Path {
         &self.shared.folder
     }
@@ -143,7 +164,8 @@ impl Ledger {
         (self.shared.options.clock)()
     }
 
-    /// Makes this process the run's one driver until the hold is dropped or the process ends.
+    /// Makes this process the run's one driver until the hold is dropped or the process ends. In
+    /// PostgreSQL a process that falls silent loses it too, which [`Hold::fence`] guards against.
     pub fn hold_run(&self, run_id: &Id) -> Result<Hold> {
         self.shared.store.hold(run_id)
     }
@@ -151,7 +173,11 @@ impl Ledger {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { clock: Arc::new(|| chrono::Utc::now().into()), patience: Duration::from_secs(60) }
+        Self {
+            clock: Arc::new(|| chrono::Utc::now().into()),
+            patience: Duration::from_secs(60),
+            state_folder: None,
+        }
     }
 }
 
@@ -168,6 +194,11 @@ impl std::fmt::Debug for Ledger {
 }
 
 fn own_folder(folder: &Path) -> Result<PathBuf> {
+    // It is not quoted, since it may hold a password.
+    if folder.to_string_lossy().contains("://") {
+        return Err(Error::new(Code::BadInput, "that URL does not name a ledger's own storage")
+            .with_hint("name a folder, or a database as postgres://USER@HOST/DATABASE"));
+    }
     absolute(folder).map(|folder| if folder.ends_with(FOLDER) { folder } else { folder.join(FOLDER) })
 }
 

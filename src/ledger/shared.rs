@@ -3,16 +3,18 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::database::Database;
 use super::index::{Index, Witness};
 use super::log::{Logged, Reader};
 use super::projection::{Projection, lost_events};
-use super::store::{Store, despite_erasures, is_overtaken};
+use super::store::{Purpose, Store, Tip, despite_erasures, is_overtaken};
 use super::{Options, background::Background, follow::Recent, writer::Queue};
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, value::Digest};
 
 /// A backlog longer than this is read before taking the lock, so that writers need not wait for it.
 const LOCKED_BACKLOG_BYTES_MAX: u64 = 256 << 10;
@@ -24,6 +26,7 @@ const KEEPER_PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 pub(super) struct Shared {
     pub store: Arc<dyn Store>,
     pub folder: PathBuf,
+    pub database: Option<Database>,
     pub options: Options,
     pub queue: Queue,
     pub recent: Recent,
@@ -33,6 +36,8 @@ pub(super) struct Shared {
     /// The store's lock is between processes. This one is between our own threads.
     log_turn: Mutex<()>,
     state: Mutex<State>,
+    /// How far the projections reached when the state was last released.
+    reached: AtomicU64,
     index_folder: PathBuf,
     /// Holds the index of someone who may read the ledger but not write in it.
     _private_index: Option<tempfile::TempDir>,
@@ -56,8 +61,13 @@ pub(super) struct LogLock<'a> {
 }
 
 impl Shared {
-    pub fn new(store: Arc<dyn Store>, folder: PathBuf, options: Options) -> Arc<Self> {
-        let common_index = folder.join("index");
+    pub fn new(
+        store: Arc<dyn Store>,
+        folder: PathBuf,
+        database: Option<Database>,
+        options: Options,
+    ) -> Arc<Self> {
+        let common_index = database.as_ref().map_or(folder.join("index"), |database| database.index.clone());
         let private_index = if Index::is_writable(&common_index) { None } else { tempfile::tempdir().ok() };
         let index_folder =
             private_index.as_ref().map_or(common_index.clone(), |private| private.path().to_owned());
@@ -77,6 +87,8 @@ impl Shared {
             watcher: Background::new("jobledger-watcher", Self::watch),
             keeper: Background::new("jobledger-index", Self::keep_index),
             log_turn: Mutex::new(()),
+            reached: AtomicU64::new(0),
+            database,
             _private_index: private_index,
             index_folder,
             store,
@@ -87,11 +99,10 @@ impl Shared {
 
     /// Answers a query from projections that include every commit acknowledged so far, by anyone.
     pub fn read<T>(self: &Arc<Self>, query: impl FnOnce(&mut Projection) -> Result<T>) -> Result<T> {
-        let mut state = self.state()?;
-        if !state.is_started || self.store.end()? != state.projection.head().offset {
-            drop(state);
-            (_, state) = self.lock_at_head(false)?;
-        }
+        let mut state = match self.at_head_without_lock()? {
+            Some(state) => state,
+            None => self.lock_at_head(Purpose::Read)?.1,
+        };
         let answer = query(&mut state.projection);
         self.release(state);
         answer
@@ -99,12 +110,31 @@ impl Shared {
 
     /// Takes the log's lock, with projections at the log's last whole commit.
     /// For writing, it also sets aside whatever follows that commit.
-    pub fn lock_at_head(self: &Arc<Self>, for_writing: bool) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
-        despite_erasures(|| self.try_lock_at_head(for_writing))
+    pub fn lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+        despite_erasures(|| self.try_lock_at_head(purpose))
     }
 
-    fn try_lock_at_head(self: &Arc<Self>, for_writing: bool) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+    /// The state, if it is current or the store lets it become so without the lock.
+    fn at_head_without_lock(&self) -> Result<Option<MutexGuard<'_, State>>> {
+        // A database is asked first, so that nobody waits for the state during the round trip.
+        let (reached, tip) = (self.reached.load(Ordering::Acquire), self.store.durable_tip().transpose()?);
         let mut state = self.state()?;
+        let Some(Tip { end, generation }) = tip else {
+            let is_current = state.is_started && self.store.end()? == state.projection.head().offset;
+            return Ok(is_current.then_some(state));
+        };
+        if !state.is_started || end < reached || generation != state.projection.root.generation {
+            return Ok(None);
+        }
+        let folded = self.fold_up_to(&mut state.projection, end, Default::default());
+        // An erasure may be the cause of a failure. The locked read will judge it.
+        let is_current =
+            self.unless_failed(&mut state, folded).is_ok() && state.projection.head().offset >= end;
+        Ok(is_current.then_some(state))
+    }
+
+    fn try_lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+        let (mut state, for_writing) = (self.state()?, purpose != Purpose::Read);
         if !state.is_started || !for_writing {
             let read = self.read_ahead(&mut state);
             // Only under the lock can an erasure be known to be over, so `catch_up` deals with that.
@@ -112,15 +142,15 @@ impl Shared {
                 .or_else(|error| if is_overtaken(&error) { Ok(()) } else { Err(error) })?;
         }
         self.release(state);
-        let lock = self.lock_log()?;
+        let lock = self.lock_log(purpose)?;
         let mut state = self.state()?;
         let caught_up = self.catch_up(&mut state, for_writing);
         self.unless_failed(&mut state, caught_up).map(|()| (lock, state))
     }
 
-    pub fn lock_log(&self) -> Result<LogLock<'_>> {
+    pub fn lock_log(&self, purpose: Purpose) -> Result<LogLock<'_>> {
         let turn = self.log_turn.lock();
-        self.store.lock().map(|()| LogLock { store: &*self.store, _turn: turn })
+        self.store.lock(purpose).map(|()| LogLock { store: &*self.store, _turn: turn })
     }
 
     pub fn index_folder(&self) -> &Path {
@@ -128,7 +158,7 @@ impl Shared {
     }
 
     /// The last commit that any process noted as acknowledged.
-    pub fn witnessed(&self) -> Option<(u64, crate::value::Digest)> {
+    pub fn witnessed(&self) -> Option<(u64, Digest)> {
         self.state.lock().witness.read()
     }
 
@@ -136,7 +166,8 @@ impl Shared {
     pub fn unless_failed<T>(&self, state: &mut State, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
             self.forget(state);
-            if error.code() == Code::OutcomeUnknown {
+            // A database knows what it has stored, and will say when it is back.
+            if error.code() == Code::OutcomeUnknown && self.database.is_none() {
                 state.stopped_by = Some(error.clone());
             }
         }
@@ -154,6 +185,7 @@ impl Shared {
 
     /// Lets go of the state, and leaves any upkeep to the background.
     pub fn release(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        self.reached.store(state.projection.head().offset, Ordering::Release);
         // The keeper has fallen behind, and memory must not grow without bound.
         if state.projection.is_behind(4) {
             _ = state.projection.update_index();
@@ -199,7 +231,9 @@ impl Shared {
 
     fn catch_up(&self, state: &mut State, for_writing: bool) -> Result<()> {
         let (end, projection) = (self.store.end()?, &mut state.projection);
-        if state.is_started && end == projection.head().offset {
+        // A reader of a database may have folded an erasure's event before the erasure had done its work.
+        let is_unerased = || self.database.is_none() || projection.require_unerased().is_ok();
+        if state.is_started && end == projection.head().offset && is_unerased() {
             return Ok(());
         }
         if let Err(error) = projection.require_unerased() {
@@ -210,7 +244,16 @@ impl Shared {
             return Err(lost_events(projection.head().position));
         }
         self.store.sync()?;
-        let witnessed = state.witness.read().unwrap_or_default();
+        self.fold_up_to(projection, end, state.witness.read().unwrap_or_default())?;
+        if for_writing && projection.head().offset < end {
+            self.store.set_aside(projection.head().offset)?;
+        }
+        state.is_started = true;
+        Ok(())
+    }
+
+    /// Folds the whole commits before `end`, which are durable and must include the `witnessed` one.
+    fn fold_up_to(&self, projection: &mut Projection, end: u64, witnessed: (u64, Digest)) -> Result<()> {
         let mut reader = Reader::new(&*self.store, projection.head(), end);
         loop {
             let head = projection.head();
@@ -226,10 +269,6 @@ impl Shared {
         if projection.head().position < witnessed.0 {
             return Err(lost_events(projection.head().position + 1));
         }
-        if for_writing && projection.head().offset < end {
-            self.store.set_aside(projection.head().offset)?;
-        }
-        state.is_started = true;
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use super::log::{Logged, line};
 use super::projection::Projection;
 use super::shared::{Shared, State};
 use super::stage::{Decided, Verdict, decide_commit};
+use super::store::{Purpose, is_lock_lost};
 use super::{Commit, Committed, Ledger, Write, Written};
 use crate::contract::{Actor, Capability, Command, Pin, Policy, Status};
 use crate::value::Digest;
@@ -23,6 +24,8 @@ use crate::{Code, Error, Result};
 const WAITING_MAX: usize = 65_536;
 /// Bounds how long one group keeps the lock from other processes.
 const GROUP_COMMITS_MAX: usize = 1024;
+/// How often a group is decided again because the lock was lost before it was stored.
+const RETRIES_MAX: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Queue(Mutex<Waiting>);
@@ -147,15 +150,24 @@ impl Shared {
 
     /// Lock, catch up, decide, append, sync, unlock. Returns a result for each commit.
     fn write_group(self: &Arc<Self>, group: &[&Prepared]) -> Vec<Result<Committed>> {
-        let written = self.lock_at_head(true).and_then(|(lock, mut state)| {
+        let mut written = self.try_write_group(group);
+        for _ in 0..RETRIES_MAX {
+            if written.as_ref().is_err_and(is_lock_lost) {
+                written = self.try_write_group(group);
+            }
+        }
+        written.unwrap_or_else(|error| vec![Err(error); group.len()])
+    }
+
+    fn try_write_group(self: &Arc<Self>, group: &[&Prepared]) -> Result<Vec<Result<Committed>>> {
+        self.lock_at_head(Purpose::Append).and_then(|(lock, mut state)| {
             // A bug in a rule must not leave every later caller waiting for a leader that is gone.
             let written = catch_unwind(AssertUnwindSafe(|| self.append_group(group, &mut state)));
             let written = self.unless_failed(&mut state, written.unwrap_or_else(|_| Err(writer_lost())));
             drop(lock);
             self.release(state);
             written
-        });
-        written.unwrap_or_else(|error| vec![Err(error); group.len()])
+        })
     }
 
     /// The projections run ahead of the log here, and nobody sees them until the two agree again.
@@ -164,7 +176,10 @@ impl Shared {
         let synced = projection.head();
         let (mut results, mut appended) = (Vec::with_capacity(group.len()), Vec::new());
         for Prepared { commit, requests } in group {
-            let staged = decide_commit(commit, requests, projection, now)
+            let staged = commit
+                .fence
+                .check()
+                .and_then(|()| decide_commit(commit, requests, projection, now))
                 .and_then(|decided| encode(decided, projection, synced.position));
             results.push(match staged {
                 Ok((events, verdicts)) => Ok(apply(events, verdicts, projection, &mut appended)?),

@@ -7,6 +7,7 @@ mod experiment;
 mod ledger;
 mod model_runs;
 mod model_server;
+mod postgres;
 mod runner;
 mod runs;
 pub mod schemas;

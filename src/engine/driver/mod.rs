@@ -55,7 +55,7 @@ pub struct Driver {
     /// The jobs that wait for a place among the running ones.
     queue: VecDeque<Id>,
     running: Running,
-    _hold: Hold,
+    hold: Hold,
 }
 
 /// How to drive a run.
@@ -122,7 +122,7 @@ impl Driver {
             delayed,
             queue,
             running,
-            _hold: hold,
+            hold,
         };
         driver.review_all();
         driver

@@ -13,7 +13,7 @@ use crate::engine::history::{excerpt, record_write};
 use crate::ledger::{Commit, Committed, RunWrite, Write};
 use crate::value::{FileRef, from_value};
 use crate::workflow::run::{Decision, Ending, Order, Record};
-use crate::{Class, Error, Result};
+use crate::{Class, Code, Error, Result};
 
 /// A record's reason names this many decisions.
 const DECISIONS_NAMED_MAX: usize = 6;
@@ -45,7 +45,9 @@ impl Driver {
             let commit = mem::replace(&mut turn.commit, Commit::new(&self.engine.actor));
             let error = match self.send(commit).await {
                 Ok(committed) => return self.act(turn, &committed),
-                Err(error) if error.code().class() == Class::Fault => return Err(error),
+                Err(error) if error.code().class() == Class::Fault || error.code() == Code::RunHeld => {
+                    return Err(error);
+                }
                 Err(error) => error,
             };
             self.projection = self.engine.load(self.id()).await?;
@@ -174,6 +176,7 @@ impl Driver {
     }
 
     async fn send(&self, commit: Commit) -> Result<Committed> {
+        let commit = Commit { fence: self.hold.fence(), ..commit };
         if commit.writes.is_empty() {
             Ok(Committed { position: self.projection.position, writes: Vec::new() })
         } else if self.running.is_empty() && self.engine.drivers.load(Ordering::Relaxed) == 1 {

@@ -221,6 +221,7 @@ impl Runner {
     pub(super) fn environment(&self, temporary: &Path) -> BTreeMap<OsString, OsString> {
         let mut env = BTreeMap::from([("PATH".into(), PATH_DEFAULT.into())]);
         let passed = BASICS.into_iter().chain(self.host().grants.env.iter().map(String::as_str));
+        let passed = passed.filter(|name| !crate::ledger::opens_database(name.as_ref()));
         env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
         env.insert("TMPDIR".into(), temporary.into());
         // The usual cache, under the home folder, is not writable.

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{Runner, Site, confine};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, opens_database};
 use crate::{Code, Error, Result};
 
 /// The folder in the ledger's own that holds the worktrees of runs, and nothing of the record.
@@ -117,6 +117,11 @@ impl Runner {
     }
 
     pub(super) fn secret(&self, name: &str) -> Result<OsString> {
+        if opens_database(name.as_ref()) {
+            let message = format!("the step asks for {name}, which opens the ledger's database");
+            return Err(Error::new(Code::NotGranted, message)
+                .with_hint("give the step a token, or a password of its own in another variable"));
+        }
         let grants = &self.host().grants;
         let lists = |names: &Vec<String>| names.iter().any(|listed| listed == name);
         if !grants.secrets.as_ref().is_none_or(lists) && !lists(&grants.env) {

@@ -13,7 +13,7 @@ use super::index::{Index, Key};
 use super::log::{line, line::Parts};
 use super::projection::Projection;
 use super::shared::State;
-use super::store::{despite_erasures, require_generation};
+use super::store::{Purpose, despite_erasures, require_generation};
 use crate::contract::{ADMIN, Actor, Content, Event, EventType, Id, Stream, check_reason};
 use crate::{Code, Error, Result};
 use survey::{Plan, Survey};
@@ -51,7 +51,7 @@ impl Ledger {
         // Most of the reading is done before the lock, so that writers wait only for the rewriting.
         let mut survey = Survey::new(store, id);
         let surveyed = survey.read_to(&head);
-        let (_lock, mut state) = shared.lock_at_head(true)?;
+        let (_lock, mut state) = shared.lock_at_head(Purpose::Steps)?;
         require_generation(store, generation).and(surveyed)?;
         survey.read_to(&state.projection.head())?;
         let (plan, event) = (survey.plan()?, erasure_event(&mut state.projection, actor, id, reason)?);

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use super::disk::{Cursor, Disk, Draft, RealDisk, if_found};
 use super::lock::{self, FairLock};
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
-use super::{Artifacts, Hold, Overwrite, Store, copy_hashing, failed};
+use super::{Artifacts, Held, Hold, Overwrite, Purpose, Store, copy_hashing, failed};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
 /// The log and the artifacts go through the disk. Locks die with their process, so they need not.
@@ -103,7 +103,7 @@ impl Artifacts for Folder {
 }
 
 impl Store for Folder {
-    fn lock(&self) -> Result<()> {
+    fn lock(&self, _: Purpose) -> Result<()> {
         self.lock.lock(self.patience)
     }
 
@@ -193,11 +193,13 @@ impl Store for Folder {
             }
             // The last holder may have removed the file between our opening and locking it.
             if file.metadata().map_err(failed("read", &path))?.nlink() > 0 {
-                return Ok(Hold(Box::new(DriverLock { path, _file: file })));
+                return Ok(Hold(Arc::new(DriverLock { path, _file: file })));
             }
         }
     }
 }
+
+impl Held for DriverLock {}
 
 impl Drop for DriverLock {
     fn drop(&mut self) {

@@ -3,9 +3,11 @@
 pub(super) mod disk;
 mod folder;
 pub(super) mod lock;
+pub(super) mod postgres;
 mod segments;
 
-use std::{io, path::Path};
+use std::sync::{Arc, Weak};
+use std::{io, path::Path, time::Duration};
 
 pub(super) use folder::Folder;
 use sha2::{Digest as _, Sha256};
@@ -13,15 +15,25 @@ use sha2::{Digest as _, Sha256};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
 const OVERTAKEN: &str = "overtaken";
+const LOCK_LOST: &str = "lock_lost";
 
 /// A log of bytes, addressed by offset, and artifacts, addressed by digest.
 pub(super) trait Store: Artifacts + Send + Sync {
     /// Keeps every other process from writing until [`Store::unlock`]. Waits are fair, and time out.
-    fn lock(&self) -> Result<()>;
+    fn lock(&self, purpose: Purpose) -> Result<()>;
     fn unlock(&self);
 
     /// The length of the log. Without the lock, its last bytes may not be durable yet.
     fn end(&self) -> Result<u64>;
+    /// For a store that never shows a write before it is whole and durable, so that readers need no lock.
+    fn durable_tip(&self) -> Option<Result<Tip>> {
+        None
+    }
+    /// How long the current thread may park before it looks for other processes' commits. The store
+    /// may unpark it sooner.
+    fn watch(&self) -> Duration {
+        Duration::from_millis(10)
+    }
     /// Reads some bytes at `offset`, and none past the end.
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
     /// Makes durable whatever a writer that died has left. Needs the lock.
@@ -56,6 +68,23 @@ pub(super) trait Artifacts {
     fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
 }
 
+/// What the log is locked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Read,
+    /// One append at most, after which the lock may be gone.
+    Append,
+    /// Several changes, with no other writer between them.
+    Steps,
+}
+
+/// The log's end and generation, as of one moment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tip {
+    pub end: u64,
+    pub generation: u64,
+}
+
 /// New bytes for as many old ones.
 pub(super) struct Overwrite {
     pub offset: u64,
@@ -63,7 +92,42 @@ pub(super) struct Overwrite {
 }
 
 /// The right to drive one run, which ends when this is dropped.
-pub struct Hold(#[expect(dead_code, reason = "held for its drop")] Box<dyn Send + Sync>);
+pub struct Hold(Arc<dyn Held>);
+
+/// Has a commit refused with `run-held` unless a [`Hold`] still stands. The default refuses nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Fence(Option<Weak<dyn Held>>);
+
+trait Held: Send + Sync {
+    /// Fails if another process has taken the run. Needs the lock.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Hold {
+    pub fn fence(&self) -> Fence {
+        Fence(Some(Arc::downgrade(&self.0)))
+    }
+}
+
+impl Fence {
+    /// Needs the lock.
+    pub(super) fn check(&self) -> Result<()> {
+        let Some(held) = &self.0 else { return Ok(()) };
+        held.upgrade().ok_or_else(|| Error::new(Code::RunHeld, "the run's driver has let it go"))?.check()
+    }
+}
+
+/// The store took the lock back before anything was written, so the work may be done again.
+fn lock_lost() -> Error {
+    Error::new(Code::Busy, "the ledger's lock was lost to a stall or a broken connection")
+        .with(LOCK_LOST, true)
+}
+
+pub(super) fn is_lock_lost(error: &Error) -> bool {
+    error.field(LOCK_LOST).is_some()
+}
 
 /// Fails if an erasure has touched the log since `generation`, so that what was read must be read again.
 pub(super) fn require_generation(store: &dyn Store, generation: u64) -> Result<()> {

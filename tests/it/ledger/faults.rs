@@ -186,7 +186,7 @@ async fn a_follower_sees_no_gap_for_a_refused_append_or_a_stalled_writer() {
     let (barrier, options) = (Arc::new(Barrier::new(2)), desk.site.options());
     let (stall, clock) = (barrier.clone(), options.clock.clone());
     let clock = Arc::new(move || (stall.wait(), stall.wait(), clock()).2);
-    let slow = Ledger::open_with(desk.ledger.folder(), Options { clock, ..options }).unwrap();
+    let slow = Ledger::open_with(&desk.site.location, Options { clock, ..options }).unwrap();
     let stalled = slow.submit(Commit::new(&actor("ben")).with(set_topic("j", 1, "slow")));
     barrier.wait();
     let behind = desk.ledger.submit(Commit::new(&actor("cy")).with(set_topic("j", 2, "quick")));

@@ -39,12 +39,16 @@ pub fn assert_equals_fold(ledger: &Ledger) {
 impl Fold {
     pub fn of(ledger: &Ledger) -> Self {
         let mut fold = Self { events: Vec::new(), jobs: BTreeMap::new() };
-        let files = files_in(&ledger.folder().join("log"));
+        // A database's bytes are read from a copy.
+        let copy = ledger.database().map(|_| tempfile::tempdir().unwrap());
+        let copied = copy.as_ref().map(|copy| ledger.backup(copy).unwrap().ledger);
+        let folder = copied.map_or(ledger.folder().to_owned(), std::path::PathBuf::from);
+        let files = files_in(&folder.join("log"));
         for file in files.iter().filter(|file| file.extension().is_some_and(|end| end == "jsonl")) {
             for line in fs::read_to_string(file).unwrap().lines() {
                 let mut event: Value = serde_json::from_str(line).unwrap();
                 for (place, sha256) in event["large"].as_object().cloned().unwrap_or_default() {
-                    let bytes = fs::read(ledger.folder().join("artifacts").join(sha256.as_str().unwrap()));
+                    let bytes = fs::read(folder.join("artifacts").join(sha256.as_str().unwrap()));
                     *event["content"].pointer_mut(&place).unwrap() =
                         serde_json::from_slice(&bytes.unwrap()).unwrap();
                 }

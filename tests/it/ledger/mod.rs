@@ -1,4 +1,4 @@
-//! The ledger, through the library's public interface.
+//! The ledger, through the library's public interface. `postgres` runs these tests again in a database.
 
 mod artifacts;
 mod faults;
@@ -19,6 +19,9 @@ use jobledger::value::{Edit, Time, from_value};
 use jobledger::{Code, Error, Result};
 use serde_json::{Value, json};
 
+/// A URL that ends in `schema=`. If it is set, each ledger is a new schema there.
+pub const DATABASE_VARIABLE: &str = "JOBLEDGER_TEST_DATABASE";
+
 /// A ledger in a temporary folder, whose clock moves only when the test moves it.
 struct Desk {
     ledger: Ledger,
@@ -28,6 +31,10 @@ struct Desk {
 /// The folder of a ledger, which outlasts the handles on it.
 struct Site {
     folder: tempfile::TempDir,
+    /// The folder, or a database's URL.
+    location: PathBuf,
+    /// The `.jobledger` folder.
+    own: PathBuf,
     clock: Arc<AtomicI64>,
 }
 
@@ -35,12 +42,12 @@ impl Site {
     fn options(&self) -> Options {
         let clock = self.clock.clone();
         let clock = Arc::new(move || Time::from_micros(clock.load(Ordering::Relaxed)));
-        Options { clock, ..Options::default() }
+        Options { clock, state_folder: Some(self.folder.path().into()), ..Options::default() }
     }
 
     /// A handle that shares no memory or lock with any other, as another process's would not.
     fn handle(&self) -> Ledger {
-        Ledger::open_with(self.folder.path(), self.options()).unwrap()
+        Ledger::open_with(&self.location, self.options()).unwrap()
     }
 
     fn open(self) -> Desk {
@@ -53,7 +60,7 @@ impl Site {
 
     /// A path within `.jobledger`.
     fn path(&self, part: &str) -> PathBuf {
-        self.folder.path().join(".jobledger").join(part)
+        self.own.join(part)
     }
 
     fn segment(&self) -> PathBuf {
@@ -72,8 +79,12 @@ impl Site {
 impl Desk {
     fn new() -> Self {
         let clock = Arc::new(AtomicI64::new(1_800_000_000_000_000));
-        let site = Site { folder: tempfile::tempdir().unwrap(), clock };
-        Self { ledger: Ledger::init_with(site.folder.path(), &actor("aiko"), site.options()).unwrap(), site }
+        let folder = tempfile::tempdir().unwrap();
+        let schema = |url| PathBuf::from(format!("{url}s{}", rand::random::<u64>()));
+        let location = std::env::var(DATABASE_VARIABLE).map_or(folder.path().into(), schema);
+        let site = Site { folder, location, own: PathBuf::new(), clock };
+        let ledger = Ledger::init_with(&site.location, &actor("aiko"), site.options()).unwrap();
+        Self { site: Site { own: ledger.folder().into(), ..site }, ledger }
     }
 
     /// A desk with the job `j`, which needs approval and is at revision 1.

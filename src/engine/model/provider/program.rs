@@ -54,7 +54,7 @@ pub(super) fn process(run: &[String], home: &Path, question: &Question<'_>) -> P
     };
     Process {
         argv: run.iter().enumerate().map(word).collect(),
-        env: std::env::vars_os().collect(),
+        env: std::env::vars_os().filter(|(name, _)| !crate::ledger::opens_database(name)).collect(),
         cwd: home.to_owned(),
         stdin: question.flattened().into_bytes(),
         rules: None,

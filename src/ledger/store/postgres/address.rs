@@ -1,0 +1,180 @@
+//! A `postgres://` URL. No message quotes any part of one that could be a misplaced password.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{collections::BTreeMap, ffi::OsStr, fmt, time::Duration};
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, TargetSessionAttrs};
+
+use super::tls::Tls;
+use crate::{Code, Error, Result};
+
+const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
+const PASSWORD_VARIABLE: &str = "PGPASSWORD";
+/// The parameters that the driver does not know, or knows only in part.
+const OWN_PARAMETERS: [&str; 5] = ["schema", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+/// How long a network may be silent before a connection counts as lost.
+const SILENCE_MAX: Duration = Duration::from_secs(10);
+
+static USES_PASSWORD_VARIABLE: AtomicBool = AtomicBool::new(false);
+
+/// Where a ledger is, and how to get in. It displays as its URL without the password.
+#[derive(Clone)]
+pub(in crate::ledger) struct Address {
+    pub(super) config: Config,
+    pub(super) tls: Tls,
+    /// It is safe between double quotes.
+    pub(super) schema: String,
+    shown: String,
+}
+
+/// Whether `location` names a ledger in PostgreSQL, and not a folder or a server.
+pub fn is_database_url(location: &str) -> bool {
+    SCHEMES.iter().any(|scheme| location.starts_with(scheme))
+}
+
+/// Whether a variable of this process opens a ledger's database, so that no step may have it.
+pub(crate) fn opens_database(variable: &OsStr) -> bool {
+    variable == "JOBLEDGER" && std::env::var(variable).is_ok_and(|value| is_database_url(&value))
+        || variable == PASSWORD_VARIABLE && USES_PASSWORD_VARIABLE.load(Ordering::Relaxed)
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self> {
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if rest.contains('@') || authority.matches('@').count() > 1 {
+            return Err(bad("has an `@` out of place")
+                .with_hint("in a password, write @ as %40, / as %2F and ? as %3F, or set PGPASSWORD"));
+        }
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (mut own, mut passed, mut shown) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').ok_or_else(|| bad("has a parameter with no value"))?;
+            let [name, value] = [name, value].map(|text| percent_decode_str(text).decode_utf8_lossy());
+            shown.extend((name != "password").then_some(pair));
+            match OWN_PARAMETERS.iter().find(|own| **own == name) {
+                Some(name) => _ = own.insert(*name, value.into_owned()),
+                None => passed.push(pair),
+            }
+        }
+        let config = format!("{scheme}://{authority}{path}?{}", passed.join("&")).parse();
+        let config =
+            with_defaults(config.map_err(|_| bad("has a bad port, or an unknown or bad parameter"))?)?;
+        let is_local = config.get_hostaddrs().is_empty()
+            && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
+        let authority = match authority.split_once('@') {
+            Some((login, hosts)) => format!("{}@{hosts}", login.split(':').next().unwrap_or_default()),
+            None => authority.to_owned(),
+        };
+        Ok(Self {
+            config,
+            schema: schema_name(own.remove("schema"))?,
+            tls: Tls::new(&own, is_local)?,
+            shown: format!("{scheme}://{authority}{path}?{}", shown.join("&")).trim_end_matches('?').into(),
+        })
+    }
+
+    /// The same for every user of one schema on one server.
+    pub(super) fn place(&self) -> String {
+        let config = &self.config;
+        let database = config.get_dbname().or(config.get_user());
+        let hosts = config.get_hosts().iter().map(|host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(folder) => folder.display().to_string(),
+        });
+        let hosts: Vec<_> = hosts.collect();
+        serde_json::json!([hosts, config.get_hostaddrs(), config.get_ports(), database, self.schema])
+            .to_string()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+pub(super) fn bad(fault: &str) -> Error {
+    Error::new(Code::BadInput, format!("the database's URL {fault}"))
+        .with_hint("write it as postgres://USER@HOST:5432/DATABASE?schema=NAME&sslmode=verify-full")
+}
+
+/// How this process appears to others who wait for it. The server keeps only ASCII.
+pub(super) fn process_name() -> String {
+    let host = whoami::hostname().unwrap_or_default();
+    format!("jobledger process {} on {}", std::process::id(), host.escape_default())
+}
+
+fn with_defaults(mut config: Config) -> Result<Config> {
+    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        return Err(bad("names no host"));
+    }
+    if let (None, Some(password)) = (config.get_password(), std::env::var_os(PASSWORD_VARIABLE)) {
+        USES_PASSWORD_VARIABLE.store(true, Ordering::Relaxed);
+        config.password(password.as_encoded_bytes());
+    }
+    if config.get_application_name().is_none() {
+        config.application_name(process_name());
+    }
+    if config.get_connect_timeout().is_none() {
+        config.connect_timeout(SILENCE_MAX);
+    }
+    if config.get_tcp_user_timeout().is_none() {
+        config
+            .tcp_user_timeout(SILENCE_MAX)
+            .keepalives_idle(SILENCE_MAX / 2)
+            .keepalives_interval(SILENCE_MAX / 5);
+    }
+    // A standby lags, so it would miss writes that were acknowledged.
+    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    Ok(config)
+}
+
+fn schema_name(given: Option<String>) -> Result<String> {
+    let name = given.unwrap_or_else(|| "jobledger".to_owned());
+    let is_plain =
+        name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
+    if is_plain && (1..=63).contains(&name.len()) && !name.starts_with("pg_") {
+        return Ok(name);
+    }
+    Err(bad("has a bad schema").with_hint("use up to 63 of a-z, 0-9 and _, and do not start with pg_"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_shown_without_its_password() {
+        for (url, shown) in [
+            ("postgres://aiko:s3cret@db:5433/work", "postgres://aiko@db:5433/work"),
+            ("postgresql://a,b/work?password=s3cret&schema=x", "postgresql://a,b/work?schema=x"),
+            (
+                "postgres:///work?host=/run/postgresql&%70assword=s3cret",
+                "postgres:///work?host=/run/postgresql",
+            ),
+        ] {
+            let address = Address::parse(url).unwrap();
+            assert_eq!((&*address.to_string(), address.config.get_password()), (shown, Some(&b"s3cret"[..])));
+        }
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_being_quoted() {
+        for url in [
+            "postgres://aiko:12/s3cret@db/work",
+            "postgres://aiko:x@s3cret@db/work",
+            "postgres://aiko:s3cret/work",
+            "postgres://db/work?password=x&s3cret",
+            "postgres://db/work?password=x&s3cret=1",
+            "postgres://db/work?sslmode=s3cret",
+            "postgres://db/work?schema=\"s3cret",
+            "postgres://aiko:s3cret@/work",
+        ] {
+            let error = Address::parse(url).err().unwrap();
+            assert!(error.code() == Code::BadInput && !format!("{error:?}").contains("s3cret"), "{error:?}");
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A ledger in one schema of a PostgreSQL database, with the same bytes as in a folder.
+//!
+//! Whatever a query can see has been committed, so there is never an incomplete end to recover from.
+
+mod address;
+mod artifacts;
+mod connection;
+mod drivers;
+mod pool;
+mod presence;
+mod tables;
+mod tail;
+mod tls;
+mod turn;
+
+use std::{io, sync::Arc, thread, time::Duration};
+
+pub(in crate::ledger) use address::Address;
+pub use address::is_database_url;
+pub(crate) use address::opens_database;
+use parking_lot::Mutex;
+pub(in crate::ledger) use tables::Opening;
+
+use super::{Artifacts, Hold, Overwrite, Purpose, Store, Tip, lock_lost};
+use crate::{Code, Error, Result, contract::Id, value::Digest};
+use pool::Pool;
+use presence::Presence;
+use tail::{LOOK, Tail};
+use turn::Turn;
+
+/// How often the log is looked at in case a notification was missed.
+const WATCH_PAUSE: Duration = Duration::from_millis(500);
+
+pub(in crate::ledger) struct Postgres {
+    pool: Arc<Pool>,
+    instance: i64,
+    tail: Arc<Tail>,
+    presence: Arc<Presence>,
+    turn: Arc<Mutex<Option<Turn>>>,
+}
+
+impl Postgres {
+    pub fn open(address: &Address, opening: Opening, patience: Duration) -> Result<Self> {
+        let (pool, tail) = (Arc::new(Pool::open(address, patience)?), Arc::<Tail>::default());
+        let instance = tables::open(&pool, opening)?;
+        let presence = Presence::new(pool.clone(), tail.clone(), instance);
+        Ok(Self { pool, instance, tail, presence, turn: Arc::default() })
+    }
+
+    /// Tells this log from every other, even from a copy that has the same ledger id.
+    pub fn identity(&self) -> Digest {
+        Digest::of(format!("{} {}", self.instance, self.pool.address.place()))
+    }
+
+    pub fn no_ledger(&self) -> Error {
+        tables::no_ledger(&self.pool)
+    }
+
+    /// Turns a draft into a ledger that anyone can open.
+    pub fn publish(&self) -> Result<()> {
+        tables::publish(&self.pool, self.instance)
+    }
+
+    /// Drops a draft's tables.
+    pub fn discard(&self) -> Result<()> {
+        tables::discard(&self.pool, self.instance)
+    }
+
+    /// What the lock found, if this thread holds it. Asking counts as progress, which keeps the lock.
+    fn locked_tip(&self) -> Option<Tip> {
+        let mut turn = self.turn.lock();
+        let turn = turn.as_mut().filter(|turn| turn.thread == thread::current().id())?;
+        turn.show_life();
+        Some(turn.seen.tip)
+    }
+
+    fn tip(&self) -> Result<Tip> {
+        if let Some(tip) = self.locked_tip() {
+            return Ok(tip);
+        }
+        let from = self.tail.end();
+        let rows = self.pool.query(LOOK, &[&self.instance, &(from as i64)])?;
+        Ok(self.tail.note(from, rows.first().ok_or_else(|| tables::replaced(&self.pool))?).tip)
+    }
+
+    /// The pool, for work that may be part of a turn.
+    fn pool(&self) -> &Arc<Pool> {
+        self.locked_tip();
+        &self.pool
+    }
+
+    fn change(&self, change: impl FnOnce(Turn) -> Result<Option<Turn>>) -> Result<()> {
+        let turn = self.turn.lock().take().ok_or_else(lock_lost)?;
+        change(turn).map(|turn| *self.turn.lock() = turn)
+    }
+}
+
+impl Artifacts for Postgres {
+    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>> {
+        artifacts::open(self.pool(), sha256)
+    }
+}
+
+impl Store for Postgres {
+    fn lock(&self, purpose: Purpose) -> Result<()> {
+        Turn::begin(self, purpose).map(|turn| *self.turn.lock() = Some(turn))
+    }
+
+    fn unlock(&self) {
+        if let Some(turn) = self.turn.lock().take() {
+            turn.end(self);
+        }
+    }
+
+    fn end(&self) -> Result<u64> {
+        Ok(self.tip()?.end)
+    }
+
+    fn durable_tip(&self) -> Option<Result<Tip>> {
+        Some(self.tip())
+    }
+
+    fn watch(&self) -> Duration {
+        self.presence.watch();
+        WATCH_PAUSE
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        if let Some(length) = self.tail.take(offset, buffer) {
+            return Ok(length);
+        }
+        let slices = "
+            SELECT greatest(start, $1),
+                   substring(lines FROM (greatest(start, $1) - start + 1)::int FOR ($2 - greatest(start, $1))::int)
+            FROM log WHERE start >= (SELECT coalesce(max(start), 0) FROM log WHERE start <= $1) AND start < $2
+            ORDER BY start";
+        let (known_end, mut length) = (self.tail.end(), 0);
+        for row in self.pool().query(slices, &[&(offset as i64), &(offset as i64 + buffer.len() as i64)])? {
+            if row.get::<_, i64>(0) as u64 == offset + length as u64 {
+                let slice: &[u8] = row.get(1);
+                buffer[length..][..slice.len()].copy_from_slice(slice);
+                length += slice.len();
+            }
+        }
+        if length == 0 && !buffer.is_empty() && offset < known_end {
+            return Err(Error::new(
+                Code::Damaged,
+                format!("the row of the log with byte {offset} is missing"),
+            ));
+        }
+        Ok(length)
+    }
+
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()> {
+        self.change(|turn| turn.append(self, offset, position, lines))
+    }
+
+    fn set_aside(&self, offset: u64) -> Result<()> {
+        Err(Error::new(Code::Damaged, format!("the log's rows from byte {offset} on are not whole commits")))
+    }
+
+    fn overwrite(&self, changes: &[Overwrite]) -> Result<()> {
+        self.change(|turn| turn.overwrite(self, changes))
+    }
+
+    fn generation(&self) -> Result<u64> {
+        Ok(self.tip()?.generation)
+    }
+
+    fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
+        artifacts::put(self.pool(), source)
+    }
+
+    fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
+        artifacts::has(self.pool(), sha256)
+    }
+
+    fn artifacts(&self) -> Result<Vec<Digest>> {
+        artifacts::list(self.pool())
+    }
+
+    fn forget(&self, artifacts: &[Digest]) -> Result<()> {
+        self.change(|turn| turn.forget(self, artifacts.iter().map(|sha256| &sha256.0[..]).collect()))
+    }
+
+    fn hold(&self, run_id: &Id) -> Result<Hold> {
+        drivers::hold(self, run_id)
+    }
+}

@@ -1,0 +1,131 @@
+//! Connections to one schema, and waiting out a restart of its server.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio_postgres::{Row, error::SqlState};
+
+use super::Address;
+use super::connection::{Connection, Fault, Parameters};
+use crate::{Code, Error, Result};
+
+/// Requests wait this long for a server that has gone. After that they fail at once, until it is back.
+const OUTAGE_MAX: Duration = Duration::from_secs(30);
+pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Pool {
+    pub address: Address,
+    pub patience: Duration,
+    idle: Mutex<Vec<Connection>>,
+    down_since: Mutex<Option<Instant>>,
+    /// Each kind of work has its own share of connections, so uploads never hold up queries.
+    brief: Seats,
+    lengthy: Seats,
+}
+
+struct Seats {
+    free: Mutex<usize>,
+    freed: Condvar,
+}
+
+struct Seat<'a>(&'a Seats);
+
+impl Pool {
+    /// Fails at once if the server cannot be reached, since the address may simply be wrong.
+    pub fn open(address: &Address, patience: Duration) -> Result<Self> {
+        let (idle, down_since) = Default::default();
+        let (brief, lengthy) = (Seats::new(4), Seats::new(3));
+        let pool = Self { address: address.clone(), patience, idle, down_since, brief, lengthy };
+        pool.give_back(pool.take().map_err(|fault| pool.error(fault))?);
+        Ok(pool)
+    }
+
+    /// Runs a statement that is safe to repeat.
+    pub fn query(&self, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>> {
+        let _seat = self.brief.take();
+        self.persist(|| self.once(|connection| connection.query(sql, parameters)))
+            .map_err(|fault| self.error(fault))
+    }
+
+    /// Does work that is safe to repeat, and may take long, in a transaction.
+    pub fn transact<T>(&self, mut work: impl FnMut(&mut Connection) -> Result<T, Fault>) -> Result<T> {
+        let _seat = self.lengthy.take();
+        let mut whole = |connection: &mut Connection| {
+            connection.run("BEGIN")?;
+            let result = work(connection)?;
+            connection.run("COMMIT").map(|()| result)
+        };
+        self.persist(|| self.once(&mut whole)).map_err(|fault| self.error(fault))
+    }
+
+    /// After a failure the connection is closed, which ends any transaction.
+    pub fn once<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+        let mut connection = self.take()?;
+        work(&mut connection).inspect(|_| self.give_back(connection))
+    }
+
+    /// Repeats `attempt` while connections are lost, for as long as an outage is waited out.
+    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+        let mut first_lost_at = None;
+        loop {
+            let result = attempt();
+            let mut down_since = self.down_since.lock();
+            let Err(Fault::Lost(_)) = result else {
+                *down_since = None;
+                return result;
+            };
+            let since = *down_since.get_or_insert_with(Instant::now);
+            drop(down_since);
+            // The others have most likely gone the same way.
+            self.idle.lock().clear();
+            if first_lost_at.is_some_and(|first: Instant| first.elapsed() >= OUTAGE_MAX.min(self.patience)) {
+                return result;
+            }
+            match first_lost_at.replace(first_lost_at.unwrap_or(since)) {
+                Some(_) => std::thread::sleep(RECONNECT_PAUSE),
+                None => continue,
+            }
+        }
+    }
+
+    pub fn take(&self) -> Result<Connection, Fault> {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
+        idle.map_or_else(|| Connection::open(&self.address, self.patience, None), Ok)
+    }
+
+    pub fn give_back(&self, connection: Connection) {
+        self.idle.lock().push(connection);
+    }
+
+    pub fn error(&self, fault: Fault) -> Error {
+        let address = &self.address;
+        let is_busy = fault.is(&SqlState::LOCK_NOT_AVAILABLE);
+        match fault {
+            _ if is_busy => Error::new(Code::Busy, format!("gave up waiting for {address}")),
+            Fault::Lost(cause) => Error::new(Code::Unreachable, format!("cannot reach {address}: {cause}"))
+                .with_hint("check the URL, its sslmode and sslrootcert, and that PostgreSQL is running"),
+            Fault::Refused(_, cause) => Error::io(format_args!("use {address}"), cause)
+                .with_hint("check the URL, the password, the role's rights and the database's own log"),
+        }
+    }
+}
+
+impl Seats {
+    fn new(count: usize) -> Self {
+        Self { free: Mutex::new(count), freed: Condvar::new() }
+    }
+
+    fn take(&self) -> Seat<'_> {
+        let mut free = self.free.lock();
+        self.freed.wait_while(&mut free, |free| *free == 0);
+        *free -= 1;
+        Seat(self)
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        *self.0.free.lock() += 1;
+        self.0.freed.notify_one();
+    }
+}

@@ -1,0 +1,209 @@
+//! One turn with the head row, and the changes made in it.
+//!
+//! A group commit is two round trips: begin, lock and look; then insert, commit and notify. Writers
+//! queue for the row on an advisory lock, because PostgreSQL serves those in order and rows not.
+
+use std::thread::{self, ThreadId};
+use std::time::Instant;
+
+use futures_util::{FutureExt, future::try_join3};
+use tokio_postgres::error::SqlState;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connection::{Connection, Fault, Parameters, RUNTIME, STALL_MAX};
+use super::tail::{LOOK, Seen};
+use super::{Postgres, tables};
+use crate::ledger::store::{Overwrite, Purpose, lock_lost};
+use crate::{Code, Error, Result};
+
+/// A row takes whole lines until it has this many bytes, which bounds what an erasure rewrites.
+const ROW_BYTES: usize = 64 << 10;
+/// How often a holder that is at work shows the server that it has not stalled.
+const SIGN_OF_LIFE: std::time::Duration = STALL_MAX.checked_div(5).unwrap();
+
+pub(super) struct Turn {
+    connection: Connection,
+    pub thread: ThreadId,
+    pub seen: Seen,
+    purpose: Purpose,
+    heard_at: Instant,
+    /// Steps may do long work elsewhere, so they count as stalled only if the whole process is.
+    _pulse: Option<AbortOnDropHandle<()>>,
+}
+
+impl Turn {
+    pub fn begin(store: &Postgres, purpose: Purpose) -> Result<Self> {
+        let begun = store.pool.persist(|| Self::try_begin(store, purpose));
+        let begun = begun.map_err(|fault| match fault.is(&SqlState::LOCK_NOT_AVAILABLE) {
+            true => store.pool.error(fault).followed_by(&format!(", held by {}", holder(store))),
+            false => store.pool.error(fault),
+        });
+        begun?.ok_or_else(|| tables::replaced(&store.pool))
+    }
+
+    pub fn end(self, store: &Postgres) {
+        self.connection.post(match self.purpose {
+            Purpose::Read | Purpose::Append => "ROLLBACK",
+            Purpose::Steps => "ROLLBACK; SELECT pg_advisory_unlock_all()",
+        });
+        store.pool.give_back(self.connection);
+    }
+
+    pub fn show_life(&mut self) {
+        if self.heard_at.elapsed() >= SIGN_OF_LIFE {
+            self.heard_at = Instant::now();
+            self.connection.post("SELECT");
+        }
+    }
+
+    /// Returns the turn, unless the commit has ended it.
+    pub fn append(
+        mut self,
+        store: &Postgres,
+        offset: u64,
+        position: u64,
+        lines: &[u8],
+    ) -> Result<Option<Self>> {
+        let (write_id, (starts, positions, pieces)) = (rand::random::<i64>(), rows(offset, position, lines));
+        let insert = "INSERT INTO log SELECT start, position, $1, lines
+                      FROM unnest($2::bigint[], $3::bigint[], $4::bytea[]) AS piece (start, position, lines)";
+        self.seen.tip.end = offset + lines.len() as u64;
+        match self.commit(store, insert, &[&write_id, &starts, &positions, &pieces]) {
+            Ok(()) => Ok(self.go_on(store)),
+            Err(Fault::Lost(_)) => {
+                drop(self);
+                resolve(store, offset, write_id).map(|()| None)
+            }
+            Err(fault) => Err(store.pool.error(fault)),
+        }
+    }
+
+    pub fn overwrite(mut self, store: &Postgres, mut changes: &[Overwrite]) -> Result<Option<Self>> {
+        let mut rewrite = || {
+            while let Some(first) = changes.first() {
+                let find = "SELECT start, lines FROM log WHERE start <= $1 ORDER BY start DESC LIMIT 1";
+                let found = self.connection.query(find, &[&(first.offset as i64)])?;
+                let gone = || Fault::Refused(None, "a row of the log is missing".into());
+                let row = found.first().ok_or_else(gone)?;
+                let (start, mut lines): (i64, Vec<u8>) = (row.get(0), row.get(1));
+                let (end, within) = (start as u64 + lines.len() as u64, changes);
+                let count = changes.partition_point(|change| change.offset < end).max(1);
+                changes = &changes[count..];
+                for Overwrite { offset, bytes } in &within[..count] {
+                    let at = (offset - start as u64) as usize;
+                    lines.get_mut(at..at + bytes.len()).ok_or_else(gone)?.copy_from_slice(bytes);
+                }
+                self.connection.query("UPDATE log SET lines = $2 WHERE start = $1", &[&start, &lines])?;
+            }
+            self.seen.tip.generation += 1;
+            self.commit(store, "UPDATE head SET generation = generation + 1", &[])
+        };
+        rewrite().map_err(|fault| store.pool.error(fault))?;
+        Ok(self.go_on(store))
+    }
+
+    pub fn forget(mut self, store: &Postgres, artifacts: Vec<&[u8]>) -> Result<Option<Self>> {
+        let deleted = self.commit(store, "DELETE FROM artifacts WHERE sha256 = ANY ($1)", &[&artifacts]);
+        deleted.map_err(|fault| store.pool.error(fault))?;
+        Ok(self.go_on(store))
+    }
+
+    fn try_begin(store: &Postgres, purpose: Purpose) -> Result<Option<Self>, Fault> {
+        let mut connection = store.pool.take()?;
+        let lock = connection.prepare(match purpose {
+            Purpose::Read => "SELECT pg_advisory_xact_lock_shared($1)",
+            Purpose::Append => "SELECT FROM head WHERE pg_advisory_xact_lock($1) IS NOT NULL FOR UPDATE",
+            Purpose::Steps => "SELECT pg_advisory_lock($1)",
+        })?;
+        // The look is a statement of its own, so that it sees what was committed during the wait.
+        let (look, client, from) = (connection.prepare(LOOK)?, &connection.client, store.tail.end());
+        let ((), _, row) = connection.wait(try_join3(
+            client.batch_execute("BEGIN"),
+            client.execute(&lock, &[&store.instance]),
+            client.query_opt(&look, &[&store.instance, &(from as i64)]),
+        ))?;
+        let _pulse = (purpose == Purpose::Steps).then(|| {
+            let client = client.clone();
+            AbortOnDropHandle::new(RUNTIME.spawn(async move {
+                while client.batch_execute("SELECT").await.is_ok() {
+                    tokio::time::sleep(SIGN_OF_LIFE).await;
+                }
+            }))
+        });
+        let (thread, heard_at) = (thread::current().id(), Instant::now());
+        Ok(row.map(|row| Self {
+            connection,
+            thread,
+            seen: store.tail.note(from, &row),
+            purpose,
+            heard_at,
+            _pulse,
+        }))
+    }
+
+    /// Runs a last statement and commits, in one round trip.
+    fn commit(&mut self, store: &Postgres, sql: &'static str, parameters: Parameters) -> Result<(), Fault> {
+        let (statement, client) = (self.connection.prepare(sql)?, &self.connection.client);
+        // Steps stay in a transaction, because that is where the server notices a stall.
+        let is_last = self.purpose != Purpose::Steps;
+        // Inside the transaction, a notification would make all ledgers of the server commit one by one.
+        let notify = format!("NOTIFY {}, '{}'", store.presence.channel(), self.seen.tip.end);
+        self.connection.wait(try_join3(
+            client.execute(&statement, parameters),
+            client.batch_execute(if is_last { "COMMIT" } else { "COMMIT AND CHAIN" }),
+            async { Ok(client.batch_execute(&notify).now_or_never()) },
+        ))?;
+        store.tail.skip_to(self.seen.tip);
+        Ok(())
+    }
+
+    fn go_on(self, store: &Postgres) -> Option<Self> {
+        if self.purpose == Purpose::Steps {
+            return Some(self);
+        }
+        store.pool.give_back(self.connection);
+        None
+    }
+}
+
+/// Finds out whether a write whose connection was lost is stored. Once the head has been locked
+/// again, the lost transaction has ended one way or the other.
+fn resolve(store: &Postgres, offset: u64, write_id: i64) -> Result<()> {
+    let is_stored = store.pool.transact(|connection| {
+        // This also writes, so its commit waits for any standby that the lost one was still waiting for.
+        let lock = "UPDATE head SET layout = layout WHERE pg_advisory_xact_lock($1) IS NOT NULL";
+        connection.query(lock, &[&store.instance])?;
+        let find = "SELECT FROM log WHERE start = $1 AND write_id = $2";
+        Ok(!connection.query(find, &[&(offset as i64), &write_id])?.is_empty())
+    });
+    match is_stored {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(lock_lost()),
+        Err(cause) => Err(Error::new(
+            Code::OutcomeUnknown,
+            format!("{cause}; the outcome of the last commits is unknown"),
+        )
+        .with_hint("once the database is back, repeat the request with the same idempotency key")),
+    }
+}
+
+fn holder(store: &Postgres) -> String {
+    let find = "SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
+                WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = $1";
+    let rows = store.pool.query(find, &[&store.instance]).unwrap_or_default();
+    rows.first().and_then(|row| row.get(0)).unwrap_or_else(|| "another session".to_owned())
+}
+
+/// The start, first position and bytes of each row.
+fn rows(offset: u64, position: u64, mut lines: &[u8]) -> (Vec<i64>, Vec<i64>, Vec<&[u8]>) {
+    let (mut start, mut position) = (offset as i64, position as i64);
+    let next = || {
+        let beyond = lines.get(ROW_BYTES..).and_then(|rest| memchr::memchr(b'\n', rest));
+        let piece = lines.split_off(..beyond.map_or(lines.len(), |at| ROW_BYTES + at + 1))?;
+        let row = (start, position, piece);
+        start += piece.len() as i64;
+        position += memchr::memchr_iter(b'\n', piece).count() as i64;
+        (!piece.is_empty()).then_some(row)
+    };
+    std::iter::from_fn(next).collect()
+}

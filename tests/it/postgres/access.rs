@@ -1,0 +1,148 @@
+//! Getting into the database: TLS, passwords and rights.
+
+use std::net::TcpListener;
+
+use super::*;
+
+const PASSWORD: &str = "s3cret/word";
+const IN_URL: &str = "s3cret%2Fword";
+
+/// On loopback too, where `aiko` owns the schema `jobledger` and nothing else.
+fn with_login(mut cluster: Cluster, settings: &str) -> Cluster {
+    cluster.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    cluster.start(&format!("listen_addresses=127.0.0.1 {settings}"));
+    cluster.sql(&format!(
+        "CREATE ROLE aiko LOGIN PASSWORD '{PASSWORD}'; CREATE SCHEMA jobledger AUTHORIZATION aiko"
+    ));
+    cluster
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and openssl; tests/all runs it"]
+fn each_sslmode_checks_what_it_does_in_libpq() {
+    let cluster = Cluster::stopped();
+    let issue = |name: &str, more: &str| {
+        let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=DNS:localhost";
+        cluster.run("openssl", &format!("{new} -subj /CN={name} -keyout {name}.key -out {name}.crt{more}"));
+    };
+    issue("ca", "");
+    issue("stranger", "");
+    for name in ["server", "aiko"] {
+        issue(name, " -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE");
+    }
+    let at = cluster.path().display().to_string();
+    let serving = |name| format!("ssl=on ssl_cert_file={at}/{name}.crt ssl_key_file={at}/{name}.key");
+    let rules = |rule| {
+        std::fs::write(format!("{at}/data/pg_hba.conf"), format!("local all all trust\n{rule}\n")).unwrap()
+    };
+    rules("hostssl all all 127.0.0.1/32 scram-sha-256");
+    let (mut cluster, project) = (with_login(cluster, &serving("server")), Cluster::machine(""));
+    let port = cluster.port;
+    let check = |host: &str, query: &str, expected: &str| {
+        let url = format!("postgres://aiko:{IN_URL}@{host}:{port}/postgres?{}", query.replace('~', &at));
+        let reply = project.run(&format!("init --json --ledger {url}")).json();
+        assert!(reply["error"]["message"].as_str().unwrap_or("opens").contains(expected), "{query}: {reply}");
+    };
+    check("localhost", "sslmode=verify-full&sslrootcert=~/ca.crt&channel_binding=require", "opens");
+    check("127.0.0.1", "sslmode=verify-full&sslrootcert=~/ca.crt", "not valid for name");
+    check("127.0.0.1", "sslmode=verify-ca&sslrootcert=~/ca.crt", "opens");
+    check("localhost", "sslmode=verify-full", "names no authority");
+    check("localhost", "sslrootcert=system", "UnknownIssuer");
+    for mode in ["require", "verify-ca", "verify-full"] {
+        check("localhost", &format!("sslmode={mode}&sslrootcert=~/stranger.crt"), "UnknownIssuer");
+    }
+    for query in ["", "sslmode=allow", "sslmode=require"] {
+        check("localhost", query, "opens");
+    }
+    check("localhost", "sslmode=disable", "no encryption");
+
+    cluster.crash();
+    rules("hostssl all all 127.0.0.1/32 cert");
+    cluster.start(&format!("listen_addresses=127.0.0.1 ssl_ca_file={at}/ca.crt {}", serving("stranger")));
+    check(
+        "localhost",
+        "sslmode=verify-full&sslrootcert=~/stranger.crt&sslcert=~/aiko.crt&sslkey=~/aiko.key",
+        "opens",
+    );
+    check(
+        "localhost",
+        "sslmode=verify-full&sslrootcert=~/ca.crt&sslcert=~/aiko.crt&sslkey=~/aiko.key",
+        "certificate",
+    );
+
+    cluster.crash();
+    rules("host all all 127.0.0.1/32 scram-sha-256");
+    cluster.start("listen_addresses=127.0.0.1");
+    check("localhost", "sslmode=require", "does not support TLS");
+    check("localhost", "", "opens");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn the_password_is_never_shown_stored_or_given_to_a_step() {
+    let mut cluster = with_login(Cluster::stopped(), "");
+    let url = format!("postgres://aiko:{IN_URL}@127.0.0.1:{}/postgres", cluster.port);
+    let (project, mut by_variable) =
+        (Cluster::machine(&url), Cluster::machine(&url.replace(&format!(":{IN_URL}"), "")));
+    by_variable.env.push(("PGPASSWORD", PASSWORD.into()));
+    let mut seen = project.ok("init");
+    let settings = project.json("init")["settings"].take();
+    std::fs::write(settings.as_str().unwrap(), "grants: {env: [JOBLEDGER, TZ]}").unwrap();
+    project.write("env.yaml", "name: env\nsteps:\n  show: {run: 'grep -ahso \"s3c[r]et\\|TZ=UTC\" /proc/self/environ /proc/$PPID/environ || true'}");
+    seen += &project.json("run env.yaml").to_string();
+    assert!(seen.contains(r#""text":"TZ=UTC"#), "{seen}");
+
+    for (machine, variable) in [(&project, "JOBLEDGER"), (&by_variable, "PGPASSWORD")] {
+        machine.write("ask.yaml", format!("name: ask\nsteps:\n  show: {{run: env, env: [{variable}]}}"));
+        let ran = format!("{:?}", machine.run("run ask.yaml"));
+        assert!(ran.contains("opens the ledger's database"), "{ran}");
+    }
+    let wrong =
+        [url.replace("word", "wrong"), url.replace("postgres:", "postgers:"), format!("{url}?schema=none")];
+    for url in wrong {
+        seen += &project.run(&format!("jobs --ledger {url}")).stderr;
+        seen += &project.run(&format!("backup {url}")).stderr;
+    }
+    seen += &(project.ok("--help") + &project.ok("log --json"));
+    cluster.crash();
+    seen += &project.fails("jobs", 1, "unreachable").to_string();
+    assert!(seen.contains("authentication failed") && !seen.contains("s3cret"), "{seen}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_step_cannot_write_this_machines_settings_or_index() {
+    let cluster = Cluster::new();
+    let project = cluster.project("s");
+    let id = project.json("init")["ledger_id"].take();
+    let own = format!("home/state/jobledger/{}", id.as_str().unwrap());
+    for scope in ["home".to_owned(), format!("{own}/.jobledger/index"), format!("{own}/jobledger.yaml")] {
+        project.write("w.yaml", format!("name: w\nsteps:\n  a: {{run: 'true', write_scope: ['{scope}']}}"));
+        let ran = format!("{:?}", project.run("run w.yaml"));
+        assert!(ran.contains("would let the step change"), "{ran}");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_role_that_may_only_select_can_query_and_not_write() {
+    let cluster = Cluster::new();
+    create(&cluster.project("s"), "j", "tides");
+    cluster.sql("CREATE ROLE ben LOGIN; GRANT USAGE ON SCHEMA s TO ben; GRANT SELECT ON ALL TABLES IN SCHEMA s TO ben");
+    let reader = Cluster::machine(&cluster.url("s").replace("user=postgres", "user=ben"));
+    assert_eq!(reader.json("show j")["inputs"]["text"], "tides");
+    reader.ok("backup copy");
+    assert!(reader.fails("cancel j --reason no", 1, "io").to_string().contains("permission denied"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn commits_are_synchronous_whatever_the_databases_default() {
+    let mut cluster = Cluster::stopped();
+    cluster.start("synchronous_commit=off wal_writer_delay=10s default_transaction_isolation=serializable");
+    let project = cluster.project("s");
+    create(&project, "j", "tides");
+    cluster.crash();
+    cluster.start("");
+    assert_eq!(cluster.sql("SELECT count(*) FROM s.events"), "2");
+}

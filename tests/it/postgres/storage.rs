@@ -1,0 +1,124 @@
+//! What is in the tables, and moving it in and out.
+
+use std::os::unix::fs::PermissionsExt;
+use std::{fs, path::Path, thread};
+
+use super::*;
+
+fn files_with(folder: &Path, text: &str) -> usize {
+    let files =
+        walkdir::WalkDir::new(folder).into_iter().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
+    files.filter(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some()).count()
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn init_is_safe_to_race_and_each_schema_is_a_ledger_of_its_own() {
+    let cluster = Cluster::new();
+    let project = Cluster::machine(&cluster.url("one"));
+    project.fails("jobs", 2, "no-ledger");
+    assert_eq!(cluster.sql("SELECT count(*) FROM pg_namespace WHERE nspname = 'one'"), "0");
+    let replies = thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| project.json("init"))).map(|init| init.join().unwrap())
+    });
+    assert!(replies.iter().all(|reply| reply["ledger_id"] == replies[0]["ledger_id"]));
+    assert_eq!(project.json("init")["created"], false);
+
+    create(&project, "j", "tides");
+    let other = format!("--ledger {}", cluster.url("two"));
+    assert_ne!(project.json(&format!("init {other}"))["settings"], replies[0]["settings"]);
+    project.fails(&format!("show j {other}"), 2, "unknown-job");
+    let own = Path::new(replies[0]["settings"].as_str().unwrap()).parent().unwrap();
+    assert_eq!(fs::metadata(own).unwrap().permissions().mode() & 0o777, 0o700);
+    assert!(!project.path().join(".jobledger").exists());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn events_can_be_queried_in_sql_whatever_their_text() {
+    let cluster = Cluster::new();
+    let (project, text) = (cluster.project("s"), "潮\0\\u0000\\\0\n");
+    create(&project, "台本", text);
+    assert_eq!(Cluster::machine(&cluster.url("s")).json("show 台本")["inputs"]["text"], text);
+    let row =
+        "SELECT position, type, actor, reason, revision, at <= now() FROM s.events WHERE job_id = '台本'";
+    assert_eq!(cluster.sql(row), "2|created|aiko|新規|1|t");
+    let shown = cluster.sql("SELECT content #> '{contract,inputs,text}' FROM s.events WHERE position = 2");
+    assert_eq!(serde_json::from_str::<Value>(&shown).unwrap(), text.replace('\0', "\u{fffd}"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_backup_moves_a_ledger_in_and_out_with_the_same_bytes() {
+    let (cluster, folder) = (Cluster::new(), Project::new());
+    for n in 0..20 {
+        create(&folder, &format!("j{n}"), &format!("{n}\0潮").repeat(1000));
+    }
+    // One ends exactly at the end of a part.
+    for bytes in [2 << 20, (2 << 20) + 1] {
+        create(&folder, &format!("large{bytes}"), &"z".repeat(bytes - 2));
+    }
+    let (head, there) = (folder.json("verify")["head"].take(), format!("backup {}", cluster.url("s")));
+    assert_eq!(folder.json(&there)["head"], head);
+    folder.fails(&there, 4, "already-exists");
+    assert_eq!(
+        cluster.sql("SELECT count(*), bool_and(position = (event ->> 'position')::int) FROM s.events"),
+        "23|t"
+    );
+
+    let database = Cluster::machine(&cluster.url("s"));
+    assert_eq!(database.json("backup back")["head"], head);
+    let segment = ".jobledger/log/0000000000000001.jsonl";
+    assert!(database.read(&format!("back/{segment}")) == folder.read(segment));
+    assert_eq!(database.json("verify --ledger back")["artifacts"], 2);
+
+    // Two copies have one id, and must not take each other's index for their own.
+    database.ok(&format!("backup {}", cluster.url("copy")));
+    create(&database, "only-here", "tides");
+    database.fails(&format!("show only-here --ledger {}", cluster.url("copy")), 2, "unknown-job");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn an_erasure_reaches_the_rows_and_each_machines_index() {
+    let cluster = Cluster::new();
+    let (here, there) = (cluster.project("s"), Cluster::machine(&cluster.url("s")));
+    create(&here, "small", "confidential");
+    create(&here, "large", &"confidential".repeat(30_000));
+    create(&here, "kept", "tides");
+    there.ok("jobs");
+    assert!(files_with(&there.path().join("home"), "confidential") > 0);
+    for job in ["small", "large"] {
+        here.ok(&format!("cancel {job} --reason over"));
+        here.ok(&format!("erase {job} --reason asked"));
+    }
+    let left = "SELECT (SELECT count(*) FROM s.log WHERE position('confidential' IN lines) > 0), count(*) FROM s.artifacts";
+    assert_eq!(cluster.sql(left), "0|0");
+    for machine in [here, there] {
+        assert_eq!(machine.json("show kept")["inputs"]["text"], "tides");
+        assert_eq!(files_with(&machine.path().join("home"), "confidential"), 0);
+        machine.ok("verify");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn rows_that_change_or_go_are_noticed() {
+    let cluster = Cluster::new();
+    let harms = [
+        ("UPDATE log SET lines = overlay(lines PLACING 'X' FROM 200) WHERE position = 2", "damaged"),
+        ("DELETE FROM log WHERE position = 2", "damaged"),
+        ("DELETE FROM log WHERE position = 3", "lost-events"),
+        ("UPDATE artifacts SET bytes = set_byte(bytes, 1, 0)", "damaged"),
+        ("DELETE FROM artifacts WHERE part = 1", "damaged"),
+    ];
+    for (number, (harm, code)) in harms.into_iter().enumerate() {
+        let project = cluster.project(&format!("s{number}"));
+        create(&project, "a", &"z".repeat(1 << 20));
+        create(&project, "b", "tides");
+        cluster.sql(&format!("SET search_path = s{number}; {harm}"));
+        project.fails("verify", 1, code);
+        project.fails(&format!("backup {}", cluster.url("copy")), 1, code);
+        assert_eq!(cluster.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'copy'"), "0");
+    }
+}
