@@ -88,6 +88,7 @@ impl<'a> Survey<'a> {
         }
         let (released, held) = (self.stored_among(&self.released), self.stored_among(&self.held));
         let mut plan = self.plan;
+        plan.finished_at.take_if(|_| !plan.last_blanks.is_empty());
         plan.artifacts = released.difference(&held).copied().collect();
         plan.artifacts_kept = (released.len() - plan.artifacts.len()) as u64;
         for stored in plan.artifacts.iter().filter_map(|sha256| self.stored.remove(sha256)) {
@@ -131,7 +132,7 @@ impl<'a> Survey<'a> {
             self.phases.extend(event.job_id().cloned().zip(event.phase));
             let is_own = matches!(&event.stream, Stream::Job(id) | Stream::Run(id) if id == self.subject);
             let (is_erasure, blank) = (event.kind == EventType::Erased, blank());
-            self.plan.finished_at = (is_own && is_erasure && blank.is_none()).then_some(event.position);
+            self.plan.finished_at = (is_own && is_erasure).then_some(event.position);
             self.plan.events += u64::from(!is_erasure && blank.is_some());
             if is_erasure { &mut self.plan.last_blanks } else { &mut self.plan.blanks }.extend(blank);
         }

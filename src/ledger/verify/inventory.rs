@@ -1,6 +1,6 @@
 //! Accounts for everything that events name: it is stored, or an erasure says why not.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -22,8 +22,7 @@ pub(super) struct Inventory<'a> {
     faults: HashMap<Stream, (u64, Error)>,
     jobs_with_faults: HashMap<Id, Vec<Stream>>,
     blank_artifacts: BTreeSet<u64>,
-    /// Whether each erasure ran to its end.
-    erasures: BTreeMap<Id, bool>,
+    unfinished_erasures: BTreeSet<Id>,
 }
 
 #[derive(Default)]
@@ -42,7 +41,7 @@ impl<'a> Inventory<'a> {
             faults: HashMap::new(),
             jobs_with_faults: HashMap::new(),
             blank_artifacts: BTreeSet::new(),
-            erasures: BTreeMap::new(),
+            unfinished_erasures: BTreeSet::new(),
         }
     }
 
@@ -102,9 +101,7 @@ impl<'a> Inventory<'a> {
         {
             return Err(error);
         }
-        let unfinished =
-            self.erasures.into_iter().filter_map(|(id, is_finished)| (!is_finished).then_some(id));
-        Ok((self.stored.len() as u64, unfinished.collect()))
+        Ok((self.stored.len() as u64, self.unfinished_erasures.into_iter().collect()))
     }
 
     fn add_erasure(&mut self, event: &Event) -> Result<()> {
@@ -116,7 +113,7 @@ impl<'a> Inventory<'a> {
         }
         event.erases.iter().for_each(|position| _ = self.blank_artifacts.remove(position));
         // An erasure's last step blanks its own content, with that of any earlier attempt.
-        self.erasures.insert(id.clone(), event.content == Content::Erased);
+        self.unfinished_erasures.extend((event.content != Content::Erased).then(|| id.clone()));
         Ok(())
     }
 
