@@ -179,6 +179,9 @@ impl Case<'_> {
             return Err(Error::new(Code::Sealed, message).with("paths", covered));
         }
         let covered = !covered.is_empty();
+        if covered {
+            self.require_review(job)?;
+        }
         shape::check_policy(&after, self.policy)?;
         let needs_approval = self.touches_declared(&difference.changes)
             && self.declared(&after, false).and_then(|declared| self.conform(&after, declared))?;
@@ -192,6 +195,19 @@ impl Case<'_> {
         envelope.approval = approval_after_change(job, covered, needs_approval);
         envelope.phase = (covered && job.status.phase == Phase::Queued).then_some(Phase::Draft);
         Ok(Some(event))
+    }
+
+    /// A token may start only declared workflows. Amending a run's job would get around that, unless
+    /// an approver has to see the result.
+    fn require_review(&self, job: &Job) -> Result<()> {
+        let is_unreviewed =
+            job.status.run_id.is_some() && job.status.approval.state == ApprovalState::NotRequired;
+        if !is_unreviewed || self.actor.token().is_none() {
+            return Ok(());
+        }
+        self.actor
+            .require(super::ADMIN)
+            .map_err(|error| error.followed_by(", so cannot amend a run's job that needs no approval"))
     }
 
     fn approve(&mut self, job: &Job, revision: u64, overrule: bool) -> Result<Event> {

@@ -165,3 +165,20 @@ fn a_server_picks_up_its_own_runs_and_no_others() {
         served.ok("resume local --ledger .");
     }
 }
+
+#[test]
+fn a_token_amends_a_runs_job_only_if_an_approver_will_see_it() {
+    let served = Served::new();
+    served
+        .write("w.yaml", "steps: {free: {worker: outside}, reviewed: {worker: outside, approval: required}}");
+    served.run("run w.yaml --id r").exits(5);
+    let bot = served.token("bot", "materializer");
+    let amend = |token, job: &str| {
+        let revision = served.json(&format!("status {job}"))["contract_revision"].take();
+        let change = json!({"layer": "materializer", "expected_revision": revision, "reason": "r", "set": {"/settings/a": 1}});
+        served.ask_as(token, &format!("POST /v1/jobs/{job}/changes"), change)
+    };
+    amend(&bot, "r.free.1").refuses(403, "missing-role");
+    amend(&bot, "r.reviewed.1").is(200);
+    amend(&served.admin, "r.free.1").is(200);
+}
