@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Call, Request, unblock};
-use crate::contract::{Action, Command, Failure, Id, Outcome, Status};
+use crate::contract::{Action, Command, Failure, Id, Outcome, Status, check_key};
 use crate::ledger::{Commit, Committed, Ledger, Write, Written};
 use crate::value::{self, Edit, FileRef, is_default, pointer};
 use crate::{Code, Error, Result};
@@ -199,6 +199,7 @@ impl CommitCommands {
     }
 
     fn into_commit(self, call: &mut Call) -> Result<Commit> {
+        self.key.as_deref().map_or(Ok(()), check_key)?;
         let count = self.commands.len();
         if count > COMMANDS_MAX {
             return Err(Error::new(

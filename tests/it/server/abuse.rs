@@ -41,6 +41,7 @@ fn a_malformed_request_is_refused_with_a_code_and_writes_nothing() {
         ("POST /v1/jobs?key=k", with("1"), 400, "bad-input"),
         ("POST /v1/jobs/a/cancel", json!({"job_id": "b", "reason": "r"}).to_string(), 400, "bad-input"),
         ("POST /v1/commits", json!({"commands": [{"type": "erase"}]}).to_string(), 400, "bad-input"),
+        ("POST /v1/commits\nIdempotency-Key: ", json!({"commands": []}).to_string(), 400, "bad-id"),
         ("GET /v1/jobs/..%2F..%2Fx", String::new(), 400, "bad-input"),
         ("GET /v1/jobs/%ff", String::new(), 400, "bad-input"),
         ("GET /v1/jobs/j?revison=1", String::new(), 400, "bad-input"),
