@@ -31,6 +31,7 @@ pub use tokens::*;
 pub use trust::*;
 pub use workflows::*;
 
+pub(crate) use crate::engine::off_thread as unblock;
 use crate::{Error, Result};
 
 /// Something that can be asked. Its JSON form and its reply's are the same on every interface.
@@ -47,13 +48,6 @@ pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + '
     fn answer_async(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send {
         unblock(move || self.answer(call))
     }
-}
-
-/// Runs blocking work off the runtime's own threads.
-pub(crate) async fn unblock<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish the request", cause))?
 }
 
 /// Waits for asynchronous work, on the caller's runtime if it has one. Otherwise the first call starts one.

@@ -12,7 +12,7 @@ use crate::engine::{self, Engine, Fork, NewRun, Resume};
 use crate::ledger::{Filter, Listing, RunSummary};
 use crate::value::{self, is_default};
 use crate::workflow::Budget;
-use crate::workflow::run::{Ladders, Projection, Replay, RunStatus};
+use crate::workflow::run::{Projection, Replay, RunStatus, Start};
 use crate::{Code, Error, Result};
 
 /// Shorter than the time after which proxies commonly give up.
@@ -165,7 +165,7 @@ impl StartRun {
             id: self.run_id.or(keyed),
             inputs: self.inputs,
             attachments: std::mem::take(&mut call.attachments),
-            lineup: ladders(engine, self.lineup)?,
+            lineup: engine.lineup(self.lineup.as_deref())?,
             budget: self.budget,
             concurrency: self.concurrency,
             worktree: self.worktree,
@@ -193,7 +193,7 @@ impl Request for ForkRun {
     fn answer(self, call: Call) -> Result<RunStatus> {
         call.require_allowed(&self.run_id, false)?;
         let engine = call.engine()?;
-        let fork = Fork { id: self.new_id, from: self.from, lineup: ladders(&engine, self.lineup)? };
+        let fork = Fork { id: self.new_id, from: self.from, lineup: engine.lineup(self.lineup.as_deref())? };
         let (fork, made) = engine.keyed_fork(&self.run_id, fork, self.key.as_deref())?;
         block_on(async {
             match made {
@@ -272,7 +272,7 @@ impl Call {
 
     /// What a run pinned, if the caller may set that going: a declared workflow in the server's own
     /// workspace or, if `own_suffices`, whatever they started here themselves.
-    fn require_allowed(&self, run_id: &Id, own_suffices: bool) -> Result<Arc<crate::workflow::run::Start>> {
+    fn require_allowed(&self, run_id: &Id, own_suffices: bool) -> Result<Arc<Start>> {
         self.ledger().run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
         let first = self.ledger().log(&Filter { limit: Some(1), ..Filter::of(run_id) })?.events.pop();
         let first = first.ok_or_else(|| run_id.unknown_run())?;
@@ -286,8 +286,4 @@ impl Call {
         }
         Ok(pinned)
     }
-}
-
-fn ladders(engine: &Engine, lineup: Option<String>) -> Result<Option<Ladders>> {
-    lineup.map(|name| engine.runner().models().ladders(Some(&name))).transpose()
 }

@@ -1,6 +1,6 @@
 //! `jobledger fork`
 
-use super::drive::{Driving, engine, lineup};
+use super::drive::{Driving, engine};
 use super::{Context, Exit};
 use crate::{Result, api::ForkRun, contract::Id, engine::Resume};
 
@@ -36,7 +36,7 @@ impl Fork {
                 .attend(context, |client| client.send(ForkRun { run_id, from, new_id, lineup, key }));
         }
         let engine = engine(context, context.ledger()?)?;
-        let lineup = lineup(&engine, self.lineup.as_deref())?;
+        let lineup = engine.lineup(self.lineup.as_deref())?;
         let fork = crate::engine::Fork { id: self.id, from: self.from, lineup };
         let (fork, made) = engine.keyed_fork(&self.run, fork, self.key.as_deref())?;
         context.block_on(async {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::drive::{Driving, Spending, engine, lineup};
+use super::drive::{Driving, Spending, engine};
 use super::text::{OPEN, Styled};
 use super::{Context, Exit, inputs};
 use crate::api::{Client, Definition, GetWorkflow, RunStarted, StartRun};
@@ -95,7 +95,7 @@ impl Run {
             id: self.id.clone().or(keyed),
             inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), ledger, &mut attachments)?,
             attachments,
-            lineup: lineup(engine, self.lineup.as_deref())?,
+            lineup: engine.lineup(self.lineup.as_deref())?,
             budget: self.spending.budget(),
             concurrency: self.concurrency,
             workspace: Some(self.driving.workspace.clone().unwrap_or_else(|| ".".into())),

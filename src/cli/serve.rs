@@ -4,11 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use super::Context;
 use super::text::{BOLD, Styled};
+use super::{Context, drive::Signals};
 use crate::api::Service;
 use crate::contract::Span;
 use crate::engine::Runner;
@@ -59,9 +58,7 @@ impl Serve {
         let service = Service::with_runner(ledger.clone(), Runner::new(ledger.clone())?, self.unconfined);
         log_to_stderr(self.log_level);
         context.block_on(async {
-            let listen = |kind| signal(kind).map_err(|cause| Error::io("listen for signals", cause));
-            let (mut interrupt, mut terminate) =
-                (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+            let mut signals = Signals::listen()?;
             let server = Server::bind(service, options).await?;
             context.out.print(&json!({"url": server.url()}), |text| {
                 text.add("listening on ").line(server.url().styled(BOLD));
@@ -69,11 +66,7 @@ impl Serve {
                     text.line("there is no token yet: jobledger token create --actor NAME --role admin");
                 }
             });
-            server
-                .run(async {
-                    tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
-                })
-                .await
+            server.run(signals.next()).await
         })
     }
 }

@@ -19,4 +19,5 @@ pub use history::{cancel_run, replay, run_status};
 pub use host::{Grants, Host, Limits};
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
 pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree, read_report};
+pub(crate) use runs::off_thread;
 pub use runs::{Engine, Fork, NewRun, Resume};

@@ -144,6 +144,11 @@ impl Engine {
         &self.runner
     }
 
+    /// The host's models by that name, or `None` to leave the choice to the run.
+    pub fn lineup(&self, name: Option<&str>) -> Result<Option<Ladders>> {
+        name.map(|name| self.runner.models().ladders(Some(name))).transpose()
+    }
+
     /// Starts a run and drives it until it ends, stops, or has to wait.
     pub async fn run(&self, run: NewRun) -> Result<RunStatus> {
         self.start(run).await?.drive(Drive::default()).await
@@ -317,7 +322,7 @@ pub(super) fn site_in(folder: &Path) -> Result<Site> {
 }
 
 /// Does blocking work away from the threads that drive runs.
-pub(super) async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish a background task", cause))?

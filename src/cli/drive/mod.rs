@@ -18,7 +18,7 @@ use super::text::{DIM, PATH, Styled};
 use super::{Context, Exit};
 use crate::contract::RunState;
 use crate::engine::{Drive, Driver, Engine, Progress, Runner, write_outputs};
-use crate::workflow::{Budget, run::Ladders, run::RunStatus};
+use crate::workflow::{Budget, run::RunStatus};
 use crate::{Code, Error, Result, ledger::Ledger};
 use crate::{api::Client, value::FileRef};
 use board::Board;
@@ -71,11 +71,6 @@ struct Driven {
 /// The engine of a command that drives a run.
 pub(super) fn engine(context: &Context, ledger: &Ledger) -> Result<Engine> {
     Ok(Engine::new(ledger.clone(), Runner::new(ledger.clone())?, context.actor()?))
-}
-
-/// The models that `--lineup` names.
-pub(super) fn lineup(engine: &Engine, name: Option<&str>) -> Result<Option<Ladders>> {
-    name.map(|name| engine.runner().models().ladders(Some(name))).transpose()
 }
 
 /// Such as `40ms`, `1.2s` or `3m 5s`.
@@ -218,11 +213,15 @@ impl Signals {
         Ok(Self([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
     }
 
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    }
+
     /// Stops the run at the first signal, and returns at the second.
     pub async fn stop_then_insist(&mut self, stop: &CancellationToken) {
         for _ in 0..2 {
-            let [interrupt, terminate] = &mut self.0;
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            self.next().await;
             stop.cancel();
         }
     }
