@@ -189,6 +189,12 @@ codes! {
     UnknownExperiment "unknown-experiment" NotFound "No run belongs to an experiment with that id."
         "`jobledger experiment` without a file lists them";
 
+    // Workers
+    NotHolder "not-holder" Forbidden "Only the worker that claimed a job may send its heartbeat or its finish."
+        "claim a job, and act on it under the same name; to take one from a worker, cancel it";
+    LeaseLost "lease-lost" Refused "The worker's lease ran out, or its job timed out or was cancelled."
+        "drop the work and claim another job; if it needs longer, send heartbeats or ask for a longer lease";
+
     // The network
     UnknownToken "unknown-token" NotFound "No token has that id, or it is revoked already."
         "`jobledger token list` lists the tokens";

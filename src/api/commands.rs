@@ -178,6 +178,11 @@ impl Request for CommitCommands {
     const ENDS_IN_COMMIT: bool = true;
 
     fn answer(self, mut call: Call) -> Result<CommitWritten> {
+        if let [JobCommand::Finish(finish)] = self.commands.as_slice()
+            && call.is_claimed(&finish.job_id)
+        {
+            return call.finish_claimed(FinishJob { key: finish.key.clone().or(self.key), ..finish.clone() });
+        }
         let commit = self.into_commit(&mut call)?;
         call.ledger().commit(commit).map(CommitWritten::from)
     }
@@ -185,7 +190,7 @@ impl Request for CommitCommands {
     async fn answer_async(self, mut call: Call) -> Result<CommitWritten> {
         let reads_policy =
             |command: &JobCommand| matches!(command, JobCommand::Create(CreateJob { contract: None, .. }));
-        if self.commands.iter().any(reads_policy) {
+        if self.commands.iter().any(reads_policy) || matches!(self.commands[..], [JobCommand::Finish(_)]) {
             return unblock(move || self.answer(call)).await;
         }
         let commit = self.into_commit(&mut call)?;
@@ -220,7 +225,7 @@ impl CommitCommands {
 }
 
 impl JobCommand {
-    fn into_command(self, ledger: &Ledger) -> Result<Command> {
+    pub(super) fn into_command(self, ledger: &Ledger) -> Result<Command> {
         macro_rules! command {
             ($request:ident, $action:expr) => {
                 Command {

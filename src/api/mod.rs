@@ -2,6 +2,7 @@
 //! send each. The command line, HTTP, MCP and the console all go through here, and hold no rules.
 
 mod catalog;
+mod claims;
 mod client;
 mod commands;
 mod drivers;
@@ -19,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use catalog::*;
+pub use claims::*;
 pub use client::{Client, Subscription};
 pub use commands::*;
 pub use files::{Files, Stored};

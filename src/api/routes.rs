@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::Code;
-use crate::contract::{ADMIN, Actor, DISPATCHER, MATERIALIZER, READER};
+use crate::contract::{ADMIN, Actor, DISPATCHER, MATERIALIZER, READER, RUNNER, WORKER};
 
 /// A request's place in the HTTP interface.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,8 @@ pub enum Access {
     Read,
     /// Any role but `reader`. For a job's command, the job's policy then says which.
     Write,
+    /// `worker` or `runner`.
+    Work,
     Role(&'static str),
 }
 
@@ -67,6 +69,9 @@ requests! {
     CancelJob          POST "/v1/jobs/{job_id}/cancel"        200 Write;
     CommitCommands     POST "/v1/commits"                     200 Write;
 
+    ClaimJob           POST "/v1/claims"                      200 Work;
+    RenewLease         POST "/v1/jobs/{job_id}/heartbeat"     200 Work;
+
     ListJobs           GET  "/v1/jobs"                        200 Read;
     GetContract        GET  "/v1/jobs/{job_id}"               200 Read;
     GetStatus          GET  "/v1/jobs/{job_id}/status"        200 Read;
@@ -93,6 +98,7 @@ requests! {
     ReplayRun          POST "/v1/runs/{run_id}/replay"        200 Read;
     ListRuns           GET  "/v1/runs"                        200 Read;
     GetRun             GET  "/v1/runs/{run_id}"               200 Read;
+    AwaitRun           GET  "/v1/runs/{run_id}/result"        200 Read;
     ListWorkflows      GET  "/v1/workflows"                   200 Read;
     GetWorkflow        GET  "/v1/workflows/{name}"            200 Read;
     DeclareWorkflow    POST "/v1/workflows"                   200 Role(ADMIN);
@@ -147,6 +153,7 @@ impl Access {
                 Err(Error::new(Code::MissingRole, format!("{} may only read", actor.name())))
             }
             Self::Read | Self::Write => Ok(()),
+            Self::Work => actor.require(RUNNER).or_else(|_| actor.require(WORKER)),
             Self::Role(role) => actor.require(role),
         }
     }

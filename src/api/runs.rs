@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Call, Definition, Request, block_on, queries::cut, unblock};
-use crate::contract::{ADMIN, Id, RunState};
+use crate::contract::{ADMIN, Event, Id, RunState};
 use crate::engine::{self, Engine, Fork, NewRun, Resume};
 use crate::ledger::{Filter, Listing, RunSummary};
 use crate::value::{self, is_default};
@@ -89,6 +89,15 @@ pub struct GetRun {
     pub run_id: Id,
     /// Waits up to this many seconds, and at most 50, until the run has stopped or can only wait for others.
     pub wait: Option<u64>,
+}
+
+/// Where a run stands once it has stopped or needs an approval. This waits for outside workers too.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AwaitRun {
+    pub run_id: Id,
+    /// The most seconds to wait, up to 50. After that it answers where the run stands then.
+    pub wait: u64,
 }
 
 /// A page of runs, oldest first.
@@ -224,18 +233,46 @@ impl Request for GetRun {
 
     async fn answer_async(self, call: Call) -> Result<RunStatus> {
         if let Some(seconds) = self.wait {
-            let at_rest =
-                call.service.stopping().run_until_cancelled(call.service.until_at_rest(&self.run_id));
-            let waited =
-                tokio::time::timeout(Duration::from_secs(seconds.min(WAIT_SECONDS_MAX)), at_rest).await;
-            waited.ok().flatten().transpose()?;
+            call.wait_for(seconds, call.service.until_at_rest(&self.run_id)).await?;
         }
-        // The token may have been revoked during the wait.
-        unblock(move || {
-            call.ledger().check_token(&call.actor).and(engine::run_status(call.ledger(), &self.run_id))
-        })
-        .await
+        call.run_status(self.run_id, None).await
     }
+}
+
+impl Request for AwaitRun {
+    type Reply = RunStatus;
+
+    fn answer(self, call: Call) -> Result<RunStatus> {
+        block_on(self.answer_async(call))
+    }
+
+    async fn answer_async(self, call: Call) -> Result<RunStatus> {
+        let settled = async {
+            loop {
+                call.service.until_at_rest(&self.run_id).await?;
+                let (ledger, run_id) = (call.ledger().clone(), self.run_id.clone());
+                let (after, status) =
+                    unblock(move || Ok((Some(ledger.position()?), engine::run_status(&ledger, &run_id)?)))
+                        .await?;
+                if is_stopped(status.state) || !status.approvals.is_empty() {
+                    return Ok(status);
+                }
+                // A status costs the whole run, so it is not read again for each worker's job.
+                let mut news = call.ledger().follow(Filter { after, ..Filter::of(&self.run_id) });
+                let may_settle = |event: &Arc<Event>| {
+                    event.state.is_some_and(is_stopped)
+                        || event.approval.is_some_and(|state| !state.allows_start())
+                };
+                while !news.next().await?.iter().any(may_settle) {}
+            }
+        };
+        let settled = call.wait_for(self.wait, settled).await?;
+        call.run_status(self.run_id, settled).await
+    }
+}
+
+fn is_stopped(state: RunState) -> bool {
+    !matches!(state, RunState::Running | RunState::Waiting)
 }
 
 impl Request for ListRuns {
@@ -262,6 +299,22 @@ impl Request for ReplayRun {
 }
 
 impl Call {
+    /// `None` if the time is up first, or the service stops.
+    async fn wait_for<T>(&self, seconds: u64, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let (work, seconds) =
+            (self.service.stopping().run_until_cancelled(work), seconds.min(WAIT_SECONDS_MAX));
+        tokio::time::timeout(Duration::from_secs(seconds), work).await.ok().flatten().transpose()
+    }
+
+    /// A run's status after a wait, during which the token may have been revoked.
+    async fn run_status(self, run_id: Id, known: Option<RunStatus>) -> Result<RunStatus> {
+        unblock(move || {
+            self.ledger().check_token(&self.actor)?;
+            known.map_or_else(|| engine::run_status(self.ledger(), &run_id), Ok)
+        })
+        .await
+    }
+
     fn require_admin(&self, action: &str) -> Result<()> {
         self.actor.require(ADMIN).map_err(|error| {
             error

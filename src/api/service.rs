@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::{Route, drivers::Drivers};
 use crate::Result;
 use crate::contract::Actor;
-use crate::engine::Runner;
+use crate::engine::{Runner, Workers};
 use crate::ledger::{Attachments, Commit, Ledger, Write};
+use crate::value::Time;
 
 const PAGE_ITEMS: usize = 100;
 /// Bounds what one request over the network can make the server hold.
@@ -22,6 +24,9 @@ struct Shared {
     ledger: Ledger,
     stopping: CancellationToken,
     drivers: Drivers,
+    began: Time,
+    /// Made when the first worker comes.
+    workers: Mutex<Option<Arc<Workers>>>,
 }
 
 /// One request's caller, whom its route has admitted.
@@ -45,7 +50,13 @@ impl Service {
     }
 
     fn with_drivers(drivers: Drivers, ledger: Ledger) -> Self {
-        Self(Arc::new(Shared { ledger, stopping: CancellationToken::new(), drivers }))
+        let (began, stopping, workers) = (ledger.now(), CancellationToken::new(), Mutex::default());
+        Self(Arc::new(Shared { ledger, stopping, drivers, began, workers }))
+    }
+
+    /// When the service began, and the place of its workers' board.
+    pub(super) fn workers(&self) -> (Time, MutexGuard<'_, Option<Arc<Workers>>>) {
+        (self.0.began, self.0.workers.lock())
     }
 
     pub(super) fn drivers(&self) -> &Drivers {

@@ -10,6 +10,7 @@ mod cancel;
 mod capability;
 mod check;
 mod checkpoint;
+mod claim;
 mod completions;
 mod context;
 mod create;
@@ -20,11 +21,13 @@ mod experiment;
 mod finish;
 mod fork;
 mod graph;
+mod heartbeat;
 mod init;
 mod inputs;
 mod jobs;
 mod keygen;
 mod log;
+mod mcp;
 mod output;
 mod policy;
 mod problems;
@@ -128,6 +131,11 @@ commands! {
     Runs(runs::Runs),
     Attempts(attempts::Attempts),
     Experiment(experiment::Experiment),
+
+    // Agents
+    Claim(claim::Claim),
+    Heartbeat(heartbeat::Heartbeat),
+    Mcp(mcp::Mcp),
 
     // The network
     Serve(serve::Serve),

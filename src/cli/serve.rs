@@ -37,6 +37,9 @@ pub(super) struct Serve {
     /// Let the commands of runs write wherever this process can. Each contract records it
     #[arg(long)]
     unconfined: bool,
+    /// Stop when standard input closes, so that the server ends with the program that started it
+    #[arg(long)]
+    until_stdin_closes: bool,
     /// How long a client may stall in sending a request
     #[arg(long, value_name = "SPAN", default_value = "10s")]
     patience: Span,
@@ -66,7 +69,15 @@ impl Serve {
                     text.line("there is no token yet: jobledger token create --actor NAME --role admin");
                 }
             });
-            server.run(signals.next()).await
+            let input = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+            server
+                .run(async {
+                    tokio::select! {
+                        () = signals.next() => {}
+                        _ = input, if self.until_stdin_closes => {}
+                    }
+                })
+                .await
         })
     }
 }

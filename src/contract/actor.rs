@@ -9,6 +9,8 @@ pub const ADMIN: &str = "admin";
 /// The role, and the layer on the events, of whoever approves, rejects or revokes.
 pub const APPROVER: &str = "approver";
 pub const READER: &str = "reader";
+/// The role of whoever may claim jobs, and change none but those that they hold.
+pub const WORKER: &str = "worker";
 
 /// The author of a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,18 +19,30 @@ pub struct Actor {
     /// Absent for someone who can write the ledger's storage, whom no check could hold back.
     roles: Option<Arc<BTreeSet<String>>>,
     token: Option<Arc<Token>>,
+    is_authenticated: bool,
 }
 
 impl Actor {
     /// Someone with direct access, who names themselves and may act in any role.
     pub fn local(name: &str) -> Result<Self> {
         super::id::check_name("actor's name", name)?;
-        Ok(Self { name: name.into(), roles: None, token: None })
+        Ok(Self { name: name.into(), roles: None, token: None, is_authenticated: false })
     }
 
     /// Someone whose name and roles the caller has established, such as by a token.
     pub fn authenticated(name: &str, roles: BTreeSet<String>) -> Result<Self> {
-        Ok(Self { roles: Some(Arc::new(roles)), ..Self::local(name)? })
+        Ok(Self { is_authenticated: true, ..Self::local(name)?.limited_to(roles) })
+    }
+
+    /// The same actor with only these roles.
+    #[must_use]
+    pub(crate) fn limited_to(self, roles: BTreeSet<String>) -> Self {
+        Self { roles: Some(Arc::new(roles)), ..self }
+    }
+
+    /// The same actor in any role, for the commands that the engine writes on a worker's behalf.
+    pub(crate) fn vouched_for(&self) -> Self {
+        Self { roles: None, ..self.clone() }
     }
 
     /// The bearer of a token, whose commits are refused once it no longer holds.
@@ -46,7 +60,7 @@ impl Actor {
     }
 
     pub fn is_authenticated(&self) -> bool {
-        self.roles.is_some()
+        self.is_authenticated
     }
 
     /// The roles that were granted, or none for someone with direct access.
@@ -54,7 +68,7 @@ impl Actor {
         self.roles.as_deref()
     }
 
-    /// Whether the actor has `role`, which is a layer's name or one of the three fixed roles.
+    /// Whether the actor has `role`, which is a layer's name or one of the fixed roles.
     pub fn has(&self, role: &str) -> bool {
         self.roles.as_ref().is_none_or(|roles| roles.contains(role) || roles.contains(ADMIN))
     }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
+use super::{ADMIN, LAUNCHER, Lease, RUNNER};
 use super::{
     APPROVER, Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job,
 };
@@ -45,6 +46,7 @@ pub fn decide(
     let policy = facts.policy(policy_position, run_id.is_some())?;
     let layer = acting_layer(command, &policy)?;
     actor.require(layer)?;
+    job.map_or(Ok(()), |job| respect_lease(job, command, layer, actor))?;
 
     let mut case = Case { command, actor, layer, policy: &policy, facts };
     let mut event = match (job, &command.action) {
@@ -92,6 +94,17 @@ fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str>
         }
         _ => Ok(wanted),
     }
+}
+
+/// The lease, the audit and the finish of a claimed job are its worker's, and go through the engine.
+fn respect_lease(job: &Job, command: &Command, layer: &str, actor: &Actor) -> Result<()> {
+    let is_workers = match command.action {
+        Action::Append { .. } => [LAUNCHER, RUNNER].contains(&layer),
+        Action::Finish(_) => true,
+        _ => false,
+    };
+    let lease = (is_workers && !actor.has(ADMIN)).then(|| Lease::of(job)).flatten();
+    lease.map_or(Ok(()), |lease| Err(lease.held_by_another(job)))
 }
 
 const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];

@@ -11,12 +11,13 @@ mod decide;
 mod event;
 mod id;
 mod job;
+mod lease;
 mod ownership;
 mod policy;
 mod shape;
 mod token;
 
-pub use actor::{ADMIN, APPROVER, Actor, READER};
+pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
 pub use capability::{Capability, Env, Pin, Program, Report, Retry, Span};
 pub use command::{Action, Command};
 pub use decide::{Facts, decide};
@@ -24,6 +25,7 @@ pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState,
 pub(crate) use id::check_key;
 pub use id::{Id, check_reason};
 pub use job::{Approval, ApprovalState, Job, Phase, Snapshot, SnapshotKind, Status};
+pub use lease::Lease;
 pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Requirement, Transitions};
 pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 pub use shape::Contract;

@@ -129,7 +129,7 @@ impl Policy {
         owners.chain([create, queue, start, finish, cancel]).map(String::as_str).collect()
     }
 
-    pub(super) fn check_layer(&self, layer: &str) -> Result<()> {
+    pub(crate) fn check_layer(&self, layer: &str) -> Result<()> {
         if self.fields.values().any(|field| field.owner == layer) || self.layers().contains(layer) {
             return Ok(());
         }

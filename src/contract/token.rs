@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ADMIN, APPROVER, Actor, Policy, READER};
+use super::{ADMIN, APPROVER, Actor, Policy, READER, WORKER};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -38,8 +38,11 @@ impl Token {
     pub fn check(&self, policy: &Policy, now: Time) -> Result<()> {
         Actor::local(&self.actor)?;
         let standard = Policy::default();
-        let known: BTreeSet<&str> =
-            [ADMIN, APPROVER, READER].into_iter().chain(policy.layers()).chain(standard.layers()).collect();
+        let known: BTreeSet<&str> = [ADMIN, APPROVER, READER, WORKER]
+            .into_iter()
+            .chain(policy.layers())
+            .chain(standard.layers())
+            .collect();
         let choose = || format!("choose from {}", listed(&known));
         if let Some(role) = self.roles.iter().find(|role| !known.contains(role.as_str())) {
             let unknown = Error::new(

@@ -11,6 +11,7 @@ pub mod model;
 pub(crate) mod net;
 mod runner;
 mod runs;
+mod workers;
 
 pub(crate) use driver::STOPPED;
 pub use driver::{Drive, Driver, Progress};
@@ -21,3 +22,5 @@ pub use load::{check_capability, check_workflow, load_capability, load_policy, l
 pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree, read_report};
 pub(crate) use runs::off_thread;
 pub use runs::{Engine, Fork, NewRun, Resume};
+pub use workers::Claim;
+pub(crate) use workers::{Wish, Workers};

@@ -3,6 +3,7 @@
 mod body;
 mod connection;
 mod exchange;
+mod mcp;
 mod metrics;
 mod openapi;
 mod routes;
@@ -18,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 pub use exchange::http_status;
+pub use mcp::Toolbox;
 pub use openapi::openapi;
 
 use crate::api::Service;

@@ -15,3 +15,4 @@ mod sdlc;
 mod server;
 mod support;
 mod trust;
+mod workers;

@@ -14,7 +14,7 @@ use crate::contract::{Failure, Report};
 use crate::value::{self, FileRef, is_inside, to_value};
 use crate::{Class, Error};
 
-const REPORT_BYTES_MAX: u64 = 256 << 20;
+pub(crate) const REPORT_BYTES_MAX: u64 = 256 << 20;
 
 /// The folders in which a job may have left its files: its own first, then its `workdir`.
 #[derive(Default)]

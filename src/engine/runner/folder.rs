@@ -23,6 +23,13 @@ pub(crate) struct JobFolder {
     pub(super) scope: Map<String, Value>,
 }
 
+/// Where a job's files go, and its inputs and scope with those paths.
+pub(crate) struct Layout {
+    pub inputs: Map<String, Value>,
+    scope: Map<String, Value>,
+    pub files: Vec<FileRef>,
+}
+
 /// One reference in the contract.
 struct Wanted<'v> {
     value: &'v mut Value,
@@ -40,11 +47,20 @@ impl JobFolder {
 impl Attempt {
     pub(super) fn prepare(&self) -> Result<JobFolder, Failure> {
         let (contract, ledger) = (&self.work.contract, &self.runner.0.ledger);
-        let mut inputs = contract.inputs.clone();
-        let mut scope =
-            contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
+        let scope = contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
+        let Layout { inputs, scope, files } = Layout::of(ledger, contract.inputs.clone(), scope)?;
         let fresh = self.runner.fresh_folder("job")?;
+        files.iter().try_for_each(|file| restore(ledger, file, &fresh.path))?;
+        Ok(JobFolder { fresh, inputs, scope })
+    }
+}
 
+impl Layout {
+    pub fn of(
+        ledger: &Ledger,
+        mut inputs: Map<String, Value>,
+        mut scope: Map<String, Value>,
+    ) -> Result<Self, Failure> {
         let mut wanted = Vec::new();
         for (name, value) in &mut inputs {
             let start = wanted.len();
@@ -59,14 +75,14 @@ impl Attempt {
         }
         separate(ledger, &mut wanted)?;
 
-        let mut restored = HashSet::new();
+        let (mut placed, mut files) = (HashSet::new(), Vec::new());
         for Wanted { value, file, .. } in wanted {
-            if restored.insert(normal(&file.path)) {
-                restore(ledger, &file, &fresh.path)?;
+            value["path"] = file.path.as_str().into();
+            if placed.insert(normal(&file.path)) {
+                files.push(file);
             }
-            value["path"] = file.path.into();
         }
-        Ok(JobFolder { fresh, inputs, scope })
+        Ok(Self { inputs, scope, files })
     }
 }
 

@@ -32,6 +32,8 @@ use super::{Host, model::Models};
 use crate::contract::{Capability, Contract, Failure, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
 use crate::{Error, Result};
+pub(super) use collect::REPORT_BYTES_MAX;
+pub(super) use folder::Layout;
 pub use function::{Call, CallError, Outage};
 pub use report::read as read_report;
 use scratch::{Fresh, Scratch};

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::http::{change, create};
 use super::{Served, eventually};
 
-const ROLES: [&str; 7] = ["reader", "approver", "materializer", "dispatcher", "launcher", "runner", "admin"];
+const ROLES: [&str; 8] =
+    ["reader", "approver", "materializer", "dispatcher", "launcher", "runner", "worker", "admin"];
 const ANY: &[&str] = &ROLES;
 const ONLY_ADMIN: &[&str] = &[];
 
@@ -30,6 +31,9 @@ fn expectations() -> Vec<(&'static str, Value, &'static [&'static str])> {
             json!({"commands": [{"type": "queue", "job_id": "x", "reason": "r"}]}),
             &["dispatcher"],
         ),
+        ("POST /v1/claims", json!({"queue": "q"}), &["worker", "runner"]),
+        ("POST /v1/jobs/{job_id}/heartbeat", json!({}), &["worker", "runner"]),
+        ("GET /v1/runs/{run_id}/result?wait=0", none.clone(), ANY),
         ("GET /v1/jobs", none.clone(), ANY),
         ("GET /v1/jobs/{job_id}", none.clone(), ANY),
         ("GET /v1/jobs/{job_id}/status", none.clone(), ANY),

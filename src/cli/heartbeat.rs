@@ -1,0 +1,35 @@
+//! `jobledger heartbeat`
+
+use super::text::{BOLD, Styled, time};
+use super::{Context, inputs};
+use crate::{Result, api::RenewLease, contract::Id};
+
+/// Renew the lease on a job that you have claimed
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  jobledger heartbeat episode.render.1
+  jobledger heartbeat episode.render.1 --audit tokens=5120")]
+pub(super) struct Heartbeat {
+    /// The job's id
+    job: Id,
+    /// Record something that you measured in the contract's `audit`
+    #[arg(long, value_name = "NAME=VALUE")]
+    audit: Vec<String>,
+}
+
+impl Heartbeat {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let field = |text: &String| {
+            let (name, value) = inputs::pair(text)?;
+            Ok((name.to_owned(), inputs::json_or_text(value)?))
+        };
+        let audit = self.audit.iter().map(field).collect::<Result<_>>()?;
+        let lease = context.client()?.send(RenewLease { job_id: self.job.clone(), audit, key: None })?;
+        context.out.print(&lease, |text| {
+            text.add(self.job.styled(BOLD))
+                .add(" is yours until ")
+                .line(time(lease.until.min(lease.deadline)));
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Claims: waiting for a job, and starting it for the worker.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Claim, Workers, lease::later, off_thread};
+use crate::contract::{Action, Actor, Command, Job, LAUNCHER, Lease, Outcome, Span};
+use crate::ledger::Commit;
+use crate::value::{Edit, to_value};
+use crate::{Class, Code, Error, Result};
+
+/// What a worker asks for.
+pub(crate) struct Wish {
+    pub queue: String,
+    pub lease: Span,
+    pub wait: Duration,
+    pub key: Option<String>,
+}
+
+impl Workers {
+    /// Starts the queue's oldest job for the worker. `finish` is a commit from [`Workers::finishing`]:
+    /// if a job is ready the claim joins it, and otherwise it goes ahead of the wait.
+    pub async fn claim(
+        self: &Arc<Self>,
+        worker: &Actor,
+        wish: &Wish,
+        mut finish: Option<Commit>,
+        stop: &CancellationToken,
+    ) -> Result<Option<Claim>> {
+        let (mut tending, mut giving_up) = (pin!(self.tend()), pin!(self.give_up(worker, wish.wait, stop)));
+        let mut is_last_look = false;
+        loop {
+            let offered = self.offers.notified();
+            if let Some(job) = self.obtain(worker, wish, &mut finish).await? {
+                match self.hand_over(&job).await {
+                    Ok(claim) => return Ok(Some(claim)),
+                    Err(failure) => {
+                        let outcome = Outcome { failure: Some(failure), ..Outcome::default() };
+                        let fail =
+                            Command::new(job.id(), Action::Finish(outcome), "its files cannot be laid out");
+                        self.commit(Commit::new(&worker.vouched_for()).with(fail)).await?;
+                        continue;
+                    }
+                }
+            }
+            if is_last_look {
+                return Ok(None);
+            }
+            tokio::select! {
+                biased;
+                () = offered => {}
+                waited = &mut giving_up => is_last_look = waited.map(|()| true)?,
+                error = &mut tending => return Err(error),
+            }
+        }
+    }
+
+    /// Waits for `wait`, and then until the board knows of every job that was queued by then.
+    async fn give_up(&self, worker: &Actor, wait: Duration, stop: &CancellationToken) -> Result<()> {
+        stop.run_until_cancelled(tokio::time::sleep(wait)).await;
+        let position = self.check_token(worker).await?;
+        _ = self.heard.subscribe().wait_for(|heard| *heard >= position).await;
+        Ok(())
+    }
+
+    /// For answers that come without a commit. Returns the log's position.
+    async fn check_token(&self, worker: &Actor) -> Result<u64> {
+        let (ledger, worker) = (self.ledger.clone(), worker.clone());
+        off_thread(move || ledger.check_token(&worker).and_then(|()| ledger.position())).await
+    }
+
+    /// A job that the worker now holds, if one can be had without waiting. It commits `finish` either way.
+    async fn obtain(&self, worker: &Actor, wish: &Wish, finish: &mut Option<Commit>) -> Result<Option<Job>> {
+        let repeated = self.claimed_before(worker, wish);
+        while repeated.is_none()
+            && let Some(job) = self.next_offer(&wish.queue)
+        {
+            let commit = finish.clone().unwrap_or_else(|| Commit::new(&worker.vouched_for()));
+            if let Some(job) = self.start(job, wish, commit).await? {
+                *finish = None;
+                return Ok(Some(job));
+            }
+        }
+        match finish.take() {
+            Some(commit) => drop(self.finish(commit).await?),
+            None if repeated.is_some() => drop(self.check_token(worker).await?),
+            None => {}
+        }
+        Ok(repeated)
+    }
+
+    fn next_offer(&self, queue: &str) -> Option<Job> {
+        self.board.lock().next(queue)
+    }
+
+    /// The job that an earlier try of this very claim got, if it is still held.
+    fn claimed_before(&self, worker: &Actor, wish: &Wish) -> Option<Job> {
+        let is_same = |lease: &Lease| {
+            lease.key == wish.key && lease.worker == worker.name() && lease.queue == wish.queue
+        };
+        wish.key.as_ref()?;
+        self.board.lock().held.values().find(|(lease, _)| is_same(lease)).map(|(_, job)| job.clone())
+    }
+
+    /// Adds the job's start to `commit`. `None`, with nothing written, if the job is no longer to be had.
+    async fn start(&self, mut job: Job, wish: &Wish, mut commit: Commit) -> Result<Option<Job>> {
+        let (job_id, revision, first) = (job.id().clone(), job.revision(), commit.writes.len() as u64);
+        let committed = async {
+            let (now, timeout) =
+                (self.ledger.now(), self.limits.timeout_for(self.capability_of(&job)?.timeout));
+            let lease = Lease {
+                worker: commit.actor.name().to_owned(),
+                queue: wish.queue.clone(),
+                length: wish.lease,
+                until: later(now, wish.lease.0),
+                deadline: later(now, timeout.0),
+                key: wish.key.clone(),
+            };
+            let edit = Edit::set(Lease::PLACE, to_value(&lease));
+            commit.push(Command::append(&job_id, LAUNCHER, revision, edit, "a worker takes a lease"));
+            commit.push(Command::new(
+                &job_id,
+                Action::Start { revision: revision + 1 },
+                "a worker claimed it",
+            ));
+            self.finish(commit).await
+        };
+        let is_about_the_job = |error: &Error| {
+            !matches!(error.code().class(), Class::Fault | Class::Unavailable)
+                && error.field("index").and_then(|index| index.as_u64()).is_some_and(|index| index >= first)
+        };
+        match committed.await {
+            Ok(committed) => {
+                committed
+                    .events()
+                    .filter(|event| event.job_id() == Some(&job_id))
+                    .for_each(|event| job.evolve(event));
+                Ok(Some(job))
+            }
+            Err(error) if is_about_the_job(&error) => {
+                if !matches!(error.code(), Code::LeaseLost | Code::RevisionConflict) {
+                    tracing::warn!(%job_id, code = error.code().name(), "a queued job cannot be claimed");
+                }
+                Ok(None)
+            }
+            Err(error) => {
+                self.board.lock().put_back(&job_id);
+                self.offers.notify_waiters();
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! What a worker is given, and what is made of its result. No size, path or hash is taken on trust.
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Workers, off_thread};
+use crate::contract::{Capability, Failure, Id, Job, Outcome, Report};
+use crate::engine::runner::{Layout, REPORT_BYTES_MAX, read_report};
+use crate::error::listed;
+use crate::ledger::Attachments;
+use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside, to_value};
+use crate::{Code, Error, Result};
+
+/// The folder, within the job's, of its capability's assets.
+const ASSETS: &str = ".assets";
+
+/// A job that a worker holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Claim {
+    pub job_id: Id,
+    /// The same for a job and for those that replace it, for making side effects idempotent.
+    pub key: String,
+    /// The contract as its start pinned it.
+    pub contract: Arc<Value>,
+    /// If the job has files: its inputs, with each file's path in the job's folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Option<Map<String, Value>>,
+    /// Every file of the job's folder, with the assets under `.assets`. A folder is listed only if empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<FileRef>,
+    /// The paths of the tool reports that the job must write. Each comes back as a log of that name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reports: BTreeMap<Report, String>,
+}
+
+impl Workers {
+    pub(super) async fn hand_over(&self, job: &Job) -> Result<Claim, Failure> {
+        let (contract, capability) = (job.contract()?.clone(), self.capability_of(job)?);
+        let key = contract["settings"]["key"].as_str().unwrap_or(job.id().as_str()).to_owned();
+        let (job_id, reports) = (job.id().clone(), capability.reports.clone());
+        let mut claim = Claim { job_id, key, contract, inputs: None, files: Vec::new(), reports };
+        if capability.assets.is_empty() && FileRef::all_in(&claim.contract["inputs"]).is_empty() {
+            return Ok(claim);
+        }
+        let ledger = self.ledger.clone();
+        let lay_out = move || {
+            let inputs = claim.contract["inputs"].as_object().cloned().unwrap_or_default();
+            let Layout { inputs, files, .. } = Layout::of(&ledger, inputs, Map::new())?;
+            let aside =
+                |asset: &FileRef| FileRef { path: format!("{ASSETS}/{}", asset.path), ..asset.clone() };
+            for file in files.into_iter().chain(capability.assets.iter().map(aside)) {
+                let within = ledger.files_of(&file)?;
+                claim.files.extend(if within.is_empty() { vec![file] } else { within });
+            }
+            Ok(Claim { inputs: Some(inputs), ..claim })
+        };
+        off_thread(move || Ok(lay_out())).await?
+    }
+
+    /// Measures a worker's outcome, and refuses a success that lacks something declared.
+    pub(super) async fn take_back(
+        self: &Arc<Self>,
+        job: &Job,
+        outcome: Outcome,
+        attachments: &mut Attachments,
+    ) -> Result<Outcome> {
+        let has_files = !outcome.files.is_empty()
+            || !outcome.logs.is_empty()
+            || outcome.output.iter().any(|output| !FileRef::all_in(output).is_empty());
+        if !has_files {
+            return Scales { workers: self, attachments }.weigh(job, outcome);
+        }
+        let (workers, job, attachments) = (self.clone(), job.clone(), attachments.clone());
+        off_thread(move || Scales { workers: &workers, attachments: &attachments }.weigh(&job, outcome)).await
+    }
+}
+
+/// Reads what has been stored, or is about to be.
+struct Scales<'a> {
+    workers: &'a Workers,
+    attachments: &'a Attachments,
+}
+
+impl Scales<'_> {
+    fn weigh(&self, job: &Job, mut outcome: Outcome) -> Result<Outcome> {
+        let (capability, declared) = (self.workers.capability_of(job)?, &job.contract()?["outputs"]);
+        let declared = declared.as_object().into_iter().flatten();
+        let declared: BTreeMap<_, _> =
+            declared.filter_map(|(name, file)| Some((name, file["path"].as_str()?))).collect();
+        for (name, file) in &mut outcome.files {
+            match declared.get(name) {
+                Some(path) => file.path = (*path).to_owned(),
+                None if capability.name.is_empty() => {}
+                None => {
+                    return Err(
+                        misfit(job, format_args!("declares no file `{name}`")).suggest(name, declared.keys())
+                    );
+                }
+            }
+        }
+        outcome
+            .files
+            .values_mut()
+            .chain(outcome.logs.values_mut())
+            .try_for_each(|file| self.measure(file))?;
+        outcome.output.iter_mut().try_for_each(|output| self.measure_within(output))?;
+        if outcome.failure.is_some() {
+            // Later steps may read a failed step's output, and they count on its schema.
+            if capability.check_outcome(&outcome).is_err() {
+                outcome.output = None;
+            }
+            return Ok(outcome);
+        }
+        let missing: Vec<_> = declared.keys().filter(|name| !outcome.files.contains_key(**name)).collect();
+        if !missing.is_empty() {
+            return Err(misfit(job, format_args!("must come back with the files {}", listed(missing))));
+        }
+        self.read_reports(job, &capability, &mut outcome).map(|()| outcome)
+    }
+
+    fn read_reports(&self, job: &Job, capability: &Capability, outcome: &mut Outcome) -> Result<()> {
+        for format in capability.reports.keys() {
+            let log = outcome.logs.get(format.name()).filter(|log| log.size <= Some(REPORT_BYTES_MAX));
+            let log = log.ok_or_else(|| {
+                misfit(job, format_args!("must come back with its report as the log `{format}`"))
+            })?;
+            let measured = read_report(*format, &self.read(log)?)
+                .map_err(|fault| misfit(job, format_args!("has an unreadable {format} report: {fault}")))?;
+            let mut fields = match outcome.output.take().unwrap_or_default() {
+                Value::Null => Map::new(),
+                Value::Object(fields) => fields,
+                _ => {
+                    return Err(misfit(job, "must have an object as its output, for the reports to join it"));
+                }
+            };
+            fields.insert(format.output_key().to_owned(), measured);
+            outcome.output = Some(fields.into());
+        }
+        Ok(())
+    }
+
+    fn measure_within(&self, value: &mut Value) -> Result<()> {
+        match (FileRef::from_value(value), value) {
+            (Some(mut file), value) => self.measure(&mut file).map(|()| *value = to_value(&file)),
+            (None, Value::Object(fields)) => {
+                fields.values_mut().try_for_each(|field| self.measure_within(field))
+            }
+            (None, Value::Array(items)) => items.iter_mut().try_for_each(|item| self.measure_within(item)),
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// Hashes the stored bytes again, and sets the reference's size from them.
+    fn measure(&self, file: &mut FileRef) -> Result<()> {
+        let bad = |fault: &str| Error::new(Code::BadInput, format!("`{}` {fault}", file.path));
+        if !is_inside(&file.path) {
+            return Err(bad("is outside the job's folder"));
+        }
+        let (mut size, limit_bytes) = (self.size(file)?, self.workers.limits.file_bytes);
+        if file.kind == FileKind::Folder {
+            let listing = if size <= value::VALUE_BYTES_MAX as u64 { self.read(file)? } else { Vec::new() };
+            let manifest: Manifest =
+                serde_json::from_slice(&listing).map_err(|_| bad("is not a stored folder"))?;
+            size = 0;
+            for (path, entry) in manifest {
+                let member = FileRef { path, sha256: entry.sha256, size: None, kind: FileKind::File };
+                if size <= limit_bytes && (!is_inside(&member.path) || self.size(&member)? != entry.size) {
+                    return Err(bad(&format!("lists `{}` with a wrong path or size", member.path)));
+                }
+                size = size.saturating_add(entry.size);
+            }
+        }
+        if size > limit_bytes {
+            let message = format!("`{}` is larger than `limits.file_bytes`, {limit_bytes}", file.path);
+            return Err(Error::new(Code::TooLarge, message));
+        }
+        file.size = Some(size);
+        Ok(())
+    }
+
+    fn size(&self, file: &FileRef) -> Result<u64> {
+        self.copy(file, &mut io::sink())
+    }
+
+    fn read(&self, file: &FileRef) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.copy(file, &mut bytes).map(|_| bytes)
+    }
+
+    fn copy(&self, file: &FileRef, target: &mut dyn io::Write) -> Result<u64> {
+        let Some(mut bytes) = self.attachments.get(&file.sha256) else {
+            let copied = self.workers.ledger.copy_artifact(&file.sha256, target);
+            return copied.map_err(|error| {
+                if error.code() == Code::UnknownArtifact { file.not_stored() } else { error }
+            });
+        };
+        io::copy(&mut bytes, target).map_err(|cause| Error::io("read an artifact", cause))
+    }
+}
+
+fn misfit(job: &Job, fault: impl std::fmt::Display) -> Error {
+    Error::new(Code::SchemaViolation, format!("{} {fault}", job.id()))
+        .with_hint("you still hold the job: send what it declares, or finish it as failed")
+}

@@ -1,0 +1,158 @@
+//! What happens under a lease: heartbeats, the finish, and the end of one that has run out.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Map, Value};
+
+use super::{Workers, off_thread};
+use crate::contract::{
+    Action, Actor, Command, Failure, Id, Job, LAUNCHER, LEDGER, Lease, Outcome, Phase, RUNNER,
+};
+use crate::ledger::{Attachments, Commit, Committed};
+use crate::value::{Edit, Time, pointer, to_value};
+use crate::workflow::run::CUT_OFF;
+use crate::{Class, Code, Error, Result};
+
+impl Workers {
+    /// Renews the worker's lease, and sets fields of the job's `audit`. While two thirds of the lease
+    /// are left it is not renewed, so the log grows with a job's length and not with its heartbeats.
+    pub async fn heartbeat(
+        self: &Arc<Self>,
+        worker: &Actor,
+        job_id: &Id,
+        audit: Map<String, Value>,
+    ) -> Result<Lease> {
+        let place = |name: &str| pointer::descend(&mut "/audit".to_owned(), name, |path| path.clone());
+        let audit: Vec<_> = audit.into_iter().map(|(name, field)| (place(&name), field)).collect();
+        loop {
+            let job = self.read_job(job_id).await?;
+            let mut lease = self.require_held(worker, &job).await?;
+            if job.status.phase != Phase::Started {
+                return Err(lost(job_id, format_args!("its phase is {}", job.status.phase)));
+            }
+            let (mut commit, now) = (Commit::new(&worker.vouched_for()), self.ledger.now());
+            if lease.until.since(now) < lease.length.0 * 2 / 3 {
+                lease.until = later(now, lease.length.0);
+                let edit = Edit::set(format!("{}/until", Lease::PLACE), to_value(&lease.until));
+                commit.push(Command::append(
+                    job_id,
+                    LAUNCHER,
+                    job.revision(),
+                    edit,
+                    "the worker is still at it",
+                ));
+            }
+            if !audit.is_empty() {
+                let edit = Edit::Fields { set: audit.clone(), unset: Vec::new() };
+                let revision = job.revision() + commit.writes.len() as u64;
+                commit.push(Command::append(job_id, RUNNER, revision, edit, "measured by the worker"));
+            }
+            if commit.writes.is_empty() {
+                return Ok(lease);
+            }
+            match self.finish(commit).await {
+                Err(error) if error.code() == Code::RevisionConflict => {}
+                committed => return committed.map(|_| lease),
+            }
+        }
+    }
+
+    /// The commit that ends a job for the worker who holds it, with the outcome as the ledger measures it.
+    pub async fn finishing(
+        self: &Arc<Self>,
+        worker: &Actor,
+        mut finish: Command,
+        attachments: Attachments,
+    ) -> Result<Commit> {
+        let known = self.board.lock().held.get(&finish.job_id).cloned();
+        // The board may have missed a renewal, so only the ledger can say that a lease has run out.
+        let job = match known.filter(|(lease, _)| self.overdue(lease).is_none()) {
+            Some((_, job)) => job,
+            None => self.read_job(&finish.job_id).await?,
+        };
+        self.require_held(worker, &job).await?;
+        let mut commit = Commit { attachments, ..Commit::new(&worker.vouched_for()) };
+        if let Action::Finish(outcome) = finish.action {
+            finish.action = Action::Finish(self.take_back(&job, outcome, &mut commit.attachments).await?);
+        }
+        Ok(commit.with(finish))
+    }
+
+    /// Sends a worker's commit. If a job in it has been closed meanwhile, the lease is lost.
+    pub async fn finish(&self, commit: Commit) -> Result<Committed> {
+        self.commit(commit).await.map_err(|error| match error.code() {
+            Code::WrongPhase => {
+                let lost = Error::new(Code::LeaseLost, error.message());
+                error.field("index").into_iter().fold(lost, |lost, index| lost.with("index", index))
+            }
+            _ => error,
+        })
+    }
+
+    pub(super) async fn end_overdue(&self) -> Result<()> {
+        let overdue = |(lease, job): &(Lease, Job)| Some((job.clone(), self.overdue(lease)?));
+        let ended: Vec<_> = self.board.lock().held.values().filter_map(overdue).collect();
+        let endings = ended.into_iter().map(async |(job, failure)| self.end(&job, failure).await);
+        futures_util::future::join_all(endings).await.into_iter().collect()
+    }
+
+    /// The job's lease, if it is the worker's and has not run out. The job may have been closed.
+    async fn require_held(&self, worker: &Actor, job: &Job) -> Result<Lease> {
+        let unclaimed = || Error::new(Code::WrongPhase, format!("no worker has claimed {}", job.id()));
+        let lease = Lease::of(job).ok_or_else(unclaimed)?;
+        if lease.worker != worker.name() {
+            return Err(lease.held_by_another(job));
+        }
+        let Some(failure) = self.overdue(&lease).filter(|_| job.status.phase == Phase::Started) else {
+            return Ok(lease);
+        };
+        let refusal = lost(job.id(), &failure.message);
+        self.end(job, failure).await.and(Err(refusal))
+    }
+
+    /// Why a job must end, if it must. A lease that ran out is a failure of the machinery.
+    fn overdue(&self, lease: &Lease) -> Option<Failure> {
+        let (now, Lease { worker, length, deadline, .. }) = (self.ledger.now(), lease);
+        let until = lease.until.max(self.serving_since.map_or(lease.until, |since| later(since, length.0)));
+        let (message, machinery) = if until < now && until < *deadline {
+            (format!("the job was cut off: {worker} let its lease of {length} run out"), true)
+        } else if *deadline < now {
+            (format!("the job timed out at {deadline}"), false)
+        } else {
+            return None;
+        };
+        Some(Failure { message, machinery, ..Failure::default() })
+    }
+
+    /// Fails a job, unless it has changed since it was read.
+    async fn end(&self, job: &Job, failure: Failure) -> Result<()> {
+        let (mark, reason) = match failure.machinery {
+            true => (CUT_OFF, "its lease ran out"),
+            false => ("timed_out", "it timed out"),
+        };
+        let edit = Edit::set(format!("/audit/{mark}"), true);
+        let finish = Action::Finish(Outcome { failure: Some(failure), ..Outcome::default() });
+        let commit = Commit::new(&Actor::local(LEDGER)?)
+            .with(Command::append(job.id(), RUNNER, job.revision(), edit, reason))
+            .with(Command::new(job.id(), finish, reason));
+        match self.commit(commit).await {
+            Err(error) if matches!(error.code().class(), Class::Fault | Class::Unavailable) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn read_job(&self, job_id: &Id) -> Result<Job> {
+        let (ledger, job_id) = (self.ledger.clone(), job_id.clone());
+        off_thread(move || ledger.job(&job_id)).await
+    }
+}
+
+pub(super) fn later(time: Time, by: Duration) -> Time {
+    // A century is for ever, and can still be written as a date.
+    let by = by.min(Duration::from_secs(100 * 365 * 86_400));
+    Time::from_micros(time.micros() + by.as_micros() as i64)
+}
+
+fn lost(job_id: &Id, cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::LeaseLost, format!("{job_id} is no longer yours: {cause}"))
+}

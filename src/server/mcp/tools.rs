@@ -1,0 +1,231 @@
+//! The tools. Each is a request of the API, with a description for a model and fewer fields.
+
+use std::{collections::BTreeSet, io};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::api::{self, Client, Request, unblock};
+use crate::value::{Digest, from_value, to_value};
+use crate::{Code, Error, Result, error::listed};
+
+/// Keeps one reply a small part of a model's context.
+const PAGE_ITEMS: u64 = 25;
+const FILE_BYTES_MAX: usize = 32 << 10;
+
+pub(super) struct Tool {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// Of its arguments. It is enforced as far as which there are, and an `enum` of layers.
+    pub schema: Map<String, Value>,
+    pub writes: bool,
+    answer: fn(Client, Value) -> BoxFuture<'static, Result<Value>>,
+}
+
+pub(super) fn reading() -> Vec<Tool> {
+    let (point, page) =
+        (["job_id", "revision", "snapshot", "as_of"], ["after", "before", "limit", "newest_first"]);
+    let paged = |fields: &[&'static str]| [fields, &page].concat();
+    vec![
+        Tool::of::<api::ListJobs>(
+            "list_jobs",
+            "List jobs with their phase and approval, oldest first. If `next` is not null there are more: pass \
+            it as `after`, or as `before` when newest first.",
+            &paged(&["phase", "approval"]),
+        ),
+        Tool::of::<api::GetContract>(
+            "read_contract",
+            "Read a job's contract, now or at one point in its history. Its `contract_revision` is what a change \
+            must name as `expected_revision`.",
+            &point,
+        ),
+        Tool::of::<api::GetStatus>(
+            "job_status",
+            "A job's phase, its approval and, once it has finished, its output, files and any failure.",
+            &["job_id"],
+        ),
+        Tool::of::<api::ListEvents>(
+            "read_history",
+            "The recorded events of a job or run (`id`), or of the whole ledger: who did what, when and why. It is \
+            paged like list_jobs.",
+            &paged(&["id", "actor", "layer", "field", "type", "since", "until"]),
+        ),
+        Tool::of::<api::GetBlame>(
+            "blame",
+            "For each field of a job's contract: its value, the layer that owns it, whether approval covers it, \
+            and who last changed it and why.",
+            &point,
+        ),
+        Tool::of::<api::GetDiff>(
+            "diff",
+            "What differs in a job's contract between two points. Use from=\"approval\" for what changed since \
+            it was approved.",
+            &["job_id", "from", "to"],
+        ),
+        Tool::of::<api::ListRuns>(
+            "list_runs",
+            "List runs of workflows. It is paged like list_jobs.",
+            &paged(&["state"]),
+        ),
+        Tool::of::<api::GetRun>(
+            "run_status",
+            "Where a run stands: its state, each step's output, and its outputs once it has ended. `approvals` \
+            lists the jobs that wait for a person. Give `wait` rather than call this again and again.",
+            &["run_id", "wait"],
+        ),
+        Tool {
+            name: "read_file",
+            description: "Read a stored text file, by the `sha256` that a contract or an output gives for it. A \
+                folder reads as the list of its files. If `next` is not null, pass it as `offset` for more.",
+            schema: schema_of::<ReadFile>(&["sha256", "offset"]),
+            writes: false,
+            answer: |client, arguments| {
+                unblock(move || from_value::<ReadFile>(&arguments)?.answer(&client)).boxed()
+            },
+        },
+    ]
+}
+
+pub(super) fn append_change(layers: &BTreeSet<String>) -> Tool {
+    let mut tool = Tool::of::<api::AppendChange>(
+        "append_change",
+        "Change fields of a job's contract that your layer owns, with `set` and `unset` or with a `patch`. Read \
+        the contract first. Changing a field that approval covers undoes the approval, so a person must look again.",
+        &["job_id", "layer", "expected_revision", "reason", "set", "unset", "patch", "key"],
+    );
+    let fields = &mut tool.schema["properties"];
+    fields["layer"]["enum"] = to_value(layers);
+    fields["set"] = json!({"type": "object", "description": "Values by JSON Pointer, such as {\"/inputs/topic\": \"tides\"}."});
+    tool
+}
+
+pub(super) fn creating() -> [Tool; 2] {
+    [
+        Tool::of::<api::ListCapabilities>(
+            "list_capabilities",
+            "The declared kinds of work, each with the schema of its inputs.",
+            &[],
+        ),
+        Tool::of::<api::CreateJob>(
+            "create_job",
+            "Create a job from a `capability` and its `inputs`, or from a whole `contract`. It starts as a draft.",
+            &["job_id", "reason", "capability", "inputs", "contract", "key"],
+        ),
+    ]
+}
+
+pub(super) fn running() -> [Tool; 3] {
+    [
+        Tool::of::<api::ListWorkflows>(
+            "list_workflows",
+            "The workflows that you may start, each with the schema of its inputs.",
+            &[],
+        ),
+        Tool::of::<api::StartRun>(
+            "start_run",
+            "Start a run of a declared `workflow`. It returns at once, so follow it with run_status. A `run_id` \
+            that exists already resumes that run.",
+            &["workflow", "inputs", "run_id", "key"],
+        ),
+        Tool::of::<api::ResumeRun>("resume_run", "Go on with a run that was interrupted.", &["run_id"]),
+    ]
+}
+
+impl Tool {
+    fn of<R: Request>(name: &'static str, description: &'static str, fields: &[&str]) -> Self {
+        let answer = |client: Client, arguments| {
+            async move { client.send_async(from_value::<R>(&arguments)?).await.map(|reply| to_value(&reply)) }
+                .boxed()
+        };
+        Self { name, description, schema: schema_of::<R>(fields), writes: R::ROUTE.has_body(), answer }
+    }
+
+    pub async fn call(&self, client: &Client, mut arguments: Map<String, Value>) -> Result<Value> {
+        let fields = &self.schema["properties"];
+        let names = || fields.as_object().into_iter().flat_map(Map::keys);
+        if let Some(unknown) = arguments.keys().find(|name| fields.get(name).is_none()) {
+            return Err(Error::new(Code::BadInput, format!("{} takes no `{unknown}`", self.name))
+                .with_hint(format!("it takes: {}", listed(names())))
+                .suggest(unknown, names()));
+        }
+        if let (Some(layers), Some(layer)) = (fields["layer"]["enum"].as_array(), arguments.get("layer"))
+            && !layers.contains(layer)
+        {
+            return Err(Error::new(
+                Code::MissingRole,
+                format!("you act as {}, not as {layer}", listed(layers)),
+            ));
+        }
+        if fields.get("limit").is_some() && arguments.get("limit").is_none_or(Value::is_null) {
+            arguments.insert("limit".into(), PAGE_ITEMS.into());
+        }
+        (self.answer)(client.clone(), arguments.into()).await
+    }
+}
+
+/// A request's schema with only `fields`, and without references, which some clients do not follow.
+fn schema_of<T: JsonSchema>(fields: &[&str]) -> Map<String, Value> {
+    let generator =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true).into_generator();
+    let whole = generator.into_root_schema_for::<T>().to_value();
+    let mut properties: Map<_, _> =
+        fields.iter().map(|name| ((*name).to_owned(), whole["properties"][name].clone())).collect();
+    if let Some(limit) = properties.get_mut("limit") {
+        limit["description"] = format!("The most to return: {PAGE_ITEMS} by default.").into();
+    }
+    let required = whole.get("required").cloned().unwrap_or_else(|| json!([]));
+    Map::from_iter([
+        ("type".into(), "object".into()),
+        ("properties".into(), properties.into()),
+        ("required".into(), required),
+        ("additionalProperties".into(), false.into()),
+    ])
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ReadFile {
+    sha256: Digest,
+    /// The bytes to skip.
+    #[serde(default)]
+    offset: u64,
+}
+
+/// Keeps one page of what is written to it.
+struct Window {
+    skip: u64,
+    page: Vec<u8>,
+}
+
+impl ReadFile {
+    fn answer(self, client: &Client) -> Result<Value> {
+        let mut window = Window { skip: self.offset, page: Vec::new() };
+        let size = client.copy_artifact(&self.sha256, &mut window)?;
+        let text = window.page.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        // A page may end within a character, which the next one then begins with.
+        let cut_max = if window.page.len() == FILE_BYTES_MAX { char::MAX.len_utf8() - 1 } else { 0 };
+        if window.page.len() - text.len() > cut_max {
+            return Err(Error::new(
+                Code::BadEncoding,
+                format!("that is not UTF-8 text; it has {size} bytes"),
+            )
+            .with_hint(format!("`jobledger artifact get {}` saves it", self.sha256)));
+        }
+        let end = self.offset + text.len() as u64;
+        Ok(json!({"text": text, "size": size, "next": (end < size).then_some(end)}))
+    }
+}
+
+impl io::Write for Window {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let skipped = self.skip.min(bytes.len() as u64);
+        self.skip -= skipped;
+        self.page.extend(bytes[skipped as usize..].iter().take(FILE_BYTES_MAX - self.page.len()));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
