@@ -8,6 +8,7 @@ mod ledger;
 mod model_runs;
 mod model_server;
 mod postgres;
+mod python;
 mod runner;
 mod runs;
 pub mod schemas;

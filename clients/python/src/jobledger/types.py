@@ -1,0 +1,161 @@
+"""The shapes of replies, which are plain JSON. A server's /openapi.json describes each field."""
+
+from typing import Any, Literal, TypedDict
+
+Object = dict[str, Any]
+Phase = Literal["draft", "queued", "started", "succeeded", "failed", "cancelled"]
+ApprovalState = Literal["not_required", "pending", "valid", "stale", "rejected", "revoked"]
+SnapshotKind = Literal["approval", "queue", "start", "finish"]
+RunState = Literal[
+    "running", "waiting", "interrupted", "halted", "succeeded", "degraded", "failed", "cancelled"
+]
+
+
+class _FileRef(TypedDict):
+    path: str
+    sha256: str
+
+
+class FileRef(_FileRef, total=False):
+    size: int
+    type: Literal["file", "executable", "folder"]
+
+
+class _Approval(TypedDict):
+    state: ApprovalState
+
+
+class Approval(_Approval, total=False):
+    actor: str
+    reason: str
+
+
+class Snapshot(TypedDict):
+    kind: SnapshotKind
+    revision: int
+    sha256: str | None
+    actor: str
+    reason: str
+    at: str
+    position: int
+
+
+class Failure(TypedDict, total=False):
+    message: str
+    machinery: bool
+    log: str
+
+
+class Outcome(TypedDict, total=False):
+    output: Any
+    files: dict[str, FileRef]
+    logs: dict[str, FileRef]
+    failure: Failure
+
+
+class _Status(TypedDict):
+    job_id: str
+    contract_revision: int
+    phase: Phase
+    approval: Approval
+    snapshots: list[Snapshot]
+    position: int
+    created_at: str
+    updated_at: str
+
+
+class Status(_Status, total=False):
+    run_id: str
+    erased: bool
+    recorded: bool
+    outcome: Outcome
+
+
+class JobSummary(TypedDict):
+    job_id: str
+    contract_revision: int
+    phase: Phase
+    approval: ApprovalState
+    capability: str | None
+    run_id: str | None
+    created_position: int
+    updated_at: str
+
+
+class Blame(TypedDict):
+    path: str
+    value: Any
+    owner: str | None
+    covered: bool
+    revision: int
+    actor: str
+    layer: str
+    reason: str
+    at: str
+    position: int
+
+
+class _Event(TypedDict):
+    position: int
+    at: str
+    stream: str
+    type: str
+    actor: str
+    authenticated: bool
+    layer: str
+    reason: str
+    hash: str
+
+
+class Event(_Event, total=False):
+    job_id: str
+    run_id: str
+    revision: int
+    expected_revision: int
+    paths: list[str]
+    phase: Phase
+    approval: ApprovalState
+    state: RunState
+    content: Any
+    erased: bool
+
+
+class _RunStatus(TypedDict):
+    run_id: str
+    workflow: str
+    state: RunState
+    reworks: int
+    score: float | None
+    waiting: list[str]
+    steps: dict[str, Object]
+    outputs: Object
+    report: str | None
+    tokens: int
+    cost: float | None
+    started_at: str
+    updated_at: str
+
+
+class RunStatus(_RunStatus, total=False):
+    approvals: dict[str, int]
+    lineup: str
+
+
+class _Claim(TypedDict):
+    job_id: str
+    key: str
+    contract: Object
+
+
+class Claim(_Claim, total=False):
+    inputs: Object
+    files: list[FileRef]
+    reports: dict[str, str]
+
+
+class Lease(TypedDict):
+    worker: str
+    queue: str
+    length: str
+    until: str
+    deadline: str

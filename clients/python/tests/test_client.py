@@ -1,0 +1,224 @@
+import asyncio
+import inspect
+import itertools
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from datetime import datetime
+
+import jobledger
+import pytest
+from jobledger import errors
+
+ODD_ID = "第12話 ?#%&+"
+
+
+def test_a_job_from_draft_to_finish(ledger):
+    ledger.create(ODD_ID, capability="script", inputs={"topic": "tides"}, reason="planned")
+    ledger.append(ODD_ID, layer="materializer", expected_revision=1, set={"/inputs/topic": "潮"}, reason="r")
+    with pytest.raises(errors.NotApproved):
+        ledger.queue(ODD_ID, reason="r")
+    assert [job["job_id"] for job in ledger.jobs(approval="pending")] == [ODD_ID]
+    ledger.approve(ODD_ID, revision=2, reason="r")
+    ledger.commit([{"type": "queue", "job_id": ODD_ID, "reason": "r"}])
+    ledger.start(ODD_ID, revision=2, reason="r")
+    ledger.finish(ODD_ID, {"words": 3}, reason="r")
+
+    assert ledger.status(ODD_ID)["outcome"] == {"output": {"words": 3}}
+    assert ledger.contract(ODD_ID, revision=1)["inputs"] == {"topic": "tides"}
+    assert ledger.contract(ODD_ID, as_of=datetime.now())["inputs"] == {"topic": "潮"}
+    assert ledger.diff(ODD_ID, 1, "approval") == [{"path": "/inputs/topic", "before": "tides", "after": "潮"}]
+    assert {field["actor"] for field in ledger.blame(ODD_ID)} == {"aiko"}
+    story = ["created", "changed", "approved", "queued", "started", "finished"]
+    assert [event["type"] for event in ledger.events(ODD_ID)] == story
+
+
+def test_each_refusal_has_its_exception(ledger):
+    ledger.create("j", capability="c", reason="r")
+    change = {"layer": "runner", "reason": "r", "set": {"/audit/n": 1}}
+    ledger.append("j", expected_revision=1, **change)
+    with pytest.raises(jobledger.Conflict) as conflict:
+        ledger.append("j", expected_revision=1, **change)
+    copy = pickle.loads(pickle.dumps(conflict.value))
+    assert (type(copy), copy.code, copy.fields["current_revision"]) == (
+        errors.RevisionConflict,
+        "revision-conflict",
+        2,
+    )
+    with pytest.raises(errors.NotOwner):
+        ledger.append("j", expected_revision=2, **{**change, "layer": "launcher", "set": {"/audit/n": 2}})
+    with pytest.raises(errors.UnknownJob):
+        ledger.contract("absent")
+    with pytest.raises(errors.AlreadyExists):
+        ledger.create("j", capability="c", reason="r")
+    for value in (float("nan"), {1}, 2**53 + 1, "\ud800"):
+        with pytest.raises(jobledger.BadRequest):
+            ledger.create("k", capability="c", inputs={"n": value}, reason="r")
+    with pytest.raises(errors.TooLarge):
+        ledger.create("k", capability="c", inputs={"n": "x" * (17 << 20)}, reason="r")
+    with jobledger.Client(ledger.url, "jl_0") as stranger, pytest.raises(errors.Unauthenticated):
+        stranger.contract("j")
+
+
+@pytest.mark.parametrize("url", ["http://ledger.invalid", "https://a:b@ledger.invalid", "some/folder"])
+def test_a_url_that_would_expose_the_token_is_refused_before_any_connection(url):
+    with pytest.raises(errors.BadInput):
+        jobledger.Client(url, "jl_0")
+
+
+def test_both_clients_have_every_method():
+    def methods(client):
+        found = inspect.getmembers(client, inspect.isfunction)
+        return {
+            name: inspect.signature(method) for name, method in found if name[0] != "_" and name != "to_async"
+        }
+
+    assert methods(jobledger.Client) == methods(jobledger.AsyncClient)
+
+
+def count(contract):
+    contract["audit"]["n"] = contract["audit"].get("n", 0) + 1
+
+
+def test_racing_updates_all_count(ledger):
+    ledger.create("j", capability="c", reason="r")
+
+    async def tasks():
+        async with ledger.to_async() as client:
+            await asyncio.gather(*(client.update("j", count, layer="runner", reason="r") for _ in range(10)))
+
+    with ThreadPoolExecutor(5) as threads:
+        updates = [threads.submit(ledger.update, "j", count, layer="runner", reason="r") for _ in range(20)]
+        asyncio.run(tasks())
+    assert all(update.result()["recorded"] for update in updates)
+    assert ledger.contract("j")["audit"] == {"n": 30}
+
+
+@contextmanager
+def losing_replies(server, times):
+    """A proxy that passes on one request a connection, and drops the first replies."""
+
+    def relay():
+        for index in itertools.count():
+            try:
+                near, _ = listener.accept()
+            except OSError:
+                return
+            with near, socket.create_connection(("127.0.0.1", server.port)) as far:
+                far.sendall(near.recv(1 << 16).replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
+                reply = b"".join(iter(lambda: far.recv(1 << 16), b""))  # noqa: B023
+                near.sendall(reply[:-5] if index < times else reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_write_whose_reply_is_lost_is_recorded_once(server, ledger):
+    ledger.create("j", {"capability": "c", "inputs": {"list": []}}, reason="r")
+    change = {
+        "layer": "materializer",
+        "reason": "r",
+        "patch": [{"op": "add", "path": "/inputs/list/-", "value": 1}],
+    }
+    with losing_replies(server, 3) as url, jobledger.Client(url, server.token) as client:
+        assert client.append("j", expected_revision=1, **change)["contract_revision"] == 2
+    with losing_replies(server, 1) as url, pytest.raises(errors.OutcomeUnknown) as unknown:
+        jobledger.Client(url, server.token, patience=0).append("j", expected_revision=2, **change)
+    ledger.append("j", expected_revision=2, key=unknown.value.fields["key"], **change)
+    assert ledger.contract("j")["inputs"]["list"] == [1, 1]
+
+
+def test_a_client_turns_to_the_next_server(serve):
+    first, second = serve(), serve()
+    with jobledger.Client([first.url, second.url], first.token) as client:
+        client.create("a", capability="c", reason="r")
+        first.kill()
+        client.create("b", capability="c", reason="r")
+        assert [job["job_id"] for job in client.jobs()] == ["a", "b"]
+    with pytest.raises(errors.Unreachable):
+        jobledger.Client(first.url, first.token, patience=0.1).create("c", capability="c", reason="r")
+
+
+def test_tls_trusts_only_the_given_certificate(server, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    make = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-out", cert, "-keyout", key, *names]
+    subprocess.run(make, check=True, capture_output=True)
+    server.kill()
+    server.start(f"--tls-cert={cert}", f"--tls-key={key}")
+
+    async def ask(client):
+        async with client:
+            return await client.request("GET", "/v1/caller")
+
+    with jobledger.Client(server.url, server.token, ca=cert) as client:
+        assert client.request("GET", "/v1/caller") == asyncio.run(ask(client.to_async()))
+    with pytest.raises(errors.Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
+        jobledger.Client(server.url, server.token).contract("j")
+
+
+def test_events_go_on_across_a_crash_without_gap_or_repeat(server, ledger):
+    def create(numbers):
+        command = {"type": "create", "capability": "c", "reason": "r"}
+        ledger.commit([{**command, "job_id": f"j{number}"} for number in numbers])
+
+    create(range(1100))
+    with closing(ledger.events(type="created", follow=True)) as events:
+        seen = list(itertools.islice(events, 500))
+        server.kill()
+        server.start()
+        create(range(1100, 1110))
+        seen += itertools.islice(events, 610)
+    assert [event["job_id"] for event in seen] == [f"j{number}" for number in range(1110)]
+
+    async def pages():
+        async with ledger.to_async() as client:
+            return [event async for event in client.events(type="created")]
+
+    assert asyncio.run(pages()) == seen
+
+
+def test_a_folder_has_the_digest_that_the_program_gives_it(server, ledger, tmp_path):
+    folder = tmp_path / "data"
+    (folder / "deep").mkdir(parents=True)
+    for name, data in {"deep/big": os.urandom(1 << 20), "\uff5e": b"", "😀\n": b"a", "run": b"#!"}.items():
+        (folder / name).write_bytes(data)
+    (folder / "run").chmod(0o755)
+    stored = ledger.store(folder)
+    (tmp_path / "take.yaml").write_text("input: {data: file}")
+    ledger.declare_capability(tmp_path / "take.yaml", reason="r")
+    server.cli("create", "j", "--capability=take", f"--input=data={folder}", "--reason=r")
+    assert ledger.contract("j")["inputs"]["data"] == stored
+    assert ledger.store(ledger.restore(stored, tmp_path / "copy")) == stored
+    assert ledger.read(ledger.store(b"\xff")) == b"\xff"
+
+    with pytest.raises(errors.BadInput, match="leaves its folder"):
+        ledger.restore({**stored, "path": "../out"}, tmp_path / "copy")
+    (folder / "link").symlink_to(tmp_path / "take.yaml")
+    with pytest.raises(errors.BadInput, match="leaves the folder"):
+        ledger.store(folder)
+
+
+def test_a_private_server_leaves_only_its_record(tmp_path):
+    with jobledger.local(tmp_path / "new", actor="ben") as ledger:
+        ledger.create("j", capability="c", reason="r")
+    with jobledger.local(tmp_path / "new") as ledger:
+        assert next(ledger.events("j"))["actor"] == "ben"
+        assert len(ledger.request("GET", "/v1/tokens")) == 1
+
+
+def test_a_private_server_ends_with_a_killed_process(tmp_path):
+    script = "import jobledger, os; print(jobledger.local().url, flush=True); os.kill(os.getpid(), 9)"
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    # The server shares standard error, so this returns only once that has ended too.
+    ran = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, timeout=120
+    )
+    assert ran.stdout.startswith(b"http://127.0.0.1:") and ran.returncode == -9
