@@ -9,6 +9,7 @@ mod history;
 mod http;
 mod load;
 mod options;
+mod postgres;
 mod report;
 mod served;
 mod steps;
@@ -32,6 +33,7 @@ const GROUPS: &[Group] = &[
     ("1m", || history::measure(scaled(1_000_000, 4000))),
     ("memory", http::measure_memory),
     ("broad", broad::measure),
+    ("postgres", postgres::measure),
 ];
 
 fn main() -> Outcome<ExitCode> {
@@ -42,7 +44,7 @@ fn main() -> Outcome<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     for (name, measure) in GROUPS {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+        if wanted.is_empty() && *name != "postgres" || wanted.iter().any(|word| word == name) {
             report::heading(name);
             measure()?;
         }

@@ -11,7 +11,7 @@ pub static OPTIONS: LazyLock<Options> = LazyLock::new(Options::parse);
 /// Measures jobledger, with each figure beside its yardstick
 #[derive(Parser)]
 pub struct Options {
-    /// The groups to measure; by default, all
+    /// The groups to measure; by default, all but `postgres`
     pub groups: Vec<String>,
     /// Use tiny sizes, to see that everything works. The figures then mean nothing
     #[arg(long)]

@@ -3,7 +3,7 @@
 //! Only a server records a run's decisions as authenticated. That is how it knows its own runs after
 //! a restart, and leaves alone those that someone drives from a terminal.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{Call, Service, unblock};
 use crate::contract::{Actor, DISPATCHER, EventType, Id, LAUNCHER, MATERIALIZER, RUNNER, RunState};
 use crate::engine::{self, Drive, Driver, Engine, Progress, Resume, Runner, STOPPED};
-use crate::ledger::{Filter, Ledger, Listing};
+use crate::ledger::{Filter, Ledger, Listing, RunSummary};
 use crate::workflow::run::RunStatus;
 use crate::{Class, Code, Error, Result};
 
@@ -84,20 +84,70 @@ impl Call {
             }
             while idle_at.changed().await.is_ok() {}
         }
-        let mut idle_at = self.service.take(engine.resume_once(run_id, resume, key).await?).await?;
+        let driver = match engine.resume_once(run_id, resume, key).await {
+            // A repeated request may reach any of a database's servers.
+            Err(error) if error.code() == Code::RunHeld && !has_order && ledger.database().is_some() => {
+                return engine::run_status(ledger, run_id);
+            }
+            resumed => resumed?,
+        };
+        let mut idle_at = self.service.take(driver).await?;
         _ = tokio::time::timeout(ORDER_PATIENCE, idle_at.changed()).await;
         self.service.failure(run_id).and_then(|()| engine::run_status(ledger, run_id))
     }
 }
 
 impl Service {
-    /// Takes up the runs that a server was driving when it stopped or died.
+    /// Takes up the runs that a server was driving when it stopped or died. In a database there are
+    /// other servers, which can die at any time, so it goes on doing that until it is stopped.
     pub async fn pick_up_runs(&self) -> Result<()> {
-        let ledger = self.ledger().clone();
-        let is_open = |state| matches!(state, RunState::Running | RunState::Waiting | RunState::Interrupted);
-        let open = unblock(move || ledger.runs(&Listing::default(), is_open)).await?;
-        open.into_iter().for_each(|run| self.pick_up(run.run_id, Duration::ZERO));
+        if self.ledger().database().is_none() {
+            let open = self.runs_without_driver().await?;
+            open.into_iter().for_each(|run| self.pick_up(run.run_id, Duration::ZERO));
+            return Ok(());
+        }
+        let service = self.clone();
+        self.drivers().tasks.spawn(async move {
+            let mut looked_at = HashSet::new();
+            while !service.stopping().is_cancelled() {
+                if let Err(error) = service.take_over_runs(&mut looked_at).await {
+                    tracing::warn!(%error, "cannot look for runs to take over");
+                }
+                service.stopping().run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await;
+            }
+        });
         Ok(())
+    }
+
+    /// `passed_over` holds the runs that were not ours to drive, each at the revision that showed it.
+    async fn take_over_runs(&self, passed_over: &mut HashSet<(Id, u64)>) -> Result<()> {
+        let (runs, before) = (self.runs_without_driver().await?, std::mem::take(passed_over));
+        for run in runs.into_iter().take_while(|_| !self.stopping().is_cancelled()) {
+            let run = (run.run_id, run.revision);
+            let resumed = if before.contains(&run) { Ok(false) } else { self.resume_if_own(&run.0).await };
+            match resumed {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) if may_pass(&error) => continue,
+                Err(error) => self.fail(&run.0, &error),
+            }
+            passed_over.insert(run);
+        }
+        Ok(())
+    }
+
+    async fn runs_without_driver(&self) -> Result<Vec<RunSummary>> {
+        let service = self.clone();
+        unblock(move || {
+            let is_open =
+                |state| matches!(state, RunState::Running | RunState::Waiting | RunState::Interrupted);
+            let (open, is_driven) =
+                (service.ledger().runs(&Listing::default(), is_open)?, service.ledger().driven_runs()?);
+            // What failed here may work on another machine.
+            service.drivers().failures.lock().retain(|run_id, _| !is_driven(run_id));
+            Ok(open.into_iter().filter(|run| !is_driven(&run.run_id)).collect())
+        })
+        .await
     }
 
     /// Returns once nothing more will happen in the run without someone's help.
@@ -176,7 +226,8 @@ impl Service {
             let published = unblock(move || worktree.map(|worktree| worktree.publish()).transpose()).await;
             match published.and(driven) {
                 Ok(status) => tracing::info!(%run_id, state = %status.state, "let a run go"),
-                Err(error) if error.code().class() == Class::Unavailable => {
+                Err(error) if may_pass(&error) => {
+                    tracing::warn!(%run_id, %error, "lost a run");
                     service.pick_up(run_id.clone(), RETRY_PAUSE)
                 }
                 Err(error) => service.fail(&run_id, &error),
@@ -196,29 +247,39 @@ impl Service {
     }
 
     fn pick_up(&self, run_id: Id, pause: Duration) {
+        // There, `take_over_runs` finds it.
+        if self.ledger().database().is_some() {
+            return;
+        }
         let service = self.clone();
         self.drivers().tasks.spawn(async move {
             if service.stopping().run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
                 return;
             }
             match service.resume_if_own(&run_id).await {
-                Err(error) if error.code() == Code::RunHeld || error.code().class() == Class::Unavailable => {
+                Err(error) if may_pass(&error) => {
                     service.pick_up(run_id, RETRY_PAUSE);
                 }
-                resumed => resumed.unwrap_or_else(|error| service.fail(&run_id, &error)),
+                resumed => resumed.map(drop).unwrap_or_else(|error| service.fail(&run_id, &error)),
             }
         });
     }
 
-    async fn resume_if_own(&self, run_id: &Id) -> Result<()> {
+    /// Returns whether the run is a server's to drive.
+    async fn resume_if_own(&self, run_id: &Id) -> Result<bool> {
         let (ledger, id) = (self.ledger().clone(), run_id.clone());
-        let Some(name) = unblock(move || served_for(&ledger, &id)).await? else { return Ok(()) };
+        let Some(name) = unblock(move || served_for(&ledger, &id)).await? else { return Ok(false) };
         if !self.drivers().driven.lock().contains_key(run_id) {
             self.take(self.engine_for(&name, true)?.resume(run_id, Resume::default()).await?).await?;
             tracing::info!(%run_id, "picked up a run");
         }
-        Ok(())
+        Ok(true)
     }
+}
+
+/// Whether the run may be free, or the ledger back, at a later try.
+fn may_pass(error: &Error) -> bool {
+    error.code() == Code::RunHeld || error.code().class() == Class::Unavailable
 }
 
 /// In whose name a server was driving the run, if one was and nothing but its own end stopped it.

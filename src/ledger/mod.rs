@@ -169,6 +169,12 @@ impl Ledger {
     pub fn hold_run(&self, run_id: &Id) -> Result<Hold> {
         self.shared.store.hold(run_id)
     }
+
+    /// Tells which runs are known to have a driver now. Only a database knows of any.
+    pub(crate) fn driven_runs(&self) -> Result<impl Fn(&Id) -> bool + use<>> {
+        let driven = self.shared.store.driven()?;
+        Ok(move |run_id: &Id| driven.contains(&crate::value::Digest::of(run_id.as_str())))
+    }
 }
 
 impl Default for Options {

@@ -23,7 +23,7 @@ use super::runs::{off_thread, site_in};
 use super::{Engine, Site, Worktree};
 use crate::Result;
 use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
-use crate::ledger::{Filter, Hold};
+use crate::ledger::{Commit, Filter, Hold};
 use crate::value::Time;
 use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start};
 use work::{Done, Running};
@@ -199,11 +199,17 @@ impl Driver {
             return Ok(());
         }
         let backoff = self.delayed.first().map(|(due, _)| due.since(self.engine.ledger.now()));
+        let revision = self.projection.revision;
         tokio::select! {
             Some(done) = self.running.next() => self.done.push(done),
             Some(events) = news.next() => events?.iter().try_for_each(|event| self.hear(event))?,
             Some(()) = async { tokio::time::sleep(backoff?).await; Some(()) } => {}
             Some(()) = async { stop?.cancelled().await; Some(()) } => {}
+        }
+        if self.projection.revision != revision {
+            // Someone else has decided for the run. If that is its new driver, this is refused.
+            let nothing = Commit { fence: self.hold.fence(), ..Commit::new(&self.engine.actor) };
+            self.engine.ledger.submit(nothing).await?;
         }
         self.done.extend(std::iter::from_fn(|| self.running.try_next()));
         Ok(())

@@ -7,7 +7,7 @@ pub(super) mod postgres;
 mod segments;
 
 use std::sync::{Arc, Weak};
-use std::{io, path::Path, time::Duration};
+use std::{collections::HashSet, io, path::Path, time::Duration};
 
 pub(super) use folder::Folder;
 use sha2::{Digest as _, Sha256};
@@ -61,6 +61,10 @@ pub(super) trait Store: Artifacts + Send + Sync {
 
     /// Takes the right to drive a run, or says who has it.
     fn hold(&self, run_id: &Id) -> Result<Hold>;
+    /// The digests of the ids of runs that are known to have a driver, without trying to take each.
+    fn driven(&self) -> Result<HashSet<Digest>> {
+        Ok(HashSet::new())
+    }
 }
 
 /// All that reading an event needs besides its line.

@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod failover;
 mod faults;
 mod storage;
 

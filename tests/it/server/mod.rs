@@ -46,7 +46,7 @@ impl Served {
 
     pub fn start(mut project: Project, options: &str) -> Self {
         let admin = project.ok("token create --actor aiko --role admin").trim().to_owned();
-        let (server, url) = spawn(&project, &format!("--listen 0 {options}"));
+        let (server, url) = spawn(&project, &format!("--ledger . --listen 0 {options}"));
         project.env.extend([("JOBLEDGER", url.clone()), ("JOBLEDGER_TOKEN", admin.clone())]);
         Self { project, server, url, admin }
     }
@@ -59,7 +59,7 @@ impl Served {
 
     /// Starts the server again, at the same address.
     pub fn restart(&mut self) {
-        self.server = spawn(&self.project, &format!("--listen {}", self.address())).0;
+        self.server = spawn(&self.project, &format!("--ledger . --listen {}", self.address())).0;
     }
 
     pub fn address(&self) -> &str {
@@ -149,10 +149,11 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
     assert!(held, "it never came about");
 }
 
-fn spawn(project: &Project, options: &str) -> (Child, String) {
+/// Starts a server with `options`, which name its ledger, and returns it with its URL.
+pub fn spawn(project: &Project, options: &str) -> (Child, String) {
     let log =
         std::fs::File::options().create(true).append(true).open(project.path().join("server.log")).unwrap();
-    let mut command = project.command(&format!("serve --ledger . {options}"));
+    let mut command = project.command(&format!("serve {options}"));
     let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
     let line = BufReader::new(server.stdout.take().unwrap()).lines().next();
     let line = line.unwrap_or_else(|| panic!("{}", project.read("server.log"))).unwrap();

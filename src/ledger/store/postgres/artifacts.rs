@@ -44,11 +44,6 @@ pub(super) fn has(pool: &Pool, sha256: &Digest) -> Result<bool> {
     Ok(!pool.query("SELECT FROM artifacts WHERE sha256 = $1 AND part = 0", &[&&sha256.0[..]])?.is_empty())
 }
 
-pub(super) fn list(pool: &Pool) -> Result<Vec<Digest>> {
-    let rows = pool.query("SELECT sha256 FROM artifacts WHERE part = 0", &[])?;
-    Ok(rows.iter().filter_map(|row| row.get::<_, &[u8]>(0).try_into().ok().map(Digest)).collect())
-}
-
 pub(super) fn open(pool: &Arc<Pool>, sha256: &Digest) -> Result<Option<Box<dyn Read + Send>>> {
     let parts = |part| Parts { pool: pool.clone(), sha256: *sha256, number: 0, part: io::Cursor::new(part) };
     Ok(fetch(pool, sha256, 0)?.map(|first| Box::new(parts(first)) as _))

@@ -13,7 +13,7 @@ mod tail;
 mod tls;
 mod turn;
 
-use std::{io, sync::Arc, thread, time::Duration};
+use std::{collections::HashSet, io, sync::Arc, thread, time::Duration};
 
 pub(in crate::ledger) use address::Address;
 pub use address::is_database_url;
@@ -180,7 +180,7 @@ impl Store for Postgres {
     }
 
     fn artifacts(&self) -> Result<Vec<Digest>> {
-        artifacts::list(self.pool())
+        self.pool().digests("SELECT sha256 FROM artifacts WHERE part = 0")
     }
 
     fn forget(&self, artifacts: &[Digest]) -> Result<()> {
@@ -189,5 +189,10 @@ impl Store for Postgres {
 
     fn hold(&self, run_id: &Id) -> Result<Hold> {
         drivers::hold(self, run_id)
+    }
+
+    fn driven(&self) -> Result<HashSet<Digest>> {
+        self.pool
+            .digests("SELECT run_sha256 FROM drivers WHERE NOT pg_try_advisory_xact_lock_shared(process)")
     }
 }

@@ -7,7 +7,7 @@ use tokio_postgres::{Row, error::SqlState};
 
 use super::Address;
 use super::connection::{Connection, Fault, Parameters};
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, value::Digest};
 
 /// Requests wait this long for a server that has gone. After that they fail at once, until it is back.
 const OUTAGE_MAX: Duration = Duration::from_secs(30);
@@ -47,6 +47,11 @@ impl Pool {
             .map_err(|fault| self.error(fault))
     }
 
+    pub fn digests<C: FromIterator<Digest>>(&self, sql: &'static str) -> Result<C> {
+        let rows = self.query(sql, &[])?;
+        Ok(rows.iter().filter_map(|row| row.get::<_, &[u8]>(0).try_into().ok().map(Digest)).collect())
+    }
+
     /// Does work that is safe to repeat, and may take long, in a transaction.
     pub fn transact<T>(&self, mut work: impl FnMut(&mut Connection) -> Result<T, Fault>) -> Result<T> {
         let _seat = self.lengthy.take();
@@ -66,24 +71,20 @@ impl Pool {
 
     /// Repeats `attempt` while connections are lost, for as long as an outage is waited out.
     pub fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
-        let mut first_lost_at = None;
+        let mut outage_began = None;
         loop {
             let result = attempt();
-            let mut down_since = self.down_since.lock();
             let Err(Fault::Lost(_)) = result else {
-                *down_since = None;
+                *self.down_since.lock() = None;
                 return result;
             };
-            let since = *down_since.get_or_insert_with(Instant::now);
-            drop(down_since);
             // The others have most likely gone the same way.
             self.idle.lock().clear();
-            if first_lost_at.is_some_and(|first: Instant| first.elapsed() >= OUTAGE_MAX.min(self.patience)) {
-                return result;
-            }
-            match first_lost_at.replace(first_lost_at.unwrap_or(since)) {
+            match outage_began {
+                // Only the connection may have been stale, so a new one is always tried.
+                None => outage_began = Some(*self.down_since.lock().get_or_insert_with(Instant::now)),
+                Some(began) if began.elapsed() >= OUTAGE_MAX.min(self.patience) => return result,
                 Some(_) => std::thread::sleep(RECONNECT_PAUSE),
-                None => continue,
             }
         }
     }
