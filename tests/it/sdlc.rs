@@ -130,6 +130,18 @@ fn one_rework_patches_the_code_against_frozen_tests() {
 
 #[test]
 #[ignore = "needs pytest, Flask and bandit; tests/all runs it"]
+fn an_unusable_reply_and_code_that_does_not_import_are_both_sent_back() {
+    let sdlc = Sdlc::new();
+    sdlc.reply("unit_tests.haiku", "").code("implement.1", ("import math", "import math ("));
+    let status = sdlc.run("adaptive", 0);
+    assert_eq!(ending(&status), json!(["succeeded", 2, 100.0, "SHIP"]));
+    assert_eq!(sdlc.model_of("unit_tests.2"), "sonnet");
+    let prompt = sdlc.prompt("implement.2");
+    assert!(prompt.contains("tests: 0 passed, 1 failed") && prompt.contains("SyntaxError"), "{prompt}");
+}
+
+#[test]
+#[ignore = "needs pytest, Flask and bandit; tests/all runs it"]
 fn only_the_step_that_is_sent_back_escalates() {
     let sdlc = Sdlc::new();
     let status =

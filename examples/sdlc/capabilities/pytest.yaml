@@ -10,6 +10,7 @@ run:
   - ${{ inputs.tests }}
   - --quiet
   - --tb=short
+  - --continue-on-collection-errors    # a module that does not import is a failed test, with its reports
   - --override-ini=pythonpath=${{ inputs.code }}
   - --junitxml=junit.xml
   - --cov=${{ inputs.code }}
