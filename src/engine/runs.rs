@@ -181,7 +181,7 @@ impl Engine {
         let mut start = Start::clone(run.start());
         let reason = format!("fork {source} from {}", fork.from);
         start.fork = Some(Origin { run_id: source.clone(), position, from: fork.from.clone() });
-        start.lineup = fork.lineup.or(start.lineup);
+        start.lineup = self.runner.models().lineup_for(&start.workflow, fork.lineup.or(start.lineup))?;
         self.runner.models().check_budget(start.lineup.as_ref(), start.budget)?;
         start.labels.clear();
         let id = fork.id.map_or_else(|| self.fresh_id(&start.workflow.name), Ok)?;

@@ -54,12 +54,53 @@ fn a_key_reaches_its_server_and_nothing_that_is_stored_or_shown() {
 }
 
 #[test]
-fn the_usual_key_is_not_sent_to_another_address() {
+fn a_server_on_this_machine_gets_the_usual_key_if_there_is_one() {
+    let server = ModelServer::start([refusal(401, "", json!({"message": "Who?"})), anthropic("yes")]);
+    let model = json!({"provider": "anthropic", "id": "m", "url": server.url});
+    let mut project = project(TWO_STEPS, json!({"models": {"it": model}}));
+    let status = project.run("run workflow.yaml --id r --json").exits(1).json();
+    assert!(
+        status["report"].as_str().unwrap().contains("no key was sent: set ANTHROPIC_API_KEY"),
+        "{status}"
+    );
+
+    for variable in ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"] {
+        project.env = vec![(variable, KEY.into())];
+        project.ok("run workflow.yaml");
+    }
+    let sent = |index: usize| {
+        ["authorization: bearer", "x-api-key:"]
+            .map(|header| server.requests()[index].head.contains(&format!("{header} {KEY}\r\n")))
+    };
+    assert_eq!([0, 1, 3].map(sent), [[false, false], [true, true], [true, false]]);
+}
+
+#[test]
+fn a_misspelt_step_in_a_lineup_is_refused_and_another_workflows_is_not() {
     let server = ModelServer::start([openai("yes")]);
-    let mut project = project(TWO_STEPS, ladder(&server));
-    project.env.push(("OPENAI_API_KEY", KEY.into()));
-    project.ok("run workflow.yaml");
-    assert!(!server.requests()[0].head.contains(KEY));
+    let mut host = ladder(&server);
+    host["lineups"]["slip"] = json!({"models": ["small"], "steps": {"secnod": ["large"]}});
+    host["lineups"]["shared"] =
+        json!({"models": ["small"], "steps": {"second": ["large"], "review": ["large"]}});
+    let project = project(TWO_STEPS, host);
+    project.ok("run workflow.yaml --id r --lineup shared");
+    for command in [
+        "run workflow.yaml --lineup",
+        "fork r --from first --lineup",
+        "experiment workflow.yaml --lineup small",
+    ] {
+        let error = project.fails(&format!("{command} slip"), 2, "bad-model");
+        assert!(error["hint"].as_str().unwrap().starts_with("did you mean `second`?"), "{error}");
+    }
+    assert_eq!(asked_models(&server), ["s", "l"]);
+}
+
+#[test]
+fn a_runs_cost_has_no_rounding_error() {
+    let mut host = ladder(&ModelServer::start([openai("yes")]));
+    host["models"]["small"]["price"] = json!({"input": 0, "output": 5000});
+    let project = project("{name: thrice, steps: {each: {prompt: ask.md, for_each: [1, 2, 3]}}}", host);
+    assert_eq!(project.json("run workflow.yaml")["cost"], 0.3);
 }
 
 #[test]

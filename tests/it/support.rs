@@ -66,6 +66,9 @@ impl Project {
         for name in ["JOBLEDGER", "JOBLEDGER_TOKEN", "CLICOLOR_FORCE", "NO_COLOR"] {
             command.env_remove(name);
         }
+        for name in ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"] {
+            command.env_remove(name);
+        }
         command.current_dir(self.path()).stdin(Stdio::null());
         command.envs([("JOBLEDGER_ACTOR", "aiko"), ("TZ", "UTC"), ("PATH", &path)]).envs(self.env.clone());
         command

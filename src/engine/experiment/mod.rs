@@ -20,7 +20,7 @@ pub use report::{Comparison, GateRate, LineupSummary, Report, ReworkOutcome, Spr
 pub use tables::Table;
 pub use trial::{Summary, Trial, Verdict, list};
 
-use super::{Drive, Engine, NewRun, run_status};
+use super::{Drive, Engine, NewRun, model, run_status};
 use crate::contract::{Id, RunState};
 use crate::ledger::{Attachments, Ledger};
 use crate::value::Digest;
@@ -83,9 +83,12 @@ impl Experiment {
     ) -> Result<Report> {
         let id = self.id()?;
         let budget = self.budget.unwrap_or_default().or(self.workflow.budget);
+        for lineup in &self.lineups {
+            model::check_steps(lineup, &self.workflow)?;
+            engine.runner().models().check_budget(Some(lineup), budget)?;
+        }
         let mut open = Vec::new();
         for planned in self.plan(&id)? {
-            engine.runner().models().check_budget(Some(planned.lineup), budget)?;
             if planned.is_open(engine.ledger())? {
                 open.push(planned);
             }

@@ -26,7 +26,8 @@ impl Report {
     pub fn findings(&self) -> Vec<String> {
         let (told, untold): (Vec<_>, Vec<_>) = self.comparisons.iter().partition(|pair| pair.distinguishable);
         let ahead = |Comparison { lineups: (a, b), p_value, .. }: &Comparison| {
-            format!("{a} succeeds more often than {b} (p = {:.4}).", p_value.max(0.0001))
+            let p = if *p_value < 0.0001 { "< 0.0001".to_owned() } else { format!("= {p_value:.4}") };
+            format!("{a} succeeds more often than {b} (p {p}).")
         };
         let mut findings: Vec<_> = told.iter().copied().map(ahead).collect();
         findings.extend(too_few(&untold, told.is_empty()));

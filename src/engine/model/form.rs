@@ -1,13 +1,16 @@
 //! The form that a reply must have. What the model is told, what the provider enforces and what
 //! is accepted all follow from the capability's one declaration.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Map, Value, json};
 
 use super::subset;
 use crate::value::{self, Schema, is_inside};
 use crate::{Code, Error, Result};
+
+/// The kinds of file that may well begin or end with a block of code.
+const DOCUMENTS: [&str; 8] = ["md", "markdown", "mdx", "qmd", "rmd", "rst", "adoc", "txt"];
 
 /// What a reply supplies. The runner computes everything else about the files from their bytes.
 #[derive(Debug, Default, PartialEq)]
@@ -80,7 +83,7 @@ impl<'a> Form<'a> {
         match self {
             Self::Text => Ok(Answer { output: Some(json!({"text": reply})), ..Answer::default() }),
             Self::File(path) => {
-                Ok(Answer { output: None, files: [((*path).to_owned(), unfenced(reply).to_owned())].into() })
+                Ok(Answer { output: None, files: [((*path).to_owned(), content(path, reply)?)].into() })
             }
             Self::Output(schema) => {
                 let output = parsed()?;
@@ -129,7 +132,7 @@ fn texts(declared: &BTreeMap<String, String>, given: &Value) -> Result<BTreeMap<
     let mut texts = BTreeMap::new();
     for (name, path) in declared {
         let Some(entries) = given[name].as_array() else {
-            texts.insert(path.clone(), unfenced(&text(&given[name])).to_owned());
+            texts.insert(path.clone(), content(path, &text(&given[name]))?);
             continue;
         };
         for entry in entries {
@@ -147,6 +150,20 @@ fn texts(declared: &BTreeMap<String, String>, given: &Value) -> Result<BTreeMap<
         }
     }
     Ok(texts)
+}
+
+/// The file that `text` stands for. Guessing which part of a chatty reply is the code could adopt half of it.
+fn content(path: &str, text: &str) -> Result<String> {
+    let content = unfenced(text);
+    let is_document = |kind: &std::ffi::OsStr| DOCUMENTS.iter().any(|known| kind.eq_ignore_ascii_case(known));
+    let mut lines = content.lines().filter(|line| !line.trim().is_empty());
+    let has_fence =
+        [lines.next(), lines.next_back()].into_iter().flatten().any(|line| line.starts_with("```"));
+    if has_fence && !Path::new(path).extension().is_none_or(is_document) {
+        let message = format!("`{path}` must hold its content alone, with no remarks and no code fences");
+        return Err(Error::new(Code::ModelFailed, message));
+    }
+    Ok(content.to_owned())
 }
 
 /// The text inside a code fence that surrounds all of it, or else the text as it is.

@@ -21,9 +21,9 @@ pub use provider::read_reply;
 pub(crate) use record::Record;
 pub use settings::{Lineup, Model, Price, Provider};
 
-use crate::error::listed;
+use crate::error::{listed, nearest};
 use crate::value::to_value;
-use crate::workflow::{Budget, Workflow, run::Ladders};
+use crate::workflow::{Budget, Step, Workflow, run::Ladders};
 use crate::{Code, Error, Result};
 
 /// The lineup of a run that names none.
@@ -90,7 +90,9 @@ impl Models {
     /// The lineup for a new run of `workflow`: the chosen one, or the default if it calls a model at all.
     pub(crate) fn lineup_for(&self, workflow: &Workflow, chosen: Option<Ladders>) -> Result<Option<Ladders>> {
         let calls_a_model = workflow.capabilities.values().any(|capability| capability.prompt.is_some());
-        if chosen.is_some() || !calls_a_model { Ok(chosen) } else { self.ladders(None).map(Some) }
+        let lineup = if chosen.is_some() || !calls_a_model { chosen } else { Some(self.ladders(None)?) };
+        lineup.iter().try_for_each(|lineup| check_steps(lineup, workflow))?;
+        Ok(lineup)
     }
 
     /// Refuses a budget in dollars that a model without a price would slip past.
@@ -128,4 +130,22 @@ impl Models {
             .with_hint(format!("add it to jobledger.yaml, or choose with --lineup from {}", listed(known())))
             .suggest(name, known())
     }
+}
+
+/// Refuses a step's name that looks misspelt. A name that is merely unknown may be another workflow's.
+pub(crate) fn check_steps(lineup: &Ladders, workflow: &Workflow) -> Result<()> {
+    let asks = |step: &&Step| workflow.capability(step).is_some_and(|capability| capability.prompt.is_some());
+    let steps = || workflow.steps.iter().filter(asks).map(|step| &step.name);
+    for name in lineup.steps.keys().filter(|name| !steps().any(|step| step == *name)) {
+        if let Some(meant) = nearest(name, steps().filter(|step| !lineup.steps.contains_key(*step))) {
+            let message = format!(
+                "the lineup `{}` names `{name}`, which is no model step of {}",
+                lineup.name, workflow.name
+            );
+            return Err(settings::bad(message).with_hint(format!(
+                "did you mean `{meant}`? If `{name}` is another workflow's, give `{meant}` a ladder too"
+            )));
+        }
+    }
+    Ok(())
 }

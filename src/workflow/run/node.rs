@@ -290,7 +290,8 @@ impl Spend {
 
     pub(super) fn add(&mut self, more: Self) {
         self.tokens = self.tokens.saturating_add(more.tokens);
-        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| a + b);
+        // To a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
+        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
     }
 }
 

@@ -12,6 +12,7 @@ pub(super) const PROTOCOL: Protocol = Protocol {
     url: "https://api.anthropic.com",
     url_variable: "ANTHROPIC_BASE_URL",
     key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+    older_key_header: Some("x-api-key"),
     path: "/v1/messages",
     headers: &[("anthropic-version", "2026-10-21")],
     body,
@@ -72,7 +73,7 @@ fn event(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
 }
 
 /// The numbers are running totals, and `input_tokens` leaves out what the cache read or wrote.
-fn read_usage(reported: &Value, draft: &mut Draft) {
+pub(super) fn read_usage(reported: &Value, draft: &mut Draft) {
     let usage = &mut draft.usage;
     for (key, total) in [
         ("input_tokens", &mut usage.input),

@@ -56,13 +56,21 @@ pub(super) async fn send(
 /// Reads the result object, if there is one.
 pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>> {
     let messages = serde_json::Deserializer::from_slice(stdout).into_iter::<Value>().map_while(Result::ok);
+    // A user's setting `verbose` turns the output into a list of messages, whatever the flags say.
+    let messages = messages.flat_map(|message| match message {
+        Value::Array(messages) => messages,
+        message => vec![message],
+    });
     let result = messages.filter(|message| message["type"] == "result").last()?;
 
     // `usage` covers the main loop only; `modelUsage` is the one meant for accounting.
     let by_model = result["modelUsage"].as_object().into_iter().flatten();
     let by_model: Vec<_> = by_model.map(|(id, reported)| (id, usage(reported))).collect();
-    draft.is_counted = !by_model.is_empty();
-    draft.usage = by_model.iter().fold(Usage::default(), |sum, (_, usage)| sum.plus(*usage));
+    match by_model.iter().map(|(_, usage)| *usage).reduce(Usage::plus) {
+        Some(sum) => draft.usage = sum,
+        None => anthropic::read_usage(&result["usage"], draft),
+    }
+    draft.is_counted = draft.usage.total() > 0;
     draft.model = by_model.iter().max_by_key(|(_, usage)| usage.output).map(|(id, _)| excerpt(id).to_owned());
 
     if result["subtype"] != "success" || result["is_error"] == true {

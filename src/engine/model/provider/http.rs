@@ -1,6 +1,7 @@
 //! What the two HTTP protocols share: the address, the key, the stream and the retry headers.
 //!
-//! A key goes to one address only. Redirects are never followed.
+//! The usual key goes to no other machine than the provider's, unless the user says so. Redirects
+//! are never followed.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -25,6 +26,8 @@ pub(super) struct Protocol {
     pub url: &'static str,
     pub url_variable: &'static str,
     pub key_variables: &'static [&'static str],
+    /// A header that gateways read the key from, although the provider's clients have left it behind.
+    pub older_key_header: Option<&'static str>,
     pub path: &'static str,
     pub headers: &'static [(&'static str, &'static str)],
     /// The request's body. The flag says that it goes to the provider itself.
@@ -47,7 +50,10 @@ pub(in crate::engine::model) struct Clients {
 #[derive(Debug, PartialEq)]
 struct Target {
     url: Url,
-    key: Option<String>,
+    /// The key, or how to supply one if the server turns out to want it.
+    key: Result<String, String>,
+    /// A second header for the key.
+    key_header: Option<&'static str>,
     is_own: bool,
 }
 
@@ -66,11 +72,11 @@ impl Protocol {
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
-        if let Some(key) = &target.key {
-            let mut header = HeaderValue::try_from(format!("Bearer {key}"))
-                .map_err(|_| Fault::Lasting("the key holds a character that no key has".into()))?;
-            header.set_sensitive(true);
-            request = request.header(AUTHORIZATION, header);
+        if let Ok(key) = &target.key {
+            request = request.header(AUTHORIZATION, secret(&format!("Bearer {key}"))?);
+            if let Some(name) = target.key_header {
+                request = request.header(name, secret(key)?);
+            }
         }
         let response = request.send().await.map_err(|error| {
             let origin = target.url.origin().ascii_serialization();
@@ -88,7 +94,7 @@ impl Protocol {
         self.close(Events::default(), draft)
     }
 
-    /// The usual key is meant for the usual address. Any other address gets only a key named for it.
+    /// Many services speak these protocols, and one provider's key must not reach another by default.
     fn target(&self, model: &Model, env: &dyn Fn(&str) -> Option<String>) -> Result<Target, Fault> {
         let read = |name: &str| env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let parse = |text: &str| base_url(text).map_err(|error| Fault::Lasting(error.to_string()));
@@ -96,26 +102,43 @@ impl Protocol {
         let mut url = parse(base.as_deref().unwrap_or(self.url))?;
         let is_own = url.origin() == parse(self.url)?.origin();
 
+        let usual = self.key_variables[0];
         let variables = match &model.key_env {
             Some(name) => &[name.as_str()],
-            None if is_own || model.url.is_none() => self.key_variables,
+            None if is_own || model.url.is_none() || net::is_loopback(&url) => self.key_variables,
             None => &[],
         };
-        let key = variables.iter().find_map(|name| read(name));
-        if key.is_none() && (is_own || model.key_env.is_some()) {
-            return Err(Fault::no_key(variables[0]));
-        }
+        let found = variables.iter().find_map(|name| Some((*name, read(name)?)));
+        // The other usual variables hold tokens, which are refused in the place of a key.
+        let is_token = found.as_ref().is_some_and(|(name, _)| self.key_variables[1..].contains(name));
+        let key_header = self.older_key_header.filter(|_| !is_own && !is_token);
+        let key = match found {
+            Some((_, key)) => Ok(key),
+            None if is_own || model.key_env.is_some() => return Err(Fault::no_key(variables[0])),
+            None if variables.is_empty() => Err(format!(
+                "a `url` on another machine gets only the key that `key_env` names, as in `key_env: {usual}`"
+            )),
+            None => Err(format!("set {usual}, or name another variable with `key_env`")),
+        };
         // People write Anthropic's base both with and without its `/v1`.
         let base = url.path().trim_end_matches('/');
         let base = if self.path.starts_with("/v1") { base.trim_end_matches("/v1") } else { base };
         url.set_path(&format!("{base}{}", self.path));
-        Ok(Target { url, key, is_own })
+        Ok(Target { url, key, key_header, is_own })
     }
 
     async fn receive(&self, mut response: Response, draft: &mut Draft) -> Result<(), Fault> {
         let kind = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or("text/event-stream");
         if kind.starts_with("application/json") || kind.starts_with("text/html") {
             let (kind, body) = (kind.to_owned(), start_of_body(response).await);
+            // A gateway that has already sent its status reports an error in the body.
+            if let Some(error) = error_in(&body) {
+                return Err((self.fault)(
+                    &error,
+                    None,
+                    format!("the server reports: {}", explanation(&error)),
+                ));
+            }
             let message = format!("the server sent {kind} and not a stream of events: {}", excerpt(&body));
             return Err(Fault::Lasting(format!("{message}; check the model's `url`")));
         }
@@ -163,13 +186,10 @@ impl Protocol {
             return Fault::Lasting(format!("HTTP {status}: redirects are not followed; correct the `url`"));
         }
         let body = start_of_body(response).await;
-        let error = match serde_json::from_str::<Value>(&body) {
-            Ok(parsed) if !parsed["error"].is_null() => parsed["error"].clone(),
-            _ => body.into(),
-        };
+        let error = error_in(&body).unwrap_or_else(|| body.into());
         let mut message = format!("HTTP {status}: {}", explanation(&error));
-        if matches!(status, 401 | 403) && target.key.is_none() {
-            message += "; no key was sent, so name its variable with `key_env`";
+        if let (401 | 403, Err(advice)) = (status, &target.key) {
+            message += &format!("; no key was sent: {advice}");
         }
         match ((self.fault)(&error, Some(status.into()), message), header(&headers, "x-should-retry")) {
             (Fault::Passing { message, .. }, Some("false")) => Fault::Lasting(message),
@@ -204,6 +224,21 @@ async fn start_of_body(mut response: Response) -> String {
         body.extend(chunk);
     }
     String::from_utf8_lossy(&body).into_owned()
+}
+
+fn secret(text: &str) -> Result<HeaderValue, Fault> {
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| Fault::Lasting("the key holds a character that no key has".into()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn error_in(body: &str) -> Option<Value> {
+    serde_json::from_str::<Value>(body)
+        .ok()?
+        .get_mut("error")
+        .map(Value::take)
+        .filter(|error| !error.is_null())
 }
 
 fn explanation(error: &Value) -> String {
@@ -243,22 +278,24 @@ mod tests {
     use super::*;
 
     /// Where a request would go and with which key. Nothing is sent.
-    fn target(protocol: &Protocol, mut model: Value, env: &Value) -> Result<(String, Option<String>), Fault> {
+    fn target(protocol: &Protocol, mut model: Value, env: &Value) -> Result<Target, Fault> {
         model["provider"] = "openai".into();
         let model = serde_json::from_value(model).unwrap();
-        let target = protocol.target(&model, &|name| env[name].as_str().map(str::to_owned))?;
-        Ok((target.url.into(), target.key))
+        protocol.target(&model, &|name| env[name].as_str().map(str::to_owned))
     }
 
     #[test]
-    fn the_usual_key_goes_only_to_the_usual_address() {
+    fn the_usual_key_goes_only_to_the_provider_or_this_machine() {
         let env = json!({"OPENAI_API_KEY": "usual\n", "OTHER": "other"});
-        let key = |model| target(&openai::PROTOCOL, model, &env).unwrap().1;
+        let find = |model| target(&openai::PROTOCOL, model, &env).unwrap().key;
+        let key = |model| find(model).ok();
         assert_eq!(key(json!({})).as_deref(), Some("usual"));
         assert_eq!(key(json!({"url": "https://api.openai.com/v1/"})).as_deref(), Some("usual"));
         assert_eq!(key(json!({"url": "http://api.openai.com/v1"})), None);
         assert_eq!(key(json!({"url": "https://api.openai.com.example/v1"})), None);
-        assert_eq!(key(json!({"url": "http://localhost:11434/v1"})), None);
+        assert_eq!(key(json!({"url": "http://localhost:11434/v1"})).as_deref(), Some("usual"));
+        let advice = find(json!({"url": "https://localhost.example"})).unwrap_err();
+        assert!(advice.contains("`key_env: OPENAI_API_KEY`"), "{advice}");
         assert_eq!(
             key(json!({"url": "https://models.example", "key_env": "OTHER"})).as_deref(),
             Some("other")
@@ -272,7 +309,8 @@ mod tests {
         assert_eq!(find(json!({})), missing("ANTHROPIC_API_KEY"));
         assert_eq!(find(json!({"url": "http://localhost:1", "key_env": "MINE"})), missing("MINE"));
         for url in ["http://localhost:1", "http://localhost:1/v1/"] {
-            assert_eq!(find(json!({"url": url})), Ok(("http://localhost:1/v1/messages".into(), None)));
+            let Target { url, key, .. } = find(json!({"url": url})).unwrap();
+            assert_eq!((url.as_str(), key.ok()), ("http://localhost:1/v1/messages", None));
         }
     }
 

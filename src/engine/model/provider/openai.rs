@@ -17,6 +17,7 @@ pub(super) const PROTOCOL: Protocol = Protocol {
     url: "https://api.openai.com/v1",
     url_variable: "OPENAI_BASE_URL",
     key_variables: &["OPENAI_API_KEY"],
+    older_key_header: None,
     path: "/chat/completions",
     headers: &[],
     body,
@@ -61,8 +62,10 @@ fn event(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
     if draft.stop.is_none() {
         draft.stop = stop.filter(|reason| !reason.is_empty()).map(str::to_owned);
     }
-    if chunk["usage"].is_object() {
-        (draft.usage, draft.is_counted) = (usage(&chunk["usage"]), true);
+    // A server that does not count sends zeros, which would never spend a budget.
+    let usage = usage(&chunk["usage"]);
+    if usage.total() > 0 {
+        (draft.usage, draft.is_counted) = (usage, true);
     }
     Ok(())
 }

@@ -26,9 +26,7 @@ async fn both_conventions_for_cache_tokens_give_the_same_record() {
         assert_eq!(["prompt", "reply"].map(|log| desk.text(&asked.outcome.logs[log])), ["Hello", "海と潮"]);
 
         let request = &server.requests()[0];
-        assert!(
-            request.head.starts_with(&format!("post {path} ")) && !request.head.contains("authorization")
-        );
+        assert!(request.head.starts_with(&format!("post {path} ")));
         assert_eq!(request.head.contains("anthropic-version: 2026-10-21"), provider == "anthropic");
         assert_eq!(request.body["messages"], json!([{"role": "user", "content": "Hello"}]));
         assert_eq!([&request.body["model"], &request.body["stream"]], [&json!("m"), &json!(true)]);
@@ -81,6 +79,21 @@ async fn an_outage_that_outlasts_the_retries_is_a_failure_of_the_machinery() {
 }
 
 #[tokio::test]
+async fn a_passing_error_under_status_200_is_retried() {
+    let server =
+        ModelServer::start([refusal(200, "", json!({"code": 502, "message": "Busy"})), openai("now")]);
+    assert_eq!(Desk::with_server("openai", &server).greet().await.output()["text"], "now");
+}
+
+#[tokio::test]
+async fn a_count_of_zero_is_replaced_by_an_estimate() {
+    let mut events = openai_events("12345678", "stop");
+    events[4]["usage"] = json!({"prompt_tokens": 0, "completion_tokens": 0});
+    let asked = Desk::with_server("openai", &ModelServer::start([stream(&events)])).greet().await;
+    assert_eq!(json!([asked.audit["tokens"], asked.audit["estimated"]]), json!([4, true]));
+}
+
+#[tokio::test]
 async fn what_cannot_pass_is_asked_once() {
     let spend_cap =
         json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}});
@@ -89,13 +102,14 @@ async fn what_cannot_pass_is_asked_once() {
         ("anthropic", refusal(429, "", spend_cap), "the quota is spent"),
         ("anthropic", refusal(402, "", json!({"type": "billing_error"})), "the quota is spent"),
         ("anthropic", refusal(400, "", json!({"message": "too long"})), "HTTP 400: too long"),
-        ("anthropic", refusal(401, "", json!({"message": "who?"})), "name its variable with `key_env`"),
+        ("anthropic", refusal(401, "", json!({"message": "who?"})), "HTTP 401: who?"),
         ("anthropic", refusal(503, "x-should-retry: false\r\n", json!({})), "HTTP 503"),
         ("anthropic", refusal(429, "retry-after: 7200\r\n", json!({})), "asks for a wait of 2h"),
         ("openai", refusal(429, "", json!({"type": "insufficient_quota"})), "the quota is spent"),
         ("openai", refusal(429, "", json!({"code": "project_spend_limit_exceeded"})), "the quota is spent"),
         ("openai", refusal(500, "", json!({"code": 500, "type": "exceed_context_size_error"})), "HTTP 500"),
         ("openai", stream(&[json!({"error": {"code": 400, "message": "bad grammar"}})]), "bad grammar"),
+        ("openai", refusal(200, "", json!({"type": "insufficient_quota"})), "the quota is spent"),
         ("openai", page, "check the model's `url`"),
     ];
     for (provider, response, cause) in cases {

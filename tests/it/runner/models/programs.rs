@@ -91,6 +91,15 @@ async fn claude_runs_without_tools_or_settings_in_an_empty_folder() {
 }
 
 #[tokio::test]
+async fn claudes_result_is_found_in_a_verbose_list_and_counted_without_model_usage() {
+    let asked = claude(&[json!([{"type": "system"}, result(json!({"modelUsage": null}))])]).greet().await;
+    assert_eq!(
+        json!([asked.output()["text"], asked.audit["tokens"], asked.audit["estimated"]]),
+        json!(["Hi", 9, null])
+    );
+}
+
+#[tokio::test]
 async fn claudes_errors_are_told_apart_even_under_the_subtype_success() {
     let error = |status: u16, text: &str| {
         result(json!({"is_error": true, "api_error_status": status, "result": text}))

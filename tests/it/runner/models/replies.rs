@@ -65,6 +65,16 @@ async fn one_file_is_the_reply_without_its_fence_and_is_hashed_by_the_runner() {
 }
 
 #[tokio::test]
+async fn code_with_remarks_around_its_fence_is_asked_for_again() {
+    let replies = ["Here it is:\n```python\nx = 1\n```", "```python\nx = 1\n```\nEnjoy!", "x = 1\n"];
+    for (path, adopted) in [("a.py", replies[2]), ("a.md", replies[0])] {
+        let desk = Desk::with_server("openai", &ModelServer::start(replies.map(openai)));
+        let asked = desk.ask(&format!("{{prompt: Write, files: {{it: {path}}}}}"), json!({})).await;
+        assert_eq!(asked.outcome.files["it"].sha256, Digest::of(adopted));
+    }
+}
+
+#[tokio::test]
 async fn several_files_a_folder_and_an_output_come_in_one_reply() {
     let reply = json!({"files": {"notes": "# N", "site": [{"path": "site/css/a.css", "text": "p {}"}]}, "output": [1]});
     let server = ModelServer::start([openai(&reply.to_string())]);
