@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model_server::{ModelServer, anthropic, openai, refusal};
+use crate::model_server::{ModelServer, anthropic, openai, openai_events, refusal, stream};
 use crate::support::Project;
 
 const KEY: &str = "sk-made-up-0123456789";
@@ -137,6 +137,32 @@ steps:
 
     project.ok("fork r --from say --lineup large");
     assert_eq!(asked_models(&server)[4], "edited");
+}
+
+#[test]
+fn a_truncated_rework_loses_neither_the_work_nor_the_feedback() {
+    let truncated = || stream(&openai_events("half", "length"));
+    let server = ModelServer::start([
+        openai("draft one"),
+        truncated(),
+        truncated(),
+        openai("draft two"),
+        openai("yes"),
+    ]);
+    let workflow = "
+name: patch
+steps:
+  say: {prompt: ask.md, on_fail: [{rework: say}]}
+  judge: {needs: [say], gate: steps.say.output.text == 'yes', on_fail: [{rework: say}]}";
+    let project = project(workflow, ladder(&server));
+    project.ok("run workflow.yaml --id r");
+    project.ok("replay r");
+    let counts = |index: usize| {
+        let prompt = server.requests()[index].body["messages"][0]["content"].to_string();
+        [r#"{\"text\":\"draft one"#, r#"from=\"judge"#, r#"from=\"say"#]
+            .map(|part| prompt.matches(part).count())
+    };
+    assert_eq!([1, 2, 3, 4].map(counts), [[1, 1, 0], [1, 1, 1], [1, 1, 2], [0, 1, 0]]);
 }
 
 #[test]

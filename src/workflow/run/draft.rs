@@ -101,8 +101,8 @@ impl Run {
         if !state.feedback.is_empty() {
             let [feedback, previous] = Capability::REWORK_INPUTS;
             inputs.insert(feedback.into(), state.feedback.iter().map(|entry| entry.value(excerpt)).collect());
-            if let Some(outcome) = state.result.as_ref().and_then(|result| result.slots.get(item)?.product())
-            {
+            let last = state.unrevised.as_ref().or(state.result.as_ref());
+            if let Some(outcome) = last.and_then(|result| result.slots.get(item)?.product()) {
                 inputs.insert(previous.into(), json!({"output": outcome.output, "files": outcome.files}));
             }
         }

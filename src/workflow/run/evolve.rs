@@ -237,11 +237,17 @@ impl Run {
         let result = StepResult { slots, basis, is_list: step.for_each.is_some(), ..verdict };
         let anchor = step.frozen_to.as_ref().and_then(|name| self.sibling(node, name));
         let frozen_at = anchor.filter(|_| result.failure.is_none()).map(|anchor| self.nodes[anchor].round);
+        let capability = self.groups[self.nodes[node].group].workflow.capability(step);
+        let has_no_reply = capability.is_some_and(|capability| capability.prompt.is_some())
+            && result.slots.iter().all(|slot| slot.product().is_none());
 
         let state = &mut self.nodes[node];
+        let (feedback, before) =
+            (mem::take(&mut state.feedback), state.unrevised.take().or(state.result.take()));
+        (state.unanswered, state.unrevised) =
+            if has_no_reply && !feedback.is_empty() { (feedback, before) } else { Default::default() };
         (state.result, state.frozen_at) = (Some(Arc::new(result)), frozen_at);
         state.round += 1;
-        state.feedback.clear();
         self.withdrawn.extend(state.open_jobs.iter().cloned());
         self.enter(node, Phase::Routing(0));
     }

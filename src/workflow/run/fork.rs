@@ -28,7 +28,7 @@ impl Run {
             if state.is_called() {
                 (state.phase, state.result, state.caller) = (Phase::Pending, None, None);
             }
-            state.feedback.clear();
+            (state.feedback, state.unanswered, state.unrevised) = Default::default();
             state.open_jobs.clear();
             self.wake(node);
         }

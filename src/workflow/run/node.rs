@@ -53,6 +53,9 @@ pub(super) struct Node {
     pub caller: Option<NodeId>,
     /// Why it runs again, or was called.
     pub feedback: Vec<Feedback>,
+    /// If its model's last reply was not adopted: what that job was given, for the next one.
+    pub unanswered: Vec<Feedback>,
+    pub unrevised: Option<Arc<StepResult>>,
     /// How many results it has had.
     pub round: u32,
     /// How many reworks have named it.

@@ -127,6 +127,7 @@ impl Run {
         }
         for (target, feedback) in rework.targets {
             let target = &mut self.nodes[target];
+            target.feedback.append(&mut target.unanswered);
             target.feedback.extend(feedback);
             target.rung += 1;
             target.frozen_at = None;
