@@ -8,16 +8,20 @@ use serde_json::{Value, json};
 
 use crate::support::Project;
 
-/// Declares a test of each story, on the project that `$project` makes.
+/// Declares a test of each story, on the project that `$project` makes, with an optional attribute.
 macro_rules! stories {
     ($project:expr) => {
-        $crate::cli::stories::stories!($project; a_job_goes_from_draft_to_its_outcome
+        $crate::cli::stories::stories!($project, #[cfg(test)]);
+    };
+    ($project:expr, #[$attribute:meta]) => {
+        $crate::cli::stories::stories!($project, #[$attribute]; a_job_goes_from_draft_to_its_outcome
             refusals_have_their_exit_statuses every_way_to_give_a_change_works history_can_be_read_at_any_point
             declared_types_decide_inputs_and_files_are_stored a_key_makes_every_write_repeatable
             the_log_is_filtered_and_followed ids_in_any_script_survive);
     };
-    ($project:expr; $($story:ident)*) => {$(
+    ($project:expr, #[$attribute:meta]; $($story:ident)*) => {$(
         #[test]
+        #[$attribute]
         fn $story() {
             let project = $project;
             $crate::cli::stories::tell::$story(&project);

@@ -228,3 +228,24 @@ fn a_frozen_server_loses_its_run_and_adds_nothing_when_it_wakes() {
     eventually(|| farm.ask(0, "GET /v1/runs/r?wait=5", &Value::Null).1["state"] == "succeeded");
     admin.ok("replay r");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_worker_carries_on_through_any_server() {
+    let cluster = Cluster::new();
+    let (farm, servers, admin) = Farm::start(&cluster, 3);
+    admin.write("outside.yaml", "name: outside\nsteps:\n  think: {worker: minds}");
+    admin.ok("workflow add outside.yaml --reason allowed");
+    farm.ask(0, "POST /v1/runs", &json!({"workflow": "outside", "run_id": "r"}));
+    let (_, claimed) =
+        farm.ask(1, "POST /v1/claims", &json!({"queue": "minds", "wait": "50s", "lease": "1h"}));
+    assert_eq!(claimed["claim"]["job_id"], "r.think.1", "{claimed}");
+
+    servers[..2].iter().for_each(|server| server.signal(Signal::KILL));
+    assert_eq!(farm.ask(2, "POST /v1/jobs/r.think.1/heartbeat", &json!({})).0, 200);
+    let (status, reply) =
+        farm.ask(2, "POST /v1/jobs/r.think.1/finish", &json!({"reason": "done", "output": {"n": 1}}));
+    assert_eq!(status, 200, "{reply}");
+    eventually(|| farm.ask(2, "GET /v1/runs/r?wait=5", &Value::Null).1["state"] == "succeeded");
+    assert_eq!(count(&cluster, "type = 'started'"), 1);
+}

@@ -14,6 +14,31 @@ use serde_json::{Value, json};
 use crate::ledger::DATABASE_VARIABLE;
 use crate::support::{Project, Ran};
 
+mod cli {
+    crate::cli::stories::stories!(super::InDatabase::new(), #[ignore = "needs PostgreSQL; tests/all runs it"]);
+}
+
+/// A project whose ledger is in a database of its own.
+struct InDatabase {
+    project: Project,
+    _cluster: Cluster,
+}
+
+impl InDatabase {
+    fn new() -> Self {
+        let cluster = Cluster::new();
+        Self { project: cluster.project("s"), _cluster: cluster }
+    }
+}
+
+impl std::ops::Deref for InDatabase {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
+}
+
 /// The ledger's tests that reach into a folder's files. This module has their counterparts.
 const FOLDER_ONLY: [&str; 6] = [
     "ledger::recovery::",
