@@ -6,7 +6,7 @@ use crate::report::{cli, medians, row, seconds};
 use crate::steps::{chain_text, item};
 
 pub fn measure() -> Outcome {
-    let workflow = chain_text(3, &serde_json::json!({"run": ["echo", item(0).to_string()]}));
+    let workflow = chain_text("cold", 3, &serde_json::json!({"run": ["echo", item(0).to_string()]}));
     let [took] = medians(rounds(), || {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("workflow.json"), &workflow)?;

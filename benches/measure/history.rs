@@ -8,18 +8,21 @@ use std::path::Path;
 use jobledger::contract::{Actor, Command, Id, RUNNER};
 use jobledger::ledger::{At, Commit, Filter, Ledger, Listing};
 use jobledger::value::Edit;
+use serde_json::json;
 
 use crate::Outcome;
 use crate::appends::{append, create, new_ledger};
 use crate::load;
-use crate::options::rounds;
-use crate::report::{cli, disk_bytes, median_seconds, medians, row, seconds, seconds_over_log};
+use crate::options::{rounds, scaled};
+use crate::report::{cli, disk_bytes, median, median_seconds, medians, row, seconds, seconds_over_log};
 use crate::served::Served;
+use crate::steps::chain_text;
 
 const SHORT_JOB_EVENTS: u64 = 10;
 const JOBS_PER_COMMIT: u64 = 9;
 const READS: u64 = 1001;
 const CLI_CALLS: u64 = 21;
+const PAGE_VIEWS: u64 = 101;
 
 pub fn measure(events: u64) -> Outcome {
     let folder = tempfile::tempdir()?;
@@ -36,7 +39,10 @@ pub fn measure(events: u64) -> Outcome {
     cli_calls(empty.path(), "first", "on an empty ledger")?;
     cli_calls(folder.path(), "first", "on this ledger")?;
 
+    std::fs::write(folder.path().join("weekly.json"), chain_text("weekly", 3, &json!({"run": ["true"]})))?;
+    cli(folder.path(), "run weekly.json --id week-1")?;
     let server = Served::start(folder.path())?;
+    pages(&server)?;
     cli_calls_under_load(folder.path(), &server)
 }
 
@@ -122,6 +128,24 @@ fn cli_calls(folder: &Path, job: &str, place: &str) -> Outcome {
     row(&format!("CLI append {place}"), 1e3 * median_seconds(CLI_CALLS, append)?, "ms");
     let show = |_| cli(folder, &format!("show {job} --revision 2"));
     row(&format!("CLI show {place}"), 1e3 * median_seconds(CLI_CALLS, show)?, "ms");
+    Ok(())
+}
+
+fn pages(server: &Served) -> Outcome {
+    for (what, path) in [
+        ("the first page", "/"),
+        ("the list of jobs", "/jobs"),
+        ("a short job", "/jobs/episode-7"),
+        ("the long job", "/jobs/long"),
+        ("a run", "/runs/week-1"),
+        ("the audit page", "/audit"),
+    ] {
+        let views = scaled(PAGE_VIEWS, 3);
+        let (latencies, _) =
+            load::send(&[server], 1, |_, sent, _, _| (sent < views).then(|| format!("GET {path}")))?;
+        let millis = latencies.concat().iter().map(|took| 1e3 * took.as_secs_f64()).collect();
+        row(&format!("console: {what}"), median(millis), "ms");
+    }
     Ok(())
 }
 

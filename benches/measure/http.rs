@@ -68,7 +68,7 @@ fn fill(server: &Served, jobs: Range<u64>) -> Outcome<f64> {
         ),
     };
     let firsts = RefCell::new(jobs.step_by(JOBS_PER_COMMIT as usize));
-    let (_, seconds) = load::post(&[server], BULK_CLIENTS, |_, _, _, body| {
+    let (_, seconds) = load::send(&[server], BULK_CLIENTS, |_, _, _, body| {
         let first = firsts.borrow_mut().next()?;
         let commands =
             (0..JOBS_PER_COMMIT * JOB_EVENTS).map(|n| command(first + n / JOB_EVENTS, n % JOB_EVENTS));

@@ -43,19 +43,19 @@ pub fn appends_while(
     let commands = json!({"commands": jobs.iter().map(create).collect::<Vec<_>>()});
     admin.send(serde_json::from_value::<CommitCommands>(commands)?)?;
 
-    let (latencies, seconds) = post(servers, clients, |client, sent, elapsed, body| {
+    let (latencies, seconds) = send(servers, clients, |client, sent, elapsed, body| {
         let (revision, own) = (sent + 1, &jobs[client * per_commit..][..per_commit]);
         let change = format!(
             r#""layer":"materializer","expected_revision":{revision},"reason":"another result","set":{{"/inputs/result":{{"step":{revision},"pad":"{}"}}}}"#,
             pad(revision)
         );
-        let path = if let [job] = own {
+        let target = if let [job] = own {
             _ = write!(body, "{{{change}}}");
-            format!("/v1/jobs/{job}/changes")
+            format!("POST /v1/jobs/{job}/changes")
         } else {
             commit(body, own.iter().map(|job| format!(r#"{{"type":"append","job_id":"{job}",{change}}}"#)))
         };
-        goes_on(elapsed).then_some(path)
+        goes_on(elapsed).then_some(target)
     })?;
 
     for (own, sent) in jobs.chunks(per_commit).zip(&latencies) {
@@ -68,20 +68,20 @@ pub fn appends_while(
     Ok(Load { per_second: (latencies.len() * per_commit) as f64 / seconds, p99_ms: p99.as_secs_f64() * 1e3 })
 }
 
-/// Writes the body of a commit of `commands`, and returns its path.
+/// Writes the body of a commit of `commands`, and returns its method and path.
 pub fn commit(body: &mut String, commands: impl Iterator<Item = String>) -> String {
     body.push_str(r#"{"commands":["#);
     for (index, command) in commands.enumerate() {
         body.extend([if index == 0 { "" } else { "," }, &command]);
     }
     body.push_str("]}");
-    "/v1/commits".to_owned()
+    "POST /v1/commits".to_owned()
 }
 
-/// Posts what `next` makes of a client's number, its count of requests and the time so far, until it
-/// returns no path. The clients are spread over `servers`. Returns their latencies and the seconds.
+/// Sends what `next` makes of a client's number, its count of requests and the time so far, until it
+/// returns no method and path. The clients are spread over `servers`. Returns their latencies and the seconds.
 #[tokio::main(flavor = "current_thread")]
-pub async fn post(
+pub async fn send(
     servers: &[&Served],
     clients: usize,
     next: impl Fn(usize, u64, Duration, &mut String) -> Option<String>,
@@ -91,9 +91,9 @@ pub async fn post(
     let start = Instant::now();
     let work = async |(client, mut connection): (usize, Connection)| -> Outcome<_> {
         let (mut latencies, mut body) = (Vec::new(), String::new());
-        while let Some(path) = next(client, latencies.len() as u64, start.elapsed(), &mut body) {
+        while let Some(target) = next(client, latencies.len() as u64, start.elapsed(), &mut body) {
             let sent = Instant::now();
-            connection.post(&path, &body).await?;
+            connection.exchange(&target, &body).await?;
             latencies.push(sent.elapsed());
             body.clear();
         }
@@ -120,10 +120,10 @@ impl Connection {
         Ok(Self { stream, headers, request: String::new(), reply: Vec::with_capacity(64 << 10) })
     }
 
-    async fn post(&mut self, path: &str, body: &str) -> Outcome {
+    async fn exchange(&mut self, target: &str, body: &str) -> Outcome {
         let Self { stream, headers, request, reply } = self;
         request.clear();
-        write!(request, "POST {path} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
+        write!(request, "{target} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
         stream.write_all(request.as_bytes()).await?;
         reply.clear();
         while reply_length(reply)?.is_none_or(|length| reply.len() < length) {

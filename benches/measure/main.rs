@@ -5,11 +5,13 @@
 mod appends;
 mod broad;
 mod cold;
+mod dialogue;
 mod history;
 mod http;
 mod load;
 mod options;
 mod postgres;
+mod python;
 mod report;
 mod served;
 mod steps;
@@ -26,6 +28,7 @@ const GROUPS: &[Group] = &[
     ("cold", cold::measure),
     ("wide", steps::measure_wide),
     ("steps", steps::measure),
+    ("workers", python::measure_workers),
     ("growth", steps::measure_growth),
     ("appends", appends::measure),
     ("http", http::measure),

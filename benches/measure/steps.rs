@@ -66,11 +66,11 @@ pub fn function() -> Value {
 }
 
 fn chain(length: usize, work: &Value) -> Outcome<Arc<Workflow>> {
-    parse(&chain_text(length, work))
+    parse(&chain_text("chain", length, work))
 }
 
 /// Steps `s0`, `s1`, … that each do `work`. A worker takes the number that the step before returned.
-pub fn chain_text(length: usize, work: &Value) -> String {
+pub fn chain_text(name: &str, length: usize, work: &Value) -> String {
     let step = |number: usize| {
         let mut step = work.clone();
         if let Some(previous) = number.checked_sub(1) {
@@ -81,7 +81,7 @@ pub fn chain_text(length: usize, work: &Value) -> String {
         }
         (format!("s{number}"), step)
     };
-    json!({"name": "chain", "steps": (0..length).map(step).collect::<Map<_, _>>()}).to_string()
+    json!({"name": name, "steps": (0..length).map(step).collect::<Map<_, _>>()}).to_string()
 }
 
 fn fan(width: usize) -> Outcome<Arc<Workflow>> {

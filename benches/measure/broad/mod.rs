@@ -6,7 +6,6 @@ mod ways;
 use std::fs::write;
 use std::path::Path;
 
-use jobledger::api::{Request, Visitor, visit_requests};
 use jobledger::contract::Id;
 use jobledger::ledger::Commit;
 use serde_json::{Value, json};
@@ -19,7 +18,7 @@ use crate::report::{cli, heading, median, row, seconds, table};
 use crate::served::text_of;
 use crate::steps::chain_text;
 use stories::{Action, JOB, LEDGER, RUN};
-use ways::{WAYS, Way};
+use ways::{WAYS, Way, routes};
 
 const PROCESSES: usize = 32;
 const JAPANESE: &str = "潮の満ち引きは、月と太陽の引力によって起こる。";
@@ -40,10 +39,10 @@ pub fn measure() -> Outcome {
     }
     let (size, step) = (scaled(1000, 4), json!({"run": ["true"]}));
     let each = json!({"run": ["true"], "for_each": (0..size).collect::<Vec<_>>()});
-    let wide = json!({"name": "chain", "steps": {"s0": each, "s1": {"run": ["true"], "needs": ["s0"]}}});
+    let wide = json!({"name": "shape", "steps": {"s0": each, "s1": {"run": ["true"], "needs": ["s0"]}}});
     for (input, source, last) in [
         ("a workflow 1,000 wide", wide.to_string(), 1),
-        ("a workflow 1,000 deep", chain_text(size, &step), size - 1),
+        ("a workflow 1,000 deep", chain_text("shape", size, &step), size - 1),
     ] {
         let folder = prepare(0)?;
         write(folder.path().join("workflow.json"), &source)?;
@@ -57,9 +56,10 @@ pub fn measure() -> Outcome {
     artifact()?;
     processes()?;
 
-    let mut untimed = Untimed(Vec::new());
-    visit_requests(&mut untimed);
-    eprintln!("\nrequests that no story holds: {}", untimed.0.join(", "));
+    let told = [JOB, LEDGER, RUN].concat();
+    let is_untold = |request: &&str| told.iter().all(|(name, ..)| request_of(name) != *request);
+    let untold: Vec<_> = routes().iter().map(|route| route.name).filter(is_untold).collect();
+    eprintln!("\nrequests that were not timed: {}", untold.join(", "));
     Ok(())
 }
 
@@ -82,6 +82,10 @@ fn prepare(jobs: usize) -> Outcome<TempDir> {
         json!({"worker": "film", "approval": "required", "input": input}).to_string(),
     )?;
     cli(path, "capability add film.json --reason measured")?;
+    write(path.join("chore.json"), json!({"worker": "chores"}).to_string())?;
+    cli(path, "capability add chore.json --reason measured")?;
+    write(path.join("waits.json"), chain_text("waits", 1, &json!({"worker": "nobody"})))?;
+    cli(path, "workflow add waits.json --reason measured")?;
     cli(path, "keygen key")?;
     write(path.join("policy.json"), cli(path, "policy show --json")?)?;
     Ok(folder)
@@ -146,9 +150,9 @@ fn artifact() -> Outcome {
         let (file, mut bytes) = (folder.path().join("large"), vec![0_u8; scaled(100_000_000, 300_000)]);
         rand::fill(&mut bytes[..]);
         write(&file, bytes)?;
-        let [stored, read] = Way::open(name, folder.path())?.time_artifact(&file)?;
-        put.push(Some(1e3 * stored));
-        get.push(Some(1e3 * read));
+        let took = Way::open(name, folder.path())?.time_artifact(&file)?;
+        put.push(took.map(|[stored, _]| 1e3 * stored));
+        get.push(took.map(|[_, read]| 1e3 * read));
     }
     table("broad: a 100 MB artifact", &WAYS, &[("store", put), ("read", get)]);
     Ok(())
@@ -181,14 +185,4 @@ fn processes() -> Outcome {
     row("the slowest call", 1e3 * calls.iter().copied().fold(0.0, f64::max), "ms");
     row("the median call", 1e3 * median(calls), "ms");
     Ok(())
-}
-
-struct Untimed(Vec<&'static str>);
-
-impl Visitor for Untimed {
-    fn visit<R: Request>(&mut self) {
-        if ![JOB, LEDGER, RUN].concat().iter().any(|(name, ..)| request_of(name) == R::ROUTE.name) {
-            self.0.push(R::ROUTE.name);
-        }
-    }
 }
