@@ -170,6 +170,11 @@ impl Ledger {
         self.shared.store.hold(run_id)
     }
 
+    /// Whether any process holds the run now. It writes nothing, and takes the run from nobody.
+    pub fn has_driver(&self, run_id: &Id) -> Result<bool> {
+        self.shared.store.is_held(run_id)
+    }
+
     /// Tells which runs are known to have a driver now. Only a database knows of any.
     pub(crate) fn driven_runs(&self) -> Result<impl Fn(&Id) -> bool + use<>> {
         let driven = self.shared.store.driven()?;

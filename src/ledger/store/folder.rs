@@ -182,6 +182,12 @@ impl Store for Folder {
             .try_for_each(|folder| self.remove_leftovers(folder).map_err(failed("clean", folder)))
     }
 
+    fn is_held(&self, run_id: &Id) -> Result<bool> {
+        let path = self.drivers.join(Digest::of(run_id.as_str()).hex().as_str());
+        let file = if_found(File::open(&path)).map_err(failed("open", &path))?;
+        Ok(file.is_some_and(|file| file.try_lock_shared().is_err()))
+    }
+
     fn hold(&self, run_id: &Id) -> Result<Hold> {
         let path = self.drivers.join(Digest::of(run_id.as_str()).hex().as_str());
         fs::create_dir_all(&self.drivers).map_err(failed("create", &self.drivers))?;

@@ -65,6 +65,10 @@ pub(super) trait Store: Artifacts + Send + Sync {
     fn driven(&self) -> Result<HashSet<Digest>> {
         Ok(HashSet::new())
     }
+    /// Whether one run has a driver. A [`Store::hold`] at the same instant may be refused.
+    fn is_held(&self, run_id: &Id) -> Result<bool> {
+        Ok(self.driven()?.contains(&Digest::of(run_id.as_str())))
+    }
 }
 
 /// All that reading an event needs besides its line.

@@ -151,7 +151,9 @@ fn a_deposed_driver_is_refused_and_one_that_only_reconnected_is_not() {
     std::fs::rename(&socket, &away).unwrap();
     rig.cluster.crash();
     rig.cluster.start("");
+    assert!(!new.has_driver(&Id::new("taken").unwrap()).unwrap());
     let hold = new.hold_run(&Id::new("taken").unwrap()).unwrap();
+    assert!(new.has_driver(&Id::new("taken").unwrap()).unwrap());
     std::fs::rename(&away, &socket).unwrap();
 
     assert_eq!(old.commit(fenced(&taken, "late")).unwrap_err().code(), Code::RunHeld);
