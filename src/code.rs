@@ -87,7 +87,7 @@ codes! {
     UnknownLayer "unknown-layer" BadInput "The job's policy has no such layer."
         "`jobledger policy show` lists the layers";
     UnknownJob "unknown-job" NotFound "No job has that id."
-        "`jobledger jobs` lists the jobs";
+        "`jobledger jobs` lists the jobs; those of a run are named RUN.STEP.N";
     UnknownRevision "unknown-revision" NotFound "The job has no such revision, snapshot or moment."
         "`jobledger log JOB` lists its history";
     UnknownCapability "unknown-capability" NotFound "No capability has that name or digest."

@@ -82,6 +82,6 @@ impl Request for EraseValues {
     type Reply = Erasure;
 
     fn answer(self, call: Call) -> Result<Erasure> {
-        call.ledger().erase(&call.actor, &self.id, &self.reason)
+        crate::engine::erase(call.ledger(), &call.actor, &self.id, &self.reason)
     }
 }

@@ -29,10 +29,10 @@ pub(super) struct Append {
     #[arg(long, value_name = "N")]
     expect: u64,
     /// Set a field, making missing parents. VALUE is JSON if it parses as JSON, and text otherwise
-    #[arg(long, value_name = "POINTER=VALUE")]
+    #[arg(long, value_name = "POINTER=VALUE", num_args = 1..)]
     set: Vec<String>,
     /// Remove a field
-    #[arg(long, value_name = "POINTER")]
+    #[arg(long, value_name = "POINTER", num_args = 1..)]
     unset: Vec<String>,
     /// An RFC 6902 patch, in JSON or YAML; - is standard input
     #[arg(long, value_name = "FILE")]

@@ -46,7 +46,8 @@ impl Create {
         };
         if let Some(name) = &request.capability {
             let schema = inputs::declared_schema(&client, name)?;
-            let given = inputs::parse(&self.input, schema.as_ref(), &files.ledger, &mut files.attachments)?;
+            let given =
+                inputs::parse(&self.input, schema.as_ref(), None, &files.ledger, &mut files.attachments)?;
             request.inputs = Some(given).filter(|given| !given.is_empty());
         }
         if let Some(path) = &self.file {

@@ -87,7 +87,13 @@ impl Experiment {
         let lineups = self.lineups.iter().map(|name| engine.runner().models().ladders(Some(name)));
         Ok(experiment::Experiment {
             id: self.id.clone(),
-            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), ledger, &mut attachments)?,
+            inputs: inputs::parse(
+                &self.inputs,
+                workflow.inputs.as_ref(),
+                Some(file),
+                ledger,
+                &mut attachments,
+            )?,
             workflow: workflow.into(),
             attachments,
             lineups: lineups.collect::<Result<_>>()?,

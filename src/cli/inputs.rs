@@ -70,10 +70,12 @@ pub(super) fn json_or_text(text: &str) -> Result<Value> {
 }
 
 /// The inputs that `--input KEY=VALUE` options give. The type that `schema` declares decides how each
-/// is read, and the files that they name are stored.
+/// is read, and the files that they name are stored. Defaults are filled in only if `declared_in` names
+/// the file that their paths lead from.
 pub(super) fn parse(
     pairs: &[String],
     schema: Option<&Schema>,
+    declared_in: Option<&Path>,
     ledger: &Ledger,
     attachments: &mut Attachments,
 ) -> Result<Map<String, Value>> {
@@ -89,8 +91,11 @@ pub(super) fn parse(
     }
     let mut inputs = Value::Object(inputs);
     if let Some(schema) = schema {
-        schema.fill_defaults(&mut inputs);
         store_files(&mut inputs, schema, Path::new(""), ledger, attachments)?;
+        if let Some(file) = declared_in {
+            schema.fill_defaults(&mut inputs);
+            store_files(&mut inputs, schema, folder_of(file), ledger, attachments)?;
+        }
     }
     let Value::Object(inputs) = inputs else { return Ok(Map::new()) };
     Ok(inputs)

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::text::{Cell, DIM, PATH, Styled, state, time};
 use super::{Context, Output, inputs};
-use crate::api::{Client, ListEvents};
-use crate::contract::{Content, Event, EventType, Id, Stream};
+use crate::api::{Client, GetPolicy, ListEvents};
+use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, Stream};
 use crate::value::{self, Time};
 use crate::{Result, ledger::Filter};
 
@@ -86,6 +86,7 @@ impl Log {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self { id, actor, layer, field, kind, since, until, after, last, follow, csv } = self;
         let client = context.client_as(|| context.login())?;
+        layer.iter().try_for_each(|layer| check_layer(&client, layer))?;
         let mut filter = Filter { id, actor, layer, field, kind, since, until, after, ..Filter::default() };
         if let Some(count) = last {
             filter.after = position_before_last(&client, filter.clone(), count)?;
@@ -197,4 +198,13 @@ fn row(event: &Event) -> Vec<Cell> {
         (&event.reason).plain(),
         effects.join(" ").styled(PATH),
     ]
+}
+
+/// A misspelt layer must not pass for one that did nothing. An earlier policy may have had others.
+fn check_layer(client: &Client, layer: &str) -> Result<()> {
+    let Err(unknown) = client.send(GetPolicy::default())?.check_layer(layer) else { return Ok(()) };
+    let any = Filter { layer: Some(layer.to_owned()), limit: Some(1), ..Filter::default() };
+    let is_known =
+        [ADMIN, APPROVER, LEDGER].contains(&layer) || !client.send(ListEvents(any))?.events.is_empty();
+    if is_known { Ok(()) } else { Err(unknown) }
 }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::drive::{Driving, Spending, engine};
 use super::text::{OPEN, Styled};
-use super::{Context, Exit, inputs};
+use super::{Context, Exit, inputs, problems};
 use crate::api::{Client, Definition, GetWorkflow, RunStarted, StartRun};
-use crate::engine::{Driver, Engine, NewRun, Resume, load_workflow};
+use crate::engine::{Driver, Engine, NewRun, Resume, load_checked_workflow};
 use crate::ledger::Attachments;
-use crate::workflow::{Workflow, run::RunStatus};
+use crate::workflow::{Checked, Workflow, run::RunStatus};
 use crate::{Class, Code, Error, Result, contract::Id, value};
 
 /// Run a workflow, or go on with the run that has the same id
@@ -86,14 +86,17 @@ impl Run {
 
     fn read(&self, context: &Context, engine: &Engine) -> Result<NewRun> {
         let (ledger, mut attachments) = (engine.ledger(), Attachments::default());
-        let workflow = match self.declared(context)? {
-            Some(declared) => declared,
-            None => load_workflow(&self.file, Some(ledger), &mut attachments)?,
+        let (file, workflow) = match self.declared(context)? {
+            Some(declared) => (None, declared),
+            None => (
+                Some(&*self.file),
+                warn(context, load_checked_workflow(&self.file, Some(ledger), &mut attachments)?)?,
+            ),
         };
         let keyed = self.key.as_ref().map(|key| engine.keyed_id(&workflow.name, key)).transpose()?;
         Ok(NewRun {
             id: self.id.clone().or(keyed),
-            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), ledger, &mut attachments)?,
+            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), file, ledger, &mut attachments)?,
             attachments,
             lineup: engine.lineup(self.lineup.as_deref())?,
             budget: self.spending.budget(),
@@ -111,7 +114,7 @@ impl Run {
             Some(declared) => (None, declared),
             None => {
                 let (definition, checked) = Definition::gather(&self.file, client, Some(&mut files))?;
-                (Some(definition), checked.into_result()?)
+                (Some(definition), warn(context, checked)?)
             }
         };
         let request = StartRun {
@@ -119,6 +122,7 @@ impl Run {
             inputs: inputs::parse(
                 &self.inputs,
                 workflow.inputs.as_ref(),
+                definition.as_ref().map(|_| &*self.file),
                 &files.ledger,
                 &mut files.attachments,
             )?,
@@ -151,4 +155,12 @@ fn note_unused(context: &Context, run_id: &Id, why: &str) {
     context.out.note(|text| {
         _ = text.add("note".styled(OPEN)).line(format_args!(": {why}; {run_id} keeps what it started with"))
     });
+}
+
+/// The workflow, once its warnings have been shown.
+fn warn(context: &Context, checked: Checked<Workflow>) -> Result<Workflow> {
+    if checked.value.is_some() {
+        context.out.note(|text| problems::render(text, &checked.problems));
+    }
+    checked.into_result()
 }

@@ -4,7 +4,7 @@ use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
 use super::{Context, drive::summary};
 use crate::api::{Client, GetRun, GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Snapshot};
-use crate::{Code, Result, ledger::At, workflow::run::RunStatus};
+use crate::{Code, Error, Result, ledger::At, workflow::run::RunStatus};
 
 /// Show where a job or a run stands, and what it produced
 #[derive(clap::Args)]
@@ -41,7 +41,10 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<Found> {
     match client.send(GetStatus::new(id, At::Latest)) {
         Err(no_job) if no_job.code() == Code::UnknownJob => {
             match client.send(GetRun { run_id: id.clone(), wait: None }) {
-                Err(no_run) if no_run.code() == Code::UnknownRun => Err(no_job),
+                Err(no_run) if no_run.code() == Code::UnknownRun => {
+                    Err(Error::new(no_job.code(), format!("there is no job or run `{id}`"))
+                        .with_hint("`jobledger jobs` and `jobledger runs` list them"))
+                }
                 run => run.map(|run| Found::Run(Box::new(run))),
             }
         }

@@ -6,7 +6,7 @@ use crate::{Code, Error, Result};
 
 const NAME_CHARS_MAX: usize = 255;
 /// A reason is kept for good, even through erasure, so it is no place for data.
-const REASON_BYTES_MAX: usize = 16 << 10;
+pub(crate) const REASON_BYTES_MAX: usize = 16 << 10;
 
 /// The id of a job or a run: short text in any script, safe in a URL path once encoded.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

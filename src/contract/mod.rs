@@ -22,6 +22,7 @@ pub use capability::{Capability, Env, Pin, Program, Report, Retry, Span};
 pub use command::{Action, Command};
 pub use decide::{Facts, decide};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
+pub(crate) use id::REASON_BYTES_MAX;
 pub(crate) use id::check_key;
 pub use id::{Id, check_reason};
 pub use job::{Approval, ApprovalState, Job, Phase, Snapshot, SnapshotKind, Status};

@@ -133,7 +133,7 @@ impl Policy {
         if self.fields.values().any(|field| field.owner == layer) || self.layers().contains(layer) {
             return Ok(());
         }
-        let message = format!("there is no layer `{layer}`; the job's policy has {}", listed(self.layers()));
+        let message = format!("there is no layer `{layer}`; the policy has {}", listed(self.layers()));
         Err(Error::new(Code::UnknownLayer, message).suggest(layer, self.layers()))
     }
 

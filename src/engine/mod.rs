@@ -16,9 +16,11 @@ mod workers;
 pub(crate) use driver::STOPPED;
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};
-pub use history::{cancel_run, replay, run_status};
+pub use history::{cancel_run, erase, replay, run_status};
 pub use host::{Grants, Host, Limits};
-pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
+pub use load::{
+    check_capability, check_workflow, load_capability, load_checked_workflow, load_policy, load_workflow,
+};
 pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree, read_report};
 pub(crate) use runs::off_thread;
 pub use runs::{Engine, Fork, NewRun, Resume};

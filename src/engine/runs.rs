@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, atomic::AtomicUsize};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
@@ -18,6 +19,8 @@ use crate::{Code, Error, Result, error::listed};
 
 /// Leaves room in a job's id for its step and number.
 const RUN_ID_CHARS_MAX: usize = 128;
+/// Outlasts a status query, which takes a dead driver's lock for a moment to see that it is free.
+const PROBE_PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs workflows on a ledger. Clones are cheap, and one engine drives any number of runs at once.
 ///
@@ -157,7 +160,7 @@ impl Engine {
     /// Records a run, or takes up the one that has its id.
     pub async fn start(&self, mut run: NewRun) -> Result<Driver> {
         let id = run.id.clone().map_or_else(|| self.fresh_id(&run.workflow.name), Ok)?;
-        let hold = self.hold(&id)?;
+        let hold = self.hold(&id).await?;
         if self.ledger.run(&id)?.is_some() {
             let projection = self.load(&id).await?;
             run.difference(projection.run.start())?;
@@ -171,7 +174,7 @@ impl Engine {
     /// Takes up a run after a crash, a wait, an interruption or a halt.
     pub async fn resume(&self, run_id: &Id, resume: Resume) -> Result<Driver> {
         self.ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
-        let hold = self.hold(run_id)?;
+        let hold = self.hold(run_id).await?;
         self.take_up(self.load(run_id).await?, hold, resume)
     }
 
@@ -186,7 +189,7 @@ impl Engine {
         start.labels.clear();
         let id = fork.id.map_or_else(|| self.fresh_id(&start.workflow.name), Ok)?;
         let run = run.fork(id, Arc::new(start), &fork.from)?;
-        let hold = self.hold(run.id())?;
+        let hold = self.hold(run.id()).await?;
         self.record(run, hold, Attachments::default(), reason).await
     }
 
@@ -195,12 +198,16 @@ impl Engine {
         off_thread(move || load(&ledger, &run_id)).await
     }
 
-    fn hold(&self, run_id: &Id) -> Result<Hold> {
+    async fn hold(&self, run_id: &Id) -> Result<Hold> {
         if run_id.as_str().chars().count() > RUN_ID_CHARS_MAX {
             return Err(Error::new(
                 Code::BadId,
                 format!("a run's id has at most {RUN_ID_CHARS_MAX} characters"),
             ));
+        }
+        match self.ledger.hold_run(run_id) {
+            Err(error) if error.code() == Code::RunHeld => tokio::time::sleep(PROBE_PAUSE).await,
+            held => return held,
         }
         self.ledger.hold_run(run_id)
     }
@@ -303,6 +310,14 @@ fn complete_inputs(workflow: &Workflow, given: Map<String, Value>) -> Result<Val
     let mut inputs = Value::Object(given);
     if let Some(schema) = &workflow.inputs {
         schema.fill_defaults(&mut inputs);
+        if let Some(place) = schema
+            .file_places(&inputs)
+            .iter()
+            .find(|place| inputs.pointer(place).is_some_and(Value::is_string))
+        {
+            return Err(Error::new(Code::BadInput, format!("the input {place} needs a stored file, and has only a path"))
+                .with_hint("give it, as in --input KEY=PATH; a default path is read only when the workflow is run from its file"));
+        }
         let hint = "give each input that the workflow declares, as in --input KEY=VALUE";
         schema.validate(&inputs, "/inputs").map_err(|error| error.with_hint(hint))?;
     }

@@ -2,7 +2,7 @@
 
 use super::elapsed;
 use crate::cli::Context;
-use crate::cli::text::{BOLD, Cell, DIM, Styled, Text, state};
+use crate::cli::text::{BOLD, Cell, DIM, OPEN, Styled, Text, state};
 use crate::contract::RunState;
 use crate::value::FileRef;
 use crate::workflow::run::{RunStatus, StepState, StepStatus};
@@ -29,6 +29,9 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
         .line(format_args!(": {}", facts.join(", ")));
     if let Some(report) = &status.report {
         text.line("").lines(report);
+    }
+    if status.abandoned {
+        text.line("").line("its driver has gone, so nothing is being done".styled(OPEN));
     }
     if with_steps {
         let rows =
@@ -89,6 +92,7 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
             commands.push(format!("resume {run}{options} --rework STEP --reason \"what to do differently\""))
         }
         RunState::Degraded | RunState::Failed => commands.push(format!("attempts {run}")),
+        RunState::Running if status.abandoned => commands.push(format!("resume {run}{options}")),
         RunState::Running | RunState::Succeeded | RunState::Cancelled => return,
     }
     text.line("").line("NEXT".styled(DIM));

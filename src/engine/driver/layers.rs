@@ -10,10 +10,10 @@ use super::{Driver, Progress};
 use crate::contract::{
     Action, ApprovalState, Capability, Command, Id, Job, Outcome, Phase, Pin, SnapshotKind,
 };
-use crate::contract::{DISPATCHER, LAUNCHER, RUNNER};
+use crate::contract::{DISPATCHER, LAUNCHER, REASON_BYTES_MAX, RUNNER};
 use crate::ledger::Write;
 use crate::value::{self, Edit, Time, from_value};
-use crate::workflow::run::{CUT_OFF, Draft, Ending};
+use crate::workflow::run::{CUT_OFF, Draft, Ending, REJECTED};
 use crate::{Class, Code, Error, Result};
 
 /// What the dispatcher and the launcher need to know of a job that has not started.
@@ -80,7 +80,7 @@ impl Driver {
             let Some(mut ticket) = self.ticket(turn, &job_id)? else { continue };
             match (ticket.approval, self.due(&job_id, &ticket)) {
                 (ApprovalState::Rejected, _) => {
-                    self.cancel(turn, &job_id, "its approval was rejected".into());
+                    self.cancel(turn, &job_id, rejection(&self.projection.jobs[&job_id]));
                     continue;
                 }
                 (ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked, _) => {
@@ -202,7 +202,7 @@ impl Driver {
     }
 
     fn cancel(&mut self, turn: &mut Turn, job_id: &Id, reason: String) {
-        let ending = Ending::cancelled(self.projection.jobs.get(job_id), &reason);
+        let ending = Ending::cancelled(&reason, &Map::new());
         turn.commit.push(Command::new(job_id, Action::Cancel, reason));
         self.take(turn, job_id, ending);
     }
@@ -268,6 +268,15 @@ impl Ticket {
     ) -> Option<Write> {
         append(job_id, &self.contract, &mut self.revision, layer, section, fields, reason)
     }
+}
+
+/// The reason for cancelling a rejected job, which becomes its step's feedback.
+fn rejection(job: &Job) -> String {
+    let approval = &job.status.approval;
+    let [actor, reason] = [&approval.actor, &approval.reason].map(|text| text.as_deref().unwrap_or_default());
+    let mut text = format!("{REJECTED}{actor}: {reason}");
+    text.truncate(text.floor_char_boundary(REASON_BYTES_MAX));
+    text
 }
 
 /// Sets fields in a layer's section and advances `revision`, unless they have those values already.

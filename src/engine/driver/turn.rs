@@ -12,7 +12,7 @@ use crate::engine::Work;
 use crate::engine::history::{excerpt, record_write};
 use crate::ledger::{Commit, Committed, RunWrite, Write};
 use crate::value::{FileRef, from_value};
-use crate::workflow::run::{Decision, Ending, Order, Record};
+use crate::workflow::run::{Decision, Ending, Order, Record, Spend};
 use crate::{Class, Code, Error, Result};
 
 /// A record's reason names this many decisions.
@@ -82,6 +82,7 @@ impl Driver {
         let (tickets, started, news, took, finishes) = Default::default();
         let (commit, revision) = (Commit::new(&self.engine.actor), self.projection.revision);
         let mut turn = Turn { commit, tickets, started, news, took, finishes, revision };
+        self.record_lost_spend(&mut turn);
         if self.projection.run.is_over() {
             self.running.stop_all();
             return Ok(turn);
@@ -111,6 +112,19 @@ impl Driver {
         Ok(turn)
     }
 
+    /// Records what the jobs that someone closed under this driver had spent by then.
+    fn record_lost_spend(&mut self, turn: &mut Turn) {
+        let (run, mut spent) = (&mut self.projection.run, Spend::default());
+        let lost =
+            self.done.iter().filter(|done| run.is_over() || !self.projection.jobs.contains_key(&done.job_id));
+        lost.for_each(|done| spent.add(Spend::of(&done.audit)));
+        if spent.tokens > 0 {
+            run.spend(spent);
+            let record = Record { read: self.projection.position, spent, ..Record::default() };
+            self.record(turn, &record, "count what cancelled jobs had spent".into());
+        }
+    }
+
     /// Records every decision that the core can make, and creates the jobs among them.
     fn decide(&mut self, turn: &mut Turn, order: Option<Order>) -> Result<()> {
         let run = &mut self.projection.run;
@@ -118,7 +132,7 @@ impl Driver {
             read: self.projection.position,
             took: mem::take(&mut turn.took),
             order,
-            decisions: Vec::new(),
+            ..Record::default()
         };
         record.order.iter().for_each(|order| run.obey(order));
         let (mut drafts, fault) = (Vec::new(), OnceCell::new());

@@ -30,6 +30,8 @@ const COMPLAINT_CHARS_MAX: usize = 200;
 /// The shell's exit status for a program that it cannot find.
 const NOT_FOUND: i32 = 127;
 
+const FRESH_FOLDER: &str = " (a job starts in a fresh folder with only its input files; name scripts under `assets`, or set `workdir`)";
+
 /// The folders of one command, which last until its files are stored.
 struct Folders {
     job: JobFolder,
@@ -67,6 +69,11 @@ impl Attempt {
             std::io::ErrorKind::InvalidInput | std::io::ErrorKind::ArgumentListTooLong => failed(
                 format_args!("cannot pass these arguments ({cause}); read the value from standard input"),
             ),
+            std::io::ErrorKind::NotFound
+                if program.as_encoded_bytes().starts_with(b"./") && folders.workdir.is_none() =>
+            {
+                outage(format_args!("cannot start `{}`: {cause}{FRESH_FOLDER}", program.display()))
+            }
             _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
         })?;
         self.judge(exit, &places, cancel)
@@ -203,6 +210,12 @@ impl Attempt {
         }
         if !self.work.site.unconfined && complaints.contains("Permission denied") {
             failure.message += " (a step may write only in its own folder and its `write_scope`)";
+        }
+        let lacks_file = complaints.lines().next_back().is_some_and(|last| {
+            last.contains("No such file") || last.contains(" ./") && last.ends_with("not found")
+        });
+        if lacks_file && self.work.capability.workdir.is_none() {
+            failure.message += FRESH_FOLDER;
         }
         failure
     }

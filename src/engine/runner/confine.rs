@@ -45,8 +45,5 @@ pub(super) fn rules<'p>(_: impl IntoIterator<Item = &'p Path>) -> Result<OwnedFd
 }
 
 fn unavailable() -> Error {
-    Error::new(
-        Code::CannotConfine,
-        "this host cannot confine commands: that takes Landlock, on Linux 6.2 or later",
-    )
+    Error::new(Code::CannotConfine, "confining a command takes Landlock, on Linux 6.2 or later")
 }

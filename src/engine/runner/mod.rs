@@ -122,7 +122,7 @@ impl Runner {
         let models = Models::new(&host.models, &host.lineups).map_err(|error| error.within(Host::FILE))?;
         let (functions, scratch) = Default::default();
         let runner = Self(Arc::new(Shared { ledger, host, machine, models, functions, scratch }));
-        runner.register_blocking(traceability::WORKER, traceability::trace);
+        runner.register_blocking(crate::workflow::TRACEABILITY_WORKER, traceability::trace);
         Ok(runner)
     }
 

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::{Call, CallError, report::percent};
 use crate::value::{FileRef, decode};
 
-pub(super) const WORKER: &str = "jobledger.traceability";
 const PATTERN_DEFAULT: &str = r"(?:REQ|NFR|FR|SR|US|AC)(?:-[A-Z]+)*-[0-9]+(?:[.-][0-9]+)*";
 
 pub(super) fn trace(call: Call) -> Result<Value, CallError> {

@@ -130,7 +130,9 @@ fn texts(name: &str, given: &[String], allowed: &[String]) -> Verdict {
 fn conversion(found: &Type, wanted: &Type) -> &'static str {
     match (found, wanted) {
         (Type::List(_), _) => "pick one item, or use `for_each`",
-        (_, Type::File) => "pass `${{ steps.STEP.files.NAME }}`, or a workflow input of `type: file`",
+        (_, Type::File) => {
+            "pass `${{ steps.STEP.files.NAME }}`, a workflow input of `type: file`, or a fixed path"
+        }
         (_, Type::List(_)) => "put it in a list, or change the declared type",
         (Type::File, _) => "declare the input as `type: file`",
         (Type::Object(_), _) => "pass one of its fields, or change the declared type",

@@ -97,6 +97,10 @@ pub(super) fn check_with(
     let mut given = Vec::new();
     for (name, value) in &step.with {
         let at = place.at("with").at(name);
+        if inference.findings.has_error_at(&at) {
+            given.push((name, Type::Any));
+            continue;
+        }
         let wanted = declared.and_then(|declared| declared.field(name));
         inference.is_required = wanted.as_ref().is_some_and(|(_, presence)| *presence == Presence::Required);
         let found = inference.value(value, &at);

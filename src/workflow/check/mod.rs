@@ -23,8 +23,9 @@ use order::Order;
 use types::{Presence, Shape, TEXT, Type};
 
 use super::findings::{Findings, Place, fault};
+use super::measures::Judged;
 use super::{Effect, Step, Workflow};
-use crate::contract::{Capability, Env, Program};
+use crate::contract::{Capability, Env, Program, Report};
 use crate::value::{Template, ValueTemplate};
 
 /// Where a capability was written. One from the ledger has no places.
@@ -67,6 +68,7 @@ pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Find
         Type::object([("id", TEXT), ("passed", Type::Bool), ("score", Type::Number), ("reworks", Type::Int)]);
     let signatures = signatures(workflow, source);
     let checker = Checker { workflow, source, order, signatures, prompts, inputs, run };
+    let judged = Judged::of(workflow, "");
     for (at, step) in workflow.steps.iter().enumerate() {
         if findings.is_full() {
             return;
@@ -74,6 +76,7 @@ pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Find
         let place = steps.at(&step.name);
         routes::Links { order: &checker.order, at, findings }.check(&place);
         checker.step(at, &place, findings);
+        check_tests_are_judged(workflow, step, &judged, &place, findings);
     }
     let mut inference = checker.inference(None, findings);
     for (name, value) in &workflow.outputs {
@@ -261,5 +264,28 @@ fn check_verdicts(inference: &mut Inference, step: &Step, place: &Place) {
             }
             inference.guards.restore(mark);
         }
+    }
+}
+
+/// A step's own gate has the last word on it, so one that reads only the coverage lets tests fail.
+fn check_tests_are_judged(
+    workflow: &Workflow,
+    step: &Step,
+    judged: &Judged,
+    place: &Place,
+    findings: &mut Findings,
+) {
+    let has_tests = workflow.capability(step).is_some_and(|work| work.reports.contains_key(&Report::Junit));
+    let reads_output = step.gate.iter().any(|gate| gate.condition.mentions("output"));
+    if has_tests
+        && reads_output
+        && !findings.has_errors()
+        && !judged.covers(&step.name, Report::Junit.output_key())
+    {
+        let error = fault(
+            "no gate reads this step's tests, so it passes when they fail",
+            "add `output.tests.failed == 0`",
+        );
+        findings.warn(place.key("gate"), error);
     }
 }

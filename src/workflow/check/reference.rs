@@ -36,7 +36,7 @@ impl Inference<'_> {
         let hint = match (name, ["inputs", "output", "item"].into_iter().find(holds)) {
             (_, Some(root)) => format!("did you mean `{root}.{name}`?"),
             _ if is_step => format!("did you mean `steps.{name}`?"),
-            ("item" | "index", _) => "it exists only for the jobs of a step with `for_each`".into(),
+            ("item" | "index", _) => "it exists only in the `with`, `run` and `env` of a step with `for_each`; to leave items out, use `.filter(…)` there".into(),
             ("output" | "files" | "stalled", _) => {
                 "it exists only in a gate or a route, and a gate alone or a prompt with only `files` has no `output`".into()
             }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::document::{Document, check_name, read_keys, stem};
 use super::schema::{self, Subject};
 use super::written::{CapabilityFile, Command, Declaration, Retries, SchemaSource, Variables};
-use super::{Loader, Origin};
+use super::{Loader, Origin, files};
 use crate::contract::{Capability, Env, Program, Requirement, Retry};
 use crate::value::{Schema, decode, is_inside};
 use crate::workflow::findings::{Place, fault};
@@ -88,7 +88,11 @@ impl Loader<'_> {
             ("output", written.output, Subject::Output, &mut capability.output),
         ] {
             if let Some(source) = source {
-                *slot = self.schema(source, subject, folder, &place.at(key));
+                let (home, place) = (folder.join(files::folder_of(&source)), place.at(key));
+                *slot = self.schema(source, subject, folder, &place).map(|schema| match subject {
+                    Subject::Inputs => self.pin_defaults(schema, &home, &place),
+                    Subject::Output => schema,
+                });
                 is_whole &= slot.is_some();
             }
         }
@@ -240,7 +244,7 @@ impl Loader<'_> {
     }
 
     /// What `open` makes of a file that must exist.
-    fn file<T>(
+    pub(super) fn file<T>(
         &mut self,
         path: &Path,
         open: impl FnOnce(&mut Self, &Path) -> Result<Option<T>>,

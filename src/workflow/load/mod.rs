@@ -4,6 +4,7 @@
 
 mod capability;
 mod document;
+mod files;
 mod schema;
 mod step;
 mod written;
@@ -194,9 +195,11 @@ impl<'s> Loader<'s> {
             self.findings.error(root.below("/budget/usd"), fault("the budget is negative", "use 0 or more"));
         }
         let folder = self.folder.clone();
-        let inputs = file
-            .inputs
-            .map(|source| self.schema(source, schema::Subject::Inputs, &folder, &root.at("inputs")));
+        let inputs = file.inputs.map(|source| {
+            let home = files::folder_of(&source);
+            let schema = self.schema(source, schema::Subject::Inputs, &folder, &root.at("inputs"))?;
+            Some(files::rebase_defaults(schema, &home))
+        });
         self.lost_inputs = inputs.as_ref().map_or(is_partial, Option::is_none);
         file.outputs
             .keys()

@@ -46,6 +46,7 @@ impl Loader<'_> {
             step.in_place = entry.uses.is_none();
             step.capability = self.capability(&step, entry.uses.as_deref(), entry.declaration, place);
             is_partial |= step.capability.is_none();
+            self.pin_constants(&mut step, place);
         } else if !is_partial {
             is_partial = !self.check_only_gate(written, &entry.declaration, place);
         }

@@ -9,6 +9,7 @@ use super::scope::StepScope;
 use super::{Decision, Draft, Excerpt, ROOT, Run, Turn};
 use crate::contract::{Failure, RunState, Span};
 use crate::value::{VALUE_BYTES_MAX, ValueTemplate, weight};
+use crate::workflow::measures::{Judged, measures, unjudged_failure};
 use crate::workflow::{OnError, Workflow};
 use crate::{Code, Error, Result, error::listed};
 
@@ -210,6 +211,9 @@ impl Run {
             let machinery = failures.iter().all(|(_, failure)| failure.machinery);
             return Decision::Judged { step, gates: Vec::new(), failure: Some(listed(messages)), machinery };
         }
+        if let Some(failure) = self.unjudged_failure(node, slots) {
+            return self.failed(node, failure);
+        }
         if definition.gate.is_empty() && definition.plan.is_empty() {
             return Decision::Judged { step, gates: Vec::new(), failure: None, machinery: false };
         }
@@ -238,6 +242,26 @@ impl Run {
             failure: (!faults.is_empty()).then(|| faults.join("; ")),
             machinery: false,
         }
+    }
+
+    /// What the tools of a step without a gate found wrong, unless a gate elsewhere reads it.
+    fn unjudged_failure(&self, node: NodeId, slots: &[Slot]) -> Option<String> {
+        let step = self.step(node);
+        let capability = self.capability(node).filter(|work| step.gate.is_empty() && measures(work))?;
+        let is_judged = |field: &str| {
+            std::iter::once(node).chain(self.planners(node)).any(|member| {
+                let group = &self.groups[self.nodes[member].group];
+                let judged =
+                    group.judged.get_or_init(|| Judged::of(&group.workflow, &self.prefix(group.planner)));
+                judged.covers(&self.nodes[node].name, field)
+            })
+        };
+        let failures = slots.iter().enumerate().filter_map(|(item, slot)| {
+            let ending = slot.ending.as_ref()?;
+            let failure = unjudged_failure(capability, &ending.outcome, ending.exit_code, is_judged)?;
+            Some(if step.for_each.is_some() { format!("item {item}: {failure}") } else { failure })
+        });
+        Some(listed(failures)).filter(|failures| !failures.is_empty())
     }
 
     /// The steps that a planner's result adds.

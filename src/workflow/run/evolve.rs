@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use super::node::{Cause, Feedback, NodeId, OpenJob, Phase, Slot, StepResult, Work};
-use super::{Decision, End, Ending, Order, Run};
+use super::{Decision, End, Ending, Order, Run, Spend};
 use crate::contract::{Id, RunState, Span};
 use crate::workflow::Budget;
 
@@ -33,6 +33,11 @@ impl Run {
             slot.ending = Some(ending);
         }
         self.wake(job.node);
+    }
+
+    /// Counts what no job's ending tells of.
+    pub(crate) fn spend(&mut self, spent: Spend) {
+        self.spent.add(spent);
     }
 
     pub(crate) fn obey(&mut self, order: &Order) {

@@ -24,10 +24,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub(crate) use draft::{Draft, Excerpt};
-pub(crate) use node::{CUT_OFF, Ending, Spend};
+pub(crate) use node::{CUT_OFF, Ending, REJECTED};
 use node::{Group, GroupId, Node, NodeId, OpenJob};
 pub(crate) use projection::Projection;
-pub use record::{Decision, Ladders, Order, Origin, Record, Start};
+pub use record::{Decision, Ladders, Order, Origin, Record, Spend, Start};
 pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};
 use rework::Rework;

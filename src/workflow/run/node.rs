@@ -6,13 +6,16 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
-use super::{Run, Turn};
-use crate::contract::{ApprovalState, Failure, Id, Job, Outcome, Pin, Span};
+use super::{Run, Spend, Turn};
+use crate::contract::{Failure, Id, Outcome, Pin, Span};
 use crate::value::to_value;
-use crate::workflow::{Effect, Workflow};
+use crate::workflow::{Effect, Workflow, measures::Judged};
 
 /// The field of `/audit` that marks a job as cut off, so that another takes its place at no cost.
 pub(crate) const CUT_OFF: &str = "cut_off";
+
+/// Starts the reason with which a rejected job is cancelled.
+pub(crate) const REJECTED: &str = "rejected by ";
 
 pub(super) type NodeId = usize;
 pub(super) type GroupId = usize;
@@ -25,6 +28,8 @@ pub(super) struct Group {
     pub by_name: HashMap<String, NodeId>,
     /// The steps yet to settle, apart from those that run only when called.
     pub unsettled: usize,
+    /// Deciding fills it in, since applying reads no expression.
+    pub judged: OnceLock<Judged>,
 }
 
 #[derive(Default)]
@@ -121,6 +126,7 @@ pub(crate) struct Ending {
     pub(super) outcome: Arc<Outcome>,
     pub(super) cause: Cause,
     pub(super) spend: Spend,
+    pub(super) exit_code: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -129,12 +135,6 @@ pub(super) enum Cause {
     CutOff,
     /// It was rejected or cancelled, which no retry would mend.
     Stopped,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Spend {
-    pub tokens: u64,
-    pub usd: Option<f64>,
 }
 
 /// What one round of a step came to.
@@ -160,10 +160,15 @@ pub(super) enum Feedback {
 }
 
 impl Run {
+    /// The start of the full names of the steps that `planner` adds.
+    pub(super) fn prefix(&self, planner: Option<NodeId>) -> String {
+        planner.map_or(String::new(), |planner| format!("{}.", self.nodes[planner].name))
+    }
+
     /// Adds a workflow's steps, and puts those that need nothing on the agenda.
     pub(super) fn add_group(&mut self, workflow: Arc<Workflow>, planner: Option<NodeId>) -> GroupId {
         let (group, first) = (self.groups.len(), self.nodes.len());
-        let prefix = planner.map_or(String::new(), |planner| format!("{}.", self.nodes[planner].name));
+        let prefix = self.prefix(planner);
         let mut by_name = HashMap::new();
         for (index, step) in workflow.steps.iter().enumerate() {
             let name: Arc<str> = format!("{prefix}{}", step.name).into();
@@ -189,7 +194,7 @@ impl Run {
         let unsettled = self.nodes[first..].iter().filter(|node| !node.is_called()).count();
         let sources = nodes.clone().filter(|node| self.nodes[*node].needs.is_empty());
         self.agenda.extend(sources.map(|node| (Turn::Start, node)));
-        self.groups.push(Group { workflow, planner, nodes, by_name, unsettled });
+        self.groups.push(Group { workflow, planner, nodes, by_name, unsettled, judged: OnceLock::new() });
         group
     }
 }
@@ -260,41 +265,25 @@ impl Ending {
             outcome,
             cause: if is_cut_off { Cause::CutOff } else { Cause::Finished },
             spend: Spend::of(audit),
+            exit_code: audit.get("exit_code").and_then(Value::as_i64),
         }
     }
 
-    /// A job that is cancelled after a rejection has failed. Any other cancel interrupts its step.
-    pub(crate) fn cancelled(job: Option<&Job>, reason: &str) -> Self {
-        let approval = job.map(|job| &job.status.approval);
-        let failure = match approval.filter(|approval| approval.state == ApprovalState::Rejected) {
-            Some(rejection) => {
-                let [actor, reason] =
-                    [&rejection.actor, &rejection.reason].map(|text| text.as_deref().unwrap_or_default());
-                Failure { message: format!("rejected by {actor}: {reason}"), ..Failure::default() }
-            }
-            None => {
-                Failure { message: format!("cancelled: {reason}"), machinery: true, ..Failure::default() }
-            }
-        };
-        let outcome = Arc::new(Outcome { failure: Some(failure), ..Outcome::default() });
-        Self { outcome, cause: Cause::Stopped, spend: Spend::default() }
+    /// A job that is cancelled for its rejection has failed. Any other cancel interrupts its step.
+    ///
+    /// Only the cancel's reason tells which, since an approver may act between the driver's look and its commit.
+    pub(crate) fn cancelled(reason: &str, audit: &Map<String, Value>) -> Self {
+        let machinery = !reason.starts_with(REJECTED);
+        let message = if machinery { format!("cancelled: {reason}") } else { reason.to_owned() };
+        let failure = Some(Failure { message, machinery, ..Failure::default() });
+        Self {
+            cause: Cause::Stopped,
+            ..Self::finished(Arc::new(Outcome { failure, ..Outcome::default() }), audit)
+        }
     }
 
     pub(crate) fn failure(&self) -> Option<&Failure> {
         self.outcome.failure.as_ref()
-    }
-}
-
-impl Spend {
-    fn of(audit: &Map<String, Value>) -> Self {
-        let tokens = audit.get("tokens").and_then(Value::as_u64).unwrap_or_default();
-        Self { tokens, usd: audit.get("cost").and_then(Value::as_f64) }
-    }
-
-    pub(super) fn add(&mut self, more: Self) {
-        self.tokens = self.tokens.saturating_add(more.tokens);
-        // To a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
-        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
     }
 }
 

@@ -72,6 +72,7 @@ impl Projection {
                     })?;
                     self.run.take(job_id, ending);
                 }
+                self.run.spend(record.spent);
                 record.order.iter().for_each(|order| self.run.obey(order));
                 return Ok(Some(record));
             }
@@ -93,13 +94,13 @@ impl Projection {
             return;
         }
         let job = self.jobs.remove(job_id);
+        let (audit, no_audit) =
+            (job.as_ref().and_then(|job| job.contract().ok()?["audit"].as_object()), Map::new());
+        let audit = audit.unwrap_or(&no_audit);
         let ending = match (&event.content, event.kind) {
-            (Content::Finish { outcome, .. }, _) => {
-                let audit = job.as_ref().and_then(|job| job.contract().ok()?["audit"].as_object());
-                Ending::finished(outcome.clone(), audit.unwrap_or(&Map::new()))
-            }
-            (_, EventType::Cancelled) => Ending::cancelled(job.as_ref(), &event.reason),
-            (_, EventType::Finished) => Ending::cancelled(None, "its outcome was erased"),
+            (Content::Finish { outcome, .. }, _) => Ending::finished(outcome.clone(), audit),
+            (_, EventType::Cancelled) => Ending::cancelled(&event.reason, audit),
+            (_, EventType::Finished) => Ending::cancelled("its outcome was erased", audit),
             _ => {
                 let mut job = job.unwrap_or_else(|| Job::blank(job_id, event));
                 job.evolve(event);

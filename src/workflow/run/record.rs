@@ -67,11 +67,23 @@ pub struct Record {
     /// The jobs whose endings were taken, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub took: Vec<Id>,
+    /// What jobs had spent when someone cancelled them, which their closed contracts cannot record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spent: Spend,
     /// Applied after the endings, and before the decisions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<Decision>,
+}
+
+/// Tokens and US dollars.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spend {
+    pub tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usd: Option<f64>,
 }
 
 /// What a person, or the driver on their behalf, told the run to do.
@@ -248,6 +260,19 @@ impl fmt::Display for Decision {
             Self::Failed { step, .. } => write!(f, "{step} fails the run"),
             Self::Ended { state, .. } => write!(f, "the run ends as {state}"),
         }
+    }
+}
+
+impl Spend {
+    pub(crate) fn of(audit: &Map<String, Value>) -> Self {
+        let tokens = audit.get("tokens").and_then(Value::as_u64).unwrap_or_default();
+        Self { tokens, usd: audit.get("cost").and_then(Value::as_f64) }
+    }
+
+    pub(crate) fn add(&mut self, more: Self) {
+        self.tokens = self.tokens.saturating_add(more.tokens);
+        // To a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
+        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
     }
 }
 

@@ -160,7 +160,7 @@ impl World {
         let mut outcome = Outcome::default();
         match self.dice.below(20) {
             _ if self.run.withdrawn().contains(&job_id) && self.dice.one_in(2) => {
-                return (job_id, Ending::cancelled(None, "obsolete"));
+                return (job_id, Ending::cancelled("obsolete", &Map::new()));
             }
             roll @ (0 | 1) => {
                 outcome = Outcome::failed("broken");

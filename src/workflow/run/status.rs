@@ -20,6 +20,9 @@ pub struct RunStatus {
     /// The workflow's name.
     pub workflow: String,
     pub state: RunState,
+    /// It is recorded as running, but its driver has gone. A resume takes it further.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub abandoned: bool,
     pub reworks: u32,
     /// The weight of the gates that pass, from 0 to 100. `null` if there are no gates.
     pub score: Option<f64>,
@@ -113,6 +116,7 @@ impl Projection {
             run_id: run.id.clone(),
             workflow: start.workflow.name.clone(),
             state: self.state,
+            abandoned: false,
             reworks: run.reworks,
             score: run.standing(&nodes).score(),
             waiting: waiting.iter().map(|job| job.id().clone()).collect(),

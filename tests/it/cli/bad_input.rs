@@ -43,6 +43,8 @@ fn bad_input_gets_a_code_and_a_hint_and_writes_nothing() {
         ("show j --revision 1 --snapshot start".into(), "bad-input"),
         ("diff j first".into(), "bad-input"),
         ("log --field inputs".into(), "bad-pointer"),
+        ("log --layer runer".into(), "unknown-layer"),
+        (format!("{append} --set /audit/a=1 audit=2"), "bad-pointer"),
         ("jobs --phase done".into(), "bad-input"),
         ("artifact get 9f86".into(), "bad-input"),
         ("capability show scrip".into(), "unknown-capability"),
@@ -69,7 +71,7 @@ fn people_get_errors_on_standard_error() {
     let ran = Project::new().run("show j").exits(2);
     assert_eq!(
         ran.stderr,
-        "error[unknown-job]: there is no job `j`\nhint: `jobledger jobs` lists the jobs\n"
+        "error[unknown-job]: there is no job `j`\nhint: `jobledger jobs` lists the jobs; those of a run are named RUN.STEP.N\n"
     );
     assert_eq!(ran.stdout, "");
 }

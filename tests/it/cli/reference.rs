@@ -27,7 +27,7 @@ Every interface reports an error in one shape. Programs should match on `code`, 
 fields, such as `current_revision` and `changes` on a conflict, or `index` for the command that a commit was refused for.
 
 ```json
-{"error": {"code": "unknown-job", "message": "there is no job `j`", "hint": "`jobledger jobs` lists the jobs", "job_id": "j"}}
+{"error": {"code": "unknown-job", "message": "there is no job `j`", "hint": "`jobledger jobs` lists the jobs; those of a run are named RUN.STEP.N", "job_id": "j"}}
 ```
 
 | Code | Exit | HTTP | Meaning | What to do |

@@ -260,3 +260,65 @@ fn a_terminal_is_shown_the_contract_and_its_files_and_asked() {
         "rejected by aiko: too dull"
     );
 }
+
+#[test]
+fn status_says_when_a_running_run_has_lost_its_driver() {
+    let project = Project::new();
+    project.write("w.yaml", HANG);
+    let mut driver = spawn(&project, "run w.yaml --id r");
+    until(|| project.path().join("pids/child").exists());
+    assert_eq!(project.json("status r").get("abandoned"), None);
+    driver.kill().unwrap();
+    driver.wait().unwrap();
+    until(|| project.json("status r")["abandoned"] == true);
+    assert!(project.ok("status r").ends_with("NEXT\n  jobledger resume r\n"));
+    project.ok("resume r");
+}
+
+#[test]
+fn a_run_is_erased_only_after_its_forks() {
+    let project = Project::new();
+    project.write("w.yaml", "steps:\n  a: {run: date}\n  b: {needs: a, run: date}");
+    project.ok("run w.yaml --id r");
+    project.ok("fork r --from b --id f");
+    project.ok("fork f --from b --id g");
+    assert_eq!(project.fails("erase r --reason asked", 4, "wrong-phase")["forks"], json!(["g", "f"]));
+    project.ok("erase r.a.1 --reason asked");
+    assert_eq!(project.json("status g")["state"], "succeeded");
+    for run in ["g", "f", "r"] {
+        project.ok(&format!("erase {run} --reason asked"));
+    }
+}
+
+#[test]
+fn a_prompt_that_is_edited_while_its_run_waits_is_sent_as_it_was_pinned() {
+    let project = Project::new();
+    project.write("jobledger.yaml", "models: {parrot: {provider: command, run: [cat]}}");
+    project.write("w.yaml", "steps: {ask: {prompt: ask.md, approval: required}}");
+    project.write("ask.md", "as pinned");
+    project.run("run w.yaml --id r").exits(5);
+    project.write("ask.md", "as edited");
+    project.ok("approve r.ask.1 --revision 1 --reason fine");
+    let reply = project.json("run w.yaml --id r")["steps"]["ask"]["output"]["text"].to_string();
+    assert!(reply.contains("as pinned") && !reply.contains("as edited"), "{reply}");
+}
+
+#[test]
+fn what_a_cancelled_job_had_spent_is_counted() {
+    for subject in ["r", "r.ask.1"] {
+        let project = Project::new();
+        // Its first reply is refused and counts. It never gives the second.
+        let script = "cat > /dev/null; test -e asked && touch again && sleep 600; touch asked; echo prose";
+        let script = format!("cd '{}'; {script}", project.path().display());
+        let model = json!({"provider": "command", "run": ["sh", "-c", script]});
+        project.write("jobledger.yaml", json!({"models": {"it": model}}).to_string());
+        project.write("w.yaml", "steps: {ask: {prompt: Give a number, output: {n: integer}}}");
+        let driver = spawn(&project, "run w.yaml --id r --json");
+        until(|| project.path().join("again").exists());
+        project.ok(&format!("cancel {subject} --reason enough"));
+        let tokens = finished(driver).exits(1).json()["tokens"].take();
+        assert!(tokens.as_u64().unwrap() > 0, "{subject}");
+        assert_eq!(project.json("status r")["tokens"], tokens);
+        assert_eq!(project.json("replay r")["agrees"], true);
+    }
+}

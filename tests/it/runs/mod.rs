@@ -2,6 +2,7 @@
 
 mod approval;
 mod commands;
+mod defaults;
 mod order;
 mod recovery;
 mod rework;

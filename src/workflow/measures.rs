@@ -1,0 +1,85 @@
+//! What tools measured, and whether any gate judges it.
+//!
+//! A report sets the exit status aside for the gate's sake. Where no gate reads it, a failure that it
+//! shows must still count.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::Workflow;
+use crate::contract::{Capability, Outcome, Report};
+use crate::error::listed;
+
+/// The function behind the built-in capability `traceability`.
+pub(crate) const TRACEABILITY_WORKER: &str = "jobledger.traceability";
+const TRACEABILITY_KEYS: [&str; 3] = ["missing", "covered", "percent"];
+
+/// The outputs that a workflow's gates read, and that each step's own `then` routes do: a step's name,
+/// and a field unless it is the whole output.
+#[derive(Default)]
+pub(super) struct Judged(HashSet<(String, Option<String>)>);
+
+impl Judged {
+    /// `prefix` starts the full names of the workflow's steps.
+    pub fn of(workflow: &Workflow, prefix: &str) -> Self {
+        let mut read = HashSet::new();
+        for step in &workflow.steps {
+            let gates = step.gate.iter().flat_map(|gate| gate.condition.paths());
+            let routes = step.then.iter().flat_map(|route| &route.condition).flat_map(|test| test.paths());
+            for mut path in gates.chain(routes.filter(|path| path[0] == "output")) {
+                let mut names = Vec::new();
+                while let [steps, name, rest @ ..] = path
+                    && steps == "steps"
+                {
+                    names.push(name.as_str());
+                    path = rest;
+                }
+                if path.first().is_some_and(|root| root == "output") {
+                    let name = if names.is_empty() { step.name.clone() } else { names.join(".") };
+                    read.insert((format!("{prefix}{name}"), path.get(1).cloned()));
+                }
+            }
+        }
+        Self(read)
+    }
+
+    pub fn covers(&self, step: &str, field: &str) -> bool {
+        [None, Some(field)].iter().any(|field| self.0.contains(&(step.to_owned(), field.map(str::to_owned))))
+    }
+}
+
+/// The failure that a succeeded job measured, apart from the fields of its output that are `judged`.
+pub(super) fn unjudged_failure(
+    capability: &Capability,
+    outcome: &Outcome,
+    exit_code: Option<i64>,
+    judged: impl Fn(&str) -> bool,
+) -> Option<String> {
+    let output = outcome.output.as_ref()?;
+    if capability.worker.as_deref() == Some(TRACEABILITY_WORKER) {
+        let missing = output["missing"].as_array().filter(|ids| !ids.is_empty())?;
+        let ids = listed(missing.iter().filter_map(Value::as_str));
+        return (!TRACEABILITY_KEYS.into_iter().any(judged)).then(|| format!("no passing test names {ids}"));
+    }
+    let unjudged: Vec<_> = capability.reports.keys().filter(|report| !judged(report.output_key())).collect();
+    let shown = unjudged.iter().find_map(|report| match report {
+        Report::Junit => {
+            let cases = output["tests"]["cases"].as_array()?.iter().filter(|case| case["status"] == "failed");
+            let names = listed(cases.filter_map(|case| case["name"].as_str()));
+            (output["tests"]["failed"] != 0).then(|| format!("tests failed: {names}"))
+        }
+        Report::Sarif => {
+            let errors = output["findings"]["error"].as_u64().filter(|errors| *errors > 0)?;
+            Some(format!("findings at the level `error`: {errors}"))
+        }
+        Report::Cobertura | Report::Lcov => None,
+    });
+    let status = exit_code.filter(|code| *code != 0 && unjudged.len() == capability.reports.len());
+    shown.or_else(|| Some(format!("the command exited with status {}", status?)))
+}
+
+/// Whether jobs of this kind can succeed although what they measured is a failure.
+pub(super) fn measures(capability: &Capability) -> bool {
+    !capability.reports.is_empty() || capability.worker.as_deref() == Some(TRACEABILITY_WORKER)
+}
