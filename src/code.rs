@@ -208,6 +208,8 @@ codes! {
         "send it again, all at once";
     Unauthenticated "unauthenticated" Forbidden "The request has no token, or one that is unknown, expired or revoked."
         "send `Authorization: Bearer TOKEN`, or set JOBLEDGER_TOKEN; `jobledger token create` makes one";
+    CrossOrigin "cross-origin" Forbidden "A form was sent to the console from a page that is not the console's."
+        "open the console itself, and send the form from there";
     Unreachable "unreachable" Unavailable "The server could not be reached, or what answered is not a jobledger."
         "check the URL and that `jobledger serve` is running; for a private certificate, set JOBLEDGER_CA";
 }

@@ -117,11 +117,6 @@ impl Client {
         }
     }
 
-    pub fn read_artifact(&self, sha256: &Digest) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.copy_artifact(sha256, &mut bytes).map(|_| bytes)
-    }
-
     /// The files that a reference stands for, without their bytes.
     pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
         if file.kind != FileKind::Folder {

@@ -79,6 +79,12 @@ requests! {
     GetDiff            GET  "/v1/jobs/{job_id}/diff"          200 Read;
     ListEvents         GET  "/v1/events"                      200 Read;
 
+    ListApprovals      GET  "/v1/approvals"                   200 Read;
+    GetReview          GET  "/v1/jobs/{job_id}/review"        200 Read;
+    GetRunView         GET  "/v1/runs/{run_id}/view"          200 Read;
+    ListExperiments    GET  "/v1/experiments"                 200 Read;
+    GetExperiment      GET  "/v1/experiments/{experiment_id}" 200 Read;
+
     VerifyLedger       GET  "/v1/verify"                      200 Read;
     VerifyCheckpoint   GET  "/v1/checkpoint/verify"           200 Read;
     GetCheckpoint      GET  "/v1/checkpoint"                  200 Read;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
+use super::watch::Chronicles;
 use super::{Route, drivers::Drivers};
 use crate::Result;
 use crate::contract::Actor;
@@ -23,6 +24,7 @@ pub struct Service(Arc<Shared>);
 struct Shared {
     ledger: Ledger,
     stopping: CancellationToken,
+    chronicles: Chronicles,
     drivers: Drivers,
     began: Time,
     /// Made when the first worker comes.
@@ -51,7 +53,14 @@ impl Service {
 
     fn with_drivers(drivers: Drivers, ledger: Ledger) -> Self {
         let (began, stopping, workers) = (ledger.now(), CancellationToken::new(), Mutex::default());
-        Self(Arc::new(Shared { ledger, stopping, drivers, began, workers }))
+        Self(Arc::new(Shared {
+            ledger,
+            stopping,
+            chronicles: Chronicles::default(),
+            drivers,
+            began,
+            workers,
+        }))
     }
 
     /// When the service began, and the place of its workers' board.
@@ -61,6 +70,10 @@ impl Service {
 
     pub(super) fn drivers(&self) -> &Drivers {
         &self.0.drivers
+    }
+
+    pub(super) fn chronicles(&self) -> &Chronicles {
+        &self.0.chronicles
     }
 
     pub fn ledger(&self) -> &Ledger {

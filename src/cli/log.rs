@@ -2,39 +2,16 @@
 
 use std::{io::IsTerminal, os::fd::AsFd, sync::Arc};
 
-use serde_json::{Value, json};
-
 use super::text::{Cell, DIM, PATH, Styled, state, time};
 use super::{Context, Output, inputs};
-use crate::api::{Client, GetPolicy, ListEvents};
-use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, Stream};
-use crate::value::{self, Time};
+use crate::api::{Client, GetPolicy, ListEvents, events_csv};
+use crate::contract::{ADMIN, APPROVER, Event, EventType, Id, LEDGER, Stream};
+use crate::value::Time;
 use crate::{Result, ledger::Filter};
 
 /// Small enough that the first lines come at once, and memory stays flat however long the log is.
 const PAGE_EVENTS: usize = 1000;
 const PATHS_SHOWN_MAX: usize = 3;
-/// Named as in an event's JSON form.
-const CSV_COLUMNS: [&str; 18] = [
-    "position",
-    "at",
-    "type",
-    "job_id",
-    "run_id",
-    "actor",
-    "authenticated",
-    "layer",
-    "reason",
-    "expected_revision",
-    "revision",
-    "paths",
-    "phase",
-    "approval",
-    "state",
-    "key",
-    "erased",
-    "hash",
-];
 
 /// List events: who did what, when and why
 #[derive(clap::Args)]
@@ -92,9 +69,9 @@ impl Log {
             filter.after = position_before_last(&client, filter.clone(), count)?;
         }
         let mut widths = Vec::new();
-        let mut columns = Some(CSV_COLUMNS.map(String::from).to_vec());
+        let mut is_first = true;
         let mut print = |events: &[Arc<Event>]| match context.out.is_json {
-            _ if csv => print_csv(&context.out, columns.take(), events),
+            _ if csv => print_csv(&context.out, std::mem::take(&mut is_first), events),
             true => context.out.json_lines(events),
             false => {
                 context.out.text(|text| _ = text.rows(&mut widths, events.iter().map(|event| row(event))))
@@ -151,20 +128,8 @@ async fn reader_gone() {
     }
 }
 
-fn print_csv(out: &Output, columns: Option<Vec<String>>, events: &[Arc<Event>]) {
-    let row = |event: &Arc<Event>| {
-        let mut fields = value::to_value(&event.envelope);
-        (fields["job_id"], fields["run_id"]) = (json!(event.job_id()), json!(event.run()));
-        (fields["paths"], fields["hash"]) = (json!(event.paths.join(" ")), json!(event.hash));
-        fields["erased"] = json!(event.content == Content::Erased);
-        let cell = |name| match &fields[name] {
-            Value::Null => String::new(),
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        };
-        CSV_COLUMNS.map(cell).to_vec()
-    };
-    let csv = value::csv(columns.into_iter().chain(events.iter().map(row)));
+fn print_csv(out: &Output, has_header: bool, events: &[Arc<Event>]) {
+    let csv = events_csv(events, has_header);
     match std::io::stdout().is_terminal() {
         true => out.text(|text| _ = text.lines(&csv)),
         false => out.bytes(csv.as_bytes()),

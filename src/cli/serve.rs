@@ -1,5 +1,6 @@
 //! `jobledger serve`
 
+use std::io::IsTerminal;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
@@ -59,12 +60,18 @@ impl Serve {
         let options = Options { listen: self.listen, transport, patience: self.patience.0 };
         let has_tokens = !ledger.tokens()?.is_empty();
         let service = Service::with_runner(ledger.clone(), Runner::new(ledger.clone())?, self.unconfined);
+        // Only on a terminal, since the link would otherwise end up in a log.
+        let owner = std::io::stdout().is_terminal().then(|| context.actor()).transpose()?;
         log_to_stderr(self.log_level);
         context.block_on(async {
             let mut signals = Signals::listen()?;
             let server = Server::bind(service, options).await?;
             context.out.print(&json!({"url": server.url()}), |text| {
                 text.add("listening on ").line(server.url().styled(BOLD));
+                if let Some(actor) = owner {
+                    text.add(format_args!("open the console as {}, once: ", actor.name()));
+                    text.line(server.sign_in_link(actor).styled(BOLD));
+                }
                 if !has_tokens {
                     text.line("there is no token yet: jobledger token create --actor NAME --role admin");
                 }

@@ -6,6 +6,7 @@ use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+pub(super) use crate::value::is_unsafe;
 use crate::value::{FileRef, Time};
 
 pub(super) const PLAIN: Style = Style::new();
@@ -144,11 +145,6 @@ pub(super) fn brief(value: &Value) -> String {
         width < COLUMN_WIDTH_MAX
     };
     whole.chars().take_while(fits).chain(['…']).collect()
-}
-
-/// Whether a terminal would obey the character, or reorder the text around it.
-pub(super) fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]

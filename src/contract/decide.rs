@@ -70,6 +70,29 @@ pub fn decide(
     Ok(event)
 }
 
+/// Whether the policy lets this approver approve the job as it stands.
+pub(crate) fn check_approval(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    require_listed(actor, policy)?;
+    require_phase(job, UNSTARTED, "be approved")?;
+    require_separate(job, actor, policy)
+}
+
+fn require_listed(actor: &Actor, policy: &Policy) -> Result<()> {
+    let (approvers, name) = (&policy.approval.approvers, actor.name());
+    if !approvers.is_empty() && !approvers.iter().any(|approver| approver == name) {
+        let message = format!("{name} is not among the approvers: {}", listed(approvers));
+        return Err(Error::new(Code::NotApprover, message));
+    }
+    Ok(())
+}
+
+fn require_separate(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    if policy.approval.separate && job.authors.contains(actor.name()) {
+        return Err(Error::new(Code::OwnWork, format!("{} wrote part of {}", actor.name(), job.id())));
+    }
+    Ok(())
+}
+
 fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str> {
     let steps = &policy.transitions;
     let wanted = match &command.action {
@@ -226,12 +249,7 @@ impl Case<'_> {
     fn approve(&mut self, job: &Job, revision: u64, overrule: bool) -> Result<Event> {
         self.require_approver(job, "be approved")?;
         require_read(job, revision)?;
-        if self.policy.approval.separate && job.authors.contains(self.actor.name()) {
-            return Err(Error::new(
-                Code::OwnWork,
-                format!("{} wrote part of {}", self.actor.name(), job.id()),
-            ));
-        }
+        require_separate(job, self.actor, self.policy)?;
         if matches!(job.status.approval.state, ApprovalState::Rejected | ApprovalState::Revoked) && !overrule
         {
             return Err(approval_error(Code::OverruleNeeded, job));
@@ -373,11 +391,7 @@ impl Case<'_> {
     }
 
     fn require_approver(&self, job: &Job, verb: &str) -> Result<()> {
-        let (approvers, name) = (&self.policy.approval.approvers, self.actor.name());
-        if !approvers.is_empty() && !approvers.iter().any(|approver| approver == name) {
-            let message = format!("{name} is not among the approvers: {}", listed(approvers));
-            return Err(Error::new(Code::NotApprover, message));
-        }
+        require_listed(self.actor, self.policy)?;
         require_phase(job, UNSTARTED, verb)
     }
 

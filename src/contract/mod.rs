@@ -20,6 +20,7 @@ mod token;
 pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
 pub use capability::{Capability, Env, Pin, Program, Report, Retry, Span};
 pub use command::{Action, Command};
+pub(crate) use decide::check_approval;
 pub use decide::{Facts, decide};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
 pub(crate) use id::REASON_BYTES_MAX;

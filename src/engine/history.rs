@@ -4,12 +4,13 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use indexmap::IndexSet;
 
-use super::runs::closed;
+use super::runs::{closed, site_in};
+use super::{Runner, Worktree};
 use crate::contract::{ADMIN, Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
 use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite};
 use crate::value::{FileRef, from_value, to_value};
 use crate::workflow::Workflow;
-use crate::workflow::run::{Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start};
+use crate::workflow::run::{Chronicle, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start};
 use crate::{Class, Code, Error, Result, error::listed};
 
 /// How much of the end of a log goes into feedback. Replay depends on it.
@@ -19,10 +20,14 @@ const CANCEL_TRIES_MAX: usize = 20;
 
 /// Where a run stands.
 pub fn run_status(ledger: &Ledger, run_id: &Id) -> Result<RunStatus> {
-    let mut status = load(ledger, run_id)?.status();
+    note_abandonment(ledger, load(ledger, run_id)?.status())
+}
+
+/// Marks a present status if the run is recorded as running but has no driver.
+pub(crate) fn note_abandonment(ledger: &Ledger, mut status: RunStatus) -> Result<RunStatus> {
     // Its driver may have recorded the run's end and left since it was read.
-    if status.state == RunState::Running && !ledger.has_driver(run_id)? {
-        status.abandoned = ledger.run(run_id)?.is_some_and(|run| run.state == RunState::Running);
+    if status.state == RunState::Running && !ledger.has_driver(&status.run_id)? {
+        status.abandoned = ledger.run(&status.run_id)?.is_some_and(|run| run.state == RunState::Running);
     }
     Ok(status)
 }
@@ -121,6 +126,28 @@ pub fn cancel_run(ledger: &Ledger, actor: &Actor, run_id: &Id, reason: &str) -> 
         catch_up(ledger, &mut projection, None)?;
     }
     if projection.state == RunState::Cancelled { Ok(projection.status()) } else { Err(closed(&projection)) }
+}
+
+/// Brings a run's chronicle up to `position`, or up to date. Without a `kept` one, it starts from the beginning.
+pub(crate) fn chronicle(
+    ledger: &Ledger,
+    run_id: &Id,
+    kept: Option<Chronicle>,
+    position: Option<u64>,
+) -> Result<Chronicle> {
+    let mut chronicle = match kept {
+        Some(kept) => kept,
+        None => Chronicle::new(begin(ledger, run_id, None)?, &read_start(ledger, run_id, None)?.0),
+    };
+    let (after, before) = (Some(chronicle.projection.position), position.map(|position| position + 1));
+    scan(ledger, &Filter { after, before, ..Filter::of(run_id) }, |event| chronicle.evolve(event))?;
+    Ok(chronicle)
+}
+
+/// What has changed in the checkout of a run that has one.
+pub(crate) fn checkout_diff(ledger: &Ledger, run_id: &Id, pinned: &Start) -> Result<String> {
+    let site = site_in(&ledger.root().join(&pinned.workspace))?;
+    Worktree::open(&Runner::new(ledger.clone())?, &site, run_id)?.diff()
 }
 
 pub(super) fn load(ledger: &Ledger, run_id: &Id) -> Result<Projection> {

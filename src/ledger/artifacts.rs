@@ -128,6 +128,13 @@ impl Ledger {
         self.copy_artifact(sha256, &mut bytes).map(|_| bytes)
     }
 
+    /// At most the first `bytes_max` of an artifact. They are not checked against its digest.
+    pub(crate) fn read_artifact_start(&self, sha256: &Digest, bytes_max: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read = self.open_artifact(sha256)?.take(bytes_max).read_to_end(&mut bytes);
+        read.map(|_| bytes).map_err(|cause| Error::io(format_args!("read the artifact {sha256}"), cause))
+    }
+
     /// The files that a reference stands for: itself, or all within a folder, with paths under the folder's.
     pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
         if file.kind != FileKind::Folder {

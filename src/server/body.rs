@@ -11,6 +11,8 @@ use super::App;
 use crate::{Code, Error, Result};
 
 pub(super) const JSON_BYTES_MAX: u64 = 16 << 20;
+/// Room for the longest reason, with every byte of it encoded.
+const FORM_BYTES_MAX: u64 = 64 << 10;
 /// Parsed JSON is many times its text, so few large bodies are held at once.
 pub(super) const HELD_BYTES_MAX: usize = 32 << 20;
 /// Up to here a body is bounded by the number of connections, and is parsed in place.
@@ -65,6 +67,15 @@ impl App {
         Ok((whole, share))
     }
 
+    /// The body of a form, which is read before anyone is known to be signed in.
+    pub(super) async fn read_form(&self, body: Body) -> Result<Vec<u8>> {
+        let (mut chunks, mut whole) = (Chunks::new(body, FORM_BYTES_MAX, self.patience)?, Vec::new());
+        while let Some(chunk) = chunks.next().await? {
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole)
+    }
+
     /// Waits a while for a share of something scarce.
     pub(super) async fn wait_for<T, E>(&self, share: impl Future<Output = Result<T, E>>) -> Result<T> {
         let share = tokio::time::timeout(self.patience, share).await.ok().and_then(Result::ok);
@@ -77,10 +88,12 @@ impl App {
 
 fn check_length(bytes: u64, bytes_max: u64) -> Result<()> {
     if bytes > bytes_max {
-        return Err(Error::new(
-            Code::TooLarge,
-            format!("the request's body is over {} MiB", bytes_max >> 20),
-        ));
+        let limit = if bytes_max < 1 << 20 {
+            format!("{} KiB", bytes_max >> 10)
+        } else {
+            format!("{} MiB", bytes_max >> 20)
+        };
+        return Err(Error::new(Code::TooLarge, format!("the request's body is over {limit}")));
     }
     Ok(())
 }

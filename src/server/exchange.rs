@@ -87,7 +87,7 @@ pub fn http_status(code: Code) -> u16 {
     status_of(code).as_u16()
 }
 
-fn status_of(code: Code) -> StatusCode {
+pub(super) fn status_of(code: Code) -> StatusCode {
     match (code, code.class()) {
         (Code::Unauthenticated, _) => StatusCode::UNAUTHORIZED,
         (Code::WrongMethod, _) => StatusCode::METHOD_NOT_ALLOWED,

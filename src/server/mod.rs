@@ -2,6 +2,7 @@
 
 mod body;
 mod connection;
+mod console;
 mod exchange;
 mod mcp;
 mod metrics;
@@ -61,6 +62,7 @@ struct App {
     service: Service,
     patience: Duration,
     metrics: metrics::Metrics,
+    console: console::Console,
     /// Tokens that were good when last looked up, by the digest of their secret.
     known_tokens: RwLock<HashMap<Digest, Actor>>,
     /// One permit for each byte of large JSON bodies that may be held at once.
@@ -71,6 +73,7 @@ struct App {
 
 impl Server {
     pub async fn bind(service: Service, Options { listen, transport, patience }: Options) -> Result<Self> {
+        let is_encrypted = !matches!(transport, Transport::Loopback);
         let tls = match transport {
             Transport::Tls { certificates, key } => Some(connection::tls(&certificates, &key)?),
             Transport::Loopback if !listen.ip().is_loopback() => {
@@ -87,15 +90,13 @@ impl Server {
                 .with_hint("choose another address with --listen")
         };
         let listener = connection::listen(listen).map_err(failed)?;
-        let url = format!(
-            "{}://{}",
-            if tls.is_some() { "https" } else { "http" },
-            listener.local_addr().map_err(failed)?
-        );
+        let address = listener.local_addr().map_err(failed)?;
+        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let app = App {
             service,
             patience: patience.min(Duration::from_secs(86_400)),
             metrics: metrics::Metrics::new(),
+            console: console::Console::new(address.port(), is_encrypted),
             known_tokens: RwLock::default(),
             body_bytes: Semaphore::new(body::HELD_BYTES_MAX),
             uploads: Semaphore::new(streams::UPLOADS_MAX),
@@ -106,6 +107,11 @@ impl Server {
     /// Where it listens, with the port that it got.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// A link that signs one browser in to the console as `actor`, once and within an hour.
+    pub fn sign_in_link(&self, actor: Actor) -> String {
+        format!("{}{}", self.url, self.app.console.sessions.link(actor))
     }
 
     /// Answers until `stop` resolves, then lets the requests in progress finish.

@@ -44,6 +44,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
     static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_string());
     routes
         .router
+        .merge(super::console::router(&app))
         .route("/openapi.json", get(async || reply(200, "application/json", DOCUMENT.as_str())))
         .route("/health", get(async move || app.account("GetHealth", async |_| health(&app).await).await))
         .fallback(unknown)

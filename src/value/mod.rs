@@ -10,6 +10,7 @@ pub mod pointer;
 mod schema;
 mod schema_cost;
 mod spreadsheet;
+mod text;
 mod time;
 
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
@@ -20,6 +21,7 @@ pub use file::{FileKind, FileRef, Manifest, ManifestEntry, is_inside};
 pub use parse::{DEPTH_MAX, VALUE_BYTES_MAX, check, decode, from_value, parse_document, parse_json, weight};
 pub use schema::Schema;
 pub(crate) use spreadsheet::csv;
+pub(crate) use text::{is_unsafe, quoted};
 pub use time::Time;
 
 use serde::{Deserialize, Deserializer, Serialize};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write as _;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Effect, Step, Workflow};
 use crate::value::words;
@@ -13,14 +13,14 @@ use crate::value::words;
 const LABEL_CHARS_MAX: usize = 48;
 
 /// The steps of a workflow and the edges between them.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diagram {
     pub name: String,
     pub nodes: Vec<DiagramNode>,
     pub edges: Vec<DiagramEdge>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DiagramNode {
     pub name: String,
     pub gate: bool,
@@ -29,7 +29,7 @@ pub struct DiagramNode {
 }
 
 /// An edge in the direction that the work moves.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DiagramEdge {
     pub from: String,
     pub to: String,
@@ -46,27 +46,10 @@ words! {
 
 impl Diagram {
     pub fn of(workflow: &Workflow) -> Self {
-        let node = |step: &Step| {
-            let notes = [
-                step.condition.as_ref().map(|condition| format!("if {condition}")),
-                step.for_each.is_some().then(|| "for each".to_owned()),
-                (!step.plan.is_empty()).then(|| format!("plans {}", step.plan.join(", "))),
-                step.frozen_to.as_ref().map(|anchor| format!("frozen to {anchor}")),
-                workflow
-                    .capability(step)
-                    .is_some_and(|found| found.needs_approval())
-                    .then(|| "approval".to_owned()),
-            ];
-            DiagramNode {
-                name: step.name.clone(),
-                gate: !step.gate.is_empty(),
-                notes: notes.into_iter().flatten().collect(),
-            }
-        };
         Self {
             name: workflow.name.clone(),
-            nodes: workflow.steps.iter().map(node).collect(),
-            edges: workflow.steps.iter().flat_map(edges).collect(),
+            nodes: workflow.steps.iter().map(|step| DiagramNode::of(workflow, step)).collect(),
+            edges: workflow.steps.iter().flat_map(DiagramEdge::all_of).collect(),
         }
     }
 
@@ -124,6 +107,24 @@ impl Diagram {
 }
 
 impl DiagramNode {
+    pub(super) fn of(workflow: &Workflow, step: &Step) -> Self {
+        let notes = [
+            step.condition.as_ref().map(|condition| format!("if {condition}")),
+            step.for_each.is_some().then(|| "for each".to_owned()),
+            (!step.plan.is_empty()).then(|| format!("plans {}", step.plan.join(", "))),
+            step.frozen_to.as_ref().map(|anchor| format!("frozen to {anchor}")),
+            workflow
+                .capability(step)
+                .is_some_and(|found| found.needs_approval())
+                .then(|| "approval".to_owned()),
+        ];
+        Self {
+            name: step.name.clone(),
+            gate: !step.gate.is_empty(),
+            notes: notes.into_iter().flatten().collect(),
+        }
+    }
+
     fn lines(&self, escape: impl Fn(&str) -> String) -> Vec<String> {
         std::iter::once(escape(&self.name))
             .chain(self.notes.iter().map(|note| escape(&shorten(note))))
@@ -132,11 +133,38 @@ impl DiagramNode {
 }
 
 impl DiagramEdge {
-    fn is_route(&self) -> bool {
+    pub(super) fn all_of(step: &Step) -> Vec<Self> {
+        let mut edges = Vec::new();
+        for (needs, kind) in [(&step.needs, EdgeKind::Needs), (&step.needs_any, EdgeKind::NeedsAny)] {
+            edges.extend(needs.iter().map(|need| Self {
+                from: need.clone(),
+                to: step.name.clone(),
+                kind,
+                condition: None,
+            }));
+        }
+        for route in step.routes() {
+            let (targets, kind) = match &route.effect {
+                Effect::Rework(targets) => (targets.as_slice(), EdgeKind::Rework),
+                Effect::Call(callee) => (std::slice::from_ref(callee), EdgeKind::Call),
+                Effect::Continue | Effect::Halt(_) | Effect::Fail => continue,
+            };
+            let condition = || route.condition.as_ref().map(ToString::to_string);
+            edges.extend(targets.iter().map(|to| Self {
+                from: step.name.clone(),
+                to: to.clone(),
+                kind,
+                condition: condition(),
+            }));
+        }
+        edges
+    }
+
+    pub(crate) fn is_route(&self) -> bool {
         matches!(self.kind, EdgeKind::Rework | EdgeKind::Call)
     }
 
-    fn label(&self) -> Option<String> {
+    pub(crate) fn label(&self) -> Option<String> {
         match (self.kind, &self.condition) {
             (EdgeKind::Needs, _) => None,
             (EdgeKind::NeedsAny, _) => Some("any".into()),
@@ -144,33 +172,6 @@ impl DiagramEdge {
             (kind, Some(condition)) => Some(format!("{kind} if {}", shorten(condition))),
         }
     }
-}
-
-fn edges(step: &Step) -> Vec<DiagramEdge> {
-    let mut edges = Vec::new();
-    for (needs, kind) in [(&step.needs, EdgeKind::Needs), (&step.needs_any, EdgeKind::NeedsAny)] {
-        edges.extend(needs.iter().map(|need| DiagramEdge {
-            from: need.clone(),
-            to: step.name.clone(),
-            kind,
-            condition: None,
-        }));
-    }
-    for route in step.routes() {
-        let (targets, kind) = match &route.effect {
-            Effect::Rework(targets) => (targets.as_slice(), EdgeKind::Rework),
-            Effect::Call(callee) => (std::slice::from_ref(callee), EdgeKind::Call),
-            Effect::Continue | Effect::Halt(_) | Effect::Fail => continue,
-        };
-        let condition = || route.condition.as_ref().map(ToString::to_string);
-        edges.extend(targets.iter().map(|to| DiagramEdge {
-            from: step.name.clone(),
-            to: to.clone(),
-            kind,
-            condition: condition(),
-        }));
-    }
-    edges
 }
 
 /// `text` on one line.

@@ -84,10 +84,6 @@ impl<'a> Board<'a> {
         }
     }
 
-    pub fn is_list(&self, step: &str) -> bool {
-        self.items.contains_key(step)
-    }
-
     /// Takes in an event, and gives its line if it deserves one.
     fn note(&mut self, event: &Progress) -> Option<Line> {
         let (step, verb, detail) = match event {

@@ -92,7 +92,7 @@ impl Driving {
         };
         let mut signals = Signals::listen()?;
         let client = context.client()?;
-        let mut prompter = Prompter::at_terminal(context, &client, worktree.clone());
+        let mut prompter = Prompter::at_terminal(context, &client);
         let (progress, mut events) = unbounded_channel();
         let options = Drive {
             wait: self.wait || prompter.is_some(),

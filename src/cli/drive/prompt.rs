@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-use super::{board::Board, review::Review};
-use crate::api::{ApproveJob, Client, GetStatus, RejectJob};
+use super::{board::Board, review};
+use crate::api::{ApproveJob, Client, GetReview, GetStatus, RejectJob};
 use crate::cli::Context;
 use crate::cli::text::{BAD, BOLD, DIM, Styled};
 use crate::contract::{ApprovalState, Id, Status};
-use crate::engine::{Progress, Worktree};
+use crate::engine::Progress;
 use crate::{Result, ledger::At};
 
 /// How often an open question is checked for having been answered elsewhere.
@@ -21,7 +21,6 @@ const LOOK_PAUSE: Duration = Duration::from_millis(200);
 pub(super) struct Prompter<'a> {
     context: &'a Context,
     client: &'a Client,
-    worktree: Option<Worktree>,
     /// Standard input, which is not read until there is a question.
     lines: Option<UnboundedReceiver<String>>,
     /// A question was taken back, so what has been typed may be meant for it.
@@ -34,16 +33,9 @@ pub(super) struct Prompter<'a> {
 
 impl<'a> Prompter<'a> {
     /// `None` unless a person can both see the question and answer it.
-    pub fn at_terminal(context: &'a Context, client: &'a Client, worktree: Option<Worktree>) -> Option<Self> {
-        let prompter = Self {
-            context,
-            client,
-            worktree,
-            lines: None,
-            is_stale: false,
-            asked: HashSet::new(),
-            answered_at: 0,
-        };
+    pub fn at_terminal(context: &'a Context, client: &'a Client) -> Option<Self> {
+        let prompter =
+            Self { context, client, lines: None, is_stale: false, asked: HashSet::new(), answered_at: 0 };
         (io::stdin().is_terminal() && io::stderr().is_terminal()).then_some(prompter)
     }
 
@@ -54,14 +46,14 @@ impl<'a> Prompter<'a> {
         stop: &CancellationToken,
     ) -> Result<()> {
         for event in events {
-            let Progress::NeedsApproval { step, job_id } = event else { continue };
+            let Progress::NeedsApproval { job_id, .. } = event else { continue };
             let job = status_of(self.client, job_id)?;
             if is_open_question(&job)
                 && !stop.is_cancelled()
                 && self.asked.insert((job_id.clone(), job.position))
             {
                 board.hide();
-                match stop.run_until_cancelled(self.ask(&job, !board.is_list(step))).await {
+                match stop.run_until_cancelled(self.ask(&job)).await {
                     Some(asked) => asked?,
                     None => self.context.out.note(|text| _ = text.line("")),
                 }
@@ -71,10 +63,10 @@ impl<'a> Prompter<'a> {
         Ok(())
     }
 
-    async fn ask(&mut self, job: &Status, has_history: bool) -> Result<()> {
-        let (out, revision) = (&self.context.out, job.contract_revision);
-        let review = Review::gather(self.client, job, has_history, self.worktree.as_ref())?;
-        out.note(|text| review.render(text, false));
+    async fn ask(&mut self, job: &Status) -> Result<()> {
+        let review = self.client.send(GetReview { job_id: job.job_id.clone(), since: None })?;
+        let (out, revision) = (&self.context.out, review.status.contract_revision);
+        out.note(|text| review::render(text, &review, false));
         // An approval says whether it overrules, and a rejection says nothing.
         let (approval, reason) = loop {
             let Some(answer) = self.read(job, "approve? [y]es, [n]o, [v]iew in full, [l]ater: ").await?
@@ -94,7 +86,7 @@ impl<'a> Prompter<'a> {
                     Some(reason) => break (None, reason),
                     None => return Ok(()),
                 },
-                "v" | "view" => out.note(|text| review.render(text, true)),
+                "v" | "view" => out.note(|text| review::render(text, &review, true)),
                 "l" | "later" => return Ok(()),
                 _ => out
                     .note(|text| _ = text.line("type y, n, v or l; a reason may follow y or n".styled(DIM))),

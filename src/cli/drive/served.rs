@@ -55,7 +55,7 @@ impl Driving {
     ) -> Result<RunStatus> {
         let mut narrator = Narrator::new(&status, after);
         let (mut board, mut prompter) =
-            (Board::new(&context.out, &status, self.quiet), Prompter::at_terminal(context, client, None));
+            (Board::new(&context.out, &status, self.quiet), Prompter::at_terminal(context, client));
         let subscription = client.follow(narrator.untold.clone())?;
         let mut news =
             pin!(stream::unfold(subscription, async |mut events| Some((events.next().await, events))));

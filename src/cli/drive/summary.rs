@@ -5,6 +5,7 @@ use crate::cli::Context;
 use crate::cli::text::{BOLD, Cell, DIM, OPEN, Styled, Text, state};
 use crate::contract::RunState;
 use crate::value::FileRef;
+pub(super) use crate::value::quoted;
 use crate::workflow::run::{RunStatus, StepState, StepStatus};
 
 const ROWS_MAX: usize = 30;
@@ -119,14 +120,4 @@ pub(super) fn abridged(mut rows: Vec<Vec<Cell>>) -> Vec<Vec<Cell>> {
 pub(super) fn first_line(text: &str) -> String {
     let line: String = text.lines().next().unwrap_or_default().chars().take(LINE_CHARS_MAX).collect();
     if line.len() < text.trim_end().len() { line + "…" } else { line }
-}
-
-/// `word` as a shell would need it typed.
-pub(super) fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./:@+,=".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }

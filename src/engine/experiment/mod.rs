@@ -18,7 +18,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use report::{Comparison, GateRate, LineupSummary, Report, ReworkOutcome, Spread};
 pub use tables::Table;
-pub use trial::{Summary, Trial, Verdict, list};
+pub(crate) use tables::{dollars, score, time, tokens};
+pub(crate) use trial::latest;
+pub use trial::{Heading, Summary, Trial, Verdict, list};
 
 use super::{Drive, Engine, NewRun, model, run_status};
 use crate::contract::{Id, RunState};

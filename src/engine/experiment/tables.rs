@@ -193,11 +193,11 @@ pub(super) fn marked(figure: String, is_estimate: bool) -> String {
     if is_estimate { format!("~{figure}") } else { figure }
 }
 
-pub(super) fn score(points: f64) -> String {
+pub(crate) fn score(points: f64) -> String {
     ((points * 100.0).round() / 100.0).to_string()
 }
 
-pub(super) fn tokens(count: f64) -> String {
+pub(crate) fn tokens(count: f64) -> String {
     match count {
         ..10_000.0 => format!("{count:.0}"),
         ..999_500.0 => format!("{:.0}k", count / 1e3),
@@ -205,15 +205,16 @@ pub(super) fn tokens(count: f64) -> String {
     }
 }
 
-pub(super) fn dollars(cost: f64) -> String {
+pub(crate) fn dollars(cost: f64) -> String {
     if cost > 0.0 && cost < 0.1 { format!("${cost:.4}") } else { format!("${cost:.2}") }
 }
 
-pub(super) fn time(seconds: f64) -> String {
+pub(crate) fn time(seconds: f64) -> String {
     match seconds {
         ..1.0 => format!("{:.0} ms", seconds * 1e3),
         ..120.0 => format!("{seconds:.1} s"),
-        _ => format!("{:.1} min", seconds / 60.0),
+        ..7200.0 => format!("{:.1} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
     }
 }
 

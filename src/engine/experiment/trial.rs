@@ -12,6 +12,9 @@ use crate::value::{Time, words};
 use crate::workflow::run::{RunStatus, StepState};
 use crate::{Code, Error, Result};
 
+/// How many runs one page of experiments looks through.
+const SEARCHED_RUNS_MAX: usize = 10_000;
+
 /// One run of an experiment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trial {
@@ -78,6 +81,42 @@ pub fn list(ledger: &Ledger) -> Result<Vec<Summary>> {
     Ok(found.into_values().collect())
 }
 
+/// What an experiment's first runs say about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Heading {
+    pub experiment_id: Id,
+    pub workflow: String,
+    pub lineups: Vec<String>,
+    pub started_at: Time,
+}
+
+/// The experiments before a position, newest first, and where to go on. It folds only each lineup's first run.
+pub(crate) fn latest(
+    ledger: &Ledger,
+    before: Option<u64>,
+    limit: usize,
+) -> Result<(Vec<Heading>, Option<u64>)> {
+    let runs = ledger
+        .runs(&Listing { after: None, before, limit: Some(SEARCHED_RUNS_MAX), newest_first: true }, |_| {
+            true
+        })?;
+    let mut next = runs.last().filter(|_| runs.len() == SEARCHED_RUNS_MAX).map(|run| run.created_position);
+    let mut found = IndexMap::new();
+    for run in runs.iter().filter(|run| run.run_id.as_str().ends_with("-1")) {
+        let Some(Member { experiment, lineup, status, .. }) = Member::read(ledger, &run.run_id)? else {
+            continue;
+        };
+        if found.len() == limit && !found.contains_key(&experiment) {
+            next = Some(run.created_position + 1);
+            break;
+        }
+        let (workflow, started_at) = (status.workflow, status.started_at);
+        let blank = Heading { experiment_id: experiment.clone(), workflow, lineups: Vec::new(), started_at };
+        found.entry(experiment).or_insert(blank).lineups.insert(0, lineup);
+    }
+    Ok((found.into_values().collect(), next))
+}
+
 /// The name of the experiment's workflow, and its runs in the order of their starts.
 pub(super) fn read(ledger: &Ledger, id: &Id) -> Result<(String, Vec<Trial>)> {
     let mut members = members(ledger, id.as_str())?;
@@ -109,15 +148,19 @@ fn members(ledger: &Ledger, prefix: &str) -> Result<Vec<Member>> {
     let mut members = Vec::new();
     for run in ledger.runs(&Listing::default(), |_| true)?.iter().filter(|run| could_be(run.run_id.as_str()))
     {
-        match run_status(ledger, &run.run_id) {
-            Err(error) if error.code() == Code::Erased => {}
-            status => members.extend(Member::of(status?)),
-        }
+        members.extend(Member::read(ledger, &run.run_id)?);
     }
     Ok(members)
 }
 
 impl Member {
+    fn read(ledger: &Ledger, run_id: &Id) -> Result<Option<Self>> {
+        match run_status(ledger, run_id) {
+            Err(error) if error.code() == Code::Erased => Ok(None),
+            status => status.map(Self::of),
+        }
+    }
+
     /// A fork may carry the labels too, but it has another id.
     fn of(status: RunStatus) -> Option<Self> {
         let experiment = Id::new(status.labels.get(EXPERIMENT)?).ok()?;

@@ -5,6 +5,7 @@
 //! has started. Deciding evaluates expressions and changes nothing that a later decision depends on;
 //! applying a [`Decision`] evaluates none, so an old run folds the same way for ever.
 
+mod chronicle;
 mod decide;
 mod draft;
 mod evolve;
@@ -23,6 +24,8 @@ mod status;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub(crate) use chronicle::Chronicle;
+pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use draft::{Draft, Excerpt};
 pub(crate) use node::{CUT_OFF, Ending, REJECTED};
 use node::{Group, GroupId, Node, NodeId, OpenJob};

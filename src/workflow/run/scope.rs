@@ -2,7 +2,7 @@
 
 use std::borrow::Cow::{self, Borrowed, Owned};
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
@@ -64,14 +64,20 @@ impl<'a> StepScope<'a> {
         Some((depth, value))
     }
 
-    /// The short values that a condition read, as in ` (output.coverage is 31)`.
-    pub fn measured(&self, condition: &Expr) -> String {
-        let paths: BTreeSet<_> = condition.paths().collect();
-        let values = paths.into_iter().filter_map(|path| {
+    /// The short values that a condition read, by their paths.
+    pub fn values_read(&self, condition: &Expr) -> BTreeMap<String, Value> {
+        let short = |path: &[String]| {
             let (depth, value) = self.resolve(path)?;
             (depth == path.len() && weight(&value) <= QUOTED_BYTES_MAX)
-                .then(|| format!("{} is {value}", path.join(".")))
-        });
+                .then(|| (path.join("."), value.into_owned()))
+        };
+        condition.paths().filter_map(short).collect()
+    }
+
+    /// The same in words, as in ` (output.coverage is 31)`.
+    pub fn measured(&self, condition: &Expr) -> String {
+        let values =
+            self.values_read(condition).into_iter().map(|(path, value)| format!("{path} is {value}"));
         Some(listed(values))
             .filter(|text| !text.is_empty())
             .map_or(String::new(), |text| format!(" ({text})"))

@@ -106,8 +106,19 @@ words! {
 
 impl Projection {
     pub fn status(&self) -> RunStatus {
+        let nodes = self.run.all_nodes();
+        self.status_with(&nodes, nodes.iter().map(|node| (*node, self.step_status(*node))))
+    }
+
+    /// The status with only some of its steps, and none of their bulk. Then how many steps there are.
+    pub fn outline(&self, skip: usize, count: usize) -> (RunStatus, usize) {
+        let nodes = self.run.all_nodes();
+        let steps = nodes.iter().skip(skip).take(count).map(|node| (*node, self.step_outline(*node)));
+        (self.status_with(&nodes, steps), nodes.len())
+    }
+
+    fn status_with(&self, nodes: &[NodeId], steps: impl Iterator<Item = (NodeId, StepStatus)>) -> RunStatus {
         let (run, start) = (&self.run, &self.run.start);
-        let nodes = run.all_nodes();
         let mut waiting: Vec<_> =
             self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
         waiting.sort_by_key(|job| (job.status.created_at, job.status.position));
@@ -118,13 +129,10 @@ impl Projection {
             state: self.state,
             abandoned: false,
             reworks: run.reworks,
-            score: run.standing(&nodes).score(),
+            score: run.standing(nodes).score(),
             waiting: waiting.iter().map(|job| job.id().clone()).collect(),
             approvals: unapproved.map(|job| (job.id().clone(), job.revision())).collect(),
-            steps: nodes
-                .iter()
-                .map(|node| (run.nodes[*node].name.to_string(), self.step_status(*node)))
-                .collect(),
+            steps: steps.map(|(node, step)| (run.nodes[node].name.to_string(), step)).collect(),
             outputs: run.end.as_ref().map(|end| end.outputs.clone()).unwrap_or_default(),
             report: run.report_of_state(),
             tokens: run.spent.tokens,
@@ -138,9 +146,19 @@ impl Projection {
     }
 
     fn step_status(&self, node: NodeId) -> StepStatus {
+        let (run, result) = (&self.run, self.run.nodes[node].current());
+        StepStatus {
+            output: result.and_then(|result| result.output()).cloned().unwrap_or_default(),
+            files: result.and_then(|result| run.files(node, result).as_object().cloned()).unwrap_or_default(),
+            jobs: run.attempts.get(&run.nodes[node].name).cloned().unwrap_or_default(),
+            ..self.step_outline(node)
+        }
+    }
+
+    fn step_outline(&self, node: NodeId) -> StepStatus {
         let run = &self.run;
         let (state, result) = (&run.nodes[node], run.nodes[node].current());
-        let jobs = run.attempts.get(&state.name).cloned().unwrap_or_default();
+        let latest = run.attempts.get(&state.name).and_then(|jobs| jobs.last());
         let gates = run.step(node).gate.iter().enumerate().map(|(index, gate)| GateStatus {
             name: gate.name.clone(),
             weight: gate.weight,
@@ -152,10 +170,10 @@ impl Projection {
         };
         StepStatus {
             state: self.step_state(node),
-            output: result.and_then(|result| result.output()).cloned().unwrap_or_default(),
-            files: result.and_then(|result| run.files(node, result).as_object().cloned()).unwrap_or_default(),
-            job_id: jobs.last().or_else(|| Some(&result?.slots.last()?.latest)).cloned(),
-            jobs,
+            output: Value::Null,
+            files: Map::new(),
+            job_id: latest.or_else(|| Some(&result?.slots.last()?.latest)).cloned(),
+            jobs: Vec::new(),
             reworks: state.rung,
             gates: gates.collect(),
             failure: result

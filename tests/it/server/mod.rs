@@ -2,6 +2,7 @@
 
 mod abuse;
 mod access;
+mod console;
 mod http;
 mod outside;
 mod runs;

@@ -1,0 +1,230 @@
+//! Searching the log, exporting what was found, and verifying the whole.
+
+use axum::body::Body;
+use futures_util::stream;
+use maud::{Markup, html};
+
+use super::frame::Page;
+use super::parts::{
+    PAGE_ROWS, actor, ago, approval_badge, badge, count, empty, exact, job_link, older, refusal, run_link,
+    table, text,
+};
+use super::visit::{Visit, attachment, redirect};
+use crate::api::{ListEvents, VerifyLedger, events_csv, unblock};
+use crate::contract::{Envelope, Event, EventType, Stream};
+use crate::ledger::{Filter, Verified};
+use crate::server::exchange::Reply;
+use crate::value::{Time, to_value};
+use crate::{Code, Error, Result};
+
+const EXPORT_PAGE_EVENTS: usize = 1000;
+const PATHS_SHOWN_MAX: usize = 4;
+/// Each field of the search: its name in the query, its label and an example.
+const SEARCH: [(&str, &str, &str); 6] = [
+    ("id", "Job or run", ""),
+    ("actor", "Actor", ""),
+    ("layer", "Layer", ""),
+    ("field", "Field", "/inputs"),
+    ("since", "Since (UTC)", "2h, or a date"),
+    ("until", "Until (UTC)", "2027-01-31 14:05"),
+];
+
+/// The latest verification that was asked for here.
+#[derive(Clone)]
+pub(super) struct Verification {
+    at: Time,
+    found: Result<Verified>,
+}
+
+pub(super) fn show(visit: &Visit) -> Result<Reply> {
+    let searched = filter(visit).and_then(|filter| {
+        Ok((
+            visit.send(ListEvents(Filter {
+                limit: Some(PAGE_ROWS),
+                newest_first: true,
+                ..filter.clone()
+            }))?,
+            filter,
+        ))
+    });
+    let body = html! {
+        h1 { "Audit" }
+        (verification(visit))
+        form.search action="/audit" role="search" {
+            @for (name, label, example) in SEARCH {
+                label { (label) input name=(name) value=[visit.query.text(name)] placeholder=(example); }
+            }
+            label {
+                "Event"
+                select name="type" {
+                    option value="" { "any" }
+                    @for kind in EventType::ALL {
+                        option value=(kind) selected[visit.query.text("type") == Some(kind.name())] { (kind.name().replace('_', " ")) }
+                    }
+                }
+            }
+            button.primary { "Search" }
+        }
+        @match &searched {
+            Ok((page, filter)) => (results(visit, page, filter)),
+            Err(error) => (refusal("Cannot search:", error)),
+        }
+    };
+    Ok(Page::new("Audit", "Audit", body).despite(searched.as_ref().err()).show(visit))
+}
+
+pub(super) fn verify(visit: &Visit) -> Result<Reply> {
+    let console = &visit.app.console;
+    let _turn = console.verifying.try_lock().ok_or_else(|| {
+        Error::new(Code::Busy, "a verification is under way")
+            .with_hint("the audit page shows its result once it ends")
+    })?;
+    let found = visit.send(VerifyLedger {});
+    *console.verification.lock() = Some(Verification { at: visit.now, found });
+    Ok(redirect("/audit"))
+}
+
+/// Every match, oldest first and a page at a time. An error breaks the download, so none looks whole that is not.
+pub(super) fn export(visit: &Visit) -> Result<Reply> {
+    let (mut filter, is_csv) = (filter(visit)?, visit.query.text("format") == Some("csv"));
+    (filter.before, filter.limit) = (filter.before.or(Some(visit.position + 1)), Some(EXPORT_PAGE_EVENTS));
+    visit.send(ListEvents(Filter { limit: Some(1), ..filter.clone() }))?;
+    let (client, app, actor) = (visit.client.clone(), visit.app.clone(), visit.actor.clone());
+    let pages = stream::try_unfold(Some(filter), move |filter| {
+        let (client, ledger, actor) = (client.clone(), app.service.ledger().clone(), actor.clone());
+        unblock(move || {
+            let Some(filter) = filter else { return Ok(None) };
+            ledger.check_token(&actor)?;
+            let page = client.send(ListEvents(filter.clone()))?;
+            let lines = match is_csv {
+                true => events_csv(&page.events, filter.after.is_none()),
+                false => page.events.iter().map(|event| format!("{}\n", to_value(event))).collect(),
+            };
+            Ok(Some((lines, page.next.map(|next| Filter { after: Some(next), ..filter }))))
+        })
+    });
+    Ok(match is_csv {
+        true => {
+            attachment("attachment; filename=audit.csv", "text/csv; charset=utf-8", Body::from_stream(pages))
+        }
+        false => {
+            attachment("attachment; filename=audit.jsonl", "application/jsonl", Body::from_stream(pages))
+        }
+    })
+}
+
+/// What an event did, in a word. A finish says how it went.
+pub(super) fn deed(event: &Envelope) -> &'static str {
+    event.phase.filter(|_| event.kind == EventType::Finished).map_or(event.kind.name(), |phase| phase.name())
+}
+
+pub(super) fn author(event: &Envelope) -> Markup {
+    html! {
+        (actor(&event.actor))
+        @if event.authenticated { span.token title="Authenticated by a token" role="img" aria-label="authenticated" { " ✓" } }
+        " " span.dim { "as " (text(&event.layer)) }
+    }
+}
+
+/// The fields that a change touched, and what else followed from the event.
+pub(super) fn effects(event: &Envelope) -> Markup {
+    html! {
+        @if event.kind == EventType::Changed {
+            p.paths {
+                @for path in event.paths.iter().take(PATHS_SHOWN_MAX) { code { (text(path)) } " " }
+                @if let Some(more @ 1..) = event.paths.len().checked_sub(PATHS_SHOWN_MAX) { span.dim { "and " (more) " more " } }
+                @if let Some(approval) = event.approval { (approval_badge(approval)) }
+            }
+        }
+        @if let Some(state) = event.state { p { (badge(state)) } }
+    }
+}
+
+fn filter(visit: &Visit) -> Result<Filter> {
+    let query = &visit.query;
+    let time =
+        |name| query.text(name).map(|typed| Time::parse_typed(typed, visit.now, &chrono::Utc)).transpose();
+    Ok(Filter {
+        id: query.get("id")?,
+        actor: query.get("actor")?,
+        layer: query.get("layer")?,
+        field: query.get("field")?,
+        kind: query.get("type")?,
+        since: time("since")?,
+        until: time("until")?,
+        before: query.get("before")?,
+        ..Filter::default()
+    })
+}
+
+fn results(visit: &Visit, page: &crate::ledger::Page, filter: &Filter) -> Markup {
+    if page.events.is_empty() {
+        return empty(
+            "No events match",
+            "Names must match exactly. Leave a field empty to widen the search.",
+            "",
+        );
+    }
+    // An age such as `2h` is fixed to a time, so that the link shows others the same.
+    let [since, until] =
+        [filter.since, filter.until].map(|time| time.map(|time| time.to_string()).unwrap_or_default());
+    let fixed = visit.query.clone().with("since", since).with("until", until);
+    let export = |format| fixed.clone().with("before", "").with("format", format).at("/audit/export");
+    html! {
+        h2 {
+            "Events"
+            span.aside {
+                a href=(fixed.clone().with("before", filter.before.unwrap_or(page.position + 1)).at("/audit")) { "Permanent link" }
+                " · Export all matches: " a href=(export("csv")) { "CSV" } " · " a href=(export("jsonl")) { "JSON Lines" }
+            }
+        }
+        .events { (table(&["#", "Time (UTC)", "Event", "Job or run", "Who", "Why"], html! { @for event in &page.events { (row(event)) } })) }
+        (older(visit, page.next))
+    }
+}
+
+fn row(event: &Event) -> Markup {
+    html! {
+        tr {
+            td.dim title={ "hash " (event.hash) } { (event.position) }
+            td.dim { (exact(event.at)) }
+            td { (badge(deed(event))) }
+            td {
+                @match &event.stream {
+                    Stream::Job(job_id) => { (job_link(job_id)) @if let Some(revision) = event.revision { " " span.dim { "r" (revision) } } }
+                    Stream::Run(run_id) => (run_link(run_id)),
+                    Stream::Ledger => span.dim { "the ledger" },
+                }
+            }
+            td { (author(event)) }
+            td.wide { p.prose { (text(&event.reason)) } (effects(event)) }
+        }
+    }
+}
+
+fn verification(visit: &Visit) -> Markup {
+    let last = visit.app.console.verification.lock().clone();
+    let tone = last.as_ref().map_or("idle", |last| if last.found.is_ok() { "good" } else { "bad" });
+    html! {
+        form.notice.split.(tone) method="post" action="/audit" {
+            .grow {
+                @match &last {
+                    None => p { strong { "Not verified since the server started. " } "The log holds " (count(visit.position, "event")) "." },
+                    Some(Verification { at, found: Ok(found) }) => {
+                        p { strong { "Verified " (ago(*at, visit)) ". " } "The chain of " (count(found.events, "event")) " is intact, with " (count(found.artifacts, "artifact")) "." }
+                        p.dim {
+                            "Head " code { (found.head) }
+                            @if let Some(later @ 1..) = visit.position.checked_sub(found.events) { " · " (count(later, "event")) " since" }
+                            @for id in &found.unfinished_erasures { " · the erasure of " (text(id.as_str())) " is unfinished" }
+                        }
+                    }
+                    Some(Verification { at, found: Err(error) }) => {
+                        p role="alert" { strong { "Verification failed " (ago(*at, visit)) ": " } (text(error.message())) }
+                        p.dim { (text(error.hint())) }
+                    }
+                }
+            }
+            button { "Verify now" }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Experiments, with the charts and tables of the HTML report.
+
+use maud::html;
+
+use super::frame::Page;
+use super::parts::{PAGE_ROWS, ago, badge, count, empty, older, pager, run_link, table, text};
+use super::visit::{Visit, path_of};
+use crate::api::{GetExperiment, ListExperiments};
+use crate::{Result, error::listed, server::exchange::Reply};
+
+pub(super) fn list(visit: &Visit) -> Result<Reply> {
+    let page = visit.send(ListExperiments { before: visit.query.get("before")?, limit: Some(PAGE_ROWS) })?;
+    let rows = html! {
+        @for found in &page.experiments {
+            tr {
+                td { a.id href=(path_of("experiments", &found.experiment_id)) { (text(found.experiment_id.as_str())) } }
+                td { (text(&found.workflow)) }
+                td { (text(listed(&found.lineups))) }
+                td.dim { (ago(found.started_at, visit)) }
+            }
+        }
+    };
+    let body = html! {
+        h1 { "Experiments" }
+        @if page.experiments.is_empty() {
+            (empty("No experiments here", "An experiment runs one workflow under several lineups of models, and compares them:", "jobledger experiment workflow.yaml --lineup A B --repeat 5"))
+        } @else { (table(&["Experiment", "Workflow", "Lineups", "Started"], rows)) }
+        (older(visit, page.next))
+    };
+    Ok(Page::new("Experiments", "Experiments", body).show(visit))
+}
+
+pub(super) fn show(visit: &Visit) -> Result<Reply> {
+    let report = visit.send(GetExperiment { experiment_id: visit.subject()? })?;
+    let runs = report.run_table();
+    let headings: Vec<_> = runs.header.iter().map(String::as_str).collect();
+    let rows = html! {
+        @for (run, cells) in report.runs.iter().zip(&runs.rows).skip(visit.query.offset("runs")?).take(PAGE_ROWS) {
+            tr {
+                td { (run_link(&run.run_id)) }
+                td { (badge(run.state)) }
+                @for (heading, cell) in headings.iter().zip(cells).skip(2) { td data-label=(heading) { (text(cell)) } }
+            }
+        }
+    };
+    let body = html! {
+        header.title {
+            h1 { (text(report.experiment_id.as_str())) }
+            p.dim { (text(&report.workflow)) " · " (count(report.runs.len(), "run")) " under " (count(report.lineups.len(), "lineup")) }
+        }
+        @for finding in report.findings() { p.notice { (text(finding)) } }
+        .charts { @for chart in report.charts() { .card { (chart.render()) } } }
+        @for table in report.tables() { (table.render()) }
+        h2 #runs { "Runs" }
+        (table(&headings, rows))
+        (pager(visit, "runs", PAGE_ROWS, report.runs.len()))
+    };
+    Ok(Page::new("Experiments", &report.experiment_id, body).show(visit))
+}

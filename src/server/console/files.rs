@@ -1,0 +1,133 @@
+//! Stored files. One is shown as text or downloaded, whatever it holds.
+
+use maud::{Markup, html};
+
+use super::frame::Page;
+use super::parts::{PAGE_ROWS, clip, count, pager, text};
+use super::visit::{Fields, Visit};
+use crate::Result;
+use crate::server::exchange::Reply;
+use crate::value::{FileKind, FileRef};
+
+/// How much of a file is shown among other things, and how much on its own page.
+const PREVIEW_BYTES_MAX: usize = 64 << 10;
+const PAGE_BYTES_MAX: usize = 4 << 20;
+
+pub(super) fn show(visit: &Visit) -> Result<Reply> {
+    let (path, kind) =
+        (visit.query.text("path").unwrap_or("file").to_owned(), visit.query.get("type")?.unwrap_or_default());
+    let file = FileRef { path, sha256: visit.subject()?, size: None, kind };
+    let content = if kind == FileKind::Folder {
+        let within = visit.client.files_of(&file)?;
+        html! {
+            h2 #files { (count(within.len(), "file")) }
+            (listing(within.iter().skip(visit.query.offset("files")?)))
+            (pager(visit, "files", PAGE_ROWS, within.len()))
+        }
+    } else {
+        let start = read(visit, &file, PAGE_BYTES_MAX)?;
+        html! {
+            figure.file {
+                figcaption { span.grow {} (download(&file)) }
+                @match start {
+                    Some((start, has_more)) => { pre { "\n" (text(start)) } @if has_more { p.dim { "This is only the start. Download it for the rest." } } }
+                    None => p.dim { "It is not text. Download it to look at it." },
+                }
+            }
+        }
+    };
+    let body = html! { header.title { h1 { (text(&file.path)) } p.dim { "SHA-256 " code { (file.sha256) } } } (content) };
+    Ok(Page::new("", &file.path, body).show(visit))
+}
+
+/// A file with the start of its text, or a folder with its first files.
+pub(super) fn preview(visit: &Visit, name: &str, file: &FileRef, is_open: bool) -> Markup {
+    if file.kind == FileKind::Folder
+        && let Ok(within) = visit.client.files_of(file)
+    {
+        return html! {
+            figure.file {
+                figcaption { span.grow { strong { (text(name)) } " " (link(file)) } span.dim { (count(within.len(), "file")) } }
+                (listing(within.iter()))
+            }
+        };
+    }
+    let start = read(visit, file, PREVIEW_BYTES_MAX).ok().flatten();
+    folded(file, Some(name), start.as_ref().map(|(start, has_more)| (start.as_str(), *has_more)), is_open)
+}
+
+/// A file that unfolds to its text, if that is given, with whether there is more of it.
+pub(super) fn folded(
+    file: &FileRef,
+    name: Option<&str>,
+    content: Option<(&str, bool)>,
+    is_open: bool,
+) -> Markup {
+    html! {
+        details.file open[is_open] {
+            summary {
+                span.grow {
+                    @if let Some(name) = name { strong { (text(name)) } " " }
+                    @if name != Some(&file.path) { code { (text(&file.path)) } }
+                }
+                span.dim { (size(file)) }
+            }
+            @if let Some((content, _)) = content { pre { "\n" (text(clip(content, PREVIEW_BYTES_MAX).0)) } }
+            p.dim {
+                @match content {
+                    Some((content, has_more)) if has_more || content.len() > PREVIEW_BYTES_MAX => strong { "This is only the start. " },
+                    None if file.kind != FileKind::Folder => "It cannot be shown here. ",
+                    _ => {}
+                }
+                a href=(path(file)) { "Open" }
+                @if file.kind != FileKind::Folder { " · " (download(file)) }
+                " · " code title=(file.sha256) { (format!("{:.12}", file.sha256)) }
+            }
+        }
+    }
+}
+
+pub(super) fn link(file: &FileRef) -> Markup {
+    html! { a href=(path(file)) { code { (text(&file.path)) } } }
+}
+
+pub(super) fn size(file: &FileRef) -> String {
+    let bytes = file.size.map(|bytes| match bytes {
+        ..10_000 => count(bytes, "byte"),
+        ..10_000_000 => format!("{} kB", bytes / 1000),
+        _ => format!("{} MB", bytes / 1_000_000),
+    });
+    let kind = (file.kind != FileKind::File).then(|| file.kind.to_string());
+    crate::error::listed(kind.into_iter().chain(bytes))
+}
+
+fn listing<'a>(files: impl Iterator<Item = &'a FileRef>) -> Markup {
+    html! {
+        ul.rows {
+            @for file in files.take(PAGE_ROWS) { li { span.grow { (link(file)) } span.dim { (size(file)) } (download(file)) } }
+        }
+    }
+}
+
+fn path(file: &FileRef) -> String {
+    let kind = if file.kind == FileKind::Folder { file.kind.name() } else { "" };
+    Fields::default().with("path", &file.path).with("type", kind).at(&format!("/files/{}", file.sha256))
+}
+
+fn download(file: &FileRef) -> Markup {
+    html! { a href={ "/files/" (file.sha256) "/download" } download=[file.path.rsplit('/').next()] { "Download" } }
+}
+
+/// The start of a file and whether there is more, unless it is not text.
+fn read(visit: &Visit, file: &FileRef, bytes_max: usize) -> Result<Option<(String, bool)>> {
+    let ledger = visit.client.fetch(&[])?.ledger;
+    let start = ledger.read_artifact_start(&file.sha256, bytes_max as u64 + 1)?;
+    let has_more = start.len() > bytes_max;
+    if !has_more && crate::value::Digest::of(&start) != file.sha256 {
+        return Err(crate::Error::new(
+            crate::Code::Damaged,
+            format!("the artifact {} has changed", file.sha256),
+        ));
+    }
+    Ok((!start.contains(&0)).then(|| (String::from_utf8_lossy(&start).into_owned(), has_more)))
+}

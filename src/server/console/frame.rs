@@ -1,0 +1,137 @@
+//! What surrounds every page, and the pages that show no part of the ledger.
+
+use std::sync::LazyLock;
+
+use axum::http::{HeaderValue, header};
+use maud::{DOCTYPE, Markup, html};
+
+use super::parts::{refusal, text};
+use super::visit::{Fields, Visit};
+use crate::contract::{Actor, Id};
+use crate::engine::experiment::charts;
+use crate::server::exchange::{Reply, reply, status_of};
+use crate::{Error, value::Digest};
+
+pub(super) static STYLE: LazyLock<String> =
+    LazyLock::new(|| [charts::STYLE, include_str!("style.css")].concat());
+pub(super) const SCRIPT: &str = include_str!("script.js");
+pub(super) const ICON: &str = include_str!("icon.svg");
+/// It is in the assets' addresses, so that browsers may keep them for good.
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| format!("{:.8}", Digest::of([&STYLE, SCRIPT, ICON].concat())));
+
+const SECTIONS: [(&str, &str); 5] = [
+    ("Inbox", "/"),
+    ("Runs", "/runs"),
+    ("Jobs", "/jobs"),
+    ("Audit", "/audit"),
+    ("Experiments", "/experiments"),
+];
+
+pub(super) struct Page {
+    title: String,
+    section: &'static str,
+    body: Markup,
+    status: u16,
+    /// Where the script waits for a reason to read the page again.
+    news: Option<String>,
+}
+
+impl Page {
+    pub fn new(section: &'static str, title: impl ToString, body: Markup) -> Self {
+        Self { title: title.to_string(), section, body, status: 200, news: None }
+    }
+
+    /// Keeps the parts marked `data-live` up to date with one job or run, or else with the whole ledger.
+    pub fn live(self, visit: &Visit, id: Option<&Id>) -> Self {
+        let filter = Fields::default().with("after", visit.position).with("id", id.map_or("", Id::as_str));
+        Self { news: Some(filter.at("/console/news")), ..self }
+    }
+
+    /// Gives the page the status of the error that it shows, if it shows one.
+    pub fn despite(self, error: Option<&Error>) -> Self {
+        Self { status: error.map_or(self.status, |error| status_of(error.code()).as_u16()), ..self }
+    }
+
+    pub fn show(self, visit: &Visit) -> Reply {
+        self.reply(Some(&visit.actor))
+    }
+
+    fn reply(self, actor: Option<&Actor>) -> Reply {
+        let asset = |name| format!("/console/{name}?v={}", *VERSION);
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (self.title) " · jobledger" }
+                    link rel="stylesheet" href=(asset("style.css"));
+                    link rel="icon" href=(asset("icon.svg"));
+                    script defer src=(asset("script.js")) {}
+                }
+                body data-news=[&self.news] {
+                    a.skip href="#main" { "Skip to the content" }
+                    header.top {
+                        a.brand href="/" { img src=(asset("icon.svg")) alt="" width="22" height="22"; "jobledger" }
+                        @if let Some(actor) = actor { (self.navigation(actor)) }
+                    }
+                    p #offline role="status" hidden { "Updates have stopped. " a href="" { "Reload" } }
+                    main #main tabindex="-1" { (self.body) }
+                }
+            }
+        };
+        reply(self.status, "text/html; charset=utf-8", page.into_string())
+    }
+
+    fn navigation(&self, actor: &Actor) -> Markup {
+        let roles = actor.roles().map_or("any role".to_owned(), crate::error::listed);
+        html! {
+            nav aria-label="Sections" {
+                @for (name, path) in SECTIONS {
+                    a href=(path) aria-current=[(name == self.section).then_some("page")] { (name) }
+                }
+            }
+            form.account method="post" action="/sign-out" {
+                span title=(roles) { (text(actor.name())) }
+                button.quiet { "Sign out" }
+            }
+        }
+    }
+}
+
+pub(super) fn asset(content_type: &'static str, body: &'static str) -> Reply {
+    let mut reply = reply(200, content_type, body);
+    reply
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("max-age=31536000, immutable"));
+    reply
+}
+
+/// The form that leads on to `next`.
+pub(super) fn sign_in(next: &str, refused: Option<&Error>) -> Reply {
+    let body = html! {
+        form.card.sign-in method="post" action="/sign-in" {
+            h1 { "Sign in" }
+            @if let Some(error) = refused { p.notice.bad role="alert" { "Not signed in: " (error.message()) "." } }
+            input type="hidden" name="next" value=(next);
+            label { "Token" input type="password" name="token" required autofocus autocomplete="current-password" placeholder="jl_…"; }
+            button.primary { "Sign in" }
+            p.dim { "No token? Open the link that " code { "jobledger serve" } " printed, or have an administrator run:" }
+            pre.command { "jobledger token create --actor NAME --role approver" }
+        }
+    };
+    let mut reply = Page { status: 401, ..Page::new("", "Sign in", body) }.reply(None);
+    reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    reply
+}
+
+pub(super) fn failure(actor: Option<&Actor>, error: &Error) -> Reply {
+    let status = status_of(error.code());
+    if status.is_server_error() {
+        tracing::error!(code = error.code().name(), %error, "a page failed");
+    }
+    let title = status.canonical_reason().unwrap_or_default();
+    let body = html! { h1 { (title) } (refusal("", error)) p { a href="/" { "Back to the inbox" } } };
+    Page::new("", title, body).despite(Some(error)).reply(actor)
+}

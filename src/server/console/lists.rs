@@ -1,0 +1,183 @@
+//! The inbox, and the lists of runs and jobs.
+
+use std::fmt::Display;
+
+use maud::{Markup, html};
+
+use super::frame::Page;
+use super::parts::{
+    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, empty, job_link, older, run_link,
+    table, text,
+};
+use super::visit::{Visit, address, path_of};
+use crate::api::{GetRunView, ListApprovals, ListJobs, ListRuns, Unapproved};
+use crate::contract::{ApprovalState, Phase, RunState};
+use crate::ledger::{JobSummary, RunSummary};
+use crate::{Result, server::exchange::Reply};
+
+const APPROVAL_ROWS: usize = 25;
+const RECENT_RUNS: usize = 8;
+/// Of the halted runs, and again of the interrupted ones. Each one's report costs a fold of the run.
+const STOPPED_RUNS: usize = 4;
+const REPORT_BYTES_MAX: usize = 1200;
+
+pub(super) fn inbox(visit: &Visit) -> Result<Reply> {
+    let approvals =
+        visit.send(ListApprovals { before: visit.query.get("before")?, limit: Some(APPROVAL_ROWS) })?;
+    let (mine, others): (Vec<_>, Vec<_>) = approvals.jobs.iter().partition(|job| job.refusal.is_none());
+    let latest = |state, limit| {
+        visit.send(ListRuns { state, limit: Some(limit), newest_first: true, ..ListRuns::default() })
+    };
+    let stopped = [RunState::Halted, RunState::Interrupted];
+    let pages = [latest(Some(stopped[0]), STOPPED_RUNS)?, latest(Some(stopped[1]), STOPPED_RUNS)?];
+    let recent = latest(None, RECENT_RUNS)?;
+    let body = html! {
+        h1 { "Inbox" }
+        #inbox data-live {
+            h2 { "Waiting for your approval" }
+            @if mine.is_empty() {
+                @let what = if approvals.next.is_some() { "Nothing on this page waits for you" } else { "Nothing waits for you" };
+                (empty(what, "A job that needs your approval appears here as soon as it is created.", ""))
+            } @else { ul.rows { @for job in &mine { (approval_row(job, visit)) } } }
+            @if !others.is_empty() {
+                h2 { "Waiting for someone else" }
+                ul.rows { @for job in others { (approval_row(job, visit)) } }
+            }
+            (older(visit, approvals.next))
+            @if pages.iter().any(|page| !page.runs.is_empty()) {
+                h2 { "Stopped runs" }
+                ul.rows { @for run in pages.iter().flat_map(|page| &page.runs) { (stopped_row(run, visit)) } }
+                @for (state, _) in stopped.iter().zip(&pages).filter(|(_, page)| page.next.is_some()) {
+                    p { a href=(address("/runs", "state", state)) { "All " (state) " runs →" } }
+                }
+            }
+            h2 { "Recent runs" @if recent.next.is_some() { a.aside href="/runs" { "All runs →" } } }
+            (run_table(&recent.runs, visit))
+        }
+    };
+    Ok(Page::new("Inbox", "Inbox", body).live(visit, None).show(visit))
+}
+
+pub(super) fn runs(visit: &Visit) -> Result<Reply> {
+    let (state, before) = (visit.query.get("state")?, visit.query.get("before")?);
+    let page =
+        visit.send(ListRuns { state, before, after: None, limit: Some(PAGE_ROWS), newest_first: true })?;
+    let body = html! {
+        h1 { "Runs" }
+        (choices(visit, "/runs", "state", RunState::ALL))
+        #runs data-live { (run_table(&page.runs, visit)) (older(visit, page.next)) }
+    };
+    Ok(Page::new("Runs", "Runs", body).live(visit, None).show(visit))
+}
+
+pub(super) fn jobs(visit: &Visit) -> Result<Reply> {
+    let (phase, approval, before) =
+        (visit.query.get("phase")?, visit.query.get("approval")?, visit.query.get("before")?);
+    let page = visit.send(ListJobs {
+        phase,
+        approval,
+        before,
+        after: None,
+        limit: Some(PAGE_ROWS),
+        newest_first: true,
+    })?;
+    let rows = html! {
+        @for job in &page.jobs {
+            tr {
+                td { (job_link(&job.job_id)) }
+                td { (badge(job.phase)) " " (approval_badge(job.approval)) }
+                td.dim { (text(capability(job))) }
+                td { @if let Some(run_id) = &job.run_id { (run_link(run_id)) } }
+                td.dim { (ago(job.updated_at, visit)) }
+            }
+        }
+    };
+    let body = html! {
+        h1 { "Jobs" }
+        (choices(visit, "/jobs", "phase", Phase::ALL))
+        (choices(visit, "/jobs", "approval", ApprovalState::ALL))
+        #jobs data-live {
+            @if page.jobs.is_empty() {
+                (empty("No jobs here", "Every step of a run is a job. To make one of your own:", "jobledger create JOB --capability NAME --reason WHY"))
+            } @else { (table(&["Job", "State", "Capability", "Run", "Updated"], rows)) }
+            (older(visit, page.next))
+        }
+    };
+    Ok(Page::new("Jobs", "Jobs", body).live(visit, None).show(visit))
+}
+
+fn approval_row(Unapproved { job, refusal }: &Unapproved, visit: &Visit) -> Markup {
+    let path = approval_path(&job.job_id);
+    html! {
+        li {
+            .grow {
+                p { a.id href=(path) { (text(job.job_id.as_str())) } " " (approval_badge(job.approval)) }
+                p.dim {
+                    (text(capability(job))) " · revision " (job.contract_revision)
+                    @if let Some(run_id) = &job.run_id { " · run " (run_link(run_id)) }
+                    " · " (ago(job.updated_at, visit))
+                    @if let Some(refusal) = refusal { " · " (text(refusal.message())) }
+                }
+            }
+            a.button href=(path) tabindex="-1" { @if refusal.is_none() { "Review" } @else { "View" } }
+        }
+    }
+}
+
+fn stopped_row(run: &RunSummary, visit: &Visit) -> Markup {
+    let view = visit.send(GetRunView { limit: Some(1), ..GetRunView::new(run.run_id.clone()) });
+    let report = view.map_or_else(|error| error.to_string(), |view| view.status.report.unwrap_or_default());
+    let (start, has_more) = clip(&report, REPORT_BYTES_MAX);
+    html! {
+        li {
+            .grow {
+                p { (run_link(&run.run_id)) " " (badge(run.state)) }
+                p.dim { (text(&run.workflow)) " · " (ago(run.updated_at, visit)) }
+                blockquote.prose { (text(start)) @if has_more { "…" } }
+            }
+            a.button href=(path_of("runs", &run.run_id)) tabindex="-1" { "Open" }
+        }
+    }
+}
+
+fn run_table(runs: &[RunSummary], visit: &Visit) -> Markup {
+    if runs.is_empty() {
+        return empty(
+            "No runs here",
+            "Start one, and it appears as it works:",
+            "jobledger init --example notes\njobledger run workflow.yaml",
+        );
+    }
+    let rows = html! {
+        @for run in runs {
+            tr {
+                td { (run_link(&run.run_id)) }
+                td { (badge(run.state)) }
+                td { (text(&run.workflow)) }
+                td { (actor(&run.actor)) }
+                td.dim { (ago(run.updated_at, visit)) }
+            }
+        }
+    };
+    table(&["Run", "State", "Workflow", "Started by", "Updated"], rows)
+}
+
+/// Links that set one field of the query, and go back to the first page.
+fn choices(visit: &Visit, path: &str, name: &str, words: &[impl Display]) -> Markup {
+    let chosen = visit.query.text(name).unwrap_or_default();
+    html! {
+        nav.choices aria-label=(name) {
+            @for word in std::iter::once(String::new()).chain(words.iter().map(ToString::to_string)) {
+                a href=(visit.query.clone().with("before", "").with(name, &word).at(path)) aria-current=[(word == chosen).then_some("true")] {
+                    @if word.is_empty() { "any " (name) } @else { (word.replace('_', " ")) }
+                }
+            }
+        }
+    }
+}
+
+/// The capability's name, without its digest.
+fn capability(job: &JobSummary) -> &str {
+    let named = job.capability.as_deref().unwrap_or("a job");
+    clip(named.split_once("@sha256:").map_or(named, |(name, _)| name), 255).0
+}

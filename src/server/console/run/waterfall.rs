@@ -1,0 +1,106 @@
+//! A page of a run's jobs along one axis of time.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use crate::api::RunView;
+use crate::contract::{ApprovalState, Phase};
+use crate::engine::experiment::{dollars, time, tokens};
+use crate::server::console::parts::{empty, text, tone};
+use crate::server::console::visit::path_of;
+use crate::value::Time;
+use crate::workflow::run::Attempt;
+
+/// A stretch in which no job works is drawn as at most this share of the time in which some do.
+const IDLE_SHARE_MAX: f64 = 0.1;
+
+/// Where each moment that matters lies along the axis, in percent.
+struct Axis(BTreeMap<Time, f64>);
+
+/// Open jobs reach to `now`.
+pub(super) fn draw(view: &RunView, now: Time) -> Markup {
+    if view.jobs.is_empty() {
+        return empty("No jobs here", "A step gets its job once the steps that it needs have settled.", "");
+    }
+    let (axis, has_models) = (Axis::new(&view.jobs, now), view.status.tokens > 0);
+    html! {
+        .card.flush {
+            table.waterfall {
+                thead { tr { th scope="col" { "Job" } th scope="col" { "Timeline" } th scope="col" { "Took" } @if has_models { th.spend scope="col" { "Model" } } } }
+                tbody {
+                    @for job in &view.jobs {
+                        @let (word, [created, started, ended]) = (state(job, view), times(job, now));
+                        @let name = job.job_id.as_str().strip_prefix(view.status.run_id.as_str()).unwrap_or_default();
+                        tr.(tone(word)) {
+                            th scope="row" { a href=(path_of("jobs", &job.job_id)) title=(job.job_id) { (text(name.trim_start_matches('.'))) } }
+                            td.bar {
+                                svg width="100%" height="14" role="img" aria-label=(word) {
+                                    (axis.bar("wait", created, started))
+                                    @if job.started_at.is_some() { (axis.bar("work", started, ended)) }
+                                }
+                            }
+                            td.took {
+                                @if word == Phase::Succeeded.name() { (time(ended.since(started).as_secs_f64())) } @else { span { (word) } }
+                            }
+                            @if has_models { td.dim.spend { (text(spend(job))) } }
+                        }
+                    }
+                }
+            }
+            p.legend { span.work { "working" } span.wait { "waiting; long waits are drawn shorter" } }
+        }
+    }
+}
+
+impl Axis {
+    fn new(jobs: &[Attempt], now: Time) -> Self {
+        let mut changes: BTreeMap<Time, i32> = BTreeMap::new();
+        for (at, change) in jobs.iter().flat_map(|job| times(job, now).into_iter().zip([0, 1, -1])) {
+            *changes.entry(at).or_default() += change;
+        }
+        let (mut stretches, mut working, mut last) = (Vec::new(), 0, None);
+        for (&at, change) in &changes {
+            stretches.push((at, at.since(last.unwrap_or(at)).as_secs_f64(), working > 0));
+            (working, last) = (working + change, Some(at));
+        }
+        let busy: f64 =
+            stretches.iter().filter(|(.., is_busy)| *is_busy).map(|(_, seconds, _)| seconds).sum();
+        let (mut places, mut end) = (BTreeMap::new(), 0.0);
+        for (at, seconds, is_busy) in stretches {
+            end += if is_busy || busy == 0.0 { seconds } else { seconds.min(busy * IDLE_SHARE_MAX) };
+            places.insert(at, end);
+        }
+        places.values_mut().for_each(|place| *place *= 100.0 / end.max(1e-6));
+        Self(places)
+    }
+
+    fn bar(&self, class: &str, from: Time, to: Time) -> Markup {
+        let [from_x, to_x] = [from, to].map(|at| format!("{:.1}%", self.0[&at]));
+        html! { line.(class) x1=(from_x) x2=(to_x) y1="7" y2="7" { title { (time(to.since(from).as_secs_f64())) } } }
+    }
+}
+
+/// When a job was created, began to work and ended. One that never worked begins as it ends.
+fn times(job: &Attempt, now: Time) -> [Time; 3] {
+    let ended = job.ended_at.unwrap_or(now);
+    [job.created_at, job.started_at.unwrap_or(ended), ended]
+}
+
+fn state(job: &Attempt, view: &RunView) -> &'static str {
+    let rounds = view.gates.get(&*job.step).into_iter().flat_map(|gate| &gate.rounds);
+    let fell_short = rounds.flatten().any(|gate| !gate.passed && gate.job_id.as_ref() == Some(&job.job_id));
+    match (job.phase, job.approval) {
+        (Phase::Succeeded, _) if fell_short && job.item == 0 => "gate failed",
+        (_, ApprovalState::Rejected) => "rejected",
+        (Phase::Draft | Phase::Queued, _) => "waiting",
+        (Phase::Started, _) => "running",
+        (phase, _) => phase.name(),
+    }
+}
+
+fn spend(job: &Attempt) -> String {
+    let parts =
+        [job.model.clone(), job.tokens.map(|count| tokens(count as f64) + " tok"), job.cost.map(dollars)];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}

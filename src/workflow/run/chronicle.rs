@@ -1,0 +1,213 @@
+//! A run as someone watches it: its projection, and the history that the projection has no use for.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::node::NodeId;
+use super::{Decision, Projection, Start, scope::StepScope};
+use crate::Result;
+use crate::contract::{ApprovalState, Event, EventType, Id, Phase, Stream};
+use crate::value::Time;
+use crate::workflow::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
+
+pub(crate) struct Chronicle {
+    pub projection: Projection,
+    /// In the order of their creation.
+    pub attempts: IndexMap<Id, Attempt>,
+    /// Each step's gate, round by round.
+    pub rounds: HashMap<Arc<str>, Vec<Vec<GateReading>>>,
+    /// How often each step has sent the work to each other, by a rework or a call.
+    pub routes: BTreeMap<(Arc<str>, Arc<str>), u32>,
+    pub moments: Vec<Moment>,
+    /// The last event did not end its commit, which began the last moment.
+    is_mid_moment: bool,
+}
+
+/// One job of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    pub job_id: Id,
+    pub step: Arc<str>,
+    /// Its item in a `for_each`, or 0.
+    pub item: usize,
+    pub phase: Phase,
+    pub approval: ApprovalState,
+    pub created_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    pub model: Option<String>,
+    pub tokens: Option<u64>,
+    /// In US dollars.
+    pub cost: Option<f64>,
+}
+
+/// One condition of a gate, in one round.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GateReading {
+    pub name: String,
+    pub condition: String,
+    pub passed: bool,
+    /// The short values that the condition read, by their paths.
+    pub values: BTreeMap<String, serde_json::Value>,
+    /// The job whose output was judged, if the step has one.
+    pub job_id: Option<Id>,
+}
+
+/// A commit in which the run started, or decided something.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Moment {
+    /// The position of the commit's last event.
+    pub position: u64,
+    pub at: Time,
+    pub actor: String,
+    pub reason: String,
+}
+
+impl Chronicle {
+    /// Starts from the projection after `started`, which is the run's first event.
+    pub fn new(projection: Projection, started: &Event) -> Self {
+        let (attempts, rounds, routes, moments) = Default::default();
+        let mut chronicle = Self { projection, attempts, rounds, routes, moments, is_mid_moment: false };
+        chronicle.note_moment(started);
+        chronicle
+    }
+
+    pub fn start(&self) -> &Arc<Start> {
+        self.projection.run.start()
+    }
+
+    /// Applies the next event of the run or of one of its jobs.
+    pub fn evolve(&mut self, event: &Event) -> Result<()> {
+        self.note_moment(event);
+        // The projection forgets a job as it ends, so its measurements are taken first.
+        self.note_job(event);
+        for decision in self.projection.admit(event)?.iter().flat_map(|record| &record.decisions) {
+            self.projection.run.apply(decision);
+            self.note_decision(decision, event.at);
+        }
+        Ok(())
+    }
+
+    /// The earlier jobs that did the same work as this one, latest first.
+    pub fn forerunners(&self, job_id: &Id) -> impl Iterator<Item = &Id> {
+        let found = self.attempts.get_full(job_id).into_iter();
+        found.flat_map(|(index, _, own)| {
+            let earlier = self.attempts[..index].values().rev();
+            earlier
+                .filter(|other| (other.item, &other.step) == (own.item, &own.step))
+                .map(|other| &other.job_id)
+        })
+    }
+
+    /// The picture of these steps. A plan's steps lie between their planner and whatever needs it.
+    pub fn diagram<'a>(&self, steps: impl Iterator<Item = &'a str>) -> Diagram {
+        let run = &self.projection.run;
+        let shown: Vec<NodeId> = steps.filter_map(|name| run.names.get(name).copied()).collect();
+        let name = |node: NodeId| run.nodes[node].name.to_string();
+        let (mut nodes, mut edges) = (Vec::new(), Vec::new());
+        for &node in &shown {
+            let (group, step) = (&run.groups[run.nodes[node].group], run.step(node));
+            nodes.push(DiagramNode { name: name(node), ..DiagramNode::of(&group.workflow, step) });
+            let mut link = |from, to, kind, condition| {
+                if shown.contains(&from) && shown.contains(&to) {
+                    edges.push(DiagramEdge { from: name(from), to: name(to), kind, condition });
+                }
+            };
+            group.planner.into_iter().for_each(|planner| link(planner, node, EdgeKind::Needs, None));
+            for edge in DiagramEdge::all_of(step) {
+                let (Some(from), Some(to)) = (run.sibling(node, &edge.from), run.sibling(node, &edge.to))
+                else {
+                    continue;
+                };
+                link(from, to, edge.kind, edge.condition.clone());
+                if !edge.is_route() && run.nodes[from].plan.is_some() {
+                    let planned =
+                        shown.iter().filter(|other| run.planners(**other).any(|planner| planner == from));
+                    planned.for_each(|planned| link(*planned, to, edge.kind, None));
+                }
+            }
+        }
+        Diagram { name: run.start.workflow.name.clone(), nodes, edges }
+    }
+
+    fn note_moment(&mut self, event: &Event) {
+        let is_own = matches!(event.stream, Stream::Run(_));
+        match self.moments.last_mut() {
+            Some(last) if self.is_mid_moment && !is_own => last.position = event.position,
+            _ if is_own => {
+                let (actor, reason) = (event.actor.clone(), event.reason.clone());
+                self.moments.push(Moment { position: event.position, at: event.at, actor, reason });
+            }
+            _ => return,
+        }
+        self.is_mid_moment = event.end.is_none();
+    }
+
+    fn note_job(&mut self, event: &Event) {
+        let Some(attempt) = event.job_id().and_then(|job_id| self.attempts.get_mut(job_id)) else { return };
+        attempt.phase = event.phase.unwrap_or(attempt.phase);
+        attempt.approval = event.approval.unwrap_or(attempt.approval);
+        if event.kind == EventType::Started {
+            attempt.started_at = Some(event.at);
+        } else if event.phase.is_some_and(Phase::is_closed) {
+            attempt.ended_at = Some(event.at);
+            let Some(Ok(contract)) = self.projection.jobs.get(&attempt.job_id).map(|job| job.contract())
+            else {
+                return;
+            };
+            let audit = &contract["audit"];
+            attempt.model = audit["model"].as_str().map(str::to_owned);
+            (attempt.tokens, attempt.cost) = (audit["tokens"].as_u64(), audit["cost"].as_f64());
+        }
+    }
+
+    fn note_decision(&mut self, decision: &Decision, at: Time) {
+        let mut count =
+            |from: &Arc<str>, to: &Arc<str>| *self.routes.entry((from.clone(), to.clone())).or_default() += 1;
+        match decision {
+            Decision::SentBack { step, to } => to.iter().for_each(|to| count(step, to)),
+            Decision::Called { step, callee, .. } => count(step, callee),
+            Decision::Created { step, job_id, item, .. } => {
+                let attempt = Attempt {
+                    job_id: job_id.clone(),
+                    step: step.clone(),
+                    item: *item,
+                    phase: Phase::Draft,
+                    approval: ApprovalState::NotRequired,
+                    created_at: at,
+                    started_at: None,
+                    ended_at: None,
+                    model: None,
+                    tokens: None,
+                    cost: None,
+                };
+                self.attempts.insert(job_id.clone(), attempt);
+            }
+            Decision::Judged { step, gates, .. } if !gates.is_empty() => {
+                let round = self.read_gate(step, gates);
+                self.rounds.entry(step.clone()).or_default().extend(round);
+            }
+            _ => {}
+        }
+    }
+
+    /// What a step's gate has just seen. Whether it held is taken from the record.
+    fn read_gate(&self, step: &str, held: &[bool]) -> Option<Vec<GateReading>> {
+        let run = &self.projection.run;
+        let node = *run.names.get(step)?;
+        let result = run.nodes[node].result.as_deref()?;
+        let scope = StepScope::new(run, node).with_result(result);
+        let readings = run.step(node).gate.iter().zip(held).map(|(gate, passed)| GateReading {
+            name: gate.name.clone(),
+            condition: gate.condition.to_string(),
+            passed: *passed,
+            values: scope.values_read(&gate.condition),
+            job_id: result.slots.last().map(|slot| slot.latest.clone()),
+        });
+        Some(readings.collect())
+    }
+}
