@@ -11,7 +11,7 @@ use tokio::sync::{mpsc::unbounded_channel, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Call, Service, unblock};
-use crate::contract::{Actor, DISPATCHER, EventType, Id, LAUNCHER, MATERIALIZER, RUNNER, RunState};
+use crate::contract::{ADMIN, Actor, EventType, Id, RunState};
 use crate::engine::{self, Drive, Driver, Engine, Progress, Resume, Runner, STOPPED};
 use crate::ledger::{Filter, Ledger, Listing, RunSummary};
 use crate::workflow::run::RunStatus;
@@ -52,7 +52,9 @@ impl Drivers {
 }
 
 impl Call {
+    /// The engine outlives the caller's token, so this is the last check of it.
     pub(super) fn engine(&self) -> Result<Engine> {
+        self.ledger().check_token(&self.actor)?;
         self.service.engine_for(self.actor.name(), self.actor.is_authenticated())
     }
 
@@ -65,7 +67,7 @@ impl Call {
     /// Resumes a run, whether or not it is being driven here.
     pub(super) async fn go_on(&self, run_id: &Id, resume: Resume, key: Option<String>) -> Result<RunStatus> {
         let (engine, ledger) = (self.engine()?, self.ledger());
-        let is_repeat = key.as_deref().map_or(Ok(false), |key| engine.has_ordered(run_id, key))?;
+        let is_repeat = key.as_deref().map_or(Ok(false), |key| engine.has_ordered(run_id, key, &resume))?;
         let has_order = !is_repeat && (!resume.rework.is_empty() || resume.budget.is_some());
         let driven = self.service.drivers().driven.lock().get(run_id).cloned();
         if let Some(Driven { stop, mut idle_at }) = driven {
@@ -91,8 +93,17 @@ impl Call {
             }
             resumed => resumed?,
         };
+        let revision = || ledger.run(run_id).map(|run| run.map(|run| run.revision));
+        let before = revision()?;
         let mut idle_at = self.service.take(driver).await?;
-        _ = tokio::time::timeout(ORDER_PATIENCE, idle_at.changed()).await;
+        let is_quiet = tokio::time::timeout(ORDER_PATIENCE, idle_at.changed()).await.is_err();
+        if is_quiet && has_order && revision()? == before {
+            return Err(Error::new(
+                Code::OutcomeUnknown,
+                format!("the order for {run_id} is not recorded yet"),
+            )
+            .with_hint("look whether it was recorded; with an idempotency key, it is safe to send again"));
+        }
         self.service.failure(run_id).and_then(|()| engine::run_status(ledger, run_id))
     }
 }
@@ -178,10 +189,10 @@ impl Service {
         }
     }
 
-    /// An engine that records a run in its caller's name, with the four layers' roles and no others.
+    /// An engine that records a run in its caller's name, but not under their token or roles.
     fn engine_for(&self, name: &str, is_authenticated: bool) -> Result<Engine> {
-        let layers = [MATERIALIZER, DISPATCHER, LAUNCHER, RUNNER].map(String::from).into();
-        let actor = if is_authenticated { Actor::authenticated(name, layers)? } else { Actor::local(name)? };
+        let roles = [ADMIN.to_owned()].into();
+        let actor = if is_authenticated { Actor::authenticated(name, roles)? } else { Actor::local(name)? };
         let mut engine = self.drivers().engine.lock();
         let engine = match &mut *engine {
             Some(engine) => engine,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
-use super::{ADMIN, LAUNCHER, Lease, RUNNER};
+use super::{ADMIN, Envelope, LAUNCHER, Lease, MATERIALIZER, RUNNER};
 use super::{
     APPROVER, Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job,
 };
@@ -64,6 +64,7 @@ pub fn decide(
         (Some(job), Action::Cancel) => Some(case.cancel(job)?),
     };
     if let Some(Event { envelope, .. }) = &mut event {
+        job.map_or(Ok(()), |job| respect_engine(job, envelope, actor))?;
         (envelope.run_id, envelope.key) = (run_id.clone(), command.key.clone());
         envelope.revision = envelope.revision.or(job.map(Job::revision));
     }
@@ -128,6 +129,27 @@ fn respect_lease(job: &Job, command: &Command, layer: &str, actor: &Actor) -> Re
     };
     let lease = (is_workers && !actor.has(ADMIN)).then(|| Lease::of(job)).flatten();
     lease.map_or(Ok(()), |lease| Err(lease.held_by_another(job)))
+}
+
+/// A run's job is its engine's. Whoever else could redirect, start or finish it could run what was
+/// never declared, or forge what a gate measured.
+fn respect_engine(job: &Job, event: &Envelope, actor: &Actor) -> Result<()> {
+    let Some(run_id) = job.status.run_id.as_ref().filter(|_| !actor.has(ADMIN)) else { return Ok(()) };
+    let action = match event.kind {
+        EventType::Approved | EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
+            return Ok(());
+        }
+        EventType::Changed if !event.covered => "write in the engine's sections of",
+        EventType::Changed if job.status.approval.state == ApprovalState::NotRequired => {
+            "amend, with no approver to see it,"
+        }
+        EventType::Changed => return Ok(()),
+        _ => "queue, start or finish",
+    };
+    let hint = "the engine takes a run's jobs through their steps, and a worker gets one by claiming it";
+    actor.require(ADMIN).map_err(|error| {
+        error.followed_by(&format!(", so cannot {action} a job of the run {run_id}")).with_hint(hint)
+    })
 }
 
 const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
@@ -215,9 +237,6 @@ impl Case<'_> {
             return Err(Error::new(Code::Sealed, message).with("paths", covered));
         }
         let covered = !covered.is_empty();
-        if covered {
-            self.require_review(job)?;
-        }
         shape::check_policy(&after, self.policy)?;
         let needs_approval = self.touches_declared(&difference.changes)
             && self.declared(&after, false).and_then(|declared| self.conform(&after, declared))?;
@@ -231,19 +250,6 @@ impl Case<'_> {
         envelope.approval = approval_after_change(job, covered, needs_approval);
         envelope.phase = (covered && job.status.phase == Phase::Queued).then_some(Phase::Draft);
         Ok(Some(event))
-    }
-
-    /// A token may start only declared workflows. Amending a run's job would get around that, unless
-    /// an approver has to see the result.
-    fn require_review(&self, job: &Job) -> Result<()> {
-        let is_unreviewed =
-            job.status.run_id.is_some() && job.status.approval.state == ApprovalState::NotRequired;
-        if !is_unreviewed || self.actor.token().is_none() {
-            return Ok(());
-        }
-        self.actor
-            .require(super::ADMIN)
-            .map_err(|error| error.followed_by(", so cannot amend a run's job that needs no approval"))
     }
 
     fn approve(&mut self, job: &Job, revision: u64, overrule: bool) -> Result<Event> {
@@ -339,10 +345,14 @@ impl Case<'_> {
             }
         }
         let place = &self.policy.pointers.capability;
-        if before.pointer(place) != after.pointer(place)
-            && let Some((pin, _)) = self.declared(&after, true)?
-        {
-            pointer::set(&mut after, place, pin.to_string().into())?;
+        if before.pointer(place) != after.pointer(place) {
+            if job.status.run_id.is_some() && self.layer == MATERIALIZER {
+                let denied = |error: Error| error.followed_by(", so cannot change what a run's job runs");
+                self.actor.require(ADMIN).map_err(denied)?;
+            }
+            if let Some((pin, _)) = self.declared(&after, true)? {
+                pointer::set(&mut after, place, pin.to_string().into())?;
+            }
         }
         Ok((after, read_revision))
     }
@@ -370,6 +380,15 @@ impl Case<'_> {
                 // An undeclared name is only a label, whatever follows it.
                 if capability.is_none() && by_name && self.facts.latest(name).is_some() {
                     return Err(unknown());
+                }
+                // An earlier version, or a workflow's own, may do without the approval that the name needs.
+                if capability.is_some() && by_name && !self.actor.has(ADMIN) && self.facts.latest(name) != pin
+                {
+                    let message =
+                        format!("only an admin may pin `{named}`: it is not what `{name}` means now");
+                    return Err(Error::new(Code::MissingRole, message)
+                        .with("role", ADMIN)
+                        .with_hint("give the bare name, which pins the latest declared version"));
                 }
                 return Ok(pin.zip(capability));
             }

@@ -125,10 +125,9 @@ impl Stage<'_> {
     /// The first result of a write that is being retried under its key.
     fn first_result(&mut self, write: &Write, request: Option<Digest>) -> Result<Option<Written>> {
         let (Some(key), stream) = (write.key(), write.stream()) else { return Ok(None) };
-        let reused =
-            |how: String| Error::new(Code::KeyReused, format!("the key `{key}` {how}")).with("key", key);
         if !self.keys.insert((stream.clone(), key.to_owned())) {
-            return Err(reused(format!("is on two writes to {stream} in one commit")));
+            let message = format!("the key `{key}` is on two writes to {stream} in one commit");
+            return Err(Error::new(Code::KeyReused, message).with("key", key));
         }
         let Some(event) = self.projection.keyed_event(&stream, key)? else { return Ok(None) };
         if event.content == Content::Erased {
@@ -138,9 +137,7 @@ impl Stage<'_> {
             ));
         }
         if event.request != request {
-            let how =
-                format!("was used by {} at position {} for another request", event.actor, event.position);
-            return Err(reused(how).with("position", event.position));
+            return Err(event.key_reused());
         }
         let then = |job_id| self.projection.job_after(job_id, |entry| entry.place.position <= event.position);
         let status = event.job_id().map(then).transpose()?.flatten().map(|job| job.status);

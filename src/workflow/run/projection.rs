@@ -48,6 +48,11 @@ impl Projection {
         read(started)
     }
 
+    /// What a `run_decided` event records.
+    pub fn read_record(decided: &Event) -> Result<Record> {
+        read(decided)
+    }
+
     /// Applies an event of the run or of one of its jobs, unless it has been applied already.
     pub fn evolve(&mut self, event: &Event) -> Result<()> {
         if let Some(record) = self.admit(event)? {
