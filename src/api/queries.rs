@@ -1,15 +1,15 @@
 //! Requests that read jobs and the log.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Call, Request};
-use crate::contract::{ApprovalState, Content, Id, Outcome, Phase, SnapshotKind, Status};
+use crate::contract::{ApprovalState, Id, Outcome, Phase, SnapshotKind, Status};
 use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page};
-use crate::value::{Time, is_default, weight};
+use crate::value::{Time, is_default};
 use crate::{Code, Error, Result};
 
 /// A page of events ends early once their values weigh this much.
@@ -180,14 +180,8 @@ impl Request for ListEvents {
     type Reply = Page;
 
     fn answer(self, call: Call) -> Result<Page> {
-        let (size, mut events, mut bytes, mut next) = (call.page_size(self.0.limit), Vec::new(), 0, None);
-        let scanned = call.ledger().scan(&Filter { limit: Some(size), ..self.0 }, |event| {
-            bytes += content_bytes(&event.content) + event.reason.len();
-            next = Some(event.position).filter(|_| events.len() + 1 == size || bytes > PAGE_BYTES_MAX);
-            events.push(event);
-            if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
-        Page::of(events, next, scanned)
+        let limit = Some(call.page_size(self.0.limit));
+        call.ledger().log_within(&Filter { limit, ..self.0 }, PAGE_BYTES_MAX)
     }
 }
 
@@ -205,15 +199,5 @@ fn one_point(points: [Option<At>; 4]) -> Result<At> {
         _ => {
             Err(Error::new(Code::BadInput, "give only one of `revision`, `as_of`, `snapshot` and `position`"))
         }
-    }
-}
-
-/// About how large the part of an event is that has no small bound.
-fn content_bytes(content: &Content) -> usize {
-    match content {
-        Content::Contract { contract: value, .. } | Content::Run(value) => weight(value),
-        Content::Patch { patch } => patch.iter().flat_map(|change| &change.value).map(weight).sum(),
-        Content::Finish { outcome, .. } => outcome.output.as_ref().map_or(0, weight),
-        other => weight(&crate::value::to_value(other)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
@@ -53,8 +53,6 @@ pub struct Engine {
     pub(super) ledger: Ledger,
     pub(super) runner: Runner,
     pub(super) actor: Actor,
-    /// How many drivers are at work.
-    pub(super) drivers: Arc<AtomicUsize>,
 }
 
 /// A run to start.
@@ -128,9 +126,9 @@ impl NewRun {
 }
 
 impl Engine {
-    /// An engine whose events are recorded as `actor`'s. The actor needs the roles of all four layers.
+    /// An engine whose events are recorded as `actor`'s. The actor must be local, or an admin.
     pub fn new(ledger: Ledger, runner: Runner, actor: Actor) -> Self {
-        Self { ledger, runner, actor, drivers: Arc::default() }
+        Self { ledger, runner, actor }
     }
 
     /// The same engine, with its events recorded as another actor's.
@@ -254,7 +252,7 @@ impl Engine {
             key: None,
         };
         let committed =
-            self.ledger.submit(Commit { attachments, ..Commit::new(&self.actor) }.with(write)).await?;
+            self.ledger.commit_async(Commit { attachments, ..Commit::new(&self.actor) }.with(write)).await?;
         let started = committed.events().last().expect("a run's write always records an event");
         Ok(Driver::new(self, Projection::new(run, started), hold, None))
     }

@@ -12,8 +12,8 @@ use super::Ledger;
 use super::index::{Block, Entry, Key};
 use super::log::{self, Mark, Reader, is_damage};
 use super::projection::Projection;
-use crate::contract::{Envelope, Event, EventType, Id, Stream};
-use crate::value::{Time, pointer};
+use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
+use crate::value::{Time, pointer, to_value, weight};
 use crate::{Error, Result};
 
 /// How many of a stream's entries, or of the log's blocks, are looked up at a time.
@@ -56,12 +56,28 @@ pub struct Page {
 impl Ledger {
     /// The events that match `filter`.
     pub fn log(&self, filter: &Filter) -> Result<Page> {
-        let (mut events, limit) = (Vec::new(), filter.limit.unwrap_or(usize::MAX));
+        self.log_until(filter, |_| false)
+    }
+
+    /// The same, but the page ends early with the event that takes its values past `bytes_max`.
+    pub(crate) fn log_within(&self, filter: &Filter, bytes_max: usize) -> Result<Page> {
+        let mut bytes = 0;
+        self.log_until(filter, |event| {
+            bytes += content_bytes(&event.content) + event.reason.len();
+            bytes > bytes_max
+        })
+    }
+
+    fn log_until(&self, filter: &Filter, mut is_last: impl FnMut(&Event) -> bool) -> Result<Page> {
+        let (mut events, mut next, limit) = (Vec::new(), None, filter.limit.unwrap_or(usize::MAX));
         let scanned = self.scan(filter, |event| {
-            events.extend((limit > 0).then_some(event));
-            if events.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if limit == 0 {
+                return ControlFlow::Break(());
+            }
+            next = Some(event.position).filter(|_| events.len() + 1 == limit || is_last(&event));
+            events.push(event);
+            if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        let next = events.last().filter(|_| events.len() == limit).map(|event| event.position);
         // Whoever sets no limit expects everything, and would not ask for more.
         Page::of(events, next, if filter.limit.is_some() { scanned } else { Ok(scanned?) })
     }
@@ -218,7 +234,7 @@ type Offer<'a> = dyn FnMut(Arc<Event>) -> ControlFlow<()> + 'a;
 
 impl Page {
     /// The page that a scan gave. If it met damage, the page ends there, and asking for the next reports it.
-    pub(crate) fn of(events: Vec<Arc<Event>>, next: Option<u64>, scanned: Result<u64>) -> Result<Self> {
+    fn of(events: Vec<Arc<Event>>, next: Option<u64>, scanned: Result<u64>) -> Result<Self> {
         let (position, next) = match (scanned, events.last()) {
             (Err(error), Some(last)) if is_damage(&error) => {
                 (damage_position(&error).max(last.position + 1), Some(last.position))
@@ -274,4 +290,14 @@ fn last_block_where(
         }
     }
     Ok(low)
+}
+
+/// About how large the part of an event is that has no small bound.
+fn content_bytes(content: &Content) -> usize {
+    match content {
+        Content::Contract { contract: value, .. } | Content::Run(value) => weight(value),
+        Content::Patch { patch } => patch.iter().flat_map(|change| &change.value).map(weight).sum(),
+        Content::Finish { outcome, .. } => outcome.output.as_ref().map_or(0, weight),
+        other => weight(&to_value(other)),
+    }
 }

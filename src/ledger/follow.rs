@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use tokio::{sync::watch, task::JoinHandle};
 
 use super::{Filter, Ledger, log::Logged, shared::Shared};
 use crate::contract::{Actor, Event, EventType};
@@ -16,6 +16,11 @@ use crate::{Error, Result};
 /// The bytes of log whose events stay in memory, so that followers who keep up read nothing back.
 const RECENT_BYTES_MAX: u64 = 1 << 20;
 const BATCH_EVENTS_MAX: usize = 1024;
+/// Bounds what each follower that has fallen behind holds.
+const BATCH_BYTES_MAX: usize = 256 << 10;
+
+/// Matching events, and the position that was reached.
+type Batch = (Vec<Arc<Event>>, u64);
 
 /// A subscription to the events that match a filter.
 pub struct Follower {
@@ -25,6 +30,8 @@ pub struct Follower {
     news: watch::Receiver<()>,
     /// Whoever it is for, if they came with a token.
     bearer: Option<Actor>,
+    /// A read of the log that a cancelled call began, so that impatient callers still get to its end.
+    reading: Option<JoinHandle<Result<Batch>>>,
 }
 
 /// The latest durable events, without gaps.
@@ -50,7 +57,7 @@ impl Ledger {
         let news = self.shared.recent.news.subscribe();
         self.shared.watcher.wake(&self.shared);
         let filter = Filter { before: None, limit: Some(BATCH_EVENTS_MAX), newest_first: false, ..filter };
-        Follower { ledger: self.clone(), filter, news, bearer: None }
+        Follower { ledger: self.clone(), filter, news, bearer: None, reading: None }
     }
 }
 
@@ -64,14 +71,7 @@ impl Follower {
     /// Waits for the next matching events. It needs a Tokio runtime, and loses nothing if cancelled.
     pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
         loop {
-            self.news.mark_unchanged();
-            let token = self.bearer.as_ref().and_then(Actor::token);
-            let has_expired = token.is_some_and(|token| token.has_expired(self.ledger.now()));
-            let (events, position) =
-                match self.ledger.shared.recent.after(&self.filter).filter(|_| !has_expired) {
-                    Some(found) => found,
-                    None => self.read_back().await?,
-                };
+            let (events, position) = self.look().await?;
             self.filter.after = self.filter.after.max(Some(position));
             if !events.is_empty() {
                 return Ok(events);
@@ -85,19 +85,36 @@ impl Follower {
         self.filter.after.unwrap_or(0)
     }
 
-    async fn read_back(&self) -> Result<(Vec<Arc<Event>>, u64)> {
+    async fn look(&mut self) -> Result<Batch> {
+        let reading = match &mut self.reading {
+            Some(reading) => reading,
+            None => {
+                self.news.mark_unchanged();
+                let token = self.bearer.as_ref().and_then(Actor::token);
+                let has_expired = token.is_some_and(|token| token.has_expired(self.ledger.now()));
+                match self.ledger.shared.recent.after(&self.filter).filter(|_| !has_expired) {
+                    Some(found) => return Ok(found),
+                    None => self.reading.insert(self.read_back()),
+                }
+            }
+        };
+        let read = reading.await;
+        self.reading = None;
+        read.map_err(|cause| Error::io("read the log", cause))?
+    }
+
+    fn read_back(&self) -> JoinHandle<Result<Batch>> {
         let (ledger, filter, bearer) = (self.ledger.clone(), self.filter.clone(), self.bearer.clone());
-        let read = tokio::task::spawn_blocking(move || {
+        tokio::task::spawn_blocking(move || {
             let position = ledger.position()?;
-            let page = ledger.log(&filter);
+            let page = ledger.log_within(&filter, BATCH_BYTES_MAX);
             bearer.map_or(Ok(()), |bearer| ledger.check_token(&bearer))?;
             match page {
                 // The job or run may be yet to come.
                 Err(error) if error.code() == crate::Code::UnknownJob => Ok((Vec::new(), position)),
                 page => page.map(|page| (page.events, page.next.unwrap_or(page.position))),
             }
-        });
-        read.await.map_err(|cause| Error::io("read the log", cause))?
+        })
     }
 }
 
@@ -125,7 +142,7 @@ impl Recent {
     }
 
     /// The matches after the filter's position and the position reached, if memory covers them all.
-    fn after(&self, filter: &Filter) -> Option<(Vec<Arc<Event>>, u64)> {
+    fn after(&self, filter: &Filter) -> Option<Batch> {
         let (window, after) = (self.window.read(), filter.after.unwrap_or(0));
         let unseen = usize::try_from(window.position.checked_sub(after)?).ok()?;
         let seen =

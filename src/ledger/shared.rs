@@ -60,6 +60,9 @@ pub(super) struct LogLock<'a> {
     _turn: MutexGuard<'a, ()>,
 }
 
+/// The log's lock, and projections that are at its head.
+pub(super) type Locked<'a> = (LogLock<'a>, MutexGuard<'a, State>);
+
 impl Shared {
     pub fn new(
         store: Arc<dyn Store>,
@@ -110,8 +113,18 @@ impl Shared {
 
     /// Takes the log's lock, with projections at the log's last whole commit.
     /// For writing, it also sets aside whatever follows that commit.
-    pub fn lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+    pub fn lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<Locked<'_>> {
         despite_erasures(|| self.try_lock_at_head(purpose))
+    }
+
+    /// The same for an append, if nobody is in the way and there is no catching up or upkeep to do.
+    pub fn lock_if_free(&self) -> Option<Locked<'_>> {
+        let (turn, state) = (self.log_turn.try_lock()?, self.state.try_lock()?);
+        if !state.is_started || state.stopped_by.is_some() || state.projection.is_behind(2) {
+            return None;
+        }
+        let lock = self.store.try_lock().then(|| LogLock { store: &*self.store, _turn: turn })?;
+        (self.store.end().ok()? == state.projection.head().offset).then_some((lock, state))
     }
 
     /// The state, if it is current or the store lets it become so without the lock.
@@ -133,7 +146,7 @@ impl Shared {
         Ok(is_current.then_some(state))
     }
 
-    fn try_lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<(LogLock<'_>, MutexGuard<'_, State>)> {
+    fn try_lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<Locked<'_>> {
         let (mut state, for_writing) = (self.state()?, purpose != Purpose::Read);
         if !state.is_started || !for_writing {
             let read = self.read_ahead(&mut state);

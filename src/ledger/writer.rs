@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::index::Key;
 use super::log::{Logged, line};
 use super::projection::Projection;
-use super::shared::{Shared, State};
+use super::shared::{Locked, Shared, State};
 use super::stage::{Decided, Verdict, decide_commit};
 use super::store::{Purpose, is_lock_lost};
 use super::{Commit, Committed, Ledger, Write, Written};
@@ -28,12 +28,18 @@ const GROUP_COMMITS_MAX: usize = 1024;
 const RETRIES_MAX: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Queue(Mutex<Waiting>);
+pub(super) struct Queue {
+    waiting: Mutex<Waiting>,
+    /// Each call of [`Ledger::commit_async`] in progress holds a clone.
+    callers: Arc<()>,
+}
 
 #[derive(Default)]
 struct Waiting {
     commits: Vec<(Prepared, oneshot::Sender<Result<Committed>>)>,
     leader: Leader,
+    /// Whether the background writer's last group held several commits.
+    was_shared: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -53,7 +59,7 @@ impl Ledger {
     /// Applies all of a commit's writes or none, and returns once they are durable.
     pub fn commit(&self, commit: Commit) -> Result<Committed> {
         let (shared, prepared) = (&self.shared, prepare(commit)?);
-        let mut waiting = shared.queue.0.lock();
+        let mut waiting = shared.queue.waiting.lock();
         if waiting.leader != Leader::Nobody {
             let reply = waiting.join(prepared)?;
             drop(waiting);
@@ -62,20 +68,32 @@ impl Ledger {
         waiting.leader = Leader::Caller;
         drop(waiting);
         let result = shared.write_group(&[&prepared]).pop().unwrap_or_else(|| Err(writer_lost()));
-        let mut waiting = shared.queue.0.lock();
-        waiting.leader = Leader::Nobody;
-        shared.hand_over(&mut waiting);
+        shared.step_down();
         result
+    }
+
+    /// Like [`Ledger::commit`], from a Tokio runtime. A caller who has nobody to share a sync with
+    /// keeps its thread for that sync, since two thread switches would cost as much again. It never
+    /// keeps it to wait for another thread or process.
+    pub async fn commit_async(&self, commit: Commit) -> Result<Committed> {
+        let (shared, prepared) = (&self.shared, prepare(commit)?);
+        let callers = shared.queue.callers.clone();
+        let is_alone = || Arc::strong_count(&callers) == 2;
+        if is_alone() {
+            // Tasks that are ready to commit too get to show themselves.
+            tokio::task::yield_now().await;
+        }
+        if is_alone()
+            && let Some(written) = shared.write_at_once(&prepared)
+        {
+            return written;
+        }
+        shared.enqueue(prepared)?.await.unwrap_or_else(|_| Err(writer_lost()))
     }
 
     /// Like [`Ledger::commit`], without blocking. The commit goes ahead even if the future is dropped.
     pub fn submit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + use<> {
-        let reply = prepare(commit).and_then(|prepared| {
-            let mut waiting = self.shared.queue.0.lock();
-            let reply = waiting.join(prepared)?;
-            self.shared.hand_over(&mut waiting);
-            Ok(reply)
-        });
+        let reply = prepare(commit).and_then(|prepared| self.shared.enqueue(prepared));
         async move { reply?.await.unwrap_or_else(|_| Err(writer_lost())) }
     }
 
@@ -123,7 +141,7 @@ impl Shared {
     /// The background writer's round: it leads until nobody is waiting.
     pub fn write_handed_over(self: &Arc<Self>) -> Option<Duration> {
         loop {
-            let mut waiting = self.queue.0.lock();
+            let mut waiting = self.queue.waiting.lock();
             if waiting.leader != Leader::Background {
                 return None;
             }
@@ -132,6 +150,7 @@ impl Shared {
                 return None;
             }
             let size = waiting.commits.len().min(GROUP_COMMITS_MAX);
+            waiting.was_shared = size > 1;
             let group: Vec<_> = waiting.commits.drain(..size).collect();
             drop(waiting);
             let results = self.write_group(&group.iter().map(|(prepared, _)| prepared).collect::<Vec<_>>());
@@ -139,6 +158,36 @@ impl Shared {
                 _ = sender.send(result);
             }
         }
+    }
+
+    fn enqueue(self: &Arc<Self>, prepared: Prepared) -> Result<oneshot::Receiver<Result<Committed>>> {
+        let mut waiting = self.queue.waiting.lock();
+        let reply = waiting.join(prepared)?;
+        self.hand_over(&mut waiting);
+        Ok(reply)
+    }
+
+    /// Writes a commit on this thread, or writes nothing and returns `None` if that would take a wait.
+    fn write_at_once(self: &Arc<Self>, prepared: &Prepared) -> Option<Result<Committed>> {
+        let mut waiting = self.queue.waiting.lock();
+        if waiting.leader != Leader::Nobody || waiting.was_shared {
+            return None;
+        }
+        waiting.leader = Leader::Caller;
+        drop(waiting);
+        let written =
+            self.lock_if_free().map(|locked| self.write_locked(locked, &[prepared], Duration::ZERO));
+        self.step_down();
+        let written = written?.and_then(|mut results| results.pop().unwrap_or_else(|| Err(writer_lost())));
+        // Another process has the index, which a conflict also needs in order to list what was missed.
+        let may_lack_index = |error: &Error| matches!(error.code(), Code::Busy | Code::RevisionConflict);
+        Some(written).filter(|written| !written.as_ref().is_err_and(may_lack_index))
+    }
+
+    fn step_down(self: &Arc<Self>) {
+        let mut waiting = self.queue.waiting.lock();
+        waiting.leader = Leader::Nobody;
+        self.hand_over(&mut waiting);
     }
 
     fn hand_over(self: &Arc<Self>, waiting: &mut Waiting) {
@@ -160,14 +209,24 @@ impl Shared {
     }
 
     fn try_write_group(self: &Arc<Self>, group: &[&Prepared]) -> Result<Vec<Result<Committed>>> {
-        self.lock_at_head(Purpose::Append).and_then(|(lock, mut state)| {
-            // A bug in a rule must not leave every later caller waiting for a leader that is gone.
-            let written = catch_unwind(AssertUnwindSafe(|| self.append_group(group, &mut state)));
-            let written = self.unless_failed(&mut state, written.unwrap_or_else(|_| Err(writer_lost())));
-            drop(lock);
-            self.release(state);
-            written
-        })
+        self.write_locked(self.lock_at_head(Purpose::Append)?, group, self.options.patience)
+    }
+
+    /// `patience` is how long to wait for the index, if memory cannot answer.
+    fn write_locked(
+        self: &Arc<Self>,
+        (lock, mut state): Locked,
+        group: &[&Prepared],
+        patience: Duration,
+    ) -> Result<Vec<Result<Committed>>> {
+        state.projection.patience = patience;
+        // A bug in a rule must not leave every later caller waiting for a leader that is gone.
+        let written = catch_unwind(AssertUnwindSafe(|| self.append_group(group, &mut state)));
+        state.projection.patience = self.options.patience;
+        let written = self.unless_failed(&mut state, written.unwrap_or_else(|_| Err(writer_lost())));
+        drop(lock);
+        self.release(state);
+        written
     }
 
     /// The projections run ahead of the log here, and nobody sees them until the two agree again.

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jobledger::value::Digest;
+use futures_util::FutureExt;
+use jobledger::api::{ClaimJob, Client, Service};
+use jobledger::{contract::Actor, ledger::Ledger, value::Digest};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -257,4 +259,16 @@ fn a_waiting_worker_gets_nothing_once_its_token_is_revoked() {
     offer(&served, "worker: q", &["j"]);
     Answer::read(waiting).refuses(401, "unauthenticated");
     assert_eq!(served.json("claim q --wait 1m")["job_id"], "j");
+}
+
+#[tokio::test]
+async fn a_worker_that_leaves_while_it_claims_does_not_take_the_job_with_it() {
+    let project = Project::new();
+    offer(&project, "worker: q", &["a", "b"]);
+    let service = Service::new(Ledger::open(project.path()).unwrap());
+    let client = Client::local(service, Actor::local("w").unwrap());
+    let claim = || client.send_async(serde_json::from_value::<ClaimJob>(json!({"queue": "q"})).unwrap());
+    assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), "a");
+    assert!(claim().now_or_never().is_none());
+    assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), "b");
 }

@@ -11,7 +11,7 @@ mod work;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::path::Path;
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream::BoxStream};
@@ -106,7 +106,6 @@ type News = BoxStream<'static, Result<Vec<Arc<Event>>>>;
 
 impl Driver {
     pub(super) fn new(engine: &Engine, projection: Projection, hold: Hold, order: Option<Order>) -> Self {
-        engine.drivers.fetch_add(1, Ordering::Relaxed);
         let (site, progress, capabilities, done, unreviewed, delayed, queue, running) = Default::default();
         let engine = engine.clone();
         let mut driver = Self {
@@ -296,11 +295,5 @@ impl Driver {
     fn report(&self, progress: Progress) {
         // Whoever was watching may have gone.
         _ = self.progress.as_ref().map(|watcher| watcher.send(progress));
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.engine.drivers.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -1,7 +1,7 @@
 //! One turn of a driver: build a commit, send it, and only then start the work.
 
 use std::collections::HashMap;
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 use std::{cell::OnceCell, mem};
 
 use super::layers::Ticket;
@@ -193,11 +193,8 @@ impl Driver {
         let commit = Commit { fence: self.hold.fence(), ..commit };
         if commit.writes.is_empty() {
             Ok(Committed { position: self.projection.position, writes: Vec::new() })
-        } else if self.running.is_empty() && self.engine.drivers.load(Ordering::Relaxed) == 1 {
-            // With nothing to share the sync with, two thread switches would cost about as much as it does.
-            self.engine.ledger.commit(commit)
         } else {
-            self.engine.ledger.submit(commit).await
+            self.engine.ledger.commit_async(commit).await
         }
     }
 

@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use super::{Claim, Workers, lease::later, off_thread};
-use crate::contract::{Action, Actor, Command, Job, LAUNCHER, Lease, Outcome, Span};
+use crate::contract::{Action, Actor, Command, Id, Job, LAUNCHER, Lease, Outcome, Span};
 use crate::ledger::Commit;
 use crate::value::{Edit, to_value};
 use crate::{Class, Code, Error, Result};
@@ -106,6 +106,7 @@ impl Workers {
     /// Adds the job's start to `commit`. `None`, with nothing written, if the job is no longer to be had.
     async fn start(&self, mut job: Job, wish: &Wish, mut commit: Commit) -> Result<Option<Job>> {
         let (job_id, revision, first) = (job.id().clone(), job.revision(), commit.writes.len() as u64);
+        let mut taken = Taken { workers: self, job_id: Some(&job_id) };
         let committed = async {
             let (now, timeout) =
                 (self.ledger.now(), self.limits.timeout_for(self.capability_of(&job)?.timeout));
@@ -132,6 +133,7 @@ impl Workers {
         };
         match committed.await {
             Ok(committed) => {
+                taken.job_id = None;
                 committed
                     .events()
                     .filter(|event| event.job_id() == Some(&job_id))
@@ -139,16 +141,28 @@ impl Workers {
                 Ok(Some(job))
             }
             Err(error) if is_about_the_job(&error) => {
+                taken.job_id = None;
                 if !matches!(error.code(), Code::LeaseLost | Code::RevisionConflict) {
                     tracing::warn!(%job_id, code = error.code().name(), "a queued job cannot be claimed");
                 }
                 Ok(None)
             }
-            Err(error) => {
-                self.board.lock().put_back(&job_id);
-                self.offers.notify_waiters();
-                Err(error)
-            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A job that is out of its line. It goes back if the claim fails, or its worker leaves, before it is decided.
+struct Taken<'a> {
+    workers: &'a Workers,
+    job_id: Option<&'a Id>,
+}
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        if let Some(job_id) = self.job_id {
+            self.workers.board.lock().put_back(job_id);
+            self.workers.offers.notify_waiters();
         }
     }
 }

@@ -41,15 +41,13 @@ pub(crate) struct Workers {
     heard: watch::Sender<u64>,
     offers: Notify,
     capabilities: Mutex<HashMap<String, Arc<Capability>>>,
-    /// Held by the one caller who may commit on its own thread.
-    shortcut: Mutex<()>,
 }
 
 impl Workers {
     pub fn new(ledger: &Ledger, serving_since: Option<Time>) -> Result<Self> {
-        let (board, follower, heard, offers, capabilities, shortcut) = Default::default();
+        let (board, follower, heard, offers, capabilities) = Default::default();
         let (limits, ledger) = (Host::load(ledger.root())?.limits, ledger.clone());
-        Ok(Self { ledger, limits, serving_since, board, follower, heard, offers, capabilities, shortcut })
+        Ok(Self { ledger, limits, serving_since, board, follower, heard, offers, capabilities })
     }
 
     /// Keeps the board up to date and ends the leases that run out, until the ledger fails. Any number
@@ -162,16 +160,7 @@ impl Workers {
 
     /// Commits, and tells the board without waiting for the follower.
     async fn commit(&self, commit: Commit) -> Result<Committed> {
-        // A lone worker has nobody to share a sync with, and two thread switches cost as much as one.
-        let is_alone = self.board.lock().held.len() <= 1;
-        let sent = match self.shortcut.try_lock().filter(|_| is_alone) {
-            Some(_turn) => Ok(self.ledger.commit(commit)),
-            None => Err(self.ledger.submit(commit)),
-        };
-        let committed = match sent {
-            Ok(committed) => committed?,
-            Err(submitted) => submitted.await?,
-        };
+        let committed = self.ledger.commit_async(commit).await?;
         self.hear(committed.events()).map(|()| committed)
     }
 }

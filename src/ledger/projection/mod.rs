@@ -32,6 +32,8 @@ pub(super) struct Projection {
     pub unwritten: Vec<u8>,
     /// Folders whose files were all found. Only an erasure changes that, and it ends these projections.
     pub whole_folders: std::collections::HashSet<Digest>,
+    /// How long to wait for the index while another process has it.
+    pub patience: Duration,
 
     items: HashMap<Key, Slot>,
     /// Nothing has been left out of `items`, so what it lacks does not exist.
@@ -51,7 +53,6 @@ pub(super) struct Projection {
     index_folder: PathBuf,
     index: Option<Arc<Index>>,
     index_used_at: Instant,
-    patience: Duration,
 }
 
 struct Slot {

@@ -107,6 +107,10 @@ impl Store for Folder {
         self.lock.lock(self.patience)
     }
 
+    fn try_lock(&self) -> bool {
+        self.lock.try_lock()
+    }
+
     fn unlock(&self) {
         self.lock.unlock();
     }

@@ -35,6 +35,11 @@ impl FairLock {
         locked
     }
 
+    /// Takes the lock if nobody has it or is waiting for it.
+    pub fn try_lock(&self) -> bool {
+        !self.is_wanted() && self.lock.try_lock().is_ok()
+    }
+
     pub fn unlock(&self) {
         _ = self.lock.unlock();
     }

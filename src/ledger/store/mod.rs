@@ -21,6 +21,10 @@ const LOCK_LOST: &str = "lock_lost";
 pub(super) trait Store: Artifacts + Send + Sync {
     /// Keeps every other process from writing until [`Store::unlock`]. Waits are fair, and time out.
     fn lock(&self, purpose: Purpose) -> Result<()>;
+    /// Takes the lock for an append, if that and the append need no wait on any other process.
+    fn try_lock(&self) -> bool {
+        false
+    }
     fn unlock(&self);
 
     /// The length of the log. Without the lock, its last bytes may not be durable yet.

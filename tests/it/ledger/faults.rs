@@ -210,3 +210,34 @@ async fn a_follower_that_stops_reading_holds_up_nobody_and_catches_up() {
         assert_eq!(follow_to(follower, 1202).await, Vec::from_iter(3..=1202));
     }
 }
+
+#[tokio::test]
+async fn a_lone_caller_leaves_the_runtime_free_while_another_process_has_the_lock() {
+    let desk = Desk::with_job();
+    let (barrier, options) = (Arc::new(Barrier::new(2)), desk.site.options());
+    let (stall, clock) = (barrier.clone(), options.clock.clone());
+    let clock = Arc::new(move || (stall.wait(), stall.wait(), clock()).2);
+    let slow = Ledger::open_with(&desk.site.location, Options { clock, ..options }).unwrap();
+    let stalled = slow.submit(commit_by("ben", [set_topic("j", 1, "slow")]));
+    barrier.wait();
+    // The lock is let go only by this same thread.
+    let release = async {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        barrier.wait();
+    };
+    let (behind, ()) =
+        tokio::join!(desk.ledger.commit_async(commit_by("cy", [set_topic("j", 2, "quick")])), release);
+    assert_eq!((stalled.await.unwrap().position, behind.unwrap().position), (3, 4));
+}
+
+#[tokio::test]
+async fn a_follower_that_is_behind_takes_large_events_a_few_at_a_time() {
+    let desk = Desk::with_job();
+    for revision in 1..=8 {
+        desk.send(set_topic("j", revision, &revision.to_string().repeat(300_000))).unwrap();
+    }
+    let desk = desk.reopen();
+    let mut follower = desk.ledger.follow(Filter { after: Some(2), ..Filter::default() });
+    assert_eq!(follower.next().await.unwrap().len(), 1);
+    assert_eq!(follow_to(&mut follower, 10).await, [4, 5, 6, 7, 8, 9, 10]);
+}
