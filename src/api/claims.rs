@@ -68,8 +68,10 @@ impl Request for ClaimJob {
 
     async fn answer_async(self, mut call: Call) -> Result<Claimed> {
         let Self { queue, wait, lease, finish, key } = self;
-        let (lease, wait) =
-            (lease.unwrap_or(LEASE), wait.map_or(Duration::ZERO, |wait| wait.0.min(WAIT_MAX)));
+        let (lease, wait) = (
+            lease.unwrap_or(LEASE),
+            wait.filter(|_| !call.is_large).map_or(Duration::ZERO, |wait| wait.0.min(WAIT_MAX)),
+        );
         if !LEASES.contains(&lease.0) {
             return Err(Error::new(Code::BadInput, format!("a lease lasts from 100ms to 24h, not {lease}")));
         }

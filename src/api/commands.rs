@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Call, Request, unblock};
+use super::{Call, Request};
 use crate::contract::{Action, Command, Failure, Id, Outcome, Status, check_key};
 use crate::ledger::{Commit, Committed, Ledger, Write, Written};
 use crate::value::{self, Edit, FileRef, is_default, pointer};
@@ -191,10 +191,10 @@ impl Request for CommitCommands {
         let reads_policy =
             |command: &JobCommand| matches!(command, JobCommand::Create(CreateJob { contract: None, .. }));
         if self.commands.iter().any(reads_policy) || matches!(self.commands[..], [JobCommand::Finish(_)]) {
-            return unblock(move || self.answer(call)).await;
+            return call.on_thread(|call| self.answer(call)).await;
         }
         let commit = self.into_commit(&mut call)?;
-        call.ledger().submit(commit).await.map(CommitWritten::from)
+        call.ledger().commit_async(commit).await.map(CommitWritten::from)
     }
 }
 

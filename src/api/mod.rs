@@ -56,7 +56,7 @@ pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + '
 
     /// The same, from a Tokio runtime. A request overrides this if it can wait without a thread.
     fn answer_async(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send {
-        unblock(move || self.answer(call))
+        call.on_thread(|call| self.answer(call))
     }
 }
 

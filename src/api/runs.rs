@@ -1,6 +1,7 @@
 //! Requests about runs. A run that is started or resumed here is driven in the answering process.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,13 +11,16 @@ use super::{Call, Definition, Request, block_on, queries::cut, unblock};
 use crate::contract::{ADMIN, Event, Id, RunState};
 use crate::engine::{self, Engine, Fork, NewRun, Resume};
 use crate::ledger::{Filter, Listing, RunSummary};
-use crate::value::{self, is_default};
-use crate::workflow::Budget;
+use crate::value::{self, FileRef, is_default};
 use crate::workflow::run::{Projection, Replay, RunStatus, Start};
+use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result};
 
 /// Shorter than the time after which proxies commonly give up.
 const WAIT_SECONDS_MAX: u64 = 50;
+/// How long, and how often, a repeat looks for the result of a first request that is still in progress.
+const REPEAT_PATIENCE: Duration = Duration::from_secs(5);
+const REPEAT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Starts a run of a declared `workflow` or, for an admin, of a `definition`. The reply comes at once.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -121,6 +125,8 @@ pub struct ReplayRun {
     pub run_id: Id,
     /// Finds the first decision or contract that this edited workflow would change.
     pub definition: Option<Definition>,
+    /// Ignored, for clients that send one with every POST.
+    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,7 +148,13 @@ pub struct RunPage {
 impl Request for StartRun {
     type Reply = RunStarted;
 
-    fn answer(self, mut call: Call) -> Result<RunStarted> {
+    fn answer(self, call: Call) -> Result<RunStarted> {
+        unless_overtaken(self.key.is_some(), || self.clone().start(call.clone()))
+    }
+}
+
+impl StartRun {
+    fn start(self, mut call: Call) -> Result<RunStarted> {
         let (engine, has_key) = (call.engine()?, self.key.is_some());
         let run = self.into_run(&mut call, &engine)?;
         let exists = |run_id: &&Id| call.ledger().run(run_id).is_ok_and(|found| found.is_some());
@@ -157,18 +169,21 @@ impl Request for StartRun {
         let status = block_on(call.go_on(&run_id, Resume { budget: run.budget, ..Resume::default() }, None))?;
         Ok(RunStarted { status, differs: differs.map(str::to_owned) })
     }
-}
 
-impl StartRun {
     fn into_run(self, call: &mut Call, engine: &Engine) -> Result<NewRun> {
         if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() || self.worktree {
             call.require_admin("start a workflow that is not declared, or other than as declared")?;
         }
-        let workflow = match (&self.workflow, &self.definition) {
+        let workflow: Workflow = match (&self.workflow, &self.definition) {
             (Some(name), None) => value::from_value(&*call.ledger().workflow(name)?)?,
             (None, Some(definition)) => call.receive(definition)?,
             _ => return Err(Error::new(Code::BadInput, "give either `workflow` or `definition`")),
         };
+        let inputs = Value::Object(self.inputs.clone());
+        for place in workflow.inputs.iter().flat_map(|schema| schema.file_places(&inputs)) {
+            let file = inputs.pointer(&place).and_then(FileRef::from_value);
+            file.map_or(Ok(()), |file| call.require_arrived(&file))?;
+        }
         let keyed = self.key.map(|key| engine.keyed_id(&workflow.name, &key)).transpose()?;
         Ok(NewRun {
             id: self.run_id.or(keyed),
@@ -192,7 +207,8 @@ impl Request for ResumeRun {
             call.require_admin("change a run's budget")?;
         }
         call.require_allowed(&run_id, true)?;
-        block_on(call.go_on(&run_id, Resume { rework, reason, budget }, key))
+        let resume = Resume { rework, reason, budget };
+        unless_overtaken(key.is_some(), || block_on(call.go_on(&run_id, resume.clone(), key.clone())))
     }
 }
 
@@ -203,11 +219,10 @@ impl Request for ForkRun {
         call.require_allowed(&self.run_id, false)?;
         let engine = call.engine()?;
         let fork = Fork { id: self.new_id, from: self.from, lineup: engine.lineup(self.lineup.as_deref())? };
-        let (fork, made) = engine.keyed_fork(&self.run_id, fork, self.key.as_deref())?;
-        block_on(async {
-            match made {
-                Some(run_id) => call.go_on(&run_id, Resume::default(), None).await,
-                None => call.drive(engine.fork(&self.run_id, fork).await?).await,
+        unless_overtaken(self.key.is_some(), || {
+            match engine.keyed_fork(&self.run_id, fork.clone(), self.key.as_deref())? {
+                (_, Some(made)) => block_on(call.go_on(&made, Resume::default(), None)),
+                (fork, None) => block_on(async { call.drive(engine.fork(&self.run_id, fork).await?).await }),
             }
         })
     }
@@ -334,9 +349,22 @@ impl Call {
         let declared = self.ledger().workflow(&pinned.workflow.name);
         let is_declared =
             declared.is_ok_and(|declared| value::equal(&declared, &value::to_value(&pinned.workflow)));
-        if !(is_own || is_declared && pinned.workspace.is_empty()) {
+        if !(is_own || is_declared && pinned.workspace.is_empty() && !pinned.worktree) {
             self.require_admin("go on with a run of a workflow that is not declared")?;
         }
         Ok(pinned)
+    }
+}
+
+/// A repeat under a key can arrive while the first request is recording the run, and so has it.
+fn unless_overtaken<T>(has_key: bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if has_key && error.code() == Code::RunHeld && began.elapsed() < REPEAT_PATIENCE => {
+                std::thread::sleep(REPEAT_PAUSE);
+            }
+            answered => return answered,
+        }
     }
 }

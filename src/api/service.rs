@@ -1,21 +1,26 @@
 //! What answers requests, and the record of one request's caller.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::watch::Chronicles;
-use super::{Route, drivers::Drivers};
-use crate::Result;
+use super::{Route, drivers::Drivers, unblock};
 use crate::contract::Actor;
 use crate::engine::{Runner, Workers};
 use crate::ledger::{Attachments, Commit, Ledger, Write};
 use crate::value::Time;
+use crate::{Code, Error, Result};
 
 const PAGE_ITEMS: usize = 100;
 /// Bounds what one request over the network can make the server hold.
 const PAGE_ITEMS_MAX: usize = 10_000;
+/// Half of Tokio's threads for blocking work. A request may wait for another of them, so if requests
+/// had them all, none would ever end.
+const THREADS_MAX: usize = 256;
+const THREAD_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A ledger as its callers see it. Clones share everything.
 #[derive(Clone)]
@@ -29,14 +34,18 @@ struct Shared {
     began: Time,
     /// Made when the first worker comes.
     workers: Mutex<Option<Arc<Workers>>>,
+    threads: Arc<Semaphore>,
 }
 
 /// One request's caller, whom its route has admitted.
+#[derive(Clone)]
 pub struct Call {
     pub(super) service: Service,
     pub(super) actor: Actor,
     /// Small files that the request refers to, which ride in its commit.
     pub(super) attachments: Attachments,
+    /// The request holds memory that others may be waiting for, so it should not linger.
+    pub(crate) is_large: bool,
 }
 
 impl Service {
@@ -52,6 +61,7 @@ impl Service {
     }
 
     fn with_drivers(drivers: Drivers, ledger: Ledger) -> Self {
+        let threads = Arc::new(Semaphore::new(THREADS_MAX));
         let (began, stopping, workers) = (ledger.now(), CancellationToken::new(), Mutex::default());
         Self(Arc::new(Shared {
             ledger,
@@ -60,6 +70,7 @@ impl Service {
             drivers,
             began,
             workers,
+            threads,
         }))
     }
 
@@ -95,11 +106,33 @@ impl Service {
     /// The only way to a [`Call`], so that no request is answered unchecked.
     pub fn admit(&self, actor: &Actor, route: &Route) -> Result<Call> {
         route.access.check(actor)?;
-        Ok(Call { service: self.clone(), actor: actor.clone(), attachments: Attachments::default() })
+        Ok(Call {
+            service: self.clone(),
+            actor: actor.clone(),
+            attachments: Attachments::default(),
+            is_large: false,
+        })
     }
 }
 
 impl Call {
+    /// Answers on a thread that may block, once it is this request's turn for one.
+    pub(crate) async fn on_thread<T: Send + 'static>(
+        self,
+        answer: impl FnOnce(Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn =
+            tokio::time::timeout(THREAD_PATIENCE, self.service.0.threads.clone().acquire_owned()).await;
+        let turn = turn.map_err(|_| {
+            Error::new(Code::Busy, "too many requests are in progress").with_hint("try again in a moment")
+        })?;
+        unblock(move || {
+            let _turn = turn;
+            answer(self)
+        })
+        .await
+    }
+
     pub(super) fn ledger(&self) -> &Ledger {
         self.service.ledger()
     }

@@ -7,6 +7,9 @@ use super::{Call, Request};
 use crate::ledger::{Checkpoint, Erasure, UnsignedReceipt, Verified};
 use crate::{Result, contract::Id, value::Digest};
 
+/// Any reader may ask for a verification, and each builds projections of its own, so they take turns.
+static VERIFYING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 /// Checks the hash chain, every artifact and the index. A fault is an error that names its position.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,6 +52,7 @@ impl Request for VerifyLedger {
     type Reply = Verified;
 
     fn answer(self, call: Call) -> Result<Verified> {
+        let _turn = VERIFYING.lock();
         call.ledger().verify()
     }
 }
@@ -58,6 +62,7 @@ impl Request for VerifyCheckpoint {
 
     fn answer(self, call: Call) -> Result<Verified> {
         let Self { ledger_id, size, root } = self;
+        let _turn = VERIFYING.lock();
         call.ledger().verify_against(&Checkpoint { ledger_id, size, root })
     }
 }

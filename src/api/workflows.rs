@@ -105,12 +105,16 @@ impl Request for GetWorkflow {
 impl Call {
     /// The checked workflow, if its assets have arrived too.
     pub(super) fn receive(&self, definition: &Definition) -> Result<Workflow> {
-        for asset in definition.assets.values() {
-            if self.attachments.get(&asset.sha256).is_none() && !self.ledger().has_artifact(&asset.sha256)? {
-                return Err(asset.not_stored());
-            }
-        }
+        definition.assets.values().try_for_each(|asset| self.require_arrived(asset))?;
         definition.check(self.ledger())
+    }
+
+    /// Refuses a file that is neither stored nor attached to the request.
+    pub(super) fn require_arrived(&self, file: &FileRef) -> Result<()> {
+        if self.attachments.get(&file.sha256).is_some() || self.ledger().has_artifact(&file.sha256)? {
+            return Ok(());
+        }
+        Err(file.not_stored())
     }
 }
 

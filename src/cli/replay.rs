@@ -29,7 +29,7 @@ impl Replay {
         let gathered = self.workflow.map(|file| Definition::gather(&file, &client, None)).transpose()?;
         let definition =
             gathered.map(|(definition, checked)| checked.into_result().map(|_| definition)).transpose()?;
-        let replay = client.send(ReplayRun { run_id: self.run, definition })?;
+        let replay = client.send(ReplayRun { run_id: self.run, definition, key: None })?;
         context.out.print(&replay, |text| {
             let counts = format!("{} decisions and {} contracts", replay.decisions, replay.contracts);
             text.add((&replay.run_id).styled(BOLD)).add(" ");

@@ -1,22 +1,27 @@
 //! Request bodies, within limits on their size, their pace, and the memory of all of them together.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use futures_util::StreamExt;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use super::App;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, value};
 
 pub(super) const JSON_BYTES_MAX: u64 = 16 << 20;
 /// Room for the longest reason, with every byte of it encoded.
 const FORM_BYTES_MAX: u64 = 64 << 10;
-/// Parsed JSON is many times its text, so few large bodies are held at once.
+/// The text of all large bodies together.
 pub(super) const HELD_BYTES_MAX: usize = 32 << 20;
+/// The same once they are parsed, which can take a hundred times the memory.
+pub(super) const PARSED_BYTES_MAX: usize = 64 << 20;
+/// About what a value takes when parsed, and what an object with fields takes besides.
+const VALUE_BYTES: usize = 32;
+const OBJECT_BYTES: usize = 640;
 /// Up to here a body is bounded by the number of connections, and is parsed in place.
-pub(super) const SMALL_BYTES_MAX: usize = 32 << 10;
+const SMALL_BYTES_MAX: usize = 32 << 10;
 /// Beyond the server's patience, a client gets a second for this many bytes.
 const BYTES_PER_SECOND_MIN: f64 = 16_384.0;
 
@@ -53,18 +58,30 @@ impl Chunks {
 }
 
 impl App {
-    /// A whole JSON body and, if it is large, its share of memory, to be held until it is answered.
-    pub(super) async fn read_whole(&self, body: Body) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>)> {
+    /// A whole JSON body and, if it is large, its shares of memory, to be held until it is answered.
+    pub(super) async fn read_whole(
+        &self,
+        body: Body,
+    ) -> Result<(Vec<u8>, Option<[OwnedSemaphorePermit; 2]>)> {
         let length = body.size_hint().exact().unwrap_or(JSON_BYTES_MAX);
         let mut chunks = Chunks::new(body, JSON_BYTES_MAX, self.patience)?;
         let (mut whole, mut share) = (Vec::new(), None);
         while let Some(chunk) = chunks.next().await? {
             whole.extend_from_slice(&chunk);
             if whole.len() > SMALL_BYTES_MAX && share.is_none() {
-                share = Some(self.wait_for(self.body_bytes.acquire_many(length as u32)).await?);
+                share = Some(self.share_of(&self.body_bytes, length as usize).await?);
             }
         }
-        Ok((whole, share))
+        // A body of unknown length was given room for the longest.
+        let Some(text) = share.and_then(|mut share| share.split(whole.len())) else {
+            return Ok((whole, None));
+        };
+        let parsed = self.share_of(&self.parsed_bytes, parsed_bytes(&value::decode(&whole)?)?).await?;
+        Ok((whole, Some([text, parsed])))
+    }
+
+    async fn share_of(&self, memory: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.wait_for(memory.clone().acquire_many_owned(bytes as u32)).await
     }
 
     /// The body of a form, which is read before anyone is known to be signed in.
@@ -84,6 +101,28 @@ impl App {
                 .with_hint("try again in a moment")
         })
     }
+}
+
+/// About the memory that parsing `json` would take, unless that is too much.
+fn parsed_bytes(json: &str) -> Result<usize> {
+    let (mut bytes, mut rest, mut is_quoted) = (json.len(), json.bytes(), false);
+    while let Some(byte) = rest.next() {
+        match byte {
+            b'\\' => _ = rest.next(),
+            b'"' => is_quoted = !is_quoted,
+            b'{' if !is_quoted => bytes += OBJECT_BYTES,
+            b'[' if !is_quoted => bytes += 4 * VALUE_BYTES,
+            b',' | b':' if !is_quoted => bytes += VALUE_BYTES,
+            _ => {}
+        }
+    }
+    if bytes > PARSED_BYTES_MAX {
+        let message =
+            format!("the request's body has so many values that they would take {} MiB", bytes >> 20);
+        return Err(Error::new(Code::TooLarge, message)
+            .with_hint("upload the data as an artifact, or send several requests"));
+    }
+    Ok(bytes)
 }
 
 fn check_length(bytes: u64, bytes_max: u64) -> Result<()> {

@@ -66,7 +66,9 @@ struct App {
     /// Tokens that were good when last looked up, by the digest of their secret.
     known_tokens: RwLock<HashMap<Digest, Actor>>,
     /// One permit for each byte of large JSON bodies that may be held at once.
-    body_bytes: Semaphore,
+    body_bytes: Arc<Semaphore>,
+    /// Likewise for what they take once parsed.
+    parsed_bytes: Arc<Semaphore>,
     /// One permit for each upload that may occupy a thread.
     uploads: Semaphore,
 }
@@ -98,7 +100,8 @@ impl Server {
             metrics: metrics::Metrics::new(),
             console: console::Console::new(address.port(), is_encrypted),
             known_tokens: RwLock::default(),
-            body_bytes: Semaphore::new(body::HELD_BYTES_MAX),
+            body_bytes: Semaphore::new(body::HELD_BYTES_MAX).into(),
+            parsed_bytes: Semaphore::new(body::PARSED_BYTES_MAX).into(),
             uploads: Semaphore::new(streams::UPLOADS_MAX),
         };
         Ok(Self { listener, tls, url, app: Arc::new(app) })

@@ -10,7 +10,6 @@ use axum::routing::{MethodFilter, get, on};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::body::SMALL_BYTES_MAX;
 use super::exchange::{Reply, header_text, json_reply, reply};
 use super::{App, openapi, streams};
 use crate::api::{self, Call, Request, Route, unblock};
@@ -93,17 +92,24 @@ impl api::Visitor for Routes {
     }
 }
 
-async fn answer<R: Request>(app: Arc<App>, call: Call, mut parts: Parts, body: Body) -> Result<Reply> {
-    let (request, _share): (R, _) = if R::ROUTE.has_body() {
-        let outside = fields_outside_body(&mut parts).await?;
-        let (bytes, share) = app.read_whole(body).await?;
-        let is_small = bytes.len() <= SMALL_BYTES_MAX;
-        let read = move || from_body(&bytes, outside);
-        (if is_small { read() } else { unblock(read).await }?, share)
-    } else {
-        (from_url(&mut parts).await?, None)
-    };
-    Ok(json_reply(R::ROUTE.status, &request.answer_async(call).await?))
+async fn answer<R: Request>(app: Arc<App>, mut call: Call, mut parts: Parts, body: Body) -> Result<Reply> {
+    let succeed = |answer: R::Reply| json_reply(R::ROUTE.status, &answer);
+    if !R::ROUTE.has_body() {
+        return from_url::<R>(&mut parts).await?.answer_async(call).await.map(succeed);
+    }
+    let outside = fields_outside_body(&mut parts).await?;
+    match app.read_whole(body).await? {
+        (small, None) => from_body::<R>(small, outside)?.answer_async(call).await.map(succeed),
+        // The work goes on if the client leaves, so the shares go with it.
+        (large, Some(shares)) => {
+            let answer = move |call| {
+                let _shares = shares;
+                from_body::<R>(large, outside)?.answer(call).map(succeed)
+            };
+            call.is_large = true;
+            call.on_thread(answer).await
+        }
+    }
 }
 
 /// Reads a request from its path and its query.
@@ -112,11 +118,16 @@ pub(super) async fn from_url<T: DeserializeOwned>(parts: &mut Parts) -> Result<T
     let query = parts.uri.query().unwrap_or_default().to_owned();
     let query = form_urlencoded::Serializer::for_suffix(query, 0).extend_pairs(&in_path).finish();
     let fields = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
-    serde_path_to_error::deserialize(fields).map_err(misfit)
+    serde_path_to_error::deserialize(fields).map_err(|cause| match parts.uri.query() {
+        Some(query) if query.contains('+') => {
+            misfit(cause).with_hint("in a query, `+` is a space: write %2B")
+        }
+        _ => misfit(cause),
+    })
 }
 
-fn from_body<T: DeserializeOwned>(bytes: &[u8], outside: Vec<(String, String)>) -> Result<T> {
-    let body = if bytes.is_empty() { Map::new().into() } else { value::parse_json(&value::decode(bytes)?)? };
+fn from_body<T: DeserializeOwned>(bytes: Vec<u8>, outside: Vec<(String, String)>) -> Result<T> {
+    let body = if bytes.is_empty() { Map::new().into() } else { value::parse_json(&value::decode(&bytes)?)? };
     let Value::Object(mut fields) = body else {
         return Err(Error::new(Code::BadInput, "the body must be a JSON object"));
     };

@@ -32,6 +32,8 @@ fn a_malformed_request_is_refused_with_a_code_and_writes_nothing() {
         ("POST /v1/jobs", with("1, \"a\": 2"), 400, "bad-syntax"),
         ("POST /v1/jobs", with("9007199254740993"), 400, "unsafe-integer"),
         ("POST /v1/jobs", with(&"[".repeat(100_000)), 413, "too-large"),
+        ("POST /v1/jobs", with(&format!("[{}0]", "0,".repeat(2_000_000))), 413, "too-large"),
+        ("POST /v1/jobs", with(&format!("[{}0]", r#"{"\"":0},"#.repeat(100_000))), 413, "too-large"),
         (
             "POST /v1/jobs",
             with("1").replace("\"reason\"", "\"actor\": \"boss\", \"reason\""),
@@ -70,6 +72,8 @@ fn an_oversized_request_is_refused_without_being_read() {
     Answer::read(endless).refuses(413, "too-large");
     assert_eq!(served.ask(&format!("GET /health\nX-Padding: {}", "x".repeat(1 << 20)), "").status, 431);
 
+    let punctuation = json!({"capability": "c", "inputs": {"text": "\"{,".repeat(200_000)}});
+    served.ask("POST /v1/jobs", json!({"job_id": "text", "contract": punctuation, "reason": "r"})).is(201);
     let largest = create("j").to_string();
     served.ask("POST /v1/jobs", " ".repeat((16 << 20) - largest.len()) + &largest).is(201);
 }

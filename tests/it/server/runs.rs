@@ -1,9 +1,11 @@
 //! Runs that a server drives, through the command line and over HTTP.
 
-use rustix::process::Signal;
-use serde_json::json;
+use std::io::{Read, Write};
 
-use super::{Served, eventually};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{Answer, Served, eventually};
 use crate::support::{Project, Ran};
 
 const SHOUT: &str = r#"
@@ -64,6 +66,7 @@ fn the_run_commands_work_through_a_server() {
     assert_eq!(user.json("resume r")["state"], "succeeded");
     assert_eq!(user.read("runs/r/final.txt"), "TIDES");
     assert_eq!(user.json("replay r --workflow shout.yaml")["agrees"], true);
+    served.ask("POST /v1/runs/r/replay\nIdempotency-Key: k", "").is(200);
     user.ok("attempts r --out tries");
     assert_eq!(user.read("tries/upper.1/files/loud.txt"), "TIDES");
 
@@ -129,6 +132,9 @@ fn keys_make_runs_reworks_and_forks_safe_to_repeat() {
             (&reworked["state"], &reworked["steps"]["try"]["reworks"]),
             (&json!("waiting"), &json!(1))
         );
+        for other in ["--rework try --reason other", "--rework ship --reason again", ""] {
+            project.fails(&format!("resume {run} {other} --key once"), 4, "key-reused");
+        }
         project.fails(&format!("resume {run} --rework absent --reason again"), 2, "unknown-step");
         let [_, again] = twice(&format!("resume {run} --rework try --reason more --key other"));
         assert_eq!(again["steps"]["try"]["reworks"], 2);
@@ -181,4 +187,88 @@ fn a_token_amends_a_runs_job_only_if_an_approver_will_see_it() {
     amend(&bot, "r.free.1").refuses(403, "missing-role");
     amend(&bot, "r.reviewed.1").is(200);
     amend(&served.admin, "r.free.1").is(200);
+}
+
+#[test]
+fn no_layers_token_can_redirect_start_or_finish_a_job_of_a_run() {
+    let served = Served::new();
+    served.write("other.yaml", "{name: other, run: 'true'}");
+    served.ok("capability add other.yaml --reason r");
+    served.write("w.yaml", "steps: {gate: {run: 'false', approval: required}, offered: {worker: outside}}");
+    served.run("run w.yaml --id r --ledger .").exits(5);
+    let bot = served.token("bot", "materializer,dispatcher,launcher,runner,approver");
+    let ask = |step: &str, mut body: Value| {
+        body["reason"] = "r".into();
+        served.ask_as(&bot, &format!("POST /v1/jobs/r.{step}"), body)
+    };
+    for (layer, set) in [
+        ("materializer", json!({"/capability": "other"})),
+        ("dispatcher", json!({"/dispatch/queue": "mine"})),
+        ("launcher", json!({"/launch/sandbox": "none"})),
+        ("runner", json!({"/audit/tokens": 0})),
+    ] {
+        ask("gate.1/changes", json!({"layer": layer, "expected_revision": 1, "set": set}))
+            .refuses(403, "missing-role");
+    }
+    ask("gate.1/approve", json!({"revision": 1})).is(200);
+    ask("gate.1/queue", json!({})).refuses(403, "missing-role");
+    ask("offered.1/start", json!({"revision": 1})).refuses(403, "missing-role");
+    served.ok("start r.offered.1 --revision 1 --reason r");
+    ask("offered.1/finish", json!({"output": {"passed": true}})).refuses(403, "missing-role");
+    ask("offered.1/cancel", json!({})).is(200);
+}
+
+#[test]
+fn a_token_pins_only_what_a_name_means_now() {
+    let served = Served::new();
+    let declare = |text: &str| {
+        served.write("deploy.yaml", text);
+        served.json("capability add deploy.yaml --reason r")["pin"].take()
+    };
+    let earlier = declare("{name: deploy, worker: ops}");
+    let latest = declare("{name: deploy, worker: ops, approval: required}");
+    served.write("w.yaml", "steps: {own: {worker: ops}}");
+    served.run("run w.yaml --id r").exits(5);
+    let bot = served.token("bot", "materializer");
+    let create = |token, job_id: &str, pin: &Value| {
+        served.ask_as(token, "POST /v1/jobs", json!({"job_id": job_id, "capability": pin, "reason": "r"}))
+    };
+    create(&bot, "a", &earlier).refuses(403, "missing-role");
+    create(&bot, "a", &served.json("show r.own.1")["capability"]).refuses(403, "missing-role");
+    assert_eq!(create(&bot, "a", &latest).is(201)["approval"]["state"], "pending");
+    create(&served.admin, "b", &earlier).is(201);
+}
+
+#[test]
+fn a_crowd_of_repeats_all_get_the_one_run() {
+    let served = Served::new();
+    let start = json!({"key": "once", "definition": {"source": "steps: {a: {run: 'true'}}"}}).to_string();
+    let streams: Vec<_> = (0..32).map(|_| served.begin(&served.admin, "POST /v1/runs", &start)).collect();
+    let ids: Vec<_> =
+        streams.into_iter().map(|stream| Answer::read(stream).is(201)["run_id"].take()).collect();
+    assert!(ids.iter().all(|id| *id == ids[0]));
+    assert_eq!(served.json("runs").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn no_run_starts_without_its_files_or_after_its_token_is_revoked() {
+    let served = Served::new();
+    served.write("w.yaml", "{inputs: {note: {type: file}}, steps: {a: {run: 'true'}}}");
+    served.ok("workflow add w.yaml --reason r");
+    let start =
+        |sha256: &Value| json!({"workflow": "w", "inputs": {"note": {"path": "n", "sha256": sha256}}});
+    served.ask("POST /v1/runs", start(&"0".repeat(64).into())).refuses(404, "unknown-artifact");
+
+    let start = start(&served.ask("POST /v1/artifacts", "tides").is(201)["sha256"]).to_string();
+    let bot = served.json("token create --actor bot --role materializer");
+    let (token, length) = (bot["token"].as_str().unwrap(), start.len());
+    let mut late = served.open(format!(
+        "POST /v1/runs HTTP/1.1\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\
+         Expect: 100-continue\r\nConnection: close\r\n\r\n"
+    ));
+    late.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+    served.ask(&format!("POST /v1/tokens/{}/revoke", bot["token_id"].as_str().unwrap()), "").is(200);
+    late.write_all(start.as_bytes()).unwrap();
+    Answer::read(late).refuses(401, "unauthenticated");
+    assert_eq!(served.json("runs"), json!([]));
 }

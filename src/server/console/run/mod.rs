@@ -36,7 +36,11 @@ pub(super) fn act(visit: &Visit) -> Result<Reply> {
             visit.send(ResumeRun { run_id, rework, reason, budget: None, key: visit.form.get("key")? })
         }
         Some("replay") => {
-            return page(visit, replayed(&visit.send(ReplayRun { run_id, definition: None })?), None);
+            return page(
+                visit,
+                replayed(&visit.send(ReplayRun { run_id, definition: None, key: None })?),
+                None,
+            );
         }
         _ => Err(Error::new(Code::BadInput, "the action must be cancel, resume or replay")),
     };
