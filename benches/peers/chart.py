@@ -29,7 +29,7 @@ def draw(all_rows: Sequence[Row]) -> str:
     for power in range(low, high + 1):
         parts.append(f'<path d="M{x(2**power)} {TOP}V{bottom}" stroke="{RULE}"/>')
         parts.append(
-            text(x(2**power), bottom + 18, f"{2**power:.2g}×" if power < 0 else f"{2**power}×", MIDDLE)
+            text(x(2**power), bottom + 18, f"1/{2**-power}" if power < 0 else f"{2**power}×", MIDDLE)
         )
     for index, (row, target) in enumerate(rows):
         y, colour = TOP + ROW_HEIGHT * (index + 0.5), MET if row.is_met else MISSED

@@ -177,7 +177,7 @@ fn processes() -> Outcome {
             let callers: Vec<_> = (0..PROCESSES).map(|job| scope.spawn(move || work(job))).collect();
             callers
                 .into_iter()
-                .try_for_each(|caller| Ok(calls.extend(caller.join().expect("a caller panicked")?)))
+                .try_for_each(|caller| caller.join().expect("a caller panicked").map(|own| calls.extend(own)))
         })
     })?;
     heading("broad: 32 CLI processes at once");

@@ -73,6 +73,6 @@ pub const RUN: &[Action] = &[
     ("attempts", "", "attempts ID"),
     ("ReplayRun", r#"{"run_id":"ID"}"#, "replay ID"),
     ("ForkRun", r#"{"run_id":"ID","from":"LAST","new_id":"ID-b"}"#, "fork ID --from LAST --id ID-b"),
-    ("GetRun, until the fork ends", r#"{"run_id":"ID-b","wait":50}"#, ""),
+    ("AwaitRun, of the fork", r#"{"run_id":"ID-b","wait":50}"#, ""),
     ("EraseValues", r#"{"id":"ID","reason":"WHY"}"#, "erase ID --reason WHY"),
 ];
