@@ -84,7 +84,10 @@ impl Request for ClaimJob {
             None => None,
         };
         let wish = Wish { queue, lease, wait, key };
-        Ok(Claimed { claim: workers.claim(&call.actor, &wish, finish, call.service.stopping()).await? })
+        let desks = |run_id: &Id| call.service.drivers().desk(run_id);
+        Ok(Claimed {
+            claim: workers.claim(&call.actor, &wish, finish, &desks, call.service.stopping()).await?,
+        })
     }
 }
 

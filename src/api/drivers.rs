@@ -35,6 +35,7 @@ pub(super) struct Drivers {
 
 #[derive(Clone)]
 struct Driven {
+    desk: engine::Desk,
     stop: CancellationToken,
     /// The position up to which the driver has nothing left to do. It changes at each sign of life,
     /// and closes once the driver has let the run go.
@@ -42,6 +43,10 @@ struct Driven {
 }
 
 impl Drivers {
+    pub fn desk(&self, run_id: &Id) -> Option<engine::Desk> {
+        Some(self.driven.lock().get(run_id)?.desk.clone())
+    }
+
     pub fn new(runner: Runner, ledger: &Ledger, unconfined: bool) -> Self {
         Self {
             engine: Mutex::new(Some(Engine::new(ledger.clone(), runner, nobody()))),
@@ -70,7 +75,7 @@ impl Call {
         let is_repeat = key.as_deref().map_or(Ok(false), |key| engine.has_ordered(run_id, key, &resume))?;
         let has_order = !is_repeat && (!resume.rework.is_empty() || resume.budget.is_some());
         let driven = self.service.drivers().driven.lock().get(run_id).cloned();
-        if let Some(Driven { stop, mut idle_at }) = driven {
+        if let Some(Driven { stop, mut idle_at, .. }) = driven {
             let status = engine::run_status(ledger, run_id)?;
             match status.state {
                 RunState::Running | RunState::Waiting if !has_order => return Ok(status),
@@ -222,7 +227,10 @@ impl Service {
         };
         let ((progress, mut reports), (idle, idle_at)) = (unbounded_channel(), watch::channel(0));
         let stop = self.stopping().child_token();
-        drivers.driven.lock().insert(run_id.clone(), Driven { stop: stop.clone(), idle_at: idle_at.clone() });
+        drivers.driven.lock().insert(
+            run_id.clone(),
+            Driven { desk: driver.desk(), stop: stop.clone(), idle_at: idle_at.clone() },
+        );
         let driving = tokio::spawn(driver.drive(Drive { wait: true, stop, progress: Some(progress) }));
         let (service, ours) = (self.clone(), idle_at.clone());
         drivers.tasks.spawn(async move {

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Span};
-use crate::value::{Time, is_default};
+use super::{Action, Command, Id, Job, LAUNCHER, Span};
+use crate::value::{Edit, Time, is_default, to_value};
 use crate::{Code, Error};
 
 /// What a claim writes at [`Lease::PLACE`].
@@ -32,6 +32,15 @@ impl Lease {
     pub fn of(job: &Job) -> Option<Self> {
         job.snapshot(super::SnapshotKind::Start)?;
         Self::deserialize(job.contract().ok()?.pointer(Self::PLACE)?).ok()
+    }
+
+    /// The commands that start a job at `revision` under this lease.
+    pub(crate) fn commands(&self, job_id: &Id, revision: u64) -> [Command; 2] {
+        let edit = Edit::set(Self::PLACE, to_value(self));
+        [
+            Command::append(job_id, LAUNCHER, revision, edit, "a worker takes a lease"),
+            Command::new(job_id, Action::Start { revision: revision + 1 }, "a worker claimed it"),
+        ]
     }
 
     pub(crate) fn held_by_another(&self, job: &Job) -> Error {

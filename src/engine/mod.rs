@@ -13,6 +13,7 @@ mod runner;
 mod runs;
 mod workers;
 
+pub(crate) use driver::Desk;
 pub(crate) use driver::STOPPED;
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};

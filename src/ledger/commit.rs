@@ -26,6 +26,8 @@ pub struct Commit {
 #[derive(Clone, Debug)]
 pub enum Write {
     Job(Command),
+    /// A command of another actor than the commit's. Their roles and their token are checked.
+    JobAs(Actor, Command),
     /// Sets the policy of jobs created from now on.
     Policy {
         policy: Arc<Policy>,
@@ -134,7 +136,8 @@ impl Write {
     /// This runs on the caller's thread, before the write holds anyone up.
     pub(super) fn prepare(&self, actor: &Actor) -> Result<Option<Digest>> {
         let (reason, content) = match self {
-            Self::Job(command) => {
+            Self::Job(command) | Self::JobAs(_, command) => {
+                let actor = if let Self::JobAs(own, _) = self { own } else { actor };
                 return command.check().map(|()| command.key.as_ref().map(|_| command.fingerprint(actor)));
             }
             Self::Policy { policy, reason, .. } => {
@@ -174,6 +177,7 @@ impl Write {
     pub(super) fn key(&self) -> Option<&str> {
         match self {
             Self::Job(Command { key, .. })
+            | Self::JobAs(_, Command { key, .. })
             | Self::Policy { key, .. }
             | Self::Capability { key, .. }
             | Self::Workflow { key, .. }
@@ -185,7 +189,7 @@ impl Write {
 
     pub(super) fn stream(&self) -> Stream {
         match self {
-            Self::Job(command) => Stream::Job(command.job_id.clone()),
+            Self::Job(command) | Self::JobAs(_, command) => Stream::Job(command.job_id.clone()),
             Self::Run(run) => Stream::Run(run.run_id.clone()),
             Self::Policy { .. }
             | Self::Capability { .. }

@@ -103,11 +103,15 @@ pub(super) fn decide_commit(
 
 impl Stage<'_> {
     fn write(&mut self, write: &Write, request: Option<Digest>, is_last: bool) -> Result<Verdict> {
+        if let Write::JobAs(actor, _) = write {
+            self.projection.root.catalog.check_token(actor, self.now)?;
+        }
         if let Some(first) = self.first_result(write, request)? {
             return Ok(Verdict::Answered(first));
         }
         let event = match write {
-            Write::Job(command) => return self.job(command, request, is_last),
+            Write::Job(command) => return self.job(self.actor, command, request, is_last),
+            Write::JobAs(actor, command) => return self.job(actor, command, request, is_last),
             Write::Policy { policy, reason, .. } => self.set_policy(policy, reason)?,
             Write::Capability { capability, listed, reason, .. } => {
                 self.declare(capability, *listed, reason)?
@@ -144,7 +148,13 @@ impl Stage<'_> {
         Ok(Some(Written { event: Some(Arc::new(event)), status, repeated: true }))
     }
 
-    fn job(&mut self, command: &Command, request: Option<Digest>, is_last: bool) -> Result<Verdict> {
+    fn job(
+        &mut self,
+        actor: &Actor,
+        command: &Command,
+        request: Option<Digest>,
+        is_last: bool,
+    ) -> Result<Verdict> {
         let id = &command.job_id;
         if let Action::Create { run_id, .. } = &command.action {
             if self.run_revision(id)?.is_some() {
@@ -158,7 +168,7 @@ impl Stage<'_> {
         let record = if staged.is_none() { self.projection.record(&Key::Job(id.clone()))? } else { None };
         let job = staged.as_ref().or(record.as_ref().and_then(|record| record.job()));
         let decided =
-            decide(job, command, self.actor, self).map_err(|error| self.with_missed_changes(id, error))?;
+            decide(job, command, actor, self).map_err(|error| self.with_missed_changes(id, error))?;
         let Some(mut event) = decided else {
             let status = job.map(|job| job.status.clone());
             self.jobs.extend(staged.map(|job| (id.clone(), job)));

@@ -175,6 +175,47 @@ fn a_finish_and_the_next_claim_are_one_commit_and_safe_to_repeat() {
 }
 
 #[test]
+fn a_step_of_a_chain_is_one_commit_under_the_same_rules() {
+    let served = Served::new();
+    let (worker, revoked) = (served.token("w", "worker"), served.token("w", "worker"));
+    served.ask("POST /v1/runs", json!({"run_id": "r", "definition": {"source": CHAIN}})).is(201);
+    claim(&served, &revoked, json!({"queue": "q", "wait": "50s"}));
+    served.ok(&format!("token revoke {revoked}"));
+    let wish = |n: Value| json!({"queue": "q", "key": "k", "finish": {"job_id": "r.first.1", "reason": "r", "output": {"n": n}}});
+    served.ask_as(&revoked, "POST /v1/claims", wish(1.into())).refuses(401, "unauthenticated");
+    served.ask_as(&worker, "POST /v1/claims", wish("one".into())).refuses(400, "schema-violation");
+    served.ask_as(&worker, "POST /v1/jobs/r.first.1/heartbeat", json!({"audit": {"tokens": 5}})).is(200);
+    let before = served.ask("GET /v1/runs/r?wait=50", "").is(200);
+    assert_eq!(before["state"], "waiting");
+
+    for _ in 0..2 {
+        assert_eq!(claim(&served, &worker, wish(1.into()))["contract"], served.json("show r.second.1"));
+    }
+    let story = events(&served, "id=r&newest_first=true&limit=7");
+    let story: Vec<_> = story
+        .iter()
+        .rev()
+        .map(|event| json!([event["type"], event["actor"], event["end"].is_u64()]))
+        .collect();
+    let expected = json!([
+        ["finished", "w", false],
+        ["run_decided", "aiko", false],
+        ["created", "aiko", false],
+        ["changed", "aiko", false],
+        ["queued", "aiko", false],
+        ["changed", "w", false],
+        ["started", "w", true]
+    ]);
+    assert_eq!(json!(story), expected);
+    let last = json!({"job_id": "r.second.1", "reason": "r", "output": {"n": 2}});
+    assert_eq!(claim(&served, &worker, json!({"queue": "q", "finish": last})), Value::Null);
+    let run = served.ask("GET /v1/runs/r/result?wait=50", "").is(200);
+    assert_eq!([&run["outputs"]["n"], &run["tokens"]], [2, 5]);
+    served.ok("replay r");
+    served.ok("verify");
+}
+
+#[test]
 fn what_comes_back_is_measured() {
     let served = Served::new();
     offer(&served, "worker: q\nreports: {junit: junit.xml}", &["j"]);

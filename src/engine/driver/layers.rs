@@ -18,10 +18,10 @@ use crate::{Class, Code, Error, Result};
 
 /// What the dispatcher and the launcher need to know of a job that has not started.
 pub(super) struct Ticket {
-    capability: Arc<Capability>,
+    pub capability: Arc<Capability>,
     /// The contract before this turn, or `null` if the job is new.
     contract: Arc<Value>,
-    revision: u64,
+    pub revision: u64,
     phase: Phase,
     approval: ApprovalState,
     created_at: Option<Time>,
@@ -183,7 +183,10 @@ impl Driver {
             turn.commit.push(Command::new(job_id, Action::Queue, reason));
         }
         match queue {
-            Some(queue) => turn.news.push(Progress::Offered { step, job_id: job_id.clone(), queue }),
+            Some(queue) => {
+                turn.offered.push((queue.clone(), job_id.clone()));
+                turn.news.push(Progress::Offered { step, job_id: job_id.clone(), queue });
+            }
             None => self.queue.push_back(job_id.clone()),
         }
     }

@@ -6,6 +6,7 @@
 //! process wrote first, the projection is read again and the turn is made anew.
 
 mod layers;
+mod relay;
 mod turn;
 mod work;
 
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream::BoxStream};
 use indexmap::IndexSet;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use super::runs::{off_thread, site_in};
@@ -26,6 +27,7 @@ use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
 use crate::ledger::{Commit, Filter, Hold};
 use crate::value::Time;
 use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start};
+pub(crate) use relay::{Desk, Relay};
 use work::{Done, Running};
 
 /// How long other processes' events may wait, so that a busy driver does not read each of its own back.
@@ -48,6 +50,8 @@ pub struct Driver {
     /// The idempotency key of that order.
     pub(super) order_key: Option<String>,
     done: Vec<Done>,
+    relay: Option<Relay>,
+    desk: (Desk, UnboundedReceiver<Relay>),
     /// The open jobs that the dispatcher has yet to look at since they changed.
     unreviewed: IndexSet<Id>,
     /// The jobs that wait out a backoff.
@@ -117,6 +121,8 @@ impl Driver {
             order,
             order_key: None,
             done,
+            relay: None,
+            desk: unbounded_channel(),
             unreviewed,
             delayed,
             queue,
@@ -195,12 +201,14 @@ impl Driver {
         if !self.done.is_empty() {
             // Functions that return at once never give the runtime a turn.
             tokio::task::coop::consume_budget().await;
+            self.relay = self.desk.1.try_recv().ok();
             return Ok(());
         }
         let backoff = self.delayed.first().map(|(due, _)| due.since(self.engine.ledger.now()));
         let revision = self.projection.revision;
         tokio::select! {
             Some(done) = self.running.next() => self.done.push(done),
+            Some(relay) = self.desk.1.recv() => self.relay = Some(relay),
             Some(events) = news.next() => events?.iter().try_for_each(|event| self.hear(event))?,
             Some(()) = async { tokio::time::sleep(backoff?).await; Some(()) } => {}
             Some(()) = async { stop?.cancelled().await; Some(()) } => {}

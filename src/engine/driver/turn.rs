@@ -6,7 +6,7 @@ use std::{cell::OnceCell, mem};
 
 use super::layers::Ticket;
 use super::work::Done;
-use super::{Driver, Progress};
+use super::{Driver, Progress, Relay};
 use crate::contract::{Capability, Contract, Id, Outcome, RunState};
 use crate::engine::Work;
 use crate::engine::history::{excerpt, record_write};
@@ -28,6 +28,10 @@ pub(super) struct Turn {
     pub started: Vec<(Id, Arc<Capability>)>,
     /// What to report once it is durable.
     pub news: Vec<Progress>,
+    /// The jobs that it offers to outside workers, each after its queue.
+    pub offered: Vec<(String, Id)>,
+    /// The worker whose finish it holds, and the job that it claims for them.
+    pub relay: Option<(Relay, Option<Id>)>,
     /// The endings that the core has taken since its last record.
     took: Vec<Id>,
     /// The writes that finish each of the driver's `done` jobs end before this index.
@@ -53,6 +57,9 @@ impl Driver {
             self.projection = self.engine.load(self.id()).await?;
             self.capabilities.clear();
             self.review_all();
+            if turn.relay.is_some() {
+                continue;
+            }
             let is_unexplained =
                 refused_at.replace(self.projection.position) == Some(self.projection.position);
             if !is_unexplained || self.blame_outcome(&turn, &error) {
@@ -79,9 +86,10 @@ impl Driver {
     }
 
     fn prepare(&mut self) -> Result<Turn> {
-        let (tickets, started, news, took, finishes) = Default::default();
+        let (tickets, started, news, offered, relay, took, finishes) = Default::default();
         let (commit, revision) = (Commit::new(&self.engine.actor), self.projection.revision);
-        let mut turn = Turn { commit, tickets, started, news, took, finishes, revision };
+        let mut turn = Turn { commit, tickets, started, news, offered, relay, took, finishes, revision };
+        let relay = self.relay.take();
         self.record_lost_spend(&mut turn);
         if self.projection.run.is_over() {
             self.running.stop_all();
@@ -96,6 +104,9 @@ impl Driver {
             }
             turn.finishes.push(turn.commit.writes.len());
         }
+        if let Some(relay) = relay {
+            self.relay_finish(&mut turn, relay);
+        }
         // The layers close some jobs themselves, which the core must hear of before others start.
         let mut order = self.order.clone();
         loop {
@@ -108,6 +119,7 @@ impl Driver {
                 break;
             }
         }
+        self.relay_claim(&mut turn);
         self.record_state(&mut turn);
         Ok(turn)
     }
@@ -201,6 +213,9 @@ impl Driver {
     fn act(&mut self, turn: Turn, committed: &Committed) -> Result<()> {
         (self.order, self.order_key, self.projection.revision) = (None, None, turn.revision);
         self.done.clear();
+        if let Some((relay, claimed)) = turn.relay {
+            _ = relay.reply.send((committed.clone(), claimed));
+        }
         turn.news.into_iter().for_each(|news| self.report(news));
         for event in committed.events().filter(|event| event.run().is_some()) {
             self.projection.evolve(event)?;

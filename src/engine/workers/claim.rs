@@ -5,12 +5,14 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use super::{Claim, Workers, lease::later, off_thread};
-use crate::contract::{Action, Actor, Command, Id, Job, LAUNCHER, Lease, Outcome, Span};
-use crate::ledger::Commit;
-use crate::value::{Edit, to_value};
+use crate::contract::{Action, Actor, Command, Id, Job, Lease, Outcome, Span};
+use crate::engine::driver::{Desk, Relay};
+use crate::ledger::{Commit, Committed, Write};
+use crate::value::Time;
 use crate::{Class, Code, Error, Result};
 
 /// What a worker asks for.
+#[derive(Clone)]
 pub(crate) struct Wish {
     pub queue: String,
     pub lease: Span,
@@ -18,21 +20,39 @@ pub(crate) struct Wish {
     pub key: Option<String>,
 }
 
+/// Finds the desk of a run that this process drives.
+pub(crate) type Desks<'a> = &'a (dyn Fn(&Id) -> Option<Desk> + Sync);
+
+impl Wish {
+    pub fn lease(&self, worker: &Actor, now: Time, timeout: Span) -> Lease {
+        Lease {
+            worker: worker.name().to_owned(),
+            queue: self.queue.clone(),
+            length: self.lease,
+            until: later(now, self.lease.0),
+            deadline: later(now, timeout.0),
+            key: self.key.clone(),
+        }
+    }
+}
+
 impl Workers {
     /// Starts the queue's oldest job for the worker. `finish` is a commit from [`Workers::finishing`]:
-    /// if a job is ready the claim joins it, and otherwise it goes ahead of the wait.
+    /// if a job is ready, or follows from it in a run that is driven here, the claim joins it. Otherwise
+    /// it goes ahead of the wait.
     pub async fn claim(
         self: &Arc<Self>,
         worker: &Actor,
         wish: &Wish,
         mut finish: Option<Commit>,
+        desks: Desks<'_>,
         stop: &CancellationToken,
     ) -> Result<Option<Claim>> {
         let (mut tending, mut giving_up) = (pin!(self.tend()), pin!(self.give_up(worker, wish.wait, stop)));
         let mut is_last_look = false;
         loop {
             let offered = self.offers.notified();
-            if let Some(job) = self.obtain(worker, wish, &mut finish).await? {
+            if let Some(job) = self.obtain(worker, wish, &mut finish, desks).await? {
                 match self.hand_over(&job).await {
                     Ok(claim) => return Ok(Some(claim)),
                     Err(failure) => {
@@ -71,7 +91,13 @@ impl Workers {
     }
 
     /// A job that the worker now holds, if one can be had without waiting. It commits `finish` either way.
-    async fn obtain(&self, worker: &Actor, wish: &Wish, finish: &mut Option<Commit>) -> Result<Option<Job>> {
+    async fn obtain(
+        &self,
+        worker: &Actor,
+        wish: &Wish,
+        finish: &mut Option<Commit>,
+        desks: Desks<'_>,
+    ) -> Result<Option<Job>> {
         let repeated = self.claimed_before(worker, wish);
         while repeated.is_none()
             && let Some(job) = self.next_offer(&wish.queue)
@@ -82,12 +108,30 @@ impl Workers {
                 return Ok(Some(job));
             }
         }
+        if let Some(commit) = finish.as_ref().filter(|_| repeated.is_none())
+            && let Some((committed, claimed)) = self.relay(commit, wish, desks).await
+        {
+            *finish = None;
+            self.hear(committed.events())?;
+            return Ok(claimed.and_then(|job_id| Some(self.board.lock().held.get(&job_id)?.1.clone())));
+        }
         match finish.take() {
             Some(commit) => drop(self.finish(commit).await?),
             None if repeated.is_some() => drop(self.check_token(worker).await?),
             None => {}
         }
         Ok(repeated)
+    }
+
+    /// Has the job's driver commit the finish, and claim what follows. `None` if it has not.
+    async fn relay(&self, commit: &Commit, wish: &Wish, desks: Desks<'_>) -> Option<(Committed, Option<Id>)> {
+        let [Write::Job(finish)] = commit.writes.as_slice() else { return None };
+        let run_id = self.board.lock().held.get(&finish.job_id)?.1.status.run_id.clone()?;
+        let desk = desks(&run_id).filter(|_| commit.attachments.is_empty())?;
+        let (reply, replied) = tokio::sync::oneshot::channel();
+        desk.send(Relay { worker: commit.actor.clone(), finish: finish.clone(), wish: wish.clone(), reply })
+            .ok()?;
+        replied.await.ok()
     }
 
     fn next_offer(&self, queue: &str) -> Option<Job> {
@@ -108,23 +152,9 @@ impl Workers {
         let (job_id, revision, first) = (job.id().clone(), job.revision(), commit.writes.len() as u64);
         let mut taken = Taken { workers: self, job_id: Some(&job_id) };
         let committed = async {
-            let (now, timeout) =
-                (self.ledger.now(), self.limits.timeout_for(self.capability_of(&job)?.timeout));
-            let lease = Lease {
-                worker: commit.actor.name().to_owned(),
-                queue: wish.queue.clone(),
-                length: wish.lease,
-                until: later(now, wish.lease.0),
-                deadline: later(now, timeout.0),
-                key: wish.key.clone(),
-            };
-            let edit = Edit::set(Lease::PLACE, to_value(&lease));
-            commit.push(Command::append(&job_id, LAUNCHER, revision, edit, "a worker takes a lease"));
-            commit.push(Command::new(
-                &job_id,
-                Action::Start { revision: revision + 1 },
-                "a worker claimed it",
-            ));
+            let timeout = self.limits.timeout_for(self.capability_of(&job)?.timeout);
+            let lease = wish.lease(&commit.actor, self.ledger.now(), timeout);
+            commit.writes.extend(lease.commands(&job_id, revision).map(Write::Job));
             self.finish(commit).await
         };
         let is_about_the_job = |error: &Error| {

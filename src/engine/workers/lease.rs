@@ -137,6 +137,10 @@ impl Workers {
             .with(Command::new(job.id(), finish, reason));
         match self.commit(commit).await {
             Err(error) if matches!(error.code().class(), Class::Fault | Class::Unavailable) => Err(error),
+            Err(error) if error.code() == Code::WrongPhase => {
+                self.board.lock().remove(job.id());
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

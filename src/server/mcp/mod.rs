@@ -10,7 +10,7 @@ use rmcp::model::{
 };
 use rmcp::service::{RequestContext, RoleServer, ServerInitializeError};
 use rmcp::{ErrorData, ServerHandler, ServiceExt};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::api::{Client, GetCaller, GetPolicy};
 use crate::contract::{ADMIN, MATERIALIZER};
@@ -102,7 +102,7 @@ impl ServerHandler for Toolbox {
                 None,
             ));
         };
-        Ok(match tool.call(&self.client, call.arguments.unwrap_or_else(Map::new)).await {
+        Ok(match tool.call(&self.client, call.arguments.unwrap_or_default()).await {
             Ok(Value::Array(items)) => CallToolResult::structured(json!({"items": items})),
             Ok(reply) => CallToolResult::structured(reply),
             Err(error) => CallToolResult::structured_error(json!({"error": for_a_model(error)})),

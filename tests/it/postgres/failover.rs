@@ -234,18 +234,17 @@ fn a_frozen_server_loses_its_run_and_adds_nothing_when_it_wakes() {
 fn a_worker_carries_on_through_any_server() {
     let cluster = Cluster::new();
     let (farm, servers, admin) = Farm::start(&cluster, 3);
-    admin.write("outside.yaml", "name: outside\nsteps:\n  think: {worker: minds}");
-    admin.ok("workflow add outside.yaml --reason allowed");
-    farm.ask(0, "POST /v1/runs", &json!({"workflow": "outside", "run_id": "r"}));
-    let (_, claimed) =
-        farm.ask(1, "POST /v1/claims", &json!({"queue": "minds", "wait": "50s", "lease": "1h"}));
-    assert_eq!(claimed["claim"]["job_id"], "r.think.1", "{claimed}");
-
+    let source = "{name: w, steps: {a: {worker: q}, b: {worker: q, needs: [a]}}}";
+    farm.ask(0, "POST /v1/runs", &json!({"run_id": "r", "definition": {"source": source}}));
+    let wish = json!({"queue": "q", "wait": "50s", "lease": "10m"});
+    assert_eq!(farm.ask(1, "POST /v1/claims", &wish).1["claim"]["job_id"], "r.a.1");
     servers[..2].iter().for_each(|server| server.signal(Signal::KILL));
-    assert_eq!(farm.ask(2, "POST /v1/jobs/r.think.1/heartbeat", &json!({})).0, 200);
-    let (status, reply) =
-        farm.ask(2, "POST /v1/jobs/r.think.1/finish", &json!({"reason": "done", "output": {"n": 1}}));
-    assert_eq!(status, 200, "{reply}");
-    eventually(|| farm.ask(2, "GET /v1/runs/r?wait=5", &Value::Null).1["state"] == "succeeded");
-    assert_eq!(count(&cluster, "type = 'started'"), 1);
+
+    assert_eq!(farm.ask(2, "POST /v1/jobs/r.a.1/heartbeat", &json!({"audit": {"tokens": 3}})).0, 200);
+    let wish = json!({"queue": "q", "wait": "50s", "finish": {"job_id": "r.a.1", "reason": "done"}});
+    assert_eq!(farm.ask(2, "POST /v1/claims", &wish).1["claim"]["job_id"], "r.b.1");
+    assert_eq!(farm.ask(2, "POST /v1/jobs/r.b.1/finish", &json!({"reason": "done"})).0, 200);
+    let run = farm.ask(2, "GET /v1/runs/r/result?wait=50", &Value::Null).1;
+    assert_eq!([&run["state"], &run["tokens"]], [&json!("succeeded"), &json!(3)]);
+    admin.ok("replay r");
 }
