@@ -15,7 +15,7 @@ use crate::engine::Runner;
 use crate::server::{Options, Server, Transport};
 use crate::{Code, Error, Result};
 
-/// Serve the ledger over HTTP, and drive the runs that are submitted to it
+/// Serve the HTTP API and the web console, and drive the runs that are submitted
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger serve

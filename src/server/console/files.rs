@@ -94,7 +94,7 @@ pub(super) fn link(file: &FileRef) -> Markup {
 pub(super) fn size(file: &FileRef) -> String {
     let bytes = file.size.map(|bytes| match bytes {
         ..10_000 => count(bytes, "byte"),
-        ..10_000_000 => format!("{} kB", bytes / 1000),
+        10_000..10_000_000 => format!("{} kB", bytes / 1000),
         _ => format!("{} MB", bytes / 1_000_000),
     });
     let kind = (file.kind != FileKind::File).then(|| file.kind.to_string());

@@ -85,8 +85,8 @@ pub(super) fn exact(at: Time) -> Markup {
 pub(super) fn ago(at: Time, visit: &Visit) -> Markup {
     let words = match visit.now.since(at).as_secs() / 60 {
         0 => "just now".to_owned(),
-        minutes @ ..60 => format!("{minutes} min ago"),
-        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        minutes @ 1..60 => format!("{minutes} min ago"),
+        minutes @ 60..2880 => format!("{} h ago", minutes / 60),
         _ => at.utc().format("%Y-%m-%d").to_string(),
     };
     html! { time datetime=(at) title=(at) { (words) } }
@@ -157,12 +157,17 @@ pub(super) fn difference(Difference { name, diff }: &Difference) -> Markup {
         line(index, step, other)
             .filter(|_| line(index, -step, own).is_none() && line(index, 2 * step, other).is_none())
     };
+    // Git's own lines before a file's first hunk begin with signs too.
+    let is_header = lines.iter().scan(false, |is_header, line| {
+        *is_header = line.starts_with("diff ") || *is_header && !line.starts_with("@@");
+        Some(*is_header)
+    });
     html! {
         figure.file {
             figcaption { code { (text(name)) } }
             .diff {
-                @for (index, whole) in lines.iter().enumerate() {
-                    @match whole.split_at_checked(1) {
+                @for (index, (whole, is_header)) in lines.iter().zip(is_header).enumerate() {
+                    @match whole.split_at_checked(1).filter(|_| !is_header) {
                         Some(("-", old)) => del { (marked(old, alone(index, 1, '-', '+'))) },
                         Some(("+", new)) => ins { (marked(new, alone(index, -1, '+', '-'))) },
                         Some((" ", same)) => div { (text(same)) },
