@@ -417,6 +417,12 @@ class Unauthenticated(Forbidden):
     code = "unauthenticated"
 
 
+class CrossOrigin(Forbidden):
+    """A form was sent to the console from a page that is not the console's."""
+
+    code = "cross-origin"
+
+
 class Unreachable(Unavailable):
     """The server could not be reached, or what answered is not a jobledger."""
 
