@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, CommitWritten, FinishJob, JobCommand, Request, block_on};
-use crate::contract::{Id, Lease, Span, check_key};
+use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Service, block_on, unblock};
+use crate::contract::{Id, Lease, Phase, Span, check_key};
 use crate::engine::{Claim, Wish, Workers};
-use crate::ledger::Commit;
+use crate::ledger::{Commit, Listing};
 use crate::value::is_default;
 use crate::{Code, Error, Result};
 
@@ -123,17 +123,36 @@ impl Call {
         self.workers()?.finishing(&self.actor, command, attachments).await
     }
 
-    /// From its first worker on, a server ends the leases that run out even while no worker is waiting.
     fn workers(&self) -> Result<Arc<Workers>> {
-        let (began, mut slot) = self.service.workers();
+        self.service.meet_workers(self.actor.token().is_some())
+    }
+}
+
+impl Service {
+    /// Watches the leases that were held when the server began, whose workers may never come back.
+    pub async fn pick_up_leases(&self) -> Result<()> {
+        let service = self.clone();
+        unblock(move || {
+            let ledger = service.ledger();
+            for started in ledger.jobs(&Listing::default(), |phase, _| phase == Phase::Started)? {
+                if Lease::of(&ledger.job(&started.job_id)?).is_some() {
+                    return service.meet_workers(true).map(drop);
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// From then on, a server ends the leases that run out even while no worker is waiting.
+    fn meet_workers(&self, is_server: bool) -> Result<Arc<Workers>> {
+        let (began, mut slot) = self.workers();
         if let Some(workers) = &*slot {
             return Ok(workers.clone());
         }
-        let serving_since = self.actor.token().map(|_| began);
-        let workers = slot.insert(Arc::new(Workers::new(self.ledger(), serving_since)?)).clone();
-        if serving_since.is_some() {
-            let stopping = self.service.stopping().clone();
-            tokio::spawn(stopping.run_until_cancelled_owned(tend(workers.clone())));
+        let workers = slot.insert(Arc::new(Workers::new(self.ledger(), is_server.then_some(began))?)).clone();
+        if is_server {
+            tokio::spawn(self.stopping().clone().run_until_cancelled_owned(tend(workers.clone())));
         }
         Ok(workers)
     }

@@ -122,6 +122,7 @@ impl Server {
         let Self { listener, tls, url, app } = self;
         let connections = TaskTracker::new();
         app.service.pick_up_runs().await?;
+        app.service.pick_up_leases().await?;
         tracing::info!(url, "listening");
         tokio::select! {
             () = connection::accept_all(listener, tls, &app, &connections) => {}

@@ -313,3 +313,26 @@ async fn a_worker_that_leaves_while_it_claims_does_not_take_the_job_with_it() {
     assert!(claim().now_or_never().is_none());
     assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), "b");
 }
+
+#[test]
+fn a_lease_runs_out_after_a_restart_though_no_worker_comes_back() {
+    let mut served = Served::new();
+    offer(&served, "worker: q", &["j"]);
+    served.end(Signal::KILL);
+    served.ok("claim q --lease 1s --ledger .");
+    served.restart();
+    eventually(|| served.json("status j")["phase"] == "failed");
+}
+
+#[test]
+fn a_worker_cannot_lower_what_a_run_has_spent() {
+    let served = Served::new();
+    served.write("chain.yaml", CHAIN);
+    served.run("run chain.yaml --id r").exits(5);
+    for cost in ["2", "-5"] {
+        let job = served.ok("claim q --wait 1m").trim().to_owned();
+        served.ok(&format!("heartbeat {job} --audit cost={cost}"));
+        finish(&served, &served.admin, &job, json!({"n": 1})).is(200);
+    }
+    assert_eq!(served.ask("GET /v1/runs/r/result?wait=50", "").is(200)["cost"], 2.0);
+}

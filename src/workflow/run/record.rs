@@ -266,7 +266,8 @@ impl fmt::Display for Decision {
 impl Spend {
     pub(crate) fn of(audit: &Map<String, Value>) -> Self {
         let tokens = audit.get("tokens").and_then(Value::as_u64).unwrap_or_default();
-        Self { tokens, usd: audit.get("cost").and_then(Value::as_f64) }
+        // A worker reports its own cost, and must not be able to refill a budget.
+        Self { tokens, usd: audit.get("cost").and_then(Value::as_f64).map(|usd| usd.max(0.0)) }
     }
 
     pub(crate) fn add(&mut self, more: Self) {
