@@ -7,6 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{Desk, capability};
+use crate::support::Project;
 
 #[tokio::test]
 async fn a_command_writes_in_its_folders_and_its_scope() {
@@ -78,4 +79,18 @@ fn a_scope_that_holds_the_target_of_a_linked_settings_file_is_refused() {
     let runner = jobledger::engine::Runner::new(desk.ledger.clone()).unwrap();
     let refusal = runner.preflight(&desk.site, &capability("run: ls"), &["config".into()]).unwrap_err();
     assert_eq!(refusal.code(), Code::NotGranted);
+}
+
+#[test]
+fn a_command_cannot_read_the_engines_environment_unless_unconfined() {
+    let mut project = Project::new();
+    project.env.push(("MADE_UP", "not-for-steps".into()));
+    // The parent is the keeper, which shares the engine's memory.
+    let script = "engine=$(cut -d' ' -f4 /proc/$PPID/stat)
+      cat /proc/$PPID/environ /proc/$engine/environ | tr '\\0' '\\n' | grep -c ^MADE_UP= || true";
+    project.write("look.yaml", format!("name: look\nsteps:\n  look:\n    run: |\n      {script}"));
+    for (options, found) in [("", 0), ("--unconfined", 2)] {
+        let ran = project.json(&format!("run look.yaml {options}")).to_string();
+        assert!(ran.contains(&format!(r#""text":"{found}"#)), "{ran}");
+    }
 }

@@ -37,6 +37,9 @@ const STACK_BYTES: usize = 48 << 10;
 const NO_STATUS: i32 = -1;
 /// Waits also for a child that sends no signal when it ends.
 const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+/// What a confined command keeps of root's powers, to treat files and users as root does anywhere:
+/// CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE and NET_RAW.
+const CAPABILITIES_KEPT: u32 = 0b1111_1011 | (1 << 10) | (1 << 13);
 
 /// A running keeper. It stays on the thread that started it.
 pub(super) struct Keeper {
@@ -234,6 +237,7 @@ extern "C" fn execute(memory: *mut c_void) -> c_int {
         let plan = &*memory.cast::<Plan>();
         let confine = |rules: RawFd| {
             libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
+                && give_up_capabilities()
                 && libc::syscall(libc::SYS_landlock_restrict_self, rules, 0) == 0
         };
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
@@ -242,6 +246,22 @@ extern "C" fn execute(memory: *mut c_void) -> c_int {
             libc::execve(plan.program.as_ptr(), plan.argv.pointers.as_ptr(), plan.env.pointers.as_ptr());
         }
         plan.refuse()
+    }
+}
+
+/// Some capabilities reach around Landlock: PERFMON and SYS_ADMIN, for one, open any process's
+/// environment, keys included. Under `no_new_privs`, executing a program brings none back.
+fn give_up_capabilities() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut this_thread = [VERSION_3, 0];
+    // The effective, permitted and inheritable sets: their low halves, then their high halves.
+    let mut sets = [[0u32; 3]; 2];
+    // SAFETY: both arrays have the layout that this version of the calls takes.
+    unsafe {
+        libc::syscall(libc::SYS_capget, this_thread.as_mut_ptr(), sets.as_mut_ptr()) == 0 && {
+            let kept = [sets[0].map(|set| set & CAPABILITIES_KEPT), [0; 3]];
+            kept == sets || libc::syscall(libc::SYS_capset, this_thread.as_mut_ptr(), kept.as_ptr()) == 0
+        }
     }
 }
 
