@@ -103,7 +103,7 @@ impl Context {
                 Code::BadInput,
                 "this command needs the ledger's folder or database, not that URL",
             )
-            .with_hint("run it where the folder is, and name that with --ledger")),
+            .with_hint("run it where the folder is, or name a database as postgres://USER@HOST/DATABASE")),
             named => Ok(named.map(Path::new)),
         }
     }
@@ -117,8 +117,16 @@ impl Context {
         result
     }
 
+    /// The `--ledger` that the user's next command needs, without any password.
+    pub fn ledger_option(&self) -> Option<&str> {
+        match self.named().filter(|name| variable("JOBLEDGER").as_deref() != Some(name))? {
+            name if is_database_url(name) => self.ledger().ok()?.database(),
+            name => Some(name),
+        }
+    }
+
     /// What `--ledger` or `JOBLEDGER` says.
-    pub fn named(&self) -> Option<&str> {
+    fn named(&self) -> Option<&str> {
         self.globals.ledger.as_deref().filter(|name| !name.is_empty())
     }
 

@@ -192,7 +192,11 @@ fn report_usage(usage: &clap::Error) -> Exit {
         true => ("a command is needed", ""),
         false => rendered.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&rendered, "")),
     };
+    let quotes_database =
+        usage.context().any(|(_, part)| crate::ledger::may_name_database(&part.to_string()));
     let error = match std::error::Error::source(usage).and_then(|cause| cause.downcast_ref::<Error>()) {
+        _ if quotes_database => Error::new(Code::BadInput, "a database's URL is out of place")
+            .with_hint("put it in the variable JOBLEDGER"),
         Some(cause) => Error::new(cause.code(), message).with_hint(cause.hint()),
         None => Error::new(Code::BadInput, message).with_hint(usage_hint(rest)),
     };

@@ -45,7 +45,7 @@ pub use list::Listing;
 pub use proof::{Checkpoint, Claims, Moment, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
 pub use store::postgres::is_database_url;
-pub(crate) use store::postgres::opens_database;
+pub(crate) use store::postgres::{may_name_database, opens_database};
 pub use store::{Fence, Hold};
 pub use verify::Verified;
 
@@ -206,8 +206,9 @@ impl std::fmt::Debug for Ledger {
 
 fn own_folder(folder: &Path) -> Result<PathBuf> {
     // It is not quoted, since it may hold a password.
-    if folder.to_string_lossy().contains("://") {
-        return Err(Error::new(Code::BadInput, "that URL does not name a ledger's own storage")
+    let name = folder.to_string_lossy();
+    if name.contains("://") || may_name_database(&name) {
+        return Err(Error::new(Code::BadInput, "that address does not name a ledger's own storage")
             .with_hint("name a folder, or a database as postgres://USER@HOST/DATABASE"));
     }
     absolute(folder).map(|folder| if folder.ends_with(FOLDER) { folder } else { folder.join(FOLDER) })

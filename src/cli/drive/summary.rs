@@ -66,7 +66,7 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
 
 /// The commands that take the run further. `options` are added to `resume`.
 pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &RunStatus, options: &str) {
-    let ledger = context.named().map(|name| format!(" --ledger {}", quoted(name)));
+    let ledger = context.ledger_option().map(|name| format!(" --ledger {}", quoted(name)));
     let (run, ledger) = (quoted(status.run_id.as_str()), ledger.unwrap_or_default());
     let mut commands = Vec::new();
     for (job_id, revision) in

@@ -97,11 +97,25 @@ fn the_password_is_never_shown_stored_or_given_to_a_step() {
         let ran = format!("{:?}", machine.run("run ask.yaml"));
         assert!(ran.contains("opens the ledger's database"), "{ran}");
     }
-    let wrong =
-        [url.replace("word", "wrong"), url.replace("postgres:", "postgers:"), format!("{url}?schema=none")];
+    project.write("fail.yaml", "name: fail\nsteps:\n  fail: {run: exit 1}");
+    for line in ["run fail.yaml".into(), format!("run fail.yaml --ledger {url}?schema=jobledger")] {
+        let ran = format!("{:?}", project.run(&line));
+        assert!(ran.contains("jobledger attempts") && ran.contains("--ledger") == line.contains("--ledger"));
+        seen += &ran;
+    }
+    for command in ["", "init", "log", "log --limit"] {
+        seen += &project.run(&format!("{command} {url}")).exits(2).stderr;
+    }
+    let wrong = [
+        url.replace("word", "wrong"),
+        url.replace("postgres:", "postgers:"),
+        url.replace("://", ":/"),
+        format!("{url}?schema=none"),
+        "'host=127.0.0.1 password=s3cret'".into(),
+    ];
     for url in wrong {
         seen += &project.run(&format!("jobs --ledger {url}")).stderr;
-        seen += &project.run(&format!("backup {url}")).stderr;
+        seen += &format!("{:?}", project.run(&format!("backup {url}")));
     }
     seen += &(project.ok("--help") + &project.ok("log --json"));
     cluster.crash();

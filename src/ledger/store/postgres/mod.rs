@@ -17,7 +17,7 @@ use std::{collections::HashSet, io, sync::Arc, thread, time::Duration};
 
 pub(in crate::ledger) use address::Address;
 pub use address::is_database_url;
-pub(crate) use address::opens_database;
+pub(crate) use address::{may_name_database, opens_database};
 use parking_lot::Mutex;
 pub(in crate::ledger) use tables::Opening;
 
@@ -136,10 +136,11 @@ impl Store for Postgres {
             ORDER BY start";
         let (known_end, mut length) = (self.tail.end(), 0);
         for row in self.pool().query(slices, &[&(offset as i64), &(offset as i64 + buffer.len() as i64)])? {
-            if row.get::<_, i64>(0) as u64 == offset + length as u64 {
-                let slice: &[u8] = row.get(1);
-                buffer[length..][..slice.len()].copy_from_slice(slice);
-                length += slice.len();
+            let (at, slice): (_, &[u8]) = ((row.get::<_, i64>(0) as u64 - offset) as usize, row.get(1));
+            // A row that overlaps the one before is read too, so that the chain finds it out.
+            if at <= length {
+                length = at + slice.len();
+                buffer[at..length].copy_from_slice(slice);
             }
         }
         if length == 0 && !buffer.is_empty() && offset < known_end {
