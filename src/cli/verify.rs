@@ -69,6 +69,6 @@ fn render(text: &mut Text, verified: &Verified, checkpoint: Option<&Checkpoint>)
         text.line(format_args!("{warning}; the next write sets them aside").styled(OPEN));
     }
     for id in &verified.unfinished_erasures {
-        text.line(format_args!("the erasure of {id} was interrupted; erase it again").styled(OPEN));
+        text.line(format_args!("the erasure of {id} is incomplete; erase it again").styled(OPEN));
     }
 }

@@ -88,7 +88,7 @@ impl<'a> Survey<'a> {
         }
         let (released, held) = (self.stored_among(&self.released), self.stored_among(&self.held));
         let mut plan = self.plan;
-        plan.finished_at.take_if(|_| !plan.last_blanks.is_empty());
+        plan.finished_at.take_if(|_| !plan.last_blanks.is_empty() || !plan.blanks.is_empty());
         plan.artifacts = released.difference(&held).copied().collect();
         plan.artifacts_kept = (released.len() - plan.artifacts.len()) as u64;
         for stored in plan.artifacts.iter().filter_map(|sha256| self.stored.remove(sha256)) {
@@ -127,6 +127,13 @@ impl<'a> Survey<'a> {
                         .extend(digests_in(&serde_json::to_vec(content).expect("it was read from JSON")));
                 }
             }
+        }
+        if is_subjects && !event.erases.is_empty() {
+            // What an earlier erasure blanked may have been restored from a backup.
+            let is_listed =
+                |stored: &Stored| stored.lines.iter().any(|(at, _)| event.erases.binary_search(at).is_ok());
+            self.released
+                .extend(self.stored.iter().filter(|(_, stored)| is_listed(stored)).map(|(sha256, _)| sha256));
         }
         if is_subjects {
             self.phases.extend(event.job_id().cloned().zip(event.phase));

@@ -22,6 +22,8 @@ pub(super) struct Inventory<'a> {
     faults: HashMap<Stream, (u64, Error)>,
     jobs_with_faults: HashMap<Id, Vec<Stream>>,
     blank_artifacts: BTreeSet<u64>,
+    /// The jobs and runs of which some event still has its content.
+    with_values: HashSet<Id>,
     unfinished_erasures: BTreeSet<Id>,
 }
 
@@ -41,6 +43,7 @@ impl<'a> Inventory<'a> {
             faults: HashMap::new(),
             jobs_with_faults: HashMap::new(),
             blank_artifacts: BTreeSet::new(),
+            with_values: HashSet::new(),
             unfinished_erasures: BTreeSet::new(),
         }
     }
@@ -48,6 +51,9 @@ impl<'a> Inventory<'a> {
     /// Takes in the next event, which `fold` has applied.
     pub fn add(&mut self, logged: &Logged, fold: &mut Projection) -> Result<()> {
         let event = &*logged.event;
+        if !matches!(event.content, Content::None | Content::Erased) {
+            self.with_values.extend(event.job_id().into_iter().chain(event.run()).cloned());
+        }
         let named = match &event.content {
             _ if event.kind == EventType::Erased => return self.add_erasure(event),
             Content::Erased if event.kind == EventType::ArtifactStored => {
@@ -112,8 +118,8 @@ impl<'a> Inventory<'a> {
             self.faults.remove(stream);
         }
         event.erases.iter().for_each(|position| _ = self.blank_artifacts.remove(position));
-        // An erasure's last step blanks its own content, with that of any earlier attempt.
-        self.unfinished_erasures.extend((event.content != Content::Erased).then(|| id.clone()));
+        // An erasure's last step blanks its own content. A line restored from a backup undoes it too.
+        self.unfinished_erasures.extend(self.with_values.take(id));
         Ok(())
     }
 

@@ -35,7 +35,7 @@ pub struct Verified {
     pub index: bool,
     /// The bytes of a final commit that a crash left incomplete. The next write sets them aside.
     pub incomplete_bytes: u64,
-    /// The jobs and runs whose erasure was interrupted. Erasing them again completes it.
+    /// The jobs and runs whose erasure was interrupted or partly undone. Erasing them again completes it.
     pub unfinished_erasures: Vec<Id>,
 }
 

@@ -71,6 +71,30 @@ fn an_artifact_stays_while_another_job_holds_it_and_can_be_stored_again() {
 }
 
 #[test]
+fn values_that_come_back_from_a_backup_are_reported_and_erased_again() {
+    let project = project();
+    project.write("a.txt", "small");
+    finish(&project, "job", "--input topic=SECRET --input a=a.txt");
+    let before = log_lines(&project);
+    project.ok("erase job --reason asked");
+
+    let restore = |trace: &str| {
+        let (mut lines, at) =
+            (log_lines(&project), before.iter().position(|line| line.contains(trace)).unwrap());
+        lines[at].clone_from(&before[at]);
+        project.write(LOG, lines.concat());
+    };
+    let small = Digest::of("small").to_string();
+    restore(&small);
+    assert_eq!(project.json("erase job --reason again")["artifacts"], 1);
+    restore("SECRET");
+    assert_eq!(project.json("verify")["unfinished_erasures"], json!(["job"]));
+    project.ok("erase job --reason again");
+    assert_eq!([holders(&project, "SECRET"), holders(&project, &small)].concat(), [] as [PathBuf; 0]);
+    assert_eq!(project.json("verify")["unfinished_erasures"], json!([]));
+}
+
+#[test]
 fn only_what_is_over_can_be_erased_and_only_by_an_administrator() {
     let project = project();
     start(&project, "job", "");
