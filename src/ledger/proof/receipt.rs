@@ -3,7 +3,7 @@
 //! It carries a few lines of the log, each with its path to a signed root. The signature also covers
 //! which lines were chosen, so nobody can put an earlier approval in the place of the one that counted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -101,11 +101,6 @@ impl Ledger {
         })?;
         let mut evidence = Evidence::default();
         for (position, line) in lines {
-            for sha256 in Parts::of(line.as_bytes()).iter().flat_map(Parts::large_values) {
-                evidence
-                    .large
-                    .insert(sha256, String::from_utf8_lossy(&self.read_artifact(&sha256)?).into_owned());
-            }
             let index = position as usize - 1;
             let previous = hashes[..index].last().copied().unwrap_or_default();
             evidence.events.push(ProvenLine {
@@ -114,6 +109,11 @@ impl Ledger {
                 previous,
                 proof: merkle::inclusion_proof(&hashes, index),
             });
+        }
+        for sha256 in evidence.large_values() {
+            evidence
+                .large
+                .insert(sha256, String::from_utf8_lossy(&self.read_artifact(&sha256)?).into_owned());
         }
         let contract = |position| self.job_at(job_id, At::Position(position))?.contract().cloned();
         let claims =
@@ -142,6 +142,9 @@ impl Receipt {
         if signed != self.evidence.text_to_sign(&checkpoint) {
             return Err(unproven("its events are not the ones that were signed for"));
         }
+        if !self.evidence.large.keys().eq(&self.evidence.large_values()) {
+            return Err(unproven("its large values are not those of its events"));
+        }
         let (approved, started) = (&self.claims.approval.contract, &self.claims.start.contract);
         match self.evidence.supports(&checkpoint, approved, started)? == self.claims {
             true => Ok(&self.claims),
@@ -154,6 +157,11 @@ impl Evidence {
     fn text_to_sign(&self, checkpoint: &Checkpoint) -> String {
         let positions: Vec<_> = self.events.iter().map(|event| event.position.to_string()).collect();
         format!("{}receipt {}\n", checkpoint.text(), positions.join(" "))
+    }
+
+    fn large_values(&self) -> BTreeSet<Digest> {
+        let lines = self.events.iter().filter_map(|event| Parts::of(event.line.as_bytes()));
+        lines.flat_map(|parts| parts.large_values()).collect()
     }
 
     /// What these lines say, if they are in the checkpoint's tree and pin these two contracts.

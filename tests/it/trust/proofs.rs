@@ -98,6 +98,9 @@ fn a_receipt_verifies_with_only_the_public_key_and_no_part_of_it_can_be_changed(
     let holds =
         |document: &Value| Receipt::parse(&document.to_string()).is_ok_and(|read| read.verify(&key).is_ok());
     assert!(holds(&document));
+    let mut padded = document.clone();
+    padded["evidence"]["large"]["ab".repeat(32)] = json!("planted");
+    assert!(!holds(&padded));
     leaves(&document, &mut String::new(), &mut |path, leaf| {
         let mut changed = document.clone();
         *changed.pointer_mut(path).unwrap() = match leaf {
