@@ -135,7 +135,7 @@ codes! {
     Damaged "damaged" Fault "The log or an artifact differs from what was written."
         "restore that file from a backup, or keep what is sound with `jobledger backup FOLDER --salvage`";
     LostEvents "lost-events" Fault "The index has seen events that the log no longer holds."
-        "restore the log; to accept the loss instead, delete .jobledger/index";
+        "restore the log; to accept the loss instead, delete .jobledger/index, which for a database is under ~/.local/state/jobledger";
     UnknownFormat "unknown-format" Fault "A newer jobledger wrote this ledger."
         "upgrade jobledger";
     HistoryChanged "history-changed" Fault "The log does not begin with the history that a checkpoint vouches for."

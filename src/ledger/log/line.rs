@@ -10,7 +10,7 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{FORMAT, Logged, Mark, Place, damaged, large};
+use super::{FORMAT, Logged, Mark, Place, damaged, damaged_at, large};
 use crate::contract::{Content, Envelope, Event, EventType};
 use crate::ledger::store::{Artifacts, Overwrite, Store};
 use crate::value::{self, Digest};
@@ -160,11 +160,8 @@ impl<'a> Parts<'a> {
             (Content::read(envelope.kind, body.content), 0)
         } else {
             let mut content = Value::deserialize(body.content).map_err(unreadable)?;
-            let bytes =
-                large::put_back(&mut content, &body.large, store).map_err(|cause| match cause.code() {
-                    Code::Damaged => damaged(position, cause),
-                    _ => cause,
-                })?;
+            let bytes = large::put_back(&mut content, &body.large, store)
+                .map_err(|cause| damaged_at(position, cause))?;
             (Content::read(envelope.kind, content), bytes)
         };
         let content = content.map_err(unreadable)?;

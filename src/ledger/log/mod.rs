@@ -70,3 +70,8 @@ pub(super) fn damaged(position: u64, fault: impl std::fmt::Display) -> Error {
     Error::new(Code::Damaged, format!("the log is damaged at position {position}: {fault}"))
         .with("position", position)
 }
+
+/// Gives its position to damage that a store found, and lets any other error pass.
+pub(super) fn damaged_at(position: u64, cause: Error) -> Error {
+    if cause.code() == Code::Damaged { damaged(position, cause) } else { cause }
+}

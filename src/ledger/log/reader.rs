@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Logged, Mark, Place, damaged, line::Parts};
+use super::{Logged, Mark, Place, damaged, damaged_at, line::Parts};
 use crate::ledger::store::Store;
 use crate::{Result, contract::Event};
 
@@ -66,7 +66,7 @@ impl<'a> Reader<'a> {
     fn read_event(&mut self) -> Result<Option<Logged>> {
         let (store, previous) = (self.store, self.mark);
         let position = previous.position + 1;
-        let line = self.next_line()?;
+        let line = self.next_line().map_err(|cause| damaged_at(position, cause))?;
         let parts = line.strip_suffix(b"\n").and_then(Parts::of);
         let Some(parts) = parts.filter(|parts| parts.follows(&previous.hash).is_some()) else {
             let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.is_vouched_for(position)?;
@@ -140,7 +140,9 @@ pub(in crate::ledger) fn read_line(
             Some((offset, lines)) => {
                 line.copy_from_slice(&lines[(place.offset - offset) as usize..][..place.length as usize])
             }
-            None => drop(store.read(place.offset, &mut line)?),
+            None => {
+                _ = store.read(place.offset, &mut line).map_err(|cause| damaged_at(place.position, cause))?
+            }
         }
         let parts = line.strip_suffix(b"\n").and_then(Parts::of);
         let parts = parts.filter(|parts| parts.place(place.position, place.offset) == *place);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Projection;
 use crate::ledger::index::{Index, Item, Key, Root};
-use crate::ledger::log::{Mark, Reader, line::Parts};
+use crate::ledger::log::{Mark, Reader, damaged_at, line::Parts};
 use crate::ledger::store::{Store, require_generation};
 use crate::{Code, Error, Result};
 
@@ -190,7 +190,8 @@ fn require_in_log(head: &Mark, store: &dyn Store) -> Result<()> {
     let mut line = vec![0; head.offset.saturating_sub(head.line_offset) as usize];
     let is_there = head.position == 0
         || head.offset <= store.end()?
-            && store.read(head.line_offset, &mut line)? == line.len()
+            && store.read(head.line_offset, &mut line).map_err(|cause| damaged_at(head.position, cause))?
+                == line.len()
             && Parts::of(&line).is_some_and(|parts| parts.claims(&head.hash));
     if is_there { Ok(()) } else { Err(lost_events(head.position)) }
 }

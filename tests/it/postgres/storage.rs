@@ -108,6 +108,7 @@ fn rows_that_change_or_go_are_noticed() {
     let harms = [
         ("UPDATE log SET lines = overlay(lines PLACING 'X' FROM 200) WHERE position = 2", "damaged"),
         ("DELETE FROM log WHERE position = 2", "damaged"),
+        ("INSERT INTO log SELECT start + 5, 2, 0, lines FROM log WHERE position = 2", "damaged"),
         ("DELETE FROM log WHERE position = 3", "lost-events"),
         ("UPDATE artifacts SET bytes = set_byte(bytes, 1, 0)", "damaged"),
         ("DELETE FROM artifacts WHERE part = 1", "damaged"),
@@ -117,7 +118,9 @@ fn rows_that_change_or_go_are_noticed() {
         create(&project, "a", &"z".repeat(1 << 20));
         create(&project, "b", "tides");
         cluster.sql(&format!("SET search_path = s{number}; {harm}"));
-        project.fails("verify", 1, code);
+        let error = project.fails("verify", 1, code).to_string();
+        assert!(error.contains("position"), "{error}");
+        assert!(project.run("log").stdout.contains("a new ledger"), "{harm}");
         project.fails(&format!("backup {}", cluster.url("copy")), 1, code);
         assert_eq!(cluster.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'copy'"), "0");
     }

@@ -14,7 +14,7 @@ CREATE TABLE head (
 -- The bytes of the log, in whole lines. They are hashed, so they are never text or jsonb.
 CREATE TABLE log (
     start bigint PRIMARY KEY,
-    -- The position of the first line.
+    -- The position of the first line, for whoever has to find a damaged row.
     position bigint NOT NULL,
     -- Chosen by the writer, so that it can recognise its write after losing its connection.
     write_id bigint NOT NULL,
@@ -42,7 +42,7 @@ CREATE TABLE drivers (
 
 -- jsonb cannot hold NUL, so it is shown as U+FFFD. Escaped backslashes are put out of the way first.
 CREATE VIEW events AS
-SELECT log.position + line.number - 1 AS position,
+SELECT (event ->> 'position')::bigint AS position,
        (event ->> 'at')::timestamptz AS at,
        event ->> 'type' AS type,
        substring(event ->> 'stream' FROM '^job/(.*)') AS job_id,
@@ -55,6 +55,6 @@ SELECT log.position + line.number - 1 AS position,
        event -> 'content' AS content,
        event
 FROM log,
-     string_to_table(rtrim(convert_from(log.lines, 'UTF8'), E'\n'), E'\n') WITH ORDINALITY AS line (json, number),
+     string_to_table(rtrim(convert_from(log.lines, 'UTF8'), E'\n'), E'\n') AS line (json),
      LATERAL (SELECT replace(replace(line.json, E'\\\\', E'\\u005c'), E'\\u0000', E'\\ufffd')::jsonb AS event
               OFFSET 0) AS parsed;
