@@ -1,4 +1,4 @@
-# Installs the Python tools that tests and checks use into target/venv, and puts them on PATH.
+# Installs the tools that tests and checks use into target/venv, and puts them on PATH.
 # Source it from the top of the repository.
 venv="$PWD/target/venv"
 if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
@@ -8,14 +8,14 @@ if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
 fi
 export PATH="$venv/bin:$PATH"
 
-# One test watches system calls. Unpacking Debian's package needs no root.
-if [ "$(uname)" = Linux ] && ! command -v strace > /dev/null; then
-  if [ ! -x target/strace/usr/bin/strace ]; then
-    mkdir -p target/strace
-    [ "$(id -u)" != 0 ] || apt-get update -qq
-    (cd target/strace && apt-get download -qq strace libunwind8 && for package in *.deb; do dpkg -x "$package" .; done)
+source tests/debian.sh
+for program in curl git jq openssl strace; do
+  command -v "$program" >/dev/null || debian_install "$PWD/target/debian" "$program"
+  # It was only unpacked, so it must be told where its libraries are.
+  if ! command -v "$program" >/dev/null; then
+    printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+      "$PWD/target/debian/usr/lib/$(uname -m)-linux-gnu" "$PWD/target/debian/usr/bin/$program" >"$venv/bin/$program"
+    chmod +x "$venv/bin/$program"
   fi
-  printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
-    "$(echo "$PWD"/target/strace/usr/lib/*-linux-*)" "$PWD/target/strace/usr/bin/strace" > "$venv/bin/strace"
-  chmod +x "$venv/bin/strace"
-fi
+done
+command -v cargo-nextest >/dev/null || cargo install --locked --debug --root "$venv" cargo-nextest@0.9.143

@@ -9,6 +9,7 @@ mod model_runs;
 mod model_server;
 mod postgres;
 mod python;
+mod readme;
 mod runner;
 mod runs;
 pub mod schemas;
