@@ -4,10 +4,10 @@ use std::{io::Write, sync::Arc};
 
 use super::remote::{EventStream, Remote};
 use super::{Call, Endpoint, Files, Request, Route, Service, block_on};
-use crate::Result;
 use crate::contract::{Actor, Event};
 use crate::ledger::{Filter, Follower};
 use crate::value::{self, Digest, FileKind, FileRef};
+use crate::{Code, Error, Result};
 
 /// One caller's way to a ledger. It is cheap to clone. All methods but [`Client::send_async`] and
 /// [`Client::follow`] block, so they cannot be used on a Tokio runtime that has only one thread.
@@ -149,6 +149,11 @@ impl Subscription {
 impl Call {
     /// Answers [`Route::FOLLOW_EVENTS`].
     pub fn follow(self, filter: Filter) -> Result<Follower> {
+        if filter.limit.is_some() || filter.before.is_some() || filter.newest_first {
+            let message = "a subscription takes no `limit`, `before` or `newest_first`";
+            return Err(Error::new(Code::BadInput, message)
+                .with_hint("leave them out, or read a page from /v1/events"));
+        }
         filter.field.as_deref().map_or(Ok(()), value::pointer::check)?;
         Ok(self.ledger().follow(filter).on_behalf_of(&self.actor))
     }

@@ -56,7 +56,7 @@ impl Driving {
         let mut narrator = Narrator::new(&status, after);
         let (mut board, mut prompter) =
             (Board::new(&context.out, &status, self.quiet), Prompter::at_terminal(context, client));
-        let subscription = client.follow(narrator.untold.clone())?;
+        let subscription = client.follow(Filter { limit: None, ..narrator.untold.clone() })?;
         let mut news =
             pin!(stream::unfold(subscription, async |mut events| Some((events.next().await, events))));
         loop {

@@ -49,6 +49,9 @@ fn a_malformed_request_is_refused_with_a_code_and_writes_nothing() {
         ("GET /v1/jobs/j?revison=1", String::new(), 400, "bad-input"),
         ("GET /v1/jobs/j?revision=1&snapshot=start", String::new(), 400, "bad-input"),
         ("GET /v1/events?limit=-1", String::new(), 400, "bad-input"),
+        ("GET /v1/events/stream?limit=1", String::new(), 400, "bad-input"),
+        ("GET /v1/events/stream?before=9", String::new(), 400, "bad-input"),
+        ("GET /v1/events/stream?newest_first=true", String::new(), 400, "bad-input"),
         ("GET /v1/events/stream?field=x", String::new(), 400, "bad-pointer"),
         ("GET /v1/events/stream\nLast-Event-ID: x", String::new(), 400, "bad-input"),
     ] {
