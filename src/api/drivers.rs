@@ -4,7 +4,7 @@
 //! a restart, and leaves alone those that someone drives from a terminal.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc::unbounded_channel, watch};
@@ -28,6 +28,9 @@ pub(super) struct Drivers {
     engine: Mutex<Option<Engine>>,
     unconfined: bool,
     driven: Mutex<HashMap<Id, Driven>>,
+    runs_max: Mutex<Option<usize>>,
+    /// Each run that has been given room, and is not yet driven, holds a clone.
+    arriving: Arc<()>,
     /// Why a run that looks alive has no driver.
     failures: Mutex<HashMap<Id, Error>>,
     pub tasks: TaskTracker,
@@ -47,6 +50,17 @@ impl Drivers {
         Some(self.driven.lock().get(run_id)?.desk.clone())
     }
 
+    /// Room for one more run, which is kept until the result is dropped.
+    fn make_room(&self) -> Result<Arc<()>> {
+        let (most, driven) = (*self.runs_max.lock(), self.driven.lock());
+        let count = driven.len() + Arc::strong_count(&self.arriving) - 1;
+        if let Some(most) = most.filter(|most| count >= *most) {
+            return Err(Error::new(Code::Busy, format!("the server drives as many runs as it may: {most}"))
+                .with_hint("try again once a run has ended, cancel one, or raise `serve --max-runs`"));
+        }
+        Ok(self.arriving.clone())
+    }
+
     pub fn new(runner: Runner, ledger: &Ledger, unconfined: bool) -> Self {
         Self {
             engine: Mutex::new(Some(Engine::new(ledger.clone(), runner, nobody()))),
@@ -63,8 +77,10 @@ impl Call {
         self.service.engine_for(self.actor.name(), self.actor.is_authenticated())
     }
 
-    /// Drives a run from now on, and says where it stood.
-    pub(super) async fn drive(&self, driver: Driver) -> Result<RunStatus> {
+    /// Starts a run if there is room, drives it from now on, and says where it stood.
+    pub(super) async fn drive(&self, start: impl Future<Output = Result<Driver>>) -> Result<RunStatus> {
+        let _room = self.service.drivers().make_room()?;
+        let driver = start.await?;
         let status = driver.status();
         self.service.take(driver).await.map(|_| status)
     }
@@ -75,6 +91,8 @@ impl Call {
         let is_repeat = key.as_deref().map_or(Ok(false), |key| engine.has_ordered(run_id, key, &resume))?;
         let has_order = !is_repeat && (!resume.rework.is_empty() || resume.budget.is_some());
         let driven = self.service.drivers().driven.lock().get(run_id).cloned();
+        let needs_room = driven.is_none() && ledger.run(run_id)?.is_some_and(|run| !run.state.is_closed());
+        let room = needs_room.then(|| self.service.drivers().make_room()).transpose()?;
         if let Some(Driven { stop, mut idle_at, .. }) = driven {
             let status = engine::run_status(ledger, run_id)?;
             match status.state {
@@ -101,6 +119,7 @@ impl Call {
         let revision = || ledger.run(run_id).map(|run| run.map(|run| run.revision));
         let before = revision()?;
         let mut idle_at = self.service.take(driver).await?;
+        drop(room);
         let is_quiet = tokio::time::timeout(ORDER_PATIENCE, idle_at.changed()).await.is_err();
         if is_quiet && has_order && revision()? == before {
             return Err(Error::new(
@@ -114,6 +133,12 @@ impl Call {
 }
 
 impl Service {
+    /// Refuses to start or resume a run while `most` are being driven. A run that is picked up was
+    /// accepted before, so it counts but is never refused.
+    pub fn limit_runs(&self, most: usize) {
+        *self.drivers().runs_max.lock() = Some(most);
+    }
+
     /// Takes up the runs that a server was driving when it stopped or died. In a database there are
     /// other servers, which can die at any time, so it goes on doing that until it is stopped.
     pub async fn pick_up_runs(&self) -> Result<()> {

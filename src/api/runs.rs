@@ -159,7 +159,7 @@ impl StartRun {
         let run = self.into_run(&mut call, &engine)?;
         let exists = |run_id: &&Id| call.ledger().run(run_id).is_ok_and(|found| found.is_some());
         let Some(run_id) = run.id.as_ref().filter(exists).cloned() else {
-            let status = block_on(async { call.drive(engine.start(run).await?).await })?;
+            let status = block_on(call.drive(engine.start(run)))?;
             return Ok(RunStarted { status, differs: None });
         };
         let differs = run.difference(&*call.require_allowed(&run_id, true)?)?;
@@ -222,7 +222,7 @@ impl Request for ForkRun {
         unless_overtaken(self.key.is_some(), || {
             match engine.keyed_fork(&self.run_id, fork.clone(), self.key.as_deref())? {
                 (_, Some(made)) => block_on(call.go_on(&made, Resume::default(), None)),
-                (fork, None) => block_on(async { call.drive(engine.fork(&self.run_id, fork).await?).await }),
+                (fork, None) => block_on(call.drive(engine.fork(&self.run_id, fork))),
             }
         })
     }

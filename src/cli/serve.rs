@@ -41,6 +41,9 @@ pub(super) struct Serve {
     /// Stop when standard input closes, so that the server ends with the program that started it
     #[arg(long)]
     until_stdin_closes: bool,
+    /// The most runs to drive at once, counting those that wait. More are refused as busy
+    #[arg(long, value_name = "COUNT", default_value_t = 1000)]
+    max_runs: usize,
     /// How long a client may stall in sending a request
     #[arg(long, value_name = "SPAN", default_value = "10s")]
     patience: Span,
@@ -60,6 +63,7 @@ impl Serve {
         let options = Options { listen: self.listen, transport, patience: self.patience.0 };
         let has_tokens = !ledger.tokens()?.is_empty();
         let service = Service::with_runner(ledger.clone(), Runner::new(ledger.clone())?, self.unconfined);
+        service.limit_runs(self.max_runs);
         // Only on a terminal, since the link would otherwise end up in a log.
         let owner = std::io::stdout().is_terminal().then(|| context.actor()).transpose()?;
         log_to_stderr(self.log_level);

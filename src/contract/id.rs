@@ -25,6 +25,17 @@ impl Id {
         &self.0
     }
 
+    /// Each `RUN` by which this id reads as `RUN.STEP.N`. A planned step's name has dots of its own.
+    pub(crate) fn possible_runs(&self) -> impl Iterator<Item = Self> {
+        fn strip(text: &str, begins: fn(char) -> bool) -> Option<&str> {
+            text.rsplit_once('.').filter(|(_, last)| last.starts_with(begins)).map(|(rest, _)| rest)
+        }
+        let numbered = self.0.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
+        std::iter::successors(numbered.map(|(rest, _)| rest), |rest| strip(rest, |c| c.is_ascii_lowercase()))
+            .skip(1)
+            .filter_map(|run_id| Self::new(run_id).ok())
+    }
+
     pub(crate) fn unknown_job(&self) -> Error {
         Error::new(Code::UnknownJob, format!("there is no job `{self}`")).with("job_id", self)
     }

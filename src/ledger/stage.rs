@@ -162,6 +162,8 @@ impl Stage<'_> {
             }
             if let Some(run_id) = run_id {
                 self.run_revision(run_id)?.ok_or_else(|| run_id.unknown_run())?;
+            } else {
+                self.require_unreserved(id)?;
             }
         }
         let staged = self.jobs.remove(id);
@@ -254,7 +256,9 @@ impl Stage<'_> {
     fn run(&mut self, write: &RunWrite) -> Result<Event> {
         let RunWrite { run_id, expected_revision, kind, state, layer, reason, content, .. } = write;
         let revision = match (kind, self.run_revision(run_id)?, *expected_revision) {
-            (EventType::RunStarted, None, Some(0)) if self.phase(run_id)?.is_none() => 0,
+            (EventType::RunStarted, None, Some(0)) if self.phase(run_id)?.is_none() => {
+                self.require_unreserved(run_id).map(|()| 0)?
+            }
             (EventType::RunStarted, ..) => return Err(run_id.taken()),
             (EventType::RunDecided, None, _) => return Err(run_id.unknown_run()),
             (EventType::RunDecided, Some(revision), Some(expected)) if revision != expected => {
@@ -279,6 +283,17 @@ impl Stage<'_> {
     fn has_ended(&mut self, run_id: &Id) -> Result<bool> {
         let record = self.projection.record(&Key::Run(run_id.clone()))?;
         Ok(record.is_some_and(|record| record.run().is_some_and(|run| run.state.is_closed())))
+    }
+
+    /// Whoever took the id of a run's next job would stall the run.
+    fn require_unreserved(&mut self, id: &Id) -> Result<()> {
+        for run_id in id.possible_runs() {
+            if self.run_revision(&run_id)?.is_some() {
+                let message = format!("the id `{id}` is kept for a job of the run `{run_id}`");
+                return Err(Error::new(Code::BadId, message).with_hint("choose one that is not RUN.STEP.N"));
+            }
+        }
+        Ok(())
     }
 
     fn run_revision(&mut self, run_id: &Id) -> Result<Option<u64>> {

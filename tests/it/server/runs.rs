@@ -272,3 +272,40 @@ fn no_run_starts_without_its_files_or_after_its_token_is_revoked() {
     Answer::read(late).refuses(401, "unauthenticated");
     assert_eq!(served.json("runs"), json!([]));
 }
+
+fn start_waiting(served: &Served, run_id: &str) -> Answer {
+    let source = "steps: {a: {run: 'true', approval: required}, b: {needs: [a], run: 'true'}}";
+    served.ask("POST /v1/runs", json!({"run_id": run_id, "definition": {"source": source}}))
+}
+
+#[test]
+fn a_run_past_the_limit_is_refused_until_another_ends() {
+    let project = Project::new();
+    project.write("halts.yaml", HALTS);
+    project.run("run halts.yaml --id halted").exits(5);
+    let served = Served::start(project, "--max-runs 1");
+    start_waiting(&served, "first").is(201);
+    start_waiting(&served, "second").refuses(503, "busy");
+    served.ask("GET /v1/runs/second", "").refuses(404, "unknown-run");
+    served.ask("POST /v1/runs/halted/resume", json!({"rework": ["try"], "reason": "r"})).refuses(503, "busy");
+    served.ask("POST /v1/runs/first/resume", "{}").is(200);
+    served.ok("cancel first --reason enough");
+    eventually(|| start_waiting(&served, "second").status == 201);
+}
+
+#[test]
+fn nobody_can_take_the_id_of_a_runs_next_job() {
+    let served = Served::new();
+    let bot = served.token("bot", "materializer");
+    let create = |job_id| served.ask_as(&bot, "POST /v1/jobs", super::http::create(job_id));
+    start_waiting(&served, "v1.r").is(201);
+    create("v1.r.b.1").refuses(400, "bad-id");
+    create("v1.r.planner.b.12").refuses(400, "bad-id");
+    start_waiting(&served, "v1.r.b.1").refuses(400, "bad-id");
+    for free in ["v1.r.1", "v1.r.2.3", "v1.r.b.notes", "v1.other.b.1"] {
+        create(free).is(201);
+    }
+    served.ask("GET /v1/runs/v1.r?wait=50", "").is(200);
+    served.ok("approve v1.r.a.1 --revision 1 --reason fine");
+    assert_eq!(served.ask("GET /v1/runs/v1.r?wait=50", "").is(200)["state"], "succeeded");
+}
