@@ -16,6 +16,8 @@ use crate::ledger::{At, Filter, JobSummary, Ledger, Listing};
 use crate::value::{Digest, FileRef, leaves, pointer, quoted, to_value};
 use crate::{Error, Result, engine};
 
+/// What stands before the reason, in place of a checkout's diff.
+pub(crate) const CHECKOUT_UNSHOWN: &str = "cannot show it: ";
 /// A value longer than this is indented over several lines.
 const INLINE_BYTES_MAX: usize = 90;
 /// The most that is read of the files' text, for the contract and again for its changes.
@@ -143,14 +145,14 @@ impl Request for GetReview {
         let job = ledger.job(&self.job_id)?;
         let (mut candidates, mut checkout) = (vec![self.job_id.clone()], None);
         if let Some(run_id) = &job.status.run_id {
-            let pinned = call.service.chronicles().read(ledger, run_id, None, |chronicle| {
+            let has_checkout = call.service.chronicles().read(ledger, run_id, None, |chronicle| {
                 candidates.extend(chronicle.forerunners(&self.job_id).take(EARLIER_JOBS_MAX).cloned());
-                chronicle.start().clone()
+                chronicle.start().worktree
             })?;
             // The checkout moves on, so it says nothing of a job that has started.
-            if pinned.worktree && matches!(job.status.phase, Phase::Draft | Phase::Queued) {
-                let diff = engine::checkout_diff(ledger, run_id, &pinned);
-                checkout = Some(diff.unwrap_or_else(|error| format!("cannot show it: {error}")));
+            if has_checkout && matches!(job.status.phase, Phase::Draft | Phase::Queued) {
+                let diff = engine::checkout_diff(ledger, run_id);
+                checkout = Some(diff.unwrap_or_else(|error| format!("{CHECKOUT_UNSHOWN}{error}")));
             }
         }
         let earlier = match self.since {

@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use indexmap::IndexSet;
 
-use super::runs::{closed, site_in};
+use super::runs::closed;
 use super::{Runner, Worktree};
 use crate::contract::{ADMIN, Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
 use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite};
@@ -145,9 +145,8 @@ pub(crate) fn chronicle(
 }
 
 /// What has changed in the checkout of a run that has one.
-pub(crate) fn checkout_diff(ledger: &Ledger, run_id: &Id, pinned: &Start) -> Result<String> {
-    let site = site_in(&ledger.root().join(&pinned.workspace))?;
-    Worktree::open(&Runner::new(ledger.clone())?, &site, run_id)?.diff()
+pub(crate) fn checkout_diff(ledger: &Ledger, run_id: &Id) -> Result<String> {
+    Worktree::find(&Runner::new(ledger.clone())?, run_id)?.diff()
 }
 
 pub(super) fn load(ledger: &Ledger, run_id: &Id) -> Result<Projection> {

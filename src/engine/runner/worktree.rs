@@ -17,6 +17,9 @@ use crate::contract::Id;
 use crate::value::Digest;
 use crate::{Code, Error, Result};
 
+/// The extension of the file beside a checkout, and so out of its steps' reach, that names its repository.
+const SOURCE: &str = "source";
+
 /// A run's checkout, which lasts until someone deletes its folder. Every method blocks.
 #[derive(Clone)]
 pub struct Worktree {
@@ -55,7 +58,25 @@ impl Worktree {
             let head = git.line(&worktree.repository, &["rev-parse", "--verify", "HEAD^{commit}"]);
             worktree.create(&git, &head.map_err(unusable)?)?;
         }
+        let (note, repository) = (worktree.checkout.with_extension(SOURCE), text(&worktree.repository)?);
+        if !fs::read_to_string(&note).is_ok_and(|noted| noted == repository) {
+            fs::write(&note, repository)
+                .map_err(|cause| Error::io(format_args!("write {}", note.display()), cause))?;
+        }
         Ok(worktree)
+    }
+
+    /// The run's checkout as it was last opened. This never makes one, which would look unchanged.
+    pub(crate) fn find(runner: &Runner, run_id: &Id) -> Result<Self> {
+        let name = plain_name(run_id.as_str());
+        let checkout = runner.0.machine.worktrees().join(&name);
+        let repository =
+            fs::read_to_string(checkout.with_extension(SOURCE)).ok().filter(|_| checkout.exists());
+        let repository = repository.ok_or_else(|| {
+            Error::new(Code::NoRepository, "the checkout has been deleted, or is on another machine")
+        })?;
+        let site = Site::new(&checkout)?;
+        Ok(Self { runner: runner.clone(), repository: repository.into(), checkout, site, name })
     }
 
     /// The site for the run's steps: the same folder of the repository, in the checkout.
@@ -72,6 +93,10 @@ impl Worktree {
         // A repository of our own, so that no setting that a step made shapes what the approver sees.
         let viewer = git.temporary.path.join("viewer");
         git.line(&self.repository, &["clone", "-q", "--bare", "--shared", ".", text(&viewer)?])?;
+        // This outranks a `.gitattributes` that would pass a text file off as binary.
+        fs::create_dir_all(viewer.join("info"))
+            .and_then(|()| fs::write(viewer.join("info/attributes"), "* !diff\n"))
+            .map_err(|cause| Error::io("prepare the diff", cause))?;
         git.env.insert("GIT_DIR".into(), viewer.into());
         git.env.insert("GIT_WORK_TREE".into(), self.checkout.clone().into());
         let objects = format!("\"{}/.git/objects\"", text(&self.checkout)?);

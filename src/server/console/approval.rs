@@ -10,7 +10,9 @@ use super::parts::{
     run_link, text,
 };
 use super::visit::{Visit, address, path_of, redirect};
-use crate::api::{ApproveJob, Difference, GetReview, RejectJob, Review, RevokeApproval, Since};
+use crate::api::{
+    ApproveJob, CHECKOUT_UNSHOWN, Difference, GetReview, RejectJob, Review, RevokeApproval, Since,
+};
 use crate::contract::{ApprovalState, Id, Phase, Status};
 use crate::server::exchange::Reply;
 use crate::{Code, Error, Result};
@@ -37,8 +39,20 @@ pub(super) fn decide(visit: &Visit) -> Result<Reply> {
     };
     match decided {
         Ok(_) => Ok(redirect(&approval_path(&id))),
-        Err(error) => page(visit, (error.code() == Code::RevisionConflict).then_some(revision), Some(&error)),
+        Err(error) => page(visit, Some(revision), Some(&error)),
     }
+}
+
+/// The review against the revision `seen` if a covered field has been written since, and then that revision too.
+fn review_since(visit: &Visit, job_id: &Id, seen: Option<u64>) -> Result<(Review, Option<u64>)> {
+    let against = |since| visit.send(GetReview { job_id: job_id.clone(), since });
+    if seen.is_none() {
+        return Ok((against(None)?, None));
+    }
+    // In this order, a change between the two reads is never missed.
+    let (usual, compared) = (against(None)?, against(seen)?);
+    let has_changed = compared.since.as_ref().is_some_and(|since| !since.edits.is_empty());
+    Ok(if has_changed { (compared, seen) } else { (usual, None) })
 }
 
 /// `seen` is a revision that this person was shown before.
@@ -46,9 +60,11 @@ fn page(visit: &Visit, seen: Option<u64>, refused: Option<&Error>) -> Result<Rep
     let job_id: Id = visit.subject()?;
     // The script asks with `showing`, to learn whether the page in the browser is out of date.
     let showing = visit.query.get("showing")?;
-    let review = visit.send(GetReview { job_id: job_id.clone(), since: showing.or(seen) })?;
+    let (review, seen) = review_since(visit, &job_id, showing.or(seen))?;
     let (status, path) = (&review.status, approval_path(&job_id));
-    let outdated = showing.filter(|_| review.since.as_ref().is_some_and(|since| !since.edits.is_empty()));
+    let outdated = showing.and(seen);
+    // The next page of files has a form of its own, so it must know what this one showed.
+    let visit = &visit.keeping("since", seen.unwrap_or(status.contract_revision));
     let body = html! {
         header.title #title data-live data-source=(address(&path, "showing", status.contract_revision)) {
             h1 { "Review " (job_link(&job_id)) }
@@ -135,6 +151,9 @@ fn covered(visit: &Visit, review: &Review) -> Result<Markup> {
         @if let Some(diff) = &review.checkout {
             h2 { "The run's checkout" }
             @if diff.is_empty() { p.notice { "It has no changes." } }
+            @else if let Some(why) = diff.strip_prefix(CHECKOUT_UNSHOWN) {
+                p.notice.bad role="alert" { strong { "Its changes cannot be shown: " } (text(why)) }
+            }
             @else { (difference(&Difference { name: "changes since the run began".into(), diff: diff.clone() })) }
         }
         h2 { "What the approval covers" span.aside { "revision " (review.status.contract_revision) } }

@@ -117,7 +117,7 @@ fn contract(visit: &Visit, status: &Status, revision: Option<u64>) -> Result<Mar
             tr {
                 th scope="row" { a href=(Fields::default().with("id", job_id).with("field", &field.path).at("/audit")) { code { (text(&field.path)) } } }
                 td.value { (value(&field.value)) }
-                td.dim { (text(field.owner.as_deref().unwrap_or("nobody"))) @if field.covered { " " span.covered title="An approval covers this field" { "◆" } } }
+                td.dim { (text(field.owner.as_deref().unwrap_or("nobody"))) @if field.covered { "\u{a0}" span.covered title="An approval covers this field" { "◆" } } }
                 td.dim title={ (field.reason) " (" (field.at) ")" } { a href=(address(&path, "to", field.revision)) { "r" (field.revision) } " " (actor(&field.actor)) }
             }
         }

@@ -65,7 +65,11 @@ pub(super) fn runs(visit: &Visit) -> Result<Reply> {
     let body = html! {
         h1 { "Runs" }
         (choices(visit, "/runs", "state", RunState::ALL))
-        #runs data-live { (run_table(&page.runs, visit)) (older(visit, page.next)) }
+        #runs data-live {
+            @if page.runs.is_empty() && state.is_some() { (empty("No runs match", "Choose another state above.", "")) }
+            @else { (run_table(&page.runs, visit)) }
+            (older(visit, page.next))
+        }
     };
     Ok(Page::new("Runs", "Runs", body).live(visit, None).show(visit))
 }
@@ -97,7 +101,9 @@ pub(super) fn jobs(visit: &Visit) -> Result<Reply> {
         (choices(visit, "/jobs", "phase", Phase::ALL))
         (choices(visit, "/jobs", "approval", ApprovalState::ALL))
         #jobs data-live {
-            @if page.jobs.is_empty() {
+            @if page.jobs.is_empty() && (phase.is_some() || approval.is_some()) {
+                (empty("No jobs match", "Choose another phase or approval above.", ""))
+            } @else if page.jobs.is_empty() {
                 (empty("No jobs here", "Every step of a run is a job. To make one of your own:", "jobledger create JOB --capability NAME --reason WHY"))
             } @else { (table(&["Job", "State", "Capability", "Run", "Updated"], rows)) }
             (older(visit, page.next))

@@ -12,6 +12,7 @@ use crate::server::App;
 use crate::server::exchange::{Reply, reply};
 use crate::{Code, Error, Result, value::Time};
 
+#[derive(Clone)]
 pub(super) struct Visit {
     pub app: Arc<App>,
     pub actor: Actor,
@@ -54,6 +55,11 @@ impl Visit {
 
     pub fn subject<T: FromStr<Err = Error>>(&self) -> Result<T> {
         self.subject.parse()
+    }
+
+    /// The same visit, with a field that every link made by [`Self::with`] passes on.
+    pub fn keeping(&self, name: &str, value: impl Display) -> Self {
+        Self { query: self.query.clone().with(name, value), ..self.clone() }
     }
 
     /// This page's address with one field of its query set or, if `value` is empty, removed.

@@ -107,6 +107,37 @@ fn a_run_keeps_its_worktree_across_a_wait_and_ends_with_a_branch() {
 
 #[test]
 #[ignore = "needs git; tests/all runs it"]
+fn a_review_shows_the_checkout_that_the_run_works_in_or_says_that_it_cannot() {
+    let project = Project::new();
+    let shell =
+        |script: &str| assert!(project.program("sh").args(["-ec", script]).status().unwrap().success());
+    let edit = "echo two > a; echo 'a -diff' > .gitattributes";
+    let workflow = json!({"name": "fix", "steps": {
+        "edit": {"write_scope": ["."], "workdir": ".", "run": edit},
+        "ship": {"needs": ["edit"], "approval": "required", "run": "true"},
+    }});
+    project.write("fix.json", workflow.to_string());
+    shell(
+        "git init -q old; cd old; echo one > a; git add a
+        git -c user.name=Test -c user.email=test@example.com commit -qm one",
+    );
+    project.run("run fix.json --id fix --worktree --workspace old").exits(5);
+    shell(
+        r#"mv old new; echo "$PWD/new/.git/objects" > .jobledger/worktrees/fix/.git/objects/info/alternates"#,
+    );
+    project.run("resume fix --workspace new").exits(5);
+    let checkout = project.path().join(".jobledger/worktrees/fix");
+
+    let served = crate::server::Served::start(project, "");
+    let diff = served.ask("GET /v1/jobs/fix.ship.1/review", "").is(200)["checkout"].take();
+    assert!(diff.as_str().unwrap().contains("-one\n+two\n"), "{diff}");
+    fs::remove_dir_all(&checkout).unwrap();
+    let page = served.ask("GET /jobs/fix.ship.1/approval", "").body;
+    assert!(page.contains("Its changes cannot be shown") && !checkout.exists(), "{page}");
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
 fn a_workspace_outside_any_repository_is_refused() {
     let desk = Desk::new();
     let opened = Worktree::open(&desk.runner, &desk.site, &Id::new("fix").unwrap());

@@ -207,6 +207,35 @@ fn a_review_follows_the_policy_and_tells_types_and_files_apart() {
 }
 
 #[test]
+fn a_change_is_shown_on_the_next_page_of_files_and_after_any_refusal() {
+    let served = Served::new();
+    let sha256 = served.ask("POST /v1/artifacts", "text").is(201)["sha256"].take();
+    let files: Vec<_> = (0..51).map(|n| json!({"path": format!("{n}.md"), "sha256": sha256})).collect();
+    let contract = json!({"capability": "c", "inputs": {"files": files, "minutes": 12}});
+    served.ask("POST /v1/jobs", json!({"job_id": "x", "contract": contract, "reason": "r"})).is(201);
+    assert!(served.ask("GET /jobs/x/approval", "").body.contains("/jobs/x/approval?since=1&amp;files=50"));
+    let next = || served.ask("GET /jobs/x/approval?since=1&files=50", "").body;
+    assert!(!next().contains("What changed"));
+
+    served.ok("append x --layer materializer --expect 1 --set /inputs/minutes=90 --reason longer");
+    for page in [next(), served.ask(APPROVE, "action=approve&revision=1&reason=+").body] {
+        assert!(page.contains("revision 1, which you were shown") && page.contains("since=1&amp;"), "{page}");
+    }
+}
+
+#[test]
+fn an_empty_list_says_whether_a_filter_emptied_it() {
+    let served = with_job();
+    for (page, words) in [
+        ("/runs", "Start one"),
+        ("/runs?state=halted", "No runs match"),
+        ("/jobs?phase=failed", "No jobs match"),
+    ] {
+        assert!(served.ask(&format!("GET {page}"), "").body.contains(words), "{page}");
+    }
+}
+
+#[test]
 fn lists_are_paged_and_an_export_is_whole() {
     let served = Served::new();
     let commands: Vec<_> = (0..1100).map(|n| json!({"type": "create", "job_id": format!("j{n}"), "contract": {"capability": "c"}, "reason": "=1+1"})).collect();

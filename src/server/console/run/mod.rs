@@ -214,7 +214,7 @@ fn history(visit: &Visit, view: &RunView, moment: Option<usize>, path: &str) -> 
             noscript { button { "Show" } }
             p #happened data-live aria-live="polite" {
                 strong.past[moment.is_some()] { @if moment.is_some() { "Looking back: " (shown) " of " (last) } @else { "Latest" } }
-                " " (text(&view.moment.reason)) " " span.dim { "· " (actor(&view.moment.actor)) " · " (exact(view.moment.at)) " UTC" }
+                " · " (text(&view.moment.reason)) " " span.dim { "· " (actor(&view.moment.actor)) " · " (exact(view.moment.at)) " UTC" }
             }
         }
     }
