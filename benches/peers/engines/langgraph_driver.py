@@ -1,14 +1,15 @@
 """LangGraph on its SQLite checkpointer, with each checkpoint written before the next step starts."""
 
-# The package is only in this driver's own environment.
+# The checkpointer is only in this driver's own environment.
 # mypy: disable-error-code="import-not-found"
 
 import operator
 import uuid
 from collections.abc import Callable
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from driver import DATABASE, Item, drive, item
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
@@ -40,11 +41,11 @@ fan.add_conditional_edges(START, lambda state: [Send("work", number) for number 
 fan.add_edge("work", "gather")
 
 
-def shape(graph: StateGraph, saver: SqliteSaver) -> Callable[[int], int]:
+def shape(graph: StateGraph[Any], saver: SqliteSaver) -> Callable[[int], int]:
     compiled = graph.compile(checkpointer=saver)
 
     def run(steps: int) -> int:
-        config = {"recursion_limit": steps + 5, "configurable": {"thread_id": str(uuid.uuid4())}}
+        config = RunnableConfig(recursion_limit=steps + 5, configurable={"thread_id": str(uuid.uuid4())})
         return int(compiled.invoke({"wanted": steps, "count": 0}, config, durability="sync")["count"])
 
     return run
