@@ -6,7 +6,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::contract::{ApprovalState, Content, Event, Id, Job, Phase, RunState, Stream};
+use crate::contract::{ApprovalState, Content, Event, EventType, Id, Job, Phase, RunState, Stream};
 use crate::ledger::log::{Logged, Place};
 use crate::value::{Digest, Time};
 
@@ -89,12 +89,12 @@ pub struct RunSummary {
 }
 
 impl Record {
-    /// The record of a stream that starts with `event`, before that event is added.
+    /// The record of a stream that starts with `event`, before that event is added, if one can start so.
     pub fn new(event: &Event) -> Option<Self> {
-        let subject = match &event.stream {
-            Stream::Job(job_id) => Subject::Job(Job::blank(job_id, event)),
-            Stream::Run(run_id) => Subject::Run(RunSummary::blank(run_id, event)),
-            Stream::Ledger => return None,
+        let subject = match (&event.stream, event.kind) {
+            (Stream::Job(job_id), EventType::Created) => Subject::Job(Job::blank(job_id, event)),
+            (Stream::Run(run_id), EventType::RunStarted) => Subject::Run(RunSummary::blank(run_id, event)),
+            _ => return None,
         };
         Some(Self { subject, history: History { first_position: event.position, ..History::default() } })
     }

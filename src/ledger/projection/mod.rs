@@ -100,7 +100,7 @@ impl Projection {
         if event.phase.is_some()
             || event.approval.is_some()
             || event.state.is_some()
-            || event.kind == EventType::RunStarted
+            || matches!(event.kind, EventType::Created | EventType::RunStarted)
         {
             self.add_to_roster(event)?;
         }
@@ -273,7 +273,7 @@ impl Projection {
         let (Some(key), position) = (Key::record(stream), logged.place.position) else { return Ok(()) };
         if !self.items.contains_key(&key) && self.item(&key)?.is_none() {
             let first = Record::new(&logged.event).filter(|_| *stream == logged.event.stream);
-            let first = first.ok_or_else(|| log::damaged(position, "its run was never started"))?;
+            let first = first.ok_or_else(|| log::damaged(position, "its job or run has no first event"))?;
             self.added_bytes += 4 * logged.bytes;
             self.insert(key.clone(), Item::Record(Arc::new(first)), position);
         }
