@@ -25,6 +25,15 @@ fn rewrite_history(project: &Project, from: &str, to: &str) {
 }
 
 #[test]
+fn a_rewritten_history_in_which_a_job_was_never_created_is_damage() {
+    let project = Project::new();
+    project.ok("create kept --capability label --reason new");
+    project.ok("cancel kept --reason dropped");
+    rewrite_history(&project, r#""job/kept","type":"cancelled""#, r#""job/stray","type":"cancelled""#);
+    assert_eq!(project.fails("jobs", 1, "damaged")["position"], 3);
+}
+
+#[test]
 fn a_checkpoint_shows_a_history_that_was_rewritten_or_cut_short() {
     let project = project();
     finish(&project, "job", "");
