@@ -74,5 +74,6 @@ pub const RUN: &[Action] = &[
     ("ReplayRun", r#"{"run_id":"ID"}"#, "replay ID"),
     ("ForkRun", r#"{"run_id":"ID","from":"LAST","new_id":"ID-b"}"#, "fork ID --from LAST --id ID-b"),
     ("AwaitRun, of the fork", r#"{"run_id":"ID-b","wait":50}"#, ""),
+    ("EraseValues, of the fork", r#"{"id":"ID-b","reason":"WHY"}"#, "erase ID-b --reason WHY"),
     ("EraseValues", r#"{"id":"ID","reason":"WHY"}"#, "erase ID --reason WHY"),
 ];
