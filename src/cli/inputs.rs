@@ -14,7 +14,13 @@ use crate::{Class, Code, Error, Result};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
 pub(super) fn document(path: &Path) -> Result<Value> {
-    read(path).and_then(|(bytes, name)| value::parse_document(&bytes, &name))
+    let (bytes, name) = read(path)?;
+    // As YAML it would be `null`, but it is what a program that failed leaves in a pipe.
+    if bytes.trim_ascii().is_empty() {
+        return Err(Error::new(Code::BadInput, format!("{name} is empty"))
+            .with_hint("check the program that should have written it"));
+    }
+    value::parse_document(&bytes, &name)
 }
 
 /// Reads a file of text, likewise.

@@ -50,6 +50,9 @@ pub(super) fn check<'p>(policy: &Policy, layer: &str, paths: impl Iterator<Item 
     let error = match foreign.iter().any(|(_, owner)| owner.is_none()) {
         true => error
             .with_hint("check the spelling; a field needs an owner in the policy before anyone can write it"),
+        false if foreign.iter().all(|(_, owner)| *owner == Some(super::LEDGER)) => {
+            error.with_hint("the ledger writes `job_id` and `contract_revision`, so leave them out")
+        }
         false => error,
     };
     Err(error.with("layer", layer).with("paths", fields))

@@ -38,14 +38,45 @@ pub fn parse_json(text: &str) -> Result<Value> {
     finish(value, text, saw_huge_number.get())
 }
 
-/// Reads a file of JSON or YAML. One whose `name` ends in `.json` must be JSON.
+/// Reads a file of JSON or YAML. It must be JSON if `name` ends in `.json`, or if it opens with a quoted key
+/// and `name` does not say YAML.
 pub fn parse_document(bytes: &[u8], name: &str) -> Result<Value> {
-    let parsed =
-        check_length(bytes.len()).and_then(|()| decode(bytes)).and_then(|text| match parse_json(&text) {
-            Err(error) if error.code() == Code::BadSyntax && !name.ends_with(".json") => parse_yaml(&text),
+    let parsed = check_length(bytes.len()).and_then(|()| decode(bytes)).and_then(|text| {
+        let parsed = match parse_json(&text) {
+            Err(error) if error.code() == Code::BadSyntax && !must_be_json(&text, name) => parse_yaml(&text),
             parsed => parsed,
-        });
+        };
+        parsed.map_err(|error| with_likely_cause(error, &text))
+    });
     parsed.map_err(|error| error.within(name).with("file", name))
+}
+
+/// Broken JSON can be valid YAML of another meaning: there `NaN` and `None` are text.
+fn must_be_json(text: &str, name: &str) -> bool {
+    let opening = text.trim_start_matches(|c: char| c == '[' || c.is_whitespace());
+    let has_quoted_key = opening.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+    name.ends_with(".json") || has_quoted_key && !name.ends_with(".yaml") && !name.ends_with(".yml")
+}
+
+/// A parser says what it expected, and seldom what it met instead.
+fn with_likely_cause(error: Error, text: &str) -> Error {
+    let number = |name| error.field(name).and_then(Value::as_u64).unwrap_or(0).saturating_sub(1) as usize;
+    let rest = text.lines().nth(number("line")).and_then(|line| line.get(number("column")..)).unwrap_or("");
+    let meets = |words: &[&str]| words.iter().any(|word| rest.starts_with(word));
+    let hint = match error.code() {
+        Code::BadSyntax if text.trim().is_empty() => "the file is empty",
+        Code::BadSyntax if meets(&["```"]) => "remove the Markdown fence around the document",
+        Code::BadSyntax if meets(&["//", "/*"]) => "JSON has no comments; remove it, or use YAML and `#`",
+        Code::BadSyntax if meets(&["NaN", "Infinity"]) => {
+            "JSON has no NaN or infinity; write null or a string"
+        }
+        Code::BadSyntax if meets(&["None", "True", "False"]) => "JSON spells these null, true and false",
+        Code::BadSyntax if text.contains('\u{a0}') => {
+            "replace the file's no-break spaces (U+00A0) with plain ones"
+        }
+        _ => return error,
+    };
+    error.with_hint(hint)
 }
 
 /// Reads a parsed document as one of our types, naming the place that does not fit.
@@ -95,6 +126,7 @@ pub(crate) fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
         with_snippet: false,
         budget: serde_saphyr::budget! { max_aliases: 50_000, max_depth: DEPTH_MAX + 1, enforce_alias_anchor_ratio: false },
     }
@@ -261,6 +293,17 @@ mod tests {
         assert_eq!(
             parsed,
             json!({"a": "no", "b": "2027-01-02", "c": true, "d": "007", "404": null, "e": "1"})
+        );
+    }
+
+    #[test]
+    fn broken_json_is_not_taken_for_yaml() {
+        let text = r#" [{"rate": NaN}]"#;
+        assert_eq!(code(text, "standard input"), Code::BadSyntax);
+        assert_eq!(parse_document(text.as_bytes(), "a.yml").unwrap(), json!([{"rate": "NaN"}]));
+        assert_eq!(
+            parse_document(b"{day: 2027_01_04}", "standard input").unwrap(),
+            json!({"day": "2027_01_04"})
         );
     }
 

@@ -58,6 +58,27 @@ fn bad_input_gets_a_code_and_a_hint_and_writes_nothing() {
 }
 
 #[test]
+fn a_document_that_is_refused_has_its_cause_named() {
+    let project = Project::new();
+    let cases = [
+        ("a.json", "```json\n{}\n```", "Markdown fence"),
+        ("a.yaml", "```yaml\ncapability: c\n```", "Markdown fence"),
+        ("a.json", "{\n  // ours\n}", "no comments"),
+        ("a.json", r#"{"capability": "é", "inputs": {"rate": NaN}}"#, "no NaN"),
+        ("piped", r#"{"capability": "c", "inputs": {"rate": -Infinity}}"#, "no NaN"),
+        ("piped", r#"{"capability": "c", "inputs": {"rate": None}}"#, "null, true and false"),
+        ("a.yaml", "inputs:\n  a:\u{a0}1\n  b: 2", "no-break spaces"),
+        ("a.yaml", "\n", "a.yaml is empty"),
+        ("a.json", r#"{"job_id": "other", "capability": "c"}"#, "leave them out"),
+    ];
+    for (name, text, cause) in cases {
+        project.write(name, text);
+        let ran = project.run(&format!("create j --file {name} --reason r"));
+        assert!(ran.status != 0 && ran.stderr.contains(cause), "{text}: {ran:?}");
+    }
+}
+
+#[test]
 fn a_command_that_reads_makes_no_ledger() {
     let project = Project::empty();
     for line in ["jobs", "log", "verify", "show j", "jobs --ledger elsewhere"] {
