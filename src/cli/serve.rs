@@ -9,8 +9,8 @@ use tracing::level_filters::LevelFilter;
 
 use super::text::{BOLD, Styled};
 use super::{Context, drive::Signals};
-use crate::api::Service;
-use crate::contract::Span;
+use crate::api::{CreateToken, NewToken, RevokeToken, Service};
+use crate::contract::{ADMIN, Span};
 use crate::engine::Runner;
 use crate::server::{Options, Server, Transport};
 use crate::{Code, Error, Result};
@@ -38,9 +38,9 @@ pub(super) struct Serve {
     /// Let the commands of runs write wherever this process can. Each contract records it
     #[arg(long)]
     unconfined: bool,
-    /// Stop when standard input closes, so that the server ends with the program that started it
+    /// Serve the program that started it: print an admin's token, and revoke it and stop when standard input closes
     #[arg(long)]
-    until_stdin_closes: bool,
+    private: bool,
     /// The most runs to drive at once, counting those that wait. More are refused as busy
     #[arg(long, value_name = "COUNT", default_value_t = 1000)]
     max_runs: usize,
@@ -54,6 +54,17 @@ pub(super) struct Serve {
 
 impl Serve {
     pub fn run(self, context: &Context) -> Result<()> {
+        context.ledger()?;
+        let Some(own) = self.private.then(|| own_token(context)).transpose()? else {
+            return self.serve(context, None);
+        };
+        let served = self.serve(context, Some(&own.token));
+        let reason = Some("the private server ends".into());
+        let revoked = context.client()?.send(RevokeToken { token_id: own.grant.token_id, reason, key: None });
+        served.and(revoked.map(drop))
+    }
+
+    fn serve(self, context: &Context, token: Option<&str>) -> Result<()> {
         let ledger = context.ledger()?;
         let transport = match self.tls_cert.zip(self.tls_key) {
             Some((certificates, key)) => Transport::Tls { certificates, key },
@@ -70,8 +81,11 @@ impl Serve {
         context.block_on(async {
             let mut signals = Signals::listen()?;
             let server = Server::bind(service, options).await?;
-            context.out.print(&json!({"url": server.url()}), |text| {
+            context.out.print(&json!({"url": server.url(), "token": token}), |text| {
                 text.add("listening on ").line(server.url().styled(BOLD));
+                if let Some(token) = token {
+                    text.add("with the token ").line(token);
+                }
                 if let Some(actor) = owner {
                     text.add(format_args!("open the console as {}, once: ", actor.name()));
                     text.line(server.sign_in_link(actor).styled(BOLD));
@@ -85,12 +99,23 @@ impl Serve {
                 .run(async {
                     tokio::select! {
                         () = signals.next() => {}
-                        _ = input, if self.until_stdin_closes => {}
+                        _ = input, if self.private => {}
                     }
                 })
                 .await
         })
     }
+}
+
+fn own_token(context: &Context) -> Result<NewToken> {
+    let (actor, reason) = (context.actor()?.name().to_owned(), Some("a private server".into()));
+    context.client()?.send(CreateToken {
+        actor,
+        roles: [ADMIN.into()].into(),
+        expires_at: None,
+        reason,
+        key: None,
+    })
 }
 
 fn log_to_stderr(level: LevelFilter) {
