@@ -115,7 +115,7 @@ codes! {
     OverruleNeeded "overrule-needed" Refused "The same contract was rejected, or its approval revoked."
         "change what was objected to, or approve with --overrule";
     NeedsUnmet "needs-unmet" Refused "A job that this one needs has not succeeded."
-        "finish those jobs first";
+        "wait for those jobs; if one failed or was cancelled, point this job's needs at the job that replaces it";
     KeyReused "key-reused" Refused "The idempotency key was used for another request on this job."
         "use a new key for a new request";
     Erased "erased" NotFound "The values were erased."

@@ -64,7 +64,7 @@ at_a_point! {
     GetBlame;
 }
 
-/// What differs in a job's contract between two points.
+/// What differs in a job's contract between two points, or from another job's.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetDiff {
@@ -73,6 +73,8 @@ pub struct GetDiff {
     pub from: Option<String>,
     /// Likewise. By default, the latest revision.
     pub to: Option<String>,
+    /// Another job to compare with. `from` is then a point in its history, by default the latest.
+    pub against: Option<Id>,
 }
 
 /// A page of jobs, oldest first.
@@ -106,6 +108,9 @@ pub struct JobStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobDiff {
     pub job_id: Id,
+    /// The job that `from_revision` belongs to, if it is another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub against: Option<Id>,
     pub from_revision: u64,
     pub to_revision: u64,
     pub changes: Vec<FieldChange>,
@@ -149,15 +154,22 @@ impl Request for GetDiff {
     type Reply = JobDiff;
 
     fn answer(self, call: Call) -> Result<JobDiff> {
-        let (ledger, job_id) = (call.ledger(), self.job_id);
-        let revision_at = |at| ledger.job_at(&job_id, at).map(|job| job.revision());
-        let to_revision = revision_at(self.to.as_deref().map_or(Ok(At::Latest), str::parse)?)?;
-        let from_revision = match self.from {
-            Some(from) => revision_at(from.parse()?)?,
-            None => to_revision.saturating_sub(1).max(1),
+        let Self { job_id, from, to, against } = self;
+        let after = call.ledger().job_at(&job_id, to.as_deref().map_or(Ok(At::Latest), str::parse)?)?;
+        let from = match (from, &against) {
+            (Some(from), _) => from.parse()?,
+            (None, Some(_)) => At::Latest,
+            (None, None) => At::Revision(after.revision().saturating_sub(1).max(1)),
         };
-        let changes = ledger.diff(&job_id, At::Revision(from_revision), At::Revision(to_revision))?;
-        Ok(JobDiff { job_id, from_revision, to_revision, changes })
+        let before = call.ledger().job_at(against.as_ref().unwrap_or(&job_id), from)?;
+        let changes = FieldChange::between_jobs(&before, &after)?;
+        Ok(JobDiff {
+            job_id,
+            against,
+            from_revision: before.revision(),
+            to_revision: after.revision(),
+            changes,
+        })
     }
 }
 

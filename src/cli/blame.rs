@@ -1,8 +1,8 @@
 //! `jobledger blame`
 
-use super::text::{PATH, Styled, brief, time};
-use super::{Context, show::Point};
-use crate::{Result, api::GetBlame, contract::Id};
+use super::text::{DIM, PATH, Styled, brief, time};
+use super::{Context, history::short_pin, show::Point};
+use crate::{Result, api::GetBlame, contract::Id, value::quoted};
 
 /// Show, for each field of a job's contract, who last changed it and why
 #[derive(clap::Args)]
@@ -22,6 +22,8 @@ impl Blame {
         context.out.print(&fields, |text| {
             let rows = fields.iter().map(|field| {
                 let crate::ledger::Blame { path, value, revision, actor, layer, reason, at, .. } = field;
+                let default =
+                    field.default_of.as_ref().map(|pin| format!("the default of {}", short_pin(pin)));
                 vec![
                     path.styled(PATH),
                     brief(value).plain(),
@@ -29,10 +31,15 @@ impl Blame {
                     time(*at),
                     actor.plain(),
                     layer.plain(),
-                    reason.plain(),
+                    default.as_ref().unwrap_or(reason).plain(),
                 ]
             });
             text.table(&["FIELD", "VALUE", "REV", "TIME", "ACTOR", "LAYER", "REASON"], rows);
+            if let Some(pin) = fields.iter().find_map(|field| field.default_of.as_ref()) {
+                let next =
+                    format!("who chose the defaults: jobledger capability history {}", quoted(&pin.name));
+                text.line("").line(next.styled(DIM));
+            }
         });
         Ok(())
     }

@@ -1,18 +1,19 @@
 //! `jobledger capability`
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use super::text::{BOLD, Cell, DIM, Styled};
-use super::{Context, write::Why};
-use crate::api::{DeclareCapability, GetCapability, ListCapabilities, PinnedCapability};
-use crate::{Result, engine, value};
+use super::{Context, history, write::Why};
+use crate::api::{Client, DeclareCapability, GetCapability, ListCapabilities, PinnedCapability};
+use crate::{Result, contract::Pin, engine, value};
 
 /// Declare and show kinds of work
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger capability add capabilities/write_script.yaml --reason \"first version\"
   jobledger capability list
-  jobledger capability show write_script")]
+  jobledger capability show write_script
+  jobledger capability history write_script")]
 pub(super) struct Capability {
     #[command(subcommand)]
     action: Action,
@@ -31,7 +32,12 @@ enum Action {
     List,
     /// Show a capability as it is pinned
     Show {
-        /// A name, or NAME@sha256:DIGEST for one version
+        /// A name, or NAME@sha256:DIGEST for one version. The start of the digest will do
+        name: String,
+    },
+    /// List a capability's versions: who declared each, why, and what it changed
+    History {
+        /// The capability's name
         name: String,
     },
 }
@@ -44,24 +50,51 @@ impl Capability {
                 let mut files = client.files()?;
                 let capability =
                     Arc::new(engine::load_capability(&file, Some(&files.ledger), &mut files.attachments)?);
+                let needs_approval = capability.needs_approval();
                 let declared = client.send_with(DeclareCapability { capability, reason, key }, files)?;
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
-                context.out.print(&declared, |text| _ = text.add(verb).line(&declared.pin));
+                context.out.print(&declared, |text| {
+                    text.add(verb).line(&declared.pin);
+                    if !needs_approval {
+                        text.line(
+                            "its jobs need no approval, since it has no `approval: required`".styled(DIM),
+                        );
+                    }
+                });
             }
             Action::List => {
                 let all = client.send(ListCapabilities {})?;
                 context.out.list(&all, "capabilities", &["NAME", "SHA256", "APPROVAL", "DESCRIPTION"], row);
             }
             Action::Show { name } => {
-                let found = client.send(GetCapability { name })?;
+                let found = client.send(GetCapability { name: completed(&client, name)? })?;
                 context.out.print(&found, |text| {
                     text.line((&found.pin).styled(BOLD))
                         .lines(&format!("{:#}", value::to_value(&found.capability)));
                 });
             }
+            Action::History { name } => {
+                let versions = history::of_capability(&client, &name)?;
+                if versions.is_empty() {
+                    // For its refusal, which suggests a name.
+                    client.send(GetCapability { name })?;
+                }
+                history::print(&context.out, &versions);
+            }
         }
         Ok(())
     }
+}
+
+/// The one pin that starts with `typed`, if that is part of a pin. Otherwise `typed` as it is.
+fn completed(client: &Client, typed: String) -> Result<String> {
+    let Some((name, _)) = typed.split_once('@').filter(|_| typed.parse::<Pin>().is_err()) else {
+        return Ok(typed);
+    };
+    let pins = history::of_capability(client, name)?.into_iter().filter_map(|version| version.pin);
+    let mut matches: BTreeSet<_> =
+        pins.map(|pin| pin.to_string()).filter(|pin| pin.starts_with(&typed)).collect();
+    Ok(matches.pop_first().filter(|_| matches.is_empty()).unwrap_or(typed))
 }
 
 fn row(PinnedCapability { name, pin, capability }: &PinnedCapability) -> Vec<Cell> {

@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
-
+use super::text::{OPEN, Styled};
 use super::write::{Why, report};
-use super::{Context, inputs};
-use crate::api::{CreateJob, GetPolicy};
-use crate::{Result, contract::Id};
+use super::{Context, inputs, named_files::NamedFiles};
+use crate::api::{Client, CreateJob, ListCapabilities};
+use crate::{Result, contract::Id, error::nearest};
 
 /// Create a job, from a whole contract or from a capability and its inputs
 #[derive(clap::Args)]
@@ -35,38 +34,36 @@ pub(super) struct Create {
 impl Create {
     pub fn run(self, context: &Context) -> Result<()> {
         let (client, Why { reason, key }) = (context.client()?, self.why);
-        let mut files = client.files()?;
-        let mut request = CreateJob {
-            job_id: self.job,
-            reason,
-            key,
-            contract: None,
-            capability: self.capability,
-            inputs: None,
-        };
-        if let Some(name) = &request.capability {
-            let schema = inputs::declared_schema(&client, name)?;
+        let request =
+            CreateJob { job_id: self.job, reason, key, contract: None, capability: None, inputs: None };
+        let (written, name) = if let Some(file) = &self.file {
+            let mut files = NamedFiles::new(&client, None)?;
+            let contract = files.contract(file)?;
+            let name = contract.pointer(&files.pointers.capability).and_then(|name| name.as_str());
+            let name = name.unwrap_or_default().to_owned();
+            (files.send(CreateJob { contract: Some(contract), ..request })?, name)
+        } else {
+            let (name, mut files) = (self.capability.unwrap_or_default(), client.files()?);
+            let schema = inputs::declared_schema(&client, &name)?;
             let given =
                 inputs::parse(&self.input, schema.as_ref(), None, &files.ledger, &mut files.attachments)?;
-            request.inputs = Some(given).filter(|given| !given.is_empty());
+            let (capability, inputs) = (Some(name.clone()), Some(given).filter(|given| !given.is_empty()));
+            (client.send_with(CreateJob { capability, inputs, ..request }, files)?, name)
+        };
+        report(context, "created", &written);
+        if !context.out.is_json
+            && let Some(meant) = likely_meant(&client, &name)
+        {
+            let told =
+                format!("`{name}` is not declared, so its inputs are not checked; did you mean `{meant}`?");
+            context.out.note(|note| _ = note.line(told.styled(OPEN)));
         }
-        if let Some(path) = &self.file {
-            let contract = request.contract.insert(inputs::document(path)?);
-            let pointers = &client.send(GetPolicy::default())?.pointers;
-            if let Some(name) = contract.pointer(&pointers.capability).and_then(Value::as_str)
-                && let Some(schema) = inputs::declared_schema(&client, name)?
-                && let Some(given) = contract.pointer_mut(&pointers.inputs)
-            {
-                inputs::store_files(
-                    given,
-                    &schema,
-                    inputs::folder_of(path),
-                    &files.ledger,
-                    &mut files.attachments,
-                )?;
-            }
-        }
-        report(context, "created", &client.send_with(request, files)?);
         Ok(())
     }
+}
+
+/// A misspelt capability is accepted as a label. The job exists by now, so a failure to look is no error.
+fn likely_meant(client: &Client, name: &str) -> Option<String> {
+    let declared = client.send(ListCapabilities {}).ok()?.into_iter().map(|one| one.name);
+    nearest(name, declared).filter(|meant| meant != name && !name.contains('@'))
 }

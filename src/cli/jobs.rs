@@ -9,7 +9,8 @@ use crate::{Result, api::ListJobs, ledger::JobSummary};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger jobs
-  jobledger jobs --phase draft --approval pending")]
+  jobledger jobs --phase draft --approval pending
+  jobledger jobs --phase failed --last 10")]
 pub(super) struct Jobs {
     /// Only jobs in this phase
     #[arg(long, value_parser = inputs::word(Phase::ALL, Phase::name))]
@@ -17,18 +18,26 @@ pub(super) struct Jobs {
     /// Only jobs whose approval is in this state
     #[arg(long, value_name = "STATE", value_parser = inputs::word(ApprovalState::ALL, ApprovalState::name))]
     approval: Option<ApprovalState>,
+    /// Only the last N matches
+    #[arg(long, short = 'n', value_name = "N")]
+    last: Option<usize>,
 }
 
 impl Jobs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (client, Self { phase, approval }) = (context.client()?, self);
-        let request = ListJobs { phase, approval, limit: Some(usize::MAX), ..ListJobs::default() };
-        let mut page = client.send(request.clone())?;
-        let mut jobs = page.jobs;
-        while page.next.is_some() {
-            page = client.send(ListJobs { after: page.next, ..request.clone() })?;
+        let (client, Self { phase, approval, last }) = (context.client()?, self);
+        let (mut jobs, mut before, count) = (Vec::new(), None, last.unwrap_or(usize::MAX));
+        while jobs.len() < count {
+            let limit = Some(count - jobs.len());
+            let mut page =
+                client.send(ListJobs { phase, approval, after: None, before, limit, newest_first: true })?;
             jobs.append(&mut page.jobs);
+            before = page.next;
+            if before.is_none() {
+                break;
+            }
         }
+        jobs.reverse();
         context.out.list(&jobs, "jobs", &["JOB", "REV", "PHASE", "APPROVAL", "UPDATED", "CAPABILITY"], row);
         Ok(())
     }

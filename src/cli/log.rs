@@ -3,9 +3,9 @@
 use std::{io::IsTerminal, os::fd::AsFd, sync::Arc};
 
 use super::text::{Cell, DIM, PATH, Styled, state, time};
-use super::{Context, Output, inputs};
+use super::{Context, Output, history::short_pin, inputs};
 use crate::api::{Client, GetPolicy, ListEvents, events_csv};
-use crate::contract::{ADMIN, APPROVER, Event, EventType, Id, LEDGER, Stream};
+use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, Stream};
 use crate::value::Time;
 use crate::{Result, ledger::Filter};
 
@@ -150,6 +150,7 @@ fn row(event: &Event) -> Vec<Cell> {
         effects.extend((more > 0).then(|| format!("and {more} more")));
         effects.extend(event.approval.map(|approval| format!("(approval {approval})")));
     }
+    effects.extend(declared(&event.content));
     effects.extend(event.phase.filter(|_| event.kind == EventType::Finished).map(|phase| phase.to_string()));
     effects.extend(event.state.map(|state| state.to_string()));
     vec![
@@ -163,6 +164,18 @@ fn row(event: &Event) -> Vec<Cell> {
         (&event.reason).plain(),
         effects.join(" ").styled(PATH),
     ]
+}
+
+/// What an event of the ledger's own stream is about.
+fn declared(content: &Content) -> Option<String> {
+    match content {
+        Content::Capability { pin, .. } => Some(short_pin(pin)),
+        Content::Workflow { name, .. } => Some(name.clone()),
+        Content::Token { token } => Some(format!("{} for {}", token.token_id, token.actor)),
+        Content::Revocation { token_id } => Some(token_id.clone()),
+        Content::Artifact { sha256, .. } => Some(format!("{sha256:.12}")),
+        _ => None,
+    }
 }
 
 /// A misspelt layer must not pass for one that did nothing. An earlier policy may have had others.

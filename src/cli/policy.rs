@@ -3,16 +3,17 @@
 use std::{path::PathBuf, sync::Arc};
 
 use super::text::{DIM, PATH, Styled, Text};
-use super::{Context, write::Why};
-use crate::api::{GetPolicy, SetPolicy};
-use crate::contract::{self, Id, Transitions};
-use crate::{Result, engine};
+use super::{Context, history, write::Why};
+use crate::api::{Client, GetPolicy, ListCapabilities, SetPolicy};
+use crate::contract::{self, Id, Requirement, Transitions};
+use crate::{Result, engine, error::listed};
 
 /// Set or show who owns which field, who takes each step, and who approves
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger policy show
-  jobledger policy set policy.yaml --reason \"our own contract shape\"")]
+  jobledger policy set policy.yaml --reason \"our own contract shape\"
+  jobledger policy history")]
 pub(super) struct Policy {
     #[command(subcommand)]
     action: Action,
@@ -33,6 +34,8 @@ enum Action {
         #[arg(long)]
         job: Option<Id>,
     },
+    /// List the policies that have been set: by whom, why, and what each changed
+    History,
 }
 
 impl Policy {
@@ -40,19 +43,36 @@ impl Policy {
         let client = context.client()?;
         match self.action {
             Action::Set { file, why: Why { reason, key } } => {
-                let set =
-                    client.send(SetPolicy { policy: Arc::new(engine::load_policy(&file)?), reason, key })?;
+                let policy = Arc::new(engine::load_policy(&file)?);
+                let exempt = exempt_from_approval(&client, &policy)?;
+                let set = client.send(SetPolicy { policy, reason, key })?;
                 let told =
                     if set.recorded { "set the policy of new jobs" } else { "that is the policy already" };
-                context.out.print(&set, |text| _ = text.line(told));
+                context.out.print(&set, |text| {
+                    text.line(told);
+                    if !exempt.is_empty() {
+                        let told = "declared without `approval: required`, so their jobs still need none";
+                        text.line(format_args!("{told}: {}", listed(&exempt)).styled(DIM));
+                    }
+                });
             }
             Action::Show { job } => {
                 let policy = client.send(GetPolicy { job_id: job })?;
                 context.out.print(&policy, |text| render(text, &policy));
             }
+            Action::History => history::print(&context.out, &history::of_policy(&client)?),
         }
         Ok(())
     }
+}
+
+/// The capabilities that a policy's `approval.default: required` seems to cover, and does not.
+fn exempt_from_approval(client: &Client, policy: &contract::Policy) -> Result<Vec<String>> {
+    if policy.approval.default != Requirement::Required {
+        return Ok(Vec::new());
+    }
+    let declared = client.send(ListCapabilities {})?.into_iter();
+    Ok(declared.filter(|one| !one.capability.needs_approval()).map(|one| one.name).collect())
 }
 
 fn render(

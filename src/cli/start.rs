@@ -7,7 +7,9 @@ use crate::{Result, api::StartJob, contract::Id};
 /// Start a queued job, which seals its covered fields
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  jobledger start episode-12 --revision 4 --reason \"preflight passed\"")]
+  jobledger start episode-12 --revision 4 --reason \"preflight passed\"
+
+Of racing starts, one wins. Racers must not share a --key, or each is told that it won.")]
 pub(super) struct Start {
     /// The job's id
     job: Id,

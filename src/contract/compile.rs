@@ -9,12 +9,13 @@ use crate::Result;
 use crate::value::pointer;
 
 /// Completes what the creating layer wrote. Whatever it did write is kept, for the validator to judge.
+/// Also returns the pointers of the inputs that took their default.
 pub(super) fn compile(
     mut contract: Value,
     job_id: &Id,
     policy: &Policy,
     declared: Option<(&Pin, &Capability)>,
-) -> Result<Value> {
+) -> Result<(Value, Vec<String>)> {
     add_missing(&mut contract, "job_id", || job_id.as_str().into());
     add_missing(&mut contract, "contract_revision", || 1.into());
     if policy.has_standard_fields() {
@@ -24,12 +25,13 @@ pub(super) fn compile(
             }
         }
     }
-    let Some((pin, capability)) = declared else { return Ok(contract) };
+    let mut defaulted = Vec::new();
+    let Some((pin, capability)) = declared else { return Ok((contract, defaulted)) };
 
     pointer::set(&mut contract, &policy.pointers.capability, pin.to_string().into())?;
     if let Some(schema) = &capability.input {
         let mut inputs = pointer::remove(&mut contract, &policy.pointers.inputs).unwrap_or_else(|| json!({}));
-        schema.fill_defaults(&mut inputs);
+        defaulted = schema.fill_and_list_defaults(&mut inputs, &policy.pointers.inputs);
         pointer::set(&mut contract, &policy.pointers.inputs, inputs)?;
     }
     if policy.has_standard_fields() && !capability.files.is_empty() {
@@ -39,7 +41,7 @@ pub(super) fn compile(
     if policy.has_standard_fields() && !capability.write_scope.is_empty() {
         add_missing(&mut contract, "write_scope", || capability.write_scope.clone().into());
     }
-    Ok(contract)
+    Ok((contract, defaulted))
 }
 
 pub(super) fn add_missing(contract: &mut Value, key: &str, value: impl FnOnce() -> Value) {

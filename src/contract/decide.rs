@@ -168,7 +168,7 @@ impl Case<'_> {
     fn create(&mut self, written: &Value, policy_position: u64) -> Result<Event> {
         let id = &self.command.job_id;
         let declared = self.declared(written, true)?;
-        let contract =
+        let (contract, defaulted) =
             compile(written.clone(), id, self.policy, declared.as_ref().map(|(pin, c)| (pin, &**c)))?;
         ownership::check_pointers(&contract)?;
 
@@ -194,7 +194,7 @@ impl Case<'_> {
         shape::check_policy(&contract, self.policy)?;
         let needs_approval = self.conform(&contract, declared)?;
 
-        let content = Content::Contract { policy: policy_position, contract: Arc::new(contract) };
+        let content = Content::Contract { policy: policy_position, contract: Arc::new(contract), defaulted };
         let mut event = self.event(EventType::Created, content);
         let envelope = &mut event.envelope;
         paths.sort_unstable();

@@ -166,6 +166,9 @@ pub enum Content {
     Contract {
         policy: u64,
         contract: Arc<Value>,
+        /// The pointers of the inputs that were left out, and took the capability's default.
+        #[serde(default, skip_serializing_if = "is_default")]
+        defaulted: Vec<String>,
     },
     Patch {
         patch: Vec<Change>,
@@ -316,9 +319,9 @@ impl Content {
     /// Reads the content of an event of type `kind`.
     pub fn read<'de, D: Deserializer<'de>>(kind: EventType, source: D) -> Result<Self, D::Error> {
         macro_rules! read {
-            ($variant:ident { $($field:ident: $type:ty),* }) => {{
+            ($variant:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* }) => {{
                 #[derive(Deserialize)]
-                struct Fields { $($field: $type),* }
+                struct Fields { $($(#[$meta])* $field: $type),* }
                 Fields::deserialize(source).map(|Fields { $($field),* }| Self::$variant { $($field),* })
             }};
         }
@@ -336,7 +339,9 @@ impl Content {
             EventType::ArtifactStored => {
                 read!(Artifact { sha256: Digest, text: Option<String>, base64: Option<String> })
             }
-            EventType::Created => read!(Contract { policy: u64, contract: Arc<Value> }),
+            EventType::Created => {
+                read!(Contract { policy: u64, contract: Arc<Value>, #[serde(default)] defaulted: Vec<String> })
+            }
             EventType::Changed => read!(Patch { patch: Vec<Change> }),
             EventType::Approved | EventType::Queued | EventType::Started => {
                 read!(Snapshot { sha256: Digest })

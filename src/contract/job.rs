@@ -124,7 +124,7 @@ impl Job {
                 self.authors.insert(event.actor.clone());
             }
         }
-        if let Content::Contract { policy, contract } = &event.content {
+        if let Content::Contract { policy, contract, .. } = &event.content {
             (self.policy, self.contract) = (*policy, contract.clone());
         } else if let Content::Patch { patch } = &event.content
             && !self.status.erased

@@ -26,7 +26,29 @@ impl Ledger {
             Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
         let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
         let wanted = wanted.map(|(phase, approval)| Standings::job(phase, approval)).collect();
-        self.list(List::Jobs, listing, wanted, Record::job_summary)
+        let mut jobs = self.list(List::Jobs, listing, wanted, Record::job_summary)?;
+        if self.has_moved_capability()? {
+            for summary in jobs.iter_mut().filter(|summary| summary.run_id.is_none()) {
+                let job = self.job(&summary.job_id)?;
+                let policy = self.policy_of(&job)?;
+                let named =
+                    job.contract().ok().and_then(|contract| contract.pointer(&policy.pointers.capability));
+                summary.capability = named.and_then(|name| name.as_str()).map(str::to_owned);
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// Whether any policy has kept the capability elsewhere than a summary, which knows no policy, looks.
+    fn has_moved_capability(&self) -> Result<bool> {
+        self.shared.read(|projection| {
+            for place in projection.root.catalog.policies.clone() {
+                if projection.policy(place.position, false)?.pointers.capability != "/capability" {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
     }
 
     /// The runs whose state `keep` accepts, in the order of their creation.

@@ -37,6 +37,9 @@ pub struct Blame {
     pub owner: Option<String>,
     /// Whether an approval covers the field.
     pub covered: bool,
+    /// The job's creator left the field out, and it holds the default of this capability.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_of: Option<Pin>,
     pub revision: u64,
     pub actor: String,
     pub layer: String,
@@ -119,12 +122,16 @@ impl Ledger {
             for (path, value, position) in fields {
                 if let hash_map::Entry::Vacant(slot) = events.entry(position) {
                     let event = projection.job_events_back_from(job_id, position, 1)?.pop();
-                    slot.insert(event.ok_or_else(|| job_id.unknown_job())?.envelope);
+                    let event = event.ok_or_else(|| job_id.unknown_job())?;
+                    slot.insert((defaults_taken(event.content, &policy), event.envelope));
                 }
-                let event = &events[&position];
+                let (defaults, event) = &events[&position];
+                let default_of =
+                    value::pointer::ancestors(&path).find_map(|path| defaults.get(path)).cloned();
                 blamed.push(Blame {
                     owner: policy.owner(&path).map(str::to_owned),
                     covered: policy.is_covered(&path),
+                    default_of,
                     path,
                     value: value.clone(),
                     revision: event.revision.unwrap_or(0),
@@ -141,10 +148,7 @@ impl Ledger {
 
     /// What differs in a job's contract between two points, apart from the revision number.
     pub fn diff(&self, job_id: &Id, from: At, to: At) -> Result<Vec<FieldChange>> {
-        let (from, to) = (self.job_at(job_id, from)?, self.job_at(job_id, to)?);
-        let mut changes = FieldChange::between(from.contract()?, to.contract()?);
-        changes.retain(|change| change.path != "/contract_revision");
-        Ok(changes)
+        FieldChange::between_jobs(&self.job_at(job_id, from)?, &self.job_at(job_id, to)?)
     }
 
     /// The run with this id, if there is one. No job has a run's id.
@@ -183,7 +187,21 @@ impl Ledger {
     }
 }
 
+/// The inputs that a job's creation filled in, with the capability that they came from.
+fn defaults_taken(content: Content, policy: &Policy) -> HashMap<String, Pin> {
+    let Content::Contract { contract, defaulted, .. } = content else { return HashMap::new() };
+    let pin = contract.pointer(&policy.pointers.capability).and_then(|pin| pin.as_str()?.parse::<Pin>().ok());
+    defaulted.into_iter().filter_map(|path| Some((path, pin.clone()?))).collect()
+}
+
 impl FieldChange {
+    /// The parts that differ between two contracts, apart from the ledger's own fields.
+    pub(crate) fn between_jobs(before: &Job, after: &Job) -> Result<Vec<Self>> {
+        let mut changes = Self::between(before.contract()?, after.contract()?);
+        changes.retain(|change| !["/job_id", "/contract_revision"].contains(&change.path.as_str()));
+        Ok(changes)
+    }
+
     /// The parts that differ between two documents.
     pub fn between(before: &Value, after: &Value) -> Vec<Self> {
         let changes = value::diff(before, after).changes.into_iter();
@@ -203,8 +221,9 @@ impl FromStr for At {
     /// Reads a revision's number or a snapshot's kind.
     fn from_str(text: &str) -> Result<Self> {
         text.parse().map(Self::Revision).or_else(|_| text.parse().map(Self::Snapshot)).map_err(|_| {
-            Error::new(Code::BadInput, format!("`{text}` is neither a revision nor a snapshot"))
-                .with_hint("give a number, or approval, queue, start or finish")
+            Error::new(Code::BadInput, format!("`{text}` is neither a revision nor a snapshot")).with_hint(
+                "give a number, or approval, queue, start or finish; another job goes in `against`",
+            )
         })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Only this module knows the validation library. A schema never reads another document.
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use schemars::JsonSchema;
@@ -55,9 +56,13 @@ impl Schema {
             let fault = "does not fit the schema, whose references are too involved to say where";
             return Err(Self::violation(vec![(place.to_owned(), fault.to_owned())]));
         }
+        let files: HashSet<_> = self.file_places(value).into_iter().collect();
         let found = validator.iter_errors(value).take(VIOLATIONS_MAX).map(|error| {
             let is_short = super::weight(error.instance()) <= QUOTED_BYTES_MAX;
-            let message = if is_short { error.to_string() } else { error.masked().to_string() };
+            let mut message = if is_short { error.to_string() } else { error.masked().to_string() };
+            if error.instance().is_string() && files.contains(&error.instance_path().to_string()) {
+                message.push_str(" (for a file, store it and give its reference)");
+            }
             (format!("{place}{}", error.instance_path()), message)
         });
         Err(Self::violation(found.collect()))
@@ -76,7 +81,14 @@ impl Schema {
 
     /// Adds each missing property that has a default, at any depth.
     pub fn fill_defaults(&self, value: &mut Value) {
-        self.fill(vec![self.source()], value, 0);
+        self.fill_and_list_defaults(value, "");
+    }
+
+    /// Likewise, and returns the pointers of what it added. `value` sits at `place` in its document.
+    pub(crate) fn fill_and_list_defaults(&self, value: &mut Value, place: &str) -> Vec<String> {
+        let mut filled = Vec::new();
+        self.fill(vec![self.source()], value, 0, &mut place.to_owned(), &mut filled);
+        filled
     }
 
     /// The pointers of the values within `value` that the schema types as `file`.
@@ -137,28 +149,40 @@ impl Schema {
         schemas
     }
 
-    fn fill(&self, schemas: Vec<&Value>, value: &mut Value, depth: usize) {
+    fn fill(
+        &self,
+        schemas: Vec<&Value>,
+        value: &mut Value,
+        depth: usize,
+        path: &mut String,
+        filled: &mut Vec<String>,
+    ) {
         if schemas.is_empty() || depth > super::DEPTH_MAX {
             return;
         }
         let schemas = self.applied(schemas, false);
+        let is_container = |value: &Value| value.is_object() || value.is_array();
         match value {
             Value::Object(fields) => {
                 // Given values go first: a default is taken as written, so a recursive one cannot grow.
-                for (key, field) in fields.iter_mut() {
-                    self.fill(children(&schemas, Some(key), 0), field, depth + 1);
+                for (key, field) in fields.iter_mut().filter(|(_, field)| is_container(field)) {
+                    let inner = children(&schemas, Some(key), 0);
+                    descend(path, key, |path| self.fill(inner, field, depth + 1, path, filled));
                 }
                 for (key, property) in schemas.iter().filter_map(|s| s["properties"].as_object()).flatten() {
-                    if let Some(default) =
-                        self.applied(vec![property], false).iter().find_map(|s| s.get("default"))
+                    if !fields.contains_key(key)
+                        && let Some(default) =
+                            self.applied(vec![property], false).iter().find_map(|s| s.get("default"))
                     {
-                        fields.entry(key).or_insert_with(|| default.clone());
+                        fields.insert(key.clone(), default.clone());
+                        descend(path, key, |path| filled.push(path.clone()));
                     }
                 }
             }
             Value::Array(items) => {
-                for (index, item) in items.iter_mut().enumerate() {
-                    self.fill(children(&schemas, None, index), item, depth + 1);
+                for (index, item) in items.iter_mut().enumerate().filter(|(_, item)| is_container(item)) {
+                    let inner = children(&schemas, None, index);
+                    descend(path, &index.to_string(), |path| self.fill(inner, item, depth + 1, path, filled));
                 }
             }
             _ => {}
@@ -264,11 +288,14 @@ mod tests {
             "properties": {"notes": {"items": {"$ref": "#/$defs/note"}}, "tone": {"default": "dry"}},
         }));
         let mut value = json!({"notes": [{"body": "a.md"}]});
-        schema.fill_defaults(&mut value);
+        assert_eq!(schema.fill_and_list_defaults(&mut value, "/in"), ["/in/notes/0/pages", "/in/tone"]);
         assert_eq!(value, json!({"notes": [{"body": "a.md", "pages": 1}], "tone": "dry"}));
         assert_eq!(schema.file_places(&value), ["/notes/0/body"]);
         let error = schema.validate(&value, "/inputs").unwrap_err();
-        assert_eq!(error.message(), r#"/inputs/notes/0/body: "a.md" is not of type "object""#);
+        assert_eq!(
+            error.message(),
+            r#"/inputs/notes/0/body: "a.md" is not of type "object" (for a file, store it and give its reference)"#
+        );
     }
 
     #[test]

@@ -215,10 +215,40 @@ def test_a_private_server_leaves_only_its_record(tmp_path):
 
 
 def test_a_private_server_ends_with_a_killed_process(tmp_path):
-    script = "import jobledger, os; print(jobledger.local().url, flush=True); os.kill(os.getpid(), 9)"
+    script = "import jobledger, os; print(jobledger.local('.').url, flush=True); os.kill(os.getpid(), 9)"
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     # The server shares standard error, so this returns only once that has ended too.
     ran = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, timeout=120
     )
     assert ran.stdout.startswith(b"http://127.0.0.1:") and ran.returncode == -9
+    tokens = subprocess.check_output(["jobledger", "token", "list", "--json", f"--ledger={tmp_path}"])
+    assert tokens == b"[]\n"
+
+
+def test_without_a_folder_a_ledger_is_found_and_never_made(tmp_path, monkeypatch):
+    (tmp_path / "inner").mkdir()
+    monkeypatch.chdir(tmp_path / "inner")
+    monkeypatch.delenv("JOBLEDGER", raising=False)
+    with pytest.raises(errors.NoLedger):
+        jobledger.local()
+    with jobledger.local(tmp_path) as ledger:
+        ledger.create("j", capability="c", reason="r")
+    with jobledger.local() as ledger:
+        assert ledger.status("j")["phase"] == "draft"
+
+
+def test_a_contract_of_another_shape_is_explained(ledger, tmp_path):
+    (tmp_path / "policy.yaml").write_text(
+        "{fields: {/task: {owner: materializer}}, pointers: {capability: /task/kind, inputs: /task/with}}"
+    )
+    (tmp_path / "match.yaml").write_text("input: {cents: {type: integer, default: 5}}")
+    ledger.set_policy(tmp_path / "policy.yaml", reason="r")
+    pin = ledger.declare_capability(tmp_path / "match.yaml", reason="r")
+    ledger.create("a", {"task": {"kind": "match", "with": {"cents": 9}}}, reason="r")
+    ledger.create("b", {"task": {"kind": "match"}}, reason="r")
+    assert ledger.diff("b", against="a") == [{"path": "/task/with/cents", "before": 9, "after": 5}]
+    ledger.update("b", lambda job: job["task"]["with"].update(cents=6), layer="materializer", reason="r")
+    assert [field.get("default_of") for field in ledger.blame("b", revision=1)] == [None, pin]
+    with pytest.raises(errors.BadInput, match=r"client\.store"):
+        ledger.create("c", {"task": {"with": {"file": tmp_path}}}, reason="r")

@@ -164,7 +164,7 @@ fn value(value: &Value) -> Markup {
 
 fn comparison(visit: &Visit, job_id: &Id) -> Result<Markup> {
     let (from, to, path) = (visit.query.get("from")?, visit.query.get("to")?, path_of("jobs", job_id));
-    let diff = match visit.send(GetDiff { job_id: job_id.clone(), from, to }) {
+    let diff = match visit.send(GetDiff { job_id: job_id.clone(), from, to, against: None }) {
         Ok(diff) => diff,
         Err(error) => return Ok(refusal("Nothing to compare:", &error)),
     };

@@ -17,7 +17,8 @@ macro_rules! stories {
         $crate::cli::stories::stories!($project, #[$attribute]; a_job_goes_from_draft_to_its_outcome
             refusals_have_their_exit_statuses every_way_to_give_a_change_works history_can_be_read_at_any_point
             declared_types_decide_inputs_and_files_are_stored a_key_makes_every_write_repeatable
-            the_log_is_filtered_and_followed ids_in_any_script_survive);
+            the_log_is_filtered_and_followed ids_in_any_script_survive
+            an_input_is_traced_to_whoever_chose_it every_way_to_give_a_change_stores_its_files);
     };
     ($project:expr, #[$attribute:meta]; $($story:ident)*) => {$(
         #[test]
@@ -196,6 +197,64 @@ pub mod tell {
             2,
             "bad-input",
         );
+    }
+
+    pub fn every_way_to_give_a_change_stores_its_files(project: &Project) {
+        project.write("script.yaml", SCRIPT);
+        project.ok("capability add script.yaml --reason first");
+        project.ok("create j --capability script --input topic=t --reason r");
+        for name in ["a", "b", "c"] {
+            project.write(&format!("in/{name}"), name);
+        }
+        project.write("in/merge.yaml", "inputs: {sources: [a]}");
+        project.write("in/patch.yaml", "- {op: add, path: /inputs/sources/-, value: b}");
+        let edits = ["--merge in/merge.yaml", "--patch in/patch.yaml", "--set /inputs/sources/-=in/c"];
+        for (revision, edit) in (1..).zip(edits) {
+            project.ok(&format!("append j --layer materializer --expect {revision} {edit} --reason r"));
+        }
+        let sources = column(&project.json("show j")["inputs"]["sources"], "sha256");
+        assert_eq!(sources, json!(["a", "b", "c"].map(Digest::of)));
+    }
+
+    pub fn an_input_is_traced_to_whoever_chose_it(project: &Project) {
+        let declare = |cents, reason| {
+            project.write("match.yaml", format!("input: {{cents: {{type: integer, default: {cents}}}}}"));
+            project.json(&format!("capability add match.yaml --reason {reason}"))["pin"].take()
+        };
+        let first = declare(5, "first");
+        project.write(
+            "policy.yaml",
+            "{fields: {/task: {owner: materializer}}, pointers: {capability: /task/kind, inputs: /task/with}}",
+        );
+        assert!(project.ok("policy set policy.yaml --reason ours").ends_with("still need none: match\n"));
+        project.ok("create monday --capability match --reason daily");
+        let second = declare(50, "wider");
+        project.ok("create tuesday --capability match --reason daily");
+        project.ok("create given --capability match --input cents=50 --reason daily");
+
+        assert_eq!(column(&project.json("jobs"), "capability"), json!([first, second, second]));
+        assert_eq!(column(&project.json("jobs --last 2"), "job_id"), json!(["tuesday", "given"]));
+        let defaults = |job| column(&project.json(&format!("blame {job}")), "default_of");
+        assert_eq!([defaults("tuesday"), defaults("given")], [json!([null, second]), json!([null, null])]);
+        let short = &first.as_str().unwrap()[.."match@sha256:".len() + 12];
+        assert!(project.ok("blame monday").contains(&format!("the default of {short}\n")));
+        assert!(project.ok("log --type capability_declared").contains(short));
+        assert_eq!(project.json(&format!("capability show {short}"))["pin"], first);
+        project.fails("capability show match@sha256:", 2, "unknown-capability");
+
+        let changes = project.json("diff tuesday --against monday")["changes"].take();
+        assert_eq!(column(&changes, "after"), json!([second, 50]));
+        let history = project.json("capability history match");
+        assert_eq!(column(&history, "reason"), json!(["first", "wider"]));
+        let widened = json!({"path": "/input/properties/cents/default", "before": 5, "after": 50});
+        assert_eq!(column(&history, "changes"), json!([[], [widened]]));
+        project.fails("capability history matsh", 2, "unknown-capability");
+        assert!(project.ok("policy history").contains("aiko: ours\n"));
+
+        project.ok("append tuesday --layer materializer --expect 1 --set /task/with/cents=7 --reason r");
+        assert_eq!(defaults("tuesday"), json!([null, null]));
+        let slip = project.run("create slip --capability matsh --reason daily").exits(0);
+        assert!(slip.stderr.ends_with("did you mean `match`?\n"), "{}", slip.stderr);
     }
 
     pub fn a_key_makes_every_write_repeatable(project: &Project) {

@@ -4,12 +4,13 @@ import json
 import math
 import os
 import random
+import reprlib
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, NoReturn, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from . import _files, _program, errors
@@ -39,8 +40,6 @@ Place = str | os.PathLike[str]
 # The server waits no longer in one request.
 WAIT_SECONDS_MAX = 50
 PAGE_ITEMS = 1000
-
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class AsyncClient:
@@ -85,7 +84,7 @@ class AsyncClient:
 
     async def request(self, method: str, path: str, /, **fields: Any) -> Any:
         """Any route of /openapi.json. Fields that are None are left out."""
-        given = {name: field for name, field in fields.items() if field is not None}
+        given = _given(fields)
         if method == "GET":
             return await self._http.json(Request(method, _query(path, given), wait=given.get("wait", 0)))
         return await self._http.json(_write(method, path, given))
@@ -169,7 +168,7 @@ class AsyncClient:
         return await self._act(job_id, "queue", reason, key)
 
     async def start(self, job_id: str, *, revision: int, reason: str, key: str | None = None) -> Status:
-        """Starts a queued job. Of two racing starts, one wins."""
+        """Starts a queued job. Of racing starts one wins, unless they share a `key`."""
         return await self._act(job_id, "start", reason, key, revision=revision)
 
     async def finish(
@@ -215,15 +214,33 @@ class AsyncClient:
         """Where a job stands, with its `outcome` once it has finished."""
         return cast(Status, await self.request("GET", f"{_job(job_id)}/status"))
 
-    async def blame(self, job_id: str) -> list[Blame]:
-        """For each field, who last changed it, when and why."""
-        return cast(list[Blame], await self.request("GET", f"{_job(job_id)}/blame"))
+    async def blame(
+        self,
+        job_id: str,
+        *,
+        revision: int | None = None,
+        as_of: datetime | str | None = None,
+        snapshot: SnapshotKind | None = None,
+    ) -> list[Blame]:
+        """For each field, who last changed it, when and why: now or at one point in the job's history."""
+        point = {"revision": revision, "as_of": as_of, "snapshot": snapshot}
+        return cast(list[Blame], await self.request("GET", f"{_job(job_id)}/blame", **point))
 
     async def diff(
-        self, job_id: str, before: int | SnapshotKind | None = None, after: int | SnapshotKind | None = None
+        self,
+        job_id: str,
+        before: int | SnapshotKind | None = None,
+        after: int | SnapshotKind | None = None,
+        *,
+        against: str | None = None,
     ) -> list[Object]:
-        """What differs between two revisions or snapshots. By default, the last change."""
-        diff = await self.request("GET", f"{_job(job_id)}/diff", to=after, **{"from": before})
+        """What differs between two revisions or snapshots. By default, the last change.
+
+        With `against`, `before` is a point in that other job, by default its latest.
+        """
+        diff = await self.request(
+            "GET", f"{_job(job_id)}/diff", to=after, against=against, **{"from": before}
+        )
         return cast(list[Object], diff["changes"])
 
     def jobs(
@@ -246,19 +263,11 @@ class AsyncClient:
         until: datetime | str | None = None,
     ) -> AsyncGenerator[Event, None]:
         """The events of a job, a run or the ledger, each once and in order. With `follow` it never ends."""
-        wanted: Object = {
-            "id": id,
-            "after": after,
-            "actor": actor,
-            "layer": layer,
-            "field": field,
-            "type": type,
-        }
-        wanted = {
-            name: part
-            for name, part in {**wanted, "since": since, "until": until}.items()
-            if part is not None
-        }
+        wanted = _given(
+            dict(
+                id=id, after=after, actor=actor, layer=layer, field=field, type=type, since=since, until=until
+            )
+        )
         return self._follow(wanted) if follow else self._pages("events", wanted)
 
     # Files
@@ -279,15 +288,21 @@ class AsyncClient:
         """Writes a stored file or folder to its path under `folder`, and returns that."""
         return await _files.restore(self._http, file, Path(folder))
 
-    # Runs
+    # Declarations
+
+    async def set_policy(self, file: Place, *, reason: str) -> None:
+        """Sets the policy of new jobs from a YAML or JSON file. It needs `admin`."""
+        await self._declare("policy", "set", file, reason)
 
     async def declare_capability(self, file: Place, *, reason: str) -> str:
         """Declares the capability in a YAML or JSON file, and returns its pin. It needs `admin`."""
-        return cast(str, (await self._declare("capability", file, reason))["pin"])
+        return cast(str, (await self._declare("capability", "add", file, reason))["pin"])
 
     async def declare_workflow(self, file: Place, *, reason: str) -> str:
         """Declares the workflow in a file, with all that it names, and returns its name. It needs `admin`."""
-        return cast(str, (await self._declare("workflow", file, reason))["name"])
+        return cast(str, (await self._declare("workflow", "add", file, reason))["name"])
+
+    # Runs
 
     async def start_run(
         self,
@@ -395,11 +410,11 @@ class AsyncClient:
             Status, await self.request("POST", f"{_job(job_id)}/{verb}", reason=reason, key=key, **fields)
         )
 
-    async def _declare(self, kind: str, file: Place, reason: str) -> Any:
+    async def _declare(self, kind: str, verb: str, file: Place, reason: str) -> Any:
         """Only the program knows which other files a declaration names."""
         settings, url = self._http.settings, self._http.servers[0].url
         env = {"JOBLEDGER": url, "JOBLEDGER_TOKEN": settings.token, "JOBLEDGER_CA": settings.ca or ""}
-        arguments = (kind, "add", f"--reason={reason}", "--", os.fspath(file))
+        arguments = (kind, verb, f"--reason={reason}", "--", os.fspath(file))
         return await self._io.call(lambda: _program.run(*arguments, env=env))
 
     async def _pages(self, things: str, wanted: Object) -> AsyncGenerator[Any, None]:
@@ -436,9 +451,23 @@ def new_key() -> str:
     return os.urandom(12).hex()
 
 
+def _given(fields: Object) -> Object:
+    return {name: field for name, field in fields.items() if field is not None}
+
+
 def _write(method: str, path: str, fields: Object) -> Request:
     key = fields["key"] = fields.get("key") or new_key()
     return Request(method, path, _json(fields).encode(), key=key)
+
+
+def _refuse(value: object) -> NoReturn:
+    hint = "convert it to text, a number, a list or a dict"
+    if isinstance(value, os.PathLike):
+        hint = "for the file's bytes, put `client.store(path)` there; for its name, `str(path)`"
+    raise errors.BadInput(f"{reprlib.repr(value)} is not JSON", hint)
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_refuse).encode
 
 
 def _json(value: Any) -> str:

@@ -98,6 +98,7 @@ class Client:
     store = _blocking(AsyncClient.store)
     read = _blocking(AsyncClient.read)
     restore = _blocking(AsyncClient.restore)
+    set_policy = _blocking(AsyncClient.set_policy)
     declare_capability = _blocking(AsyncClient.declare_capability)
     declare_workflow = _blocking(AsyncClient.declare_workflow)
     start_run = _blocking(AsyncClient.start_run)

@@ -82,7 +82,7 @@ class JobSummary(TypedDict):
     updated_at: str
 
 
-class Blame(TypedDict):
+class _Blame(TypedDict):
     path: str
     value: Any
     owner: str | None
@@ -93,6 +93,10 @@ class Blame(TypedDict):
     reason: str
     at: str
     position: int
+
+
+class Blame(_Blame, total=False):
+    default_of: str
 
 
 class _Event(TypedDict):

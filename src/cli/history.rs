@@ -1,0 +1,90 @@
+//! The versions of the policy or of a capability: who set each, why, and what it changed.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::text::{BOLD, DIM, Styled, time};
+use super::{Output, diff::render_changes};
+use crate::Result;
+use crate::api::{Client, ListEvents};
+use crate::contract::{Content, Event, EventType, Pin, Policy};
+use crate::ledger::{FieldChange, Filter};
+use crate::value::{Time, to_value};
+
+#[derive(Serialize)]
+pub(super) struct Version {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Pin>,
+    position: u64,
+    at: Time,
+    actor: String,
+    reason: String,
+    /// Since the version before.
+    changes: Vec<FieldChange>,
+}
+
+/// Oldest first. The first is compared with the default policy.
+pub(super) fn of_policy(client: &Client) -> Result<Vec<Version>> {
+    versions(client, EventType::PolicySet, Some(to_value(&Policy::default())), |content| {
+        let Content::Policy { policy } = content else { return None };
+        Some((None, to_value(policy)))
+    })
+}
+
+/// Oldest first, with those that workflows brought along under the same name.
+pub(super) fn of_capability(client: &Client, name: &str) -> Result<Vec<Version>> {
+    versions(client, EventType::CapabilityDeclared, None, |content| {
+        let Content::Capability { pin, capability, .. } = content else { return None };
+        (pin.name == name).then(|| (Some(pin.clone()), to_value(capability)))
+    })
+}
+
+pub(super) fn print(out: &Output, versions: &[Version]) {
+    out.print(&versions, |text| {
+        for (index, Version { pin, at, actor, reason, changes, .. }) in versions.iter().enumerate() {
+            if index > 0 {
+                text.line("");
+            }
+            if let Some(pin) = pin {
+                text.add(short_pin(pin).styled(BOLD)).add("  ");
+            }
+            text.add(time(*at)).line(format_args!("  {actor}: {reason}"));
+            render_changes(text, changes);
+        }
+        if versions.is_empty() {
+            out.note(|note| _ = note.line("none has been set".styled(DIM)));
+        }
+    });
+}
+
+/// With as much of its digest as tables show, which `capability show` accepts.
+pub(super) fn short_pin(pin: &Pin) -> String {
+    format!("{}@sha256:{:.12}", pin.name, pin.digest)
+}
+
+fn versions(
+    client: &Client,
+    kind: EventType,
+    mut previous: Option<Value>,
+    read: impl Fn(&Content) -> Option<(Option<Pin>, Value)>,
+) -> Result<Vec<Version>> {
+    let mut version_of = |event: &Arc<Event>| {
+        let (pin, declared) = read(&event.content)?;
+        let changes = previous.as_ref().map(|before| FieldChange::between(before, &declared));
+        previous = Some(declared);
+        let (actor, reason, changes) =
+            (event.actor.clone(), event.reason.clone(), changes.unwrap_or_default());
+        Some(Version { pin, position: event.position, at: event.at, actor, reason, changes })
+    };
+    let (mut versions, mut after) = (Vec::new(), None);
+    loop {
+        let page = client.send(ListEvents(Filter { kind: Some(kind), after, ..Filter::default() }))?;
+        versions.extend(page.events.iter().filter_map(&mut version_of));
+        after = page.next;
+        if after.is_none() {
+            return Ok(versions);
+        }
+    }
+}
