@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../schemas/policy.schema.json
 # Who owns which part of job-contract.json, and who takes each step.
 schema: contract.schema.json
 fields:

@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=workflow.schema.json
+# yaml-language-server: $schema=../../schemas/workflow.schema.json
 name: publish
 description: Copies a report to published/, once a person has approved those very bytes.
 inputs:

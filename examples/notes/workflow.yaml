@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=workflow.schema.json
+# yaml-language-server: $schema=../../schemas/workflow.schema.json
 name: notes
 description: Turns a folder of dated notes into a weekly report and a to-do list.
 inputs:

@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=workflow.schema.json
+# yaml-language-server: $schema=../../schemas/workflow.schema.json
 name: podcast
 description: Plans an episode from its sources, writes a script for two voices, and publishes it after an approval.
 inputs:

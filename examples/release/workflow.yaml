@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=workflow.schema.json
+# yaml-language-server: $schema=../../schemas/workflow.schema.json
 name: release
 description: Tests, scans and builds a Python package, and releases the wheel once a person approves it.
 inputs:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../schemas/host.schema.json
 # The key comes from ANTHROPIC_API_KEY. With a Claude subscription, write `provider: claude_cli` instead.
 # Prices are dollars per million tokens: compare them with the provider's list before you trust a cost.
 models:

@@ -1,17 +1,21 @@
 //! `jobledger init`
 
-use std::{fs, path::Path};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeMap, fs};
 
+use clap::ValueEnum;
 use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
-use super::{Context, inputs::folder_of, output::write_new};
+use super::{Context, inputs::folder_of, output::write_new, schema::Kind};
 use crate::{Code, Error, Result, error::listed};
 use crate::{engine::Host, ledger::FOLDER};
 
 static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples");
 /// What running an example in place leaves beside it.
 const LEFTOVERS: [&str; 3] = [FOLDER, "runs", "__pycache__"];
+/// How an example in the repository points an editor at a schema. A copy gets its own.
+const SCHEMAS: &str = "../../schemas/";
 
 /// Make a ledger in this folder, or in a database
 #[derive(clap::Args)]
@@ -30,12 +34,12 @@ impl Init {
     pub fn run(self, context: &Context) -> Result<()> {
         let named = context.folder()?.unwrap_or(Path::new(""));
         let root = named.parent().filter(|_| named.ends_with(FOLDER)).unwrap_or(named);
-        let mut files = Vec::new();
+        let mut files = BTreeMap::new();
         if let Some(example) = self.example.as_ref().and_then(|name| EXAMPLES.get_dir(name)) {
             collect(example, example.path(), &mut files);
         }
-        files.retain(|(path, bytes)| !fs::read(root.join(path)).is_ok_and(|found| found == *bytes));
-        let paths: Vec<_> = files.iter().map(|(path, _)| root.join(path)).collect();
+        files.retain(|path, bytes| !fs::read(root.join(path)).is_ok_and(|found| found == *bytes));
+        let paths: Vec<_> = files.keys().map(|path| root.join(path)).collect();
         let taken: Vec<_> = paths.iter().filter(|path| path.symlink_metadata().is_ok()).collect();
         if !taken.is_empty() {
             let names = listed(taken.iter().map(|path| path.display()));
@@ -45,7 +49,7 @@ impl Init {
 
         let created = !context.has_ledger();
         let ledger = context.init()?;
-        for (path, (_, bytes)) in paths.iter().zip(&files) {
+        for (path, bytes) in paths.iter().zip(files.values()) {
             let folder = folder_of(path);
             fs::create_dir_all(folder)
                 .map_err(|cause| Error::io(format_args!("make {}", folder.display()), cause))?;
@@ -73,16 +77,24 @@ fn example_names() -> Vec<&'static str> {
     EXAMPLES.dirs().filter_map(|example| example.path().to_str()).collect()
 }
 
-/// Adds each file under `folder`, with its path from `root`.
-fn collect(folder: &'static Dir, root: &Path, files: &mut Vec<(&'static Path, &'static [u8])>) {
-    for entry in
-        folder.entries().iter().filter(|entry| !LEFTOVERS.iter().any(|name| entry.path().ends_with(name)))
-    {
-        match entry {
-            DirEntry::Dir(inner) => collect(inner, root, files),
-            DirEntry::File(file) => {
-                files.extend(file.path().strip_prefix(root).map(|path| (path, file.contents())))
+/// Adds each file under `folder` by its path from `root`, and the schemas that they name.
+fn collect(folder: &Dir, root: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {
+    let is_wanted = |entry: &&DirEntry| !LEFTOVERS.iter().any(|name| entry.path().ends_with(name));
+    for entry in folder.entries().iter().filter(is_wanted) {
+        let file = match entry {
+            DirEntry::Dir(inner) => {
+                collect(inner, root, files);
+                continue;
             }
+            DirEntry::File(file) => file,
+        };
+        let (mut bytes, text) = (file.contents().to_vec(), file.contents_utf8().unwrap_or_default());
+        if let Some((_, name)) = text.lines().next().and_then(|line| line.split_once(SCHEMAS))
+            && let Ok(kind) = Kind::from_str(name.trim_end_matches(".schema.json"), false)
+        {
+            files.insert(Path::new("schemas").join(name), format!("{:#}\n", kind.schema()).into());
+            bytes = text.replacen(SCHEMAS, "schemas/", 1).into();
         }
+        files.extend(file.path().strip_prefix(root).map(|path| (path.to_owned(), bytes)));
     }
 }

@@ -41,6 +41,7 @@ mod resume;
 mod revoke;
 mod run;
 mod runs;
+mod schema;
 mod serve;
 mod show;
 mod start;
@@ -70,8 +71,13 @@ use output::Output;
   jobledger status episode-12
   jobledger help append
 
-Exit status: 0 done; 1 a fault, a failed verification or a run that did not succeed; 2 bad input or not
-found; 3 revision conflict; 4 refused by a rule; 5 waiting for a person"
+Exit status:
+  0  done
+  1  a fault, a failed verification or a run that did not succeed
+  2  bad input, or not found
+  3  revision conflict
+  4  refused by a rule
+  5  waiting for a person"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -124,6 +130,7 @@ commands! {
     // Workflows
     Check(check::Check),
     Graph(graph::Graph),
+    Schema(schema::Schema),
 
     // Runs
     Run(run::Run),

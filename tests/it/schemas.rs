@@ -2,52 +2,50 @@
 
 use std::{fs, path::Path};
 
-use jobledger::contract::{Contract, Event, Policy};
-use jobledger::engine::Host;
 use jobledger::value::{Schema, parse_document};
-use jobledger::workflow::{CapabilityFile, WorkflowFile};
-use schemars::schema_for;
 use serde_json::{Value, json};
 
-use crate::support::assert_generated;
+use crate::support::{Project, assert_generated};
 
 #[test]
 fn the_published_schemas_match_the_types() {
-    for (name, schema) in [
-        ("capability", schema_for!(CapabilityFile)),
-        ("contract", schema_for!(Contract)),
-        ("event", schema_for!(Event)),
-        ("host", schema_for!(Host)),
-        ("policy", schema_for!(Policy)),
-        ("workflow", schema_for!(WorkflowFile)),
-    ] {
-        assert_generated(&format!("schemas/{name}.schema.json"), &format!("{:#}\n", schema.as_value()));
+    for kind in ["capability", "contract", "event", "host", "policy", "workflow"] {
+        let printed = Project::empty().ok(&format!("schema {kind}"));
+        assert_generated(&format!("schemas/{kind}.schema.json"), &printed);
     }
 }
 
-#[test]
-fn an_editor_accepts_every_example_and_refuses_a_misspelt_key() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let schemas = [schema_for!(WorkflowFile), schema_for!(CapabilityFile), schema_for!(Host)];
-    let [workflow, capability, host] = schemas.map(|schema| Schema::from(Value::from(schema)));
-    let files = ["examples", "tests/it/check"]
-        .into_iter()
-        .flat_map(|folder| walkdir::WalkDir::new(root.join(folder)));
-    let mut seen = 0;
-    for path in
-        files.map(|entry| entry.unwrap().into_path()).filter(|path| path.extension() == Some("yaml".as_ref()))
-    {
-        let document = parse_document(&fs::read(&path).unwrap(), "example").unwrap();
-        let schema = match document.get("steps") {
-            Some(_) => &workflow,
-            None if path.with_file_name("").ends_with("capabilities") => &capability,
-            None if path.ends_with("jobledger.yaml") => &host,
-            None => continue,
-        };
-        assert_eq!(schema.validate(&document, ""), Ok(()), "{}", path.display());
-        seen += 1;
+fn read(path: &Path) -> Value {
+    let bytes = fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    parse_document(&bytes, "example").unwrap()
+}
+
+/// Checks each YAML file under `folder` against the schema that its first line names, and counts them.
+fn validate_as_an_editor(folder: &Path) -> usize {
+    let paths = walkdir::WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().into_path());
+    let paths: Vec<_> = paths.filter(|path| path.extension() == Some("yaml".as_ref())).collect();
+    for path in &paths {
+        let text = fs::read_to_string(path).unwrap();
+        let name = text.lines().next().unwrap().strip_prefix("# yaml-language-server: $schema=");
+        let name = name.unwrap_or_else(|| panic!("{} names no schema", path.display()));
+        let schema = Schema::from(read(&path.with_file_name(name)));
+        assert_eq!(schema.validate(&read(path), ""), Ok(()), "{}", path.display());
     }
-    assert!(seen > 0);
-    assert!(workflow.validate(&json!({"steps": {"a": {"run": "x", "need": "b"}}}), "").is_err());
-    assert!(capability.validate(&json!({"run": "x", "needs": "b"}), "").is_err());
+    paths.len()
+}
+
+#[test]
+fn an_editor_accepts_every_example_in_the_repository_and_as_init_writes_it() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
+    let names = examples.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let written: usize = names.map(|name| validate_as_an_editor(Project::example(&name).path())).sum();
+    assert!(written > 0);
+    assert_eq!(validate_as_an_editor(&examples), written);
+}
+
+#[test]
+fn an_editor_refuses_a_misspelt_key() {
+    let schema = |kind| Schema::from(Project::empty().json(&format!("schema {kind}")));
+    assert!(schema("workflow").validate(&json!({"steps": {"a": {"run": "x", "need": "b"}}}), "").is_err());
+    assert!(schema("capability").validate(&json!({"run": "x", "needs": "b"}), "").is_err());
 }

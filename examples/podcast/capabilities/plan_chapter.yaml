@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Plans the narration of a chapter, and an answer to each listener's question that it names.
 input:
   type: object

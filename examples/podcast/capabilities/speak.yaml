@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Gives the paragraphs of a source to two voices in turn. A `prompt` could stand here instead.
 input:
   type: object

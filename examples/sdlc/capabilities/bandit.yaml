@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Looks for security faults in Python code. A finding of HIGH severity has the level `error`.
 input:
   type: object

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Runs one file of tests against the code, and measures how much of the code it reaches.
 input:
   type: object

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Writes the release verdict from what the gates measured. No model has a part in it.
 input:
   type: object
