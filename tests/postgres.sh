@@ -8,13 +8,12 @@ newest_postgres() {
 }
 
 if ! command -v initdb >/dev/null && [[ -z "$(newest_postgres)" ]]; then
-  debian_install "$unpacked" postgresql openssl
+  debian_install "$unpacked" postgresql
 fi
 
 if ! command -v initdb >/dev/null; then
   PATH="$(dirname "$(newest_postgres)"):$PATH"
 fi
 if [[ "$(command -v initdb)" == "$unpacked"/* ]]; then
-  PATH="$PATH:$unpacked/usr/bin"
-  export LD_LIBRARY_PATH="$unpacked/usr/lib/$(uname -m)-linux-gnu${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+  export LD_LIBRARY_PATH="$(debian_libraries "$unpacked")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 fi

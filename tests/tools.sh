@@ -1,21 +1,26 @@
 # Installs the tools that tests and checks use into target/venv, and puts them on PATH.
 # Source it from the top of the repository.
+source tests/debian.sh
 venv="$PWD/target/venv"
+tools="$PWD/target/debian"
+
 if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
-  python3 -m venv "$venv"
+  if ! python3 -m venv "$venv" >/dev/null; then
+    # Debian's Python comes without pip.
+    python3 -m venv --without-pip "$venv"
+    debian_install "$tools" python3-pip-whl
+    wheel="$({ compgen -G "$tools/usr/share/python-wheels/pip-*" || compgen -G '/usr/share/python-wheels/pip-*'; } | tail -n 1)"
+    "$venv/bin/python" "$wheel/pip" install --quiet --no-index "$wheel"
+  fi
   "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement tests/requirements.txt
   cp tests/requirements.txt "$venv/requirements.txt"
 fi
 export PATH="$venv/bin:$PATH"
 
-source tests/debian.sh
 for program in curl git jq openssl strace; do
-  command -v "$program" >/dev/null || debian_install "$PWD/target/debian" "$program"
-  # It was only unpacked, so it must be told where its libraries are.
-  if ! command -v "$program" >/dev/null; then
-    printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
-      "$PWD/target/debian/usr/lib/$(uname -m)-linux-gnu" "$PWD/target/debian/usr/bin/$program" >"$venv/bin/$program"
-    chmod +x "$venv/bin/$program"
-  fi
+  command -v "$program" >/dev/null || debian_install "$tools" "$program"
+  command -v "$program" >/dev/null ||
+    debian_wrap "$venv/bin/$program" "$tools" "usr/bin/$program" "GIT_EXEC_PATH=$tools/usr/lib/git-core" \
+      "GIT_TEMPLATE_DIR=$tools/usr/share/git-core/templates"
 done
 command -v cargo-nextest >/dev/null || cargo install --locked --debug --root "$venv" cargo-nextest@0.9.143

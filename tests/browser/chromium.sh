@@ -11,8 +11,5 @@ if ! has_chromium; then
   export CHROMIUM="$browser/run"
   echo "<fontconfig><dir>/usr/share/fonts</dir><dir>$browser/usr/share/fonts</dir><cachedir>$browser/cache</cachedir></fontconfig>" \
     >"$browser/fonts.conf"
-  libraries="$(find "$browser" -name 'lib*.so*' -printf '%h\n' | sort -u | paste -sd:)"
-  printf '#!/bin/sh\nFONTCONFIG_FILE=%q LD_LIBRARY_PATH=%q exec %q "$@"\n' \
-    "$browser/fonts.conf" "$libraries" "$browser/usr/lib/chromium/chromium" >"$CHROMIUM"
-  chmod +x "$CHROMIUM"
+  debian_wrap "$CHROMIUM" "$browser" usr/lib/chromium/chromium "FONTCONFIG_FILE=$browser/fonts.conf"
 fi
