@@ -158,7 +158,7 @@ codes! {
         "wait for it, or watch with `jobledger status RUN`";
     RunClosed "run-closed" Refused "The run has ended for good."
         "`jobledger fork RUN --from STEP` starts a new run from its results";
-    RunDiffers "run-differs" Refused "The id belongs to a run of another workflow, or with other inputs."
+    RunDiffers "run-differs" Refused "The id belongs to a run of another workflow."
         "choose another --id, or go on with that run by `jobledger resume RUN`";
     BudgetSpent "budget-spent" Refused "The run's model calls have used up its budget."
         "raise it with `jobledger resume RUN --max-tokens N` or `--max-usd N`";

@@ -1,80 +1,18 @@
-//! Requests about runs. A run that is started or resumed here is driven in the answering process.
+//! Requests that read, await, replay or cancel runs.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::{Call, Definition, Request, block_on, queries::cut, unblock};
-use crate::contract::{ADMIN, Event, Id, RunState};
-use crate::engine::{self, Engine, Fork, NewRun, Resume};
+use crate::contract::{Event, Id, RunState};
 use crate::ledger::{Filter, Listing, RunSummary};
-use crate::value::{self, FileRef, is_default};
-use crate::workflow::run::{Projection, Replay, RunStatus, Start};
-use crate::workflow::{Budget, Workflow};
-use crate::{Code, Error, Result};
+use crate::workflow::run::{Replay, RunStatus};
+use crate::{Result, engine};
 
 /// Shorter than the time after which proxies commonly give up.
 const WAIT_SECONDS_MAX: u64 = 50;
-/// How long, and how often, a repeat looks for the result of a first request that is still in progress.
-const REPEAT_PATIENCE: Duration = Duration::from_secs(5);
-const REPEAT_PAUSE: Duration = Duration::from_millis(20);
-
-/// Starts a run of a declared `workflow` or, for an admin, of a `definition`. The reply comes at once.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct StartRun {
-    /// If this run exists, it is resumed with what it pinned.
-    pub run_id: Option<Id>,
-    /// The name of a declared workflow.
-    pub workflow: Option<String>,
-    pub definition: Option<Definition>,
-    /// Files are given as references to stored artifacts.
-    pub inputs: Map<String, Value>,
-    /// A lineup or a model in the host's settings.
-    pub lineup: Option<String>,
-    /// In place of the workflow's. It needs `admin`.
-    pub budget: Option<Budget>,
-    /// The most jobs to run at once. It needs `admin`.
-    pub concurrency: Option<u32>,
-    /// Gives the run its own checkout of the workspace's git repository. It needs `admin`.
-    pub worktree: bool,
-    /// An idempotency key. Without a `run_id`, the run's id is derived from it.
-    pub key: Option<String>,
-}
-
-/// Goes on with a run after an interruption or, with `rework`, after a halt.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ResumeRun {
-    pub run_id: Id,
-    /// Steps to send the work back to.
-    #[serde(default)]
-    pub rework: Vec<String>,
-    /// The feedback that those steps get.
-    #[serde(default)]
-    pub reason: String,
-    /// In place of the run's. It needs `admin`.
-    pub budget: Option<Budget>,
-    /// An idempotency key: a repeat orders no second rework.
-    pub key: Option<String>,
-}
-
-/// Starts a run that shares every result of another that is not `from` or downstream of it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ForkRun {
-    pub run_id: Id,
-    /// The first step to run again.
-    pub from: String,
-    pub new_id: Option<Id>,
-    /// In place of the other run's.
-    pub lineup: Option<String>,
-    /// An idempotency key. Without a `new_id`, the run's id is derived from it.
-    pub key: Option<String>,
-}
 
 /// Ends a run for good, and cancels its open jobs.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -130,102 +68,10 @@ pub struct ReplayRun {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RunStarted {
-    #[serde(flatten)]
-    pub status: RunStatus,
-    /// If the run existed already: what in the request differs from what it pinned, and was not used.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub differs: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {
     pub runs: Vec<RunSummary>,
     /// If there are more: the `after` of the next page or, newest first, its `before`.
     pub next: Option<u64>,
-}
-
-impl Request for StartRun {
-    type Reply = RunStarted;
-
-    fn answer(self, call: Call) -> Result<RunStarted> {
-        unless_overtaken(self.key.is_some(), || self.clone().start(call.clone()))
-    }
-}
-
-impl StartRun {
-    fn start(self, mut call: Call) -> Result<RunStarted> {
-        let (engine, has_key) = (call.engine()?, self.key.is_some());
-        let run = self.into_run(&mut call, &engine)?;
-        let exists = |run_id: &&Id| call.ledger().run(run_id).is_ok_and(|found| found.is_some());
-        let Some(run_id) = run.id.as_ref().filter(exists).cloned() else {
-            let status = block_on(call.drive(engine.start(run)))?;
-            return Ok(RunStarted { status, differs: None });
-        };
-        let differs = run.difference(&*call.require_allowed(&run_id, true)?)?;
-        if let Some(differs) = differs.filter(|_| has_key) {
-            return Err(Error::new(Code::KeyReused, format!("{run_id} exists, and {differs}")));
-        }
-        let status = block_on(call.go_on(&run_id, Resume { budget: run.budget, ..Resume::default() }, None))?;
-        Ok(RunStarted { status, differs: differs.map(str::to_owned) })
-    }
-
-    fn into_run(self, call: &mut Call, engine: &Engine) -> Result<NewRun> {
-        if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() || self.worktree {
-            call.require_admin("start a workflow that is not declared, or other than as declared")?;
-        }
-        let workflow: Workflow = match (&self.workflow, &self.definition) {
-            (Some(name), None) => value::from_value(&*call.ledger().workflow(name)?)?,
-            (None, Some(definition)) => call.receive(definition)?,
-            _ => return Err(Error::new(Code::BadInput, "give either `workflow` or `definition`")),
-        };
-        let inputs = Value::Object(self.inputs.clone());
-        for place in workflow.inputs.iter().flat_map(|schema| schema.file_places(&inputs)) {
-            let file = inputs.pointer(&place).and_then(FileRef::from_value);
-            file.map_or(Ok(()), |file| call.require_arrived(&file))?;
-        }
-        let keyed = self.key.map(|key| engine.keyed_id(&workflow.name, &key)).transpose()?;
-        Ok(NewRun {
-            id: self.run_id.or(keyed),
-            inputs: self.inputs,
-            attachments: std::mem::take(&mut call.attachments),
-            lineup: engine.lineup(self.lineup.as_deref())?,
-            budget: self.budget,
-            concurrency: self.concurrency,
-            worktree: self.worktree,
-            ..NewRun::new(Arc::new(workflow))
-        })
-    }
-}
-
-impl Request for ResumeRun {
-    type Reply = RunStatus;
-
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        let Self { run_id, rework, reason, budget, key } = self;
-        if budget.is_some() {
-            call.require_admin("change a run's budget")?;
-        }
-        call.require_allowed(&run_id, true)?;
-        let resume = Resume { rework, reason, budget };
-        unless_overtaken(key.is_some(), || block_on(call.go_on(&run_id, resume.clone(), key.clone())))
-    }
-}
-
-impl Request for ForkRun {
-    type Reply = RunStatus;
-
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        call.require_allowed(&self.run_id, false)?;
-        let engine = call.engine()?;
-        let fork = Fork { id: self.new_id, from: self.from, lineup: engine.lineup(self.lineup.as_deref())? };
-        unless_overtaken(self.key.is_some(), || {
-            match engine.keyed_fork(&self.run_id, fork.clone(), self.key.as_deref())? {
-                (_, Some(made)) => block_on(call.go_on(&made, Resume::default(), None)),
-                (fork, None) => block_on(call.drive(engine.fork(&self.run_id, fork))),
-            }
-        })
-    }
 }
 
 impl Request for CancelRun {
@@ -328,43 +174,5 @@ impl Call {
             known.map_or_else(|| engine::run_status(self.ledger(), &run_id), Ok)
         })
         .await
-    }
-
-    fn require_admin(&self, action: &str) -> Result<()> {
-        self.actor.require(ADMIN).map_err(|error| {
-            error
-                .followed_by(&format!(", so cannot {action}"))
-                .with_hint("an admin can declare it with `jobledger workflow add FILE`")
-        })
-    }
-
-    /// What a run pinned, if the caller may set that going: a declared workflow in the server's own
-    /// workspace or, if `own_suffices`, whatever they started here themselves.
-    fn require_allowed(&self, run_id: &Id, own_suffices: bool) -> Result<Arc<Start>> {
-        self.ledger().run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
-        let first = self.ledger().log(&Filter { limit: Some(1), ..Filter::of(run_id) })?.events.pop();
-        let first = first.ok_or_else(|| run_id.unknown_run())?;
-        let pinned = Projection::read_start(&first)?;
-        let is_own = own_suffices && first.authenticated && first.actor == self.actor.name();
-        let declared = self.ledger().workflow(&pinned.workflow.name);
-        let is_declared =
-            declared.is_ok_and(|declared| value::equal(&declared, &value::to_value(&pinned.workflow)));
-        if !(is_own || is_declared && pinned.workspace.is_empty() && !pinned.worktree) {
-            self.require_admin("go on with a run of a workflow that is not declared")?;
-        }
-        Ok(pinned)
-    }
-}
-
-/// A repeat under a key can arrive while the first request is recording the run, and so has it.
-fn unless_overtaken<T>(has_key: bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        match attempt() {
-            Err(error) if has_key && error.code() == Code::RunHeld && began.elapsed() < REPEAT_PATIENCE => {
-                std::thread::sleep(REPEAT_PAUSE);
-            }
-            answered => return answered,
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! `jobledger fork`
 
-use super::drive::{Driving, engine};
-use super::{Context, Exit};
-use crate::{Result, api::ForkRun, contract::Id, engine::Resume};
+use super::{Context, Exit, drive::Driving};
+use crate::api::{Client, ForkRun};
+use crate::{Result, contract::Id};
 
 /// Start a new run from another's results, running one step and all downstream of it again
 #[derive(clap::Args)]
@@ -30,21 +30,8 @@ pub(super) struct Fork {
 
 impl Fork {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        if context.url().is_some() {
-            let Self { run: run_id, from, id: new_id, lineup, key, driving } = self;
-            return driving
-                .attend(context, |client| client.send(ForkRun { run_id, from, new_id, lineup, key }));
-        }
-        let engine = engine(context, context.ledger()?)?;
-        let lineup = engine.lineup(self.lineup.as_deref())?;
-        let fork = crate::engine::Fork { id: self.id, from: self.from, lineup };
-        let (fork, made) = engine.keyed_fork(&self.run, fork, self.key.as_deref())?;
-        context.block_on(async {
-            let driver = match made {
-                Some(run_id) => engine.resume(&run_id, Resume::default()).await?,
-                None => engine.fork(&self.run, fork).await?,
-            };
-            self.driving.drive(context, driver).await
-        })
+        let Self { run: run_id, from, id: new_id, lineup, key, driving } = self;
+        let request = ForkRun { run_id, from, new_id, lineup, key };
+        driving.set_going(context, request, Client::send, ForkRun::course)
     }
 }

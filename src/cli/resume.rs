@@ -1,6 +1,6 @@
 //! `jobledger resume`
 
-use super::drive::{Driving, Spending, engine};
+use super::drive::{Driving, Spending};
 use super::{Context, Exit};
 use crate::{Result, api::ResumeRun, contract::Id};
 
@@ -31,16 +31,6 @@ pub(super) struct Resume {
 impl Resume {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (rework, reason, budget) = (self.rework, self.reason.unwrap_or_default(), self.spending.budget());
-        if context.url().is_some() {
-            let request = ResumeRun { run_id: self.run, rework, reason, budget, key: self.key };
-            return self.driving.attend(context, |client| client.send(request));
-        }
-        let engine = engine(context, context.ledger()?)?;
-        context.block_on(async {
-            let driver = engine
-                .resume_once(&self.run, crate::engine::Resume { rework, reason, budget }, self.key)
-                .await?;
-            self.driving.drive(context, driver).await
-        })
+        self.driving.resume(context, ResumeRun { run_id: self.run, rework, reason, budget, key: self.key })
     }
 }

@@ -2,14 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::drive::{Driving, Spending, engine};
+use super::drive::{Driving, Spending};
 use super::text::{OPEN, Styled};
 use super::{Context, Exit, inputs, problems};
-use crate::api::{Client, Definition, GetWorkflow, RunStarted, StartRun};
-use crate::engine::{Driver, Engine, NewRun, Resume, load_checked_workflow};
-use crate::ledger::Attachments;
-use crate::workflow::{Checked, Workflow, run::RunStatus};
-use crate::{Class, Code, Error, Result, contract::Id, value};
+use crate::api::{Client, Definition, Files, GetRun, GetWorkflow, ResumeRun, RunStarted, StartRun};
+use crate::workflow::Workflow;
+use crate::{Class, Error, Result, contract::Id, engine::Engine, value};
 
 /// Run a workflow, or go on with the run that has the same id
 #[derive(clap::Args)]
@@ -48,85 +46,47 @@ pub(super) struct Run {
 
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        if context.url().is_some() {
-            return self.driving.attend(context, |client| self.submit(context, client));
+        if context.url().is_none() {
+            context.ledger_to_run(&self.file)?;
         }
-        let ledger = match self.declared(context)? {
-            Some(_) => context.ledger()?,
-            None => context.ledger_to_run(&self.file)?,
-        };
-        let engine = engine(context, ledger)?;
-        context.block_on(async {
-            let driver = self.start(context, &engine).await?;
-            self.driving.drive(context, driver).await
-        })
-    }
-
-    async fn start(&self, context: &Context, engine: &Engine) -> Result<Driver> {
-        let run = match (self.read(context, engine), &self.id) {
-            (Err(error), Some(run_id)) if engine.ledger().run(run_id)?.is_some() => {
-                let resume = Resume { budget: self.spending.budget(), ..Resume::default() };
-                return engine
-                    .resume(run_id, resume)
-                    .await
-                    .inspect(|_| note_unused(context, run_id, error.message()));
-            }
-            (run, _) => run?,
-        };
-        let asked = run.id.as_ref().map(|_| NewRun { attachments: Attachments::default(), ..run.clone() });
-        let driver = engine.start(run).await?;
-        if let Some(differs) = asked.map_or(Ok(None), |asked| asked.difference(driver.pinned()))? {
-            if self.key.is_some() {
-                return Err(Error::new(Code::KeyReused, format!("{} exists, and {differs}", driver.id())));
-            }
-            note_unused(context, driver.id(), differs);
-        }
-        Ok(driver)
-    }
-
-    fn read(&self, context: &Context, engine: &Engine) -> Result<NewRun> {
-        let (ledger, mut attachments) = (engine.ledger(), Attachments::default());
-        let (file, workflow) = match self.declared(context)? {
-            Some(declared) => (None, declared),
-            None => (
-                Some(&*self.file),
-                warn(context, load_checked_workflow(&self.file, Some(ledger), &mut attachments)?)?,
-            ),
-        };
-        let keyed = self.key.as_ref().map(|key| engine.keyed_id(&workflow.name, key)).transpose()?;
-        Ok(NewRun {
-            id: self.id.clone().or(keyed),
-            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), file, ledger, &mut attachments)?,
-            attachments,
-            lineup: engine.lineup(self.lineup.as_deref())?,
-            budget: self.spending.budget(),
-            concurrency: self.concurrency,
-            workspace: Some(self.driving.workspace.clone().unwrap_or_else(|| ".".into())),
-            worktree: self.worktree,
-            ..NewRun::new(workflow.into())
-        })
-    }
-
-    /// Hands the run to a server.
-    fn submit(&self, context: &Context, client: &Client) -> Result<RunStatus> {
+        let client = context.client()?;
         let mut files = client.files()?;
-        let (definition, workflow) = match self.declared(context)? {
+        let (request, workflow) = match self.read(context, &client, &mut files) {
+            Ok(read) => read,
+            Err(error) => return self.go_on_despite(context, &client, error),
+        };
+        let send = |client: &Client, (request, files): (StartRun, Files)| {
+            let RunStarted { status, differs } = client.send_with(request, files)?;
+            differs.inspect(|differs| note_unused(context, differs));
+            Ok(status)
+        };
+        let course = |(request, files): (StartRun, Files), engine: &Engine| {
+            let workspace = self.driving.workspace.clone().unwrap_or_else(|| ".".into());
+            let (course, differs) =
+                request.course(engine, workflow.into(), files.attachments, Some(workspace))?;
+            differs.inspect(|differs| note_unused(context, differs));
+            Ok(course)
+        };
+        self.driving.set_going(context, (request, files), send, course)
+    }
+
+    /// The request and its checked workflow. The files that they name are added to `files`.
+    fn read(&self, context: &Context, client: &Client, files: &mut Files) -> Result<(StartRun, Workflow)> {
+        let (definition, workflow) = match self.declared(client)? {
             Some(declared) => (None, declared),
             None => {
-                let (definition, checked) = Definition::gather(&self.file, client, Some(&mut files))?;
-                (Some(definition), warn(context, checked)?)
+                let (definition, checked) = Definition::gather(&self.file, client, Some(files))?;
+                if checked.value.is_some() {
+                    context.out.note(|text| problems::render(text, &checked.problems));
+                }
+                (Some(definition), checked.into_result()?)
             }
         };
+        let (schema, file) = (workflow.inputs.as_ref(), definition.as_ref().map(|_| &*self.file));
         let request = StartRun {
             run_id: self.id.clone(),
-            inputs: inputs::parse(
-                &self.inputs,
-                workflow.inputs.as_ref(),
-                definition.as_ref().map(|_| &*self.file),
-                &files.ledger,
-                &mut files.attachments,
-            )?,
-            workflow: definition.is_none().then_some(workflow.name),
+            inputs: inputs::parse(&self.inputs, schema, file, &files.ledger, &mut files.attachments)?,
+            workflow: definition.is_none().then(|| workflow.name.clone()),
             definition,
             lineup: self.lineup.clone(),
             budget: self.spending.budget(),
@@ -134,33 +94,34 @@ impl Run {
             worktree: self.worktree,
             key: self.key.clone(),
         };
-        let RunStarted { status, differs } = client.send_with(request, files)?;
-        differs.inspect(|differs| note_unused(context, &status.run_id, differs));
-        Ok(status)
+        Ok((request, workflow))
     }
 
     /// The declared workflow that the argument names, unless it names a file.
-    fn declared(&self, context: &Context) -> Result<Option<Workflow>> {
+    fn declared(&self, client: &Client) -> Result<Option<Workflow>> {
         let name = self.file.to_str().filter(|name| *name != "-" && !self.file.is_file());
         let Some(name) = name.filter(|name| Id::new(name).is_ok()) else { return Ok(None) };
-        match context.client().and_then(|client| client.send(GetWorkflow { name: name.to_owned() })) {
+        match client.send(GetWorkflow { name: name.to_owned() }) {
             Err(error) if error.code().class() == Class::NotFound => Ok(None),
             found => value::from_value(&*found?).map(Some),
         }
     }
-}
 
-fn note_unused(context: &Context, run_id: &Id, why: &str) {
-    let why = why.lines().next().unwrap_or_default();
-    context.out.note(|text| {
-        _ = text.add("note".styled(OPEN)).line(format_args!(": {why}; {run_id} keeps what it started with"))
-    });
-}
-
-/// The workflow, once its warnings have been shown.
-fn warn(context: &Context, checked: Checked<Workflow>) -> Result<Workflow> {
-    if checked.value.is_some() {
-        context.out.note(|text| problems::render(text, &checked.problems));
+    /// A run that exists has pinned all that it needs, whatever has become of its files since.
+    fn go_on_despite(&self, context: &Context, client: &Client, error: Error) -> Result<Exit> {
+        let exists = |run_id: &Id| client.send(GetRun { run_id: run_id.clone(), wait: None }).is_ok();
+        let Some(run_id) = self.id.clone().filter(exists) else { return Err(error) };
+        note_unused(context, error.message().lines().next().unwrap_or_default());
+        let budget = self.spending.budget();
+        self.driving.resume(
+            context,
+            ResumeRun { run_id, rework: Vec::new(), reason: String::new(), budget, key: None },
+        )
     }
-    checked.into_result()
+}
+
+fn note_unused(context: &Context, why: &str) {
+    context.out.note(|text| {
+        _ = text.add("note".styled(OPEN)).line(format_args!(": {why}; the run keeps what it started with"))
+    });
 }

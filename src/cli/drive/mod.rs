@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::text::{DIM, PATH, Styled};
 use super::{Context, Exit};
+use crate::api::{Client, Course, ResumeRun};
 use crate::contract::RunState;
 use crate::engine::{Drive, Driver, Engine, Progress, Runner, write_outputs};
 use crate::workflow::{Budget, run::RunStatus};
-use crate::{Code, Error, Result, ledger::Ledger};
-use crate::{api::Client, value::FileRef};
+use crate::{Code, Error, Result, ledger::Ledger, value::FileRef};
 use board::Board;
 use prompt::Prompter;
 
@@ -83,8 +83,29 @@ pub(super) fn elapsed(time: Duration) -> String {
 }
 
 impl Driving {
+    /// Sets a run going and shows it. A server is sent the request, and drives the run. On any other
+    /// ledger this process takes the request's course, so that the run stops with it.
+    pub fn set_going<R>(
+        &self,
+        context: &Context,
+        request: R,
+        send: impl FnOnce(&Client, R) -> Result<RunStatus>,
+        course: impl FnOnce(R, &Engine) -> Result<Course>,
+    ) -> Result<Exit> {
+        if context.url().is_some() {
+            return self.attend(context, |client| send(client, request));
+        }
+        let engine = engine(context, context.ledger()?)?;
+        let course = course(request, &engine)?;
+        context.block_on(async { self.drive(context, course.driver(&engine).await?).await })
+    }
+
+    pub fn resume(&self, context: &Context, request: ResumeRun) -> Result<Exit> {
+        self.set_going(context, request, Client::send, |request, _| Ok(request.course()))
+    }
+
     /// Drives the run as far as it goes, copies its outputs and prints where it stands.
-    pub async fn drive(&self, context: &Context, mut driver: Driver) -> Result<Exit> {
+    async fn drive(&self, context: &Context, mut driver: Driver) -> Result<Exit> {
         let before = driver.status();
         let worktree = match before.state.is_closed() {
             true => None,

@@ -24,7 +24,7 @@ struct Narrator {
 
 impl Driving {
     /// Has the server set a run going by `request`, then shows it as far as it goes.
-    pub fn attend(
+    pub(super) fn attend(
         &self,
         context: &Context,
         request: impl FnOnce(&Client) -> Result<RunStatus>,
