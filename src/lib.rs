@@ -1,9 +1,10 @@
-//! An append-only ledger of job contracts, and a workflow engine that runs on it.
+#![doc = include_str!("../docs/rust.md")]
 
 mod code;
 mod error;
 
 pub mod api;
+#[doc(hidden)]
 pub mod cli;
 pub mod contract;
 pub mod engine;
