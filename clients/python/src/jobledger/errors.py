@@ -292,7 +292,7 @@ class RunClosed(Refused):
 
 
 class RunDiffers(Refused):
-    """The id belongs to a run of another workflow, or with other inputs."""
+    """The id belongs to a run of another workflow."""
 
     code = "run-differs"
 
