@@ -22,20 +22,3 @@ fn an_example_overwrites_nothing() {
     assert_eq!(project.path().read_dir().unwrap().count(), 1);
     project.fails("init --example absent", 2, "bad-input");
 }
-
-#[test]
-#[ignore = "needs Python; tests/all runs it"]
-fn four_python_layers_adopt_the_ledger_as_the_example_says() {
-    let project = Project::example("layers");
-    let readme = project.read("README.md");
-    let blocks: Vec<_> =
-        readme.split("```sh").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    let run = |script| Ran::from(project.program("sh").args(["-ec", script]).output().unwrap());
-    run(blocks[0]).exits(0);
-    let status = project.json("status count-1");
-    assert_eq!(status["outcome"]["output"], json!({"the": 3, "tide": 2}));
-    assert_eq!(status["approval"]["state"], "valid");
-
-    assert!(run(blocks[1]).exits(4).stderr.contains("/spec/top"));
-    assert!(run("python3 scheduler.py count-2").exits(4).stderr.contains("approv"));
-}
