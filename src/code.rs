@@ -96,8 +96,8 @@ codes! {
         "read it again, then decide whether your request still applies";
     NotOwner "not-owner" Forbidden "A change touches fields that its layer does not own."
         "leave those fields as they are, or have their owners change them";
-    WrongLayer "wrong-layer" Forbidden "The policy gives that step of the lifecycle to another layer."
-        "`jobledger policy show` lists who takes each step";
+    WrongLayer "wrong-layer" Forbidden "The policy gives that transition to another layer."
+        "`jobledger policy show` lists who makes each transition";
     MissingRole "missing-role" Forbidden "The actor lacks the role that the request needs."
         "use a token that has the role";
     NotApprover "not-approver" Forbidden "The policy does not list the actor as an approver."
@@ -117,7 +117,7 @@ codes! {
     NeedsUnmet "needs-unmet" Refused "A job that this one needs has not succeeded."
         "wait for those jobs; if one failed or was cancelled, point this job's needs at the job that replaces it";
     KeyReused "key-reused" Refused "The idempotency key was used for another request on this job."
-        "use a new key for a new request";
+        "repeat the first request exactly, or use a new key; a job with other contents needs a new id too";
     Erased "erased" NotFound "The values were erased."
         "`jobledger log` still shows who changed which field, when and why";
 

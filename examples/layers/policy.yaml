@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../schemas/policy.schema.json
-# Who owns which part of job-contract.json, and who takes each step.
+# Who owns which part of job-contract.json, and who makes each transition.
 schema: contract.schema.json
 fields:
   /spec: {owner: planner}

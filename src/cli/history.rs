@@ -9,7 +9,7 @@ use super::text::{BOLD, DIM, Styled, time};
 use super::{Output, diff::render_changes};
 use crate::Result;
 use crate::api::{Client, ListEvents};
-use crate::contract::{Content, Event, EventType, Pin, Policy};
+use crate::contract::{Content, Event, EventType, Pin};
 use crate::ledger::{FieldChange, Filter};
 use crate::value::{Time, to_value};
 
@@ -21,13 +21,13 @@ pub(super) struct Version {
     at: Time,
     actor: String,
     reason: String,
-    /// Since the version before.
+    /// Since the version before, if there was one.
     changes: Vec<FieldChange>,
 }
 
-/// Oldest first. The first is compared with the default policy.
+/// Oldest first.
 pub(super) fn of_policy(client: &Client) -> Result<Vec<Version>> {
-    versions(client, EventType::PolicySet, Some(to_value(&Policy::default())), |content| {
+    versions(client, EventType::PolicySet, |content| {
         let Content::Policy { policy } = content else { return None };
         Some((None, to_value(policy)))
     })
@@ -35,7 +35,7 @@ pub(super) fn of_policy(client: &Client) -> Result<Vec<Version>> {
 
 /// Oldest first, with those that workflows brought along under the same name.
 pub(super) fn of_capability(client: &Client, name: &str) -> Result<Vec<Version>> {
-    versions(client, EventType::CapabilityDeclared, None, |content| {
+    versions(client, EventType::CapabilityDeclared, |content| {
         let Content::Capability { pin, capability, .. } = content else { return None };
         (pin.name == name).then(|| (Some(pin.clone()), to_value(capability)))
     })
@@ -67,9 +67,9 @@ pub(super) fn short_pin(pin: &Pin) -> String {
 fn versions(
     client: &Client,
     kind: EventType,
-    mut previous: Option<Value>,
     read: impl Fn(&Content) -> Option<(Option<Pin>, Value)>,
 ) -> Result<Vec<Version>> {
+    let mut previous = None;
     let mut version_of = |event: &Arc<Event>| {
         let (pin, declared) = read(&event.content)?;
         let changes = previous.as_ref().map(|before| FieldChange::between(before, &declared));

@@ -1,7 +1,5 @@
 //! Values that people type or name: `KEY=VALUE`, documents, times, and the files that inputs refer to.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::{path::Path, str::FromStr};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -9,8 +7,8 @@ use serde_json::{Map, Value};
 
 use crate::api::{Client, GetCapability};
 use crate::ledger::{Attachments, Ledger};
-use crate::value::{self, FileRef, Schema, Time, VALUE_BYTES_MAX};
-use crate::{Class, Code, Error, Result};
+use crate::value::{self, FileRef, Schema, Time};
+use crate::{Class, Code, Error, Result, engine};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
 pub(super) fn document(path: &Path) -> Result<Value> {
@@ -31,17 +29,8 @@ pub(super) fn text(path: &Path) -> Result<String> {
 
 /// The bytes, up to just past the limit, and what to call their source.
 fn read(path: &Path) -> Result<(Vec<u8>, String)> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-    let (mut bytes, limit) = (Vec::new(), VALUE_BYTES_MAX as u64 + 1);
-    let read = match is_stdin {
-        true => io::stdin().take(limit).read_to_end(&mut bytes),
-        false => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
-    };
-    read.map_err(|cause| {
-        Error::new(Code::BadInput, format!("cannot read {name}: {cause}")).with_hint("check the path")
-    })?;
-    Ok((bytes, name))
+    let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
+    Ok((engine::read_named(path)?, name))
 }
 
 /// Reads a typed time, in the user's zone unless it names another.

@@ -8,7 +8,7 @@ use crate::api::{Client, GetPolicy, ListCapabilities, SetPolicy};
 use crate::contract::{self, Id, Requirement, Transitions};
 use crate::{Result, engine, error::listed};
 
-/// Set or show who owns which field, who takes each step, and who approves
+/// Set or show who owns which field, who makes each transition, and who approves
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger policy show
@@ -86,9 +86,10 @@ fn render(
     text.table(&["FIELD", "OWNER", "COVERED BY APPROVAL"], rows);
 
     let Transitions { create, queue, start, finish, cancel } = transitions;
-    let steps =
+    let layers =
         [("create", create), ("queue", queue), ("start", start), ("finish", finish), ("cancel", cancel)];
-    text.line("").table(&["STEP", "LAYER"], steps.map(|(step, layer)| vec![step.plain(), layer.plain()]));
+    text.line("")
+        .table(&["TRANSITION", "LAYER"], layers.map(|(name, layer)| vec![name.plain(), layer.plain()]));
 
     let approvers = if approval.approvers.is_empty() { "any".into() } else { approval.approvers.join(", ") };
     let settings = [

@@ -114,7 +114,7 @@ fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str>
     match command.layer.as_deref() {
         Some(layer) if layer != wanted => {
             policy.check_layer(layer)?;
-            Err(Error::new(Code::WrongLayer, format!("that step is for {wanted}, not {layer}")))
+            Err(Error::new(Code::WrongLayer, format!("that transition is for {wanted}, not {layer}")))
         }
         _ => Ok(wanted),
     }

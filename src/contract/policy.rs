@@ -1,4 +1,4 @@
-//! A policy: who owns which field, who takes each step of the lifecycle, and who approves.
+//! A policy: who owns which field, who makes each transition, and who approves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +43,7 @@ pub struct Field {
     pub approval: bool,
 }
 
-/// The layer that takes each step of the lifecycle.
+/// The layer that makes each transition of the lifecycle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Transitions {

@@ -222,7 +222,7 @@ impl FromStr for At {
     fn from_str(text: &str) -> Result<Self> {
         text.parse().map(Self::Revision).or_else(|_| text.parse().map(Self::Snapshot)).map_err(|_| {
             Error::new(Code::BadInput, format!("`{text}` is neither a revision nor a snapshot")).with_hint(
-                "give a number, or approval, queue, start or finish; another job goes in `against`",
+                "give a number, or approval, queue, start or finish; to compare two jobs, use --against",
             )
         })
     }

@@ -118,7 +118,7 @@ class NotOwner(Forbidden):
 
 
 class WrongLayer(Forbidden):
-    """The policy gives that step of the lifecycle to another layer."""
+    """The policy gives that transition to another layer."""
 
     code = "wrong-layer"
 
