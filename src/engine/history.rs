@@ -1,6 +1,7 @@
 //! What needs only a run's events: its status, its replay, and cancelling or erasing it from any process.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::sync::{Arc, mpsc};
+use std::{mem, ops::ControlFlow, thread};
 
 use indexmap::IndexSet;
 
@@ -17,6 +18,9 @@ use crate::{Class, Code, Error, Result, error::listed};
 const EXCERPT_BYTES: usize = 4000;
 /// A cancel can lose a race with a job's own end, and then looks again.
 const CANCEL_TRIES_MAX: usize = 20;
+/// A history up to this long is read in less time than it takes to hand the reading over.
+const SHORT_EVENTS_MAX: usize = 512;
+const BATCH_EVENTS: usize = 128;
 
 /// Where a run stands.
 pub fn run_status(ledger: &Ledger, run_id: &Id) -> Result<RunStatus> {
@@ -214,11 +218,38 @@ fn catch_up(ledger: &Ledger, projection: &mut Projection, before: Option<u64>) -
     scan(ledger, &unseen, |event| projection.evolve(event))
 }
 
+/// Visits the matches in order. The rest of a long history is read on another thread meanwhile.
 fn scan(ledger: &Ledger, filter: &Filter, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-    let mut visited = Ok(());
+    let (mut visited, mut count, mut after) = (Ok(()), 0, None);
     ledger.scan(filter, |event| {
-        visited = visit(&event);
-        if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        (visited, count, after) = (visit(&event), count + 1, Some(event.position));
+        if visited.is_ok() && count < SHORT_EVENTS_MAX {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     })?;
-    visited
+    if visited.is_err() || count < SHORT_EVENTS_MAX {
+        return visited;
+    }
+    thread::scope(|scope| {
+        let ((sender, batches), rest) = (mpsc::sync_channel(2), Filter { after, ..filter.clone() });
+        let reading = move || read_ahead(ledger, &rest, &sender);
+        thread::Builder::new()
+            .spawn_scoped(scope, reading)
+            .map_err(|cause| Error::io("start a thread", cause))?;
+        batches.into_iter().try_for_each(|batch| batch?.iter().try_for_each(|event| visit(event)))
+    })
+}
+
+/// Sends the matches, and then any failure, for as long as they are received.
+fn read_ahead(ledger: &Ledger, filter: &Filter, batches: &mpsc::SyncSender<Result<Vec<Arc<Event>>>>) {
+    let mut batch = Vec::new();
+    let scanned = ledger.scan(filter, |event| {
+        batch.push(event);
+        let is_wanted = batch.len() < BATCH_EVENTS || batches.send(Ok(mem::take(&mut batch))).is_ok();
+        if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    _ = batches.send(Ok(batch));
+    _ = batches.send(scanned.map(|_| Vec::new()));
 }

@@ -81,7 +81,9 @@ fn with_likely_cause(error: Error, text: &str) -> Error {
 
 /// Reads a parsed document as one of our types, naming the place that does not fit.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    serde_path_to_error::deserialize(value).map_err(|error| Error::new(Code::BadInput, error.to_string()))
+    // Keeping track of the place costs as much as reading, so only a failure pays for it.
+    let read = T::deserialize(value).or_else(|_| serde_path_to_error::deserialize(value));
+    read.map_err(|error| Error::new(Code::BadInput, error.to_string()))
 }
 
 /// Refuses a value that is too large or too deep, or that storing or hashing would alter.
