@@ -65,23 +65,24 @@ impl Attempt {
         }
 
         let program = process.argv[0].clone();
-        let exit = process.run_on(line).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::InvalidInput | std::io::ErrorKind::ArgumentListTooLong => failed(
-                format_args!("cannot pass these arguments ({cause}); read the value from standard input"),
-            ),
-            std::io::ErrorKind::NotFound
-                if program.as_encoded_bytes().starts_with(b"./") && folders.workdir.is_none() =>
-            {
-                outage(format_args!("cannot start `{}`: {cause}{FRESH_FOLDER}", program.display()))
-            }
-            _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
-        })?;
+        let exit =
+            process.run_on(line, || folders.temporary.restock()).map_err(|cause| match cause.kind() {
+                std::io::ErrorKind::InvalidInput | std::io::ErrorKind::ArgumentListTooLong => failed(
+                    format_args!("cannot pass these arguments ({cause}); read the value from standard input"),
+                ),
+                std::io::ErrorKind::NotFound
+                    if program.as_encoded_bytes().starts_with(b"./") && folders.workdir.is_none() =>
+                {
+                    outage(format_args!("cannot start `{}`: {cause}{FRESH_FOLDER}", program.display()))
+                }
+                _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
+            })?;
         self.judge(exit, &places, cancel)
     }
 
     fn folders(&self) -> Result<Folders, Failure> {
         let (runner, capability) = (&self.runner, &self.work.capability);
-        let assets = (!capability.assets.is_empty()).then(|| runner.fresh_folder("assets")).transpose()?;
+        let assets = (!capability.assets.is_empty()).then(|| runner.fresh_folder()).transpose()?;
         if let Some(folder) = &assets {
             capability.assets.iter().try_for_each(|asset| restore(&runner.0.ledger, asset, &folder.path))?;
         }
@@ -90,7 +91,7 @@ impl Attempt {
         if let Some(missing) = workdir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(outage(format_args!("workdir: there is no folder {}", missing.display())));
         }
-        Ok(Folders { job: self.prepare()?, temporary: runner.fresh_folder("tmp")?, assets, workdir })
+        Ok(Folders { job: self.prepare()?, temporary: runner.fresh_folder()?, assets, workdir })
     }
 
     fn process(&mut self, folders: &Folders, scopes: &[PathBuf]) -> Result<Process, Failure> {

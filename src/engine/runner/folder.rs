@@ -49,7 +49,7 @@ impl Attempt {
         let (contract, ledger) = (&self.work.contract, &self.runner.0.ledger);
         let scope = contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
         let Layout { inputs, scope, files } = Layout::of(ledger, contract.inputs.clone(), scope)?;
-        let fresh = self.runner.fresh_folder("job")?;
+        let fresh = self.runner.fresh_folder()?;
         files.iter().try_for_each(|file| restore(ledger, file, &fresh.path))?;
         Ok(JobFolder { fresh, inputs, scope })
     }

@@ -170,7 +170,7 @@ impl Runner {
         })
     }
 
-    fn fresh_folder(&self, purpose: &str) -> Result<Fresh> {
+    fn fresh_folder(&self) -> Result<Fresh> {
         let unmade = |cause| Error::io("make a job folder in the temporary folder", cause);
         let mut slot = self.0.scratch.lock();
         let scratch = match slot.as_ref().filter(|scratch| scratch.exists()) {
@@ -178,7 +178,7 @@ impl Runner {
             None => slot.insert(Arc::new(Scratch::create().map_err(unmade)?)).clone(),
         };
         drop(slot);
-        scratch.fresh(purpose).map_err(unmade)
+        scratch.fresh().map_err(unmade)
     }
 }
 

@@ -14,18 +14,24 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
+
 const PREFIX: &str = "jobledger-jobs-";
+/// What one command needs: its own folder, and its temporary one.
+const SPARES: usize = 2;
 
 pub(super) struct Scratch {
     path: PathBuf,
-    claimed: AtomicU64,
+    made: AtomicU64,
+    /// Folders that nothing has used yet.
+    spares: Mutex<Vec<PathBuf>>,
     lock: File,
 }
 
 /// A new, empty folder, which is removed when this is dropped.
 pub(super) struct Fresh {
     pub path: PathBuf,
-    _within: Arc<Scratch>,
+    within: Arc<Scratch>,
 }
 
 impl Scratch {
@@ -40,7 +46,7 @@ impl Scratch {
         let path = parent.join(format!("{PREFIX}{:012x}", rand::random::<u64>() >> 16));
         fs::rename(&unlocked, &path)?;
         let _ = unlocked.keep();
-        Ok(Self { path, claimed: AtomicU64::new(0), lock })
+        Ok(Self { path, made: AtomicU64::new(0), spares: Mutex::default(), lock })
     }
 
     /// False once something has cleaned the temporary folder under a long-lived runner.
@@ -48,10 +54,28 @@ impl Scratch {
         self.lock.metadata().is_ok_and(|facts| facts.nlink() > 0)
     }
 
-    pub(super) fn fresh(self: &Arc<Self>, purpose: &str) -> io::Result<Fresh> {
-        let path = self.path.join(format!("{purpose}{}", self.claimed.fetch_add(1, Ordering::Relaxed)));
-        fs::create_dir(&path)?;
-        Ok(Fresh { path, _within: self.clone() })
+    pub(super) fn fresh(self: &Arc<Self>) -> io::Result<Fresh> {
+        let spare = self.spares.lock().pop();
+        let path = spare.filter(|path| path.is_dir()).map_or_else(|| self.make_folder(), Ok)?;
+        Ok(Fresh { path, within: self.clone() })
+    }
+
+    /// This sets no `errno`, so that it can be called beside a keeper.
+    fn make_folder(&self) -> io::Result<PathBuf> {
+        let path = self.path.join(self.made.fetch_add(1, Ordering::Relaxed).to_string());
+        rustix::fs::mkdir(&path, rustix::fs::Mode::from_raw_mode(0o777))?;
+        Ok(path)
+    }
+}
+
+impl Fresh {
+    /// Makes the next command's folders, for a caller who has time to spare.
+    pub(super) fn restock(&self) {
+        while self.within.spares.lock().len() < SPARES
+            && let Ok(path) = self.within.make_folder()
+        {
+            self.within.spares.lock().push(path);
+        }
     }
 }
 

@@ -168,7 +168,7 @@ impl Worktree {
 
 impl<'r> Git<'r> {
     fn new(runner: &'r Runner, confined_as: Option<&'r Site>) -> Result<Self> {
-        let temporary = runner.fresh_folder("git")?;
+        let temporary = runner.fresh_folder()?;
         Ok(Self { runner, env: runner.environment(&temporary.path), temporary, confined_as })
     }
 
@@ -189,8 +189,9 @@ impl<'r> Git<'r> {
             stdout_bytes: limits.output_bytes,
             stderr_bytes: limits.log_bytes,
         };
-        let exit =
-            Line::new().and_then(|line| process.run_on(line)).map_err(|cause| Error::io("run git", cause))?;
+        let exit = Line::new()
+            .and_then(|line| process.run_on(line, || ()))
+            .map_err(|cause| Error::io("run git", cause))?;
         let command = arguments[0];
         if exit.stdout.is_cut() {
             let message = format!("`git {command}` printed more than {} bytes", limits.output_bytes);

@@ -88,11 +88,12 @@ impl Process {
     /// Returns once the program and all its descendants are gone. Cancelling `stop` ends them, and so
     /// does dropping the future. An error means that the program never started.
     pub(crate) async fn run(self, stop: &CancellationToken) -> io::Result<Exit> {
-        Line::new()?.attend(stop, |line| self.run_on(line)).await?
+        Line::new()?.attend(stop, |line| self.run_on(line, || ())).await?
     }
 
-    /// The blocking form of [`Self::run`].
-    pub(super) fn run_on(self, line: Line) -> io::Result<Exit> {
+    /// The blocking form of [`Self::run`]. `meanwhile` is done while the program starts. It must be brief,
+    /// and leave `errno` to the keeper.
+    pub(super) fn run_on(self, line: Line, meanwhile: impl FnOnce()) -> io::Result<Exit> {
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
         let mut stdin = keeper::unnamed_file()?;
         stdin.write_all(&self.stdin)?;
@@ -102,6 +103,7 @@ impl Process {
 
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let keeper = Keeper::start(&self.find_program()?, &self, streams, line.keepers)?;
+        meanwhile();
         let timed_out = pump(&line.ours, [stdout, stderr], &mut captures, deadline);
         let [stdout, stderr] = captures;
         Ok(Exit { status: keeper.finish()?, timed_out, stdout, stderr })
