@@ -15,7 +15,7 @@ use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
 use crate::value::{Schema, equal, to_value};
 use crate::workflow::run::{Ladders, Order, Origin, Projection, Run, RunStatus, Start};
 use crate::workflow::{Budget, Workflow};
-use crate::{Code, Error, Result, error::listed};
+use crate::{Class, Code, Error, Result, error::listed};
 
 /// Leaves room in a job's id for its step and number.
 const RUN_ID_CHARS_MAX: usize = 128;
@@ -158,15 +158,23 @@ impl Engine {
     /// Records a run, or takes up the one that has its id.
     pub async fn start(&self, mut run: NewRun) -> Result<Driver> {
         let id = run.id.clone().map_or_else(|| self.fresh_id(&run.workflow.name), Ok)?;
-        let hold = self.hold(&id).await?;
-        if self.ledger.run(&id)?.is_some() {
-            let projection = self.load(&id).await?;
-            run.difference(projection.run.start())?;
-            return self.take_up(projection, hold, Resume { budget: run.budget, ..Resume::default() });
+        let (hold, attachments) = (self.hold(&id).await?, std::mem::take(&mut run.attachments));
+        // Looking for the run first would keep this thread for as long as others are writing.
+        let recording = async {
+            let new = Run::new(id.clone(), Arc::new(self.pin(&run)?));
+            self.record(new, attachments, format!("run {}", run.workflow.name)).await
+        };
+        match recording.await {
+            Ok(projection) => Ok(Driver::new(self, projection, hold, None)),
+            Err(error) if error.code().class() == Class::Fault || self.ledger.run(&id)?.is_none() => {
+                Err(error)
+            }
+            Err(_) => {
+                let projection = self.load(&id).await?;
+                run.difference(projection.run.start())?;
+                self.take_up(projection, hold, Resume { budget: run.budget, ..Resume::default() })
+            }
         }
-        let attachments = std::mem::take(&mut run.attachments);
-        let reason = format!("run {}", run.workflow.name);
-        self.record(Run::new(id, Arc::new(self.pin(run)?)), hold, attachments, reason).await
     }
 
     /// Takes up a run after a crash, a wait, an interruption or a halt.
@@ -188,7 +196,7 @@ impl Engine {
         let id = fork.id.map_or_else(|| self.fresh_id(&start.workflow.name), Ok)?;
         let run = run.fork(id, Arc::new(start), &fork.from)?;
         let hold = self.hold(run.id()).await?;
-        self.record(run, hold, Attachments::default(), reason).await
+        Ok(Driver::new(self, self.record(run, Attachments::default(), reason).await?, hold, None))
     }
 
     pub(super) async fn load(&self, run_id: &Id) -> Result<Projection> {
@@ -220,14 +228,14 @@ impl Engine {
         }
     }
 
-    fn pin(&self, run: NewRun) -> Result<Start> {
-        let NewRun { workflow, lineup, labels, worktree, .. } = run;
-        let inputs = complete_inputs(&workflow, run.inputs)?;
+    fn pin(&self, run: &NewRun) -> Result<Start> {
+        let NewRun { workflow, inputs, lineup, labels, worktree, .. } = run.clone();
+        let inputs = complete_inputs(&workflow, inputs)?;
         let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
         let concurrency =
             run.concurrency.unwrap_or(workflow.concurrency.unwrap_or(granted).min(granted)).max(1);
         let workspace =
-            run.workspace.map(|folder| self.workspace_name(&folder)).transpose()?.unwrap_or_default();
+            run.workspace.as_ref().map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
         let budget = run.budget.unwrap_or_default().or(workflow.budget);
         let lineup = self.runner.models().lineup_for(&workflow, lineup)?;
         self.runner.models().check_budget(lineup.as_ref(), budget)?;
@@ -240,7 +248,7 @@ impl Engine {
         name.ok_or_else(|| Error::new(Code::BadInput, format!("the path {} is not UTF-8", folder.display())))
     }
 
-    async fn record(&self, run: Run, hold: Hold, attachments: Attachments, reason: String) -> Result<Driver> {
+    async fn record(&self, run: Run, attachments: Attachments, reason: String) -> Result<Projection> {
         let write = RunWrite {
             run_id: run.id().clone(),
             expected_revision: Some(0),
@@ -254,7 +262,7 @@ impl Engine {
         let committed =
             self.ledger.commit_async(Commit { attachments, ..Commit::new(&self.actor) }.with(write)).await?;
         let started = committed.events().last().expect("a run's write always records an event");
-        Ok(Driver::new(self, Projection::new(run, started), hold, None))
+        Ok(Projection::new(run, started))
     }
 
     fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
