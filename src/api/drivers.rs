@@ -7,12 +7,12 @@ use std::collections::{HashMap, HashSet};
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc::unbounded_channel, watch};
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Call, Service, unblock};
 use crate::contract::{ADMIN, Actor, EventType, Id, RunState};
-use crate::engine::{self, Drive, Driver, Engine, Progress, Resume, Runner, STOPPED};
+use crate::engine::{self, Drive, Driver, Engine, Handle, Resume, Runner, STOPPED};
 use crate::ledger::{Filter, Ledger, Listing, RunSummary};
 use crate::workflow::run::RunStatus;
 use crate::{Class, Code, Error, Result};
@@ -40,9 +40,11 @@ pub(super) struct Drivers {
 struct Driven {
     desk: engine::Desk,
     stop: CancellationToken,
-    /// The position up to which the driver has nothing left to do. It changes at each sign of life,
-    /// and closes once the driver has let the run go.
+    needs_approval: CancellationToken,
+    /// See [`Handle::idle_at`]. It closes once the driver has let the run go.
     idle_at: watch::Receiver<u64>,
+    /// Where the driver left the run.
+    left: watch::Receiver<Option<RunStatus>>,
 }
 
 impl Drivers {
@@ -191,6 +193,14 @@ impl Service {
         .await
     }
 
+    /// The last status of a run that is driven here to its end, which spares reading the run again.
+    /// `None` as soon as it is known to need an approval, to stop short, or not to be driven here.
+    pub(super) async fn until_over(&self, run_id: &Id) -> Option<RunStatus> {
+        let Driven { needs_approval, mut left, .. } = self.drivers().driven.lock().get(run_id)?.clone();
+        let left = needs_approval.run_until_cancelled(left.wait_for(Option::is_some)).await?.ok()?.clone();
+        left.filter(|status| status.state.is_closed())
+    }
+
     /// Returns once nothing more will happen in the run without someone's help.
     pub(super) async fn until_at_rest(&self, run_id: &Id) -> Result<()> {
         loop {
@@ -243,33 +253,28 @@ impl Service {
     async fn take(&self, mut driver: Driver) -> Result<watch::Receiver<u64>> {
         let (run_id, drivers) = (driver.id().clone(), self.drivers());
         drivers.failures.lock().remove(&run_id);
-        let worktree = match driver.status().state.is_closed() {
+        let worktree = match driver.is_over() {
             true => None,
             false => driver
                 .locate(None, drivers.unconfined)
                 .await
                 .inspect_err(|error| self.fail(&run_id, error))?,
         };
-        let ((progress, mut reports), (idle, idle_at)) = (unbounded_channel(), watch::channel(0));
-        let stop = self.stopping().child_token();
-        drivers.driven.lock().insert(
-            run_id.clone(),
-            Driven { desk: driver.desk(), stop: stop.clone(), idle_at: idle_at.clone() },
-        );
-        let driving = tokio::spawn(driver.drive(Drive { wait: true, stop, progress: Some(progress) }));
-        let (service, ours) = (self.clone(), idle_at.clone());
+        let (Handle { desk, idle_at: idle, needs_approval }, (leaving, left)) =
+            (driver.handle(), watch::channel(None));
+        let (idle_at, stop) = (idle.subscribe(), self.stopping().child_token());
+        let driven = Driven { desk, stop: stop.clone(), needs_approval, idle_at: idle_at.clone(), left };
+        drivers.driven.lock().insert(run_id.clone(), driven);
+        let driving = tokio::spawn(driver.drive(Drive { wait: true, stop, progress: None }));
+        let service = self.clone();
         drivers.tasks.spawn(async move {
-            while let Some(report) = reports.recv().await {
-                idle.send_modify(|idle_at| {
-                    if let Progress::Idle { position } = report {
-                        *idle_at = position
-                    }
-                });
-            }
             let driven = driving.await.unwrap_or_else(|cause| Err(Error::io("drive the run", cause)));
             let published = unblock(move || worktree.map(|worktree| worktree.publish()).transpose()).await;
             match published.and(driven) {
-                Ok(status) => tracing::info!(%run_id, state = %status.state, "let a run go"),
+                Ok(status) => {
+                    tracing::info!(%run_id, state = %status.state, "let a run go");
+                    leaving.send_replace(Some(status));
+                }
                 Err(error) if may_pass(&error) => {
                     tracing::warn!(%run_id, %error, "lost a run");
                     service.pick_up(run_id.clone(), RETRY_PAUSE)
@@ -278,7 +283,7 @@ impl Service {
             }
             let mut driven = service.drivers().driven.lock();
             // The run may have its next driver already.
-            if driven.get(&run_id).is_some_and(|driven| driven.idle_at.same_channel(&ours)) {
+            if driven.get(&run_id).is_some_and(|driven| driven.idle_at.same_channel(&idle.subscribe())) {
                 driven.remove(&run_id);
             }
         });

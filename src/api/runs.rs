@@ -109,6 +109,9 @@ impl Request for AwaitRun {
 
     async fn answer_async(self, call: Call) -> Result<RunStatus> {
         let settled = async {
+            if let Some(status) = call.service.until_over(&self.run_id).await {
+                return Ok(status);
+            }
             loop {
                 call.service.until_at_rest(&self.run_id).await?;
                 let (ledger, run_id) = (call.ledger().clone(), self.run_id.clone());

@@ -13,8 +13,7 @@ mod runner;
 mod runs;
 mod workers;
 
-pub(crate) use driver::Desk;
-pub(crate) use driver::STOPPED;
+pub(crate) use driver::{Desk, Handle, STOPPED};
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, erase, replay, run_status};

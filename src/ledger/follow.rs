@@ -85,6 +85,11 @@ impl Follower {
         self.filter.after.unwrap_or(0)
     }
 
+    /// Passes over the events up to `position`. A read that is under way may still deliver them.
+    pub(crate) fn skip_to(&mut self, position: u64) {
+        self.filter.after = self.filter.after.max(Some(position));
+    }
+
     async fn look(&mut self) -> Result<Batch> {
         let reading = match &mut self.reading {
             Some(reading) => reading,

@@ -216,6 +216,27 @@ fn a_step_of_a_chain_is_one_commit_under_the_same_rules() {
 }
 
 #[test]
+fn a_wait_for_the_result_outlasts_a_worker_and_ends_with_the_run_or_at_an_approval() {
+    let served = Served::new();
+    for (run, second, state) in
+        [("a", "gate: 'true'", "succeeded"), ("b", "worker: q, approval: required", "waiting")]
+    {
+        let source =
+            format!("name: t\nsteps:\n  first: {{worker: q}}\n  second: {{needs: [first], {second}}}");
+        served.ask("POST /v1/runs", json!({"run_id": run, "definition": {"source": source}})).is(201);
+        let result = std::thread::scope(|scope| {
+            let waiting =
+                scope.spawn(|| served.ask(&format!("GET /v1/runs/{run}/result?wait=50"), "").is(200));
+            claim(&served, &served.admin, json!({"queue": "q", "wait": "50s"}));
+            finish(&served, &served.admin, &format!("{run}.first.1"), json!(1)).is(200);
+            waiting.join().unwrap()
+        });
+        assert_eq!([&result["state"], &result["steps"]["first"]["output"]], [&json!(state), &json!(1)]);
+        assert_eq!(result, served.ask(&format!("GET /v1/runs/{run}"), "").is(200));
+    }
+}
+
+#[test]
 fn what_comes_back_is_measured() {
     let served = Served::new();
     offer(&served, "worker: q\nreports: {junit: junit.xml}", &["j"]);

@@ -30,7 +30,7 @@ pub(super) struct Ticket {
 impl Driver {
     pub(super) fn materialize(&mut self, turn: &mut Turn, draft: Draft) {
         let Draft { job_id, pin, capability, contract, reason } = draft;
-        if self.capabilities.insert(pin.to_string(), capability.clone()).is_none() {
+        if self.capabilities.insert(pin, capability.clone()).is_none() {
             let reason = format!("used by {}", self.id());
             turn.commit.push(Write::Capability {
                 capability: capability.clone(),

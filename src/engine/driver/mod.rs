@@ -6,6 +6,7 @@
 //! process wrote first, the projection is read again and the turn is made anew.
 
 mod layers;
+mod news;
 mod relay;
 mod turn;
 mod work;
@@ -13,25 +14,22 @@ mod work;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::{StreamExt, stream::BoxStream};
 use indexmap::IndexSet;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::runs::{off_thread, site_in};
 use super::{Engine, Site, Worktree};
 use crate::Result;
 use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
-use crate::ledger::{Commit, Filter, Hold};
+use crate::ledger::{Commit, Hold};
 use crate::value::Time;
 use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start};
+use news::News;
 pub(crate) use relay::{Desk, Relay};
 use work::{Done, Running};
-
-/// How long other processes' events may wait, so that a busy driver does not read each of its own back.
-const FOLLOW_PAUSE: Duration = Duration::from_millis(10);
 
 /// The report of a run whose driver was told to stop. A server knows by it which runs to pick up.
 pub(crate) const STOPPED: &str = "it was stopped before it had finished";
@@ -44,14 +42,16 @@ pub struct Driver {
     site: Option<Arc<Site>>,
     progress: Option<UnboundedSender<Progress>>,
     /// By pin. Those here are known to be declared.
-    capabilities: HashMap<String, Arc<Capability>>,
+    capabilities: HashMap<Arc<str>, Arc<Capability>>,
     /// What the next turn records.
     order: Option<Order>,
     /// The idempotency key of that order.
     pub(super) order_key: Option<String>,
     done: Vec<Done>,
     relay: Option<Relay>,
-    desk: (Desk, UnboundedReceiver<Relay>),
+    relays: UnboundedReceiver<Relay>,
+    handle: Handle,
+    news: News,
     /// The open jobs that the dispatcher has yet to look at since they changed.
     unreviewed: IndexSet<Id>,
     /// The jobs that wait out a backoff.
@@ -60,6 +60,16 @@ pub struct Driver {
     queue: VecDeque<Id>,
     running: Running,
     hold: Hold,
+}
+
+/// How the rest of this process reaches a driver that is at work.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub desk: Desk,
+    /// The position up to which the driver has nothing left to do. It is sent again after every turn.
+    pub idle_at: watch::Sender<u64>,
+    /// Cancelled once any of the run's jobs has had to wait for an approval.
+    pub needs_approval: CancellationToken,
 }
 
 /// How to drive a run.
@@ -106,14 +116,13 @@ pub enum Progress {
     },
 }
 
-type News = BoxStream<'static, Result<Vec<Arc<Event>>>>;
-
 impl Driver {
     pub(super) fn new(engine: &Engine, projection: Projection, hold: Hold, order: Option<Order>) -> Self {
         let (site, progress, capabilities, done, unreviewed, delayed, queue, running) = Default::default();
-        let engine = engine.clone();
+        let ((desk, relays), (idle_at, needs_approval)) = (unbounded_channel(), Default::default());
         let mut driver = Self {
-            engine,
+            engine: engine.clone(),
+            news: News::new(engine, &projection),
             projection,
             site,
             progress,
@@ -122,7 +131,8 @@ impl Driver {
             order_key: None,
             done,
             relay: None,
-            desk: unbounded_channel(),
+            relays,
+            handle: Handle { desk, idle_at, needs_approval },
             unreviewed,
             delayed,
             queue,
@@ -146,6 +156,14 @@ impl Driver {
         self.projection.status()
     }
 
+    pub(crate) fn is_over(&self) -> bool {
+        self.projection.run.is_over()
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
     /// Chooses where the run's commands work, and returns the run's checkout if it has one.
     /// Without this call they are confined, in the workspace that the run was started with.
     pub async fn locate(&mut self, workspace: Option<&Path>, unconfined: bool) -> Result<Option<Worktree>> {
@@ -163,12 +181,12 @@ impl Driver {
 
     /// Drives the run until it ends, halts, is interrupted or, unless told to wait, can only wait.
     pub async fn drive(mut self, options: Drive) -> Result<RunStatus> {
-        if self.site.is_none() && !self.projection.run.is_over() {
+        if self.site.is_none() && !self.is_over() {
             self.locate(None, false).await?;
         }
         self.progress = options.progress;
         self.cut_off_strays();
-        let (mut news, mut is_stopped) = (self.news(), false);
+        let mut is_stopped = false;
         loop {
             if options.stop.is_cancelled() && !std::mem::replace(&mut is_stopped, true) {
                 if self.projection.state == RunState::Waiting && self.order.is_none() && self.done.is_empty()
@@ -182,34 +200,36 @@ impl Driver {
                 self.running.stop_all();
             }
             self.turn().await?;
-            if !self.is_busy() {
+            let idle_at = (!self.is_busy()).then_some(self.projection.position);
+            if let Some(position) = idle_at {
                 if self.projection.state != RunState::Waiting
                     || is_stopped
                     || !options.wait && self.is_caught_up()?
                 {
                     break;
                 }
-                self.report(Progress::Idle { position: self.projection.position });
+                self.report(Progress::Idle { position });
             }
-            self.wait(&mut news, (!is_stopped).then_some(&options.stop)).await?;
+            self.handle.idle_at.send_modify(|position| *position = idle_at.unwrap_or(*position));
+            self.wait((!is_stopped).then_some(&options.stop)).await?;
         }
         Ok(self.status())
     }
 
     /// Waits for anything that the next turn could act on.
-    async fn wait(&mut self, news: &mut News, stop: Option<&CancellationToken>) -> Result<()> {
+    async fn wait(&mut self, stop: Option<&CancellationToken>) -> Result<()> {
         if !self.done.is_empty() {
             // Functions that return at once never give the runtime a turn.
             tokio::task::coop::consume_budget().await;
-            self.relay = self.desk.1.try_recv().ok();
+            self.relay = self.relays.try_recv().ok();
             return Ok(());
         }
         let backoff = self.delayed.first().map(|(due, _)| due.since(self.engine.ledger.now()));
         let revision = self.projection.revision;
         tokio::select! {
             Some(done) = self.running.next() => self.done.push(done),
-            Some(relay) = self.desk.1.recv() => self.relay = Some(relay),
-            Some(events) = news.next() => events?.iter().try_for_each(|event| self.hear(event))?,
+            Some(relay) = self.relays.recv() => self.relay = Some(relay),
+            events = self.news.next(&self.engine.ledger) => events?.iter().try_for_each(|event| self.hear(event))?,
             Some(()) = async { tokio::time::sleep(backoff?).await; Some(()) } => {}
             Some(()) = async { stop?.cancelled().await; Some(()) } => {}
         }
@@ -232,27 +252,6 @@ impl Driver {
             self.unreviewed.insert(job_id);
         }
         Ok(())
-    }
-
-    /// The run's events from now on. As a stream, it keeps a slow read going while the driver works.
-    fn news(&self) -> News {
-        let follower = self
-            .engine
-            .ledger
-            .follow(Filter { after: Some(self.projection.position), ..Filter::of(self.id()) });
-        let is_urgent = !self
-            .pinned()
-            .workflow
-            .capabilities
-            .values()
-            .all(|capability| self.engine.runner.runs(capability));
-        let batches = futures_util::stream::unfold(follower, move |mut follower| async move {
-            if !is_urgent {
-                tokio::time::sleep(FOLLOW_PAUSE).await;
-            }
-            Some((follower.next().await, follower))
-        });
-        batches.boxed()
     }
 
     /// Whether any job runs here, or will without anyone's help.

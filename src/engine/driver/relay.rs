@@ -8,9 +8,9 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Driver, turn::Turn};
-use crate::contract::{Action, Actor, Command, Id, Phase, RUNNER};
+use crate::contract::{Action, Actor, Command, Job, Phase, RUNNER};
 use crate::engine::workers::Wish;
-use crate::ledger::{Committed, Write};
+use crate::ledger::Write;
 use crate::value::Edit;
 use crate::workflow::run::Ending;
 
@@ -22,15 +22,11 @@ pub(crate) struct Relay {
     pub worker: Actor,
     pub finish: Command,
     pub wish: Wish,
-    /// Gets the commit, and the job that was claimed in it.
-    pub reply: oneshot::Sender<(Committed, Option<Id>)>,
+    /// Answered once the finish is durable, with the job that was claimed beside it.
+    pub reply: oneshot::Sender<Option<Job>>,
 }
 
 impl Driver {
-    pub(crate) fn desk(&self) -> Desk {
-        self.desk.0.clone()
-    }
-
     /// Finishes the job of the relay that has come, if any has.
     pub(super) fn relay_finish(&mut self, turn: &mut Turn, relay: Relay) {
         let job = self.projection.jobs.get(&relay.finish.job_id);

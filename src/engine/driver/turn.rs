@@ -7,12 +7,12 @@ use std::{cell::OnceCell, mem};
 use super::layers::Ticket;
 use super::work::Done;
 use super::{Driver, Progress, Relay};
-use crate::contract::{Capability, Contract, Id, Outcome, RunState};
+use crate::contract::{Capability, Id, Outcome, RunState};
 use crate::engine::Work;
 use crate::engine::history::{excerpt, record_write};
 use crate::ledger::{Commit, Committed, RunWrite, Write};
 use crate::value::{FileRef, from_value};
-use crate::workflow::run::{Decision, Ending, Order, Record, Spend};
+use crate::workflow::run::{Decision, Ending, Order, Record, Spend, key_of};
 use crate::{Class, Code, Error, Result};
 
 /// A record's reason names this many decisions.
@@ -213,13 +213,18 @@ impl Driver {
     fn act(&mut self, turn: Turn, committed: &Committed) -> Result<()> {
         (self.order, self.order_key, self.projection.revision) = (None, None, turn.revision);
         self.done.clear();
-        if let Some((relay, claimed)) = turn.relay {
-            _ = relay.reply.send((committed.clone(), claimed));
+        if turn.news.iter().any(|news| matches!(news, Progress::NeedsApproval { .. })) {
+            self.handle.needs_approval.cancel();
         }
         turn.news.into_iter().for_each(|news| self.report(news));
         for event in committed.events().filter(|event| event.run().is_some()) {
             self.projection.evolve(event)?;
             self.report_start(event);
+        }
+        self.news.skip(committed);
+        if let Some((relay, claimed)) = turn.relay {
+            let claimed = claimed.and_then(|job_id| self.projection.jobs.get(&job_id).cloned());
+            _ = relay.reply.send(claimed);
         }
         let is_alone = turn.started.len() == 1 && self.running.is_empty();
         for (job_id, capability) in turn.started {
@@ -227,14 +232,9 @@ impl Driver {
             let (Some(job), Some(site)) = (self.projection.jobs.get(&job_id), self.site.clone()) else {
                 continue;
             };
-            let contract: Contract = from_value(job.contract()?)?;
-            let key = contract
-                .settings
-                .get("key")
-                .and_then(|key| key.as_str())
-                .unwrap_or(job_id.as_str())
-                .to_owned();
-            let work = Work { contract, capability, site, key };
+            let contract = job.contract()?;
+            let key = key_of(&job_id, contract).to_owned();
+            let work = Work { contract: from_value(contract)?, capability, site, key };
             self.done.extend(self.running.start(&self.engine.runner, work, is_alone));
         }
         Ok(())

@@ -19,11 +19,18 @@ impl Board {
     /// Puts up a job that is held, or that waits in `queue`.
     pub fn put(&mut self, job: Job, queue: Option<String>) {
         if let Some(queue) = queue {
-            self.offered.insert(job.id().clone(), (queue, job.clone()));
-            self.put_back(job.id());
+            let job_id = job.id().clone();
+            self.offered.insert(job_id.clone(), (queue, job));
+            self.put_back(&job_id);
         } else if let Some(lease) = Lease::of(&job).filter(|_| job.status.phase == Phase::Started) {
             self.held.insert(job.id().clone(), (lease, job));
         }
+    }
+
+    /// Whether the job is up, and as of that position or a later one.
+    pub fn has_heard(&self, job_id: &Id, position: u64) -> bool {
+        let job = self.held.get(job_id).map(|(_, job)| job).or_else(|| Some(&self.offered.get(job_id)?.1));
+        job.is_some_and(|job| job.status.position >= position)
     }
 
     pub fn remove(&mut self, job_id: &Id) -> Option<Job> {

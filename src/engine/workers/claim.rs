@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Claim, Workers, lease::later, off_thread};
 use crate::contract::{Action, Actor, Command, Id, Job, Lease, Outcome, Span};
 use crate::engine::driver::{Desk, Relay};
-use crate::ledger::{Commit, Committed, Write};
+use crate::ledger::{Commit, Write};
 use crate::value::Time;
 use crate::{Class, Code, Error, Result};
 
@@ -109,11 +109,10 @@ impl Workers {
             }
         }
         if let Some(commit) = finish.as_ref().filter(|_| repeated.is_none())
-            && let Some((committed, claimed)) = self.relay(commit, wish, desks).await
+            && let Some(claimed) = self.relay(commit, wish, desks).await
         {
             *finish = None;
-            self.hear(committed.events())?;
-            return Ok(claimed.and_then(|job_id| Some(self.board.lock().held.get(&job_id)?.1.clone())));
+            return Ok(claimed);
         }
         match finish.take() {
             Some(commit) => drop(self.finish(commit).await?),
@@ -124,14 +123,22 @@ impl Workers {
     }
 
     /// Has the job's driver commit the finish, and claim what follows. `None` if it has not.
-    async fn relay(&self, commit: &Commit, wish: &Wish, desks: Desks<'_>) -> Option<(Committed, Option<Id>)> {
+    async fn relay(&self, commit: &Commit, wish: &Wish, desks: Desks<'_>) -> Option<Option<Job>> {
         let [Write::Job(finish)] = commit.writes.as_slice() else { return None };
         let run_id = self.board.lock().held.get(&finish.job_id)?.1.status.run_id.clone()?;
         let desk = desks(&run_id).filter(|_| commit.attachments.is_empty())?;
         let (reply, replied) = tokio::sync::oneshot::channel();
         desk.send(Relay { worker: commit.actor.clone(), finish: finish.clone(), wish: wish.clone(), reply })
             .ok()?;
-        replied.await.ok()
+        let claimed = replied.await.ok()?;
+        // The follower brings the rest of the commit, such as the other jobs that it offers.
+        let mut board = self.board.lock();
+        board.remove(&finish.job_id);
+        if let Some(job) = claimed.as_ref().filter(|job| !board.has_heard(job.id(), job.status.position)) {
+            board.remove(job.id());
+            board.put(job.clone(), None);
+        }
+        Some(claimed)
     }
 
     fn next_offer(&self, queue: &str) -> Option<Job> {

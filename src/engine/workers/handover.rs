@@ -12,6 +12,7 @@ use crate::engine::runner::{Layout, REPORT_BYTES_MAX, read_report};
 use crate::error::listed;
 use crate::ledger::Attachments;
 use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside, to_value};
+use crate::workflow::run::key_of;
 use crate::{Code, Error, Result};
 
 /// The folder, within the job's, of its capability's assets.
@@ -39,7 +40,7 @@ pub struct Claim {
 impl Workers {
     pub(super) async fn hand_over(&self, job: &Job) -> Result<Claim, Failure> {
         let (contract, capability) = (job.contract()?.clone(), self.capability_of(job)?);
-        let key = contract["settings"]["key"].as_str().unwrap_or(job.id().as_str()).to_owned();
+        let key = key_of(job.id(), &contract).to_owned();
         let (job_id, reports) = (job.id().clone(), capability.reports.clone());
         let mut claim = Claim { job_id, key, contract, inputs: None, files: Vec::new(), reports };
         if capability.assets.is_empty() && FileRef::all_in(&claim.contract["inputs"]).is_empty() {

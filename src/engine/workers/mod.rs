@@ -102,7 +102,10 @@ impl Workers {
     fn hear<'e>(&self, events: impl IntoIterator<Item = &'e Arc<Event>>) -> Result<()> {
         let (mut board, mut touched) = (self.board.lock(), HashMap::<&Id, Job>::new());
         for event in events {
-            let Some(job_id) = event.job_id() else { continue };
+            let Some(job_id) = event.job_id().filter(|job_id| !board.has_heard(job_id, event.position))
+            else {
+                continue;
+            };
             let job = match touched.entry(job_id) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => unknown.insert(match board.remove(job_id) {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::Run;
 use super::node::{Feedback, NodeId, Slot, StepResult, Work};
 use super::scope::StepScope;
-use crate::contract::{Capability, Env, Id, Pin, Program};
+use crate::contract::{Capability, Env, Id, Program};
 use crate::value::{self, FileRef, Template, to_value};
 use crate::{Code, Error, Result};
 
@@ -20,11 +20,16 @@ const ITEM_NEEDS_MAX: usize = 10;
 /// A job to create.
 pub(crate) struct Draft {
     pub job_id: Id,
-    pub pin: Pin,
+    pub pin: Arc<str>,
     pub capability: Arc<Capability>,
     /// The materializer's fields. The compiler adds those that follow from the capability.
     pub contract: Value,
     pub reason: String,
+}
+
+/// What is the same for a job and for those that replace it: the id of the first of them.
+pub(crate) fn key_of<'j>(job_id: &'j Id, contract: &'j Value) -> &'j str {
+    contract["settings"]["key"].as_str().unwrap_or(job_id.as_str())
 }
 
 impl Run {
@@ -36,7 +41,8 @@ impl Run {
         excerpt: Excerpt,
     ) -> Result<Draft> {
         let (state, step) = (&self.nodes[node], self.step(node));
-        let capability = self.capability(node).cloned().ok_or_else(|| {
+        let pin = step.capability.as_ref().and_then(|name| self.groups[state.group].pins.get(name));
+        let (capability, pin) = self.capability(node).cloned().zip(pin).ok_or_else(|| {
             Error::new(
                 Code::UnknownCapability,
                 format!("the workflow lacks the capability of {}", state.name),
@@ -52,7 +58,7 @@ impl Run {
         let replaced = work.and_then(|work| work.slots.get(item));
 
         let mut settings = Map::new();
-        settings.insert("key".into(), replaced.map_or(&job_id, |slot| &slot.first).as_str().into());
+        settings.extend(replaced.map(|slot| ("key".into(), slot.first.as_str().into())));
         if let Some(lineup) = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some()) {
             settings
                 .extend(lineup.model(&step.name, state.rung).map(|model| ("model".into(), model.clone())));
@@ -63,15 +69,16 @@ impl Run {
         let mut needs = self.basis_of_needs(node);
         needs.truncate(if items.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
 
-        let pin = state.pin.get_or_init(|| capability.pin()).clone();
+        let pin = pin.get_or_init(|| capability.pin().to_string().into());
         let mut contract = Map::new();
-        contract.insert("capability".into(), pin.to_string().into());
+        contract.insert("capability".into(), (**pin).into());
         contract.insert("inputs".into(), self.inputs(node, item, &capability, &scope, excerpt)?);
-        contract.insert("settings".into(), settings.into());
+        contract.extend((!settings.is_empty()).then(|| ("settings".into(), settings.into())));
         contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
         let contract = contract.into();
         value::check(&contract)?;
-        Ok(Draft { reason: self.reason_to_create(node, item, replaced), job_id, pin, capability, contract })
+        let reason = self.reason_to_create(node, item, replaced);
+        Ok(Draft { job_id, pin: pin.clone(), capability, contract, reason })
     }
 
     /// The succeeded jobs behind a step's needs.

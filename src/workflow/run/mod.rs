@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 pub(crate) use chronicle::Chronicle;
 pub use chronicle::{Attempt, GateReading, Moment};
-pub(crate) use draft::{Draft, Excerpt};
+pub(crate) use draft::{Draft, Excerpt, key_of};
 pub(crate) use node::{CUT_OFF, Ending, REJECTED};
 use node::{Group, GroupId, Node, NodeId, OpenJob};
 pub(crate) use projection::Projection;

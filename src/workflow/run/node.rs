@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Map, Value};
 
 use super::{Run, Spend, Turn};
-use crate::contract::{Failure, Id, Outcome, Pin, Span};
+use crate::contract::{Failure, Id, Outcome, Span};
 use crate::value::to_value;
 use crate::workflow::{Effect, Workflow, measures::Judged};
 
@@ -30,6 +30,8 @@ pub(super) struct Group {
     pub unsettled: usize,
     /// Deciding fills it in, since applying reads no expression.
     pub judged: OnceLock<Judged>,
+    /// The pin of each of the workflow's capabilities, once a job has needed it.
+    pub pins: HashMap<String, OnceLock<Arc<str>>>,
 }
 
 #[derive(Default)]
@@ -43,7 +45,6 @@ pub(super) struct Node {
     pub dependents: Vec<NodeId>,
     /// The steps with a route that calls this one. If there are any, it never starts by itself.
     pub callers: Vec<NodeId>,
-    pub pin: OnceLock<Pin>,
 
     pub phase: Phase,
     pub unsettled_needs: usize,
@@ -194,7 +195,16 @@ impl Run {
         let unsettled = self.nodes[first..].iter().filter(|node| !node.is_called()).count();
         let sources = nodes.clone().filter(|node| self.nodes[*node].needs.is_empty());
         self.agenda.extend(sources.map(|node| (Turn::Start, node)));
-        self.groups.push(Group { workflow, planner, nodes, by_name, unsettled, judged: OnceLock::new() });
+        let pins = workflow.capabilities.keys().map(|name| (name.clone(), OnceLock::new())).collect();
+        self.groups.push(Group {
+            workflow,
+            planner,
+            nodes,
+            by_name,
+            unsettled,
+            judged: OnceLock::new(),
+            pins,
+        });
         group
     }
 }

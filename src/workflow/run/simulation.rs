@@ -195,7 +195,7 @@ impl World {
         record.order.iter().for_each(|order| self.run.obey(order));
         while let Some((decision, draft)) = self.run.decide(&|_| String::new()) {
             if let (Decision::Created { step, .. }, Some(draft)) = (&decision, draft) {
-                self.check_start(step, &draft.contract);
+                self.check_start(step, &draft.job_id, &draft.contract);
                 self.open.push(draft.job_id.clone());
                 assert!(
                     self.contracts.insert(draft.job_id, draft.contract).is_none(),
@@ -227,7 +227,7 @@ impl World {
     }
 
     /// A step starts once a round, with everything upstream settled and not about to be redone.
-    fn check_start(&mut self, step: &str, contract: &Value) {
+    fn check_start(&mut self, step: &str, job_id: &Id, contract: &Value) {
         let Some(upstream) = self.upstreams.get(step) else { return };
         for name in upstream {
             let node = &self.run.nodes[self.run.names[name.as_str()]];
@@ -239,7 +239,7 @@ impl World {
             );
         }
         let keys = self.keys.entry(step.to_owned()).or_default();
-        keys.insert(contract["settings"]["key"].to_string());
+        keys.insert(super::key_of(job_id, contract).to_owned());
         let items = self.run.step(self.run.names[step]).for_each.as_ref().map(|list| list.source());
         assert!(
             keys.len() <= items.map_or(1, |list| list.as_array().unwrap().len()),
