@@ -160,8 +160,7 @@ impl Driver {
     /// Hands a job to this engine, or to the queue of outside workers.
     fn deliver(&mut self, turn: &mut Turn, step: Arc<str>, job_id: &Id, ticket: &mut Ticket) {
         let queue = ticket.capability.worker.clone().filter(|_| !self.engine.runner.runs(&ticket.capability));
-        let mut dispatch =
-            Map::from_iter([("to".into(), if queue.is_some() { "worker" } else { "engine" }.into())]);
+        let mut dispatch = Map::new();
         if queue.is_some() || !ticket.contract["dispatch"]["queue"].is_null() {
             dispatch.insert("queue".into(), queue.clone().into());
         }

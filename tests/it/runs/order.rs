@@ -26,7 +26,6 @@ async fn a_job_passes_the_four_layers_and_one_commit_leads_to_the_next_start() {
             "job/r.a.1 runner finished",
             "run/r dispatcher run_decided",
             "job/r.b.1 materializer created",
-            "job/r.b.1 dispatcher changed",
             "job/r.b.1 dispatcher queued",
             "job/r.b.1 launcher changed",
             "job/r.b.1 launcher started",

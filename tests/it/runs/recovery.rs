@@ -148,7 +148,7 @@ async fn a_kill_after_any_event_resumes_to_the_same_result_and_repeats_no_record
         .unwrap();
     let log = fs::read_to_string(&segment).unwrap();
     let lines: Vec<_> = log.split_inclusive('\n').filter(|line| line.starts_with('{')).collect();
-    assert!(lines.len() > 60);
+    assert!(lines.len() > 50);
 
     for kept in 1..=lines.len() {
         let folder = tempfile::tempdir().unwrap();

@@ -46,7 +46,7 @@ async fn status_cancel_and_replay_work_after_a_10_mb_output_and_60_000_events() 
   each: {worker: small, for_each: '${{ inputs.items }}'}
   last: {worker: echo, needs: [large, each], approval: required}",
     );
-    run.inputs.insert("items".into(), vec![0; 8600].into());
+    run.inputs.insert("items".into(), vec![0; 10_000].into());
     run.concurrency = Some(200);
     assert_eq!(rig.engine.run(run).await.unwrap().state, RunState::Waiting);
     assert!(rig.ledger().position().unwrap() > 60_000);
@@ -57,5 +57,5 @@ async fn status_cancel_and_replay_work_after_a_10_mb_output_and_60_000_events() 
         (RunState::Cancelled, Some(10_000_000))
     );
     let replay = engine::replay(rig.ledger(), &id("r"), None).unwrap();
-    assert_eq!((replay.agrees, replay.contracts), (true, 8602));
+    assert_eq!((replay.agrees, replay.contracts), (true, 10_002));
 }
