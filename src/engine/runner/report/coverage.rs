@@ -1,6 +1,6 @@
 //! Cobertura and LCOV, as the percentage of lines that ran.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, iter::repeat};
 
 use super::{Xml, attribute, walk_xml};
 
@@ -26,7 +26,8 @@ pub(super) fn read_cobertura(text: &str) -> Result<f64, String> {
 pub(super) fn read_lcov(text: &str) -> Result<f64, String> {
     let mut has_run: HashMap<(&str, &str), bool> = HashMap::new();
     let mut source = None;
-    for (line, number) in text.lines().zip(1..) {
+    let lines = text.lines().zip(1..).flat_map(|(line, number)| line.split('\r').zip(repeat(number)));
+    for (line, number) in lines {
         if let Some(path) = line.strip_prefix("SF:") {
             source = Some(path);
         } else if let Some(counts) = line.strip_prefix("DA:") {

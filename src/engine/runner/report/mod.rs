@@ -121,6 +121,7 @@ mod tests {
         let report =
             "SF:a\r\nDA:1,0\r\nDA:2,0\r\nend_of_record\r\nSF:a\nFNL:0,1\nDA:1,3,abc\nend_of_record\n";
         assert_eq!(value(Report::Lcov, report), 50.0);
+        assert_eq!(value(Report::Lcov, &report.replace('\n', "\r")), 50.0);
     }
 
     #[test]
@@ -139,7 +140,7 @@ mod tests {
         let report = json!({"runs": [{
             "tool": {"driver": {"rules": [{"id": "R1", "defaultConfiguration": {"level": "error"}}]}},
             "results": [
-                {"ruleId": "R1"}, {"ruleIndex": 0}, {"ruleId": "R2"}, {"ruleId": "R1", "kind": "pass"},
+                {"ruleId": "R1"}, {"ruleIndex": 0.0}, {"ruleId": "R2"}, {"ruleId": "R1", "kind": "pass"},
                 {"ruleId": "R1", "suppressions": [{"kind": "inSource"}]},
             ],
         }]});

@@ -45,7 +45,7 @@ pub(super) fn read(text: &str) -> Result<Findings, String> {
             extensions.chain(rules).filter_map(|rule| Some((rule["id"].as_str()?, rule))).collect();
         for result in items(&run["results"]).iter().filter(|result| stands(result)) {
             let id = result["ruleId"].as_str().or(result["rule"]["id"].as_str());
-            let by_index = || rules.get(usize::try_from(result["ruleIndex"].as_u64()?).ok()?);
+            let by_index = || rules.get(usize::try_from(whole(&result["ruleIndex"])?).ok()?);
             let rule = id.and_then(|id| by_id.get(id).copied()).or_else(by_index).unwrap_or(&Value::Null);
             results.push(finding(result, id, rule));
         }
@@ -81,8 +81,14 @@ fn finding(result: &Value, id: Option<&str>, rule: &Value) -> Finding {
         },
         message: shortened(result["message"]["text"].as_str().unwrap_or_default()),
         file: place["artifactLocation"]["uri"].as_str().map(String::from),
-        line: place["region"]["startLine"].as_u64(),
+        line: whole(&place["region"]["startLine"]),
     }
+}
+
+/// Tools that pass a report on may have turned `7` into `7.0` or `"7"`.
+fn whole(number: &Value) -> Option<u64> {
+    let number = number.as_f64().or_else(|| number.as_str()?.parse().ok())?;
+    (number >= 0.0).then_some(number as u64)
 }
 
 fn items(list: &Value) -> &[Value] {
