@@ -94,7 +94,9 @@ impl Runner {
     pub(super) fn writable(&self, site: &Site, write_scope: &[String]) -> Result<Vec<PathBuf>> {
         let admit = |scope: &String| {
             let folder = self.reachable(site, scope).map_err(|error| error.within("write_scope"))?;
-            let Some(guarded) = self.0.machine.exposed_by(&folder, site) else { return Ok(folder) };
+            let Some(guarded) = self.0.machine.exposed_by(&folder, site) else {
+                return check_not_a_new_file(scope, &folder).map(|()| folder);
+            };
             let message = format!("write_scope: `{scope}` would let the step change {}", guarded.display());
             Err(Error::new(Code::NotGranted, message).with_hint(
                 "name the folders that the step changes, or give the run its own checkout with --worktree",
@@ -144,6 +146,15 @@ impl Runner {
             _ => Ok(()),
         }
     }
+}
+
+/// A missing scope is made as a folder, which would then stand in the way of a file of that name.
+fn check_not_a_new_file(scope: &str, real: &Path) -> Result<()> {
+    if scope.ends_with('/') || Path::new(scope).extension().is_none() || real.exists() {
+        return Ok(());
+    }
+    Err(Error::new(Code::NotGranted, format!("write_scope: there is no file `{scope}`"))
+        .with_hint("create it first, or name its folder; if it is a folder, end it with `/`"))
 }
 
 /// The real place of a path that is absolute, under `~/`, or relative to `base`.

@@ -115,3 +115,17 @@ async fn with_a_workdir_reports_count_only_if_this_job_wrote_them() {
     assert!(desk.path("app/r.xml").exists());
     desk.assert_fails(&step("exit 1"), "status 1, and the junit report `r.xml` was there before").await;
 }
+
+#[tokio::test]
+async fn a_scope_that_names_a_missing_file_is_refused_and_not_made_a_folder() {
+    let desk = Desk::new();
+    let step = |scope| format!("write_scope: [{scope}]\nrun: echo new > $JOBLEDGER_WORKSPACE/notes.md");
+    let failure = desk.failure(&step("notes.md")).await;
+    assert!(failure.machinery && failure.message.contains("no file `notes.md`"), "{failure:?}");
+    assert!(!desk.path("notes.md").exists());
+
+    std::fs::write(desk.path("notes.md"), "old").unwrap();
+    desk.output(&step("notes.md, v1.2/, out"), json!({})).await;
+    assert_eq!(std::fs::read_to_string(desk.path("notes.md")).unwrap(), "new\n");
+    assert!(desk.path("v1.2").is_dir() && desk.path("out").is_dir());
+}
