@@ -192,3 +192,64 @@ fn the_sizes_of_workflows() {
         workflow(p, "run", json!({"a": {"for_each": vec![0; n], "approval": "required", "run": "true"}}))
     });
 }
+
+#[test]
+#[ignore = "needs a minute; tests/all runs it"]
+fn the_sizes_of_reports_and_replies() {
+    both_sides([256 * MIB, 256 * MIB + 1], "is larger than", |p, n| {
+        let run = format!("echo '<testsuite/>' > r.xml; truncate -s {n} r.xml");
+        workflow(p, "run", json!({"a": {"run": run, "reports": {"junit": "r.xml"}}}))
+    });
+    let ask = |project: &Project, model: Value| {
+        project.write("jobledger.yaml", json!({"models": {"m": model}}).to_string());
+        workflow(project, "run", json!({"a": {"prompt": "Go on", "files": {"reply": "reply.txt"}}}))
+    };
+    both_sides([64 * MIB, 64 * MIB + 1], "64 MiB", |p, n| {
+        ask(p, json!({"provider": "command", "run": ["head", "-c", n.to_string(), "/dev/zero"]}))
+    });
+    both_sides([256 * MIB, 256 * MIB + 1], "256 MiB", |p, n| {
+        let response = crate::model_server::openai("Done");
+        let (head, events) = response.split_once("\r\n\r\n").unwrap();
+        let comment = ":".repeat(n - events.len() - 1);
+        let server = crate::model_server::ModelServer::start([format!("{head}\r\n\r\n{comment}\n{events}")]);
+        ask(p, json!({"provider": "openai", "id": "m", "url": server.url}))
+    });
+}
+
+#[test]
+#[ignore = "needs a minute; tests/all runs it"]
+fn the_sizes_of_plans_outputs_and_folders() {
+    both_sides([16, 17], "16 deep", |p, n| {
+        let script = r#"n=$(tr -dc 0-9); [ "$n" = 0 ] && exec echo '{"steps": {}}'
+            printf '{"steps": {"a": {"uses": "nest", "plan": "nest", "with": {"n": %s}}}}' $((n - 1))"#;
+        p.write("capabilities/nest.json", json!({"run": script}).to_string());
+        workflow(p, "run", json!({"a": {"uses": "nest", "plan": "nest", "with": {"n": n}}}))
+    });
+    both_sides([100_000, 100_001], "100000 steps", |p, n| {
+        let mut steps: Value =
+            (2..n).map(|at| (format!("s{at}"), json!({"uses": "wait", "needs": "first"}))).collect();
+        steps["first"] = json!({"uses": "wait"});
+        let plan = p.write("plan.json", json!({"steps": steps}).to_string());
+        p.write("capabilities/wait.yaml", "{run: 'true', approval: required}");
+        workflow(p, "run", json!({"a": {"run": ["cat", plan], "plan": "wait"}}))
+    });
+    both_sides([47, 49], "48 MiB", |p, n| {
+        let outputs: Value = (0..n).map(|at| (format!("o{at}"), "${{ steps.a.output.text }}")).collect();
+        let steps = json!({"a": {"run": format!("head -c {MIB} /dev/zero | tr '\\0' x")}});
+        p.write("w.json", json!({"outputs": outputs, "steps": steps}).to_string());
+        "run w.json".into()
+    });
+    both_sides([200_000, 200_001], "200000 files", |p, n| {
+        // Links are quicker to make than files, and a thousand to one file suit every file system.
+        for at in 0..n {
+            match at % 1000 {
+                0 => drop(p.write(&format!("many/{at}"), "")),
+                since => {
+                    let [first, link] = [at - since, at].map(|name| p.path().join(format!("many/{name}")));
+                    std::fs::hard_link(first, link).unwrap();
+                }
+            }
+        }
+        workflow(p, "check", json!({"a": {"run": "true", "assets": "many"}}))
+    });
+}

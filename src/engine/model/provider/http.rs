@@ -149,7 +149,10 @@ impl Protocol {
             let Some(chunk) = chunk.map_err(broke)? else { break };
             received_bytes += chunk.len();
             if received_bytes > STREAM_BYTES_MAX {
-                return Err(Fault::truncated());
+                return Err(Fault::Unusable(format!(
+                    "the reply's stream is over {} MiB",
+                    STREAM_BYTES_MAX >> 20
+                )));
             }
             self.read(&mut events, &chunk, draft)?;
         }
