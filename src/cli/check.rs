@@ -7,7 +7,7 @@ use serde_json::json;
 use super::text::{GOOD, OPEN, Styled};
 use super::{Context, problems};
 use crate::api::Definition;
-use crate::engine::{check_capability, check_workflow};
+use crate::engine::{Host, check_capability, check_workflow, load::check_host};
 use crate::workflow::{Checked, Workflow};
 use crate::{Code, Result};
 
@@ -16,9 +16,10 @@ use crate::{Code, Result};
 #[command(after_help = "Examples:
   jobledger check workflow.yaml
   jobledger check capabilities/pytest.yaml
+  jobledger check jobledger.yaml
   jobledger check workflow.yaml --strict --json")]
 pub(super) struct Check {
-    /// A workflow, or `-` for standard input. A file in a folder named `capabilities` is a capability
+    /// A workflow (`-` is standard input), a file in a folder named `capabilities`, or jobledger.yaml
     file: PathBuf,
     /// Refuse it for warnings too
     #[arg(long)]
@@ -27,9 +28,12 @@ pub(super) struct Check {
 
 impl Check {
     pub fn run(self, context: &Context) -> Result<()> {
-        match self.file.parent().is_some_and(|folder| folder.ends_with("capabilities")) {
-            true => self.report(check_capability(&self.file)?, context),
-            false => self.report(workflow(&self.file, context)?, context),
+        if self.file.ends_with(Host::FILE) {
+            self.report(check_host(&self.file)?, context)
+        } else if self.file.parent().is_some_and(|folder| folder.ends_with("capabilities")) {
+            self.report(check_capability(&self.file)?, context)
+        } else {
+            self.report(workflow(&self.file, context)?, context)
         }
     }
 

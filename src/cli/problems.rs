@@ -2,17 +2,20 @@
 
 use unicode_width::UnicodeWidthStr;
 
+use super::Context;
 use super::text::{BAD, BOLD, DIM, OPEN, PATH, Styled, Text, is_unsafe};
-use crate::workflow::{Problem, Severity};
+use crate::Result;
+use crate::workflow::{Checked, Problem, Severity};
 
 pub(super) fn render(text: &mut Text, problems: &[Problem]) {
     for problem in problems {
         let style = if problem.severity == Severity::Error { BAD } else { OPEN };
         text.add(problem.severity.styled(style)).add(": ").line((&problem.message).styled(BOLD));
-        let number = problem.excerpt.as_ref().map(|at| at.line.to_string()).unwrap_or_default();
-        let gutter = " ".repeat(number.len());
+        let excerpt = problem.excerpt.as_ref().filter(|at| !at.source.is_empty());
+        let number = excerpt.map(|at| at.line.to_string()).unwrap_or_default();
+        let gutter = " ".repeat(number.len().max(1));
         text.add(format_args!("{gutter}--> ").styled(DIM)).line(problem.place().styled(PATH));
-        if let Some(at) = &problem.excerpt {
+        if let Some(at) = excerpt {
             // A tab or an escape would push the line away from its underline.
             let shown = |range| at.source.get(range).unwrap_or("").replace(is_unsafe, " ");
             let (indent, length) =
@@ -27,6 +30,14 @@ pub(super) fn render(text: &mut Text, problems: &[Problem]) {
             .line(&problem.hint)
             .line("");
     }
+}
+
+/// What was checked, once its warnings have been shown.
+pub(super) fn warn<T>(context: &Context, checked: Checked<T>) -> Result<T> {
+    if checked.value.is_some() {
+        context.out.note(|text| render(text, &checked.problems));
+    }
+    checked.into_result()
 }
 
 /// Such as `2 errors and 1 warning`.

@@ -76,10 +76,7 @@ impl Run {
             Some(declared) => (None, declared),
             None => {
                 let (definition, checked) = Definition::gather(&self.file, client, Some(files))?;
-                if checked.value.is_some() {
-                    context.out.note(|text| problems::render(text, &checked.problems));
-                }
-                (Some(definition), checked.into_result()?)
+                (Some(definition), problems::warn(context, checked)?)
             }
         };
         let (schema, file) = (workflow.inputs.as_ref(), definition.as_ref().map(|_| &*self.file));

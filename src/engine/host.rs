@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::model::{Lineup, Model};
 use crate::contract::Span;
-use crate::value::{from_value, parse_document};
-use crate::{Error, Result};
+use crate::value::pointer;
+use crate::workflow::{Checked, Problem, read_settings};
+use crate::{Code, Error, Result};
 
 /// The host's settings. Every one is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,14 +65,50 @@ impl Host {
     /// Reads the settings in the folder `root`, or gives the defaults if it has none.
     pub fn load(root: &Path) -> Result<Self> {
         let path = root.join(Self::FILE);
-        let bytes = match fs::read(&path) {
-            Ok(bytes) => bytes,
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            Err(cause) => return Err(Error::io(format_args!("read {}", path.display()), cause)),
-        };
-        let settings = from_value::<Option<Self>>(&parse_document(&bytes, &path.to_string_lossy())?);
-        settings.map(Option::unwrap_or_default).map_err(|error| error.within(path.display()))
+        match fs::read(&path) {
+            Ok(bytes) => Self::read(&bytes, &path).into_result(),
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(Error::io(format_args!("read {}", path.display()), cause))
+            }
+            // Passing over it would drop its limits, and its list of secrets, without a word.
+            Err(_) if path.with_extension("yml").exists() => Err(Error::new(
+                Code::BadInput,
+                format!("{} is not read", path.with_extension("yml").display()),
+            )
+            .with_hint(format!("rename it to {}", Self::FILE))),
+            Err(_) => Ok(Self::default()),
+        }
     }
+
+    pub(super) fn read(bytes: &[u8], path: &Path) -> Checked<Self> {
+        let mut checked = read_settings::<Self>(bytes, path);
+        for problem in &mut checked.problems {
+            // People do paste keys into this file, and errors end up in logs.
+            if let Some(excerpt) = &mut problem.excerpt {
+                (excerpt.source, excerpt.marked) = Default::default();
+            }
+            if let Some(advice) = advice(problem) {
+                problem.hint = advice.to_owned();
+            }
+        }
+        checked
+    }
+}
+
+/// How to say here what other tools' settings say in another way.
+fn advice(problem: &Problem) -> Option<&'static str> {
+    Some(match pointer::segments(&problem.path).collect::<Vec<_>>()[..] {
+        ["models", _, "api_key" | "key" | "token"] => {
+            "keep the key in an environment variable, and name that with `key_env`"
+        }
+        ["models", _, "model" | "name"] => "the provider's name for the model is `id`",
+        ["models", _, "temperature" | "top_p" | "seed"] => "put it under `options`",
+        ["models", _, "provider"] if problem.hint.starts_with("write") => {
+            "write anthropic, claude_cli, command or openai; with a `url`, the last serves Ollama and the like"
+        }
+        ["lineups", _] | ["lineups", _, "0"] => "write a lineup as `NAME: {models: [first, second]}`",
+        _ => return None,
+    })
 }
 
 impl Default for Limits {

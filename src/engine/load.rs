@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::{path::Path, sync::Arc};
 
+use super::{Host, model::Models};
 use crate::contract::{Capability, Policy};
 use crate::ledger::{Attachments, Ledger, hash_path};
 use crate::value::{FileRef, VALUE_BYTES_MAX};
@@ -23,7 +24,7 @@ pub fn load_workflow(
 }
 
 /// Like [`load_workflow`], but keeps the warnings.
-pub fn load_checked_workflow(
+pub(crate) fn load_checked_workflow(
     path: &Path,
     ledger: Option<&Ledger>,
     attachments: &mut Attachments,
@@ -49,6 +50,15 @@ pub fn load_capability(
 /// Like [`load_capability`], but stores nothing, and keeps the warnings.
 pub fn check_capability(path: &Path) -> Result<Checked<Capability>> {
     Ok(read_capability(&read_named(path)?, path, &mut Files::default()))
+}
+
+/// Reads and checks the host's settings, with their models and lineups.
+pub(crate) fn check_host(path: &Path) -> Result<Checked<Host>> {
+    let checked = Host::read(&read_named(path)?, path);
+    if let Some(host) = &checked.value {
+        Models::new(&host.models, &host.lineups).map_err(|error| error.within(path.display()))?;
+    }
+    Ok(checked)
 }
 
 /// Reads and checks a policy, with the schema file that it may name.

@@ -20,9 +20,7 @@ pub use history::{cancel_run, erase, replay, run_status};
 pub(crate) use history::{checkout_diff, chronicle, note_abandonment};
 pub use host::{Grants, Host, Limits};
 pub(crate) use load::read_named;
-pub use load::{
-    check_capability, check_workflow, load_capability, load_checked_workflow, load_policy, load_workflow,
-};
+pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
 pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree, read_report};
 pub(crate) use runs::off_thread;
 pub use runs::{Engine, Fork, NewRun, Resume};

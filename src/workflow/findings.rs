@@ -9,7 +9,7 @@ use crate::value::pointer;
 use crate::{Code, Error};
 
 /// Bounds the report, and the searches for similar names that go into it.
-const PROBLEMS_MAX: usize = 100;
+pub(super) const PROBLEMS_MAX: usize = 100;
 
 /// A spot in one of the files that were read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,7 +28,8 @@ enum Focus {
     Key,
     /// The file is plain text, or does not parse.
     Text,
-    Line(usize),
+    /// A line, from a column on.
+    Line(usize, usize),
 }
 
 impl Place {
@@ -61,8 +62,9 @@ impl Place {
     }
 
     /// A line of the file, if the place is a whole file.
-    pub(super) fn line(&self, line: usize) -> Self {
-        Self { focus: if self.pointer.is_empty() { Focus::Line(line) } else { self.focus }, ..self.clone() }
+    pub(super) fn line(&self, line: usize, column: usize) -> Self {
+        let focus = if self.pointer.is_empty() { Focus::Line(line, column) } else { self.focus };
+        Self { focus, ..self.clone() }
     }
 }
 
@@ -165,7 +167,11 @@ fn locate(text: &str, place: &Place, extents: &HashMap<&str, Extent>) -> Option<
     let whole = |range: Range<usize>| Extent { key: None, value: range, is_scalar: true, is_tagged: false };
     let extent = match place.focus {
         Focus::Text => whole(0..text.len()),
-        Focus::Line(line) => whole(outline::line_range(text, line)),
+        Focus::Line(line, column) => {
+            let line = outline::line_range(text, line);
+            let lead = text[line.clone()].chars().take(column.saturating_sub(1));
+            whole(line.start + lead.map(char::len_utf8).sum::<usize>()..line.end)
+        }
         Focus::Key | Focus::Value => {
             pointer::ancestors(&place.pointer).find_map(|path| extents.get(path))?.clone()
         }

@@ -12,6 +12,7 @@ pub mod run;
 
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
 pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
+pub(crate) use load::read_settings;
 pub use load::{CapabilityFile, Checked, NoSources, Sources, WorkflowFile};
 pub use load::{read_capability, read_policy, read_workflow};
 pub(crate) use measures::TRACEABILITY_WORKER;

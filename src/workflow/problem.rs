@@ -27,7 +27,7 @@ pub struct Problem {
 pub struct Excerpt {
     pub line: usize,
     pub column: usize,
-    /// The line, cut short around `marked` if it is very long.
+    /// The line, cut short around `marked` if it is very long. Empty if it might hold a secret.
     pub source: String,
     /// The start and end of the offending bytes of `source`.
     pub marked: [usize; 2],

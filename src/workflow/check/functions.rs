@@ -49,6 +49,8 @@ pub(super) fn call(inference: &mut Inference, call: &CallExpr) -> Type {
             if !may_be_alike(a, b) {
                 inference.report(Severity::Error, symbol, mismatch(symbol, &args));
             }
+            inference.check_percent(&call.args[0], &call.args[1]);
+            inference.check_percent(&call.args[1], &call.args[0]);
             Type::Bool
         }
         (

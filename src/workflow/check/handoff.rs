@@ -20,6 +20,8 @@ pub(super) struct Signature {
     pub(super) inputs: Option<Rc<Shape>>,
     /// What `steps.NAME` holds.
     pub(super) result: Type,
+    /// Whether `output.coverage` comes from a report.
+    pub(super) has_coverage: bool,
 }
 
 impl Signature {
@@ -35,7 +37,9 @@ impl Signature {
         fields.extend(capability.filter(has_output).map(|capability| ("output", each(output(capability)))));
         fields.extend(plans.then_some(("steps", Type::Any)));
         let inputs = capability.and_then(|capability| Type::of_inputs(capability.input.as_ref()?).shape());
-        Self { inputs, result: Type::object(fields) }
+        let mut reports = capability.iter().flat_map(|capability| capability.reports.keys());
+        let has_coverage = reports.any(|report| matches!(report, Report::Cobertura | Report::Lcov));
+        Self { inputs, result: Type::object(fields), has_coverage }
     }
 
     /// The type of the step's own `output` or `files`, if it has that.

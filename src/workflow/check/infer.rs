@@ -52,6 +52,10 @@ impl<'a> Inference<'a> {
         self.names.push((name.to_owned(), kind));
     }
 
+    pub(super) fn bound(&self, name: &str) -> Option<&Type> {
+        self.names.iter().rfind(|(known, _)| known == name).map(|(_, kind)| kind)
+    }
+
     fn expr(&mut self, expr: &Expr, place: &Place) -> Type {
         self.place = place.near(expr.source());
         let tree = self.findings.ok(&self.place, expr.tree());
@@ -81,14 +85,24 @@ impl<'a> Inference<'a> {
         if self.findings.ok(place, template.check()).is_none() {
             return Type::Any;
         }
-        if ["{{ steps.", "{{ inputs.", "${ steps.", "${ inputs."]
-            .iter()
-            .any(|start| template.source().contains(start))
-        {
+        if self.looks_like_an_expression(template.source()) {
             self.findings
                 .warn(place.clone(), fault("this is plain text, not an expression", "write `${{ … }}`"));
         }
         Type::one_of([template.source()])
+    }
+
+    /// Whether text has the wrong braces, or none around a step or input that exists.
+    fn looks_like_an_expression(&self, text: &str) -> bool {
+        let is_bare = match text.splitn(3, '.').collect::<Vec<_>>()[..] {
+            ["steps", name, _] => self.graph.is_some_and(|graph| graph.order.index.contains_key(name)),
+            ["inputs", name, ..] => {
+                self.bound("inputs").and_then(Type::shape).is_some_and(|all| all.fields.contains_key(name))
+            }
+            _ => false,
+        };
+        is_bare
+            || ["{{ steps.", "{{ inputs.", "${ steps.", "${ inputs."].iter().any(|start| text.contains(start))
     }
 
     pub(super) fn value(&mut self, value: &ValueTemplate, place: &Place) -> Type {

@@ -14,7 +14,7 @@ mod reference;
 mod routes;
 mod types;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use handoff::Signature;
@@ -103,7 +103,7 @@ struct Checker<'a> {
     order: Order<'a>,
     signatures: Vec<Rc<Signature>>,
     /// The variables of each capability's prompt.
-    prompts: HashMap<&'a str, BTreeSet<String>>,
+    prompts: HashMap<&'a str, prompt::Variables>,
     inputs: Type,
     run: Type,
 }
@@ -170,6 +170,9 @@ impl Checker<'_> {
         let (origin, uses) = (&self.source.origins[key], place.at("uses"));
         let prompt = origin.prompt.as_ref().unwrap_or(&uses);
         prompt::check(&self.prompts[key.as_str()], &inputs, &step.name, prompt, inference.findings);
+        if capability.prompt.is_some() {
+            prompt::check_unused(&self.prompts[key.as_str()], step, place, inference.findings);
+        }
         if step.in_place {
             let mut overlaid = Shape::of(&self.inputs);
             overlaid.fields.extend(inputs.fields);
@@ -197,7 +200,7 @@ fn signatures(workflow: &Workflow, source: &Source) -> Vec<Rc<Signature>> {
     workflow.steps.iter().map(signature).collect()
 }
 
-fn prompt_variables(capability: &Capability, origin: &Origin, findings: &mut Findings) -> BTreeSet<String> {
+fn prompt_variables(capability: &Capability, origin: &Origin, findings: &mut Findings) -> prompt::Variables {
     let place = origin.prompt.clone().unwrap_or_default();
     capability.prompt.as_ref().map(|text| prompt::variables(text, &place, findings)).unwrap_or_default()
 }
@@ -232,10 +235,12 @@ fn check_command(
     inference.bind("inputs", inputs.into());
     ["workspace", "assets", "folder"].into_iter().for_each(|name| inference.bind(name, TEXT));
     let argv = if let Some(Program::Argv(argv)) = &capability.run { argv.as_slice() } else { &[] };
-    for (at, word) in argv.iter().enumerate().filter(|(_, word)| word.contains("${{")) {
+    for (at, word) in argv.iter().enumerate() {
         let place = place(&format!("/run/{at}"));
         inference.template(&Template::new(word), &place);
-        if at == 2 && argv[1].starts_with('-') && argv[1].ends_with('c') && argv[0].ends_with("sh") {
+        let is_script =
+            at == 2 && argv[1].starts_with('-') && argv[1].ends_with('c') && argv[0].ends_with("sh");
+        if is_script && word.contains("${{") {
             let hint = "pass the value as a further argument and read it as \"$1\", or set it in `env`";
             inference
                 .findings

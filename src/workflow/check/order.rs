@@ -19,6 +19,10 @@ pub(super) struct Order<'w> {
     certain: Reach,
     /// Whether a step, or one that it certainly needs, has an `if`.
     is_skippable: Vec<bool>,
+    /// Whether a step, or one upstream of it, needs a step that does not exist.
+    pub(super) is_unsound: Vec<bool>,
+    /// The needs that have been proposed as fixes: the step to add, and the step to add it to.
+    pub(super) proposed: RefCell<Vec<(usize, usize)>>,
     /// For a step that was asked about: how far in the order its being skipped was followed, and to which steps.
     spreads: RefCell<HashMap<usize, (usize, HashSet<usize>)>>,
 }
@@ -57,7 +61,13 @@ impl<'w> Order<'w> {
             is_skippable[at] =
                 is_conditional(&steps[at]) || certain.edges[at].iter().any(|need| is_skippable[*need]);
         }
-        Self { steps, index, callers, cycles, upstream, certain, is_skippable, spreads: RefCell::default() }
+        let mut is_unsound = vec![false; steps.len()];
+        for &at in &upstream.sorted {
+            is_unsound[at] = steps[at].all_needs().any(|need| find(need).is_none())
+                || upstream.edges[at].iter().any(|need| is_unsound[*need]);
+        }
+        let (proposed, spreads) = Default::default();
+        Self { steps, index, callers, cycles, upstream, certain, is_skippable, is_unsound, proposed, spreads }
     }
 
     pub(super) fn is_upstream(&self, earlier: usize, of: usize) -> bool {

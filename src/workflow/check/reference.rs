@@ -1,6 +1,6 @@
 //! Whether each name, field and step that an expression reads will be there.
 
-use cel::common::ast::{Expr as Node, IdedExpr, operators};
+use cel::common::ast::{Expr as Node, IdedExpr, LiteralValue, operators};
 
 use super::infer::{Graph, Inference};
 use super::order::Order;
@@ -20,8 +20,7 @@ enum Access {
 
 impl Inference<'_> {
     pub(super) fn name(&mut self, name: &str) -> Type {
-        let bound = |name: &str| self.names.iter().rfind(|(known, _)| known == name).map(|(_, kind)| kind);
-        if let Some(kind) = bound(name) {
+        if let Some(kind) = self.bound(name) {
             return kind.clone();
         }
         if ENV.types().find_type(name).is_some() {
@@ -30,7 +29,7 @@ impl Inference<'_> {
         let mut names: Vec<_> = self.names.iter().map(|(name, _)| name.as_str()).collect();
         names.retain(|name| !name.starts_with(['@', '_']));
         let holds = |root: &&str| {
-            bound(root).and_then(Type::shape).is_some_and(|shape| shape.fields.contains_key(name))
+            self.bound(root).and_then(Type::shape).is_some_and(|shape| shape.fields.contains_key(name))
         };
         let is_step = self.graph.is_some_and(|graph| graph.order.index.contains_key(name));
         let hint = match (name, ["inputs", "output", "item"].into_iter().find(holds)) {
@@ -40,6 +39,7 @@ impl Inference<'_> {
             ("output" | "files" | "stalled", _) => {
                 "it exists only in a gate or a route, and a gate alone or a prompt with only `files` has no `output`".into()
             }
+            ("True" | "False" | "None", _) => "write `true`, `false` or `null`".into(),
             ("workspace" | "assets" | "folder", _) => "it exists only in `run` and `env`".into(),
             ("steps" | "run", _) => {
                 "a capability sees only its `inputs`; pass the value through `with`".into()
@@ -108,6 +108,23 @@ impl Inference<'_> {
             self.report_optional(key, parent, owner.members().len() > 1);
         }
         if found.is_empty() { Type::Any } else { Type::any_of(found.into_iter().map(|(kind, _)| kind)) }
+    }
+
+    /// Warns of a threshold such as 0.8 on a report's coverage, which nearly any code would pass.
+    pub(super) fn check_percent(&mut self, measured: &IdedExpr, threshold: &IdedExpr) {
+        let (Some(graph), Node::Literal(LiteralValue::Double(share))) = (self.graph, &threshold.expr) else {
+            return;
+        };
+        let step = match path_of(measured).as_deref() {
+            Some(["output", "coverage"]) => graph.reader,
+            Some(["steps", name, "output", "coverage"]) => graph.order.index.get(name).copied(),
+            _ => None,
+        };
+        let share = *share.inner();
+        if share > 0.0 && share <= 1.0 && step.is_some_and(|step| graph.signatures[step].has_coverage) {
+            let hint = format!("did you mean {}?", (share * 1e4).round() / 100.0);
+            self.report(Severity::Warning, "coverage", fault("coverage is in percent, from 0 to 100", hint));
+        }
     }
 
     fn report_optional(&mut self, key: &str, parent: &[&str], has_variants: bool) {

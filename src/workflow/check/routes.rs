@@ -2,7 +2,7 @@
 
 use super::order::Order;
 use crate::error::listed;
-use crate::workflow::findings::{Findings, Place, fault};
+use crate::workflow::findings::{Findings, PROBLEMS_MAX, Place, fault};
 use crate::workflow::{Effect, Route};
 
 pub(super) fn check_cycles(order: &Order, steps: &Place, findings: &mut Findings) {
@@ -133,16 +133,25 @@ impl Links<'_> {
 }
 
 impl Order<'_> {
-    /// Whether to report that `other` is not upstream. A cycle or a misspelt need is the better report.
+    /// Whether to report that `other` is not upstream. A cycle or a misspelt need is the better report,
+    /// and so is a missing need further up whose fix would mend this too.
     pub(super) fn is_out_of_reach(&self, other: usize, from: usize) -> bool {
-        let is_sound = || self.steps[from].all_needs().all(|need| self.index.contains_key(need.as_str()));
-        self.cycles.is_empty() && !self.is_upstream(other, from) && is_sound()
+        let mends = |&(need, waiter): &(usize, usize)| {
+            self.is_upstream(waiter, from) && (need == other || self.is_upstream(other, need))
+        };
+        self.cycles.is_empty()
+            && !self.is_unsound[from]
+            && !self.is_upstream(other, from)
+            && !self.proposed.borrow().iter().take(PROBLEMS_MAX).any(mends)
     }
 
     pub(super) fn unknown(&self, name: &str) -> crate::Error {
-        let names = || self.steps.iter().map(|step| &step.name);
-        fault(format!("there is no step `{name}`"), format!("the steps are {}", listed(names())))
-            .suggest(name, names())
+        let (names, message) =
+            (|| self.steps.iter().map(|step| &step.name), format!("there is no step `{name}`"));
+        match name.contains(',') {
+            true => fault(message, format!("write a list in brackets: `[{name}]`")),
+            false => fault(message, format!("the steps are {}", listed(names()))).suggest(name, names()),
+        }
     }
 
     pub(super) fn not_upstream(&self, name: &str, of: usize) -> crate::Error {
@@ -155,7 +164,11 @@ impl Order<'_> {
         } else if self.is_upstream(of, other) {
             format!("it comes after `{own}`; name an earlier step")
         } else {
-            format!("add `{name}` to the `needs` of `{waiter}`")
+            self.proposed.borrow_mut().push((other, of));
+            let step = &self.steps[of];
+            let lost_its_caller = waiter == own && step.all_needs().next().is_none() && !step.then.is_empty();
+            let or = if lost_its_caller { ", or `call` that step from a route" } else { "" };
+            format!("add `{name}` to the `needs` of `{waiter}`{or}")
         };
         fault(format!("`{name}` is not upstream of `{own}`"), hint)
     }

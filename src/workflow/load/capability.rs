@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, check_name, read_keys, stem};
+use super::document::{Document, check_name, stem};
+use super::keys::read_keys;
 use super::schema::{self, Subject};
 use super::written::{CapabilityFile, Command, Declaration, Retries, SchemaSource, Variables};
 use super::{Loader, Origin, files};

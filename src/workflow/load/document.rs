@@ -1,12 +1,9 @@
-//! From a file's bytes to its as-written form, keeping all that can be read.
+//! From a file's bytes to its value, with a fix for each of YAML's usual slips.
 
 use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::error::{listed, nearest};
 use crate::value::{decode, parse_document, pointer};
 use crate::workflow::findings::{Findings, Place, fault};
 use crate::workflow::outline;
@@ -64,113 +61,42 @@ fn is_command_word(path: &str) -> bool {
 }
 
 fn report_syntax(error: &Error, name: &str, text: Option<&str>, root: &Place, findings: &mut Findings) {
-    let line = error.field("line").and_then(Value::as_u64).and_then(|line| usize::try_from(line).ok());
+    let [line, column] = ["line", "column"].map(|field| usize::try_from(error.field(field)?.as_u64()?).ok());
     let source = text.zip(line).map_or("", |(text, line)| &text[outline::line_range(text, line)]);
-    let hint = match error.code() {
-        Code::BadSyntax if source.contains("${{") => {
-            "put the value in quotes: YAML gives `{`, `}` and `: ` meanings"
-        }
-        Code::BadSyntax if source.contains(": !") || source.contains(" ? ") => "put the expression in quotes",
-        Code::BadSyntax if text.is_some_and(|text| text.contains('\u{a0}')) => {
-            "replace the file's no-break spaces (U+00A0) with plain ones"
-        }
-        _ => error.hint(),
-    };
     let message = error.message().strip_prefix(name).unwrap_or(error.message()).trim_start_matches(": ");
-    findings.error(line.map_or_else(|| root.clone(), |line| root.line(line)), fault(message, hint));
+    let message =
+        message.rsplit_once(" at line ").filter(|_| line.is_some()).map_or(message, |parts| parts.0);
+    let is_unexplained = error.hint() == Code::BadSyntax.hint();
+    let hint = is_unexplained.then(|| syntax_hint(message, source)).flatten().unwrap_or(error.hint());
+    let place = line.map_or_else(|| root.clone(), |line| root.line(line, column.unwrap_or(1)));
+    findings.error(place, fault(message, hint));
 }
 
-/// The as-written form of a map, and whether any of it had to be dropped.
-///
-/// Each key that does not fit gets its own error. A misspelt key is then read as the one that was
-/// meant, so that one slip causes one message.
-pub(super) fn read_keys<T>(value: &Value, place: &Place, findings: &mut Findings) -> (T, bool)
-where
-    T: DeserializeOwned + JsonSchema + Default,
-{
-    let Value::Object(given) = value else {
-        let hint = format!("write a map with some of these keys: {}", listed(keys_of::<T>()));
-        findings.error(place.clone(), fault("expected a map", hint));
-        return (T::default(), true);
-    };
-    if let Ok(whole) = T::deserialize(value) {
-        return (whole, false);
-    }
-    let (known, mut kept, mut blanks) = (keys_of::<T>(), Map::new(), 0);
-    for (key, field) in given {
-        if findings.is_full() {
-            break;
+/// The likely cause of the parser's `message` about a line.
+fn syntax_hint(message: &str, line: &str) -> Option<&'static str> {
+    let is_repeat = message.starts_with("duplicate");
+    let is_in_block = ["block mapping", "block collection"].iter().any(|part| message.contains(part));
+    Some(match () {
+        () if line.trim_start_matches(' ').starts_with('\t') || message.contains("found a tab") => {
+            "indent with spaces, not tabs"
         }
-        let meant = if known.contains(key) { Some(key) } else { meant_key(key, &known) };
-        if meant != Some(key) {
-            let hint = meant.map_or_else(
-                || format!("the keys are {}", known.join(", ")),
-                |meant| format!("did you mean `{meant}`?"),
-            );
-            findings.error(place.key(key), fault(format!("unknown key `{key}`"), hint));
+        () if is_repeat && message.contains("`000`") => "write the number without commas",
+        () if is_repeat => "rename or remove one of the two",
+        () if message.contains("unknown value") => "define it earlier with `&NAME`, or put it in quotes",
+        () if line.contains(": {{") => "an expression is written `${{ … }}`; other text needs quotes",
+        () if line.contains(": !") || line.contains(" ? ") => "put the expression in quotes",
+        () if is_in_block && !line.contains(['"', '\'']) => {
+            "indent this line, and the one above, like the keys that they belong with"
         }
-        let Some(meant) = meant.filter(|meant| *meant == key || !given.contains_key(*meant)) else {
-            continue;
-        };
-        let alone = Map::from_iter([(meant.clone(), field.clone())]);
-        match T::deserialize(&alone) {
-            Ok(_) => kept.extend(alone),
-            // A key whose entries are all commented out.
-            Err(_) if field.is_null() => blanks += 1,
-            Err(cause) if meant == key => findings.error(place.at(key), misfit(key, &cause.to_string())),
-            Err(_) => {}
+        () if line.contains("${{") => "put the value in quotes: YAML gives `{`, `}` and `: ` meanings",
+        () if message.contains("mapping values") && line.matches(": ").count() > 1 => {
+            "put text that holds `: ` in quotes"
         }
-    }
-    (T::deserialize(&kept).unwrap_or_default(), kept.len() + blanks < given.len())
-}
-
-/// The known key that `key` resembles, or that does its job in other workflow languages.
-fn meant_key<'k>(key: &str, known: &'k [String]) -> Option<&'k String> {
-    let ours = match key {
-        "jobs" | "tasks" => "steps",
-        "depends_on" | "depends" | "after" => "needs",
-        "when" | "condition" => "if",
-        "command" | "cmd" | "script" => "run",
-        "matrix" | "loop" => "for_each",
-        other => other,
-    };
-    nearest(ours, known)
-}
-
-fn misfit(key: &str, cause: &str) -> Error {
-    let plain = [
-        ("u32", "a whole number"),
-        ("u64", "a whole number"),
-        ("f64", "a number"),
-        ("variant", "word"),
-        ("sequence", "list"),
-    ];
-    let cause = plain
-        .iter()
-        .fold(cause.replace("a nonzero u32", "1 or more"), |text, (from, to)| text.replace(from, to));
-    match cause.rsplit_once("expected ") {
-        _ if key == "steps" => {
-            fault("`steps` is not a map", "write each step as `NAME: {…}`, without a dash")
+        () if is_in_block || message.contains("mapping values") => {
+            "check the indentation and the quotes of this line and the one above"
         }
-        _ if key == "timeout" => {
-            fault("`timeout` is not a length of time", "give it a unit, as in 30s or 10m")
-        }
-        Some((found, wanted)) => {
-            let found = found
-                .trim_end_matches(", ")
-                .trim_start_matches("invalid type: ")
-                .trim_start_matches("invalid value: ");
-            let detail = if found.is_empty() { String::new() } else { format!(": {found}") };
-            fault(format!("`{key}` cannot take this value{detail}"), format!("write {wanted}"))
-        }
-        None => fault(format!("`{key}`: {cause}"), "correct the value"),
-    }
-}
-
-fn keys_of<T: JsonSchema>() -> Vec<String> {
-    let schema = schemars::schema_for!(T);
-    let keys = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
-    keys.cloned().collect()
+        () => return None,
+    })
 }
 
 pub(super) fn stem(path: &Path) -> String {

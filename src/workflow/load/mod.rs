@@ -5,6 +5,7 @@
 mod capability;
 mod document;
 mod files;
+mod keys;
 mod schema;
 mod step;
 mod written;
@@ -13,7 +14,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use document::{Document, check_name, read_keys, stem};
+use document::{Document, check_name, stem};
+use keys::read_keys;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use written::{CapabilityFile, WorkflowFile};
 
@@ -69,6 +73,10 @@ pub struct Checked<T> {
 }
 
 impl<T> Checked<T> {
+    fn new(value: Option<T>, findings: Findings, code: Code) -> Self {
+        Self { value: value.filter(|_| !findings.has_errors()), problems: findings.into_problems(), code }
+    }
+
     /// Turns every warning into an error.
     pub fn deny_warnings(&mut self) {
         for problem in &mut self.problems {
@@ -88,8 +96,7 @@ pub fn read_workflow(bytes: &[u8], path: &Path, sources: &mut dyn Sources) -> Ch
     if let Some(document) = Document::parse(bytes, &path.to_string_lossy(), &mut loader.findings) {
         loader.read_workflow(&document, path);
     }
-    let workflow = std::mem::take(&mut loader.workflow);
-    loader.finish(Some(workflow), Code::BadWorkflow)
+    Checked::new(Some(loader.workflow), loader.findings, Code::BadWorkflow)
 }
 
 /// Reads and checks a capability, which is named after the stem of `path`.
@@ -99,14 +106,28 @@ pub fn read_capability(bytes: &[u8], path: &Path, sources: &mut dyn Sources) -> 
     if let Some((capability, origin)) = &read {
         check::capability(capability, origin, &mut loader.findings);
     }
-    loader.finish(read.map(|(capability, _)| capability), Code::BadCapability)
+    Checked::new(read.map(|(capability, _)| capability), loader.findings, Code::BadCapability)
 }
 
 /// Reads and checks a policy, whose `schema` may be the name of a file.
 pub fn read_policy(bytes: &[u8], path: &Path, sources: &mut dyn Sources) -> Checked<Policy> {
     let mut loader = Loader::new(path, sources);
     let policy = loader.read_policy(bytes, path);
-    loader.finish(policy, Code::BadPolicy)
+    Checked::new(policy, loader.findings, Code::BadPolicy)
+}
+
+/// Reads a file of settings that refers to no other. An empty one gives the defaults.
+pub(crate) fn read_settings<T: DeserializeOwned + JsonSchema + Default>(
+    bytes: &[u8],
+    path: &Path,
+) -> Checked<T> {
+    let mut findings = Findings::default();
+    let document = Document::parse(bytes, &path.to_string_lossy(), &mut findings);
+    let settings = document.map(|Document { value, root, .. }| match value {
+        Value::Null => T::default(),
+        value => read_keys(&value, &root, &mut findings).0,
+    });
+    Checked::new(settings, findings, Code::BadInput)
 }
 
 impl Workflow {
@@ -138,8 +159,7 @@ impl Workflow {
                 loader.findings.error(root, fault("it has no map of `steps`", r#"return {"steps": {…}}"#))
             }
         }
-        let plan = std::mem::take(&mut loader.workflow);
-        loader.finish(Some(plan), Code::BadWorkflow).into_result()
+        Checked::new(Some(loader.workflow), loader.findings, Code::BadWorkflow).into_result()
     }
 }
 
@@ -260,10 +280,5 @@ impl<'s> Loader<'s> {
             self.findings.ok(&root, policy.check());
         }
         Some(policy)
-    }
-
-    fn finish<T>(self, value: Option<T>, code: Code) -> Checked<T> {
-        let value = value.filter(|_| !self.findings.has_errors());
-        Checked { value, problems: self.findings.into_problems(), code }
     }
 }

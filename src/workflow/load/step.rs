@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::capability::runs;
-use super::document::{check_name, read_keys};
+use super::document::check_name;
+use super::keys::read_keys;
 use super::written::{Condition, Declaration, Ending, GateEntry, Names, RouteEntry, StepEntry};
 use super::{Loader, Origin, schema};
 use crate::value::{Digest, Expr, Template, ValueTemplate, to_value};

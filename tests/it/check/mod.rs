@@ -4,6 +4,8 @@ mod commands;
 mod expressions;
 mod loading;
 mod order;
+mod settings;
+mod slips;
 
 use std::{fs, path::Path};
 

@@ -27,7 +27,6 @@ fn every_wrong_link_between_steps_is_reported_at_once() {
             "error 2 «side» `side` is not upstream of `draft` → add `side` to the `needs` of `draft`",
             "error 3 «draft»…not upstream of `side`",
             "error 8 «draft» a gate cannot be frozen",
-            "error 10 «side»…not upstream of `check`",
             "warning 13…never reached",
             "error 13 «drafts»…did you mean `draft`?",
             "error 14 «other» a called step cannot call",
