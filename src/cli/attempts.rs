@@ -1,19 +1,26 @@
 //! `jobledger attempts`
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::Context;
 use super::drive::elapsed;
-use super::text::{Cell, DIM, Styled, state};
+use super::text::{BAD, Cell, DIM, Styled, Text, state};
 use crate::api::{Client, GetContract, GetRun, GetStatus, JobStatus, ListEvents};
-use crate::contract::{Id, Outcome, Phase, SnapshotKind};
+use crate::contract::{EventType, Id, Outcome, Phase, SnapshotKind};
 use crate::engine::write_attempt;
 use crate::ledger::{At, Filter};
-use crate::{Code, Error, Result, value::Time};
+use crate::value::{Time, quoted};
+use crate::workflow::{Rounds, Turn, evidence, run::Projection};
+use crate::{Code, Error, Result};
 
-/// List every job that a run's steps have had, and copy out what each produced
+/// The failed tests and findings that are named under one failure.
+const EVIDENCE_LINES_MAX: usize = 5;
+
+/// List a run's jobs round by round, say why each failure came about, and copy out what they produced
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger attempts calc-1
@@ -31,82 +38,134 @@ pub(super) struct Attempts {
 
 #[derive(Serialize)]
 struct Attempt {
-    job_id: Id,
-    step: String,
-    /// The position of the job's first event.
-    position: u64,
+    #[serde(flatten)]
+    turn: Turn,
+    #[serde(flatten)]
+    job: Option<JobFacts>,
+}
+
+#[derive(Serialize)]
+struct JobFacts {
     /// Why the job was created.
     reason: String,
     phase: Phase,
+    model: Option<String>,
     started_at: Option<Time>,
     finished_at: Option<Time>,
-    outcome: Option<std::sync::Arc<Outcome>>,
+    outcome: Option<Arc<Outcome>>,
 }
 
 impl Attempts {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let mut steps = client.send(GetRun { run_id: self.run.clone(), wait: None })?.steps;
+        let steps = client.send(GetRun { run_id: self.run.clone(), wait: None })?.steps;
         if let Some(name) = self.step.as_ref().filter(|name| !steps.contains_key(*name)) {
             return Err(Error::new(Code::UnknownStep, format!("{} has no step `{name}`", self.run))
                 .suggest(name, steps.keys()));
         }
-        steps.retain(|name, _| self.step.as_ref().is_none_or(|wanted| wanted == name));
-        let mut attempts = Vec::new();
-        for (step, status) in steps {
-            for (number, job_id) in (1..).zip(status.jobs) {
-                let attempt = Attempt::read(&client, job_id, step.clone())?;
-                if let Some(out) = &self.out {
-                    attempt.write(&client, &out.join(format!("{step}.{number}")))?;
-                }
-                attempts.push(attempt);
-            }
+        let mut turns = turns(&client, &self.run)?;
+        turns.retain(|turn| self.step.as_ref().is_none_or(|wanted| *wanted == *turn.step));
+        let (mut attempts, mut counts) = (Vec::new(), HashMap::<_, usize>::new());
+        for mut turn in turns {
+            let job = turn.job_id.as_ref().map(|job_id| {
+                let number = counts.entry(turn.step.clone()).and_modify(|count| *count += 1).or_insert(1);
+                let folder = self.out.as_ref().map(|out| out.join(format!("{}.{number}", turn.step)));
+                JobFacts::read(&client, job_id, folder.as_deref())
+            });
+            let job = job.transpose()?;
+            let own = || Some(job.as_ref()?.outcome.as_ref()?.failure.as_ref()?.message.clone());
+            turn.failure = turn.failure.or_else(own);
+            attempts.push(Attempt { turn, job });
         }
-        attempts.sort_by_key(|attempt| attempt.position);
-        context.out.print(&attempts, |text| {
-            text.table(&["JOB", "PHASE", "TIME", "WHY", "FAILURE"], attempts.iter().map(Attempt::row));
-            let next = match &self.out {
-                Some(out) => format!("each job's contract, outcome, files and logs are in {}", out.display()),
-                None => {
-                    "`jobledger status JOB` shows what one produced, and --out DIR copies them all".into()
-                }
-            };
-            text.line("").line(next.styled(DIM));
-        });
+        context.out.print(&attempts, |text| self.render(text, &attempts));
         Ok(())
+    }
+
+    fn render(&self, text: &mut Text, attempts: &[Attempt]) {
+        text.table(
+            &["ROUND", "JOB", "RESULT", "TIME", "MODEL", "WHY IT RAN"],
+            attempts.iter().map(Attempt::row),
+        );
+        for Attempt { turn, job } in attempts {
+            render_failure(text, turn, job.as_ref().and_then(|job| job.outcome.as_deref()));
+        }
+        let next = match &self.out {
+            Some(out) => format!("each job's contract, outcome, files and logs are in {}", out.display()),
+            None => "`jobledger status JOB` shows what one produced, and --out DIR copies them all".into(),
+        };
+        text.line("").line(next.styled(DIM));
+    }
+}
+
+/// A run's jobs and failures, in the order in which it decided them.
+pub(super) fn turns(client: &Client, run_id: &Id) -> Result<Vec<Turn>> {
+    let mut filter = Filter { kind: Some(EventType::RunDecided), ..Filter::of(run_id) };
+    let mut rounds = Rounds::default();
+    loop {
+        let page = client.send(ListEvents(filter.clone()))?;
+        for event in &page.events {
+            Projection::read_record(event)?.decisions.into_iter().for_each(|decision| rounds.apply(decision));
+        }
+        filter.after = page.next;
+        if page.next.is_none() {
+            return Ok(rounds.turns);
+        }
+    }
+}
+
+/// Why the turn failed, if it did, with the tests and findings behind that.
+pub(super) fn render_failure(text: &mut Text, turn: &Turn, outcome: Option<&Outcome>) {
+    let Some(failure) = &turn.failure else { return };
+    text.line("")
+        .line(format_args!("{} failed in round {}", name(turn), turn.round).styled(BAD))
+        .lines(failure);
+    let mut lines = outcome.and_then(|outcome| outcome.output.as_ref()).into_iter().flat_map(evidence);
+    lines.by_ref().take(EVIDENCE_LINES_MAX).for_each(|line| _ = text.add("  ").line(line));
+    if let more @ 1.. = lines.count() {
+        text.line(format_args!("  and {more} more").styled(DIM));
+    }
+}
+
+pub(super) fn point_to(text: &mut Text, run_id: &Id) {
+    let run = quoted(run_id.as_str());
+    text.line("")
+        .line(format_args!("`jobledger attempts {run}` shows what failed in each round").styled(DIM));
+}
+
+fn name(turn: &Turn) -> &str {
+    turn.job_id.as_ref().map_or(&turn.step, Id::as_str)
+}
+
+impl JobFacts {
+    /// Also copies what the job produced, if there is a `folder` for it.
+    fn read(client: &Client, job_id: &Id, folder: Option<&Path>) -> Result<Self> {
+        let JobStatus { status, outcome, .. } = client.send(GetStatus::new(job_id, At::Latest))?;
+        let created = client.send(ListEvents(Filter { limit: Some(1), ..Filter::of(job_id) }))?.events.pop();
+        let contract =
+            (!status.erased).then(|| client.send(GetContract::new(job_id, At::Latest))).transpose()?;
+        if let Some((folder, contract)) = folder.zip(contract.as_ref()) {
+            let kept = outcome.iter().flat_map(|outcome| outcome.files.values().chain(outcome.logs.values()));
+            let files = client.fetch(&kept.cloned().collect::<Vec<_>>())?;
+            write_attempt(&files.ledger, contract, outcome.as_deref(), folder)?;
+        }
+        let model = contract.and_then(|contract| Some(contract["audit"]["model"].as_str()?.to_owned()));
+        let [started_at, finished_at] =
+            [SnapshotKind::Start, SnapshotKind::Finish].map(|kind| Some(status.snapshot(kind)?.at));
+        let reason = created.map(|event| event.reason.clone()).unwrap_or_default();
+        Ok(Self { reason, phase: status.phase, model, started_at, finished_at, outcome })
     }
 }
 
 impl Attempt {
-    fn read(client: &Client, job_id: Id, step: String) -> Result<Self> {
-        let JobStatus { status, outcome } = client.send(GetStatus::new(&job_id, At::Latest))?;
-        let created = client.send(ListEvents(Filter { limit: Some(1), ..Filter::of(&job_id) }))?.events.pop();
-        let (position, reason) =
-            created.map(|event| (event.position, event.reason.clone())).unwrap_or_default();
-        let [started_at, finished_at] =
-            [SnapshotKind::Start, SnapshotKind::Finish].map(|kind| Some(status.snapshot(kind)?.at));
-        Ok(Self { job_id, step, position, reason, phase: status.phase, started_at, finished_at, outcome })
-    }
-
-    fn write(&self, client: &Client, folder: &Path) -> Result<()> {
-        let contract = client.send(GetContract::new(&self.job_id, At::Latest))?;
-        let kept =
-            self.outcome.iter().flat_map(|outcome| outcome.files.values().chain(outcome.logs.values()));
-        let files = client.fetch(&kept.cloned().collect::<Vec<_>>())?;
-        write_attempt(&files.ledger, &contract, self.outcome.as_deref(), folder)
-    }
-
     fn row(&self) -> Vec<Cell> {
-        let took = self.started_at.zip(self.finished_at).map(|(start, end)| elapsed(end.since(start)));
-        let failure =
-            self.outcome.as_ref().and_then(|outcome| outcome.failure.as_ref()?.message.lines().next());
-        let (job_id, reason) = (&self.job_id, &self.reason);
-        vec![
-            job_id.plain(),
-            state(self.phase),
-            took.unwrap_or_default().plain(),
-            reason.plain(),
-            failure.unwrap_or_default().plain(),
-        ]
+        let Self { turn, job } = self;
+        let phase = job.as_ref().map(|job| job.phase).filter(|_| turn.failure.is_none());
+        let mut row = vec![turn.round.plain(), name(turn).plain(), state(phase.unwrap_or(Phase::Failed))];
+        if let Some(job) = job {
+            let took = job.started_at.zip(job.finished_at).map(|(start, end)| elapsed(end.since(start)));
+            let facts = [took.as_deref(), job.model.as_deref(), Some(job.reason.as_str())];
+            row.extend(facts.map(|fact| fact.unwrap_or_default().plain()));
+        }
+        row
     }
 }

@@ -8,10 +8,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::drive::{Signals, Spending, engine};
 use super::text::{self, BOLD, DIM, PATH, Styled};
-use super::{Context, Exit, inputs};
+use super::{Context, Exit, attempts, inputs, problems};
+use crate::api::{GetExperiment, ListExperiments};
 use crate::contract::{Id, RunState};
-use crate::engine::experiment::{self, Report, Table};
-use crate::engine::{Engine, load_workflow};
+use crate::engine::experiment::{self, Report, Table, Verdict};
+use crate::engine::{Engine, load::load_checked_workflow};
 use crate::ledger::Attachments;
 use crate::workflow::run::RunStatus;
 use crate::{Code, Error, Result, value::to_value};
@@ -64,11 +65,12 @@ impl Experiment {
         match (&self.file, &self.id) {
             (None, None) => list(context),
             (None, Some(id)) => {
-                show(context, &Report::read(context.ledger()?, id)?, self.out.as_deref()).map(|()| Exit::Done)
+                let report = context.client()?.send(GetExperiment { experiment_id: id.clone() })?;
+                show(context, &report, self.out.as_deref()).map(|()| Exit::Done)
             }
             (Some(file), _) => {
                 let engine = engine(context, context.ledger_to_run(file)?)?;
-                let (experiment, stop) = (self.read(file, &engine)?, CancellationToken::new());
+                let (experiment, stop) = (self.read(context, file, &engine)?, CancellationToken::new());
                 let report = context.block_on(drive(context, &engine, &experiment, &stop))?;
                 let folder = Path::new("runs").join(report.experiment_id.as_str());
                 show(context, &report, Some(self.out.as_ref().unwrap_or(&folder)))?;
@@ -81,9 +83,9 @@ impl Experiment {
         }
     }
 
-    fn read(&self, file: &Path, engine: &Engine) -> Result<experiment::Experiment> {
+    fn read(&self, context: &Context, file: &Path, engine: &Engine) -> Result<experiment::Experiment> {
         let (ledger, mut attachments) = (engine.ledger(), Attachments::default());
-        let workflow = load_workflow(file, Some(ledger), &mut attachments)?;
+        let workflow = problems::warn(context, load_checked_workflow(file, Some(ledger), &mut attachments)?)?;
         let lineups = self.lineups.iter().map(|name| engine.runner().models().ladders(Some(name)));
         Ok(experiment::Experiment {
             id: self.id.clone(),
@@ -138,24 +140,30 @@ fn exit(report: &Report) -> Exit {
 }
 
 fn list(context: &Context) -> Result<Exit> {
-    let experiments = experiment::list(context.ledger()?)?;
-    context.out.print(&experiments, |text| {
-        let rows = experiments.iter().map(|found| {
-            let cells = [
-                found.experiment_id.as_str().styled(BOLD),
+    let (client, mut experiments, mut before) = (context.client()?, Vec::new(), None);
+    loop {
+        let page = client.send(ListExperiments { before, limit: None })?;
+        experiments.extend(page.experiments);
+        before = page.next;
+        if before.is_none() {
+            break;
+        }
+    }
+    experiments.reverse();
+    context.out.list(
+        &experiments,
+        "experiments",
+        &["EXPERIMENT", "WORKFLOW", "LINEUPS", "STARTED"],
+        |found| {
+            let (id, lineups) = (found.experiment_id.as_str(), found.lineups.join(", "));
+            vec![
+                id.styled(BOLD),
                 found.workflow.as_str().plain(),
-                found.runs.plain(),
-            ];
-            cells
-                .into_iter()
-                .chain([found.lineups.join(", ").plain(), text::time(found.started_at)])
-                .collect()
-        });
-        match experiments.is_empty() {
-            true => text.line("no experiments yet; `jobledger help experiment` shows how to start one"),
-            false => text.table(&["EXPERIMENT", "WORKFLOW", "RUNS", "LINEUPS", "STARTED"], rows),
-        };
-    });
+                lineups.plain(),
+                text::time(found.started_at),
+            ]
+        },
+    );
     Ok(Exit::Done)
 }
 
@@ -170,6 +178,10 @@ fn show(context: &Context, report: &Report, folder: Option<&Path>) -> Result<()>
         }
         for finding in report.findings() {
             text.line("").lines(&finding);
+        }
+        let failed = report.runs.iter().find(|run| run.verdict == Verdict::Failed);
+        if let Some(run) = failed.or(report.runs.iter().find(|run| run.reworks > 0)) {
+            attempts::point_to(text, &run.run_id);
         }
         if !written.is_empty() {
             let rows = written.iter().map(|path| vec!["wrote".styled(DIM), path.display().styled(PATH)]);

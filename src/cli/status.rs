@@ -1,10 +1,11 @@
 //! `jobledger status`
 
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
-use super::{Context, drive::summary};
+use super::{Context, attempts, drive::summary};
 use crate::api::{Client, GetRun, GetStatus, JobStatus};
-use crate::contract::{Id, Outcome, Snapshot};
-use crate::{Code, Error, Result, ledger::At, workflow::run::RunStatus};
+use crate::contract::{Id, Outcome, Phase, RunState, Snapshot};
+use crate::workflow::{Turn, run::RunStatus};
+use crate::{Code, Error, Result, ledger::At};
 
 /// Show where a job or a run stands, and what it produced
 #[derive(clap::Args)]
@@ -21,10 +22,18 @@ impl Status {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match find(&client, &self.id)? {
-            Found::Job(job) => context.out.print(&job, |text| render_job(text, &job)),
+            Found::Job(job) => context.out.print(&job, |text| {
+                render_job(text, &job);
+                if let Some(turn) = judged(&client, &job) {
+                    attempts::render_failure(text, &turn, job.outcome.as_deref());
+                }
+            }),
             Found::Run(run) => context.out.print(&run, |text| {
                 summary::render(text, &run, true);
                 summary::render_next(text, context, &run, "");
+                if run.reworks > 0 && !matches!(run.state, RunState::Degraded | RunState::Failed) {
+                    attempts::point_to(text, &run.run_id);
+                }
             }),
         }
         Ok(())
@@ -50,6 +59,14 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<Found> {
         }
         job => job.map(Found::Job),
     }
+}
+
+/// What its run made of a job that succeeded, which may be that its gate failed. A job's status does
+/// not depend on its run's record, so there is none if that cannot be read.
+fn judged(client: &Client, JobStatus { status, .. }: &JobStatus) -> Option<Turn> {
+    let run_id = status.run_id.as_ref().filter(|_| status.phase == Phase::Succeeded)?;
+    let turns = attempts::turns(client, run_id).ok()?;
+    turns.into_iter().find(|turn| turn.job_id.as_ref() == Some(&status.job_id))
 }
 
 fn render_job(text: &mut Text, JobStatus { status, outcome }: &JobStatus) {

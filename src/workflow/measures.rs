@@ -83,3 +83,16 @@ pub(super) fn unjudged_failure(
 pub(super) fn measures(capability: &Capability) -> bool {
     !capability.reports.is_empty() || capability.worker.as_deref() == Some(TRACEABILITY_WORKER)
 }
+
+/// A line for each failed test, and each finding at the level `error`, in a job's output.
+pub(crate) fn evidence(output: &Value) -> impl Iterator<Item = String> {
+    let lists =
+        [("/tests/cases", "status", "failed", "name"), ("/findings/results", "level", "error", "rule")];
+    lists.into_iter().flat_map(|(list, key, bad, name)| {
+        let items = output.pointer(list).and_then(Value::as_array).into_iter().flatten();
+        items.filter(move |item| item[key] == bad).map(move |item| {
+            let [name, message] = [name, "message"].map(|key| item[key].as_str().unwrap_or_default());
+            format!("{name}: {}", message.lines().next().unwrap_or_default())
+        })
+    })
+}

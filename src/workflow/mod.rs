@@ -8,6 +8,7 @@ mod load;
 mod measures;
 mod outline;
 mod problem;
+mod rounds;
 pub mod run;
 
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
@@ -15,5 +16,6 @@ pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
 pub(crate) use load::read_settings;
 pub use load::{CapabilityFile, Checked, NoSources, Sources, WorkflowFile};
 pub use load::{read_capability, read_policy, read_workflow};
-pub(crate) use measures::TRACEABILITY_WORKER;
+pub(crate) use measures::{TRACEABILITY_WORKER, evidence};
 pub use problem::{Excerpt, Problem, Severity};
+pub(crate) use rounds::{Rounds, Turn};

@@ -4,6 +4,7 @@
 //! they do, and its [`Report`] follows from the ledger alone.
 
 pub mod charts;
+mod listing;
 mod page;
 mod report;
 mod stats;
@@ -16,11 +17,12 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
+pub use listing::Heading;
+pub(crate) use listing::latest;
 pub use report::{Comparison, GateRate, LineupSummary, Report, ReworkOutcome, Spread};
 pub use tables::Table;
 pub(crate) use tables::{dollars, score, time, tokens};
-pub(crate) use trial::latest;
-pub use trial::{Heading, Summary, Trial, Verdict, list};
+pub use trial::{Trial, Verdict};
 
 use super::{Drive, Engine, NewRun, model, run_status};
 use crate::contract::{Id, RunState};

@@ -8,12 +8,9 @@ use super::{EXPERIMENT, REPEAT, run_id};
 use crate::contract::{Id, Job, RunState, SnapshotKind};
 use crate::engine::run_status;
 use crate::ledger::{Ledger, Listing};
-use crate::value::{Time, words};
+use crate::value::words;
 use crate::workflow::run::{RunStatus, StepState};
 use crate::{Code, Error, Result};
-
-/// How many runs one page of experiments looks through.
-const SEARCHED_RUNS_MAX: usize = 10_000;
 
 /// One run of an experiment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,75 +49,14 @@ words! {
     }
 }
 
-/// An experiment in a list.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Summary {
-    pub experiment_id: Id,
-    pub workflow: String,
-    pub lineups: Vec<String>,
-    pub runs: usize,
-    pub started_at: Time,
-}
-
-/// The ledger's experiments, oldest first.
-pub fn list(ledger: &Ledger) -> Result<Vec<Summary>> {
-    let mut found = IndexMap::new();
-    for Member { experiment, lineup, status, .. } in members(ledger, "")? {
-        let summary = found.entry(experiment.clone()).or_insert_with(|| Summary {
-            experiment_id: experiment,
-            workflow: status.workflow,
-            lineups: Vec::new(),
-            runs: 0,
-            started_at: status.started_at,
-        });
-        summary.runs += 1;
-        if !summary.lineups.contains(&lineup) {
-            summary.lineups.push(lineup);
-        }
-    }
-    Ok(found.into_values().collect())
-}
-
-/// What an experiment's first runs say about it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Heading {
-    pub experiment_id: Id,
-    pub workflow: String,
-    pub lineups: Vec<String>,
-    pub started_at: Time,
-}
-
-/// The experiments before a position, newest first, and where to go on. It folds only each lineup's first run.
-pub(crate) fn latest(
-    ledger: &Ledger,
-    before: Option<u64>,
-    limit: usize,
-) -> Result<(Vec<Heading>, Option<u64>)> {
-    let runs = ledger
-        .runs(&Listing { after: None, before, limit: Some(SEARCHED_RUNS_MAX), newest_first: true }, |_| {
-            true
-        })?;
-    let mut next = runs.last().filter(|_| runs.len() == SEARCHED_RUNS_MAX).map(|run| run.created_position);
-    let mut found = IndexMap::new();
-    for run in runs.iter().filter(|run| run.run_id.as_str().ends_with("-1")) {
-        let Some(Member { experiment, lineup, status, .. }) = Member::read(ledger, &run.run_id)? else {
-            continue;
-        };
-        if found.len() == limit && !found.contains_key(&experiment) {
-            next = Some(run.created_position + 1);
-            break;
-        }
-        let (workflow, started_at) = (status.workflow, status.started_at);
-        let blank = Heading { experiment_id: experiment.clone(), workflow, lineups: Vec::new(), started_at };
-        found.entry(experiment).or_insert(blank).lineups.insert(0, lineup);
-    }
-    Ok((found.into_values().collect(), next))
-}
-
 /// The name of the experiment's workflow, and its runs in the order of their starts.
 pub(super) fn read(ledger: &Ledger, id: &Id) -> Result<(String, Vec<Trial>)> {
-    let mut members = members(ledger, id.as_str())?;
-    members.retain(|member| member.experiment == *id);
+    let mut members = Vec::new();
+    for run in ledger.runs(&Listing::default(), |_| true)? {
+        if run.run_id.as_str().starts_with(&format!("{id}-")) {
+            members.extend(Member::read(ledger, &run.run_id)?.filter(|member| member.experiment == *id));
+        }
+    }
     let unknown = || Error::new(Code::UnknownExperiment, format!("there is no experiment `{id}`"));
     let workflow = members.first().ok_or_else(unknown)?.status.workflow.clone();
     Ok((workflow, members.into_iter().map(|member| member.trial(ledger)).collect::<Result<_>>()?))
@@ -133,28 +69,16 @@ impl Verdict {
     }
 }
 
-struct Member {
-    experiment: Id,
-    lineup: String,
+/// A run that belongs to an experiment.
+pub(super) struct Member {
+    pub experiment: Id,
+    pub lineup: String,
     repeat: u32,
-    status: RunStatus,
-}
-
-/// The runs of the experiments whose ids begin with `prefix`.
-fn members(ledger: &Ledger, prefix: &str) -> Result<Vec<Member>> {
-    let could_be = |id: &str| {
-        id.starts_with(prefix) && id.rsplit_once('-').is_some_and(|(_, repeat)| repeat.parse::<u32>().is_ok())
-    };
-    let mut members = Vec::new();
-    for run in ledger.runs(&Listing::default(), |_| true)?.iter().filter(|run| could_be(run.run_id.as_str()))
-    {
-        members.extend(Member::read(ledger, &run.run_id)?);
-    }
-    Ok(members)
+    pub status: RunStatus,
 }
 
 impl Member {
-    fn read(ledger: &Ledger, run_id: &Id) -> Result<Option<Self>> {
+    pub fn read(ledger: &Ledger, run_id: &Id) -> Result<Option<Self>> {
         match run_status(ledger, run_id) {
             Err(error) if error.code() == Code::Erased => Ok(None),
             status => status.map(Self::of),

@@ -1,0 +1,63 @@
+//! Finding out why a round failed.
+
+use serde_json::{Value, json};
+
+use crate::support::Project;
+
+/// Round 1 fails a test, round 2 a step that is only a gate, and round 3 one item of a list.
+const WORKFLOW: &str = r#"steps:
+  write: {prompt: Write it}
+  unit:
+    needs: write
+    run: >-
+      case $JOBLEDGER_JOB in *.1) fault='<failure message="25 is not 10"/>';; esac;
+      echo "<testsuite><testcase name='cap'>$fault</testcase></testsuite>" > junit.xml
+    reports: {junit: junit.xml}
+    gate: output.tests.failed == 0
+    on_fail: {rework: write}
+  review: {needs: unit, gate: run.reworks > 1, on_fail: {rework: write}}
+  each:
+    needs: review
+    for_each: [a, b]
+    run: test $JOBLEDGER_JOB != r.each.1
+    on_fail: {rework: write}"#;
+
+#[test]
+fn each_round_names_its_failure_although_the_run_went_on_to_succeed() {
+    let project = Project::new();
+    project.write("jobledger.yaml", "models: {parrot: {provider: command, run: [cat]}}");
+    project.write("w.yaml", WORKFLOW);
+    project.ok("run w.yaml --id r");
+    assert!(project.ok("status r").contains("`jobledger attempts r`"));
+
+    let attempts = project.json("attempts r");
+    let failed = attempts.as_array().unwrap().iter().filter(|attempt| attempt["failure"].is_string());
+    let failed: Value = failed.map(|one| json!([one["round"], one["step"], one["job_id"]])).collect();
+    assert_eq!(
+        failed,
+        json!([[1, "unit", "r.unit.1"], [2, "review", null], [3, "each", "r.each.1"], [3, "each", null]])
+    );
+    assert_eq!(attempts[0]["model"], "parrot");
+
+    let cause = "r.unit.1 failed in round 1\n\
+        gate unit: `output.tests.failed == 0` is false (output.tests.failed is 1)\n  cap: 25 is not 10\n";
+    for command in ["attempts r", "attempts r unit", "status r.unit.1"] {
+        let printed = project.ok(command);
+        assert!(printed.contains(cause), "{printed}");
+    }
+    assert!(!project.ok("status r.unit.2").contains("failed in round"));
+}
+
+#[test]
+fn an_experiment_warns_as_run_does_and_a_server_can_explain_it() {
+    let project = Project::new();
+    project.write("jobledger.yaml", "models: {parrot: {provider: command, run: [cat]}}");
+    project.write("w.yaml", "steps: {a: {prompt: Say it, with: {style: brief}, gate: false}}");
+    let ran = project.run("experiment w.yaml --id e --lineup parrot --repeat 1").exits(0);
+    assert!(ran.stderr.contains("the model never sees it"), "{ran:?}");
+
+    let served = crate::server::Served::start(project, "");
+    assert_eq!(served.json("experiment")[0]["lineups"], json!(["parrot"]));
+    assert!(served.ok("experiment --id e").contains("`jobledger attempts e-parrot-1`"));
+    assert!(served.ok("attempts e-parrot-1").contains("e-parrot-1.a.1 failed in round 1"));
+}
