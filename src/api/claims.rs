@@ -68,6 +68,7 @@ impl Request for ClaimJob {
 
     async fn answer_async(self, mut call: Call) -> Result<Claimed> {
         let Self { queue, wait, lease, finish, key } = self;
+        call.actor.require_queue(&queue)?;
         let (lease, wait) = (
             lease.unwrap_or(LEASE),
             wait.filter(|_| !call.is_large).map_or(Duration::ZERO, |wait| wait.0.min(WAIT_MAX)),

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::Code;
-use crate::contract::{ADMIN, Actor, DISPATCHER, MATERIALIZER, READER, RUNNER, WORKER};
+use crate::contract::{ADMIN, Actor, DISPATCHER, MATERIALIZER, READER};
 
 /// A request's place in the HTTP interface.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ pub enum Access {
     Read,
     /// Any role but `reader`. For a job's command, the job's policy then says which.
     Write,
-    /// `worker` or `runner`.
+    /// A worker of some queue.
     Work,
     Role(&'static str),
 }
@@ -159,7 +159,8 @@ impl Access {
                 Err(Error::new(Code::MissingRole, format!("{} may only read", actor.name())))
             }
             Self::Read | Self::Write => Ok(()),
-            Self::Work => actor.require(RUNNER).or_else(|_| actor.require(WORKER)),
+            Self::Work if actor.is_worker() => Ok(()),
+            Self::Work => actor.require("worker:QUEUE"),
             Self::Role(role) => actor.require(role),
         }
     }

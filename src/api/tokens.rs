@@ -17,7 +17,7 @@ use crate::{Code, Result};
 pub struct CreateToken {
     /// The name under which its events are recorded.
     pub actor: String,
-    /// Layers, `approver`, `reader`, `worker` or `admin`.
+    /// Layers, `approver`, `reader`, `worker:QUEUE` or `admin`.
     #[schemars(length(min = 1))]
     pub roles: BTreeSet<String>,
     pub expires_at: Option<Time>,

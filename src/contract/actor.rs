@@ -9,8 +9,8 @@ pub const ADMIN: &str = "admin";
 /// The role, and the layer on the events, of whoever approves, rejects or revokes.
 pub const APPROVER: &str = "approver";
 pub const READER: &str = "reader";
-/// The role of whoever may claim jobs, and change none but those that they hold.
-pub const WORKER: &str = "worker";
+/// Before a queue's name, or `*`: the role of whoever may claim its jobs, and change those that they hold.
+pub const WORKER: &str = "worker:";
 
 /// The author of a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +71,18 @@ impl Actor {
     /// Whether the actor has `role`, which is a layer's name or one of the fixed roles.
     pub fn has(&self, role: &str) -> bool {
         self.roles.as_ref().is_none_or(|roles| roles.contains(role) || roles.contains(ADMIN))
+    }
+
+    /// Whether the actor may claim from some queue.
+    pub(crate) fn is_worker(&self) -> bool {
+        self.has(ADMIN) || self.roles().into_iter().flatten().any(|role| role.starts_with(WORKER))
+    }
+
+    /// Refuses an actor who may not claim from `queue`.
+    pub(crate) fn require_queue(&self, queue: &str) -> Result<()> {
+        let has =
+            |queue| self.roles().into_iter().flatten().any(|role| role.strip_prefix(WORKER) == Some(queue));
+        if has(queue) || has("*") { Ok(()) } else { self.require(&format!("{WORKER}{queue}")) }
     }
 
     pub fn require(&self, role: &str) -> Result<()> {

@@ -38,13 +38,21 @@ impl Token {
     pub fn check(&self, policy: &Policy, now: Time) -> Result<()> {
         Actor::local(&self.actor)?;
         let standard = Policy::default();
-        let known: BTreeSet<&str> = [ADMIN, APPROVER, READER, WORKER]
+        let known: BTreeSet<&str> = [ADMIN, APPROVER, READER, "worker:QUEUE"]
             .into_iter()
             .chain(policy.layers())
             .chain(standard.layers())
             .collect();
         let choose = || format!("choose from {}", listed(&known));
-        if let Some(role) = self.roles.iter().find(|role| !known.contains(role.as_str())) {
+        let names_queue = |role: &str| role.strip_prefix(WORKER).is_some_and(|queue| !queue.is_empty());
+        if let Some(role) =
+            self.roles.iter().find(|role| !known.contains(role.as_str()) && !names_queue(role))
+        {
+            if role.starts_with("worker") {
+                return Err(Error::new(Code::UnknownLayer, format!("`{role}` names no queue")).with_hint(
+                    "write `worker:QUEUE` for each queue that it may claim from, or `worker:*` for all",
+                ));
+            }
             let unknown = Error::new(
                 Code::UnknownLayer,
                 format!("`{role}` is neither a role nor a layer of the policy"),

@@ -186,7 +186,7 @@ fn admitted(access: Access) -> String {
         Access::Write => {
             "It needs more than the role `reader`. For a job, the job's policy says which role.".into()
         }
-        Access::Work => "It needs the role `worker` or `runner`.".into(),
+        Access::Work => "It needs the role `worker:QUEUE`.".into(),
         Access::Role(role) => format!("It needs the role `{role}`."),
     }
 }

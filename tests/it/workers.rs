@@ -107,7 +107,7 @@ fn a_run_on_a_folder_goes_on_after_a_worker_came_too_late() {
 #[test]
 fn a_worker_paused_past_its_lease_comes_back_and_is_refused() {
     let served = Served::new();
-    let (slow, quick) = (served.token("slow", "worker"), served.token("quick", "worker"));
+    let (slow, quick) = (served.token("slow", "worker:q"), served.token("quick", "worker:q"));
     served.ask("POST /v1/runs", json!({"run_id": "r", "definition": {"source": CHAIN}})).is(201);
     let lost = claim(&served, &slow, json!({"queue": "q", "wait": "50s", "lease": "100ms"}));
     let again = claim(&served, &quick, json!({"queue": "q", "wait": "50s"}));
@@ -133,7 +133,8 @@ fn a_worker_paused_past_its_lease_comes_back_and_is_refused() {
 fn a_worker_touches_only_what_it_holds() {
     let served = Served::new();
     offer(&served, "worker: q", &["held", "started"]);
-    let (holder, runner) = (served.token("holder", "worker"), served.token("other", "runner,launcher"));
+    let (holder, runner) =
+        (served.token("holder", "worker:q"), served.token("other", "runner,launcher,worker:q"));
     served.ok("start started --revision 1 --reason r");
     assert_eq!(claim(&served, &holder, json!({"queue": "q"}))["job_id"], "held");
 
@@ -157,7 +158,7 @@ fn a_worker_touches_only_what_it_holds() {
 fn a_finish_and_the_next_claim_are_one_commit_and_safe_to_repeat() {
     let served = Served::new();
     offer(&served, "worker: q\noutput: {n: integer}", &["a", "b", "c"]);
-    let worker = served.token("w", "worker");
+    let worker = served.token("w", "worker:q");
     assert_eq!(claim(&served, &worker, json!({"queue": "q"}))["job_id"], "a");
     served.ask_as(&worker, "POST /v1/jobs/a/heartbeat", "").is(200);
     let wish = |n: Value| json!({"queue": "q", "key": "k", "finish": {"job_id": "a", "reason": "r", "output": {"n": n}}});
@@ -177,7 +178,7 @@ fn a_finish_and_the_next_claim_are_one_commit_and_safe_to_repeat() {
 #[test]
 fn a_step_of_a_chain_is_one_commit_under_the_same_rules() {
     let served = Served::new();
-    let (worker, revoked) = (served.token("w", "worker"), served.token("w", "worker"));
+    let (worker, revoked) = (served.token("w", "worker:q"), served.token("w", "worker:q"));
     served.ask("POST /v1/runs", json!({"run_id": "r", "definition": {"source": CHAIN}})).is(201);
     claim(&served, &revoked, json!({"queue": "q", "wait": "50s"}));
     served.ok(&format!("token revoke {revoked}"));
@@ -314,7 +315,7 @@ fn racing_workers_in_several_processes_get_each_job_once() {
 #[test]
 fn a_waiting_worker_gets_nothing_once_its_token_is_revoked() {
     let served = Served::new();
-    let worker = served.token("w", "worker");
+    let worker = served.token("w", "worker:q");
     claim(&served, &worker, json!({"queue": "q"}));
     let waiting = served.begin(&worker, "POST /v1/claims", r#"{"queue": "q", "wait": "50s"}"#);
     served.ok(&format!("token revoke {worker}"));

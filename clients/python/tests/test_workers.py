@@ -37,7 +37,7 @@ async def add_later(job: Job):
 
 @pytest.mark.parametrize("function", [add, add_later])
 def test_a_chain_of_steps(ledger, function):
-    with jobledger.Client(ledger.url, ledger.create_token("w", "worker")) as own, function.running(own):
+    with jobledger.Client(ledger.url, ledger.create_token("w", "worker:*")) as own, function.running(own):
         assert run(ledger, chain(20))["outputs"] == {"n": 20}
     assert [event["type"] for event in ledger.events(actor="w")] == ["changed", "started", "finished"] * 20
 

@@ -9,7 +9,7 @@ use super::http::{change, create};
 use super::{Served, eventually};
 
 const ROLES: [&str; 8] =
-    ["reader", "approver", "materializer", "dispatcher", "launcher", "runner", "worker", "admin"];
+    ["reader", "approver", "materializer", "dispatcher", "launcher", "runner", "worker:q", "admin"];
 const ANY: &[&str] = &ROLES;
 const ONLY_ADMIN: &[&str] = &[];
 
@@ -31,8 +31,8 @@ fn expectations() -> Vec<(&'static str, Value, &'static [&'static str])> {
             json!({"commands": [{"type": "queue", "job_id": "x", "reason": "r"}]}),
             &["dispatcher"],
         ),
-        ("POST /v1/claims", json!({"queue": "q"}), &["worker", "runner"]),
-        ("POST /v1/jobs/{job_id}/heartbeat", json!({}), &["worker", "runner"]),
+        ("POST /v1/claims", json!({"queue": "q"}), &["worker:q"]),
+        ("POST /v1/jobs/{job_id}/heartbeat", json!({}), &["worker:q"]),
         ("GET /v1/runs/{run_id}/result?wait=0", none.clone(), ANY),
         ("GET /v1/jobs", none.clone(), ANY),
         ("GET /v1/jobs/{job_id}", none.clone(), ANY),
@@ -190,4 +190,16 @@ fn a_token_expires() {
         served.ask_as(&token, "GET /v1/jobs", "").refuses(401, "unauthenticated")["message"],
         "the token has expired"
     );
+}
+
+#[test]
+fn a_worker_claims_only_from_the_queues_that_its_token_names() {
+    let served = Served::new();
+    let error = served.fails("token create --actor bot --role worker", 2, "unknown-layer");
+    assert_eq!(error["message"], "`worker` names no queue");
+    for (roles, status) in [("worker:coding", 403), ("worker:coding,worker:release", 200), ("worker:*", 200)]
+    {
+        let token = served.token("bot", roles);
+        served.ask_as(&token, "POST /v1/claims", json!({"queue": "release"})).is(status);
+    }
 }
