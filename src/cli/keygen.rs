@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::{Context, inputs, output::write_new};
+use crate::ledger::key_files::{SIGNING_KEY_VARIABLE, default_signing_key};
 use crate::ledger::{FOLDER, PublicKey, SigningKey};
 use crate::{Code, Error, Result};
 
@@ -30,7 +31,7 @@ pub(super) struct Keygen {
 #[derive(clap::Args)]
 pub(super) struct Signer {
     /// The signing key's file; by default ~/.config/jobledger/signing.key, which is made on first use
-    #[arg(long, value_name = "FILE", env = "JOBLEDGER_SIGNING_KEY", hide_env_values = true)]
+    #[arg(long, value_name = "FILE", env = SIGNING_KEY_VARIABLE, hide_env_values = true)]
     signing_key: Option<PathBuf>,
 }
 
@@ -73,7 +74,7 @@ impl Trusted {
     pub fn key(self) -> Result<PublicKey> {
         let own = || {
             let signing =
-                std::env::var_os("JOBLEDGER_SIGNING_KEY").map(PathBuf::from).or(default_path().ok());
+                std::env::var_os(SIGNING_KEY_VARIABLE).map(PathBuf::from).or_else(default_signing_key);
             signing.map(|path| public_path(&path)).filter(|path| path.exists())
         };
         read_key(&self.public_key.or_else(own).ok_or_else(|| {
@@ -106,9 +107,7 @@ fn read_key<K: std::str::FromStr<Err = Error>>(path: &Path) -> Result<K> {
 }
 
 fn default_path() -> Result<PathBuf> {
-    let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let config = named.or_else(|| Some(std::env::home_dir()?.join(".config")));
-    config.map(|config| config.join("jobledger/signing.key")).ok_or_else(|| {
+    default_signing_key().ok_or_else(|| {
         Error::new(Code::BadInput, "there is no home folder to keep a key in")
             .with_hint("name the key's file")
     })

@@ -18,6 +18,9 @@ use crate::{Code, Error, Result};
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
     pub grants: Grants,
+    /// Files and folders that confined commands cannot read, besides jobledger's own keys: absolute,
+    /// under `~/`, or relative to this file.
+    pub hidden: Vec<String>,
     pub limits: Limits,
     /// The models that steps may call, by name.
     pub models: BTreeMap<String, Model>,

@@ -17,6 +17,7 @@ mod extent;
 mod follow;
 mod grants;
 mod index;
+pub(crate) mod key_files;
 mod list;
 mod log;
 mod projection;

@@ -43,6 +43,7 @@ pub(super) fn tls(certificates: &Path, key: &Path) -> Result<TlsAcceptor> {
     };
     let chain = CertificateDer::pem_file_iter(certificates).and_then(Iterator::collect);
     let chain = chain.map_err(|cause| unusable(certificates, &cause))?;
+    crate::ledger::key_files::note(key);
     let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, &cause))?;
     let builder = rustls::ServerConfig::builder_with_provider(net::cryptography())
         .with_safe_default_protocol_versions();

@@ -210,7 +210,8 @@ impl Attempt {
             failure.message += &format!(": {:.COMPLAINT_CHARS_MAX$}", last.trim());
         }
         if !self.work.site.unconfined && complaints.contains("Permission denied") {
-            failure.message += " (a step may write only in its own folder and its `write_scope`)";
+            failure.message +=
+                " (a step may write only in its own folder and its `write_scope`, and reads no hidden file)";
         }
         let lacks_file = complaints.lines().next_back().is_some_and(|last| {
             last.contains("No such file") || last.contains(" ./") && last.ends_with("not found")
@@ -256,7 +257,7 @@ impl Runner {
                 && self.0.machine.exposed_by(folder, site).is_none()
                 && folder.symlink_metadata().is_ok_and(|facts| facts.is_dir())
         });
-        confine::rules(writable.chain(shared_memory)).map(Some)
+        confine::rules(writable.chain(shared_memory), &self.0.machine.hidden()).map(Some)
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{Runner, Site, confine};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
-use crate::ledger::{Ledger, opens_database};
+use crate::ledger::{Ledger, key_files, opens_database};
 use crate::{Code, Error, Result};
 
 /// The folder in the ledger's own that holds the worktrees of runs, and nothing of the record.
@@ -25,6 +25,7 @@ pub(super) struct Machine {
     /// The ledger and the settings file, both where they are named and where any links lead.
     guarded: Vec<PathBuf>,
     granted: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
     can_confine: OnceLock<Result<()>>,
 }
 
@@ -37,7 +38,13 @@ impl Machine {
         let linked = parts.chain([settings.clone()]).filter_map(|path| path.canonicalize().ok());
         let guarded = [ledger_folder.clone(), settings].into_iter().chain(linked).collect();
         let granted = host.grants.write.iter().map(|grant| locate(grant, &root)).collect::<Result<_>>()?;
-        Ok(Self { name: host_name(), ledger_folder, guarded, granted, can_confine: OnceLock::new() })
+        let hidden = host.hidden.iter().map(|named| locate(named, &root)).collect::<Result<_>>()?;
+        Ok(Self { name: host_name(), ledger_folder, guarded, granted, hidden, can_confine: OnceLock::new() })
+    }
+
+    /// What no step may read, where it really is. A key can be made at any time, so each job asks again.
+    pub(super) fn hidden(&self) -> Vec<PathBuf> {
+        key_files::all().iter().chain(&self.hidden).filter_map(|path| path.canonicalize().ok()).collect()
     }
 
     pub(super) fn worktrees(&self) -> PathBuf {
@@ -81,7 +88,7 @@ impl Runner {
             }
             self.writable(site, write_scope)?;
             if !site.unconfined {
-                machine.can_confine.get_or_init(|| confine::rules([]).map(drop)).clone()?;
+                machine.can_confine.get_or_init(|| confine::rules([], &[]).map(drop)).clone()?;
                 sandbox = "landlock";
             }
             launch.insert("workspace".into(), site.workspace.to_string_lossy().into());

@@ -94,3 +94,27 @@ fn a_command_cannot_read_the_engines_environment_unless_unconfined() {
         assert!(ran.contains(&format!(r#""text":"{found}"#)), "{ran}");
     }
 }
+
+#[test]
+fn a_command_cannot_read_the_signing_keys_or_what_the_host_hides() {
+    let mut project = Project::new();
+    let config = project.path().join("config").display().to_string();
+    project.env.extend([("XDG_CONFIG_HOME", config), ("JOBLEDGER_SIGNING_KEY", "out/named.key".into())]);
+    project.ok("keygen");
+    project.ok("keygen out/named.key");
+    project.write("jobledger.yaml", "hidden: [private, absent]");
+    project.write("private/deep/file", "PRIVATE+KEY");
+    let script = "set -e; echo own > own; cat own $JOBLEDGER_WORKSPACE/config/jobledger/signing.key.pub
+        cd $JOBLEDGER_WORKSPACE; mkdir -p dist/in; ln out/named.key dist/in/ || true
+        cat config/jobledger/signing.key out/named.key private/deep/file dist/in/* || true";
+    project.write(
+        "look.json",
+        json!({"steps": {"look": {"run": script, "write_scope": ["out", "dist"]}}}).to_string(),
+    );
+    for (options, found) in [("", 0), ("--unconfined", 4)] {
+        let ran = project.json(&format!("run look.json {options}"));
+        let text = ran["steps"]["look"]["output"]["text"].as_str().unwrap();
+        assert!(text.starts_with("own\njobledger+"), "{text}");
+        assert_eq!(text.matches("PRIVATE+KEY").count(), found);
+    }
+}

@@ -11,7 +11,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::bad;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, ledger::key_files};
 
 #[derive(Clone)]
 pub(super) struct Tls {
@@ -65,6 +65,7 @@ impl Tls {
         let mut config = match (setting("sslcert"), setting("sslkey")) {
             (None, None) => config.with_no_client_auth(),
             (Some(chain), Some(key)) => {
+                key_files::note(key.as_ref());
                 let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable("sslkey", cause))?;
                 let config = config.with_client_auth_cert(certificates("sslcert", chain.into())?, key);
                 config.map_err(|cause| unusable("sslkey", cause))?
