@@ -173,7 +173,7 @@ codes! {
     MissingVariable "missing-variable" Refused "A step asks for a variable that the host has not set."
         "export the variable, then run or resume again";
     NoRepository "no-repository" BadInput "A worktree needs a git repository with a commit."
-        "name one with --workspace, or leave out --worktree";
+        "name one with --workspace or, for a server, as `workspace` in its jobledger.yaml";
     GitFailed "git-failed" Fault "Git could not make, compare or publish a run's worktree."
         "mend what git reports, then resume the run";
 

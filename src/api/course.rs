@@ -38,7 +38,8 @@ pub struct StartRun {
     pub budget: Option<Budget>,
     /// The most jobs to run at once. It needs `admin`.
     pub concurrency: Option<u32>,
-    /// Gives the run its own checkout of the workspace's git repository. It needs `admin`.
+    /// Gives the run its own checkout of the workspace's git repository. It needs `admin`, unless the
+    /// workflow says `worktree: true` itself.
     pub worktree: bool,
     /// An idempotency key. Without a `run_id`, the run's id is derived from it.
     pub key: Option<String>,
@@ -154,7 +155,7 @@ impl StartRun {
 
     /// The workflow, if the caller may start it in this way and its input files have arrived.
     fn receive(&self, call: &Call) -> Result<Workflow> {
-        if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() || self.worktree {
+        if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() {
             call.require_admin("start a workflow that is not declared, or other than as declared")?;
         }
         let workflow: Workflow = match (&self.workflow, &self.definition) {
@@ -162,6 +163,10 @@ impl StartRun {
             (None, Some(definition)) => call.receive(definition)?,
             _ => return Err(Error::new(Code::BadInput, "give either `workflow` or `definition`")),
         };
+        if self.worktree && !workflow.worktree {
+            let hint = "an admin can declare the workflow with `worktree: true`";
+            call.require_admin("ask for a worktree").map_err(|error| error.with_hint(hint))?;
+        }
         let inputs = Value::Object(self.inputs.clone());
         for place in workflow.inputs.iter().flat_map(|schema| schema.file_places(&inputs)) {
             let file = inputs.pointer(&place).and_then(FileRef::from_value);
@@ -236,7 +241,8 @@ impl Call {
         let declared = self.ledger().workflow(&pinned.workflow.name);
         let is_declared =
             declared.is_ok_and(|declared| value::equal(&declared, &value::to_value(&pinned.workflow)));
-        if is_own || is_declared && pinned.workspace.is_empty() && !pinned.worktree {
+        if is_own || is_declared && pinned.workspace.is_empty() && pinned.worktree == pinned.workflow.worktree
+        {
             return Ok(());
         }
         self.require_admin("go on with a run of a workflow that is not declared")

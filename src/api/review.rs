@@ -16,8 +16,6 @@ use crate::ledger::{At, Filter, JobSummary, Ledger, Listing};
 use crate::value::{Digest, FileRef, leaves, pointer, quoted, to_value};
 use crate::{Error, Result, engine};
 
-/// What stands before the reason, in place of a checkout's diff.
-pub(crate) const CHECKOUT_UNSHOWN: &str = "cannot show it: ";
 /// A value longer than this is indented over several lines.
 const INLINE_BYTES_MAX: usize = 90;
 /// The most that is read of the files' text, for the contract and again for its changes.
@@ -73,7 +71,8 @@ pub struct Review {
     /// The files that those refer to, with folders opened up.
     pub files: Vec<ReviewedFile>,
     pub since: Option<Since>,
-    /// For a run with a checkout of its own: what has changed there, as a unified diff.
+    /// For a run with a checkout of its own: the changes there that the approval covers, as a unified diff.
+    /// One that is too large for this is among `files`.
     pub checkout: Option<String>,
     /// Why the caller may not approve it, if they may not.
     pub refusal: Option<Error>,
@@ -149,11 +148,8 @@ impl Request for GetReview {
                 candidates.extend(chronicle.forerunners(&self.job_id).take(EARLIER_JOBS_MAX).cloned());
                 chronicle.start().worktree
             })?;
-            // The checkout moves on, so it says nothing of a job that has started.
-            if has_checkout && matches!(job.status.phase, Phase::Draft | Phase::Queued) {
-                let diff = engine::checkout_diff(ledger, run_id);
-                checkout = Some(diff.unwrap_or_else(|error| format!("{CHECKOUT_UNSHOWN}{error}")));
-            }
+            let diff = job.contract()?.pointer(engine::CHECKOUT).map(|checkout| &checkout["diff"]);
+            checkout = diff.and_then(FileRef::from_value).filter(|_| has_checkout);
         }
         let earlier = match self.since {
             Some(revision) => Some(ledger.job_at(&self.job_id, At::Revision(revision))?),
@@ -162,15 +158,16 @@ impl Request for GetReview {
         let now = Covered::of(ledger, &job)?;
         let since = earlier.map(|earlier| Since::between(ledger, &earlier, &job, &now)).transpose()?;
         let mut texts = Texts::new(ledger);
-        let files =
-            now.files.into_iter().map(|file| ReviewedFile { text: texts.read(&file), file }).collect();
+        let diff = checkout.as_ref().and_then(|file| texts.read(file));
+        let files = now.files.into_iter().filter(|file| diff.is_none() || Some(file) != checkout.as_ref());
+        let files = files.map(|file| ReviewedFile { text: texts.read(&file), file }).collect();
         Ok(Review {
             refusal: call.refusal(&job)?,
             status: job.status,
             fields: now.fields,
             files,
             since,
-            checkout,
+            checkout: diff,
         })
     }
 }

@@ -6,7 +6,6 @@ use std::{mem, ops::ControlFlow, thread};
 use indexmap::IndexSet;
 
 use super::runs::closed;
-use super::{Runner, Worktree};
 use crate::contract::{ADMIN, Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
 use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite};
 use crate::value::{FileRef, from_value, to_value};
@@ -146,11 +145,6 @@ pub(crate) fn chronicle(
     let (after, before) = (Some(chronicle.projection.position), position.map(|position| position + 1));
     scan(ledger, &Filter { after, before, ..Filter::of(run_id) }, |event| chronicle.evolve(event))?;
     Ok(chronicle)
-}
-
-/// What has changed in the checkout of a run that has one.
-pub(crate) fn checkout_diff(ledger: &Ledger, run_id: &Id) -> Result<String> {
-    Worktree::find(&Runner::new(ledger.clone())?, run_id)?.diff()
 }
 
 pub(super) fn load(ledger: &Ledger, run_id: &Id) -> Result<Projection> {

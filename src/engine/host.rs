@@ -17,6 +17,10 @@ use crate::{Code, Error, Result};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
+    /// The workspace of runs that name none, such as a server's: absolute, under `~/`, or relative to this
+    /// file. By default it is the folder that holds this file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
     pub grants: Grants,
     /// Files and folders that confined commands cannot read, besides jobledger's own keys: absolute,
     /// under `~/`, or relative to this file.

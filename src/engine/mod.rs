@@ -13,15 +13,15 @@ mod runner;
 mod runs;
 mod workers;
 
-pub(crate) use driver::{Desk, Handle, STOPPED};
+pub(crate) use driver::{CHECKOUT, Desk, Handle, STOPPED};
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, erase, replay, run_status};
-pub(crate) use history::{checkout_diff, chronicle, note_abandonment};
+pub(crate) use history::{chronicle, note_abandonment};
 pub use host::{Grants, Host, Limits};
 pub(crate) use load::read_named;
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
-pub use runner::{Call, CallError, Finished, Outage, Runner, Site, Work, Worktree, read_report};
+pub use runner::{Call, CallError, Checkout, Finished, Outage, Runner, Site, Work, Worktree, read_report};
 pub(crate) use runs::off_thread;
 pub use runs::{Engine, Fork, NewRun, Resume};
 pub use workers::Claim;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::driver::{Drive, Driver};
 use super::history::load;
-use super::{Runner, Site};
+use super::{Runner, Site, Worktree};
 use crate::contract::{Actor, EventType, Id, MATERIALIZER, RunState, check_reason};
 use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
 use crate::value::{Schema, equal, to_value};
@@ -71,9 +71,9 @@ pub struct NewRun {
     /// The most jobs to run at once, in place of the host's and the workflow's limits.
     pub concurrency: Option<u32>,
     pub labels: BTreeMap<String, String>,
-    /// The folder that write scopes are relative to. `None` is the folder that holds the ledger.
+    /// The folder that write scopes are relative to. `None` is the host's workspace.
     pub workspace: Option<PathBuf>,
-    /// Gives the run its own checkout of the workspace's git repository.
+    /// Gives the run its own checkout of the workspace's git repository, even if its workflow does not.
     pub worktree: bool,
 }
 
@@ -161,7 +161,13 @@ impl Engine {
         let (hold, attachments) = (self.hold(&id).await?, std::mem::take(&mut run.attachments));
         // Looking for the run first would keep this thread for as long as others are writing.
         let recording = async {
-            let new = Run::new(id.clone(), Arc::new(self.pin(&run)?));
+            let start = self.pin(&run)?;
+            if start.worktree {
+                let (runner, site) =
+                    (self.runner.clone(), site_in(&self.runner.workspace().join(&start.workspace))?);
+                off_thread(move || Worktree::require_repository(&runner, &site)).await?;
+            }
+            let new = Run::new(id.clone(), Arc::new(start));
             self.record(new, attachments, format!("run {}", run.workflow.name)).await
         };
         match recording.await {
@@ -229,7 +235,8 @@ impl Engine {
     }
 
     fn pin(&self, run: &NewRun) -> Result<Start> {
-        let NewRun { workflow, inputs, lineup, labels, worktree, .. } = run.clone();
+        let NewRun { workflow, inputs, lineup, labels, .. } = run.clone();
+        let worktree = run.worktree || workflow.worktree;
         let inputs = complete_inputs(&workflow, inputs)?;
         let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
         let concurrency =
@@ -243,7 +250,7 @@ impl Engine {
     }
 
     fn workspace_name(&self, folder: &Path) -> Result<String> {
-        let (root, folder) = (Site::new(self.ledger.root())?.workspace, site_in(folder)?.workspace);
+        let (root, folder) = (self.runner.workspace(), site_in(folder)?.workspace);
         let name = folder.strip_prefix(root).unwrap_or(&folder).to_str().map(str::to_owned);
         name.ok_or_else(|| Error::new(Code::BadInput, format!("the path {} is not UTF-8", folder.display())))
     }

@@ -29,6 +29,9 @@ pub struct Workflow {
     pub concurrency: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub budget: Budget,
+    /// Whether each run gets its own checkout of the workspace's git repository.
+    #[serde(skip_serializing_if = "is_default")]
+    pub worktree: bool,
     /// In the order in which they were written.
     pub steps: Vec<Step>,
     /// Each distinct capability, by the key that [`Step::capability`] and [`Step::plan`] hold.
@@ -155,6 +158,7 @@ impl Default for Workflow {
             stall_after: 2,
             concurrency: None,
             budget: Budget::default(),
+            worktree: false,
             steps: Vec::new(),
             capabilities: BTreeMap::new(),
         }

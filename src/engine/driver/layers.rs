@@ -102,6 +102,7 @@ impl Driver {
     pub(super) fn launch(&mut self, turn: &mut Turn) -> Result<()> {
         let room = if self.projection.run.is_stopping() { 0 } else { self.pinned().concurrency as usize };
         while self.running.len() + turn.started.len() < room
+            && !self.waits_for_checkout(turn)
             && let Some(job_id) = self.queue.pop_front()
         {
             let ticket = self.ticket(turn, &job_id)?;
@@ -195,6 +196,7 @@ impl Driver {
         {
             return Err(Error::new(Code::BudgetSpent, format!("the run's budget is spent: {spent}")));
         }
+        super::checkout::require_shown(&ticket.contract)?;
         let site = self.site.as_ref().expect("a driver has its site before its first turn");
         let write_scope = match &*ticket.contract {
             Value::Null => ticket.capability.write_scope.clone(),

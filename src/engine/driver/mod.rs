@@ -5,6 +5,7 @@
 //! projection runs ahead of the ledger during a turn. If the commit is refused, because another
 //! process wrote first, the projection is read again and the turn is made anew.
 
+mod checkout;
 mod layers;
 mod news;
 mod relay;
@@ -27,6 +28,7 @@ use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
 use crate::ledger::{Commit, Hold};
 use crate::value::Time;
 use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start};
+pub(crate) use checkout::CHECKOUT;
 use news::News;
 pub(crate) use relay::{Desk, Relay};
 use work::{Done, Running};
@@ -40,6 +42,7 @@ pub struct Driver {
     projection: Projection,
     /// Chosen by [`Driver::locate`].
     site: Option<Arc<Site>>,
+    worktree: Option<Worktree>,
     progress: Option<UnboundedSender<Progress>>,
     /// By pin. Those here are known to be declared.
     capabilities: HashMap<Arc<str>, Arc<Capability>>,
@@ -125,6 +128,7 @@ impl Driver {
             news: News::new(engine, &projection),
             projection,
             site,
+            worktree: None,
             progress,
             capabilities,
             order,
@@ -167,16 +171,18 @@ impl Driver {
     /// Chooses where the run's commands work, and returns the run's checkout if it has one.
     /// Without this call they are confined, in the workspace that the run was started with.
     pub async fn locate(&mut self, workspace: Option<&Path>, unconfined: bool) -> Result<Option<Worktree>> {
-        let pinned = self.engine.ledger.root().join(&self.pinned().workspace);
+        let pinned = self.engine.runner.workspace().join(&self.pinned().workspace);
         let site = Site { unconfined, ..site_in(workspace.unwrap_or(&pinned))? };
         if !self.pinned().worktree {
             self.site = Some(Arc::new(site));
             return Ok(None);
         }
         let (runner, run_id) = (self.engine.runner.clone(), self.id().clone());
-        let worktree = off_thread(move || Worktree::open(&runner, &site, &run_id)).await?;
+        let open = if self.projection.revision > 1 { Worktree::reopen } else { Worktree::open };
+        let worktree = off_thread(move || open(&runner, &site, &run_id)).await?;
         self.site = Some(Arc::new(worktree.site().clone()));
-        Ok(Some(worktree))
+        self.worktree = Some(worktree);
+        Ok(self.worktree.clone())
     }
 
     /// Drives the run until it ends, halts, is interrupted or, unless told to wait, can only wait.

@@ -45,7 +45,7 @@ impl Driver {
     pub(super) async fn turn(&mut self) -> Result<()> {
         let mut refused_at = None;
         loop {
-            let mut turn = self.prepare()?;
+            let mut turn = self.prepare_covered().await?;
             let commit = mem::replace(&mut turn.commit, Commit::new(&self.engine.actor));
             let error = match self.send(commit).await {
                 Ok(committed) => return self.act(turn, &committed),
@@ -85,7 +85,7 @@ impl Driver {
         turn.took.push(job_id.clone());
     }
 
-    fn prepare(&mut self) -> Result<Turn> {
+    pub(super) fn prepare(&mut self) -> Result<Turn> {
         let (tickets, started, news, offered, relay, took, finishes) = Default::default();
         let (commit, revision) = (Commit::new(&self.engine.actor), self.projection.revision);
         let mut turn = Turn { commit, tickets, started, news, offered, relay, took, finishes, revision };

@@ -38,7 +38,7 @@ pub use function::{Call, CallError, Outage};
 pub use report::read as read_report;
 use scratch::{Fresh, Scratch};
 use secrets::Secrets;
-pub use worktree::Worktree;
+pub use worktree::{Checkout, Worktree};
 
 /// Runs jobs on this host, within its grants and limits. Clones share their registered functions.
 #[derive(Clone)]
@@ -128,6 +128,11 @@ impl Runner {
 
     pub fn host(&self) -> &Host {
         &self.0.host
+    }
+
+    /// The folder from which the workspace that a run pins leads.
+    pub(super) fn workspace(&self) -> &Path {
+        &self.0.machine.workspace
     }
 
     /// The host's models. Every run on this runner shares their pacing.

@@ -22,6 +22,7 @@ const WORKTREES: &str = "worktrees";
 pub(super) struct Machine {
     name: String,
     ledger_folder: PathBuf,
+    pub workspace: PathBuf,
     /// The ledger and the settings file, both where they are named and where any links lead.
     guarded: Vec<PathBuf>,
     granted: Vec<PathBuf>,
@@ -39,7 +40,16 @@ impl Machine {
         let guarded = [ledger_folder.clone(), settings].into_iter().chain(linked).collect();
         let granted = host.grants.write.iter().map(|grant| locate(grant, &root)).collect::<Result<_>>()?;
         let hidden = host.hidden.iter().map(|named| locate(named, &root)).collect::<Result<_>>()?;
-        Ok(Self { name: host_name(), ledger_folder, guarded, granted, hidden, can_confine: OnceLock::new() })
+        let workspace = locate(host.workspace.as_deref().unwrap_or_default(), &root)?;
+        Ok(Self {
+            name: host_name(),
+            ledger_folder,
+            workspace,
+            guarded,
+            granted,
+            hidden,
+            can_confine: OnceLock::new(),
+        })
     }
 
     /// What no step may read, where it really is. A key can be made at any time, so each job asks again.
@@ -106,7 +116,7 @@ impl Runner {
             };
             let message = format!("write_scope: `{scope}` would let the step change {}", guarded.display());
             Err(Error::new(Code::NotGranted, message).with_hint(
-                "name the folders that the step changes, or give the run its own checkout with --worktree",
+                "name the folders that the step changes, or give the run its own checkout with `worktree: true` or --worktree",
             ))
         };
         // In a run's own checkout, a step that may edit may also commit.

@@ -6,19 +6,16 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
     path::{Path, PathBuf},
 };
 
 use super::process::{Line, Process};
-use super::{Fresh, Runner, Site};
-use crate::contract::Id;
+use super::{Fresh, Runner, Secrets, Site};
+use crate::contract::{Capability, Env, Id};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
-
-/// The extension of the file beside a checkout, and so out of its steps' reach, that names its repository.
-const SOURCE: &str = "source";
 
 /// A run's checkout, which lasts until someone deletes its folder. Every method blocks.
 #[derive(Clone)]
@@ -29,6 +26,19 @@ pub struct Worktree {
     site: Site,
     /// The run's id, as a folder and a branch can spell it.
     name: String,
+}
+
+/// What a checkout holds at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkout {
+    /// The commit at which the run began.
+    pub base: String,
+    /// The commit that is checked out.
+    pub head: String,
+    /// Git's id for its files, committed or not, but for the ignored ones.
+    pub tree: String,
+    /// From `base` to `tree`, as a unified diff.
+    pub diff: String,
 }
 
 /// Runs git with none of the engine's own `GIT_` variables.
@@ -45,38 +55,36 @@ impl Worktree {
     /// that the run already has.
     pub fn open(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
         let git = Git::new(runner, None)?;
-        let unusable =
-            |error: Error| Error::new(Code::NoRepository, format!("{}: {error}", site.workspace.display()));
-        let repository = git.line(&site.workspace, &["rev-parse", "--show-toplevel"]).map_err(unusable)?;
-        let within = git.line(&site.workspace, &["rev-parse", "--show-prefix"])?;
-        let name = plain_name(run_id.as_str());
-        let checkout = runner.0.machine.worktrees().join(&name);
-        let workspace = checkout.join(within).components().collect();
-        let site = Site { workspace, ..site.clone() };
-        let worktree = Self { runner: runner.clone(), repository: repository.into(), checkout, site, name };
+        let worktree = Self::of(&git, site, run_id)?;
         if !worktree.checkout.exists() {
-            let head = git.line(&worktree.repository, &["rev-parse", "--verify", "HEAD^{commit}"]);
-            worktree.create(&git, &head.map_err(unusable)?)?;
-        }
-        let (note, repository) = (worktree.checkout.with_extension(SOURCE), text(&worktree.repository)?);
-        if !fs::read_to_string(&note).is_ok_and(|noted| noted == repository) {
-            fs::write(&note, repository)
-                .map_err(|cause| Error::io(format_args!("write {}", note.display()), cause))?;
+            worktree.create(&git, &git.ask_repository(site, &["--verify", "HEAD^{commit}"])?)?;
         }
         Ok(worktree)
     }
 
-    /// The run's checkout as it was last opened. This never makes one, which would look unchanged.
-    pub(crate) fn find(runner: &Runner, run_id: &Id) -> Result<Self> {
+    /// The checkout of a run that has begun its work. A new one would lack what its steps have done.
+    pub(in crate::engine) fn reopen(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
+        let worktree = Self::of(&Git::new(runner, None)?, site, run_id)?;
+        if worktree.checkout.exists() {
+            return Ok(worktree);
+        }
+        let message = format!("the checkout of {run_id} is not at {}", worktree.checkout.display());
+        Err(Error::new(Code::NoRepository, message)
+            .with_hint("move it there, resume the run on the machine that has it, or cancel the run"))
+    }
+
+    /// Refuses a workspace of which no checkout could be made.
+    pub(in crate::engine) fn require_repository(runner: &Runner, site: &Site) -> Result<()> {
+        Git::new(runner, None)?.ask_repository(site, &["--verify", "HEAD^{commit}"]).map(drop)
+    }
+
+    fn of(git: &Git, site: &Site, run_id: &Id) -> Result<Self> {
+        let repository = git.ask_repository(site, &["--show-toplevel"])?.into();
         let name = plain_name(run_id.as_str());
-        let checkout = runner.0.machine.worktrees().join(&name);
-        let repository =
-            fs::read_to_string(checkout.with_extension(SOURCE)).ok().filter(|_| checkout.exists());
-        let repository = repository.ok_or_else(|| {
-            Error::new(Code::NoRepository, "the checkout has been deleted, or is on another machine")
-        })?;
-        let site = Site::new(&checkout)?;
-        Ok(Self { runner: runner.clone(), repository: repository.into(), checkout, site, name })
+        let checkout = git.runner.0.machine.worktrees().join(&name);
+        let workspace = checkout.join(git.ask_repository(site, &["--show-prefix"])?).components().collect();
+        let site = Site { workspace, ..site.clone() };
+        Ok(Self { runner: git.runner.clone(), repository, checkout, site, name })
     }
 
     /// The site for the run's steps: the same folder of the repository, in the checkout.
@@ -84,8 +92,8 @@ impl Worktree {
         &self.site
     }
 
-    /// Everything that has changed since the run began, committed or not, as a unified diff.
-    pub fn diff(&self) -> Result<String> {
+    /// What the checkout holds now. The diff hides the secrets that `capabilities` are given.
+    pub fn inspect<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) -> Result<Checkout> {
         let mut git = Git::new(&self.runner, Some(&self.site))?;
         let base = git.line(&self.repository, &["rev-parse", "--verify", &self.marker("base")])?;
         let head = git.line(&self.checkout, &["rev-parse", "--verify", "HEAD^{commit}"])?;
@@ -103,10 +111,21 @@ impl Worktree {
         git.env.insert("GIT_ALTERNATE_OBJECT_DIRECTORIES".into(), objects.into());
         git.line(&self.checkout, &["read-tree", "--end-of-options", &head])?;
         git.line(&self.checkout, &["add", "--all"])?;
-        git.output(
-            &self.checkout,
-            &["diff", "--cached", "--no-color", "--no-ext-diff", "--no-textconv", &base],
-        )
+        let tree = git.line(&self.checkout, &["write-tree"])?;
+        let diff = ["diff", "--no-color", "--no-ext-diff", "--no-textconv", &base, &tree];
+
+        let mut secrets = Secrets::default();
+        for source in capabilities.into_iter().flat_map(|capability| capability.env.values()) {
+            // What every command receives is no secret.
+            if let Env::Host { from } = source
+                && !git.env.contains_key(OsStr::new(from))
+                && let Ok(value) = self.runner.secret(from)
+            {
+                secrets.add(from, value.as_encoded_bytes());
+            }
+        }
+        let diff = secrets.hide_text(git.output(&self.checkout, &diff)?);
+        Ok(Checkout { base, head, tree, diff })
     }
 
     /// Copies the checkout's commits to a branch of the main repository, and returns the branch's name.
@@ -170,6 +189,12 @@ impl<'r> Git<'r> {
     fn new(runner: &'r Runner, confined_as: Option<&'r Site>) -> Result<Self> {
         let temporary = runner.fresh_folder()?;
         Ok(Self { runner, env: runner.environment(&temporary.path), temporary, confined_as })
+    }
+
+    /// Asks `git rev-parse` about the repository that holds a workspace.
+    fn ask_repository(&self, site: &Site, question: &[&str]) -> Result<String> {
+        self.line(&site.workspace, &[&["rev-parse"], question].concat())
+            .map_err(|error| Error::new(Code::NoRepository, format!("{}: {error}", site.workspace.display())))
     }
 
     fn line(&self, folder: &Path, arguments: &[&str]) -> Result<String> {

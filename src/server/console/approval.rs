@@ -10,9 +10,7 @@ use super::parts::{
     run_link, text,
 };
 use super::visit::{Visit, address, path_of, redirect};
-use crate::api::{
-    ApproveJob, CHECKOUT_UNSHOWN, Difference, GetReview, RejectJob, Review, RevokeApproval, Since,
-};
+use crate::api::{ApproveJob, Difference, GetReview, RejectJob, Review, RevokeApproval, Since};
 use crate::contract::{ApprovalState, Id, Phase, Status};
 use crate::server::exchange::Reply;
 use crate::{Code, Error, Result};
@@ -151,9 +149,6 @@ fn covered(visit: &Visit, review: &Review) -> Result<Markup> {
         @if let Some(diff) = &review.checkout {
             h2 { "The run's checkout" }
             @if diff.is_empty() { p.notice { "It has no changes." } }
-            @else if let Some(why) = diff.strip_prefix(CHECKOUT_UNSHOWN) {
-                p.notice.bad role="alert" { strong { "Its changes cannot be shown: " } (text(why)) }
-            }
             @else { (difference(&Difference { name: "changes since the run began".into(), diff: diff.clone() })) }
         }
         h2 { "What the approval covers" span.aside { "revision " (review.status.contract_revision) } }

@@ -238,6 +238,7 @@ impl<'s> Loader<'s> {
             stall_after: file.stall_after.unwrap_or(defaults.stall_after),
             concurrency: file.concurrency.map(u32::from),
             budget: file.budget.unwrap_or_default(),
+            worktree: file.worktree,
             ..defaults
         };
         self.read_steps(&file.steps, &document.step_order, root);

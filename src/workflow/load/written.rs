@@ -34,6 +34,8 @@ pub struct WorkflowFile {
     /// The most jobs that run at once.
     pub(super) concurrency: Option<std::num::NonZeroU32>,
     pub(super) budget: Option<Budget>,
+    /// Gives each run its own checkout of the workspace's git repository.
+    pub(super) worktree: bool,
     #[schemars(with = "BTreeMap<String, StepEntry>")]
     pub(super) steps: Map<String, Value>,
 }

@@ -6,7 +6,8 @@ use jobledger::{Code, contract::Id, engine::Site, engine::Worktree};
 use serde_json::json;
 
 use super::Desk;
-use crate::support::Project;
+use crate::server::{Served, eventually};
+use crate::support::{Project, Ran};
 
 /// Runs a script in the user's own checkout.
 fn shell(desk: &Desk, script: &str) -> String {
@@ -39,14 +40,14 @@ async fn a_step_edits_and_commits_and_the_users_checkout_stays_as_it_was() {
     let (desk, worktree) = in_worktree(".", "fix");
     desk.output(&editing("echo two > app/a; git commit -qam two; echo new > b"), json!({})).await;
 
-    let diff = worktree.diff().unwrap();
+    let diff = worktree.inspect([]).unwrap().diff;
     assert!(diff.contains("-one\n+two\n") && diff.contains("+new\n"), "{diff}");
     assert_eq!(worktree.publish().unwrap(), "jobledger/fix");
     assert_eq!(shell(&desk, "git show jobledger/fix:app/a; cat app/a; git status --short"), "two\none\n");
 
     let resumed =
         Worktree::open(&desk.runner, &Site::new(&desk.dir).unwrap(), &Id::new("fix").unwrap()).unwrap();
-    assert_eq!(resumed.diff().unwrap(), diff);
+    assert_eq!(resumed.inspect([]).unwrap().diff, diff);
 }
 
 #[tokio::test]
@@ -79,67 +80,106 @@ async fn a_step_reaches_neither_the_main_repository_nor_the_git_that_the_engine_
         echo '* filter=hide' > .gitattributes; echo two > app/a"
     );
     desk.output(&editing(&configure), json!({})).await;
-    assert!(worktree.diff().unwrap().contains("+two\n"));
+    assert!(worktree.inspect([]).unwrap().diff.contains("+two\n"));
     worktree.publish().unwrap();
     assert!(!fs::exists(desk.path("ran")).unwrap());
 }
 
+/// A repository with one commit, and the workflow `fix`: it edits, and commits once that is approved.
+fn fixing(more: &str) -> Project {
+    let project = Project::new();
+    let steps = "worktree: true
+steps:
+  edit: {write_scope: [.], workdir: ., run: \"echo two > a; echo 'a -diff' > .gitattributes\"}
+  commit: {needs: edit, approval: required, write_scope: [.], workdir: ., run: git commit -qam two}";
+    project.write("fix.yaml", format!("{steps}\n  {more}"));
+    sh(&project, "git init -q; git config user.name Test; git config user.email test@example.com");
+    sh(&project, "echo one > a; git add a; git commit -qm one");
+    project
+}
+
+fn sh(project: &Project, script: &str) -> String {
+    Ran::from(project.program("sh").args(["-ec", script]).output().unwrap()).exits(0).stdout
+}
+
+const CHECKOUT: &str = ".jobledger/worktrees/fix";
+
 #[test]
 #[ignore = "needs git; tests/all runs it"]
-fn a_run_keeps_its_worktree_across_a_wait_and_ends_with_a_branch() {
-    let project = Project::new();
-    let git = |script: &str| project.program("sh").args(["-ec", script]).output().unwrap().stdout;
-    let workflow = json!({"name": "fix", "steps": {
-        "edit": {"write_scope": ["."], "workdir": ".", "run": "echo two > a"},
-        "commit": {"needs": ["edit"], "approval": "required", "write_scope": ["."], "workdir": ".", "run": "git commit -qam two"},
-    }});
-    project.write("fix.json", workflow.to_string());
-    git(
-        "git init -q; git config user.name Test; git config user.email test@example.com; echo one > a; git add a; git commit -qm one",
-    );
-    assert!(project.run("run fix.json --json").stdout.contains("--worktree"));
+fn a_change_to_the_checkout_voids_the_approval() {
+    let project = fixing("");
+    project.run("run fix.yaml --id fix").exits(5);
+    project.ok("approve fix.commit.1 --revision 2 --reason 'the diff is right'");
+    project.write(&format!("{CHECKOUT}/a"), "unseen\n");
+    assert_eq!(project.run("resume fix --json").exits(5).json()["approvals"], json!({"fix.commit.1": 3}));
+    assert_eq!(project.json("status fix.commit.1")["approval"]["state"], "stale");
 
-    project.run("run fix.json --id fix --worktree").exits(5);
-    project.ok("approve fix.commit.1 --revision 1 --reason 'the diff is right'");
+    project.ok("approve fix.commit.1 --revision 3 --reason 'so is this'");
     project.ok("resume fix");
-    assert_eq!(git("git show jobledger/fix:a; cat a"), b"two\none\n");
+    project.ok("replay fix");
+    assert_eq!(sh(&project, "git show jobledger/fix:a; cat a"), "unseen\none\n");
 }
 
 #[test]
 #[ignore = "needs git; tests/all runs it"]
-fn a_review_shows_the_checkout_that_the_run_works_in_or_says_that_it_cannot() {
+fn an_approved_job_waits_for_the_steps_that_could_change_the_checkout() {
+    let wait = "until [ -e ../../../go ]; do sleep 0.05; done; echo late > a";
+    let served = Served::start(
+        fixing(&format!("late: {{needs: edit, write_scope: [.], workdir: ., run: '{wait}'}}")),
+        "",
+    );
+    served.ok("workflow add fix.yaml --reason r");
+    served.ask("POST /v1/runs", json!({"workflow": "fix", "run_id": "fix"})).is(201);
+    eventually(|| served.run("approve fix.commit.1 --revision 2 --reason fine").status == 0);
+    eventually(|| served.json("status fix.commit.1")["phase"] == "queued");
+    served.write("go", "");
+    let run = served.ask("GET /v1/runs/fix/result?wait=50", "").is(200);
+    assert_eq!(run["approvals"], json!({"fix.commit.1": 4}), "{run}");
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn an_agent_starts_a_run_in_the_hosts_workspace_and_the_record_keeps_the_diff() {
+    let (repository, mut project) = (fixing(""), Project::new());
+    project.env.push(("MADE_UP", "not-for-readers".into()));
+    let workflow =
+        repository.read("fix.yaml").replacen("run: \"", "env: [MADE_UP], run: \"echo $MADE_UP > b; ", 1);
+    project.write("fix.yaml", workflow);
+    project.write("jobledger.yaml", json!({"workspace": repository.path()}).to_string());
+    let served = Served::start(project, "");
+    served.ok("workflow add fix.yaml --reason r");
+    let agent = served.token("agent", "materializer");
+    served.ask_as(&agent, "POST /v1/runs", json!({"workflow": "fix", "run_id": "fix"})).is(201);
+    served.ask("GET /v1/runs/fix/result?wait=50", "").is(200);
+
+    fs::remove_dir_all(served.path().join(CHECKOUT)).unwrap();
+    let diff = served.ask("GET /v1/jobs/fix.commit.1/review", "").is(200)["checkout"].take();
+    assert!(
+        ["-one\n+two\n", "+[secret MADE_UP]\n"].iter().all(|part| diff.as_str().unwrap().contains(part)),
+        "{diff}"
+    );
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn a_run_does_not_go_on_without_its_checkout_or_with_one_that_cannot_be_read() {
+    let project = fixing("");
+    project.run("run fix.yaml --id fix").exits(5);
+    sh(&project, &format!("mv {CHECKOUT} aside"));
+    project.fails("resume fix", 2, "no-repository");
+
+    sh(&project, &format!("mv aside {CHECKOUT}; echo broken > {CHECKOUT}/.git/HEAD"));
+    project.run("resume fix");
+    project.ok("approve fix.commit.1 --revision 3 --reason 'without looking'");
+    project.run("resume fix").exits(1);
+    assert!(project.ok("log fix.commit.1 --json").contains("no approval can cover"));
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn a_workspace_outside_any_repository_is_refused_before_a_run_is_recorded() {
     let project = Project::new();
-    let shell =
-        |script: &str| assert!(project.program("sh").args(["-ec", script]).status().unwrap().success());
-    let edit = "echo two > a; echo 'a -diff' > .gitattributes";
-    let workflow = json!({"name": "fix", "steps": {
-        "edit": {"write_scope": ["."], "workdir": ".", "run": edit},
-        "ship": {"needs": ["edit"], "approval": "required", "run": "true"},
-    }});
-    project.write("fix.json", workflow.to_string());
-    shell(
-        "git init -q old; cd old; echo one > a; git add a
-        git -c user.name=Test -c user.email=test@example.com commit -qm one",
-    );
-    project.run("run fix.json --id fix --worktree --workspace old").exits(5);
-    shell(
-        r#"mv old new; echo "$PWD/new/.git/objects" > .jobledger/worktrees/fix/.git/objects/info/alternates"#,
-    );
-    project.run("resume fix --workspace new").exits(5);
-    let checkout = project.path().join(".jobledger/worktrees/fix");
-
-    let served = crate::server::Served::start(project, "");
-    let diff = served.ask("GET /v1/jobs/fix.ship.1/review", "").is(200)["checkout"].take();
-    assert!(diff.as_str().unwrap().contains("-one\n+two\n"), "{diff}");
-    fs::remove_dir_all(&checkout).unwrap();
-    let page = served.ask("GET /jobs/fix.ship.1/approval", "").body;
-    assert!(page.contains("Its changes cannot be shown") && !checkout.exists(), "{page}");
-}
-
-#[test]
-#[ignore = "needs git; tests/all runs it"]
-fn a_workspace_outside_any_repository_is_refused() {
-    let desk = Desk::new();
-    let opened = Worktree::open(&desk.runner, &desk.site, &Id::new("fix").unwrap());
-    assert_eq!(opened.err().unwrap().code(), Code::NoRepository);
+    project.write("w.yaml", "steps: {a: {run: 'true'}}");
+    project.fails("run w.yaml --id r --worktree", 2, "no-repository");
+    project.fails("replay r", 2, "unknown-run");
 }
