@@ -9,7 +9,8 @@ use crate::{Result, api::EraseValues, contract::Id};
 #[command(after_help = "Examples:
   jobledger erase episode-12 --reason \"the guest withdrew consent\"
 
-Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.")]
+Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.
+Stored files that no event names, as a refused request leaves them, go too.")]
 pub(super) struct Erase {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
@@ -30,6 +31,10 @@ impl Erase {
                 text.line(
                     format_args!("{kept} artifacts stay, since something else holds them").styled(OPEN),
                 );
+            }
+            if erasure.strays_kept > 0 {
+                let strays = format!("{} artifacts that no event names stay", erasure.strays_kept);
+                text.line(format_args!("{strays}; erase again when no job is running").styled(OPEN));
             }
             if let Some(run_id) = &erasure.run_id {
                 text.line(

@@ -31,11 +31,14 @@ pub struct Erasure {
     pub artifacts: u64,
     /// The artifacts that stay because another job, run or capability holds them.
     pub artifacts_kept: u64,
+    /// The artifacts that no event names, but that stay because a started job may yet hand them in.
+    pub strays_kept: u64,
 }
 
 impl Ledger {
     /// Removes the values and artifacts of a closed job, or of a closed run and its jobs. Who changed
-    /// which field, when and why remains. It reads the whole log, and is safe to repeat.
+    /// which field, when and why remains. If no job is running, artifacts that no event names go too.
+    /// It reads the whole log, and is safe to repeat.
     pub fn erase(&self, actor: &Actor, id: &Id, reason: &str) -> Result<Erasure> {
         actor.require(ADMIN)?;
         check_reason(reason)?;
@@ -55,7 +58,7 @@ impl Ledger {
         require_generation(store, generation).and(surveyed)?;
         survey.read_to(&state.projection.head())?;
         let (plan, event) = (survey.plan()?, erasure_event(&mut state.projection, actor, id, reason)?);
-        let Plan { events, artifacts_kept, .. } = plan;
+        let Plan { events, artifacts_kept, strays_kept, .. } = plan;
         let (artifacts, run_id) = (plan.artifacts.len() as u64, event.run_id.clone());
         let position = match plan.finished_at {
             Some(position) => store.forget(&[]).map(|()| position)?,
@@ -65,7 +68,7 @@ impl Ledger {
                 shared.unless_failed(&mut state, erased)?
             }
         };
-        Ok(Erasure { id: id.clone(), run_id, position, events, artifacts, artifacts_kept })
+        Ok(Erasure { id: id.clone(), run_id, position, events, artifacts, artifacts_kept, strays_kept })
     }
 
     /// Returns the position of the erasure's event. Needs the lock.

@@ -1,7 +1,10 @@
 //! Finds what an erasure must remove: the subject's values, and the artifacts that nothing else holds.
 //!
-//! An event holds an artifact if any string in its content is that digest, or a folder's that has it.
-//! This needs no schema, and also sees a patch that changed only the digest of a file.
+//! An event holds an artifact if its content has that digest anywhere, or a folder's that has it. This
+//! needs no schema, and also sees a patch that changed only the digest of a file.
+//!
+//! An artifact that no event holds is a stray, left by a request that was refused or cut off. It may be
+//! the subject's, so it goes too, unless it may be what a started job is about to hand in.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -23,6 +26,8 @@ pub(super) struct Survey<'a> {
     held: HashSet<Digest>,
     stored: HashMap<Digest, Stored>,
     phases: BTreeMap<Id, Phase>,
+    /// The jobs of the whole ledger that have started and not ended.
+    started: HashSet<Id>,
     /// Blank small artifacts that no erasure lists, as in a log that was cut short before that erasure.
     unexplained: BTreeSet<u64>,
 }
@@ -39,6 +44,7 @@ pub(super) struct Plan {
     pub artifact_positions: Vec<u64>,
     pub events: u64,
     pub artifacts_kept: u64,
+    pub strays_kept: u64,
 }
 
 #[derive(Default)]
@@ -60,6 +66,7 @@ impl<'a> Survey<'a> {
             held: HashSet::new(),
             stored: HashMap::new(),
             phases: BTreeMap::new(),
+            started: HashSet::new(),
             unexplained: BTreeSet::new(),
         }
     }
@@ -88,9 +95,16 @@ impl<'a> Survey<'a> {
         }
         let (released, held) = (self.stored_among(&self.released), self.stored_among(&self.held));
         let mut plan = self.plan;
-        plan.finished_at.take_if(|_| !plan.last_blanks.is_empty() || !plan.blanks.is_empty());
         plan.artifacts = released.difference(&held).copied().collect();
         plan.artifacts_kept = (released.len() - plan.artifacts.len()) as u64;
+        let strays = self.stored.keys().filter(|sha256| !released.contains(sha256) && !held.contains(sha256));
+        match self.started.is_empty() {
+            true => plan.artifacts.extend(strays),
+            false => plan.strays_kept = strays.count() as u64,
+        }
+        plan.artifacts.sort_unstable();
+        let is_done = plan.blanks.is_empty() && plan.last_blanks.is_empty() && plan.artifacts.is_empty();
+        plan.finished_at.take_if(|_| !is_done);
         for stored in plan.artifacts.iter().filter_map(|sha256| self.stored.remove(sha256)) {
             for (position, blank) in stored.lines {
                 self.unexplained.insert(position);
@@ -108,6 +122,11 @@ impl<'a> Survey<'a> {
         let blank = || parts()?.erasure(offset);
         let is_subjects = event.job_id() == Some(self.subject) || event.run() == Some(self.subject);
         event.erases.iter().for_each(|position| _ = self.unexplained.remove(position));
+        match event.job_id().zip(event.phase) {
+            Some((job_id, Phase::Started)) => _ = self.started.insert(job_id.clone()),
+            Some((job_id, _)) => _ = self.started.remove(job_id),
+            None => {}
+        }
         match &event.content {
             Content::Erased if event.kind == EventType::ArtifactStored => {
                 _ = self.unexplained.insert(event.position)
@@ -161,6 +180,6 @@ impl Stored {
 }
 
 fn digests_in(json: &[u8]) -> impl Iterator<Item = Digest> {
-    let strings = json.split(|byte| *byte == b'"').map(|text| text.strip_prefix(b"sha256:").unwrap_or(text));
-    strings.filter_map(|text| const_hex::decode_to_array(text).ok()).map(Digest)
+    let words = json.split(|byte| !byte.is_ascii_hexdigit());
+    words.filter_map(|word| const_hex::decode_to_array(word).ok()).map(Digest)
 }

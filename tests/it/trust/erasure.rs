@@ -214,3 +214,25 @@ fn a_run_is_erased_with_its_jobs_once_it_is_over() {
     project.run("run w.yaml --id again --input notes=notes").exits(5);
     project.ok("verify");
 }
+
+#[test]
+fn what_a_refused_request_left_goes_once_no_running_job_could_hand_it_in() {
+    let project = project();
+    let linked = "LINKED ".repeat(4000);
+    project.write("linked.txt", &linked);
+    project.ok("artifact put linked.txt");
+    start(&project, "busy", &format!("--input topic=store://{}/linked.txt", Digest::of(&linked)));
+    finish(&project, "job", "");
+    project.write("large.txt", "SECRET ".repeat(4000));
+    project.fails("finish job --file late=large.txt --reason late", 4, "wrong-phase");
+    // A client of a server stores even a small file ahead of its request.
+    project.write("small.txt", "SECRET");
+    project.ok("artifact put small.txt");
+
+    assert_eq!(project.json("erase job --reason asked")["strays_kept"], 2);
+    project.ok("finish busy --reason done");
+    assert_eq!(project.json("erase job --reason again")["artifacts"], 2);
+    assert_eq!(holders(&project, "SECRET"), [] as [PathBuf; 0]);
+    assert_eq!(project.ok(&format!("artifact get {}", Digest::of(&linked))), linked);
+    project.ok("verify");
+}
