@@ -31,11 +31,12 @@ pub(super) fn router(app: Arc<App>) -> Router {
 
     let refuse = |code, fault: &'static str| {
         let app = app.clone();
-        async move |method: Method, uri: axum::http::Uri| {
-            app.account("Unknown", async |_| {
-                Err(Error::new(code, format!("{method} {} {fault}", uri.path())))
-            })
-            .await
+        async move |http: Http| {
+            let error = Error::new(code, format!("{} {} {fault}", http.method(), http.uri().path()));
+            if super::console::is_from_browser(&http) {
+                return super::console::no_page(app, http, code).await;
+            }
+            app.account("Unknown", async |_| Err(error)).await
         }
     };
     let (unknown, misused) =

@@ -28,7 +28,7 @@ use super::{App, streams};
 use crate::api::{Route, unblock};
 use crate::contract::Actor;
 use crate::ledger::Filter;
-use crate::{Code, Result};
+use crate::{Code, Error, Result};
 use visit::Visit;
 
 /// No inline script or style, and nothing from another host.
@@ -92,38 +92,55 @@ pub(super) fn router(app: &Arc<App>) -> Router {
         .route("/console/icon.svg", get(async || frame::asset("image/svg+xml", frame::ICON)))
 }
 
-/// Checks the origin, finds out who is asking, and shows any error as a page.
+/// Whether a request that no route takes should be answered with a page.
+pub(super) fn is_from_browser(http: &Http) -> bool {
+    let accepted = http.headers().get(header::ACCEPT).and_then(|accepted| accepted.to_str().ok());
+    accepted.is_some_and(|accepted| accepted.contains("text/html")) && !http.uri().path().starts_with("/v1/")
+}
+
+pub(super) async fn no_page(app: Arc<App>, http: Http, code: Code) -> Reply {
+    let error = Error::new(code, format!("there is no page at {}", http.uri().path()));
+    respond(&app, http, |_, _, _, _| std::future::ready(Err(error.with_hint("check the address")))).await
+}
+
 fn route<F, Fut>(app: &Arc<App>, method: MethodFilter, answer: F) -> MethodRouter
 where
     F: Fn(Arc<App>, Result<Actor>, Parts, Body) -> Fut + Copy + Send + Sync + 'static,
     Fut: Future<Output = Result<Reply>> + Send,
 {
     let app = app.clone();
-    on(method, async move |http: Http| {
-        let (parts, body) = http.into_parts();
-        let exchange = async |caller: &mut Option<Actor>| {
-            let (asked, origin) =
-                (parts.uri.path_and_query().map(ToString::to_string), session::check_origin(&parts));
-            let actor = session::identify(&app, &parts.headers).await;
-            *caller = actor.as_ref().ok().cloned();
-            let answered = match origin {
-                Ok(()) => answer(app.clone(), actor, parts, body).await,
-                Err(refusal) => Err(refusal),
-            };
-            Ok(answered.unwrap_or_else(|error| match error.code() {
-                Code::Unauthenticated => frame::sign_in(asked.as_deref().unwrap_or("/"), None),
-                _ => frame::failure(caller.as_ref(), &error),
-            }))
+    on(method, async move |http: Http| respond(&app, http, answer).await)
+}
+
+/// Checks the origin, finds out who is asking, and shows any error as a page.
+async fn respond<F, Fut>(app: &Arc<App>, http: Http, answer: F) -> Reply
+where
+    F: FnOnce(Arc<App>, Result<Actor>, Parts, Body) -> Fut + Send,
+    Fut: Future<Output = Result<Reply>> + Send,
+{
+    let (parts, body) = http.into_parts();
+    let exchange = async |caller: &mut Option<Actor>| {
+        let (asked, origin) =
+            (parts.uri.path_and_query().map(ToString::to_string), session::check_origin(&parts));
+        let actor = session::identify(app, &parts.headers).await;
+        *caller = actor.as_ref().ok().cloned();
+        let answered = match origin {
+            Ok(()) => answer(app.clone(), actor, parts, body).await,
+            Err(refusal) => Err(refusal),
         };
-        let mut reply = app.account("Console", exchange).await;
-        let guards = [
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::CACHE_CONTROL, "no-store"),
-            (header::REFERRER_POLICY, "same-origin"),
-        ];
-        reply.headers_mut().extend(guards.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        reply
-    })
+        Ok(answered.unwrap_or_else(|error| match error.code() {
+            Code::Unauthenticated => frame::sign_in(asked.as_deref().unwrap_or("/"), None),
+            _ => frame::failure(caller.as_ref(), &error),
+        }))
+    };
+    let mut reply = app.account("Console", exchange).await;
+    let guards = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "same-origin"),
+    ];
+    reply.headers_mut().extend(guards.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    reply
 }
 
 async fn download(app: Arc<App>, actor: Result<Actor>, parts: Parts, body: Body) -> Result<Reply> {

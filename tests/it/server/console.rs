@@ -302,3 +302,14 @@ fn it_works_in_a_browser() {
         .unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
 }
+
+#[test]
+fn a_browser_at_an_unknown_address_gets_a_page() {
+    let served = Served::new();
+    for (request, status) in [("GET /job/j", 404), ("GET /sign-out", 405)] {
+        let page = served.ask(&format!("{request}\nAccept: text/html"), "");
+        assert!(page.status == status && page.body.contains("Back to the inbox"), "{page:?}");
+        assert!(page.head.contains("content-security-policy"));
+    }
+    served.ask("GET /v1/job/j\nAccept: text/html", "").refuses(404, "unknown-route");
+}
