@@ -336,7 +336,7 @@ fn last_approved(ledger: &Ledger, candidates: &[Id]) -> Result<Option<Job>> {
 }
 
 /// What the pinned capability does, which the contract names only by its digest.
-fn work_of(capability: &Capability) -> IndexMap<String, String> {
+pub(crate) fn work_of(capability: &Capability) -> IndexMap<String, String> {
     let run = capability.run.as_ref().map(|run| match run {
         Program::Shell(script) => script.clone(),
         Program::Argv(words) => words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "),

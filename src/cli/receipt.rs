@@ -6,8 +6,12 @@ use serde_json::json;
 
 use super::text::{BOLD, DIM, PATH, Styled, Text, time};
 use super::{Context, keygen::Signer, output::write_new};
+use crate::api::{GetReceipt, work_of};
 use crate::ledger::{Claims, Moment};
-use crate::{Result, api::GetReceipt, contract::Id, error::listed};
+use crate::value::{from_value, leaves};
+use crate::{Result, contract::Id, error::listed};
+
+const VALUE_CHARS_MAX: usize = 120;
 
 /// Write a signed proof that a job started as it was approved
 #[derive(clap::Args)]
@@ -15,7 +19,7 @@ use crate::{Result, api::GetReceipt, contract::Id, error::listed};
   jobledger receipt episode-12
   jobledger verify --receipt episode-12.receipt.json --public-key signing.key.pub
 
-A receipt holds the job's contract as created, approved and started, and nothing of any other job.")]
+A receipt holds the job's capability, its contract as created, approved and started, and nothing of any other job.")]
 pub(super) struct Receipt {
     /// A job that was approved and has started
     job: Id,
@@ -60,4 +64,19 @@ pub(super) fn render_claims(text: &mut Text, claims: &Claims) {
         text.add("changed in between, and not covered: ".styled(DIM));
         text.line(listed(&claims.uncovered_changes).styled(PATH));
     }
+    let capability = claims.capability.as_ref().and_then(|declared| from_value(declared).ok());
+    let mut fields = work_of(&capability.unwrap_or_default());
+    leaves(&claims.approval.contract, &mut String::new(), &mut |path, leaf| {
+        if !leaf.is_object() && !["/job_id", "/contract_revision"].contains(&path) {
+            fields.insert(path.to_owned(), leaf.to_string());
+        }
+    });
+    text.line("").line(format_args!("what was approved, in the ledger {}", claims.ledger_id).styled(BOLD));
+    let row = |(name, value): (&String, &String)| match value.char_indices().nth(VALUE_CHARS_MAX) {
+        Some((end, _)) => {
+            vec![name.styled(PATH), format!("{}… (the rest is in the receipt)", &value[..end]).plain()]
+        }
+        None => vec![name.styled(PATH), value.plain()],
+    };
+    text.table(&[], fields.iter().map(row));
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Checkpoint, PublicKey, SigningKey, merkle};
-use crate::contract::{Content, Event, EventType, Id, Policy, SnapshotKind};
+use crate::contract::{Content, Event, EventType, Id, Pin, Policy, SnapshotKind};
 use crate::ledger::{At, Ledger, log::line::Parts, store::Artifacts};
 use crate::value::{self, Digest, Time};
 use crate::{Code, Error, Result, error::listed};
@@ -41,6 +41,9 @@ pub struct UnsignedReceipt {
 pub struct Claims {
     pub ledger_id: String,
     pub job_id: Id,
+    /// The declaration that the contracts pin by its digest, and so what the job ran. A mere label has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capability: Option<Value>,
     pub approval: Moment,
     pub start: Moment,
     /// The fields that differ between the two contracts. Approval covers none of them.
@@ -116,15 +119,20 @@ impl Ledger {
                 .insert(sha256, String::from_utf8_lossy(&self.read_artifact(&sha256)?).into_owned());
         }
         let contract = |position| self.job_at(job_id, At::Position(position))?.contract().cloned();
-        let claims =
-            evidence.supports(&checkpoint, &contract(approval.position)?, &contract(start.position)?)?;
+        let (approved, started) = (contract(approval.position)?, contract(start.position)?);
+        let capability =
+            match pin_in(&started, &*self.policy_of(&job)?).map(|pin| self.capability(&pin.to_string())) {
+                Some(Err(error)) if error.code() == Code::UnknownCapability => None,
+                found => found.transpose()?.map(|capability| value::to_value(&capability)),
+            };
+        let claims = evidence.supports(&checkpoint, &approved, &started, capability)?;
         Ok(UnsignedReceipt { claims, evidence, checkpoint })
     }
 }
 
 impl UnsignedReceipt {
     pub fn sign(self, key: &SigningKey) -> Receipt {
-        let checkpoint = key.sign(&self.evidence.text_to_sign(&self.checkpoint));
+        let checkpoint = key.sign(&self.evidence.text_to_sign(&self.checkpoint, &self.claims));
         Receipt { claims: self.claims, evidence: self.evidence, checkpoint }
     }
 }
@@ -139,14 +147,16 @@ impl Receipt {
     pub fn verify(&self, key: &PublicKey) -> Result<&Claims> {
         let signed = key.open(&self.checkpoint)?;
         let checkpoint = Checkpoint::parse(&signed)?;
-        if signed != self.evidence.text_to_sign(&checkpoint) {
+        if signed != self.evidence.text_to_sign(&checkpoint, &self.claims) {
             return Err(unproven("its events are not the ones that were signed for"));
         }
         if !self.evidence.large.keys().eq(&self.evidence.large_values()) {
             return Err(unproven("its large values are not those of its events"));
         }
         let (approved, started) = (&self.claims.approval.contract, &self.claims.start.contract);
-        match self.evidence.supports(&checkpoint, approved, started)? == self.claims {
+        match self.evidence.supports(&checkpoint, approved, started, self.claims.capability.clone())?
+            == self.claims
+        {
             true => Ok(&self.claims),
             false => Err(unproven("its claims differ from its events")),
         }
@@ -154,9 +164,10 @@ impl Receipt {
 }
 
 impl Evidence {
-    fn text_to_sign(&self, checkpoint: &Checkpoint) -> String {
+    fn text_to_sign(&self, checkpoint: &Checkpoint, claims: &Claims) -> String {
         let positions: Vec<_> = self.events.iter().map(|event| event.position.to_string()).collect();
-        format!("{}receipt {}\n", checkpoint.text(), positions.join(" "))
+        let capability = if claims.capability.is_some() { " capability" } else { "" };
+        format!("{}receipt {}{capability}\n", checkpoint.text(), positions.join(" "))
     }
 
     fn large_values(&self) -> BTreeSet<Digest> {
@@ -170,6 +181,7 @@ impl Evidence {
         checkpoint: &Checkpoint,
         approved: &Arc<Value>,
         started: &Arc<Value>,
+        capability: Option<Value>,
     ) -> Result<Claims> {
         let events =
             self.events.iter().map(|line| self.event(line, checkpoint)).collect::<Result<Vec<_>>>()?;
@@ -194,8 +206,12 @@ impl Evidence {
                 listed(covered)
             )));
         }
+        let pinned = pin_in(started, &policy).map(|pin| pin.digest);
+        if capability.as_ref().is_some_and(|capability| Some(Digest::of_json(capability)) != pinned) {
+            return Err(unproven("its capability is not the one that the contract pins"));
+        }
         let (ledger_id, job_id) = (checkpoint.ledger_id.clone(), job_id.clone());
-        Ok(Claims { ledger_id, job_id, approval, start, uncovered_changes: changes })
+        Ok(Claims { ledger_id, job_id, capability, approval, start, uncovered_changes: changes })
     }
 
     fn event(&self, proven: &ProvenLine, checkpoint: &Checkpoint) -> Result<Event> {
@@ -235,6 +251,10 @@ impl Moment {
             contract: contract.clone(),
         })
     }
+}
+
+fn pin_in(contract: &Value, policy: &Policy) -> Option<Pin> {
+    contract.pointer(&policy.pointers.capability)?.as_str()?.parse().ok()
 }
 
 /// The policy that governs the job, which is among `events` unless it is the default one.

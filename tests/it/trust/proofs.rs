@@ -100,6 +100,9 @@ fn a_receipt_verifies_with_only_the_public_key_and_no_part_of_it_can_be_changed(
         (&json!("ben"), &json!(["/launch/host"]))
     );
     assert_eq!(claims["approval"]["contract"], project.json("show job --revision 1"));
+    assert_eq!(claims["capability"]["worker"], "readers");
+    let told = offline.ok("verify --receipt receipt --public-key key");
+    assert!(told.contains("readers") && told.contains("/inputs/topic"), "{told}");
     offline.ok("keygen own");
     offline.fails("verify --receipt receipt --public-key own.pub", 1, "bad-signature");
 
@@ -110,6 +113,9 @@ fn a_receipt_verifies_with_only_the_public_key_and_no_part_of_it_can_be_changed(
     let mut padded = document.clone();
     padded["evidence"]["large"]["ab".repeat(32)] = json!("planted");
     assert!(!holds(&padded));
+    let mut stripped = document.clone();
+    stripped["claims"]["capability"] = Value::Null;
+    assert!(!holds(&stripped));
     leaves(&document, &mut String::new(), &mut |path, leaf| {
         let mut changed = document.clone();
         *changed.pointer_mut(path).unwrap() = match leaf {
