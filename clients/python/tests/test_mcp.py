@@ -23,13 +23,14 @@ steps:
 def talk(request, server, ledger):
     """Talks with an agent called `bot`. On a server its token has more roles than its layers."""
 
-    def talk(conversation, *layers, **options):
+    def talk(conversation, *layers, queue=None, **options):
         arguments = ["mcp", "--actor=bot", *(f"--layer={layer}" for layer in layers)]
+        arguments += [f"--queue={queue}"] if queue else []
         env = {"JOBLEDGER": str(server.folder)}
         if request.param == "url":
             env = {
                 "JOBLEDGER": server.url,
-                "JOBLEDGER_TOKEN": ledger.create_token("bot", "admin" if layers else "approver"),
+                "JOBLEDGER_TOKEN": ledger.create_token("bot", "admin" if layers or queue else "approver"),
             }
 
         async def main():
@@ -119,6 +120,23 @@ def test_an_agent_starts_a_run_that_only_a_person_can_approve(talk, ledger, tmp_
         assert (await ok(client, "read_file", sha256=note["sha256"]))["text"] == "hello, 潮\n"
 
     talk(conversation, "materializer")
+
+
+def test_an_agent_does_the_jobs_of_its_own_queue(talk, ledger):
+    step = {"worker": "coding", "output": {"lines": "integer"}, "files": {"patch": "fix.patch"}}
+    ledger.start_run({"steps": {"code": step}}, run_id="r")
+
+    async def conversation(client):
+        await refused(client, "claim_job", "missing-role", queue="release")
+        claim = (await ok(client, "claim_job", queue="coding", wait="50s"))["claim"]
+        assert (await ok(client, "renew_lease", job_id=claim["job_id"]))["length"] == "30m"
+        finish = {"job_id": claim["job_id"], "reason": "done", "output": {"lines": 1}}
+        await refused(client, "finish_job", "schema-violation", **finish)
+        await ok(client, "finish_job", **finish, files={"patch": "+潮\n"})
+
+    talk(conversation, queue="coding")
+    patch = ledger.wait("r")["steps"]["code"]["files"]["patch"]
+    assert (patch["path"], ledger.read(patch["sha256"])) == ("fix.patch", "+潮\n".encode())
 
 
 def test_a_long_file_comes_in_pages(talk, ledger):

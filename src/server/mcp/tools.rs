@@ -1,24 +1,25 @@
 //! The tools. Each is a request of the API, with a description for a model and fewer fields.
 
-use std::{collections::BTreeSet, io};
+use std::collections::BTreeSet;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use schemars::{JsonSchema, generate::SchemaSettings};
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::files::{FinishWithText, ReadFile};
 use crate::api::{self, Client, Request, unblock};
-use crate::value::{Digest, from_value, to_value};
+use crate::value::{from_value, to_value};
 use crate::{Code, Error, Result, error::listed};
 
 /// Keeps one reply a small part of a model's context.
 const PAGE_ITEMS: u64 = 25;
-const FILE_BYTES_MAX: usize = 32 << 10;
+/// A model cannot send heartbeats while it thinks, so the step's timeout is what usually ends its lease.
+const LEASE: &str = "30m";
 
 pub(super) struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    /// Of its arguments. It is enforced as far as which there are, and an `enum` of layers.
+    /// Of its arguments. It is enforced as far as which there are, a `default`, and the `enum` of layers or queues.
     pub schema: Map<String, Value>,
     pub writes: bool,
     answer: fn(Client, Value) -> BoxFuture<'static, Result<Value>>,
@@ -133,6 +134,37 @@ pub(super) fn running() -> [Tool; 3] {
     ]
 }
 
+/// The tools of a worker of `queues`, among which `*` stands for any.
+pub(super) fn working(queues: &BTreeSet<String>) -> [Tool; 3] {
+    let mut claim = Tool::of::<api::ClaimJob>(
+        "claim_job",
+        "Take the oldest job of a queue; `claim` is null if there is none. Its contract's `inputs` say what to do, \
+        and its `outputs` name the files to hand back. Read its `files` with read_file, then call finish_job.",
+        &["queue", "wait", "lease", "key"],
+    );
+    let fields = &mut claim.schema["properties"];
+    fields["lease"] = json!({"type": "string", "default": LEASE, "description": "How long the job stays yours without renew_lease."});
+    if !queues.contains("*") {
+        fields["queue"]["enum"] = to_value(queues);
+    }
+    let renew = Tool::of::<api::RenewLease>(
+        "renew_lease",
+        "Keep a job that you have claimed for longer.",
+        &["job_id"],
+    );
+    let finish = Tool {
+        name: "finish_job",
+        description: "Hand back a job that you have claimed, with its output and the text of its files, or as \
+            `failed`. If that is refused you still hold the job, and may correct the result.",
+        schema: schema_of::<FinishWithText>(&["job_id", "reason", "output", "files", "failed", "key"]),
+        writes: true,
+        answer: |client, arguments| {
+            unblock(move || from_value::<FinishWithText>(&arguments)?.answer(&client)).boxed()
+        },
+    };
+    [claim, renew, finish]
+}
+
 impl Tool {
     fn of<R: Request>(name: &'static str, description: &'static str, fields: &[&str]) -> Self {
         let answer = |client: Client, arguments| {
@@ -150,16 +182,20 @@ impl Tool {
                 .with_hint(format!("it takes: {}", listed(names())))
                 .suggest(unknown, names()));
         }
-        if let (Some(layers), Some(layer)) = (fields["layer"]["enum"].as_array(), arguments.get("layer"))
-            && !layers.contains(layer)
-        {
-            return Err(Error::new(
-                Code::MissingRole,
-                format!("you act as {}, not as {layer}", listed(layers)),
-            ));
+        for name in ["layer", "queue"] {
+            if let (Some(own), Some(given)) = (fields[name]["enum"].as_array(), arguments.get(name))
+                && !own.contains(given)
+            {
+                return Err(Error::new(
+                    Code::MissingRole,
+                    format!("your {name} is {}, not {given}", listed(own)),
+                ));
+            }
         }
-        if fields.get("limit").is_some() && arguments.get("limit").is_none_or(Value::is_null) {
-            arguments.insert("limit".into(), PAGE_ITEMS.into());
+        for name in names().filter(|name| !fields[name]["default"].is_null()) {
+            if arguments.get(name).is_none_or(Value::is_null) {
+                arguments.insert(name.clone(), fields[name]["default"].clone());
+            }
         }
         (self.answer)(client.clone(), arguments.into()).await
     }
@@ -173,7 +209,7 @@ fn schema_of<T: JsonSchema>(fields: &[&str]) -> Map<String, Value> {
     let mut properties: Map<_, _> =
         fields.iter().map(|name| ((*name).to_owned(), whole["properties"][name].clone())).collect();
     if let Some(limit) = properties.get_mut("limit") {
-        limit["description"] = format!("The most to return: {PAGE_ITEMS} by default.").into();
+        (limit["description"], limit["default"]) = ("The most to return.".into(), PAGE_ITEMS.into());
     }
     let required = whole.get("required").cloned().unwrap_or_else(|| json!([]));
     Map::from_iter([
@@ -182,50 +218,4 @@ fn schema_of<T: JsonSchema>(fields: &[&str]) -> Map<String, Value> {
         ("required".into(), required),
         ("additionalProperties".into(), false.into()),
     ])
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct ReadFile {
-    sha256: Digest,
-    /// The bytes to skip.
-    #[serde(default)]
-    offset: u64,
-}
-
-/// Keeps one page of what is written to it.
-struct Window {
-    skip: u64,
-    page: Vec<u8>,
-}
-
-impl ReadFile {
-    fn answer(self, client: &Client) -> Result<Value> {
-        let mut window = Window { skip: self.offset, page: Vec::new() };
-        let size = client.copy_artifact(&self.sha256, &mut window)?;
-        let text = window.page.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        // A page may end within a character, which the next one then begins with.
-        let cut_max = if window.page.len() == FILE_BYTES_MAX { char::MAX.len_utf8() - 1 } else { 0 };
-        if window.page.len() - text.len() > cut_max {
-            return Err(Error::new(
-                Code::BadEncoding,
-                format!("that is not UTF-8 text; it has {size} bytes"),
-            )
-            .with_hint(format!("`jobledger artifact get {}` saves it", self.sha256)));
-        }
-        let end = self.offset + text.len() as u64;
-        Ok(json!({"text": text, "size": size, "next": (end < size).then_some(end)}))
-    }
-}
-
-impl io::Write for Window {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let skipped = self.skip.min(bytes.len() as u64);
-        self.skip -= skipped;
-        self.page.extend(bytes[skipped as usize..].iter().take(FILE_BYTES_MAX - self.page.len()));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
