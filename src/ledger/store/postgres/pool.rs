@@ -105,8 +105,9 @@ impl Pool {
             _ if is_busy => Error::new(Code::Busy, format!("gave up waiting for {address}")),
             Fault::Lost(cause) => Error::new(Code::Unreachable, format!("cannot reach {address}: {cause}"))
                 .with_hint("check the URL, its sslmode and sslrootcert, and that PostgreSQL is running"),
-            Fault::Refused(_, cause) => Error::io(format_args!("use {address}"), cause)
-                .with_hint("check the URL, the password, the role's rights and the database's own log"),
+            Fault::Refused(_, cause) => Error::io(format_args!("use {address}"), cause).with_hint(
+                "check the URL, the password in PGPASSWORD, the role's rights and the database's own log",
+            ),
         }
     }
 }
