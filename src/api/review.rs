@@ -91,14 +91,14 @@ pub struct ReviewedFile {
 pub struct Since {
     pub job_id: Id,
     pub revision: u64,
-    pub differences: Vec<Difference>,
+    pub differences: Vec<UnifiedDiff>,
     /// The latest 100 events that wrote a covered field since, newest first.
     pub edits: Vec<Envelope>,
 }
 
 /// A field or a file that differs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Difference {
+pub struct UnifiedDiff {
     /// A key of `fields`, or a file's path.
     pub name: String,
     /// A unified diff without its header. A file that cannot be shown stands as its digest.
@@ -239,15 +239,15 @@ impl Covered {
         }
     }
 
-    fn changed_fields<'a>(&'a self, last: &'a Self) -> impl Iterator<Item = Difference> + 'a {
+    fn changed_fields<'a>(&'a self, last: &'a Self) -> impl Iterator<Item = UnifiedDiff> + 'a {
         let removed = last.fields.keys().filter(|name| !self.fields.contains_key(*name));
         self.fields.keys().chain(removed).filter_map(move |name| {
             let [old, new] = [last, self].map(|side| side.fields.get(name).map_or("", String::as_str));
-            (old != new).then(|| Difference::between(name, old, new))
+            (old != new).then(|| UnifiedDiff::between(name, old, new))
         })
     }
 
-    fn changed_files(&self, last: &Self, ledger: &Ledger) -> Vec<Difference> {
+    fn changed_files(&self, last: &Self, ledger: &Ledger) -> Vec<UnifiedDiff> {
         let [were, are] = [last, self].map(|side| side.files.iter().map(identity).collect::<HashSet<_>>());
         let mut gone: IndexMap<_, _> = last
             .files
@@ -266,7 +266,7 @@ impl Covered {
     }
 }
 
-impl Difference {
+impl UnifiedDiff {
     pub(crate) fn between(name: &str, old: &str, new: &str) -> Self {
         let lines = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new);
         Self { name: name.to_owned(), diff: lines.unified_diff().missing_newline_hint(false).to_string() }
@@ -288,7 +288,7 @@ impl<'a> Texts<'a> {
         String::from_utf8(bytes).ok().filter(|text| Digest::of(text) == file.sha256 && !text.contains('\0'))
     }
 
-    fn compare(&mut self, path: &str, old: Option<&FileRef>, new: Option<&FileRef>) -> Difference {
+    fn compare(&mut self, path: &str, old: Option<&FileRef>, new: Option<&FileRef>) -> UnifiedDiff {
         let sides = [old, new];
         let [old, new] = match sides.map(|side| side.map_or(Some(String::new()), |file| self.read(file))) {
             [Some(old), Some(new)] if old != new => [old, new],
@@ -296,7 +296,7 @@ impl<'a> Texts<'a> {
                 side.map(|file| format!("({}, sha256 {})", file.kind, file.sha256)).unwrap_or_default()
             }),
         };
-        Difference::between(path, &old, &new)
+        UnifiedDiff::between(path, &old, &new)
     }
 }
 

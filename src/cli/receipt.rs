@@ -7,7 +7,7 @@ use serde_json::json;
 use super::text::{BOLD, DIM, PATH, Styled, Text, time};
 use super::{Context, keygen::Signer, output::write_new};
 use crate::api::{GetReceipt, work_of};
-use crate::ledger::{Claims, Moment};
+use crate::ledger::{Attested, Claims};
 use crate::value::{from_value, leaves};
 use crate::{Result, contract::Id, error::listed};
 
@@ -54,10 +54,11 @@ impl Receipt {
 
 pub(super) fn render_claims(text: &mut Text, claims: &Claims) {
     text.add((&claims.job_id).styled(BOLD)).line(" started with the covered fields that were approved");
-    let row = |what: &str, moment: &Moment| {
-        let named = if moment.authenticated { "" } else { " (not authenticated)" };
-        let (revision, actor) = (format!("revision {}", moment.revision), format!("{}{named}", moment.actor));
-        vec![what.styled(DIM), revision.plain(), time(moment.at), actor.plain(), (&moment.reason).plain()]
+    let row = |what: &str, attested: &Attested| {
+        let named = if attested.authenticated { "" } else { " (not authenticated)" };
+        let (revision, actor) =
+            (format!("revision {}", attested.revision), format!("{}{named}", attested.actor));
+        vec![what.styled(DIM), revision.plain(), time(attested.at), actor.plain(), (&attested.reason).plain()]
     };
     text.table(&[], [row("approved", &claims.approval), row("started", &claims.start)]);
     if !claims.uncovered_changes.is_empty() {

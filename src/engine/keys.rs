@@ -11,13 +11,18 @@ use crate::{Code, Error, Result, value::Digest};
 
 impl Engine {
     /// The id of the run of `workflow` that this engine's actor starts under `key`.
-    pub fn keyed_id(&self, workflow: &str, key: &str) -> Result<Id> {
+    pub(crate) fn keyed_id(&self, workflow: &str, key: &str) -> Result<Id> {
         check_key(key)?;
         Id::new(&format!("{}-{:.16}", id_stem(workflow), Digest::of_json(&(self.actor.name(), key))))
     }
 
     /// Gives a fork the id that `key` stands for. If that fork has been made, also returns its id.
-    pub fn keyed_fork(&self, source: &Id, mut fork: Fork, key: Option<&str>) -> Result<(Fork, Option<Id>)> {
+    pub(crate) fn keyed_fork(
+        &self,
+        source: &Id,
+        mut fork: Fork,
+        key: Option<&str>,
+    ) -> Result<(Fork, Option<Id>)> {
         let Some(key) = key else { return Ok((fork, None)) };
         let id = fork.id.take().map_or_else(|| self.keyed_id(source.as_str(), key), Ok)?;
         let made = self.ledger.run(&id)?.map(|_| super::run_status(&self.ledger, &id)).transpose()?;
@@ -29,7 +34,12 @@ impl Engine {
     }
 
     /// Like [`Engine::resume`], but a repeat under the same key orders no second rework.
-    pub async fn resume_once(&self, run_id: &Id, resume: Resume, key: Option<String>) -> Result<Driver> {
+    pub(crate) async fn resume_once(
+        &self,
+        run_id: &Id,
+        resume: Resume,
+        key: Option<String>,
+    ) -> Result<Driver> {
         match key {
             Some(key) if self.has_ordered(run_id, &key, &resume)? => {
                 self.resume(run_id, Resume::default()).await

@@ -43,7 +43,7 @@ pub use erase::Erasure;
 pub use follow::Follower;
 pub use index::{JobSummary, RunSummary};
 pub use list::Listing;
-pub use proof::{Checkpoint, Claims, Moment, PublicKey, Receipt, SigningKey, UnsignedReceipt};
+pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
 pub use store::postgres::is_database_url;
 pub(crate) use store::postgres::{may_name_database, opens_database};

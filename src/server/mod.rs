@@ -113,7 +113,7 @@ impl Server {
     }
 
     /// A link that signs one browser in to the console as `actor`, once and within an hour.
-    pub fn sign_in_link(&self, actor: Actor) -> String {
+    pub(crate) fn sign_in_link(&self, actor: Actor) -> String {
         format!("{}{}", self.url, self.app.console.sessions.link(actor))
     }
 

@@ -8,7 +8,7 @@ mod receipt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use key::{PublicKey, SigningKey};
-pub use receipt::{Claims, Moment, Receipt, UnsignedReceipt};
+pub use receipt::{Attested, Claims, Receipt, UnsignedReceipt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

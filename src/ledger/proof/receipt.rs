@@ -44,8 +44,8 @@ pub struct Claims {
     /// The declaration that the contracts pin by its digest, and so what the job ran. A mere label has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capability: Option<Value>,
-    pub approval: Moment,
-    pub start: Moment,
+    pub approval: Attested,
+    pub start: Attested,
     /// The fields that differ between the two contracts. Approval covers none of them.
     pub uncovered_changes: Vec<String>,
 }
@@ -53,7 +53,7 @@ pub struct Claims {
 /// An approval or a start, with the contract as it stood then.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Moment {
+pub struct Attested {
     pub actor: String,
     pub authenticated: bool,
     pub reason: String,
@@ -196,7 +196,7 @@ impl Evidence {
         let job_id =
             job_id.ok_or_else(|| unproven("its events are not one job's creation, approval and start"))?;
         let policy = policy_of(created, policy)?;
-        let (approval, start) = (Moment::of(approval, approved)?, Moment::of(start, started)?);
+        let (approval, start) = (Attested::of(approval, approved)?, Attested::of(start, started)?);
         let mut changes = value::diff(approved, started).leaves;
         changes.retain(|path| path != "/contract_revision");
         let covered: Vec<_> = changes.iter().filter(|path| policy.is_covered(path)).collect();
@@ -236,7 +236,7 @@ impl Artifacts for Evidence {
     }
 }
 
-impl Moment {
+impl Attested {
     fn of(event: &Event, contract: &Arc<Value>) -> Result<Self> {
         if event.content != (Content::Snapshot { sha256: Digest::of_json(contract) }) {
             return Err(unproven(format_args!("its contract is not the one that was {}", event.kind)));

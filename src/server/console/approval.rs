@@ -10,7 +10,7 @@ use super::parts::{
     run_link, text,
 };
 use super::visit::{Visit, address, path_of, redirect};
-use crate::api::{ApproveJob, Difference, GetReview, RejectJob, Review, RevokeApproval, Since};
+use crate::api::{ApproveJob, GetReview, RejectJob, Review, RevokeApproval, Since, UnifiedDiff};
 use crate::contract::{ApprovalState, Id, Phase, Status};
 use crate::server::exchange::Reply;
 use crate::{Code, Error, Result};
@@ -149,7 +149,7 @@ fn covered(visit: &Visit, review: &Review) -> Result<Markup> {
         @if let Some(diff) = &review.checkout {
             h2 { "The run's checkout" }
             @if diff.is_empty() { p.notice { "It has no changes." } }
-            @else { (difference(&Difference { name: "changes since the run began".into(), diff: diff.clone() })) }
+            @else { (difference(&UnifiedDiff { name: "changes since the run began".into(), diff: diff.clone() })) }
         }
         h2 { "What the approval covers" span.aside { "revision " (review.status.contract_revision) } }
         dl.fields { @for (name, value) in &review.fields { dt { (text(name)) } dd { (text(value)) } } }

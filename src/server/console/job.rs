@@ -11,7 +11,7 @@ use super::parts::{
 use super::visit::{Fields, Visit, address, attachment, path_of};
 use super::{approval, audit, files};
 use crate::Result;
-use crate::api::{Difference, GetBlame, GetContract, GetDiff, GetStatus, JobStatus, ListEvents, value_text};
+use crate::api::{GetBlame, GetContract, GetDiff, GetStatus, JobStatus, ListEvents, UnifiedDiff, value_text};
 use crate::contract::{Event, EventType, Id, Outcome, Status};
 use crate::ledger::{At, Blame, FieldChange, Filter};
 use crate::server::exchange::Reply;
@@ -170,7 +170,7 @@ fn comparison(visit: &Visit, job_id: &Id) -> Result<Markup> {
     };
     let lines = |FieldChange { path, before, after }: &FieldChange| {
         let [old, new] = [before, after].map(|side| side.as_ref().map(value_text).unwrap_or_default());
-        difference(&Difference::between(path, &old, &new))
+        difference(&UnifiedDiff::between(path, &old, &new))
     };
     Ok(html! {
         h2 #changes { "From revision " (diff.from_revision) " to " (diff.to_revision) a.aside href=(path) { "Back to the contract" } }

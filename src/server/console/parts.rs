@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::visit::{Visit, address, path_of};
 use crate::Error;
-use crate::api::Difference;
+use crate::api::UnifiedDiff;
 use crate::contract::Id;
 use crate::value::{Time, is_unsafe};
 
@@ -148,7 +148,7 @@ pub(super) fn pager(visit: &Visit, name: &str, size: usize, total: usize) -> Mar
 }
 
 /// A unified diff under its name. Where one line replaces another, the part that differs is marked.
-pub(super) fn difference(Difference { name, diff }: &Difference) -> Markup {
+pub(super) fn difference(UnifiedDiff { name, diff }: &UnifiedDiff) -> Markup {
     let lines: Vec<_> = diff.lines().collect();
     let line = |index: usize, offset: isize, sign: char| {
         lines.get(index.checked_add_signed(offset)?)?.strip_prefix(sign)
