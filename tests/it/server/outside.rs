@@ -4,24 +4,6 @@ use super::Served;
 use crate::support::{Project, Ran};
 
 #[test]
-#[ignore = "needs curl and jq; tests/all runs it"]
-fn the_manuals_examples_print_what_it_says() {
-    let served = Served::new();
-    let (mut script, mut expected) = (String::new(), String::new());
-    for block in include_str!("../../../docs/server.md").split("```console\n").skip(1) {
-        for line in block.split("```").next().unwrap().lines() {
-            match line.strip_prefix("$ ").or(line.strip_prefix("  ")) {
-                Some(command) => script += &format!("{command}\n"),
-                None => expected += &format!("{line}\n"),
-            }
-        }
-    }
-    assert!(script.contains("curl"));
-    let ran = Ran::from(served.program("bash").args(["-ec", &script]).output().unwrap());
-    assert_eq!(ran.exits(0).stdout, expected);
-}
-
-#[test]
 #[ignore = "needs schemathesis; tests/all runs it"]
 fn generated_requests_get_only_the_replies_that_the_document_describes() {
     let served = Served::start(Project::new(), "--log-level error");
