@@ -219,7 +219,8 @@ impl Covered {
     fn add(&mut self, policy: &Policy, path: &mut String, value: &Value) {
         let (mut some, mut all) = (false, true);
         leaves(value, path, &mut |leaf, _| if policy.is_covered(leaf) { some = true } else { all = false });
-        let is_section = pointer::segments(path).count() < 2 && FileRef::from_value(value).is_none();
+        let is_near_top = pointer::segments(path).count() < 2 || path == engine::CHECKOUT;
+        let is_section = is_near_top && FileRef::from_value(value).is_none();
         match value {
             _ if !some => {}
             Value::Object(parts) if !parts.is_empty() && (is_section || !all) => {

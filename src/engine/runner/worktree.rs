@@ -96,10 +96,13 @@ impl Worktree {
     pub fn inspect<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) -> Result<Checkout> {
         let mut git = Git::new(&self.runner, Some(&self.site))?;
         let base = git.line(&self.repository, &["rev-parse", "--verify", &self.marker("base")])?;
+        // Otherwise git would pass over a damaged `.git`, and answer for a repository further up.
+        git.env.insert("GIT_DIR".into(), self.checkout.join(".git").into());
         let head = git.line(&self.checkout, &["rev-parse", "--verify", "HEAD^{commit}"])?;
 
         // A repository of our own, so that no setting that a step made shapes what the approver sees.
         let viewer = git.temporary.path.join("viewer");
+        git.env.remove(OsStr::new("GIT_DIR"));
         git.line(&self.repository, &["clone", "-q", "--bare", "--shared", ".", text(&viewer)?])?;
         // This outranks a `.gitattributes` that would pass a text file off as binary.
         fs::create_dir_all(viewer.join("info"))
