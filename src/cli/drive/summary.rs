@@ -34,22 +34,20 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
     if status.abandoned {
         text.line("").line("its driver has gone, so nothing is being done".styled(OPEN));
     }
+    let mut unclaimed =
+        status.waiting.iter().filter(|job_id| !status.approvals.contains_key(*job_id)).peekable();
+    if unclaimed.peek().is_some() {
+        text.line("").line(format_args!("no worker has claimed {}", crate::error::listed(unclaimed)));
+    }
     if with_steps {
         let rows =
             status.steps.iter().filter(|(_, step)| !step.called || step.job_id.is_some()).map(step_row);
         text.line("").table(&["STEP", "STATE", "REWORKS", "JOB", ""], rows);
     }
-    let gates = status.steps.iter().filter(|(_, step)| !step.called).flat_map(|(name, step)| {
-        step.gates.iter().map(move |gate| {
-            let verdict =
-                gate.passed.map_or(step.state.name(), |passed| if passed { "passed" } else { "failed" });
-            let name = if name.rsplit('.').next() == Some(&gate.name) {
-                name.clone()
-            } else {
-                format!("{name}: {}", gate.name)
-            };
-            vec![name.plain(), state(verdict), gate.weight.plain()]
-        })
+    let gates = status.gates().map(|(name, step, gate)| {
+        let verdict =
+            gate.passed.map_or(step.state.name(), |passed| if passed { "passed" } else { "failed" });
+        vec![name.plain(), state(verdict), gate.weight.plain()]
     });
     let is_file = |value| !FileRef::all_in(value).is_empty();
     let outputs =
@@ -86,6 +84,8 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
     commands.extend(failed.take(3).map(|job_id| format!("status {}", quoted(job_id.as_str()))));
     match status.state {
         RunState::Waiting if status.approvals.is_empty() => {
+            // Its contract names the queue.
+            commands.extend(status.waiting.first().map(|job_id| format!("show {}", quoted(job_id.as_str()))));
             commands.push(format!("resume {run}{options} --wait"))
         }
         RunState::Waiting | RunState::Interrupted => commands.push(format!("resume {run}{options}")),
@@ -98,6 +98,12 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
     }
     text.line("").line("NEXT".styled(DIM));
     commands.iter().for_each(|command| _ = text.line(format_args!("  jobledger {command}{ledger}")));
+    if context.url().is_some() && status.state == RunState::Waiting {
+        text.line(
+            "a run that the server drives goes on by itself; `resume` watches it, and copies its files"
+                .styled(DIM),
+        );
+    }
 }
 
 fn step_row((name, step): (&String, &StepStatus)) -> Vec<Cell> {

@@ -106,7 +106,7 @@ impl Member {
         }
         Ok(Trial {
             verdict: verdict(ledger, &status)?,
-            gates: gates(&status),
+            gates: status.gates().map(|(name, _, gate)| (name, gate.passed)).collect(),
             run_id: status.run_id,
             lineup,
             repeat,
@@ -141,17 +141,6 @@ fn verdict(ledger: &Ledger, status: &RunStatus) -> Result<Verdict> {
             Verdict::Failed
         }
     })
-}
-
-/// A gate that is not named after its step is `STEP.GATE`.
-fn gates(status: &RunStatus) -> IndexMap<String, Option<bool>> {
-    let of_steps = status.steps.iter().filter(|(_, step)| !step.called).flat_map(|(step, status)| {
-        status.gates.iter().map(move |gate| {
-            let is_own = step.rsplit('.').next() == Some(&gate.name);
-            (if is_own { step.clone() } else { format!("{step}.{}", gate.name) }, gate.passed)
-        })
-    });
-    of_steps.collect()
 }
 
 /// When a job worked, in microseconds. One that a crash cut off has no duration, and its finish came later.

@@ -104,6 +104,18 @@ words! {
     }
 }
 
+impl RunStatus {
+    /// The gates that count in the score, with their steps. One that is not named after its step is `STEP.GATE`.
+    pub(crate) fn gates(&self) -> impl Iterator<Item = (String, &StepStatus, &GateStatus)> {
+        self.steps.iter().filter(|(_, step)| !step.called).flat_map(|(name, step)| {
+            step.gates.iter().map(move |gate| {
+                let is_own = name.rsplit('.').next() == Some(&gate.name);
+                (if is_own { name.clone() } else { format!("{name}.{}", gate.name) }, step, gate)
+            })
+        })
+    }
+}
+
 impl Projection {
     pub fn status(&self) -> RunStatus {
         let nodes = self.run.all_nodes();
