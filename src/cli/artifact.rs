@@ -61,7 +61,7 @@ impl Artifact {
             }
             Action::Put { path } => {
                 let mut files = client.files()?;
-                let file = inputs::store(&path, &files.ledger, &mut files.attachments)?;
+                let file = inputs::store(&path, Some(&mut files))?;
                 client.store(files, std::slice::from_ref(&file))?;
                 context.out.print(&file, |text| _ = text.add(file.sha256).add("  ").line(&file.path));
                 Ok(())

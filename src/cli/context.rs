@@ -2,9 +2,10 @@
 
 use std::{cell::OnceCell, path::Path};
 
-use super::Output;
+use super::{Output, inputs};
 use crate::api::{Client, Endpoint, Service};
 use crate::contract::Actor;
+use crate::engine::{check_workflow, complete_inputs};
 use crate::ledger::{Ledger, is_database_url};
 use crate::{Code, Error, Result};
 
@@ -72,17 +73,20 @@ impl Context {
         self.open(|named| named.map_or_else(|| Ledger::find("."), Ledger::open))
     }
 
-    /// Like [`Context::ledger`], but makes a ledger if none is found, unless `workflow` is refused.
-    pub fn ledger_to_run(&self, workflow: &Path) -> Result<&Ledger> {
+    /// Like [`Context::ledger`], but makes a ledger if none is found, unless the workflow in `file`
+    /// or its `--input` options are refused.
+    pub fn ledger_to_run(&self, file: &Path, pairs: &[String]) -> Result<&Ledger> {
         match self.ledger() {
-            Err(error) if error.code() == Code::NoLedger => {
-                if workflow != Path::new("-") {
-                    crate::engine::check_workflow(workflow, None)?.into_result()?;
-                }
-                self.init()
-            }
-            found => found,
+            Err(error) if error.code() == Code::NoLedger => {}
+            found => return found,
         }
+        // A pipe can be read only once.
+        let is_pipe = file == "-" || file.exists() && !file.is_file() && !file.is_dir();
+        if !is_pipe {
+            let workflow = check_workflow(file, None)?.into_result()?;
+            complete_inputs(&workflow, inputs::parse(pairs, workflow.inputs.as_ref(), Some(file), None)?)?;
+        }
+        self.init()
     }
 
     /// Whether there is a ledger where [`Context::init`] would make one.

@@ -45,8 +45,7 @@ impl Create {
         } else {
             let (name, mut files) = (self.capability.unwrap_or_default(), client.files()?);
             let schema = inputs::declared_schema(&client, &name)?;
-            let given =
-                inputs::parse(&self.input, schema.as_ref(), None, &files.ledger, &mut files.attachments)?;
+            let given = inputs::parse(&self.input, schema.as_ref(), None, Some(&mut files))?;
             let (capability, inputs) = (Some(name.clone()), Some(given).filter(|given| !given.is_empty()));
             (client.send_with(CreateJob { capability, inputs, ..request }, files)?, name)
         };

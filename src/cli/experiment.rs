@@ -9,11 +9,10 @@ use tokio_util::sync::CancellationToken;
 use super::drive::{Signals, Spending, engine};
 use super::text::{self, BOLD, DIM, PATH, Styled};
 use super::{Context, Exit, attempts, inputs, problems};
-use crate::api::{GetExperiment, ListExperiments};
+use crate::api::{Definition, GetExperiment, ListExperiments};
 use crate::contract::{Id, RunState};
+use crate::engine::Engine;
 use crate::engine::experiment::{self, Report, Table, Verdict};
-use crate::engine::{Engine, load::load_checked_workflow};
-use crate::ledger::Attachments;
 use crate::workflow::run::RunStatus;
 use crate::{Code, Error, Result, value::to_value};
 
@@ -69,7 +68,7 @@ impl Experiment {
                 show(context, &report, self.out.as_deref()).map(|()| Exit::Done)
             }
             (Some(file), _) => {
-                let engine = engine(context, context.ledger_to_run(file)?)?;
+                let engine = engine(context, context.ledger_to_run(file, &self.inputs)?)?;
                 let (experiment, stop) = (self.read(context, file, &engine)?, CancellationToken::new());
                 let report = context.block_on(drive(context, &engine, &experiment, &stop))?;
                 let folder = Path::new("runs").join(report.experiment_id.as_str());
@@ -84,20 +83,15 @@ impl Experiment {
     }
 
     fn read(&self, context: &Context, file: &Path, engine: &Engine) -> Result<experiment::Experiment> {
-        let (ledger, mut attachments) = (engine.ledger(), Attachments::default());
-        let workflow = problems::warn(context, load_checked_workflow(file, Some(ledger), &mut attachments)?)?;
+        let client = context.client()?;
+        let mut files = client.files()?;
+        let workflow = problems::warn(context, Definition::gather(file, &client, Some(&mut files))?.1)?;
         let lineups = self.lineups.iter().map(|name| engine.runner().models().ladders(Some(name)));
         Ok(experiment::Experiment {
             id: self.id.clone(),
-            inputs: inputs::parse(
-                &self.inputs,
-                workflow.inputs.as_ref(),
-                Some(file),
-                ledger,
-                &mut attachments,
-            )?,
+            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), Some(file), Some(&mut files))?,
             workflow: workflow.into(),
-            attachments,
+            attachments: files.attachments,
             lineups: lineups.collect::<Result<_>>()?,
             repeat: self.repeat,
             parallel: self.parallel,

@@ -54,7 +54,7 @@ impl Finish {
 fn store(pairs: &[String], files: &mut Files) -> Result<BTreeMap<String, FileRef>> {
     let store_one = |text: &String| {
         let (name, path) = inputs::pair(text)?;
-        Ok((name.to_owned(), inputs::store(Path::new(path), &files.ledger, &mut files.attachments)?))
+        Ok((name.to_owned(), inputs::store(Path::new(path), Some(files))?))
     };
     pairs.iter().map(store_one).collect()
 }

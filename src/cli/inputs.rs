@@ -5,8 +5,8 @@ use std::{path::Path, str::FromStr};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Map, Value};
 
-use crate::api::{Client, GetCapability};
-use crate::ledger::{Attachments, Ledger};
+use crate::api::{Client, Files, GetCapability};
+use crate::ledger::hash_path;
 use crate::value::{self, FileRef, Schema, Time};
 use crate::{Class, Code, Error, Result, engine};
 
@@ -71,8 +71,7 @@ pub(super) fn parse(
     pairs: &[String],
     schema: Option<&Schema>,
     declared_in: Option<&Path>,
-    ledger: &Ledger,
-    attachments: &mut Attachments,
+    mut files: Option<&mut Files>,
 ) -> Result<Map<String, Value>> {
     let mut inputs = Map::new();
     for text in pairs {
@@ -86,10 +85,10 @@ pub(super) fn parse(
     }
     let mut inputs = Value::Object(inputs);
     if let Some(schema) = schema {
-        store_files(&mut inputs, schema, Path::new(""), ledger, attachments)?;
+        store_files(&mut inputs, schema, Path::new(""), files.as_deref_mut())?;
         if let Some(file) = declared_in {
             schema.fill_defaults(&mut inputs);
-            store_files(&mut inputs, schema, folder_of(file), ledger, attachments)?;
+            store_files(&mut inputs, schema, folder_of(file), files)?;
         }
     }
     let Value::Object(inputs) = inputs else { return Ok(Map::new()) };
@@ -101,26 +100,28 @@ pub(super) fn store_files(
     inputs: &mut Value,
     schema: &Schema,
     base: &Path,
-    ledger: &Ledger,
-    attachments: &mut Attachments,
+    mut files: Option<&mut Files>,
 ) -> Result<()> {
     for place in schema.file_places(inputs) {
         let Some(named) = inputs.pointer_mut(&place).filter(|named| named.get("sha256").is_none()) else {
             continue;
         };
         let Some(path) = named.as_str().or(named["path"].as_str()) else { continue };
-        let stored = store(&base.join(path), ledger, attachments);
+        let stored = store(&base.join(path), files.as_deref_mut());
         *named = value::to_value(&stored.map_err(|error| error.within(format_args!("the input {place}")))?);
     }
     Ok(())
 }
 
-/// Stores a file or folder under its own name.
-pub(super) fn store(source: &Path, ledger: &Ledger, attachments: &mut Attachments) -> Result<FileRef> {
+/// Adds a file or folder to `files` under its own name. Without `files`, it is only hashed.
+pub(super) fn store(source: &Path, files: Option<&mut Files>) -> Result<FileRef> {
     // `.` and `..` have no name of their own.
     let whole = source.file_name().map_or_else(|| source.canonicalize().ok(), |_| Some(source.to_owned()));
     let name = whole.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    ledger.attach_path(attachments, &name, source)
+    match files {
+        Some(Files { ledger, attachments, .. }) => ledger.attach_path(attachments, &name, source),
+        None => hash_path(&name, source),
+    }
 }
 
 /// The input schema of the capability called `name`, if that is declared and has one.

@@ -79,7 +79,7 @@ impl<'a> NamedFiles<'a> {
             }
         }
         if let Some((schema, files)) = &mut self.found {
-            inputs::store_files(given, schema, base, &files.ledger, &mut files.attachments)?;
+            inputs::store_files(given, schema, base, Some(files))?;
         }
         Ok(part)
     }

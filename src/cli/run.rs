@@ -47,7 +47,7 @@ pub(super) struct Run {
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
         if context.url().is_none() {
-            context.ledger_to_run(&self.file)?;
+            context.ledger_to_run(&self.file, &self.inputs)?;
         }
         let client = context.client()?;
         let mut files = client.files()?;
@@ -82,7 +82,7 @@ impl Run {
         let (schema, file) = (workflow.inputs.as_ref(), definition.as_ref().map(|_| &*self.file));
         let request = StartRun {
             run_id: self.id.clone(),
-            inputs: inputs::parse(&self.inputs, schema, file, &files.ledger, &mut files.attachments)?,
+            inputs: inputs::parse(&self.inputs, schema, file, Some(files))?,
             workflow: definition.is_none().then(|| workflow.name.clone()),
             definition,
             lineup: self.lineup.clone(),

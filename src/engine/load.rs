@@ -20,16 +20,8 @@ pub fn load_workflow(
     ledger: Option<&Ledger>,
     attachments: &mut Attachments,
 ) -> Result<Workflow> {
-    load_checked_workflow(path, ledger, attachments)?.into_result()
-}
-
-/// Like [`load_workflow`], but keeps the warnings.
-pub(crate) fn load_checked_workflow(
-    path: &Path,
-    ledger: Option<&Ledger>,
-    attachments: &mut Attachments,
-) -> Result<Checked<Workflow>> {
-    Ok(read_workflow(&read_named(path)?, path, &mut Files { ledger, attachments: Some(attachments) }))
+    read_workflow(&read_named(path)?, path, &mut Files { ledger, attachments: Some(attachments) })
+        .into_result()
 }
 
 /// Like [`load_workflow`], but stores nothing, and keeps the warnings.

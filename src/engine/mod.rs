@@ -22,7 +22,7 @@ pub use host::{Grants, Host, Limits};
 pub(crate) use load::read_named;
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
 pub use runner::{Call, CallError, Checkout, Finished, Outage, Runner, Site, Work, Worktree, read_report};
-pub(crate) use runs::off_thread;
 pub use runs::{Engine, Fork, NewRun, Resume};
+pub(crate) use runs::{complete_inputs, off_thread};
 pub use workers::Claim;
 pub(crate) use workers::{Wish, Workers};

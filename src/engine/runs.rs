@@ -306,7 +306,7 @@ pub(super) fn id_stem(workflow: &str) -> String {
 }
 
 /// Fills in the defaults, and refuses inputs that the workflow does not take.
-fn complete_inputs(workflow: &Workflow, given: Map<String, Value>) -> Result<Value> {
+pub(crate) fn complete_inputs(workflow: &Workflow, given: Map<String, Value>) -> Result<Value> {
     let schema = workflow.inputs.as_ref().map_or(&Value::Null, Schema::source);
     let declared: Vec<_> = schema["properties"].as_object().into_iter().flat_map(Map::keys).collect();
     let takes = if declared.is_empty() {

@@ -177,14 +177,24 @@ fn a_megabyte_of_shell_syntax_arrives_as_it_is_and_nothing_runs() {
 }
 
 #[test]
+fn a_first_run_reads_its_workflow_from_a_pipe_and_says_that_it_waits_for_a_worker() {
+    let waiting = Project::empty().run_with_input("run /dev/stdin --id r", "steps: {a: {worker: outside}}");
+    let said = waiting.exits(5).stdout;
+    assert!(said.contains("no worker has claimed r.a.1") && said.contains("jobledger show r.a.1"), "{said}");
+}
+
+#[test]
 fn bad_input_starts_no_run() {
     let project = publishing();
     project.write("bad.yaml", "steps: {a: {run: 'true', needs: [b]}}");
     project.fails("run bad.yaml", 2, "bad-workflow");
-    assert!(!project.path().join(".jobledger").exists());
     assert_eq!(project.fails("run w.yaml --input titel=x", 2, "bad-input")["hint"], "did you mean `title`?");
     project.write("plain.yaml", "steps: {a: {run: 'true'}}");
     project.fails("run plain.yaml --input title=x", 2, "bad-input");
+    project.write("file.yaml", "{inputs: {note: file}, steps: {a: {run: 'true'}}}");
+    project.fails("run file.yaml --input note=absent.txt", 2, "bad-input");
+    project.fails("run file.yaml", 2, "schema-violation");
+    assert!(!project.path().join(".jobledger").exists());
     project.fails("run w.yaml --workspace nowhere", 2, "bad-input");
     for command in ["resume r", "replay r", "fork r --from a", "attempts r"] {
         project.fails(command, 2, "unknown-run");

@@ -77,6 +77,7 @@ fn the_run_commands_work_through_a_server() {
             .stderr
             .contains("the inputs have changed")
     );
+    assert!(user.run("run gone.yaml --id r").exits(0).stderr.contains("keeps what it started with"));
     user.run("fork r --from publish --id f").exits(5);
     assert_eq!(user.json("cancel f --reason enough")["state"], "cancelled");
     assert_eq!(user.json("runs --state cancelled")[0]["run_id"], "f");
