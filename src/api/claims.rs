@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Service, block_on, unblock};
+use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Service, block_on, off_thread};
 use crate::contract::{Id, Lease, Phase, Span, check_key};
 use crate::engine::{Claim, Wish, Workers};
 use crate::ledger::{Commit, Listing};
@@ -131,9 +131,9 @@ impl Call {
 
 impl Service {
     /// Watches the leases that were held when the server began, whose workers may never come back.
-    pub async fn pick_up_leases(&self) -> Result<()> {
+    pub(crate) async fn pick_up_leases(&self) -> Result<()> {
         let service = self.clone();
-        unblock(move || {
+        off_thread(move || {
             let ledger = service.ledger();
             for started in ledger.jobs(&Listing::default(), |phase, _| phase == Phase::Started)? {
                 if Lease::of(&ledger.job(&started.job_id)?).is_some() {

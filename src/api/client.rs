@@ -148,7 +148,7 @@ impl Subscription {
 
 impl Call {
     /// Answers [`Route::FOLLOW_EVENTS`].
-    pub fn follow(self, filter: Filter) -> Result<Follower> {
+    pub(crate) fn follow(self, filter: Filter) -> Result<Follower> {
         if filter.limit.is_some() || filter.before.is_some() || filter.newest_first {
             let message = "a subscription takes no `limit`, `before` or `newest_first`";
             return Err(Error::new(Code::BadInput, message)

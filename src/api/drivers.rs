@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Call, Service, unblock};
+use super::{Call, Service, off_thread};
 use crate::contract::{ADMIN, Actor, EventType, Id, RunState};
 use crate::engine::{self, Drive, Driver, Engine, Handle, Resume, Runner, STOPPED};
 use crate::ledger::{Filter, Ledger, Listing, RunSummary};
@@ -143,7 +143,7 @@ impl Service {
 
     /// Takes up the runs that a server was driving when it stopped or died. In a database there are
     /// other servers, which can die at any time, so it goes on doing that until it is stopped.
-    pub async fn pick_up_runs(&self) -> Result<()> {
+    pub(crate) async fn pick_up_runs(&self) -> Result<()> {
         if self.ledger().database().is_none() {
             let open = self.runs_without_driver().await?;
             open.into_iter().for_each(|run| self.pick_up(run.run_id, Duration::ZERO));
@@ -181,7 +181,7 @@ impl Service {
 
     async fn runs_without_driver(&self) -> Result<Vec<RunSummary>> {
         let service = self.clone();
-        unblock(move || {
+        off_thread(move || {
             let is_open =
                 |state| matches!(state, RunState::Running | RunState::Waiting | RunState::Interrupted);
             let (open, is_driven) =
@@ -207,7 +207,7 @@ impl Service {
             let mut idle_at = self.drivers().driven.lock().get(run_id).map(|driven| driven.idle_at.clone());
             let reached = idle_at.as_mut().map(|idle_at| *idle_at.borrow_and_update());
             let (ledger, id) = (self.ledger().clone(), run_id.clone());
-            let (state, last) = unblock(move || {
+            let (state, last) = off_thread(move || {
                 let state = ledger.run(&id)?.ok_or_else(|| id.unknown_run())?.state;
                 let last = ledger
                     .log(&Filter { newest_first: true, limit: Some(1), ..Filter::of(&id) })?
@@ -269,7 +269,7 @@ impl Service {
         let service = self.clone();
         drivers.tasks.spawn(async move {
             let driven = driving.await.unwrap_or_else(|cause| Err(Error::io("drive the run", cause)));
-            let published = unblock(move || worktree.map(|worktree| worktree.publish()).transpose()).await;
+            let published = off_thread(move || worktree.map(|worktree| worktree.publish()).transpose()).await;
             match published.and(driven) {
                 Ok(status) => {
                     tracing::info!(%run_id, state = %status.state, "let a run go");
@@ -317,7 +317,7 @@ impl Service {
     /// Returns whether the run is a server's to drive.
     async fn resume_if_own(&self, run_id: &Id) -> Result<bool> {
         let (ledger, id) = (self.ledger().clone(), run_id.clone());
-        let Some(name) = unblock(move || served_for(&ledger, &id)).await? else { return Ok(false) };
+        let Some(name) = off_thread(move || served_for(&ledger, &id)).await? else { return Ok(false) };
         if !self.drivers().driven.lock().contains_key(run_id) {
             self.take(self.engine_for(&name, true)?.resume(run_id, Resume::default()).await?).await?;
             tracing::info!(%run_id, "picked up a run");

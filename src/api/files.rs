@@ -85,7 +85,7 @@ impl Files {
 
 impl Call {
     /// Answers [`super::Route::STORE_ARTIFACT`]. The digest is of the bytes that arrived, never a claim.
-    pub fn store_artifact(self, source: &mut dyn Read) -> Result<Stored> {
+    pub(crate) fn store_artifact(self, source: &mut dyn Read) -> Result<Stored> {
         let mut files = Files::within(self.ledger());
         let file = files.ledger.attach_reader(&mut files.attachments, "the upload", source)?;
         files.settle(&self.actor)?;
@@ -93,7 +93,7 @@ impl Call {
     }
 
     /// Answers [`super::Route::GET_ARTIFACT`].
-    pub fn open_artifact(self, sha256: &Digest) -> Result<Box<dyn Read + Send>> {
+    pub(crate) fn open_artifact(self, sha256: &Digest) -> Result<Box<dyn Read + Send>> {
         self.ledger().open_artifact(sha256)
     }
 }

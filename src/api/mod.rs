@@ -43,7 +43,7 @@ pub use trust::*;
 pub use watch::*;
 pub use workflows::*;
 
-pub(crate) use crate::engine::off_thread as unblock;
+pub(crate) use crate::engine::off_thread;
 use crate::{Error, Result};
 
 /// Something that can be asked. Its JSON form and its reply's are the same on every interface.

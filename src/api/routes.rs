@@ -117,17 +117,17 @@ requests! {
 
 /// The routes whose bodies are not JSON.
 impl Route {
-    pub const FOLLOW_EVENTS: Self = Self {
+    pub(crate) const FOLLOW_EVENTS: Self = Self {
         name: "FollowEvents",
         method: "GET",
         path: "/v1/events/stream",
         status: 200,
         access: Access::Read,
     };
-    pub const GET_ARTIFACT: Self =
+    pub(crate) const GET_ARTIFACT: Self =
         Self { name: "GetArtifact", path: "/v1/artifacts/{sha256}", ..Self::FOLLOW_EVENTS };
-    pub const GET_METRICS: Self = Self { name: "GetMetrics", path: "/metrics", ..Self::FOLLOW_EVENTS };
-    pub const STORE_ARTIFACT: Self = Self {
+    pub(crate) const GET_METRICS: Self = Self { name: "GetMetrics", path: "/metrics", ..Self::FOLLOW_EVENTS };
+    pub(crate) const STORE_ARTIFACT: Self = Self {
         name: "StoreArtifact",
         method: "POST",
         path: "/v1/artifacts",
@@ -138,12 +138,12 @@ impl Route {
 
 impl Route {
     /// The request's fields that travel in the path.
-    pub fn path_fields(&self) -> impl Iterator<Item = &'static str> + use<> {
+    pub(crate) fn path_fields(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.path.split('/').filter_map(path_field)
     }
 
     /// Whether the other fields travel as a JSON body, rather than in the query.
-    pub fn has_body(&self) -> bool {
+    pub(crate) fn has_body(&self) -> bool {
         self.method != "GET"
     }
 }
@@ -153,7 +153,7 @@ pub(super) fn path_field(segment: &str) -> Option<&str> {
 }
 
 impl Access {
-    pub fn check(self, actor: &Actor) -> Result<()> {
+    pub(crate) fn check(self, actor: &Actor) -> Result<()> {
         match self {
             Self::Write if actor.roles().is_some_and(|roles| roles.iter().all(|role| role == READER)) => {
                 Err(Error::new(Code::MissingRole, format!("{} may only read", actor.name())))

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Definition, Request, block_on, queries::cut, unblock};
+use super::{Call, Definition, Request, block_on, queries::cut, off_thread};
 use crate::contract::{Event, Id, RunState};
 use crate::ledger::{Filter, Listing, RunSummary};
 use crate::workflow::run::{Replay, RunStatus};
@@ -116,7 +116,7 @@ impl Request for AwaitRun {
                 call.service.until_at_rest(&self.run_id).await?;
                 let (ledger, run_id) = (call.ledger().clone(), self.run_id.clone());
                 let (after, status) =
-                    unblock(move || Ok((Some(ledger.position()?), engine::run_status(&ledger, &run_id)?)))
+                    off_thread(move || Ok((Some(ledger.position()?), engine::run_status(&ledger, &run_id)?)))
                         .await?;
                 if is_stopped(status.state) || !status.approvals.is_empty() {
                     return Ok(status);
@@ -172,7 +172,7 @@ impl Call {
 
     /// A run's status after a wait, during which the token may have been revoked.
     async fn run_status(self, run_id: Id, known: Option<RunStatus>) -> Result<RunStatus> {
-        unblock(move || {
+        off_thread(move || {
             self.ledger().check_token(&self.actor)?;
             known.map_or_else(|| engine::run_status(self.ledger(), &run_id), Ok)
         })

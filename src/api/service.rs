@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::watch::Chronicles;
-use super::{Route, drivers::Drivers, unblock};
+use super::{Route, drivers::Drivers, off_thread};
 use crate::contract::Actor;
 use crate::engine::{Runner, Workers};
 use crate::ledger::{Attachments, Commit, Ledger, Write};
@@ -104,7 +104,7 @@ impl Service {
     }
 
     /// The only way to a [`Call`], so that no request is answered unchecked.
-    pub fn admit(&self, actor: &Actor, route: &Route) -> Result<Call> {
+    pub(crate) fn admit(&self, actor: &Actor, route: &Route) -> Result<Call> {
         route.access.check(actor)?;
         Ok(Call {
             service: self.clone(),
@@ -126,7 +126,7 @@ impl Call {
         let turn = turn.map_err(|_| {
             Error::new(Code::Busy, "too many requests are in progress").with_hint("try again in a moment")
         })?;
-        unblock(move || {
+        off_thread(move || {
             let _turn = turn;
             answer(self)
         })

@@ -102,7 +102,7 @@ pub struct Pin {
 
 impl Capability {
     /// The inputs that the engine adds on a rework or a call, which no schema need declare.
-    pub const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
+    pub(crate) const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
 
     pub fn pin(&self) -> Pin {
         Pin { name: self.name.clone(), digest: Digest::of_json(self) }
@@ -147,14 +147,14 @@ impl Capability {
     }
 
     /// Validates a job's inputs, which sit at the pointer `place` in its contract.
-    pub fn check_inputs(&self, inputs: &Value, place: &str) -> Result<()> {
+    pub(crate) fn check_inputs(&self, inputs: &Value, place: &str) -> Result<()> {
         self.input
             .as_ref()
             .map_or(Ok(()), |schema| validate_without(schema, inputs, &Self::REWORK_INPUTS, place))
     }
 
     /// Validates what a job that succeeded has produced.
-    pub fn check_outcome(&self, outcome: &Outcome) -> Result<()> {
+    pub(crate) fn check_outcome(&self, outcome: &Outcome) -> Result<()> {
         let measured: Vec<&str> = self.reports.keys().map(|report| report.output_key()).collect();
         let output = outcome.output.as_ref().unwrap_or(&Value::Null);
         self.output.as_ref().map_or(Ok(()), |schema| validate_without(schema, output, &measured, "/output"))
@@ -176,7 +176,7 @@ pub(super) fn validate_without(schema: &Schema, value: &Value, keys: &[&str], pl
 
 impl Report {
     /// The field of a job's output that this report fills.
-    pub fn output_key(self) -> &'static str {
+    pub(crate) fn output_key(self) -> &'static str {
         match self {
             Self::Junit => "tests",
             Self::Cobertura | Self::Lcov => "coverage",

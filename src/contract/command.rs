@@ -106,7 +106,7 @@ impl Command {
     }
 
     /// What must be the same for a repeat under the same key to count as a retry.
-    pub fn fingerprint(&self, actor: &Actor) -> Digest {
+    pub(crate) fn fingerprint(&self, actor: &Actor) -> Digest {
         let mut action = value::to_value(&self.action);
         // A whole contract carries its revision, which a retry may have refreshed.
         value::pointer::remove(&mut action, "/append/edit/replace/contract_revision");

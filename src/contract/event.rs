@@ -291,7 +291,7 @@ impl Envelope {
 
 impl EventType {
     /// Whether events of this type may lose their content. The ledger's own declarations never do.
-    pub fn can_be_erased(self) -> bool {
+    pub(crate) fn can_be_erased(self) -> bool {
         use EventType::*;
         let of_jobs = [Created, Changed, Approved, Rejected, Revoked, Queued, Started, Finished, Cancelled];
         of_jobs.contains(&self) || [RunStarted, RunDecided, ArtifactStored, Erased].contains(&self)

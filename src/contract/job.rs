@@ -156,7 +156,7 @@ impl Job {
     }
 
     /// Each leaf that a layer can own, with its value and the position of its last change.
-    pub fn last_changes(&self) -> Result<Vec<(String, &Value, u64)>> {
+    pub(crate) fn last_changes(&self) -> Result<Vec<(String, &Value, u64)>> {
         let mut found = Vec::new();
         leaves(self.contract()?, &mut String::new(), &mut |path, value| {
             let position = pointer::ancestors(path).find_map(|ancestor| self.changed_at.get(ancestor));

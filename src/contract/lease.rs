@@ -26,7 +26,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub const PLACE: &str = "/launch/claim";
+    pub(crate) const PLACE: &str = "/launch/claim";
 
     /// The lease under which a job was started, if a worker claimed it.
     pub fn of(job: &Job) -> Option<Self> {

@@ -93,12 +93,12 @@ const STANDARD_FIELDS: [(&str, &str); 9] = [
 
 impl Policy {
     /// The policy of the engine's own jobs: the default one, with this one's approvers.
-    pub fn for_runs(&self) -> Self {
+    pub(crate) fn for_runs(&self) -> Self {
         Self { approval: self.approval.clone(), ..Self::default() }
     }
 
     /// Whether contracts have the default fields, whose types [`super::Contract`] gives.
-    pub fn has_standard_fields(&self) -> bool {
+    pub(crate) fn has_standard_fields(&self) -> bool {
         self.fields.keys().eq(STANDARD_FIELDS.iter().map(|(path, _)| path))
     }
 
@@ -114,7 +114,7 @@ impl Policy {
     }
 
     /// Whether an approval covers `path`.
-    pub fn is_covered(&self, path: &str) -> bool {
+    pub(crate) fn is_covered(&self, path: &str) -> bool {
         !is_ledgers(path) && self.field(path).is_some_and(|field| field.approval)
     }
 

@@ -26,11 +26,11 @@ impl Token {
         Self { token_id: Self::id_of(&sha256), sha256, actor, roles, expires_at }
     }
 
-    pub fn id_of(sha256: &Digest) -> String {
+    pub(crate) fn id_of(sha256: &Digest) -> String {
         format!("{sha256:.12}")
     }
 
-    pub fn has_expired(&self, now: Time) -> bool {
+    pub(crate) fn has_expired(&self, now: Time) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now)
     }
 

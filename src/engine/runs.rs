@@ -108,7 +108,7 @@ impl NewRun {
     }
 
     /// What differs from what a run of the same id pinned. Another workflow altogether is an error.
-    pub fn difference(&self, pinned: &Start) -> Result<Option<&'static str>> {
+    pub(crate) fn difference(&self, pinned: &Start) -> Result<Option<&'static str>> {
         let (theirs, ours) = (&pinned.workflow.name, &self.workflow.name);
         if theirs != ours {
             let id = self.id.as_ref().map_or("that", Id::as_str);
@@ -133,7 +133,7 @@ impl Engine {
 
     /// The same engine, with its events recorded as another actor's.
     #[must_use]
-    pub fn acting_as(&self, actor: Actor) -> Self {
+    pub(crate) fn acting_as(&self, actor: Actor) -> Self {
         Self { actor, ..self.clone() }
     }
 

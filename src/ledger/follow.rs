@@ -64,7 +64,7 @@ impl Ledger {
 impl Follower {
     /// Makes it fail once the actor's token no longer holds. Nothing recorded after that is delivered.
     #[must_use]
-    pub fn on_behalf_of(self, actor: &Actor) -> Self {
+    pub(crate) fn on_behalf_of(self, actor: &Actor) -> Self {
         Self { bearer: actor.token().map(|_| actor.clone()), ..self }
     }
 

@@ -22,7 +22,7 @@ impl Ledger {
     }
 
     /// Fails if the actor came with a token that no longer holds.
-    pub fn check_token(&self, actor: &Actor) -> Result<()> {
+    pub(crate) fn check_token(&self, actor: &Actor) -> Result<()> {
         let now = self.now();
         self.shared.read(|projection| projection.root.catalog.check_token(actor, now))
     }

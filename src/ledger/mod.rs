@@ -45,8 +45,7 @@ pub use index::{JobSummary, RunSummary};
 pub use list::Listing;
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
-pub use store::postgres::is_database_url;
-pub(crate) use store::postgres::{may_name_database, opens_database};
+pub(crate) use store::postgres::{may_name_database, opens_database, is_database_url};
 pub use store::{Fence, Hold};
 pub use verify::Verified;
 
@@ -55,7 +54,7 @@ use crate::{Code, Error, Result, value::Time};
 use shared::Shared;
 
 /// The name of a ledger's own folder.
-pub const FOLDER: &str = ".jobledger";
+pub(crate) const FOLDER: &str = ".jobledger";
 
 /// A handle on a ledger. Clones share one writer and one memory, so open a ledger once per process.
 ///

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::App;
-use crate::api::unblock;
+use crate::api::off_thread;
 use crate::contract::Actor;
 use crate::{Class, Code, Error, Result, value::Digest};
 
@@ -19,7 +19,7 @@ impl App {
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Actor> {
         let (secret, ledger) = (secret(headers)?.to_owned(), self.service.ledger().clone());
         let sha256 = Digest::of(&secret);
-        let found = unblock(move || ledger.authenticate(&secret)).await;
+        let found = off_thread(move || ledger.authenticate(&secret)).await;
         match &found {
             Ok(actor) => self.known_tokens.write().insert(sha256, actor.clone()),
             Err(_) => self.known_tokens.write().remove(&sha256),
@@ -35,7 +35,7 @@ impl App {
     /// Fails if a recalled token no longer holds, so that its bearer is told that and nothing else.
     pub(super) async fn confirm(&self, actor: &Actor) -> Result<()> {
         let (ledger, bearer) = (self.service.ledger().clone(), actor.clone());
-        let checked = unblock(move || ledger.check_token(&bearer)).await;
+        let checked = off_thread(move || ledger.check_token(&bearer)).await;
         checked
             .inspect_err(|_| _ = actor.token().map(|token| self.known_tokens.write().remove(&token.sha256)))
     }

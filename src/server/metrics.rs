@@ -6,7 +6,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use prometheus_client::registry::Registry;
 
 use super::exchange::{Reply, reply};
-use crate::{Error, Result, api::unblock, ledger::Ledger};
+use crate::{Error, Result, api::off_thread, ledger::Ledger};
 
 pub(super) struct Metrics {
     pub connections: Level,
@@ -60,7 +60,7 @@ impl Metrics {
 
     pub async fn reply(&self, ledger: &Ledger) -> Result<Reply> {
         let (ledger, mut text) = (ledger.clone(), String::new());
-        self.position.set(unblock(move || ledger.position()).await?.cast_signed());
+        self.position.set(off_thread(move || ledger.position()).await?.cast_signed());
         encode(&mut text, &self.registry).map_err(|cause| Error::io("write the metrics", cause))?;
         Ok(reply(200, "application/openmetrics-text; version=1.0.0; charset=utf-8", text))
     }

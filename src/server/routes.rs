@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::exchange::{Reply, header_text, json_reply, reply};
 use super::{App, openapi, streams};
-use crate::api::{self, Call, Request, Route, unblock};
+use crate::api::{self, Call, Request, Route, off_thread};
 use crate::contract::Actor;
 use crate::{Code, Error, Result, value};
 
@@ -170,7 +170,7 @@ fn misfit(cause: impl std::fmt::Display) -> Error {
 async fn health(app: &App) -> Result<Reply> {
     let ledger = app.service.ledger().clone();
     // Anyone may ask, so the cause stays in the log.
-    unblock(move || ledger.position()).await.map_err(|error| {
+    off_thread(move || ledger.position()).await.map_err(|error| {
         tracing::error!(%error, "the ledger cannot be read");
         Error::new(error.code(), "the ledger cannot be read")
     })?;

@@ -12,7 +12,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::exchange::{Reply, header_text, json_reply, reply};
 use super::{App, body::Chunks, routes::from_url};
-use crate::api::{Call, Route, unblock};
+use crate::api::{Call, Route, off_thread};
 use crate::contract::Event;
 use crate::ledger::Filter;
 use crate::{Code, Error, Result, value::Digest};
@@ -75,14 +75,14 @@ pub(super) async fn download(_: Arc<App>, call: Call, mut parts: Parts, _: Body)
         sha256: Digest,
     }
     let Named { sha256 } = from_url(&mut parts).await?;
-    let first = unblock(move || {
+    let first = off_thread(move || {
         Download { source: call.open_artifact(&sha256)?, hasher: Sha256::new(), sha256 }.read()
     });
     let body = match first.await? {
         (whole, None) => Body::from(whole),
         (start, rest) => {
             let rest = stream::try_unfold(rest, async |rest| match rest {
-                Some(rest) => unblock(move || rest.read()).await.map(Some),
+                Some(rest) => off_thread(move || rest.read()).await.map(Some),
                 None => Ok(None),
             });
             Body::from_stream(stream::once(async { Ok(start) }).chain(rest))
@@ -135,6 +135,6 @@ pub(super) async fn upload(app: Arc<App>, call: Call, _: Parts, body: Body) -> R
             }
         }
     };
-    let (passed, stored) = tokio::join!(pass_on, unblock(move || call.store_artifact(&mut source)));
+    let (passed, stored) = tokio::join!(pass_on, off_thread(move || call.store_artifact(&mut source)));
     Ok(json_reply(Route::STORE_ARTIFACT.status, &passed.and(stored)?))
 }

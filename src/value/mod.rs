@@ -13,12 +13,14 @@ mod spreadsheet;
 mod text;
 mod time;
 
+pub(crate) use parse::{DEPTH_MAX, VALUE_BYTES_MAX, decode};
+pub(crate) use file::is_inside;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
 pub use digest::{Digest, canonical};
 pub use edit::Edit;
 pub use expr::{Expr, Scope, Template, ValueTemplate};
-pub use file::{FileKind, FileRef, Manifest, ManifestEntry, is_inside};
-pub use parse::{DEPTH_MAX, VALUE_BYTES_MAX, check, decode, from_value, parse_document, parse_json, weight};
+pub use file::{FileKind, FileRef, Manifest, ManifestEntry};
+pub use parse::{check, from_value, parse_document, parse_json, weight};
 pub use schema::Schema;
 pub(crate) use spreadsheet::csv;
 pub(crate) use text::{is_unsafe, quoted};

@@ -14,7 +14,7 @@ pub fn check(pointer: &str) -> Result<()> {
 }
 
 /// Whether `path` is `ancestor` or lies beneath it.
-pub fn is_within(path: &str, ancestor: &str) -> bool {
+pub(crate) fn is_within(path: &str, ancestor: &str) -> bool {
     path.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
@@ -29,7 +29,7 @@ pub fn ancestors(pointer: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Runs `visit` with `path` extended by one key or index.
-pub fn descend<T>(path: &mut String, key: &str, visit: impl FnOnce(&mut String) -> T) -> T {
+pub(crate) fn descend<T>(path: &mut String, key: &str, visit: impl FnOnce(&mut String) -> T) -> T {
     let length = path.len();
     path.push('/');
     path.push_str(Token::new(key).encoded());
@@ -75,7 +75,7 @@ pub fn remove(document: &mut Value, pointer: &str) -> Option<Value> {
     }
 }
 
-pub fn unescape(segment: &str) -> Cow<'_, str> {
+pub(crate) fn unescape(segment: &str) -> Cow<'_, str> {
     Token::from_encoded(segment).map_or(segment.into(), |token| token.decoded().into_owned().into())
 }
 

@@ -35,7 +35,7 @@ impl Schema {
     }
 
     /// The same schema in plain JSON Schema, without `type: file`.
-    pub fn expanded(&self) -> Value {
+    pub(crate) fn expanded(&self) -> Value {
         let mut schema = self.0.source.clone();
         expand_files(&mut schema);
         schema
@@ -80,7 +80,7 @@ impl Schema {
     }
 
     /// Adds each missing property that has a default, at any depth.
-    pub fn fill_defaults(&self, value: &mut Value) {
+    pub(crate) fn fill_defaults(&self, value: &mut Value) {
         self.fill_and_list_defaults(value, "");
     }
 
@@ -92,20 +92,20 @@ impl Schema {
     }
 
     /// The pointers of the values within `value` that the schema types as `file`.
-    pub fn file_places(&self, value: &Value) -> Vec<String> {
+    pub(crate) fn file_places(&self, value: &Value) -> Vec<String> {
         let mut places = Vec::new();
         self.find_files(vec![self.source()], value, &mut String::new(), &mut places);
         places
     }
 
     /// The types that the schema names for one of its properties. Empty if it names none.
-    pub fn property_types(&self, name: &str) -> Vec<&str> {
+    pub(crate) fn property_types(&self, name: &str) -> Vec<&str> {
         let property = children(&self.applied(vec![self.source()], true), Some(name), 0);
         self.applied(property, true).into_iter().flat_map(types).collect()
     }
 
     /// Whether the schema uses `name` anywhere, as a key or a string.
-    pub fn mentions(&self, name: &str) -> bool {
+    pub(crate) fn mentions(&self, name: &str) -> bool {
         fn search(value: &Value, name: &str) -> bool {
             match value {
                 Value::Object(fields) => fields.iter().any(|(key, field)| key == name || search(field, name)),

@@ -30,7 +30,7 @@ impl Time {
 
     /// Reads a date, RFC 3339 (a space may stand for the `T`) or an age such as `2h`.
     /// A date means its first moment, and a time without an offset is in `zone`.
-    pub fn parse_typed(text: &str, now: Time, zone: &impl TimeZone) -> Result<Self> {
+    pub(crate) fn parse_typed(text: &str, now: Time, zone: &impl TimeZone) -> Result<Self> {
         let text = text.trim();
         if let Ok(exact) = text.parse() {
             return Ok(exact);

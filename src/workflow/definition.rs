@@ -167,7 +167,7 @@ impl Default for Workflow {
 
 impl Step {
     /// The names in `needs`, then those in `needs_any`.
-    pub fn all_needs(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn all_needs(&self) -> impl Iterator<Item = &String> {
         self.needs.iter().chain(&self.needs_any)
     }
 

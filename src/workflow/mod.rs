@@ -13,8 +13,8 @@ pub mod run;
 
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
 pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
-pub(crate) use load::read_settings;
-pub use load::{CapabilityFile, Checked, NoSources, Sources, WorkflowFile};
+pub(crate) use load::{read_settings, CapabilityFile, WorkflowFile};
+pub use load::{Checked, NoSources, Sources};
 pub use load::{read_capability, read_policy, read_workflow};
 pub(crate) use measures::{TRACEABILITY_WORKER, evidence};
 pub use problem::{Excerpt, Problem, Severity};

@@ -3,7 +3,7 @@
 //! An experiment stores nothing of its own. It is the runs that carry its label, so it resumes as
 //! they do, and its [`Report`] follows from the ledger alone.
 
-pub mod charts;
+pub(crate) mod charts;
 mod listing;
 mod page;
 mod report;

@@ -62,7 +62,7 @@ impl Measure {
 
 impl Report {
     /// The success rates, each measure that has figures, and reworks against outcome.
-    pub fn charts(&self) -> Vec<Chart> {
+    pub(crate) fn charts(&self) -> Vec<Chart> {
         let measured = MEASURES.iter().map(|measure| self.measure_chart(measure));
         let charts = [self.success_chart()].into_iter().chain(measured).chain([self.rework_chart()]);
         charts.filter(|chart| chart.rows.iter().any(|row| !row.marks.is_empty())).collect()
@@ -100,7 +100,7 @@ impl Report {
     }
 
     /// Every run, with its id first.
-    pub fn run_table(&self) -> Table {
+    pub(crate) fn run_table(&self) -> Table {
         let row = |run: &Trial| {
             let measures =
                 MEASURES.iter().map(|measure| measure.figure((measure.of_run)(run), run.estimated));

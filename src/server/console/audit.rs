@@ -10,7 +10,7 @@ use super::parts::{
     table, text,
 };
 use super::visit::{Visit, attachment, redirect};
-use crate::api::{ListEvents, VerifyLedger, events_csv, unblock};
+use crate::api::{ListEvents, VerifyLedger, events_csv, off_thread};
 use crate::contract::{Envelope, Event, EventType, Stream};
 use crate::ledger::{Filter, Verified};
 use crate::server::exchange::Reply;
@@ -92,7 +92,7 @@ pub(super) fn export(visit: &Visit) -> Result<Reply> {
     let (client, app, actor) = (visit.client.clone(), visit.app.clone(), visit.actor.clone());
     let pages = stream::try_unfold(Some(filter), move |filter| {
         let (client, ledger, actor) = (client.clone(), app.service.ledger().clone(), actor.clone());
-        unblock(move || {
+        off_thread(move || {
             let Some(filter) = filter else { return Ok(None) };
             ledger.check_token(&actor)?;
             let page = client.send(ListEvents(filter.clone()))?;

@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 
 use super::exchange::{Reply, reply};
 use super::{App, streams};
-use crate::api::{Route, unblock};
+use crate::api::{Route, off_thread};
 use crate::contract::Actor;
 use crate::ledger::Filter;
 use crate::{Code, Error, Result};
@@ -59,7 +59,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
     let drawn = |method, draw: Draw| {
         route(app, method, move |app, actor, parts, body| async move {
             let visit = Visit::new(app, actor?, parts, body).await?;
-            unblock(move || draw(&visit)).await
+            off_thread(move || draw(&visit)).await
         })
     };
     let (page, form) = (|draw| drawn(MethodFilter::GET, draw), |draw| drawn(MethodFilter::POST, draw));

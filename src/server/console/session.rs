@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::frame;
 use super::visit::{Fields, redirect};
-use crate::api::unblock;
+use crate::api::off_thread;
 use crate::contract::Actor;
 use crate::server::{App, exchange::Reply};
 use crate::{Code, Error, Result, value::Digest};
@@ -123,7 +123,7 @@ pub(super) async fn sign_in(app: Arc<App>, parts: Parts, body: Body) -> Result<R
     let found = if parts.method == Method::POST {
         let (ledger, secret) =
             (app.service.ledger().clone(), form.text("token").unwrap_or_default().trim().to_owned());
-        unblock(move || ledger.authenticate(&secret)).await
+        off_thread(move || ledger.authenticate(&secret)).await
     } else if let Some(code) = Fields::of_query(&parts).text("code") {
         sessions
             .links

@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::{HeaderValue, header, request::Parts};
 
-use crate::api::{Client, Request, unblock};
+use crate::api::{Client, Request, off_thread};
 use crate::contract::Actor;
 use crate::server::App;
 use crate::server::exchange::{Reply, reply};
@@ -41,7 +41,7 @@ impl Visit {
             query: Fields::of_query(&parts),
             form: Fields::of_form(&app, body).await?,
             now: ledger.now(),
-            position: unblock(move || ledger.position()).await?,
+            position: off_thread(move || ledger.position()).await?,
             path: parts.uri.path().to_owned(),
             subject: named.iter().map(|(_, text)| text).collect(),
             app,

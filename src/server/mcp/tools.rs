@@ -7,7 +7,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::files::{FinishWithText, ReadFile};
-use crate::api::{self, Client, Request, unblock};
+use crate::api::{self, Client, Request, off_thread};
 use crate::value::{from_value, to_value};
 use crate::{Code, Error, Result, error::listed};
 
@@ -83,7 +83,7 @@ pub(super) fn reading() -> Vec<Tool> {
             schema: schema_of::<ReadFile>(&["sha256", "offset"]),
             writes: false,
             answer: |client, arguments| {
-                unblock(move || from_value::<ReadFile>(&arguments)?.answer(&client)).boxed()
+                off_thread(move || from_value::<ReadFile>(&arguments)?.answer(&client)).boxed()
             },
         },
     ]
@@ -159,7 +159,7 @@ pub(super) fn working(queues: &BTreeSet<String>) -> [Tool; 3] {
         schema: schema_of::<FinishWithText>(&["job_id", "reason", "output", "files", "failed", "key"]),
         writes: true,
         answer: |client, arguments| {
-            unblock(move || from_value::<FinishWithText>(&arguments)?.answer(&client)).boxed()
+            off_thread(move || from_value::<FinishWithText>(&arguments)?.answer(&client)).boxed()
         },
     };
     [claim, renew, finish]

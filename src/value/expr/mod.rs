@@ -56,7 +56,7 @@ impl Expr {
         self.tree().into_iter().flat_map(|tree| &tree.mentions).map(|mention| mention.path.as_slice())
     }
 
-    pub fn mentions(&self, root: &str) -> bool {
+    pub(crate) fn mentions(&self, root: &str) -> bool {
         self.paths().any(|path| path[0] == root)
     }
 

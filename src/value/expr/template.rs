@@ -47,7 +47,7 @@ impl Template {
         self.exprs().try_for_each(Expr::check)
     }
 
-    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+    pub(crate) fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.0.1.iter().flatten().filter_map(|piece| match piece {
             Piece::Text(_) => None,
             Piece::Hole(expr) => Some(expr),
@@ -55,7 +55,7 @@ impl Template {
     }
 
     /// The expression, if the template is one `${{ }}` with at most white space around it.
-    pub fn sole_expr(&self) -> Option<&Expr> {
+    pub(crate) fn sole_expr(&self) -> Option<&Expr> {
         let is_text = |piece: &Piece| matches!(piece, Piece::Text(text) if !text.trim().is_empty());
         let mut exprs = self.exprs();
         exprs.next().filter(|_| exprs.next().is_none() && !self.0.1.iter().flatten().any(is_text))
@@ -152,7 +152,7 @@ impl ValueTemplate {
         crate::value::to_value(self)
     }
 
-    pub fn exprs(&self) -> Box<dyn Iterator<Item = &Expr> + '_> {
+    pub(crate) fn exprs(&self) -> Box<dyn Iterator<Item = &Expr> + '_> {
         match self {
             Self::Plain(_) => Box::new(std::iter::empty()),
             Self::Text(template) => Box::new(template.exprs()),

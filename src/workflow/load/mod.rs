@@ -78,7 +78,7 @@ impl<T> Checked<T> {
     }
 
     /// Turns every warning into an error.
-    pub fn deny_warnings(&mut self) {
+    pub(crate) fn deny_warnings(&mut self) {
         for problem in &mut self.problems {
             (problem.severity, self.value) = (Severity::Error, None);
         }
