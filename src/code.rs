@@ -33,20 +33,25 @@ macro_rules! codes {
         }
 
         impl Code {
+            /// Every code, in the order of the manual.
             pub const ALL: &[Code] = &[$(Code::$variant),*];
 
+            /// As JSON and messages spell it, such as `not-owner`.
             pub fn name(self) -> &'static str {
                 match self { $(Code::$variant => $name,)* }
             }
 
+            /// How a caller should react.
             pub fn class(self) -> Class {
                 match self { $(Code::$variant => Class::$class,)* }
             }
 
+            /// One sentence on when it arises.
             pub fn meaning(self) -> &'static str {
                 match self { $(Code::$variant => $meaning,)* }
             }
 
+            /// The usual next step. An error may carry a better one.
             pub fn hint(self) -> &'static str {
                 match self { $(Code::$variant => $hint,)* }
             }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 pub use crate::code::{Class, Code};
 
+/// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, and what to do next. Programs match on [`Error::code`].
@@ -37,12 +38,14 @@ impl Error {
         Self::new(Code::Io, format!("cannot {action}: {cause}"))
     }
 
+    /// Replaces the code's usual hint.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = hint.into();
         self
     }
 
+    /// Adds a fact for programs to read.
     #[must_use]
     pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
         self.0.fields.insert(field.to_owned(), crate::value::to_value(&value));
@@ -70,18 +73,22 @@ impl Error {
         }
     }
 
+    /// What to match on. It is stable, as the message is not.
     pub fn code(&self) -> Code {
         self.0.code
     }
 
+    /// What went wrong, for a person.
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
+    /// What to do next.
     pub fn hint(&self) -> &str {
         &self.0.hint
     }
 
+    /// A fact that depends on the code, such as a conflict's `current_revision`.
     pub fn field(&self, name: &str) -> Option<&Value> {
         self.0.fields.get(name)
     }

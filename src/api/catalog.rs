@@ -50,6 +50,7 @@ pub struct DeclareCapability {
     pub key: Option<String>,
 }
 
+/// What a write to the ledger's own stream did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Recorded {
     /// False if the request changed nothing, and so recorded nothing.
@@ -58,6 +59,7 @@ pub struct Recorded {
     pub position: u64,
 }
 
+/// A capability that has been declared, and the pin that its name now means.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Declared {
     pub name: String,
@@ -66,6 +68,7 @@ pub struct Declared {
     pub event: Recorded,
 }
 
+/// One version of a capability, with the pin that names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PinnedCapability {
     pub name: String,

@@ -51,6 +51,7 @@ pub struct RenewLease {
     pub key: Option<String>,
 }
 
+/// The reply to a claim.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Claimed {
     /// Null if no job came in time.

@@ -40,6 +40,7 @@ enum Source {
 }
 
 impl Client {
+    /// A client that answers its own requests in this process, as `actor`.
     pub fn local(service: Service, actor: Actor) -> Self {
         Self(Way::Local(service, actor))
     }
@@ -49,6 +50,7 @@ impl Client {
         Remote::new(endpoint).map(|remote| Self(Way::Remote(Arc::new(remote))))
     }
 
+    /// Sends a request and waits for its reply.
     pub fn send<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
             Way::Local(service, actor) => request.answer(service.admit(actor, &R::ROUTE)?),
@@ -56,6 +58,7 @@ impl Client {
         }
     }
 
+    /// Like [`Client::send`], from a Tokio runtime.
     pub async fn send_async<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
             Way::Local(service, actor) => request.answer_async(service.admit(actor, &R::ROUTE)?).await,

@@ -167,6 +167,7 @@ pub struct JobWritten {
     pub recorded: bool,
 }
 
+/// Where each job stands after a commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CommitWritten {
     /// One for each command, in order.

@@ -76,6 +76,7 @@ pub struct ForkRun {
     pub key: Option<String>,
 }
 
+/// Where a run stood when it was set going.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunStarted {
     #[serde(flatten)]

@@ -24,6 +24,7 @@ pub struct GetExperiment {
     pub experiment_id: Id,
 }
 
+/// One page of the list of experiments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExperimentPage {
     pub experiments: Vec<Heading>,

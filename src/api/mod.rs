@@ -37,7 +37,9 @@ pub use remote::Endpoint;
 pub use review::*;
 pub use routes::*;
 pub use runs::*;
-pub use service::{Call, Service};
+#[doc(hidden)]
+pub use service::Call;
+pub use service::Service;
 pub use tokens::*;
 pub use trust::*;
 pub use watch::*;
@@ -46,17 +48,21 @@ pub use workflows::*;
 pub(crate) use crate::engine::off_thread;
 use crate::{Error, Result};
 
-/// Something that can be asked. Its JSON form and its reply's are the same on every interface.
+/// Something that can be asked, with [`Client::send`]. Its JSON form and its reply's are the same on every interface.
 pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + 'static {
+    /// What a success returns.
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
 
     /// Whether it succeeds only by a commit of the caller's. That checks their token, so a server need not.
+    #[doc(hidden)]
     const ENDS_IN_COMMIT: bool = false;
 
     /// Answers a caller whom the route admits. It may block.
+    #[doc(hidden)]
     fn answer(self, call: Call) -> Result<Self::Reply>;
 
     /// The same, from a Tokio runtime. A request overrides this if it can wait without a thread.
+    #[doc(hidden)]
     fn answer_async(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send {
         call.on_thread(|call| self.answer(call))
     }

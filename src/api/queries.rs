@@ -34,6 +34,7 @@ macro_rules! at_a_point {
         }
 
         impl $request {
+            /// Asks about a job at a point in its history.
             pub fn new(job_id: &Id, at: At) -> Self {
                 let mut request =
                     Self { job_id: job_id.clone(), revision: None, as_of: None, snapshot: None, position: None };
@@ -97,6 +98,7 @@ pub struct ListJobs {
 #[serde(transparent)]
 pub struct ListEvents(pub Filter);
 
+/// Where a job stands and, once it has finished, what it produced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobStatus {
     #[serde(flatten)]
@@ -105,6 +107,7 @@ pub struct JobStatus {
     pub outcome: Option<Arc<Outcome>>,
 }
 
+/// The fields that differ between two revisions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobDiff {
     pub job_id: Id,
@@ -116,6 +119,7 @@ pub struct JobDiff {
     pub changes: Vec<FieldChange>,
 }
 
+/// One page of the list of jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobPage {
     pub jobs: Vec<JobSummary>,

@@ -47,6 +47,7 @@ pub struct GetReview {
     pub since: Option<u64>,
 }
 
+/// One page of the jobs that wait for an approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalPage {
     pub jobs: Vec<Unapproved>,
@@ -54,6 +55,7 @@ pub struct ApprovalPage {
     pub next: Option<u64>,
 }
 
+/// A job that waits for an approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unapproved {
     #[serde(flatten)]
@@ -62,6 +64,7 @@ pub struct Unapproved {
     pub refusal: Option<Error>,
 }
 
+/// All that an approver should read before deciding on a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
     /// Its `contract_revision` is the one to approve.
@@ -78,6 +81,7 @@ pub struct Review {
     pub refusal: Option<Error>,
 }
 
+/// A file that an approval would cover.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewedFile {
     #[serde(flatten)]

@@ -30,11 +30,13 @@ pub enum Access {
 
 /// What the list says about a request.
 pub trait Routed {
+    /// Where the request is found, and who may send it.
     const ROUTE: Route;
 }
 
 /// Something to do for every request, such as serving it or describing it.
 pub trait Visitor {
+    /// Called once for each type of request.
     fn visit<R: Request>(&mut self);
 }
 
@@ -143,7 +145,7 @@ impl Route {
     }
 
     /// Whether the other fields travel as a JSON body, rather than in the query.
-    pub(crate) fn has_body(&self) -> bool {
+    pub fn has_body(&self) -> bool {
         self.method != "GET"
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Definition, Request, block_on, queries::cut, off_thread};
+use super::{Call, Definition, Request, block_on, off_thread, queries::cut};
 use crate::contract::{Event, Id, RunState};
 use crate::ledger::{Filter, Listing, RunSummary};
 use crate::workflow::run::{Replay, RunStatus};
@@ -67,6 +67,7 @@ pub struct ReplayRun {
     pub key: Option<String>,
 }
 
+/// One page of the list of runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {
     pub runs: Vec<RunSummary>,

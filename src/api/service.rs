@@ -87,6 +87,7 @@ impl Service {
         &self.0.chronicles
     }
 
+    /// The ledger that it answers from.
     pub fn ledger(&self) -> &Ledger {
         &self.0.ledger
     }

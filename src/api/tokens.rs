@@ -47,6 +47,7 @@ pub struct RevokeToken {
 #[serde(deny_unknown_fields)]
 pub struct GetCaller {}
 
+/// A token with its secret, which is never shown again.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewToken {
     /// The secret, for `Authorization: Bearer …`.
@@ -55,6 +56,7 @@ pub struct NewToken {
     pub grant: Token,
 }
 
+/// Whom the ledger takes the sender of a request to be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Caller {
     pub actor: String,

@@ -39,6 +39,7 @@ pub struct GetRunView {
     pub limit: Option<usize>,
 }
 
+/// The part of a run that one page can show.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {
     /// Its `steps` are those of the diagram, without their outputs, files and lists of jobs.
@@ -59,6 +60,7 @@ pub struct RunView {
     pub moment_count: usize,
 }
 
+/// How a step's gates were judged, round by round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GateRounds {
     /// The number of the first of `rounds`, which are the latest 12.

@@ -54,6 +54,7 @@ pub struct GetWorkflow {
     pub name: String,
 }
 
+/// A workflow that can now be started by its name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeclaredWorkflow {
     pub name: String,

@@ -5,9 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::Token;
 use crate::{Code, Error, Result};
 
+/// The role that includes every other.
 pub const ADMIN: &str = "admin";
 /// The role, and the layer on the events, of whoever approves, rejects or revokes.
 pub const APPROVER: &str = "approver";
+/// The role of whoever may only read.
 pub const READER: &str = "reader";
 /// Before a queue's name, or `*`: the role of whoever may claim its jobs, and change those that they hold.
 pub const WORKER: &str = "worker:";
@@ -51,14 +53,17 @@ impl Actor {
         Ok(Self { token: Some(Arc::new(token)), ..bearer })
     }
 
+    /// The token that they presented, if they came with one.
     pub fn token(&self) -> Option<&Token> {
         self.token.as_deref()
     }
 
+    /// The name that their events record.
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// Whether the name was vouched for, rather than merely given.
     pub fn is_authenticated(&self) -> bool {
         self.is_authenticated
     }
@@ -85,6 +90,7 @@ impl Actor {
         if has(queue) || has("*") { Ok(()) } else { self.require(&format!("{WORKER}{queue}")) }
     }
 
+    /// Refuses an actor who may not act in `role`.
     pub fn require(&self, role: &str) -> Result<()> {
         if self.has(role) {
             return Ok(());

@@ -104,10 +104,12 @@ impl Capability {
     /// The inputs that the engine adds on a rework or a call, which no schema need declare.
     pub(crate) const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
 
+    /// The name and the digest of exactly this declaration.
     pub fn pin(&self) -> Pin {
         Pin { name: self.name.clone(), digest: Digest::of_json(self) }
     }
 
+    /// Whether its jobs must be approved before they are queued.
     pub fn needs_approval(&self) -> bool {
         self.approval == Some(Requirement::Required)
     }

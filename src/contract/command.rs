@@ -56,14 +56,17 @@ pub enum Action {
 }
 
 impl Command {
+    /// A command without an idempotency key. For a change, use [`Command::append`].
     pub fn new(job_id: &Id, action: Action, reason: impl Into<String>) -> Self {
         Self { job_id: job_id.clone(), action, reason: reason.into(), layer: None, key: None }
     }
 
+    /// Creates a job with its first contract.
     pub fn create(job_id: &Id, contract: Value, reason: impl Into<String>) -> Self {
         Self::new(job_id, Action::Create { contract, run_id: None }, reason)
     }
 
+    /// Changes the contract as `layer`, if it is still at `expected_revision`.
     pub fn append(
         job_id: &Id,
         layer: &str,
@@ -77,6 +80,7 @@ impl Command {
         }
     }
 
+    /// Makes a repeat return the first result, and record nothing.
     #[must_use]
     pub fn with_key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }

@@ -22,7 +22,9 @@ pub trait Facts {
     fn policy(&mut self, position: u64, for_run: bool) -> Result<Arc<Policy>>;
     /// The latest version that is declared under a name.
     fn latest(&mut self, name: &str) -> Option<Pin>;
+    /// The declaration that `pin` names, if there is one.
     fn capability(&mut self, pin: &Pin) -> Result<Option<Arc<Capability>>>;
+    /// Another job's phase, if that job exists.
     fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>>;
     /// Refuses a file or folder that the ledger does not hold.
     fn require_stored(&mut self, file: &FileRef) -> Result<()>;

@@ -86,6 +86,7 @@ pub enum Stream {
 }
 
 words! {
+    /// What an event records.
     EventType {
         LedgerCreated = "ledger_created",
         PolicySet = "policy_set",
@@ -110,6 +111,7 @@ words! {
 }
 
 words! {
+    /// Where a run is in its life.
     RunState {
         Running = "running",
         Waiting = "waiting",
@@ -206,6 +208,7 @@ pub struct Outcome {
     pub failure: Option<Failure>,
 }
 
+/// Why a job failed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Failure {
@@ -271,6 +274,7 @@ impl Deref for Event {
 }
 
 impl Envelope {
+    /// The job that it belongs to, if it belongs to one.
     pub fn job_id(&self) -> Option<&Id> {
         if let Stream::Job(id) = &self.stream { Some(id) } else { None }
     }

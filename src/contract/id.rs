@@ -13,6 +13,7 @@ pub(crate) const REASON_BYTES_MAX: usize = 16 << 10;
 pub struct Id(Arc<str>);
 
 impl Id {
+    /// Refuses text that cannot be an id, with `bad-id`.
     pub fn new(text: &str) -> Result<Self> {
         check_name("id", text)?;
         if text.contains(['/', '\\']) || text == "." || text == ".." {
@@ -21,6 +22,7 @@ impl Id {
         Ok(Self(text.into()))
     }
 
+    /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -70,6 +70,7 @@ pub struct Snapshot {
 }
 
 words! {
+    /// Where a job is in its life.
     Phase {
         Draft = "draft",
         Queued = "queued",
@@ -81,6 +82,7 @@ words! {
 }
 
 words! {
+    /// Whether a job needs an approval, and what has become of it.
     ApprovalState {
         NotRequired = "not_required",
         Pending = "pending",
@@ -92,6 +94,7 @@ words! {
 }
 
 words! {
+    /// The transition that pinned a snapshot.
     SnapshotKind { Approval = "approval", Queue = "queue", Start = "start", Finish = "finish", }
 }
 
@@ -135,14 +138,17 @@ impl Job {
         }
     }
 
+    /// The id that it was created with.
     pub fn id(&self) -> &Id {
         &self.status.job_id
     }
 
+    /// The contract's revision, which is 1 at creation.
     pub fn revision(&self) -> u64 {
         self.status.contract_revision
     }
 
+    /// The contract at that revision. It is an error if that was erased.
     pub fn contract(&self) -> Result<&Arc<Value>> {
         if self.status.erased {
             return Err(Error::new(Code::Erased, format!("the contract of {} was erased", self.id())));

@@ -7,7 +7,7 @@ use super::{Action, Command, Id, Job, LAUNCHER, Span};
 use crate::value::{Edit, Time, is_default, to_value};
 use crate::{Code, Error};
 
-/// What a claim writes at [`Lease::PLACE`].
+/// What a claim writes at `/launch/claim`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lease {

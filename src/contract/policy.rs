@@ -9,9 +9,13 @@ use super::{ADMIN, APPROVER, READER, id::check_name};
 use crate::value::{Schema, is_default, pointer, words};
 use crate::{Code, Error, Result, error::listed};
 
+/// The default policy's layer that says what a job is.
 pub const MATERIALIZER: &str = "materializer";
+/// The default policy's layer that delivers a job.
 pub const DISPATCHER: &str = "dispatcher";
+/// The default policy's layer that prepares and starts a job.
 pub const LAUNCHER: &str = "launcher";
+/// The default policy's layer that does a job, and measures it.
 pub const RUNNER: &str = "runner";
 /// The owner of `job_id` and `contract_revision`, as which nobody can act.
 pub const LEDGER: &str = "ledger";
@@ -34,6 +38,7 @@ pub struct Policy {
     pub approval: ApprovalPolicy,
 }
 
+/// Who owns a field, and whether an approval covers it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Field {
@@ -63,6 +68,7 @@ pub struct Pointers {
     pub needs: String,
 }
 
+/// Which jobs need an approval, and who may give it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalPolicy {
@@ -75,6 +81,7 @@ pub struct ApprovalPolicy {
 }
 
 words! {
+    /// Whether a job needs an approval.
     #[derive(Default)]
     Requirement { #[default] Required = "required", #[serde(alias = "none")] NotRequired = "not_required", }
 }
@@ -123,6 +130,7 @@ impl Policy {
         self.fields.keys().any(|pattern| depth(pattern) > depth(path) && overlap(pattern, path))
     }
 
+    /// The layers that the policy names.
     pub fn layers(&self) -> BTreeSet<&str> {
         let Transitions { create, queue, start, finish, cancel } = &self.transitions;
         let owners = self.fields.values().map(|field| &field.owner);

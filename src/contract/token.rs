@@ -9,6 +9,7 @@ use super::{ADMIN, APPROVER, Actor, Policy, READER, WORKER};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
+/// What a token grants. Only the digest of its secret is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Token {
     /// Names the token in lists and when it is revoked. It is no secret.
@@ -21,6 +22,7 @@ pub struct Token {
 }
 
 impl Token {
+    /// The grant for whoever presents `secret`.
     pub fn new(secret: &str, actor: String, roles: BTreeSet<String>, expires_at: Option<Time>) -> Self {
         let sha256 = Digest::of(secret);
         Self { token_id: Self::id_of(&sha256), sha256, actor, roles, expires_at }

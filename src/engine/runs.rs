@@ -137,10 +137,12 @@ impl Engine {
         Self { actor, ..self.clone() }
     }
 
+    /// The ledger that it records runs in.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
+    /// What does its jobs. Functions can be registered there at any time.
     pub fn runner(&self) -> &Runner {
         &self.runner
     }

@@ -31,6 +31,7 @@ pub struct Attachments {
 }
 
 impl Attachments {
+    /// Whether nothing is waiting.
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
@@ -40,6 +41,7 @@ impl Attachments {
         self.bytes.get(sha256).map(Vec::as_slice)
     }
 
+    /// Takes over the artifacts of `other`.
     pub fn extend(&mut self, other: Attachments) {
         self.total_bytes += other.total_bytes;
         self.bytes.extend(other.bytes);
@@ -100,6 +102,7 @@ impl Ledger {
         refer_to_path(path, source, &mut |path, bytes| self.attach_reader(attachments, path, bytes))
     }
 
+    /// Whether an artifact with this digest is stored.
     pub fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
         self.shared.read(|projection| projection.has_artifact(sha256))
     }
@@ -123,6 +126,7 @@ impl Ledger {
         copy_checked(self.open_artifact(sha256)?, sha256, target)
     }
 
+    /// An artifact's bytes, all in memory.
     pub fn read_artifact(&self, sha256: &Digest) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.copy_artifact(sha256, &mut bytes).map(|_| bytes)

@@ -44,6 +44,7 @@ pub struct Filter {
     pub newest_first: bool,
 }
 
+/// The events that a search found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Page {
     pub events: Vec<Arc<Event>>,

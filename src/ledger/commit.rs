@@ -23,6 +23,7 @@ pub struct Commit {
     pub fence: Fence,
 }
 
+/// One part of a commit.
 #[derive(Clone, Debug)]
 pub enum Write {
     Job(Command),
@@ -88,6 +89,7 @@ pub struct Committed {
     pub writes: Vec<Written>,
 }
 
+/// What one write of a commit did.
 #[derive(Clone, Debug, Default)]
 pub struct Written {
     /// The event that the write recorded, unless it changed nothing.
@@ -99,6 +101,7 @@ pub struct Written {
 }
 
 impl Commit {
+    /// An empty commit by `actor`.
     pub fn new(actor: &Actor) -> Self {
         Self {
             actor: actor.clone(),
@@ -108,12 +111,14 @@ impl Commit {
         }
     }
 
+    /// The commit with one more write, which sees those before it.
     #[must_use]
     pub fn with(mut self, write: impl Into<Write>) -> Self {
         self.push(write);
         self
     }
 
+    /// Like [`Commit::with`], in place.
     pub fn push(&mut self, write: impl Into<Write>) {
         self.writes.push(write.into());
     }

@@ -45,7 +45,7 @@ pub use index::{JobSummary, RunSummary};
 pub use list::Listing;
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
-pub(crate) use store::postgres::{may_name_database, opens_database, is_database_url};
+pub(crate) use store::postgres::{is_database_url, may_name_database, opens_database};
 pub use store::{Fence, Hold};
 pub use verify::Verified;
 
@@ -102,6 +102,7 @@ impl Ledger {
         Self::init_with(folder, actor, Options::default())
     }
 
+    /// Like [`Ledger::init`], with other settings.
     pub fn init_with(folder: impl AsRef<Path>, actor: &Actor, options: Options) -> Result<Self> {
         if let Some(address) = database::address(folder.as_ref())? {
             return database::init(&address, actor, options);
@@ -119,6 +120,7 @@ impl Ledger {
         Self::open_with(folder, Options::default())
     }
 
+    /// Like [`Ledger::open`], with other settings.
     pub fn open_with(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
         if let Some(address) = database::address(folder.as_ref())? {
             return database::open(&address, options);
@@ -160,6 +162,7 @@ impl Ledger {
         self.folder().parent().unwrap_or(self.folder())
     }
 
+    /// The time by this handle's clock.
     pub fn now(&self) -> Time {
         (self.shared.options.clock)()
     }

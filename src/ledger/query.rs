@@ -69,6 +69,7 @@ impl Ledger {
         self.shared.read(|projection| Ok(projection.root.catalog.ledger_id.clone()))
     }
 
+    /// A job as it stands now.
     pub fn job(&self, job_id: &Id) -> Result<Job> {
         self.job_at(job_id, At::Latest)
     }

@@ -30,6 +30,7 @@ use crate::{Code, Error, Result, value::Digest};
 /// How long requests in progress get to finish once the server is told to stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Where and how a server listens.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub listen: SocketAddr,
@@ -50,6 +51,27 @@ pub enum Transport {
 }
 
 /// A server that is listening, and answers once it is run.
+///
+/// ```
+/// use jobledger::api::{Client, CreateToken, Endpoint, GetCaller, Service};
+/// use jobledger::server::{Options, Server, Transport};
+/// use jobledger::{contract::Actor, ledger::Ledger};
+///
+/// # #[tokio::main] async fn main() -> jobledger::Result<()> {
+/// # let folder = tempfile::tempdir().unwrap();
+/// let owner = Actor::local("aiko")?;
+/// let service = Service::new(Ledger::init(folder.path(), &owner)?);
+/// let (actor, roles) = ("auditor".into(), ["reader".into()].into());
+/// let grant = CreateToken { actor, roles, expires_at: None, reason: None, key: None };
+/// let token = Client::local(service.clone(), owner).send_async(grant).await?.token;
+///
+/// let (listen, patience) = (([127, 0, 0, 1], 0).into(), std::time::Duration::from_secs(10));
+/// let server = Server::bind(service, Options { listen, transport: Transport::Loopback, patience }).await?;
+/// let client = Client::remote(Endpoint { url: server.url().into(), token, ca: None })?;
+/// tokio::spawn(server.run(std::future::pending()));
+/// assert_eq!(client.send_async(GetCaller {}).await?.actor, "auditor");
+/// # Ok(()) }
+/// ```
 pub struct Server {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
@@ -74,6 +96,7 @@ struct App {
 }
 
 impl Server {
+    /// Takes the address. Nothing is answered until [`Server::run`].
     pub async fn bind(service: Service, Options { listen, transport, patience }: Options) -> Result<Self> {
         let is_encrypted = !matches!(transport, Transport::Loopback);
         let tls = match transport {

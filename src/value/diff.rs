@@ -28,6 +28,7 @@ pub struct Change {
 }
 
 super::words! {
+    /// What a change does at its path.
     Op { Add = "add", Replace = "replace", Remove = "remove", }
 }
 
@@ -42,6 +43,7 @@ impl Change {
     }
 }
 
+/// What differs between two values, by the measure of [`equal`].
 pub fn diff(before: &Value, after: &Value) -> Difference {
     let mut difference = Difference::default();
     difference.compare(&mut String::new(), Some(before), Some(after));
@@ -50,6 +52,7 @@ pub fn diff(before: &Value, after: &Value) -> Difference {
     difference
 }
 
+/// Whether two values mean the same: `1` equals `1.0`, but absent, `null`, `[]` and `{}` all differ.
 pub fn equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),

@@ -24,6 +24,7 @@ pub struct FileRef {
 }
 
 super::words! {
+    /// What a reference stands for.
     #[derive(Default)]
     FileKind { #[default] File = "file", Executable = "executable", Folder = "folder", }
 }
@@ -31,6 +32,7 @@ super::words! {
 /// A folder's files by relative path. It is stored as an artifact, in its RFC 8785 form.
 pub type Manifest = BTreeMap<String, ManifestEntry>;
 
+/// One file of a stored folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ManifestEntry {
     pub sha256: Digest,

@@ -13,13 +13,13 @@ mod spreadsheet;
 mod text;
 mod time;
 
-pub(crate) use parse::{DEPTH_MAX, VALUE_BYTES_MAX, decode};
-pub(crate) use file::is_inside;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
 pub use digest::{Digest, canonical};
 pub use edit::Edit;
 pub use expr::{Expr, Scope, Template, ValueTemplate};
+pub(crate) use file::is_inside;
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry};
+pub(crate) use parse::{DEPTH_MAX, VALUE_BYTES_MAX, decode};
 pub use parse::{check, from_value, parse_document, parse_json, weight};
 pub use schema::Schema;
 pub(crate) use spreadsheet::csv;
@@ -83,8 +83,10 @@ macro_rules! words {
         }
 
         impl $type {
+            /// Every word, in order.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
+            /// As JSON and the command line spell it.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $word,)* }
             }

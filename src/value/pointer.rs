@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{Code, Error, Result};
 
+/// Refuses text that is not a JSON Pointer.
 pub fn check(pointer: &str) -> Result<()> {
     Pointer::parse(pointer).map(drop).map_err(|_| {
         Error::new(Code::BadPointer, format!("`{pointer}` is not a JSON Pointer")).with("path", pointer)

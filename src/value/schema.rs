@@ -30,6 +30,7 @@ struct Compiled {
 }
 
 impl Schema {
+    /// The schema as JSON.
     pub fn source(&self) -> &Value {
         &self.0.source
     }

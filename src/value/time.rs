@@ -11,14 +11,17 @@ use crate::{Code, Error, Result};
 pub struct Time(i64);
 
 impl Time {
+    /// The time that many microseconds after the Unix epoch.
     pub fn from_micros(since_epoch: i64) -> Self {
         Self(since_epoch)
     }
 
+    /// Microseconds since the Unix epoch.
     pub fn micros(self) -> i64 {
         self.0
     }
 
+    /// The same time, for chrono.
     pub fn utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_micros(self.0).unwrap_or_default()
     }

@@ -134,6 +134,7 @@ words! {
 }
 
 impl Workflow {
+    /// What `step` runs, if it runs anything.
     pub fn capability(&self, step: &Step) -> Option<&Arc<Capability>> {
         self.capabilities.get(step.capability.as_ref()?)
     }

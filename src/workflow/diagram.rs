@@ -20,6 +20,7 @@ pub struct Diagram {
     pub edges: Vec<DiagramEdge>,
 }
 
+/// One box of a diagram.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DiagramNode {
     pub name: String,
@@ -45,6 +46,7 @@ words! {
 }
 
 impl Diagram {
+    /// The diagram of every step.
     pub fn of(workflow: &Workflow) -> Self {
         Self {
             name: workflow.name.clone(),
@@ -53,6 +55,7 @@ impl Diagram {
         }
     }
 
+    /// As a Mermaid flowchart.
     pub fn mermaid(&self) -> String {
         // Ids are numbered because a step may be called `end` or `style`, which Mermaid reserves.
         let ids: HashMap<&str, usize> = self.nodes.iter().map(|node| node.name.as_str()).zip(1..).collect();
@@ -77,6 +80,7 @@ impl Diagram {
         text
     }
 
+    /// In Graphviz's language.
     pub fn dot(&self) -> String {
         let escape =
             |text: &str| printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");

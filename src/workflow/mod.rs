@@ -13,7 +13,7 @@ pub mod run;
 
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
 pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
-pub(crate) use load::{read_settings, CapabilityFile, WorkflowFile};
+pub(crate) use load::{CapabilityFile, WorkflowFile, read_settings};
 pub use load::{Checked, NoSources, Sources};
 pub use load::{read_capability, read_policy, read_workflow};
 pub(crate) use measures::{TRACEABILITY_WORKER, evidence};

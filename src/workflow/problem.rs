@@ -34,6 +34,7 @@ pub struct Excerpt {
 }
 
 words! {
+    /// How much a problem matters.
     Severity {
         /// The workflow is refused.
         Error = "error",

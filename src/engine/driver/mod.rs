@@ -147,6 +147,7 @@ impl Driver {
         driver
     }
 
+    /// The run's id.
     pub fn id(&self) -> &Id {
         self.projection.run.id()
     }
@@ -156,6 +157,7 @@ impl Driver {
         self.projection.run.start()
     }
 
+    /// Where the run stands.
     pub fn status(&self) -> RunStatus {
         self.projection.status()
     }

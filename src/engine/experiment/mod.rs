@@ -71,6 +71,7 @@ struct Planned<'a> {
 }
 
 impl Experiment {
+    /// The id that was given, or else one that follows from the workflow and its inputs.
     pub fn id(&self) -> Result<Id> {
         let derived = || Id::new(&format!("{}-{:.8}", path_safe(&self.workflow.name), self.subject()));
         self.id.clone().map_or_else(derived, Ok)

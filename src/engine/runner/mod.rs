@@ -126,6 +126,7 @@ impl Runner {
         Ok(runner)
     }
 
+    /// The settings that it works under.
     pub fn host(&self) -> &Host {
         &self.0.host
     }

@@ -131,6 +131,7 @@ impl Ledger {
 }
 
 impl UnsignedReceipt {
+    /// Vouches for the evidence with `key`.
     pub fn sign(self, key: &SigningKey) -> Receipt {
         let checkpoint = key.sign(&self.evidence.text_to_sign(&self.checkpoint, &self.claims));
         Receipt { claims: self.claims, evidence: self.evidence, checkpoint }

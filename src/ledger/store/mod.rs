@@ -118,6 +118,7 @@ trait Held: Send + Sync {
 }
 
 impl Hold {
+    /// Put in a commit, this refuses it once the hold has been lost.
     pub fn fence(&self) -> Fence {
         Fence(Some(Arc::downgrade(&self.0)))
     }

@@ -38,10 +38,12 @@ impl Scope for Value {
 pub struct Expr(Arc<(String, OnceLock<Result<Tree>>)>);
 
 impl Expr {
+    /// It is compiled on first use, so this cannot fail.
     pub fn new(source: &str) -> Self {
         Self(Arc::new((source.to_owned(), OnceLock::new())))
     }
 
+    /// The text as it was written.
     pub fn source(&self) -> &str {
         &self.0.0
     }

@@ -33,10 +33,12 @@ pub enum ValueTemplate {
 }
 
 impl Template {
+    /// Finds the `${{ }}` in `source`.
     pub fn new(source: &str) -> Self {
         Self(Arc::new((source.to_owned(), split(source))))
     }
 
+    /// The text as it was written.
     pub fn source(&self) -> &str {
         &self.0.0
     }
@@ -61,6 +63,7 @@ impl Template {
         exprs.next().filter(|_| exprs.next().is_none() && !self.0.1.iter().flatten().any(is_text))
     }
 
+    /// Fills in the expressions from `scope`.
     pub fn eval(&self, scope: &dyn Scope) -> Result<Value> {
         self.eval_optional(scope).map(Option::unwrap_or_default)
     }
@@ -136,6 +139,7 @@ fn expression_end(source: &[u8]) -> Option<usize> {
 }
 
 impl ValueTemplate {
+    /// Makes a template of each string in `source`.
     pub fn new(source: Value) -> Self {
         match source {
             Value::String(text) => Self::Text(Template::new(&text)),
