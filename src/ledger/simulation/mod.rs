@@ -90,6 +90,8 @@ struct Expected {
     secret: String,
     files: Vec<(FileRef, Vec<u8>)>,
     is_erased: Option<bool>,
+    /// Its last erasure failed. Even a repeat may have had work to do, on what other commits left behind.
+    is_owed_erasure: bool,
 }
 
 impl World {
@@ -112,7 +114,7 @@ impl World {
         self.read_everything(&ledger).unwrap();
         ledger.verify().unwrap();
         for job in
-            self.commits.iter_mut().flat_map(|commit| &mut commit.jobs).filter(|job| job.is_erased.is_none())
+            self.commits.iter_mut().flat_map(|commit| &mut commit.jobs).filter(|job| job.is_owed_erasure)
         {
             ledger.erase(&self.actor, &job.id, "again").unwrap();
             job.is_erased = Some(true);
@@ -123,6 +125,11 @@ impl World {
         self.read_everything(&ledger).unwrap();
         let verified = ledger.verify().unwrap();
         assert_eq!((verified.incomplete_bytes, verified.unfinished_erasures), (0, Vec::new()));
+
+        self.erase(&ledger).unwrap();
+        for lost in self.commits.iter().filter(|commit| commit.is_stored == Some(false)) {
+            lost.jobs.iter().for_each(|job| require_gone(&self.machine.lock(), job));
+        }
     }
 
     fn operate_under_faults(&mut self) {
@@ -197,7 +204,7 @@ impl World {
             let inputs = json!({"value": self.dice.padded(&secret, 10), "files": named});
             commit.push(Command::create(&id, json!({"capability": "c", "inputs": inputs}), "new"));
             commit.push(Command::new(&id, Action::Cancel, "over"));
-            jobs.push(Expected { id, secret, files, is_erased: Some(false) });
+            jobs.push(Expected { id, secret, files, is_erased: Some(false), is_owed_erasure: false });
         }
         let result = ledger.commit(commit);
         // A process that is dead tells nobody anything.
@@ -213,7 +220,9 @@ impl World {
         let chosen = self.dice.below(jobs.len() as u64) as usize;
         let Some(job) = jobs.get_mut(chosen) else { return Ok(()) };
         job.is_erased.take_if(|is_erased| !*is_erased);
-        ledger.erase(&self.actor, &job.id, "asked to").map(|_| job.is_erased = Some(true))
+        let erased = ledger.erase(&self.actor, &job.id, "asked to");
+        job.is_owed_erasure = erased.is_err();
+        erased.map(|_| job.is_erased = Some(true))
     }
 
     /// Whatever a read shows must stay so, like anything else that was acknowledged.
