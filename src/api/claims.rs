@@ -41,7 +41,7 @@ pub struct ClaimJob {
 /// Renews the lease on a job that the caller holds. It records nothing while most of the lease is left.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct RenewLease {
+pub struct Heartbeat {
     pub job_id: Id,
     /// Fields to set in the contract's `audit`. A run adds up `tokens` and `cost`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -93,7 +93,7 @@ impl Request for ClaimJob {
     }
 }
 
-impl Request for RenewLease {
+impl Request for Heartbeat {
     type Reply = Lease;
 
     fn answer(self, call: Call) -> Result<Lease> {

@@ -72,7 +72,7 @@ requests! {
     CommitCommands     POST "/v1/commits"                     200 Write;
 
     ClaimJob           POST "/v1/claims"                      200 Work;
-    RenewLease         POST "/v1/jobs/{job_id}/heartbeat"     200 Work;
+    Heartbeat         POST "/v1/jobs/{job_id}/heartbeat"     200 Work;
 
     ListJobs           GET  "/v1/jobs"                        200 Read;
     GetContract        GET  "/v1/jobs/{job_id}"               200 Read;

@@ -2,7 +2,7 @@
 
 use super::text::{BOLD, Styled, time};
 use super::{Context, inputs};
-use crate::{Result, api::RenewLease, contract::Id};
+use crate::{Result, api, contract::Id};
 
 /// Renew the lease on a job that you have claimed
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ impl Heartbeat {
             Ok((name.to_owned(), inputs::json_or_text(value)?))
         };
         let audit = self.audit.iter().map(field).collect::<Result<_>>()?;
-        let lease = context.client()?.send(RenewLease { job_id: self.job.clone(), audit, key: None })?;
+        let lease = context.client()?.send(api::Heartbeat { job_id: self.job.clone(), audit, key: None })?;
         context.out.print(&lease, |text| {
             text.add(self.job.styled(BOLD))
                 .add(" is yours until ")

@@ -1,16 +1,18 @@
 //! What needs only a run's events: its status, its replay, and cancelling or erasing it from any process.
 
 use std::sync::{Arc, mpsc};
-use std::{mem, ops::ControlFlow, thread};
+use std::{cell::OnceCell, mem, ops::ControlFlow, thread};
 
 use indexmap::IndexSet;
 
 use super::runs::closed;
 use crate::contract::{ADMIN, Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
 use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite};
-use crate::value::{FileRef, from_value, to_value};
+use crate::value::{from_value, to_value};
 use crate::workflow::Workflow;
-use crate::workflow::run::{Chronicle, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start};
+use crate::workflow::run::{
+    Chronicle, Excerpt, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start, erased,
+};
 use crate::{Class, Code, Error, Result, error::listed};
 
 /// How much of the end of a log goes into feedback. Replay depends on it.
@@ -78,18 +80,14 @@ fn forks_of(ledger: &Ledger, source: &Id) -> Result<Vec<Id>> {
 pub fn replay(ledger: &Ledger, run_id: &Id, edited: Option<Arc<Workflow>>) -> Result<Replay> {
     let projection = begin(ledger, run_id, edited.as_ref())?;
     let later = Filter { after: Some(projection.position), ..Filter::of(run_id) };
-    let (mut replayer, unsent) = (Replayer::new(projection), Attachments::default());
-    let fault = std::cell::OnceCell::new();
-    let excerpt = |log: &FileRef| {
-        excerpt(ledger, &unsent, log).unwrap_or_else(|error| (fault.set(error), String::new()).1)
-    };
-    scan(ledger, &later, |event| match event.content {
-        Content::Erased => {
-            Err(Error::new(Code::Erased, format!("the record of {} was erased", event.stream)))
-        }
-        _ => replayer.feed(event, &excerpt),
-    })?;
-    fault.into_inner().map_or(Ok(replayer.finish()), Err)
+    let mut replayer = Replayer::new(projection);
+    with_excerpts(ledger, &Attachments::default(), |excerpt| {
+        scan(ledger, &later, |event| match event.content {
+            Content::Erased => Err(erased(event)),
+            _ => replayer.feed(event, excerpt),
+        })
+    })??;
+    Ok(replayer.finish())
 }
 
 /// Ends a run for good, and cancels its open jobs. Its driver, in whichever process, then stops them.
@@ -163,14 +161,22 @@ pub(super) fn record_write(
     RunWrite { run_id, expected_revision, kind, state, layer, reason, content: to_value(record), key: None }
 }
 
-/// The end of a log, which may be in a commit that is yet to be sent.
-pub(super) fn excerpt(ledger: &Ledger, unsent: &Attachments, log: &FileRef) -> Result<String> {
+/// Lets the core read the ends of logs, which may be in a commit that is yet to be sent. The core
+/// cannot fail, so a log that cannot be read is reported afterwards.
+pub(super) fn with_excerpts<T>(
+    ledger: &Ledger,
+    unsent: &Attachments,
+    work: impl FnOnce(Excerpt) -> T,
+) -> Result<T> {
     let end = |bytes: &[u8]| {
         String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(EXCERPT_BYTES)..]).into_owned()
     };
-    unsent
-        .get(&log.sha256)
-        .map_or_else(|| ledger.read_artifact(&log.sha256).map(|bytes| end(&bytes)), |bytes| Ok(end(bytes)))
+    let fault = OnceCell::new();
+    let worked = work(&|log| match unsent.get(&log.sha256) {
+        Some(bytes) => end(bytes),
+        None => end(&ledger.read_artifact(&log.sha256).map_err(|error| fault.set(error)).unwrap_or_default()),
+    });
+    fault.into_inner().map_or(Ok(worked), Err)
 }
 
 /// The projection after a run's first event. A fork's rests on those of the runs that it came from.

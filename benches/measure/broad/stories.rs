@@ -47,7 +47,7 @@ pub const LEDGER: &[Action] = &[
     ("CreateJob, for a worker", r#"{"job_id":"ID-d","capability":"chore","reason":"WHY"}"#, "create ID-d --capability chore --reason WHY"),
     ("QueueJob, for a worker", r#"{"job_id":"ID-d","reason":"WHY"}"#, "queue ID-d --reason WHY"),
     ("ClaimJob", r#"{"queue":"chores"}"#, "claim chores"),
-    ("RenewLease", r#"{"job_id":"ID-d"}"#, "heartbeat ID-d"),
+    ("Heartbeat", r#"{"job_id":"ID-d"}"#, "heartbeat ID-d"),
     ("FinishJob, as a worker", r#"{"job_id":"ID-d","reason":"WHY"}"#, "finish ID-d --reason WHY"),
     ("StartRun, that waits", r#"{"run_id":"ID-run","workflow":"waits"}"#, ""),
     ("ResumeRun", r#"{"run_id":"ID-run"}"#, ""),

@@ -129,7 +129,7 @@ def test_an_agent_does_the_jobs_of_its_own_queue(talk, ledger):
     async def conversation(client):
         await refused(client, "claim_job", "missing-role", queue="release")
         claim = (await ok(client, "claim_job", queue="coding", wait="50s"))["claim"]
-        assert (await ok(client, "renew_lease", job_id=claim["job_id"]))["length"] == "30m"
+        assert (await ok(client, "heartbeat", job_id=claim["job_id"]))["length"] == "30m"
         finish = {"job_id": claim["job_id"], "reason": "done", "output": {"lines": 1}}
         await refused(client, "finish_job", "schema-violation", **finish)
         await ok(client, "finish_job", **finish, files={"patch": "+潮\n"})

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::turn::Turn;
-use super::{Driver, Progress};
+use super::{Driver, Progress, runs_here};
 use crate::contract::{ApprovalState, Command, Id, Job, MATERIALIZER, Phase};
 use crate::engine::{Checkout, Worktree, off_thread};
 use crate::ledger::{Attachments, Commit};
@@ -43,13 +43,9 @@ impl Driver {
             return false;
         }
         let is_approved = |job: &Job| job.status.approval.state == ApprovalState::Valid;
-        let runs_here = |job: &&Job| {
-            job.status.phase == Phase::Started
-                && job.contract().is_ok_and(|contract| contract["dispatch"]["queue"].is_null())
-        };
         let starting = turn.started.iter().map(|(job_id, _)| job_id).chain(self.queue.front());
         let starting = starting.filter_map(|job_id| self.projection.jobs.get(job_id));
-        starting.chain(self.projection.jobs.values().filter(runs_here)).any(is_approved)
+        starting.chain(self.projection.jobs.values().filter(|job| runs_here(job))).any(is_approved)
     }
 
     /// Brings the contracts that wait up to date, in a commit of its own, once no job is at work.

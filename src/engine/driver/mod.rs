@@ -24,10 +24,10 @@ use tokio_util::sync::CancellationToken;
 use super::runs::{off_thread, site_in};
 use super::{Engine, Site, Worktree};
 use crate::Result;
-use crate::contract::{Capability, Event, Failure, Id, Phase, RunState};
+use crate::contract::{Capability, Event, Failure, Id, Job, Phase, RunState};
 use crate::ledger::{Commit, Hold};
 use crate::value::Time;
-use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start};
+use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start, queue_of};
 pub(crate) use checkout::CHECKOUT;
 use news::News;
 pub(crate) use relay::{Desk, Relay};
@@ -290,8 +290,7 @@ impl Driver {
     fn cut_off_strays(&mut self) {
         for job_id in &self.unreviewed {
             let job = &self.projection.jobs[job_id];
-            let is_offered = job.contract().is_ok_and(|contract| contract["dispatch"]["queue"].is_string());
-            if job.status.phase == Phase::Started && !is_offered {
+            if runs_here(job) {
                 self.done.push(Done::cut_off(job_id.clone()));
             }
         }
@@ -311,4 +310,9 @@ impl Driver {
         // Whoever was watching may have gone.
         _ = self.progress.as_ref().map(|watcher| watcher.send(progress));
     }
+}
+
+/// Whether a driver has started the job, rather than an outside worker.
+fn runs_here(job: &Job) -> bool {
+    job.status.phase == Phase::Started && queue_of(job).is_none()
 }

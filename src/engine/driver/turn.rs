@@ -1,17 +1,15 @@
 //! One turn of a driver: build a commit, send it, and only then start the work.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::{cell::OnceCell, mem};
+use std::{collections::HashMap, mem, sync::Arc};
 
 use super::layers::Ticket;
 use super::work::Done;
 use super::{Driver, Progress, Relay};
 use crate::contract::{Capability, Id, Outcome, RunState};
 use crate::engine::Work;
-use crate::engine::history::{excerpt, record_write};
+use crate::engine::history::{record_write, with_excerpts};
 use crate::ledger::{Commit, Committed, RunWrite, Write};
-use crate::value::{FileRef, from_value};
+use crate::value::from_value;
 use crate::workflow::run::{Decision, Ending, Order, Record, Spend, key_of};
 use crate::{Class, Code, Error, Result};
 
@@ -147,17 +145,14 @@ impl Driver {
             ..Record::default()
         };
         record.order.iter().for_each(|order| run.obey(order));
-        let (mut drafts, fault) = (Vec::new(), OnceCell::new());
-        let excerpt = |log: &FileRef| {
-            excerpt(&self.engine.ledger, &turn.commit.attachments, log)
-                .unwrap_or_else(|error| (fault.set(error), String::new()).1)
-        };
-        while let Some((decision, draft)) = run.decide(&excerpt) {
-            run.apply(&decision);
-            record.decisions.push(decision);
-            drafts.extend(draft);
-        }
-        fault.into_inner().map_or(Ok(()), Err)?;
+        let mut drafts = Vec::new();
+        with_excerpts(&self.engine.ledger, &turn.commit.attachments, |excerpt| {
+            while let Some((decision, draft)) = run.decide(excerpt) {
+                run.apply(&decision);
+                record.decisions.push(decision);
+                drafts.extend(draft);
+            }
+        })?;
         if !record.took.is_empty() || record.order.is_some() || !record.decisions.is_empty() {
             self.record(turn, &record, describe(&record));
         }

@@ -19,6 +19,7 @@ use super::{Host, Limits, runs::off_thread};
 use crate::contract::{Capability, Event, EventType, Id, Job, Phase, Pin};
 use crate::ledger::{Commit, Committed, Filter, Follower, Ledger, Listing};
 use crate::value::Time;
+use crate::workflow::run;
 use crate::{Code, Result};
 use board::Board;
 pub(crate) use claim::Wish;
@@ -134,10 +135,8 @@ impl Workers {
 
     /// The queue in which a job waits. Outside a run, its capability's will do.
     fn queue_of(&self, job: &Job) -> Result<Option<String>> {
-        let Some(contract) = job.contract().ok().filter(|_| job.status.phase == Phase::Queued) else {
-            return Ok(None);
-        };
-        match contract["dispatch"]["queue"].as_str() {
+        match run::queue_of(job) {
+            _ if job.status.phase != Phase::Queued || job.status.erased => Ok(None),
             None if job.status.run_id.is_none() => Ok(self.capability_of(job)?.worker.clone()),
             queue => Ok(queue.map(str::to_owned)),
         }

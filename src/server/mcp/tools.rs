@@ -143,15 +143,12 @@ pub(super) fn working(queues: &BTreeSet<String>) -> [Tool; 3] {
         &["queue", "wait", "lease", "key"],
     );
     let fields = &mut claim.schema["properties"];
-    fields["lease"] = json!({"type": "string", "default": LEASE, "description": "How long the job stays yours without renew_lease."});
+    fields["lease"] = json!({"type": "string", "default": LEASE, "description": "How long the job stays yours without a heartbeat."});
     if !queues.contains("*") {
         fields["queue"]["enum"] = to_value(queues);
     }
-    let renew = Tool::of::<api::RenewLease>(
-        "renew_lease",
-        "Keep a job that you have claimed for longer.",
-        &["job_id"],
-    );
+    let renew =
+        Tool::of::<api::Heartbeat>("heartbeat", "Keep a job that you have claimed for longer.", &["job_id"]);
     let finish = Tool {
         name: "finish_job",
         description: "Hand back a job that you have claimed, with its output and the text of its files, or as \

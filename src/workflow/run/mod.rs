@@ -29,7 +29,7 @@ pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use draft::{Draft, Excerpt, key_of};
 pub(crate) use node::{CUT_OFF, Ending, REJECTED};
 use node::{Group, GroupId, Node, NodeId, OpenJob};
-pub(crate) use projection::Projection;
+pub(crate) use projection::{Projection, erased, queue_of};
 pub use record::{Decision, Ladders, Order, Origin, Record, Spend, Start};
 pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};

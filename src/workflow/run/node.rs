@@ -51,7 +51,7 @@ pub(super) struct Node {
     /// The pending reworks that will take this step's result away.
     pub doomed_by: u32,
     pub open_jobs: HashSet<Id>,
-    /// The latest result. It is current only while [`Phase::has_result`].
+    /// The latest result. It is current only in a phase that has one.
     pub result: Option<Arc<StepResult>>,
     /// The group that its plan added.
     pub plan: Option<GroupId>,
@@ -224,7 +224,7 @@ impl Node {
 }
 
 impl Phase {
-    pub fn has_result(&self) -> bool {
+    fn has_result(&self) -> bool {
         match self {
             Self::Pending | Self::Working(_) | Self::Skipped => false,
             Self::Routing(_) | Self::Calling { .. } | Self::Planning | Self::Spent | Self::Settled => true,

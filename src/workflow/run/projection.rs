@@ -117,10 +117,19 @@ impl Projection {
     }
 }
 
+/// The queue of outside workers to which the dispatcher has given a job, if it has.
+pub(crate) fn queue_of(job: &Job) -> Option<&str> {
+    job.contract().ok()?["dispatch"]["queue"].as_str()
+}
+
+pub(crate) fn erased(event: &Event) -> Error {
+    Error::new(Code::Erased, format!("the record of {} was erased", event.stream))
+}
+
 fn read<T: DeserializeOwned>(event: &Event) -> Result<T> {
     let content: &Value = match &event.content {
         Content::Run(content) => content,
-        _ => return Err(Error::new(Code::Erased, format!("the record of {} was erased", event.stream))),
+        _ => return Err(erased(event)),
     };
     from_value(content).map_err(|error| {
         Error::new(Code::UnknownFormat, format!("event {} is not a run record: {error}", event.position))

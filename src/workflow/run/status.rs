@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::node::{NodeId, Phase};
-use super::{Origin, Projection, Run};
+use super::{Origin, Projection, Run, queue_of};
 use crate::contract::{self, ApprovalState, Id, Job, RunState};
 use crate::error::listed;
 use crate::value::{Time, is_default, words};
@@ -238,9 +238,7 @@ impl Run {
 fn is_waiting(job: &Job) -> bool {
     match (job.status.phase, job.status.approval.state) {
         (_, ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked) => true,
-        (contract::Phase::Queued, _) => {
-            job.contract().is_ok_and(|contract| contract["dispatch"]["queue"].is_string())
-        }
+        (contract::Phase::Queued, _) => queue_of(job).is_some(),
         _ => false,
     }
 }
