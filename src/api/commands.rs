@@ -141,8 +141,8 @@ commands! {
 }
 
 /// Values by JSON Pointer. Missing parents are made as objects.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected an object of values by pointer, or a list of [pointer, value] pairs")]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
 pub enum Assignments {
     ByPointer(Map<String, Value>),
     InOrder(Vec<(String, Value)>),
@@ -302,6 +302,19 @@ impl AppendChange {
                 "give exactly one of `patch`, `merge`, `contract`, or `set` and `unset`",
             )
         })
+    }
+}
+
+/// The derived form would copy the values once more, to try each variant on them.
+impl<'de> Deserialize<'de> for Assignments {
+    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let misfit = "expected an object of values by pointer, or a list of [pointer, value] pairs";
+        match Value::deserialize(source)? {
+            Value::Object(values) => Ok(Self::ByPointer(values)),
+            pairs => {
+                serde_json::from_value(pairs).map(Self::InOrder).map_err(|_| serde::de::Error::custom(misfit))
+            }
+        }
     }
 }
 

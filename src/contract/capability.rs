@@ -215,7 +215,8 @@ impl FromStr for Pin {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parts = text.split_once("@sha256:").and_then(|(name, digest)| Some((name, digest.parse().ok()?)));
+        let parts = text.split_once('@').filter(|(_, digest)| digest.starts_with("sha256:"));
+        let parts = parts.and_then(|(name, digest)| Some((name, digest.parse().ok()?)));
         parts.map(|(name, digest)| Self { name: name.to_owned(), digest }).ok_or_else(|| {
             Error::new(Code::UnknownCapability, format!("`{text}` is not of the form name@sha256:DIGEST"))
         })

@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::authority::{self, acting_layer, require_listed, require_separate, respect_engine, respect_lease};
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
-use super::{ADMIN, Envelope, LAUNCHER, Lease, MATERIALIZER, RUNNER};
-use super::{
-    APPROVER, Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job,
-};
+use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
 use crate::{Code, Error, Result, error::listed};
@@ -78,80 +76,6 @@ pub(crate) fn check_approval(job: &Job, actor: &Actor, policy: &Policy) -> Resul
     require_listed(actor, policy)?;
     require_phase(job, UNSTARTED, "be approved")?;
     require_separate(job, actor, policy)
-}
-
-fn require_listed(actor: &Actor, policy: &Policy) -> Result<()> {
-    let (approvers, name) = (&policy.approval.approvers, actor.name());
-    if !approvers.is_empty() && !approvers.iter().any(|approver| approver == name) {
-        let message = format!("{name} is not among the approvers: {}", listed(approvers));
-        return Err(Error::new(Code::NotApprover, message));
-    }
-    Ok(())
-}
-
-fn require_separate(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
-    if policy.approval.separate && job.authors.contains(actor.name()) {
-        return Err(Error::new(Code::OwnWork, format!("{} wrote part of {}", actor.name(), job.id())));
-    }
-    Ok(())
-}
-
-fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str> {
-    let steps = &policy.transitions;
-    let wanted = match &command.action {
-        Action::Append { .. } => {
-            let layer = command
-                .layer
-                .as_deref()
-                .ok_or_else(|| Error::new(Code::BadInput, "a change needs a layer"))?;
-            return policy.check_layer(layer).map(|()| layer);
-        }
-        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke => APPROVER,
-        Action::Create { .. } => &steps.create,
-        Action::Queue => &steps.queue,
-        Action::Start { .. } => &steps.start,
-        Action::Finish(_) => &steps.finish,
-        Action::Cancel => &steps.cancel,
-    };
-    match command.layer.as_deref() {
-        Some(layer) if layer != wanted => {
-            policy.check_layer(layer)?;
-            Err(Error::new(Code::WrongLayer, format!("that transition is for {wanted}, not {layer}")))
-        }
-        _ => Ok(wanted),
-    }
-}
-
-/// The lease, the audit and the finish of a claimed job are its worker's, and go through the engine.
-fn respect_lease(job: &Job, command: &Command, layer: &str, actor: &Actor) -> Result<()> {
-    let is_workers = match command.action {
-        Action::Append { .. } => [LAUNCHER, RUNNER].contains(&layer),
-        Action::Finish(_) => true,
-        _ => false,
-    };
-    let lease = (is_workers && !actor.has(ADMIN)).then(|| Lease::of(job)).flatten();
-    lease.map_or(Ok(()), |lease| Err(lease.held_by_another(job)))
-}
-
-/// A run's job is its engine's. Whoever else could redirect, start or finish it could run what was
-/// never declared, or forge what a gate measured.
-fn respect_engine(job: &Job, event: &Envelope, actor: &Actor) -> Result<()> {
-    let Some(run_id) = job.status.run_id.as_ref().filter(|_| !actor.has(ADMIN)) else { return Ok(()) };
-    let action = match event.kind {
-        EventType::Approved | EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
-            return Ok(());
-        }
-        EventType::Changed if !event.covered => "write in the engine's sections of",
-        EventType::Changed if job.status.approval.state == ApprovalState::NotRequired => {
-            "amend, with no approver to see it,"
-        }
-        EventType::Changed => return Ok(()),
-        _ => "queue, start or finish",
-    };
-    let hint = "the engine takes a run's jobs through their steps, and a worker gets one by claiming it";
-    actor.require(ADMIN).map_err(|error| {
-        error.followed_by(&format!(", so cannot {action} a job of the run {run_id}")).with_hint(hint)
-    })
 }
 
 const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
@@ -225,20 +149,25 @@ impl Case<'_> {
         }
         // An unowned placeholder has to give way to the owned fields beneath it.
         let gives_way = |path: &str| {
-            self.policy.field(path).is_none()
-                && before.pointer(path).is_some_and(is_placeholder)
-                && after
-                    .pointer(path)
+            pointer::get(before, path).is_some_and(is_placeholder)
+                && pointer::get(&after, path)
                     .is_some_and(|new| (new.is_object() || new.is_array()) && !is_placeholder(new))
         };
-        let touched = || difference.leaves.iter().map(String::as_str);
-        ownership::check(self.policy, self.layer, touched().filter(|path| !gives_way(path)))?;
-        let covered: Vec<&str> = touched().filter(|path| self.policy.is_covered(path)).collect();
-        if !covered.is_empty() && job.status.phase == Phase::Started {
-            let message = format!("{} has started, which seals {}", job.id(), listed(&covered));
-            return Err(Error::new(Code::Sealed, message).with("paths", covered));
+        let (mut foreign, mut covered) = (Vec::new(), false);
+        for path in &difference.leaves {
+            match self.policy.field(path) {
+                Some(field) if field.owner == self.layer && !is_ledgers(path) => covered |= field.approval,
+                None if gives_way(path) => {}
+                _ => foreign.push(path.as_str()),
+            }
         }
-        let covered = !covered.is_empty();
+        ownership::check(self.policy, self.layer, foreign.into_iter())?;
+        if covered && job.status.phase == Phase::Started {
+            let sealed: Vec<_> =
+                difference.leaves.iter().filter(|path| self.policy.is_covered(path)).collect();
+            let message = format!("{} has started, which seals {}", job.id(), listed(&sealed));
+            return Err(Error::new(Code::Sealed, message).with("paths", sealed));
+        }
         shape::check_policy(&after, self.policy)?;
         let needs_approval = self.touches_declared(&difference.changes)
             && self.declared(&after, false).and_then(|declared| self.conform(&after, declared))?;
@@ -318,7 +247,7 @@ impl Case<'_> {
         }
         self.require_stored(outcome.files.values().chain(outcome.logs.values()))?;
         let content =
-            Content::Finish { sha256: Digest::of_json(contract), outcome: Arc::new(outcome.clone()) };
+            Content::Finish { sha256: Digest::of_value(contract), outcome: Arc::new(outcome.clone()) };
         let mut event = self.event(EventType::Finished, content);
         event.envelope.phase = Some(if outcome.failure.is_none() { Phase::Succeeded } else { Phase::Failed });
         Ok(event)
@@ -347,11 +276,8 @@ impl Case<'_> {
             }
         }
         let place = &self.policy.pointers.capability;
-        if before.pointer(place) != after.pointer(place) {
-            if job.status.run_id.is_some() && self.layer == MATERIALIZER {
-                let denied = |error: Error| error.followed_by(", so cannot change what a run's job runs");
-                self.actor.require(ADMIN).map_err(denied)?;
-            }
+        if pointer::get(before, place) != pointer::get(&after, place) {
+            authority::may_redirect(job, self.layer, self.actor)?;
             if let Some((pin, _)) = self.declared(&after, true)? {
                 pointer::set(&mut after, place, pin.to_string().into())?;
             }
@@ -369,7 +295,8 @@ impl Case<'_> {
 
     /// The capability that a contract pins or, if it is being written, names.
     fn declared(&mut self, contract: &Value, by_name: bool) -> Result<Option<(Pin, Arc<Capability>)>> {
-        let Some(named) = contract.pointer(&self.policy.pointers.capability).and_then(Value::as_str) else {
+        let Some(named) = pointer::get(contract, &self.policy.pointers.capability).and_then(Value::as_str)
+        else {
             return Ok(None);
         };
         let unknown = || Error::new(Code::UnknownCapability, format!("`{named}` is not a declared version"));
@@ -383,14 +310,8 @@ impl Case<'_> {
                 if capability.is_none() && by_name && self.facts.latest(name).is_some() {
                     return Err(unknown());
                 }
-                // An earlier version, or a workflow's own, may do without the approval that the name needs.
-                if capability.is_some() && by_name && !self.actor.has(ADMIN) && self.facts.latest(name) != pin
-                {
-                    let message =
-                        format!("only an admin may pin `{named}`: it is not what `{name}` means now");
-                    return Err(Error::new(Code::MissingRole, message)
-                        .with("role", ADMIN)
-                        .with_hint("give the bare name, which pins the latest declared version"));
+                if capability.is_some() && by_name && self.facts.latest(name) != pin {
+                    authority::may_pin_unlisted(named, name, self.actor)?;
                 }
                 return Ok(pin.zip(capability));
             }
@@ -438,7 +359,7 @@ impl Case<'_> {
     }
 
     fn snapshot(&self, kind: EventType, job: &Job) -> Result<Event> {
-        Ok(self.event(kind, Content::Snapshot { sha256: Digest::of_json(job.contract()?) }))
+        Ok(self.event(kind, Content::Snapshot { sha256: Digest::of_value(job.contract()?) }))
     }
 
     fn event(&self, kind: EventType, content: Content) -> Event {

@@ -211,7 +211,7 @@ impl Job {
         for change in patch {
             change.apply(contract);
             // `0` is the character after `/`, so this range is exactly the subtree.
-            let subtree = format!("{}/", change.path)..format!("{}0", change.path);
+            let subtree = [&change.path, "/"].concat()..[&change.path, "0"].concat();
             self.changed_at.extract_if(subtree, |_, _| true).for_each(drop);
             if change.value.is_some() {
                 self.changed_at.insert(change.path.clone(), position);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Command, Id, Job, LAUNCHER, Span};
-use crate::value::{Edit, Time, is_default, to_value};
+use crate::value::{Edit, Time, is_default, pointer, to_value};
 use crate::{Code, Error};
 
 /// What a claim writes at `/launch/claim`.
@@ -31,7 +31,7 @@ impl Lease {
     /// The lease under which a job was started, if a worker claimed it.
     pub fn of(job: &Job) -> Option<Self> {
         job.snapshot(super::SnapshotKind::Start)?;
-        Self::deserialize(job.contract().ok()?.pointer(Self::PLACE)?).ok()
+        Self::deserialize(pointer::get(job.contract().ok()?, Self::PLACE)?).ok()
     }
 
     /// The commands that start a job at `revision` under this lease.

@@ -4,6 +4,7 @@
 //! cannot refuse and evaluates no rule, so an old log folds the same way for ever.
 
 mod actor;
+mod authority;
 mod capability;
 mod command;
 mod compile;

@@ -227,8 +227,12 @@ fn depth(pointer: &str) -> usize {
 }
 
 fn covers(pattern: &str, path: &str) -> bool {
-    if !pattern.contains('*') {
-        return pointer::is_within(path, pattern);
+    // Most patterns part from the path within their first letters.
+    let same = pattern.bytes().zip(path.bytes()).take_while(|(wanted, found)| wanted == found).count();
+    if pattern.as_bytes().get(same).is_some_and(|next| *next != b'*')
+        && !pattern.as_bytes()[..same].contains(&b'*')
+    {
+        return false;
     }
     let mut path = pointer::segments(path);
     pointer::segments(pattern).all(|wanted| path.next().is_some_and(|found| wanted == "*" || wanted == found))

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Capability, Id, Policy, capability::validate_without};
 use crate::Result;
-use crate::value::{self, FileRef, Schema, is_inside};
+use crate::value::{self, FileRef, Schema, is_inside, pointer};
 
 /// A contract under the default policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +44,7 @@ pub struct Contract {
 
 /// The sections that start as empty objects.
 pub(super) const SECTIONS: [&str; 3] = ["dispatch", "launch", "audit"];
+const REQUIRED: [&str; 4] = ["capability", "dispatch", "launch", "audit"];
 
 /// Checks a contract against its policy.
 pub(super) fn check_policy(contract: &Value, policy: &Policy) -> Result<()> {
@@ -64,12 +65,12 @@ pub(super) fn check_capability(
 ) -> Result<Vec<FileRef>> {
     let no_inputs = Value::Object(Map::new());
     let place = &policy.pointers.inputs;
-    let inputs = contract.pointer(place).unwrap_or(&no_inputs);
+    let inputs = pointer::get(contract, place).unwrap_or(&no_inputs);
     capability.check_inputs(inputs, place)?;
 
     let (mut files, mut faults) = (Vec::new(), Vec::new());
     for path in capability.input.iter().flat_map(|schema| schema.file_places(inputs)) {
-        match inputs.pointer(&path).filter(|file| file.is_object()).map(FileRef::from_value) {
+        match pointer::get(inputs, &path).filter(|file| file.is_object()).map(FileRef::from_value) {
             Some(Some(file)) if is_inside(&file.path) => files.push(file),
             Some(_) => {
                 faults.push((format!("{place}{path}"), "a file has a relative `path` and a `sha256`".into()))
@@ -86,33 +87,34 @@ pub(super) fn check_capability(
 /// The jobs that a contract needs.
 pub(super) fn needs(contract: &Value, policy: &Policy) -> Result<Vec<Id>> {
     let place = &policy.pointers.needs;
-    let listed = contract.pointer(place).map_or(Ok(None), Option::<Vec<Id>>::deserialize);
+    let listed = pointer::get(contract, place).map_or(Ok(None), Option::<Vec<Id>>::deserialize);
     let fault =
         |cause| Schema::violation(vec![(place.clone(), format!("must be a list of job ids ({cause})"))]);
     listed.map(Option::unwrap_or_default).map_err(fault)
 }
 
 fn standard_faults(contract: &Value) -> Vec<(String, String)> {
-    let mut faults = Vec::new();
-    let mut require = |key: &str, holds: bool, wanted: &str| {
+    let (mut faults, mut required) = (Vec::new(), 0);
+    let mut require = |key: &str, value: &Value| {
+        let is_texts = || value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
+        let (holds, wanted) = match key {
+            "capability" => (value.as_str().is_some_and(|name| !name.trim().is_empty()), "a name"),
+            "inputs" | "outputs" | "settings" | "dispatch" | "launch" | "audit" => {
+                (value.is_object(), "an object")
+            }
+            "write_scope" | "needs" => (is_texts(), "a list of strings"),
+            _ => return,
+        };
         if !holds {
             faults.push((format!("/{key}"), format!("must be {wanted}")));
         }
     };
-    require(
-        "capability",
-        contract["capability"].as_str().is_some_and(|name| !name.trim().is_empty()),
-        "a name",
-    );
-    for key in ["inputs", "outputs", "settings"] {
-        require(key, contract.get(key).is_none_or(Value::is_object), "an object");
+    for (key, value) in contract.as_object().into_iter().flatten() {
+        required += usize::from(REQUIRED.contains(&key.as_str()));
+        require(key, value);
     }
-    for key in SECTIONS {
-        require(key, contract[key].is_object(), "an object");
-    }
-    for key in ["write_scope", "needs"] {
-        let is_texts = |list: &Value| list.as_array().is_some_and(|items| items.iter().all(Value::is_string));
-        require(key, contract.get(key).is_none_or(is_texts), "a list of strings");
+    for key in REQUIRED.into_iter().filter(|key| required < REQUIRED.len() && contract.get(key).is_none()) {
+        require(key, &Value::Null);
     }
     faults
 }

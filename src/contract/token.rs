@@ -29,7 +29,7 @@ impl Token {
     }
 
     pub(crate) fn id_of(sha256: &Digest) -> String {
-        format!("{sha256:.12}")
+        sha256.hex().as_str()[..12].to_owned()
     }
 
     pub(crate) fn has_expired(&self, now: Time) -> bool {

@@ -212,7 +212,7 @@ fn refer_to_path(path: &str, source: &Path, store: Keep) -> Result<FileRef> {
             ManifestEntry { sha256, size: size.unwrap_or(0), executable: kind == FileKind::Executable },
         );
     }
-    let stored = store(path, &mut value::canonical(&manifest).as_slice())?;
+    let stored = store(path, &mut value::canonical(&value::to_value(&manifest)).as_slice())?;
     Ok(FileRef {
         size: Some(manifest.values().map(|entry| entry.size).sum()),
         kind: FileKind::Folder,

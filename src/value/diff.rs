@@ -3,6 +3,8 @@
 //! A leaf is a scalar or an empty container. Numbers are equal by value, so `1` equals `1.0`;
 //! absent, `null`, `[]` and `{}` all differ.
 
+use std::borrow::Cow;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -46,7 +48,7 @@ impl Change {
 /// What differs between two values, by the measure of [`equal`].
 pub fn diff(before: &Value, after: &Value) -> Difference {
     let mut difference = Difference::default();
-    difference.compare(&mut String::new(), Some(before), Some(after));
+    difference.compare(&mut String::with_capacity(64), Some(before), Some(after));
     difference.leaves.sort_unstable();
     difference.leaves.dedup();
     difference
@@ -85,17 +87,23 @@ impl Difference {
     fn compare(&mut self, path: &mut String, before: Option<&Value>, after: Option<&Value>) {
         match (before, after) {
             (Some(Value::Object(before)), Some(Value::Object(after))) => {
+                // Most objects keep their keys, and so need no search.
+                let (mut alongside, mut kept) = (after.iter(), 0);
                 for (key, old) in before {
-                    self.compare_child(path, || key.into(), Some(old), after.get(key));
+                    let same = alongside.next().filter(|(other, _)| *other == key);
+                    let new = same.map(|(_, new)| new).or_else(|| after.get(key));
+                    kept += usize::from(new.is_some());
+                    self.compare_child(path, || key.into(), Some(old), new);
                 }
-                for (key, new) in after.iter().filter(|(key, _)| !before.contains_key(*key)) {
+                let added = after.iter().filter(|(key, _)| !before.contains_key(*key));
+                for (key, new) in added.take(after.len() - kept) {
                     self.compare_child(path, || key.into(), None, Some(new));
                 }
             }
             (Some(Value::Array(before)), Some(Value::Array(after))) => {
                 // Removals run from the end, so that each index is still valid when it is applied.
                 for at in (0..after.len()).chain((after.len()..before.len()).rev()) {
-                    self.compare_child(path, || at.to_string(), before.get(at), after.get(at));
+                    self.compare_child(path, || at.to_string().into(), before.get(at), after.get(at));
                 }
             }
             (Some(before), Some(after)) if equal(before, after) => {}
@@ -113,10 +121,10 @@ impl Difference {
         }
     }
 
-    fn compare_child(
+    fn compare_child<'k>(
         &mut self,
         path: &mut String,
-        key: impl FnOnce() -> String,
+        key: impl FnOnce() -> Cow<'k, str>,
         before: Option<&Value>,
         after: Option<&Value>,
     ) {

@@ -24,17 +24,17 @@ impl Digest {
 
     /// The digest of a value's RFC 8785 form.
     pub fn of_json(value: &impl Serialize) -> Self {
-        Self::of(canonical(value))
+        Self::of_value(&super::to_value(value))
+    }
+
+    /// The same for what is JSON already, without a copy.
+    pub(crate) fn of_value(value: &serde_json::Value) -> Self {
+        Self::of(super::canonical(value))
     }
 
     pub(crate) fn hex(&self) -> const_hex::Buffer<32> {
         const_hex::Buffer::new().const_format(&self.0)
     }
-}
-
-/// A value's RFC 8785 form. Integers keep their digits only if they have passed [`super::check`].
-pub fn canonical(value: &impl Serialize) -> Vec<u8> {
-    serde_json_canonicalizer::to_vec(value).expect("our types have only text keys and finite numbers")
 }
 
 impl AsRef<[u8]> for Digest {
@@ -67,16 +67,3 @@ impl FromStr for Digest {
 }
 
 super::serde_as_text!(Digest, { "type": "string", "pattern": "^[0-9a-f]{64}$" });
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn the_canonical_form_sorts_by_utf16_and_writes_numbers_as_javascript_does() {
-        let value = json!({"\u{ff5e}": 1.0, "\u{1f600}": 1e21, "a": [-0.0, 0.000_000_1]});
-        assert_eq!(canonical(&value), "{\"a\":[0,1e-7],\"\u{1f600}\":1e+21,\"\u{ff5e}\":1}".as_bytes());
-    }
-}

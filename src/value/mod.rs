@@ -1,5 +1,6 @@
 //! JSON values: strict parsing, digests, differences, edits, schemas and expressions. Pure.
 
+mod canonical;
 mod diff;
 mod digest;
 mod edit;
@@ -13,8 +14,9 @@ mod spreadsheet;
 mod text;
 mod time;
 
+pub use canonical::canonical;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
-pub use digest::{Digest, canonical};
+pub use digest::Digest;
 pub use edit::Edit;
 pub use expr::{Expr, Scope, Template, ValueTemplate};
 pub(crate) use file::is_inside;

@@ -171,7 +171,7 @@ fn check_huge_integers(value: &Value, text: &str) -> Result<()> {
 }
 
 fn check_integer(digits: &str) -> Result<()> {
-    if digits.parse().is_ok_and(|double: f64| super::canonical(&double) == digits.as_bytes()) {
+    if digits.parse().is_ok_and(|double: f64| super::canonical(&double.into()) == digits.as_bytes()) {
         return Ok(());
     }
     Err(Error::new(Code::UnsafeInteger, format!("the integer {digits} would lose digits when hashed"))

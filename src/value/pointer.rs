@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 
 use crate::{Code, Error, Result};
 
+/// As a list it is compared in place. The search for a lone character costs more than a short segment.
+const SLASH: [char; 1] = ['/'];
+
 /// Refuses text that is not a JSON Pointer.
 pub fn check(pointer: &str) -> Result<()> {
     Pointer::parse(pointer).map(drop).map_err(|_| {
@@ -21,12 +24,12 @@ pub(crate) fn is_within(path: &str, ancestor: &str) -> bool {
 
 /// The segments of a pointer, still escaped.
 pub fn segments(pointer: &str) -> impl Iterator<Item = &str> {
-    pointer.split('/').skip(1)
+    pointer.split(SLASH).skip(1)
 }
 
 /// The pointer itself, then each of its ancestors up to the root.
 pub fn ancestors(pointer: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(pointer), |path| path.rsplit_once('/').map(|(parent, _)| parent))
+    std::iter::successors(Some(pointer), |path| path.rsplit_once(SLASH).map(|(parent, _)| parent))
 }
 
 /// Runs `visit` with `path` extended by one key or index.
@@ -37,6 +40,16 @@ pub(crate) fn descend<T>(path: &mut String, key: &str, visit: impl FnOnce(&mut S
     let result = visit(path);
     path.truncate(length);
     result
+}
+
+/// The value at `pointer`, as [`Value::pointer`] finds it, but without allocating.
+pub fn get<'v>(document: &'v Value, pointer: &str) -> Option<&'v Value> {
+    let root = (pointer.is_empty() || pointer.starts_with('/')).then_some(document)?;
+    segments(pointer).try_fold(root, |place, segment| match place {
+        Value::Object(fields) => fields.get(&*unescape(segment)),
+        Value::Array(items) => items.get(index(segment)?),
+        _ => None,
+    })
 }
 
 /// Stores `value` at `pointer`, making missing parents as objects. `-` appends to an array.
@@ -77,7 +90,8 @@ pub fn remove(document: &mut Value, pointer: &str) -> Option<Value> {
 }
 
 pub(crate) fn unescape(segment: &str) -> Cow<'_, str> {
-    Token::from_encoded(segment).map_or(segment.into(), |token| token.decoded().into_owned().into())
+    let escaped = segment.bytes().any(|byte| byte == b'~').then(|| Token::from_encoded(segment).ok());
+    escaped.flatten().map_or(segment.into(), |token| token.decoded().into_owned().into())
 }
 
 fn index(segment: &str) -> Option<usize> {

@@ -27,6 +27,9 @@ pub struct Schema(Arc<Compiled>);
 struct Compiled {
     source: Value,
     validator: OnceLock<Result<jsonschema::Validator>>,
+    /// Most schemas have neither, which saves a walk over every value.
+    may_have_files: bool,
+    may_have_defaults: bool,
 }
 
 impl Schema {
@@ -88,14 +91,18 @@ impl Schema {
     /// Likewise, and returns the pointers of what it added. `value` sits at `place` in its document.
     pub(crate) fn fill_and_list_defaults(&self, value: &mut Value, place: &str) -> Vec<String> {
         let mut filled = Vec::new();
-        self.fill(vec![self.source()], value, 0, &mut place.to_owned(), &mut filled);
+        if self.0.may_have_defaults {
+            self.fill(vec![self.source()], value, 0, &mut place.to_owned(), &mut filled);
+        }
         filled
     }
 
     /// The pointers of the values within `value` that the schema types as `file`.
     pub(crate) fn file_places(&self, value: &Value) -> Vec<String> {
         let mut places = Vec::new();
-        self.find_files(vec![self.source()], value, &mut String::new(), &mut places);
+        if self.0.may_have_files {
+            self.find_files(vec![self.source()], value, &mut String::new(), &mut places);
+        }
         places
     }
 
@@ -107,14 +114,7 @@ impl Schema {
 
     /// Whether the schema uses `name` anywhere, as a key or a string.
     pub(crate) fn mentions(&self, name: &str) -> bool {
-        fn search(value: &Value, name: &str) -> bool {
-            match value {
-                Value::Object(fields) => fields.iter().any(|(key, field)| key == name || search(field, name)),
-                Value::Array(items) => items.iter().any(|item| search(item, name)),
-                other => other == name,
-            }
-        }
-        search(self.source(), name)
+        mentions(self.source(), name)
     }
 
     fn validator(&self) -> Result<&jsonschema::Validator> {
@@ -214,6 +214,14 @@ impl Schema {
     }
 }
 
+fn mentions(value: &Value, name: &str) -> bool {
+    match value {
+        Value::Object(fields) => fields.iter().any(|(key, field)| key == name || mentions(field, name)),
+        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
+        other => other == name,
+    }
+}
+
 /// The schemas for an object's `key`, or else for a list's `index`.
 fn children<'s>(schemas: &[&'s Value], key: Option<&str>, index: usize) -> Vec<&'s Value> {
     let child = |schema: &&'s Value| match key {
@@ -262,7 +270,8 @@ fn expand_files(schema: &mut Value) {
 
 impl From<Value> for Schema {
     fn from(source: Value) -> Self {
-        Self(Arc::new(Compiled { source, validator: OnceLock::new() }))
+        let (may_have_files, may_have_defaults) = (mentions(&source, "file"), mentions(&source, "default"));
+        Self(Arc::new(Compiled { source, validator: OnceLock::new(), may_have_files, may_have_defaults }))
     }
 }
 

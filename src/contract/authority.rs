@@ -1,0 +1,98 @@
+//! Who may act on a job, beyond owning the fields: layers, approvers, a worker's lease and a run's engine.
+
+use super::{ADMIN, APPROVER, LAUNCHER, MATERIALIZER, RUNNER};
+use super::{Action, Actor, ApprovalState, Command, Envelope, EventType, Job, Lease, Policy};
+use crate::{Code, Error, Result, error::listed};
+
+pub(super) fn require_listed(actor: &Actor, policy: &Policy) -> Result<()> {
+    let (approvers, name) = (&policy.approval.approvers, actor.name());
+    if !approvers.is_empty() && !approvers.iter().any(|approver| approver == name) {
+        let message = format!("{name} is not among the approvers: {}", listed(approvers));
+        return Err(Error::new(Code::NotApprover, message));
+    }
+    Ok(())
+}
+
+pub(super) fn require_separate(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    if policy.approval.separate && job.authors.contains(actor.name()) {
+        return Err(Error::new(Code::OwnWork, format!("{} wrote part of {}", actor.name(), job.id())));
+    }
+    Ok(())
+}
+
+pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str> {
+    let steps = &policy.transitions;
+    let wanted = match &command.action {
+        Action::Append { .. } => {
+            let layer = command
+                .layer
+                .as_deref()
+                .ok_or_else(|| Error::new(Code::BadInput, "a change needs a layer"))?;
+            return policy.check_layer(layer).map(|()| layer);
+        }
+        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke => APPROVER,
+        Action::Create { .. } => &steps.create,
+        Action::Queue => &steps.queue,
+        Action::Start { .. } => &steps.start,
+        Action::Finish(_) => &steps.finish,
+        Action::Cancel => &steps.cancel,
+    };
+    match command.layer.as_deref() {
+        Some(layer) if layer != wanted => {
+            policy.check_layer(layer)?;
+            Err(Error::new(Code::WrongLayer, format!("that transition is for {wanted}, not {layer}")))
+        }
+        _ => Ok(wanted),
+    }
+}
+
+/// The lease, the audit and the finish of a claimed job are its worker's, and go through the engine.
+pub(super) fn respect_lease(job: &Job, command: &Command, layer: &str, actor: &Actor) -> Result<()> {
+    let is_workers = match command.action {
+        Action::Append { .. } => [LAUNCHER, RUNNER].contains(&layer),
+        Action::Finish(_) => true,
+        _ => false,
+    };
+    let lease = (is_workers && !actor.has(ADMIN)).then(|| Lease::of(job)).flatten();
+    lease.map_or(Ok(()), |lease| Err(lease.held_by_another(job)))
+}
+
+/// A run's job is its engine's. Whoever else could redirect, start or finish it could run what was
+/// never declared, or forge what a gate measured.
+pub(super) fn respect_engine(job: &Job, event: &Envelope, actor: &Actor) -> Result<()> {
+    let Some(run_id) = job.status.run_id.as_ref().filter(|_| !actor.has(ADMIN)) else { return Ok(()) };
+    let action = match event.kind {
+        EventType::Approved | EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
+            return Ok(());
+        }
+        EventType::Changed if !event.covered => "write in the engine's sections of",
+        EventType::Changed if job.status.approval.state == ApprovalState::NotRequired => {
+            "amend, with no approver to see it,"
+        }
+        EventType::Changed => return Ok(()),
+        _ => "queue, start or finish",
+    };
+    let hint = "the engine takes a run's jobs through their steps, and a worker gets one by claiming it";
+    actor.require(ADMIN).map_err(|error| {
+        error.followed_by(&format!(", so cannot {action} a job of the run {run_id}")).with_hint(hint)
+    })
+}
+
+/// Whether the actor may change the job's capability.
+pub(super) fn may_redirect(job: &Job, layer: &str, actor: &Actor) -> Result<()> {
+    if job.status.run_id.is_none() || layer != MATERIALIZER {
+        return Ok(());
+    }
+    actor.require(ADMIN).map_err(|error| error.followed_by(", so cannot change what a run's job runs"))
+}
+
+/// An earlier version, or a workflow's own, may do without the approval that the name needs.
+pub(super) fn may_pin_unlisted(pin: &str, name: &str, actor: &Actor) -> Result<()> {
+    if actor.has(ADMIN) {
+        return Ok(());
+    }
+    let message = format!("only an admin may pin `{pin}`: it is not what `{name}` means now");
+    Err(Error::new(Code::MissingRole, message)
+        .with("role", ADMIN)
+        .with_hint("give the bare name, which pins the latest declared version"))
+}
