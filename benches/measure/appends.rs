@@ -104,7 +104,9 @@ fn with_threads(callers: usize) -> Outcome<(f64, f64)> {
         let callers: Vec<_> = jobs.iter().map(|job| scope.spawn(|| work(job))).collect();
         callers.into_iter().map(|caller| caller.join().expect("a caller panicked")).sum::<Outcome<_>>()
     })?;
-    Ok((count / start.elapsed().as_secs_f64(), disk_bytes(&ledger.folder().join("log"))? / count))
+    let (per_second, log) = (count / start.elapsed().as_secs_f64(), ledger.folder().join("log"));
+    drop(ledger);
+    Ok((per_second, disk_bytes(&log)? / count))
 }
 
 fn with_tasks() -> Outcome<f64> {

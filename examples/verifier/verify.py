@@ -39,7 +39,7 @@ def chained(line: bytes, previous: bytes) -> bytes | None:
 
 def is_incomplete(line: bytes, previous: bytes, position: int, later: Iterator[bytes]) -> bool:
     is_cut = not line.endswith(b"\n") and not chained(line[:-1] + b"\n", previous)
-    has_hole = 0 in (line[0], line[-1]) or b"\0\0" in line
+    has_hole = bool(re.search(rb"\A[\0\t]|[\0\t]{2}|[\0\t]\Z", line))
     ends = (re.search(rb',"end":(\d+),"hash":"', other) for other in later)
     return (is_cut or has_hole) and not any(end and int(end[1]) >= position for end in ends)
 

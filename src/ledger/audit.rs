@@ -162,8 +162,8 @@ impl Ledger {
                     ControlFlow::Continue(())
                 })
             })?;
-            for place in &places {
-                if offer(Arc::new(log::read_line(&*self.shared.store, place, None)?)).is_break() {
+            for event in log::read_lines(&*self.shared.store, &places) {
+                if offer(Arc::new(event?)).is_break() {
                     return Ok(());
                 }
             }

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 
 /// The bytes of log whose events stay in memory, so that followers who keep up read nothing back.
 const RECENT_BYTES_MAX: u64 = 1 << 20;
+/// With no follower yet, enough for one that is about to begin. More would crowd the processor's cache.
+const UNFOLLOWED_BYTES_MAX: u64 = 32 << 10;
 const BATCH_EVENTS_MAX: usize = 1024;
 /// Bounds what each follower that has fallen behind holds.
 const BATCH_BYTES_MAX: usize = 256 << 10;
@@ -134,7 +136,8 @@ impl Recent {
             (window.position, window.bytes) = (logged.event.position, window.bytes + logged.bytes);
             window.events.push_back(logged);
         }
-        while window.bytes > RECENT_BYTES_MAX {
+        let bytes_max = if self.news.is_closed() { UNFOLLOWED_BYTES_MAX } else { RECENT_BYTES_MAX };
+        while window.bytes > bytes_max {
             window.bytes -= window.events.pop_front().map_or(window.bytes, |dropped| dropped.bytes);
         }
         drop(window);

@@ -93,6 +93,10 @@ pub struct Options {
     pub state_folder: Option<PathBuf>,
 }
 
+/// Every event is looked up several times, and the default hasher would show in a profile.
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
+
 /// Stops the background threads, which hold the shared state too, when the last handle goes.
 struct Closer(Arc<Shared>);
 

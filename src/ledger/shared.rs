@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::database::Database;
 use super::index::{Index, Witness};
-use super::log::{Logged, Reader};
+use super::log::{Logged, Reader, read_beside};
 use super::projection::{Projection, lost_events};
 use super::store::{Purpose, Store, Tip, despite_erasures, is_overtaken};
 use super::{Options, background::Background, follow::Recent, writer::Queue};
@@ -231,15 +231,18 @@ impl Shared {
             return Ok(());
         }
         let (mut reader, mut unproven) = (Reader::new(&*self.store, projection.head(), end), VecDeque::new());
-        // Without the lock, a bad line may be a write in progress. The locked read will judge it.
-        while let Ok(Some(logged)) = reader.next_event() {
-            let synced = logged.event.end.unwrap_or(0);
-            unproven.push_back(logged);
-            while let Some(logged) = unproven.pop_front_if(|logged| logged.event.position <= synced) {
-                self.fold(projection, logged)?;
+        let read = |pass: &mut dyn FnMut(Logged) -> Result<()>| {
+            // Without the lock, a bad line may be a write in progress. The locked read will judge it.
+            while let Ok(Some(logged)) = reader.next_event() {
+                let synced = logged.event.end.unwrap_or(0);
+                unproven.push_back(logged);
+                while let Some(logged) = unproven.pop_front_if(|logged| logged.event.position <= synced) {
+                    pass(logged)?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        read_beside(read, |logged| self.fold(projection, logged))
     }
 
     fn catch_up(&self, state: &mut State, for_writing: bool) -> Result<()> {
@@ -277,7 +280,7 @@ impl Shared {
             if commit.is_empty() {
                 break;
             }
-            commit.into_iter().try_for_each(|logged| self.fold(projection, logged))?;
+            commit.iter().try_for_each(|logged| self.fold(projection, logged))?;
         }
         if projection.head().position < witnessed.0 {
             return Err(lost_events(projection.head().position + 1));
@@ -286,10 +289,10 @@ impl Shared {
     }
 
     /// Takes in a durable event from the log.
-    fn fold(&self, projection: &mut Projection, logged: Logged) -> Result<()> {
-        projection.apply(&logged)?;
+    fn fold(&self, projection: &mut Projection, logged: &Logged) -> Result<()> {
+        projection.apply(logged)?;
         let ends_commit = logged.event.end.is_some();
-        self.recent.publish([logged]);
+        self.recent.publish([logged.clone()]);
         if ends_commit && projection.is_behind(2) { projection.update_index() } else { Ok(()) }
     }
 

@@ -1,6 +1,5 @@
 //! Decides one commit. Each write sees the ones before it, and the projections change only if all pass.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -10,7 +9,7 @@ use super::grants::TOKENS_MAX;
 use super::index::Key;
 use super::log::FORMAT;
 use super::projection::Projection;
-use super::{Attachments, Commit, RunWrite, Write, Written};
+use super::{Attachments, Commit, HashMap, HashSet, RunWrite, Write, Written};
 use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
 use crate::contract::{LEDGER, Phase, Pin, Policy, Stream, Token, decide};
 use crate::value::{Digest, FileKind, FileRef, Time};
@@ -39,13 +38,21 @@ struct Stage<'a> {
     attachments: &'a Attachments,
     now: Time,
     events: Vec<Event>,
-    jobs: HashMap<Id, Job>,
+    jobs: HashMap<Id, StagedJob>,
     run_revisions: HashMap<Id, u64>,
     policies: Vec<(u64, Arc<Policy>)>,
     capabilities: HashMap<Pin, Arc<Capability>>,
     listed: HashMap<String, Pin>,
     artifacts: HashSet<Digest>,
     keys: HashSet<(Stream, String)>,
+}
+
+/// A job that the commit has changed. It is copied only if a later write looks at it.
+struct StagedJob {
+    /// The job before the event below, unless that is as the projections have it.
+    before: Option<Box<Job>>,
+    /// The index of an event that has yet to be applied.
+    event: Option<usize>,
 }
 
 /// `requests` holds each write's fingerprint, if it has a key.
@@ -62,13 +69,13 @@ pub(super) fn decide_commit(
         actor: &commit.actor,
         attachments: &commit.attachments,
         events: Vec::with_capacity(commit.writes.len()),
-        jobs: HashMap::new(),
-        run_revisions: HashMap::new(),
+        jobs: HashMap::default(),
+        run_revisions: HashMap::default(),
         policies: Vec::new(),
-        capabilities: HashMap::new(),
-        listed: HashMap::new(),
-        artifacts: HashSet::new(),
-        keys: HashSet::new(),
+        capabilities: HashMap::default(),
+        listed: HashMap::default(),
+        artifacts: HashSet::default(),
+        keys: HashSet::default(),
     };
     if stage.projection.head().position == 0 {
         let content = Content::Ledger { ledger_id: uuid::Uuid::new_v4().to_string(), format: FORMAT };
@@ -95,14 +102,13 @@ pub(super) fn decide_commit(
     }
     let mut writes = Vec::with_capacity(commit.writes.len());
     for (index, (write, request)) in commit.writes.iter().zip(requests).enumerate() {
-        let decided = stage.write(write, *request, index + 1 == commit.writes.len());
-        writes.push(decided.map_err(|error| commit.locate(index, error))?);
+        writes.push(stage.write(write, *request).map_err(|error| commit.locate(index, error))?);
     }
     Ok(Decided { events: stage.events, writes })
 }
 
 impl Stage<'_> {
-    fn write(&mut self, write: &Write, request: Option<Digest>, is_last: bool) -> Result<Verdict> {
+    fn write(&mut self, write: &Write, request: Option<Digest>) -> Result<Verdict> {
         if let Write::JobAs(actor, _) = write {
             self.projection.root.catalog.check_token(actor, self.now)?;
         }
@@ -110,8 +116,8 @@ impl Stage<'_> {
             return Ok(Verdict::Answered(first));
         }
         let event = match write {
-            Write::Job(command) => return self.job(self.actor, command, request, is_last),
-            Write::JobAs(actor, command) => return self.job(actor, command, request, is_last),
+            Write::Job(command) => return self.job(self.actor, command, request),
+            Write::JobAs(actor, command) => return self.job(actor, command, request),
             Write::Policy { policy, reason, .. } => self.set_policy(policy, reason)?,
             Write::Capability { capability, listed, reason, .. } => {
                 self.declare(capability, *listed, reason)?
@@ -128,7 +134,8 @@ impl Stage<'_> {
 
     /// The first result of a write that is being retried under its key.
     fn first_result(&mut self, write: &Write, request: Option<Digest>) -> Result<Option<Written>> {
-        let (Some(key), stream) = (write.key(), write.stream()) else { return Ok(None) };
+        let Some(key) = write.key() else { return Ok(None) };
+        let stream = write.stream();
         if !self.keys.insert((stream.clone(), key.to_owned())) {
             let message = format!("the key `{key}` is on two writes to {stream} in one commit");
             return Err(Error::new(Code::KeyReused, message).with("key", key));
@@ -148,13 +155,7 @@ impl Stage<'_> {
         Ok(Some(Written { event: Some(Arc::new(event)), status, repeated: true }))
     }
 
-    fn job(
-        &mut self,
-        actor: &Actor,
-        command: &Command,
-        request: Option<Digest>,
-        is_last: bool,
-    ) -> Result<Verdict> {
+    fn job(&mut self, actor: &Actor, command: &Command, request: Option<Digest>) -> Result<Verdict> {
         let id = &command.job_id;
         if let Action::Create { run_id, .. } = &command.action {
             if self.run_revision(id)?.is_some() {
@@ -166,27 +167,36 @@ impl Stage<'_> {
                 self.require_unreserved(id)?;
             }
         }
-        let staged = self.jobs.remove(id);
+        let staged = self.take_staged(id)?;
         let record = if staged.is_none() { self.projection.record(&Key::Job(id.clone()))? } else { None };
-        let job = staged.as_ref().or(record.as_ref().and_then(|record| record.job()));
+        let job = staged.as_deref().or(record.as_ref().and_then(|record| record.job()));
         let decided =
             decide(job, command, actor, self).map_err(|error| self.with_missed_changes(id, error))?;
         let Some(mut event) = decided else {
             let status = job.map(|job| job.status.clone());
-            self.jobs.extend(staged.map(|job| (id.clone(), job)));
+            self.jobs.extend(staged.map(|job| (id.clone(), StagedJob { before: Some(job), event: None })));
             return Ok(Verdict::Answered(Written { status, ..Written::default() }));
         };
         event.request = request;
         let index = self.record(event);
-        // Copying the job is only worth it if another write may look at it.
-        if !is_last {
-            let event = &self.events[index];
-            let job = staged.or_else(|| record?.job().cloned());
-            let mut job = job.unwrap_or_else(|| Job::blank(id, event));
-            job.evolve(event);
-            self.jobs.insert(id.clone(), job);
-        }
+        self.jobs.insert(id.clone(), StagedJob { before: staged, event: Some(index) });
         Ok(Verdict::Records(index))
+    }
+
+    /// The job as the writes so far leave it, if any of them changed it.
+    fn take_staged(&mut self, job_id: &Id) -> Result<Option<Box<Job>>> {
+        let Some(StagedJob { before, event }) = self.jobs.remove(job_id) else { return Ok(None) };
+        let Some(event) = event.map(|index| &self.events[index]) else { return Ok(before) };
+        let mut job = match before {
+            Some(job) => job,
+            None => {
+                let record = self.projection.record(&Key::Job(job_id.clone()))?;
+                let recorded = record.and_then(|record| record.job().cloned());
+                Box::new(recorded.unwrap_or_else(|| Job::blank(job_id, event)))
+            }
+        };
+        job.evolve(event);
+        Ok(Some(job))
     }
 
     fn set_policy(&mut self, policy: &Arc<Policy>, reason: &str) -> Result<Option<Event>> {
@@ -222,7 +232,7 @@ impl Stage<'_> {
     }
 
     fn declare_workflow(&self, name: &str, workflow: &Arc<Value>, reason: &str) -> Option<Event> {
-        let (sha256, latest) = (Digest::of_json(workflow), self.projection.root.catalog.workflows.get(name));
+        let (sha256, latest) = (Digest::of_value(workflow), self.projection.root.catalog.workflows.get(name));
         let is_staged = self.events.iter().any(|event| event.kind == EventType::WorkflowDeclared);
         if !is_staged && latest.is_some_and(|(latest, _)| *latest == sha256) {
             return None;
@@ -375,8 +385,12 @@ impl Facts for Stage<'_> {
     }
 
     fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>> {
-        if let Some(job) = self.jobs.get(job_id) {
-            return Ok(Some(job.status.phase));
+        if let Some(StagedJob { before, event }) = self.jobs.get(job_id)
+            && let Some(phase) = event
+                .and_then(|index| self.events[index].phase)
+                .or(before.as_ref().map(|job| job.status.phase))
+        {
+            return Ok(Some(phase));
         }
         Ok(self
             .projection

@@ -3,13 +3,14 @@
 //! One thread leads at a time. A caller who finds no leader writes on its own thread, so a lone
 //! writer pays for no thread switch. Under load the lead passes to a background thread.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::index::Key;
 use super::log::{Logged, line};
 use super::projection::Projection;
 use super::shared::{Locked, Shared, State};
@@ -24,19 +25,25 @@ use crate::{Code, Error, Result};
 const WAITING_MAX: usize = 65_536;
 /// Bounds how long one group keeps the lock from other processes.
 const GROUP_COMMITS_MAX: usize = 1024;
+/// Up to this size, a group also takes the commits that arrive while it is decided. Past it, a shared sync
+/// saves little, and its callers had better be making their next commits meanwhile.
+const OPEN_GROUP_BYTES_MAX: usize = 64 << 10;
 /// How often a group is decided again because the lock was lost before it was stored.
 const RETRIES_MAX: usize = 3;
+/// Yielding wakes another of the runtime's threads, which is too dear for each commit of a lone caller.
+const YIELD_EVERY: u32 = 7;
 
 #[derive(Default)]
 pub(super) struct Queue {
     waiting: Mutex<Waiting>,
     /// Each call of [`Ledger::commit_async`] in progress holds a clone.
     callers: Arc<()>,
+    lone_calls: AtomicU32,
 }
 
 #[derive(Default)]
 struct Waiting {
-    commits: Vec<(Prepared, oneshot::Sender<Result<Committed>>)>,
+    commits: VecDeque<(Prepared, oneshot::Sender<Reply>)>,
     leader: Leader,
     /// Whether the background writer's last group held several commits.
     was_shared: bool,
@@ -55,6 +62,17 @@ struct Prepared {
     requests: Vec<Option<Digest>>,
 }
 
+/// The commits of one sync.
+#[derive(Default)]
+struct Group {
+    commits: Vec<Prepared>,
+    /// One for each commit, unless the group is the leader's own commit.
+    senders: Vec<oneshot::Sender<Reply>>,
+}
+
+/// A commit goes back with its result, because memory is freed fastest by the thread that took it.
+type Reply = (Result<Committed>, Prepared);
+
 impl Ledger {
     /// Applies all of a commit's writes or none, and returns once they are durable.
     pub fn commit(&self, commit: Commit) -> Result<Committed> {
@@ -63,11 +81,11 @@ impl Ledger {
         if waiting.leader != Leader::Nobody {
             let reply = waiting.join(prepared)?;
             drop(waiting);
-            return reply.recv().unwrap_or_else(|_| Err(writer_lost()));
+            return result_of(reply.recv());
         }
         waiting.leader = Leader::Caller;
         drop(waiting);
-        let result = shared.write_group(&[&prepared]).pop().unwrap_or_else(|| Err(writer_lost()));
+        let result = shared.write_group(&mut Group::of(prepared)).pop().unwrap_or_else(|| Err(writer_lost()));
         shared.step_down();
         result
     }
@@ -79,22 +97,23 @@ impl Ledger {
         let (shared, prepared) = (&self.shared, prepare(commit)?);
         let callers = shared.queue.callers.clone();
         let is_alone = || Arc::strong_count(&callers) == 2;
-        if is_alone() {
+        if is_alone() && shared.queue.lone_calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(YIELD_EVERY) {
             // Tasks that are ready to commit too get to show themselves.
             tokio::task::yield_now().await;
         }
+        let mut own = Group::of(prepared);
         if is_alone()
-            && let Some(written) = shared.write_at_once(&prepared)
+            && let Some(written) = shared.write_at_once(&mut own)
         {
             return written;
         }
-        shared.enqueue(prepared)?.await.unwrap_or_else(|_| Err(writer_lost()))
+        result_of(shared.enqueue(own.commits.remove(0))?.await)
     }
 
     /// Like [`Ledger::commit`], without blocking. The commit goes ahead even if the future is dropped.
     pub fn submit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + use<> {
         let reply = prepare(commit).and_then(|prepared| self.shared.enqueue(prepared));
-        async move { reply?.await.unwrap_or_else(|_| Err(writer_lost())) }
+        async move { result_of(reply?.await) }
     }
 
     /// Commits one command, and returns its job's status.
@@ -126,13 +145,28 @@ impl Ledger {
     }
 }
 
+impl Group {
+    fn of(own: Prepared) -> Self {
+        Self { commits: vec![own], senders: Vec::new() }
+    }
+
+    fn take_in(&mut self, waiting: &mut Waiting) {
+        let count = waiting.commits.len().min(GROUP_COMMITS_MAX - self.commits.len());
+        for (prepared, sender) in waiting.commits.drain(..count) {
+            self.commits.push(prepared);
+            self.senders.push(sender);
+        }
+        waiting.was_shared = self.commits.len() > 1;
+    }
+}
+
 impl Waiting {
-    fn join(&mut self, prepared: Prepared) -> Result<oneshot::Receiver<Result<Committed>>> {
+    fn join(&mut self, prepared: Prepared) -> Result<oneshot::Receiver<Reply>> {
         if self.commits.len() >= WAITING_MAX {
             return Err(Error::new(Code::Busy, format!("{WAITING_MAX} commits are already waiting")));
         }
         let (sender, reply) = oneshot::channel();
-        self.commits.push((prepared, sender));
+        self.commits.push_back((prepared, sender));
         Ok(reply)
     }
 }
@@ -149,18 +183,17 @@ impl Shared {
                 waiting.leader = Leader::Nobody;
                 return None;
             }
-            let size = waiting.commits.len().min(GROUP_COMMITS_MAX);
-            waiting.was_shared = size > 1;
-            let group: Vec<_> = waiting.commits.drain(..size).collect();
+            let mut group = Group::default();
+            group.take_in(&mut waiting);
             drop(waiting);
-            let results = self.write_group(&group.iter().map(|(prepared, _)| prepared).collect::<Vec<_>>());
-            for ((_, sender), result) in group.into_iter().zip(results) {
-                _ = sender.send(result);
+            let results = self.write_group(&mut group);
+            for ((prepared, sender), result) in group.commits.into_iter().zip(group.senders).zip(results) {
+                _ = sender.send((result, prepared));
             }
         }
     }
 
-    fn enqueue(self: &Arc<Self>, prepared: Prepared) -> Result<oneshot::Receiver<Result<Committed>>> {
+    fn enqueue(self: &Arc<Self>, prepared: Prepared) -> Result<oneshot::Receiver<Reply>> {
         let mut waiting = self.queue.waiting.lock();
         let reply = waiting.join(prepared)?;
         self.hand_over(&mut waiting);
@@ -168,15 +201,14 @@ impl Shared {
     }
 
     /// Writes a commit on this thread, or writes nothing and returns `None` if that would take a wait.
-    fn write_at_once(self: &Arc<Self>, prepared: &Prepared) -> Option<Result<Committed>> {
+    fn write_at_once(self: &Arc<Self>, own: &mut Group) -> Option<Result<Committed>> {
         let mut waiting = self.queue.waiting.lock();
         if waiting.leader != Leader::Nobody || waiting.was_shared {
             return None;
         }
         waiting.leader = Leader::Caller;
         drop(waiting);
-        let written =
-            self.lock_if_free().map(|locked| self.write_locked(locked, &[prepared], Duration::ZERO));
+        let written = self.lock_if_free().map(|locked| self.write_locked(locked, own, Duration::ZERO));
         self.step_down();
         let written = written?.and_then(|mut results| results.pop().unwrap_or_else(|| Err(writer_lost())));
         // Another process has the index, which a conflict also needs in order to list what was missed.
@@ -198,17 +230,17 @@ impl Shared {
     }
 
     /// Lock, catch up, decide, append, sync, unlock. Returns a result for each commit.
-    fn write_group(self: &Arc<Self>, group: &[&Prepared]) -> Vec<Result<Committed>> {
+    fn write_group(self: &Arc<Self>, group: &mut Group) -> Vec<Result<Committed>> {
         let mut written = self.try_write_group(group);
         for _ in 0..RETRIES_MAX {
             if written.as_ref().is_err_and(is_lock_lost) {
                 written = self.try_write_group(group);
             }
         }
-        written.unwrap_or_else(|error| vec![Err(error); group.len()])
+        written.unwrap_or_else(|error| vec![Err(error); group.commits.len()])
     }
 
-    fn try_write_group(self: &Arc<Self>, group: &[&Prepared]) -> Result<Vec<Result<Committed>>> {
+    fn try_write_group(self: &Arc<Self>, group: &mut Group) -> Result<Vec<Result<Committed>>> {
         self.write_locked(self.lock_at_head(Purpose::Append)?, group, self.options.patience)
     }
 
@@ -216,7 +248,7 @@ impl Shared {
     fn write_locked(
         self: &Arc<Self>,
         (lock, mut state): Locked,
-        group: &[&Prepared],
+        group: &mut Group,
         patience: Duration,
     ) -> Result<Vec<Result<Committed>>> {
         state.projection.patience = patience;
@@ -230,11 +262,11 @@ impl Shared {
     }
 
     /// The projections run ahead of the log here, and nobody sees them until the two agree again.
-    fn append_group(&self, group: &[&Prepared], state: &mut State) -> Result<Vec<Result<Committed>>> {
-        let (projection, now) = (&mut state.projection, (self.options.clock)());
+    fn append_group(&self, group: &mut Group, state: &mut State) -> Result<Vec<Result<Committed>>> {
+        let (projection, mut now) = (&mut state.projection, (self.options.clock)());
         let synced = projection.head();
-        let (mut results, mut appended) = (Vec::with_capacity(group.len()), Vec::new());
-        for Prepared { commit, requests } in group {
+        let (mut results, mut appended) = (Vec::new(), Vec::new());
+        while let Some(Prepared { commit, requests }) = group.commits.get(results.len()) {
             let staged = commit
                 .fence
                 .check()
@@ -244,6 +276,13 @@ impl Shared {
                 Ok((events, verdicts)) => Ok(apply(events, verdicts, projection, &mut appended)?),
                 Err(refusal) => Err(refusal),
             });
+            if results.len() == group.senders.len() && projection.unwritten.len() < OPEN_GROUP_BYTES_MAX {
+                group.take_in(&mut self.queue.waiting.lock());
+                // A commit is never judged as of a time before it came, when its token may still have held.
+                if results.len() < group.commits.len() {
+                    now = (self.options.clock)();
+                }
+            }
         }
         if !appended.is_empty() {
             self.store.append(synced.offset, synced.position + 1, &projection.unwritten)?;
@@ -291,9 +330,7 @@ fn apply(
     let mut recorded = Vec::with_capacity(events.len());
     for logged in events {
         projection.apply(&logged)?;
-        let record =
-            logged.event.job_id().map(|id| projection.record(&Key::Job(id.clone()))).transpose()?.flatten();
-        let status = record.and_then(|record| Some(record.job()?.status.clone()));
+        let status = logged.event.job_id().and_then(|id| projection.applied_status(id)).cloned();
         recorded.push(Written { event: Some(logged.event.clone()), status, repeated: false });
         appended.push(logged);
     }
@@ -302,6 +339,10 @@ fn apply(
         Verdict::Answered(written) => written,
     });
     Ok(Committed { writes: writes.collect(), position: projection.head().position })
+}
+
+fn result_of(reply: Result<Reply, oneshot::RecvError>) -> Result<Committed> {
+    reply.map_or_else(|_| Err(writer_lost()), |(result, _)| result)
 }
 
 fn writer_lost() -> Error {

@@ -327,13 +327,15 @@ fn a_waiting_worker_gets_nothing_once_its_token_is_revoked() {
 #[tokio::test]
 async fn a_worker_that_leaves_while_it_claims_does_not_take_the_job_with_it() {
     let project = Project::new();
-    offer(&project, "worker: q", &["a", "b"]);
+    let jobs = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
+    offer(&project, "worker: q", &jobs);
     let service = Service::new(Ledger::open(project.path()).unwrap());
     let client = Client::local(service, Actor::local("w").unwrap());
     let claim = || client.send_async(serde_json::from_value::<ClaimJob>(json!({"queue": "q"})).unwrap());
     assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), "a");
-    assert!(claim().now_or_never().is_none());
-    assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), "b");
+    // Most claims are over at their first poll. The first that is not is dropped.
+    let left = jobs[1..].iter().find(|_| claim().now_or_never().is_none()).unwrap();
+    assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), *left);
 }
 
 #[test]

@@ -70,5 +70,5 @@ fn bits(term: Term, text: &str) -> impl Iterator<Item = (usize, u64)> + use<> {
 }
 
 fn shallow(path: &str) -> &str {
-    path.match_indices('/').nth(FIELD_DEPTH_MAX).map_or(path, |(cut, _)| &path[..cut])
+    path.match_indices(['/']).nth(FIELD_DEPTH_MAX).map_or(path, |(cut, _)| &path[..cut])
 }

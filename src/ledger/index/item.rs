@@ -1,7 +1,6 @@
 //! What the index holds, under which keys, and as which bytes.
 //!
-//! sled's time to open follows its number of keys, so a key is a job, a run, a chunk, a block or a roster, and
-//! never a job's event.
+//! A key is a job, a run, a chunk, a block or a roster, and never a job's event.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::{Block, Chunk, Heading, JobSummary, List, Record, Roster, Subject, record::History, unreadable};
 use crate::Result;
 use crate::contract::{Id, Job, Pin, Stream, Token};
-use crate::ledger::log::{Mark, Place, large};
+use crate::ledger::log::{Mark, Place, large, read_lines};
 use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -38,6 +37,13 @@ pub(in crate::ledger) enum Item {
     Block(Arc<Block>),
     Roster(Arc<Roster>),
     Place(Place),
+}
+
+/// An item as the index gives it back.
+pub(in crate::ledger) enum Stored {
+    Whole(Item),
+    /// Most jobs have few events. Folding those again costs little, and their state would double the index.
+    ShortJob(Id, History),
 }
 
 /// How far the projections reach, and the little that every process needs from them.
@@ -65,12 +71,15 @@ pub(in crate::ledger) struct Catalog {
 
 /// A job as JSON, less the large values that the log has already stored as artifacts.
 #[derive(Serialize, Deserialize)]
-struct PackedJob {
+struct JobText {
     large: BTreeMap<String, Digest>,
     json: String,
 }
 
 impl Key {
+    /// No key sorts before this, and the root's does.
+    pub(super) const FIRST: &[u8] = b"a";
+
     pub fn listed(list: List, id: &Id) -> Self {
         match list {
             List::Jobs => Self::Job(id.clone()),
@@ -133,40 +142,60 @@ impl Item {
             Self::Record(record) => match &record.subject {
                 Subject::Job(job) => {
                     let summary = record.job_summary().expect("the subject is a job");
-                    encode(&(summary, &record.history, pack(job, store)?))
+                    let state = (!record.history.is_short()).then(|| to_text(job, store)).transpose()?;
+                    encode(&(summary, &record.history, state))
                 }
                 Subject::Run(run) => encode(&(run, &record.history)),
             },
-            Self::Chunk(chunk) => {
-                encode(&(&chunk.entries, chunk.checkpoint.as_ref().map(|job| pack(job, store)).transpose()?))
-            }
+            Self::Chunk(chunk) => encode(&(
+                &chunk.entries,
+                chunk.checkpoint.as_ref().map(|job| to_text(job, store)).transpose()?,
+            )),
             Self::Block(block) => encode(block),
             Self::Roster(roster) => encode(roster),
             Self::Place(place) => encode(place),
         })
     }
+}
+
+impl Stored {
+    /// An error here is the log's, not the index's.
+    pub fn into_item(self, store: &dyn Store) -> Result<Item> {
+        let (job_id, history) = match self {
+            Self::Whole(item) => return Ok(item),
+            Self::ShortJob(job_id, history) => (job_id, history),
+        };
+        let (places, mut job) = (history.open.iter().map(|entry| entry.place).collect::<Vec<_>>(), None);
+        for event in read_lines(store, &places) {
+            let event = event?;
+            job.get_or_insert_with(|| Job::blank(&job_id, &event)).evolve(&event);
+        }
+        let subject = Subject::Job(job.ok_or_else(|| unreadable("a job has no events"))?);
+        Ok(Item::Record(Arc::new(Record { subject, history })))
+    }
 
     pub(super) fn decode(key: &Key, bytes: &[u8], store: &dyn Store) -> Result<Self> {
-        Ok(match key {
-            Key::Job(_) => {
-                let (_, history, job): (JobSummary, History, PackedJob) = decode(bytes)?;
-                Self::Record(Arc::new(Record { subject: Subject::Job(unpack(job, store)?), history }))
+        Ok(Self::Whole(match key {
+            Key::Job(job_id) => {
+                let (_, history, job): (JobSummary, History, Option<JobText>) = decode(bytes)?;
+                let Some(job) = job else { return Ok(Self::ShortJob(job_id.clone(), history)) };
+                Item::Record(Arc::new(Record { subject: Subject::Job(from_text(job, store)?), history }))
             }
             Key::Run(_) => {
                 let (run, history) = decode(bytes)?;
-                Self::Record(Arc::new(Record { subject: Subject::Run(run), history }))
+                Item::Record(Arc::new(Record { subject: Subject::Run(run), history }))
             }
             Key::Chunk(..) => {
-                let (entries, job): (_, Option<PackedJob>) = decode(bytes)?;
-                Self::Chunk(Arc::new(Chunk {
+                let (entries, job): (_, Option<JobText>) = decode(bytes)?;
+                Item::Chunk(Arc::new(Chunk {
                     entries,
-                    checkpoint: job.map(|job| unpack(job, store)).transpose()?,
+                    checkpoint: job.map(|job| from_text(job, store)).transpose()?,
                 }))
             }
-            Key::Block(_) => Self::Block(decode(bytes)?),
-            Key::Roster(..) => Self::Roster(decode(bytes)?),
-            Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Self::Place(decode(bytes)?),
-        })
+            Key::Block(_) => Item::Block(decode(bytes)?),
+            Key::Roster(..) => Item::Roster(decode(bytes)?),
+            Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Item::Place(decode(bytes)?),
+        }))
     }
 }
 
@@ -192,17 +221,17 @@ impl Root {
     }
 }
 
-fn pack(job: &Job, store: &dyn Store) -> Result<PackedJob> {
+fn to_text(job: &Job, store: &dyn Store) -> Result<JobText> {
     let json = serde_json::to_string(job).expect("a job has only text keys");
     if json.len() < large::BYTES_MIN {
-        return Ok(PackedJob { large: BTreeMap::new(), json });
+        return Ok(JobText { large: BTreeMap::new(), json });
     }
     let mut job = value::to_value(job);
     let large = large::take_out(&mut job["contract"], &mut |sha256, _| store.has_artifact(sha256))?;
-    Ok(PackedJob { large, json: job.to_string() })
+    Ok(JobText { large, json: job.to_string() })
 }
 
-fn unpack(PackedJob { large, json }: PackedJob, store: &dyn Store) -> Result<Job> {
+fn from_text(JobText { large, json }: JobText, store: &dyn Store) -> Result<Job> {
     if large.is_empty() {
         return serde_json::from_str(&json).map_err(unreadable);
     }

@@ -5,6 +5,7 @@
 
 mod block;
 mod item;
+mod pack;
 mod record;
 mod roster;
 mod witness;
@@ -16,8 +17,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(super) use block::Block;
-pub(super) use item::{Catalog, Item, Key, Root};
-use parking_lot::{Mutex, ReentrantMutex};
+pub(super) use item::{Catalog, Item, Key, Root, Stored};
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
 pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
 pub use record::{JobSummary, RunSummary};
 pub(super) use roster::{Heading, List, Roster, Row, Standings};
@@ -29,12 +30,16 @@ use crate::{Code, Error, Result};
 
 /// sled's own cache only needs to cover what ours has dropped.
 const CACHE_BYTES: u64 = 16 << 20;
+/// How much is written at a time, while readers wait.
+const BATCH_BYTES: usize = 128 << 10;
 /// sled's own lock can outlive its handle for a moment.
 const LINGER_MAX: Duration = Duration::from_secs(5);
 
 /// An open index. Dropping it lets the next process in.
 pub(super) struct Index {
     db: Mutex<Option<sled::Db>>,
+    /// A reader could miss a key while its pack splits.
+    packs: RwLock<()>,
     path: PathBuf,
     lock: FairLock,
     pub opened_at: Instant,
@@ -59,6 +64,7 @@ impl Index {
     pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
         let index = Self {
             db: Mutex::new(None),
+            packs: RwLock::new(()),
             path: folder.join("db"),
             lock: Self::lock(folder, patience)?,
             opened_at: Instant::now(),
@@ -102,39 +108,52 @@ impl Index {
         self.with_db(|db| db.get(Root::KEY))?.map_or(Ok(Root::default()), |bytes| Root::decode(&bytes))
     }
 
-    pub fn get(&self, key: &Key, store: &dyn Store) -> Result<Option<Item>> {
-        self.with_db(|db| db.get(key.encode()))?.map(|bytes| Item::decode(key, &bytes, store)).transpose()
+    pub fn get(&self, key: &Key, store: &dyn Store) -> Result<Option<Stored>> {
+        self.read(key, |bytes| Stored::decode(key, bytes, store))?.transpose()
     }
 
     /// Whether the index stores `item` exactly as it would be written now.
     pub fn has_bytes_of(&self, key: &Key, item: &Item, store: &dyn Store) -> bool {
-        let stored = self.with_db(|db| db.get(key.encode())).ok().flatten();
-        stored.is_some_and(|stored| item.encode(store).is_ok_and(|bytes| *stored == bytes))
+        self.read(key, |stored| item.encode(store).is_ok_and(|bytes| stored == bytes))
+            .is_ok_and(|is_same| is_same == Some(true))
     }
 
     /// The number of items.
     pub fn items(&self) -> Result<usize> {
-        self.with_db(|db| {
-            db.iter().keys().try_fold(0, |count, key| Ok(count + usize::from(*key? != *Root::KEY)))
-        })
+        self.with_db(|db| pack::count(db, Key::FIRST))
     }
 
     /// The summary at the front of a record, without reading the rest.
     pub fn summary<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
-        let read = |bytes: sled::IVec| {
-            postcard::take_from_bytes(&bytes).map(|(summary, _)| summary).map_err(unreadable)
-        };
-        self.with_db(|db| db.get(key.encode()))?.map(read).transpose()
+        let summary = |bytes: &[u8]| postcard::take_from_bytes(bytes).map(|(summary, _)| summary);
+        self.read(key, summary)?.transpose().map_err(unreadable)
     }
 
-    /// Stores `items`, then `root`. Whatever an item refers to must come before it, so that an update
-    /// cut off at any point leaves an index that replaying from the old root completes.
-    pub fn write(&self, items: &[(Key, Item)], root: &Root, store: &dyn Store) -> Result<()> {
-        for (key, item) in items {
-            let bytes = item.encode(store)?;
-            self.with_db(|db| db.insert(key.encode(), bytes))?;
+    /// Stores `items`, then `root`, in such an order that an update cut off at any point leaves an index
+    /// that replaying from the old root completes.
+    pub fn write(&self, items: &mut [(Key, Item)], root: &Root, store: &dyn Store) -> Result<()> {
+        // A record counts its chunks and a roster names its records, so they are written in that order.
+        let turn = |item: &Item| (matches!(item, Item::Roster(_)), matches!(item, Item::Record(_)));
+        items.sort_by_cached_key(|(key, item)| (turn(item), key.encode()));
+        for together in items.chunk_by(|(_, a), (_, b)| turn(a) == turn(b)) {
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            for (at, (key, item)) in together.iter().enumerate() {
+                let value = item.encode(store)?;
+                bytes += value.len();
+                entries.push((key.encode(), value));
+                if bytes >= BATCH_BYTES || at + 1 == together.len() {
+                    let _alone = self.packs.write();
+                    self.with_db(|db| pack::put(db, &entries))?;
+                    (entries, bytes) = (Vec::new(), 0);
+                }
+            }
         }
         self.with_db(|db| db.insert(Root::KEY, root.encode()).and_then(|_| db.flush()).map(drop))
+    }
+
+    fn read<T>(&self, key: &Key, read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        let _unsplit = self.packs.read();
+        self.with_db(|db| pack::get(db, &key.encode(), read))
     }
 
     fn with_db<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {

@@ -12,6 +12,9 @@ use crate::value::{Digest, Time};
 
 /// A chunk also has to outweigh the state, so checkpoints never take more room than the log.
 const CHUNK_EVENTS_MIN: usize = 64;
+/// A history within these bounds is folded in some tens of microseconds, apart from its first event.
+const SHORT_EVENTS_MAX: usize = 12;
+const SHORT_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::ledger) struct Record {
@@ -152,6 +155,12 @@ impl Record {
             created_position: self.history.first_position,
             updated_at: status.updated_at,
         })
+    }
+}
+
+impl History {
+    pub fn is_short(&self) -> bool {
+        self.chunks == 0 && self.open.len() <= SHORT_EVENTS_MAX && self.open_bytes <= SHORT_BYTES_MAX
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Logged, Mark, Place, damaged, damaged_at, line::Parts};
-use crate::ledger::store::Store;
-use crate::{Result, contract::Event};
+use super::{Logged, Mark, damaged, damaged_at, line::Parts};
+use crate::Result;
+use crate::ledger::store::{Store, padding::PADDING};
 
 const WINDOW_BYTES: u64 = 256 << 10;
 
@@ -128,37 +128,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Reads the one event at `place`. `unwritten` is what this process is about to append, and its offset.
-pub(in crate::ledger) fn read_line(
-    store: &dyn Store,
-    place: &Place,
-    unwritten: Option<(u64, &[u8])>,
-) -> Result<Event> {
-    let read = || {
-        let mut line = vec![0; place.length as usize];
-        match unwritten.filter(|(offset, _)| place.offset >= *offset) {
-            Some((offset, lines)) => {
-                line.copy_from_slice(&lines[(place.offset - offset) as usize..][..place.length as usize])
-            }
-            None => {
-                _ = store.read(place.offset, &mut line).map_err(|cause| damaged_at(place.position, cause))?
-            }
-        }
-        let parts = line.strip_suffix(b"\n").and_then(Parts::of);
-        let parts = parts.filter(|parts| parts.place(place.position, place.offset) == *place);
-        let parts =
-            parts.ok_or_else(|| damaged(place.position, "its line has changed since it was indexed"))?;
-        parts.event(place.position, store).map(|(event, _)| event)
-    };
-    // An erasure may have removed the line's large values since its file was opened.
-    read().or_else(|_| store.generation().and_then(|_| read()))
-}
-
-/// A crash cuts a write short, or leaves zeros for the sectors that did not reach the disk.
+/// A crash cuts a write short, or leaves zeros or padding for the sectors that did not reach the disk.
 fn looks_torn(line: &[u8], previous: &Mark) -> bool {
     let Some((last, rest)) = line.split_last() else { return true };
-    // One zero can be the edge of a lost sector only at either end of a write.
-    let has_hole = line[0] == 0 || *last == 0 || line.windows(2).any(|pair| pair == [0, 0]);
+    let is_blank = |byte: &u8| [0, PADDING].contains(byte);
+    // One such byte can be the edge of a lost sector only at either end of a write.
+    let has_hole =
+        is_blank(&line[0]) || is_blank(last) || line.windows(2).any(|pair| pair.iter().all(is_blank));
     let is_cut = *last != b'\n' && Parts::of(rest).and_then(|parts| parts.follows(&previous.hash)).is_none();
     has_hole || is_cut
 }

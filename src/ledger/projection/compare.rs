@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 use super::Projection;
-use crate::ledger::index::{Index, Item, Key};
+use crate::ledger::index::{Index, Item, Key, Stored};
 use crate::ledger::log::{Logged, Reader};
 use crate::ledger::store::{Store, failed};
 use crate::{Code, Error, Result};
@@ -92,7 +92,9 @@ impl Comparison {
         let mut first_wrong = None;
         for (key, slot) in &fresh.items {
             let is_same = index.has_bytes_of(key, &slot.item, &*fresh.store)
-                || index.get(key, &*fresh.store).is_ok_and(|kept| kept.as_ref() == Some(&slot.item));
+                || index
+                    .get(key, &*fresh.store)
+                    .is_ok_and(|kept| matches!(kept, Some(Stored::Whole(item)) if item == slot.item));
             if !is_same {
                 first_wrong =
                     Some(first_wrong.map_or(slot.changed_at, |first: u64| first.min(slot.changed_at)));

@@ -1,10 +1,9 @@
 //! Finds events and past states in one job's or run's history.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::Projection;
+use super::{HashMap, Projection};
 use crate::Result;
 use crate::contract::{Event, Id, Job, Stream};
 use crate::ledger::index::{Chunk, Entry, Item, Key, Record, key_hash};
@@ -92,7 +91,7 @@ impl Projection {
         if !self.keys.contains_key(job_id) {
             let record = self.record(&Key::Job(job_id.clone()))?;
             let Some(record) = record.filter(|record| record.history.has_keys) else { return Ok(None) };
-            let mut keys = HashMap::new();
+            let mut keys = HashMap::default();
             self.walk(
                 &Stream::Job(job_id.clone()),
                 &record,

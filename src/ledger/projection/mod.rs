@@ -8,7 +8,6 @@ mod compare;
 mod history;
 mod upkeep;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,8 +17,8 @@ pub(super) use upkeep::lost_events;
 
 use super::index::{Block, Heading, Index, Item, Key, List, Record, Root, Roster, Row, Standings, key_hash};
 use super::log::{self, Logged, Mark, Place};
-use super::store::Store;
-use crate::contract::{Capability, Content, Event, EventType, Id, Pin, Policy, Stream};
+use super::{HashMap, HashSet, store::Store};
+use crate::contract::{Capability, Content, Event, EventType, Id, Pin, Policy, Status, Stream};
 use crate::{Result, value::Digest};
 
 /// Compiled schemas are worth keeping, but a ledger may see any number of them.
@@ -31,7 +30,7 @@ pub(super) struct Projection {
     /// The lines of commits that are applied here but not yet appended. They end at the head.
     pub unwritten: Vec<u8>,
     /// Folders whose files were all found. Only an erasure changes that, and it ends these projections.
-    pub whole_folders: std::collections::HashSet<Digest>,
+    pub whole_folders: HashSet<Digest>,
     /// How long to wait for the index while another process has it.
     pub patience: Duration,
 
@@ -69,11 +68,11 @@ impl Projection {
             root: Root::default(),
             unwritten: Vec::new(),
             whole_folders: Default::default(),
-            items: HashMap::new(),
+            items: HashMap::default(),
             is_whole: true,
-            keys: HashMap::new(),
-            capabilities: HashMap::new(),
-            policies: HashMap::new(),
+            keys: HashMap::default(),
+            capabilities: HashMap::default(),
+            policies: HashMap::default(),
             indexed: Mark::default(),
             borrowed: 0,
             unindexed_bytes: 0,
@@ -143,6 +142,12 @@ impl Projection {
     /// A job's or a run's record.
     pub fn record(&mut self, key: &Key) -> Result<Option<Arc<Record>>> {
         Ok(self.item(key)?.and_then(|item| if let Item::Record(record) = item { Some(record) } else { None }))
+    }
+
+    /// The status of a job whose event was just applied.
+    pub fn applied_status(&self, job_id: &Id) -> Option<&Status> {
+        let Item::Record(record) = &self.items.get(&Key::Job(job_id.clone()))?.item else { return None };
+        Some(&record.job()?.status)
     }
 
     pub fn job_record(&mut self, job_id: &Id) -> Result<Arc<Record>> {
@@ -239,6 +244,7 @@ impl Projection {
             None if must_exist => Err(missing(key)),
             item => Ok(item),
         })?;
+        let item = item.map(|item| item.into_item(&*self.store)).transpose()?;
         if let Some(item) = &item {
             self.borrowed = self.borrowed.max(item.position());
             self.insert(key.clone(), item.clone(), 0);
@@ -259,7 +265,7 @@ impl Projection {
                 Item::Block(Arc::new(Block::new(self.root.head))),
                 event.position,
             );
-        } else {
+        } else if !self.items.contains_key(&Key::Block(number)) {
             self.block(number)?;
         }
         if let Some(Slot { item: Item::Block(block), changed_at }) = self.items.get_mut(&Key::Block(number)) {

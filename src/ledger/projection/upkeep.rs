@@ -88,9 +88,7 @@ impl Projection {
         debug_assert!(self.unwritten.is_empty(), "the index never gets ahead of the log");
         let index = self.open_index()?;
         let changed = self.items.iter().filter(|(_, slot)| slot.changed_at > self.indexed.position);
-        let mut items: Vec<_> = changed.map(|(key, slot)| (key.clone(), slot.item.clone())).collect();
-        // A record counts its chunks and a roster names its records, so they are written in that order.
-        items.sort_by_key(|(_, item)| (matches!(item, Item::Roster(_)), matches!(item, Item::Record(_))));
+        let items = changed.map(|(key, slot)| (key.clone(), slot.item.clone())).collect();
         let (root, store) = (self.root.clone(), self.store.clone());
         Ok(Update { items, root, bytes: self.unindexed_bytes, index, store })
     }
@@ -175,11 +173,11 @@ impl Projection {
 }
 
 impl Update {
-    pub fn write(self) -> Result<Updated> {
+    pub fn write(mut self) -> Result<Updated> {
         let _turn = self.index.writing.lock();
         // Another process or thread may have taken the index further already.
         if self.index.root()?.head.position < self.root.head.position {
-            self.index.write(&self.items, &self.root, &*self.store)?;
+            self.index.write(&mut self.items, &self.root, &*self.store)?;
         }
         Ok(Updated { head: self.root.head, bytes: self.bytes })
     }

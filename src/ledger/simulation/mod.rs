@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::store::{Folder, disk::Disk};
+use super::store::{Folder, disk::Disk, padding::Padder};
 use super::{Commit, FOLDER, Ledger, Options, log::large};
 use crate::contract::{Action, Actor, Command, Id};
 use crate::value::{Digest, FileRef, Time};
@@ -181,6 +181,7 @@ impl World {
             let store = Folder::open_on(
                 Arc::new(process.clone()),
                 self.segment_bytes,
+                Padder::new(self.dice.pick(&[0, 0, 1, u32::MAX]), self.dice.pick(&[8 << 10, 16 << 10])),
                 &self.folder,
                 options.patience,
             )?;

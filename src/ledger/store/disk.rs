@@ -156,6 +156,15 @@ impl DiskFile for File {
         self.sync_data()
     }
 
+    /// Asks for no times. Once those have been read, Linux stamps the next write, and its sync must store that.
+    #[cfg(target_os = "linux")]
+    fn length(&self) -> io::Result<Option<u64>> {
+        use rustix::fs::{AtFlags, StatxFlags, statx};
+        let file = statx(self, c"", AtFlags::EMPTY_PATH, StatxFlags::NLINK | StatxFlags::SIZE)?;
+        Ok((file.stx_nlink > 0).then_some(file.stx_size))
+    }
+
+    #[cfg(not(target_os = "linux"))]
     fn length(&self) -> io::Result<Option<u64>> {
         self.metadata().map(|file| (file.nlink() > 0).then_some(file.len()))
     }

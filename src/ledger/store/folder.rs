@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::disk::{Cursor, Disk, Draft, RealDisk, if_found};
 use super::lock::{self, FairLock};
+use super::padding::Padder;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
 use super::{Artifacts, Held, Hold, Overwrite, Purpose, Store, copy_hashing, failed};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
@@ -43,12 +44,13 @@ impl Folder {
     }
 
     pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
-        Self::open_on(Arc::new(RealDisk), SEGMENT_BYTES, folder, patience)
+        Self::open_on(Arc::new(RealDisk), SEGMENT_BYTES, Padder::USUAL, folder, patience)
     }
 
     pub fn open_on(
         disk: Arc<dyn Disk>,
         segment_bytes: u64,
+        padder: Padder,
         folder: &Path,
         patience: Duration,
     ) -> Result<Self> {
@@ -57,7 +59,7 @@ impl Folder {
             return Err(Error::new(Code::NoLedger, format!("there is no ledger at {}", folder.display())));
         }
         Ok(Self {
-            segments: Segments::new(disk.clone(), log, segment_bytes),
+            segments: Segments::new(disk.clone(), log, segment_bytes, padder),
             lock: FairLock::open(folder).map_err(failed("open the lock in", folder))?,
             patience,
             artifacts: folder.join("artifacts"),
@@ -205,6 +207,15 @@ impl Store for Folder {
             if file.metadata().map_err(failed("read", &path))?.nlink() > 0 {
                 return Ok(Hold(Arc::new(DriverLock { path, _file: file })));
             }
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.segments.has_padded() && self.lock.try_lock() {
+            _ = self.segments.remove_padding();
+            self.lock.unlock();
         }
     }
 }

@@ -3,6 +3,7 @@
 pub(super) mod disk;
 mod folder;
 pub(super) mod lock;
+pub(super) mod padding;
 pub(super) mod postgres;
 mod segments;
 

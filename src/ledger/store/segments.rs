@@ -1,7 +1,7 @@
 //! The log as a row of files, each named after the position of its first event.
 //!
 //! A write never spans two segments, and only a full segment is followed by another. So one look at
-//! the last file tells whether another process has written.
+//! the last file tells whether another process has written. Only the last one is ever padded.
 //!
 //! A process can die between any two steps here, and the power can fail long after that. So no step
 //! relies on what an earlier process did without making it durable first.
@@ -13,6 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::disk::{Cursor, Disk, DiskFile, Draft};
+use super::padding::{Padder, pad, unpadded_length};
 use super::{Overwrite, failed};
 use crate::{Code, Error, Result};
 
@@ -27,6 +28,7 @@ pub(super) struct Segments {
     rewrites: PathBuf,
     full_bytes: u64,
     known: Mutex<Known>,
+    padder: Mutex<Padder>,
 }
 
 #[derive(Default)]
@@ -40,18 +42,21 @@ struct Segment {
     path: PathBuf,
     /// The offset of its first byte in the whole log.
     start: u64,
+    /// Its length without padding, as last seen.
+    length: u64,
     reader: Option<Arc<dyn DiskFile>>,
     writer: Option<Arc<dyn DiskFile>>,
 }
 
 impl Segments {
-    pub fn new(disk: Arc<dyn Disk>, folder: PathBuf, full_bytes: u64) -> Self {
+    pub fn new(disk: Arc<dyn Disk>, folder: PathBuf, full_bytes: u64, padder: Padder) -> Self {
         Self {
             disk,
             rewrites: folder.with_file_name("rewrites"),
             folder,
             full_bytes,
             known: Mutex::default(),
+            padder: Mutex::new(padder),
         }
     }
 
@@ -62,7 +67,7 @@ impl Segments {
     pub fn end(&self) -> Result<u64> {
         let known = &mut self.known.lock().segments;
         if let Some(last) = known.last_mut()
-            && let Some(length) = self.reader(last)?.length().map_err(failed("read", &last.path))?
+            && let Some(length) = self.measure(last)?
             && length < self.full_bytes
         {
             return Ok(last.start + length);
@@ -106,11 +111,31 @@ impl Segments {
             let error = failed("write to", &self.folder)(cause);
             return Err(if cut(&*file, length).is_ok() { error } else { unknown_outcome(&error) });
         }
+        let (bytes, grown) = (lines.len() as u64, length + lines.len() as u64);
+        let padding =
+            self.padder.lock().after_append(bytes, offset + bytes, self.full_bytes.saturating_sub(grown));
+        // It only saves time, so a disk that has no room for it may still take the lines.
+        _ = pad(&*file, grown, padding);
         file.sync().map_err(|cause| {
             // Left in the cache, these lines could pass for durable with the next process.
             _ = cut(&*file, length);
             unknown_outcome(&failed("sync", &self.folder)(cause))
-        })
+        })?;
+        self.known.lock().segments.last_mut().into_iter().for_each(|last| last.length = grown);
+        Ok(())
+    }
+
+    pub fn has_padded(&self) -> bool {
+        self.padder.lock().has_padded()
+    }
+
+    /// Leaves nothing but lines in the last segment. Needs the lock.
+    pub fn remove_padding(&self) -> Result<()> {
+        self.generation()?;
+        let end = self.end()?;
+        let mut known = self.known.lock();
+        let Some(last) = known.segments.last_mut() else { return Ok(()) };
+        self.writer(last)?.shorten(end - last.start).map_err(failed("shorten", &last.path))
     }
 
     pub fn set_aside(&self, offset: u64) -> Result<()> {
@@ -182,7 +207,7 @@ impl Segments {
             }
             let path = self.folder.join(format!("{position:016}.jsonl"));
             self.disk.create(&path, 0o666).map_err(failed("create", &path))?;
-            known.segments.push(Segment { path, start: offset, reader: None, writer: None });
+            known.segments.push(Segment { path, start: offset, length: 0, reader: None, writer: None });
         }
         let may_be_replaced = known.generation > 0;
         let last = known.segments.last_mut().expect("a segment was just ensured");
@@ -203,11 +228,26 @@ impl Segments {
         let (mut listed, mut end) = (Vec::new(), 0);
         for path in paths {
             let length = self.disk.length(&path).map_err(failed("read", &path))?.unwrap_or(0);
-            listed.push(Segment { path, start: end, reader: None, writer: None });
+            listed.push(Segment { path, start: end, length, reader: None, writer: None });
             end += length;
         }
         *known = listed;
-        Ok(end)
+        let Some(last) = known.last_mut() else { return Ok(0) };
+        // An erasure may replace the file at any moment, with one of the same length.
+        loop {
+            match self.measure(last)? {
+                Some(length) => return Ok(last.start + length),
+                None => last.reader = None,
+            }
+        }
+    }
+
+    /// The segment's length without padding, unless its file has been replaced.
+    fn measure(&self, segment: &mut Segment) -> Result<Option<u64>> {
+        let file = self.reader(segment)?;
+        let unpadded = |length| unpadded_length(&*file, length, segment.length);
+        let length = file.length().and_then(|length| length.map(unpadded).transpose());
+        Ok(length.map_err(failed("read", &segment.path))?.inspect(|length| segment.length = *length))
     }
 
     fn reader(&self, segment: &mut Segment) -> Result<Arc<dyn DiskFile>> {

@@ -1,28 +1,21 @@
 //! Checks the whole record from its first byte, trusting no projection and changing nothing.
-//!
-//! One thread follows the chain and parses, while another folds the events and looks for what they name.
 
 mod inventory;
 
 use std::io;
-use std::sync::mpsc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::artifacts::copy_checked;
 use super::extent::Extent;
-use super::log::{Logged, Mark};
+use super::log::read_beside;
 use super::projection::{Comparison, IndexCopy};
 use super::store::despite_erasures;
 use super::{Checkpoint, Ledger};
 use crate::contract::Id;
-use crate::{Error, Result, value::Digest};
+use crate::{Result, value::Digest};
 use inventory::Inventory;
-
-/// How much of the log passes between the two threads at a time, and how many such batches may wait.
-const BATCH_BYTES: u64 = 64 << 10;
-const BATCHES_WAITING_MAX: usize = 16;
 
 /// What a verification covered. Any fault is an error that names its position instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,7 +60,10 @@ impl Ledger {
         let mut inventory = Inventory::new(extent.store, &files);
         let (mut hashes, checkpoint_size) = (Vec::new(), checkpoint.map_or(0, |checkpoint| checkpoint.size));
         let mut fold = Comparison::new(self.shared.store.clone(), index, extent.generation, extent.end);
-        let head = read_beside(extent, |logged| {
+        let read = |pass: &mut dyn FnMut(_) -> _| {
+            extent.read(|commit, _| commit.into_iter().try_for_each(&mut *pass))
+        };
+        let head = read_beside(read, |logged| {
             hashes.extend((logged.event.position <= checkpoint_size).then_some(logged.event.hash));
             fold.apply(logged)?;
             inventory.add(logged, &mut fold.fresh)
@@ -95,34 +91,4 @@ impl Ledger {
             unfinished_erasures,
         })
     }
-}
-
-/// Visits each event of each whole commit, while another thread reads ahead.
-fn read_beside(extent: &Extent, mut visit: impl FnMut(&Logged) -> Result<()>) -> Result<Mark> {
-    let (batches, waiting) = mpsc::sync_channel::<Vec<Logged>>(BATCHES_WAITING_MAX);
-    // Memory is freed fastest by the thread that took it.
-    let (visited, spent) = mpsc::channel::<Vec<Logged>>();
-    let read = move || {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        let head = extent.read(|commit, _| {
-            bytes += commit.iter().map(|logged| logged.bytes).sum::<u64>();
-            batch.extend(commit);
-            if bytes < BATCH_BYTES {
-                return Ok(());
-            }
-            bytes = 0;
-            spent.try_iter().for_each(drop);
-            batches.send(std::mem::take(&mut batch)).map_err(|cause| Error::io("verify", cause))
-        });
-        _ = batches.send(batch);
-        head
-    };
-    std::thread::scope(|scope| {
-        let reader = scope.spawn(read);
-        for batch in waiting {
-            batch.iter().try_for_each(&mut visit)?;
-            _ = visited.send(batch);
-        }
-        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }

@@ -45,7 +45,7 @@ impl Fold {
         let folder = copied.map_or(ledger.folder().to_owned(), std::path::PathBuf::from);
         let files = files_in(&folder.join("log"));
         for file in files.iter().filter(|file| file.extension().is_some_and(|end| end == "jsonl")) {
-            for line in fs::read_to_string(file).unwrap().lines() {
+            for line in fs::read_to_string(file).unwrap().trim_end_matches('\t').lines() {
                 let mut event: Value = serde_json::from_str(line).unwrap();
                 for (place, sha256) in event["large"].as_object().cloned().unwrap_or_default() {
                     let bytes = fs::read(folder.join("artifacts").join(sha256.as_str().unwrap()));

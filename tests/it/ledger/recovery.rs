@@ -43,7 +43,10 @@ fn an_incomplete_commit_is_left_out_whole_then_set_aside_and_kept() {
     let (start, second) = (offset_of(&log, 3), offset_of(&log, 4));
     let mut holed = log.clone();
     holed[start + 20..start + 60].fill(0);
-    for torn in [&log[..start + 1], &log[..second], &log[..second + 99], &log[..log.len() - 1], &holed] {
+    let mut unwritten = log.clone();
+    unwritten[start..second + 60].fill(b'\t');
+    let cuts = [start + 1, second, second + 99, log.len() - 1].map(|end| &log[..end]);
+    for torn in cuts.into_iter().chain([&holed[..], &unwritten]) {
         // Nobody acknowledged that commit, so the index knows nothing of it.
         site.delete_index();
         fs::write(site.segment(), torn).unwrap();
@@ -65,8 +68,29 @@ fn an_incomplete_commit_is_left_out_whole_then_set_aside_and_kept() {
 }
 
 #[test]
+fn a_busy_writer_pads_the_log_and_others_write_into_the_padding() {
+    let desk = Desk::with_job();
+    let is_padded = |site: &Site| fs::read(site.segment()).unwrap().ends_with(b"\t");
+    assert!(!is_padded(&desk.site));
+    (1..40).for_each(|revision| drop(desk.commit(counting("j", revision, 1, 1)).unwrap()));
+    assert!(is_padded(&desk.site));
+
+    let (other, length) = (desk.site.handle(), fs::metadata(desk.site.segment()).unwrap().len());
+    other.commit(commit_by("bo", counting("j", 40, 1, 1))).unwrap();
+    assert_eq!(other.verify().unwrap().incomplete_bytes, 0);
+    drop(other);
+    assert_eq!(fs::metadata(desk.site.segment()).unwrap().len(), length);
+    assert_eq!(desk.status("j").contract_revision, 41);
+
+    let site = desk.close();
+    assert!(!is_padded(&site));
+    assert_eq!(site.open().status("j").contract_revision, 41);
+}
+
+#[test]
 fn damage_before_the_last_commit_stops_reads_and_writes_and_is_never_set_aside() {
-    let damages: [fn(&mut Vec<u8>, usize, usize); 3] = [
+    let damages: [fn(&mut Vec<u8>, usize, usize); 4] = [
+        |log, start, _| log[start..start + 60].fill(b'\t'),
         |log, start, _| log[start + 20..start + 60].fill(0),
         |log, start, end| drop(log.drain(start..end)),
         |log, start, end| log[start..end].reverse(),
@@ -244,6 +268,12 @@ async fn only_a_lone_caller_commits_on_its_own_thread_and_never_waits_there_for_
         commit("j", revision).await.unwrap();
         revision += 1;
     }
-    tokio::try_join!(biased; commit("j", revision), commit("other", 2)).unwrap();
-    assert!(!wrote_here());
+    // A lone caller looks for company only now and then.
+    for round in 0.. {
+        assert!(round < 8, "two callers never shared the writer");
+        tokio::try_join!(biased; commit("j", revision + round), commit("other", 2 + round)).unwrap();
+        if !wrote_here() {
+            break;
+        }
+    }
 }

@@ -159,10 +159,18 @@ fn an_index_that_differs_from_the_log_is_found_and_left_as_it_is() {
     assert!(files_under(project.path()) == before);
 
     let tamperings: [fn(&sled::Db); 3] = [
-        |db| drop(db.insert("jjob-7", db.get("jjob-8").unwrap().unwrap())),
-        |db| drop(db.remove("jjob-7")),
-        |db| drop(db.insert("jinvented", db.get("jjob-8").unwrap().unwrap())),
+        |db| {
+            let (name, mut pack) = pack_of_job(db);
+            let last = pack.len() - 4;
+            pack[last] ^= 1;
+            db.insert(name, pack).unwrap();
+        },
+        |db| drop(db.remove(pack_of_job(db).0)),
+        |db| drop(db.insert("ainvented", b"\x09ainvented\x01x")),
     ];
+    fn pack_of_job(db: &sled::Db) -> (sled::IVec, sled::IVec) {
+        db.range("jjob-7"..).next().unwrap().unwrap()
+    }
     let folder = project.path().join(".jobledger/index/db");
     for tamper in tamperings {
         let db = sled::Config::new().path(&folder).flush_every_ms(None).open().unwrap();

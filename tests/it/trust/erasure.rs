@@ -14,6 +14,12 @@ fn values_and_artifacts_leave_every_file_and_the_story_remains() {
     project.write("notes/large.txt", large.to_lowercase());
     project.write("out.json", json!({"text": value}).to_string());
     start(&project, "job", "--input topic=SECRET --input a=a.txt --input b=notes --key once");
+    // The index holds the values only of a job with more than a few events.
+    for revision in 2..14 {
+        project.ok(&format!(
+            "append job --layer runner --expect {revision} --set /audit/n={revision} --reason n"
+        ));
+    }
     project.ok("finish job --output out.json --reason done");
     fill_index(&project, "other");
     project.write(".jobledger/artifacts/abandoned.tmp", "SECRET");
@@ -26,7 +32,7 @@ fn values_and_artifacts_leave_every_file_and_the_story_remains() {
     project.write("before", project.ok("checkpoint"));
 
     let erasure = project.json("erase job --reason 'consent withdrawn'");
-    assert_eq!((&erasure["events"], &erasure["artifacts"]), (&json!(6), &json!(5)));
+    assert_eq!((&erasure["events"], &erasure["artifacts"]), (&json!(18), &json!(5)));
     project.ok("verify --checkpoint before");
     assert!(
         project

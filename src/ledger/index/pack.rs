@@ -1,0 +1,134 @@
+//! Neighbouring keys share one value in sled, whose time to open follows its number of keys.
+//!
+//! A pack is a sorted run of entries. It holds every key after the previous pack's, up to its own.
+//!
+//! A pack splits from the front, so a crash may leave it with stale copies of entries that an earlier pack
+//! now holds. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
+//! the process, and that a handle which has failed keeps for ever.
+
+use sled::{Db, IVec};
+
+/// A change to one entry rewrites its pack, and a read loads about a dozen packs.
+const PACK_BYTES: usize = 3 << 10;
+/// Above every entry's key, so that the last pack needs no new name as it grows.
+const LAST: &[u8] = &[u8::MAX];
+
+type Entry<'a> = (&'a [u8], &'a [u8]);
+
+/// Passes the value under `key` to `read`, if there is one.
+pub(super) fn get<T>(db: &Db, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> sled::Result<Option<T>> {
+    let (_, pack) = pack_of(db, key)?;
+    let found = entries(&pack).find(|entry| !matches!(entry, Ok((other, _)) if *other != key));
+    Ok(found.transpose()?.map(|(_, value)| read(value)))
+}
+
+/// The number of entries from `first` on.
+pub(super) fn count(db: &Db, first: &[u8]) -> sled::Result<usize> {
+    let (mut count, mut previous) = (0, IVec::default());
+    for found in db.range(first..) {
+        let (name, pack) = found?;
+        count += entries(&pack).flatten().filter(|(key, _)| **key > *previous).count();
+        previous = name;
+    }
+    Ok(count)
+}
+
+/// Adds or replaces the entries of `new`, which is sorted. Nobody may read meanwhile.
+pub(super) fn put(db: &Db, mut new: &[(Vec<u8>, Vec<u8>)]) -> sled::Result<()> {
+    while let Some((first, _)) = new.first() {
+        let (name, pack) = pack_of(db, first)?;
+        let within;
+        (within, new) = new.split_at(new.partition_point(|(key, _)| **key <= *name));
+        let mut all: Vec<Entry> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
+        entries(&pack).try_for_each(|old| old.map(|old| all.push(old)))?;
+        let previous = db.get_lt(&name)?.unwrap_or_default().0;
+        all.retain(|(key, _)| **key > *previous);
+        // The sort is stable, so of two entries with one key the new one stays.
+        all.sort_by_key(|(key, _)| *key);
+        all.dedup_by_key(|(key, _)| *key);
+
+        let mut bytes = Vec::with_capacity(2 * PACK_BYTES);
+        for (at, entry) in all.iter().enumerate() {
+            bytes = postcard::to_extend(&(Bytes(entry.0), Bytes(entry.1)), bytes).map_err(malformed)?;
+            match all.get(at + 1) {
+                Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
+                Some(_) => db.insert(entry.0, &*bytes)?,
+                None => db.insert(&name, &*bytes)?,
+            };
+            bytes.clear();
+        }
+    }
+    Ok(())
+}
+
+/// The name and bytes of the pack where `key` belongs.
+fn pack_of(db: &Db, key: &[u8]) -> sled::Result<(IVec, IVec)> {
+    Ok(db.range(key..).next().transpose()?.unwrap_or_else(|| (LAST.into(), IVec::default())))
+}
+
+fn entries(mut pack: &[u8]) -> impl Iterator<Item = sled::Result<Entry<'_>>> {
+    std::iter::from_fn(move || {
+        let taken = (!pack.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut pack)))?;
+        Some(taken.map_err(malformed).map(|(entry, rest)| {
+            pack = rest;
+            entry
+        }))
+    })
+}
+
+fn malformed(cause: postcard::Error) -> sled::Error {
+    sled::Error::Unsupported(format!("a pack is malformed: {cause}"))
+}
+
+/// Serde would write a slice one byte at a time.
+struct Bytes<'a>(&'a [u8]);
+
+impl serde::Serialize for Bytes<'_> {
+    fn serialize<S: serde::Serializer>(&self, target: S) -> Result<S::Ok, S::Error> {
+        target.serialize_bytes(self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::collection::{btree_map, vec};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn what_an_interrupted_split_left_behind_never_comes_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = sled::open(folder.path()).unwrap();
+        let entry = |key: &str, byte, length| (key.as_bytes().to_vec(), vec![byte; length]);
+        put(&db, &[entry("a", 1, 10), entry("b", 1, 10)]).unwrap();
+        let unsplit = db.get(LAST).unwrap().unwrap();
+        put(&db, &[entry("a", 2, PACK_BYTES)]).unwrap();
+        db.insert(LAST, unsplit).unwrap();
+        assert_eq!(count(&db, b"a").unwrap(), 2);
+        put(&db, &[entry("b", 3, PACK_BYTES)]).unwrap();
+        assert_eq!([b"a", b"b"].map(|key| get(&db, key, |value| value[0]).unwrap()), [Some(2), Some(3)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(24))]
+        #[test]
+        fn packs_behave_as_a_map(updates in vec(btree_map(vec(97..101u8, 1..4), 0..2 * PACK_BYTES, 0..30), 1..6)) {
+            let folder = tempfile::tempdir().unwrap();
+            let (db, mut model) = (sled::open(folder.path()).unwrap(), BTreeMap::new());
+            for (round, update) in updates.into_iter().enumerate() {
+                // Most values are small enough to share a pack.
+                let value = |length: usize| vec![round as u8; if length.is_multiple_of(5) { length } else { length / 10 }];
+                let new: Vec<_> = update.into_iter().map(|(key, length)| (key, value(length))).collect();
+                put(&db, &new).unwrap();
+                model.extend(new);
+                prop_assert_eq!(count(&db, b"a").unwrap(), model.len());
+                for key in model.keys().flat_map(|key| [key.clone(), [key, &b"z"[..]].concat()]) {
+                    prop_assert_eq!(get(&db, &key, <[u8]>::to_vec).unwrap(), model.get(&key).cloned());
+                }
+            }
+        }
+    }
+}
