@@ -14,7 +14,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-use super::{App, routes};
+use super::{App, repoll::repolling, routes};
 use crate::{Code, Error, Result, engine::net};
 
 const CONNECTIONS_MAX: u64 = 10_000;
@@ -68,7 +68,7 @@ pub(super) async fn accept_all(
             }
         };
         let (app, router, tls) = (app.clone(), router.clone(), tls.clone());
-        tasks.spawn(async move {
+        tasks.spawn(repolling(async move {
             let _held = (permit, app.metrics.connections.hold());
             tune(&stream);
             match tls {
@@ -79,7 +79,7 @@ pub(super) async fn accept_all(
                     Err(_stalled) => {}
                 },
             }
-        });
+        }));
     }
 }
 

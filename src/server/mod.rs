@@ -7,6 +7,7 @@ mod exchange;
 mod mcp;
 mod metrics;
 mod openapi;
+mod repoll;
 mod routes;
 mod streams;
 

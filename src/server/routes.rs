@@ -128,20 +128,26 @@ pub(super) async fn from_url<T: DeserializeOwned>(parts: &mut Parts) -> Result<T
 }
 
 fn from_body<T: DeserializeOwned>(bytes: Vec<u8>, outside: Vec<(String, String)>) -> Result<T> {
-    let body = if bytes.is_empty() { Map::new().into() } else { value::parse_json(&value::decode(&bytes)?)? };
+    // Tracking the place of every field is slow, so only a request that does not fit pays for it.
+    serde_json::from_value(all_fields(&bytes, &outside)?)
+        .or_else(|_| serde_path_to_error::deserialize(all_fields(&bytes, &outside)?).map_err(misfit))
+}
+
+fn all_fields(bytes: &[u8], outside: &[(String, String)]) -> Result<Value> {
+    let body = if bytes.is_empty() { Map::new().into() } else { value::parse_json(&value::decode(bytes)?)? };
     let Value::Object(mut fields) = body else {
         return Err(Error::new(Code::BadInput, "the body must be a JSON object"));
     };
     for (name, text) in outside {
-        if fields.get(&name).is_some_and(|inside| !inside.is_null() && *inside != text) {
+        if fields.get(name).is_some_and(|inside| !inside.is_null() && inside != text) {
             return Err(Error::new(
                 Code::BadInput,
                 format!("the body's `{name}` differs from the one in the path or headers"),
             ));
         }
-        fields.insert(name, text.into());
+        fields.insert(name.clone(), text.as_str().into());
     }
-    serde_path_to_error::deserialize(Value::Object(fields)).map_err(misfit)
+    Ok(fields.into())
 }
 
 async fn fields_outside_body(parts: &mut Parts) -> Result<Vec<(String, String)>> {
