@@ -14,8 +14,9 @@ use crate::value::{self, Change, Digest, FileRef, Time, is_default, pointer, wor
 use crate::{Code, Error, Result};
 
 /// One line of the log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(into = "EventJson", try_from = "EventJson")]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "EventJson")]
+#[schemars(into = "EventJson")]
 pub struct Event {
     pub envelope: Envelope,
     /// The chain's hash up to and including this event.
@@ -361,13 +362,14 @@ impl Content {
 }
 
 /// An event as queries return it.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[schemars(rename = "Event")]
 struct EventJson {
     #[serde(flatten)]
     envelope: Envelope,
     /// The job that the event is about.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[expect(dead_code, reason = "only the schema needs it, since the stream says the same")]
     job_id: Option<Id>,
     /// The chain's hash up to and including this event.
     hash: Digest,
@@ -379,16 +381,25 @@ struct EventJson {
     erased: bool,
 }
 
-impl From<Event> for EventJson {
-    fn from(event: Event) -> Self {
-        let (job_id, erased) = (event.job_id().cloned(), event.content == Content::Erased);
-        Self {
-            job_id,
-            erased,
-            content: value::to_value(&event.content),
-            hash: event.hash,
-            envelope: event.envelope,
+/// Writes what [`EventJson`] reads, without a copy of the content.
+impl Serialize for Event {
+    fn serialize<S: serde::Serializer>(&self, target: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Borrowed<'a> {
+            #[serde(flatten)]
+            envelope: &'a Envelope,
+            #[serde(skip_serializing_if = "is_default")]
+            job_id: Option<&'a Id>,
+            hash: &'a Digest,
+            #[serde(skip_serializing_if = "is_default")]
+            content: Option<&'a Content>,
+            #[serde(skip_serializing_if = "is_default")]
+            erased: bool,
         }
+        let Self { envelope, hash, content, .. } = self;
+        let erased = *content == Content::Erased;
+        let content = Some(content).filter(|content| !erased && **content != Content::None);
+        Borrowed { envelope, job_id: self.job_id(), hash, content, erased }.serialize(target)
     }
 }
 

@@ -210,9 +210,15 @@ impl Ledger {
                 Ok(None)
             })?;
             let Some(start) = start else { continue };
-            let mut reader = Reader::new(&*self.shared.store, start, head.offset);
+            let store = &*self.shared.store;
+            let mut reader = Reader::new(store, start, head.offset);
             let last = (start.position + Block::EVENTS).min(*positions.end());
-            let mut events = (start.position..last).map(|_| reader.expect_event().map(|logged| logged.event));
+            let is_wanted = |event: &Envelope| positions.contains(&event.position) && filter.matches(event);
+            let mut events = (start.position..last).filter_map(|_| {
+                let event =
+                    reader.expect_with(|parts, place| parts.event_if(place.position, store, is_wanted));
+                event.map(|event| event.map(Arc::new)).transpose()
+            });
             let mut offer_each = |event: Result<Arc<Event>>| match event.map(&mut *offer) {
                 Ok(ControlFlow::Continue(())) => ControlFlow::Continue(()),
                 stop => ControlFlow::Break(stop.map(drop)),

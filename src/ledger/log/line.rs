@@ -133,12 +133,22 @@ impl<'a> Parts<'a> {
 
     /// The event, and the bytes of its large values. The line must be known to be whole.
     pub fn event(&self, position: u64, store: &dyn Artifacts) -> Result<(Event, u64)> {
-        // A whole line that we cannot read was written on purpose, so by a later version.
-        let unreadable = |cause: serde_json::Error| {
-            Error::new(Code::UnknownFormat, format!("cannot read the event at position {position}: {cause}"))
-                .with("position", position)
-        };
-        let envelope = self.envelope().map_err(unreadable)?;
+        self.event_with(self.envelope().map_err(|cause| unreadable(position, &cause))?, position, store)
+    }
+
+    /// The event, if its envelope is wanted. Otherwise neither its content nor its large values are read.
+    pub fn event_if(
+        &self,
+        position: u64,
+        store: &dyn Artifacts,
+        is_wanted: impl Fn(&Envelope) -> bool,
+    ) -> Result<Option<Event>> {
+        let envelope = self.envelope().map_err(|cause| unreadable(position, &cause))?;
+        is_wanted(&envelope).then(|| Ok(self.event_with(envelope, position, store)?.0)).transpose()
+    }
+
+    fn event_with(&self, envelope: Envelope, position: u64, store: &dyn Artifacts) -> Result<(Event, u64)> {
+        let unreadable = |cause| unreadable(position, &cause);
         if envelope.position != position || (position == 1) != (envelope.kind == EventType::LedgerCreated) {
             return Err(damaged(position, "the event is out of place"));
         }
@@ -173,6 +183,12 @@ impl<'a> Parts<'a> {
         }
         Ok((Event { envelope, hash, request: body.request, content }, large_bytes))
     }
+}
+
+/// A whole line that we cannot read was written on purpose, so by a later version.
+fn unreadable(position: u64, cause: &serde_json::Error) -> Error {
+    Error::new(Code::UnknownFormat, format!("cannot read the event at position {position}: {cause}"))
+        .with("position", position)
 }
 
 fn chain(previous: &Digest, body: &Digest, head: &[u8]) -> Digest {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Logged, Mark, damaged, damaged_at, line::Parts};
-use crate::Result;
+use super::{Logged, Mark, Place, damaged, damaged_at, line::Parts};
 use crate::ledger::store::{Store, padding::PADDING};
+use crate::{Error, Result};
 
 const WINDOW_BYTES: u64 = 256 << 10;
 
@@ -27,12 +27,20 @@ impl<'a> Reader<'a> {
 
     /// The next event. `None` at the end, or where what remains is a write that never completed.
     pub fn next_event(&mut self) -> Result<Option<Logged>> {
-        self.read_event().or_else(|_| {
-            // An erasure may have changed the line, or removed its large values, halfway through reading it.
-            self.store.generation()?;
-            *self = Self::new(self.store, self.mark, self.end);
-            self.read_event()
-        })
+        let (store, earliest) = (self.store, self.mark.at);
+        let logged = self.next_with(|parts, place| {
+            let (event, large_bytes) = parts.event(place.position, store)?;
+            if event.at < earliest {
+                return Err(damaged(place.position, "its time is before the last event's"));
+            }
+            Ok(Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes })
+        })?;
+        Ok(logged.inspect(|logged| self.mark.at = logged.event.at))
+    }
+
+    /// Checks the chain of a line that is known to have been acknowledged, and leaves parsing it to `read`.
+    pub fn expect_with<T>(&mut self, read: impl Fn(&Parts, Place) -> Result<T>) -> Result<T> {
+        self.next_with(read)?.ok_or_else(|| self.cut_short())
     }
 
     /// The line of the event that was just returned, with its newline.
@@ -60,15 +68,29 @@ impl<'a> Reader<'a> {
 
     /// The next event, where one is known to have been acknowledged.
     pub fn expect_event(&mut self) -> Result<Logged> {
-        self.next_event()?.ok_or_else(|| damaged(self.mark.position + 1, "its line is cut short"))
+        self.next_event()?.ok_or_else(|| self.cut_short())
     }
 
-    fn read_event(&mut self) -> Result<Option<Logged>> {
-        let (store, previous) = (self.store, self.mark);
+    fn cut_short(&self) -> Error {
+        damaged(self.mark.position + 1, "its line is cut short")
+    }
+
+    fn next_with<T>(&mut self, read: impl Fn(&Parts, Place) -> Result<T>) -> Result<Option<T>> {
+        self.read_next(&read).or_else(|_| {
+            // An erasure may have changed the line, or removed its large values, halfway through reading it.
+            self.store.generation()?;
+            *self = Self::new(self.store, self.mark, self.end);
+            self.read_next(&read)
+        })
+    }
+
+    fn read_next<T>(&mut self, read: &impl Fn(&Parts, Place) -> Result<T>) -> Result<Option<T>> {
+        let previous = self.mark;
         let position = previous.position + 1;
         let line = self.next_line().map_err(|cause| damaged_at(position, cause))?;
         let parts = line.strip_suffix(b"\n").and_then(Parts::of);
-        let Some(parts) = parts.filter(|parts| parts.follows(&previous.hash).is_some()) else {
+        let Some((hash, parts)) = parts.and_then(|parts| Some((parts.follows(&previous.hash)?, parts)))
+        else {
             let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.is_vouched_for(position)?;
             return if is_torn {
                 Ok(None)
@@ -76,14 +98,11 @@ impl<'a> Reader<'a> {
                 Err(damaged(position, "its line does not match the hash chain"))
             };
         };
-        let (event, large_bytes) = parts.event(position, store)?;
-        if event.at < previous.at {
-            return Err(damaged(position, "its time is before the last event's"));
-        }
         let place = parts.place(position, previous.offset);
-        let logged = Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes };
-        self.mark = logged.mark();
-        Ok(Some(logged))
+        let found = read(&parts, place)?;
+        let offset = previous.offset + u64::from(place.length);
+        self.mark = Mark { position, hash, line_offset: previous.offset, offset, ..previous };
+        Ok(Some(found))
     }
 
     /// Whether a later commit says that `position` had been synced, which rules out a torn write.

@@ -12,9 +12,8 @@ pub use receipt::{Attested, Claims, Receipt, UnsignedReceipt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::log::Logged;
-use super::{Ledger, store::despite_erasures};
-use crate::contract::Content;
+use super::log::{Mark, Reader};
+use super::{Ledger, projection::lost_events, store::despite_erasures};
 use crate::{Code, Error, Result, value::Digest};
 
 const ORIGIN: &str = "jobledger/";
@@ -35,21 +34,25 @@ impl Ledger {
         self.read_tree(|_, _| ()).map(|(checkpoint, _)| checkpoint)
     }
 
-    /// The checkpoint and the tree's entries. `visit` sees each event with its line, perhaps more than once.
-    fn read_tree(&self, mut visit: impl FnMut(&Logged, &[u8])) -> Result<(Checkpoint, Vec<Digest>)> {
+    /// The checkpoint and the tree's entries. `visit` sees each position with its line, perhaps more than once.
+    fn read_tree(&self, mut visit: impl FnMut(u64, &[u8])) -> Result<(Checkpoint, Vec<Digest>)> {
         despite_erasures(|| {
-            let (extent, mut ledger_id, mut hashes) = (self.shared.extent()?, String::new(), Vec::new());
-            extent.unless_erased(extent.read(|commit, mut lines| {
-                for logged in &commit {
-                    if let Content::Ledger { ledger_id: id, .. } = &logged.event.content {
-                        ledger_id.clone_from(id);
-                    }
-                    hashes.push(logged.event.hash);
-                    visit(logged, lines.split_off(..logged.place.length as usize).unwrap_or_default());
-                }
+            let (head, ledger_id) = self
+                .shared
+                .read(|projection| Ok((projection.head(), projection.root.catalog.ledger_id.clone())))?;
+            let extent = self.shared.extent()?;
+            let (mut reader, mut hashes) =
+                (Reader::new(extent.store, Mark::default(), head.offset), Vec::new());
+            extent.unless_erased((1..=head.position).try_for_each(|position| {
+                reader.expect_with(|_, _| Ok(()))?;
+                hashes.push(reader.mark().hash);
+                visit(position, reader.line());
                 Ok(())
             }))?;
-            Ok((Checkpoint { ledger_id, size: hashes.len() as u64, root: merkle::root(&hashes) }, hashes))
+            if reader.mark().hash != head.hash {
+                return Err(lost_events(head.position));
+            }
+            Ok((Checkpoint { ledger_id, size: head.position, root: merkle::root(&hashes) }, hashes))
         })
     }
 }

@@ -97,9 +97,9 @@ impl Ledger {
         let created =
             self.shared.read(|projection| Ok(projection.job_record(job_id)?.history.first_position))?;
         let (wanted, mut lines) = ([job.policy, created, approval.position, start.position], BTreeMap::new());
-        let (checkpoint, hashes) = self.read_tree(|logged, line| {
-            if wanted.contains(&logged.place.position) {
-                lines.insert(logged.place.position, String::from_utf8_lossy(line).trim_end().to_owned());
+        let (checkpoint, hashes) = self.read_tree(|position, line| {
+            if wanted.contains(&position) {
+                lines.insert(position, String::from_utf8_lossy(line).trim_end().to_owned());
             }
         })?;
         let mut evidence = Evidence::default();

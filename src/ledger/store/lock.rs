@@ -29,9 +29,13 @@ impl FairLock {
 
     pub fn lock(&self, patience: Duration) -> Result<()> {
         let deadline = Instant::now() + patience;
-        self.wait_for(&self.gate, deadline)?;
-        let locked = self.wait_for(&self.lock, deadline);
-        _ = self.gate.unlock();
+        let queued = match try_lock(&self.gate, &self.path)? {
+            true => None,
+            false if patience.is_zero() => return Err(self.gave_up()),
+            false => Some(self.queue_at_gate(patience)?),
+        };
+        let locked = self.wait_for_lock(deadline);
+        _ = queued.as_ref().unwrap_or(&self.gate).unlock();
         locked
     }
 
@@ -49,19 +53,32 @@ impl FairLock {
         self.gate.try_lock().and_then(|()| self.gate.unlock().map_err(TryLockError::Error)).is_err()
     }
 
-    /// Polls, because the system's blocking wait cannot time out.
-    fn wait_for(&self, file: &File, deadline: Instant) -> Result<()> {
+    /// Waits in the system's queue, since among many who poll, some would starve. That wait cannot time out,
+    /// so it gets a thread and a handle of its own, which lets go of the gate if nobody is left to take it.
+    fn queue_at_gate(&self, patience: Duration) -> Result<File> {
+        let path = self.path.with_file_name("gate");
+        let (gate, (sender, reply)) = (open_lock_file(&path), oneshot::channel());
+        let wait = move || _ = sender.send(gate.and_then(|gate| gate.lock().map(|()| gate)));
+        std::thread::Builder::new().spawn(wait).map_err(failed("wait for", &path))?;
+        reply.recv_timeout(patience).map_err(|_| self.gave_up())?.map_err(failed("lock", &path))
+    }
+
+    /// Only the one who has the gate polls.
+    fn wait_for_lock(&self, deadline: Instant) -> Result<()> {
         let mut pause = POLL_MIN;
-        while !try_lock(file, &self.path)? {
+        while !try_lock(&self.lock, &self.path)? {
             if Instant::now() >= deadline {
-                let message =
-                    format!("gave up waiting for {}, held by {}", self.path.display(), holder(&self.lock));
-                return Err(Error::new(Code::Busy, message));
+                return Err(self.gave_up());
             }
             std::thread::sleep(pause);
             pause = POLL_MAX.min(pause + pause / 4);
         }
         Ok(())
+    }
+
+    fn gave_up(&self) -> Error {
+        let message = format!("gave up waiting for {}, held by {}", self.path.display(), holder(&self.lock));
+        Error::new(Code::Busy, message)
     }
 }
 
