@@ -22,6 +22,10 @@ impl Serialize for Sorted<'_> {
         match self.0 {
             Value::Number(number) => number.as_f64().serialize(target),
             Value::Array(items) => target.collect_seq(items.iter().map(Sorted)),
+            // A map is sorted already, unless another crate turns on serde_json's `preserve_order`.
+            Value::Object(fields) if fields.keys().is_sorted() && fields.keys().all(|key| key.is_ascii()) => {
+                target.collect_map(fields.iter().map(|(key, field)| (key, Sorted(field))))
+            }
             Value::Object(fields) => {
                 let mut fields: Vec<_> = fields.iter().map(|(key, field)| (key, Sorted(field))).collect();
                 fields.sort_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
