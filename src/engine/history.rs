@@ -1,7 +1,6 @@
 //! What needs only a run's events: its status, its replay, and cancelling or erasing it from any process.
 
-use std::sync::{Arc, mpsc};
-use std::{cell::OnceCell, mem, ops::ControlFlow, thread};
+use std::{cell::OnceCell, sync::Arc};
 
 use indexmap::IndexSet;
 
@@ -19,9 +18,6 @@ use crate::{Class, Code, Error, Result, error::listed};
 const EXCERPT_BYTES: usize = 4000;
 /// A cancel can lose a race with a job's own end, and then looks again.
 const CANCEL_TRIES_MAX: usize = 20;
-/// A history up to this long is read in less time than it takes to hand the reading over.
-const SHORT_EVENTS_MAX: usize = 512;
-const BATCH_EVENTS: usize = 128;
 
 /// Where a run stands.
 pub fn run_status(ledger: &Ledger, run_id: &Id) -> Result<RunStatus> {
@@ -64,7 +60,7 @@ pub fn erase(ledger: &Ledger, actor: &Actor, id: &Id, reason: &str) -> Result<Er
 fn forks_of(ledger: &Ledger, source: &Id) -> Result<Vec<Id>> {
     let after = ledger.run(source)?.map(|run| run.created_position);
     let mut family = IndexSet::from([source.clone()]);
-    scan(ledger, &Filter { kind: Some(EventType::RunStarted), after, ..Filter::default() }, |event| {
+    ledger.visit(&Filter { kind: Some(EventType::RunStarted), after, ..Filter::default() }, |event| {
         if let Content::Run(start) = &event.content
             && from_value::<Id>(&start["fork"]["run_id"]).is_ok_and(|origin| family.contains(&origin))
         {
@@ -82,7 +78,7 @@ pub fn replay(ledger: &Ledger, run_id: &Id, edited: Option<Arc<Workflow>>) -> Re
     let later = Filter { after: Some(projection.position), ..Filter::of(run_id) };
     let mut replayer = Replayer::new(projection);
     with_excerpts(ledger, &Attachments::default(), |excerpt| {
-        scan(ledger, &later, |event| match event.content {
+        ledger.visit(&later, |event| match event.content {
             Content::Erased => Err(erased(event)),
             _ => replayer.feed(event, excerpt),
         })
@@ -141,7 +137,7 @@ pub(crate) fn chronicle(
         None => Chronicle::new(begin(ledger, run_id, None)?, &read_start(ledger, run_id, None)?.0),
     };
     let (after, before) = (Some(chronicle.projection.position), position.map(|position| position + 1));
-    scan(ledger, &Filter { after, before, ..Filter::of(run_id) }, |event| chronicle.evolve(event))?;
+    ledger.visit(&Filter { after, before, ..Filter::of(run_id) }, |event| chronicle.evolve(event))?;
     Ok(chronicle)
 }
 
@@ -215,41 +211,5 @@ fn read_start(
 
 fn catch_up(ledger: &Ledger, projection: &mut Projection, before: Option<u64>) -> Result<()> {
     let unseen = Filter { after: Some(projection.position), before, ..Filter::of(projection.run.id()) };
-    scan(ledger, &unseen, |event| projection.evolve(event))
-}
-
-/// Visits the matches in order. The rest of a long history is read on another thread meanwhile.
-fn scan(ledger: &Ledger, filter: &Filter, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-    let (mut visited, mut count, mut after) = (Ok(()), 0, None);
-    ledger.scan(filter, |event| {
-        (visited, count, after) = (visit(&event), count + 1, Some(event.position));
-        if visited.is_ok() && count < SHORT_EVENTS_MAX {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
-        }
-    })?;
-    if visited.is_err() || count < SHORT_EVENTS_MAX {
-        return visited;
-    }
-    thread::scope(|scope| {
-        let ((sender, batches), rest) = (mpsc::sync_channel(2), Filter { after, ..filter.clone() });
-        let reading = move || read_ahead(ledger, &rest, &sender);
-        thread::Builder::new()
-            .spawn_scoped(scope, reading)
-            .map_err(|cause| Error::io("start a thread", cause))?;
-        batches.into_iter().try_for_each(|batch| batch?.iter().try_for_each(|event| visit(event)))
-    })
-}
-
-/// Sends the matches, and then any failure, for as long as they are received.
-fn read_ahead(ledger: &Ledger, filter: &Filter, batches: &mpsc::SyncSender<Result<Vec<Arc<Event>>>>) {
-    let mut batch = Vec::new();
-    let scanned = ledger.scan(filter, |event| {
-        batch.push(event);
-        let is_wanted = batch.len() < BATCH_EVENTS || batches.send(Ok(mem::take(&mut batch))).is_ok();
-        if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
-    _ = batches.send(Ok(batch));
-    _ = batches.send(scanned.map(|_| Vec::new()));
+    ledger.visit(&unseen, |event| projection.evolve(event))
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use super::index::{Block, Entry, Key};
-use super::log::{self, Mark, Reader, is_damage};
+use super::log::{self, Mark, Reader, is_damage, read_beside};
 use super::projection::Projection;
 use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
 use crate::value::{Time, pointer, to_value, weight};
@@ -18,6 +18,10 @@ use crate::{Error, Result};
 
 /// How many of a stream's entries, or of the log's blocks, are looked up at a time.
 const STRIDE: usize = 256;
+/// This many events are read in less time than it takes to hand the reading to another thread.
+const FEW_EVENTS: usize = 512;
+/// About the length of a line without its content.
+const ENVELOPE_BYTES: u64 = 400;
 
 /// Which events to return. Every part that is given must match.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +117,36 @@ impl Ledger {
             None => self.scan_blocks(&head, filter, positions.clone(), &mut offer)?,
         }
         Ok(head.position)
+    }
+
+    /// Visits the matches, oldest first, until one fails. Past the first few, another thread reads ahead.
+    pub(crate) fn visit(&self, filter: &Filter, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+        let Some(after) = self.try_scan(filter, FEW_EVENTS, &mut |event| visit(&event))? else {
+            return Ok(());
+        };
+        let rest = Filter { after: Some(after), ..filter.clone() };
+        read_beside(
+            |pass| self.try_scan(&rest, usize::MAX, pass).map(drop),
+            |event: &Arc<Event>| ENVELOPE_BYTES + content_bytes(&event.content) as u64,
+            |event| visit(event),
+        )
+    }
+
+    /// Scans until `visit` fails or has had `most` events. In that case, returns the position of the last.
+    fn try_scan(
+        &self,
+        filter: &Filter,
+        mut most: usize,
+        visit: &mut dyn FnMut(Arc<Event>) -> Result<()>,
+    ) -> Result<Option<u64>> {
+        let mut ending = Ok(None);
+        self.scan(filter, |event| {
+            let position = event.position;
+            most -= 1;
+            ending = visit(event).map(|()| (most == 0).then_some(position));
+            if matches!(ending, Ok(None)) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        ending
     }
 
     /// Searches a log that cannot be folded. It ends in `damage`, unless the search is over before that.
@@ -305,6 +339,7 @@ fn content_bytes(content: &Content) -> usize {
         Content::Contract { contract: value, .. } | Content::Run(value) => weight(value),
         Content::Patch { patch } => patch.iter().flat_map(|change| &change.value).map(weight).sum(),
         Content::Finish { outcome, .. } => outcome.output.as_ref().map_or(0, weight),
+        Content::Snapshot { .. } => 0,
         other => weight(&to_value(other)),
     }
 }

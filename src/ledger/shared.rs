@@ -242,7 +242,7 @@ impl Shared {
             }
             Ok(())
         };
-        read_beside(read, |logged| self.fold(projection, logged))
+        read_beside(read, |logged: &Logged| logged.bytes, |logged| self.fold(projection, logged))
     }
 
     fn catch_up(&self, state: &mut State, for_writing: bool) -> Result<()> {

@@ -1,27 +1,27 @@
-//! A long read in two halves: one thread follows the chain and parses, while the caller's folds.
+//! A long read in two halves: one thread checks and parses, while the caller's folds.
 
 use std::sync::mpsc;
 
-use super::Logged;
 use crate::{Error, Result};
 
 /// How much of the log passes between the two threads at a time, and how many such batches may wait.
 const BATCH_BYTES: u64 = 64 << 10;
 const BATCHES_WAITING_MAX: usize = 16;
 
-/// Runs `read` on another thread, and visits each event that it passes on.
-pub(in crate::ledger) fn read_beside<T: Send>(
-    read: impl FnOnce(&mut dyn FnMut(Logged) -> Result<()>) -> Result<T> + Send,
-    mut visit: impl FnMut(&Logged) -> Result<()>,
+/// Runs `read` on another thread, and visits each event that it passes on. `bytes_of` says how large one is.
+pub(in crate::ledger) fn read_beside<E: Send, T: Send>(
+    read: impl FnOnce(&mut dyn FnMut(E) -> Result<()>) -> Result<T> + Send,
+    bytes_of: fn(&E) -> u64,
+    mut visit: impl FnMut(&E) -> Result<()>,
 ) -> Result<T> {
-    let (batches, waiting) = mpsc::sync_channel::<Vec<Logged>>(BATCHES_WAITING_MAX);
+    let (batches, waiting) = mpsc::sync_channel::<Vec<E>>(BATCHES_WAITING_MAX);
     // Memory is freed fastest by the thread that took it.
-    let (visited, spent) = mpsc::channel::<Vec<Logged>>();
+    let (visited, spent) = mpsc::channel::<Vec<E>>();
     let read = move || {
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        let result = read(&mut |logged| {
-            bytes += logged.bytes;
-            batch.push(logged);
+        let result = read(&mut |event| {
+            bytes += bytes_of(&event);
+            batch.push(event);
             if bytes < BATCH_BYTES {
                 return Ok(());
             }

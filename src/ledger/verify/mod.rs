@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::artifacts::copy_checked;
 use super::extent::Extent;
-use super::log::read_beside;
+use super::log::{Logged, read_beside};
 use super::projection::{Comparison, IndexCopy};
 use super::store::despite_erasures;
 use super::{Checkpoint, Ledger};
@@ -63,11 +63,15 @@ impl Ledger {
         let read = |pass: &mut dyn FnMut(_) -> _| {
             extent.read(|commit, _| commit.into_iter().try_for_each(&mut *pass))
         };
-        let head = read_beside(read, |logged| {
-            hashes.extend((logged.event.position <= checkpoint_size).then_some(logged.event.hash));
-            fold.apply(logged)?;
-            inventory.add(logged, &mut fold.fresh)
-        })?;
+        let head = read_beside(
+            read,
+            |logged: &Logged| logged.bytes,
+            |logged| {
+                hashes.extend((logged.event.position <= checkpoint_size).then_some(logged.event.hash));
+                fold.apply(logged)?;
+                inventory.add(logged, &mut fold.fresh)
+            },
+        )?;
         checkpoint
             .map_or(Ok(()), |checkpoint| checkpoint.require(&fold.fresh.root.catalog.ledger_id, &hashes))?;
         for sha256 in &files {
