@@ -333,9 +333,10 @@ async fn a_worker_that_leaves_while_it_claims_does_not_take_the_job_with_it() {
     let client = Client::local(service, Actor::local("w").unwrap());
     let claim = || client.send_async(serde_json::from_value::<ClaimJob>(json!({"queue": "q"})).unwrap());
     assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), "a");
-    // Most claims are over at their first poll. The first that is not is dropped.
-    let left = jobs[1..].iter().find(|_| claim().now_or_never().is_none()).unwrap();
-    assert_eq!(claim().await.unwrap().claim.unwrap().job_id.as_str(), *left);
+    // Most claims are over at their first poll. The others are dropped, before or after their commit is sent.
+    assert!(jobs[1..].iter().filter(|_| claim().now_or_never().is_none()).count() > 0);
+    while claim().await.unwrap().claim.is_some() {}
+    assert_eq!(jobs.map(|job| project.json(&format!("status {job}"))["phase"].take()), ["started"; 9]);
 }
 
 #[test]
