@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Request};
-use crate::ledger::{Checkpoint, Erasure, UnsignedReceipt, Verified};
+use crate::ledger::{Checkpoint, Erasure, Strays, UnsignedReceipt, Verified};
 use crate::{Result, contract::Id, value::Digest};
 
 /// Any reader may ask for a verification, and each builds projections of its own, so they take turns.
@@ -43,6 +43,9 @@ pub struct EraseValues {
     /// A job or a run.
     pub id: Id,
     pub reason: String,
+    /// Also removes every artifact that no event names, whoever stored it, unless a job is started.
+    #[serde(default)]
+    pub strays: bool,
     /// Accepted as on every write, though an erasure is safe to repeat without one.
     #[serde(default)]
     pub key: Option<String>,
@@ -87,6 +90,7 @@ impl Request for EraseValues {
     type Reply = Erasure;
 
     fn answer(self, call: Call) -> Result<Erasure> {
-        crate::engine::erase(call.ledger(), &call.actor, &self.id, &self.reason)
+        let strays = if self.strays { Strays::Remove } else { Strays::Keep };
+        crate::engine::erase(call.ledger(), &call.actor, &self.id, &self.reason, strays)
     }
 }

@@ -9,12 +9,14 @@ use crate::{Result, api::EraseValues, contract::Id};
 #[command(after_help = "Examples:
   jobledger erase episode-12 --reason \"the guest withdrew consent\"
 
-Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.
-Stored files that no event names, as a refused request leaves them, go too.")]
+Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.")]
 pub(super) struct Erase {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
     id: Id,
+    /// Also remove every stored file that no event names: those of refused requests, and anyone's unused uploads
+    #[arg(long)]
+    strays: bool,
     #[command(flatten)]
     why: Why,
 }
@@ -22,7 +24,8 @@ pub(super) struct Erase {
 impl Erase {
     pub fn run(self, context: &Context) -> Result<()> {
         let Why { reason, key } = self.why;
-        let erasure = context.client()?.send(EraseValues { id: self.id, reason, key })?;
+        let erasure =
+            context.client()?.send(EraseValues { id: self.id, reason, strays: self.strays, key })?;
         context.out.print(&erasure, |text| {
             let (events, artifacts, kept) = (erasure.events, erasure.artifacts, erasure.artifacts_kept);
             text.add("erased ").add((&erasure.id).styled(BOLD));
@@ -34,7 +37,11 @@ impl Erase {
             }
             if erasure.strays_kept > 0 {
                 let strays = format!("{} artifacts that no event names stay", erasure.strays_kept);
-                text.line(format_args!("{strays}; erase again when no job is running").styled(OPEN));
+                let next = match self.strays {
+                    true => "erase again when no job is running",
+                    false => "if a refused request left some of its own, erase again with --strays",
+                };
+                text.line(format_args!("{strays}; {next}").styled(OPEN));
             }
             if let Some(run_id) = &erasure.run_id {
                 text.line(

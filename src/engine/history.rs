@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::runs::closed;
 use crate::contract::{ADMIN, Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
-use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite};
+use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite, Strays};
 use crate::value::{from_value, to_value};
 use crate::workflow::Workflow;
 use crate::workflow::run::{
@@ -35,7 +35,7 @@ pub(crate) fn note_abandonment(ledger: &Ledger, mut status: RunStatus) -> Result
 
 /// [`Ledger::erase`], unless a fork would be lost with it. A fork reads its source's record, so forks
 /// are erased before their source, and must be over before one of its jobs is.
-pub fn erase(ledger: &Ledger, actor: &Actor, id: &Id, reason: &str) -> Result<Erasure> {
+pub fn erase(ledger: &Ledger, actor: &Actor, id: &Id, reason: &str, strays: Strays) -> Result<Erasure> {
     actor.require(ADMIN)?;
     let is_run = ledger.run(id)?.is_some();
     let source = if is_run { Some(id.clone()) } else { ledger.job(id)?.status.run_id.clone() };
@@ -46,7 +46,7 @@ pub fn erase(ledger: &Ledger, actor: &Actor, id: &Id, reason: &str) -> Result<Er
         }
     }
     if forks.is_empty() {
-        return ledger.erase(actor, id, reason);
+        return ledger.erase(actor, id, reason, strays);
     }
     let hint = match is_run {
         true => "they hold copies of its values too: erase them first, in that order",

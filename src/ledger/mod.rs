@@ -39,7 +39,7 @@ pub(crate) use artifacts::hash_path;
 pub use audit::{Filter, Page};
 pub use backup::Backup;
 pub use commit::{Commit, Committed, RunWrite, Write, Written};
-pub use erase::Erasure;
+pub use erase::{Erasure, Strays};
 pub use follow::Follower;
 pub use index::{JobSummary, RunSummary};
 pub use list::Listing;

@@ -31,21 +31,29 @@ pub struct Erasure {
     pub artifacts: u64,
     /// The artifacts that stay because another job, run or capability holds them.
     pub artifacts_kept: u64,
-    /// The artifacts that no event names, but that stay because a started job may yet hand them in.
+    /// The artifacts that no event names, and that stay.
     pub strays_kept: u64,
+}
+
+/// What an erasure does with the artifacts that no event names. Nothing tells those that a refused request
+/// left behind from those that someone has stored for later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strays {
+    Keep,
+    /// Unless a job is started, since they may be its results.
+    Remove,
 }
 
 impl Ledger {
     /// Removes the values and artifacts of a closed job, or of a closed run and its jobs. Who changed
-    /// which field, when and why remains. If no job is running, artifacts that no event names go too.
-    /// It reads the whole log, and is safe to repeat.
-    pub fn erase(&self, actor: &Actor, id: &Id, reason: &str) -> Result<Erasure> {
+    /// which field, when and why remains. It reads the whole log, and is safe to repeat.
+    pub fn erase(&self, actor: &Actor, id: &Id, reason: &str, strays: Strays) -> Result<Erasure> {
         actor.require(ADMIN)?;
         check_reason(reason)?;
-        despite_erasures(|| self.try_erase(actor, id, reason))
+        despite_erasures(|| self.try_erase(actor, id, reason, strays))
     }
 
-    fn try_erase(&self, actor: &Actor, id: &Id, reason: &str) -> Result<Erasure> {
+    fn try_erase(&self, actor: &Actor, id: &Id, reason: &str, strays: Strays) -> Result<Erasure> {
         let (shared, store) = (&self.shared, &*self.shared.store);
         let (head, generation) = shared.read(|projection| {
             erasure_event(projection, actor, id, reason)
@@ -57,7 +65,7 @@ impl Ledger {
         let (_lock, mut state) = shared.lock_at_head(Purpose::Steps)?;
         require_generation(store, generation).and(surveyed)?;
         survey.read_to(&state.projection.head())?;
-        let (plan, event) = (survey.plan()?, erasure_event(&mut state.projection, actor, id, reason)?);
+        let (plan, event) = (survey.plan(strays)?, erasure_event(&mut state.projection, actor, id, reason)?);
         let Plan { events, artifacts_kept, strays_kept, .. } = plan;
         let (artifacts, run_id) = (plan.artifacts.len() as u64, event.run_id.clone());
         let position = match plan.finished_at {

@@ -3,12 +3,11 @@
 //! An event holds an artifact if its content has that digest anywhere, or a folder's that has it. This
 //! needs no schema, and also sees a patch that changed only the digest of a file.
 //!
-//! An artifact that no event holds is a stray, left by a request that was refused or cut off. It may be
-//! the subject's, so it goes too, unless it may be what a started job is about to hand in.
+//! An artifact that no event holds is a stray. It may be anyone's, so it goes only on request.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::still_open;
+use super::{Strays, still_open};
 use crate::Result;
 use crate::contract::{Content, EventType, Id, Phase, Stream};
 use crate::ledger::artifacts::{attached_bytes, members};
@@ -89,7 +88,7 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    pub fn plan(mut self) -> Result<Plan> {
+    pub fn plan(mut self, strays: Strays) -> Result<Plan> {
         if let Some((job_id, phase)) = self.phases.iter().find(|(_, phase)| !phase.is_closed()) {
             return Err(still_open(job_id, phase));
         }
@@ -97,10 +96,10 @@ impl<'a> Survey<'a> {
         let mut plan = self.plan;
         plan.artifacts = released.difference(&held).copied().collect();
         plan.artifacts_kept = (released.len() - plan.artifacts.len()) as u64;
-        let strays = self.stored.keys().filter(|sha256| !released.contains(sha256) && !held.contains(sha256));
-        match self.started.is_empty() {
-            true => plan.artifacts.extend(strays),
-            false => plan.strays_kept = strays.count() as u64,
+        let found = self.stored.keys().filter(|sha256| !released.contains(sha256) && !held.contains(sha256));
+        match strays == Strays::Remove && self.started.is_empty() {
+            true => plan.artifacts.extend(found),
+            false => plan.strays_kept = found.count() as u64,
         }
         plan.artifacts.sort_unstable();
         let is_done = plan.blanks.is_empty() && plan.last_blanks.is_empty() && plan.artifacts.is_empty();

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::store::{Folder, disk::Disk, padding::Padder};
-use super::{Commit, FOLDER, Ledger, Options, log::large};
+use super::{Commit, FOLDER, Ledger, Options, Strays, log::large};
 use crate::contract::{Action, Actor, Command, Id};
 use crate::value::{Digest, FileRef, Time};
 use crate::{Code, Error, Result};
@@ -116,7 +116,7 @@ impl World {
         for job in
             self.commits.iter_mut().flat_map(|commit| &mut commit.jobs).filter(|job| job.is_owed_erasure)
         {
-            ledger.erase(&self.actor, &job.id, "again").unwrap();
+            ledger.erase(&self.actor, &job.id, "again", Strays::Remove).unwrap();
             job.is_erased = Some(true);
         }
         self.commit(&ledger).unwrap();
@@ -221,7 +221,7 @@ impl World {
         let chosen = self.dice.below(jobs.len() as u64) as usize;
         let Some(job) = jobs.get_mut(chosen) else { return Ok(()) };
         job.is_erased.take_if(|is_erased| !*is_erased);
-        let erased = ledger.erase(&self.actor, &job.id, "asked to");
+        let erased = ledger.erase(&self.actor, &job.id, "asked to", Strays::Remove);
         job.is_owed_erasure = erased.is_err();
         erased.map(|_| job.is_erased = Some(true))
     }

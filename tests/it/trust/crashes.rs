@@ -52,7 +52,7 @@ fn processes_that_are_killed_at_any_moment_lose_nothing_that_they_acknowledged()
 
     let ledger = Ledger::open(project.path()).unwrap();
     for unfinished in ledger.verify().unwrap().unfinished_erasures {
-        ledger.erase(&actor(), &unfinished, "again").unwrap();
+        ledger.erase(&actor(), &unfinished, "again", Strays::Keep).unwrap();
     }
     for (name, text, steps) in jobs.concat() {
         match ledger.job(&id(&name)) {

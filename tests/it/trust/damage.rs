@@ -13,7 +13,7 @@ fn small_ledger() -> Project {
     let project = Project::new();
     let ledger = Ledger::open(project.path()).unwrap();
     ledger.commit(closed_job("gone", json!({"topic": "tides"}))).unwrap();
-    ledger.erase(&actor(), &id("gone"), "asked to").unwrap();
+    ledger.erase(&actor(), &id("gone"), "asked to", Strays::Keep).unwrap();
     let mut commit = closed_job("台本", json!({}));
     ledger.attach_bytes(&mut commit.attachments, "a", b"\xff").unwrap();
     ledger.commit(commit).unwrap();

@@ -109,7 +109,8 @@ fn only_what_is_over_can_be_erased_and_only_by_an_administrator() {
     project.ok("cancel job --reason over");
     project.fails("erase job --reason ' '", 2, "blank-reason");
     let runner = Actor::authenticated("bot", ["runner".to_owned()].into()).unwrap();
-    let refusal = Ledger::open(project.path()).unwrap().erase(&runner, &id("job"), "tidy").unwrap_err();
+    let refusal =
+        Ledger::open(project.path()).unwrap().erase(&runner, &id("job"), "tidy", Strays::Keep).unwrap_err();
     assert_eq!(refusal.code(), Code::MissingRole);
     project.ok("show job");
 }
@@ -172,7 +173,7 @@ fn writers_readers_and_verifiers_carry_on_beside_erasures() {
             let ledger = open();
             for job in (0..8).map(|number| format!("gone-{number}")) {
                 ledger.commit(closed_job(&job, json!({"text": job.repeat(4000)}))).unwrap();
-                ledger.erase(&actor(), &id(&job), "asked").unwrap();
+                ledger.erase(&actor(), &id(&job), "asked", Strays::Keep).unwrap();
             }
         });
         let (writer, reader) = (open(), open());
@@ -222,7 +223,7 @@ fn a_run_is_erased_with_its_jobs_once_it_is_over() {
 }
 
 #[test]
-fn what_a_refused_request_left_goes_once_no_running_job_could_hand_it_in() {
+fn what_a_refused_request_left_goes_on_request_once_no_running_job_could_hand_it_in() {
     let project = project();
     let linked = "LINKED ".repeat(4000);
     project.write("linked.txt", &linked);
@@ -235,10 +236,25 @@ fn what_a_refused_request_left_goes_once_no_running_job_could_hand_it_in() {
     project.write("small.txt", "SECRET");
     project.ok("artifact put small.txt");
 
-    assert_eq!(project.json("erase job --reason asked")["strays_kept"], 2);
+    assert_eq!(project.json("erase job --strays --reason asked")["strays_kept"], 2);
     project.ok("finish busy --reason done");
-    assert_eq!(project.json("erase job --reason again")["artifacts"], 2);
+    assert_eq!(project.json("erase job --strays --reason again")["artifacts"], 2);
     assert_eq!(holders(&project, "SECRET"), [] as [PathBuf; 0]);
     assert_eq!(project.ok(&format!("artifact get {}", Digest::of(&linked))), linked);
     project.ok("verify");
+}
+
+#[test]
+fn what_someone_has_stored_for_later_outlives_another_jobs_erasure() {
+    let project = project();
+    finish(&project, "job", "");
+    let files = [("small.txt", "mine".to_owned()), ("large.txt", "mine ".repeat(4000))];
+    for (name, text) in &files {
+        project.write(name, text);
+        project.ok(&format!("artifact put {name} --actor ben"));
+    }
+    assert_eq!(project.json("erase job --reason asked")["strays_kept"], 2);
+    for (_, text) in &files {
+        assert_eq!(&project.ok(&format!("artifact get {}", Digest::of(text))), text);
+    }
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use jobledger::contract::{Action, Actor, Command, Id};
-use jobledger::ledger::{Commit, Ledger};
+use jobledger::ledger::{Commit, Ledger, Strays};
 use serde_json::{Value, json};
 
 use crate::support::Project;
