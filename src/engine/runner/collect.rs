@@ -143,12 +143,22 @@ impl Attempt {
     fn store(&mut self, path: &str, places: &Places, subject: &str) -> Result<FileRef, Failure> {
         let unusable = |fault: String| failed(format_args!("{subject} {fault}"));
         let real = places.find(path).map_err(unusable)?;
-        self.inspect(&real).map_err(unusable)?;
+        self.require_unhidden(&real).and_then(|()| self.inspect(&real)).map_err(unusable)?;
         let stored = self.runner.0.ledger.attach_path(&mut self.attachments, path, &real);
         stored.map_err(|error: Error| match error.code().class() {
             Class::BadInput | Class::TooLarge => unusable(format!("cannot be kept: {error}")),
             _ => error.into(),
         })
+    }
+
+    /// The engine can read what a confined command cannot, and every token can read what it stores.
+    fn require_unhidden(&self, real: &Path) -> Result<(), String> {
+        if self.work.site.unconfined || self.work.capability.workdir.is_none() {
+            return Ok(());
+        }
+        let overlaps = |hidden: &PathBuf| hidden.starts_with(real) || real.starts_with(hidden);
+        let found = self.runner.0.machine.hidden().into_iter().find(overlaps);
+        found.map_or(Ok(()), |hidden| Err(format!("would give away {}, which is hidden", hidden.display())))
     }
 
     /// Refuses what must not be stored. A secret is not cut out, since that would quietly damage the file.

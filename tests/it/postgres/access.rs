@@ -69,6 +69,11 @@ fn each_sslmode_checks_what_it_does_in_libpq() {
         "sslmode=verify-full&sslrootcert=~/ca.crt&sslcert=~/aiko.crt&sslkey=~/aiko.key",
         "certificate",
     );
+    project.write("look.yaml", format!("steps: {{look: {{run: 'cd {at}; cat aiko.crt aiko.key || true'}}}}"));
+    let keys = format!("sslrootcert={at}/stranger.crt&sslcert={at}/aiko.crt&sslkey={at}/aiko.key");
+    let seen = project
+        .ok(&format!("run look.yaml --json --ledger postgres://aiko@localhost:{port}/postgres?{keys}"));
+    assert!(seen.contains("BEGIN CERTIFICATE") && !seen.contains("PRIVATE KEY"), "{seen}");
 
     cluster.crash();
     rules("host all all 127.0.0.1/32 scram-sha-256");

@@ -118,3 +118,17 @@ fn a_command_cannot_read_the_signing_keys_or_what_the_host_hides() {
         assert_eq!(text.matches("PRIVATE+KEY").count(), found);
     }
 }
+
+#[test]
+fn a_hidden_file_is_not_kept_as_a_jobs_result() {
+    let project = Project::new();
+    project.write("jobledger.yaml", "hidden: [site/.env, private]");
+    project.write("site/.env", "PASSWORD");
+    project.write("private/token", "PASSWORD");
+    for path in ["site/", "site/.env", "private/token"] {
+        project
+            .write("w.yaml", format!("steps: {{a: {{run: 'true', workdir: ., files: {{kept: {path}}}}}}}"));
+        assert!(project.run("run w.yaml").exits(1).stdout.contains("which is hidden"), "{path}");
+    }
+    assert!(!project.ok("log --json").contains("PASSWORD"));
+}

@@ -158,4 +158,9 @@ fn tls_works_for_a_client_that_trusts_the_certificate() {
     )
     .exits(0);
     assert_eq!(served.json("status j --ledger .")["phase"], "draft");
+
+    served.write("look.yaml", "steps: {look: {workdir: ., run: 'cat cert.pem key.pem || true'}}");
+    let mut look = served.command("run look.yaml --json");
+    let seen = Ran::from(look.env("JOBLEDGER_CA", "cert.pem").output().unwrap()).exits(0).stdout;
+    assert!(seen.contains("BEGIN CERTIFICATE") && !seen.contains("PRIVATE KEY"), "{seen}");
 }
