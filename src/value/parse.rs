@@ -38,8 +38,8 @@ pub fn parse_json(text: &str) -> Result<Value> {
     finish(value, text, saw_huge_number.get())
 }
 
-/// Reads a file of JSON or YAML. It must be JSON if `name` ends in `.json`, or if it opens with a quoted key
-/// and `name` does not say YAML.
+/// Reads a file of JSON or YAML. It must be JSON if `name` ends in `.json`, or if it opens as a program's
+/// output does and `name` does not say YAML.
 pub fn parse_document(bytes: &[u8], name: &str) -> Result<Value> {
     let parsed = check_length(bytes.len()).and_then(|()| decode(bytes)).and_then(|text| {
         let parsed = match parse_json(&text) {
@@ -54,8 +54,15 @@ pub fn parse_document(bytes: &[u8], name: &str) -> Result<Value> {
 /// Broken JSON can be valid YAML of another meaning: there `NaN` and `None` are text.
 fn must_be_json(text: &str, name: &str) -> bool {
     let opening = text.trim_start_matches(|c: char| c == '[' || c.is_whitespace());
-    let has_quoted_key = opening.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-    name.ends_with(".json") || has_quoted_key && !name.ends_with(".yaml") && !name.ends_with(".yml")
+    let is_printed = match opening.strip_prefix('{') {
+        Some(fields) => fields.trim_start().starts_with(['"', '\'']),
+        None => {
+            let first = opening.split([',', ']']).next().unwrap_or_default().trim_end();
+            let is_item = first.starts_with(['"', '\'']) || first.parse::<f64>().is_ok();
+            is_item && text.trim_start().starts_with('[') || ["NaN", "Infinity", "None"].contains(&first)
+        }
+    };
+    name.ends_with(".json") || is_printed && !name.ends_with(".yaml") && !name.ends_with(".yml")
 }
 
 /// A parser says what it expected, and seldom what it met instead.
@@ -71,6 +78,9 @@ fn with_likely_cause(error: Error, text: &str) -> Error {
             "JSON has no NaN or infinity; write null or a string"
         }
         Code::BadSyntax if meets(&["None", "True", "False"]) => "JSON spells these null, true and false",
+        Code::BadSyntax if meets(&["'"]) && must_be_json(text, "") => {
+            "JSON has double quotes; in Python, print `json.dumps(value)`"
+        }
         Code::BadSyntax if text.contains('\u{a0}') => {
             "replace the file's no-break spaces (U+00A0) with plain ones"
         }
@@ -301,7 +311,12 @@ mod tests {
     #[test]
     fn broken_json_is_not_taken_for_yaml() {
         let text = r#" [{"rate": NaN}]"#;
-        assert_eq!(code(text, "standard input"), Code::BadSyntax);
+        for broken in [text, "{'rate': None}", "[1.5, NaN]", "['a', None]", "[None]", "NaN\n"] {
+            assert_eq!(code(broken, "standard input"), Code::BadSyntax, "{broken}");
+        }
+        for yaml in ["[{op: remove, path: /a}]", "[a, b]", "'a': 1", "404: gone", "None: 1"] {
+            parse_document(yaml.as_bytes(), "standard input").unwrap();
+        }
         assert_eq!(parse_document(text.as_bytes(), "a.yml").unwrap(), json!([{"rate": "NaN"}]));
         assert_eq!(
             parse_document(b"{day: 2027_01_04}", "standard input").unwrap(),
