@@ -361,3 +361,13 @@ fn a_worker_cannot_lower_what_a_run_has_spent() {
     }
     assert_eq!(served.ask("GET /v1/runs/r/result?wait=50", "").is(200)["cost"], 2.0);
 }
+
+#[test]
+fn a_file_does_not_pass_for_a_declared_folder() {
+    let project = Project::new();
+    offer(&project, "worker: q\nfiles: {code: src/}", &["j"]);
+    project.ok("claim q");
+    project.write("mine/main.py", "pass");
+    project.fails("finish j --file code=mine/main.py --reason r", 2, "schema-violation");
+    project.ok("finish j --file code=mine --reason r");
+}

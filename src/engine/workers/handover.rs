@@ -93,6 +93,12 @@ impl Scales<'_> {
             declared.filter_map(|(name, file)| Some((name, file["path"].as_str()?))).collect();
         for (name, file) in &mut outcome.files {
             match declared.get(name) {
+                Some(path) if path.ends_with('/') && file.kind != FileKind::Folder => {
+                    return Err(misfit(
+                        job,
+                        format_args!("declares `{name}` as the folder {path}, not a file"),
+                    ));
+                }
                 Some(path) => file.path = (*path).to_owned(),
                 None if capability.name.is_empty() => {}
                 None => {
