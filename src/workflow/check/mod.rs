@@ -201,8 +201,9 @@ fn signatures(workflow: &Workflow, source: &Source) -> Vec<Rc<Signature>> {
 }
 
 fn prompt_variables(capability: &Capability, origin: &Origin, findings: &mut Findings) -> prompt::Variables {
-    let place = origin.prompt.clone().unwrap_or_default();
-    capability.prompt.as_ref().map(|text| prompt::variables(text, &place, findings)).unwrap_or_default()
+    let Some(text) = &capability.prompt else { return prompt::Variables::default() };
+    origin.declaration.iter().for_each(|place| prompt::check_files(capability, place, findings));
+    prompt::variables(text, &origin.prompt.clone().unwrap_or_default(), findings)
 }
 
 fn item_type(inference: &mut Inference, items: &ValueTemplate, place: &Place) -> Type {

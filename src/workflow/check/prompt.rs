@@ -104,3 +104,17 @@ pub(super) fn check_unused(variables: &Variables, step: &Step, place: &Place, fi
         findings.warn(place.at("with").key(name), fault(message, hint));
     }
 }
+
+/// Warns of a declared file that is named like a folder. Only a final `/` tells a model to write several.
+pub(super) fn check_files(capability: &Capability, place: &Place, findings: &mut Findings) {
+    for (name, path) in &capability.files {
+        let last = path.rsplit('/').next().unwrap_or_default();
+        if last.starts_with(char::is_lowercase) && !last.contains('.') && !path.starts_with("bin/") {
+            let hint = format!("if it is a folder, write `{path}/`");
+            findings.warn(
+                place.at("files").at(name),
+                fault(format!("the model will write `{path}` as one file"), hint),
+            );
+        }
+    }
+}

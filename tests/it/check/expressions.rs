@@ -115,7 +115,7 @@ fn outputs_follow_from_how_a_step_runs() {
     run: [cat, '${{ steps.each.files.f[0].path }}', '${{ steps.each.output.text }}']
     for_each: steps.each.output[0].text
     gate: size(output)
-  model: {prompt: Write it, files: {f: f}, gate: output.text != ''}";
+  model: {prompt: Write it, files: {f: f.txt}, gate: output.text != ''}";
     assert_problems(
         text,
         &[

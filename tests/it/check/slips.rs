@@ -63,6 +63,7 @@ fn what_would_run_but_not_as_it_was_meant_gets_a_warning() {
         ("run: x, with: {x: steps.a.output.text}", "warning 4…plain text"),
         ("run: [echo, inputs.topic]", "warning 4 «inputs.topic»…plain text"),
         ("prompt: Say hello, with: {style: brief}", "warning 4 «style»…never sees it"),
+        ("prompt: Write it, files: {code: src}", "warning 4 «src»…write `src/`"),
         ("gate: steps.a.output.coverage >= 0.8", "warning 4 «coverage»…did you mean 80?"),
         ("run: x, reports: {cobertura: c}, gate: 0.57 < output.coverage", "warning 4…did you mean 57?"),
         ("prompt: 'The {{ level }} {% if level == 1 %}one{% endif %}'", "error 4…uses `level`"),
@@ -70,6 +71,7 @@ fn what_would_run_but_not_as_it_was_meant_gets_a_warning() {
         assert_problems(&step(keys), &[expected]);
     }
     for keys in [
+        "prompt: Write it, files: {code: src/, build: Makefile, tool: bin/count}",
         "run: [cat, inputs.json, steps.old.txt]",
         "prompt: 'Say {{ inputs }}', with: {style: brief}",
         "prompt: 'Say {% if style %}{{ style }}{% endif %}'",
