@@ -29,7 +29,9 @@ pub(super) struct Ticket {
 
 impl Driver {
     pub(super) fn materialize(&mut self, turn: &mut Turn, draft: Draft) {
-        let Draft { job_id, pin, capability, contract, reason } = draft;
+        let Draft { job_id, pin, capability, mut contract, defaulted, reason } = draft;
+        // The compiler fills these in again, and records whose they are.
+        defaulted.iter().for_each(|path| _ = value::pointer::remove(&mut contract, path));
         if self.capabilities.insert(pin, capability.clone()).is_none() {
             let reason = format!("used by {}", self.id());
             turn.commit.push(Write::Capability {

@@ -118,7 +118,8 @@ fn contract(visit: &Visit, status: &Status, revision: Option<u64>) -> Result<Mar
                 th scope="row" { a href=(Fields::default().with("id", job_id).with("field", &field.path).at("/audit")) { code { (text(&field.path)) } } }
                 td.value { (value(&field.value)) }
                 td.dim { (text(field.owner.as_deref().unwrap_or("nobody"))) @if field.covered { "\u{a0}" span.covered title="An approval covers this field" { "◆" } } }
-                td.dim title={ (field.reason) " (" (field.at) ")" } { a href=(address(&path, "to", field.revision)) { "r" (field.revision) } " " (actor(&field.actor)) }
+                td.dim title={ (field.reason) " (" (field.at) ")" } { a href=(address(&path, "to", field.revision)) { "r" (field.revision) } " " (actor(&field.actor))
+                    @if let Some(pin) = &field.default_of { ", the default of " (text(&pin.name)) } }
             }
         }
     };
@@ -143,7 +144,9 @@ fn rows_of(leaves: &[Blame], depth: usize, contract: &Value) -> Vec<Blame> {
         leaves.iter().all(|leaf| (&leaf.owner, leaf.covered) == (&latest.owner, latest.covered));
     let is_one_change = || {
         depth >= 2
-            && leaves.iter().all(|leaf| leaf.position == latest.position)
+            && leaves
+                .iter()
+                .all(|leaf| (leaf.position, &leaf.default_of) == (latest.position, &latest.default_of))
             && FileRef::all_in(value).is_empty()
     };
     if path == latest.path || has_one_owner && (FileRef::from_value(value).is_some() || is_one_change()) {

@@ -24,6 +24,8 @@ pub(crate) struct Draft {
     pub capability: Arc<Capability>,
     /// The materializer's fields. The compiler adds those that follow from the capability.
     pub contract: Value,
+    /// The pointers of the inputs that hold the capability's default.
+    pub defaulted: Vec<String>,
     pub reason: String,
 }
 
@@ -72,13 +74,25 @@ impl Run {
         let pin = pin.get_or_init(|| capability.pin().to_string().into());
         let mut contract = Map::new();
         contract.insert("capability".into(), (**pin).into());
-        contract.insert("inputs".into(), self.inputs(node, item, &capability, &scope, excerpt)?);
+        let mut inputs = self.inputs(node, item, &scope, excerpt)?;
+        let defaulted =
+            capability.input.as_ref().map(|schema| schema.fill_and_list_defaults(&mut inputs, "/inputs"));
+        // The ledger would refuse the whole commit. Here the fault is this step's alone.
+        capability.check_inputs(&inputs, "/inputs")?;
+        contract.insert("inputs".into(), inputs);
         contract.extend((!settings.is_empty()).then(|| ("settings".into(), settings.into())));
         contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
         let contract = contract.into();
         value::check(&contract)?;
         let reason = self.reason_to_create(node, item, replaced);
-        Ok(Draft { job_id, pin: pin.clone(), capability, contract, reason })
+        Ok(Draft {
+            job_id,
+            pin: pin.clone(),
+            capability,
+            contract,
+            defaulted: defaulted.unwrap_or_default(),
+            reason,
+        })
     }
 
     /// The succeeded jobs behind a step's needs.
@@ -91,14 +105,7 @@ impl Run {
         jobs.into_iter().collect()
     }
 
-    fn inputs(
-        &self,
-        node: NodeId,
-        item: usize,
-        capability: &Capability,
-        scope: &StepScope,
-        excerpt: Excerpt,
-    ) -> Result<Value> {
+    fn inputs(&self, node: NodeId, item: usize, scope: &StepScope, excerpt: Excerpt) -> Result<Value> {
         let state = &self.nodes[node];
         let mut inputs = Map::new();
         for (name, template) in &self.step(node).with {
@@ -113,12 +120,7 @@ impl Run {
                 inputs.insert(previous.into(), json!({"output": outcome.output, "files": outcome.files}));
             }
         }
-        let mut inputs = inputs.into();
-        if let Some(schema) = &capability.input {
-            schema.fill_defaults(&mut inputs);
-        }
-        // The ledger would refuse the whole commit. Here the fault is this step's alone.
-        capability.check_inputs(&inputs, "/inputs").map(|()| inputs)
+        Ok(inputs.into())
     }
 
     fn reason_to_create(&self, node: NodeId, item: usize, replaced: Option<&Slot>) -> String {

@@ -117,3 +117,20 @@ fn a_script_that_is_not_in_the_job_folder_points_to_assets() {
         );
     }
 }
+
+#[test]
+fn blame_and_the_console_tell_a_steps_defaults_from_what_it_was_given() {
+    let served = crate::server::Served::new();
+    let input =
+        "{words: {type: integer, default: 200}, style: {type: object, properties: {tone: {default: dry}}}}";
+    served.write("capabilities/sum.yaml", format!("run: cat\ninput: {input}"));
+    assert_eq!(verdict(&served, "  a: {uses: sum, with: {style: {voice: active}}}"), "succeeded ");
+    let job_id = served.json("jobs")[0]["job_id"].as_str().unwrap().to_owned();
+    let blame = served.json(&format!("blame {job_id}"));
+    let defaults = blame.as_array().unwrap().iter().filter(|field| field["default_of"].is_string());
+    assert_eq!(
+        defaults.map(|field| &field["path"]).collect::<Vec<_>>(),
+        ["/inputs/style/tone", "/inputs/words"]
+    );
+    assert_eq!(served.ask(&format!("GET /jobs/{job_id}"), "").body.matches("the default of sum").count(), 2);
+}
