@@ -95,7 +95,7 @@ impl Request for GetRunView {
             .read(ledger, &self.run_id, position, |chronicle| self.view(chronicle, limit, moment_count))?;
         match position {
             Some(_) => Ok(view),
-            None => Ok(RunView { status: engine::note_abandonment(ledger, view.status)?, ..view }),
+            None => Ok(RunView { status: engine::note_driver(ledger, view.status)?, ..view }),
         }
     }
 }

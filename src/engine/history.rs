@@ -21,11 +21,12 @@ const CANCEL_TRIES_MAX: usize = 20;
 
 /// Where a run stands.
 pub fn run_status(ledger: &Ledger, run_id: &Id) -> Result<RunStatus> {
-    note_abandonment(ledger, load(ledger, run_id)?.status())
+    note_driver(ledger, load(ledger, run_id)?.status())
 }
 
-/// Marks a present status if the run is recorded as running but has no driver.
-pub(crate) fn note_abandonment(ledger: &Ledger, mut status: RunStatus) -> Result<RunStatus> {
+/// Marks a present status if the run is recorded as running but has no driver, or waits and has one.
+pub(crate) fn note_driver(ledger: &Ledger, mut status: RunStatus) -> Result<RunStatus> {
+    status.attended = status.state == RunState::Waiting && ledger.has_driver(&status.run_id)?;
     // Its driver may have recorded the run's end and left since it was read.
     if status.state == RunState::Running && !ledger.has_driver(&status.run_id)? {
         status.abandoned = ledger.run(&status.run_id)?.is_some_and(|run| run.state == RunState::Running);

@@ -17,7 +17,7 @@ pub(crate) use driver::{CHECKOUT, Desk, Handle, STOPPED};
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, erase, replay, run_status};
-pub(crate) use history::{chronicle, note_abandonment};
+pub(crate) use history::{chronicle, note_driver};
 pub use host::{Grants, Host, Limits};
 pub(crate) use load::read_named;
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};

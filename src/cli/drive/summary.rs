@@ -86,8 +86,9 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
         RunState::Waiting if status.approvals.is_empty() => {
             // Its contract names the queue.
             commands.extend(status.waiting.first().map(|job_id| format!("show {}", quoted(job_id.as_str()))));
-            commands.push(format!("resume {run}{options} --wait"))
+            commands.extend((!status.attended).then(|| format!("resume {run}{options} --wait")))
         }
+        RunState::Waiting if status.attended => {}
         RunState::Waiting | RunState::Interrupted => commands.push(format!("resume {run}{options}")),
         RunState::Halted => {
             commands.push(format!("resume {run}{options} --rework STEP --reason \"what to do differently\""))
@@ -98,11 +99,8 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
     }
     text.line("").line("NEXT".styled(DIM));
     commands.iter().for_each(|command| _ = text.line(format_args!("  jobledger {command}{ledger}")));
-    if context.url().is_some() && status.state == RunState::Waiting {
-        text.line(
-            "a run that the server drives goes on by itself; `resume` watches it, and copies its files"
-                .styled(DIM),
-        );
+    if status.attended {
+        text.line("the run then goes on by itself; once it has ended, `resume` copies its files".styled(DIM));
     }
 }
 

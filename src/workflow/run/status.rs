@@ -23,6 +23,9 @@ pub struct RunStatus {
     /// It is recorded as running, but its driver has gone. A resume takes it further.
     #[serde(default, skip_serializing_if = "is_default")]
     pub abandoned: bool,
+    /// It is waiting, and a driver such as a server stays with it, so it needs no resume.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attended: bool,
     pub reworks: u32,
     /// The weight of the gates that pass, from 0 to 100. `null` if there are no gates.
     pub score: Option<f64>,
@@ -140,6 +143,7 @@ impl Projection {
             workflow: start.workflow.name.clone(),
             state: self.state,
             abandoned: false,
+            attended: false,
             reworks: run.reworks,
             score: run.standing(nodes).score(),
             waiting: waiting.iter().map(|job| job.id().clone()).collect(),

@@ -310,3 +310,15 @@ fn nobody_can_take_the_id_of_a_runs_next_job() {
     served.ok("approve v1.r.a.1 --revision 1 --reason fine");
     assert_eq!(served.ask("GET /v1/runs/v1.r?wait=50", "").is(200)["state"], "succeeded");
 }
+
+#[test]
+fn status_suggests_a_resume_only_for_a_run_that_nobody_drives() {
+    let served = Served::new();
+    served.write("w.yaml", "steps: {a: {run: 'true', approval: required}}");
+    served.run("run w.yaml --id served").exits(5);
+    served.run("run w.yaml --id left --ledger .").exits(5);
+    for ledger in ["", "--ledger ."] {
+        assert!(!served.ok(&format!("status served {ledger}")).contains("jobledger resume"));
+        assert!(served.ok(&format!("status left {ledger}")).contains("jobledger resume left"));
+    }
+}

@@ -141,6 +141,8 @@ class _RunStatus(TypedDict):
 
 
 class RunStatus(_RunStatus, total=False):
+    abandoned: bool
+    attended: bool
     approvals: dict[str, int]
     lineup: str
 
