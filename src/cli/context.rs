@@ -5,8 +5,8 @@ use std::{cell::OnceCell, path::Path};
 use super::{Output, inputs};
 use crate::api::{Client, Endpoint, Service};
 use crate::contract::Actor;
-use crate::engine::{check_workflow, complete_inputs};
-use crate::ledger::{Ledger, is_database_url};
+use crate::engine::{Host, check_workflow, complete_inputs, site_in};
+use crate::ledger::{FOLDER, Ledger, is_database_url};
 use crate::{Code, Error, Result};
 
 #[derive(clap::Args)]
@@ -73,18 +73,38 @@ impl Context {
         self.open(|named| named.map_or_else(|| Ledger::find("."), Ledger::open))
     }
 
-    /// Like [`Context::ledger`], but makes a ledger if none is found, unless the workflow in `file`
-    /// or its `--input` options are refused.
-    pub fn ledger_to_run(&self, file: &Path, pairs: &[String]) -> Result<&Ledger> {
+    /// Like [`Context::ledger`], but makes a ledger if none is found, unless the workflow in `file`,
+    /// its `--input` options, a lineup or the workspace is refused.
+    pub fn ledger_to_run(
+        &self,
+        file: &Path,
+        pairs: &[String],
+        lineups: &[String],
+        workspace: Option<&Path>,
+    ) -> Result<&Ledger> {
         match self.ledger() {
             Err(error) if error.code() == Code::NoLedger => {}
             found => return found,
+        }
+        workspace.map(site_in).transpose()?;
+        // A database's settings lie in a folder that is named after its ledger.
+        let root = Some(self.named().unwrap_or(".")).filter(|name| !is_database_url(name));
+        let host = root
+            .map(|root| Host::load(root.trim_end_matches('/').trim_end_matches(FOLDER).as_ref()))
+            .transpose()?;
+        let models = host.as_ref().map(Host::models).transpose()?;
+        for (models, name) in models.iter().flat_map(|models| lineups.iter().map(move |name| (models, name)))
+        {
+            models.ladders(Some(name))?;
         }
         // A pipe can be read only once.
         let is_pipe = file == "-" || file.exists() && !file.is_file() && !file.is_dir();
         if !is_pipe {
             let workflow = check_workflow(file, None)?.into_result()?;
             complete_inputs(&workflow, inputs::parse(pairs, workflow.inputs.as_ref(), Some(file), None)?)?;
+            if let Some(models) = models.filter(|_| lineups.is_empty()) {
+                models.lineup_for(&workflow, None)?;
+            }
         }
         self.init()
     }

@@ -68,7 +68,9 @@ impl Experiment {
                 show(context, &report, self.out.as_deref()).map(|()| Exit::Done)
             }
             (Some(file), _) => {
-                let engine = engine(context, context.ledger_to_run(file, &self.inputs)?)?;
+                let ledger =
+                    context.ledger_to_run(file, &self.inputs, &self.lineups, Some(&self.workspace))?;
+                let engine = engine(context, ledger)?;
                 let (experiment, stop) = (self.read(context, file, &engine)?, CancellationToken::new());
                 let report = context.block_on(drive(context, &engine, &experiment, &stop))?;
                 let folder = Path::new("runs").join(report.experiment_id.as_str());

@@ -47,7 +47,12 @@ pub(super) struct Run {
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
         if context.url().is_none() {
-            context.ledger_to_run(&self.file, &self.inputs)?;
+            context.ledger_to_run(
+                &self.file,
+                &self.inputs,
+                self.lineup.as_slice(),
+                self.driving.workspace.as_deref(),
+            )?;
         }
         let client = context.client()?;
         let mut files = client.files()?;

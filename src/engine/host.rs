@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fs, io, num::NonZeroUsize, path::Path, time::Du
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::model::{Lineup, Model};
+use super::model::{Lineup, Model, Models};
 use crate::contract::Span;
 use crate::value::pointer;
 use crate::workflow::{Checked, Problem, read_settings};
@@ -85,6 +85,11 @@ impl Host {
             .with_hint(format!("rename it to {}", Self::FILE))),
             Err(_) => Ok(Self::default()),
         }
+    }
+
+    /// Its models and lineups, checked.
+    pub(crate) fn models(&self) -> Result<Models> {
+        Models::new(&self.models, &self.lineups).map_err(|error| error.within(Self::FILE))
     }
 
     pub(super) fn read(bytes: &[u8], path: &Path) -> Checked<Self> {

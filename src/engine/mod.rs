@@ -23,6 +23,6 @@ pub(crate) use load::read_named;
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
 pub use runner::{Call, CallError, Checkout, Finished, Outage, Runner, Site, Work, Worktree, read_report};
 pub use runs::{Engine, Fork, NewRun, Resume};
-pub(crate) use runs::{complete_inputs, off_thread};
+pub(crate) use runs::{complete_inputs, off_thread, site_in};
 pub use workers::Claim;
 pub(crate) use workers::{Wish, Workers};

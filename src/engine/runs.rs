@@ -119,6 +119,8 @@ impl NewRun {
             Some("the inputs have changed")
         } else if !equal(&to_value(&self.workflow), &to_value(&pinned.workflow)) {
             Some("the workflow has changed")
+        } else if self.worktree && !pinned.worktree {
+            Some("it was started without a worktree")
         } else {
             (self.lineup.is_some() && self.lineup != pinned.lineup).then_some("the lineup has changed")
         })
@@ -345,7 +347,7 @@ pub(super) fn closed(projection: &Projection) -> Error {
 }
 
 /// A folder that is not there is the caller's mistake, not a fault.
-pub(super) fn site_in(folder: &Path) -> Result<Site> {
+pub(crate) fn site_in(folder: &Path) -> Result<Site> {
     Site::new(folder).map_err(|error| {
         Error::new(Code::BadInput, error.message()).with_hint("name a folder with --workspace")
     })

@@ -119,7 +119,7 @@ impl Runner {
     /// A runner with the given settings.
     pub fn with_host(ledger: Ledger, host: Host) -> Result<Self> {
         let machine = preflight::Machine::survey(&ledger, &host)?;
-        let models = Models::new(&host.models, &host.lineups).map_err(|error| error.within(Host::FILE))?;
+        let models = host.models()?;
         let (functions, scratch) = Default::default();
         let runner = Self(Arc::new(Shared { ledger, host, machine, models, functions, scratch }));
         runner.register_blocking(crate::workflow::TRACEABILITY_WORKER, traceability::trace);

@@ -194,8 +194,13 @@ fn bad_input_starts_no_run() {
     project.write("file.yaml", "{inputs: {note: file}, steps: {a: {run: 'true'}}}");
     project.fails("run file.yaml --input note=absent.txt", 2, "bad-input");
     project.fails("run file.yaml", 2, "schema-violation");
-    assert!(!project.path().join(".jobledger").exists());
     project.fails("run w.yaml --workspace nowhere", 2, "bad-input");
+    project.write("asks.yaml", "steps: {a: {prompt: Say hello}}");
+    for line in ["run plain.yaml --lineup absent", "run asks.yaml", "experiment asks.yaml --lineup absent"] {
+        project.run(line).exits(2);
+    }
+    assert!(!project.path().join(".jobledger").exists());
+    project.ok("init");
     for command in ["resume r", "replay r", "fork r --from a", "attempts r"] {
         project.fails(command, 2, "unknown-run");
     }
