@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Call, Request};
-use crate::contract::{Action, Command, Failure, Id, Outcome, Status, check_key};
+use crate::contract::{Action, Command, EventType, Failure, Id, Outcome, Status, check_key};
 use crate::ledger::{Commit, Committed, Ledger, Write, Written};
 use crate::value::{self, Edit, FileRef, is_default, pointer};
 use crate::{Code, Error, Result};
@@ -165,6 +165,9 @@ pub struct JobWritten {
     pub status: Status,
     /// False if the command changed nothing, and so recorded nothing.
     pub recorded: bool,
+    /// This start was recorded earlier under its key. Unless that request was yours, another process has the job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repeated: bool,
 }
 
 /// Where each job stands after a commit.
@@ -327,7 +330,9 @@ impl CommitWritten {
 impl From<Committed> for CommitWritten {
     fn from(committed: Committed) -> Self {
         let result = |written: Written| {
-            Some(JobWritten { status: written.status?, recorded: written.event.is_some() })
+            let kind = written.event.as_ref().map(|event| event.kind);
+            let repeated = written.repeated && kind == Some(EventType::Started);
+            Some(JobWritten { status: written.status?, recorded: kind.is_some(), repeated })
         };
         Self { results: committed.writes.into_iter().filter_map(result).collect() }
     }

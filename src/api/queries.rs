@@ -1,14 +1,14 @@
 //! Requests that read jobs and the log.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Call, Request};
-use crate::contract::{ApprovalState, Id, Outcome, Phase, SnapshotKind, Status};
-use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page};
+use crate::contract::{ApprovalState, Id, Job, Outcome, Phase, SnapshotKind, Status, needs};
+use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Ledger, Listing, Page};
 use crate::value::{Time, is_default};
 use crate::{Code, Error, Result};
 
@@ -105,6 +105,10 @@ pub struct JobStatus {
     pub status: Status,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outcome: Option<Arc<Outcome>>,
+    /// In the present status of a job that has yet to start: the phase of each need that has not
+    /// succeeded, or `null` if there is no such job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unmet_needs: BTreeMap<Id, Option<Phase>>,
 }
 
 /// The fields that differ between two revisions.
@@ -142,7 +146,9 @@ impl Request for GetStatus {
         let job = call.ledger().job_at(&self.job_id, self.at()?)?;
         let has_outcome = job.snapshot(SnapshotKind::Finish).is_some() && !job.status.erased;
         let outcome = if has_outcome { call.ledger().outcome(&self.job_id)? } else { None };
-        Ok(JobStatus { status: job.status, outcome })
+        let waits = matches!((self.at()?, job.status.phase), (At::Latest, Phase::Draft | Phase::Queued));
+        let unmet_needs = if waits { unmet_needs(call.ledger(), &job)? } else { BTreeMap::new() };
+        Ok(JobStatus { status: job.status, outcome, unmet_needs })
     }
 }
 
@@ -206,6 +212,18 @@ pub(super) fn cut<T>(items: &mut Vec<T>, size: usize) -> Option<&T> {
     let has_more = items.len() > size;
     items.truncate(size);
     items.last().filter(|_| has_more)
+}
+
+fn unmet_needs(ledger: &Ledger, job: &Job) -> Result<BTreeMap<Id, Option<Phase>>> {
+    let mut unmet = BTreeMap::new();
+    for need in needs(job.contract()?, &*ledger.policy_of(job)?)? {
+        let phase = match ledger.job(&need) {
+            Err(error) if error.code() == Code::UnknownJob => None,
+            found => Some(found?.status.phase),
+        };
+        unmet.extend((phase != Some(Phase::Succeeded)).then_some((need, phase)));
+    }
+    Ok(unmet)
 }
 
 fn one_point(points: [Option<At>; 4]) -> Result<At> {

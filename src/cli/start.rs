@@ -9,7 +9,7 @@ use crate::{Result, api::StartJob, contract::Id};
 #[command(after_help = "Examples:
   jobledger start episode-12 --revision 4 --reason \"preflight passed\"
 
-Of racing starts, one wins. Racers must not share a --key, or each is told that it won.")]
+Of racing starts, one wins. Racers must not share a --key: a repeat succeeds, and only says that it is one.")]
 pub(super) struct Start {
     /// The job's id
     job: Id,
@@ -24,7 +24,12 @@ impl Start {
     pub fn run(self, context: &Context) -> Result<()> {
         let Why { reason, key } = self.why;
         let request = StartJob { job_id: self.job, reason, key, revision: self.revision };
-        report(context, "started", &context.client()?.send(request)?);
+        let written = context.client()?.send(request)?;
+        report(
+            context,
+            if written.repeated { "an earlier request with this key started" } else { "started" },
+            &written,
+        );
         Ok(())
     }
 }

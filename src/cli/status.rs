@@ -69,7 +69,7 @@ fn judged(client: &Client, JobStatus { status, .. }: &JobStatus) -> Option<Turn>
     turns.into_iter().find(|turn| turn.job_id.as_ref() == Some(&status.job_id))
 }
 
-fn render_job(text: &mut Text, JobStatus { status, outcome }: &JobStatus) {
+fn render_job(text: &mut Text, JobStatus { status, outcome, unmet_needs }: &JobStatus) {
     let row = |name: &str, value: Cell| vec![name.styled(DIM), value];
     let mut rows = vec![row("job", (&status.job_id).styled(BOLD))];
     rows.extend(status.run_id.iter().map(|run_id| row("run", run_id.plain())));
@@ -78,6 +78,12 @@ fn render_job(text: &mut Text, JobStatus { status, outcome }: &JobStatus) {
     rows.push(row("approval", state(status.approval.state)));
     if let Some((actor, reason)) = status.approval.actor.as_ref().zip(status.approval.reason.as_ref()) {
         rows.push(row("", format_args!("{actor}: {reason}").plain()));
+    }
+    for (need, phase) in unmet_needs {
+        rows.push(row(
+            "needs",
+            format_args!("{need} ({})", phase.map_or("no such job", Phase::name)).plain(),
+        ));
     }
     rows.extend([row("created", time(status.created_at)), row("updated", time(status.updated_at))]);
     rows.extend(status.erased.then(|| row("content", "erased".styled(BAD))));

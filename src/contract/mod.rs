@@ -32,4 +32,5 @@ pub use lease::Lease;
 pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Requirement, Transitions};
 pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 pub use shape::Contract;
+pub(crate) use shape::needs;
 pub use token::Token;

@@ -85,7 +85,7 @@ pub(super) fn check_capability(
 }
 
 /// The jobs that a contract needs.
-pub(super) fn needs(contract: &Value, policy: &Policy) -> Result<Vec<Id>> {
+pub(crate) fn needs(contract: &Value, policy: &Policy) -> Result<Vec<Id>> {
     let place = &policy.pointers.needs;
     let listed = pointer::get(contract, place).map_or(Ok(None), Option::<Vec<Id>>::deserialize);
     let fault =

@@ -24,7 +24,7 @@ const OUTPUT_BYTES_MAX: usize = 256 << 10;
 
 pub(super) fn show(visit: &Visit) -> Result<Reply> {
     let (job_id, revision): (Id, Option<u64>) = (visit.subject()?, visit.query.get("revision")?);
-    let JobStatus { status, outcome } = visit.send(GetStatus::new(&job_id, At::Latest))?;
+    let JobStatus { status, outcome, .. } = visit.send(GetStatus::new(&job_id, At::Latest))?;
     let filter = Filter {
         before: visit.query.get("before")?,
         limit: Some(PAGE_ROWS),

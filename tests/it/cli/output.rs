@@ -73,3 +73,26 @@ fn typed_times_are_in_the_users_zone() {
     let ran = project.run("show j --as-of '2999-01-02 09:00'").exits(0);
     assert!(ran.stderr.starts_with("as of 2999-01-02T00:00:00.000000Z: revision 1"), "{}", ran.stderr);
 }
+
+#[test]
+fn status_names_the_needs_that_a_job_waits_for() {
+    let project = Project::new();
+    project.write("contract.yaml", "{capability: label, needs: [fetch, misspelt]}");
+    project.ok("create fetch --capability label -m r");
+    project.ok("create report --file contract.yaml -m r");
+    let needs = project.json("status report")["unmet_needs"].take();
+    assert_eq!(needs, serde_json::json!({"fetch": "draft", "misspelt": null}));
+    assert!(project.ok("status report").contains("misspelt (no such job)"));
+}
+
+#[test]
+fn a_start_that_repeats_a_key_says_so() {
+    let project = Project::new();
+    for line in ["create j --capability label", "approve j --revision 1", "queue j"] {
+        project.ok(&format!("{line} -m r"));
+    }
+    let start = "start j --revision 1 --key tonight -m r";
+    assert!(project.json(start)["repeated"].is_null());
+    assert_eq!(project.json(start)["repeated"], true);
+    assert!(project.ok(start).starts_with("an earlier request"));
+}

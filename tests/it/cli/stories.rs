@@ -272,7 +272,9 @@ pub mod tell {
             "finish j --failed",
         ];
         let send = |(key, write)| project.json(&format!("{write} --reason r --key k{key}"));
-        let first: Vec<_> = writes.iter().enumerate().map(send).collect();
+        let mut first: Vec<_> = writes.iter().enumerate().map(send).collect();
+        // A start's repeat says that it is one.
+        first[7]["repeated"] = true.into();
         let log = events(project, "");
         assert_eq!(writes.iter().enumerate().map(send).collect::<Vec<_>>(), first);
         assert_eq!(events(project, ""), log);

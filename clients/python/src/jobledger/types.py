@@ -68,7 +68,9 @@ class Status(_Status, total=False):
     run_id: str
     erased: bool
     recorded: bool
+    repeated: bool
     outcome: Outcome
+    unmet_needs: dict[str, Phase | None]
 
 
 class JobSummary(TypedDict):
