@@ -86,6 +86,10 @@ fn an_erasure_reaches_the_rows_and_each_machines_index() {
     create(&here, "small", "confidential");
     create(&here, "large", &"confidential".repeat(30_000));
     create(&here, "kept", "tides");
+    // The index holds the values only of a job with more than a few events.
+    for revision in 1..14 {
+        here.ok(&format!("append small --layer runner --expect {revision} --set /audit/n={revision} -m n"));
+    }
     there.ok("jobs");
     assert!(files_with(&there.path().join("home"), "confidential") > 0);
     for job in ["small", "large"] {
@@ -124,4 +128,30 @@ fn rows_that_change_or_go_are_noticed() {
         project.fails(&format!("backup {}", cluster.url("copy")), 1, code);
         assert_eq!(cluster.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'copy'"), "0");
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, git and jq; tests/all runs it"]
+fn the_manuals_recipe_moves_a_ledger_with_an_open_run() {
+    let (cluster, project) = (Cluster::new(), Cluster::machine(""));
+    let sh = |script: &str| {
+        Ran::from(project.program("sh").args(["-ec", script]).output().unwrap()).exits(0).stdout
+    };
+    let step = "write_scope: [.], workdir: .";
+    let steps = format!(
+        "edit: {{{step}, run: echo two > a}}, commit: {{{step}, needs: edit, approval: required, run: git commit -qam two}}"
+    );
+    project.write("fix.yaml", format!("{{worktree: true, steps: {{{steps}}}}}"));
+    project.write("jobledger.yaml", "limits: {jobs: 2}\n");
+    sh("git init -q; git config user.name Test; git config user.email test@example.com
+        echo one > a; git add a; git commit -qm one; mkdir home");
+    project.run("run fix.yaml --id fix").exits(5);
+    project.ok("approve fix.commit.1 --revision 2 --reason fine");
+
+    let section = include_str!("../../../docs/postgres.md").split_once("## Moving a ledger there").unwrap().1;
+    let block = section.split("```").nth(1).unwrap();
+    let recipe = block.split_once("PGPASSWORD=…").unwrap().1;
+    let go_on = r#"echo "workspace: $PWD" >> "$own/jobledger.yaml"; jobledger resume fix -q >&2; git show jobledger/fix:a"#;
+    assert!(sh(&format!("export JOBLEDGER='{}'{recipe}{go_on}", cluster.url("s"))).ends_with("two\n"));
+    assert_eq!(cluster.sql("SELECT count(*) FROM s.events WHERE type = 'finished'"), "2");
 }
