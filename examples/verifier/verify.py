@@ -46,7 +46,8 @@ def is_incomplete(line: bytes, previous: bytes, position: int, later: Iterator[b
 
 def events(folder: Path) -> Iterator[Event]:
     """The events of every whole commit."""
-    lines = (line for segment in sorted(folder.glob("log/*.jsonl")) for line in segment.open("rb"))
+    segments = sorted(folder.glob("log/*.jsonl"))
+    lines = (line.rstrip(b"\t") for segment in segments for line in segment.open("rb"))
     previous, at, commit = bytes(32), "", []
     for position, line in enumerate(lines, 1):
         if not (found := chained(line, previous)):

@@ -204,6 +204,10 @@ fn the_verifier_that_was_written_from_the_format_page_agrees() {
 
     project.write(LOG, lines.concat() + "{\"position\0\0\0\n");
     assert_eq!(python(&["."]).exits(0).stdout, expected);
+    project.write(LOG, lines.concat() + "\t\t\t");
+    assert_eq!(python(&["."]).exits(0).stdout, expected);
+    project.write(LOG, lines[..5].concat().trim_end().to_owned() + "x\t\t\t");
+    assert!(python(&["."]).exits(1).stderr.starts_with("damaged at position 5"));
     project.write(LOG, lines.concat().replacen("reads well", "reads\0\0ell", 1));
     assert!(python(&["."]).exits(1).stderr.starts_with("damaged at position 5"));
     project.write(LOG, lines[..lines.len() - 1].concat());
