@@ -276,7 +276,9 @@ impl Shared {
                 Ok((events, verdicts)) => Ok(apply(events, verdicts, projection, &mut appended)?),
                 Err(refusal) => Err(refusal),
             });
-            if results.len() == group.senders.len() && projection.unwritten.len() < OPEN_GROUP_BYTES_MAX {
+            // Only an append shows that the lock still held when the late ones came.
+            let is_open = (1..OPEN_GROUP_BYTES_MAX).contains(&projection.unwritten.len());
+            if is_open && results.len() == group.senders.len() {
                 group.take_in(&mut self.queue.waiting.lock());
                 // A commit is never judged as of a time before it came, when its token may still have held.
                 if results.len() < group.commits.len() {

@@ -147,6 +147,10 @@ impl World {
             2 => self.read_everything(&ledger),
             _ => self.commit(&ledger),
         });
+        // A process that closes the ledger removes its padding, and the faults may strike then too.
+        if self.dice.one_in(5) {
+            self.processes[which] = None;
+        }
         let is_off = {
             let mut machine = self.machine.lock();
             (machine.faults, machine.is_full) = (Vec::new(), false);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::disk::{Cursor, Disk, DiskFile, Draft};
-use super::padding::{Padder, pad, unpadded_length};
+use super::padding::{PADDING, Padder, pad, unpadded_length};
 use super::{Overwrite, failed};
 use crate::{Code, Error, Result};
 
@@ -67,10 +67,10 @@ impl Segments {
     pub fn end(&self) -> Result<u64> {
         let known = &mut self.known.lock().segments;
         if let Some(last) = known.last_mut()
-            && let Some(length) = self.measure(last)?
-            && length < self.full_bytes
+            && let Some(file_length) = self.reader(last)?.length().map_err(failed("read", &last.path))?
+            && self.measure(last, file_length)? < self.full_bytes
         {
-            return Ok(last.start + length);
+            return Ok(last.start + last.length);
         }
         self.list(known)
     }
@@ -129,13 +129,13 @@ impl Segments {
         self.padder.lock().has_padded()
     }
 
-    /// Leaves nothing but lines in the last segment. Needs the lock.
-    pub fn remove_padding(&self) -> Result<()> {
-        self.generation()?;
-        let end = self.end()?;
-        let mut known = self.known.lock();
-        let Some(last) = known.segments.last_mut() else { return Ok(()) };
-        self.writer(last)?.shorten(end - last.start).map_err(failed("shorten", &last.path))
+    /// Removes the tabs at the end of the file that is open for writing. Needs the lock.
+    ///
+    /// It trusts neither the file's name nor its last known length, since someone may have restored a backup.
+    pub fn remove_padding(&self) -> io::Result<()> {
+        let writer = self.known.lock().segments.last().and_then(|last| last.writer.clone());
+        let Some(file) = writer else { return Ok(()) };
+        file.length()?.map_or(Ok(()), |length| file.shorten(unpadded_length(&*file, length, 0)?))
     }
 
     pub fn set_aside(&self, offset: u64) -> Result<()> {
@@ -147,7 +147,9 @@ impl Segments {
         let kept = last.path.with_extension(format!("{length}.{}.{TORN}", uuid::Uuid::new_v4().simple()));
         let keep = || {
             let mut copy = Draft::new(&*self.disk, &self.folder, 0o444)?;
-            copy.cursor.write_all(&read_from(&file, length)?)?;
+            let mut torn = read_from(&file, length)?;
+            while torn.pop_if(|byte| *byte == PADDING).is_some() {}
+            copy.cursor.write_all(&torn)?;
             copy.keep_as(&kept)?;
             self.disk.sync_folder(&self.folder)
         };
@@ -233,21 +235,14 @@ impl Segments {
         }
         *known = listed;
         let Some(last) = known.last_mut() else { return Ok(0) };
-        // An erasure may replace the file at any moment, with one of the same length.
-        loop {
-            match self.measure(last)? {
-                Some(length) => return Ok(last.start + length),
-                None => last.reader = None,
-            }
-        }
+        // An erasure may have replaced the file since, but with one of the same length.
+        Ok(last.start + self.measure(last, last.length)?)
     }
 
-    /// The segment's length without padding, unless its file has been replaced.
-    fn measure(&self, segment: &mut Segment) -> Result<Option<u64>> {
-        let file = self.reader(segment)?;
-        let unpadded = |length| unpadded_length(&*file, length, segment.length);
-        let length = file.length().and_then(|length| length.map(unpadded).transpose());
-        Ok(length.map_err(failed("read", &segment.path))?.inspect(|length| segment.length = *length))
+    /// Notes and returns the segment's length without padding.
+    fn measure(&self, segment: &mut Segment, file_length: u64) -> Result<u64> {
+        let length = unpadded_length(&*self.reader(segment)?, file_length, segment.length);
+        length.map_err(failed("read", &segment.path)).inspect(|length| segment.length = *length)
     }
 
     fn reader(&self, segment: &mut Segment) -> Result<Arc<dyn DiskFile>> {

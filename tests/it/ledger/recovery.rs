@@ -1,6 +1,6 @@
 //! What a ledger does with a log that was cut or damaged, and with an index that cannot be trusted.
 
-use jobledger::contract::Phase;
+use jobledger::{contract::Phase, ledger::Strays};
 
 use super::fold::Fold;
 use super::*;
@@ -46,14 +46,19 @@ fn an_incomplete_commit_is_left_out_whole_then_set_aside_and_kept() {
     let mut unwritten = log.clone();
     unwritten[start..second + 60].fill(b'\t');
     let cuts = [start + 1, second, second + 99, log.len() - 1].map(|end| &log[..end]);
-    for torn in cuts.into_iter().chain([&holed[..], &unwritten]) {
+    let torn_logs = cuts.into_iter().chain([&holed[..], &unwritten]);
+    for (torn, padding) in torn_logs.flat_map(|torn| [(torn, &b""[..]), (torn, &[b'\t'; 600])]) {
         // Nobody acknowledged that commit, so the index knows nothing of it.
         site.delete_index();
-        fs::write(site.segment(), torn).unwrap();
+        fs::write(site.segment(), [torn, padding].concat()).unwrap();
         let desk = site.open();
         assert_eq!(desk.status("j").contract_revision, 1);
         assert_eq!(desk.ledger.verify().unwrap().incomplete_bytes as usize, torn.len() - start);
-        assert_eq!(fs::read(desk.site.segment()).unwrap(), torn, "reading changes nothing");
+        assert_eq!(
+            fs::read(desk.site.segment()).unwrap(),
+            [torn, padding].concat(),
+            "reading changes nothing"
+        );
 
         assert_eq!(desk.act("j", Action::Cancel).unwrap().position, 3);
         let mut files = files_in(&desk.site.path("log")).into_iter();
@@ -85,6 +90,59 @@ fn a_busy_writer_pads_the_log_and_others_write_into_the_padding() {
     let site = desk.close();
     assert!(!is_padded(&site));
     assert_eq!(site.open().status("j").contract_revision, 41);
+}
+
+#[test]
+fn closing_takes_only_tabs_from_a_log_that_was_restored_or_added_to_meanwhile() {
+    for is_restored in [true, false] {
+        let desk = Desk::with_job();
+        (1..40).for_each(|revision| drop(desk.commit(counting("j", revision, 1, 1)).unwrap()));
+        let segment = desk.site.segment();
+        let theirs = [&fs::read(&segment).unwrap()[..], b"theirs\n"].concat();
+        if is_restored {
+            // After an erasure, the handle has the file open only for reading.
+            desk.act("j", Action::Cancel).unwrap();
+            desk.ledger.erase(&actor("aiko"), &id("j"), "asked to", Strays::Keep).unwrap();
+            desk.status("j");
+            fs::rename(&segment, desk.site.path("aside")).unwrap();
+        }
+        fs::write(&segment, &theirs).unwrap();
+        let _site = desk.close();
+        assert!(fs::read(&segment).unwrap() == theirs, "restored: {is_restored}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_log_opens_where_the_file_system_counts_no_links() {
+    let site = Desk::with_job().close();
+    let file = fs::File::open(site.segment()).unwrap();
+    fs::remove_file(site.segment()).unwrap();
+    let unlinked = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
+    std::os::unix::fs::symlink(unlinked, site.segment()).unwrap();
+    assert_eq!(site.open().status("j").contract_revision, 1);
+}
+
+#[tokio::test]
+async fn a_writer_that_lost_its_lock_refuses_no_later_commit_from_memory() {
+    let site = Desk::with_job().close();
+    let (options, stall) = (site.options(), Arc::new(std::sync::Barrier::new(2)));
+    let (clock, stalled, once) = (options.clock.clone(), stall.clone(), std::sync::Once::new());
+    let clock = Arc::new(move || {
+        once.call_once(|| _ = (stalled.wait(), stalled.wait()));
+        clock()
+    });
+    let ledger = Ledger::open_with(&site.location, Options { clock, ..options }).unwrap();
+    let conflicting = ledger.submit(commit_by("cy", counting("j", 7, 1, 1)));
+    stall.wait();
+    // PostgreSQL likewise takes the lock from a writer that stalls.
+    fs::remove_file(site.path("lock")).unwrap();
+    let other = site.open();
+    other.create("k", json!({"capability": "label"})).unwrap();
+    let late = ledger.submit(commit_by("cy", counting("k", 1, 1, 1)));
+    stall.wait();
+    refused(conflicting.await, Code::RevisionConflict);
+    late.await.unwrap();
 }
 
 #[test]
