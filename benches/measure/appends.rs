@@ -1,13 +1,13 @@
 //! Durable, checked appends through the library, in turn with a bare write-and-sync loop.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Seek, Write as _};
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_URL_SAFE, Engine as _};
-use jobledger::contract::{Actor, Capability, Command, Id, MATERIALIZER};
-use jobledger::ledger::{Commit, Ledger};
+use jobledger::contract::{Actor, Capability, Command, Id, MATERIALIZER, Token};
+use jobledger::ledger::{Commit, Ledger, Write};
 use jobledger::value::{Digest, Edit};
 use serde_json::{Value, json};
 
@@ -16,15 +16,19 @@ use crate::options::{load_time, rounds};
 use crate::report::{disk_bytes, medians, row};
 
 const CALLERS: usize = 64;
+/// More than a bare loop gets through in its time.
+const WRITTEN_BYTES: usize = 32 << 20;
 /// With its number and the field names, a result is then 300 bytes.
 const PAD_BYTES: usize = 280;
 
 pub fn measure() -> Outcome {
-    let [alone, line_bytes, bare, threads, tasks] = medians(rounds(), || {
+    let [alone, line_bytes, bare, in_place, threads, tasks] = medians(rounds(), || {
         let (alone, line_bytes) = with_threads(1)?;
-        Ok([alone, line_bytes, bare_loop(line_bytes as usize)?, with_threads(CALLERS)?.0, with_tasks()?])
+        let [bare, in_place] = [0, WRITTEN_BYTES].map(|written| bare_loop(line_bytes as usize, written));
+        Ok([alone, line_bytes, bare?, in_place?, with_threads(CALLERS)?.0, with_tasks()?])
     })?;
     row("bare write and fdatasync of the same bytes", bare, "/s");
+    row("the same, over bytes that are written already", in_place, "/s");
     row("1 caller", alone, "/s");
     row("1 caller, of the bare loop", 100.0 * alone / bare, "%");
     row("64 callers on threads", threads, "/s");
@@ -46,6 +50,18 @@ pub fn new_ledger(folder: &std::path::Path) -> Outcome<(Ledger, Actor)> {
         Capability { name: "write_script".into(), input: Some(input.into()), ..Capability::default() };
     ledger.declare(&actor, capability, "to be measured")?;
     Ok((ledger, actor))
+}
+
+/// The same ledger, with an actor whom a token holds to one layer.
+fn with_token((ledger, admin): (Ledger, Actor)) -> Outcome<(Ledger, Actor)> {
+    let token = Token::new("secret", MATERIALIZER.into(), [MATERIALIZER.into()].into(), None);
+    ledger.commit(Commit::new(&admin).with(Write::Token {
+        token,
+        reason: "to be measured".into(),
+        key: None,
+    }))?;
+    let bearer = ledger.authenticate("secret")?;
+    Ok((ledger, bearer))
 }
 
 pub fn contract() -> Value {
@@ -75,9 +91,12 @@ fn append_result(job: &Id, revision: u64) -> Command {
     Command::append(job, MATERIALIZER, revision, edit, "another result")
 }
 
-fn bare_loop(line_bytes: usize) -> Outcome<f64> {
+/// The file starts with `written_bytes`, and grows only once the loop is past those.
+fn bare_loop(line_bytes: usize, written_bytes: usize) -> Outcome<f64> {
     let folder = tempfile::tempdir()?;
     let (mut file, line) = (File::create(folder.path().join("log"))?, vec![b'x'; line_bytes]);
+    (0..written_bytes >> 12).try_for_each(|_| file.write_all(&[0; 4096]))?;
+    file.sync_data().and_then(|()| file.rewind())?;
     let (start, mut count) = (Instant::now(), 0.0);
     while start.elapsed() < load_time(1) {
         file.write_all(&line)?;
@@ -90,7 +109,7 @@ fn bare_loop(line_bytes: usize) -> Outcome<f64> {
 /// Appends per second, and bytes of log per append.
 fn with_threads(callers: usize) -> Outcome<(f64, f64)> {
     let folder = tempfile::tempdir()?;
-    let (ledger, actor) = new_ledger(folder.path())?;
+    let (ledger, actor) = with_token(new_ledger(folder.path())?)?;
     let jobs = create_jobs(&ledger, &actor, callers)?;
     let start = Instant::now();
     let work = |job: &Id| -> Outcome<f64> {
@@ -111,7 +130,7 @@ fn with_threads(callers: usize) -> Outcome<(f64, f64)> {
 
 fn with_tasks() -> Outcome<f64> {
     let folder = tempfile::tempdir()?;
-    let (ledger, actor) = new_ledger(folder.path())?;
+    let (ledger, actor) = with_token(new_ledger(folder.path())?)?;
     let jobs = create_jobs(&ledger, &actor, CALLERS)?;
     let start = Instant::now();
     let work = async |job: &Id| -> Outcome<f64> {

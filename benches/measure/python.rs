@@ -27,6 +27,7 @@ impl Python {
             .arg(top.join("benches/measure/python_client.py"))
             .env("PYTHONPATH", top.join("clients/python/src"));
         command.env("JOBLEDGER", &server.url).env("JOBLEDGER_TOKEN", &server.admin_token);
+        command.env("WORKER_TOKEN", &server.worker_token);
         Ok(Self { script: Dialogue::start(&mut command)?, _server: server })
     }
 

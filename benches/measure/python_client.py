@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import secrets
 import sys
 import time
@@ -47,8 +48,11 @@ def runs(workflow: str, count: int) -> float:
         assert status["state"] == "succeeded", status
 
     async def measure() -> float:
-        async with client.to_async() as ledger:
-            worker = asyncio.create_task(jobledger.worker("item", concurrency=count)(item).serve(ledger))
+        async with (
+            client.to_async() as ledger,
+            jobledger.AsyncClient(token=os.environ["WORKER_TOKEN"]) as own,
+        ):
+            worker = asyncio.create_task(jobledger.worker("item", concurrency=count)(item).serve(own))
             await run(ledger, "warm_up")
             start = time.perf_counter()
             await asyncio.gather(*(run(ledger, workflow) for _ in range(count)))

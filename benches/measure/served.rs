@@ -17,6 +17,7 @@ pub struct Served {
     /// The token of a materializer, which every rule binds.
     pub token: String,
     pub admin_token: String,
+    pub worker_token: String,
     process: Child,
     _workspace: TempDir,
 }
@@ -34,11 +35,13 @@ impl Served {
             let printed = command(&format!("token create --actor {role} --role {role} --json")).output()?;
             text_of(&printed.stdout, "token")
         };
-        let (token, admin_token) = (token("materializer")?, token("admin")?);
+        let (token, admin_token, worker_token) =
+            (token("materializer")?, token("admin")?, token("worker:item")?);
         let mut process =
             command("serve --listen 0 --log-level warn --json").stdout(Stdio::piped()).spawn()?;
         let mut printed = BufReader::new(process.stdout.take().ok_or("the server has no output")?);
-        let mut served = Self { url: String::new(), token, admin_token, process, _workspace: workspace };
+        let mut served =
+            Self { url: String::new(), token, admin_token, worker_token, process, _workspace: workspace };
         let mut announcement = Vec::new();
         printed.read_until(b'}', &mut announcement)?;
         served.url = text_of(&announcement, "url")?;

@@ -61,8 +61,10 @@ pub fn measure_wide() -> Outcome {
     Ok(())
 }
 
+/// A step whose input and output are both checked against a schema.
 pub fn function() -> Value {
-    json!({"worker": "item"})
+    let input = json!({"after": {"type": "integer", "required": false}});
+    json!({"worker": "item", "input": input, "output": {"step": "integer", "pad": "string"}})
 }
 
 fn chain(length: usize, work: &Value) -> Outcome<Arc<Workflow>> {
@@ -85,7 +87,8 @@ pub fn chain_text(name: &str, length: usize, work: &Value) -> String {
 }
 
 fn fan(width: usize) -> Outcome<Arc<Workflow>> {
-    let each = json!({"worker": "item", "for_each": (0..width).collect::<Vec<_>>(), "with": {"after": "${{ item }}"}});
+    let mut each = function();
+    (each["for_each"], each["with"]) = ((0..width).collect(), json!({"after": "${{ item }}"}));
     let join = json!({"worker": "count", "needs": ["each"], "with": {"items": "${{ steps.each.output }}"}, "gate": format!("output == {width}")});
     parse(&json!({"name": "fan", "steps": {"each": each, "join": join}}).to_string())
 }

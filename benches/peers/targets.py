@@ -76,6 +76,8 @@ def against_peers() -> Iterator[Target]:
     yield Target("HTTP commits of 100 changes", "http/commits of 100", ["PostgreSQL/64 clients"], 5)
     bare = ["appends/bare write and fdatasync of the same bytes"]
     yield Target("Library, 1 caller", "appends/1 caller", bare, 0.8, other_name="write and sync")
+    in_place = ["appends/the same, over bytes that are written already"]
+    yield Target("Library, 1 caller, again", "appends/1 caller", in_place, other_name="the same, in place")
     for how in ("on threads", "as async tasks"):
         yield Target(
             f"Library, 64 callers {how}", f"appends/64 callers {how}", ["SQLite/64 rows a commit"], 2

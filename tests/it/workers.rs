@@ -325,7 +325,7 @@ fn a_waiting_worker_gets_nothing_once_its_token_is_revoked() {
 }
 
 #[tokio::test]
-async fn a_worker_that_leaves_while_it_claims_does_not_take_the_job_with_it() {
+async fn a_claim_that_is_dropped_leaves_its_job_on_offer_or_under_a_lease() {
     let project = Project::new();
     let jobs = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
     offer(&project, "worker: q", &jobs);
