@@ -93,7 +93,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"any of {', '.join(PARTS)} (by default, all); `install` or `report` measure nothing",
     )
     parser.add_argument("--quick", action="store_true", help="a dev build and tiny sizes, to try it out")
-    parser.add_argument("--rounds", type=int, choices=(1, 3, 5, 7, 9), help="3 by default")
+    parser.add_argument("--rounds", type=int, choices=(1, 3, 5, 7, 9), help="5 by default")
     parser.add_argument("--measure", type=Path, help="a built benches/measure, to use with --binary")
     parser.add_argument("--binary", type=Path, help="a built jobledger, to use with --measure")
     arguments = parser.parse_args()
@@ -109,7 +109,7 @@ def measure(arguments: argparse.Namespace, parts: list[str], results: dict[str, 
     if tools.output(["stat", "--file-system", "--format=%T", tempfile.gettempdir()]).strip() == "tmpfs":
         sys.exit("a sync costs nothing in memory: set TMPDIR to a folder on a disk")
     built = (arguments.measure, arguments.binary) if arguments.binary else tools.build(arguments.quick)
-    rounds = arguments.rounds or (1 if arguments.quick else 3)
+    rounds = arguments.rounds or (1 if arguments.quick else 5)
     session = Session(built[0].resolve(), built[1].resolve(), arguments.quick, rounds)
     results["setting"] = tools.setting()
     for part in parts:
