@@ -381,7 +381,7 @@ struct EventJson {
     erased: bool,
 }
 
-/// Writes what [`EventJson`] reads, without a copy of the content.
+// Writes what `EventJson` reads, without a copy of the content.
 impl Serialize for Event {
     fn serialize<S: serde::Serializer>(&self, target: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
