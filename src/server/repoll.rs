@@ -1,7 +1,7 @@
 //! Polls a future again at once if it woke itself.
 //!
 //! A connection does that for every request with a body. Tokio would take it for a yield and wake another
-//! thread, which costs a lone client a fifth of its time.
+//! thread, so that even one client would be passed back and forth between two.
 
 use std::future::poll_fn;
 use std::pin::pin;
