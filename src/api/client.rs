@@ -58,6 +58,20 @@ impl Client {
         }
     }
 
+    /// Visits every event that matches `filter`, oldest first, asking for a page at a time.
+    pub(crate) fn visit(
+        &self,
+        mut filter: Filter,
+        mut visit: impl FnMut(&Event) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let page = self.send(super::ListEvents(filter.clone()))?;
+            page.events.iter().try_for_each(|event| visit(event))?;
+            let Some(next) = page.next else { return Ok(()) };
+            filter.after = Some(next);
+        }
+    }
+
     /// Like [`Client::send`], from a Tokio runtime.
     pub async fn send_async<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {

@@ -205,7 +205,7 @@ impl Since {
 impl Covered {
     fn of(ledger: &Ledger, job: &Job) -> Result<Self> {
         let (contract, policy) = (job.contract()?, ledger.policy_of(job)?);
-        let named = contract.pointer(&policy.pointers.capability).and_then(Value::as_str);
+        let named = policy.pointers.capability_in(contract);
         // A label is not a pin, even if a capability of that name is declared later.
         let pin = named.filter(|name| name.parse::<Pin>().is_ok());
         let capability = pin.and_then(|pin| ledger.capability(pin).ok()).unwrap_or_default();

@@ -99,18 +99,12 @@ impl Attempts {
 
 /// A run's jobs and failures, in the order in which it decided them.
 pub(super) fn turns(client: &Client, run_id: &Id) -> Result<Vec<Turn>> {
-    let mut filter = Filter { kind: Some(EventType::RunDecided), ..Filter::of(run_id) };
     let mut rounds = Rounds::default();
-    loop {
-        let page = client.send(ListEvents(filter.clone()))?;
-        for event in &page.events {
-            Projection::read_record(event)?.decisions.into_iter().for_each(|decision| rounds.apply(decision));
-        }
-        filter.after = page.next;
-        if page.next.is_none() {
-            return Ok(rounds.turns);
-        }
-    }
+    client.visit(Filter { kind: Some(EventType::RunDecided), ..Filter::of(run_id) }, |event| {
+        Projection::read_record(event)?.decisions.into_iter().for_each(|decision| rounds.apply(decision));
+        Ok(())
+    })?;
+    Ok(rounds.turns)
 }
 
 /// Why the turn failed, if it did, with the tests and findings behind that.

@@ -39,8 +39,7 @@ impl Create {
         let (written, name) = if let Some(file) = &self.file {
             let mut files = NamedFiles::new(&client, None)?;
             let contract = files.contract(file)?;
-            let name = contract.pointer(&files.pointers.capability).and_then(|name| name.as_str());
-            let name = name.unwrap_or_default().to_owned();
+            let name = files.pointers.capability_in(&contract).unwrap_or_default().to_owned();
             (files.send(CreateJob { contract: Some(contract), ..request })?, name)
         } else {
             let (name, mut files) = (self.capability.unwrap_or_default(), client.files()?);

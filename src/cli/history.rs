@@ -1,15 +1,13 @@
 //! The versions of the policy or of a capability: who set each, why, and what it changed.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 use serde_json::Value;
 
 use super::text::{BOLD, DIM, Styled, time};
 use super::{Output, diff::render_changes};
 use crate::Result;
-use crate::api::{Client, ListEvents};
-use crate::contract::{Content, Event, EventType, Pin};
+use crate::api::Client;
+use crate::contract::{Content, EventType, Pin};
 use crate::ledger::{FieldChange, Filter};
 use crate::value::{Time, to_value};
 
@@ -69,22 +67,15 @@ fn versions(
     kind: EventType,
     read: impl Fn(&Content) -> Option<(Option<Pin>, Value)>,
 ) -> Result<Vec<Version>> {
-    let mut previous = None;
-    let mut version_of = |event: &Arc<Event>| {
-        let (pin, declared) = read(&event.content)?;
+    let (mut versions, mut previous) = (Vec::new(), None);
+    client.visit(Filter { kind: Some(kind), ..Filter::default() }, |event| {
+        let Some((pin, declared)) = read(&event.content) else { return Ok(()) };
         let changes = previous.as_ref().map(|before| FieldChange::between(before, &declared));
         previous = Some(declared);
         let (actor, reason, changes) =
             (event.actor.clone(), event.reason.clone(), changes.unwrap_or_default());
-        Some(Version { pin, position: event.position, at: event.at, actor, reason, changes })
-    };
-    let (mut versions, mut after) = (Vec::new(), None);
-    loop {
-        let page = client.send(ListEvents(Filter { kind: Some(kind), after, ..Filter::default() }))?;
-        versions.extend(page.events.iter().filter_map(&mut version_of));
-        after = page.next;
-        if after.is_none() {
-            return Ok(versions);
-        }
-    }
+        versions.push(Version { pin, position: event.position, at: event.at, actor, reason, changes });
+        Ok(())
+    })?;
+    Ok(versions)
 }

@@ -7,9 +7,10 @@ use serde_json::json;
 use super::text::{BOLD, DIM, PATH, Styled, Text, time};
 use super::{Context, keygen::Signer, output::write_new};
 use crate::api::{GetReceipt, work_of};
+use crate::contract::{Id, is_ledgers};
 use crate::ledger::{Attested, Claims};
 use crate::value::{from_value, leaves};
-use crate::{Result, contract::Id, error::listed};
+use crate::{Result, error::listed};
 
 const VALUE_CHARS_MAX: usize = 120;
 
@@ -68,7 +69,7 @@ pub(super) fn render_claims(text: &mut Text, claims: &Claims) {
     let capability = claims.capability.as_ref().and_then(|declared| from_value(declared).ok());
     let mut fields = work_of(&capability.unwrap_or_default());
     leaves(&claims.approval.contract, &mut String::new(), &mut |path, leaf| {
-        if !leaf.is_object() && !["/job_id", "/contract_revision"].contains(&path) {
+        if !leaf.is_object() && !is_ledgers(path) {
             fields.insert(path.to_owned(), leaf.to_string());
         }
     });

@@ -295,8 +295,7 @@ impl Case<'_> {
 
     /// The capability that a contract pins or, if it is being written, names.
     fn declared(&mut self, contract: &Value, by_name: bool) -> Result<Option<(Pin, Arc<Capability>)>> {
-        let Some(named) = pointer::get(contract, &self.policy.pointers.capability).and_then(Value::as_str)
-        else {
+        let Some(named) = self.policy.pointers.capability_in(contract) else {
             return Ok(None);
         };
         let unknown = || Error::new(Code::UnknownCapability, format!("`{named}` is not a declared version"));

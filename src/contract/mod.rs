@@ -29,6 +29,7 @@ pub(crate) use id::check_key;
 pub(crate) use id::{REASON_BYTES_MAX, check_reason};
 pub use job::{Approval, ApprovalState, Job, Phase, Snapshot, SnapshotKind, Status};
 pub use lease::Lease;
+pub(crate) use policy::is_ledgers;
 pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Requirement, Transitions};
 pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 pub use shape::Contract;

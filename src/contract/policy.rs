@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{ADMIN, APPROVER, READER, id::check_name};
+use super::{ADMIN, APPROVER, Pin, READER, id::check_name};
 use crate::value::{Schema, is_default, pointer, words};
 use crate::{Code, Error, Result, error::listed};
 
@@ -181,6 +182,18 @@ impl Policy {
     }
 }
 
+impl Pointers {
+    /// What a contract gives as its capability: a name, a pin or a label.
+    pub(crate) fn capability_in<'c>(&self, contract: &'c Value) -> Option<&'c str> {
+        pointer::get(contract, &self.capability)?.as_str()
+    }
+
+    /// The same, if it is a pin.
+    pub(crate) fn pin_in(&self, contract: &Value) -> Option<Pin> {
+        self.capability_in(contract)?.parse().ok()
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         let field = |(path, owner): (&str, &str)| {
@@ -214,7 +227,8 @@ impl Default for Pointers {
     }
 }
 
-pub(super) fn is_ledgers(path: &str) -> bool {
+/// Whether `path` is one of the two fields that the ledger writes itself.
+pub(crate) fn is_ledgers(path: &str) -> bool {
     pointer::is_within(path, "/job_id") || pointer::is_within(path, "/contract_revision")
 }
 

@@ -74,7 +74,7 @@ impl Follower {
     pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
         loop {
             let (events, position) = self.look().await?;
-            self.filter.after = self.filter.after.max(Some(position));
+            self.skip_to(position);
             if !events.is_empty() {
                 return Ok(events);
             }

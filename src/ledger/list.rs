@@ -31,9 +31,8 @@ impl Ledger {
             for summary in jobs.iter_mut().filter(|summary| summary.run_id.is_none()) {
                 let job = self.job(&summary.job_id)?;
                 let policy = self.policy_of(&job)?;
-                let named =
-                    job.contract().ok().and_then(|contract| contract.pointer(&policy.pointers.capability));
-                summary.capability = named.and_then(|name| name.as_str()).map(str::to_owned);
+                let named = job.contract().ok().and_then(|contract| policy.pointers.capability_in(contract));
+                summary.capability = named.map(str::to_owned);
             }
         }
         Ok(jobs)

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::index::Key;
 use super::{Ledger, RunSummary};
-use crate::contract::{Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
+use crate::contract::{Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind, is_ledgers};
 use crate::value::{self, Time, is_default};
 use crate::{Code, Error, Result};
 
@@ -191,7 +191,7 @@ impl Ledger {
 /// The inputs that a job's creation filled in, with the capability that they came from.
 fn defaults_taken(content: Content, policy: &Policy) -> HashMap<String, Pin> {
     let Content::Contract { contract, defaulted, .. } = content else { return HashMap::new() };
-    let pin = contract.pointer(&policy.pointers.capability).and_then(|pin| pin.as_str()?.parse::<Pin>().ok());
+    let pin = policy.pointers.pin_in(&contract);
     defaulted.into_iter().filter_map(|path| Some((path, pin.clone()?))).collect()
 }
 
@@ -199,7 +199,7 @@ impl FieldChange {
     /// The parts that differ between two contracts, apart from the ledger's own fields.
     pub(crate) fn between_jobs(before: &Job, after: &Job) -> Result<Vec<Self>> {
         let mut changes = Self::between(before.contract()?, after.contract()?);
-        changes.retain(|change| !["/job_id", "/contract_revision"].contains(&change.path.as_str()));
+        changes.retain(|change| !is_ledgers(&change.path));
         Ok(changes)
     }
 

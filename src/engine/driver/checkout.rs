@@ -124,6 +124,5 @@ pub(super) fn require_shown(contract: &Value) -> Result<()> {
 }
 
 fn cover(job_id: &Id, revision: u64, checkout: &Value, reason: &str) -> Command {
-    let set = [(CHECKOUT.to_owned(), checkout.clone())].into_iter().collect();
-    Command::append(job_id, MATERIALIZER, revision, Edit::Fields { set, unset: Vec::new() }, reason)
+    Command::append(job_id, MATERIALIZER, revision, Edit::set(CHECKOUT, checkout.clone()), reason)
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Checkpoint, PublicKey, SigningKey, merkle};
-use crate::contract::{Content, Event, EventType, Id, Pin, Policy, SnapshotKind};
+use crate::contract::{Content, Event, EventType, Id, Policy, SnapshotKind};
 use crate::ledger::{At, Ledger, log::line::Parts, store::Artifacts};
 use crate::value::{self, Digest, Time};
 use crate::{Code, Error, Result, error::listed};
@@ -120,11 +120,15 @@ impl Ledger {
         }
         let contract = |position| self.job_at(job_id, At::Position(position))?.contract().cloned();
         let (approved, started) = (contract(approval.position)?, contract(start.position)?);
-        let capability =
-            match pin_in(&started, &*self.policy_of(&job)?).map(|pin| self.capability(&pin.to_string())) {
-                Some(Err(error)) if error.code() == Code::UnknownCapability => None,
-                found => found.transpose()?.map(|capability| value::to_value(&capability)),
-            };
+        let capability = match self
+            .policy_of(&job)?
+            .pointers
+            .pin_in(&started)
+            .map(|pin| self.capability(&pin.to_string()))
+        {
+            Some(Err(error)) if error.code() == Code::UnknownCapability => None,
+            found => found.transpose()?.map(|capability| value::to_value(&capability)),
+        };
         let claims = evidence.supports(&checkpoint, &approved, &started, capability)?;
         Ok(UnsignedReceipt { claims, evidence, checkpoint })
     }
@@ -207,8 +211,8 @@ impl Evidence {
                 listed(covered)
             )));
         }
-        let pinned = pin_in(started, &policy).map(|pin| pin.digest);
-        if capability.as_ref().is_some_and(|capability| Some(Digest::of_json(capability)) != pinned) {
+        let pinned = policy.pointers.pin_in(started).map(|pin| pin.digest);
+        if capability.as_ref().is_some_and(|capability| Some(Digest::of_value(capability)) != pinned) {
             return Err(unproven("its capability is not the one that the contract pins"));
         }
         let (ledger_id, job_id) = (checkpoint.ledger_id.clone(), job_id.clone());
@@ -239,7 +243,7 @@ impl Artifacts for Evidence {
 
 impl Attested {
     fn of(event: &Event, contract: &Arc<Value>) -> Result<Self> {
-        if event.content != (Content::Snapshot { sha256: Digest::of_json(contract) }) {
+        if event.content != (Content::Snapshot { sha256: Digest::of_value(contract) }) {
             return Err(unproven(format_args!("its contract is not the one that was {}", event.kind)));
         }
         Ok(Self {
@@ -252,10 +256,6 @@ impl Attested {
             contract: contract.clone(),
         })
     }
-}
-
-fn pin_in(contract: &Value, policy: &Policy) -> Option<Pin> {
-    contract.pointer(&policy.pointers.capability)?.as_str()?.parse().ok()
 }
 
 /// The policy that governs the job, which is among `events` unless it is the default one.

@@ -159,7 +159,7 @@ fn declared_inputs(event: &Event, fold: &mut Projection) -> Result<Vec<FileRef>>
         return Ok(Vec::new());
     };
     let policy = fold.policy(job.policy, job.status.run_id.is_some())?;
-    let pin = contract.pointer(&policy.pointers.capability).and_then(|name| name.as_str()?.parse().ok());
+    let pin = policy.pointers.pin_in(contract);
     let capability = pin.map_or(Ok(None), |pin| fold.capability(&pin))?;
     let schema = capability.as_ref().and_then(|capability| capability.input.as_ref());
     let Some((schema, inputs)) = schema.zip(contract.pointer(&policy.pointers.inputs)) else {
