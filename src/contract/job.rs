@@ -1,6 +1,7 @@
 //! A job's state: the fold of its events.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -23,7 +24,8 @@ pub struct Job {
     pub(super) covered_revision: u64,
     /// Everyone who has written a covered field.
     pub(super) authors: BTreeSet<String>,
-    /// The position of the last change to each subtree. A deeper entry is always the later one.
+    created_position: u64,
+    /// The position of the last change to each subtree since. A deeper entry is always the later one.
     changed_at: BTreeMap<String, u64>,
 }
 
@@ -113,9 +115,15 @@ impl Job {
             updated_at: first.at,
             erased: false,
         };
-        let changed_at = BTreeMap::from([(String::new(), first.position)]);
-        let contract = Arc::new(Value::Null);
-        Self { status, contract, policy: 0, covered_revision: 1, authors: BTreeSet::new(), changed_at }
+        Self {
+            status,
+            contract: Arc::new(Value::Null),
+            policy: 0,
+            covered_revision: 1,
+            authors: BTreeSet::new(),
+            created_position: first.position,
+            changed_at: BTreeMap::new(),
+        }
     }
 
     /// Applies the job's next event.
@@ -165,9 +173,10 @@ impl Job {
     pub(crate) fn last_changes(&self) -> Result<Vec<(String, &Value, u64)>> {
         let mut found = Vec::new();
         leaves(self.contract()?, &mut String::new(), &mut |path, value| {
-            let position = pointer::ancestors(path).find_map(|ancestor| self.changed_at.get(ancestor));
-            if let Some(position) = position.filter(|_| !super::policy::is_ledgers(path)) {
-                found.push((path.to_owned(), value, *position));
+            if !super::policy::is_ledgers(path) {
+                let mut subtrees = pointer::ancestors(path).take_while(|ancestor| !ancestor.is_empty());
+                let changed_at = subtrees.find_map(|subtree| self.changed_at.get(subtree));
+                found.push((path.to_owned(), value, *changed_at.unwrap_or(&self.created_position)));
             }
         });
         Ok(found)
@@ -210,9 +219,12 @@ impl Job {
         let contract = Arc::make_mut(&mut self.contract);
         for change in patch {
             change.apply(contract);
-            // `0` is the character after `/`, so this range is exactly the subtree.
-            let subtree = [&change.path, "/"].concat()..[&change.path, "0"].concat();
-            self.changed_at.extract_if(subtree, |_, _| true).for_each(drop);
+            let mut later = self.changed_at.range::<str, _>((Excluded(&*change.path), Unbounded));
+            if later.next().is_some_and(|(next, _)| next.starts_with(&change.path)) {
+                // `0` is the character after `/`, so this range is exactly the subtree.
+                let subtree = [&change.path, "/"].concat()..[&change.path, "0"].concat();
+                self.changed_at.extract_if(subtree, |_, _| true).for_each(drop);
+            }
             if change.value.is_some() {
                 self.changed_at.insert(change.path.clone(), position);
                 continue;

@@ -15,7 +15,7 @@ use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 3;
+const LAYOUT: u32 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -98,6 +98,15 @@ impl Key {
 
     pub fn request(stream: &Stream, key: &str) -> Self {
         Self::Request(Digest::of_json(&(stream, key)))
+    }
+
+    /// When an encoded key is written in an update. A record counts its chunks, and a roster names its records.
+    pub(super) fn stage(encoded: &[u8]) -> u8 {
+        match encoded.first() {
+            Some(b'l') => 2,
+            Some(b'j' | b'r') => 1,
+            _ => 0,
+        }
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -214,7 +223,9 @@ impl Root {
         encode(&(LAYOUT, self))
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
+    /// Without bytes, it is the root of an empty index.
+    pub(super) fn decode(bytes: Option<&[u8]>) -> Result<Self> {
+        let Some(bytes) = bytes else { return Ok(Self::default()) };
         decode(bytes).and_then(|(layout, root): (u32, _)| {
             if layout == LAYOUT { Ok(root) } else { Err(unreadable("it has another layout")) }
         })

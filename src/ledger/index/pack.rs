@@ -6,6 +6,7 @@
 //! now holds. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
 //! the process, and that a handle which has failed keeps for ever.
 
+use serde_bytes::Bytes;
 use sled::{Db, IVec};
 
 /// A change to one entry rewrites its pack, and a read loads about a dozen packs.
@@ -49,7 +50,8 @@ pub(super) fn put(db: &Db, mut new: &[(Vec<u8>, Vec<u8>)]) -> sled::Result<()> {
 
         let mut bytes = Vec::with_capacity(2 * PACK_BYTES);
         for (at, entry) in all.iter().enumerate() {
-            bytes = postcard::to_extend(&(Bytes(entry.0), Bytes(entry.1)), bytes).map_err(malformed)?;
+            bytes =
+                postcard::to_extend(&(Bytes::new(entry.0), Bytes::new(entry.1)), bytes).map_err(malformed)?;
             match all.get(at + 1) {
                 Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
                 Some(_) => db.insert(entry.0, &*bytes)?,
@@ -78,15 +80,6 @@ fn entries(mut pack: &[u8]) -> impl Iterator<Item = sled::Result<Entry<'_>>> {
 
 fn malformed(cause: postcard::Error) -> sled::Error {
     sled::Error::Unsupported(format!("a pack is malformed: {cause}"))
-}
-
-/// Serde would write a slice one byte at a time.
-struct Bytes<'a>(&'a [u8]);
-
-impl serde::Serialize for Bytes<'_> {
-    fn serialize<S: serde::Serializer>(&self, target: S) -> Result<S::Ok, S::Error> {
-        target.serialize_bytes(self.0)
-    }
 }
 
 #[cfg(test)]

@@ -55,6 +55,9 @@ impl IndexCopy {
         let mut kept = Projection::new(store.clone(), self.0.path().to_owned(), Duration::ZERO);
         kept.root.generation = generation;
         kept.start_from_index()?;
+        if !kept.ask_index(|index, _| index.require_tree().map(|()| index.has_true_copies()))? {
+            return Err(differs_at(kept.head().position));
+        }
         let mut reader = Reader::new(&*store, kept.head(), end);
         loop {
             let commit = reader.next_commit()?;
@@ -104,15 +107,8 @@ impl Comparison {
             let root = index.root().is_ok_and(|root| root == fresh.root || fresh.head().position == 0);
             root && index.items().is_ok_and(|items| items == self.matched + fresh.items.len())
         };
-        let Some(position) = first_wrong.or_else(|| (!is_whole()).then_some(fresh.head().position)) else {
-            return Ok(());
-        };
-        Err(Error::new(
-            Code::Damaged,
-            format!("the log is sound, but the index differs from it at position {position}"),
-        )
-        .with_hint("delete .jobledger/index/db; it is rebuilt from the log")
-        .with("position", position))
+        let wrong = first_wrong.or_else(|| (!is_whole()).then_some(fresh.head().position));
+        wrong.map_or(Ok(()), |position| Err(differs_at(position)))
     }
 
     /// A job that already equals its copy in the index has no more events, unless the index is wrong.
@@ -128,4 +124,13 @@ impl Comparison {
         });
         self.matched += held - self.fresh.items.len();
     }
+}
+
+fn differs_at(position: u64) -> Error {
+    Error::new(
+        Code::Damaged,
+        format!("the log is sound, but the index differs from it at position {position}"),
+    )
+    .with_hint("delete .jobledger/index/db; it is rebuilt from the log")
+    .with("position", position)
 }

@@ -277,11 +277,16 @@ impl Projection {
 
     fn add_to_record(&mut self, stream: &Stream, logged: &Logged) -> Result<()> {
         let (Some(key), position) = (Key::record(stream), logged.place.position) else { return Ok(()) };
-        if !self.items.contains_key(&key) && self.item(&key)?.is_none() {
-            let first = Record::new(&logged.event).filter(|_| *stream == logged.event.stream);
-            let first = first.ok_or_else(|| log::damaged(position, "its job or run has no first event"))?;
-            self.added_bytes += 4 * logged.bytes;
-            self.insert(key.clone(), Item::Record(Arc::new(first)), position);
+        if !self.items.contains_key(&key) {
+            // A first event needs no index, whose record could only be this one folded further.
+            match Record::new(&logged.event).filter(|_| *stream == logged.event.stream) {
+                Some(first) => {
+                    self.added_bytes += 4 * logged.bytes;
+                    self.insert(key.clone(), Item::Record(Arc::new(first)), position);
+                }
+                None if self.item(&key)?.is_some() => {}
+                None => return Err(log::damaged(position, "its job or run has no first event")),
+            }
         }
         if let Some(Slot { item: Item::Record(record), changed_at }) = self.items.get_mut(&key)
             && record.history.last_position < position

@@ -9,7 +9,7 @@ use crate::ledger::log::{Mark, Reader, damaged_at, line::Parts};
 use crate::ledger::store::{Store, require_generation};
 use crate::{Code, Error, Result};
 
-/// A tail shorter than this is folded faster than sled opens.
+/// A tail shorter than this is not worth waiting for the index, or making one.
 const WORTH_OPENING_BYTES: u64 = 256 << 10;
 /// If the index is open anyway, a tail this long is worth saving the next process.
 const WORTH_WRITING_BYTES: u64 = 16 << 10;
@@ -18,8 +18,6 @@ const BEHIND_BYTES_MAX: u64 = 8 << 20;
 /// About the memory kept for items that the index also has.
 const CACHE_BYTES_MAX: u64 = 48 << 20;
 const IDLE_MAX: Duration = Duration::from_millis(500);
-/// A process that has just opened the index gets some use of it before the next one does.
-const TURN_MIN: Duration = Duration::from_millis(20);
 
 /// The items that changed, as of one head, ready to be written without holding up commits.
 pub(in crate::ledger) struct Update {
@@ -65,10 +63,7 @@ impl Projection {
     }
 
     pub fn should_close_index(&self) -> bool {
-        let is_done = |index: &Arc<Index>| {
-            self.index_used_at.elapsed() >= IDLE_MAX
-                || index.opened_at.elapsed() >= TURN_MIN && index.is_wanted()
-        };
+        let is_done = |index: &Arc<Index>| self.index_used_at.elapsed() >= IDLE_MAX || index.is_turn_over();
         self.index.as_ref().is_some_and(is_done)
     }
 
@@ -81,7 +76,8 @@ impl Projection {
     }
 
     pub fn update_index(&mut self) -> Result<()> {
-        self.begin_update()?.write().map(|updated| self.end_update(&updated))
+        let update = self.begin_update()?;
+        self.ask_index(|_, _| update.write()).map(|updated| self.end_update(&updated))
     }
 
     pub fn begin_update(&mut self) -> Result<Update> {
@@ -173,11 +169,11 @@ impl Projection {
 }
 
 impl Update {
-    pub fn write(mut self) -> Result<Updated> {
+    pub fn write(&self) -> Result<Updated> {
         let _turn = self.index.writing.lock();
         // Another process or thread may have taken the index further already.
         if self.index.root()?.head.position < self.root.head.position {
-            self.index.write(&mut self.items, &self.root, &*self.store)?;
+            self.index.write(&self.items, &self.root, &*self.store)?;
         }
         Ok(Updated { head: self.root.head, bytes: self.bytes })
     }

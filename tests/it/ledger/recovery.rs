@@ -23,6 +23,12 @@ fn assert_sound(desk: Desk) {
     Fold::of(&desk.ledger).check(&desk.ledger, 200);
 }
 
+/// The same after a question that the index's front cannot answer.
+fn assert_sound_in_sled(desk: Desk) {
+    refused(desk.ledger.job(&id("never asked for")), Code::UnknownJob);
+    assert_sound(desk);
+}
+
 fn rewrite(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
@@ -197,17 +203,20 @@ fn a_damaged_index_is_rebuilt() {
         |bytes, used| bytes[used - 9] ^= 0xff,
         |bytes, _| bytes[0] ^= 0xff,
     ];
-    for (index, damage) in damages.into_iter().enumerate() {
+    for (index, damage) in damages.into_iter().chain(damages).enumerate() {
         let site = indexed();
         // Opening it again makes sled write a snapshot, after which it notices damage only as it reads.
         if index % 2 == 1 {
-            site.handle().position().unwrap();
+            refused(site.handle().job(&id("absent")), Code::UnknownJob);
+        }
+        if index >= damages.len() {
+            fs::remove_file(site.path("index/db/front")).unwrap();
         }
         rewrite(&site.path("index/db/db"), |bytes| {
             let used = bytes.iter().rposition(|byte| ![0, 1].contains(byte)).unwrap();
             damage(bytes, used);
         });
-        assert_sound(site.open());
+        assert_sound_in_sled(site.open());
     }
 }
 
@@ -216,8 +225,84 @@ fn an_index_that_sled_will_not_open_is_rebuilt() {
     for (file, bytes) in [("snap.0000000000000001.generating", ""), ("conf", "nonsense")] {
         let site = indexed();
         fs::write(site.path("index/db").join(file), bytes).unwrap();
+        assert!(site.handle().verify().unwrap().index);
+        assert_sound_in_sled(site.open());
+    }
+}
+
+/// Creates enough jobs that they do not fit in the index's front, and closes the ledger.
+fn overflow_front(desk: Desk, name: &str) -> Site {
+    let contract = json!({"capability": "x".repeat(10_000)});
+    desk.commit((0..30).map(|n| Command::create(&id(&format!("{name}-{n}")), contract.clone(), "new")))
+        .unwrap();
+    desk.close()
+}
+
+#[test]
+fn a_job_in_recent_use_is_read_and_changed_without_sled() {
+    let site = overflow_front(indexed().open(), "crowd");
+    let desk = site.open();
+    desk.status("j");
+    let site = desk.close();
+    let sled_bytes = fs::read(site.path("index/db/db")).unwrap();
+    fs::remove_file(site.path("index/db/db")).unwrap();
+    let mut desk = site.open();
+    for _ in 0..3 {
+        desk.lengthen("j", 20);
+        desk = desk.reopen();
+    }
+    assert_eq!(desk.status("j").contract_revision, 261);
+    let site = desk.close();
+    assert!(!site.path("index/db/db").exists());
+    fs::write(site.path("index/db/db"), sled_bytes).unwrap();
+    assert!(site.handle().verify().unwrap().index);
+    assert_sound_in_sled(site.open());
+}
+
+#[test]
+fn a_torn_front_costs_only_what_sled_lacked() {
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [Vec::clear, |bytes| bytes.truncate(bytes.len() / 2), |bytes| bytes[99] ^= 1];
+    for damage in damages {
+        let desk = indexed().open();
+        desk.lengthen("j", 20);
+        let site = desk.close();
+        rewrite(&site.path("index/db/front"), damage);
+        assert!(site.handle().verify().unwrap().index);
         assert_sound(site.open());
     }
+}
+
+#[test]
+fn a_front_and_a_sled_from_different_times_are_never_read_together() {
+    for stale in ["front", "db"] {
+        let site = indexed();
+        let path = site.path("index/db").join(stale);
+        let old = fs::read(&path).unwrap();
+        let desk = site.open();
+        desk.lengthen("j", 20);
+        let site = overflow_front(desk, "crowd");
+        fs::write(&path, old).unwrap();
+        assert!(site.handle().verify().unwrap().index);
+        assert_sound_in_sled(site.open());
+    }
+}
+
+#[test]
+fn an_update_that_finds_sled_broken_rebuilds_it() {
+    let site = indexed();
+    let desk = site.open();
+    let early: Vec<_> = (0..30).map(|n| format!("early-{n}")).collect();
+    early.iter().for_each(|job| _ = desk.create(job, json!({"capability": "label"})).unwrap());
+    let site = desk.close();
+    fs::write(site.path("index/db/conf"), "nonsense").unwrap();
+    let desk = site.open();
+    for job in &early {
+        desk.edit(job, "materializer", Edit::set("/capability", "x".repeat(10_000))).unwrap();
+    }
+    let site = desk.close();
+    assert_ne!(fs::read(site.path("index/db/conf")).unwrap(), b"nonsense");
+    assert_sound_in_sled(site.open());
 }
 
 #[test]

@@ -1,0 +1,143 @@
+//! The index's handle on sled, which is opened when first needed and may fail in any way.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::{Key, Root, pack, unreadable};
+use crate::Result;
+use crate::ledger::store::{disk::if_found, failed};
+
+/// sled's own cache only needs to cover what ours has dropped.
+const CACHE_BYTES: u64 = 16 << 20;
+/// How many entries are written at a time, while readers wait.
+const BATCH_ENTRIES: usize = 256;
+/// sled's own lock can outlive its handle for a moment.
+const LINGER_MAX: Duration = Duration::from_secs(5);
+
+pub(super) struct Tree {
+    state: Mutex<State>,
+    /// A reader could miss a key while its pack splits.
+    packs: RwLock<()>,
+    folder: PathBuf,
+}
+
+enum State {
+    /// With the position that its root must have, if something relies on that.
+    Unopened(Option<u64>),
+    Open(sled::Db),
+    Abandoned,
+}
+
+impl Tree {
+    /// The tree in `folder`, which fails unless its root is at the position `base`.
+    pub fn new(folder: PathBuf, base: Option<u64>) -> Self {
+        Self { state: Mutex::new(State::Unopened(base)), packs: RwLock::new(()), folder }
+    }
+
+    /// Throws the whole folder away, and starts afresh.
+    pub fn clear(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        close(std::mem::replace(&mut *state, State::Abandoned));
+        remove(&self.folder)?;
+        *state = State::Open(self.open(None)?);
+        Ok(())
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(*self.state.lock(), State::Open(_))
+    }
+
+    pub fn close(&mut self) {
+        close(std::mem::replace(self.state.get_mut(), State::Abandoned));
+    }
+
+    pub fn root(&self) -> Result<Option<Vec<u8>>> {
+        self.with_db(|db| db.get(Root::KEY)).map(|root| root.map(|root| root.to_vec()))
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let _unsplit = self.packs.read();
+        self.with_db(|db| pack::get(db, key, <[u8]>::to_vec))
+    }
+
+    /// The number of entries, without the root.
+    pub fn count(&self) -> Result<usize> {
+        self.with_db(|db| pack::count(db, Key::FIRST))
+    }
+
+    /// Stores `entries`, then `root`, in such an order that an update cut off at any point leaves a tree
+    /// that replaying from the old root completes.
+    pub fn write(&self, mut entries: Vec<(Vec<u8>, Vec<u8>)>, root: &[u8]) -> Result<()> {
+        entries.sort_by(|(a, _), (b, _)| (Key::stage(a), a).cmp(&(Key::stage(b), b)));
+        let stages = entries.chunk_by(|(a, _), (b, _)| Key::stage(a) == Key::stage(b));
+        for batch in stages.flat_map(|stage| stage.chunks(BATCH_ENTRIES)) {
+            let _alone = self.packs.write();
+            self.with_db(|db| pack::put(db, batch))?;
+        }
+        self.with_db(|db| db.insert(Root::KEY, root).and_then(|_| db.flush()).map(drop))
+    }
+
+    fn with_db<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
+        self.db().and_then(|db| guarded(|| operation(&db))).inspect_err(|_| self.abandon())
+    }
+
+    fn db(&self) -> Result<sled::Db> {
+        let mut state = self.state.lock();
+        if let State::Unopened(base) = *state {
+            *state = State::Open(self.open(base)?);
+        }
+        if let State::Open(db) = &*state { Ok(db.clone()) } else { Err(unreadable("it is closed")) }
+    }
+
+    /// Once sled has failed to write a large page, it waits for that page for ever, even to close. So a
+    /// handle that has failed is left to a thread of its own, and its files, which it keeps locked, go.
+    fn abandon(&self) {
+        let state = std::mem::replace(&mut *self.state.lock(), State::Abandoned);
+        _ = remove(&self.folder);
+        std::thread::spawn(move || close(state));
+    }
+
+    fn open(&self, base: Option<u64>) -> Result<sled::Db> {
+        let config =
+            || sled::Config::new().path(&self.folder).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        let deadline = Instant::now() + LINGER_MAX;
+        let db = loop {
+            match guarded(|| config().open()) {
+                Err(error)
+                    if error.message().contains("could not acquire lock") && Instant::now() < deadline =>
+                {
+                    std::thread::sleep(Duration::from_micros(200));
+                }
+                opened => break opened?,
+            }
+        };
+        let root = || Root::decode(guarded(|| db.get(Root::KEY))?.as_deref());
+        // Neither is synced, so a power cut may leave sled and its front from different times.
+        match base.map(|base| root().is_ok_and(|root| root.head.position == base)) {
+            Some(false) => Err(unreadable("sled is not where its front left it")),
+            Some(true) | None => Ok(db),
+        }
+    }
+}
+
+pub(super) fn remove(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(cause) if cause.kind() == ErrorKind::NotADirectory => fs::remove_file(folder),
+        removed => if_found(removed).map(drop),
+    }
+    .map_err(failed("remove", folder))
+}
+
+fn close(state: State) {
+    _ = catch_unwind(AssertUnwindSafe(|| drop(state)));
+}
+
+/// sled panics on some damaged files, and a damaged index must only ever cost a rebuild.
+fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(operation)).map_err(|_| unreadable("sled panicked"))?.map_err(unreadable)
+}
