@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::authority::{self, acting_layer, require_listed, require_separate, respect_engine, respect_lease};
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
+use super::proposal::Proposal;
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
@@ -93,13 +94,14 @@ struct Case<'a> {
 impl Case<'_> {
     fn create(&mut self, written: &Value, policy_position: u64) -> Result<Event> {
         let id = &self.command.job_id;
-        let declared = self.declared(written, true)?;
+        let declared = self.declared(self.policy.pointers.capability_in(written), true)?;
         let (contract, defaulted) =
             compile(written.clone(), id, self.policy, declared.as_ref().map(|(pin, c)| (pin, &**c)))?;
-        ownership::check_pointers(&contract)?;
+        let contract = Proposal::whole(contract);
+        contract.check_limits()?;
 
         let (mut paths, mut claimed) = (Vec::new(), Vec::new());
-        value::leaves(&contract, &mut String::new(), &mut |path, leaf| {
+        value::leaves(&contract.edited, &mut String::new(), &mut |path, leaf| {
             let allowed = match path {
                 "/job_id" => leaf == id.as_str(),
                 "/contract_revision" => value::equal(leaf, &json!(1)),
@@ -120,7 +122,8 @@ impl Case<'_> {
         shape::check_policy(&contract, self.policy)?;
         let needs_approval = self.conform(&contract, declared)?;
 
-        let content = Content::Contract { policy: policy_position, contract: Arc::new(contract), defaulted };
+        let content =
+            Content::Contract { policy: policy_position, contract: Arc::new(contract.edited), defaulted };
         let mut event = self.event(EventType::Created, content);
         let envelope = &mut event.envelope;
         paths.sort_unstable();
@@ -139,8 +142,8 @@ impl Case<'_> {
         }
         let before = job.contract()?;
         let (after, read_revision) = self.edited(job, edit)?;
-        ownership::check_pointers(&after)?;
-        let difference = value::diff(before, &after);
+        after.check_limits()?;
+        let difference = after.difference(before);
         if difference.changes.is_empty() {
             return Ok(None);
         }
@@ -150,7 +153,8 @@ impl Case<'_> {
         // An unowned placeholder has to give way to the owned fields beneath it.
         let gives_way = |path: &str| {
             pointer::get(before, path).is_some_and(is_placeholder)
-                && pointer::get(&after, path)
+                && after
+                    .get(path)
                     .is_some_and(|new| (new.is_object() || new.is_array()) && !is_placeholder(new))
         };
         let (mut foreign, mut covered) = (Vec::new(), false);
@@ -170,7 +174,9 @@ impl Case<'_> {
         }
         shape::check_policy(&after, self.policy)?;
         let needs_approval = self.touches_declared(&difference.changes)
-            && self.declared(&after, false).and_then(|declared| self.conform(&after, declared))?;
+            && self
+                .declared(self.named_in(&after), false)
+                .and_then(|declared| self.conform(&after, declared))?;
 
         let mut event = self.event(EventType::Changed, Content::Patch { patch: difference.changes });
         let envelope = &mut event.envelope;
@@ -241,7 +247,8 @@ impl Case<'_> {
         require_phase(job, &[Phase::Started], "finish")?;
         let contract = job.contract()?;
         if outcome.failure.is_none()
-            && let Some((_, capability)) = self.declared(contract, false)?
+            && let Some((_, capability)) =
+                self.declared(self.policy.pointers.capability_in(contract), false)?
         {
             capability.check_outcome(outcome)?;
         }
@@ -261,25 +268,21 @@ impl Case<'_> {
     }
 
     /// The contract after `edit`, and the revision that a whole contract says it was read at.
-    fn edited(&mut self, job: &Job, edit: &Edit) -> Result<(Value, u64)> {
+    fn edited<'c>(&mut self, job: &'c Job, edit: &'c Edit) -> Result<(Proposal<'c>, u64)> {
         let before = job.contract()?;
-        let mut after = edit.apply(before)?;
-        let mut read_revision = job.revision();
-        if !after.is_object() {
-            return Err(Error::new(Code::BadInput, "a contract is a JSON object"));
-        }
+        let (mut after, mut read_revision) = (Proposal::new(before, edit, self.policy)?, job.revision());
         if matches!(edit, Edit::Replace(_)) {
-            add_missing(&mut after, "job_id", || job.id().as_str().into());
-            let claimed = after.get("contract_revision").map_or(Some(read_revision), Value::as_u64);
+            add_missing(&mut after.edited, "job_id", || job.id().as_str().into());
+            let claimed = after.field("contract_revision").map_or(Some(read_revision), Value::as_u64);
             if let Some(claimed) = claimed.filter(|claimed| *claimed <= read_revision) {
-                (read_revision, after["contract_revision"]) = (claimed, job.revision().into());
+                (read_revision, after.edited["contract_revision"]) = (claimed, job.revision().into());
             }
         }
         let place = &self.policy.pointers.capability;
-        if pointer::get(before, place) != pointer::get(&after, place) {
+        if after.may_change(place) && pointer::get(before, place) != after.get(place) {
             authority::may_redirect(job, self.layer, self.actor)?;
-            if let Some((pin, _)) = self.declared(&after, true)? {
-                pointer::set(&mut after, place, pin.to_string().into())?;
+            if let Some((pin, _)) = self.declared(self.named_in(&after), true)? {
+                pointer::set(&mut after.edited, place, pin.to_string().into())?;
             }
         }
         Ok((after, read_revision))
@@ -293,11 +296,13 @@ impl Case<'_> {
         changes.iter().any(|change| places.iter().any(|place| meets(&change.path, place)))
     }
 
+    fn named_in<'p>(&self, contract: &'p Proposal) -> Option<&'p str> {
+        contract.get(&self.policy.pointers.capability)?.as_str()
+    }
+
     /// The capability that a contract pins or, if it is being written, names.
-    fn declared(&mut self, contract: &Value, by_name: bool) -> Result<Option<(Pin, Arc<Capability>)>> {
-        let Some(named) = self.policy.pointers.capability_in(contract) else {
-            return Ok(None);
-        };
+    fn declared(&mut self, named: Option<&str>, by_name: bool) -> Result<Option<(Pin, Arc<Capability>)>> {
+        let Some(named) = named else { return Ok(None) };
         let unknown = || Error::new(Code::UnknownCapability, format!("`{named}` is not a declared version"));
         let pin = match named.split_once('@') {
             None if by_name => self.facts.latest(named),
@@ -319,7 +324,7 @@ impl Case<'_> {
     }
 
     /// Checks a contract against its capability, and says whether the job needs approval.
-    fn conform(&mut self, contract: &Value, declared: Option<(Pin, Arc<Capability>)>) -> Result<bool> {
+    fn conform(&mut self, contract: &Proposal, declared: Option<(Pin, Arc<Capability>)>) -> Result<bool> {
         let Some((_, capability)) = declared else {
             return Ok(self.policy.approval.default == Requirement::Required);
         };

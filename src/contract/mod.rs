@@ -15,6 +15,7 @@ mod job;
 mod lease;
 mod ownership;
 mod policy;
+mod proposal;
 mod shape;
 mod token;
 

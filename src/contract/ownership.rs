@@ -8,31 +8,6 @@ use crate::{Code, Error, Result, error::listed, value::pointer};
 /// Keeps an envelope short when a change has very many leaves.
 const PATHS_MAX: usize = 256;
 const PATHS_BYTES_MAX: usize = 64 << 10;
-/// A long key is repeated in the pointer of every leaf beneath it, so a contract's size does not bound these.
-const POINTERS_BYTES_MAX: usize = 256 << 20;
-
-/// Refuses a contract whose leaves are too costly to name.
-pub(super) fn check_pointers(contract: &Value) -> Result<()> {
-    fn bytes(value: &Value, prefix: usize) -> usize {
-        let beneath = match value {
-            Value::Object(fields) => {
-                fields.iter().map(|(key, field)| bytes(field, prefix + 1 + key.len())).sum()
-            }
-            Value::Array(items) => {
-                let digits = items.len().checked_ilog10().unwrap_or(0) as usize + 1;
-                items.iter().map(|item| bytes(item, prefix + 1 + digits)).sum()
-            }
-            _ => 0,
-        };
-        prefix.max(beneath)
-    }
-    if bytes(contract, 0) > POINTERS_BYTES_MAX {
-        let message =
-            format!("the pointers of the contract's fields come to over {} MiB", POINTERS_BYTES_MAX >> 20);
-        return Err(Error::new(Code::TooLarge, message));
-    }
-    Ok(())
-}
 
 /// Refuses unless `layer` owns every one of `paths`, and lists all that it does not.
 pub(super) fn check<'p>(policy: &Policy, layer: &str, paths: impl Iterator<Item = &'p str>) -> Result<()> {

@@ -110,6 +110,12 @@ impl Policy {
         self.fields.keys().eq(STANDARD_FIELDS.iter().map(|(path, _)| path))
     }
 
+    /// Whether some check takes a contract as one value, rather than field by field.
+    pub(super) fn reads_whole_contract(&self) -> bool {
+        let Pointers { capability, inputs, needs } = &self.pointers;
+        self.schema.is_some() || [capability, inputs, needs].iter().any(|place| place.is_empty())
+    }
+
     /// The entry that governs `path`.
     pub fn field(&self, path: &str) -> Option<&Field> {
         let matching = self.fields.iter().filter(|(pattern, _)| covers(pattern, path));
@@ -243,10 +249,10 @@ fn depth(pointer: &str) -> usize {
 fn covers(pattern: &str, path: &str) -> bool {
     // Most patterns part from the path within their first letters.
     let same = pattern.bytes().zip(path.bytes()).take_while(|(wanted, found)| wanted == found).count();
-    if pattern.as_bytes().get(same).is_some_and(|next| *next != b'*')
-        && !pattern.as_bytes()[..same].contains(&b'*')
-    {
-        return false;
+    match pattern.as_bytes().get(same) {
+        None if path.as_bytes().get(same).is_none_or(|next| *next == b'/') => return true,
+        Some(next) if *next != b'*' && !pattern.as_bytes()[..same].contains(&b'*') => return false,
+        _ => {}
     }
     let mut path = pointer::segments(path);
     pointer::segments(pattern).all(|wanted| path.next().is_some_and(|found| wanted == "*" || wanted == found))

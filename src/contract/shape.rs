@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Capability, Id, Policy, capability::validate_without};
+use super::{Capability, Id, Policy, capability::validate_without, proposal::Proposal};
 use crate::Result;
-use crate::value::{self, FileRef, Schema, is_inside, pointer};
+use crate::value::{FileRef, Schema, is_inside, pointer};
 
 /// A contract under the default policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,26 +46,26 @@ pub struct Contract {
 pub(super) const SECTIONS: [&str; 3] = ["dispatch", "launch", "audit"];
 const REQUIRED: [&str; 4] = ["capability", "dispatch", "launch", "audit"];
 
-/// Checks a contract against its policy.
-pub(super) fn check_policy(contract: &Value, policy: &Policy) -> Result<()> {
-    value::check(contract)?;
-    if policy.has_standard_fields() {
-        report(standard_faults(contract))?;
+/// Checks against the policy whatever may have changed.
+pub(super) fn check_policy(contract: &Proposal, policy: &Policy) -> Result<()> {
+    report(standard_faults(contract).into_iter().filter(|_| policy.has_standard_fields()).collect())?;
+    if contract.may_change(&policy.pointers.needs) {
+        needs(&contract.edited, policy)?;
     }
-    needs(contract, policy)?;
+    let contract = &contract.edited;
     let schema = policy.schema.as_ref();
     schema.map_or(Ok(()), |schema| validate_without(schema, contract, &["job_id", "contract_revision"], ""))
 }
 
 /// Checks a contract against its declared capability, and returns the files that it must have stored.
 pub(super) fn check_capability(
-    contract: &Value,
+    contract: &Proposal,
     policy: &Policy,
     capability: &Capability,
 ) -> Result<Vec<FileRef>> {
     let no_inputs = Value::Object(Map::new());
     let place = &policy.pointers.inputs;
-    let inputs = pointer::get(contract, place).unwrap_or(&no_inputs);
+    let inputs = contract.get(place).unwrap_or(&no_inputs);
     capability.check_inputs(inputs, place)?;
 
     let (mut files, mut faults) = (Vec::new(), Vec::new());
@@ -78,9 +78,9 @@ pub(super) fn check_capability(
             None => {}
         }
     }
-    if policy.has_standard_fields() {
-        faults.extend(declaration_faults(contract, capability));
-    }
+    faults.extend(
+        declaration_faults(contract, capability).into_iter().filter(|_| policy.has_standard_fields()),
+    );
     report(faults).map(|()| files)
 }
 
@@ -93,8 +93,8 @@ pub(crate) fn needs(contract: &Value, policy: &Policy) -> Result<Vec<Id>> {
     listed.map(Option::unwrap_or_default).map_err(fault)
 }
 
-fn standard_faults(contract: &Value) -> Vec<(String, String)> {
-    let (mut faults, mut required) = (Vec::new(), 0);
+fn standard_faults(contract: &Proposal) -> Vec<(String, String)> {
+    let mut faults = Vec::new();
     let mut require = |key: &str, value: &Value| {
         let is_texts = || value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
         let (holds, wanted) = match key {
@@ -109,20 +109,20 @@ fn standard_faults(contract: &Value) -> Vec<(String, String)> {
             faults.push((format!("/{key}"), format!("must be {wanted}")));
         }
     };
-    for (key, value) in contract.as_object().into_iter().flatten() {
-        required += usize::from(REQUIRED.contains(&key.as_str()));
+    for (key, value) in contract.edited.as_object().into_iter().flatten() {
         require(key, value);
     }
-    for key in REQUIRED.into_iter().filter(|key| required < REQUIRED.len() && contract.get(key).is_none()) {
+    for key in REQUIRED.into_iter().filter(|key| contract.reaches(key) && contract.field(key).is_none()) {
         require(key, &Value::Null);
     }
     faults
 }
 
 /// A contract may move its outputs and narrow its write scope, but not go beyond the declaration.
-fn declaration_faults(contract: &Value, capability: &Capability) -> Vec<(String, String)> {
+fn declaration_faults(contract: &Proposal, capability: &Capability) -> Vec<(String, String)> {
     let mut faults = Vec::new();
-    let outputs: BTreeMap<_, _> = contract["outputs"].as_object().into_iter().flatten().collect();
+    let outputs: BTreeMap<_, _> =
+        contract.field("outputs").and_then(Value::as_object).into_iter().flatten().collect();
     for name in capability.files.keys() {
         if !outputs.get(name).and_then(|output| output["path"].as_str()).is_some_and(is_inside) {
             faults.push((format!("/outputs/{name}"), "must have a relative `path`".into()));
@@ -131,8 +131,8 @@ fn declaration_faults(contract: &Value, capability: &Capability) -> Vec<(String,
     for name in outputs.keys().filter(|name| !capability.files.contains_key(**name)) {
         faults.push((format!("/outputs/{name}"), format!("{} declares no such file", capability.name)));
     }
-    let scopes = contract["write_scope"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    for (index, scope) in scopes.enumerate() {
+    let scopes = contract.field("write_scope").and_then(Value::as_array).into_iter().flatten();
+    for (index, scope) in scopes.filter_map(Value::as_str).enumerate() {
         if !capability.write_scope.iter().any(|declared| is_narrower(scope, declared)) {
             faults.push((
                 format!("/write_scope/{index}"),

@@ -49,9 +49,27 @@ impl Change {
 pub fn diff(before: &Value, after: &Value) -> Difference {
     let mut difference = Difference::default();
     difference.compare(&mut String::with_capacity(64), Some(before), Some(after));
-    difference.leaves.sort_unstable();
-    difference.leaves.dedup();
-    difference
+    difference.sorted()
+}
+
+/// The same for two objects, in the fields of these sorted names alone.
+pub(crate) fn diff_fields<'n>(
+    before: &Value,
+    after: &Value,
+    names: impl Iterator<Item = &'n str>,
+) -> Difference {
+    let (mut difference, mut path) = (Difference::default(), String::with_capacity(64));
+    let mut added = Vec::new();
+    for name in names {
+        match before.get(name) {
+            None => added.push(name),
+            old => difference.compare_child(&mut path, || name.into(), old, after.get(name)),
+        }
+    }
+    for name in added {
+        difference.compare_child(&mut path, || name.into(), None, after.get(name));
+    }
+    difference.sorted()
 }
 
 /// Whether two values mean the same: `1` equals `1.0`, but absent, `null`, `[]` and `{}` all differ.
@@ -84,6 +102,12 @@ pub fn leaves<'v>(value: &'v Value, path: &mut String, visit: &mut impl FnMut(&s
 }
 
 impl Difference {
+    fn sorted(mut self) -> Self {
+        self.leaves.sort_unstable();
+        self.leaves.dedup();
+        self
+    }
+
     fn compare(&mut self, path: &mut String, before: Option<&Value>, after: Option<&Value>) {
         match (before, after) {
             (Some(Value::Object(before)), Some(Value::Object(after))) => {

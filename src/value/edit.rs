@@ -1,6 +1,6 @@
 //! The ways to ask for a change to a document.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use json_patch::PatchOperation;
 use serde::Serialize;
@@ -49,9 +49,33 @@ impl Edit {
 
     /// The edited copy of `document`.
     pub fn apply(&self, document: &Value) -> Result<Value> {
-        let mut edited = if let Self::Replace(whole) = self { whole } else { document }.clone();
+        if let Self::Replace(whole) = self { Ok(whole.clone()) } else { self.apply_to(document.clone()) }
+    }
+
+    /// The sorted names of the top-level fields that it reads or changes, unless it is about the whole document.
+    pub(crate) fn reach(&self) -> Option<Vec<Cow<'_, str>>> {
+        let mut reach = Vec::new();
+        let mut add = |path| pointer::first(path).map(|name| reach.push(name));
         match self {
-            Self::Replace(_) => {}
+            Self::Replace(_) => return None,
+            Self::Merge(patch) => reach.extend(patch.as_object()?.keys().map(Cow::from)),
+            Self::Patch(patch) => {
+                let paths = patch.as_array()?.iter().flat_map(|step| [step.get("path"), step.get("from")]);
+                paths.flatten().try_for_each(|path| add(path.as_str()?))?;
+            }
+            Self::Fields { set, unset } => {
+                set.iter().map(|(path, _)| path).chain(unset).try_for_each(|path| add(path))?;
+            }
+        }
+        reach.sort_unstable();
+        reach.dedup();
+        Some(reach)
+    }
+
+    /// Like [`Edit::apply`], to a copy that the caller has made.
+    pub(crate) fn apply_to(&self, mut edited: Value) -> Result<Value> {
+        match self {
+            Self::Replace(whole) => edited = whole.clone(),
             Self::Patch(patch) => apply_patch(&mut edited, patch)?,
             Self::Merge(patch) => json_patch::merge(&mut edited, patch),
             Self::Fields { set, unset } => {

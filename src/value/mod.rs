@@ -15,13 +15,14 @@ mod text;
 mod time;
 
 pub use canonical::canonical;
+pub(crate) use diff::diff_fields;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
 pub use digest::Digest;
 pub use edit::Edit;
 pub use expr::{Expr, Scope, Template, ValueTemplate};
 pub(crate) use file::is_inside;
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry};
-pub(crate) use parse::{DEPTH_MAX, VALUE_BYTES_MAX, decode};
+pub(crate) use parse::{DEPTH_MAX, VALUE_BYTES_MAX, check_fields, decode};
 pub use parse::{check, from_value, parse_document, parse_json, weight};
 pub use schema::Schema;
 pub(crate) use spreadsheet::csv;

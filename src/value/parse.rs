@@ -101,6 +101,11 @@ pub fn check(value: &Value) -> Result<()> {
     check_length(weigh(value, 0)?)
 }
 
+/// The same for an object with these fields. It returns their [`weight`].
+pub(crate) fn check_fields<'v>(fields: impl Iterator<Item = (&'v String, &'v Value)>) -> Result<usize> {
+    weigh_fields(fields, 0).and_then(|bytes| check_length(bytes).map(|()| bytes))
+}
+
 /// About the length of a value's JSON text.
 pub fn weight(value: &Value) -> usize {
     weigh(value, 0).unwrap_or(VALUE_BYTES_MAX)
@@ -123,14 +128,21 @@ pub(super) fn weigh(value: &Value, depth: usize) -> Result<usize> {
         }
         Value::String(text) => Ok(text.len() + 3),
         Value::Array(items) => items.iter().try_fold(3, |sum, item| Ok(sum + weigh(item, depth + 1)?)),
-        Value::Object(fields) if fields.contains_key(RESERVED_KEY) => {
-            Err(Error::new(Code::BadInput, format!("the key `{RESERVED_KEY}` is reserved"))
-                .with_hint("rename it, or pass the value as a string or a file"))
-        }
-        Value::Object(fields) => {
-            fields.iter().try_fold(3, |sum, (key, field)| Ok(sum + key.len() + 3 + weigh(field, depth + 1)?))
-        }
+        Value::Object(fields) => weigh_fields(fields.iter(), depth),
     }
+}
+
+fn weigh_fields<'v>(
+    mut fields: impl Iterator<Item = (&'v String, &'v Value)>,
+    depth: usize,
+) -> Result<usize> {
+    fields.try_fold(3, |sum, (key, field)| {
+        if key == RESERVED_KEY {
+            return Err(Error::new(Code::BadInput, format!("the key `{RESERVED_KEY}` is reserved"))
+                .with_hint("rename it, or pass the value as a string or a file"));
+        }
+        Ok(sum + key.len() + 3 + weigh(field, depth + 1)?)
+    })
 }
 
 /// The settings under which all YAML is read: `no` and dates stay text, and aliases are bounded.

@@ -27,6 +27,18 @@ pub fn segments(pointer: &str) -> impl Iterator<Item = &str> {
     pointer.split(SLASH).skip(1)
 }
 
+/// The key that a pointer starts with and the pointer that follows it, unless it names the root.
+pub(crate) fn split_first(pointer: &str) -> Option<(Cow<'_, str>, &str)> {
+    let rest = pointer.strip_prefix('/')?;
+    let (first, within) = rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
+    Some((unescape(first), within))
+}
+
+/// Only that key.
+pub(crate) fn first(pointer: &str) -> Option<Cow<'_, str>> {
+    split_first(pointer).map(|(first, _)| first)
+}
+
 /// The pointer itself, then each of its ancestors up to the root.
 pub fn ancestors(pointer: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(pointer), |path| path.rsplit_once(SLASH).map(|(parent, _)| parent))
