@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -47,6 +47,8 @@ struct Waiting {
     leader: Leader,
     /// Whether the background writer's last group held several commits.
     was_shared: bool,
+    /// For the threads that are blocked on these commits.
+    bell: Bell,
 }
 
 #[derive(Default, PartialEq)]
@@ -68,7 +70,12 @@ struct Group {
     commits: Vec<Prepared>,
     /// One for each commit, unless the group is the leader's own commit.
     senders: Vec<oneshot::Sender<Reply>>,
+    bells: Vec<Bell>,
 }
+
+/// Wakes all who wait for it when it is dropped. Woken one by one, they would keep interrupting the writer.
+#[derive(Default)]
+struct Bell(Arc<OnceLock<()>>);
 
 /// A commit goes back with its result, because memory is freed fastest by the thread that took it.
 type Reply = (Result<Committed>, Prepared);
@@ -78,9 +85,10 @@ impl Ledger {
     pub fn commit(&self, commit: Commit) -> Result<Committed> {
         let (shared, prepared) = (&self.shared, prepare(commit)?);
         let mut waiting = shared.queue.waiting.lock();
-        if waiting.leader != Leader::Nobody {
-            let reply = waiting.join(prepared)?;
+        if !waiting.may_write_alone() {
+            let (reply, bell) = (shared.enqueue(&mut waiting, prepared)?, waiting.bell.0.clone());
             drop(waiting);
+            bell.wait();
             return result_of(reply.recv());
         }
         waiting.leader = Leader::Caller;
@@ -107,12 +115,14 @@ impl Ledger {
         {
             return written;
         }
-        result_of(shared.enqueue(own.commits.remove(0))?.await)
+        let reply = shared.enqueue(&mut shared.queue.waiting.lock(), own.commits.remove(0))?;
+        result_of(reply.await)
     }
 
     /// Like [`Ledger::commit`], without blocking. The commit goes ahead even if the future is dropped.
     pub fn submit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + use<> {
-        let reply = prepare(commit).and_then(|prepared| self.shared.enqueue(prepared));
+        let reply = prepare(commit)
+            .and_then(|prepared| self.shared.enqueue(&mut self.shared.queue.waiting.lock(), prepared));
         async move { result_of(reply?.await) }
     }
 
@@ -147,7 +157,7 @@ impl Ledger {
 
 impl Group {
     fn of(own: Prepared) -> Self {
-        Self { commits: vec![own], senders: Vec::new() }
+        Self { commits: vec![own], ..Self::default() }
     }
 
     fn take_in(&mut self, waiting: &mut Waiting) {
@@ -156,18 +166,23 @@ impl Group {
             self.commits.push(prepared);
             self.senders.push(sender);
         }
+        if Arc::strong_count(&waiting.bell.0) > 1 {
+            self.bells.push(std::mem::take(&mut waiting.bell));
+        }
         waiting.was_shared = self.commits.len() > 1;
     }
 }
 
+impl Drop for Bell {
+    fn drop(&mut self) {
+        _ = self.0.set(());
+    }
+}
+
 impl Waiting {
-    fn join(&mut self, prepared: Prepared) -> Result<oneshot::Receiver<Reply>> {
-        if self.commits.len() >= WAITING_MAX {
-            return Err(Error::new(Code::Busy, format!("{WAITING_MAX} commits are already waiting")));
-        }
-        let (sender, reply) = oneshot::channel();
-        self.commits.push_back((prepared, sender));
-        Ok(reply)
+    /// After a shared group, its other callers are about to come back and share the next sync too.
+    fn may_write_alone(&self) -> bool {
+        self.leader == Leader::Nobody && !self.was_shared
     }
 }
 
@@ -190,20 +205,28 @@ impl Shared {
             for ((prepared, sender), result) in group.commits.into_iter().zip(group.senders).zip(results) {
                 _ = sender.send((result, prepared));
             }
+            drop(group.bells);
         }
     }
 
-    fn enqueue(self: &Arc<Self>, prepared: Prepared) -> Result<oneshot::Receiver<Reply>> {
-        let mut waiting = self.queue.waiting.lock();
-        let reply = waiting.join(prepared)?;
-        self.hand_over(&mut waiting);
+    fn enqueue(
+        self: &Arc<Self>,
+        waiting: &mut Waiting,
+        prepared: Prepared,
+    ) -> Result<oneshot::Receiver<Reply>> {
+        if waiting.commits.len() >= WAITING_MAX {
+            return Err(Error::new(Code::Busy, format!("{WAITING_MAX} commits are already waiting")));
+        }
+        let (sender, reply) = oneshot::channel();
+        waiting.commits.push_back((prepared, sender));
+        self.hand_over(waiting);
         Ok(reply)
     }
 
     /// Writes a commit on this thread, or writes nothing and returns `None` if that would take a wait.
     fn write_at_once(self: &Arc<Self>, own: &mut Group) -> Option<Result<Committed>> {
         let mut waiting = self.queue.waiting.lock();
-        if waiting.leader != Leader::Nobody || waiting.was_shared {
+        if !waiting.may_write_alone() {
             return None;
         }
         waiting.leader = Leader::Caller;
