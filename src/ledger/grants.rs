@@ -17,8 +17,9 @@ impl Ledger {
     /// ledger's lock, so none is recorded after the token's revocation or expiry.
     pub fn authenticate(&self, secret: &str) -> Result<Actor> {
         let (sha256, now) = (Digest::of(secret), self.now());
-        self.shared
-            .read(|projection| Actor::holding(projection.root.catalog.live_token(&sha256, now)?.clone()))
+        self.shared.read(|projection| {
+            Actor::holding(projection.root.catalog.live_token(&Token::id_of(&sha256), &sha256, now)?.clone())
+        })
     }
 
     /// Fails if the actor came with a token that no longer holds.
@@ -55,11 +56,11 @@ impl Ledger {
 
 impl Catalog {
     pub(super) fn check_token(&self, actor: &Actor, now: Time) -> Result<()> {
-        actor.token().map_or(Ok(()), |token| self.live_token(&token.sha256, now).map(drop))
+        actor.token().map_or(Ok(()), |token| self.live_token(&token.token_id, &token.sha256, now).map(drop))
     }
 
-    fn live_token(&self, sha256: &Digest, now: Time) -> Result<&Token> {
-        match self.tokens.get(&Token::id_of(sha256)).filter(|token| token.sha256 == *sha256) {
+    fn live_token(&self, token_id: &str, sha256: &Digest, now: Time) -> Result<&Token> {
+        match self.tokens.get(token_id).filter(|token| token.sha256 == *sha256) {
             Some(token) if token.has_expired(now) => {
                 Err(Error::new(Code::Unauthenticated, "the token has expired"))
             }

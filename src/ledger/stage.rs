@@ -37,6 +37,8 @@ struct Stage<'a> {
     actor: &'a Actor,
     attachments: &'a Attachments,
     now: Time,
+    /// No later write will look at what this one stages.
+    is_last_write: bool,
     events: Vec<Event>,
     jobs: HashMap<Id, StagedJob>,
     run_revisions: HashMap<Id, u64>,
@@ -68,6 +70,7 @@ pub(super) fn decide_commit(
         projection,
         actor: &commit.actor,
         attachments: &commit.attachments,
+        is_last_write: false,
         events: Vec::with_capacity(commit.writes.len()),
         jobs: HashMap::default(),
         run_revisions: HashMap::default(),
@@ -102,6 +105,7 @@ pub(super) fn decide_commit(
     }
     let mut writes = Vec::with_capacity(commit.writes.len());
     for (index, (write, request)) in commit.writes.iter().zip(requests).enumerate() {
+        stage.is_last_write = index + 1 == commit.writes.len();
         writes.push(stage.write(write, *request).map_err(|error| commit.locate(index, error))?);
     }
     Ok(Decided { events: stage.events, writes })
@@ -179,7 +183,9 @@ impl Stage<'_> {
         };
         event.request = request;
         let index = self.record(event);
-        self.jobs.insert(id.clone(), StagedJob { before: staged, event: Some(index) });
+        if !self.is_last_write {
+            self.jobs.insert(id.clone(), StagedJob { before: staged, event: Some(index) });
+        }
         Ok(Verdict::Records(index))
     }
 

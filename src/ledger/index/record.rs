@@ -127,7 +127,7 @@ impl Record {
         let contract = checkpoint.as_ref().and_then(|job| job.contract().ok());
         history.checkpoint_bytes = contract.map_or(0, |contract| crate::value::weight(contract) as u64);
         (history.chunks, history.open_bytes) = (history.chunks + 1, 0);
-        Some(Chunk { entries: std::mem::take(&mut history.open), checkpoint })
+        Some(Chunk { entries: history.open.drain(..).collect(), checkpoint })
     }
 
     pub fn job(&self) -> Option<&Job> {
