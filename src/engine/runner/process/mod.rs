@@ -103,6 +103,8 @@ impl Process {
 
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let keeper = Keeper::start(&self.find_program()?, &self, streams, line.keepers)?;
+        // The keeper may be waiting for this core, and it is the one that the step waits for.
+        std::thread::yield_now();
         meanwhile();
         let timed_out = pump(&line.ours, [stdout, stderr], &mut captures, deadline);
         let [stdout, stderr] = captures;
