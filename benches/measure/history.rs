@@ -3,7 +3,7 @@
 //! A tenth of the events belong to one long job, and the rest to jobs of ten events each.
 
 use std::cell::OnceCell;
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use jobledger::contract::{Actor, Command, Id, RUNNER};
 use jobledger::ledger::{At, Commit, Filter, Ledger, Listing};
@@ -26,7 +26,7 @@ const PAGE_VIEWS: u64 = 101;
 
 pub fn measure(events: u64) -> Outcome {
     let folder = tempfile::tempdir()?;
-    let commits = events / 100;
+    let (commits, jobs) = (events / 100, events / 100 * JOBS_PER_COMMIT);
     fill(folder.path(), commits)?;
     let own = folder.path().join(".jobledger");
     row("log per event", disk_bytes(&own.join("log"))? / events as f64, "bytes");
@@ -38,12 +38,16 @@ pub fn measure(events: u64) -> Outcome {
     drop(new_ledger(empty.path())?);
     cli_calls(empty.path(), "first", "on an empty ledger")?;
     cli_calls(folder.path(), "first", "on this ledger")?;
+    unused_job_calls(folder.path(), 0..jobs / 4, "on this ledger")?;
 
     std::fs::write(folder.path().join("weekly.json"), chain_text("weekly", 3, &json!({"run": ["true"]})))?;
     cli(folder.path(), "run weekly.json --id week-1")?;
     let server = Served::start(folder.path())?;
     pages(&server)?;
-    cli_calls_under_load(folder.path(), &server)
+    under_load(&server, || {
+        cli_calls(folder.path(), "second", "beside a saturated server")?;
+        unused_job_calls(folder.path(), jobs / 4..jobs / 2, "beside a saturated server")
+    })
 }
 
 fn fill(folder: &Path, commits: u64) -> Outcome {
@@ -121,13 +125,25 @@ fn whole_log(folder: &Path) -> Outcome {
 }
 
 fn cli_calls(folder: &Path, job: &str, place: &str) -> Outcome {
-    cli(folder, &format!("create {job} --capability write_script --input topic=tides --reason new"))?;
+    let create = |n| {
+        cli(folder, &format!("create {job}-{n} --capability write_script --input topic=tides --reason new"))
+    };
+    row(&format!("CLI create {place}"), 1e3 * median_seconds(CLI_CALLS, create)?, "ms");
+    let job = format!("{job}-0");
     let append = |n| {
         cli(folder, &format!("append {job} --layer runner --expect {} --set /audit/n={n} --reason n", n + 1))
     };
     row(&format!("CLI append {place}"), 1e3 * median_seconds(CLI_CALLS, append)?, "ms");
     let show = |_| cli(folder, &format!("show {job} --revision 2"));
     row(&format!("CLI show {place}"), 1e3 * median_seconds(CLI_CALLS, show)?, "ms");
+    Ok(())
+}
+
+/// Each call is for another job, which the index's front lacks.
+fn unused_job_calls(folder: &Path, jobs: Range<u64>, place: &str) -> Outcome {
+    let job = |n| short_job(jobs.start + n * (jobs.end - jobs.start) / CLI_CALLS);
+    let show = |n| cli(folder, &format!("show {} --revision 2", job(n)?));
+    row(&format!("CLI show of a job long unused {place}"), 1e3 * median_seconds(CLI_CALLS, show)?, "ms");
     Ok(())
 }
 
@@ -149,11 +165,11 @@ fn pages(server: &Served) -> Outcome {
     Ok(())
 }
 
-/// The same calls, while 64 clients append through `server` as fast as it answers.
-fn cli_calls_under_load(folder: &Path, server: &Served) -> Outcome {
+/// Makes calls while 64 clients append through `server` as fast as it answers.
+fn under_load(server: &Served, work: impl Fn() -> Outcome + Sync) -> Outcome {
     std::thread::scope(|scope| {
         let calls = OnceCell::new();
-        let start_calls = || scope.spawn(|| cli_calls(folder, "second", "beside a saturated server"));
+        let start_calls = || scope.spawn(&work);
         let load = load::appends_while(&[server], 64, 1, |_| !calls.get_or_init(start_calls).is_finished())?;
         calls.into_inner().ok_or("the load never began")?.join().expect("a call panicked")?;
         row("the server's appends meanwhile", load.per_second, "/s");

@@ -107,8 +107,8 @@ def against_yardsticks() -> Iterator[Target]:
 def against_itself() -> Iterator[Target]:
     for read in READS:
         yield Target(f"A million events: {read}", f"1m/{read}", [f"100k/{read}"], None, 1.5, "at 100,000")
-    for call in ("CLI append", "CLI show"):
-        empty = [f"1m/{call} on an empty ledger"]
+    for call in ("CLI create", "CLI append", "CLI show", "CLI show of a job long unused"):
+        empty = [f"1m/{call.split(' of ')[0]} on an empty ledger"]
         yield Target(f"A million events: {call}", f"1m/{call} on this ledger", empty, None, 5, "empty")
         busy = f"{call} beside a saturated server"
         yield Target(f"A million events: {busy}", f"1m/{busy}", empty, None, 5, "empty")

@@ -3,11 +3,11 @@
 mod stories;
 mod ways;
 
-use std::fs::write;
+use std::fs::{read_to_string, write};
 use std::path::Path;
 
 use jobledger::contract::Id;
-use jobledger::ledger::Commit;
+use jobledger::ledger::{Commit, Ledger};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -87,6 +87,12 @@ fn prepare(jobs: usize) -> Outcome<TempDir> {
     write(path.join("waits.json"), chain_text("waits", 1, &json!({"worker": "nobody"})))?;
     cli(path, "workflow add waits.json --reason measured")?;
     cli(path, "keygen key")?;
+    write(path.join("earlier"), cli(path, "checkpoint --signing-key key")?)?;
+    write(path.join("earlier.json"), serde_json::to_vec(&Ledger::open(path)?.checkpoint()?)?)?;
+    let scripted = json!({"provider": "command", "run": ["echo", "a scripted reply"]});
+    write(path.join("jobledger.yaml"), json!({"models": {"one": scripted, "other": scripted}}).to_string())?;
+    write(path.join("asks.json"), chain_text("asks", 3, &json!({"prompt": "Say something."})))?;
+    cli(path, "experiment asks.json --lineup one other --id trial")?;
     write(path.join("policy.json"), cli(path, "policy show --json")?)?;
     Ok(folder)
 }
@@ -100,8 +106,13 @@ fn job_words(folder: &Path, id: String, scenes: u64, reason: &str) -> Outcome<Wo
     write(folder.join("contract.json"), &contract)?;
     write(folder.join("spare.json"), json!({"worker": "spare", "description": id}).to_string())?;
     let token = text_of(&cli(folder, "token create --actor spare --role reader --json")?, "token_id")?;
-    let policy = std::fs::read_to_string(folder.join("policy.json"))?;
-    Ok(vec![("ID", id), ("WHY", reason.into()), ("TOKEN", token), ("POLICY", policy), ("CONTRACT", contract)])
+    let [policy, earlier] = ["policy.json", "earlier.json"].map(|name| read_to_string(folder.join(name)));
+    let ledgers = [("TOKEN", token), ("POLICY", policy?), ("EARLIER", earlier?)];
+    Ok([("ID", id), ("WHY", reason.into())]
+        .into_iter()
+        .chain(ledgers)
+        .chain([("CONTRACT", contract)])
+        .collect())
 }
 
 /// Plays a story through each interface in turn, and prints the medians.
