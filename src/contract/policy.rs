@@ -110,12 +110,6 @@ impl Policy {
         self.fields.keys().eq(STANDARD_FIELDS.iter().map(|(path, _)| path))
     }
 
-    /// Whether some check takes a contract as one value, rather than field by field.
-    pub(super) fn reads_whole_contract(&self) -> bool {
-        let Pointers { capability, inputs, needs } = &self.pointers;
-        self.schema.is_some() || [capability, inputs, needs].iter().any(|place| place.is_empty())
-    }
-
     /// The entry that governs `path`.
     pub fn field(&self, path: &str) -> Option<&Field> {
         let matching = self.fields.iter().filter(|(pattern, _)| covers(pattern, path));
@@ -165,6 +159,11 @@ impl Policy {
             }
         }
         let Pointers { capability, inputs, needs } = &self.pointers;
+        if [capability, inputs, needs].iter().any(|path| path.is_empty()) {
+            return bad(
+                "each of `pointers` names a field, such as /params, and not the whole contract".into()
+            );
+        }
         for path in self.fields.keys().chain([capability, inputs, needs]) {
             pointer::check(path)?;
             if is_ledgers(path) {
@@ -279,6 +278,12 @@ mod tests {
         assert_eq!(policy.owner("/spec/a/hint/0"), Some("scheduler"));
         assert_eq!(policy.owner("/spec/a"), Some("planner"));
         assert_eq!(policy.owner("/special"), None);
+    }
+
+    #[test]
+    fn the_whole_contract_cannot_be_its_own_inputs() {
+        let policy: Policy = crate::value::from_value(&json!({"pointers": {"inputs": ""}})).unwrap();
+        assert_eq!(policy.check().unwrap_err().code(), Code::BadPolicy);
     }
 
     #[test]

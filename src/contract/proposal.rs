@@ -1,7 +1,7 @@
 //! A contract as a command would leave it.
 //!
 //! A layer changes its own section, and the others may be large. So only the top-level fields that an edit
-//! can reach are copied and checked again, and the rest are read where they are.
+//! can reach are copied and compared, and the rest are read where they are.
 
 use std::borrow::Cow;
 
@@ -17,9 +17,12 @@ const POINTERS_BYTES_MAX: usize = 256 << 20;
 pub(super) struct Proposal<'c> {
     /// The fields that the edit can reach, as it leaves them.
     pub edited: Value,
-    /// The contract before the edit and the sorted names of those fields, unless `edited` is the whole contract.
-    rest: Option<(&'c Map<String, Value>, Vec<Cow<'c, str>>)>,
+    /// Absent if `edited` is the whole contract.
+    rest: Option<Rest<'c>>,
 }
+
+/// The contract before the edit, and the sorted names of the fields that the edit can reach.
+type Rest<'c> = (&'c Map<String, Value>, Vec<Cow<'c, str>>);
 
 impl<'c> Proposal<'c> {
     pub fn whole(contract: Value) -> Self {
@@ -27,7 +30,8 @@ impl<'c> Proposal<'c> {
     }
 
     pub fn new(before: &'c Value, edit: &'c Edit, policy: &Policy) -> Result<Self> {
-        let rest = before.as_object().zip(edit.reach()).filter(|_| !policy.reads_whole_contract());
+        // A policy's schema takes the contract as one value.
+        let rest = before.as_object().zip(edit.reach()).filter(|_| policy.schema.is_none());
         let edited = match &rest {
             Some((fields, reach)) => {
                 let reached = reach.iter().filter_map(|name| fields.get_key_value(&**name));
@@ -65,12 +69,10 @@ impl<'c> Proposal<'c> {
         }
     }
 
-    /// The value at a pointer. Only a whole proposal has one at the root.
+    /// The value at a pointer other than the root's.
     pub fn get(&self, place: &str) -> Option<&Value> {
-        match pointer::split_first(place) {
-            Some((name, within)) => pointer::get(self.field(&name)?, within),
-            None => self.rest.is_none().then_some(&self.edited),
-        }
+        let (name, within) = pointer::split_first(place)?;
+        pointer::get(self.field(&name)?, within)
     }
 
     /// Refuses a contract that is too large or too deep, or whose leaves are too costly to name.

@@ -48,7 +48,9 @@ const REQUIRED: [&str; 4] = ["capability", "dispatch", "launch", "audit"];
 
 /// Checks against the policy whatever may have changed.
 pub(super) fn check_policy(contract: &Proposal, policy: &Policy) -> Result<()> {
-    report(standard_faults(contract).into_iter().filter(|_| policy.has_standard_fields()).collect())?;
+    if policy.has_standard_fields() {
+        report(standard_faults(contract))?;
+    }
     if contract.may_change(&policy.pointers.needs) {
         needs(&contract.edited, policy)?;
     }
@@ -78,9 +80,9 @@ pub(super) fn check_capability(
             None => {}
         }
     }
-    faults.extend(
-        declaration_faults(contract, capability).into_iter().filter(|_| policy.has_standard_fields()),
-    );
+    if policy.has_standard_fields() {
+        faults.extend(declaration_faults(contract, capability));
+    }
     report(faults).map(|()| files)
 }
 

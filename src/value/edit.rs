@@ -49,7 +49,7 @@ impl Edit {
 
     /// The edited copy of `document`.
     pub fn apply(&self, document: &Value) -> Result<Value> {
-        if let Self::Replace(whole) = self { Ok(whole.clone()) } else { self.apply_to(document.clone()) }
+        self.apply_to(if matches!(self, Self::Replace(_)) { Value::Null } else { document.clone() })
     }
 
     /// The sorted names of the top-level fields that it reads or changes, unless it is about the whole document.
@@ -106,6 +106,10 @@ fn apply_patch(document: &mut Value, patch: &Value) -> Result<()> {
                 .with("operation", index)
                 .with("path", path)
         };
+        // The library would read a list as one too, whose paths `reach` does not see.
+        if !written.is_object() {
+            return Err(failed("", &"an operation is an object, with `op` and `path`"));
+        }
         let operation: PatchOperation = from_value(written)
             .map_err(|error| failed(written["path"].as_str().unwrap_or_default(), &error))?;
         let path = operation.path().as_str();
@@ -156,6 +160,12 @@ mod tests {
         };
         let edited = edit.apply(&json!({"list": ["a", "b", "c"]})).unwrap();
         assert_eq!(edited, json!({"a": {"0": {"b": 1}}, "list": ["c", "d"]}));
+    }
+
+    #[test]
+    fn an_operation_written_as_a_list_is_refused() {
+        let patch = Edit::Patch(json!([["move", "/a", "/b"]]));
+        assert_eq!(patch.apply(&json!({"a": 1})).unwrap_err().code(), Code::BadPatch);
     }
 
     #[test]

@@ -289,6 +289,25 @@ fn a_small_contract_whose_pointers_would_fill_memory_is_refused() {
 }
 
 #[test]
+fn a_change_to_one_section_is_judged_with_the_sections_that_it_leaves_alone() {
+    let fields = json!({"/kind": {"owner": "materializer"}, "/spec": {"owner": "materializer"}});
+    let pointers = json!({"capability": "/kind", "inputs": "/spec", "needs": "/spec/after"});
+    for schema in [Value::Null, json!({"required": ["kind", "spec"]})] {
+        let desk = Desk::new();
+        desk.set_policy(json!({"fields": fields, "pointers": pointers, "schema": schema})).unwrap();
+        desk.declare(json!({"name": "count", "input": {"properties": {"n": {"type": "integer"}}}}));
+        let set = |job, path, value: Value| desk.edit(job, "materializer", Edit::set(path, value));
+
+        desk.create("declared", json!({"kind": "count", "spec": {"n": 1}})).unwrap();
+        set("declared", "/spec/n", json!(2)).unwrap();
+        refused(set("declared", "/spec/n", json!("two")), Code::SchemaViolation);
+        refused(set("declared", "/spec/after", json!(7)), Code::SchemaViolation);
+        desk.create("labelled", json!({"kind": "label", "spec": {"n": "two"}})).unwrap();
+        refused(set("labelled", "/kind", json!("count")), Code::SchemaViolation);
+    }
+}
+
+#[test]
 fn a_change_with_very_many_leaves_is_still_found_by_field() {
     let desk = Desk::with_job();
     desk.edit("j", "runner", Edit::set("/audit/samples", vec![0; 1000])).unwrap();
