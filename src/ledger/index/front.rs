@@ -1,4 +1,4 @@
-//! One small file in front of sled, with the entries that were last written or read.
+//! One small file in front of sled, with the entries that were last written, or fetched from sled.
 //!
 //! Opening sled takes longer than the rest of a command, and most commands are about jobs in recent use.
 //! A save is not synced. If the file is missing or torn, the index is what sled holds, which reaches less far.
@@ -8,6 +8,9 @@ use std::io::{self, Read};
 use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
 use serde::{Deserialize, Serialize};
+
+use super::pack::Pair;
+use crate::ledger::HashSet;
 
 /// Past this many bytes that sled lacks, they are written to it.
 const PENDING_BYTES_MAX: usize = 256 << 10;
@@ -23,6 +26,9 @@ pub(super) struct Front {
     pub root: Option<Vec<u8>>,
     /// The position of sled's own root.
     pub base: u64,
+    /// Whether sled's last update is known to have ended. If not, it may hold entries past its root that a
+    /// power cut could take away unnoticed, so the next update has to move that root.
+    is_settled: bool,
     entries: BTreeMap<Vec<u8>, Entry>,
     /// The number of entries ever put in.
     count: u64,
@@ -87,15 +93,15 @@ impl Front {
         self.entries.iter()
     }
 
-    /// The entries that sled would lack if `new` were added, if they are too many to keep from it.
-    pub fn overflow(&self, new: &[(Vec<u8>, Vec<u8>)]) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
-        let pending = self.entries.iter().filter(|(_, entry)| entry.is_pending);
-        let pending = pending.filter_map(|(key, entry)| Some((key, entry.value.as_ref()?)));
-        let all: BTreeMap<_, _> = pending.chain(new.iter().map(|(key, value)| (key, value))).collect();
-        let bytes: usize = all.iter().map(|(key, value)| cost(key, Some(value))).sum();
-        // Sled takes the first update too, so an index always has its files.
-        (bytes > PENDING_BYTES_MAX || self.base == 0)
-            .then(|| all.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect())
+    /// If `new` is too much to keep from sled, the other entries that it lacks.
+    pub fn overflow(&self, new: &[Pair]) -> Option<Vec<Pair>> {
+        let replaced: HashSet<_> = new.iter().map(|(key, _)| key).collect();
+        let others = self.entries.iter().filter(|(key, entry)| entry.is_pending && !replaced.contains(key));
+        let others = others.filter_map(|(key, entry)| Some((key, entry.value.as_ref()?)));
+        let all = others.clone().chain(new.iter().map(|(key, value)| (key, value)));
+        let bytes: usize = all.map(|(key, value)| cost(key, Some(value))).sum();
+        (bytes > PENDING_BYTES_MAX || !self.is_settled)
+            .then(|| others.map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
     /// Keeps a copy of what sled has under a key.
@@ -107,11 +113,11 @@ impl Front {
     }
 
     /// Takes an update whose most wanted entries come last. With a new `base`, sled has taken its overflow.
-    pub fn update(&mut self, new: Vec<(Vec<u8>, Vec<u8>)>, root: Vec<u8>, base: Option<u64>) {
+    pub fn update(&mut self, new: Vec<Pair>, root: Vec<u8>, base: Option<u64>) {
         new.into_iter().for_each(|(key, value)| self.put(key, Some(value), true));
         if let Some(base) = base {
             self.entries.values_mut().for_each(|entry| entry.is_pending = false);
-            self.base = base;
+            (self.base, self.is_settled) = (base, true);
         }
         (self.root, self.is_saved) = (Some(root), false);
     }
@@ -144,4 +150,41 @@ fn cost(key: &[u8], value: Option<&Vec<u8>>) -> usize {
 
 fn checksum(body: &[u8]) -> [u8; 4] {
     crc32fast::hash(body).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pair(key: &str, bytes: usize) -> Pair {
+        (key.into(), vec![7; bytes])
+    }
+
+    #[test]
+    fn sled_takes_the_first_update_and_then_only_what_overflows() {
+        let mut front = Front::over(Some(vec![1]), 10);
+        assert_eq!(front.overflow(&[pair("a", 1)]), Some(Vec::new()));
+        front.update(vec![pair("a", 1)], vec![2], Some(20));
+        let halves = vec![pair("b", PENDING_BYTES_MAX / 2), pair("c", 1)];
+        assert_eq!(front.overflow(&halves), None);
+        front.update(halves.clone(), vec![3], None);
+        assert_eq!(front.overflow(&halves), None);
+        let more = [pair("c", 2), pair("d", PENDING_BYTES_MAX / 2)];
+        assert_eq!(front.overflow(&more), Some(halves[..1].to_vec()));
+    }
+
+    #[test]
+    fn a_save_keeps_what_sled_lacks_and_the_newest_copies_until_it_is_spoilt() {
+        let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::default());
+        let path = folder.path().join("front");
+        front.update(vec![pair("pending", COPIED_BYTES_MAX)], vec![1], None);
+        for (key, value) in ["old", "new"].map(|key| pair(key, COPIED_BYTES_MAX / 2)) {
+            front.copy(key, Some(value));
+        }
+        front.save(&path).unwrap();
+        let loaded = Front::load(&path).unwrap();
+        assert_eq!(loaded.entries().map(|(key, _)| &key[..]).collect::<Vec<_>>(), [&b"new"[..], b"pending"]);
+        loaded.spoil().unwrap();
+        assert!(Front::load(&path).is_none());
+    }
 }

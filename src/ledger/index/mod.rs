@@ -115,7 +115,7 @@ impl Index {
     /// The summary at the start of a record, without decoding the rest.
     pub fn summary<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
         let summary = |bytes: Vec<u8>| postcard::take_from_bytes(&bytes).map(|(summary, _)| summary);
-        self.read(key, true)?.map(summary).transpose().map_err(unreadable)
+        self.read(key, false)?.map(summary).transpose().map_err(unreadable)
     }
 
     /// Fails unless sled opens, and is the one that the front was written over.
@@ -149,10 +149,10 @@ impl Index {
 
         let overflow = self.front.lock().overflow(&new);
         let base = overflow.is_some().then_some(root.head.position);
-        if let Some(entries) = overflow {
+        if let Some(others) = overflow {
             self.require_tree()?;
             self.front.lock().spoil().map_err(unreadable)?;
-            self.tree.write(entries, &root_bytes)?;
+            self.tree.write(others.iter().chain(&new).collect(), &root_bytes)?;
         }
         let mut front = self.front.lock();
         front.update(new, root_bytes, base);

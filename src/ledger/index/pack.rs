@@ -14,6 +14,8 @@ const PACK_BYTES: usize = 3 << 10;
 /// Above every entry's key, so that the last pack needs no new name as it grows.
 const LAST: &[u8] = &[u8::MAX];
 
+/// An encoded key and its value.
+pub(super) type Pair = (Vec<u8>, Vec<u8>);
 type Entry<'a> = (&'a [u8], &'a [u8]);
 
 /// Passes the value under `key` to `read`, if there is one.
@@ -35,7 +37,7 @@ pub(super) fn count(db: &Db, first: &[u8]) -> sled::Result<usize> {
 }
 
 /// Adds or replaces the entries of `new`, which is sorted. Nobody may read meanwhile.
-pub(super) fn put(db: &Db, mut new: &[(Vec<u8>, Vec<u8>)]) -> sled::Result<()> {
+pub(super) fn put(db: &Db, mut new: &[&Pair]) -> sled::Result<()> {
     while let Some((first, _)) = new.first() {
         let (name, pack) = pack_of(db, first)?;
         let within;
@@ -96,12 +98,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let db = sled::open(folder.path()).unwrap();
         let entry = |key: &str, byte, length| (key.as_bytes().to_vec(), vec![byte; length]);
-        put(&db, &[entry("a", 1, 10), entry("b", 1, 10)]).unwrap();
+        put(&db, &[&entry("a", 1, 10), &entry("b", 1, 10)]).unwrap();
         let unsplit = db.get(LAST).unwrap().unwrap();
-        put(&db, &[entry("a", 2, PACK_BYTES)]).unwrap();
+        put(&db, &[&entry("a", 2, PACK_BYTES)]).unwrap();
         db.insert(LAST, unsplit).unwrap();
         assert_eq!(count(&db, b"a").unwrap(), 2);
-        put(&db, &[entry("b", 3, PACK_BYTES)]).unwrap();
+        put(&db, &[&entry("b", 3, PACK_BYTES)]).unwrap();
         assert_eq!([b"a", b"b"].map(|key| get(&db, key, |value| value[0]).unwrap()), [Some(2), Some(3)]);
     }
 
@@ -115,7 +117,7 @@ mod tests {
                 // Most values are small enough to share a pack.
                 let value = |length: usize| vec![round as u8; if length.is_multiple_of(5) { length } else { length / 10 }];
                 let new: Vec<_> = update.into_iter().map(|(key, length)| (key, value(length))).collect();
-                put(&db, &new).unwrap();
+                put(&db, &new.iter().collect::<Vec<_>>()).unwrap();
                 model.extend(new);
                 prop_assert_eq!(count(&db, b"a").unwrap(), model.len());
                 for key in model.keys().flat_map(|key| [key.clone(), [key, &b"z"[..]].concat()]) {

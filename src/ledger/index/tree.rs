@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{Key, Root, pack, unreadable};
+use super::pack::{self, Pair};
+use super::{Key, Root, unreadable};
 use crate::Result;
 use crate::ledger::store::{disk::if_found, failed};
 
 /// sled's own cache only needs to cover what ours has dropped.
 const CACHE_BYTES: u64 = 16 << 20;
-/// How many entries are written at a time, while readers wait.
-const BATCH_ENTRIES: usize = 256;
+/// How much is written at a time, while readers wait.
+const BATCH_BYTES: usize = 128 << 10;
 /// sled's own lock can outlive its handle for a moment.
 const LINGER_MAX: Duration = Duration::from_secs(5);
 
@@ -72,10 +73,16 @@ impl Tree {
 
     /// Stores `entries`, then `root`, in such an order that an update cut off at any point leaves a tree
     /// that replaying from the old root completes.
-    pub fn write(&self, mut entries: Vec<(Vec<u8>, Vec<u8>)>, root: &[u8]) -> Result<()> {
+    pub fn write(&self, mut entries: Vec<&Pair>, root: &[u8]) -> Result<()> {
         entries.sort_by(|(a, _), (b, _)| (Key::stage(a), a).cmp(&(Key::stage(b), b)));
-        let stages = entries.chunk_by(|(a, _), (b, _)| Key::stage(a) == Key::stage(b));
-        for batch in stages.flat_map(|stage| stage.chunks(BATCH_ENTRIES)) {
+        let mut bytes = 0;
+        let batches = entries.chunk_by(|(key, value), (next, _)| {
+            bytes += value.len();
+            let goes_on = bytes < BATCH_BYTES && Key::stage(key) == Key::stage(next);
+            bytes = if goes_on { bytes } else { 0 };
+            goes_on
+        });
+        for batch in batches {
             let _alone = self.packs.write();
             self.with_db(|db| pack::put(db, batch))?;
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Projection;
-use crate::ledger::index::{Index, Item, Key, Root};
+use crate::ledger::index::{Index, Item, Key, Root, unreadable};
 use crate::ledger::log::{Mark, Reader, damaged_at, line::Parts};
 use crate::ledger::store::{Store, require_generation};
 use crate::{Code, Error, Result};
@@ -22,6 +22,8 @@ const IDLE_MAX: Duration = Duration::from_millis(500);
 /// The items that changed, as of one head, ready to be written without holding up commits.
 pub(in crate::ledger) struct Update {
     items: Vec<(Key, Item)>,
+    /// The position after which they changed.
+    since: u64,
     root: Root,
     bytes: u64,
     index: Arc<Index>,
@@ -86,7 +88,7 @@ impl Projection {
         let changed = self.items.iter().filter(|(_, slot)| slot.changed_at > self.indexed.position);
         let items = changed.map(|(key, slot)| (key.clone(), slot.item.clone())).collect();
         let (root, store) = (self.root.clone(), self.store.clone());
-        Ok(Update { items, root, bytes: self.unindexed_bytes, index, store })
+        Ok(Update { items, since: self.indexed.position, root, bytes: self.unindexed_bytes, index, store })
     }
 
     pub fn end_update(&mut self, updated: &Updated) {
@@ -100,12 +102,15 @@ impl Projection {
     /// Asks the index, and rebuilds it once if it cannot answer.
     pub(super) fn ask_index<T>(&mut self, ask: impl Fn(&Index, &Self) -> Result<T>) -> Result<T> {
         let index = self.open_index()?;
-        ask(&index, self).or_else(|_| {
+        let answer = ask(&index, self).or_else(|_| {
             let _turn = index.writing.lock();
+            self.require_unerased()?;
             index.clear()?;
             self.repair(&index, Root::default())?;
             ask(&index, self)
-        })
+        });
+        // It may be half rebuilt, which opening it again will mend.
+        answer.inspect_err(|_| self.index = None)
     }
 
     pub(super) fn open_index(&mut self) -> Result<Arc<Index>> {
@@ -171,8 +176,12 @@ impl Projection {
 impl Update {
     pub fn write(&self) -> Result<Updated> {
         let _turn = self.index.writing.lock();
+        let reach = self.index.root()?.head.position;
+        if reach < self.since {
+            return Err(unreadable("it is half rebuilt"));
+        }
         // Another process or thread may have taken the index further already.
-        if self.index.root()?.head.position < self.root.head.position {
+        if reach < self.root.head.position {
             self.index.write(&self.items, &self.root, &*self.store)?;
         }
         Ok(Updated { head: self.root.head, bytes: self.bytes })

@@ -260,7 +260,7 @@ fn a_job_in_recent_use_is_read_and_changed_without_sled() {
 }
 
 #[test]
-fn a_torn_front_costs_only_what_sled_lacked() {
+fn a_torn_front_is_passed_over() {
     let damages: [fn(&mut Vec<u8>); 3] =
         [Vec::clear, |bytes| bytes.truncate(bytes.len() / 2), |bytes| bytes[99] ^= 1];
     for damage in damages {
