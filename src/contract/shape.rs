@@ -48,9 +48,7 @@ const REQUIRED: [&str; 4] = ["capability", "dispatch", "launch", "audit"];
 
 /// Checks against the policy whatever may have changed.
 pub(super) fn check_policy(contract: &Proposal, policy: &Policy) -> Result<()> {
-    if policy.has_standard_fields() {
-        report(standard_faults(contract))?;
-    }
+    report(if_standard(policy, standard_faults(contract)))?;
     if contract.may_change(&policy.pointers.needs) {
         needs(&contract.edited, policy)?;
     }
@@ -80,9 +78,7 @@ pub(super) fn check_capability(
             None => {}
         }
     }
-    if policy.has_standard_fields() {
-        faults.extend(declaration_faults(contract, capability));
-    }
+    faults.extend(if_standard(policy, declaration_faults(contract, capability)));
     report(faults).map(|()| files)
 }
 
@@ -93,6 +89,11 @@ pub(crate) fn needs(contract: &Value, policy: &Policy) -> Result<Vec<Id>> {
     let fault =
         |cause| Schema::violation(vec![(place.clone(), format!("must be a list of job ids ({cause})"))]);
     listed.map(Option::unwrap_or_default).map_err(fault)
+}
+
+/// Drops faults that only the default fields can have. There are seldom any, so the policy is asked last.
+fn if_standard(policy: &Policy, faults: Vec<(String, String)>) -> Vec<(String, String)> {
+    if faults.is_empty() || policy.has_standard_fields() { faults } else { Vec::new() }
 }
 
 fn standard_faults(contract: &Proposal) -> Vec<(String, String)> {

@@ -125,9 +125,21 @@ impl Follower {
     }
 }
 
+impl Window {
+    fn trim(&mut self, bytes_max: u64) {
+        while self.bytes > bytes_max {
+            self.bytes -= self.events.pop_front().map_or(self.bytes, |dropped| dropped.bytes);
+        }
+    }
+}
+
 impl Recent {
     pub fn publish(&self, events: impl IntoIterator<Item = Logged>) {
         let mut window = self.window.write();
+        // Trimming first leaves these events for the writer to free, which is cheaper than if their callers did.
+        if self.news.is_closed() {
+            window.trim(UNFOLLOWED_BYTES_MAX);
+        }
         for logged in events {
             // Memory was thrown away and is being read again, or has skipped ahead to the index.
             if logged.event.position != window.position + 1 {
@@ -136,10 +148,7 @@ impl Recent {
             (window.position, window.bytes) = (logged.event.position, window.bytes + logged.bytes);
             window.events.push_back(logged);
         }
-        let bytes_max = if self.news.is_closed() { UNFOLLOWED_BYTES_MAX } else { RECENT_BYTES_MAX };
-        while window.bytes > bytes_max {
-            window.bytes -= window.events.pop_front().map_or(window.bytes, |dropped| dropped.bytes);
-        }
+        window.trim(RECENT_BYTES_MAX);
         drop(window);
         _ = self.news.send(());
     }

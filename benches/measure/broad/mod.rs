@@ -59,7 +59,9 @@ pub fn measure() -> Outcome {
     let told = [JOB, LEDGER, RUN].concat();
     let is_untold = |request: &&str| told.iter().all(|(name, ..)| request_of(name) != *request);
     let untold: Vec<_> = routes().iter().map(|route| route.name).filter(is_untold).collect();
-    eprintln!("\nrequests that were not timed: {}", untold.join(", "));
+    if !untold.is_empty() {
+        eprintln!("\nrequests that were not timed: {}", untold.join(", "));
+    }
     Ok(())
 }
 

@@ -197,8 +197,10 @@ impl Projection {
     }
 
     pub fn capability(&mut self, wanted: &Pin) -> Result<Option<Arc<Capability>>> {
-        if !self.capabilities.contains_key(wanted)
-            && let Some(place) = self.place(&Key::Capability(wanted.digest))?
+        if let Some(capability) = self.capabilities.get(wanted) {
+            return Ok(Some(capability.clone()));
+        }
+        if let Some(place) = self.place(&Key::Capability(wanted.digest))?
             && let Content::Capability { pin, capability, .. } = self.event(&place)?.content
         {
             self.cache_capability(&pin, &capability);
