@@ -27,7 +27,8 @@ pub(super) struct Front {
     /// The position of sled's own root.
     pub base: u64,
     /// Whether sled's last update is known to have ended. If not, it may hold entries past its root that a
-    /// power cut could take away unnoticed, so the next update has to move that root.
+    /// power cut could take away unnoticed, so nothing is saved until an update has moved that root.
+    #[serde(skip)]
     is_settled: bool,
     entries: BTreeMap<Vec<u8>, Entry>,
     /// The number of entries ever put in.
@@ -36,7 +37,7 @@ pub(super) struct Front {
     added_bytes: usize,
     #[serde(skip)]
     is_saved: bool,
-    /// Kept open, so that nothing is written into a new index if someone deletes this one meanwhile.
+    /// Kept open once loaded or saved, so that later saves miss any index that replaces a deleted one.
     #[serde(skip)]
     file: Option<File>,
 }
@@ -62,12 +63,12 @@ impl Front {
         let (mut file, mut bytes) = (File::options().read(true).write(true).open(path).ok()?, Vec::new());
         file.read_to_end(&mut bytes).ok()?;
         let (body, _) = bytes.split_last_chunk().filter(|(body, crc)| **crc == checksum(body))?;
-        Some(Self { is_saved: true, file: Some(file), ..postcard::from_bytes(body).ok()? })
+        Some(Self { is_settled: true, is_saved: true, file: Some(file), ..postcard::from_bytes(body).ok()? })
     }
 
     /// Needs the index's lock, since it writes in place.
     pub fn save(&mut self, path: &Path) -> io::Result<()> {
-        if self.is_saved || self.root.is_none() {
+        if self.is_saved || !self.is_settled {
             return Ok(());
         }
         self.trim();
@@ -174,9 +175,18 @@ mod tests {
     }
 
     #[test]
+    fn copies_from_a_sled_that_may_be_half_written_are_not_saved() {
+        let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::over(Some(vec![1]), 10));
+        front.copy("a".into(), Some(vec![7]));
+        front.save(&folder.path().join("front")).unwrap();
+        assert!(!folder.path().join("front").exists());
+    }
+
+    #[test]
     fn a_save_keeps_what_sled_lacks_and_the_newest_copies_until_it_is_spoilt() {
         let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::default());
         let path = folder.path().join("front");
+        front.update(Vec::new(), vec![0], Some(10));
         front.update(vec![pair("pending", COPIED_BYTES_MAX)], vec![1], None);
         for (key, value) in ["old", "new"].map(|key| pair(key, COPIED_BYTES_MAX / 2)) {
             front.copy(key, Some(value));

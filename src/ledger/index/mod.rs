@@ -13,6 +13,7 @@ mod roster;
 mod tree;
 mod witness;
 
+use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -42,8 +43,17 @@ pub(super) struct Index {
     lock: FairLock,
     opened_at: Instant,
     /// Held through an update or a rebuild, so that the two never interleave.
-    pub writing: ReentrantMutex<()>,
+    pub writing: ReentrantMutex<Writing>,
 }
+
+#[derive(Default)]
+pub(super) struct Writing {
+    /// A rebuild failed, so the index lacks what an update that was begun earlier builds on.
+    pub is_half_rebuilt: Cell<bool>,
+}
+
+/// What a front answers without sled: the root, and the value under each key.
+pub(super) struct Answers(Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
 impl Index {
     /// Whether anything has been indexed in `folder`.
@@ -68,7 +78,7 @@ impl Index {
             Root::decode(root.as_deref()).map(|decoded| Front::over(root, decoded.head.position))
         };
         let front = front.map_or_else(bare, Ok).or_else(|_| tree.clear().map(|()| Front::default()))?;
-        let (front, writing) = (Mutex::new(front), ReentrantMutex::new(()));
+        let (front, writing) = (Mutex::new(front), ReentrantMutex::default());
         Ok(Self { tree, front, front_path, lock, opened_at: Instant::now(), writing })
     }
 
@@ -123,11 +133,20 @@ impl Index {
         self.tree.root().map(drop)
     }
 
-    /// Whether each copy in the front equals what sled has, and will answer with once the copy is dropped.
-    pub fn has_true_copies(&self) -> bool {
+    pub fn answers(&self) -> Answers {
         let front = self.front.lock();
-        let mut copies = front.entries().filter(|(_, entry)| !entry.is_pending);
-        copies.all(|(key, entry)| self.tree.get(key).is_ok_and(|stored| stored == entry.value))
+        let entries = front.entries().map(|(key, entry)| (key.clone(), entry.value.clone()));
+        Answers(front.root.clone(), entries.collect())
+    }
+
+    /// Whether the index would still give these answers once the front had dropped its copies.
+    pub fn bears_out(&self, Answers(root, entries): &Answers) -> bool {
+        let front = self.front.lock();
+        front.root == *root
+            && entries.iter().all(|(key, value)| match front.get(key).filter(|entry| entry.is_pending) {
+                Some(pending) => pending.value == *value,
+                None => self.tree.get(key).is_ok_and(|stored| stored == *value),
+            })
     }
 
     /// The number of items.

@@ -55,7 +55,9 @@ impl IndexCopy {
         let mut kept = Projection::new(store.clone(), self.0.path().to_owned(), Duration::ZERO);
         kept.root.generation = generation;
         kept.start_from_index()?;
-        if !kept.ask_index(|index, _| index.require_tree().map(|()| index.has_true_copies()))? {
+        // A sled that fails has the copy rebuilt, front and all, while queries still believe the original front.
+        let answers = kept.open_index()?.answers();
+        if !kept.ask_index(|index, _| index.require_tree().map(|()| index.bears_out(&answers)))? {
             return Err(differs_at(kept.head().position));
         }
         let mut reader = Reader::new(&*store, kept.head(), end);

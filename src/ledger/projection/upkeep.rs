@@ -22,8 +22,6 @@ const IDLE_MAX: Duration = Duration::from_millis(500);
 /// The items that changed, as of one head, ready to be written without holding up commits.
 pub(in crate::ledger) struct Update {
     items: Vec<(Key, Item)>,
-    /// The position after which they changed.
-    since: u64,
     root: Root,
     bytes: u64,
     index: Arc<Index>,
@@ -88,7 +86,7 @@ impl Projection {
         let changed = self.items.iter().filter(|(_, slot)| slot.changed_at > self.indexed.position);
         let items = changed.map(|(key, slot)| (key.clone(), slot.item.clone())).collect();
         let (root, store) = (self.root.clone(), self.store.clone());
-        Ok(Update { items, since: self.indexed.position, root, bytes: self.unindexed_bytes, index, store })
+        Ok(Update { items, root, bytes: self.unindexed_bytes, index, store })
     }
 
     pub fn end_update(&mut self, updated: &Updated) {
@@ -103,10 +101,10 @@ impl Projection {
     pub(super) fn ask_index<T>(&mut self, ask: impl Fn(&Index, &Self) -> Result<T>) -> Result<T> {
         let index = self.open_index()?;
         let answer = ask(&index, self).or_else(|_| {
-            let _turn = index.writing.lock();
+            let writing = index.writing.lock();
             self.require_unerased()?;
-            index.clear()?;
-            self.repair(&index, Root::default())?;
+            let rebuilt = index.clear().and_then(|()| self.repair(&index, Root::default()));
+            rebuilt.inspect_err(|_| writing.is_half_rebuilt.set(true))?;
             ask(&index, self)
         });
         // It may be half rebuilt, which opening it again will mend.
@@ -175,13 +173,12 @@ impl Projection {
 
 impl Update {
     pub fn write(&self) -> Result<Updated> {
-        let _turn = self.index.writing.lock();
-        let reach = self.index.root()?.head.position;
-        if reach < self.since {
+        let writing = self.index.writing.lock();
+        if writing.is_half_rebuilt.get() {
             return Err(unreadable("it is half rebuilt"));
         }
         // Another process or thread may have taken the index further already.
-        if reach < self.root.head.position {
+        if self.index.root()?.head.position < self.root.head.position {
             self.index.write(&self.items, &self.root, &*self.store)?;
         }
         Ok(Updated { head: self.root.head, bytes: self.bytes })

@@ -5,6 +5,9 @@ use jobledger::{contract::Phase, ledger::Strays};
 use super::fold::Fold;
 use super::*;
 
+/// sled takes a file of up to 8 bytes for a missing one, and opens all the same.
+const BAD_SETTINGS: &str = "nonsense of some length";
+
 /// A closed ledger that has an index, with the jobs `j` at revision 201 and `other`.
 fn indexed() -> Site {
     let desk = Desk::with_job();
@@ -222,7 +225,7 @@ fn a_damaged_index_is_rebuilt() {
 
 #[test]
 fn an_index_that_sled_will_not_open_is_rebuilt() {
-    for (file, bytes) in [("snap.0000000000000001.generating", ""), ("conf", "nonsense")] {
+    for (file, bytes) in [("snap.0000000000000001.generating", ""), ("conf", BAD_SETTINGS)] {
         let site = indexed();
         fs::write(site.path("index/db").join(file), bytes).unwrap();
         assert!(site.handle().verify().unwrap().index);
@@ -289,19 +292,48 @@ fn a_front_and_a_sled_from_different_times_are_never_read_together() {
 }
 
 #[test]
+fn a_forged_front_is_found_even_if_sled_will_not_open() {
+    for breaks_sled in [false, true] {
+        let site = indexed();
+        rewrite(&site.path("index/db/front"), |bytes| {
+            bytes.truncate(bytes.len() - 4);
+            let at = bytes.windows(5).rposition(|word| word == b"label").unwrap();
+            bytes[at] = b'b';
+            bytes.extend(crc32fast::hash(bytes).to_le_bytes());
+        });
+        if breaks_sled {
+            fs::write(site.path("index/db/conf"), BAD_SETTINGS).unwrap();
+        }
+        refused(site.handle().verify(), Code::Damaged);
+    }
+}
+
+#[test]
+fn a_rebuild_that_fails_is_begun_again_and_leaves_nothing_out() {
+    let site = overflow_front(indexed().open(), "crowd");
+    fs::write(site.path("index/db/conf"), BAD_SETTINGS).unwrap();
+    let log = fs::read(site.segment()).unwrap();
+    let desk = site.open();
+    rewrite(&desk.site.segment(), |bytes| bytes[offset_of(&log, 100) + 20] ^= 1);
+    refused(desk.ledger.job(&id("never asked for")), Code::Damaged);
+    fs::write(desk.site.segment(), log).unwrap();
+    assert_sound_in_sled(desk);
+}
+
+#[test]
 fn an_update_that_finds_sled_broken_rebuilds_it() {
     let site = indexed();
     let desk = site.open();
     let early: Vec<_> = (0..30).map(|n| format!("early-{n}")).collect();
     early.iter().for_each(|job| _ = desk.create(job, json!({"capability": "label"})).unwrap());
     let site = desk.close();
-    fs::write(site.path("index/db/conf"), "nonsense").unwrap();
+    fs::write(site.path("index/db/conf"), BAD_SETTINGS).unwrap();
     let desk = site.open();
     for job in &early {
         desk.edit(job, "materializer", Edit::set("/capability", "x".repeat(10_000))).unwrap();
     }
     let site = desk.close();
-    assert_ne!(fs::read(site.path("index/db/conf")).unwrap(), b"nonsense");
+    assert_ne!(fs::read(site.path("index/db/conf")).unwrap(), BAD_SETTINGS.as_bytes());
     assert_sound_in_sled(site.open());
 }
 
