@@ -48,6 +48,7 @@ pub use query::{At, Blame, FieldChange};
 pub(crate) use store::postgres::{is_database_url, may_name_database, opens_database};
 pub use store::{Fence, Hold};
 pub use verify::Verified;
+pub(crate) use writer::let_ready_tasks_run;
 
 use crate::contract::{Actor, Id};
 use crate::{Code, Error, Result, value::Time};

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 
 use super::log::{Logged, line};
@@ -107,7 +108,7 @@ impl Ledger {
         let is_alone = || Arc::strong_count(&callers) == 2;
         if is_alone() && shared.queue.lone_calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(YIELD_EVERY) {
             // Tasks that are ready to commit too get to show themselves.
-            tokio::task::yield_now().await;
+            let_ready_tasks_run().await;
         }
         let mut own = Group::of(prepared);
         if is_alone()
@@ -317,6 +318,11 @@ impl Shared {
         }
         Ok(results)
     }
+}
+
+/// A bare yield ends as soon as anything wakes its task, so this one has a waker to itself.
+pub(crate) async fn let_ready_tasks_run() {
+    FuturesUnordered::from_iter([tokio::task::yield_now()]).next().await;
 }
 
 fn prepare(commit: Commit) -> Result<Prepared> {

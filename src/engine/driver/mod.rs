@@ -25,7 +25,7 @@ use super::runs::{off_thread, site_in};
 use super::{Engine, Site, Worktree};
 use crate::Result;
 use crate::contract::{Capability, Event, Failure, Id, Job, Phase, RunState};
-use crate::ledger::{Commit, Hold};
+use crate::ledger::{Commit, Hold, let_ready_tasks_run};
 use crate::value::Time;
 use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start, queue_of};
 pub(crate) use checkout::CHECKOUT;
@@ -245,6 +245,10 @@ impl Driver {
             // Someone else has decided for the run. If that is its new driver, this is refused.
             let nothing = Commit { fence: self.hold.fence(), ..Commit::new(&self.engine.actor) };
             self.engine.ledger.submit(nothing).await?;
+        }
+        if !self.done.is_empty() && !self.running.is_empty() {
+            // Those that are about to end too then share this turn's sync.
+            let_ready_tasks_run().await;
         }
         self.done.extend(std::iter::from_fn(|| self.running.try_next()));
         Ok(())

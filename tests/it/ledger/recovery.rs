@@ -452,3 +452,16 @@ async fn only_a_lone_caller_commits_on_its_own_thread_and_never_waits_there_for_
         }
     }
 }
+
+#[tokio::test]
+async fn a_caller_whose_task_wakes_itself_still_lets_others_share_its_sync() {
+    let desk = Desk::with_job();
+    let before = desk.ledger.position().unwrap();
+    let mut commit = std::pin::pin!(desk.ledger.commit_async(commit_by("cy", counting("j", 1, 1, 1))));
+    // The task of an HTTP connection is polled twice like this, before any other has run.
+    for _ in 0..2 {
+        assert!(futures_util::FutureExt::now_or_never(commit.as_mut()).is_none());
+    }
+    assert_eq!(desk.ledger.position().unwrap(), before);
+    assert_eq!(commit.await.unwrap().position, before + 1);
+}

@@ -2,6 +2,8 @@
 
 use jobledger::contract::RunState;
 
+use jobledger::ledger::Filter;
+
 use super::*;
 
 fn chain(steps: usize, fields: &str) -> String {
@@ -58,4 +60,17 @@ async fn status_cancel_and_replay_work_after_a_10_mb_output_and_60_000_events() 
     );
     let replay = engine::replay(rig.ledger(), &id("r"), None).unwrap();
     assert_eq!((replay.agrees, replay.contracts), (true, 10_002));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn jobs_that_end_together_share_commits_on_one_thread_too() {
+    let (rig, items) = (Rig::new(), (0..40).collect::<Vec<_>>());
+    let run = new_run(&format!("steps:\n  each: {{worker: echo, for_each: {items:?}}}"));
+    let engine = rig.engine.clone();
+    let running = tokio::spawn(async move { engine.run(NewRun { concurrency: Some(40), ..run }).await });
+    rig.checked(running.await.unwrap().unwrap());
+    assert_eq!(rig.called().len(), 40);
+    let events = rig.ledger().log(&Filter::of(&id("r"))).unwrap().events;
+    let commits = events.iter().filter(|event| event.end.is_some()).count();
+    assert!((3..=6).contains(&commits), "{commits} commits");
 }
