@@ -135,7 +135,17 @@ impl Request for GetContract {
     type Reply = Arc<Value>;
 
     fn answer(self, call: Call) -> Result<Arc<Value>> {
-        call.ledger().job_at(&self.job_id, self.at()?)?.contract().cloned()
+        self.read(call.ledger())
+    }
+
+    async fn answer_async(self, call: Call) -> Result<Arc<Value>> {
+        call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
+    }
+}
+
+impl GetContract {
+    fn read(&self, ledger: &Ledger) -> Result<Arc<Value>> {
+        ledger.job_at(&self.job_id, self.at()?)?.contract().cloned()
     }
 }
 
@@ -143,11 +153,21 @@ impl Request for GetStatus {
     type Reply = JobStatus;
 
     fn answer(self, call: Call) -> Result<JobStatus> {
-        let job = call.ledger().job_at(&self.job_id, self.at()?)?;
+        self.read(call.ledger())
+    }
+
+    async fn answer_async(self, call: Call) -> Result<JobStatus> {
+        call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
+    }
+}
+
+impl GetStatus {
+    fn read(&self, ledger: &Ledger) -> Result<JobStatus> {
+        let job = ledger.job_at(&self.job_id, self.at()?)?;
         let has_outcome = job.snapshot(SnapshotKind::Finish).is_some() && !job.status.erased;
-        let outcome = if has_outcome { call.ledger().outcome(&self.job_id)? } else { None };
+        let outcome = if has_outcome { ledger.outcome(&self.job_id)? } else { None };
         let waits = matches!((self.at()?, job.status.phase), (At::Latest, Phase::Draft | Phase::Queued));
-        let unmet_needs = if waits { unmet_needs(call.ledger(), &job)? } else { BTreeMap::new() };
+        let unmet_needs = if waits { unmet_needs(ledger, &job)? } else { BTreeMap::new() };
         Ok(JobStatus { status: job.status, outcome, unmet_needs })
     }
 }

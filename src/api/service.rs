@@ -134,6 +134,20 @@ impl Call {
         .await
     }
 
+    /// Answers a query on a thread too, unless it `is_brief` and can be answered at once.
+    pub(super) async fn read<T: Send + 'static>(
+        self,
+        is_brief: bool,
+        query: impl Fn(&Ledger) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if is_brief && let Some(answer) = self.ledger().at_once(&query) {
+            // A caller who polls in a loop must not keep other tasks from running.
+            tokio::task::coop::consume_budget().await;
+            return Ok(answer);
+        }
+        self.on_thread(move |call| query(call.ledger())).await
+    }
+
     pub(super) fn ledger(&self) -> &Ledger {
         self.service.ledger()
     }

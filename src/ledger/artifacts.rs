@@ -104,7 +104,7 @@ impl Ledger {
 
     /// Whether an artifact with this digest is stored.
     pub fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
-        self.shared.read(|projection| projection.has_artifact(sha256))
+        self.read(|projection| projection.has_artifact(sha256))
     }
 
     /// An artifact's bytes as they are stored. [`Ledger::copy_artifact`] also checks them.
@@ -112,7 +112,7 @@ impl Ledger {
         if let Some(file) = self.shared.store.open_artifact(sha256)? {
             return Ok(file);
         }
-        let event = self.shared.read(|projection| {
+        let event = self.read(|projection| {
             projection.place(&Key::Artifact(*sha256))?.map(|place| projection.event(&place)).transpose()
         })?;
         let bytes = event.and_then(|event| attached_bytes(&event.content));

@@ -91,7 +91,7 @@ impl Ledger {
     /// Returns the position of the log's last event when the search began.
     pub fn scan(&self, filter: &Filter, mut visit: impl FnMut(Arc<Event>) -> ControlFlow<()>) -> Result<u64> {
         filter.field.as_deref().map_or(Ok(()), pointer::check)?;
-        let found = self.shared.read(|projection| {
+        let found = self.read(|projection| {
             let stream = filter.id.as_ref().map(|id| stream_of(id, projection)).transpose()?;
             Ok((projection.head(), stream))
         });
@@ -181,7 +181,7 @@ impl Ledger {
             let is_early = |entry: &Entry| entry.place.position < first || entry.at_micros < since;
             let is_late = |entry: &Entry| entry.place.position > last || entry.at_micros > until;
             let mut places = Vec::new();
-            self.shared.read(|projection| {
+            self.read(|projection| {
                 let Some(record) = Key::record(stream).map_or(Ok(None), |key| projection.record(&key))?
                 else {
                     return Ok(());
@@ -217,7 +217,7 @@ impl Ledger {
         offer: &mut Offer,
     ) -> Result<()> {
         let all = Block::number_of(*positions.start())..=Block::number_of(*positions.end());
-        let mut numbers = self.shared.read(|projection| {
+        let mut numbers = self.read(|projection| {
             let first = filter
                 .since
                 .map(|since| last_block_where(projection, all.clone(), |at| at < since))
@@ -229,7 +229,7 @@ impl Ledger {
             Ok(first.unwrap_or(*all.start())..=last.unwrap_or(*all.end()))
         })?;
         while !numbers.is_empty() {
-            let start = self.shared.read(|projection| {
+            let start = self.read(|projection| {
                 for _ in 0..STRIDE {
                     let Some(number) =
                         (if filter.newest_first { numbers.next_back() } else { numbers.next() })

@@ -17,7 +17,7 @@ impl Ledger {
     /// ledger's lock, so none is recorded after the token's revocation or expiry.
     pub fn authenticate(&self, secret: &str) -> Result<Actor> {
         let (sha256, now) = (Digest::of(secret), self.now());
-        self.shared.read(|projection| {
+        self.read(|projection| {
             Actor::holding(projection.root.catalog.live_token(&Token::id_of(&sha256), &sha256, now)?.clone())
         })
     }
@@ -25,22 +25,22 @@ impl Ledger {
     /// Fails if the actor came with a token that no longer holds.
     pub(crate) fn check_token(&self, actor: &Actor) -> Result<()> {
         let now = self.now();
-        self.shared.read(|projection| projection.root.catalog.check_token(actor, now))
+        self.read(|projection| projection.root.catalog.check_token(actor, now))
     }
 
     /// The tokens that have not been revoked.
     pub fn tokens(&self) -> Result<Vec<Token>> {
-        self.shared.read(|projection| Ok(projection.root.catalog.tokens.values().cloned().collect()))
+        self.read(|projection| Ok(projection.root.catalog.tokens.values().cloned().collect()))
     }
 
     /// The names of the declared workflows.
     pub fn workflows(&self) -> Result<Vec<String>> {
-        self.shared.read(|projection| Ok(projection.root.catalog.workflows.keys().cloned().collect()))
+        self.read(|projection| Ok(projection.root.catalog.workflows.keys().cloned().collect()))
     }
 
     /// The latest workflow that was declared under a name, in the form that a run pins.
     pub fn workflow(&self, name: &str) -> Result<Arc<Value>> {
-        self.shared.read(|projection| {
+        self.read(|projection| {
             let declared = &projection.root.catalog.workflows;
             let (_, place) = declared.get(name).ok_or_else(|| {
                 Error::new(Code::UnknownWorkflow, format!("there is no workflow `{name}`"))

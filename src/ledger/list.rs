@@ -40,7 +40,7 @@ impl Ledger {
 
     /// Whether any policy has kept the capability elsewhere than a summary, which knows no policy, looks.
     fn has_moved_capability(&self) -> Result<bool> {
-        self.shared.read(|projection| {
+        self.read(|projection| {
             for place in projection.root.catalog.policies.clone() {
                 if projection.policy(place.position, false)?.pointers.capability != "/capability" {
                     return Ok(true);
@@ -65,7 +65,7 @@ impl Ledger {
         summarise: fn(&Record) -> Option<T>,
     ) -> Result<Vec<T>> {
         let (after, before) = (listing.after.unwrap_or(0), listing.before.unwrap_or(u64::MAX));
-        let mut numbers = self.shared.read(|projection| {
+        let mut numbers = self.read(|projection| {
             let headings = projection.root.headings(list);
             let first = headings.partition_point(|heading| heading.first_position <= after).saturating_sub(1);
             let is_wanted = |(_, heading): &(usize, &Heading)| {
@@ -90,7 +90,7 @@ impl Ledger {
             if found.len() == limit {
                 break;
             }
-            self.shared.read(|projection| {
+            self.read(|projection| {
                 let roster = projection.roster(list, number)?;
                 let mut rows: Vec<_> = roster.rows.iter().filter(is_wanted).collect();
                 if listing.newest_first {

@@ -79,6 +79,8 @@ pub(crate) const FOLDER: &str = ".jobledger";
 #[derive(Clone)]
 pub struct Ledger {
     shared: Arc<Shared>,
+    /// Only the handle that [`Ledger::at_once`] lends may not.
+    may_wait: bool,
     _last_handle: Arc<Closer>,
 }
 
@@ -140,7 +142,7 @@ impl Ledger {
     }
 
     fn of(shared: Arc<Shared>) -> Self {
-        Self { _last_handle: Arc::new(Closer(shared.clone())), shared }
+        Self { _last_handle: Arc::new(Closer(shared.clone())), may_wait: true, shared }
     }
 
     /// Opens the nearest ledger in `start` or a folder above it, as git finds a repository.
@@ -170,6 +172,16 @@ impl Ledger {
     /// The time by this handle's clock.
     pub fn now(&self) -> Time {
         (self.shared.options.clock)()
+    }
+
+    /// The answer to a brief `query`, unless it fails or would have to wait. It spares a task two thread
+    /// switches, which take longer than such a query.
+    pub(crate) fn at_once<T>(&self, query: impl FnOnce(&Self) -> Result<T>) -> Option<T> {
+        query(&Self { may_wait: false, ..self.clone() }).ok()
+    }
+
+    fn read<T>(&self, query: impl FnOnce(&mut projection::Projection) -> Result<T>) -> Result<T> {
+        if self.may_wait { self.shared.read(query) } else { self.shared.read_if_free(query) }
     }
 
     /// Makes this process the run's one driver until the hold is dropped or the process ends. In

@@ -61,12 +61,12 @@ pub struct FieldChange {
 impl Ledger {
     /// The position of the last event.
     pub fn position(&self) -> Result<u64> {
-        self.shared.read(|projection| Ok(projection.head().position))
+        self.read(|projection| Ok(projection.head().position))
     }
 
     /// The id that the first event gave this ledger.
     pub fn id(&self) -> Result<String> {
-        self.shared.read(|projection| Ok(projection.root.catalog.ledger_id.clone()))
+        self.read(|projection| Ok(projection.root.catalog.ledger_id.clone()))
     }
 
     /// A job as it stands now.
@@ -76,7 +76,7 @@ impl Ledger {
 
     /// A job as it stood in the past. Its status names the position of the last event that it reflects.
     pub fn job_at(&self, job_id: &Id, at: At) -> Result<Job> {
-        self.shared.read(|projection| {
+        self.read(|projection| {
             let record = projection.job_record(job_id)?;
             let latest = record.job().ok_or_else(|| job_id.unknown_job())?;
             let missing = |what: String| Error::new(Code::UnknownRevision, format!("{job_id} {what}"));
@@ -108,7 +108,7 @@ impl Ledger {
         job.contract()?;
         let Some(finish) = job.snapshot(SnapshotKind::Finish) else { return Ok(None) };
         let event =
-            self.shared.read(|projection| projection.job_events_back_from(job_id, finish.position, 1))?.pop();
+            self.read(|projection| projection.job_events_back_from(job_id, finish.position, 1))?.pop();
         Ok(event.and_then(|event| {
             if let Content::Finish { outcome, .. } = event.content { Some(outcome) } else { None }
         }))
@@ -118,7 +118,7 @@ impl Ledger {
     pub fn blame(&self, job_id: &Id, at: At) -> Result<Vec<Blame>> {
         let job = self.job_at(job_id, at)?;
         let (policy, fields) = (self.policy_of(&job)?, job.last_changes()?);
-        self.shared.read(|projection| {
+        self.read(|projection| {
             let (mut events, mut blamed) = (HashMap::new(), Vec::new());
             for (path, value, position) in fields {
                 if let hash_map::Entry::Vacant(slot) = events.entry(position) {
@@ -154,28 +154,28 @@ impl Ledger {
 
     /// The run with this id, if there is one. No job has a run's id.
     pub fn run(&self, run_id: &Id) -> Result<Option<RunSummary>> {
-        let record = self.shared.read(|projection| projection.record(&Key::Run(run_id.clone())))?;
+        let record = self.read(|projection| projection.record(&Key::Run(run_id.clone())))?;
         Ok(record.and_then(|record| record.run().cloned()))
     }
 
     /// The policy that new jobs get.
     pub fn policy(&self) -> Result<Arc<Policy>> {
-        self.shared.read(|projection| projection.policy(projection.current_policy(), false))
+        self.read(|projection| projection.policy(projection.current_policy(), false))
     }
 
     /// The policy that governs a job: the one in force when it was created.
     pub fn policy_of(&self, job: &Job) -> Result<Arc<Policy>> {
-        self.shared.read(|projection| projection.policy(job.policy, job.status.run_id.is_some()))
+        self.read(|projection| projection.policy(job.policy, job.status.run_id.is_some()))
     }
 
     /// The latest version of each listed capability, by name.
     pub fn capabilities(&self) -> Result<Vec<Pin>> {
-        self.shared.read(|projection| Ok(projection.root.catalog.capabilities.values().cloned().collect()))
+        self.read(|projection| Ok(projection.root.catalog.capabilities.values().cloned().collect()))
     }
 
     /// A capability by its pin, or the latest listed under a name.
     pub fn capability(&self, name_or_pin: &str) -> Result<Arc<Capability>> {
-        self.shared.read(|projection| {
+        self.read(|projection| {
             let pin = name_or_pin
                 .parse()
                 .ok()

@@ -111,6 +111,17 @@ impl Shared {
         answer
     }
 
+    /// The same, but it fails unless nobody is in the way and there is no catching up or upkeep to do.
+    pub fn read_if_free<T>(self: &Arc<Self>, query: impl FnOnce(&mut Projection) -> Result<T>) -> Result<T> {
+        let state = self.state_if_free().filter(|state| self.database.is_none() && self.is_at_end(state));
+        let mut state = state.ok_or_else(|| Error::new(Code::Busy, "the ledger is in use"))?;
+        state.projection.patience = Duration::ZERO;
+        let answer = query(&mut state.projection);
+        state.projection.patience = self.options.patience;
+        self.release(state);
+        answer
+    }
+
     /// Takes the log's lock, with projections at the log's last whole commit.
     /// For writing, it also sets aside whatever follows that commit.
     pub fn lock_at_head(self: &Arc<Self>, purpose: Purpose) -> Result<Locked<'_>> {
@@ -119,12 +130,18 @@ impl Shared {
 
     /// The same for an append, if nobody is in the way and there is no catching up or upkeep to do.
     pub fn lock_if_free(&self) -> Option<Locked<'_>> {
-        let (turn, state) = (self.log_turn.try_lock()?, self.state.try_lock()?);
-        if !state.is_started || state.stopped_by.is_some() || state.projection.is_behind(2) {
-            return None;
-        }
+        let (turn, state) = (self.log_turn.try_lock()?, self.state_if_free()?);
         let lock = self.store.try_lock().then(|| LogLock { store: &*self.store, _turn: turn })?;
-        (self.store.end().ok()? == state.projection.head().offset).then_some((lock, state))
+        self.is_at_end(&state).then_some((lock, state))
+    }
+
+    fn state_if_free(&self) -> Option<MutexGuard<'_, State>> {
+        let state = self.state.try_lock()?;
+        (state.is_started && state.stopped_by.is_none() && !state.projection.is_behind(2)).then_some(state)
+    }
+
+    fn is_at_end(&self, state: &State) -> bool {
+        self.store.end().is_ok_and(|end| end == state.projection.head().offset)
     }
 
     /// The state, if it is current or the store lets it become so without the lock.
@@ -303,7 +320,8 @@ impl Shared {
         if state.projection.is_behind(1) {
             let update = state.projection.begin_update();
             let updated = MutexGuard::unlocked(&mut state, || update.and_then(|update| update.write()));
-            kept = updated.map(|updated| state.projection.end_update(&updated));
+            let surplus = updated.map(|updated| state.projection.end_update(&updated));
+            kept = MutexGuard::unlocked(&mut state, || surplus.map(drop));
         }
         if kept.is_err() || state.projection.should_close_index() {
             kept = kept.and(state.projection.close_index());

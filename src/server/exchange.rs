@@ -19,7 +19,10 @@ impl App {
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Actor> {
         let (secret, ledger) = (secret(headers)?.to_owned(), self.service.ledger().clone());
         let sha256 = Digest::of(&secret);
-        let found = off_thread(move || ledger.authenticate(&secret)).await;
+        let found = match ledger.at_once(|ledger| ledger.authenticate(&secret)) {
+            Some(actor) => Ok(actor),
+            None => off_thread(move || ledger.authenticate(&secret)).await,
+        };
         match &found {
             Ok(actor) => self.known_tokens.write().insert(sha256, actor.clone()),
             Err(_) => self.known_tokens.write().remove(&sha256),

@@ -115,7 +115,11 @@ impl Front {
 
     /// Takes an update whose most wanted entries come last. With a new `base`, sled has taken its overflow.
     pub fn update(&mut self, new: Vec<Pair>, root: Vec<u8>, base: Option<u64>) {
-        new.into_iter().for_each(|(key, value)| self.put(key, Some(value), true));
+        let mut new = new.into_iter();
+        // Readers wait meanwhile, so what sled has and could never fit is not put in.
+        let surplus = base.map_or(0, |_| new.len().saturating_sub(COPIED_BYTES_MAX / ENTRY_BYTES));
+        new.by_ref().take(surplus).for_each(|(key, _)| _ = self.entries.remove(&key));
+        new.for_each(|(key, value)| self.put(key, Some(value), true));
         if let Some(base) = base {
             self.entries.values_mut().for_each(|entry| entry.is_pending = false);
             (self.base, self.is_settled) = (base, true);
@@ -172,6 +176,14 @@ mod tests {
         assert_eq!(front.overflow(&halves), None);
         let more = [pair("c", 2), pair("d", PENDING_BYTES_MAX / 2)];
         assert_eq!(front.overflow(&more), Some(halves[..1].to_vec()));
+    }
+
+    #[test]
+    fn an_update_too_large_to_keep_leaves_no_stale_copy() {
+        let mut front = Front::default();
+        front.copy("0".into(), None);
+        front.update((0..5000).map(|number| pair(&number.to_string(), 1)).collect(), vec![1], Some(10));
+        assert!(front.get(b"0").is_none() && front.get(b"4999").is_some());
     }
 
     #[test]

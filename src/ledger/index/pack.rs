@@ -6,6 +6,7 @@
 //! now holds. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
 //! the process, and that a handle which has failed keeps for ever.
 
+use parking_lot::RwLock;
 use serde_bytes::Bytes;
 use sled::{Db, IVec};
 
@@ -36,8 +37,8 @@ pub(super) fn count(db: &Db, first: &[u8]) -> sled::Result<usize> {
     Ok(count)
 }
 
-/// Adds or replaces the entries of `new`, which is sorted. Nobody may read meanwhile.
-pub(super) fn put(db: &Db, mut new: &[&Pair]) -> sled::Result<()> {
+/// Adds or replaces the entries of `new`, which is sorted. It takes `splitting` while a pack splits.
+pub(super) fn put(db: &Db, mut new: &[&Pair], splitting: &RwLock<()>) -> sled::Result<()> {
     while let Some((first, _)) = new.first() {
         let (name, pack) = pack_of(db, first)?;
         let within;
@@ -50,13 +51,16 @@ pub(super) fn put(db: &Db, mut new: &[&Pair]) -> sled::Result<()> {
         all.sort_by_key(|(key, _)| *key);
         all.dedup_by_key(|(key, _)| *key);
 
-        let mut bytes = Vec::with_capacity(2 * PACK_BYTES);
+        let (mut bytes, mut split) = (Vec::with_capacity(2 * PACK_BYTES), None);
         for (at, entry) in all.iter().enumerate() {
             bytes =
                 postcard::to_extend(&(Bytes::new(entry.0), Bytes::new(entry.1)), bytes).map_err(malformed)?;
             match all.get(at + 1) {
                 Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
-                Some(_) => db.insert(entry.0, &*bytes)?,
+                Some(_) => {
+                    split.get_or_insert_with(|| splitting.write());
+                    db.insert(entry.0, &*bytes)?
+                }
                 None => db.insert(&name, &*bytes)?,
             };
             bytes.clear();
@@ -92,6 +96,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn put(db: &Db, new: &[&Pair]) -> sled::Result<()> {
+        super::put(db, new, &RwLock::new(()))
+    }
 
     #[test]
     fn what_an_interrupted_split_left_behind_never_comes_back() {

@@ -15,7 +15,7 @@ use crate::ledger::store::{disk::if_found, failed};
 
 /// sled's own cache only needs to cover what ours has dropped.
 const CACHE_BYTES: u64 = 16 << 20;
-/// How much is written at a time, while readers wait.
+/// How much is written at a time. Readers may wait for all of it, if it goes into one pack.
 const BATCH_BYTES: usize = 128 << 10;
 /// sled's own lock can outlive its handle for a moment.
 const LINGER_MAX: Duration = Duration::from_secs(5);
@@ -83,8 +83,7 @@ impl Tree {
             goes_on
         });
         for batch in batches {
-            let _alone = self.packs.write();
-            self.with_db(|db| pack::put(db, batch))?;
+            self.with_db(|db| pack::put(db, batch, &self.packs))?;
         }
         self.with_db(|db| db.insert(Root::KEY, root).and_then(|_| db.flush()).map(drop))
     }
@@ -147,4 +146,28 @@ fn close(state: State) {
 /// sled panics on some damaged files, and a damaged index must only ever cost a rebuild.
 fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(operation)).map_err(|_| unreadable("sled panicked"))?.map_err(unreadable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_misses_nothing_while_packs_change_and_split() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::new(folder.path().join("db"), None);
+        let round = |round: usize| -> Vec<Pair> {
+            (0..200).map(|number| (format!("j{number}-{round}").into(), vec![7; 300])).collect()
+        };
+        let write = |pairs: &[Pair]| tree.write(pairs.iter().collect(), b"root").unwrap();
+        let old = round(0);
+        write(&old);
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| (1..20).for_each(|later| write(&round(later))));
+            for (key, value) in old.iter().cycle().take_while(|_| !writer.is_finished()) {
+                assert_eq!(tree.get(key).unwrap().as_ref(), Some(value));
+            }
+        });
+        assert_eq!(tree.count().unwrap(), 4000);
+    }
 }

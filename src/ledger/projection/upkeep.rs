@@ -77,7 +77,7 @@ impl Projection {
 
     pub fn update_index(&mut self) -> Result<()> {
         let update = self.begin_update()?;
-        self.ask_index(|_, _| update.write()).map(|updated| self.end_update(&updated))
+        self.ask_index(|_, _| update.write()).map(|updated| drop(self.end_update(&updated)))
     }
 
     pub fn begin_update(&mut self) -> Result<Update> {
@@ -89,12 +89,13 @@ impl Projection {
         Ok(Update { items, root, bytes: self.unindexed_bytes, index, store })
     }
 
-    pub fn end_update(&mut self, updated: &Updated) {
+    /// Returns the items that memory no longer keeps. Freeing them takes long enough to delay commits.
+    pub fn end_update(&mut self, updated: &Updated) -> Vec<Item> {
         if updated.head.position > self.indexed.position {
             self.indexed = updated.head;
             self.unindexed_bytes = self.unindexed_bytes.saturating_sub(updated.bytes);
         }
-        self.trim();
+        self.trim()
     }
 
     /// Asks the index, and rebuilds it once if it cannot answer.
@@ -149,8 +150,8 @@ impl Projection {
         behind.update_index()
     }
 
-    /// Drops the longest-unchanged of the items that the index has, until the rest fit the cache.
-    fn trim(&mut self) {
+    /// Takes out the longest-unchanged of the items that the index has, until the rest fit the cache.
+    fn trim(&mut self) -> Vec<Item> {
         self.added_bytes = 0;
         let saved = self.items.iter().filter(|(_, slot)| slot.changed_at <= self.indexed.position);
         let mut saved: Vec<_> =
@@ -161,13 +162,15 @@ impl Projection {
             kept_bytes += bytes;
             (kept_bytes > CACHE_BYTES_MAX).then(|| key.clone())
         });
+        let mut taken = Vec::new();
         for key in surplus.collect::<Vec<_>>() {
-            self.items.remove(&key);
+            taken.extend(self.items.remove(&key).map(|slot| slot.item));
             self.is_whole = false;
             if let Key::Job(job_id) = &key {
                 self.keys.remove(job_id);
             }
         }
+        taken
     }
 }
 

@@ -37,9 +37,8 @@ impl Ledger {
     /// The checkpoint and the tree's entries. `visit` sees each position with its line, perhaps more than once.
     fn read_tree(&self, mut visit: impl FnMut(u64, &[u8])) -> Result<(Checkpoint, Vec<Digest>)> {
         despite_erasures(|| {
-            let (head, ledger_id) = self
-                .shared
-                .read(|projection| Ok((projection.head(), projection.root.catalog.ledger_id.clone())))?;
+            let (head, ledger_id) =
+                self.read(|projection| Ok((projection.head(), projection.root.catalog.ledger_id.clone())))?;
             let extent = self.shared.extent()?;
             let (mut reader, mut hashes) =
                 (Reader::new(extent.store, Mark::default(), head.offset), Vec::new());

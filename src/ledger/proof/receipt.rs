@@ -94,8 +94,7 @@ impl Ledger {
             Error::new(Code::NotApproved, format!("{job_id} needed no approval, so it has no receipt"))
                 .with_hint("`jobledger checkpoint` vouches for the whole history")
         })?;
-        let created =
-            self.shared.read(|projection| Ok(projection.job_record(job_id)?.history.first_position))?;
+        let created = self.read(|projection| Ok(projection.job_record(job_id)?.history.first_position))?;
         let (wanted, mut lines) = ([job.policy, created, approval.position, start.position], BTreeMap::new());
         let (checkpoint, hashes) = self.read_tree(|position, line| {
             if wanted.contains(&position) {
