@@ -24,6 +24,18 @@ pub struct Load {
     pub p99_ms: f64,
 }
 
+impl Load {
+    pub fn of(latencies: &[Vec<Duration>], seconds: f64, per_request: usize) -> Outcome<Self> {
+        let mut latencies = latencies.concat();
+        latencies.sort();
+        let p99 = latencies.get(latencies.len() * 99 / 100).ok_or("no request was sent")?;
+        Ok(Self {
+            per_second: (latencies.len() * per_request) as f64 / seconds,
+            p99_ms: p99.as_secs_f64() * 1e3,
+        })
+    }
+}
+
 /// Appends of 300 bytes for `time`. Each client has its own jobs, and waits for each reply.
 pub fn appends(servers: &[&Served], clients: usize, per_commit: usize, time: Duration) -> Outcome<Load> {
     appends_while(servers, clients, per_commit, |elapsed| elapsed < time)
@@ -62,10 +74,7 @@ pub fn appends_while(
         let status = admin.send(GetStatus::new(&Id::new(&own[per_commit - 1])?, At::Latest))?.status;
         assert_eq!(status.contract_revision, 1 + sent.len() as u64, "each reply stands for a revision");
     }
-    let mut latencies = latencies.concat();
-    latencies.sort();
-    let p99 = latencies.get(latencies.len() * 99 / 100).ok_or("no request was sent")?;
-    Ok(Load { per_second: (latencies.len() * per_commit) as f64 / seconds, p99_ms: p99.as_secs_f64() * 1e3 })
+    Load::of(&latencies, seconds, per_commit)
 }
 
 /// Writes the body of a commit of `commands`, and returns its method and path.
@@ -131,7 +140,7 @@ impl Connection {
                 return Err("the server closed the connection".into());
             }
         }
-        if reply.starts_with(b"HTTP/1.1 200") { Ok(()) } else { Err(String::from_utf8_lossy(reply).into()) }
+        if reply.starts_with(b"HTTP/1.1 20") { Ok(()) } else { Err(String::from_utf8_lossy(reply).into()) }
     }
 }
 

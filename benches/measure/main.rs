@@ -9,6 +9,7 @@ mod dialogue;
 mod history;
 mod http;
 mod load;
+mod mixed;
 mod options;
 mod postgres;
 mod python;
@@ -36,6 +37,7 @@ const GROUPS: &[Group] = &[
     ("growth", steps::measure_growth),
     ("appends", appends::measure),
     ("http", http::measure),
+    ("mixed", mixed::measure),
     ("100k", || history::measure(scaled(100_000, 2000))),
     ("1m", || history::measure(scaled(1_000_000, 4000))),
     ("memory", http::measure_memory),

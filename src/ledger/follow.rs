@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::{sync::watch, task::JoinHandle};
 
-use super::{Filter, Ledger, log::Logged, shared::Shared};
-use crate::contract::{Actor, Event, EventType};
+use super::{Filter, HashMap, Ledger, log::Logged, shared::Shared};
+use crate::contract::{Actor, Event, EventType, Id};
 use crate::{Error, Result};
 
 /// The bytes of log whose events stay in memory, so that followers who keep up read nothing back.
@@ -39,8 +39,16 @@ pub struct Follower {
 /// The latest durable events, without gaps.
 #[derive(Default)]
 pub(super) struct Recent {
+    /// Locked before the window, so that a new follower either is woken or finds the events there.
+    listeners: Mutex<Listeners>,
     window: RwLock<Window>,
-    news: watch::Sender<()>,
+}
+
+/// What wakes followers. Those of one job or run sleep through other events, since many runs may be waiting.
+#[derive(Default)]
+struct Listeners {
+    to_all: watch::Sender<()>,
+    by_id: HashMap<Id, watch::Sender<()>>,
 }
 
 #[derive(Default)]
@@ -56,7 +64,7 @@ struct Window {
 impl Ledger {
     /// Follows the events after `filter.after` that match it, whichever process writes them.
     pub fn follow(&self, filter: Filter) -> Follower {
-        let news = self.shared.recent.news.subscribe();
+        let news = self.shared.recent.listeners.lock().add(filter.id.as_ref());
         self.shared.watcher.wake(&self.shared);
         let filter = Filter { before: None, limit: Some(BATCH_EVENTS_MAX), newest_first: false, ..filter };
         Follower { ledger: self.clone(), filter, news, bearer: None, reading: None }
@@ -125,6 +133,24 @@ impl Follower {
     }
 }
 
+impl Listeners {
+    fn add(&mut self, id: Option<&Id>) -> watch::Receiver<()> {
+        id.map_or(&self.to_all, |id| self.by_id.entry(id.clone()).or_default()).subscribe()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.to_all.is_closed() && self.by_id.is_empty()
+    }
+
+    fn of<'a>(&'a self, event: &Event) -> impl Iterator<Item = &'a watch::Sender<()>> {
+        [event.job_id(), event.run()].into_iter().filter_map(|id| self.by_id.get(id?))
+    }
+
+    fn wake_all(&self) {
+        self.by_id.values().chain([&self.to_all]).for_each(|news| _ = news.send(()));
+    }
+}
+
 impl Window {
     fn trim(&mut self, bytes_max: u64) {
         while self.bytes > bytes_max {
@@ -135,22 +161,28 @@ impl Window {
 
 impl Recent {
     pub fn publish(&self, events: impl IntoIterator<Item = Logged>) {
-        let mut window = self.window.write();
+        let (listeners, mut window) = (self.listeners.lock(), self.window.write());
         // Trimming first leaves these events for the writer to free, which is cheaper than if their callers did.
-        if self.news.is_closed() {
+        if listeners.is_empty() {
             window.trim(UNFOLLOWED_BYTES_MAX);
         }
+        let (mut concerns_all, mut concerned) = (false, Vec::new());
         for logged in events {
             // Memory was thrown away and is being read again, or has skipped ahead to the index.
             if logged.event.position != window.position + 1 {
-                *window = Window::default();
+                (*window, concerns_all) = (Window::default(), true);
             }
+            concerns_all |= logged.event.kind == EventType::TokenRevoked;
+            concerned.extend(listeners.of(&logged.event));
             (window.position, window.bytes) = (logged.event.position, window.bytes + logged.bytes);
             window.events.push_back(logged);
         }
         window.trim(RECENT_BYTES_MAX);
         drop(window);
-        _ = self.news.send(());
+        if concerns_all {
+            return listeners.wake_all();
+        }
+        concerned.into_iter().chain([&listeners.to_all]).for_each(|news| _ = news.send(()));
     }
 
     /// Sends followers back to the log.
@@ -176,20 +208,24 @@ impl Recent {
 impl Shared {
     /// The watcher's round: catching up publishes whatever other processes have written.
     pub fn watch(self: &Arc<Self>) -> Option<Duration> {
-        if self.recent.news.receiver_count() == 0 {
+        let mut listeners = self.recent.listeners.lock();
+        listeners.by_id.retain(|_, news| !news.is_closed());
+        if listeners.is_empty() {
             return None;
         }
+        drop(listeners);
         let pause = self.store.watch();
         let head = self.read(|projection| Ok(projection.head().position));
         let mut window = self.recent.window.write();
         window.is_stale = head.is_err();
         // Starting from the index publishes nothing, though there may be much that followers have not seen.
         let has_skipped = head.as_ref().is_ok_and(|head| *head > window.position);
-        if let (true, Ok(position)) = (has_skipped, head) {
+        if let (true, &Ok(position)) = (has_skipped, &head) {
             *window = Window { position, ..Window::default() };
         }
-        if has_skipped || window.is_stale {
-            _ = self.recent.news.send(());
+        drop(window);
+        if has_skipped || head.is_err() {
+            self.recent.listeners.lock().wake_all();
         }
         Some(pause)
     }

@@ -10,8 +10,7 @@ use crate::engine::Engine;
 use crate::ledger::{Committed, Filter, Follower, Ledger};
 use crate::workflow::run::Projection;
 
-/// How long that may go unheard if the run has no outside workers, so that a driver is not woken by
-/// each commit of every other run.
+/// How long that may go unheard if the run has no outside workers, so that quick steps never pay for a follower.
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct News {

@@ -231,6 +231,29 @@ async fn a_lone_caller_leaves_the_runtime_free_while_another_process_has_the_loc
 }
 
 #[tokio::test]
+async fn a_follower_of_one_job_sleeps_through_other_jobs_and_misses_none_of_its_own() {
+    let desk = Desk::with_job();
+    desk.create("quiet", json!({"capability": "label"})).unwrap();
+    let mut follower = desk.ledger.follow(Filter::of(&id("quiet")));
+    follow_to(&mut follower, 3).await;
+    for (revision, writer) in [(1, desk.ledger.clone()), (2, desk.site.handle())] {
+        let meanwhile = async {
+            // More than followers can be served from memory.
+            desk.lengthen("j", 1200);
+            tokio::task::yield_now().await;
+            writer.commit(commit_by("ben", counting("quiet", revision, 1, 1))).unwrap().position
+        };
+        let (heard, position) = tokio::join!(biased; follower.next(), meanwhile);
+        assert_eq!(Vec::from_iter(heard.unwrap().iter().map(|event| event.position)), [position]);
+    }
+    let (reached, pause) = (follower.position(), std::time::Duration::from_millis(50));
+    let (heard, ()) =
+        tokio::join!(biased; tokio::time::timeout(pause, follower.next()), async { desk.lengthen("j", 1) });
+    assert!(heard.is_err());
+    assert_eq!(follower.position(), reached);
+}
+
+#[tokio::test]
 async fn a_follower_that_is_behind_takes_large_events_a_few_at_a_time() {
     let desk = Desk::with_job();
     for revision in 1..=8 {

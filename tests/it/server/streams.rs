@@ -35,10 +35,10 @@ fn a_subscription_is_filtered_resumes_and_sees_other_processes() {
 fn a_revoked_subscriber_gets_nothing_more() {
     let served = Served::new();
     let token = served.token("watcher", "reader");
-    let events = subscribe(&served, &token, "?type=created");
+    let streams = ["?type=created", "?id=secret", "?id=quiet"].map(|rest| subscribe(&served, &token, rest));
     served.ok(&format!("token revoke --ledger . {token}"));
     served.ask("POST /v1/jobs", create("secret")).is(201);
-    assert_eq!(events.count(), 0);
+    assert_eq!(streams.map(Iterator::count), [0; 3]);
 }
 
 #[test]
