@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jobledger::api::{Definition, StartRun};
+use jobledger::ledger::Ledger;
 use serde_json::json;
 use uuid::Uuid;
 
@@ -10,7 +11,7 @@ use crate::Outcome;
 use crate::appends::{contract, new_ledger};
 use crate::load::{self, Load};
 use crate::options::{load_time, rounds, scaled};
-use crate::report::{medians, row};
+use crate::report::{disk_bytes, medians, row};
 use crate::served::Served;
 use crate::steps::chain_text;
 
@@ -25,6 +26,12 @@ pub fn measure() -> Outcome {
     rows("new jobs with random ids, 64 clients", || {
         repeat(&server, 64, "POST /v1/jobs", creation, load_time(2))
     })?;
+    let jobs = Ledger::open(folder.path())?.position()? as f64;
+    row(
+        "index per job with a random id",
+        disk_bytes(&folder.path().join(".jobledger/index"))? / jobs,
+        "bytes",
+    );
     rows("appends, 1 client", || load::appends(&[&server], 1, 1, load_time(2)))?;
 
     let admin = server.client()?;

@@ -111,15 +111,11 @@ impl Shared {
         answer
     }
 
-    /// The same, but it fails unless nobody is in the way and there is no catching up or upkeep to do.
-    pub fn read_if_free<T>(self: &Arc<Self>, query: impl FnOnce(&mut Projection) -> Result<T>) -> Result<T> {
+    /// The same without the index. It fails unless nobody is in the way and there is no catching up or upkeep to do.
+    pub fn read_if_free<T>(&self, query: impl FnOnce(&mut Projection) -> Result<T>) -> Result<T> {
         let state = self.state_if_free().filter(|state| self.database.is_none() && self.is_at_end(state));
         let mut state = state.ok_or_else(|| Error::new(Code::Busy, "the ledger is in use"))?;
-        state.projection.patience = Duration::ZERO;
-        let answer = query(&mut state.projection);
-        state.projection.patience = self.options.patience;
-        self.release(state);
-        answer
+        state.projection.without_index(query)
     }
 
     /// Takes the log's lock, with projections at the log's last whole commit.

@@ -6,7 +6,6 @@
 //! now holds. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
 //! the process, and that a handle which has failed keeps for ever.
 
-use parking_lot::RwLock;
 use serde_bytes::Bytes;
 use sled::{Db, IVec};
 
@@ -37,36 +36,30 @@ pub(super) fn count(db: &Db, first: &[u8]) -> sled::Result<usize> {
     Ok(count)
 }
 
-/// Adds or replaces the entries of `new`, which is sorted. It takes `splitting` while a pack splits.
-pub(super) fn put(db: &Db, mut new: &[&Pair], splitting: &RwLock<()>) -> sled::Result<()> {
-    while let Some((first, _)) = new.first() {
-        let (name, pack) = pack_of(db, first)?;
-        let within;
-        (within, new) = new.split_at(new.partition_point(|(key, _)| **key <= *name));
-        let mut all: Vec<Entry> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
-        entries(&pack).try_for_each(|old| old.map(|old| all.push(old)))?;
-        let previous = db.get_lt(&name)?.unwrap_or_default().0;
-        all.retain(|(key, _)| **key > *previous);
-        // The sort is stable, so of two entries with one key the new one stays.
-        all.sort_by_key(|(key, _)| *key);
-        all.dedup_by_key(|(key, _)| *key);
+/// Adds or replaces those of the sorted entries `new` that go into the first one's pack, and returns the
+/// rest. Nobody may read meanwhile.
+pub(super) fn put<'a>(db: &Db, new: &'a [&'a Pair]) -> sled::Result<&'a [&'a Pair]> {
+    let (name, pack) = pack_of(db, &new[0].0)?;
+    let (within, rest) = new.split_at(new.partition_point(|(key, _)| **key <= *name));
+    let mut all: Vec<Entry> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
+    entries(&pack).try_for_each(|old| old.map(|old| all.push(old)))?;
+    let previous = db.get_lt(&name)?.unwrap_or_default().0;
+    all.retain(|(key, _)| **key > *previous);
+    // The sort is stable, so of two entries with one key the new one stays.
+    all.sort_by_key(|(key, _)| *key);
+    all.dedup_by_key(|(key, _)| *key);
 
-        let (mut bytes, mut split) = (Vec::with_capacity(2 * PACK_BYTES), None);
-        for (at, entry) in all.iter().enumerate() {
-            bytes =
-                postcard::to_extend(&(Bytes::new(entry.0), Bytes::new(entry.1)), bytes).map_err(malformed)?;
-            match all.get(at + 1) {
-                Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
-                Some(_) => {
-                    split.get_or_insert_with(|| splitting.write());
-                    db.insert(entry.0, &*bytes)?
-                }
-                None => db.insert(&name, &*bytes)?,
-            };
-            bytes.clear();
-        }
+    let mut bytes = Vec::with_capacity(2 * PACK_BYTES);
+    for (at, entry) in all.iter().enumerate() {
+        bytes = postcard::to_extend(&(Bytes::new(entry.0), Bytes::new(entry.1)), bytes).map_err(malformed)?;
+        match all.get(at + 1) {
+            Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
+            Some(_) => db.insert(entry.0, &*bytes)?,
+            None => db.insert(&name, &*bytes)?,
+        };
+        bytes.clear();
     }
-    Ok(())
+    Ok(rest)
 }
 
 /// The name and bytes of the pack where `key` belongs.
@@ -97,8 +90,11 @@ mod tests {
 
     use super::*;
 
-    fn put(db: &Db, new: &[&Pair]) -> sled::Result<()> {
-        super::put(db, new, &RwLock::new(()))
+    fn put<'a>(db: &Db, mut new: &'a [&'a Pair]) -> sled::Result<()> {
+        while !new.is_empty() {
+            new = super::put(db, new)?;
+        }
+        Ok(())
     }
 
     #[test]

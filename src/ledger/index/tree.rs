@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::pack::{self, Pair};
 use super::{Key, Root, unreadable};
@@ -22,7 +22,7 @@ const LINGER_MAX: Duration = Duration::from_secs(5);
 
 pub(super) struct Tree {
     state: Mutex<State>,
-    /// A reader could miss a key while its pack splits.
+    /// A reader could miss a key while its pack splits, or wait for ever behind a write that fails.
     packs: RwLock<()>,
     folder: PathBuf,
 }
@@ -82,10 +82,21 @@ impl Tree {
             bytes = if goes_on { bytes } else { 0 };
             goes_on
         });
-        for batch in batches {
-            self.with_db(|db| pack::put(db, batch, &self.packs))?;
+        for mut batch in batches {
+            while !batch.is_empty() {
+                batch = self.change(|db| pack::put(db, batch))?;
+            }
         }
-        self.with_db(|db| db.insert(Root::KEY, root).and_then(|_| db.flush()).map(drop))
+        self.change(|db| db.insert(Root::KEY, root))?;
+        self.with_db(|db| db.flush().map(drop))
+    }
+
+    /// Keeps readers out for one change, and then lets in those who waited, since commits wait for them.
+    fn change<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
+        let alone = self.packs.write();
+        let changed = self.with_db(operation);
+        RwLockWriteGuard::unlock_fair(alone);
+        changed
     }
 
     fn with_db<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {

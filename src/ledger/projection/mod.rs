@@ -52,6 +52,7 @@ pub(super) struct Projection {
     index_folder: PathBuf,
     index: Option<Arc<Index>>,
     index_used_at: Instant,
+    may_use_index: bool,
 }
 
 struct Slot {
@@ -75,6 +76,7 @@ impl Projection {
             policies: HashMap::default(),
             indexed: Mark::default(),
             borrowed: 0,
+            may_use_index: true,
             unindexed_bytes: 0,
             added_bytes: 0,
             index_folder,

@@ -1,5 +1,6 @@
 //! Keeps memory and the index in step: opening, repairing, writing behind, trimming and closing.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -98,6 +99,14 @@ impl Projection {
         self.trim()
     }
 
+    /// Fails where `query` would need the index, which may have to be opened or even rebuilt.
+    pub fn without_index<T>(&mut self, query: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.may_use_index = false;
+        let answer = catch_unwind(AssertUnwindSafe(|| query(self)));
+        self.may_use_index = true;
+        answer.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
     /// Asks the index, and rebuilds it once if it cannot answer.
     pub(super) fn ask_index<T>(&mut self, ask: impl Fn(&Index, &Self) -> Result<T>) -> Result<T> {
         let index = self.open_index()?;
@@ -113,6 +122,9 @@ impl Projection {
     }
 
     pub(super) fn open_index(&mut self) -> Result<Arc<Index>> {
+        if !self.may_use_index {
+            return Err(Error::new(Code::Busy, "memory cannot answer"));
+        }
         self.index_used_at = Instant::now();
         if let Some(index) = &self.index {
             return Ok(index.clone());

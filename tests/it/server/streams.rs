@@ -35,10 +35,15 @@ fn a_subscription_is_filtered_resumes_and_sees_other_processes() {
 fn a_revoked_subscriber_gets_nothing_more() {
     let served = Served::new();
     let token = served.token("watcher", "reader");
-    let streams = ["?type=created", "?id=secret", "?id=quiet"].map(|rest| subscribe(&served, &token, rest));
+    let streams = ["?type=created", "?id=secret"].map(|rest| subscribe(&served, &token, rest));
+    let mut quiet = BufReader::new(served.begin(&token, "GET /v1/events/stream?id=quiet", ""))
+        .lines()
+        .map(Result::unwrap);
+    assert!(quiet.any(|line| line == ":"));
     served.ok(&format!("token revoke --ledger . {token}"));
     served.ask("POST /v1/jobs", create("secret")).is(201);
-    assert_eq!(streams.map(Iterator::count), [0; 3]);
+    assert_eq!(streams.map(Iterator::count), [0; 2]);
+    assert!(!quiet.any(|line| line == ":"), "it lasted until its next keep-alive");
 }
 
 #[test]
