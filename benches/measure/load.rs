@@ -17,6 +17,8 @@ use crate::Outcome;
 use crate::appends::{contract, pad};
 use crate::served::Served;
 
+pub const CREATE_JOB: &str = "POST /v1/jobs";
+
 /// Acknowledged work.
 pub struct Load {
     pub per_second: f64,
@@ -140,7 +142,8 @@ impl Connection {
                 return Err("the server closed the connection".into());
             }
         }
-        if reply.starts_with(b"HTTP/1.1 20") { Ok(()) } else { Err(String::from_utf8_lossy(reply).into()) }
+        let expected = if target == CREATE_JOB { b"HTTP/1.1 201" } else { b"HTTP/1.1 200" };
+        if reply.starts_with(expected) { Ok(()) } else { Err(String::from_utf8_lossy(reply).into()) }
     }
 }
 

@@ -24,7 +24,7 @@ pub fn measure() -> Outcome {
             .to_string()
     };
     rows("new jobs with random ids, 64 clients", || {
-        repeat(&server, 64, "POST /v1/jobs", creation, load_time(2))
+        repeat(&server, 64, load::CREATE_JOB, creation, load_time(2))
     })?;
     let jobs = Ledger::open(folder.path())?.position()? as f64;
     row(

@@ -182,6 +182,7 @@ impl Recent {
         if concerns_all {
             return listeners.wake_all();
         }
+        concerned.dedup_by(|next, last| next.same_channel(last));
         concerned.into_iter().chain([&listeners.to_all]).for_each(|news| _ = news.send(()));
     }
 

@@ -113,9 +113,12 @@ impl Shared {
 
     /// The same without the index. It fails unless nobody is in the way and there is no catching up or upkeep to do.
     pub fn read_if_free<T>(&self, query: impl FnOnce(&mut Projection) -> Result<T>) -> Result<T> {
-        let state = self.state_if_free().filter(|state| self.database.is_none() && self.is_at_end(state));
-        let mut state = state.ok_or_else(|| Error::new(Code::Busy, "the ledger is in use"))?;
-        state.projection.without_index(query)
+        match self.state_if_free() {
+            Some(mut state) if self.database.is_none() && self.is_at_end(&state)? => {
+                state.projection.without_index(query)
+            }
+            _ => Err(Error::new(Code::Busy, "the ledger is in use")),
+        }
     }
 
     /// Takes the log's lock, with projections at the log's last whole commit.
@@ -128,7 +131,7 @@ impl Shared {
     pub fn lock_if_free(&self) -> Option<Locked<'_>> {
         let (turn, state) = (self.log_turn.try_lock()?, self.state_if_free()?);
         let lock = self.store.try_lock().then(|| LogLock { store: &*self.store, _turn: turn })?;
-        self.is_at_end(&state).then_some((lock, state))
+        self.is_at_end(&state).ok()?.then_some((lock, state))
     }
 
     fn state_if_free(&self) -> Option<MutexGuard<'_, State>> {
@@ -136,8 +139,8 @@ impl Shared {
         (state.is_started && state.stopped_by.is_none() && !state.projection.is_behind(2)).then_some(state)
     }
 
-    fn is_at_end(&self, state: &State) -> bool {
-        self.store.end().is_ok_and(|end| end == state.projection.head().offset)
+    fn is_at_end(&self, state: &State) -> Result<bool> {
+        Ok(self.store.end()? == state.projection.head().offset)
     }
 
     /// The state, if it is current or the store lets it become so without the lock.
@@ -146,7 +149,7 @@ impl Shared {
         let (reached, tip) = (self.reached.load(Ordering::Acquire), self.store.durable_tip().transpose()?);
         let mut state = self.state()?;
         let Some(Tip { end, generation }) = tip else {
-            let is_current = state.is_started && self.store.end()? == state.projection.head().offset;
+            let is_current = state.is_started && self.is_at_end(&state)?;
             return Ok(is_current.then_some(state));
         };
         if !state.is_started || end < reached || generation != state.projection.root.generation {

@@ -1,7 +1,6 @@
 //! Large values and long runs.
 
 use jobledger::contract::RunState;
-
 use jobledger::ledger::Filter;
 
 use super::*;
