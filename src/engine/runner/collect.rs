@@ -1,8 +1,7 @@
 //! Takes from a job's folder what it declared. Every path, size and hash comes from the bytes there.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -12,7 +11,6 @@ use serde_json::{Map, Value};
 use super::{Attempt, failed, report};
 use crate::contract::{Failure, Report};
 use crate::value::{self, FileRef, is_inside, to_value};
-use crate::{Class, Error};
 
 pub(crate) const REPORT_BYTES_MAX: u64 = 256 << 20;
 
@@ -36,7 +34,7 @@ impl Places {
     }
 
     /// The real path of something that the job left.
-    fn find(&self, path: &str) -> Result<PathBuf, String> {
+    pub(super) fn find(&self, path: &str) -> Result<PathBuf, String> {
         if !is_inside(path) {
             return Err("is outside the job's folder".into());
         }
@@ -139,68 +137,10 @@ impl Attempt {
             _ => Ok(()),
         }
     }
-
-    fn store(&mut self, path: &str, places: &Places, subject: &str) -> Result<FileRef, Failure> {
-        let unusable = |fault: String| failed(format_args!("{subject} {fault}"));
-        let real = places.find(path).map_err(unusable)?;
-        self.require_unhidden(&real).and_then(|()| self.inspect(&real)).map_err(unusable)?;
-        let stored = self.runner.0.ledger.attach_path(&mut self.attachments, path, &real);
-        stored.map_err(|error: Error| match error.code().class() {
-            Class::BadInput | Class::TooLarge => unusable(format!("cannot be kept: {error}")),
-            _ => error.into(),
-        })
-    }
-
-    /// The engine can read what a confined command cannot, and every token can read what it stores.
-    fn require_unhidden(&self, real: &Path) -> Result<(), String> {
-        if self.work.site.unconfined || self.work.capability.workdir.is_none() {
-            return Ok(());
-        }
-        let overlaps = |hidden: &PathBuf| hidden.starts_with(real) || real.starts_with(hidden);
-        let found = self.runner.0.machine.hidden().into_iter().find(overlaps);
-        found.map_or(Ok(()), |hidden| Err(format!("would give away {}, which is hidden", hidden.display())))
-    }
-
-    /// Refuses what must not be stored. A secret is not cut out, since that would quietly damage the file.
-    fn inspect(&self, top: &Path) -> Result<(), String> {
-        let limit_bytes = self.runner.host().limits.file_bytes;
-        let mut total_bytes = 0;
-        for entry in walkdir::WalkDir::new(top).follow_links(true) {
-            let entry = entry.map_err(|cause| format!("cannot be read: {cause}"))?;
-            let inner = entry.path().strip_prefix(top).unwrap_or(top).to_string_lossy();
-            let blame = |fault: String| {
-                if inner.is_empty() { fault } else { format!("holds `{inner}`, which {fault}") }
-            };
-            if entry.path_is_symlink() {
-                within(entry.path(), top).map_err(blame)?;
-            }
-            if let Some(name) = self.secrets.found_in(inner.as_bytes()) {
-                return Err(format!("holds a file named after the secret {name}"));
-            }
-            if entry.file_type().is_dir() {
-                continue;
-            }
-            if !entry.file_type().is_file() {
-                return Err(blame("is a pipe, socket or device, not a regular file".into()));
-            }
-            let file = File::open(entry.path()).map_err(unreadable).map_err(blame)?;
-            total_bytes += file.metadata().map_err(unreadable)?.len();
-            if total_bytes > limit_bytes {
-                return Err(format!("is larger than `limits.file_bytes`, {limit_bytes}"));
-            }
-            if !self.secrets.is_empty()
-                && let Some(name) = self.secrets.found_in_stream(file).map_err(unreadable)?
-            {
-                let advice = "if that is no secret, list it under `grants.env` in jobledger.yaml";
-                return Err(blame(format!("holds the value of the secret {name}; {advice}")));
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Where `path` really leads, if that is under `root`.
-fn within(path: &Path, root: &Path) -> Result<PathBuf, String> {
+pub(super) fn within(path: &Path, root: &Path) -> Result<PathBuf, String> {
     let real = path.canonicalize().map_err(|_| "is a symlink that leads nowhere")?;
     if real.starts_with(root) { Ok(real) } else { Err("is a symlink that leaves its folder".into()) }
 }
@@ -209,6 +149,6 @@ fn stamp(path: &Path) -> Option<Stamp> {
     path.metadata().ok().map(|facts| (facts.ino(), facts.ctime(), facts.ctime_nsec()))
 }
 
-fn unreadable(cause: io::Error) -> String {
+pub(super) fn unreadable(cause: io::Error) -> String {
     format!("cannot be read: {cause}")
 }

@@ -13,6 +13,7 @@ mod prompt;
 mod report;
 mod scratch;
 mod secrets;
+mod store;
 mod traceability;
 mod worktree;
 
