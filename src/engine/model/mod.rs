@@ -7,6 +7,7 @@ mod ask;
 mod call;
 mod form;
 mod pace;
+mod planner;
 mod prompt;
 mod provider;
 mod record;
@@ -17,6 +18,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use ask::ModelJob;
 pub(crate) use form::Answer;
+pub use planner::Planner;
 pub use provider::read_reply;
 pub(crate) use record::Record;
 pub use settings::{Lineup, Model, Price, Provider};
