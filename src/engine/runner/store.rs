@@ -24,7 +24,7 @@ impl Attempt {
     }
 
     /// The engine can read what a confined command cannot, and every token can read what it stores.
-    fn require_unhidden(&self, real: &Path) -> Result<(), String> {
+    pub(super) fn require_unhidden(&self, real: &Path) -> Result<(), String> {
         if self.work.site.unconfined || self.work.capability.workdir.is_none() {
             return Ok(());
         }

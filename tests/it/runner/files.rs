@@ -110,7 +110,7 @@ output: {type: array, items: {type: file}}"#;
 async fn with_a_workdir_reports_count_only_if_this_job_wrote_them() {
     let desk = Desk::new();
     let step = |run: &str| format!("write_scope: [app]\nworkdir: app\nreports: {{junit: r.xml}}\nrun: {run}");
-    let inputs = json!({"r": desk.file("given.xml", "<testsuite><testcase/></testsuite>")});
+    let inputs = json!({"r": desk.file("given.xml", "<testsuite><testcase name='a'/></testsuite>")});
     assert_eq!(desk.output(&step(r#"[cp, "${{ inputs.r }}", r.xml]"#), inputs).await["tests"]["passed"], 1);
     assert!(desk.path("app/r.xml").exists());
     desk.assert_fails(&step("exit 1"), "status 1, and the junit report `r.xml` was there before").await;
