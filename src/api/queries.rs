@@ -25,7 +25,9 @@ macro_rules! at_a_point {
             pub job_id: Id,
             /// As it last stood at this revision.
             pub revision: Option<u64>,
-            /// After every event at or before this time.
+            /// As it stood at the end of this date or time, such as `2027-01-31T14:05:00+01:00`. UTC by default.
+            #[serde(default, deserialize_with = "crate::value::Period::read_last")]
+            #[schemars(with = "Option<String>")]
             pub as_of: Option<Time>,
             /// At the latest snapshot of this kind.
             pub snapshot: Option<SnapshotKind>,

@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use super::write::{Why, report};
 use super::{Context, inputs, named_files::NamedFiles};
-use crate::api::{AppendChange, Assignments};
-use crate::{Result, contract::Id};
+use crate::api::{AppendChange, Assignments, Client, GetContract};
+use crate::contract::{Id, Pointers};
+use crate::{Result, ledger::At, value::pointer};
 
 /// Change a job's contract, as one of its layers
 #[derive(clap::Args)]
@@ -25,7 +28,8 @@ pub(super) struct Append {
     /// The revision that you read
     #[arg(long, value_name = "N")]
     expect: u64,
-    /// Set a field, making missing parents. VALUE is JSON if it parses as JSON, and text otherwise
+    /// Set a field, making missing parents. VALUE is JSON if it parses as JSON, and text otherwise. Quote text
+    /// that looks like a number: /version='"1.10"'
     #[arg(long, value_name = "POINTER=VALUE", num_args = 1..)]
     set: Vec<String>,
     /// Remove a field
@@ -51,7 +55,9 @@ impl Append {
         let mut set = Vec::new();
         for text in &self.set {
             let (path, text) = inputs::pair(text)?;
-            set.push((path.to_owned(), files.value(path, inputs::json_or_text(text)?, Path::new(""))?));
+            let value = read_value(&client, &self.job, &files.pointers, path, text);
+            let value = value.map_err(|error| error.within(format_args!("--set {path}")))?;
+            set.push((path.to_owned(), files.value(path, value, Path::new(""))?));
         }
         let request = AppendChange {
             job_id: self.job.clone(),
@@ -68,4 +74,19 @@ impl Append {
         report(context, "changed", &files.send(request)?);
         Ok(())
     }
+}
+
+/// Reads the VALUE of `--set`. For an input, its declared type decides, as it does for `create --input`.
+fn read_value(client: &Client, job: &Id, pointers: &Pointers, path: &str, text: &str) -> Result<Value> {
+    let below_inputs = path.strip_prefix(&pointers.inputs).and_then(|rest| rest.strip_prefix('/'));
+    // Other values are read the same way whatever their type, so they cost no request.
+    let is_number = text.trim().parse::<f64>().is_ok();
+    let Some(place) = below_inputs.filter(|_| is_number) else { return inputs::untyped(text) };
+    let contract = client.send(GetContract::new(job, At::Latest))?;
+    let schema = match pointers.capability_in(&contract) {
+        Some(name) => inputs::declared_schema(client, name)?,
+        None => None,
+    };
+    let types = schema.as_ref().map(|schema| schema.types_at(place.split('/').map(pointer::unescape)));
+    inputs::typed(text, &types.unwrap_or_default())
 }

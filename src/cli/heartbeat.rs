@@ -21,7 +21,9 @@ impl Heartbeat {
     pub fn run(self, context: &Context) -> Result<()> {
         let field = |text: &String| {
             let (name, value) = inputs::pair(text)?;
-            Ok((name.to_owned(), inputs::json_or_text(value)?))
+            // A run adds these up, so `cost=0.50` is a number.
+            let types: &[&str] = if ["cost", "tokens"].contains(&name) { &["number"] } else { &[] };
+            Ok((name.to_owned(), inputs::typed(value, types)?))
         };
         let audit = self.audit.iter().map(field).collect::<Result<_>>()?;
         let lease = context.client()?.send(api::Heartbeat { job_id: self.job.clone(), audit, key: None })?;

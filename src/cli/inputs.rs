@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::api::{Client, Files, GetCapability};
 use crate::ledger::hash_path;
-use crate::value::{self, FileRef, Schema, Time};
+use crate::value::{self, FileRef, Period, Schema, Time};
 use crate::{Class, Code, Error, Result, engine};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
@@ -18,7 +18,12 @@ pub(super) fn document(path: &Path) -> Result<Value> {
         return Err(Error::new(Code::BadInput, format!("{name} is empty"))
             .with_hint("check the program that should have written it"));
     }
-    value::parse_document(&bytes, &name)
+    let document = value::parse_document(&bytes, &name)?;
+    let respelt = value::respelt_numbers(&value::decode(&bytes)?, &document, |_| true);
+    if let Some((place, error)) = respelt.into_iter().next() {
+        return Err(error.within(format_args!("{name}, at {place}")));
+    }
+    Ok(document)
 }
 
 /// Reads a file of text, likewise.
@@ -33,9 +38,18 @@ fn read(path: &Path) -> Result<(Vec<u8>, String)> {
     Ok((engine::read_named(path)?, name))
 }
 
-/// Reads a typed time, in the user's zone unless it names another.
-pub(super) fn time(text: &str) -> Result<Time> {
-    Time::parse_typed(text, chrono::Utc::now().into(), &chrono::Local)
+/// The first moment of a typed time, which is in the user's zone unless it names another.
+pub(super) fn first_moment(text: &str) -> Result<Time> {
+    period(text).map(|period| period.first)
+}
+
+/// Its last moment, likewise.
+pub(super) fn last_moment(text: &str) -> Result<Time> {
+    period(text).map(|period| period.last)
+}
+
+fn period(text: &str) -> Result<Period> {
+    Period::parse_typed(text, chrono::Utc::now().into(), &chrono::Local)
 }
 
 /// A parser for one of a few words, which help and completions list.
@@ -53,12 +67,23 @@ pub(super) fn pair(text: &str) -> Result<(&str, &str)> {
     })
 }
 
+/// Reads a value that has no declared type. A word such as `1.10`, which a number would not give back, is refused.
+pub(super) fn untyped(text: &str) -> Result<Value> {
+    let value = json_or_text(text)?;
+    value::check_spelling(text.trim(), &value, &format!("'\"{}\"'", text.trim()))?;
+    Ok(value)
+}
+
 /// JSON if `text` parses as JSON, and text otherwise.
-pub(super) fn json_or_text(text: &str) -> Result<Value> {
+fn json_or_text(text: &str) -> Result<Value> {
     match value::parse_json(text) {
         // JSON that is refused for what it holds, such as a repeated key, was not meant as text.
         Err(error) if error.code() == Code::BadSyntax && serde_json::from_str::<Value>(text).is_err() => {
             Ok(text.into())
+        }
+        // A shell would take bare quotes away.
+        Err(error) if error.code() == Code::UnsafeInteger && text.parse::<f64>().is_ok() => {
+            Err(error.with_hint(format!("write '\"{text}\"' to give it as text")))
         }
         parsed => parsed,
     }
@@ -140,11 +165,17 @@ pub(super) fn folder_of(document: &Path) -> &Path {
 }
 
 /// Reads `text` as one of the declared `types`. What fits none is left for the schema to refuse.
-fn typed(text: &str, types: &[&str]) -> Result<Value> {
+pub(super) fn typed(text: &str, types: &[&str]) -> Result<Value> {
+    if types.is_empty() {
+        return untyped(text);
+    }
     if !types.iter().any(|name| ["string", "file"].contains(name)) {
         return json_or_text(text);
     }
     let fits = |value: &Value| {
+        if value::is_respelt(text.trim(), value) {
+            return false;
+        }
         types.iter().any(|name| match *name {
             "null" => value.is_null(),
             "boolean" => value.is_boolean(),

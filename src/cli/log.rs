@@ -19,10 +19,10 @@ const PATHS_SHOWN_MAX: usize = 3;
   jobledger log episode-12
   jobledger log --actor ben --field /inputs --since 2h
   jobledger log --last 20 --follow
-  jobledger log --since 2027-01-01 --csv > audit.csv
+  jobledger log --since 2027-01-01 --until 2027-01-31 --csv > audit.csv
   jobledger log --json | jq 'select(.approval == \"stale\")'
 
-A TIME is a date (its first moment), a date and time, or an age such as 2h.")]
+A TIME is a date, a date and time, or an age such as 2h. It stands for the whole day, minute or second typed.")]
 pub(super) struct Log {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
@@ -39,11 +39,11 @@ pub(super) struct Log {
     /// Only events of this type
     #[arg(long = "type", value_name = "TYPE", value_parser = inputs::word(EventType::ALL, EventType::name))]
     kind: Option<EventType>,
-    /// At or after this time
-    #[arg(long, value_name = "TIME", value_parser = inputs::time)]
+    /// From the start of this time
+    #[arg(long, value_name = "TIME", value_parser = inputs::first_moment)]
     since: Option<Time>,
-    /// At or before this time
-    #[arg(long, value_name = "TIME", value_parser = inputs::time, conflicts_with = "follow")]
+    /// Up to the end of this time
+    #[arg(long, value_name = "TIME", value_parser = inputs::last_moment, conflicts_with = "follow")]
     until: Option<Time>,
     /// After this position
     #[arg(long, value_name = "N")]

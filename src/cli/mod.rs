@@ -2,6 +2,7 @@
 
 mod append;
 mod approve;
+mod arguments;
 mod artifact;
 mod attempts;
 mod backup;
@@ -169,7 +170,7 @@ enum Exit {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let exit = match Cli::try_parse() {
+    let exit = match arguments::parse() {
         Ok(Cli { command, globals }) => {
             let context = Context::new(globals);
             let ended = command.run(&context).and_then(|exit| context.out.finish().map(|()| exit));

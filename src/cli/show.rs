@@ -26,8 +26,8 @@ pub(super) struct Point {
     /// As it stood at this revision
     #[arg(long, value_name = "N")]
     revision: Option<u64>,
-    /// As it stood at this time: a date (its first moment), a date and time, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = inputs::time)]
+    /// As it stood at the end of this time: a date, a date and time, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = inputs::last_moment)]
     as_of: Option<Time>,
     /// At its latest snapshot of this kind
     #[arg(long, value_name = "KIND", value_parser = inputs::word(SnapshotKind::ALL, SnapshotKind::name))]

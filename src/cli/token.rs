@@ -96,7 +96,10 @@ impl Token {
 fn expiry(text: &str) -> Result<Time> {
     let from_now =
         |Span(span)| chrono::Utc::now().checked_add_signed(chrono::TimeDelta::from_std(span).ok()?);
-    text.parse().ok().and_then(from_now).map_or_else(|| super::inputs::time(text), |moment| Ok(moment.into()))
+    text.parse()
+        .ok()
+        .and_then(from_now)
+        .map_or_else(|| super::inputs::first_moment(text), |moment| Ok(moment.into()))
 }
 
 fn row(token: &contract::Token) -> Vec<Cell> {

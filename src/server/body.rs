@@ -8,7 +8,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use super::App;
-use crate::{Code, Error, Result, value};
+use crate::value::{self, footprint};
+use crate::{Code, Error, Result};
 
 pub(super) const JSON_BYTES_MAX: u64 = 16 << 20;
 /// Room for the longest reason, with every byte of it encoded.
@@ -17,9 +18,6 @@ const FORM_BYTES_MAX: u64 = 64 << 10;
 pub(super) const HELD_BYTES_MAX: usize = 32 << 20;
 /// The same once they are parsed, which can take a hundred times the memory.
 pub(super) const PARSED_BYTES_MAX: usize = 64 << 20;
-/// About what a value takes when parsed, and what an object with fields takes besides.
-const VALUE_BYTES: usize = 32;
-const OBJECT_BYTES: usize = 640;
 /// Up to here a body is bounded by the number of connections, and is parsed in place.
 const SMALL_BYTES_MAX: usize = 32 << 10;
 /// Beyond the server's patience, a client gets a second for this many bytes.
@@ -76,7 +74,9 @@ impl App {
         let Some(text) = share.and_then(|mut share| share.split(whole.len())) else {
             return Ok((whole, None));
         };
-        let parsed = self.share_of(&self.parsed_bytes, parsed_bytes(&value::decode(&whole)?)?).await?;
+        let parsed_bytes = footprint::of_json(value::decode(&whole)?.as_bytes());
+        footprint::check(parsed_bytes, PARSED_BYTES_MAX)?;
+        let parsed = self.share_of(&self.parsed_bytes, parsed_bytes).await?;
         Ok((whole, Some([text, parsed])))
     }
 
@@ -101,28 +101,6 @@ impl App {
                 .with_hint("try again in a moment")
         })
     }
-}
-
-/// About the memory that parsing `json` would take, unless that is too much.
-fn parsed_bytes(json: &str) -> Result<usize> {
-    let (mut bytes, mut rest, mut is_quoted) = (json.len(), json.bytes(), false);
-    while let Some(byte) = rest.next() {
-        match byte {
-            b'\\' => _ = rest.next(),
-            b'"' => is_quoted = !is_quoted,
-            b'{' if !is_quoted => bytes += OBJECT_BYTES,
-            b'[' if !is_quoted => bytes += 4 * VALUE_BYTES,
-            b',' | b':' if !is_quoted => bytes += VALUE_BYTES,
-            _ => {}
-        }
-    }
-    if bytes > PARSED_BYTES_MAX {
-        let message =
-            format!("the request's body has so many values that they would take {} MiB", bytes >> 20);
-        return Err(Error::new(Code::TooLarge, message)
-            .with_hint("upload the data as an artifact, or send several requests"));
-    }
-    Ok(bytes)
 }
 
 fn check_length(bytes: u64, bytes_max: u64) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::{borrow::Cow, cell::Cell, fmt};
 
-use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+use super::footprint::{self, LIST_BYTES, OBJECT_BYTES, VALUE_BYTES};
 use crate::{Code, Error, Result};
 
 /// Leaves room, within the parser's own limit of 128, for the event that wraps a value.
@@ -24,18 +25,31 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     }
 }
 
-/// Reads JSON, refusing duplicate keys and integers that RFC 8785 would alter.
+/// Reads JSON, refusing duplicate keys, integers that RFC 8785 would alter, and more values than memory
+/// should hold.
 pub fn parse_json(text: &str) -> Result<Value> {
     check_length(text.len())?;
-    let saw_huge_number = Cell::new(false);
+    if let Err(too_large) = footprint::check_json(text.as_bytes()) {
+        // The estimate means nothing for text that is not JSON.
+        serde_json::from_str::<IgnoredAny>(text).map_err(json_error)?;
+        return Err(too_large);
+    }
+    parse_stored_json(text)
+}
+
+/// The same without the limit on memory, for a document that repeats what a ledger has stored.
+pub(crate) fn parse_stored_json(text: &str) -> Result<Value> {
+    check_length(text.len())?;
+    let seen = Seen::new(usize::MAX);
     let mut source = serde_json::Deserializer::from_str(text);
-    let parsed =
-        Strict(&saw_huge_number).deserialize(&mut source).and_then(|value| source.end().map(|()| value));
-    let value = parsed.map_err(|error| {
-        let code = if error.to_string().starts_with("recursion") { Code::TooLarge } else { Code::BadSyntax };
-        Error::new(code, error.to_string()).with("line", error.line()).with("column", error.column())
-    })?;
-    finish(value, text, saw_huge_number.get())
+    let value = Strict(&seen).deserialize(&mut source).map_err(json_error)?;
+    source.end().map_err(json_error)?;
+    finish(value, text, seen.has_huge_number.get())
+}
+
+fn json_error(error: serde_json::Error) -> Error {
+    let code = if error.to_string().starts_with("recursion") { Code::TooLarge } else { Code::BadSyntax };
+    Error::new(code, error.to_string()).with("line", error.line()).with("column", error.column())
 }
 
 /// Reads a file of JSON or YAML. It must be JSON if `name` ends in `.json`, or if it opens as a program's
@@ -157,10 +171,12 @@ pub(crate) fn yaml_options() -> serde_saphyr::Options {
 }
 
 fn parse_yaml(text: &str) -> Result<Value> {
-    let saw_huge_number = Cell::new(false);
+    // Aliases hide a YAML value's size, so its memory is counted as it is built.
+    let seen = Seen::new(footprint::allowance(text.len()));
     let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |source| {
-        Strict(&saw_huge_number).deserialize(source)
+        Strict(&seen).deserialize(source)
     });
+    footprint::check(seen.bytes.get(), seen.bytes_max)?;
     let value = parsed.map_err(|cause| {
         let error =
             Error::new(Code::BadSyntax, cause.render_with_formatter(&serde_saphyr::UserMessageFormatter));
@@ -169,7 +185,7 @@ fn parse_yaml(text: &str) -> Result<Value> {
             None => error,
         }
     })?;
-    finish(value, text, saw_huge_number.get())
+    finish(value, text, seen.has_huge_number.get())
 }
 
 fn finish(value: Value, text: &str, saw_huge_number: bool) -> Result<Value> {
@@ -207,14 +223,36 @@ fn check_length(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Builds a value without duplicate keys, and notes whether any number was past 64 bits.
+/// Builds a value without duplicate keys.
 #[derive(Clone, Copy)]
-struct Strict<'a>(&'a Cell<bool>);
+struct Strict<'a>(&'a Seen);
+
+/// What has gone into a value so far.
+struct Seen {
+    /// Whether any number was past 64 bits.
+    has_huge_number: Cell<bool>,
+    /// About the value's memory, and the most that it may take.
+    bytes: Cell<usize>,
+    bytes_max: usize,
+}
+
+impl Seen {
+    fn new(bytes_max: usize) -> Self {
+        Self { has_huge_number: Cell::new(false), bytes: Cell::new(0), bytes_max }
+    }
+
+    /// Counts memory, and stops the parser once that is too much.
+    fn add<E: de::Error>(&self, bytes: usize) -> Result<(), E> {
+        self.bytes.set(self.bytes.get() + bytes);
+        if self.bytes.get() > self.bytes_max { Err(E::custom("too many values")) } else { Ok(()) }
+    }
+}
 
 impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
+        self.0.add(VALUE_BYTES)?;
         source.deserialize_any(self)
     }
 }
@@ -255,15 +293,19 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
-        self.0.set(self.0.get() || value.abs() >= i64::MAX as f64);
+        if value.abs() >= i64::MAX as f64 {
+            self.0.has_huge_number.set(true);
+        }
         Number::from_f64(value).map(Value::Number).ok_or_else(|| E::custom("JSON has no infinity or NaN"))
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
+        self.0.add(value.len())?;
         Ok(value.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        self.0.add(LIST_BYTES)?;
         let mut items = Vec::new();
         while let Some(item) = source.next_element_seed(self)? {
             items.push(item);
@@ -272,8 +314,10 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        self.0.add(OBJECT_BYTES)?;
         let mut fields = Map::new();
         while let Some(key) = source.next_key::<String>()? {
+            self.0.add(VALUE_BYTES + key.len())?;
             match fields.entry(key) {
                 serde_json::map::Entry::Vacant(slot) => slot.insert(source.next_value_seed(self)?),
                 serde_json::map::Entry::Occupied(slot) => {
@@ -341,6 +385,19 @@ mod tests {
         let utf16: Vec<u8> = "\u{feff}{\"潮\": 1}\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(parse_document(&utf16, "a.json").unwrap(), json!({"潮": 1}));
         assert_eq!(parse_document(b"a: \xe9", "a.yaml").unwrap_err().code(), Code::BadEncoding);
+    }
+
+    #[test]
+    fn the_memory_of_a_value_is_bounded_in_both_formats() {
+        let objects = |count| format!("[{}0]", r#"{"id":1,"name":"a"},"#.repeat(count));
+        assert!(parse_json(&objects(100_000)).is_ok());
+        assert_eq!(code(&objects(130_000), "a.json"), Code::TooLarge);
+        assert_eq!(code(&(objects(130_000) + "]"), "a.json"), Code::BadSyntax);
+        assert!(parse_stored_json(&objects(130_000)).is_ok());
+
+        let aliases = |count| format!("- &a [{}]\n{}", "{},".repeat(1000), "- *a\n".repeat(count));
+        assert!(parse_document(aliases(10).as_bytes(), "a.yaml").is_ok());
+        assert_eq!(code(&aliases(160), "a.yaml"), Code::TooLarge);
     }
 
     #[test]

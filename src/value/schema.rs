@@ -108,8 +108,25 @@ impl Schema {
 
     /// The types that the schema names for one of its properties. Empty if it names none.
     pub(crate) fn property_types(&self, name: &str) -> Vec<&str> {
-        let property = children(&self.applied(vec![self.source()], true), Some(name), 0);
-        self.applied(property, true).into_iter().flat_map(types).collect()
+        self.types_at([name])
+    }
+
+    /// The same for the field that these keys lead to. The members of an `enum` declare their own types.
+    pub(crate) fn types_at(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<&str> {
+        let mut schemas = self.applied(vec![self.source()], true);
+        for key in keys {
+            let mut inner = children(&schemas, Some(key.as_ref()), 0);
+            if let Ok(index) = key.as_ref().parse() {
+                inner.extend(children(&schemas, None, index));
+            }
+            schemas = self.applied(inner, true);
+        }
+        let mut found: Vec<&str> = schemas.iter().copied().flat_map(types).collect();
+        if found.is_empty() {
+            let members = schemas.iter().filter_map(|schema| schema["enum"].as_array()).flatten();
+            found.extend(members.map(type_of));
+        }
+        found
     }
 
     /// Whether the schema uses `name` anywhere, as a key or a string.
@@ -234,6 +251,17 @@ fn children<'s>(schemas: &[&'s Value], key: Option<&str>, index: usize) -> Vec<&
 fn types(schema: &Value) -> impl Iterator<Item = &str> {
     let named = &schema["type"];
     named.as_array().map_or(std::slice::from_ref(named), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+fn type_of(value: &Value) -> &str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
 }
 
 fn expand_files(schema: &mut Value) {

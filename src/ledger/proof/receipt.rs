@@ -144,7 +144,8 @@ impl UnsignedReceipt {
 impl Receipt {
     /// Reads a receipt's file.
     pub fn parse(text: &str) -> Result<Self> {
-        value::from_value(&value::parse_json(text)?).map_err(|error| error.within("this is not a receipt"))
+        value::from_value(&value::parse_stored_json(text)?)
+            .map_err(|error| error.within("this is not a receipt"))
     }
 
     /// Checks the receipt, with no ledger, and returns what it proves.

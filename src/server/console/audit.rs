@@ -14,7 +14,7 @@ use crate::api::{ListEvents, VerifyLedger, events_csv, off_thread};
 use crate::contract::{Envelope, Event, EventType, Stream};
 use crate::ledger::{Filter, Verified};
 use crate::server::exchange::Reply;
-use crate::value::{Time, to_value};
+use crate::value::{Period, Time, to_value};
 use crate::{Code, Error, Result};
 
 const EXPORT_PAGE_EVENTS: usize = 1000;
@@ -142,16 +142,16 @@ pub(super) fn effects(event: &Envelope) -> Markup {
 
 fn filter(visit: &Visit) -> Result<Filter> {
     let query = &visit.query;
-    let time =
-        |name| query.text(name).map(|typed| Time::parse_typed(typed, visit.now, &chrono::Utc)).transpose();
+    let period =
+        |name| query.text(name).map(|typed| Period::parse_typed(typed, visit.now, &chrono::Utc)).transpose();
     Ok(Filter {
         id: query.get("id")?,
         actor: query.get("actor")?,
         layer: query.get("layer")?,
         field: query.get("field")?,
         kind: query.get("type")?,
-        since: time("since")?,
-        until: time("until")?,
+        since: period("since")?.map(|period| period.first),
+        until: period("until")?.map(|period| period.last),
         before: query.get("before")?,
         ..Filter::default()
     })

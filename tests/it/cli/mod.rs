@@ -5,3 +5,4 @@ mod init;
 mod output;
 mod reference;
 pub mod stories;
+mod typed;

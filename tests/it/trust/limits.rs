@@ -56,6 +56,14 @@ fn gate(project: &Project, command: &str, condition: String) -> String {
 }
 
 #[test]
+fn the_memory_of_an_output() {
+    both_sides([10_000, 600_000], "96 MiB of memory", |p, n| {
+        let list = p.write("list.json", format!("[{}0]", r#"{"id":1},"#.repeat(n)));
+        workflow(p, "run", json!({"a": {"run": ["cat", list], "output": {"type": "array"}}}))
+    });
+}
+
+#[test]
 fn names_and_reasons() {
     let create = |rest: String| format!("create --capability label {rest}");
     both_sides([255, 256], "bad-id", |_, n| create(format!("{} -m new", "潮".repeat(n))));

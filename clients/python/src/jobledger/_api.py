@@ -483,7 +483,8 @@ def _query(path: str, fields: Object) -> str:
 
 def _text(field: Any) -> str:
     if isinstance(field, datetime):
-        return field.astimezone().isoformat()
+        # Without its decimals, a time would stand for the whole second.
+        return field.astimezone().isoformat(timespec="microseconds")
     return field if isinstance(field, str) else _json(field)
 
 
