@@ -48,16 +48,16 @@ def events(folder: Path) -> Iterator[Event]:
     """The events of every whole commit."""
     segments = sorted(folder.glob("log/*.jsonl"))
     lines = (line.rstrip(b"\t") for segment in segments for line in segment.open("rb"))
-    previous, at, commit = bytes(32), "", []
+    previous, commit = bytes(32), []
     for position, line in enumerate(lines, 1):
         if not (found := chained(line, previous)):
             if is_incomplete(line, previous, position, lines):
                 return
             fail(position, "the line does not match the chain")
         event = json.loads(line)
-        if event["position"] != position or event["at"] < at:
+        if event["position"] != position:
             fail(position, "the event is out of order")
-        previous, at = found, event["at"]
+        previous = found
         commit.append(event)
         if "end" in event:
             yield from commit

@@ -13,7 +13,7 @@ use super::index::{Block, Entry, Key};
 use super::log::{self, Mark, Reader, is_damage, read_beside};
 use super::projection::Projection;
 use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
-use crate::value::{Time, pointer, to_value, weight};
+use crate::value::{Period, Time, pointer, to_value, weight};
 use crate::{Error, Result};
 
 /// How many of a stream's entries, or of the log's blocks, are looked up at a time.
@@ -35,9 +35,13 @@ pub struct Filter {
     pub field: Option<String>,
     #[serde(rename = "type")]
     pub kind: Option<EventType>,
-    /// At or after this time.
+    /// From the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default.
+    #[serde(deserialize_with = "Period::read_first")]
+    #[schemars(with = "Option<String>")]
     pub since: Option<Time>,
-    /// At or before this time.
+    /// Up to the end of this date or time: the whole day, minute or second that is written.
+    #[serde(deserialize_with = "Period::read_last")]
+    #[schemars(with = "Option<String>")]
     pub until: Option<Time>,
     /// After this position.
     pub after: Option<u64>,
@@ -174,17 +178,22 @@ impl Ledger {
         offer: &mut Offer,
     ) -> Result<()> {
         let (mut first, mut last) = positions.into_inner();
-        let since = filter.since.map_or(i64::MIN, Time::micros);
-        let until = filter.until.map_or(i64::MAX, Time::micros);
+        let times = filter.since.map_or(i64::MIN, Time::micros)..=filter.until.map_or(i64::MAX, Time::micros);
         let stride = filter.limit.map_or(STRIDE, |limit| limit.clamp(16, STRIDE));
         loop {
-            let is_early = |entry: &Entry| entry.place.position < first || entry.at_micros < since;
-            let is_late = |entry: &Entry| entry.place.position > last || entry.at_micros > until;
             let mut places = Vec::new();
             self.read(|projection| {
                 let Some(record) = Key::record(stream).map_or(Ok(None), |key| projection.record(&key))?
                 else {
                     return Ok(());
+                };
+                // If the clock has been set back since the stream began, a match may lie beyond any entry.
+                let is_ordered = projection.head().ordered_from <= record.history.first_position;
+                let is_early = |entry: &Entry| {
+                    entry.place.position < first || is_ordered && entry.at_micros < *times.start()
+                };
+                let is_late = |entry: &Entry| {
+                    entry.place.position > last || is_ordered && entry.at_micros > *times.end()
                 };
                 let is_before =
                     |entry: &Entry| if filter.newest_first { !is_late(entry) } else { is_early(entry) };
@@ -192,7 +201,9 @@ impl Ledger {
                     if is_early(entry) || is_late(entry) || places.len() == stride {
                         return ControlFlow::Break(());
                     }
-                    places.push(entry.place);
+                    if times.contains(&entry.at_micros) {
+                        places.push(entry.place);
+                    }
                     ControlFlow::Continue(())
                 })
             })?;
@@ -217,18 +228,9 @@ impl Ledger {
         offer: &mut Offer,
     ) -> Result<()> {
         let all = Block::number_of(*positions.start())..=Block::number_of(*positions.end());
-        let mut numbers = self.read(|projection| {
-            let first = filter
-                .since
-                .map(|since| last_block_where(projection, all.clone(), |at| at < since))
-                .transpose()?;
-            let last = filter
-                .until
-                .map(|until| last_block_where(projection, all.clone(), |at| at <= until))
-                .transpose()?;
-            Ok(first.unwrap_or(*all.start())..=last.unwrap_or(*all.end()))
-        })?;
-        while !numbers.is_empty() {
+        let ranges = self.read(|projection| blocks_in_time(projection, all.clone(), filter))?;
+        let mut numbers = ranges.into_iter().flatten().peekable();
+        while numbers.peek().is_some() {
             let start = self.read(|projection| {
                 for _ in 0..STRIDE {
                     let Some(number) =
@@ -313,6 +315,57 @@ fn stream_of(id: &Id, projection: &mut Projection) -> Result<Stream> {
         Some(_) => Ok(Stream::Run(id.clone())),
         None => projection.job_record(id).map(|_| Stream::Job(id.clone())),
     }
+}
+
+/// Those of `numbers` whose blocks may hold an event of the filter's times, in order.
+///
+/// Times are in order except where the clock was set back. A block where that happened is always read,
+/// and each stretch between two such blocks is searched by halves.
+fn blocks_in_time(
+    projection: &mut Projection,
+    numbers: RangeInclusive<u64>,
+    filter: &Filter,
+) -> Result<Vec<RangeInclusive<u64>>> {
+    if filter.since.is_none() && filter.until.is_none() {
+        return Ok(vec![numbers]);
+    }
+    let (first, mut last) = numbers.into_inner();
+    let head = projection.head();
+    let mut end =
+        if last < Block::number_of(head.position) { projection.block(last + 1)?.start } else { head };
+    let mut found = Vec::new();
+    while end.ordered_from > first * Block::EVENTS {
+        let unordered = Block::number_of(end.ordered_from);
+        if unordered < last {
+            found.push(narrow(projection, unordered + 1..=last, filter)?);
+        }
+        found.push(unordered..=unordered);
+        if unordered == first {
+            found.reverse();
+            return Ok(found);
+        }
+        end = projection.block(unordered)?.start;
+        last = unordered - 1;
+    }
+    found.push(narrow(projection, first..=last, filter)?);
+    found.reverse();
+    Ok(found)
+}
+
+/// The same for blocks whose times are in order.
+fn narrow(
+    projection: &mut Projection,
+    numbers: RangeInclusive<u64>,
+    filter: &Filter,
+) -> Result<RangeInclusive<u64>> {
+    let (mut first, mut last) = numbers.clone().into_inner();
+    if let Some(since) = filter.since {
+        first = last_block_where(projection, numbers.clone(), |at| at < since)?;
+    }
+    if let Some(until) = filter.until {
+        last = last_block_where(projection, numbers, |at| at <= until)?;
+    }
+    Ok(first..=last)
 }
 
 /// The last of `numbers` whose block starts after an event whose time `holds`, or else the first.

@@ -20,7 +20,7 @@ pub enum At {
     Latest,
     /// The job as it last stood at this revision.
     Revision(u64),
-    /// After every event at or before this time.
+    /// After the last event whose time is at or before this one.
     Time(Time),
     /// After every event up to this position in the log.
     Position(u64),
@@ -86,7 +86,7 @@ impl Ledger {
                     return Err(job_id.unknown_revision(revision, latest.revision()));
                 }
                 At::Revision(revision) => projection.job_after(job_id, |entry| entry.revision <= revision)?,
-                At::Time(time) => projection.job_after(job_id, |entry| entry.at_micros <= time.micros())?,
+                At::Time(time) => projection.job_as_of(job_id, time)?,
                 At::Position(position) => {
                     projection.job_after(job_id, |entry| entry.place.position <= position)?
                 }

@@ -66,7 +66,7 @@ pub(super) fn decide_commit(
 ) -> Result<Decided> {
     projection.root.catalog.check_token(&commit.actor, now)?;
     let mut stage = Stage {
-        now: now.max(projection.head().at),
+        now,
         projection,
         actor: &commit.actor,
         attachments: &commit.attachments,
@@ -361,7 +361,8 @@ impl Stage<'_> {
     }
 
     fn record(&mut self, mut event: Event) -> usize {
-        (event.envelope.position, event.envelope.at) = (self.next_position(), self.now);
+        event.envelope.position = self.next_position();
+        event.envelope.at = self.projection.head().next_time(self.now);
         self.events.push(event);
         self.events.len() - 1
     }

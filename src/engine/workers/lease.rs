@@ -6,12 +6,14 @@ use serde_json::{Map, Value};
 
 use super::{Workers, off_thread};
 use crate::contract::{
-    Action, Actor, Command, Failure, Id, Job, LAUNCHER, LEDGER, Lease, Outcome, Phase, RUNNER,
+    Action, Actor, Command, Failure, Id, Job, LAUNCHER, LEDGER, Lease, Outcome, Phase, RUNNER, SnapshotKind,
 };
 use crate::ledger::{Attachments, Commit, Committed};
 use crate::value::{Edit, Time, pointer, to_value};
 use crate::workflow::run::CUT_OFF;
 use crate::{Class, Code, Error, Result};
+
+const CLOCK_MARGIN: Duration = Duration::from_secs(10);
 
 impl Workers {
     /// Renews the worker's lease, and sets fields of the job's `audit`. While two thirds of the lease
@@ -31,6 +33,10 @@ impl Workers {
                 return Err(lost(job_id, format_args!("its phase is {}", job.status.phase)));
             }
             let (mut commit, now) = (Commit::new(&worker.vouched_for()), self.ledger.now());
+            if is_ahead(&lease, now) {
+                self.finish(reset(&job, &lease, now)?).await.map(drop).or_else(unless_conflict)?;
+                continue;
+            }
             if lease.until.since(now) < lease.length.0 * 2 / 3 {
                 lease.until = later(now, lease.length.0);
                 let edit = Edit::set(format!("{}/until", Lease::PLACE), to_value(&lease.until));
@@ -89,7 +95,14 @@ impl Workers {
         })
     }
 
+    /// Ends the leases that have run out, and shortens those that were written while a clock was ahead.
     pub(super) async fn end_overdue(&self) -> Result<()> {
+        let now = self.ledger.now();
+        let ahead: Vec<_> =
+            self.board.lock().held.values().filter(|(lease, _)| is_ahead(lease, now)).cloned().collect();
+        for (lease, job) in ahead {
+            self.commit_if_unchanged(&job, reset(&job, &lease, now)?).await?;
+        }
         let overdue = |(lease, job): &(Lease, Job)| Some((job.clone(), self.overdue(lease)?));
         let ended: Vec<_> = self.board.lock().held.values().filter_map(overdue).collect();
         let endings = ended.into_iter().map(async |(job, failure)| self.end(&job, failure).await);
@@ -113,7 +126,11 @@ impl Workers {
     /// Why a job must end, if it must. A lease that ran out is a failure of the machinery.
     fn overdue(&self, lease: &Lease) -> Option<Failure> {
         let (now, Lease { worker, length, deadline, .. }) = (self.ledger.now(), lease);
-        let until = lease.until.max(self.serving_since.map_or(lease.until, |since| later(since, length.0)));
+        let until = match self.serving_since {
+            // A start that is still to come was read from a clock that was ahead.
+            Some(since) if since <= now => lease.until.max(later(since, length.0)),
+            _ => lease.until,
+        };
         let (message, machinery) = if until < now && until < *deadline {
             (format!("the job was cut off: {worker} let its lease of {length} run out"), true)
         } else if *deadline < now {
@@ -135,6 +152,11 @@ impl Workers {
         let commit = Commit::new(&Actor::local(LEDGER)?)
             .with(Command::append(job.id(), RUNNER, job.revision(), edit, reason))
             .with(Command::new(job.id(), finish, reason));
+        self.commit_if_unchanged(job, commit).await
+    }
+
+    /// Sends the ledger's own commit about a job. A refusal means that someone else got there first.
+    async fn commit_if_unchanged(&self, job: &Job, commit: Commit) -> Result<()> {
         match self.commit(commit).await {
             Err(error) if matches!(error.code().class(), Class::Fault | Class::Unavailable) => Err(error),
             Err(error) if error.code() == Code::WrongPhase => {
@@ -149,6 +171,34 @@ impl Workers {
         let (ledger, job_id) = (self.ledger.clone(), job_id.clone());
         off_thread(move || ledger.job(&job_id)).await
     }
+}
+
+/// Whether a lease ends later than any claim or heartbeat could have made it, by this clock. The margin
+/// keeps servers whose clocks differ a little from correcting each other.
+fn is_ahead(lease: &Lease, now: Time) -> bool {
+    lease.until.since(now).saturating_sub(lease.length.0) > lease.length.0 + CLOCK_MARGIN
+}
+
+/// The commit that makes a lease run from `now`. If the claim itself lies ahead, so does its timeout.
+fn reset(job: &Job, lease: &Lease, now: Time) -> Result<Commit> {
+    let mut lease = Lease { until: later(now, lease.length.0), ..lease.clone() };
+    let claimed_at = job.snapshot(SnapshotKind::Start).map_or(now, |start| start.at);
+    if now < claimed_at && claimed_at < lease.deadline {
+        lease.deadline = later(now, lease.deadline.since(claimed_at));
+    }
+    let edit = Edit::set(Lease::PLACE, to_value(&lease));
+    let reason = "the lease was written while a clock was ahead";
+    Ok(Commit::new(&Actor::local(LEDGER)?).with(Command::append(
+        job.id(),
+        LAUNCHER,
+        job.revision(),
+        edit,
+        reason,
+    )))
+}
+
+fn unless_conflict(error: Error) -> Result<()> {
+    if error.code() == Code::RevisionConflict { Ok(()) } else { Err(error) }
 }
 
 pub(super) fn later(time: Time, by: Duration) -> Time {

@@ -4,7 +4,7 @@
 //! through its salted digest, so the body can be erased without breaking the chain.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use serde_json::{Value, value::RawValue};
 use super::{FORMAT, Logged, Mark, Place, damaged, damaged_at, large};
 use crate::contract::{Content, Envelope, Event, EventType};
 use crate::ledger::store::{Artifacts, Overwrite, Store};
-use crate::value::{self, Digest};
+use crate::value::Digest;
 use crate::{Code, Error, Result};
 
 /// It cannot occur inside a string, where its quotes would be escaped.
@@ -72,7 +72,7 @@ pub(in crate::ledger) fn write(
     lines.push(b'\n');
     let (offset, length) = (previous.offset, (lines.len() - start) as u32);
     let place = Place { position: event.position, offset, length, crc };
-    Ok(Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes })
+    Ok(Logged::new(event, previous, place, large_bytes))
 }
 
 impl<'a> Parts<'a> {
@@ -231,8 +231,7 @@ fn write_body(event: &Event, store: &dyn Store, lines: &mut Vec<u8>) -> Result<u
         push_json(lines, &event.content);
         let stays_inline = matches!(event.kind, EventType::ArtifactStored | EventType::Erased);
         if lines.len() - content_start >= large::BYTES_MIN && !stays_inline {
-            let mut content = value::to_value(&event.content);
-            let places = large::take_out(&mut content, &mut |sha256, bytes| {
+            let (content, places) = large::take_out_of(&event.content, &mut |sha256, bytes| {
                 large_bytes += bytes.len() as u64;
                 Ok(store.has_artifact(sha256)? || store.put_artifact(&mut &*bytes).map(|_| true)?)
             })?;

@@ -7,6 +7,7 @@ mod lookup;
 mod reader;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(super) use beside::read_beside;
 pub(super) use lookup::{read_line, read_lines};
@@ -20,6 +21,10 @@ use crate::{Code, Error};
 /// The version of the format that this build reads and writes.
 pub(super) const FORMAT: u32 = 1;
 
+/// A clock that is behind the log by no more than this is taken to agree with it. Machines that share a
+/// ledger differ a little, and that should not put their events' times out of order.
+const CLOCK_SKEW_MAX: Duration = Duration::from_secs(10);
+
 /// A point between two lines: everything needed to go on reading or writing from there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Mark {
@@ -27,6 +32,8 @@ pub(super) struct Mark {
     pub position: u64,
     pub hash: Digest,
     pub at: Time,
+    /// The last position whose time is before that of the line above it, or 0. From there on, times are in order.
+    pub ordered_from: u64,
     /// Where that line starts, and where the next one does.
     pub line_offset: u64,
     pub offset: u64,
@@ -49,9 +56,25 @@ pub(super) struct Logged {
     pub place: Place,
     /// The bytes of the line and of its large values.
     pub bytes: u64,
+    /// As in [`Mark`], with this event counted.
+    ordered_from: u64,
+}
+
+impl Mark {
+    /// The time of an event that is written at this point, when the clock says `now`. If the clock is far
+    /// behind the log then it has been set back, and it is believed.
+    pub fn next_time(&self, now: Time) -> Time {
+        if self.at.since(now) <= CLOCK_SKEW_MAX { now.max(self.at) } else { now }
+    }
 }
 
 impl Logged {
+    /// The event whose line follows `previous`, and has `large_bytes` of values in artifacts.
+    fn new(event: Event, previous: &Mark, place: Place, large_bytes: u64) -> Self {
+        let ordered_from = if event.at < previous.at { place.position } else { previous.ordered_from };
+        Self { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes, ordered_from }
+    }
+
     /// The point after this event.
     pub fn mark(&self) -> Mark {
         let Place { position, offset, length, .. } = self.place;
@@ -59,6 +82,7 @@ impl Logged {
             position,
             hash: self.event.hash,
             at: self.event.at,
+            ordered_from: self.ordered_from,
             line_offset: offset,
             offset: offset + u64::from(length),
         }

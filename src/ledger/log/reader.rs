@@ -1,7 +1,5 @@
 //! Reads the log in order, checking the chain, and tells an incomplete final write from damage.
 
-use std::sync::Arc;
-
 use super::{Logged, Mark, Place, damaged, damaged_at, line::Parts};
 use crate::ledger::store::{Store, padding::PADDING};
 use crate::{Error, Result};
@@ -27,15 +25,12 @@ impl<'a> Reader<'a> {
 
     /// The next event. `None` at the end, or where what remains is a write that never completed.
     pub fn next_event(&mut self) -> Result<Option<Logged>> {
-        let (store, earliest) = (self.store, self.mark.at);
+        let (store, previous) = (self.store, self.mark);
         let logged = self.next_with(|parts, place| {
             let (event, large_bytes) = parts.event(place.position, store)?;
-            if event.at < earliest {
-                return Err(damaged(place.position, "its time is before the last event's"));
-            }
-            Ok(Logged { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes })
+            Ok(Logged::new(event, &previous, place, large_bytes))
         })?;
-        Ok(logged.inspect(|logged| self.mark.at = logged.event.at))
+        Ok(logged.inspect(|logged| self.mark = logged.mark()))
     }
 
     /// Checks the chain of a line that is known to have been acknowledged, and leaves parsing it to `read`.

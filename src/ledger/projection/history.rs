@@ -7,6 +7,7 @@ use super::{HashMap, Projection};
 use crate::Result;
 use crate::contract::{Event, Id, Job, Stream};
 use crate::ledger::index::{Chunk, Entry, Item, Key, Record, key_hash};
+use crate::value::Time;
 
 impl Projection {
     /// The job after the last of its events that `is_included` accepts, which must be a prefix of them.
@@ -27,6 +28,26 @@ impl Projection {
             job.get_or_insert_with(|| Job::blank(job_id, &event)).evolve(&event);
         }
         Ok(job)
+    }
+
+    /// The job after the last of its events whose time is at or before `time`.
+    pub fn job_as_of(&mut self, job_id: &Id, time: Time) -> Result<Option<Job>> {
+        let is_in_time = |entry: &Entry| entry.at_micros <= time.micros();
+        let record = self.job_record(job_id)?;
+        if self.head().ordered_from <= record.history.first_position {
+            return self.job_after(job_id, is_in_time);
+        }
+        // The clock has been set back since the job was created, so its times may be out of order.
+        let mut position = 0;
+        let find = |entry: &Entry| {
+            if !is_in_time(entry) {
+                return ControlFlow::Continue(());
+            }
+            position = entry.place.position;
+            ControlFlow::Break(())
+        };
+        self.walk(&Stream::Job(job_id.clone()), &record, |_| true, true, find)?;
+        self.job_after(job_id, |entry| entry.place.position <= position)
     }
 
     /// Visits a stream's entries after those that `is_before` accepts, which must be a prefix of them.

@@ -114,7 +114,8 @@ impl Fold {
         let states = &self.jobs[job];
         let (first, middle, latest) = (&states[0], &states[states.len() / 2], &states[states.len() - 1]);
         latest.check(ledger, job, At::Latest);
-        let too_early = At::Time(Time::from_micros(first.at.micros() - 1));
+        let too_early =
+            At::Time(Time::from_micros(states.iter().map(|state| state.at.micros()).min().unwrap() - 1));
         for at in [At::Revision(0), At::Revision(latest.revision + 1), too_early] {
             refused(ledger.job_at(&id(job), at), Code::UnknownRevision);
         }

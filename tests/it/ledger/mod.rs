@@ -1,6 +1,7 @@
 //! The ledger, through the library's public interface. `postgres` runs these tests again in a database.
 
 mod artifacts;
+mod clock;
 mod faults;
 mod fold;
 mod properties;

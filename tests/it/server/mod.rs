@@ -7,6 +7,7 @@ mod http;
 mod outside;
 mod runs;
 mod streams;
+mod times;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

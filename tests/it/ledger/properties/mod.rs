@@ -192,7 +192,13 @@ fn searches() -> impl Strategy<Value = Vec<Search>> {
 /// Asks both live handles, then a new one that starts from the index, then one that has none.
 fn check_queries(Played { desk, other_handle, .. }: Played, searches: &[Search]) {
     let fold = Fold::of(&desk.ledger);
-    assert!(fold.events.iter().map(time).is_sorted(), "times never go backwards");
+    let times: Vec<_> = fold.events.iter().map(time).collect();
+    let is_small_step_back =
+        |pair: &[jobledger::value::Time]| (1..=10_000_000).contains(&(pair[0].micros() - pair[1].micros()));
+    assert!(
+        !times.windows(2).any(is_small_step_back),
+        "a clock that is slightly behind repeats the last time"
+    );
     let check = |ledger: &Ledger, stride, searches: &[Search]| {
         fold.check(ledger, stride);
         for search in searches {

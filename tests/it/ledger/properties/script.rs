@@ -121,7 +121,7 @@ fn upset() -> impl Strategy<Value = Step> {
 }
 
 fn move_clock() -> impl Strategy<Value = Step> {
-    (-3..6i64).prop_map(|seconds| Step::MoveClock { seconds })
+    prop_oneof![8 => -3..6i64, 1 => -100..100i64].prop_map(|seconds| Step::MoveClock { seconds })
 }
 
 fn retry() -> impl Strategy<Value = Step> {
