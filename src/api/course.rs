@@ -12,7 +12,7 @@ use super::{Call, Definition, Request, block_on};
 use crate::contract::{ADMIN, Event, Id};
 use crate::engine::{Driver, Engine, Fork, NewRun, Resume};
 use crate::ledger::{Attachments, Filter, Ledger};
-use crate::value::{self, FileRef, is_default};
+use crate::value::{self, FileRef};
 use crate::workflow::run::{Projection, RunStatus};
 use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result};
@@ -25,7 +25,7 @@ const REPEAT_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StartRun {
-    /// If this run exists, it is resumed with what it pinned.
+    /// If this run exists, the same request resumes it, and any other is refused.
     pub run_id: Option<Id>,
     /// The name of a declared workflow.
     pub workflow: Option<String>,
@@ -76,16 +76,6 @@ pub struct ForkRun {
     pub key: Option<String>,
 }
 
-/// Where a run stood when it was set going.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RunStarted {
-    #[serde(flatten)]
-    pub status: RunStatus,
-    /// If the run existed already: what in the request differs from what it pinned, and was not used.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub differs: Option<String>,
-}
-
 /// What the engine is to do for a request, once its key and any earlier run have been considered.
 pub(crate) enum Course {
     Start(Box<NewRun>),
@@ -108,29 +98,29 @@ impl Course {
 }
 
 impl Request for StartRun {
-    type Reply = RunStarted;
+    type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStarted> {
+    fn answer(self, call: Call) -> Result<RunStatus> {
         let (engine, workflow) = (call.engine()?, Arc::new(self.receive(&call)?));
         unless_overtaken(self.key.is_some(), || {
-            let (course, differs) = self.course(&engine, workflow.clone(), call.attachments.clone(), None)?;
+            let course = self.course(&engine, workflow.clone(), call.attachments.clone(), None)?;
             if let Course::Resume { run_id, .. } = &course {
                 call.require_allowed(run_id, true)?;
             }
-            Ok(RunStarted { status: call.pursue(&engine, course)?, differs: differs.map(str::to_owned) })
+            call.pursue(&engine, course)
         })
     }
 }
 
 impl StartRun {
-    /// The course for the checked `workflow` and, if the run exists, what differs from what it pinned.
+    /// The course for the checked `workflow`.
     pub(crate) fn course(
         &self,
         engine: &Engine,
         workflow: Arc<Workflow>,
         attachments: Attachments,
         workspace: Option<PathBuf>,
-    ) -> Result<(Course, Option<&'static str>)> {
+    ) -> Result<Course> {
         let keyed = self.key.as_ref().map(|key| engine.keyed_id(&workflow.name, key)).transpose()?;
         let run = NewRun {
             id: self.run_id.clone().or(keyed),
@@ -145,13 +135,16 @@ impl StartRun {
         };
         let run_id = match &run.id {
             Some(run_id) if engine.ledger().run(run_id)?.is_some() => run_id.clone(),
-            _ => return Ok((Course::Start(run.into()), None)),
+            _ => return Ok(Course::Start(run.into())),
         };
-        let differs = run.difference(&*Projection::read_start(&*first_event(engine.ledger(), &run_id)?)?)?;
-        if let Some(differs) = differs.filter(|_| self.key.is_some()) {
-            return Err(Error::new(Code::KeyReused, format!("{run_id} exists, and {differs}")));
+        let pinned = Projection::read_start(&*first_event(engine.ledger(), &run_id)?)?;
+        match engine.require_same(&run_id, &run, &pinned) {
+            Ok(()) => Ok(Course::go_on(run_id, self.budget)),
+            Err(error) if self.key.is_some() && error.code() == Code::RunDiffers => {
+                Err(Error::new(Code::KeyReused, error.message()))
+            }
+            Err(error) => Err(error),
         }
-        Ok((Course::go_on(run_id, self.budget), differs))
     }
 
     /// The workflow, if the caller may start it in this way and its input files have arrived.

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use super::drive::{Driving, Spending};
-use super::text::{OPEN, Styled};
 use super::{Context, Exit, inputs, problems};
-use crate::api::{Client, Definition, Files, GetRun, GetWorkflow, ResumeRun, RunStarted, StartRun};
+use crate::api::{Client, Definition, Files, GetRun, GetWorkflow, StartRun};
 use crate::workflow::Workflow;
 use crate::{Class, Error, Result, contract::Id, engine::Engine, value};
 
@@ -23,7 +22,7 @@ pub(super) struct Run {
     /// One of the workflow's inputs. Its declared type decides how VALUE is read; a file is given by its path
     #[arg(long = "input", short, value_name = "KEY=VALUE")]
     inputs: Vec<String>,
-    /// The run's id. If that run exists, it is resumed with the workflow and inputs that it pinned
+    /// The run's id. If that run exists, the same command goes on with it, and any other is refused
     #[arg(long, value_name = "RUN")]
     id: Option<Id>,
     /// The models for its model steps: a lineup or a model in jobledger.yaml; by default, the lineup `default`
@@ -56,21 +55,12 @@ impl Run {
         }
         let client = context.client()?;
         let mut files = client.files()?;
-        let (request, workflow) = match self.read(context, &client, &mut files) {
-            Ok(read) => read,
-            Err(error) => return self.go_on_despite(context, &client, error),
-        };
-        let send = |client: &Client, (request, files): (StartRun, Files)| {
-            let RunStarted { status, differs } = client.send_with(request, files)?;
-            differs.inspect(|differs| note_unused(context, differs));
-            Ok(status)
-        };
+        let (request, workflow) =
+            self.read(context, &client, &mut files).map_err(|error| self.point_to_resume(&client, error))?;
+        let send = |client: &Client, (request, files): (StartRun, Files)| client.send_with(request, files);
         let course = |(request, files): (StartRun, Files), engine: &Engine| {
             let workspace = self.driving.workspace.clone().unwrap_or_else(|| ".".into());
-            let (course, differs) =
-                request.course(engine, workflow.into(), files.attachments, Some(workspace))?;
-            differs.inspect(|differs| note_unused(context, differs));
-            Ok(course)
+            request.course(engine, workflow.into(), files.attachments, Some(workspace))
         };
         self.driving.set_going(context, (request, files), send, course)
     }
@@ -110,20 +100,12 @@ impl Run {
     }
 
     /// A run that exists has pinned all that it needs, whatever has become of its files since.
-    fn go_on_despite(&self, context: &Context, client: &Client, error: Error) -> Result<Exit> {
-        let exists = |run_id: &Id| client.send(GetRun { run_id: run_id.clone(), wait: None }).is_ok();
-        let Some(run_id) = self.id.clone().filter(exists) else { return Err(error) };
-        note_unused(context, error.message().lines().next().unwrap_or_default());
-        let budget = self.spending.budget();
-        self.driving.resume(
-            context,
-            ResumeRun { run_id, rework: Vec::new(), reason: String::new(), budget, key: None },
-        )
+    fn point_to_resume(&self, client: &Client, error: Error) -> Error {
+        let exists = |run_id: &&Id| client.send(GetRun { run_id: (*run_id).clone(), wait: None }).is_ok();
+        let Some(run_id) = self.id.as_ref().filter(exists) else { return error };
+        let run = value::quoted(run_id.as_str());
+        let hint =
+            format!("{}; the run {run} exists, and `jobledger resume {run}` needs no file", error.hint());
+        error.with_hint(hint)
     }
-}
-
-fn note_unused(context: &Context, why: &str) {
-    context.out.note(|text| {
-        _ = text.add("note".styled(OPEN)).line(format_args!(": {why}; the run keeps what it started with"))
-    });
 }

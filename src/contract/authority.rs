@@ -34,8 +34,8 @@ pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Resu
         Action::Create { .. } => &steps.create,
         Action::Queue => &steps.queue,
         Action::Start { .. } => &steps.start,
-        Action::Finish(_) => &steps.finish,
-        Action::Cancel => &steps.cancel,
+        Action::Finish(_) | Action::Salvage(_) => &steps.finish,
+        Action::Cancel | Action::Withdraw(_) => &steps.cancel,
     };
     match command.layer.as_deref() {
         Some(layer) if layer != wanted => {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Actor, Id, Outcome, check_reason, id::check_key};
+use super::{Actor, Failure, Id, Outcome, check_reason, id::check_key};
 use crate::value::{self, Digest, Edit};
 use crate::{Code, Error, Result};
 
@@ -53,6 +53,10 @@ pub enum Action {
     },
     Finish(Outcome),
     Cancel,
+    /// Cancels a run's job on its engine's behalf, and says what that means for the job's step.
+    Withdraw(Failure),
+    /// Keeps what a job had printed and written when it was cancelled at work. The job stays cancelled.
+    Salvage(Outcome),
 }
 
 impl Command {
@@ -96,7 +100,9 @@ impl Command {
             }
             Action::Create { contract, .. } => value::check(contract),
             Action::Append { edit, .. } => edit.check(),
-            Action::Finish(Outcome { output, files, logs, failure }) => {
+            Action::Withdraw(failure) => value::check(&value::to_value(failure)),
+            Action::Finish(outcome) | Action::Salvage(outcome) => {
+                let Outcome { output, files, logs, failure } = outcome;
                 value::check(&value::to_value(&(files, logs, failure)))?;
                 output.as_ref().map_or(Ok(()), value::check)
             }

@@ -8,6 +8,7 @@ use super::authority::{self, acting_layer, require_listed, require_separate, res
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
 use super::proposal::Proposal;
+use super::{ADMIN, Failure};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
@@ -62,7 +63,12 @@ pub fn decide(
         (Some(job), Action::Queue) => Some(case.queue(job)?),
         (Some(job), Action::Start { revision }) => Some(case.start(job, *revision)?),
         (Some(job), Action::Finish(outcome)) => Some(case.finish(job, outcome)?),
-        (Some(job), Action::Cancel) => Some(case.cancel(job)?),
+        (Some(job), Action::Cancel) => Some(case.cancel(job, &Failure::cancelled(&command.reason))?),
+        (Some(job), Action::Withdraw(failure)) => {
+            actor.require(ADMIN)?;
+            Some(case.cancel(job, failure)?)
+        }
+        (Some(job), Action::Salvage(outcome)) => Some(case.salvage(job, outcome)?),
     };
     if let Some(Event { envelope, .. }) = &mut event {
         job.map_or(Ok(()), |job| respect_engine(job, envelope, actor))?;
@@ -260,11 +266,30 @@ impl Case<'_> {
         Ok(event)
     }
 
-    fn cancel(&mut self, job: &Job) -> Result<Event> {
+    fn cancel(&mut self, job: &Job, failure: &Failure) -> Result<Event> {
         require_phase(job, OPEN, "be cancelled")?;
-        let mut event = self.event(EventType::Cancelled, Content::None);
+        let content = match job.status.run_id {
+            Some(_) => Content::Cancel { failure: failure.clone() },
+            None => Content::None,
+        };
+        let mut event = self.event(EventType::Cancelled, content);
         event.envelope.phase = Some(Phase::Cancelled);
         Ok(event)
+    }
+
+    /// A `finished` event that sets no phase. It has no output, so nothing can take it for a result.
+    fn salvage(&mut self, job: &Job, outcome: &Outcome) -> Result<Event> {
+        let is_unreported =
+            job.snapshot(SnapshotKind::Start).is_some() && job.snapshot(SnapshotKind::Finish).is_none();
+        require_phase(job, if is_unreported { &[Phase::Cancelled] } else { &[] }, "take late logs")?;
+        self.require_stored(outcome.files.values().chain(outcome.logs.values()))?;
+        let failure =
+            outcome.failure.clone().unwrap_or_else(|| Failure::cancelled("its result came too late"));
+        let outcome = Arc::new(Outcome { output: None, failure: Some(failure), ..outcome.clone() });
+        Ok(self.event(
+            EventType::Finished,
+            Content::Finish { sha256: Digest::of_value(job.contract()?), outcome },
+        ))
     }
 
     /// The contract after `edit`, and the revision that a whole contract says it was read at.

@@ -184,6 +184,10 @@ pub enum Content {
         sha256: Digest,
         outcome: Arc<Outcome>,
     },
+    /// What the cancel of a run's job means for its step. Unlike the reason, it may quote values.
+    Cancel {
+        failure: Failure,
+    },
     /// A run's record, which the `workflow` module reads.
     Run(Arc<Value>),
     /// The artifacts that an erasure removes. Its last step erases this list too.
@@ -320,6 +324,13 @@ impl Outcome {
     }
 }
 
+impl Failure {
+    /// The failure of a job that was cancelled, which says nothing about its work.
+    pub(crate) fn cancelled(why: impl fmt::Display) -> Self {
+        Self { message: format!("cancelled: {why}"), machinery: true, ..Self::default() }
+    }
+}
+
 impl Content {
     /// Reads the content of an event of type `kind`.
     pub fn read<'de, D: Deserializer<'de>>(kind: EventType, source: D) -> Result<Self, D::Error> {
@@ -352,8 +363,14 @@ impl Content {
                 read!(Snapshot { sha256: Digest })
             }
             EventType::Finished => read!(Finish { sha256: Digest, outcome: Arc<Outcome> }),
-            EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
-                <()>::deserialize(source).map(|()| Self::None)
+            EventType::Rejected | EventType::Revoked => <()>::deserialize(source).map(|()| Self::None),
+            EventType::Cancelled => {
+                #[derive(Deserialize)]
+                struct Fields {
+                    failure: Failure,
+                }
+                let fields = Option::<Fields>::deserialize(source)?;
+                Ok(fields.map_or(Self::None, |Fields { failure }| Self::Cancel { failure }))
             }
             EventType::RunStarted | EventType::RunDecided => Arc::deserialize(source).map(Self::Run),
             EventType::Erased => read!(Erasure { artifacts: Vec<Digest> }),

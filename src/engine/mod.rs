@@ -9,6 +9,7 @@ mod keys;
 pub(crate) mod load;
 pub mod model;
 pub(crate) mod net;
+mod recovery;
 mod runner;
 mod runs;
 mod workers;

@@ -1,6 +1,6 @@
 //! Starts, resumes and forks runs. Each of these gives a [`Driver`], which does the work.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use super::history::load;
 use super::{Runner, Site, Worktree};
 use crate::contract::{Actor, EventType, Id, MATERIALIZER, RunState, check_reason};
 use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
-use crate::value::{Schema, equal, to_value};
-use crate::workflow::run::{Ladders, Order, Origin, Projection, Run, RunStatus, Start};
+use crate::value::{Schema, diff, equal, pointer, quoted, to_value};
+use crate::workflow::run::{Edition, Ladders, Order, Origin, Projection, Run, RunStatus, Start};
 use crate::workflow::{Budget, Workflow};
 use crate::{Class, Code, Error, Result, error::listed};
 
@@ -58,7 +58,7 @@ pub struct Engine {
 /// A run to start.
 #[derive(Clone, Debug)]
 pub struct NewRun {
-    /// If a run has this id already, that run is resumed as it was pinned. `None` makes one up.
+    /// If the same request has started a run with this id already, that run is resumed. `None` makes one up.
     pub id: Option<Id>,
     pub workflow: Arc<Workflow>,
     /// Files are given as references to stored artifacts, or to `attachments`.
@@ -106,25 +106,6 @@ impl NewRun {
             Default::default();
         Self { id, workflow, inputs, attachments, lineup, budget, concurrency, labels, workspace, worktree }
     }
-
-    /// What differs from what a run of the same id pinned. Another workflow altogether is an error.
-    pub(crate) fn difference(&self, pinned: &Start) -> Result<Option<&'static str>> {
-        let (theirs, ours) = (&pinned.workflow.name, &self.workflow.name);
-        if theirs != ours {
-            let id = self.id.as_ref().map_or("that", Id::as_str);
-            return Err(Error::new(Code::RunDiffers, format!("{id} is a run of {theirs}, not of {ours}")));
-        }
-        let inputs = complete_inputs(&self.workflow, self.inputs.clone());
-        Ok(if !inputs.is_ok_and(|inputs| equal(&inputs, &pinned.inputs)) {
-            Some("the inputs have changed")
-        } else if !equal(&to_value(&self.workflow), &to_value(&pinned.workflow)) {
-            Some("the workflow has changed")
-        } else if self.worktree && !pinned.worktree {
-            Some("it was started without a worktree")
-        } else {
-            (self.lineup.is_some() && self.lineup != pinned.lineup).then_some("the lineup has changed")
-        })
-    }
 }
 
 impl Engine {
@@ -165,6 +146,8 @@ impl Engine {
         let (hold, attachments) = (self.hold(&id).await?, std::mem::take(&mut run.attachments));
         // Looking for the run first would keep this thread for as long as others are writing.
         let recording = async {
+            // A workflow that an earlier release declared has not been through today's checks.
+            run.workflow.require_no_code_from_values()?;
             let start = self.pin(&run)?;
             if start.worktree {
                 let (runner, site) =
@@ -181,7 +164,7 @@ impl Engine {
             }
             Err(_) => {
                 let projection = self.load(&id).await?;
-                run.difference(projection.run.start())?;
+                self.require_same(&id, &run, projection.run.start())?;
                 self.take_up(projection, hold, Resume { budget: run.budget, ..Resume::default() })
             }
         }
@@ -214,7 +197,7 @@ impl Engine {
         off_thread(move || load(&ledger, &run_id)).await
     }
 
-    async fn hold(&self, run_id: &Id) -> Result<Hold> {
+    pub(super) async fn hold(&self, run_id: &Id) -> Result<Hold> {
         if run_id.as_str().chars().count() > RUN_ID_CHARS_MAX {
             return Err(Error::new(
                 Code::BadId,
@@ -238,6 +221,41 @@ impl Engine {
         }
     }
 
+    /// Refuses a request that is not the one which started the run `run_id`, since the run would ignore
+    /// whatever differs. A budget may differ: it is passed on, as by a resume.
+    pub(crate) fn require_same(&self, run_id: &Id, run: &NewRun, pinned: &Start) -> Result<()> {
+        let (theirs, ours) = (&pinned.workflow.name, &run.workflow.name);
+        if theirs != ours {
+            return Err(Error::new(
+                Code::RunDiffers,
+                format!("{run_id} is a run of {theirs}, not of {ours}"),
+            ));
+        }
+        if !equal(&to_value(&run.workflow), &to_value(&pinned.workflow)) {
+            return Err(started_otherwise(run_id, "the workflow has been edited since"));
+        }
+        let asked = self.pin(run)?;
+        let lineup_name = |start: &Start| start.lineup.as_ref().map(|lineup| lineup.name.clone());
+        let difference = if !equal(&asked.inputs, &pinned.inputs) {
+            let changed = diff(&pinned.inputs, &asked.inputs).leaves;
+            let names: BTreeSet<_> = changed.iter().filter_map(|path| pointer::first(path)).collect();
+            format!("it was started with other inputs: {}", listed(names))
+        } else if lineup_name(&asked) != lineup_name(pinned)
+            || run.lineup.is_some() && asked.lineup != pinned.lineup
+        {
+            "it was started with another lineup".to_owned()
+        } else if asked.worktree != pinned.worktree {
+            format!("it was started {} a worktree", if pinned.worktree { "with" } else { "without" })
+        } else if run.workspace.is_some() && asked.workspace != pinned.workspace {
+            "it was started in another workspace".to_owned()
+        } else if run.concurrency.is_some() && asked.concurrency != pinned.concurrency {
+            format!("it was started with a concurrency of {}", pinned.concurrency)
+        } else {
+            return Ok(());
+        };
+        Err(started_otherwise(run_id, &difference))
+    }
+
     fn pin(&self, run: &NewRun) -> Result<Start> {
         let NewRun { workflow, inputs, lineup, labels, .. } = run.clone();
         let worktree = run.worktree || workflow.worktree;
@@ -250,7 +268,18 @@ impl Engine {
         let budget = run.budget.unwrap_or_default().or(workflow.budget);
         let lineup = self.runner.models().lineup_for(&workflow, lineup)?;
         self.runner.models().check_budget(lineup.as_ref(), budget)?;
-        Ok(Start { workflow, inputs, concurrency, budget, lineup, labels, workspace, worktree, fork: None })
+        Ok(Start {
+            edition: Edition::CURRENT,
+            workflow,
+            inputs,
+            concurrency,
+            budget,
+            lineup,
+            labels,
+            workspace,
+            worktree,
+            fork: None,
+        })
     }
 
     fn workspace_name(&self, folder: &Path) -> Result<String> {
@@ -276,7 +305,7 @@ impl Engine {
         Ok(Projection::new(run, started))
     }
 
-    fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
+    pub(super) fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
         let order = self.order_for(&projection, resume)?;
         Ok(Driver::new(self, projection, hold, order))
     }
@@ -339,6 +368,13 @@ pub(crate) fn complete_inputs(workflow: &Workflow, given: Map<String, Value>) ->
         schema.validate(&inputs, "/inputs").map_err(|error| error.with_hint(hint))?;
     }
     Ok(inputs)
+}
+
+fn started_otherwise(run_id: &Id, difference: &str) -> Error {
+    let run = quoted(run_id.as_str());
+    Error::new(Code::RunDiffers, format!("the run {run_id} exists, and {difference}")).with_hint(format!(
+        "go on with it as it was started by `jobledger resume {run}`, or start another run under a new id"
+    ))
 }
 
 pub(super) fn closed(projection: &Projection) -> Error {

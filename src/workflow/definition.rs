@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::contract::Capability;
+use crate::contract::{Capability, Env, Program};
 use crate::value::{Expr, Schema, Template, ValueTemplate, is_default, words};
 
 /// A graph of steps, with the capabilities that they use.
@@ -38,7 +38,7 @@ pub struct Workflow {
     pub capabilities: BTreeMap<String, Arc<Capability>>,
 }
 
-/// What a run's model calls may spend.
+/// What a run's jobs may spend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
@@ -138,6 +138,34 @@ impl Workflow {
     pub fn capability(&self, step: &Step) -> Option<&Arc<Capability>> {
         self.capabilities.get(step.capability.as_ref()?)
     }
+
+    /// Every expression in the workflow that can read a step's result.
+    pub(crate) fn exprs(&self) -> Vec<Expr> {
+        let mut exprs: Vec<Expr> = self.outputs.values().flat_map(ValueTemplate::exprs).cloned().collect();
+        for step in &self.steps {
+            let values = step.with.values().chain(&step.for_each).flat_map(ValueTemplate::exprs);
+            exprs.extend(values.chain(&step.condition).chain(step.verdict_exprs()).cloned());
+            exprs.extend(self.capability(step).into_iter().flat_map(|work| command_exprs(work)));
+        }
+        exprs
+    }
+}
+
+/// The expressions in a capability's `run` and `env`.
+pub(crate) fn command_exprs(capability: &Capability) -> Vec<Expr> {
+    let arguments = match &capability.run {
+        Some(Program::Argv(arguments)) => arguments.as_slice(),
+        Some(Program::Shell(_)) | None => &[],
+    };
+    let variables = capability.env.values().filter_map(|env| match env {
+        Env::Value(text) => Some(text),
+        Env::Host { .. } => None,
+    });
+    let mut exprs = Vec::new();
+    for text in arguments.iter().chain(variables) {
+        exprs.extend(Template::new(text).exprs().cloned());
+    }
+    exprs
 }
 
 impl Budget {
@@ -170,6 +198,17 @@ impl Step {
     /// The names in `needs`, then those in `needs_any`.
     pub(crate) fn all_needs(&self) -> impl Iterator<Item = &String> {
         self.needs.iter().chain(&self.needs_any)
+    }
+
+    /// The expressions that see the step's own result: those of its gate and its routes.
+    pub(crate) fn verdict_exprs(&self) -> impl Iterator<Item = &Expr> {
+        let gates = self.gate.iter().map(|gate| &gate.condition);
+        let conditions = self.routes().flat_map(|route| &route.condition);
+        let reports = self.routes().filter_map(|route| match &route.effect {
+            Effect::Halt(report) => Some(report),
+            Effect::Rework(_) | Effect::Call(_) | Effect::Continue | Effect::Fail => None,
+        });
+        gates.chain(conditions).chain(reports.flat_map(Template::exprs))
     }
 
     /// The routes in `then`, then those in `on_fail`.

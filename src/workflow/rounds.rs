@@ -47,6 +47,13 @@ impl Rounds {
                 None if failure.is_some() => self.turns.push(Turn { round, step, job_id: None, failure }),
                 None => {}
             },
+            Decision::Overturned { step, failure } => {
+                let judged = self.turns.iter_mut().rfind(|turn| turn.step == step && turn.round == round);
+                match judged {
+                    Some(turn) => turn.failure = Some(failure),
+                    None => self.turns.push(Turn { round, step, job_id: None, failure: Some(failure) }),
+                }
+            }
             _ => {}
         }
     }

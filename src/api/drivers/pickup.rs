@@ -7,7 +7,7 @@ use std::{collections::HashSet, time::Duration};
 
 use crate::api::{Service, off_thread};
 use crate::contract::{EventType, Id, RunState};
-use crate::engine::{self, Resume, STOPPED};
+use crate::engine::{self, STOPPED};
 use crate::ledger::{Filter, Ledger, Listing, RunSummary};
 use crate::workflow::run::RunStatus;
 use crate::{Class, Code, Error, Result};
@@ -92,7 +92,11 @@ impl Service {
         let (ledger, id) = (self.ledger().clone(), run_id.clone());
         let Some(name) = off_thread(move || served_for(&ledger, &id)).await? else { return Ok(false) };
         if !self.drivers().driven.lock().contains_key(run_id) {
-            self.take(self.engine_for(&name, true)?.resume(run_id, Resume::default()).await?).await?;
+            let Some(driver) = self.engine_for(&name, true)?.recover(run_id).await? else {
+                tracing::warn!(%run_id, "left a run interrupted, because the server ends whenever it takes it up");
+                return Ok(false);
+            };
+            self.take(driver).await?;
             tracing::info!(%run_id, "picked up a run");
         }
         Ok(true)
@@ -113,7 +117,10 @@ fn served_for(ledger: &Ledger, run_id: &Id) -> Result<Option<String>> {
     let event =
         last(EventType::RunDecided)?.map_or_else(|| last(EventType::RunStarted), |event| Ok(Some(event)))?;
     let Some(event) = event.filter(|event| event.authenticated) else { return Ok(None) };
+    if ledger.run(run_id)?.is_some_and(|run| run.state == RunState::Running) {
+        return Ok(Some(event.actor.clone()));
+    }
     let RunStatus { state, report, .. } = engine::run_status(ledger, run_id)?;
     let was_stopped = state == RunState::Interrupted && report.as_deref() == Some(STOPPED);
-    Ok((was_stopped || matches!(state, RunState::Running | RunState::Waiting)).then(|| event.actor.clone()))
+    Ok((was_stopped || state == RunState::Waiting).then(|| event.actor.clone()))
 }

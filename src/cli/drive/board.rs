@@ -147,6 +147,7 @@ impl<'a> Board<'a> {
                 self.active.shift_remove(step);
                 ("interrupted".styled(BAD), reason.clone())
             }
+            Decision::Overturned { failure, .. } => ("failed".styled(BAD), failure.clone()),
             Decision::Skipped { reason, .. } => ("skipped".styled(DIM), reason.clone()),
             Decision::Kept { .. } => ("kept".styled(DIM), "its result is frozen".into()),
             Decision::Called { callee, .. } => ("calls".styled(OPEN), callee.to_string()),

@@ -20,8 +20,8 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
             .then(|| format!("{} rework{}", status.reworks, if status.reworks == 1 { "" } else { "s" })),
     );
     facts.extend(status.lineup.iter().map(|name| format!("lineup {name}")));
-    facts.extend((status.tokens > 0).then(|| format!("{} tokens", status.tokens)));
-    facts.extend(status.cost.map(|cost| format!("${cost:.4}")));
+    facts.extend(status.marked_tokens(|tokens| format!("{tokens} tokens")));
+    facts.extend(status.marked_cost(|cost| format!("${cost:.4}")));
     facts
         .extend(status.fork.iter().map(|origin| format!("forked from {} at {}", origin.run_id, origin.from)));
     text.add((&status.run_id).styled(BOLD))

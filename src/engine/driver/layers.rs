@@ -1,6 +1,6 @@
 //! The four layers, as commands to the ledger. Each writes only its own section of a contract.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use serde_json::{Map, Value, json};
 
@@ -8,12 +8,12 @@ use super::turn::Turn;
 use super::work::Done;
 use super::{Driver, Progress};
 use crate::contract::{
-    Action, ApprovalState, Capability, Command, Id, Job, Outcome, Phase, Pin, SnapshotKind,
+    Action, ApprovalState, Capability, Command, Failure, Id, Job, Outcome, Phase, Pin, SnapshotKind,
 };
 use crate::contract::{DISPATCHER, LAUNCHER, REASON_BYTES_MAX, RUNNER};
 use crate::ledger::Write;
 use crate::value::{self, Edit, Time, from_value};
-use crate::workflow::run::{CUT_OFF, Draft, Ending, REJECTED};
+use crate::workflow::run::{CUT_OFF, Draft, Ending, Exhausted, queue_of};
 use crate::{Class, Code, Error, Result};
 
 /// What the dispatcher and the launcher need to know of a job that has not started.
@@ -68,32 +68,41 @@ impl Driver {
         };
         for job_id in self.projection.run.withdrawn().iter().filter(is_unstarted).cloned().collect::<Vec<_>>()
         {
-            self.cancel(turn, &job_id, "its work is no longer wanted".into());
+            let reason = "its work is no longer wanted";
+            self.cancel(turn, &job_id, reason, Failure::cancelled(reason));
         }
-        while self.delayed.first().is_some_and(|(due, _)| *due <= self.engine.ledger.now()) {
-            self.unreviewed.extend(self.delayed.pop_first().map(|(_, job_id)| job_id));
+        let waited_out = self.end_backoffs();
+        self.unreviewed.extend(waited_out.iter().cloned());
+        let exhausted = self.projection.exhausted_budget();
+        if let Some(exhausted) = &exhausted {
+            self.withdraw_offers(turn, exhausted);
         }
-        self.delayed.retain(|(_, job_id)| self.projection.run.step_of(job_id).is_some());
         if self.projection.run.is_stopping() {
             return Ok(());
         }
         for job_id in mem::take(&mut self.unreviewed) {
             let Some(step) = self.projection.run.step_of(&job_id).cloned() else { continue };
             let Some(mut ticket) = self.ticket(turn, &job_id)? else { continue };
-            match (ticket.approval, self.due(&job_id, &ticket)) {
-                (ApprovalState::Rejected, _) => {
-                    self.cancel(turn, &job_id, rejection(&self.projection.jobs[&job_id]));
-                    continue;
-                }
-                (ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked, _) => {
-                    turn.news.push(Progress::NeedsApproval { step, job_id: job_id.clone() });
-                }
-                (ApprovalState::NotRequired | ApprovalState::Valid, Some(due)) => {
-                    _ = self.delayed.insert((due, job_id.clone()));
-                }
-                (ApprovalState::NotRequired | ApprovalState::Valid, None) => {
-                    self.deliver(turn, step, &job_id, &mut ticket)
-                }
+            if ticket.approval == ApprovalState::Rejected {
+                let reason = rejection(&self.projection.jobs[&job_id]);
+                self.cancel(
+                    turn,
+                    &job_id,
+                    &reason,
+                    Failure { message: reason.clone(), ..Failure::default() },
+                );
+                continue;
+            }
+            if let Err(error) = require_budget(&ticket.capability, exhausted.as_ref()) {
+                self.refuse(turn, &job_id, &error);
+                continue;
+            }
+            if !ticket.approval.allows_start() {
+                turn.news.push(Progress::NeedsApproval { step, job_id: job_id.clone() });
+            } else if let Some(due) = self.due(&job_id, &ticket).filter(|_| !waited_out.contains(&job_id)) {
+                self.delayed.insert((due, job_id.clone()));
+            } else {
+                self.deliver(turn, step, &job_id, &mut ticket);
             }
             turn.tickets.insert(job_id, ticket);
         }
@@ -103,6 +112,7 @@ impl Driver {
     /// Starts queued jobs while there is room. One that the host refuses is cancelled with the reason.
     pub(super) fn launch(&mut self, turn: &mut Turn) -> Result<()> {
         let room = if self.projection.run.is_stopping() { 0 } else { self.pinned().concurrency as usize };
+        let exhausted = self.projection.exhausted_budget();
         while self.running.len() + turn.started.len() < room
             && !self.waits_for_checkout(turn)
             && let Some(job_id) = self.queue.pop_front()
@@ -112,7 +122,9 @@ impl Driver {
             else {
                 continue;
             };
-            match self.preflight(&ticket) {
+            match require_budget(&ticket.capability, exhausted.as_ref())
+                .and_then(|()| self.preflight(&ticket))
+            {
                 Ok(launch) => {
                     turn.commit.writes.extend(ticket.append(
                         &job_id,
@@ -129,7 +141,7 @@ impl Driver {
                     turn.started.push((job_id.clone(), ticket.capability.clone()));
                     turn.tickets.insert(job_id, Ticket { phase: Phase::Started, ..ticket });
                 }
-                Err(error) => self.cancel(turn, &job_id, format!("{error} ({})", error.hint())),
+                Err(error) => self.refuse(turn, &job_id, &error),
             }
         }
         Ok(())
@@ -194,10 +206,6 @@ impl Driver {
     }
 
     fn preflight(&self, ticket: &Ticket) -> Result<Map<String, Value>> {
-        if let Some(spent) = self.projection.run.spent_budget().filter(|_| ticket.capability.prompt.is_some())
-        {
-            return Err(Error::new(Code::BudgetSpent, format!("the run's budget is spent: {spent}")));
-        }
         super::checkout::require_shown(&ticket.contract)?;
         let site = self.site.as_ref().expect("a driver has its site before its first turn");
         let write_scope = match &*ticket.contract {
@@ -207,19 +215,52 @@ impl Driver {
         self.engine.runner.preflight(site, &ticket.capability, &write_scope)
     }
 
-    fn cancel(&mut self, turn: &mut Turn, job_id: &Id, reason: String) {
-        let ending = Ending::cancelled(&reason, &Map::new());
-        turn.commit.push(Command::new(job_id, Action::Cancel, reason));
-        self.take(turn, job_id, ending);
+    /// Takes back the jobs that outside workers could still claim.
+    fn withdraw_offers(&mut self, turn: &mut Turn, exhausted: &Exhausted) {
+        let is_offered = |job: &&Job| job.status.phase == Phase::Queued && queue_of(job).is_some();
+        let mut offered: Vec<_> = self.projection.jobs.values().filter(is_offered).collect();
+        offered.sort_by_key(|job| job.status.position);
+        let offered: Vec<Id> = offered.into_iter().map(|job| job.id().clone()).collect();
+        for job_id in offered {
+            self.refuse(turn, &job_id, &budget_spent(exhausted));
+        }
+    }
+
+    /// Cancels a job that cannot start. The error may quote values and a reason outlives erasure, so the
+    /// reason gives only the error's code.
+    fn refuse(&mut self, turn: &mut Turn, job_id: &Id, error: &Error) {
+        let failure = Failure::cancelled(format_args!("{error} ({})", error.hint()));
+        self.cancel(turn, job_id, &format!("it cannot start: {}", error.code().name()), failure);
+    }
+
+    fn cancel(&mut self, turn: &mut Turn, job_id: &Id, reason: &str, failure: Failure) {
+        turn.commit.push(Command::new(job_id, Action::Withdraw(failure.clone()), reason));
+        self.take(turn, job_id, Ending::cancelled(failure, &Map::new()));
     }
 
     /// When a retry's backoff ends, if it has not yet.
     fn due(&self, job_id: &Id, ticket: &Ticket) -> Option<Time> {
         let micros = i64::try_from(self.projection.run.backoff(job_id)?.as_micros()).unwrap_or(i64::MAX);
         let now = self.engine.ledger.now();
-        // The log's time never goes back, so it can be ahead of the clock.
+        // A wrong clock may have dated the job ahead. It then waits from now.
         let created_at = ticket.created_at.map_or(now, |created_at| created_at.min(now));
         Some(Time::from_micros(created_at.micros().saturating_add(micros))).filter(|due| *due > now)
+    }
+
+    /// Takes out the jobs whose backoff is over, and forgets those that are no longer open.
+    fn end_backoffs(&mut self) -> BTreeSet<Id> {
+        let mut waited_out = BTreeSet::new();
+        self.delayed.retain(|(due, job_id)| {
+            let Some(backoff) = self.projection.run.backoff(job_id) else { return false };
+            let left = due.since(self.engine.ledger.now());
+            // More can be left than the whole backoff only if the clock has been set back.
+            let is_over = left.is_zero() || left > backoff;
+            if is_over {
+                waited_out.insert(job_id.clone());
+            }
+            !is_over
+        });
+        waited_out
     }
 
     /// Takes out the ticket of a job that is open and has not started.
@@ -246,7 +287,7 @@ impl Driver {
                 }))
             }
             Err(error) if error.code().class() == Class::NotFound => {
-                self.cancel(turn, job_id, error.to_string());
+                self.refuse(turn, job_id, &error);
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -276,11 +317,24 @@ impl Ticket {
     }
 }
 
+/// Refuses a job that the run's budget has no room for. A command spends nothing that is recorded, so
+/// only a budget that has been exceeded stops it.
+fn require_budget(capability: &Capability, exhausted: Option<&Exhausted>) -> Result<()> {
+    match exhausted {
+        Some(exhausted) if exhausted.is_exceeded || capability.run.is_none() => Err(budget_spent(exhausted)),
+        Some(_) | None => Ok(()),
+    }
+}
+
+fn budget_spent(exhausted: &Exhausted) -> Error {
+    Error::new(Code::BudgetSpent, format!("the run's budget is spent: {}", exhausted.amount))
+}
+
 /// The reason for cancelling a rejected job, which becomes its step's feedback.
 fn rejection(job: &Job) -> String {
     let approval = &job.status.approval;
     let [actor, reason] = [&approval.actor, &approval.reason].map(|text| text.as_deref().unwrap_or_default());
-    let mut text = format!("{REJECTED}{actor}: {reason}");
+    let mut text = format!("rejected by {actor}: {reason}");
     text.truncate(text.floor_char_boundary(REASON_BYTES_MAX));
     text
 }

@@ -5,9 +5,10 @@ use std::{collections::HashMap, mem, sync::Arc};
 use super::layers::Ticket;
 use super::work::Done;
 use super::{Driver, Progress, Relay};
-use crate::contract::{Capability, Id, Outcome, RunState};
+use crate::contract::{Action, Capability, Command, Id, Outcome, RunState};
 use crate::engine::Work;
 use crate::engine::history::{record_write, with_excerpts};
+use crate::engine::model::Planner;
 use crate::ledger::{Commit, Committed, RunWrite, Write};
 use crate::value::from_value;
 use crate::workflow::run::{Decision, Ending, Order, Record, Spend, key_of};
@@ -34,6 +35,8 @@ pub(super) struct Turn {
     took: Vec<Id>,
     /// The writes that finish each of the driver's `done` jobs end before this index.
     finishes: Vec<usize>,
+    /// The indexes of the driver's `done` jobs that someone had cancelled, and that it so cannot finish.
+    cancelled_at_work: Vec<usize>,
     revision: u64,
 }
 
@@ -46,7 +49,10 @@ impl Driver {
             let mut turn = self.prepare_covered().await?;
             let commit = mem::replace(&mut turn.commit, Commit::new(&self.engine.actor));
             let error = match self.send(commit).await {
-                Ok(committed) => return self.act(turn, &committed),
+                Ok(committed) => {
+                    self.salvage(&turn.cancelled_at_work).await;
+                    return self.act(turn, &committed);
+                }
                 Err(error) if error.code().class() == Class::Fault || error.code() == Code::RunHeld => {
                     return Err(error);
                 }
@@ -84,12 +90,24 @@ impl Driver {
     }
 
     pub(super) fn prepare(&mut self) -> Result<Turn> {
-        let (tickets, started, news, offered, relay, took, finishes) = Default::default();
-        let (commit, revision) = (Commit::new(&self.engine.actor), self.projection.revision);
-        let mut turn = Turn { commit, tickets, started, news, offered, relay, took, finishes, revision };
+        let is_over = self.projection.run.is_over();
+        let was_cancelled =
+            |index: &usize| is_over || !self.projection.jobs.contains_key(&self.done[*index].job_id);
+        let mut turn = Turn {
+            commit: Commit::new(&self.engine.actor),
+            tickets: HashMap::new(),
+            started: Vec::new(),
+            news: Vec::new(),
+            offered: Vec::new(),
+            relay: None,
+            took: Vec::new(),
+            finishes: Vec::new(),
+            cancelled_at_work: (0..self.done.len()).filter(was_cancelled).collect(),
+            revision: self.projection.revision,
+        };
         let relay = self.relay.take();
         self.record_lost_spend(&mut turn);
-        if self.projection.run.is_over() {
+        if is_over {
             self.running.stop_all();
             return Ok(turn);
         }
@@ -124,14 +142,31 @@ impl Driver {
 
     /// Records what the jobs that someone closed under this driver had spent by then.
     fn record_lost_spend(&mut self, turn: &mut Turn) {
-        let (run, mut spent) = (&mut self.projection.run, Spend::default());
-        let lost =
-            self.done.iter().filter(|done| run.is_over() || !self.projection.jobs.contains_key(&done.job_id));
-        lost.for_each(|done| spent.add(Spend::of(&done.audit)));
-        if spent.tokens > 0 {
-            run.spend(spent);
+        let mut spent = Spend::default();
+        for &index in &turn.cancelled_at_work {
+            spent.add(Spend::of(&self.done[index].audit));
+        }
+        if !spent.is_nothing() {
+            self.projection.run.spend(spent);
             let record = Record { read: self.projection.position, spent, ..Record::default() };
             self.record(turn, &record, "count what cancelled jobs had spent".into());
+        }
+    }
+
+    /// Keeps the logs and files of jobs that were cancelled at work. Each has a commit of its own, because
+    /// the run must go on even if it is refused, as it is for a job that has since been erased.
+    async fn salvage(&self, cancelled_at_work: &[usize]) {
+        for &index in cancelled_at_work {
+            let Done { job_id, outcome, attachments, .. } = &self.done[index];
+            if outcome.logs.is_empty() && outcome.files.is_empty() {
+                continue;
+            }
+            let action = Action::Salvage(Outcome::clone(outcome));
+            let commit = Commit { attachments: attachments.clone(), ..Commit::new(&self.engine.actor) };
+            let commit = commit.with(Command::new(job_id, action, "what it had done when it was cancelled"));
+            if let Err(error) = self.send(commit).await {
+                tracing::warn!(%job_id, %error, "cannot keep the logs of a cancelled job");
+            }
         }
     }
 
@@ -229,7 +264,10 @@ impl Driver {
             };
             let contract = job.contract()?;
             let key = key_of(&job_id, contract).to_owned();
-            let work = Work { contract: from_value(contract)?, capability, site, key };
+            let edition = self.pinned().edition;
+            let definition = self.projection.run.definition_of(&job_id);
+            let planner = definition.and_then(|(workflow, step)| Planner::of(workflow, step));
+            let work = Work { edition, contract: from_value(contract)?, capability, site, key, planner };
             self.done.extend(self.running.start(&self.engine.runner, work, is_alone));
         }
         Ok(())

@@ -95,14 +95,11 @@ impl Member {
 
     fn trial(self, ledger: &Ledger) -> Result<Trial> {
         let Self { lineup, repeat, status, .. } = self;
-        let (mut spans, mut estimated, mut is_priced) = (Vec::new(), false, true);
+        let mut spans = Vec::new();
         for job_id in status.steps.values().flat_map(|step| &step.jobs) {
             let job = ledger.job(job_id)?;
             let Ok(contract) = job.contract() else { continue };
-            let audit = &contract["audit"];
-            estimated |= audit["estimated"] == true;
-            is_priced &= audit["tokens"].as_u64().unwrap_or(0) == 0 || audit["cost"].is_number();
-            spans.extend(working_span(&job, audit["duration_ms"].as_i64()));
+            spans.extend(working_span(&job, contract["audit"]["duration_ms"].as_i64()));
         }
         Ok(Trial {
             verdict: verdict(ledger, &status)?,
@@ -114,8 +111,8 @@ impl Member {
             score: status.score,
             reworks: status.reworks,
             tokens: status.tokens,
-            estimated,
-            cost: status.cost.filter(|_| is_priced),
+            estimated: status.estimated,
+            cost: if status.cost_partial { None } else { status.cost },
             seconds: covered_micros(spans) as f64 / 1e6,
             report: status.report,
         })

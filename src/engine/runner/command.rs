@@ -2,8 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
-    fs,
+    ffi::{OsStr, OsString},
+    fs, io,
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     path::{Path, PathBuf},
     process::ExitStatus,
@@ -15,9 +15,11 @@ use tokio_util::sync::CancellationToken;
 use super::collect::Places;
 use super::folder::{JobFolder, restore};
 use super::process::{Capture, Exit, Line, Process};
-use super::{Attempt, Finished, Fresh, Runner, Site, cancelled, confine, failed, outage, timed_out};
+use super::{Attempt, Finished, Fresh, Runner, Site, Work};
+use super::{cancelled, confine, failed, outage, script, timed_out};
 use crate::contract::{Env, Failure, Program};
 use crate::value::{FileRef, Template, decode, parse_json};
+use crate::workflow::run::{Edition, with_inputs};
 use crate::{Error, Result};
 
 /// The host's variables that every command receives. The last two are how `cargo` finds itself.
@@ -29,6 +31,8 @@ const FEEDBACK_BYTES: usize = 4 << 10;
 const COMPLAINT_CHARS_MAX: usize = 200;
 /// The shell's exit status for a program that it cannot find.
 const NOT_FOUND: i32 = 127;
+/// The shell's exit status for a program that SIGPIPE ended.
+const BROKEN_PIPE: i32 = 128 + libc::SIGPIPE;
 
 const FRESH_FOLDER: &str = " (a job starts in a fresh folder with only its input files; name scripts under `assets`, or set `workdir`)";
 
@@ -64,20 +68,23 @@ impl Attempt {
             return Err(cancelled());
         }
 
+        let assets = folders.assets.as_ref().map(|assets| &*assets.path);
+        let missaved = script::missaved(&process.argv, &process.cwd, assets);
+        if let Some(script) = missaved.iter().find(|script| script.is_for_shell && script.is_started) {
+            return Err(failed(&script.message));
+        }
+
         let program = process.argv[0].clone();
-        let exit =
-            process.run_on(line, || folders.temporary.restock()).map_err(|cause| match cause.kind() {
-                std::io::ErrorKind::InvalidInput | std::io::ErrorKind::ArgumentListTooLong => failed(
-                    format_args!("cannot pass these arguments ({cause}); read the value from standard input"),
-                ),
-                std::io::ErrorKind::NotFound
-                    if program.as_encoded_bytes().starts_with(b"./") && folders.workdir.is_none() =>
-                {
-                    outage(format_args!("cannot start `{}`: {cause}{FRESH_FOLDER}", program.display()))
-                }
-                _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
-            })?;
-        self.judge(exit, &places, cancel)
+        let result = match process.run_on(line, || folders.temporary.restock()) {
+            Ok(exit) => self.judge(exit, &places, cancel),
+            Err(cause) => Err(not_started(&program, &cause, &folders)),
+        };
+        result.map_err(|mut failure| {
+            for script in missaved {
+                failure.message += &format!(" ({})", script.message);
+            }
+            failure
+        })
     }
 
     fn folders(&self) -> Result<Folders, Failure> {
@@ -96,13 +103,15 @@ impl Attempt {
 
     fn process(&mut self, folders: &Folders, scopes: &[PathBuf]) -> Result<Process, Failure> {
         let capability = self.work.capability.clone();
-        let scope = std::cell::LazyCell::new(|| template_scope(folders, &self.work.site));
+        let scope = std::cell::LazyCell::new(|| template_scope(folders, &self.work));
         let render = |text: &String| match text.contains("${{") {
             true => Template::new(text).render(&*scope).map(OsString::from).map_err(failed),
             false => Ok(text.into()),
         };
         let argv = match &capability.run {
-            Some(Program::Shell(script)) => vec!["/bin/sh".into(), "-c".into(), script.into()],
+            Some(Program::Shell(text)) => {
+                script::command_for(self.work.edition, text, &folders.temporary.path)?
+            }
             Some(Program::Argv(words)) if !words.is_empty() => {
                 words.iter().map(render).collect::<Result<_, _>>()?
             }
@@ -171,8 +180,10 @@ impl Attempt {
             let _ = self.keep_files(places);
         }
         // After a success the output itself is the record, unless bytes were lost in making it text.
+        let is_recorded = self.work.capability.output.is_some()
+            || self.text_of(&stdout).is_some_and(|text| text.as_bytes() == stdout);
         let mut stdout_log = Capture::new(self.runner.host().limits.log_bytes);
-        if result.is_err() || str::from_utf8(&stdout).is_err() {
+        if result.is_err() || !is_recorded {
             stdout_log.push(&self.secrets.hide(stdout));
         }
         let stdout = stdout_log.into_bytes();
@@ -188,6 +199,10 @@ impl Attempt {
             Some(NOT_FOUND) => {
                 outage(format_args!("the command needs a program that is missing (status {NOT_FOUND})"))
             }
+            Some(BROKEN_PIPE) => failed(format_args!(
+                "the command exited with status {BROKEN_PIPE}, as when `head` or `grep -q` leaves a pipe unread; \
+                 let the reader take it all, or write `set +o pipefail`"
+            )),
             Some(code) => failed(format_args!("the command exited with status {code}")),
             None => failed(format_args!("the command was ended by {status}")),
         };
@@ -224,10 +239,18 @@ impl Attempt {
 
     fn read_output(&self, stdout: &[u8]) -> Result<Value, Failure> {
         if self.work.capability.output.is_none() {
-            return Ok(json!({"text": String::from_utf8_lossy(stdout)}));
+            return Ok(self.text_of(stdout).map_or(json!({}), |text| json!({"text": text})));
         }
         let parsed = decode(stdout).and_then(|text| parse_json(&text));
         parsed.map_err(|error| failed(error.within("standard output must be one JSON value")))
+    }
+
+    /// What a command printed, as `output.text` has it. Bytes that are not text have no such value.
+    fn text_of(&self, stdout: &[u8]) -> Option<String> {
+        if self.work.edition == Edition::First {
+            return Some(String::from_utf8_lossy(stdout).into_owned());
+        }
+        Some(decode(stdout).ok()?.trim_end_matches(['\n', '\r']).to_owned())
     }
 }
 
@@ -269,11 +292,25 @@ impl Folders {
     }
 }
 
-fn template_scope(folders: &Folders, site: &Site) -> Value {
-    let mut scope = folders.job.scope.clone();
-    scope.entry("inputs").or_insert_with(|| folders.job.inputs.clone().into());
-    scope.extend(folders.named(site).map(|(name, path)| (name.to_owned(), path.to_string_lossy().into())));
-    let mut scope = Value::Object(scope);
+fn not_started(program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure {
+    let is_in_fresh_folder = program.as_encoded_bytes().starts_with(b"./") && folders.workdir.is_none();
+    match cause.kind() {
+        io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong => {
+            failed(format_args!("cannot pass these arguments ({cause}); read the value from standard input"))
+        }
+        io::ErrorKind::NotFound if is_in_fresh_folder => {
+            outage(format_args!("cannot start `{}`: {cause}{FRESH_FOLDER}", program.display()))
+        }
+        _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
+    }
+}
+
+fn template_scope(folders: &Folders, work: &Work) -> Value {
+    let JobFolder { scope, inputs, .. } = &folders.job;
+    let mut scope = with_inputs(work.edition, scope.clone(), inputs, &work.contract.settings);
+    for (name, path) in folders.named(&work.site) {
+        scope[name] = path.to_string_lossy().into();
+    }
     if folders.workdir.is_some() {
         make_absolute(&mut scope, folders.job.path());
     }

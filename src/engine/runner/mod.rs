@@ -12,6 +12,7 @@ pub(crate) mod process;
 mod prompt;
 mod report;
 mod scratch;
+mod script;
 mod secrets;
 mod store;
 mod traceability;
@@ -29,9 +30,13 @@ use parking_lot::{Mutex, RwLock};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::{Host, model::Models};
+use super::{
+    Host,
+    model::{Models, Planner},
+};
 use crate::contract::{Capability, Contract, Failure, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
+use crate::workflow::run::Edition;
 use crate::{Error, Result};
 pub(super) use collect::REPORT_BYTES_MAX;
 pub(super) use folder::Layout;
@@ -67,11 +72,15 @@ pub struct Site {
 /// A job that has been started in the ledger.
 #[derive(Clone, Debug)]
 pub struct Work {
+    /// That of the job's run.
+    pub edition: Edition,
     pub contract: Contract,
     pub capability: Arc<Capability>,
     pub site: Arc<Site>,
     /// `$JOBLEDGER_KEY`: the same for a job and for those that replace it.
     pub key: String,
+    /// Set if the job's output is a plan, so that a model is asked again for one that the run would refuse.
+    pub planner: Option<Planner>,
 }
 
 /// What a job produced. The attachments belong in the commit that finishes it.

@@ -8,6 +8,7 @@ mod functions;
 mod guard;
 mod handoff;
 mod infer;
+mod inline_code;
 mod order;
 mod prompt;
 mod reference;
@@ -62,7 +63,12 @@ pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Find
         .for_each(|schema| handoff::check_defaults(schema, &source.root.at("inputs"), findings));
     let mut prompts = HashMap::new();
     for (key, declared) in &workflow.capabilities {
-        prompts.insert(key.as_str(), prompt_variables(declared, &source.origins[key], findings));
+        let origin = &source.origins[key];
+        prompts.insert(key.as_str(), prompt_variables(declared, origin, findings));
+        // A plan's capabilities were checked with the workflow that allows them.
+        if !source.is_plan {
+            inline_code::check(declared, origin.declaration.as_ref(), source.root, findings);
+        }
     }
     let run =
         Type::object([("id", TEXT), ("passed", Type::Bool), ("score", Type::Number), ("reworks", Type::Int)]);
@@ -93,6 +99,7 @@ pub(super) fn capability(capability: &Capability, origin: &Origin, findings: &mu
         prompt::check(&variables, &inputs, &capability.name, place, findings);
     }
     if let Some(place) = &origin.declaration {
+        inline_code::check(capability, Some(place), place, findings);
         check_command(&mut Inference::new(findings, None), capability, inputs, |path| place.below(path));
     }
 }
@@ -237,16 +244,7 @@ fn check_command(
     ["workspace", "assets", "folder"].into_iter().for_each(|name| inference.bind(name, TEXT));
     let argv = if let Some(Program::Argv(argv)) = &capability.run { argv.as_slice() } else { &[] };
     for (at, word) in argv.iter().enumerate() {
-        let place = place(&format!("/run/{at}"));
-        inference.template(&Template::new(word), &place);
-        let is_script =
-            at == 2 && argv[1].starts_with('-') && argv[1].ends_with('c') && argv[0].ends_with("sh");
-        if is_script && word.contains("${{") {
-            let hint = "pass the value as a further argument and read it as \"$1\", or set it in `env`";
-            inference
-                .findings
-                .warn(place.near("${{"), fault("this value becomes shell text, and can run commands", hint));
-        }
+        inference.template(&Template::new(word), &place(&format!("/run/{at}")));
     }
     for (name, value) in &capability.env {
         if let Env::Value(text) = value {

@@ -37,13 +37,6 @@ impl Links<'_> {
         for (key, routes) in [("then", &step.then), ("on_fail", &step.on_fail)] {
             self.check_routes(routes, &place.at(key));
         }
-        if let Some(Route { condition: Some(_), effect: Effect::Rework(_) }) = step.then.last()
-            && !self.is_called()
-        {
-            let message = "once `max_reworks` is spent, this route is passed over and the run can succeed";
-            let hint = "make the condition a `gate` with `on_fail`, or add a route after it, such as `fail` with the same `if`";
-            self.findings.warn(place.at("then").at(step.then.len() - 1), fault(message, hint));
-        }
         if let Some(anchor) = &step.frozen_to {
             let place = place.at("frozen_to");
             if !step.gate.is_empty() {

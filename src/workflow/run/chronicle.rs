@@ -32,7 +32,7 @@ pub(crate) struct Chronicle {
 pub struct Attempt {
     pub job_id: Id,
     pub step: Arc<str>,
-    /// Its item in a `for_each`, or 0.
+    /// The `index` of its item in a `for_each`, or 0.
     pub item: usize,
     pub phase: Phase,
     pub approval: ApprovalState,
@@ -43,6 +43,9 @@ pub struct Attempt {
     pub tokens: Option<u64>,
     /// In US dollars.
     pub cost: Option<f64>,
+    /// The tokens, and so their cost, are estimated.
+    #[serde(default, skip_serializing_if = "crate::value::is_default")]
+    pub estimated: bool,
 }
 
 /// One condition of a gate, in one round.
@@ -162,6 +165,7 @@ impl Chronicle {
             let audit = &contract["audit"];
             attempt.model = audit["model"].as_str().map(str::to_owned);
             (attempt.tokens, attempt.cost) = (audit["tokens"].as_u64(), audit["cost"].as_f64());
+            attempt.estimated = audit["estimated"] == true;
         }
     }
 
@@ -184,6 +188,7 @@ impl Chronicle {
                     model: None,
                     tokens: None,
                     cost: None,
+                    estimated: false,
                 };
                 self.attempts.insert(job_id.clone(), attempt);
             }

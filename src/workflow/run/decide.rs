@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::node::{Cause, NodeId, Phase, Slot, StepResult, Work};
 use super::scope::StepScope;
-use super::{Decision, Draft, Excerpt, ROOT, Run, Turn};
+use super::{Decision, Draft, Edition, Excerpt, ROOT, Run, Turn};
 use crate::contract::{Failure, RunState, Span};
 use crate::value::{VALUE_BYTES_MAX, ValueTemplate, weight};
 use crate::workflow::measures::{Judged, measures, unjudged_failure};
@@ -20,6 +20,8 @@ const STEPS_MAX: usize = 100_000;
 const PLAN_DEPTH_MAX: usize = 16;
 /// The open jobs of a `for_each` that waits for approvers or workers rather than for the engine.
 const OFFERED_MAX: u32 = 1000;
+/// The inputs of those jobs together. Each open job has its own copy of them in memory.
+const OFFERED_BYTES_MAX: usize = 32 << 20;
 /// After this many cut-offs in a row, the job itself is the likely cause.
 const CUT_OFFS_MAX: u32 = 5;
 /// Leaves room for the rest of the record that holds them.
@@ -90,7 +92,10 @@ impl Run {
                 return Some(self.create(node, None, 0, None, excerpt));
             }
             Ok(None) => match self.items(node) {
-                Ok(items) => Decision::Expanded { step, items: items.len() },
+                Ok(items) => {
+                    let window = self.window(node, &items);
+                    Decision::Expanded { step, items: items.len(), window }
+                }
                 Err(error) => self.failed(node, error.to_string()),
             },
         };
@@ -123,6 +128,24 @@ impl Run {
         Err(Error::new(Code::ExpressionFailed, format!("`for_each` {fault}")))
     }
 
+    /// Whether a step's jobs wait for approvers or workers, rather than for the engine.
+    fn is_offered(&self, node: NodeId) -> bool {
+        self.capability(node).is_some_and(|work| work.needs_approval() || work.worker.is_some())
+    }
+
+    /// How many items to offer at once, if their inputs are too large for [`OFFERED_MAX`] of them.
+    /// The first item stands for all, since what makes them large together is a value that they share.
+    fn window(&self, node: NodeId, items: &[Value]) -> Option<u32> {
+        if self.start.edition == Edition::First || !self.is_offered(node) {
+            return None;
+        }
+        let scope = StepScope::new(self, node).with_item(Some((0, items.first()?)));
+        let inputs = self.step(node).with.values().filter_map(|input| input.eval(&scope).ok()?);
+        let item_bytes: usize = inputs.map(|input| weight(&input)).sum();
+        let window = u32::try_from(OFFERED_BYTES_MAX / item_bytes.max(1)).ok()?;
+        (window < OFFERED_MAX).then_some(window.max(self.start.concurrency))
+    }
+
     fn decide_work(&self, node: NodeId, work: &Work, excerpt: Excerpt) -> Option<Next> {
         if let Some(&item) = work.troubled.first() {
             return self.decide_trouble(node, work, item, excerpt);
@@ -130,8 +153,8 @@ impl Run {
         if work.done == work.count {
             return Some((self.verdict(node, &work.slots), None));
         }
-        let is_offered = self.capability(node).is_some_and(|c| c.needs_approval() || c.worker.is_some());
-        let usual = if is_offered { OFFERED_MAX } else { self.start.concurrency };
+        let usual =
+            if self.is_offered(node) { work.window.unwrap_or(OFFERED_MAX) } else { self.start.concurrency };
         let has_room =
             self.nodes[node].open_jobs.len() < self.step(node).concurrency.unwrap_or(usual).max(1) as usize;
         (has_room && work.slots.len() < work.count && !self.is_held(node))
@@ -163,7 +186,11 @@ impl Run {
         let decision = if failure.machinery && is_held {
             return None;
         } else if failure.machinery && !goes_on {
-            Decision::Interrupted { step, reason: format!("{}: {}", slot.latest, failure.message) }
+            let mut reason = format!("{}: {}", slot.latest, failure.message);
+            if ending.cause == Cause::CutOff && self.start.edition > Edition::First {
+                reason += &format!(", {} times in a row; the job itself may be the cause", slot.cut_offs);
+            }
+            Decision::Interrupted { step, reason }
         } else if goes_on && definition.for_each.is_some() {
             Decision::ItemFailed { step, item }
         } else {
@@ -186,7 +213,7 @@ impl Run {
                 (Decision::Created { step, job_id, item, backoff }, Some(draft))
             }
             Err(error) if self.step(node).for_each.is_some() => {
-                (self.failed(node, format!("item {item}: {error}")), None)
+                (self.failed(node, format!("{}: {error}", self.item_name(item, None))), None)
             }
             Err(error) => (self.failed(node, error.to_string()), None),
         }
@@ -205,13 +232,15 @@ impl Run {
             slots.iter().enumerate().filter_map(|(item, slot)| Some((item, slot.failure()?))).collect();
         if !failures.is_empty() {
             let messages = failures.iter().map(|(item, failure)| match is_list {
-                true => format!("item {item}: {}", failure.message),
+                true => format!("{}: {}", self.item_name(*item, Some(&slots[*item].latest)), failure.message),
                 false => failure.message.clone(),
             });
             let machinery = failures.iter().all(|(_, failure)| failure.machinery);
             return Decision::Judged { step, gates: Vec::new(), failure: Some(listed(messages)), machinery };
         }
-        if let Some(failure) = self.unjudged_failure(node, slots) {
+        if let Some(failure) =
+            self.unjudged_failure(node, slots).or_else(|| self.undecodable_output(node, slots))
+        {
             return self.failed(node, failure);
         }
         if definition.gate.is_empty() && definition.plan.is_empty() {
@@ -259,7 +288,10 @@ impl Run {
         let failures = slots.iter().enumerate().filter_map(|(item, slot)| {
             let ending = slot.ending.as_ref()?;
             let failure = unjudged_failure(capability, &ending.outcome, ending.exit_code, is_judged)?;
-            Some(if step.for_each.is_some() { format!("item {item}: {failure}") } else { failure })
+            if step.for_each.is_none() {
+                return Some(failure);
+            }
+            Some(format!("{}: {failure}", self.item_name(item, Some(&slot.latest))))
         });
         Some(listed(failures)).filter(|failures| !failures.is_empty())
     }

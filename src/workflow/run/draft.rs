@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::Run;
 use super::node::{Feedback, NodeId, Slot, StepResult, Work};
 use super::scope::StepScope;
-use crate::contract::{Capability, Env, Id, Program};
-use crate::value::{self, FileRef, Template, to_value};
+use super::{Run, command_scope};
+use crate::contract::{Capability, Id};
+use crate::value::{self, FileRef, to_value};
 use crate::{Code, Error, Result};
 
 /// Reads the end of a stored log. Logs are stored by content, so it always gives the same text.
@@ -65,9 +65,6 @@ impl Run {
             settings
                 .extend(lineup.model(&step.name, state.rung).map(|model| ("model".into(), model.clone())));
         }
-        if step.in_place {
-            settings.extend(mentioned(&capability, &scope).map(|scope| ("scope".into(), scope)));
-        }
         let mut needs = self.basis_of_needs(node);
         needs.truncate(if items.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
 
@@ -79,6 +76,9 @@ impl Run {
             capability.input.as_ref().map(|schema| schema.fill_and_list_defaults(&mut inputs, "/inputs"));
         // The ledger would refuse the whole commit. Here the fault is this step's alone.
         capability.check_inputs(&inputs, "/inputs")?;
+        if step.in_place {
+            settings.extend(command_scope::settings(self.start.edition, step, &capability, &scope, &inputs));
+        }
         contract.insert("inputs".into(), inputs);
         contract.extend((!settings.is_empty()).then(|| ("settings".into(), settings.into())));
         contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
@@ -131,37 +131,11 @@ impl Run {
             (None, None, Some(feedback)) => format!("sent back by {}", feedback.name()),
             (None, None, None) if state.result.is_some() => "a step upstream was reworked".into(),
             (None, None, None) if self.step(node).for_each.is_some() => {
-                format!("item {item} of {}", state.name)
+                format!("item {} of {}", item + 1, state.name)
             }
             (None, None, None) => format!("step {} is ready", state.name),
         }
     }
-}
-
-/// The parts of a step's scope that its command reads, so that approval covers them.
-fn mentioned(capability: &Capability, scope: &StepScope) -> Option<Value> {
-    let arguments = match &capability.run {
-        Some(Program::Argv(arguments)) => arguments.as_slice(),
-        Some(Program::Shell(_)) | None => &[],
-    };
-    let variables = capability.env.values().filter_map(|env| match env {
-        Env::Value(text) => Some(text),
-        Env::Host { .. } => None,
-    });
-    let mut found = Value::Null;
-    for template in arguments.iter().chain(variables).map(|text| Template::new(text)) {
-        for path in template.exprs().flat_map(|expr| expr.paths()) {
-            let Some((depth, value)) = scope.resolve(path) else { continue };
-            let place = path[..depth].iter().fold(&mut found, |place, key| &mut place[key]);
-            if depth == path.len() || !value.is_object() {
-                *place = value.into_owned();
-            } else if place.is_null() {
-                // Only the absence of a field was read.
-                *place = json!({});
-            }
-        }
-    }
-    (!found.is_null()).then_some(found)
 }
 
 impl Feedback {

@@ -69,7 +69,9 @@ impl Run {
             (_, None) => {}
             (Decision::Skipped { .. }, Some(node)) => self.skip(node),
             (Decision::Kept { .. }, Some(node)) => self.settle(node, Phase::Settled),
-            (Decision::Expanded { items, .. }, Some(node)) => self.begin(node, *items),
+            (Decision::Expanded { items, window, .. }, Some(node)) => {
+                self.begin(node, Work::new(*items, *window));
+            }
             (Decision::Created { job_id, item, backoff, .. }, Some(node)) => {
                 self.open(node, job_id, *item, *backoff);
             }
@@ -88,6 +90,7 @@ impl Run {
                     StepResult { gates, failure, machinery: *machinery, ..StepResult::default() },
                 );
             }
+            (Decision::Overturned { failure, .. }, Some(node)) => self.overturn(node, failure),
             (Decision::Called { callee, route, stalled, .. }, Some(node)) => {
                 self.call(node, callee, *route, *stalled);
             }
@@ -195,15 +198,15 @@ impl Run {
         self.release(node);
     }
 
-    fn begin(&mut self, node: NodeId, items: usize) {
+    fn begin(&mut self, node: NodeId, work: Box<Work>) {
         self.drop_plan(node);
         self.nodes[node].frozen_at = None;
-        self.enter(node, Phase::Working(Work::new(items)));
+        self.enter(node, Phase::Working(work));
     }
 
     fn open(&mut self, node: NodeId, job_id: &Id, item: usize, backoff: Option<Span>) {
         if matches!(self.nodes[node].phase, Phase::Pending) {
-            self.begin(node, 1);
+            self.begin(node, Work::new(1, None));
         }
         let state = &mut self.nodes[node];
         let Phase::Working(work) = &mut state.phase else { return };
@@ -223,9 +226,9 @@ impl Run {
     /// Completes `verdict` with the step's jobs, and makes it the step's result.
     fn judge(&mut self, node: NodeId, verdict: StepResult) {
         self.drop_plan(node);
-        let slots = match mem::take(&mut self.nodes[node].phase) {
-            Phase::Working(work) => work.slots,
-            _ => Vec::new(),
+        let (slots, count) = match mem::take(&mut self.nodes[node].phase) {
+            Phase::Working(work) => (work.slots, work.count),
+            _ => (Vec::new(), 0),
         };
         let step = self.step(node);
         let basis = if step.capability.is_some() {
@@ -239,7 +242,7 @@ impl Run {
         } else {
             self.basis_of_needs(node).into_iter().take(BASIS_MAX).cloned().collect()
         };
-        let result = StepResult { slots, basis, is_list: step.for_each.is_some(), ..verdict };
+        let result = StepResult { slots, count, basis, is_list: step.for_each.is_some(), ..verdict };
         let anchor = step.frozen_to.as_ref().and_then(|name| self.sibling(node, name));
         let frozen_at = anchor.filter(|_| result.failure.is_none()).map(|anchor| self.nodes[anchor].round);
         let capability = self.groups[self.nodes[node].group].workflow.capability(step);
@@ -255,6 +258,15 @@ impl Run {
         state.round += 1;
         self.withdrawn.extend(state.open_jobs.iter().cloned());
         self.enter(node, Phase::Routing(0));
+    }
+
+    /// Makes a step's result a failure. The step stays where it is among its routes.
+    fn overturn(&mut self, node: NodeId, failure: &str) {
+        let state = &mut self.nodes[node];
+        let Some(result) = state.result.as_mut().map(Arc::make_mut) else { return };
+        result.failure = Some(failure.to_owned());
+        result.is_overturned = true;
+        state.frozen_at = None;
     }
 
     fn call(&mut self, caller: NodeId, callee: &str, route: usize, stalled: bool) {

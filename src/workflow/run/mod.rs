@@ -6,8 +6,10 @@
 //! applying a [`Decision`] evaluates none, so an old run folds the same way for ever.
 
 mod chronicle;
+mod command_scope;
 mod decide;
 mod draft;
+mod edition;
 mod evolve;
 mod fork;
 mod node;
@@ -19,25 +21,31 @@ mod route;
 mod scope;
 #[cfg(test)]
 mod simulation;
+mod spend;
 mod status;
+mod undecodable;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub(crate) use chronicle::Chronicle;
 pub use chronicle::{Attempt, GateReading, Moment};
+pub(crate) use command_scope::with_inputs;
 pub(crate) use draft::{Draft, Excerpt, key_of};
-pub(crate) use node::{CUT_OFF, Ending, REJECTED};
+pub use edition::Edition;
+pub(crate) use node::{CUT_OFF, Ending};
 use node::{Group, GroupId, Node, NodeId, OpenJob};
 pub(crate) use projection::{Projection, erased, queue_of};
-pub use record::{Decision, Ladders, Order, Origin, Record, Spend, Start};
+pub use record::{Decision, Ladders, Order, Origin, Record, Start};
 pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};
 use rework::Rework;
 use serde_json::{Map, Value};
-pub use status::{GateStatus, RunStatus, StepState, StepStatus};
+pub(crate) use spend::Exhausted;
+pub use spend::Spend;
+pub use status::{GateStatus, RunStatus, StepState, StepStatus, WorktreeStatus};
 
-use super::{Budget, Step};
+use super::{Budget, Step, Workflow};
 use crate::contract::{Capability, Id, RunState};
 
 /// The group of the workflow's own steps.
@@ -158,21 +166,23 @@ impl Run {
         self.jobs.get(job_id).map(|job| &self.nodes[job.node].name)
     }
 
+    /// The definition of an open job's step, and the workflow or plan that holds it.
+    pub(crate) fn definition_of(&self, job_id: &Id) -> Option<(&Arc<Workflow>, &Step)> {
+        let node = self.jobs.get(job_id)?.node;
+        Some((&self.groups[self.nodes[node].group].workflow, self.step(node)))
+    }
+
     /// How long after its creation an open job may start.
     pub(crate) fn backoff(&self, job_id: &Id) -> Option<std::time::Duration> {
         self.jobs.get(job_id)?.backoff.map(|span| span.0)
     }
 
-    /// What is used up of the budget, if anything is.
-    pub(crate) fn spent_budget(&self) -> Option<String> {
-        let Spend { tokens, usd } = self.spent;
-        let usd = usd.unwrap_or_default();
-        match self.budget {
-            Budget { tokens: Some(limit), .. } if tokens >= limit => {
-                Some(format!("{tokens} of {limit} tokens"))
-            }
-            Budget { usd: Some(limit), .. } if usd >= limit => Some(format!("${usd:.4} of ${limit}")),
-            _ => None,
+    /// Names an item of a `for_each` in a message. Items count from 1, as the step's jobs do.
+    fn item_name(&self, item: usize, job_id: Option<&Id>) -> String {
+        match (self.start.edition, job_id) {
+            (Edition::First, _) => format!("item {item}"),
+            (Edition::Second, None) => format!("item {}", item + 1),
+            (Edition::Second, Some(job_id)) => format!("item {} ({job_id})", item + 1),
         }
     }
 

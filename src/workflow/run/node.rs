@@ -14,9 +14,6 @@ use crate::workflow::{Effect, Workflow, measures::Judged};
 /// The field of `/audit` that marks a job as cut off, so that another takes its place at no cost.
 pub(crate) const CUT_OFF: &str = "cut_off";
 
-/// Starts the reason with which a rejected job is cancelled.
-pub(crate) const REJECTED: &str = "rejected by ";
-
 pub(super) type NodeId = usize;
 pub(super) type GroupId = usize;
 
@@ -94,6 +91,8 @@ pub(super) enum Phase {
 /// The jobs of one round of a step. A step without `for_each` has one item.
 pub(super) struct Work {
     pub count: usize,
+    /// The most jobs to have open at once, if that is below the usual number.
+    pub window: Option<u32>,
     /// One for each item that has had a job.
     pub slots: Vec<Slot>,
     /// The items whose latest job did not succeed, and about which nothing has been decided.
@@ -139,14 +138,18 @@ pub(super) enum Cause {
 }
 
 /// What one round of a step came to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct StepResult {
     pub slots: Vec<Slot>,
+    /// How many items there were, counting those that never got a job.
+    pub count: usize,
     /// Whether its output and files are lists, with an entry for each item.
     pub is_list: bool,
     pub gates: Vec<bool>,
     pub failure: Option<String>,
     pub machinery: bool,
+    /// It passed, and failed only while it was trying its `then` routes.
+    pub is_overturned: bool,
     /// The succeeded jobs that it rests on, for the `needs` of later contracts.
     pub basis: Vec<Id>,
     pub output_list: OnceLock<Value>,
@@ -241,9 +244,10 @@ impl Phase {
 }
 
 impl Work {
-    pub fn new(count: usize) -> Box<Self> {
+    pub fn new(count: usize, window: Option<u32>) -> Box<Self> {
         Box::new(Self {
             count,
+            window,
             slots: Vec::new(),
             troubled: BTreeSet::new(),
             done: 0,
@@ -279,17 +283,10 @@ impl Ending {
         }
     }
 
-    /// A job that is cancelled for its rejection has failed. Any other cancel interrupts its step.
-    ///
-    /// Only the cancel's reason tells which, since an approver may act between the driver's look and its commit.
-    pub(crate) fn cancelled(reason: &str, audit: &Map<String, Value>) -> Self {
-        let machinery = !reason.starts_with(REJECTED);
-        let message = if machinery { format!("cancelled: {reason}") } else { reason.to_owned() };
-        let failure = Some(Failure { message, machinery, ..Failure::default() });
-        Self {
-            cause: Cause::Stopped,
-            ..Self::finished(Arc::new(Outcome { failure, ..Outcome::default() }), audit)
-        }
+    /// A job that was cancelled. A `failure` of the machinery interrupts its step, and any other fails it.
+    pub(crate) fn cancelled(failure: Failure, audit: &Map<String, Value>) -> Self {
+        let outcome = Outcome { failure: Some(failure), ..Outcome::default() };
+        Self { cause: Cause::Stopped, ..Self::finished(Arc::new(outcome), audit) }
     }
 
     pub(crate) fn failure(&self) -> Option<&Failure> {

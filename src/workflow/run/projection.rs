@@ -6,9 +6,10 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Ending, Record, Run, Start};
-use crate::contract::{Content, Event, EventType, Id, Job, RunState, Stream};
+use super::{Ending, Exhausted, Record, Run, Spend, Start};
+use crate::contract::{Content, Event, EventType, Failure, Id, Job, RunState, Stream};
 use crate::value::{Time, from_value};
+use crate::workflow::Budget;
 use crate::{Code, Error, Result};
 
 /// A run as of one of its events.
@@ -61,6 +62,26 @@ impl Projection {
         Ok(())
     }
 
+    /// The run's budget, if it is spent. What open jobs have reported so far counts too.
+    pub fn exhausted_budget(&self) -> Option<Exhausted> {
+        if self.run.budget == Budget::default() {
+            return None;
+        }
+        self.spent().exhausts(self.run.budget)
+    }
+
+    /// All that the run's jobs have recorded, whether or not they have ended.
+    pub(super) fn spent(&self) -> Spend {
+        let mut spent = self.run.spent;
+        for ending in self.endings.values() {
+            spent.add(ending.spend);
+        }
+        for audit in self.jobs.values().filter_map(|job| job.contract().ok()?["audit"].as_object()) {
+            spent.add(Spend::of(audit));
+        }
+        spent
+    }
+
     /// Applies all of an event but a record's decisions, and returns that record.
     pub(super) fn admit(&mut self, event: &Event) -> Result<Option<Record>> {
         (self.position, self.updated_at) = (self.position.max(event.position), self.updated_at.max(event.at));
@@ -104,8 +125,11 @@ impl Projection {
         let audit = audit.unwrap_or(&no_audit);
         let ending = match (&event.content, event.kind) {
             (Content::Finish { outcome, .. }, _) => Ending::finished(outcome.clone(), audit),
-            (_, EventType::Cancelled) => Ending::cancelled(&event.reason, audit),
-            (_, EventType::Finished) => Ending::cancelled("its outcome was erased", audit),
+            (Content::Cancel { failure }, _) => Ending::cancelled(failure.clone(), audit),
+            (_, EventType::Cancelled) => Ending::cancelled(failure_in(&event.reason), audit),
+            (_, EventType::Finished) => {
+                Ending::cancelled(Failure::cancelled("its outcome was erased"), audit)
+            }
             _ => {
                 let mut job = job.unwrap_or_else(|| Job::blank(job_id, event));
                 job.evolve(event);
@@ -120,6 +144,16 @@ impl Projection {
 /// The queue of outside workers to which the dispatcher has given a job, if it has.
 pub(crate) fn queue_of(job: &Job) -> Option<&str> {
     job.contract().ok()?["dispatch"]["queue"].as_str()
+}
+
+/// The failure behind a cancel whose event holds none, because release 0.1 wrote it or it was erased.
+/// That release marked a rejection only by the start of the reason.
+fn failure_in(reason: &str) -> Failure {
+    if reason.starts_with("rejected by ") {
+        Failure { message: reason.to_owned(), ..Failure::default() }
+    } else {
+        Failure::cancelled(reason)
+    }
 }
 
 pub(crate) fn erased(event: &Event) -> Error {

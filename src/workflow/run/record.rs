@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::{Edition, Spend};
 use crate::contract::{Id, RunState, Span};
 use crate::value::is_default;
 use crate::workflow::{Budget, Workflow};
@@ -15,6 +16,8 @@ use crate::workflow::{Budget, Workflow};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Start {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edition: Edition,
     pub workflow: Arc<Workflow>,
     /// An object, with its defaults filled in.
     pub inputs: Value,
@@ -70,20 +73,14 @@ pub struct Record {
     /// What jobs had spent when someone cancelled them, which their closed contracts cannot record.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Spend,
+    /// A server is about to take the run up, because its last driver ended without a word.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recovery: bool,
     /// Applied after the endings, and before the decisions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<Decision>,
-}
-
-/// Tokens and US dollars.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Spend {
-    pub tokens: u64,
-    #[serde(skip_serializing_if = "is_default")]
-    pub usd: Option<f64>,
 }
 
 /// What a person, or the driver on their behalf, told the run to do.
@@ -128,6 +125,9 @@ pub enum Decision {
     Expanded {
         step: Arc<str>,
         items: usize,
+        /// The most jobs to have open at once, if their inputs are too large for the usual number.
+        #[serde(default, skip_serializing_if = "is_default")]
+        window: Option<u32>,
     },
     /// A job was made for a step or one of its items. It replaces any earlier job of that round.
     Created {
@@ -160,6 +160,11 @@ pub enum Decision {
         /// The failure is the machinery's, so no route is taken.
         #[serde(default, skip_serializing_if = "is_default")]
         machinery: bool,
+    },
+    /// A step that had passed fails after all, because the route that it needed is spent or came to nothing.
+    Overturned {
+        step: Arc<str>,
+        failure: String,
     },
     /// The route at index `route` called another step. `stalled` says that it restarts that count.
     Called {
@@ -213,6 +218,13 @@ pub enum Decision {
     },
 }
 
+impl Record {
+    /// Whether it only notes something for the driver, so that the core took no turn for it.
+    pub(super) fn is_note(&self) -> bool {
+        self.recovery || !self.spent.is_nothing()
+    }
+}
+
 impl Decision {
     /// The step that the decision is about, unless it is about the run.
     pub fn step(&self) -> Option<&Arc<str>> {
@@ -224,6 +236,7 @@ impl Decision {
             | Self::ItemFailed { step, .. }
             | Self::Interrupted { step, .. }
             | Self::Judged { step, .. }
+            | Self::Overturned { step, .. }
             | Self::Called { step, .. }
             | Self::Returned { step }
             | Self::SentBack { step, .. }
@@ -243,12 +256,12 @@ impl fmt::Display for Decision {
         match self {
             Self::Skipped { step, .. } => write!(f, "skip {step}"),
             Self::Kept { step } => write!(f, "{step} keeps its frozen result"),
-            Self::Expanded { step, items } => write!(f, "{step} has {items} items"),
+            Self::Expanded { step, items, .. } => write!(f, "{step} has {items} items"),
             Self::Created { job_id, .. } => write!(f, "create {job_id}"),
-            Self::ItemFailed { step, item } => write!(f, "item {item} of {step} failed"),
+            Self::ItemFailed { step, item } => write!(f, "item {} of {step} failed", item + 1),
             Self::Interrupted { step, .. } => write!(f, "{step} is interrupted"),
             Self::Judged { step, failure: None, .. } => write!(f, "{step} passed"),
-            Self::Judged { step, .. } => write!(f, "{step} failed"),
+            Self::Judged { step, .. } | Self::Overturned { step, .. } => write!(f, "{step} failed"),
             Self::Called { step, callee, .. } => write!(f, "{step} calls {callee}"),
             Self::Returned { step } => write!(f, "no route of {step} applies"),
             Self::SentBack { step, to } => write!(f, "{step} sends the work back to {}", to.join(", ")),
@@ -260,20 +273,6 @@ impl fmt::Display for Decision {
             Self::Failed { step, .. } => write!(f, "{step} fails the run"),
             Self::Ended { state, .. } => write!(f, "the run ends as {state}"),
         }
-    }
-}
-
-impl Spend {
-    pub(crate) fn of(audit: &Map<String, Value>) -> Self {
-        let tokens = audit.get("tokens").and_then(Value::as_u64).unwrap_or_default();
-        // A worker reports its own cost, and must not be able to refill a budget.
-        Self { tokens, usd: audit.get("cost").and_then(Value::as_f64).map(|usd| usd.max(0.0)) }
-    }
-
-    pub(crate) fn add(&mut self, more: Self) {
-        self.tokens = self.tokens.saturating_add(more.tokens);
-        // To a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
-        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
     }
 }
 

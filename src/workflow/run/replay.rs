@@ -59,8 +59,7 @@ impl Replayer {
             return Ok(());
         }
         self.found.divergence = match self.projection.admit(event)? {
-            // Such a record comes before its turn's decisions, and holds none.
-            Some(record) if record.spent.tokens > 0 => None,
+            Some(record) if record.is_note() => None,
             Some(record) => self.compare_decisions(&record.decisions, event.position, excerpt),
             None => self.compare_contract(event),
         };

@@ -4,10 +4,10 @@ use std::fmt::Write as _;
 
 use super::node::{Feedback, NodeId, StepResult};
 use super::scope::StepScope;
-use super::{Decision, Excerpt, Run};
+use super::{Decision, Edition, Excerpt, Run};
 use crate::Result;
 use crate::value::Template;
-use crate::workflow::{Effect, Route};
+use crate::workflow::{Effect, Route, Step};
 
 impl Run {
     /// Takes the first of a step's routes that applies, from index `from` on.
@@ -15,16 +15,18 @@ impl Run {
         let (state, definition) = (&self.nodes[node], self.step(node));
         let result = state.current().filter(|_| !self.is_stopping())?;
         let (step, is_obsolete) = (state.name.clone(), state.doomed_by > 0);
-        let routes = match result.failure {
-            _ if result.machinery => &[][..],
-            Some(_) => &definition.on_fail,
-            None => &definition.then,
+        let routes: Vec<&Route> = match result.failure {
+            _ if result.machinery => Vec::new(),
+            Some(_) if result.is_overturned => definition.routes().collect(),
+            Some(_) => definition.on_fail.iter().collect(),
+            None => definition.then.iter().collect(),
         };
         if !is_obsolete && routes.iter().skip(from).any(|route| self.calls_a_busy_step(node, route)) {
             return None;
         }
         let scope = StepScope::new(self, node).with_result(result);
-        let mut passed_over = false;
+        // A step that this one called has passed over its own spent routes.
+        let mut passed_over = routes.iter().take(from).any(|route| self.calls_a_spent_route(node, route));
         for (index, route) in routes.iter().enumerate().skip(from) {
             match applies(route, result, &scope) {
                 Ok(true) => {}
@@ -34,15 +36,17 @@ impl Run {
                     return Some(Decision::Failed { reason: format!("a route of {step}: {error}"), step });
                 }
             }
+            if self.is_spent(node, route) {
+                if let Some(overturned) = self.overturn_for(node, || self.spent_route(node, route, &scope)) {
+                    return Some(overturned);
+                }
+                passed_over = true;
+                continue;
+            }
             return Some(match &route.effect {
                 Effect::Rework(names) => {
-                    let targets: Vec<_> = names.iter().filter_map(|name| self.sibling(node, name)).collect();
-                    if !self.may_rework(node, &targets) {
-                        passed_over = true;
-                        continue;
-                    }
-                    let to = targets.iter().map(|target| self.nodes[*target].name.clone()).collect();
-                    Decision::SentBack { step, to }
+                    let targets = self.siblings(node, names).into_iter();
+                    Decision::SentBack { step, to: targets.map(|to| self.nodes[to].name.clone()).collect() }
                 }
                 // A later route may still ask for a rework, whose feedback is worth having.
                 Effect::Call(_) if is_obsolete => continue,
@@ -53,7 +57,7 @@ impl Run {
                         route.condition.as_ref().is_some_and(|condition| condition.mentions("stalled"));
                     Decision::Called { step, callee, route: index, stalled }
                 }
-                Effect::Continue => self.go_on(node),
+                Effect::Continue => self.pass_failure_to_caller(node).unwrap_or_else(|| self.go_on(node)),
                 Effect::Halt(text) => {
                     Decision::Halted { step, report: self.report(node, text, &scope, excerpt) }
                 }
@@ -61,11 +65,72 @@ impl Run {
             });
         }
         Some(match result.failure {
-            _ if state.caller.is_some() => Decision::Returned { step },
+            _ if state.caller.is_some() => {
+                self.pass_failure_to_caller(node).unwrap_or(Decision::Returned { step })
+            }
             _ if is_obsolete => Decision::Dropped { step },
             Some(_) if !result.machinery => self.fail(node, passed_over),
             _ => self.go_on(node),
         })
+    }
+
+    /// Whether `max_reworks` leaves the route nothing to do: it is a rework, or calls a step that only reworks.
+    fn is_spent(&self, node: NodeId, route: &Route) -> bool {
+        let Some(callee) = self.callee(node, route) else { return self.is_spent_rework(node, route) };
+        // A step that always calls another leaves the verdict to it, and the last round needs one too.
+        let is_the_judge = route.condition.is_none() && !self.nodes[node].has_failed();
+        self.start.edition > Edition::First
+            && !is_the_judge
+            && callee.routes().next().is_some()
+            && callee.routes().all(|route| self.is_spent_rework(node, route))
+    }
+
+    fn is_spent_rework(&self, node: NodeId, route: &Route) -> bool {
+        matches!(&route.effect, Effect::Rework(names) if !self.may_rework(node, &self.siblings(node, names)))
+    }
+
+    fn calls_a_spent_route(&self, node: NodeId, route: &Route) -> bool {
+        let mut routes = self.callee(node, route).into_iter().flat_map(Step::routes);
+        self.start.edition > Edition::First && routes.any(|route| self.is_spent_rework(node, route))
+    }
+
+    fn callee(&self, node: NodeId, route: &Route) -> Option<&Step> {
+        let Effect::Call(name) = &route.effect else { return None };
+        Some(self.step(self.sibling(node, name)?))
+    }
+
+    fn siblings(&self, node: NodeId, names: &[String]) -> Vec<NodeId> {
+        names.iter().filter_map(|name| self.sibling(node, name)).collect()
+    }
+
+    /// Says which route of `node` applies but is spent.
+    fn spent_route(&self, node: NodeId, route: &Route, scope: &StepScope) -> String {
+        let mut failure = format!("{} still asks for a rework", self.nodes[node].name);
+        if let Some(condition) = &route.condition {
+            let _ = write!(failure, ", since `{condition}` is true{}", scope.measured(condition));
+        }
+        failure + &self.spent_limit()
+    }
+
+    fn spent_limit(&self) -> String {
+        format!(" (max_reworks, {}, is spent)", self.start.workflow.max_reworks)
+    }
+
+    /// Fails the step that the routes of `node` decide for, unless it has failed already.
+    fn overturn_for(&self, node: NodeId, failure: impl FnOnce() -> String) -> Option<Decision> {
+        let subject = &self.nodes[self.nodes[node].caller.unwrap_or(node)];
+        if self.start.edition == Edition::First || subject.current()?.failure.is_some() {
+            return None;
+        }
+        Some(Decision::Overturned { step: subject.name.clone(), failure: failure() })
+    }
+
+    /// A called step counts in no score or state, so its failure would be lost if its caller went on.
+    fn pass_failure_to_caller(&self, node: NodeId) -> Option<Decision> {
+        if !self.nodes[node].has_failed() {
+            return None;
+        }
+        self.overturn_for(node, || self.describe_fault(node))
     }
 
     /// A step that another has called may send the work back, so its other callers wait to hear.
@@ -93,8 +158,10 @@ impl Run {
             [Some(node), self.nodes[node].caller].into_iter().flatten().find(|n| self.nodes[*n].has_failed());
         let mut reason =
             failed.map_or_else(|| format!("{step} took its `fail` route"), |n| self.describe_fault(n));
-        if passed_over {
-            let _ = write!(reason, " (max_reworks, {}, is spent)", self.start.workflow.max_reworks);
+        let names_the_limit =
+            failed.and_then(|node| self.nodes[node].current()).is_some_and(|result| result.is_overturned);
+        if passed_over && !names_the_limit {
+            reason += &self.spent_limit();
         }
         Decision::Failed { step, reason }
     }

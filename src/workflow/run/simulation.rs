@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{CUT_OFF, Decision, Ending, Order, Record, Run, Start};
-use crate::contract::{Id, Outcome, RunState};
+use super::{CUT_OFF, Decision, Edition, Ending, Order, Record, Run, Start};
+use crate::contract::{Failure, Id, Outcome, RunState};
 use crate::value::{from_value, to_value};
-use crate::workflow::Workflow;
+use crate::workflow::{Effect, Workflow};
 
 const SEEDS: u64 = 1500;
 const TURNS_MAX: usize = 2000;
@@ -69,6 +69,10 @@ fn random_step(dice: &mut Dice, name: &str, needs: &[String], upstream: &[String
         1 if !upstream.is_empty() => step["frozen_to"] = json!(dice.pick(upstream)),
         2..=4 => step["gate"] = json!([{"name": name, "if": "output.ok", "weight": 1}]),
         5 => step["plan"] = json!(["plain"]),
+        6 => {
+            let effects = [json!({"rework": [dice.pick(&targets)]}), json!({"call": "analyst"})];
+            step["then"] = json!([{"if": "!output.ok", "effect": dice.pick(&effects)}]);
+        }
         _ => {}
     }
     step
@@ -117,8 +121,9 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut dice = Dice(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1);
         let (workflow, upstreams) = random_workflow(&mut dice);
-        let start =
-            from_value::<Start>(&json!({"workflow": workflow, "inputs": {}, "concurrency": 2})).unwrap();
+        let edition = if dice.one_in(4) { Edition::First } else { Edition::CURRENT };
+        let start = json!({"edition": edition, "workflow": workflow, "inputs": {}, "concurrency": 2});
+        let start = from_value::<Start>(&start).unwrap();
         let run = Run::new(Id::new("r").unwrap(), Arc::new(start));
         let (records, endings, contracts, open, keys) = Default::default();
         Self { dice, run, upstreams, records, endings, contracts, open, keys, ordered_reworks: 0 }
@@ -160,7 +165,7 @@ impl World {
         let mut outcome = Outcome::default();
         match self.dice.below(20) {
             _ if self.run.withdrawn().contains(&job_id) && self.dice.one_in(2) => {
-                return (job_id, Ending::cancelled("obsolete", &Map::new()));
+                return (job_id, Ending::cancelled(Failure::cancelled("obsolete"), &Map::new()));
             }
             roll @ (0 | 1) => {
                 outcome = Outcome::failed("broken");
@@ -251,11 +256,14 @@ impl World {
         self.run.nodes[self.run.names[step]].current()?.output()
     }
 
-    /// Success means that every gate's last job passed, and that all work but frozen work is current.
+    /// Success means that the last job of every gate and review passed, and that all work but frozen work is current.
     fn check_success(&self) {
         for node in self.run.all_nodes() {
             let (state, step) = (&self.run.nodes[node], self.run.step(node));
-            if !step.gate.is_empty() {
+            let reviews = !state.is_called()
+                && self.run.start.edition > Edition::First
+                && step.then.iter().any(|route| matches!(route.effect, Effect::Rework(_)));
+            if !step.gate.is_empty() || reviews && state.current().is_some() {
                 let last = self.run.attempts[&state.name].last().unwrap();
                 assert_eq!(
                     self.endings[last].outcome.output.as_ref().unwrap()["ok"],
@@ -315,7 +323,7 @@ fn random_runs_end_on_current_results_and_replay_agrees() {
     }
     assert_eq!(
         (ends.len(), kinds.len()),
-        (4, 17),
+        (4, 18),
         "the runs should reach every end and decision: {ends:?} {kinds:?}"
     );
 }

@@ -44,14 +44,39 @@ pub struct RunStatus {
     pub tokens: u64,
     /// The sum of its jobs' `/audit/cost`, in US dollars, if any has one.
     pub cost: Option<f64>,
+    /// Some jobs used tokens that have no price, so the run cost more than `cost`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost_partial: bool,
+    /// Some of the tokens, and so their cost, are estimated because a provider gave no count.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub estimated: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineup: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fork: Option<Origin>,
+    /// Where the work in its own checkout is. Only the machine that has the checkout knows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<WorktreeStatus>,
     pub started_at: Time,
     pub updated_at: Time,
+}
+
+/// Where the work of a run with its own checkout is kept.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct WorktreeStatus {
+    /// The checkout's folder.
+    pub checkout: String,
+    /// The branch that has its commits. `null` while some of the work is only in the checkout.
+    pub branch: Option<String>,
+    /// The ref that has the edits which no step committed.
+    pub uncommitted: Option<String>,
+    /// The refs that have the rest: other branches, tags, stashes, and work in submodules.
+    pub other_refs: Vec<String>,
+    /// Why the work could not be copied to the repository.
+    pub error: Option<String>,
 }
 
 /// Where one step of a run stands.
@@ -63,7 +88,7 @@ pub struct StepStatus {
     /// The files of its current result, by name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub files: Map<String, Value>,
-    /// Its latest job. For a result that a fork shares, that is a job of the other run.
+    /// Its latest job or, if an item has failed, that item's. For a result that a fork shares, that is a job of the other run.
     pub job_id: Option<Id>,
     /// Every job that it has had in this run, oldest first.
     pub jobs: Vec<Id>,
@@ -108,6 +133,19 @@ words! {
 }
 
 impl RunStatus {
+    /// The run's `tokens` as `figure` writes them, with a `~` before an estimate.
+    pub(crate) fn marked_tokens(&self, figure: impl Fn(u64) -> String) -> Option<String> {
+        let mark = if self.estimated { "~" } else { "" };
+        (self.tokens > 0).then(|| format!("{mark}{}", figure(self.tokens)))
+    }
+
+    /// The run's `cost` as `figure` writes it, marked if it is an estimate or only a part.
+    pub(crate) fn marked_cost(&self, figure: impl Fn(f64) -> String) -> Option<String> {
+        let mark = if self.estimated { "~" } else { "" };
+        let note = if self.cost_partial { " (partial: some tokens have no price)" } else { "" };
+        self.cost.map(|cost| format!("{mark}{}{note}", figure(cost)))
+    }
+
     /// The gates that count in the score, with their steps. One that is not named after its step is `STEP.GATE`.
     pub(crate) fn gates(&self) -> impl Iterator<Item = (String, &StepStatus, &GateStatus)> {
         self.steps.iter().filter(|(_, step)| !step.called).flat_map(|(name, step)| {
@@ -134,6 +172,7 @@ impl Projection {
 
     fn status_with(&self, nodes: &[NodeId], steps: impl Iterator<Item = (NodeId, StepStatus)>) -> RunStatus {
         let (run, start) = (&self.run, &self.run.start);
+        let spent = self.spent();
         let mut waiting: Vec<_> =
             self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
         waiting.sort_by_key(|job| (job.status.created_at, job.status.position));
@@ -151,11 +190,14 @@ impl Projection {
             steps: steps.map(|(node, step)| (run.nodes[node].name.to_string(), step)).collect(),
             outputs: run.end.as_ref().map(|end| end.outputs.clone()).unwrap_or_default(),
             report: run.report_of_state(),
-            tokens: run.spent.tokens,
-            cost: run.spent.usd,
+            tokens: spent.tokens,
+            cost: spent.usd,
+            cost_partial: spent.unpriced && spent.usd.is_some(),
+            estimated: spent.estimated,
             lineup: start.lineup.as_ref().map(|lineup| lineup.name.clone()),
             labels: start.labels.clone(),
             fork: start.fork.clone(),
+            worktree: None,
             started_at: self.started_at,
             updated_at: self.updated_at,
         }
@@ -182,13 +224,21 @@ impl Projection {
         });
         let items = match (&state.phase, result) {
             (Phase::Working(work), _) => Some((work.done, work.count)),
-            (_, result) => result.map(|result| (result.slots.len(), result.slots.len())),
+            (_, result) => result.map(|result| {
+                (result.slots.iter().filter(|slot| slot.ending.is_some()).count(), result.count)
+            }),
         };
+        let failed_item =
+            result.and_then(|result| result.telling_slot()).filter(|slot| slot.failure().is_some());
         StepStatus {
             state: self.step_state(node),
             output: Value::Null,
             files: Map::new(),
-            job_id: latest.or_else(|| Some(&result?.slots.last()?.latest)).cloned(),
+            job_id: failed_item
+                .map(|slot| &slot.latest)
+                .or(latest)
+                .or_else(|| Some(&result?.slots.last()?.latest))
+                .cloned(),
             jobs: Vec::new(),
             reworks: state.rung,
             gates: gates.collect(),

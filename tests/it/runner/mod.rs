@@ -17,6 +17,7 @@ use jobledger::contract::{Actor, Capability, Failure, Outcome};
 use jobledger::engine::{Runner, Site, Work};
 use jobledger::ledger::{Attachments, Commit, Ledger};
 use jobledger::value::{FileRef, from_value, parse_document, to_value};
+use jobledger::workflow::run::Edition;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -85,7 +86,14 @@ impl Desk {
             "outputs": outputs, "write_scope": capability.write_scope,
         });
         let (contract, site) = (from_value(&contract).unwrap(), Arc::new(self.site.clone()));
-        Work { contract, capability: Arc::new(capability), site, key: "the-key".into() }
+        Work {
+            edition: Edition::CURRENT,
+            contract,
+            capability: Arc::new(capability),
+            site,
+            key: "the-key".into(),
+            planner: None,
+        }
     }
 
     async fn finish(&self, work: Work) -> Outcome {

@@ -117,11 +117,15 @@ impl Process {
             return Ok(self.cwd.join(name));
         }
         let folders = self.env.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
-        folders
-            .map(|folder| self.cwd.join(folder).join(name))
-            .find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file())
+        find_among(folders.map(|folder| self.cwd.join(folder)), name)
             .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "there is no such program on the PATH"))
     }
+}
+
+/// The first program of that name in the folders.
+pub(super) fn find_among(folders: impl IntoIterator<Item = PathBuf>, name: &OsStr) -> Option<PathBuf> {
+    let mut candidates = folders.into_iter().map(|folder| folder.join(name));
+    candidates.find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file())
 }
 
 impl Drop for StopOnDrop {

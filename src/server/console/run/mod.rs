@@ -119,8 +119,8 @@ fn figures(visit: &Visit, RunView { status, .. }: &RunView, is_past: bool) -> Ma
         ("Score", status.score.map(score)),
         ("Reworks", Some(status.reworks.to_string())),
         ("Time", Some(time(end.since(status.started_at).as_secs_f64()))),
-        ("Tokens", (status.tokens > 0).then(|| tokens(status.tokens as f64))),
-        ("Cost", status.cost.map(dollars)),
+        ("Tokens", status.marked_tokens(|count| tokens(count as f64))),
+        ("Cost", status.marked_cost(dollars)),
     ];
     html! { dl.figures { @for (name, figure) in figures { @if let Some(figure) = figure { div { dt { (name) } dd { (figure) } } } } } }
 }

@@ -100,7 +100,11 @@ fn state(job: &Attempt, view: &RunView) -> &'static str {
 }
 
 fn spend(job: &Attempt) -> String {
-    let parts =
-        [job.model.clone(), job.tokens.map(|count| tokens(count as f64) + " tok"), job.cost.map(dollars)];
+    let mark = if job.estimated { "~" } else { "" };
+    let parts = [
+        job.model.clone(),
+        job.tokens.map(|count| format!("{mark}{} tok", tokens(count as f64))),
+        job.cost.map(|cost| format!("{mark}{}", dollars(cost))),
+    ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }

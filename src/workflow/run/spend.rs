@@ -1,0 +1,72 @@
+//! What jobs have spent, and whether a run's budget lets another start.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::value::is_default;
+use crate::workflow::Budget;
+
+/// Tokens and US dollars.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spend {
+    pub tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usd: Option<f64>,
+    /// Some of the tokens have no price, so `usd` leaves them out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unpriced: bool,
+    /// Some of the tokens were estimated rather than counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub estimated: bool,
+}
+
+impl Spend {
+    /// What the `audit` section of a contract says that its job spent.
+    pub(crate) fn of(audit: &Map<String, Value>) -> Self {
+        // A worker reports its own spend, and must not be able to refill a budget with a negative one.
+        let amount = |key: &str| audit.get(key).and_then(Value::as_f64).map(|amount| amount.max(0.0));
+        let tokens = amount("tokens").unwrap_or_default().ceil() as u64;
+        let usd = amount("cost");
+        Self {
+            tokens,
+            usd,
+            unpriced: tokens > 0 && usd.is_none(),
+            estimated: audit.get("estimated") == Some(&Value::Bool(true)),
+        }
+    }
+
+    pub(crate) fn is_nothing(&self) -> bool {
+        self.tokens == 0 && self.usd.unwrap_or_default() == 0.0
+    }
+
+    pub(crate) fn add(&mut self, more: Self) {
+        self.tokens = self.tokens.saturating_add(more.tokens);
+        // To a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
+        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
+        self.unpriced |= more.unpriced;
+        self.estimated |= more.estimated;
+    }
+
+    /// How much of `budget` is spent, in words, if all of it is.
+    pub(crate) fn exhausts(&self, budget: Budget) -> Option<Exhausted> {
+        let usd = self.usd.unwrap_or_default();
+        let of_tokens = budget.tokens.filter(|limit| self.tokens >= *limit).map(|limit| Exhausted {
+            amount: format!("{} of {limit} tokens", self.tokens),
+            is_exceeded: self.tokens > limit,
+        });
+        let of_dollars = budget
+            .usd
+            .filter(|limit| usd >= *limit)
+            .map(|limit| Exhausted { amount: format!("${usd:.4} of ${limit}"), is_exceeded: usd > limit });
+        of_dollars.into_iter().chain(of_tokens).max_by_key(|exhausted| exhausted.is_exceeded)
+    }
+}
+
+/// A budget with nothing left in it.
+pub(crate) struct Exhausted {
+    /// Such as `120 of 100 tokens`.
+    pub amount: String,
+    /// More was spent than the budget allows, rather than exactly all of it.
+    pub is_exceeded: bool,
+}
