@@ -10,7 +10,7 @@ mod function;
 mod preflight;
 pub(crate) mod process;
 mod prompt;
-mod report;
+pub(super) mod report;
 mod scratch;
 mod script;
 mod secrets;
