@@ -65,7 +65,9 @@ impl Files {
     }
 
     pub(super) fn download(&mut self, remote: &Remote, named: &[FileRef]) -> Result<()> {
-        for file in named {
+        // A folder may list one artifact many times, as it does for its empty folders.
+        let mut seen = BTreeSet::new();
+        for file in named.iter().filter(|file| seen.insert((file.sha256, file.kind))) {
             let mut copy = tempfile::tempfile().map_err(no_room)?;
             match block_on(remote.download(&file.sha256, &mut copy)) {
                 // A value can look like a reference to something that was never stored.

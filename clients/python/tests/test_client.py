@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import itertools
+import json
 import os
 import pickle
 import socket
@@ -191,6 +192,9 @@ def test_a_folder_has_the_digest_that_the_program_gives_it(server, ledger, tmp_p
     for name, data in {"deep/big": os.urandom(1 << 20), "\uff5e": b"", "😀\n": b"a", "run": b"#!"}.items():
         (folder / name).write_bytes(data)
     (folder / "run").chmod(0o755)
+    (folder / "deep/empty").mkdir()
+    for name, target in {"deep/up": "../run", "absolute": folder / "deep", "dangling": "none"}.items():
+        (folder / name).symlink_to(target)
     stored = ledger.store(folder)
     (tmp_path / "take.yaml").write_text("input: {data: file}")
     ledger.declare_capability(tmp_path / "take.yaml", reason="r")
@@ -204,6 +208,18 @@ def test_a_folder_has_the_digest_that_the_program_gives_it(server, ledger, tmp_p
     (folder / "link").symlink_to(tmp_path / "take.yaml")
     with pytest.raises(errors.BadInput, match="leaves the folder"):
         ledger.store(folder)
+
+
+@pytest.mark.parametrize(
+    "links", [{"a": "/"}, {"a": ".."}, {"d/a": "..", "e": "d/a/.."}, {"d/a": "..", "d/a/b": "../.."}]
+)
+def test_a_made_up_manifest_makes_no_link_out_of_its_folder(ledger, tmp_path, links):
+    def entry(target):
+        return {"link": target, "sha256": ledger.store(target.encode())["sha256"], "size": len(target)}
+
+    manifest = ledger.store(json.dumps({name: entry(target) for name, target in links.items()}).encode())
+    with pytest.raises(errors.BadInput, match="link"):
+        ledger.restore({**manifest, "path": "in", "type": "folder"}, tmp_path / "copy")
 
 
 def test_a_private_server_leaves_only_its_record(tmp_path):

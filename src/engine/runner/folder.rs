@@ -38,6 +38,14 @@ struct Wanted<'v> {
     aside: PathBuf,
 }
 
+/// What a path holds, as far as two references can share it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Content {
+    Folder,
+    File(Digest),
+    Link(Digest),
+}
+
 impl JobFolder {
     pub(crate) fn path(&self) -> &Path {
         &self.fresh.path
@@ -175,19 +183,35 @@ fn clashes(ledger: &Ledger, wanted: &[Wanted]) -> Result<HashSet<PathBuf>> {
     if !by_path.keys().any(is_nested) {
         return Ok(clashing);
     }
-    let mut leaves: Vec<(PathBuf, Digest, &PathBuf)> = Vec::new();
+    let mut members: Vec<(PathBuf, Content, &PathBuf)> = Vec::new();
     for (path, file) in &by_path {
-        leaves.extend(ledger.files_of(file)?.iter().map(|leaf| (normal(&leaf.path), leaf.sha256, path)));
+        for member in ledger.files_of(file)?.iter().chain([*file]) {
+            members.push((normal(&member.path), content(member), path));
+        }
     }
-    // Paths sort part by part, so whatever needs a file's path to be a folder comes right after it.
-    leaves.sort();
-    for pair in leaves.windows(2) {
-        let ((first, first_digest, one), (second, second_digest, other)) = (&pair[0], &pair[1]);
-        if second.starts_with(first) && (first, first_digest) != (second, second_digest) {
+    // Paths sort part by part, so whatever needs a file's or a link's path to be a folder comes right after it.
+    members.sort();
+    for pair in members.windows(2) {
+        let (first, first_content, one) = &pair[0];
+        let (second, second_content, other) = &pair[1];
+        let is_clash = if first == second {
+            first_content != second_content
+        } else {
+            second.starts_with(first) && *first_content != Content::Folder
+        };
+        if is_clash {
             clashing.extend([one.to_path_buf(), other.to_path_buf()]);
         }
     }
     Ok(clashing)
+}
+
+fn content(file: &FileRef) -> Content {
+    match file.kind {
+        FileKind::Folder => Content::Folder,
+        FileKind::File | FileKind::Executable => Content::File(file.sha256),
+        FileKind::Link => Content::Link(file.sha256),
+    }
 }
 
 /// One spelling for `a/b`, `./a/b` and `a//b/`.

@@ -1,11 +1,11 @@
 //! Stores one file or folder that a job produced, unless it holds what must not be kept.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     path::{Path, PathBuf},
 };
 
-use super::collect::{Places, unreadable, within};
+use super::collect::{Places, unreadable};
 use super::{Attempt, failed};
 use crate::contract::Failure;
 use crate::value::FileRef;
@@ -37,17 +37,21 @@ impl Attempt {
     fn inspect(&self, top: &Path) -> Result<(), String> {
         let limit_bytes = self.runner.host().limits.file_bytes;
         let mut total_bytes = 0;
-        for entry in walkdir::WalkDir::new(top).follow_links(true) {
+        for entry in walkdir::WalkDir::new(top) {
             let entry = entry.map_err(|cause| format!("cannot be read: {cause}"))?;
             let inner = entry.path().strip_prefix(top).unwrap_or(top).to_string_lossy();
             let blame = |fault: String| {
                 if inner.is_empty() { fault } else { format!("holds `{inner}`, which {fault}") }
             };
-            if entry.path_is_symlink() {
-                within(entry.path(), top).map_err(blame)?;
-            }
             if let Some(name) = self.secrets.found_in(inner.as_bytes()) {
                 return Err(format!("holds a file named after the secret {name}"));
+            }
+            if entry.file_type().is_symlink() {
+                let target = fs::read_link(entry.path()).map_err(unreadable).map_err(blame)?;
+                if let Some(name) = self.secrets.found_in(target.as_os_str().as_encoded_bytes()) {
+                    return Err(blame(format!("is a link named after the secret {name}")));
+                }
+                continue;
             }
             if entry.file_type().is_dir() {
                 continue;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use jobledger::ledger::Attachments;
-use jobledger::value::{Digest, FileRef};
+use jobledger::value::{Digest, FileKind, FileRef};
 
 use super::fold::assert_equals_fold;
 use super::*;
@@ -114,6 +114,55 @@ fn nothing_outside_a_folder_is_read_or_written() {
 
     let file = FileRef { path: "../escaped".into(), ..store(&desk, &outside).unwrap() };
     refused(desk.ledger.restore(&file, &inner), Code::BadInput);
+}
+
+#[test]
+fn a_manifest_of_regular_files_holds_only_their_digests_and_sizes() {
+    let (desk, source) = (Desk::new(), tempfile::tempdir().unwrap());
+    fs::create_dir(source.path().join("deep")).unwrap();
+    fs::write(source.path().join("deep/a"), "a").unwrap();
+    let manifest = format!(r#"{{"deep/a":{{"sha256":"{}","size":1}}}}"#, Digest::of("a"));
+    assert_eq!(store(&desk, source.path()).unwrap().sha256, Digest::of(manifest));
+}
+
+#[test]
+fn a_made_up_manifest_or_link_reaches_nothing_outside_its_folder() {
+    let desk = Desk::new();
+    let put = |path: &str, kind, text: &str| {
+        let mut commit = Commit::new(&actor("aiko"));
+        let file = desk.ledger.attach_bytes(&mut commit.attachments, path, text.as_bytes()).unwrap();
+        desk.ledger.commit(commit).unwrap();
+        FileRef { kind, ..file }
+    };
+    let file = |text: &str| json!({"sha256": put("a", FileKind::File, text).sha256, "size": text.len()});
+    let link = |target: &str| json!({"link": target, "sha256": file(target)["sha256"], "size": target.len()});
+    let manifests = [
+        json!({"a": link("/")}),
+        json!({"a": link("..")}),
+        json!({".": link("a")}),
+        json!({"./././a": link("../..")}),
+        json!({"d/a": link(".."), "e": link("d/a/..")}),
+        json!({"d/a": link(".."), "d//a/b": link("../..")}),
+        json!({"a": link("."), "a/b": file("text")}),
+        json!({"a": {"link": "b", "sha256": file("..")["sha256"], "size": 2}}),
+        json!({"a": {"folder": true, "sha256": file("text")["sha256"], "size": 4}}),
+    ];
+    let target = tempfile::tempdir().unwrap();
+    for manifest in manifests {
+        let folder = put("in", FileKind::Folder, &manifest.to_string());
+        refused(desk.ledger.restore(&folder, target.path()), Code::BadInput);
+        assert_eq!(fs::read_dir(target.path()).unwrap().count(), 0, "{manifest}");
+    }
+
+    // A claim lists links one by one. The second would lie higher than its path says.
+    refused(desk.ledger.restore(&put("a", FileKind::Link, ".."), target.path()), Code::BadInput);
+    desk.ledger.restore(&put("d/a", FileKind::Link, ".."), target.path()).unwrap();
+    refused(desk.ledger.restore(&put("d/a/b", FileKind::Link, "../.."), target.path()), Code::BadInput);
+
+    let outside = tempfile::tempdir().unwrap();
+    symlink(outside.path(), target.path().join("out")).unwrap();
+    refused(desk.ledger.restore(&put("out/a", FileKind::File, "text"), target.path()), Code::BadInput);
+    assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
 }
 
 #[test]

@@ -1,11 +1,12 @@
 //! What goes into a job's folder, and what is taken from it.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use jobledger::value::{Digest, from_value};
 use serde_json::json;
 
 use super::Desk;
+use crate::{server::Served, support::Project};
 
 const LIST: &str = "run: find . -type f | LC_ALL=C sort | xargs -r grep -H .";
 
@@ -37,6 +38,78 @@ async fn different_files_with_one_path_are_kept_apart_and_the_inputs_say_where()
 
     let nested = json!({"old": desk.store("src", &[("src/a", "old")]), "new": desk.file("src/a", "new")});
     assert_eq!(desk.output(LIST, nested).await["text"], "./new/src/a:new\n./old/src/a:old\n");
+}
+
+#[tokio::test]
+async fn an_input_may_fill_anothers_empty_folder_but_is_never_written_through_its_link() {
+    let desk = Desk::new();
+    let make = "{run: 'mkdir -p src/empty; ln -s empty src/link', files: {src: src}}";
+    let source = desk.run(make, json!({})).await.files.remove("src");
+    let list = "run: find . -type f -o -type l | LC_ALL=C sort | tr '\\n' ' '";
+    let within = json!({"source": source, "more": desk.file("src/empty/a", "a")});
+    assert_eq!(desk.output(list, within).await["text"], "./src/empty/a ./src/link ");
+    let through = json!({"source": source, "more": desk.file("src/link/a", "a")});
+    assert_eq!(desk.output(list, through).await["text"], "./more/src/link/a ./source/src/link ");
+}
+
+/// A script that makes the folder `tree`, and what `describe` says of that.
+const MAKE_TREE: &str = "mkdir -p tree/empty/inner tree/lib; echo v2 > tree/lib/v2
+    ln -s v2 tree/lib/latest; ln -s ../lib/latest tree/lib/up; ln -s lib tree/alias; ln -s . tree/loop
+    ln -s nowhere tree/dangling; ln -s $PWD/tree/lib/v2 tree/absolute";
+const TREE: &str = "absolute -> lib/v2, alias -> lib, dangling -> nowhere, empty/, empty/inner/, lib/, \
+    lib/latest -> v2, lib/up -> ../lib/latest, lib/v2, loop -> .";
+
+fn describe(folder: &Path) -> String {
+    let line = |entry: walkdir::DirEntry| {
+        let name = entry.path().strip_prefix(folder).unwrap().display();
+        match entry.path().read_link() {
+            Ok(target) => format!("{name} -> {}", target.display()),
+            Err(_) if entry.file_type().is_dir() => format!("{name}/"),
+            Err(_) => name.to_string(),
+        }
+    };
+    let entries = walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name();
+    entries.into_iter().map(|entry| line(entry.unwrap())).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn a_folder_keeps_its_links_and_empty_folders_on_every_way_in_and_out() {
+    let pass_on = json!({
+        "inputs": {"tree": "file"},
+        "steps": {
+            "copy": {"with": {"tree": "${{ inputs.tree }}"}, "run": "mv tree copy", "files": {"tree": "copy"}},
+            "work": {"needs": "copy", "worker": "q", "with": {"tree": "${{ steps.copy.files.tree }}"}, "files": {"tree": "copy/"}},
+        },
+        "outputs": {"tree": "${{ steps.work.files.tree }}"},
+    });
+    let story = |project: &Project| {
+        project.write("w.yaml", pass_on.to_string());
+        assert!(project.program("sh").args(["-ec", MAKE_TREE]).status().unwrap().success());
+        project.run("run w.yaml --id r --input tree=tree").exits(5);
+        project.ok("claim q --into claimed");
+        project.ok("finish r.work.1 --file tree=claimed/copy --reason done");
+        project.ok("resume r --out out");
+        project.ok("attempts r --out attempts");
+        let sha256 = project.json("artifact put tree")["sha256"].take();
+        project.ok(&format!("artifact get {} --folder --out got", sha256.as_str().unwrap()));
+        let attempt = walkdir::WalkDir::new(project.path().join("attempts")).into_iter().flatten();
+        let attempt = attempt.map(|entry| entry.into_path()).find(|path| path.ends_with("files/copy"));
+        for folder in ["claimed/copy".into(), "out/copy".into(), "got".into(), attempt.unwrap()] {
+            assert_eq!(describe(&project.path().join(&folder)), TREE, "{folder:?}");
+        }
+        project.ok("verify");
+    };
+    story(&Served::start(Project::new(), ""));
+
+    let project = Project::new();
+    story(&project);
+    project.ok("backup saved");
+    project.ok("resume r --ledger saved --out restored");
+    assert_eq!(describe(&project.path().join("restored/copy")), TREE);
+    let target = format!("artifact get {}", Digest::of("../lib/latest"));
+    assert_eq!(project.ok(&target), "../lib/latest");
+    project.ok("erase r --reason asked");
+    project.fails(&target, 2, "unknown-artifact");
 }
 
 #[tokio::test]
@@ -75,7 +148,7 @@ async fn a_declared_file_must_be_a_real_file_in_the_folder() {
         ("ln -s $JOBLEDGER_WORKSPACE/jobledger.yaml out", "is a symlink that leaves"),
         ("mkdir out; ln -s $JOBLEDGER_WORKSPACE out/in", "holds `in`, which is a symlink that leaves"),
         ("ln -s nowhere out", "leads nowhere"),
-        ("mkdir out; ln -s . out/loop", "loop"),
+        ("mkdir out; ln -s . out/here; ln -s here/.. out/up", "holds `up`, which is a symlink that leaves"),
         ("mkfifo out", "not a regular file"),
         ("mkdir out; mkfifo out/pipe", "holds `pipe`"),
         ("seq 1000 > out", "larger than `limits.file_bytes`"),

@@ -17,6 +17,8 @@ from ._http import Http, Request, Retries
 from ._io import CHUNK_BYTES
 from .types import FileRef
 
+_EMPTY_FOLDER = b"{}"
+
 
 async def store_bytes(http: Http, data: bytes, path: str) -> FileRef:
     stored = await http.json(Request("POST", "/v1/artifacts", upload=(len(data), lambda: [data])))
@@ -27,12 +29,19 @@ async def store_path(http: Http, source: Path, path: str) -> FileRef:
     if not source.is_dir():
         return await _store_file(http, source, path)
     manifest: dict[str, Any] = {}
-    names = await http.io.call(lambda: list(_names_in(source.resolve())))
+    root = source.resolve()
+    members = await http.io.call(lambda: dict(_members_of(root)))
     # In the order and form of RFC 8785, so that a folder has one digest whoever stores it.
-    for name in sorted(names, key=lambda name: name.encode("utf-16-be")):
-        file = await _store_file(http, source / name, name)
-        mode = {"executable": True} if "type" in file else {}
-        manifest[name] = {**mode, "sha256": file["sha256"], "size": file["size"]}
+    for name in sorted(members, key=lambda name: name.encode("utf-16-be")):
+        entry = members[name]
+        if "link" in entry:
+            file = await store_bytes(http, entry["link"].encode(), name)
+        elif "folder" in entry:
+            file = await store_bytes(http, _EMPTY_FOLDER, name)
+        else:
+            file = await _store_file(http, root / name, name)
+            entry = {"executable": True} if "type" in file else {}
+        manifest[name] = {**entry, "sha256": file["sha256"], "size": file["size"]}
     listing = json.dumps(manifest, ensure_ascii=False, separators=(",", ":")).encode()
     folder = await store_bytes(http, listing, path)
     folder["size"], folder["type"] = sum(entry["size"] for entry in manifest.values()), "folder"
@@ -62,13 +71,27 @@ async def restore(http: Http, file: FileRef, folder: Path) -> Path:
         raise errors.BadInput(f"the path {file['path']!r} leaves its folder")
     target = folder / path
     if file.get("type") == "folder":
-        target.mkdir(parents=True, exist_ok=True)
+        _make_folders(folder, path)
         for name, entry in json.loads(await read(http, file["sha256"])).items():
             member: FileRef = {"path": name, "sha256": entry["sha256"]}
-            member["type"] = "executable" if entry.get("executable") else "file"
+            if entry.get("folder"):
+                if entry["sha256"] != hashlib.sha256(_EMPTY_FOLDER).hexdigest():
+                    raise errors.BadInput(f"{name!r} is not an empty folder")
+                member["type"] = "folder"
+            elif entry.get("link") is not None:
+                member["type"] = "link"
+            elif entry.get("executable"):
+                member["type"] = "executable"
             await restore(http, member, target)
         return target
-    target.parent.mkdir(parents=True, exist_ok=True)
+    _make_folders(folder, path.parent)
+    if file.get("type") == "link":
+        leads_to = (await read(http, file["sha256"])).decode(errors="replace")
+        if not _stays_inside(file["path"], leads_to):
+            raise errors.BadInput(f"the link {file['path']!r} leaves its folder")
+        target.unlink(missing_ok=True)
+        target.symlink_to(leads_to)
+        return target
     # Under another name until it is whole, and never written through a link.
     draft = target.with_name(f".{os.urandom(8).hex()}")
     mode = 0o777 if file.get("type") == "executable" else 0o666
@@ -101,16 +124,53 @@ async def _store_file(http: Http, source: Path, path: str) -> FileRef:
     return file
 
 
-def _names_in(root: Path, within: str = "") -> Iterator[str]:
-    """The files in a folder, apart from ledgers. A link is followed only if it stays inside."""
-    for path in (root / within).iterdir():
-        real = path.resolve()
-        if path.is_symlink() and (root not in real.parents or real in path.parents):
-            raise errors.BadInput(f"cannot store {path}: it is a link that leaves the folder, or a loop")
-        if not path.is_dir():
-            yield within + path.name
-        elif path.name != ".jobledger":
-            yield from _names_in(root, f"{within}{path.name}/")
+def _members_of(root: Path, within: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """The files, links and empty folders in a folder, apart from ledgers. No link is followed."""
+    paths = [path for path in (root / within).iterdir() if path.name != ".jobledger"]
+    if within and not paths:
+        yield within.removesuffix("/"), {"folder": True}
+    for path in paths:
+        name = within + path.name
+        if path.is_symlink():
+            yield name, {"link": _link_target(root, name)}
+        elif path.is_dir():
+            yield from _members_of(root, f"{name}/")
+        else:
+            yield name, {}
+
+
+def _link_target(root: Path, name: str) -> str:
+    """A link that stays inside only while the folder is where it is gets the relative path to that place."""
+    link = root / name
+    written = os.readlink(link)
+    if _stays_inside(name, written):
+        return written
+    if not link.exists() or not link.resolve().is_relative_to(root):
+        raise errors.BadInput(f"cannot store {link}: it is a link that leaves the folder")
+    return os.path.relpath(link.resolve(), link.parent)
+
+
+def _stays_inside(path: str, target: str) -> bool:
+    """Whether a link climbs no higher than its own depth, and only before it descends.
+
+    Any chain of such links stays in the folder. `a/../b` would climb from wherever a link `a` leads.
+    """
+    if not target or target.startswith("/") or "\0" in target:
+        return False
+    steps = PurePosixPath(target).parts
+    climbs = steps.count("..")
+    return climbs < len(PurePosixPath(path).parts) and ".." not in steps[climbs:]
+
+
+def _make_folders(root: Path, path: PurePosixPath) -> None:
+    """Makes each folder of `path` under `root`, never through a link."""
+    root.mkdir(parents=True, exist_ok=True)
+    folder = root
+    for name in path.parts:
+        folder /= name
+        if folder.is_symlink() or folder.is_file():
+            raise errors.BadInput(f"{folder} is a link or a file, where a folder must go")
+        folder.mkdir(exist_ok=True)
 
 
 async def _copy(http: Http, sha256: str, target: BinaryIO) -> None:

@@ -3,23 +3,24 @@
 //! A large one is a file of its own, synced before any event names it. A small one is attached to a
 //! commit and rides in the log, so it costs no sync.
 
+mod restore;
+mod scan;
+
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::store::{Store, copy_hashing, failed};
-use super::{FOLDER, Ledger, index::Key, log::large};
+use super::{Ledger, index::Key, log::large};
 use crate::contract::{Content, Event};
-use crate::value::{self, Digest, FileKind, FileRef, Manifest, ManifestEntry, is_inside};
+use crate::value::{Digest, FileKind, FileRef, Manifest, ManifestEntry};
 use crate::{Code, Error, Result};
+use scan::refer_to_path;
 
 /// Past this, small artifacts become files too, which bounds a commit's memory.
 const ATTACHED_BYTES_MAX: usize = 32 << 20;
-const FOLDER_FILES_MAX: usize = 200_000;
 
 /// Small artifacts that wait for a commit. Until then their digests name nothing.
 #[derive(Clone, Debug, Default)]
@@ -96,8 +97,8 @@ impl Ledger {
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
     }
 
-    /// Stores the file or folder at `source`, to appear as `path`. Within a folder, a link is followed
-    /// only if it stays inside, empty folders are not kept, and ledgers are left out.
+    /// Stores the file or folder at `source`, to appear as `path`. A folder keeps its empty folders and
+    /// its links, but not its ledgers. One with a link that leaves it is refused.
     pub fn attach_path(&self, attachments: &mut Attachments, path: &str, source: &Path) -> Result<FileRef> {
         refer_to_path(path, source, &mut |path, bytes| self.attach_reader(attachments, path, bytes))
     }
@@ -139,40 +140,18 @@ impl Ledger {
         read.map(|_| bytes).map_err(|cause| Error::io(format_args!("read the artifact {sha256}"), cause))
     }
 
-    /// The files that a reference stands for: itself, or all within a folder, with paths under the folder's.
+    /// The files that a reference stands for: itself, or the files, links and empty folders within a
+    /// folder, with paths under the folder's.
     pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
         if file.kind != FileKind::Folder {
             return Ok(vec![file.clone()]);
         }
         let manifest: Manifest = serde_json::from_slice(&self.read_artifact(&file.sha256)?)
             .map_err(|_| Error::new(Code::BadInput, format!("{} is not a stored folder", file.path)))?;
+        file.check_manifest(&manifest)?;
         Ok(listed_in(file, manifest))
     }
-
-    /// Writes a file or folder to its path under `folder`, replacing files of the same names.
-    pub fn restore(&self, file: &FileRef, folder: &Path) -> Result<()> {
-        let target_of = |file: &FileRef| match is_inside(&file.path) {
-            true => Ok(folder.join(&file.path)),
-            false => Err(Error::new(Code::BadInput, format!("the path `{}` leaves its folder", file.path))),
-        };
-        if file.kind == FileKind::Folder {
-            fs::create_dir_all(target_of(file)?).map_err(failed("write in", folder))?;
-        }
-        for file in self.files_of(file)? {
-            let target = target_of(&file)?;
-            let mode = if file.kind == FileKind::Executable { 0o777 } else { 0o666 };
-            fs::create_dir_all(target.with_file_name("")).map_err(failed("write in", folder))?;
-            // A new file, so that nothing is written through a link.
-            _ = fs::remove_file(&target);
-            let created = File::options().write(true).create_new(true).mode(mode).open(&target);
-            self.copy_artifact(&file.sha256, &mut created.map_err(failed("write", &target))?)?;
-        }
-        Ok(())
-    }
 }
-
-/// Takes in a file's bytes, and refers to them by the given path.
-type Keep<'a> = &'a mut dyn FnMut(&str, &mut dyn Read) -> Result<FileRef>;
 
 /// The reference that [`Ledger::attach_path`] would give, without storing anything.
 pub(crate) fn hash_path(path: &str, source: &Path) -> Result<FileRef> {
@@ -180,54 +159,6 @@ pub(crate) fn hash_path(path: &str, source: &Path) -> Result<FileRef> {
         let (sha256, size) = copy_hashing(bytes, &mut io::sink()).map_err(failed("read", source))?;
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
     })
-}
-
-fn refer_to_path(path: &str, source: &Path, store: Keep) -> Result<FileRef> {
-    let root = source.canonicalize().map_err(|cause| unusable(source, cause))?;
-    if !root.is_dir() {
-        return refer_to_file(path, source, store);
-    }
-    let mut manifest = Manifest::new();
-    let mut walk = walkdir::WalkDir::new(&root)
-        .follow_links(true)
-        .into_iter()
-        .filter_entry(|entry| entry.file_name() != FOLDER);
-    while let Some(entry) = walk.next().transpose().map_err(|cause| unusable(source, cause))? {
-        if entry.path_is_symlink()
-            && !entry.path().canonicalize().is_ok_and(|target| target.starts_with(&root))
-        {
-            return Err(unusable(entry.path(), "it is a link that leaves the folder"));
-        }
-        if entry.file_type().is_dir() {
-            continue;
-        }
-        if manifest.len() == FOLDER_FILES_MAX {
-            return Err(Error::new(Code::TooLarge, format!("{path} has more than {FOLDER_FILES_MAX} files")));
-        }
-        let name = entry.path().strip_prefix(&root).ok().and_then(Path::to_str);
-        let name = name.ok_or_else(|| unusable(entry.path(), "its name is not UTF-8"))?;
-        let FileRef { sha256, size, kind, .. } = refer_to_file(name, entry.path(), store)?;
-        manifest.insert(
-            name.to_owned(),
-            ManifestEntry { sha256, size: size.unwrap_or(0), executable: kind == FileKind::Executable },
-        );
-    }
-    let stored = store(path, &mut value::canonical(&value::to_value(&manifest)).as_slice())?;
-    Ok(FileRef {
-        size: Some(manifest.values().map(|entry| entry.size).sum()),
-        kind: FileKind::Folder,
-        ..stored
-    })
-}
-
-fn refer_to_file(path: &str, source: &Path, store: Keep) -> Result<FileRef> {
-    let metadata = fs::metadata(source).map_err(|cause| unusable(source, cause))?;
-    if !metadata.is_file() {
-        return Err(unusable(source, "it is not a regular file"));
-    }
-    let stored = store(path, &mut File::open(source).map_err(|cause| unusable(source, cause))?)?;
-    let is_executable = metadata.permissions().mode() & 0o100 != 0;
-    Ok(FileRef { kind: if is_executable { FileKind::Executable } else { FileKind::File }, ..stored })
 }
 
 /// The bytes that an `artifact_stored` event carries.
@@ -265,7 +196,7 @@ fn listed_in(folder: &FileRef, manifest: Manifest) -> Vec<FileRef> {
         path: format!("{}/{name}", folder.path.trim_end_matches('/')),
         sha256: entry.sha256,
         size: Some(entry.size),
-        kind: if entry.executable { FileKind::Executable } else { FileKind::File },
+        kind: entry.kind(),
     };
     manifest.into_iter().map(within).collect()
 }
@@ -283,9 +214,4 @@ pub(super) fn copy_checked(
     let (found, length) = copy_hashing(&mut source, target)
         .map_err(|cause| Error::io(format_args!("copy the artifact {sha256}"), cause))?;
     if found == *sha256 { Ok(length) } else { Err(changed(sha256)) }
-}
-
-fn unusable(source: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::BadInput, format!("cannot store {}: {cause}", source.display()))
-        .with_hint("check the path and what it leads to")
 }

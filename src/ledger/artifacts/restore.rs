@@ -1,0 +1,93 @@
+//! Writes stored files and folders to disk. Whoever made their references and manifests is not trusted.
+//!
+//! Two rules keep everything inside the destination, in whatever order things are restored:
+//! - Nothing is written through a link, so each path has the depth that it spells.
+//! - A link climbs no higher than its own depth, and only before it descends.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use crate::ledger::{Ledger, store::failed};
+use crate::value::{Digest, FileKind, FileRef, ManifestEntry, is_inside};
+use crate::{Code, Error, Result};
+
+/// No system takes a longer target.
+const LINK_BYTES_MAX: u64 = 4096;
+
+impl Ledger {
+    /// Writes a file or folder to its path under `folder`, replacing files and links of the same names.
+    /// It refuses to write through a link beneath `folder`, and to make a link that leaves it.
+    pub fn restore(&self, file: &FileRef, folder: &Path) -> Result<()> {
+        let top = relative(file)?;
+        let members = self.files_of(file)?;
+        fs::create_dir_all(folder).map_err(failed("write in", folder))?;
+        if file.kind == FileKind::Folder {
+            make_folders(folder, &top)?;
+        }
+        let mut made = PathBuf::new();
+        for member in members {
+            let path = relative(&member)?;
+            let parent = path.parent().unwrap_or(&path);
+            if parent != made {
+                make_folders(folder, parent)?;
+                made = parent.to_owned();
+            }
+            let place = folder.join(&path);
+            match member.kind {
+                FileKind::Folder => make_folders(folder, &path)?,
+                FileKind::Link => self.restore_link(&member, &place)?,
+                FileKind::File => self.restore_file(&member, &place, 0o666)?,
+                FileKind::Executable => self.restore_file(&member, &place, 0o777)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn restore_file(&self, file: &FileRef, place: &Path, mode: u32) -> Result<()> {
+        // A new file, so that nothing is written through a link.
+        _ = fs::remove_file(place);
+        let created = File::options().write(true).create_new(true).mode(mode).open(place);
+        self.copy_artifact(&file.sha256, &mut created.map_err(failed("write", place))?)?;
+        Ok(())
+    }
+
+    fn restore_link(&self, link: &FileRef, place: &Path) -> Result<()> {
+        let bytes = self.read_artifact_start(&link.sha256, LINK_BYTES_MAX)?;
+        if Digest::of(&bytes) != link.sha256 {
+            return Err(Error::new(Code::BadInput, format!("`{}` is not a stored link", link.path)));
+        }
+        let target = str::from_utf8(&bytes).unwrap_or_default();
+        if !ManifestEntry::link_stays_inside(&link.path, target) {
+            return Err(Error::new(Code::BadInput, format!("the link `{}` leaves its folder", link.path)));
+        }
+        _ = fs::remove_file(place);
+        symlink(target, place).map_err(failed("write", place))
+    }
+}
+
+/// A reference's path, with nothing in it but names.
+fn relative(file: &FileRef) -> Result<PathBuf> {
+    if !is_inside(&file.path) {
+        return Err(Error::new(Code::BadInput, format!("the path `{}` leaves its folder", file.path)));
+    }
+    Ok(Path::new(&file.path).components().filter(|part| *part != Component::CurDir).collect())
+}
+
+/// Makes each folder of `path` under `root`, unless it is there already as a real folder.
+fn make_folders(root: &Path, path: &Path) -> Result<()> {
+    let mut folder = root.to_owned();
+    for name in path {
+        folder.push(name);
+        match fs::create_dir(&folder) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+            made => made.map_err(failed("make", &folder))?,
+        }
+        if !folder.symlink_metadata().is_ok_and(|facts| facts.is_dir()) {
+            let message = format!("{} is a link or a file, where a folder must go", folder.display());
+            return Err(Error::new(Code::BadInput, message).with_hint("remove it, or write to a new folder"));
+        }
+    }
+    Ok(())
+}
