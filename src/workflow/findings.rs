@@ -1,7 +1,12 @@
 //! Collects problems by their JSON Pointers, and works out their lines only at the end.
 
+mod key_order;
+
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+
+pub(super) use key_order::KeyOrder;
 
 use super::outline::{self, Extent};
 use super::{Problem, Severity};
@@ -75,17 +80,30 @@ pub(super) fn fault(message: impl Into<String>, hint: impl Into<String>) -> Erro
 
 #[derive(Default)]
 pub(super) struct Findings {
-    /// The name and text of each file.
-    files: Vec<(String, Option<String>)>,
+    files: Vec<File>,
     found: Vec<(Severity, Place, Error)>,
     errors: usize,
+}
+
+struct File {
+    name: String,
+    text: Option<String>,
+    /// Read on first use, since only the schemas of model steps need it.
+    key_order: OnceCell<KeyOrder>,
 }
 
 impl Findings {
     /// Registers a file, and returns the place of its root.
     pub(super) fn add_file(&mut self, name: &str, text: Option<String>) -> Place {
-        self.files.push((name.to_owned(), text));
+        self.files.push(File { name: name.to_owned(), text, key_order: OnceCell::new() });
         Place { file: self.files.len() - 1, ..Place::default() }
+    }
+
+    /// What was written at a place, with its keys in their order.
+    pub(super) fn key_order(&self, place: &Place) -> Option<&KeyOrder> {
+        let file = self.files.get(place.file)?;
+        let text = file.text.as_deref()?;
+        file.key_order.get_or_init(|| KeyOrder::read(text)).at(&place.pointer)
     }
 
     pub(super) fn error(&mut self, place: Place, error: Error) {
@@ -126,7 +144,7 @@ impl Findings {
     /// The problems, by file and then by line.
     pub(super) fn into_problems(self) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for (file, (name, text)) in self.files.iter().enumerate() {
+        for (file, File { name, text, .. }) in self.files.iter().enumerate() {
             let found: Vec<_> = self.found.iter().filter(|(_, place, _)| place.file == file).collect();
             let extents =
                 extents(text.as_deref().unwrap_or_default(), found.iter().map(|(_, place, _)| place));

@@ -1,5 +1,7 @@
 //! Schemas as people write them: whole, or as a map of properties.
 
+mod order;
+
 use serde_json::{Map, Value, json};
 
 use crate::contract::Capability;
@@ -106,6 +108,10 @@ pub(super) fn of_plan<'c>(allowed: impl Iterator<Item = (&'c str, &'c Capability
     let catalogue = allowed.map(|(name, capability)| {
         let Capability { description, input, output, files, .. } = capability;
         let mut entry = json!({"description": description, "input": input, "output": output, "files": files});
+        // The order matters only to the model that writes that output.
+        if capability.prompt.is_some() {
+            order::remove_order(&mut entry["output"]);
+        }
         entry.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
         (name, entry)
     });

@@ -96,7 +96,14 @@ impl Loader<'_> {
         if let Some(name) = uses.filter(|_| added_keys.is_empty() && step.plan.is_empty()) {
             return self.adopt(name, place);
         }
-        let digest = Digest::of_json(&(&added_keys, &step.plan)).to_string();
+        let is_prompt =
+            added.prompt.is_some() || base.as_ref().is_some_and(|(base, _)| base.prompt.is_some());
+        let reply = if is_prompt { self.findings.key_order(&place.at("output")) } else { None };
+        let digest = match reply {
+            // To a model, the same properties in another order are another question.
+            Some(reply) => Digest::of_json(&(&added_keys, &step.plan, reply.all_keys())).to_string(),
+            None => Digest::of_json(&(&added_keys, &step.plan)).to_string(),
+        };
         let key = format!("{}+{}", uses.unwrap_or_default(), &digest[..16]);
         if let Some(shared) = self.workflow.capabilities.get_mut(&key) {
             if step.in_place {
@@ -114,6 +121,7 @@ impl Loader<'_> {
             capability.name = format!("{}.{}", self.workflow.name, step.name);
         }
         self.declare(&mut capability, &mut origin, added, &folder, place);
+        self.pin_property_order(&mut capability, &folder, place);
         if !step.in_place {
             // A name of its own, or declaring it would replace its base in the ledger.
             let plans = (!step.plan.is_empty()).then_some("plan");
