@@ -1,5 +1,6 @@
 //! Model steps in whole runs: keys, lineups and budgets.
 
+use jobledger::workflow::Workflow;
 use serde_json::{Value, json};
 
 use crate::model_server::{ModelServer, anthropic, openai, openai_events, refusal, stream};
@@ -73,6 +74,67 @@ fn a_server_on_this_machine_gets_the_usual_key_if_there_is_one() {
             .map(|header| server.requests()[index].head.contains(&format!("{header} {KEY}\r\n")))
     };
     assert_eq!([0, 1, 3].map(sent), [[false, false], [true, true], [true, false]]);
+}
+
+#[test]
+fn a_placeholder_for_a_key_is_not_hidden_in_replies() {
+    let mut project = project(TWO_STEPS, ladder(&ModelServer::start([openai("Run ollama.")])));
+    project.env.push(("OPENAI_API_KEY", "ollama".into()));
+    assert_eq!(project.json("run workflow.yaml")["steps"]["first"]["output"]["text"], "Run ollama.");
+}
+
+/// The names that begin with `p_`, in the order in which `text` has them.
+fn property_names(text: &str) -> String {
+    let names: Vec<_> = text.match_indices("p_").map(|(at, _)| &text[at + 2..at + 3]).collect();
+    names.concat()
+}
+
+#[test]
+fn properties_reach_the_request_and_the_prompt_in_their_written_order() {
+    let workflow = "
+name: order
+steps:
+  short:
+    prompt: ask.md
+    output: &review
+      p_z: string
+      p_a: {type: array, items: {type: object, properties: {p_y: {type: string}, p_b: {type: string}}}}
+  alias: {needs: [short], prompt: Say it again., output: *review}
+  reversed: {needs: [alias], prompt: ask.md, output: {p_a: {type: array, items: {type: object, properties: {p_b: {type: string}, p_y: {type: string}}}}, p_z: string}}
+  file: {needs: [reversed], prompt: ask.md, output: review.json}
+  added: {needs: [file], uses: ask, output: *review}";
+    let schema = r##"{
+        "properties": {"p_z": {"type": "string"}, "p_a": {"type": "array", "items": {"$ref": "#/$defs/note"}}},
+        "$defs": {"note": {"anyOf": [{"properties": {"p_y": {"type": "string"}, "p_b": {"type": "string"}}}]}}
+    }"##;
+    for (provider, respond) in [("anthropic", anthropic as fn(&str) -> String), ("openai", openai)] {
+        let server = ModelServer::start([respond(r#"{"p_z": "", "p_a": []}"#)]);
+        let project = project(
+            workflow,
+            json!({"models": {"it": {"provider": provider, "id": "m", "url": server.url}}}),
+        );
+        project.write("review.json", schema);
+        project.write("capabilities/ask.yaml", "prompt: Say yes.");
+        project.ok("run workflow.yaml");
+
+        // Each request names the properties in the prompt and then in the schema, and `required` repeats two.
+        let orders: Vec<_> = server.requests().iter().map(|request| property_names(&request.text)).collect();
+        let written = "zaybzazaybza";
+        assert_eq!(orders, [written, written, "abyzazabyzaz", "ybzazayb", written]);
+        assert!(server.requests().iter().all(|request| !request.text.contains("propertyOrdering")));
+    }
+}
+
+#[test]
+fn only_a_prompt_pins_the_order_of_its_properties() {
+    let pin = |work: &str, output: &str| {
+        let workflow = Workflow::parse(&format!("steps: {{it: {{{work}, output: {output}}}}}")).unwrap();
+        let output = workflow.capability(&workflow.steps[0]).unwrap().output.clone().unwrap();
+        output.source().get("propertyOrdering").cloned()
+    };
+    assert_eq!(pin("prompt: Say yes.", "{z: string, a: string}"), Some(json!(["z", "a"])));
+    assert_eq!(pin("prompt: Say yes.", "{a: string, z: string}"), None);
+    assert_eq!(pin("run: [cat]", "{z: string, a: string}"), None);
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub struct Request {
     /// The request line and the headers, in lower case.
     pub head: String,
     pub body: Value,
+    /// The body as it was sent, with its keys in their order.
+    pub text: String,
     pub at: Instant,
 }
 
@@ -51,7 +53,8 @@ fn read_request(stream: &TcpStream) -> Request {
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
     let mut body = vec![0; length.parse().unwrap()];
     reader.read_exact(&mut body).unwrap();
-    Request { head, body: serde_json::from_slice(&body).unwrap(), at: Instant::now() }
+    let text = String::from_utf8(body).unwrap();
+    Request { head, body: serde_json::from_str(&text).unwrap(), text, at: Instant::now() }
 }
 
 /// `headers` are whole lines.

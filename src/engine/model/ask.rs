@@ -1,6 +1,6 @@
 //! One model job: ask, judge the reply, and ask again while only its form is wrong.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::atomic::Ordering::Relaxed};
 
 use serde_json::{Map, Value};
 
@@ -8,7 +8,8 @@ use super::call::Caller;
 use super::form::{Answer, Form};
 use super::provider::{Connection, Fault, Message, Question};
 use super::settings::{Model, Rung};
-use super::{Models, Offer, Record, prompt};
+use super::subset::Bounds;
+use super::{Models, Offer, Planner, Record, prompt};
 use crate::contract::{Capability, Contract, Failure};
 use crate::{Code, Error, Result, value};
 
@@ -22,6 +23,8 @@ pub(crate) struct ModelJob<'a> {
     /// The contract's inputs, with each file's path as it is in `folder`.
     pub inputs: &'a Map<String, Value>,
     pub folder: &'a Path,
+    /// Set if the output is a plan.
+    pub planner: Option<&'a Planner>,
     /// The folder of the host settings.
     pub home: &'a Path,
 }
@@ -43,7 +46,6 @@ impl Models {
         prompt.extend(form.instructions().map(|instructions| format!("\n\n{instructions}")));
 
         record.model = Some((name.clone(), model.clone()));
-        let schema = form.enforceable().filter(|_| model.send_schema != Some(false));
         let job_env = [
             ("JOBLEDGER_JOB", contract.job_id.to_string()),
             ("JOBLEDGER_MODEL", model.id.clone().unwrap_or_else(|| name.clone())),
@@ -51,12 +53,23 @@ impl Models {
         let caller = Caller {
             connection: Connection { model: &model, clients: &self.0.clients, home: job.home },
             pacer: &offer.pacer,
+            refuses_max_tokens: &offer.refuses_max_tokens,
             retry: capability.retry.as_ref(),
         };
-        let question = Question { messages: vec![Message::User(prompt)], schema, job_env: &job_env };
-        converse(&caller, question, &form, record).await.map_err(|fault| Failure {
+        let mut question = Question {
+            messages: vec![Message::User(prompt)],
+            schema: None,
+            bounded_schema: None,
+            avoids_max_tokens: offer.refuses_max_tokens.load(Relaxed),
+            job_env: &job_env,
+        };
+        if model.send_schema != Some(false) {
+            question.schema = form.enforceable(Bounds::Dropped);
+            question.bounded_schema = form.enforceable(Bounds::Kept);
+        }
+        converse(&caller, question, &form, job.planner, record).await.map_err(|fault| Failure {
             message: format!("model {name}: {}", fault.message()),
-            machinery: matches!(fault, Fault::Passing { .. } | Fault::Lasting(_)),
+            machinery: !matches!(fault, Fault::Unusable(_) | Fault::Malformed(_)),
             ..Failure::default()
         })
     }
@@ -77,11 +90,12 @@ async fn converse(
     caller: &Caller<'_>,
     mut question: Question<'_>,
     form: &Form<'_>,
+    planner: Option<&Planner>,
     record: &mut Record,
 ) -> Result<Answer, Fault> {
     let mut objection = Error::new(Code::ModelFailed, "");
     for _ in 0..ASKS_MAX {
-        let reply = match caller.call(&question, record).await {
+        let reply = match caller.call(&mut question, record).await {
             Ok(reply) => reply,
             Err(Fault::Malformed(message)) => {
                 objection = Error::new(Code::ModelFailed, message);
@@ -89,7 +103,7 @@ async fn converse(
             }
             Err(fault) => return Err(fault),
         };
-        objection = match form.read(&reply) {
+        objection = match judge(&reply, form, planner) {
             Ok(answer) => return Ok(answer),
             Err(objection) => objection,
         };
@@ -102,6 +116,15 @@ async fn converse(
         }
     }
     Err(Fault::Unusable(format!("no usable reply in {ASKS_MAX} tries: {objection}")))
+}
+
+/// The answer in a whole reply, or the objection that the model is asked again with.
+fn judge(reply: &str, form: &Form<'_>, planner: Option<&Planner>) -> Result<Answer> {
+    let answer = form.read(reply)?;
+    if let Some(planner) = planner {
+        planner.check(answer.output.as_ref().unwrap_or(&Value::Null))?;
+    }
+    Ok(answer)
 }
 
 fn output_paths(contract: &Contract) -> BTreeMap<String, String> {

@@ -1,5 +1,6 @@
 //! The one wrapper around every request: pacing, retries and the record.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -19,12 +20,13 @@ const RETRY_AFTER_MAX: Duration = Duration::from_secs(300);
 pub(super) struct Caller<'a> {
     pub connection: Connection<'a>,
     pub pacer: &'a Pacer,
+    pub refuses_max_tokens: &'a AtomicBool,
     pub retry: Option<&'a Retry>,
 }
 
 impl Caller<'_> {
     /// A whole reply, or the fault that ended the tries.
-    pub async fn call(&self, question: &Question<'_>, record: &mut Record) -> Result<String, Fault> {
+    pub async fn call(&self, question: &mut Question<'_>, record: &mut Record) -> Result<String, Fault> {
         let retries_max = self.retry.map_or(RETRIES_DEFAULT, |retry| retry.times);
         let (mut retries, mut pause) = (0, Duration::ZERO);
         loop {
@@ -37,6 +39,13 @@ impl Caller<'_> {
 
             let (message, asked_wait) = match self.send(question, record).await {
                 Err(Fault::Passing { message, wait }) => (message, wait),
+                Err(Fault::BadRequest { message, names_max_tokens }) => {
+                    if !self.rephrase(question, names_max_tokens) {
+                        return Err(Fault::Lasting(message));
+                    }
+                    pause = Duration::ZERO;
+                    continue;
+                }
                 settled => return settled,
             };
             if let Some(wait) = asked_wait.filter(|wait| *wait > RETRY_AFTER_MAX) {
@@ -52,10 +61,22 @@ impl Caller<'_> {
         }
     }
 
+    /// Changes a part of a refused request that servers disagree about. False if there is none left.
+    fn rephrase(&self, question: &mut Question<'_>, names_max_tokens: bool) -> bool {
+        if names_max_tokens && !question.avoids_max_tokens {
+            question.avoids_max_tokens = true;
+            self.refuses_max_tokens.store(true, Relaxed);
+            return true;
+        }
+        // Not every server that refuses a schema's bounds says so.
+        let bounded = question.bounded_schema.take();
+        bounded.is_some() && bounded != question.schema
+    }
+
     async fn send(&self, question: &Question<'_>, record: &mut Record) -> Result<String, Fault> {
         let request = record.requests.push_mut(Request {
             message: question.messages.last().map(Message::text).unwrap_or_default().to_owned(),
-            sent_bytes: question.messages.iter().map(|message| message.text().len()).sum(),
+            sent_bytes: question.bytes(),
             ..Request::default()
         });
         let sent = self.connection.send(question, &mut request.draft).await;

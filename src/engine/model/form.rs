@@ -1,16 +1,15 @@
 //! The form that a reply must have. What the model is told, what the provider enforces and what
 //! is accepted all follow from the capability's one declaration.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::subset;
+use super::content::{self, unfenced};
+use super::order::InOrder;
+use super::subset::{self, Bounds};
 use crate::value::{self, Schema, is_inside};
 use crate::{Code, Error, Result};
-
-/// The kinds of file that may well begin or end with a block of code.
-const DOCUMENTS: [&str; 8] = ["md", "markdown", "mdx", "qmd", "rmd", "rst", "adoc", "txt"];
 
 /// What a reply supplies. The runner computes everything else about the files from their bytes.
 #[derive(Debug, Default, PartialEq)]
@@ -51,24 +50,26 @@ impl<'a> Form<'a> {
                 "Reply with the complete content of the file `{path}` and nothing else. \
                  Your reply is saved as that file, so put no remarks before or after it."
             )),
-            Self::Output(schema) => Some(format!("{JSON}\n{}", schema.source())),
+            Self::Output(schema) => Some(format!("{JSON}\n{}", InOrder(schema.source()))),
             Self::Bundle { files, output: None } => Some(format!("{JSON}\n{}", bundle(files, None))),
             Self::Bundle { files, output: Some(schema) } => Some(format!(
                 "{JSON}\n{}\nIts `output` must fit this one:\n{}",
                 bundle(files, Some(json!({}))),
-                schema.source()
+                InOrder(schema.source())
             )),
         }
     }
 
     /// The schema to send to the provider. None takes a root that is not an object.
-    pub fn enforceable(&self) -> Option<Value> {
+    pub fn enforceable(&self, bounds: Bounds) -> Option<Value> {
         match self {
             Self::Text | Self::File(_) => None,
-            Self::Output(schema) => subset::of(schema.source()).filter(|subset| subset["type"] == "object"),
+            Self::Output(schema) => {
+                subset::of(schema.source(), bounds).filter(|subset| subset["type"] == "object")
+            }
             Self::Bundle { files, output: None } => Some(bundle(files, None)),
             Self::Bundle { files, output: Some(schema) } => {
-                Some(bundle(files, Some(subset::of(schema.source())?)))
+                Some(bundle(files, Some(subset::of(schema.source(), bounds)?)))
             }
         }
     }
@@ -81,10 +82,15 @@ impl<'a> Form<'a> {
         let parsed =
             || value::parse_json(unfenced(reply)).map_err(|error| error.within("the reply is not JSON"));
         match self {
-            Self::Text => Ok(Answer { output: Some(json!({"text": reply})), ..Answer::default() }),
-            Self::File(path) => {
-                Ok(Answer { output: None, files: [((*path).to_owned(), content(path, reply)?)].into() })
+            Self::Text => {
+                // As with a command's output, a final line ending would make `output.text == "yes"` false.
+                let text = reply.trim_end_matches(['\r', '\n']);
+                Ok(Answer { output: Some(json!({"text": text})), ..Answer::default() })
             }
+            Self::File(path) => Ok(Answer {
+                output: None,
+                files: [((*path).to_owned(), content::of_file(path, reply)?)].into(),
+            }),
             Self::Output(schema) => {
                 let output = parsed()?;
                 schema.validate(&output, "")?;
@@ -132,7 +138,7 @@ fn texts(declared: &BTreeMap<String, String>, given: &Value) -> Result<BTreeMap<
     let mut texts = BTreeMap::new();
     for (name, path) in declared {
         let Some(entries) = given[name].as_array() else {
-            texts.insert(path.clone(), content(path, &text(&given[name]))?);
+            texts.insert(path.clone(), content::of_file(path, &text(&given[name]))?);
             continue;
         };
         for entry in entries {
@@ -141,68 +147,22 @@ fn texts(declared: &BTreeMap<String, String>, given: &Value) -> Result<BTreeMap<
             let is_plain =
                 |inner: &str| is_inside(inner) && inner.split('/').all(|part| !matches!(part, "" | "."));
             let is_within = given.strip_prefix(path).is_some_and(is_plain);
-            if !is_within || texts.insert(given.clone(), text(&entry["text"])).is_some() {
+            if !is_within || texts.contains_key(&given) {
                 let message = format!(
                     "`{given}` must be a plain path that begins with {path} and that no other file has"
                 );
                 return Err(Schema::violation(vec![(format!("/files/{name}"), message)]));
             }
+            let content = content::of_file(&given, &text(&entry["text"]))?;
+            texts.insert(given, content);
         }
     }
     Ok(texts)
 }
 
-/// The file that `text` stands for. Guessing which part of a chatty reply is the code could adopt half of it.
-fn content(path: &str, text: &str) -> Result<String> {
-    let content = unfenced(text);
-    let is_document = |kind: &std::ffi::OsStr| DOCUMENTS.iter().any(|known| kind.eq_ignore_ascii_case(known));
-    let mut lines = content.lines().filter(|line| !line.trim().is_empty());
-    let has_fence =
-        [lines.next(), lines.next_back()].into_iter().flatten().any(|line| line.starts_with("```"));
-    if has_fence && !Path::new(path).extension().is_none_or(is_document) {
-        let message = format!("`{path}` must hold its content alone, with no remarks and no code fences");
-        return Err(Error::new(Code::ModelFailed, message));
-    }
-    Ok(content.to_owned())
-}
-
-/// The text inside a code fence that surrounds all of it, or else the text as it is.
-fn unfenced(text: &str) -> &str {
-    let ticks = |line: &str| line.bytes().take_while(|byte| *byte == b'`').count();
-    let Some((opening, rest)) = text.trim().split_once('\n') else { return text };
-    let (inner, closing) = rest.split_at(rest.rfind('\n').map_or(0, |end| end + 1));
-    let width = ticks(opening);
-    if width < 3 || ticks(closing) < width || ticks(closing) < closing.len() {
-        return text;
-    }
-    // A document may begin with one block and end with another. Models nest fences of equal width,
-    // so one that names a language opens a block, and a bare one closes it.
-    let is_document = matches!(opening[width..].trim(), "markdown" | "md");
-    let mut depth = 0;
-    for fence in inner.lines().map(str::trim_end).filter(|line| ticks(line) >= width) {
-        depth += if ticks(fence) < fence.len() { 1 } else { -1 };
-        if depth < 0 && !is_document {
-            return text;
-        }
-    }
-    inner
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_fence_around_the_whole_reply_is_removed() {
-        assert_eq!(unfenced("\n```python\r\n  x = 1\r\n```\n"), "  x = 1\r\n");
-        assert_eq!(unfenced("```\n# Use\n```sh\nls\n```\n```"), "# Use\n```sh\nls\n```\n");
-        assert_eq!(unfenced("```md\n```\nls\n```\n```"), "```\nls\n```\n");
-        assert_eq!(unfenced("```\n```"), "");
-        for kept in ["```sh\nls\n```\nthen\n```sh\npwd\n```", "See:\n```\nls\n```", "```\nopen", "  plain\n"]
-        {
-            assert_eq!(unfenced(kept), kept);
-        }
-    }
 
     #[test]
     fn a_folders_files_stay_inside_it() {

@@ -5,7 +5,9 @@
 
 mod ask;
 mod call;
+mod content;
 mod form;
+mod order;
 mod pace;
 mod planner;
 mod prompt;
@@ -14,7 +16,8 @@ mod record;
 mod settings;
 mod subset;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::{Arc, atomic::AtomicBool};
 
 pub(crate) use ask::ModelJob;
 pub(crate) use form::Answer;
@@ -46,6 +49,8 @@ struct Shared {
 struct Offer {
     model: Model,
     pacer: pace::Pacer,
+    /// Whether the server has refused `max_tokens`, so that only the first job has to find that out.
+    refuses_max_tokens: AtomicBool,
 }
 
 impl Models {
@@ -54,10 +59,9 @@ impl Models {
         let mut offers = BTreeMap::new();
         for (name, model) in models {
             model.check().map_err(|error| error.within(format_args!("model {name}")))?;
-            offers.insert(
-                name.clone(),
-                Offer { model: model.clone(), pacer: pace::Pacer::new(model.interval()) },
-            );
+            let pacer = pace::Pacer::new(model.interval());
+            let offer = Offer { model: model.clone(), pacer, refuses_max_tokens: AtomicBool::new(false) };
+            offers.insert(name.clone(), offer);
         }
         let models = Self(Arc::new(Shared { offers, lineups: lineups.clone(), clients: Default::default() }));
         for name in lineups.keys() {
@@ -110,9 +114,9 @@ impl Models {
         })
     }
 
-    /// The environment variables whose values must never be stored.
-    pub(crate) fn key_variables(&self) -> impl Iterator<Item = &str> {
-        self.0.offers.values().flat_map(|offer| provider::key_variables(&offer.model))
+    /// The keys that must never be stored, each after the name of its variable.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.offers.values().flat_map(|offer| provider::keys(&offer.model))
     }
 
     fn offer(&self, name: &str) -> Result<&Offer> {

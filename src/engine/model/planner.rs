@@ -24,7 +24,7 @@ impl Planner {
     }
 
     /// Refuses an output that the run would refuse as a plan. The message gives each problem with its fix.
-    pub fn check(&self, output: &Value) -> Result<()> {
+    pub(super) fn check(&self, output: &Value) -> Result<()> {
         let Err(refusal) = self.workflow.plan(&self.step, output) else { return Ok(()) };
         let mut problems = Problem::all_in(&refusal);
         problems.retain(|problem| problem.severity == Severity::Error);

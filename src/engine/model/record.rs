@@ -36,6 +36,8 @@ pub(super) struct Request {
 struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<&'a str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    reasoning: &'a str,
     reply: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     not_adopted: Option<&'a str>,
@@ -68,15 +70,19 @@ impl Record {
         fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 
-    /// The logs by name: the prompt, the last reply and, if there were several, every request.
+    /// The logs by name: the prompt, the last reply with its reasoning and, if there were several, every request.
     pub(crate) fn logs(&self) -> Vec<(&'static str, String)> {
         let (Some(first), Some(last)) = (self.requests.first(), self.requests.last()) else {
             return Vec::new();
         };
         let mut logs = vec![("prompt", first.message.clone()), ("reply", last.draft.text.clone())];
+        if !last.draft.reasoning.trim().is_empty() {
+            logs.push(("reasoning", last.draft.reasoning.clone()));
+        }
         if self.requests.len() > 1 {
             let entries = self.requests.iter().map(|request| Entry {
                 message: Some(request.message.as_str()).filter(|message| **message != first.message),
+                reasoning: &request.draft.reasoning,
                 reply: &request.draft.text,
                 not_adopted: request.fault.as_deref(),
                 usage: request.usage(),
@@ -88,19 +94,20 @@ impl Record {
 }
 
 impl Request {
-    /// Text arrived without a final count: a program reports none, and a broken stream loses it.
+    /// The model worked, and no full count came: a program reports none, and a broken stream loses it.
     fn is_estimated(&self) -> bool {
-        !self.draft.is_counted && !self.draft.text.is_empty()
+        self.draft.has_begun && (!self.draft.is_counted || self.draft.usage.prompt() == 0)
     }
 
     fn usage(&self) -> Usage {
+        let Draft { text, reasoning, has_begun, is_counted, .. } = &self.draft;
+        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
         let mut usage = self.draft.usage;
-        if self.is_estimated() {
-            let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-            if usage.total() == 0 {
-                usage.input = tokens(self.sent_bytes);
-            }
-            usage.output = usage.output.max(tokens(self.draft.text.len()));
+        if *has_begun && usage.prompt() == 0 {
+            usage.input = tokens(self.sent_bytes);
+        }
+        if *has_begun && !is_counted {
+            usage.output = usage.output.max(tokens(reasoning.len() + text.len()));
         }
         usage
     }

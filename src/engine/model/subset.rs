@@ -1,10 +1,12 @@
-//! The part of a JSON Schema that every provider can enforce while it generates.
+//! The part of a JSON Schema that providers can enforce while they generate.
 //!
-//! Bounds and patterns are left out, since the whole schema is checked afterwards. A schema whose
+//! Patterns and formats are left out, since the whole schema is checked afterwards. A schema whose
 //! *shape* cannot be expressed, such as a map or a tree, is not sent at all: closing it would keep
 //! the model from giving a valid answer.
 
 use serde_json::{Map, Value, json};
+
+use crate::value::Schema;
 
 /// OpenAI's limit of ten levels, less the two that a reply with files adds.
 const DEPTH_MAX: usize = 8;
@@ -13,10 +15,19 @@ const NODES_MAX: usize = 1000;
 /// Anthropic's limits.
 const OPTIONALS_MAX: usize = 24;
 const UNIONS_MAX: usize = 16;
+/// llama.cpp cannot make a grammar that repeats something more often, and then may enforce nothing at all.
+const REPEATS_MAX: u64 = 1999;
+
+/// Whether a subset has the bounds on lengths and integers, which only some providers take.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Bounds {
+    Kept,
+    Dropped,
+}
 
 /// The subset of `schema`, with its references written out and its objects closed.
-pub(super) fn of(schema: &Value) -> Option<Value> {
-    let mut walk = Walk { root: schema, nodes: 0, optionals: 0, unions: 0 };
+pub(super) fn of(schema: &Value, bounds: Bounds) -> Option<Value> {
+    let mut walk = Walk { root: schema, bounds, nodes: 0, optionals: 0, unions: 0 };
     walk.subset(schema, 0).filter(|_| walk.optionals <= OPTIONALS_MAX && walk.unions <= UNIONS_MAX)
 }
 
@@ -30,6 +41,7 @@ pub(super) fn is_strict(schema: &Value) -> bool {
 
 struct Walk<'a> {
     root: &'a Value,
+    bounds: Bounds,
     nodes: usize,
     optionals: usize,
     unions: usize,
@@ -76,6 +88,9 @@ impl Walk<'_> {
         if allows("file") {
             return None;
         }
+        if self.bounds == Bounds::Kept {
+            copy_bounds(schema, &mut subset, allows("integer"));
+        }
         if allows("array") {
             subset["items"] = self.subset(schema.get("items")?, depth + 1)?;
         }
@@ -92,8 +107,25 @@ impl Walk<'_> {
             subset["properties"] = inner.collect::<Option<Value>>()?;
             subset["required"] = required.into();
             subset["additionalProperties"] = false.into();
+            if let Some(order) = schema.get(Schema::ORDER_KEYWORD) {
+                subset[Schema::ORDER_KEYWORD] = order.clone();
+            }
         }
         Some(subset)
+    }
+}
+
+fn copy_bounds(schema: &Value, subset: &mut Value, is_integer: bool) {
+    for keyword in ["minItems", "maxItems", "minLength", "maxLength"] {
+        if let Some(count) = schema[keyword].as_u64().filter(|count| *count <= REPEATS_MAX) {
+            subset[keyword] = count.into();
+        }
+    }
+    for keyword in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"] {
+        // Some builds of llama.cpp read a bound into 32 bits.
+        if is_integer && schema[keyword].as_i64().is_some_and(|bound| i32::try_from(bound).is_ok()) {
+            subset[keyword] = schema[keyword].clone();
+        }
     }
 }
 
@@ -126,7 +158,7 @@ mod tests {
                 "marks": {"type": "array", "minItems": 3, "items": {"oneOf": [{"$ref": "#/$defs/mark"}, {"type": "null"}]}},
             },
         });
-        let subset = of(&schema).unwrap();
+        let subset = of(&schema, Bounds::Dropped).unwrap();
         let expected = json!({
             "type": "object",
             "additionalProperties": false,
@@ -149,7 +181,7 @@ mod tests {
             json!({"properties": {}, "required": ["undeclared"]}),
             json!({"properties": {"left": {"$ref": "#"}, "right": {"$ref": "#"}}}),
         ] {
-            assert_eq!(of(&schema), None, "{schema}");
+            assert_eq!(of(&schema, Bounds::Dropped), None, "{schema}");
         }
     }
 }

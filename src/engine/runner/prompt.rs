@@ -38,6 +38,7 @@ impl Attempt {
             capability: &self.work.capability,
             inputs: &folder.inputs,
             folder: folder.path(),
+            planner: None,
             home: self.runner.0.ledger.root(),
         };
         let timeout = self.timeout();
@@ -50,13 +51,8 @@ impl Attempt {
     /// A server may quote a key in an error, and a program may print its environment.
     fn hide_keys(&mut self) {
         let host = self.runner.host();
-        for name in self
-            .runner
-            .models()
-            .key_variables()
-            .filter(|name| !host.grants.env.iter().any(|open| open == name))
-        {
-            if let Ok(key) = std::env::var(name) {
+        for (name, key) in self.runner.models().keys() {
+            if !host.grants.env.iter().any(|open| open == name) {
                 self.secrets.add(name, key.as_bytes());
             }
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, Fault, Question, count, excerpt, http::Protocol};
+use super::{Draft, Fault, Question, count, ending, excerpt, http::Protocol};
 use crate::engine::model::settings::Model;
 
 /// The API demands a limit. This one leaves room for thinking and a long file, and every model takes it.
@@ -20,17 +20,6 @@ pub(super) const PROTOCOL: Protocol = Protocol {
     verdict,
     fault,
 };
-
-/// Judges why a reply ended. A reason that is new to us never passes for a whole reply.
-pub(super) fn check_stop(reason: &str) -> Result<(), Fault> {
-    match reason {
-        "end_turn" | "stop_sequence" => Ok(()),
-        "max_tokens" => Err(Fault::truncated()),
-        "refusal" => Err(Fault::refused()),
-        "schema_enforcement_failed" => Err(Fault::Malformed("the reply does not fit its schema".into())),
-        other => Err(Fault::stopped(other)),
-    }
-}
 
 fn body(model: &Model, question: &Question<'_>, _is_own: bool) -> Value {
     let mut body = json!({
@@ -61,9 +50,14 @@ fn event(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
         "content_block_delta" if delta["type"] == "text_delta" => {
             draft.text += delta["text"].as_str().ok_or_else(Fault::cut_off)?;
         }
+        "content_block_delta" if delta["type"] == "thinking_delta" => {
+            draft.reasoning += delta["thinking"].as_str().unwrap_or_default();
+        }
         "message_delta" => {
+            draft.refusal += delta["stop_details"]["explanation"].as_str().unwrap_or_default();
             draft.stop = delta["stop_reason"].as_str().map(str::to_owned).or(draft.stop.take());
-            draft.is_counted |= event["usage"].is_object();
+            // A server that does not count sends zeros, which would never spend a budget.
+            draft.is_counted |= count(&event["usage"]["output_tokens"]).is_some_and(|tokens| tokens > 0);
             read_usage(&event["usage"], draft);
         }
         "message_stop" => draft.is_closed = true,
@@ -86,7 +80,10 @@ pub(super) fn read_usage(reported: &Value, draft: &mut Draft) {
 }
 
 fn verdict(draft: &Draft) -> Result<(), Fault> {
-    check_stop(draft.stop.as_deref().filter(|_| draft.is_closed).ok_or_else(Fault::cut_off)?)
+    match &draft.stop {
+        Some(reason) if draft.is_closed => ending::check(reason, &draft.refusal),
+        _ => Err(Fault::cut_off()),
+    }
 }
 
 fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
@@ -98,6 +95,7 @@ fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
     // An error inside a stream has only its type to tell what happened.
     let implied = match kind {
         "invalid_request_error" | "authentication_error" | "permission_error" | "not_found_error" => 400,
+        "request_too_large" => 413,
         _ => 500,
     };
     Fault::of_status(status.unwrap_or(implied), message)

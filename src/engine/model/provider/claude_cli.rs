@@ -4,8 +4,8 @@ use std::{ffi::OsStr, path::Path};
 
 use serde_json::Value;
 
-use super::{Draft, Fault, Question, Usage, anthropic, count, excerpt, program};
-use crate::engine::model::settings::Model;
+use super::{Draft, Fault, Question, Usage, anthropic, count, ending, excerpt, program};
+use crate::engine::model::{order::InOrder, settings::Model};
 
 /// `--bare` would do as much, but it never reads the subscription login.
 const FLAGS: [&str; 10] = [
@@ -34,7 +34,7 @@ pub(super) async fn send(
         program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
     process.cwd = empty.path().to_owned();
     process.argv.extend(FLAGS.map(Into::into));
-    let schema = question.schema.as_ref().map(Value::to_string);
+    let schema = question.schema.as_ref().map(|schema| InOrder(schema).to_string());
     for (flag, value) in [("--model", &model.id), ("--effort", &model.effort), ("--json-schema", &schema)] {
         process.argv.extend(value.iter().flat_map(|value| [flag.into(), value.into()]));
     }
@@ -46,7 +46,7 @@ pub(super) async fn send(
         let key = std::env::var_os(name).ok_or_else(|| Fault::no_key(name))?;
         process.env.insert("ANTHROPIC_API_KEY".into(), key);
     }
-    let ended = program::run(process).await?;
+    let ended = program::run(process, draft).await?;
     read(&ended.stdout, draft).unwrap_or(match ended.code {
         Some(1..) => Err(Fault::Lasting(ended.complaint)),
         Some(_) | None => Err(Fault::cut_off()),
@@ -71,6 +71,7 @@ pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>
         None => anthropic::read_usage(&result["usage"], draft),
     }
     draft.is_counted = draft.usage.total() > 0;
+    draft.has_begun = draft.is_counted || result["is_error"] != true;
     draft.model = by_model.iter().max_by_key(|(_, usage)| usage.output).map(|(id, _)| excerpt(id).to_owned());
 
     if result["subtype"] != "success" || result["is_error"] == true {
@@ -81,7 +82,7 @@ pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>
     Some(match result["stop_reason"].as_str() {
         // Structured output is delivered by a call of a built-in tool.
         Some("tool_use") if structured.is_some() => Ok(()),
-        reason => reason.map_or(Ok(()), anthropic::check_stop),
+        reason => reason.map_or(Ok(()), |reason| ending::check(reason, "")),
     })
 }
 
@@ -110,8 +111,12 @@ fn fault(result: &Value) -> Fault {
             Fault::spent(&message)
         }
         ("error_max_structured_output_retries", _) => Fault::Malformed(message),
-        _ if result["stop_reason"] == "refusal" => Fault::refused(),
-        _ if result["stop_reason"] == "max_tokens" => Fault::stopped("max_tokens"),
+        _ if result["stop_reason"] == "refusal" => {
+            Fault::Unusable(format!("the model refused to answer: {message}"))
+        }
+        _ if result["stop_reason"] == "max_tokens" => {
+            Fault::Unusable(format!("the reply reached the limit of its length: {message}"))
+        }
         (_, Some(status)) => Fault::of_status(status, format!("HTTP {status}: {message}")),
         ("error_during_execution", None) => Fault::passing(message),
         (_, None) if matches!(reason, "api_error" | "aborted_streaming") => Fault::passing(message),

@@ -10,6 +10,7 @@ use reqwest::{Client, Response, Url, redirect};
 use serde_json::Value;
 
 use super::{Draft, Fault, Question, events::Events, excerpt};
+use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
 use crate::engine::net;
 
@@ -68,7 +69,7 @@ impl Protocol {
         let target = self.target(model, &|name| std::env::var(name).ok())?;
         let mut body = (self.body)(model, question, target.is_own);
         json_patch::merge(&mut body, &model.options.clone().into());
-        let mut request = clients.to(&target.url)?.post(target.url.clone()).json(&body);
+        let mut request = clients.to(&target.url)?.post(target.url.clone()).json(&InOrder(&body));
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
@@ -167,11 +168,12 @@ impl Protocol {
             }
             let event: Value = serde_json::from_slice(&data)
                 .map_err(|cause| Fault::passing(format!("an event of the reply is damaged: {cause}")))?;
-            let error = &event["error"];
-            if !error.is_null() {
+            let errors = [&event["error"], &event["choices"][0]["error"]];
+            if let Some(error) = errors.into_iter().find(|error| !error.is_null()) {
                 let message = format!("the reply broke off with an error: {}", explanation(error));
                 return Err((self.fault)(error, None, message));
             }
+            draft.has_begun = true;
             (self.event)(&event, draft)?;
         }
         Ok(())
@@ -197,6 +199,9 @@ impl Protocol {
         match ((self.fault)(&error, Some(status.into()), message), header(&headers, "x-should-retry")) {
             (Fault::Passing { message, .. }, Some("false")) => Fault::Lasting(message),
             (Fault::Passing { message, .. }, _) => Fault::Passing { message, wait: retry_after(&headers) },
+            (fault, Some("true")) => {
+                Fault::Passing { message: fault.message().to_owned(), wait: retry_after(&headers) }
+            }
             (fault, _) => fault,
         }
     }
@@ -237,15 +242,19 @@ fn secret(text: &str) -> Result<HeaderValue, Fault> {
 }
 
 fn error_in(body: &str) -> Option<Value> {
-    serde_json::from_str::<Value>(body)
-        .ok()?
-        .get_mut("error")
-        .map(Value::take)
-        .filter(|error| !error.is_null())
+    let body: Value = serde_json::from_str(body).ok()?;
+    // Gemini puts its error in a list.
+    let error = &body.get(0).unwrap_or(&body)["error"];
+    (!error.is_null()).then(|| error.clone())
 }
 
 fn explanation(error: &Value) -> String {
-    let words = error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned);
+    let mut words =
+        error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned);
+    // OpenRouter's own message says only that the provider failed.
+    if let Some(cause) = error["metadata"]["raw"].as_str() {
+        words += &format!(": {cause}");
+    }
     excerpt(&words).to_owned()
 }
 

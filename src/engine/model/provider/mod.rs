@@ -4,10 +4,13 @@
 
 mod anthropic;
 mod claude_cli;
+mod cut_prompt;
+mod ending;
 mod events;
 mod http;
 mod openai;
 mod program;
+mod reasoning;
 
 use std::{path::Path, time::Duration};
 
@@ -27,6 +30,10 @@ pub(super) struct Question<'a> {
     pub messages: Vec<Message>,
     /// The part of the reply's schema that providers can enforce.
     pub schema: Option<Value>,
+    /// The same with its bounds, for a provider that enforces them, until its server refuses it.
+    pub bounded_schema: Option<Value>,
+    /// The server wants the limit of a reply's length under its newer name.
+    pub avoids_max_tokens: bool,
     /// Variables that tell a `command` model which job it serves.
     pub job_env: &'a [(&'static str, String)],
 }
@@ -42,13 +49,19 @@ pub(super) enum Message {
 #[derive(Debug, Default)]
 pub(super) struct Draft {
     pub text: String,
+    /// What the model thought before it answered, which is never part of a result.
+    pub reasoning: String,
     pub usage: Usage,
-    /// The provider has given its final count.
+    /// The model has begun to work, so the request costs something.
+    pub has_begun: bool,
+    /// The provider has counted all of the reply that has arrived.
     pub is_counted: bool,
     /// The model that the provider says it used.
     pub model: Option<String>,
     /// The provider's word for why the reply ended.
     stop: Option<String>,
+    /// The model's or the provider's words on a refusal.
+    refusal: String,
     /// The stream's closing event has arrived.
     is_closed: bool,
 }
@@ -69,6 +82,8 @@ pub(super) enum Fault {
     Passing { message: String, wait: Option<Duration> },
     /// The machinery failed, and asking again will not help: a bad request, a spent quota.
     Lasting(String),
+    /// The server refused the request's form, and may take the same question in another.
+    BadRequest { message: String, names_max_tokens: bool },
     /// The model failed at the work: it refused, or ran out of room.
     Unusable(String),
     /// The reply has the wrong form, and the model may be told so.
@@ -95,25 +110,41 @@ pub fn read_reply(provider: Provider, bytes: &[u8]) -> Result<String> {
         Provider::ClaudeCli => claude_cli::read(bytes, &mut draft).unwrap_or_else(|| Err(Fault::cut_off())),
         Provider::Command => program::read(bytes, &mut draft),
     };
+    let read = read.and_then(|()| reasoning::set_aside(&mut draft, ""));
     read.map(|()| draft.text).map_err(|fault| Error::new(Code::ModelFailed, fault.message()))
 }
 
-/// The variables that may hold this model's key.
-pub(super) fn key_variables(model: &Model) -> impl Iterator<Item = &str> {
-    let usual = [anthropic::PROTOCOL.key_variables, openai::PROTOCOL.key_variables];
-    model.key_env.as_deref().into_iter().chain(usual.into_iter().flatten().copied())
+/// The keys that a call of this model could give away, each after the name of its variable.
+pub(super) fn keys(model: &Model) -> Vec<(&str, String)> {
+    let read = |name| Some((name, std::env::var(name).ok()?));
+    let usual = anthropic::PROTOCOL.key_variables.iter().chain(openai::PROTOCOL.key_variables);
+    let mut keys: Vec<_> = usual.copied().filter_map(read).collect();
+    keys.retain(|(_, key)| !is_placeholder(key));
+    keys.extend(model.key_env.as_deref().and_then(read));
+    keys
+}
+
+/// Whether a value is a word such as `ollama`, which people set for clients that demand a key. Hiding it
+/// would change replies that merely use the word.
+fn is_placeholder(key: &str) -> bool {
+    const BYTES_MAX: usize = 20;
+    key.len() <= BYTES_MAX && key.chars().all(|c| c.is_ascii_alphabetic() || matches!(c, '-' | '_'))
 }
 
 impl Connection<'_> {
     /// Makes one request. `draft` holds what arrived, also after a fault or a cancel.
     pub async fn send(&self, question: &Question<'_>, draft: &mut Draft) -> Result<(), Fault> {
         let Self { model, clients, home } = *self;
-        match model.provider {
+        let sent = match model.provider {
             Provider::Anthropic => anthropic::PROTOCOL.send(clients, model, question, draft).await,
             Provider::OpenAi => openai::PROTOCOL.send(clients, model, question, draft).await,
             Provider::ClaudeCli => claude_cli::send(model, home, question, draft).await,
             Provider::Command => program::send(model, home, question, draft).await,
-        }
+        };
+        let separated = reasoning::set_aside(draft, question.messages.first().map_or("", Message::text));
+        // A cut prompt comes first, since it also explains a reply that is wrong in other ways.
+        cut_prompt::check(question, draft)?;
+        sent.and(separated)
     }
 }
 
@@ -126,6 +157,11 @@ impl Message {
 }
 
 impl Question<'_> {
+    /// The size of the whole conversation.
+    pub fn bytes(&self) -> usize {
+        self.messages.iter().map(|message| message.text().len()).sum()
+    }
+
     /// The conversation as one text, for a program that takes no more.
     fn flattened(&self) -> String {
         let parts = self.messages.iter().map(|message| match message {
@@ -138,7 +174,12 @@ impl Question<'_> {
 
 impl Usage {
     pub fn total(self) -> u64 {
-        self.input + self.output + self.cache_read + self.cache_write
+        self.prompt() + self.output
+    }
+
+    /// The tokens of the prompt, cached or not.
+    pub fn prompt(self) -> u64 {
+        self.input + self.cache_read + self.cache_write
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -156,6 +197,7 @@ impl Fault {
     pub fn message(&self) -> &str {
         match self {
             Self::Passing { message, .. }
+            | Self::BadRequest { message, .. }
             | Self::Lasting(message)
             | Self::Unusable(message)
             | Self::Malformed(message) => message,
@@ -168,18 +210,6 @@ impl Fault {
 
     fn cut_off() -> Self {
         Self::passing("the reply was cut off before its end")
-    }
-
-    fn truncated() -> Self {
-        Self::Unusable("the reply reached the limit of its length; raise the model's `max_tokens`".into())
-    }
-
-    fn refused() -> Self {
-        Self::Unusable("the model refused to answer".into())
-    }
-
-    fn stopped(reason: &str) -> Self {
-        Self::Unusable(format!("the reply stopped early, with the reason `{}`", excerpt(reason)))
     }
 
     /// The fault that an HTTP status stands for, by the rule of both providers' own clients.

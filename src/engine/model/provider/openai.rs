@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, Fault, Question, Usage, count, excerpt, http::Protocol};
+use super::{Draft, Fault, Question, Usage, count, ending, excerpt, http::Protocol};
 use crate::engine::model::{settings::Model, subset};
 
 const SPENT_CODES: [&str; 5] = [
@@ -35,9 +35,10 @@ fn body(model: &Model, question: &Question<'_>, is_own: bool) -> Value {
     });
     if let Some(limit) = model.max_tokens {
         // OpenAI's reasoning models refuse the old name, and Ollama reads no other.
-        body[if is_own { "max_completion_tokens" } else { "max_tokens" }] = json!(limit);
+        let name = if is_own || question.avoids_max_tokens { "max_completion_tokens" } else { "max_tokens" };
+        body[name] = json!(limit);
     }
-    if let Some(schema) = &question.schema {
+    if let Some(schema) = question.bounded_schema.as_ref().or(question.schema.as_ref()) {
         let format = json!({"name": "reply", "schema": schema, "strict": subset::is_strict(schema)});
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }
@@ -55,37 +56,95 @@ fn event(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
     if choice["index"].as_u64().is_some_and(|index| index > 0) {
         return Err(Fault::Lasting("the server sent several replies; leave `n` out of `options`".into()));
     }
-    draft.text += choice["delta"]["content"].as_str().unwrap_or_default();
-    // A refusal ends with the ordinary reason, `stop`.
-    let refuses = choice["delta"]["refusal"].as_str().is_some_and(|text| !text.is_empty());
-    let stop = if refuses { Some("content_filter") } else { choice["finish_reason"].as_str() };
-    if draft.stop.is_none() {
-        draft.stop = stop.filter(|reason| !reason.is_empty()).map(str::to_owned);
+    let delta = &choice["delta"];
+    let bytes_before = draft.reasoning.len() + draft.text.len();
+    // Some servers send the same reasoning under both names.
+    let reasoning = [&delta["reasoning_content"], &delta["reasoning"]].into_iter().filter_map(Value::as_str);
+    draft.reasoning += reasoning.max_by_key(|text| text.len()).unwrap_or_default();
+    read_content(&delta["content"], draft)?;
+    draft.refusal += delta["refusal"].as_str().unwrap_or_default();
+
+    // Any ending but a whole one stands, whatever is sent after it.
+    let is_whole = draft.stop.as_ref().is_none_or(|reason| ending::check(reason, "").is_ok());
+    if is_whole && let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
+        draft.stop = Some(reason.to_owned());
+    }
+
+    // A running count does not cover what arrives after it.
+    if draft.reasoning.len() + draft.text.len() > bytes_before {
+        draft.is_counted = false;
     }
     // A server that does not count sends zeros, which would never spend a budget.
     let usage = usage(&chunk["usage"]);
     if usage.total() > 0 {
-        (draft.usage, draft.is_counted) = (usage, true);
+        draft.usage = usage;
+        draft.is_counted = usage.output > 0;
     }
     Ok(())
+}
+
+/// Adds content, which is text or a list of parts. To skip an unknown part would be to adopt a reply with a gap.
+fn read_content(content: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    match (content, content["type"].as_str()) {
+        (Value::Null, _) => {}
+        (Value::String(text), _) => draft.text += text,
+        (Value::Array(parts), _) => parts.iter().try_for_each(|part| read_content(part, draft))?,
+        (_, Some("text" | "output_text")) if content["text"].is_string() => {
+            read_content(&content["text"], draft)?
+        }
+        (_, Some("thinking" | "reasoning")) => add_reasoning(content, &mut draft.reasoning),
+        (_, Some("refusal")) => draft.refusal += content["refusal"].as_str().unwrap_or("no reason was given"),
+        _ => {
+            let shown = content.to_string();
+            return Err(Fault::Lasting(format!(
+                "the server sent content that is not text: {}",
+                excerpt(&shown)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Adds the text of a part that holds reasoning, which servers nest in different ways.
+fn add_reasoning(part: &Value, reasoning: &mut String) {
+    match part {
+        Value::String(text) => *reasoning += text,
+        Value::Array(parts) => parts.iter().for_each(|part| add_reasoning(part, reasoning)),
+        Value::Object(_) => {
+            for key in ["thinking", "summary", "text"] {
+                add_reasoning(&part[key], reasoning);
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Here the cache's tokens are a part of `prompt_tokens`.
 fn usage(reported: &Value) -> Usage {
     let read = |value: &Value| count(value).unwrap_or(0);
     let details = &reported["prompt_tokens_details"];
-    let (cache_read, cache_write) = (read(&details["cached_tokens"]), read(&details["cache_write_tokens"]));
+    let cache_read = read(&details["cached_tokens"]);
+    let cache_write = read(&details["cache_write_tokens"]);
     let input = read(&reported["prompt_tokens"]).saturating_sub(cache_read + cache_write);
-    Usage { input, output: read(&reported["completion_tokens"]), cache_read, cache_write }
+    let mut usage = Usage { input, output: read(&reported["completion_tokens"]), cache_read, cache_write };
+
+    // Thinking is billed as output, but some servers leave it out of `completion_tokens`.
+    let thinking = read(&reported["completion_tokens_details"]["reasoning_tokens"]);
+    if thinking > usage.output {
+        usage.output += thinking;
+    }
+    if usage.prompt() > 0 {
+        usage.output = usage.output.max(read(&reported["total_tokens"]).saturating_sub(usage.prompt()));
+    }
+    usage
 }
 
 fn verdict(draft: &Draft) -> Result<(), Fault> {
-    match draft.stop.as_deref().ok_or_else(Fault::cut_off)? {
-        "stop" => Ok(()),
-        "length" => Err(Fault::truncated()),
-        "content_filter" => Err(Fault::refused()),
-        other => Err(Fault::stopped(other)),
+    // A refusal ends with the ordinary reason, `stop`.
+    if !draft.refusal.is_empty() {
+        return ending::check("refusal", &draft.refusal);
     }
+    ending::check(draft.stop.as_deref().ok_or_else(Fault::cut_off)?, "")
 }
 
 fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
@@ -96,7 +155,16 @@ fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
     if error["type"] == "exceed_context_size_error" {
         return Fault::Lasting(message);
     }
-    let implied =
-        error["code"].as_u64().unwrap_or(if error["type"] == "invalid_request_error" { 400 } else { 500 });
-    Fault::of_status(status.unwrap_or(implied), message)
+    let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+    let is_invalid = error["type"] == "invalid_request_error" || error["type"] == "BadRequestError";
+    match status.or(code).unwrap_or(if is_invalid { 400 } else { 500 }) {
+        400 | 422 => {
+            // A limit that is merely too high is also blamed on `max_tokens`, and no other name mends that.
+            let is_unsupported = error["param"] == "max_tokens" && error["code"] == "unsupported_parameter";
+            let names_max_tokens =
+                is_unsupported || message.contains("max_completion_tokens") && message.contains("support");
+            Fault::BadRequest { message, names_max_tokens }
+        }
+        status => Fault::of_status(status, message),
+    }
 }

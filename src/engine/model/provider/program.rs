@@ -31,7 +31,7 @@ pub(super) async fn send(
 ) -> Result<(), Fault> {
     let mut process = process(&model.run, home, question);
     process.env.extend(question.job_env.iter().map(|(name, value)| (name.into(), value.into())));
-    let ended = run(process).await?;
+    let ended = run(process, draft).await?;
     let read = read(&ended.stdout, draft);
     match ended.code {
         Some(0) => read,
@@ -41,6 +41,7 @@ pub(super) async fn send(
 }
 
 pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    draft.has_begun |= !stdout.is_empty();
     draft.text =
         decode(stdout).map_err(|_| Fault::Malformed("the reply is not UTF-8 text".into()))?.into_owned();
     Ok(())
@@ -64,10 +65,13 @@ pub(super) fn process(run: &[String], home: &Path, question: &Question<'_>) -> P
     }
 }
 
-pub(super) async fn run(process: Process) -> Result<Ended, Fault> {
+pub(super) async fn run(process: Process, draft: &mut Draft) -> Result<Ended, Fault> {
     let name = process.argv.first().cloned().unwrap_or_default();
     let name = name.display();
+    // A program that is stopped at a timeout has most likely sent its prompt. One that fails in silence has not.
+    draft.has_begun = true;
     let exit = process.run(&CancellationToken::new()).await;
+    draft.has_begun = exit.as_ref().is_ok_and(|exit| exit.status.success());
     let Exit { status, stdout, stderr, .. } =
         exit.map_err(|cause| Fault::Lasting(format!("cannot start `{name}`: {cause}")))?;
     if stdout.is_cut() {

@@ -90,7 +90,7 @@ async fn a_count_of_zero_is_replaced_by_an_estimate() {
     let mut events = openai_events("12345678", "stop");
     events[4]["usage"] = json!({"prompt_tokens": 0, "completion_tokens": 0});
     let asked = Desk::with_server("openai", &ModelServer::start([stream(&events)])).greet().await;
-    assert_eq!(json!([asked.audit["tokens"], asked.audit["estimated"]]), json!([4, true]));
+    assert_eq!(json!([asked.audit["tokens"], asked.audit["estimated"]]), json!([5, true]));
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Model jobs, against servers on loopback and stand-in programs.
 
+mod dialects;
 mod http;
 mod programs;
 mod replies;

@@ -49,7 +49,7 @@ async fn a_command_reads_the_prompt_and_its_tokens_are_estimated() {
 #[tokio::test]
 async fn a_command_is_retried_only_if_it_asks_to_be() {
     let asked = command("[ -e tried ] && echo whole && exit; touch tried; echo half; exit 75").greet().await;
-    assert_eq!(asked.output()["text"], "whole\n");
+    assert_eq!(asked.output()["text"], "whole");
 
     let asked = command("echo half; echo 'no weights' >&2; exit 1").greet().await;
     asked.assert_failed("no weights", true);
@@ -65,6 +65,16 @@ async fn a_timeout_is_the_machinerys_and_keeps_what_was_spent() {
     let asked = desk.ask("{prompt: Hello, output: {type: object}, timeout: 2s}", json!({})).await;
     asked.assert_failed("within the step's timeout", true);
     assert!(asked.audit["tokens"].as_u64().unwrap() > 0);
+}
+
+#[tokio::test]
+async fn a_programs_reasoning_is_logged_and_left_out_of_its_result() {
+    let reply = "<think>Hm.</think>Hi";
+    for desk in [command(&format!("echo '{reply}'")), claude(&[result(json!({"result": reply}))])] {
+        let asked = desk.greet().await;
+        assert_eq!(asked.output()["text"], "Hi");
+        assert_eq!(desk.text(&asked.outcome.logs["reasoning"]), "Hm.");
+    }
 }
 
 #[tokio::test]

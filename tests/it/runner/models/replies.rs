@@ -66,11 +66,39 @@ async fn one_file_is_the_reply_without_its_fence_and_is_hashed_by_the_runner() {
 
 #[tokio::test]
 async fn code_with_remarks_around_its_fence_is_asked_for_again() {
-    let replies = ["Here it is:\n```python\nx = 1\n```", "```python\nx = 1\n```\nEnjoy!", "x = 1\n"];
-    for (path, adopted) in [("a.py", replies[2]), ("a.md", replies[0])] {
+    let replies = ["It is:\n```python\nx = 0\n```", "It is:\n```python\nx = 0\n```\nEnjoy!", "x = 1\n"];
+    for (path, adopted) in [("a.py", replies[2]), ("Makefile", replies[2]), ("a.md", replies[0])] {
         let desk = Desk::with_server("openai", &ModelServer::start(replies.map(openai)));
         let asked = desk.ask(&format!("{{prompt: Write, files: {{it: {path}}}}}"), json!({})).await;
         assert_eq!(asked.outcome.files["it"].sha256, Digest::of(adopted));
+    }
+}
+
+#[tokio::test]
+async fn a_folders_files_lose_their_fences_and_never_keep_remarks() {
+    let reply =
+        |text: &str| openai(&json!({"files": {"src": [{"path": "src/a.py", "text": text}]}}).to_string());
+    let server = ModelServer::start(["It is:\n```\nx = 0\n```\nEnjoy!", "```python\nx = 1\n```"].map(reply));
+    let desk = Desk::with_server("openai", &server);
+    let asked = desk.ask("{prompt: Go, files: {src: src/}}", json!({})).await;
+    let manifest: Value = serde_json::from_str(&desk.text(&asked.outcome.files["src"])).unwrap();
+    assert_eq!(manifest["a.py"]["sha256"], json!(Digest::of("x = 1\n")));
+}
+
+#[tokio::test]
+async fn reasoning_is_logged_and_is_no_part_of_any_result() {
+    for (provider, respond) in [("anthropic", anthropic as fn(&str) -> String), ("openai", openai)] {
+        let replies =
+            ["<think>x = 0", "<think> Set x.</think>\n\nx = 1\n", "Be {brief}.\n</think>\n\n{\"n\": 1}"];
+        let desk = Desk::with_server(provider, &ModelServer::start(replies.map(respond)));
+
+        let asked = desk.ask("{prompt: Write, files: {code: a.py}}", json!({})).await;
+        assert_eq!(desk.text(&asked.outcome.files["code"]), "x = 1\n");
+        assert_eq!(desk.text(&asked.outcome.logs["reasoning"]), "Hmm. Set x.");
+        assert_eq!(asked.audit["requests"], 2);
+
+        let asked = desk.ask("{prompt: Count, output: {type: object}}", json!({})).await;
+        assert_eq!(json!([asked.output(), asked.audit["requests"]]), json!([{"n": 1}, 1]));
     }
 }
 
