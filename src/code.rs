@@ -139,8 +139,10 @@ codes! {
         "fix the disk, open the ledger again, and repeat the request with the same idempotency key";
     Damaged "damaged" Fault "The log or an artifact differs from what was written."
         "restore that file from a backup, or keep what is sound with `jobledger backup FOLDER --salvage`";
-    LostEvents "lost-events" Fault "The index has seen events that the log no longer holds."
-        "restore the log; to accept the loss instead, delete .jobledger/index, which for a database is under ~/.local/state/jobledger";
+    LostEvents "lost-events" Fault "The log no longer holds events that were acknowledged."
+        "restore the log; to accept the loss instead, delete `acknowledged*` and `index` in .jobledger, which for a database is under ~/.local/state/jobledger";
+    LedgerMoved "ledger-moved" Unavailable "The ledger's folder was moved, deleted or replaced while a process had it open."
+        "start the command or the server again where the ledger is; `jobledger resume RUN` carries a run on";
     UnknownFormat "unknown-format" Fault "A newer jobledger wrote this ledger."
         "upgrade jobledger";
     HistoryChanged "history-changed" Fault "The log does not begin with the history that a checkpoint vouches for."
@@ -163,9 +165,9 @@ codes! {
         "wait for it, or watch with `jobledger status RUN`";
     RunClosed "run-closed" Refused "The run has ended for good."
         "`jobledger fork RUN --from STEP` starts a new run from its results";
-    RunDiffers "run-differs" Refused "The id belongs to a run of another workflow."
+    RunDiffers "run-differs" Refused "The id belongs to a run that another request started."
         "choose another --id, or go on with that run by `jobledger resume RUN`";
-    BudgetSpent "budget-spent" Refused "The run's model calls have used up its budget."
+    BudgetSpent "budget-spent" Refused "The run's jobs have used up its budget."
         "raise it with `jobledger resume RUN --max-tokens N` or `--max-usd N`";
     UnknownStep "unknown-step" NotFound "The run has no step of that name."
         "`jobledger status RUN` lists the steps";

@@ -91,6 +91,6 @@ impl Request for EraseValues {
 
     fn answer(self, call: Call) -> Result<Erasure> {
         let strays = if self.strays { Strays::Remove } else { Strays::Keep };
-        crate::engine::erase(call.ledger(), &call.actor, &self.id, &self.reason, strays)
+        call.ledger().erase(&call.actor, &self.id, &self.reason, strays)
     }
 }

@@ -24,6 +24,7 @@ pub(super) struct Backup {
 
 impl Backup {
     pub fn run(self, context: &Context) -> Result<()> {
+        context.clean_up_on_interrupt()?;
         let ledger = context.ledger()?;
         let backup = if self.salvage { ledger.salvage(&self.folder) } else { ledger.backup(&self.folder) }?;
         context.out.print(&backup, |text| {

@@ -1,5 +1,7 @@
 //! What every command shares: the ledger, the actor and the output. Each is set up on first use.
 
+mod interrupt;
+
 use std::{cell::OnceCell, path::Path};
 
 use super::{Output, inputs};

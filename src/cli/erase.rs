@@ -14,7 +14,7 @@ pub(super) struct Erase {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
     id: Id,
-    /// Also remove every stored file that no event names: those of refused requests, and anyone's unused uploads
+    /// Also remove every stored file that no event names, even someone's upload for later
     #[arg(long)]
     strays: bool,
     #[command(flatten)]
@@ -39,7 +39,7 @@ impl Erase {
                 let strays = format!("{} artifacts that no event names stay", erasure.strays_kept);
                 let next = match self.strays {
                     true => "erase again when no job is running",
-                    false => "if a refused request left some of its own, erase again with --strays",
+                    false => "they may be uploads for later, and erasing again with --strays removes them",
                 };
                 text.line(format_args!("{strays}; {next}").styled(OPEN));
             }

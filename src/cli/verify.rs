@@ -34,6 +34,7 @@ impl Verify {
             context.out.print(claims, |text| render_claims(text.add("verified: ".styled(GOOD)), claims));
             return Ok(());
         }
+        context.clean_up_on_interrupt()?;
         let checkpoint =
             self.checkpoint.map(|path| read_checkpoint(&path, &self.trusted.key()?)).transpose()?;
         let verified = match checkpoint.clone() {

@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::extent::Extent;
 use super::log::{Mark, is_damage};
-use super::store::disk::{Disk, RealDisk};
 use super::store::postgres::{Address, Opening, Postgres};
 use super::store::{Folder, Purpose, Store, despite_erasures, failed};
-use super::{Ledger, database, index::Witness, own_folder};
+use super::{Ledger, TempFolder, TempKind, database, own_folder};
 use crate::{Code, Error, Result, value::Digest};
 
 /// The log is copied in writes of about this size.
@@ -68,15 +67,15 @@ impl Ledger {
 
     fn copy_to_folder(&self, folder: &Path, on_damage: OnDamage) -> Result<Backup> {
         let folder = own_folder(folder)?;
-        let (mut draft, options) = (self.draft_beside(&folder)?, self.shared.options.clone());
+        let (draft, options) = (self.draft_beside(&folder)?, self.shared.options.clone());
         Folder::create(draft.path())?;
         let target = Arc::new(Folder::open(draft.path(), options.patience)?);
-        let copy = Ledger::on(target, draft.path().to_owned(), options);
+        let copy = Ledger::on(target, draft.path().to_owned(), options)?;
         let backup = self.fill(copy, folder.display().to_string(), on_damage)?;
 
         fs::rename(draft.path(), &folder).map_err(failed("create", &folder))?;
-        draft.disable_cleanup(true);
-        RealDisk.sync_folder(&folder.with_file_name("")).map_err(failed("sync", &folder))?;
+        let parent = fs::File::open(folder.with_file_name(""));
+        parent.and_then(|parent| parent.sync_all()).map_err(failed("sync", &folder))?;
         Ok(backup)
     }
 
@@ -91,13 +90,13 @@ impl Ledger {
             result => result,
         };
         let head = extent.unless_erased(copy(&extent, &*draft.shared.store, &mut note))?;
-        Witness::new(draft.shared.index_folder()).note(head.position, &head.hash);
+        draft.shared.note_copied(head.position, &head.hash);
         note(draft.verify().map(drop))?;
         Ok(Backup { ledger, events: head.position, head: head.hash, damage })
     }
 
     /// A folder that can become `folder`, and is as private as this ledger.
-    fn draft_beside(&self, folder: &Path) -> Result<tempfile::TempDir> {
+    fn draft_beside(&self, folder: &Path) -> Result<TempFolder> {
         if folder.symlink_metadata().is_ok() {
             return Err(Error::new(
                 Code::AlreadyExists,
@@ -114,11 +113,7 @@ impl Ledger {
         let make = || {
             fs::create_dir_all(&parent)?;
             let mode = fs::metadata(self.folder())?.permissions().mode() | 0o700;
-            let mut builder = tempfile::Builder::new();
-            builder
-                .prefix(".jobledger-unfinished-")
-                .permissions(fs::Permissions::from_mode(mode))
-                .tempdir_in(&parent)
+            TempFolder::new_in(&parent, TempKind::Backup, mode).map(|draft| draft.noted_in(self))
         };
         make().map_err(failed("write in", &parent))
     }

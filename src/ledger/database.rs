@@ -11,7 +11,7 @@ use super::log::{Mark, Reader, damaged};
 use super::shared::Shared;
 use super::store::postgres::{Address, Opening, Postgres, is_database_url};
 use super::store::{Store, failed};
-use super::{Commit, FOLDER, Ledger, Options};
+use super::{Commit, FOLDER, Ledger, Options, TempFolder, TempKind, last_ack};
 use crate::contract::{Actor, Content};
 use crate::{Error, Result};
 
@@ -21,6 +21,8 @@ pub(super) struct Database {
     pub url: String,
     /// Copies of a ledger have its id and share its settings, but go their own ways, so not its index.
     pub index: PathBuf,
+    /// Nor its note of the last commit.
+    pub last_ack: PathBuf,
 }
 
 /// The database that `location` names, if it is not a folder.
@@ -47,20 +49,23 @@ pub(super) fn in_passing<T>(
     options: Options,
     work: impl FnOnce(Ledger) -> Result<T>,
 ) -> Result<T> {
-    let scratch = tempfile::tempdir().map_err(|cause| Error::io("make a temporary folder", cause))?;
+    let scratch =
+        TempFolder::new(TempKind::Other).map_err(|cause| Error::io("make a temporary folder", cause))?;
     let folder = scratch.path().join(FOLDER);
     make_private(&folder)?;
-    work(Ledger::on(store, folder, options))
+    work(Ledger::on(store, folder, options)?)
 }
 
 fn settle(store: Arc<Postgres>, address: &Address, options: Options) -> Result<Ledger> {
     let state = options.state_folder.clone().or_else(usual_state_folder);
     let state = state.ok_or_else(|| Error::io("find a folder for the index", "there is no home folder"));
     let folder = state.map_err(with_state_hint)?.join(ledger_id(&store)?.to_string()).join(FOLDER);
-    let index = folder.join("index").join(&store.identity().hex().as_str()[..16]);
+    let identity = store.identity().hex().as_str()[..16].to_owned();
+    let index = folder.join("index").join(&identity);
     make_private(&index).map_err(with_state_hint)?;
-    let database = Database { url: address.to_string(), index };
-    Ok(Ledger::of(Shared::new(store, folder, Some(database), options)))
+    let last_ack = folder.join(format!("{}-{identity}", last_ack::FILE));
+    let database = Database { url: address.to_string(), index, last_ack };
+    Ok(Ledger::of(Shared::new(store, folder, Some(database), options)?))
 }
 
 /// It is parsed, because it becomes part of a path.

@@ -18,16 +18,19 @@ mod follow;
 mod grants;
 mod index;
 pub(crate) mod key_files;
+mod last_ack;
 mod list;
 mod log;
 mod projection;
 mod proof;
 mod query;
+mod refused;
 mod shared;
 #[cfg(test)]
 mod simulation;
 mod stage;
 mod store;
+mod temporary;
 mod verify;
 mod writer;
 
@@ -47,6 +50,7 @@ pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, Un
 pub use query::{At, Blame, FieldChange};
 pub(crate) use store::postgres::{is_database_url, may_name_database, opens_database};
 pub use store::{Fence, Hold};
+pub(crate) use temporary::{TempFolder, TempKind, remove_folder};
 pub use verify::Verified;
 pub(crate) use writer::let_ready_tasks_run;
 
@@ -87,7 +91,7 @@ pub struct Ledger {
 /// Settings for a handle. The defaults suit nearly everyone.
 #[derive(Clone)]
 pub struct Options {
-    /// Where event times come from. They never go backwards, whatever this returns.
+    /// The clock that dates events, and that tokens and leases are judged by.
     pub clock: Arc<dyn Fn() -> Time + Send + Sync>,
     /// How long to wait for another process before giving up with `busy`.
     pub patience: Duration,
@@ -133,12 +137,12 @@ impl Ledger {
             return database::open(&address, options);
         }
         let folder = own_folder(folder.as_ref())?;
-        Ok(Self::on(Arc::new(store::Folder::open(&folder, options.patience)?), folder, options))
+        Self::on(Arc::new(store::Folder::open(&folder, options.patience)?), folder, options)
     }
 
     /// The ledger in `store`, with its index under `folder`.
-    fn on(store: Arc<dyn store::Store>, folder: PathBuf, options: Options) -> Self {
-        Self::of(Shared::new(store, folder, None, options))
+    fn on(store: Arc<dyn store::Store>, folder: PathBuf, options: Options) -> Result<Self> {
+        Shared::new(store, folder, None, options).map(Self::of)
     }
 
     fn of(shared: Arc<Shared>) -> Self {
@@ -167,6 +171,12 @@ impl Ledger {
     /// The folder that holds the ledger and its `jobledger.yaml`.
     pub fn root(&self) -> &Path {
         self.folder().parent().unwrap_or(self.folder())
+    }
+
+    /// Fails with `ledger-moved` unless [`Ledger::folder`] still leads to this ledger. Ask before making
+    /// anything at a path that was derived from it.
+    pub(crate) fn require_in_place(&self) -> Result<()> {
+        self.shared.store.require_in_place()
     }
 
     /// The time by this handle's clock.

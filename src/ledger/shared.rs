@@ -9,11 +9,12 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::database::Database;
-use super::index::{Index, Witness};
+use super::index::Index;
+use super::last_ack::{self, LastAck};
 use super::log::{Logged, Reader, read_beside};
 use super::projection::{Projection, lost_events};
-use super::store::{Purpose, Store, Tip, despite_erasures, is_overtaken};
-use super::{Options, background::Background, follow::Recent, writer::Queue};
+use super::store::{Purpose, Store, Tip, despite_erasures, disk::RealDisk, failed, is_overtaken};
+use super::{Options, TempFolder, TempKind, background::Background, follow::Recent, writer::Queue};
 use crate::{Code, Error, Result, value::Digest};
 
 /// A backlog longer than this is read before taking the lock, so that writers need not wait for it.
@@ -26,6 +27,8 @@ const KEEPER_PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 pub(super) struct Shared {
     pub store: Arc<dyn Store>,
     pub folder: PathBuf,
+    /// For the notes that this machine keeps in `folder`, whatever the store.
+    pub disk: Arc<RealDisk>,
     pub database: Option<Database>,
     pub options: Options,
     pub queue: Queue,
@@ -39,13 +42,14 @@ pub(super) struct Shared {
     /// How far the projections reached when the state was last released.
     reached: AtomicU64,
     index_folder: PathBuf,
-    /// Holds the index of someone who may read the ledger but not write in it.
-    _private_index: Option<tempfile::TempDir>,
+    common_index: PathBuf,
+    /// Holds the index of someone who may not write the common one.
+    _private_index: Option<TempFolder>,
 }
 
 pub(super) struct State {
     pub projection: Projection,
-    pub witness: Witness,
+    pub witness: LastAck,
     /// Whether the projection has been compared with the log and the witness.
     is_started: bool,
     /// Whether the keeper is awake.
@@ -69,14 +73,23 @@ impl Shared {
         folder: PathBuf,
         database: Option<Database>,
         options: Options,
-    ) -> Arc<Self> {
-        let common_index = database.as_ref().map_or(folder.join("index"), |database| database.index.clone());
-        let private_index = if Index::is_writable(&common_index) { None } else { tempfile::tempdir().ok() };
-        let index_folder =
-            private_index.as_ref().map_or(common_index.clone(), |private| private.path().to_owned());
+    ) -> Result<Arc<Self>> {
+        let disk = Arc::new(RealDisk::at(&folder).map_err(failed("read", &folder))?);
+        let (common_index, last_ack) = match &database {
+            Some(database) => (database.index.clone(), database.last_ack.clone()),
+            None => (folder.join("index"), folder.join(last_ack::FILE)),
+        };
+        let mut private_index = None;
+        let mut index_folder = common_index.clone();
+        if !Index::is_writable(&common_index)
+            && let Ok(private) = TempFolder::new(TempKind::Other)
+        {
+            index_folder = private.path().join("index");
+            private_index = Some(private.noted_on(&disk));
+        }
         let projection = Projection::new(store.clone(), index_folder.clone(), options.patience);
-        let witness = Witness::new(&common_index);
-        Arc::new(Self {
+        let witness = LastAck::new(disk.clone(), last_ack, &common_index);
+        Ok(Arc::new(Self {
             state: Mutex::new(State {
                 projection,
                 witness,
@@ -96,8 +109,10 @@ impl Shared {
             index_folder,
             store,
             folder,
+            disk,
+            common_index,
             options,
-        })
+        }))
     }
 
     /// Answers a query from projections that include every commit acknowledged so far, by anyone.
@@ -182,8 +197,21 @@ impl Shared {
         self.store.lock(purpose).map(|()| LogLock { store: &*self.store, _turn: turn })
     }
 
+    /// Notes the last commit of a log that was copied in.
+    pub fn note_copied(&self, position: u64, hash: &Digest) {
+        self.state.lock().witness.note(position, hash);
+    }
+
     pub fn index_folder(&self) -> &Path {
         &self.index_folder
+    }
+
+    /// Removes the common index, and this handle's own if it has one.
+    pub fn remove_indexes(&self) -> Result<()> {
+        if self.index_folder != self.common_index {
+            Index::remove(&self.index_folder, &*self.store, self.options.patience)?;
+        }
+        Index::remove(&self.common_index, &*self.store, self.options.patience)
     }
 
     /// The last commit that any process noted as acknowledged.
@@ -209,6 +237,7 @@ impl Shared {
         state.projection =
             Projection::new(self.store.clone(), self.index_folder.clone(), self.options.patience);
         (state.projection.root.generation, state.is_started) = (generation, false);
+        state.witness.close();
         self.recent.forget();
     }
 
@@ -274,6 +303,9 @@ impl Shared {
         }
         if end < projection.head().offset {
             return Err(lost_events(projection.head().position));
+        }
+        if !state.is_started {
+            state.witness.move_out_of_index();
         }
         self.store.sync()?;
         self.fold_up_to(projection, end, state.witness.read().unwrap_or_default())?;

@@ -109,6 +109,14 @@ impl Runner {
 
     /// Where the scopes really lead. A link can change, so this is asked again when the job runs.
     pub(super) fn writable(&self, site: &Site, write_scope: &[String]) -> Result<Vec<PathBuf>> {
+        // A missing scope is made, which must not bring back a project or a workspace that has gone.
+        self.0.ledger.require_in_place()?;
+        if !write_scope.is_empty() && !site.workspace.is_dir() {
+            let action = format!("use {} as the workspace", site.workspace.display());
+            return Err(Error::io(action, "it was moved or deleted").with_hint(
+                "put it back, or name its new place with `jobledger resume RUN --workspace DIR`",
+            ));
+        }
         let admit = |scope: &String| {
             let folder = self.reachable(site, scope).map_err(|error| error.within("write_scope"))?;
             let Some(guarded) = self.0.machine.exposed_by(&folder, site) else {

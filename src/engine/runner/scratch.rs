@@ -1,31 +1,24 @@
 //! Where job folders live: one locked folder for each runner, in the system's temporary folder.
 //!
-//! Outside the workspace, no tool finds the user's repository or settings by looking upwards. A killed
-//! engine cannot remove its folder, so the next runner removes every one that nobody has locked.
+//! Outside the workspace, no tool finds the user's repository or settings by looking upwards.
 
-use std::{
-    fs::{self, File, Permissions},
-    io,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-const PREFIX: &str = "jobledger-jobs-";
+use crate::ledger::{TempFolder, TempKind, remove_folder};
+
 /// What one command needs: its own folder, and its temporary one.
 const SPARES: usize = 2;
 
 pub(super) struct Scratch {
-    path: PathBuf,
+    folder: TempFolder,
     made: AtomicU64,
     /// Folders that nothing has used yet.
     spares: Mutex<Vec<PathBuf>>,
-    lock: File,
 }
 
 /// A new, empty folder, which is removed when this is dropped.
@@ -36,22 +29,13 @@ pub(super) struct Fresh {
 
 impl Scratch {
     pub(super) fn create() -> io::Result<Self> {
-        let parent = std::env::temp_dir().canonicalize()?;
-        sweep(&parent);
-        // It takes the name that a sweep looks for only once it is locked.
-        let unlocked =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(&parent)?;
-        let lock = File::open(&unlocked)?;
-        lock.lock()?;
-        let path = parent.join(format!("{PREFIX}{:012x}", rand::random::<u64>() >> 16));
-        fs::rename(&unlocked, &path)?;
-        let _ = unlocked.keep();
-        Ok(Self { path, made: AtomicU64::new(0), spares: Mutex::default(), lock })
+        let folder = TempFolder::new(TempKind::Jobs)?;
+        Ok(Self { folder, made: AtomicU64::new(0), spares: Mutex::default() })
     }
 
     /// False once something has cleaned the temporary folder under a long-lived runner.
     pub(super) fn exists(&self) -> bool {
-        self.lock.metadata().is_ok_and(|facts| facts.nlink() > 0)
+        self.folder.exists()
     }
 
     pub(super) fn fresh(self: &Arc<Self>) -> io::Result<Fresh> {
@@ -62,7 +46,7 @@ impl Scratch {
 
     /// This sets no `errno`, so that it can be called beside a keeper.
     fn make_folder(&self) -> io::Result<PathBuf> {
-        let path = self.path.join(self.made.fetch_add(1, Ordering::Relaxed).to_string());
+        let path = self.folder.path().join(self.made.fetch_add(1, Ordering::Relaxed).to_string());
         rustix::fs::mkdir(&path, rustix::fs::Mode::from_raw_mode(0o777))?;
         Ok(path)
     }
@@ -79,46 +63,10 @@ impl Fresh {
     }
 }
 
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        remove(&self.path);
-    }
-}
-
 impl Drop for Fresh {
     fn drop(&mut self) {
-        remove(&self.path);
-    }
-}
-
-fn sweep(parent: &Path) {
-    let me = rustix::process::geteuid().as_raw();
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
-            && entry.metadata().is_ok_and(|facts| facts.is_dir() && facts.uid() == me)
-            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
-            remove(&entry.path());
+        if let Err(cause) = remove_folder(&self.path) {
+            tracing::warn!("cannot remove {}: {cause}", self.path.display());
         }
-    }
-}
-
-/// Removes a folder, even if a job made parts of it read-only, as Go does with its modules.
-fn remove(folder: &Path) {
-    if fs::remove_dir(folder).is_ok() || fs::remove_dir_all(folder).is_ok() {
-        return;
-    }
-    let mut locked = vec![folder.to_owned()];
-    while let Some(folder) = locked.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        locked.extend(
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()),
-        );
-    }
-    if let Err(cause) = fs::remove_dir_all(folder)
-        && cause.kind() != io::ErrorKind::NotFound
-    {
-        tracing::warn!("cannot remove {}: {cause}", folder.display());
     }
 }

@@ -3,17 +3,19 @@
 //! The erasure's event is written first, so no blank line is ever unexplained. It lists the artifacts
 //! that are to go, so a second attempt can finish after a crash. The last step blanks that list too.
 
+mod forks;
 mod survey;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
-use super::index::{Index, Key};
+use super::index::Key;
 use super::log::{line, line::Parts};
 use super::projection::Projection;
+use super::refused::RefusedFile;
 use super::shared::State;
 use super::store::{Purpose, despite_erasures, require_generation};
+use super::{Ledger, temporary};
 use crate::contract::{ADMIN, Actor, Content, Event, EventType, Id, Stream, check_reason};
 use crate::{Code, Error, Result};
 use survey::{Plan, Survey};
@@ -35,8 +37,7 @@ pub struct Erasure {
     pub strays_kept: u64,
 }
 
-/// What an erasure does with the artifacts that no event names. Nothing tells those that a refused request
-/// left behind from those that someone has stored for later.
+/// What an erasure does with uploads that no event names, which someone may have stored for later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strays {
     Keep,
@@ -47,6 +48,8 @@ pub enum Strays {
 impl Ledger {
     /// Removes the values and artifacts of a closed job, or of a closed run and its jobs. Who changed
     /// which field, when and why remains. It reads the whole log, and is safe to repeat.
+    ///
+    /// A run is refused until its forks are erased, and a run's job until they are over.
     pub fn erase(&self, actor: &Actor, id: &Id, reason: &str, strays: Strays) -> Result<Erasure> {
         actor.require(ADMIN)?;
         check_reason(reason)?;
@@ -65,13 +68,20 @@ impl Ledger {
         let (_lock, mut state) = shared.lock_at_head(Purpose::Steps)?;
         require_generation(store, generation).and(surveyed)?;
         survey.read_to(&state.projection.head())?;
-        let (plan, event) = (survey.plan(strays)?, erasure_event(&mut state.projection, actor, id, reason)?);
+        let event = erasure_event(&mut state.projection, actor, id, reason)?;
+        survey.forks.require_none_broken(&event, id, &mut state.projection)?;
+        let refused = shared.refused_files(survey.subjects())?;
+        let plan = survey.plan(strays, &refused.iter().map(|file| file.sha256).collect())?;
         let Plan { events, artifacts_kept, strays_kept, .. } = plan;
         let (artifacts, run_id) = (plan.artifacts.len() as u64, event.run_id.clone());
         let position = match plan.finished_at {
-            Some(position) => store.forget(&[]).map(|()| position)?,
+            Some(position) => {
+                store.forget(&[])?;
+                self.remove_copies(id, &refused, &mut state)?;
+                position
+            }
             None => {
-                let erased = self.carry_out(plan, event, &mut state);
+                let erased = self.carry_out(id, plan, event, &refused, &mut state);
                 shared.forget(&mut state);
                 shared.unless_failed(&mut state, erased)?
             }
@@ -80,11 +90,19 @@ impl Ledger {
     }
 
     /// Returns the position of the erasure's event. Needs the lock.
-    fn carry_out(&self, mut plan: Plan, mut event: Event, state: &mut State) -> Result<u64> {
-        let (shared, store, head) = (&self.shared, &*self.shared.store, state.projection.head());
+    fn carry_out(
+        &self,
+        id: &Id,
+        mut plan: Plan,
+        mut event: Event,
+        refused: &[RefusedFile],
+        state: &mut State,
+    ) -> Result<u64> {
+        let store = &*self.shared.store;
+        let head = state.projection.head();
         event.content = Content::Erasure { artifacts: plan.artifacts.clone() };
         let envelope = &mut event.envelope;
-        (envelope.position, envelope.at) = (head.position + 1, self.now().max(head.at));
+        (envelope.position, envelope.at) = (head.position + 1, head.next_time(self.now()));
         (envelope.erases, envelope.end) = (plan.artifact_positions, Some(head.position));
         let mut text = Vec::new();
         let mark = line::write(event, &head, store, &mut text)?.mark();
@@ -93,12 +111,29 @@ impl Ledger {
 
         store.overwrite(&plan.blanks)?;
         store.forget(&plan.artifacts)?;
-        // This closes the index, if we have it open.
-        shared.forget(state);
-        Index::remove(shared.index_folder(), shared.options.patience)?;
+        self.remove_copies(id, refused, state)?;
         plan.last_blanks
             .extend(Parts::of(&text[..text.len() - 1]).and_then(|parts| parts.erasure(head.offset)));
         store.overwrite(&plan.last_blanks).map(|()| mark.position)
+    }
+
+    /// Removes what this machine keeps beside the store. Needs the lock.
+    fn remove_copies(&self, id: &Id, refused: &[RefusedFile], state: &mut State) -> Result<()> {
+        let shared = &self.shared;
+        // This closes the index, if we have it open.
+        shared.forget(state);
+        // Each is tried, so that as little as possible is left.
+        let removals = [
+            shared.remove_indexes(),
+            temporary::remove_leftovers(&shared.disk),
+            shared.forget_refused(refused),
+        ];
+        removals.into_iter().collect::<Result<()>>().map_err(|error| match error.code() {
+            Code::Io => error
+                .within(format_args!("values of {id} may remain"))
+                .with_hint("erase it again as a user who may remove those files, such as root"),
+            _ => error,
+        })
     }
 }
 

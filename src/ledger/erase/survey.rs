@@ -3,11 +3,12 @@
 //! An event holds an artifact if its content has that digest anywhere, or a folder's that has it. This
 //! needs no schema, and also sees a patch that changed only the digest of a file.
 //!
-//! An artifact that no event holds is a stray. It may be anyone's, so it goes only on request.
+//! An artifact that no event holds is a stray. It goes if a refused request named it for the subject, or if
+//! it was attached by a process that has ended. Any other may be someone's upload, and goes only on request.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::{Strays, still_open};
+use super::{Strays, forks::Forks, still_open};
 use crate::Result;
 use crate::contract::{Content, EventType, Id, Phase, Stream};
 use crate::ledger::artifacts::{attached_bytes, members};
@@ -18,6 +19,7 @@ use crate::value::{Digest, Manifest};
 pub(super) struct Survey<'a> {
     store: &'a dyn Store,
     subject: &'a Id,
+    pub forks: Forks,
     read: Mark,
     plan: Plan,
     /// The digests that the subject mentions, and those that anything else does.
@@ -59,6 +61,7 @@ impl<'a> Survey<'a> {
         Self {
             store,
             subject,
+            forks: Forks::default(),
             read: Mark::default(),
             plan: Plan::default(),
             released: HashSet::new(),
@@ -88,18 +91,30 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    pub fn plan(mut self, strays: Strays) -> Result<Plan> {
+    /// The subject, and its jobs if it is a run.
+    pub fn subjects(&self) -> impl Iterator<Item = &Id> {
+        self.phases.keys().chain([self.subject])
+    }
+
+    /// `refused` are the files that refused requests named for the subjects.
+    pub fn plan(mut self, strays: Strays, refused: &HashSet<Digest>) -> Result<Plan> {
         if let Some((job_id, phase)) = self.phases.iter().find(|(_, phase)| !phase.is_closed()) {
             return Err(still_open(job_id, phase));
         }
         let (released, held) = (self.stored_among(&self.released), self.stored_among(&self.held));
+        let mut unwanted = self.stored_among(refused);
+        unwanted.extend(self.store.abandoned()?);
         let mut plan = self.plan;
         plan.artifacts = released.difference(&held).copied().collect();
         plan.artifacts_kept = (released.len() - plan.artifacts.len()) as u64;
-        let found = self.stored.keys().filter(|sha256| !released.contains(sha256) && !held.contains(sha256));
-        match strays == Strays::Remove && self.started.is_empty() {
-            true => plan.artifacts.extend(found),
-            false => plan.strays_kept = found.count() as u64,
+        let removes_all = strays == Strays::Remove && self.started.is_empty();
+        for stray in self.stored.keys().filter(|sha256| !released.contains(sha256) && !held.contains(sha256))
+        {
+            if removes_all || unwanted.contains(stray) {
+                plan.artifacts.push(*stray);
+            } else {
+                plan.strays_kept += 1;
+            }
         }
         plan.artifacts.sort_unstable();
         let is_done = plan.blanks.is_empty() && plan.last_blanks.is_empty() && plan.artifacts.is_empty();
@@ -120,6 +135,7 @@ impl<'a> Survey<'a> {
         let parts = || Parts::of(&line[..line.len() - 1]);
         let blank = || parts()?.erasure(offset);
         let is_subjects = event.job_id() == Some(self.subject) || event.run() == Some(self.subject);
+        self.forks.add(event);
         event.erases.iter().for_each(|position| _ = self.unexplained.remove(position));
         match event.job_id().zip(event.phase) {
             Some((job_id, Phase::Started)) => _ = self.started.insert(job_id.clone()),

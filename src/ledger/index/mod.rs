@@ -11,11 +11,11 @@ mod pack;
 mod record;
 mod roster;
 mod tree;
-mod witness;
 
 use std::cell::Cell;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) use block::Block;
@@ -25,13 +25,12 @@ use parking_lot::{Mutex, ReentrantMutex};
 pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
 pub use record::{JobSummary, RunSummary};
 pub(super) use roster::{Heading, List, Roster, Row, Standings};
-use tree::Tree;
-pub(super) use witness::Witness;
+use tree::{PlaceCheck, Tree};
 
-use super::store::disk::{Disk, RealDisk};
-use super::store::{Store, failed, lock::FairLock};
+use super::store::{Store, failed, lock::FairLock, owner};
 use crate::{Code, Error, Result};
 
+const FRONT: &str = "db/front";
 /// A process that has paid for opening sled gets some use of it before the next one does.
 const TURN_MIN: Duration = Duration::from_millis(20);
 
@@ -39,7 +38,8 @@ const TURN_MIN: Duration = Duration::from_millis(20);
 pub(super) struct Index {
     tree: Tree,
     front: Mutex<Front>,
-    front_path: PathBuf,
+    folder: PathBuf,
+    require_in_place: PlaceCheck,
     lock: FairLock,
     opened_at: Instant,
     /// Held through an update or a rebuild, so that the two never interleave.
@@ -69,30 +69,46 @@ impl Index {
     }
 
     /// Waits for the index. It opens sled only if there is no front, and starts afresh if that fails.
-    pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
-        let (lock, front_path) = (Self::lock(folder, patience)?, folder.join("db/front"));
-        let front = Front::load(&front_path);
-        let tree = Tree::new(folder.join("db"), front.as_ref().map(|front| front.base));
+    pub fn open(folder: &Path, store: Arc<dyn Store>, patience: Duration) -> Result<Self> {
+        let lock = Self::lock(folder, &*store, patience)?;
+        let front = Front::load(&folder.join(FRONT));
+        let require_in_place: PlaceCheck = Arc::new(move || store.require_in_place());
+        let tree =
+            Tree::new(folder.join("db"), front.as_ref().map(|front| front.base), require_in_place.clone());
         let bare = || {
             let root = tree.root()?;
             Root::decode(root.as_deref()).map(|decoded| Front::over(root, decoded.head.position))
         };
         let front = front.map_or_else(bare, Ok).or_else(|_| tree.clear().map(|()| Front::default()))?;
         let (front, writing) = (Mutex::new(front), ReentrantMutex::default());
-        Ok(Self { tree, front, front_path, lock, opened_at: Instant::now(), writing })
+        Ok(Self {
+            tree,
+            front,
+            folder: folder.to_owned(),
+            require_in_place,
+            lock,
+            opened_at: Instant::now(),
+            writing,
+        })
     }
 
     /// Waits until no process has the index open, and keeps them out until the lock is dropped.
-    pub fn lock(folder: &Path, patience: Duration) -> Result<FairLock> {
-        let lock = fs::create_dir_all(folder).and_then(|()| FairLock::open(folder));
-        lock.map_err(failed("open", folder)).and_then(|lock| lock.lock(patience).map(|()| lock))
+    pub fn lock(folder: &Path, store: &dyn Store, patience: Duration) -> Result<FairLock> {
+        store.require_in_place()?;
+        if !folder.exists() {
+            fs::create_dir_all(folder).map_err(failed("create", folder))?;
+            owner::hand_over(folder);
+        }
+        let lock = FairLock::open(folder).map_err(failed("open", folder))?;
+        lock.lock(patience)?;
+        store.require_in_place().map(|()| lock)
     }
 
     /// Removes the index's files, durably. Nothing less takes a value out of sled.
-    pub fn remove(folder: &Path, patience: Duration) -> Result<()> {
-        let _lock = Self::lock(folder, patience)?;
+    pub fn remove(folder: &Path, store: &dyn Store, patience: Duration) -> Result<()> {
+        let _lock = Self::lock(folder, store, patience)?;
         tree::remove(&folder.join("db"))?;
-        RealDisk.sync_folder(folder).map_err(failed("sync", folder))
+        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed("sync", folder))
     }
 
     /// Whether another process is waiting, and has waited long enough.
@@ -175,7 +191,14 @@ impl Index {
         }
         let mut front = self.front.lock();
         front.update(new, root_bytes, base);
-        front.save(&self.front_path).map_err(unreadable)
+        self.save(&mut front)
+    }
+
+    fn save(&self, front: &mut Front) -> Result<()> {
+        (self.require_in_place)()?;
+        let saved = front.save(&self.folder.join(FRONT));
+        owner::hand_over(&self.folder);
+        saved.map_err(unreadable)
     }
 
     fn read(&self, key: &Key, is_kept: bool) -> Result<Option<Vec<u8>>> {
@@ -196,12 +219,12 @@ impl Drop for Index {
     fn drop(&mut self) {
         self.tree.close();
         // A failure only costs the next process some time.
-        _ = self.front.get_mut().save(&self.front_path);
+        _ = self.save(&mut self.front.lock());
         self.lock.unlock();
     }
 }
 
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::Io, format!("cannot use the index: {cause}"))
-        .with_hint("check the free space; .jobledger/index is safe to delete")
+        .with_hint("check the free space; .jobledger/index/db is safe to delete")
 }

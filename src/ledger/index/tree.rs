@@ -4,6 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
@@ -11,7 +12,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use super::pack::{self, Pair};
 use super::{Key, Root, unreadable};
 use crate::Result;
-use crate::ledger::store::{disk::if_found, failed};
+use crate::ledger::store::{disk::if_found, failed, owner};
 
 /// sled's own cache only needs to cover what ours has dropped.
 const CACHE_BYTES: u64 = 16 << 20;
@@ -20,11 +21,15 @@ const BATCH_BYTES: usize = 128 << 10;
 /// sled's own lock can outlive its handle for a moment.
 const LINGER_MAX: Duration = Duration::from_secs(5);
 
+/// Fails if the tree's path may lead into another ledger, or nowhere. sled finds its files by path.
+pub(super) type PlaceCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+
 pub(super) struct Tree {
     state: Mutex<State>,
     /// A reader could miss a key while its pack splits, or wait for ever behind a write that fails.
     packs: RwLock<()>,
     folder: PathBuf,
+    require_in_place: PlaceCheck,
 }
 
 enum State {
@@ -36,15 +41,15 @@ enum State {
 
 impl Tree {
     /// The tree in `folder`, which fails unless its root is at the position `base`.
-    pub fn new(folder: PathBuf, base: Option<u64>) -> Self {
-        Self { state: Mutex::new(State::Unopened(base)), packs: RwLock::new(()), folder }
+    pub fn new(folder: PathBuf, base: Option<u64>, require_in_place: PlaceCheck) -> Self {
+        Self { state: Mutex::new(State::Unopened(base)), packs: RwLock::new(()), folder, require_in_place }
     }
 
     /// Throws the whole folder away, and starts afresh.
     pub fn clear(&self) -> Result<()> {
         let mut state = self.state.lock();
         close(std::mem::replace(&mut *state, State::Abandoned));
-        remove(&self.folder)?;
+        self.remove_files()?;
         *state = State::Open(self.open(None)?);
         Ok(())
     }
@@ -93,6 +98,7 @@ impl Tree {
 
     /// Keeps readers out for one change, and then lets in those who waited, since commits wait for them.
     fn change<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
+        (self.require_in_place)()?;
         let alone = self.packs.write();
         let changed = self.with_db(operation);
         RwLockWriteGuard::unlock_fair(alone);
@@ -115,11 +121,17 @@ impl Tree {
     /// handle that has failed is left to a thread of its own, and its files, which it keeps locked, go.
     fn abandon(&self) {
         let state = std::mem::replace(&mut *self.state.lock(), State::Abandoned);
-        _ = remove(&self.folder);
+        _ = self.remove_files();
         std::thread::spawn(move || close(state));
     }
 
+    fn remove_files(&self) -> Result<()> {
+        (self.require_in_place)()?;
+        remove(&self.folder)
+    }
+
     fn open(&self, base: Option<u64>) -> Result<sled::Db> {
+        (self.require_in_place)()?;
         let config =
             || sled::Config::new().path(&self.folder).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let deadline = Instant::now() + LINGER_MAX;
@@ -133,6 +145,7 @@ impl Tree {
                 opened => break opened?,
             }
         };
+        owner::hand_over(&self.folder);
         let root = || Root::decode(guarded(|| db.get(Root::KEY))?.as_deref());
         // Neither is synced, so a power cut may leave sled and its front from different times.
         match base.map(|base| root().is_ok_and(|root| root.head.position == base)) {
@@ -166,7 +179,7 @@ mod tests {
     #[test]
     fn a_reader_misses_nothing_while_packs_change_and_split() {
         let folder = tempfile::tempdir().unwrap();
-        let tree = Tree::new(folder.path().join("db"), None);
+        let tree = Tree::new(folder.path().join("db"), None, Arc::new(|| Ok(())));
         let round = |round: usize| -> Vec<Pair> {
             (0..200).map(|number| (format!("j{number}-{round}").into(), vec![7; 300])).collect()
         };

@@ -4,20 +4,23 @@
 //! log's end as any process would, and so holds exactly what queries would answer from.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{sync::Arc, time::Duration};
 
 use super::Projection;
 use crate::ledger::index::{Index, Item, Key, Stored};
 use crate::ledger::log::{Logged, Reader};
 use crate::ledger::store::{Store, failed};
+use crate::ledger::{TempFolder, TempKind, shared::Shared};
 use crate::{Code, Error, Result};
 
 /// The fold first lets go of what it no longer needs when it holds this many items.
 const ITEMS_HELD_MIN: usize = 4096;
 
-pub(in crate::ledger) struct IndexCopy(tempfile::TempDir);
+pub(in crate::ledger) struct IndexCopy {
+    folder: PathBuf,
+    _within: TempFolder,
+}
 
 pub(in crate::ledger) struct Comparison {
     pub fresh: Projection,
@@ -30,29 +33,32 @@ pub(in crate::ledger) struct Comparison {
 }
 
 impl IndexCopy {
-    /// Copies the index in `folder`, if there is one.
-    pub fn take(folder: &Path, patience: Duration) -> Result<Option<Self>> {
+    /// Copies the ledger's index, if there is one.
+    pub fn take(shared: &Shared) -> Result<Option<Self>> {
+        let folder = shared.index_folder();
         if !Index::exists(folder) {
             return Ok(None);
         }
-        let _lock = Index::lock(folder, patience)?;
+        let _lock = Index::lock(folder, &*shared.store, shared.options.patience)?;
         let copy = || {
-            let copy = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+            let within = TempFolder::new(TempKind::Other)?.noted_on(&shared.disk);
+            let copy = within.path().join("index");
+            fs::create_dir(&copy)?;
             // An erasure may have removed it while we waited.
             for entry in walkdir::WalkDir::new(folder.join("db")).into_iter().filter_map(Result::ok) {
-                let target = copy.path().join(entry.path().strip_prefix(folder).expect("it was found there"));
+                let target = copy.join(entry.path().strip_prefix(folder).expect("it was found there"));
                 match entry.file_type().is_dir() {
                     true => fs::create_dir(target)?,
                     false => drop(fs::copy(entry.path(), target)?),
                 }
             }
-            Ok(Some(Self(copy)))
+            Ok(Some(Self { folder: copy, _within: within }))
         };
         copy().map_err(failed("make a temporary copy of", folder))
     }
 
     fn open_at(&self, store: Arc<dyn Store>, generation: u64, end: u64) -> Result<Arc<Index>> {
-        let mut kept = Projection::new(store.clone(), self.0.path().to_owned(), Duration::ZERO);
+        let mut kept = Projection::new(store.clone(), self.folder.clone(), Duration::ZERO);
         kept.root.generation = generation;
         kept.start_from_index()?;
         // A sled that fails has the copy rebuilt, front and all, while queries still believe the original front.

@@ -129,7 +129,7 @@ impl Projection {
         if let Some(index) = &self.index {
             return Ok(index.clone());
         }
-        let index = Arc::new(Index::open(&self.index_folder, self.patience)?);
+        let index = Arc::new(Index::open(&self.index_folder, self.store.clone(), self.patience)?);
         // An erasure waits for the index before it removes it, so erased values cannot be written back.
         self.require_unerased()?;
         let mut root = index.root().or_else(|_| index.clear().map(|()| Root::default()))?;

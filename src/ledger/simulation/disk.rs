@@ -230,7 +230,7 @@ impl Disk for Process {
         Ok(found.into_iter().map(|(path, _)| path.clone()).collect())
     }
 
-    fn create_folders(&self, folder: &Path) -> io::Result<()> {
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
         let mut machine = self.whole_step()?;
         for level in folder.ancestors() {
             if !machine.names.contains_key(level) {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::store::{Folder, disk::Disk, padding::Padder};
-use super::{Commit, FOLDER, Ledger, Options, Strays, log::large};
+use super::{Commit, FOLDER, Ledger, Options, Strays, last_ack, log::large};
 use crate::contract::{Action, Actor, Command, Id};
 use crate::value::{Digest, FileRef, Time};
 use crate::{Code, Error, Result};
@@ -57,7 +57,7 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 
 fn first_failure(mut seeds: Range<u64>, skips_sync: fn(&Path) -> bool) -> Option<u64> {
     let root = tempfile::tempdir().unwrap();
-    std::fs::create_dir_all(root.path().join("project").join(FOLDER)).unwrap();
+    std::fs::create_dir_all(root.path().join("project").join(FOLDER).join("log")).unwrap();
     seeds.find(|seed| {
         catch_unwind(AssertUnwindSafe(|| World::new(*seed, root.path(), skips_sync).run())).is_err()
     })
@@ -99,7 +99,8 @@ impl World {
         let (mut dice, folder) = (Dice(seed), root.join("project").join(FOLDER));
         let mut machine = Machine::new(Dice(dice.below(u64::MAX)), root);
         machine.skips_sync = skips_sync;
-        _ = std::fs::remove_file(folder.join("index/acknowledged"));
+        _ = std::fs::remove_file(folder.join(last_ack::FILE));
+        _ = std::fs::remove_dir_all(folder.join("refused"));
         let (machine, segment_bytes) = (Arc::new(Mutex::new(machine)), dice.pick(&[1, 1500, 5000, 1 << 20]));
         let actor = Actor::local("aiko").unwrap();
         Self { dice, machine, folder, segment_bytes, processes: [None, None], actor, commits: Vec::new() }
@@ -170,7 +171,7 @@ impl World {
         self.processes = [None, None];
         self.machine.lock().reboot();
         if self.dice.one_in(2) {
-            _ = std::fs::remove_file(self.folder.join("index/acknowledged"));
+            _ = std::fs::remove_file(self.folder.join(last_ack::FILE));
         }
     }
 
@@ -179,7 +180,7 @@ impl World {
         if self.processes[which].is_none() {
             let process = Process::start(&self.machine);
             for part in ["artifacts", "log"] {
-                process.create_folders(&self.folder.join(part)).map_err(|cause| Error::io("start", cause))?;
+                process.create_folder(&self.folder.join(part)).map_err(|cause| Error::io("start", cause))?;
             }
             let options = Options { clock: Arc::new(Time::default), ..Options::default() };
             let store = Folder::open_on(
@@ -190,7 +191,7 @@ impl World {
                 options.patience,
             )?;
             self.processes[which] =
-                Some((process, Ledger::on(Arc::new(store), self.folder.clone(), options)));
+                Some((process, Ledger::on(Arc::new(store), self.folder.clone(), options)?));
         }
         Ok(self.processes[which].as_ref().unwrap().1.clone())
     }

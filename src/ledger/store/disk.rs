@@ -1,10 +1,16 @@
 //! The few things that a folder asks of a file system, so that a simulated one can stand in for it.
 
-use std::fs::{self, File, TryLockError};
+use std::ffi::OsStr;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+
+use super::owner;
 
 const TEMPORARY: &str = "tmp";
 
@@ -17,7 +23,8 @@ pub(in crate::ledger) trait Disk: Send + Sync {
     fn length(&self, path: &Path) -> io::Result<Option<u64>>;
     /// A missing folder is empty, since some ways of copying drop empty ones.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
-    fn create_folders(&self, folder: &Path) -> io::Result<()>;
+    /// Makes a folder within one that exists, unless it is there.
+    fn create_folder(&self, folder: &Path) -> io::Result<()>;
     /// Moves a file within its folder. If it replaces one, it takes over its owner and permissions.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, if it is there.
@@ -37,11 +44,17 @@ pub(in crate::ledger) trait DiskFile: Send + Sync {
     fn claim(&self) -> io::Result<bool>;
 }
 
-/// The machine's own file system.
-pub(in crate::ledger) struct RealDisk;
+/// The machine's own file system, as seen from one ledger's folder.
+///
+/// A path within that folder is followed from the open folder. So even if the folder is moved at that
+/// very moment, nothing is ever written at its old path, or in a ledger that has taken its place.
+pub(in crate::ledger) struct RealDisk {
+    path: PathBuf,
+    folder: File,
+}
 
 /// Reads or writes a file from front to back.
-pub(super) struct Cursor {
+pub(in crate::ledger) struct Cursor {
     pub file: Arc<dyn DiskFile>,
     pub offset: u64,
 }
@@ -55,7 +68,7 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(disk: &'a dyn Disk, folder: &Path, mode: u32) -> io::Result<Self> {
-        let path = folder.join(format!("{}.{TEMPORARY}", uuid::Uuid::new_v4().simple()));
+        let path = folder.join(temporary_name());
         let draft = Self { cursor: Cursor { file: disk.create(&path, mode)?, offset: 0 }, disk, path };
         draft.cursor.file.claim().map(|_| draft)
     }
@@ -99,43 +112,89 @@ impl io::Write for Cursor {
     }
 }
 
+impl RealDisk {
+    pub fn at(folder: &Path) -> io::Result<Self> {
+        Ok(Self { path: folder.to_owned(), folder: File::open(folder)? })
+    }
+
+    /// The path that the folder had when it was opened.
+    pub fn folder(&self) -> &Path {
+        &self.path
+    }
+
+    /// The way to `path` from the open folder. A path outside it stays absolute.
+    fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        match path.strip_prefix(&self.path) {
+            Ok(within) if within.as_os_str().is_empty() => Path::new("."),
+            Ok(within) => within,
+            Err(_) => path,
+        }
+    }
+
+    fn open_file(&self, path: &Path, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.folder, self.relative(path), flags, Mode::empty())?.into())
+    }
+
+    /// The folder that is to hold `path`, and the name within it.
+    fn open_parent<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {
+        let name = path.file_name().ok_or(ErrorKind::InvalidInput)?;
+        Ok((self.open_file(&path.with_file_name(""), OFlags::DIRECTORY)?, name))
+    }
+}
+
 impl Disk for RealDisk {
     fn open(&self, path: &Path, for_writing: bool) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(for_writing).open(path)?))
+        Ok(Arc::new(self.open_file(path, if for_writing { OFlags::RDWR } else { OFlags::RDONLY })?))
     }
 
     fn create(&self, path: &Path, mode: u32) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().write(true).create_new(true).mode(mode).open(path)?))
+        let (folder, name) = self.open_parent(path)?;
+        Ok(Arc::new(owner::create_file(&folder, name, mode)?))
     }
 
     fn length(&self, path: &Path) -> io::Result<Option<u64>> {
-        if_found(fs::metadata(path).map(|found| found.len()))
+        let found = rustix::fs::statat(&self.folder, self.relative(path), AtFlags::empty());
+        if_found(found.map(|found| found.st_size as u64).map_err(Into::into))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        if_found(fs::read_dir(folder))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
+        let mut paths = Vec::new();
+        let Some(opened) = if_found(self.open_file(folder, OFlags::DIRECTORY))? else { return Ok(paths) };
+        for entry in Dir::new(opened)? {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name != "." && name != ".." {
+                paths.push(folder.join(name));
+            }
+        }
+        Ok(paths)
     }
 
-    fn create_folders(&self, folder: &Path) -> io::Result<()> {
-        fs::create_dir_all(folder)
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        let (parent, name) = self.open_parent(folder)?;
+        owner::create_folder(&parent, name)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        if let Some(replaced) = if_found(fs::metadata(to))? {
+        if let Some(replaced) = if_found(self.open_file(to, OFlags::RDONLY))? {
+            let replaced = replaced.metadata()?;
+            let file = self.open_file(from, OFlags::NOFOLLOW)?;
             // Only root may give a file away, and anyone in the group may still hand it to the group.
-            _ = std::os::unix::fs::chown(from, Some(replaced.uid()), Some(replaced.gid()))
-                .or_else(|_| std::os::unix::fs::chown(from, None, Some(replaced.gid())));
-            fs::set_permissions(from, replaced.permissions())?;
+            _ = fchown(&file, Some(replaced.uid()), Some(replaced.gid()))
+                .or_else(|_| fchown(&file, None, Some(replaced.gid())));
+            file.set_permissions(replaced.permissions())?;
         }
-        fs::rename(from, to)
+        Ok(rustix::fs::renameat(&self.folder, self.relative(from), &self.folder, self.relative(to))?)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        if_found(fs::remove_file(path)).map(drop)
+        let removed = rustix::fs::unlinkat(&self.folder, self.relative(path), AtFlags::empty());
+        if_found(removed.map_err(Into::into)).map(drop)
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        File::open(folder)?.sync_all()
+        self.open_file(folder, OFlags::DIRECTORY)?.sync_all()
     }
 }
 
@@ -159,7 +218,7 @@ impl DiskFile for File {
     /// Asks for no times. Once those have been read, Linux stamps the next write, and its sync must store that.
     #[cfg(target_os = "linux")]
     fn length(&self) -> io::Result<Option<u64>> {
-        use rustix::fs::{AtFlags, StatxFlags, statx};
+        use rustix::fs::{StatxFlags, statx};
         let file = statx(self, c"", AtFlags::EMPTY_PATH, StatxFlags::NLINK | StatxFlags::SIZE)?;
         Ok((file.stx_nlink > 0).then_some(file.stx_size))
     }
@@ -176,6 +235,11 @@ impl DiskFile for File {
             Err(TryLockError::Error(cause)) => Err(cause),
         }
     }
+}
+
+/// A name for a file that an erasure removes unless it is claimed.
+pub(super) fn temporary_name() -> String {
+    format!("{}.{TEMPORARY}", uuid::Uuid::new_v4().simple())
 }
 
 pub(in crate::ledger) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
+use super::attached::Marks;
 use super::disk::{Cursor, Disk, Draft, RealDisk, if_found};
 use super::lock::{self, FairLock};
 use super::padding::Padder;
+use super::place::Place;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
 use super::{Artifacts, Held, Hold, Overwrite, Purpose, Store, copy_hashing, failed};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
@@ -17,7 +19,9 @@ use crate::{Code, Error, Result, contract::Id, value::Digest};
 pub(in crate::ledger) struct Folder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
+    place: Place,
     segments: Segments,
+    marks: Marks,
     lock: FairLock,
     patience: Duration,
     artifacts: PathBuf,
@@ -26,6 +30,7 @@ pub(in crate::ledger) struct Folder {
 
 /// A run's lock file, which is removed while still held so that finished runs leave none.
 struct DriverLock {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     _file: File,
 }
@@ -44,7 +49,9 @@ impl Folder {
     }
 
     pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
-        Self::open_on(Arc::new(RealDisk), SEGMENT_BYTES, Padder::USUAL, folder, patience)
+        let disk = if_found(RealDisk::at(folder)).map_err(failed("read", folder))?;
+        let disk = disk.ok_or_else(|| no_ledger(folder))?;
+        Self::open_on(Arc::new(disk), SEGMENT_BYTES, Padder::USUAL, folder, patience)
     }
 
     pub fn open_on(
@@ -56,13 +63,16 @@ impl Folder {
     ) -> Result<Self> {
         let log = folder.join("log");
         if disk.length(&log).map_err(failed("read", &log))?.is_none() {
-            return Err(Error::new(Code::NoLedger, format!("there is no ledger at {}", folder.display())));
+            return Err(no_ledger(folder));
         }
+        let artifacts = folder.join("artifacts");
         Ok(Self {
             segments: Segments::new(disk.clone(), log, segment_bytes, padder),
             lock: FairLock::open(folder).map_err(failed("open the lock in", folder))?,
+            place: Place::of(folder).map_err(failed("read", folder))?,
+            marks: Marks::new(disk.clone(), folder, &artifacts),
             patience,
-            artifacts: folder.join("artifacts"),
+            artifacts,
             drivers: folder.join("drivers"),
             path: folder.to_owned(),
             disk,
@@ -71,6 +81,33 @@ impl Folder {
 
     fn artifact_path(&self, sha256: &Digest) -> PathBuf {
         self.artifacts.join(sha256.hex().as_str())
+    }
+
+    /// Stores an artifact. `before_naming` is told its digest and whether it is new, and shares the folder's sync.
+    fn put(
+        &self,
+        source: &mut dyn io::Read,
+        before_naming: impl Fn(&Digest, bool) -> io::Result<()>,
+    ) -> Result<(Digest, u64)> {
+        self.place.check()?;
+        let (disk, folder) = (&*self.disk, &self.artifacts);
+        let mut put = || -> io::Result<_> {
+            if disk.length(folder)?.is_none() {
+                disk.create_folder(folder)?;
+                disk.sync_folder(&self.path)?;
+            }
+            let mut draft = Draft::new(disk, folder, 0o444)?;
+            let (sha256, length) = copy_hashing(source, &mut draft.cursor)?;
+            // A name appears only once its bytes are durable, so one that exists can be trusted.
+            let is_new = disk.length(&self.artifact_path(&sha256))?.is_none();
+            before_naming(&sha256, is_new)?;
+            if is_new {
+                draft.keep_as(&self.artifact_path(&sha256))?;
+            }
+            Ok((sha256, length))
+        };
+        let stored = put().map_err(failed("store an artifact in", folder))?;
+        self.sync_folder(folder).map(|()| stored)
     }
 
     fn sync_folder(&self, folder: &Path) -> Result<()> {
@@ -86,13 +123,14 @@ impl Folder {
         Ok(())
     }
 
-    fn remove_leftovers(&self, folder: &Path) -> io::Result<()> {
-        for path in self.disk.list(folder)? {
-            if path.extension().is_some_and(|kind| kind == TORN) || Draft::is_abandoned(&*self.disk, &path)? {
-                self.disk.remove(&path)?;
+    fn remove_leftovers(&self, folder: &Path) -> Result<()> {
+        for path in self.disk.list(folder).map_err(failed("read", folder))? {
+            let is_torn = path.extension().is_some_and(|kind| kind == TORN);
+            if is_torn || Draft::is_abandoned(&*self.disk, &path).map_err(failed("remove", &path))? {
+                self.disk.remove(&path).map_err(failed("remove", &path))?;
             }
         }
-        if_found(self.disk.sync_folder(folder)).map(drop)
+        if_found(self.disk.sync_folder(folder)).map(drop).map_err(failed("sync", folder))
     }
 }
 
@@ -106,7 +144,8 @@ impl Artifacts for Folder {
 
 impl Store for Folder {
     fn lock(&self, _: Purpose) -> Result<()> {
-        self.lock.lock(self.patience)
+        // A waiter opens the gate by its path, so a move is the likelier cause of a failure.
+        self.lock.lock(self.patience).or_else(|error| self.place.check().and(Err(error)))
     }
 
     fn try_lock(&self) -> bool {
@@ -117,7 +156,12 @@ impl Store for Folder {
         self.lock.unlock();
     }
 
+    fn require_in_place(&self) -> Result<()> {
+        self.place.check()
+    }
+
     fn end(&self) -> Result<u64> {
+        self.place.check()?;
         self.segments.end()
     }
 
@@ -130,6 +174,8 @@ impl Store for Folder {
     }
 
     fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()> {
+        // Someone may have deleted the lock of a writer that was suspended, and written since.
+        self.place.check()?;
         if offset == 0 {
             self.sync_way_here()?;
         }
@@ -141,6 +187,7 @@ impl Store for Folder {
     }
 
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()> {
+        self.place.check()?;
         self.segments.overwrite(changes)
     }
 
@@ -149,22 +196,25 @@ impl Store for Folder {
     }
 
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
-        let (disk, folder) = (&*self.disk, &self.artifacts);
-        let mut put = || -> io::Result<_> {
-            if disk.length(folder)?.is_none() {
-                disk.create_folders(folder)?;
-                disk.sync_folder(&self.path)?;
-            }
-            let mut draft = Draft::new(disk, folder, 0o444)?;
-            let (sha256, length) = copy_hashing(source, &mut draft.cursor)?;
-            // A name appears only once its bytes are durable, so one that exists can be trusted.
-            if disk.length(&self.artifact_path(&sha256))?.is_none() {
-                draft.keep_as(&self.artifact_path(&sha256))?;
-            }
-            Ok((sha256, length))
-        };
-        let stored = put().map_err(failed("store an artifact in", folder))?;
-        self.sync_folder(folder).map(|()| stored)
+        self.put(source, |sha256, _| self.marks.remove(sha256))
+    }
+
+    fn put_attached(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
+        self.put(
+            source,
+            |sha256, is_new| if is_new { self.marks.mark(sha256) } else { self.marks.join(sha256) },
+        )
+    }
+
+    fn keep_attached(&self, artifacts: &[Digest]) -> Result<()> {
+        for sha256 in artifacts {
+            self.marks.remove(sha256).map_err(failed("write in", &self.artifacts))?;
+        }
+        self.sync_folder(&self.artifacts)
+    }
+
+    fn abandoned(&self) -> Result<Vec<Digest>> {
+        self.marks.abandoned().map_err(failed("read", &self.artifacts))
     }
 
     fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
@@ -180,15 +230,20 @@ impl Store for Folder {
     }
 
     fn forget(&self, artifacts: &[Digest]) -> Result<()> {
-        for path in artifacts.iter().map(|sha256| self.artifact_path(sha256)) {
-            self.disk.remove(&path).map_err(failed("remove", &path))?;
+        for sha256 in artifacts {
+            let path = self.artifact_path(sha256);
+            self.disk
+                .remove(&path)
+                .and_then(|()| self.marks.remove(sha256))
+                .map_err(failed("remove", &path))?;
         }
         [&*self.artifacts, self.segments.folder(), &self.path]
             .into_iter()
-            .try_for_each(|folder| self.remove_leftovers(folder).map_err(failed("clean", folder)))
+            .try_for_each(|folder| self.remove_leftovers(folder))
     }
 
     fn is_held(&self, run_id: &Id) -> Result<bool> {
+        self.place.check()?;
         let path = self.drivers.join(Digest::of(run_id.as_str()).hex().as_str());
         let file = if_found(File::open(&path)).map_err(failed("open", &path))?;
         Ok(file.is_some_and(|file| file.try_lock_shared().is_err()))
@@ -196,8 +251,9 @@ impl Store for Folder {
 
     fn hold(&self, run_id: &Id) -> Result<Hold> {
         let path = self.drivers.join(Digest::of(run_id.as_str()).hex().as_str());
-        fs::create_dir_all(&self.drivers).map_err(failed("create", &self.drivers))?;
         loop {
+            self.place.check()?;
+            self.disk.create_folder(&self.drivers).map_err(failed("create", &self.drivers))?;
             let file = lock::open_lock_file(&path).map_err(failed("open", &path))?;
             if !lock::try_lock(&file, &path)? {
                 let message = format!("run {run_id} is being driven by {}", lock::holder(&file));
@@ -205,7 +261,7 @@ impl Store for Folder {
             }
             // The last holder may have removed the file between our opening and locking it.
             if file.metadata().map_err(failed("read", &path))?.nlink() > 0 {
-                return Ok(Hold(Arc::new(DriverLock { path, _file: file })));
+                return Ok(Hold(Arc::new(DriverLock { disk: self.disk.clone(), path, _file: file })));
             }
         }
     }
@@ -224,6 +280,10 @@ impl Held for DriverLock {}
 
 impl Drop for DriverLock {
     fn drop(&mut self) {
-        _ = fs::remove_file(&self.path);
+        _ = self.disk.remove(&self.path);
     }
+}
+
+fn no_ledger(folder: &Path) -> Error {
+    Error::new(Code::NoLedger, format!("there is no ledger at {}", folder.display()))
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, os::unix::fs::MetadataExt};
 
-use super::{disk::DiskFile, failed};
+use super::disk::{DiskFile, if_found};
+use super::{failed, owner};
 use crate::{Code, Error, Result};
 
 const POLL_MIN: Duration = Duration::from_micros(50);
@@ -84,7 +85,17 @@ impl FairLock {
 
 /// Reading is enough to lock, so someone who may only read a ledger can still query it.
 pub(super) fn open_lock_file(path: &Path) -> io::Result<File> {
-    File::open(path).or_else(|_| File::options().append(true).create(true).open(path))
+    loop {
+        if let Some(file) = if_found(File::open(path))? {
+            return Ok(file);
+        }
+        let folder = File::open(path.with_file_name(""))?;
+        match owner::create_file(&folder, path.file_name().unwrap_or_default(), 0o666) {
+            // Another process was quicker. A link that leads nowhere would look the same for ever.
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists && !path.is_symlink() => {}
+            created => return created,
+        }
+    }
 }
 
 pub(super) fn try_lock(file: &File, path: &Path) -> Result<bool> {

@@ -1,9 +1,12 @@
 //! Where the log's bytes and the large artifacts are kept.
 
+mod attached;
 pub(super) mod disk;
 mod folder;
 pub(super) mod lock;
+pub(super) mod owner;
 pub(super) mod padding;
+mod place;
 pub(super) mod postgres;
 mod segments;
 
@@ -27,6 +30,11 @@ pub(super) trait Store: Artifacts + Send + Sync {
         false
     }
     fn unlock(&self);
+
+    /// Fails if the ledger's path no longer leads to this store. [`Store::end`] then fails too.
+    fn require_in_place(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// The length of the log. Without the lock, its last bytes may not be durable yet.
     fn end(&self) -> Result<u64>;
@@ -58,6 +66,18 @@ pub(super) trait Store: Artifacts + Send + Sync {
 
     /// Stores all of `source`, durably, and returns its digest and length.
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)>;
+    /// The same for an artifact that is of no use unless [`Store::keep_attached`] follows.
+    fn put_attached(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
+        self.put_artifact(source)
+    }
+    /// Notes, durably, that a commit has taken these attached artifacts.
+    fn keep_attached(&self, _artifacts: &[Digest]) -> Result<()> {
+        Ok(())
+    }
+    /// The attached artifacts that no commit took, and whose processes are known to have ended.
+    fn abandoned(&self) -> Result<Vec<Digest>> {
+        Ok(Vec::new())
+    }
     /// Whether an artifact is stored, durably.
     fn has_artifact(&self, sha256: &Digest) -> Result<bool>;
     fn artifacts(&self) -> Result<Vec<Digest>>;

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::disk::{Cursor, Disk, DiskFile, Draft};
 use super::padding::{PADDING, Padder, pad, unpadded_length};
-use super::{Overwrite, failed};
+use super::{Overwrite, failed, place::moved};
 use crate::{Code, Error, Result};
 
 /// Small enough for an editor or `jq`, and to rewrite.
@@ -226,6 +226,10 @@ impl Segments {
             let is_numbered = path.file_stem().and_then(|stem| stem.to_str()?.parse::<u64>().ok()).is_some();
             is_numbered && path.extension().is_some_and(|extension| extension == "jsonl")
         });
+        // Someone is deleting the ledger, and the next write must not start a new one.
+        if paths.is_empty() && !known.is_empty() {
+            return Err(moved(&self.folder));
+        }
         paths.sort_unstable();
         let (mut listed, mut end) = (Vec::new(), 0);
         for path in paths {

@@ -45,7 +45,7 @@ impl Ledger {
 
     fn try_verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verified> {
         // Taken first, so that it cannot be ahead of the extent.
-        let index = IndexCopy::take(self.shared.index_folder(), self.shared.options.patience)?;
+        let index = IndexCopy::take(&self.shared)?;
         let extent = self.shared.extent()?;
         extent.unless_erased(self.check(&extent, index, checkpoint))
     }

@@ -57,8 +57,9 @@ fn an_incomplete_commit_is_left_out_whole_then_set_aside_and_kept() {
     let cuts = [start + 1, second, second + 99, log.len() - 1].map(|end| &log[..end]);
     let torn_logs = cuts.into_iter().chain([&holed[..], &unwritten]);
     for (torn, padding) in torn_logs.flat_map(|torn| [(torn, &b""[..]), (torn, &[b'\t'; 600])]) {
-        // Nobody acknowledged that commit, so the index knows nothing of it.
+        // Nobody acknowledged that commit, so nothing else knows of it.
         site.delete_index();
+        fs::remove_file(site.path("acknowledged")).unwrap();
         fs::write(site.segment(), [torn, padding].concat()).unwrap();
         let desk = site.open();
         assert_eq!(desk.status("j").contract_revision, 1);
@@ -145,9 +146,10 @@ async fn a_writer_that_lost_its_lock_refuses_no_later_commit_from_memory() {
     let conflicting = ledger.submit(commit_by("cy", counting("j", 7, 1, 1)));
     stall.wait();
     // PostgreSQL likewise takes the lock from a writer that stalls.
-    fs::remove_file(site.path("lock")).unwrap();
+    fs::rename(site.path("lock"), site.path("aside")).unwrap();
     let other = site.open();
     other.create("k", json!({"capability": "label"})).unwrap();
+    fs::rename(other.site.path("aside"), other.site.path("lock")).unwrap();
     let late = ledger.submit(commit_by("cy", counting("k", 1, 1, 1)));
     stall.wait();
     refused(conflicting.await, Code::RevisionConflict);
@@ -391,13 +393,34 @@ fn a_log_that_falls_short_of_the_index_is_an_error_until_the_loss_is_accepted() 
         let site = indexed();
         rewrite(&site.segment(), |log| log.truncate(offset_of(log, 4)));
         if forgets_last_acknowledged {
-            fs::remove_file(site.path("index/acknowledged")).unwrap();
+            fs::remove_file(site.path("acknowledged")).unwrap();
         }
         let desk = site.open();
         refused(desk.ledger.job(&id("j")), Code::LostEvents);
         refused(desk.act("j", Action::Cancel), Code::LostEvents);
         desk.site.delete_index();
+        if !forgets_last_acknowledged {
+            refused(desk.ledger.job(&id("j")), Code::LostEvents);
+            fs::remove_file(desk.site.path("acknowledged")).unwrap();
+        }
         assert_eq!(desk.status("j").contract_revision, 1);
+    }
+}
+
+#[test]
+fn a_proof_that_lies_in_the_index_counts_and_is_moved_out_at_the_first_read() {
+    for is_read_first in [false, true] {
+        let site = indexed();
+        fs::rename(site.path("acknowledged"), site.path("index/acknowledged")).unwrap();
+        if is_read_first {
+            site.handle().position().unwrap();
+            site.delete_index();
+        } else {
+            fs::remove_dir_all(site.path("index/db")).unwrap();
+        }
+        rewrite(&site.segment(), |log| log.truncate(offset_of(log, 4)));
+        refused(site.handle().verify(), Code::LostEvents);
+        refused(site.handle().position(), Code::LostEvents);
     }
 }
 

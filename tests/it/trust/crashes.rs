@@ -101,6 +101,11 @@ fn every_write_is_synced_before_it_is_acknowledged() {
         "erase job -m r",
         "backup copy",
     ];
+    // The index and the notes beside it are never synced.
+    let is_record = |file: &str| {
+        let notes = ["/index/", "/acknowledged", "/temporary/", ".attached"];
+        file.contains("/.jobledger") && !notes.iter().any(|note| file.contains(note))
+    };
     for line in lines {
         let calls = "trace=write,pwrite64,fdatasync,fsync,rename,renameat,renameat2";
         let mut strace = project.program("strace");
@@ -110,13 +115,13 @@ fn every_write_is_synced_before_it_is_acknowledged() {
         let (trace, mut unsynced, mut writes) = (project.read("trace"), std::collections::BTreeSet::new(), 0);
         for call in trace.lines().take_while(|call| !call.contains(" write(1<")) {
             let file = call.split(['<', '>']).nth(1).unwrap_or_default();
-            if call.contains(" pwrite64(") && !file.contains("/index/") && file.contains("/.jobledger") {
+            if call.contains(" pwrite64(") && is_record(file) {
                 writes += usize::from(unsynced.insert(PathBuf::from(file)));
             } else if call.contains("sync(") {
                 unsynced.remove(Path::new(file));
             } else if call.contains(" rename") {
-                let [from, to] = [1, 3].map(|at| Path::new(call.split('"').nth(at).unwrap()));
-                assert!(!unsynced.contains(from), "{line}: renamed before its sync: {call}");
+                let [from, to] = [1, 3].map(|at| Path::new(file).join(call.split('"').nth(at).unwrap()));
+                assert!(!unsynced.contains(&from), "{line}: renamed before its sync: {call}");
                 unsynced.insert(to.parent().unwrap().to_owned());
             }
         }

@@ -1,5 +1,7 @@
 //! `verify` finds every change to the stored bytes, names its position, and changes nothing.
 
+mod moves;
+
 use std::fs;
 
 use jobledger::value::Digest;
@@ -31,11 +33,15 @@ fn fault_in(project: &Project, log: &[u8]) -> Option<u64> {
     error.field("position")?.as_u64()
 }
 
+fn remove_proof(project: &Project) {
+    fs::remove_file(project.path().join(".jobledger/acknowledged")).unwrap();
+}
+
 fn change_each_byte(changes: impl Fn(usize, u8) -> Vec<u8>) {
-    for has_index in [true, false] {
+    for has_proof in [true, false] {
         let project = small_ledger();
-        if !has_index {
-            remove_index(&project);
+        if !has_proof {
+            remove_proof(&project);
         }
         let log = project.read(LOG).into_bytes();
         let last_line = log.len() - log_lines(&project).last().unwrap().len();
@@ -45,11 +51,11 @@ fn change_each_byte(changes: impl Fn(usize, u8) -> Vec<u8>) {
                 let found = fault_in(&project, &[&log[..at], &[changed], &log[at + 1..]].concat());
                 // A zero at the edge of a line in the last write is also what a power cut leaves.
                 let is_at_edge = at == 0 || log[at - 1] == b'\n' || at + 1 == log.len();
-                if found.is_none() && !has_index && changed == 0 && is_at_edge {
+                if found.is_none() && !has_proof && changed == 0 && is_at_edge {
                     let verified = Ledger::open(project.path()).unwrap().verify().unwrap();
                     assert!(verified.incomplete_bytes >= (log.len() - last_line) as u64 && position > 4);
                 } else {
-                    assert_eq!(found, Some(position), "byte {at} as {changed}, index: {has_index}");
+                    assert_eq!(found, Some(position), "byte {at} as {changed}, proof: {has_proof}");
                 }
             }
             position += u64::from(*byte == b'\n');
@@ -70,10 +76,10 @@ fn every_flipped_bit_and_every_zero_space_or_newline_is_found() {
 
 #[test]
 fn every_removed_repeated_or_swapped_line_is_found() {
-    for has_index in [true, false] {
+    for has_proof in [true, false] {
         let project = small_ledger();
-        if !has_index {
-            remove_index(&project);
+        if !has_proof {
+            remove_proof(&project);
         }
         let lines = log_lines(&project);
         let fault_after = |change: &dyn Fn(&mut Vec<String>)| {
@@ -82,8 +88,8 @@ fn every_removed_repeated_or_swapped_line_is_found() {
             fault_in(&project, changed.concat().as_bytes())
         };
         for (at, position) in (0..lines.len()).zip(1..) {
-            // Only the index or a checkpoint can tell a log that lost its end from a shorter one.
-            let is_noticed = has_index || at + 1 < lines.len();
+            // Only `acknowledged` or a checkpoint can tell a log that lost its end from a shorter one.
+            let is_noticed = has_proof || at + 1 < lines.len();
             assert_eq!(fault_after(&|lines| drop(lines.remove(at))), is_noticed.then_some(position));
             assert_eq!(fault_after(&|lines| lines.insert(at, lines[at].clone())), Some(position + 1));
             for other in at + 1..lines.len() {

@@ -1,3 +1,6 @@
+mod leftovers;
+mod owners;
+
 use jobledger::contract::Content;
 use jobledger::ledger::{Filter, Ledger};
 use jobledger::{Code, value::Digest};
@@ -223,7 +226,21 @@ fn a_run_is_erased_with_its_jobs_once_it_is_over() {
 }
 
 #[test]
-fn what_a_refused_request_left_goes_on_request_once_no_running_job_could_hand_it_in() {
+fn the_library_refuses_an_erasure_that_would_break_a_fork() {
+    let project = Project::new();
+    project.write("w.yaml", "name: w\nsteps:\n  a: {run: echo a}\n  b: {needs: [a], run: echo b}");
+    project.ok("run w.yaml --id r");
+    project.ok("fork r --from b --id f");
+    let ledger = Ledger::open(project.path()).unwrap();
+    let erase = |run: &str| ledger.erase(&actor(), &id(run), "asked", Strays::Keep);
+    assert_eq!(erase("r").unwrap_err().field("forks"), Some(&json!(["f"])));
+    project.ok("replay f");
+    erase("f").unwrap();
+    erase("r").unwrap();
+}
+
+#[test]
+fn unused_uploads_go_on_request_once_no_running_job_could_hand_it_in() {
     let project = project();
     let linked = "LINKED ".repeat(4000);
     project.write("linked.txt", &linked);
@@ -231,8 +248,7 @@ fn what_a_refused_request_left_goes_on_request_once_no_running_job_could_hand_it
     start(&project, "busy", &format!("--input topic=store://{}/linked.txt", Digest::of(&linked)));
     finish(&project, "job", "");
     project.write("large.txt", "SECRET ".repeat(4000));
-    project.fails("finish job --file late=large.txt --reason late", 4, "wrong-phase");
-    // A client of a server stores even a small file ahead of its request.
+    project.ok("artifact put large.txt");
     project.write("small.txt", "SECRET");
     project.ok("artifact put small.txt");
 

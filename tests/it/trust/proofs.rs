@@ -21,7 +21,7 @@ fn rewrite_history(project: &Project, from: &str, to: &str) {
         format!("{head},\"hash\":\"{previous}\"{body}\n")
     };
     project.write(LOG, log_lines(project).iter().map(rechain).collect::<String>());
-    remove_index(project);
+    _ = std::fs::remove_file(project.path().join(".jobledger/acknowledged"));
 }
 
 #[test]
@@ -171,7 +171,6 @@ fn no_receipt_is_signed_for_a_start_that_broke_the_rules() {
     let mut forged = started.clone();
     (forged["inputs"]["topic"], forged["launch"]) = (json!("mini"), json!({}));
     rewrite_history(&project, r#""path":"/launch/host""#, r#""path":"/inputs/topic""#);
-    project.write(".jobledger/index/placeholder", "");
     rewrite_history(&project, &Digest::of_json(&started).to_string(), &Digest::of_json(&forged).to_string());
     let error = project.fails("receipt job", 1, "bad-receipt");
     assert_eq!(

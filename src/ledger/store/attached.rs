@@ -1,0 +1,117 @@
+//! Tells the files of a request that was never committed from those that someone stored for later.
+//!
+//! A file that an attachment brings in gets a mark, `artifacts/SHA256.attached`, and a commit that
+//! carries the attachment takes the mark away. The mark lists a lease for each process that attached
+//! the file: a temporary file which that process keeps locked. Once none of them is locked, nobody can
+//! commit the attachment any more.
+
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::disk::{Cursor, Disk, DiskFile, if_found, temporary_name};
+use crate::value::Digest;
+
+const MARK: &str = "attached";
+
+pub(super) struct Marks {
+    disk: Arc<dyn Disk>,
+    ledger_folder: PathBuf,
+    artifacts: PathBuf,
+    /// Made for the first mark.
+    lease: Mutex<Option<Lease>>,
+}
+
+struct Lease {
+    name: String,
+    _locked: Arc<dyn DiskFile>,
+}
+
+impl Marks {
+    pub fn new(disk: Arc<dyn Disk>, ledger_folder: &Path, artifacts: &Path) -> Self {
+        let lease = Mutex::default();
+        Self { disk, ledger_folder: ledger_folder.to_owned(), artifacts: artifacts.to_owned(), lease }
+    }
+
+    /// Marks an artifact that is about to be stored for the first time.
+    pub fn mark(&self, sha256: &Digest) -> io::Result<()> {
+        let line = self.lease_line()?;
+        match self.disk.create(&self.path(sha256), 0o666) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => self.join(sha256),
+            created => created?.write(0, line.as_bytes()),
+        }
+    }
+
+    /// Adds this process to an artifact's mark, if it has one.
+    pub fn join(&self, sha256: &Digest) -> io::Result<()> {
+        match if_found(self.disk.open(&self.path(sha256), true)) {
+            Ok(Some(mark)) => mark.write(mark.length()?.unwrap_or(0), self.lease_line()?.as_bytes()),
+            Ok(None) => Ok(()),
+            // Another user made the mark. Without one, the file is kept like any upload.
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => self.remove(sha256),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    pub fn remove(&self, sha256: &Digest) -> io::Result<()> {
+        self.disk.remove(&self.path(sha256))
+    }
+
+    /// The marked artifacts whose processes have all ended.
+    pub fn abandoned(&self) -> io::Result<Vec<Digest>> {
+        let mut abandoned = Vec::new();
+        for path in self.disk.list(&self.artifacts)? {
+            if path.extension().is_some_and(|extension| extension == MARK)
+                && let Some(sha256) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok())
+                && !self.is_leased(&path)?
+            {
+                abandoned.push(sha256);
+            }
+        }
+        Ok(abandoned)
+    }
+
+    fn is_leased(&self, mark: &Path) -> io::Result<bool> {
+        // A mark that has just gone was committed.
+        let Some(file) = if_found(self.disk.open(mark, false))? else { return Ok(true) };
+        let mut leases = Vec::new();
+        Cursor { file, offset: 0 }.read_to_end(&mut leases)?;
+        // A power cut may have left zeros in the mark.
+        for name in String::from_utf8_lossy(&leases).split(['\n', '\0']).filter(|name| !name.is_empty()) {
+            if let Some(lease) = if_found(self.disk.open(&self.ledger_folder.join(name), false))?
+                && !lease.claim()?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn lease_line(&self) -> io::Result<String> {
+        let mut lease = self.lease.lock();
+        let lease = match &mut *lease {
+            Some(lease) => lease,
+            empty => {
+                let name = temporary_name();
+                let locked = self.disk.create(&self.ledger_folder.join(&name), 0o444)?;
+                locked.claim()?;
+                empty.insert(Lease { name, _locked: locked })
+            }
+        };
+        Ok(format!("{}\n", lease.name))
+    }
+
+    fn path(&self, sha256: &Digest) -> PathBuf {
+        self.artifacts.join(format!("{sha256}.{MARK}"))
+    }
+}
+
+impl Drop for Marks {
+    fn drop(&mut self) {
+        if let Some(lease) = self.lease.get_mut() {
+            _ = self.disk.remove(&self.ledger_folder.join(&lease.name));
+        }
+    }
+}
