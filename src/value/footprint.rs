@@ -53,7 +53,8 @@ pub(crate) fn check(bytes: usize, bytes_max: usize) -> Result<()> {
         return Ok(());
     }
     let limit = bytes_max >> 20;
-    let message = format!("the data has so many values that they would take over {limit} MiB of memory");
+    // A job's failure keeps only the message, so the remedy is in it.
+    let message = format!("the data would take over {limit} MiB of memory as a value; pass it on as a file");
     Err(Error::new(Code::TooLarge, message)
-        .with_hint("pass it as a file: a step declares one under `files`, and a request uploads an artifact"))
+        .with_hint("a step declares its `files`, and a request uploads an artifact"))
 }

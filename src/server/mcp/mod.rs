@@ -1,6 +1,7 @@
 //! The Model Context Protocol over standard input and output. Only this module knows of `rmcp`.
 
 mod files;
+mod stdio;
 mod tools;
 
 use std::collections::BTreeSet;
@@ -74,7 +75,7 @@ impl Toolbox {
 
     /// Answers on standard input and output until the input ends.
     pub async fn serve_stdio(self) -> Result<()> {
-        match self.serve(rmcp::transport::stdio()).await {
+        match self.serve(stdio::Stdio::new()).await {
             Ok(session) => session.waiting().await.map(drop).map_err(|cause| Error::io("speak MCP", cause)),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(cause) => Err(Error::io("speak MCP", cause)),
@@ -116,10 +117,15 @@ impl ServerHandler for Toolbox {
         Ok(match tool.call(&self.client, call.arguments.unwrap_or_default()).await {
             Ok(Value::Array(items)) => CallToolResult::structured(json!({"items": items})),
             Ok(reply) => CallToolResult::structured(reply),
-            Err(error) => CallToolResult::structured_error(json!({"error": for_a_model(error)})),
+            Err(error) => refusal(error),
         }
         .into())
     }
+}
+
+/// The result of a call that is refused.
+fn refusal(error: Error) -> CallToolResult {
+    CallToolResult::structured_error(json!({"error": for_a_model(error)}))
 }
 
 /// Replaces a hint that speaks of the command line by one that speaks of the tools.

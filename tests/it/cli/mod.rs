@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod init;
+mod mcp;
 mod output;
 mod reference;
 pub mod stories;
