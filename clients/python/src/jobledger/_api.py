@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, ClassVar, NoReturn, TypeVar, cast
 from urllib.parse import quote, urlencode
 
-from . import _files, _program, errors
+from . import _files, _program, _times, errors
 from ._error import Error
 from ._http import Http, Request, Retries, Settings
 from ._io import Io, LoopIo
+from ._times import When
 from .types import (
     ApprovalState,
     Blame,
@@ -202,13 +203,12 @@ class AsyncClient:
         job_id: str,
         *,
         revision: int | None = None,
-        as_of: datetime | str | None = None,
+        as_of: When | None = None,
         snapshot: SnapshotKind | None = None,
     ) -> Object:
         """A job's contract, now or at one point in its history."""
-        return cast(
-            Object, await self.request("GET", _job(job_id), revision=revision, as_of=as_of, snapshot=snapshot)
-        )
+        point = {"revision": revision, "as_of": _times.last(as_of), "snapshot": snapshot}
+        return cast(Object, await self.request("GET", _job(job_id), **point))
 
     async def status(self, job_id: str) -> Status:
         """Where a job stands, with its `outcome` once it has finished."""
@@ -219,11 +219,11 @@ class AsyncClient:
         job_id: str,
         *,
         revision: int | None = None,
-        as_of: datetime | str | None = None,
+        as_of: When | None = None,
         snapshot: SnapshotKind | None = None,
     ) -> list[Blame]:
         """For each field, who last changed it, when and why: now or at one point in the job's history."""
-        point = {"revision": revision, "as_of": as_of, "snapshot": snapshot}
+        point = {"revision": revision, "as_of": _times.last(as_of), "snapshot": snapshot}
         return cast(list[Blame], await self.request("GET", f"{_job(job_id)}/blame", **point))
 
     async def diff(
@@ -259,15 +259,12 @@ class AsyncClient:
         layer: str | None = None,
         field: str | None = None,
         type: str | None = None,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
+        since: When | None = None,
+        until: When | None = None,
     ) -> AsyncGenerator[Event, None]:
         """The events of a job, a run or the ledger, each once and in order. With `follow` it never ends."""
-        wanted = _given(
-            dict(
-                id=id, after=after, actor=actor, layer=layer, field=field, type=type, since=since, until=until
-            )
-        )
+        times = {"since": _times.first(since), "until": _times.last(until)}
+        wanted = _given(dict(id=id, after=after, actor=actor, layer=layer, field=field, type=type, **times))
         return self._follow(wanted) if follow else self._pages("events", wanted)
 
     # Files
