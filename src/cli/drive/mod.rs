@@ -5,6 +5,7 @@ mod prompt;
 mod review;
 mod served;
 pub(super) mod summary;
+pub(super) mod worktree;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -107,10 +108,7 @@ impl Driving {
     /// Drives the run as far as it goes, copies its outputs and prints where it stands.
     async fn drive(&self, context: &Context, mut driver: Driver) -> Result<Exit> {
         let before = driver.status();
-        let worktree = match before.state.is_closed() {
-            true => None,
-            false => driver.locate(self.workspace.as_deref(), self.unconfined).await?,
-        };
+        driver.locate(self.workspace.as_deref(), self.unconfined).await?;
         let mut signals = Signals::listen()?;
         let client = context.client()?;
         let mut prompter = Prompter::at_terminal(context, &client);
@@ -134,8 +132,7 @@ impl Driving {
         }
         drop(board);
         let status = driving.await.map_err(|cause| Error::io("drive the run", cause))??;
-        let branch = worktree.as_ref().map(|worktree| worktree.publish()).transpose()?;
-        self.conclude(context, &client, status, branch)
+        self.conclude(context, &client, status)
     }
 
     /// Shows progress and asks for approvals until the driver has gone.
@@ -164,13 +161,7 @@ impl Driving {
         Ok(())
     }
 
-    fn conclude(
-        &self,
-        context: &Context,
-        client: &Client,
-        status: RunStatus,
-        branch: Option<String>,
-    ) -> Result<Exit> {
+    fn conclude(&self, context: &Context, client: &Client, status: RunStatus) -> Result<Exit> {
         let folder = self.out.clone().unwrap_or_else(|| Path::new("runs").join(status.run_id.as_str()));
         let fetched = client.fetch(&status.outputs.values().flat_map(FileRef::all_in).collect::<Vec<_>>());
         let files =
@@ -180,17 +171,21 @@ impl Driving {
                     status.run_id
                 ))
             })?;
+        let branch = status.worktree.as_ref().and_then(|kept| kept.branch.clone());
         let driven =
             Driven { status, files: files.iter().map(|path| path.display().to_string()).collect(), branch };
         context.out.print(&driven, |text| {
             summary::render(text, &driven.status, false);
             let rows = driven.files.iter().map(|path| vec!["wrote".styled(DIM), path.styled(PATH)]);
-            let branch = driven.branch.iter().map(|branch| vec!["branch".styled(DIM), branch.styled(PATH)]);
-            if !driven.files.is_empty() || driven.branch.is_some() {
-                text.line("").table(&[], summary::abridged(rows.collect()).into_iter().chain(branch));
+            if !driven.files.is_empty() {
+                text.line("").table(&[], summary::abridged(rows.collect()));
             }
+            worktree::render(text, &driven.status);
             summary::render_next(text, context, &driven.status, &self.repeated());
         });
+        if driven.status.worktree.is_some_and(|kept| kept.error.is_some()) {
+            return Ok(Exit::Failed);
+        }
         Ok(match driven.status.state {
             RunState::Succeeded => Exit::Done,
             RunState::Waiting | RunState::Halted => Exit::Waiting,

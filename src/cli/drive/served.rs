@@ -43,7 +43,7 @@ impl Driving {
         let status = request(client)?;
         let hint = format!("the run is on the server; `jobledger resume {}` watches it again", status.run_id);
         let watched = context.block_on(self.watch_served(context, client, status, before));
-        self.conclude(context, client, watched.map_err(|error| error.with_hint(hint))?, None)
+        self.conclude(context, client, watched.map_err(|error| error.with_hint(hint))?)
     }
 
     async fn watch_served(

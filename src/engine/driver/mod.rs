@@ -8,6 +8,7 @@
 mod checkout;
 mod layers;
 mod news;
+mod publish;
 mod relay;
 mod turn;
 mod work;
@@ -27,7 +28,7 @@ use crate::Result;
 use crate::contract::{Capability, Event, Failure, Id, Job, Phase, RunState};
 use crate::ledger::{Commit, Hold, let_ready_tasks_run};
 use crate::value::Time;
-use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start, queue_of};
+use crate::workflow::run::{Decision, Order, Projection, RunStatus, Start, WorktreeStatus, queue_of};
 pub(crate) use checkout::CHECKOUT;
 use news::News;
 pub(crate) use relay::{Desk, Relay};
@@ -43,6 +44,8 @@ pub struct Driver {
     /// Chosen by [`Driver::locate`].
     site: Option<Arc<Site>>,
     worktree: Option<Worktree>,
+    /// Where the work in that checkout went, unless a job has run since.
+    kept: Option<WorktreeStatus>,
     progress: Option<UnboundedSender<Progress>>,
     /// By pin. Those here are known to be declared.
     capabilities: HashMap<Arc<str>, Arc<Capability>>,
@@ -129,6 +132,7 @@ impl Driver {
             projection,
             site,
             worktree: None,
+            kept: None,
             progress,
             capabilities,
             order,
@@ -159,7 +163,7 @@ impl Driver {
 
     /// Where the run stands.
     pub fn status(&self) -> RunStatus {
-        self.projection.status()
+        RunStatus { worktree: self.kept.clone(), ..self.projection.status() }
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -173,6 +177,9 @@ impl Driver {
     /// Chooses where the run's commands work, and returns the run's checkout if it has one.
     /// Without this call they are confined, in the workspace that the run was started with.
     pub async fn locate(&mut self, workspace: Option<&Path>, unconfined: bool) -> Result<Option<Worktree>> {
+        if self.is_over() && !self.has_work_to_publish().await? {
+            return Ok(None);
+        }
         let pinned = self.engine.runner.workspace().join(&self.pinned().workspace);
         let site = Site { unconfined, ..site_in(workspace.unwrap_or(&pinned))? };
         if !self.pinned().worktree {
@@ -181,17 +188,30 @@ impl Driver {
         }
         let (runner, run_id) = (self.engine.runner.clone(), self.id().clone());
         let open = if self.projection.revision > 1 { Worktree::reopen } else { Worktree::open };
-        let worktree = off_thread(move || open(&runner, &site, &run_id)).await?;
+        let opening = move || {
+            let worktree = open(&runner, &site, &run_id)?;
+            worktree.note_unpublished().map(|()| worktree)
+        };
+        let worktree = off_thread(opening).await?;
+        self.kept = None;
         self.site = Some(Arc::new(worktree.site().clone()));
         self.worktree = Some(worktree);
         Ok(self.worktree.clone())
     }
 
     /// Drives the run until it ends, halts, is interrupted or, unless told to wait, can only wait.
+    /// However it stops, the work in its checkout is published.
     pub async fn drive(mut self, options: Drive) -> Result<RunStatus> {
-        if self.site.is_none() && !self.is_over() {
+        if self.site.is_none() {
             self.locate(None, false).await?;
         }
+        let driven = self.take_turns(options).await;
+        let published = self.publish().await;
+        driven.and(published)?;
+        Ok(self.status())
+    }
+
+    async fn take_turns(&mut self, options: Drive) -> Result<()> {
         self.progress = options.progress;
         self.cut_off_strays();
         let mut is_stopped = false;
@@ -209,6 +229,9 @@ impl Driver {
             }
             self.turn().await?;
             let idle_at = (!self.is_busy()).then_some(self.projection.position);
+            if !self.running.is_empty() || !self.done.is_empty() {
+                self.note_unpublished().await?;
+            }
             if let Some(position) = idle_at {
                 if self.projection.state != RunState::Waiting
                     || is_stopped
@@ -216,12 +239,15 @@ impl Driver {
                 {
                     break;
                 }
+                if self.kept.is_none() {
+                    self.publish().await?;
+                }
                 self.report(Progress::Idle { position });
             }
             self.handle.idle_at.send_modify(|position| *position = idle_at.unwrap_or(*position));
             self.wait((!is_stopped).then_some(&options.stop)).await?;
         }
-        Ok(self.status())
+        Ok(())
     }
 
     /// Waits for anything that the next turn could act on.

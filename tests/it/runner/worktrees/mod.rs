@@ -1,8 +1,11 @@
 //! A run's own checkout.
 
+mod publishing;
+mod repositories;
+
 use std::{fs, process::Command};
 
-use jobledger::{Code, contract::Id, engine::Site, engine::Worktree};
+use jobledger::{contract::Id, engine::Site, engine::Worktree};
 use serde_json::json;
 
 use super::Desk;
@@ -42,7 +45,7 @@ async fn a_step_edits_and_commits_and_the_users_checkout_stays_as_it_was() {
 
     let diff = worktree.inspect([]).unwrap().diff;
     assert!(diff.contains("-one\n+two\n") && diff.contains("+new\n"), "{diff}");
-    assert_eq!(worktree.publish().unwrap(), "jobledger/fix");
+    assert_eq!(worktree.publish().unwrap().branch.unwrap(), "jobledger/fix");
     assert_eq!(shell(&desk, "git show jobledger/fix:app/a; cat app/a; git status --short"), "two\none\n");
 
     let resumed =
@@ -55,12 +58,22 @@ async fn a_step_edits_and_commits_and_the_users_checkout_stays_as_it_was() {
 async fn publishing_follows_an_amend_but_keeps_the_users_own_commits() {
     let (desk, worktree) = in_worktree("app", "fix .. 2");
     desk.output(&editing("echo two > a; git commit -qam two"), json!({})).await;
-    let branch = worktree.publish().unwrap();
+    let branch = worktree.publish().unwrap().branch.unwrap();
     desk.output(&editing("git commit -q --amend -m better"), json!({})).await;
     worktree.publish().unwrap();
 
     shell(&desk, &format!("git switch -q {branch}; git commit -q --allow-empty -m mine; git switch -q -"));
-    assert_eq!(worktree.publish().unwrap_err().code(), Code::GitFailed);
+    assert_eq!(worktree.publish().unwrap().error, None);
+    desk.output(&editing("git commit -q --allow-empty -m later"), json!({})).await;
+    let refused = worktree.publish().unwrap();
+    assert_eq!(
+        refused.error,
+        Some(format!("cannot move the branch {branch}: it has commits from elsewhere"))
+    );
+    assert_eq!(
+        shell(&desk, &format!("git log --format=%s {}", refused.other_refs[0])),
+        "later\nbetter\none\n"
+    );
     assert_eq!(shell(&desk, &format!("git log --format=%s {branch}")), "mine\nbetter\none\n");
 }
 
@@ -81,7 +94,7 @@ async fn a_step_reaches_neither_the_main_repository_nor_the_git_that_the_engine_
     );
     desk.output(&editing(&configure), json!({})).await;
     assert!(worktree.inspect([]).unwrap().diff.contains("+two\n"));
-    worktree.publish().unwrap();
+    assert_eq!(worktree.publish().unwrap().error, None);
     assert!(!fs::exists(desk.path("ran")).unwrap());
 }
 
@@ -91,7 +104,7 @@ fn fixing(more: &str) -> Project {
     let steps = "worktree: true
 steps:
   edit: {write_scope: [.], workdir: ., run: \"echo two > a; echo 'a -diff' > .gitattributes\"}
-  commit: {needs: edit, approval: required, write_scope: [.], workdir: ., run: git commit -qam two}";
+  commit: {needs: edit, approval: required, write_scope: [.], workdir: ., run: git add .gitattributes && git commit -qam two}";
     project.write("fix.yaml", format!("{steps}\n  {more}"));
     sh(&project, "git init -q; git config user.name Test; git config user.email test@example.com");
     sh(&project, "echo one > a; git add a; git commit -qm one");
@@ -100,6 +113,29 @@ steps:
 
 fn sh(project: &Project, script: &str) -> String {
     Ran::from(project.program("sh").args(["-ec", script]).output().unwrap()).exits(0).stdout
+}
+
+/// A repository with one commit and a home folder of its own, after `setup` has run in it.
+fn repository(setup: &str) -> Project {
+    let mut project = Project::new();
+    let home = project.path().join(".home").display().to_string();
+    project.env.extend([("HOME", home.clone()), ("XDG_CONFIG_HOME", format!("{home}/xdg"))]);
+    let start = "mkdir .home; git config --global user.name Test; git config --global user.email test@example.com
+        git init -q -b main; printf '.home\\n*.log\\n' > .gitignore; echo one > a; git add .gitignore a; git commit -qm one";
+    sh(&project, &format!("{start}\n{setup}"));
+    project
+}
+
+/// Makes the submodule `lib`, with the file `l`.
+const SUBMODULE: &str =
+    "git init -q .home/lib; echo old > .home/lib/l; git -C .home/lib add l; git -C .home/lib commit -qm l
+    git -c protocol.file.allow=always submodule -q add \"$PWD/.home/lib\" lib; git commit -qm lib";
+
+/// Writes a workflow that runs `script` in its checkout, and runs it as `fix`.
+fn run_script(project: &Project, script: &str) -> Ran {
+    let step = json!({"write_scope": ["."], "workdir": ".", "run": ["sh", "-ec", script]});
+    project.write("fix.yaml", json!({"worktree": true, "steps": {"edit": step}}).to_string());
+    project.run("run fix.yaml --id fix --json")
 }
 
 const CHECKOUT: &str = ".jobledger/worktrees/fix";

@@ -1,0 +1,183 @@
+//! A run's own checkout of a git repository, in which confined steps can edit and commit.
+//!
+//! It is a clone that borrows the repository's objects, not a `git worktree`: committing in one of those
+//! takes the right to write the main repository's objects and branches. Steps control the clone's hooks
+//! and settings, so the engine runs git on it only confined.
+
+mod create;
+mod git;
+mod lfs;
+mod publish;
+mod snapshot;
+mod source;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::{Runner, Secrets, Site};
+use crate::contract::{Capability, Env, Id};
+use crate::value::Digest;
+use crate::{Code, Error, Result};
+use git::Git;
+use source::Source;
+
+/// The folder in the ledger's own that holds the worktrees of runs, and nothing of the record.
+pub(super) const WORKTREES: &str = "worktrees";
+
+/// A run's checkout, which lasts until someone deletes its folder. Every method blocks.
+#[derive(Clone)]
+pub struct Worktree {
+    runner: Runner,
+    repository: PathBuf,
+    checkout: PathBuf,
+    site: Site,
+    /// The run's id, as a folder and a branch can spell it.
+    name: String,
+}
+
+/// What a checkout holds at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkout {
+    /// The commit at which the run began.
+    pub base: String,
+    /// The commit that is checked out.
+    pub head: String,
+    /// Git's id for its files, committed or not, but for the ignored ones.
+    pub tree: String,
+    /// From `base` to `tree`, as a unified diff, and then the same for each submodule.
+    pub diff: String,
+}
+
+impl Worktree {
+    /// Checks out the current commit of the repository that holds `site`'s workspace, or finds the checkout
+    /// that the run already has.
+    pub fn open(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
+        let worktree = Self::of(runner, site, run_id)?;
+        if !worktree.checkout.exists() {
+            worktree.create(&current_source(runner, site)?)?;
+        }
+        Ok(worktree)
+    }
+
+    /// The checkout of a run that has begun its work. A new one would lack what its steps have done.
+    pub(in crate::engine) fn reopen(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
+        let worktree = Self::of(runner, site, run_id)?;
+        if !worktree.checkout.exists() {
+            let message = format!("the checkout of {run_id} is not at {}", worktree.checkout.display());
+            return Err(Error::new(Code::NoRepository, message)
+                .with_hint("move it there, resume the run on the machine that has it, or cancel the run"));
+        }
+        // A repository that cannot be read is reported by whatever needs it.
+        if let Ok(source) = worktree.source() {
+            worktree.reconnect(&source)?;
+        }
+        Ok(worktree)
+    }
+
+    /// Refuses a workspace of which no whole checkout could be made.
+    pub(in crate::engine) fn require_repository(runner: &Runner, site: &Site) -> Result<()> {
+        current_source(runner, site)?.all().into_iter().try_for_each(Source::make_whole)
+    }
+
+    fn of(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
+        let git = Git::as_user(runner, &site.workspace)?;
+        let repository = ask_repository(&git, &["--show-toplevel"])?.into();
+        let name = plain_name(run_id.as_str());
+        let checkout = runner.0.machine.worktrees().join(&name);
+        let workspace = checkout.join(ask_repository(&git, &["--show-prefix"])?).components().collect();
+        let site = Site { workspace, ..site.clone() };
+        Ok(Self { runner: runner.clone(), repository, checkout, site, name })
+    }
+
+    /// The site for the run's steps: the same folder of the repository, in the checkout.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// The files and folders outside the checkout that git must read to work in it, without symlinks:
+    /// the objects that it and its submodules borrow, and the user's files of excludes and attributes.
+    /// Git needs none of the user's settings files, since the checkout has its own copy of what matters.
+    pub fn borrowed_paths(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for source in self.source()?.all() {
+            paths.extend(source.lent_paths()?.iter().filter_map(|path| path.canonicalize().ok()));
+        }
+        paths.sort();
+        paths.dedup();
+        Ok(paths)
+    }
+
+    /// What the checkout holds now. The diff hides the secrets that `capabilities` are given.
+    pub fn inspect<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) -> Result<Checkout> {
+        let source = self.source()?;
+        let mut checkout = Checkout {
+            base: source.base.clone(),
+            head: String::new(),
+            tree: String::new(),
+            diff: String::new(),
+        };
+        for snapshot in self.snapshots(&source) {
+            let snapshot = snapshot?;
+            let head = snapshot.head()?;
+            let files = snapshot.files()?;
+            checkout.diff += &snapshot.compare("diff", &[&snapshot.source.base, &files.tree])?;
+            if snapshot.source.prefix.is_empty() {
+                checkout.head = head;
+                checkout.tree = files.tree;
+            }
+        }
+        checkout.diff = self.secrets_of(capabilities).hide_text(checkout.diff);
+        Ok(checkout)
+    }
+
+    fn secrets_of<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) -> Secrets {
+        // What every command receives is no secret.
+        let open = self.runner.environment(&self.checkout);
+        let mut secrets = Secrets::default();
+        for source in capabilities.into_iter().flat_map(|capability| capability.env.values()) {
+            if let Env::Host { from } = source
+                && !open.contains_key(OsStr::new(from))
+                && let Ok(value) = self.runner.secret(from)
+            {
+                secrets.add(from, value.as_encoded_bytes());
+            }
+        }
+        secrets
+    }
+
+    /// The user's repository, at the commit where the run began.
+    fn source(&self) -> Result<Source> {
+        let git = Git::as_user(&self.runner, &self.repository)?;
+        let base = git.line(&["rev-parse", "--verify", &self.marker("base")])?;
+        Source::new(git, String::new(), base)
+    }
+
+    fn branch(&self) -> String {
+        format!("jobledger/{}", self.name)
+    }
+
+    /// A reference in the main repository, out of every step's reach.
+    fn marker(&self, what: &str) -> String {
+        format!("refs/jobledger-runs/{}/{what}", self.name)
+    }
+}
+
+/// The repository that holds `site`'s workspace, at its current commit.
+fn current_source(runner: &Runner, site: &Site) -> Result<Source> {
+    let git = Git::as_user(runner, &site.workspace)?;
+    let base = ask_repository(&git, &["--verify", "HEAD^{commit}"])?;
+    let top = ask_repository(&git, &["--show-toplevel"])?;
+    Source::new(git.at(Path::new(&top)), String::new(), base)
+}
+
+/// Asks `git rev-parse` about the repository that holds git's folder.
+fn ask_repository(git: &Git, question: &[&str]) -> Result<String> {
+    git.line(&[&["rev-parse"], question].concat())
+        .map_err(|error| Error::new(Code::NoRepository, format!("{}: {error}", git.folder().display())))
+}
+
+fn plain_name(run_id: &str) -> String {
+    let is_plain = |c: &char| c.is_alphanumeric() || matches!(c, '-' | '_');
+    let plain: String = run_id.chars().filter(is_plain).take(48).collect();
+    if plain == run_id { plain } else { format!("{plain}_{:.12}", Digest::of(run_id)) }
+}
