@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Outcome, Requirement};
-use crate::value::{Digest, FileRef, Schema, is_default, is_inside, serde_as_text, words};
+use super::{Outcome, Report, ReportPaths, Requirement};
+use crate::value::{Digest, FileRef, Schema, is_default, is_inside, serde_as_text};
 use crate::{Code, Error, Result};
 
 /// A capability as the ledger pins it. Its digest covers every field, so a field added later must
@@ -35,7 +35,7 @@ pub struct Capability {
     pub files: BTreeMap<String, String>,
     /// The paths of tool reports to read into the output.
     #[serde(skip_serializing_if = "is_default")]
-    pub reports: BTreeMap<Report, String>,
+    pub reports: BTreeMap<Report, ReportPaths>,
     #[serde(skip_serializing_if = "is_default")]
     pub assets: Vec<FileRef>,
     #[serde(skip_serializing_if = "is_default")]
@@ -56,7 +56,8 @@ pub struct Capability {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Program {
-    /// Text for `sh -c`. It never holds `${{ }}`, so no value becomes shell text.
+    /// A script: for bash, or for the interpreter that its `#!` line names. It never holds `${{ }}`, so no
+    /// value becomes code.
     Shell(String),
     /// A program and its arguments, which may hold `${{ }}`.
     Argv(Vec<String>),
@@ -84,11 +85,6 @@ pub struct Retry {
     pub backoff: Option<Span>,
 }
 
-words! {
-    /// A format of tool report.
-    Report { Junit = "junit", Cobertura = "cobertura", Lcov = "lcov", Sarif = "sarif", }
-}
-
 /// A length of time, written as `30s` or `10m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
@@ -103,6 +99,8 @@ pub struct Pin {
 impl Capability {
     /// The inputs that the engine adds on a rework or a call, which no schema need declare.
     pub(crate) const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
+    /// The field of the output in which a command with reports has its exit status.
+    pub(crate) const EXIT_CODE: &str = "exit_code";
 
     /// The name and the digest of exactly this declaration.
     pub fn pin(&self) -> Pin {
@@ -112,6 +110,11 @@ impl Capability {
     /// Whether its jobs must be approved before they are queued.
     pub fn needs_approval(&self) -> bool {
         self.approval == Some(Requirement::Required)
+    }
+
+    /// Whether its jobs' outputs hold [`Self::EXIT_CODE`]. Any other command succeeds only with 0.
+    pub(crate) fn has_exit_code(&self) -> bool {
+        self.run.is_some() && !self.reports.is_empty()
     }
 
     /// Refuses a declaration that no job could follow.
@@ -131,9 +134,12 @@ impl Capability {
         {
             return bad("it can have only one of `run`, `prompt` and `worker`".into());
         }
+        if let Some((format, _)) = self.reports.iter().find(|(_, paths)| paths.as_slice().is_empty()) {
+            return bad(format!("`reports` names no path for `{format}`"));
+        }
+        let report_paths = self.reports.values().flat_map(ReportPaths::as_slice);
         let asset_paths = self.assets.iter().map(|asset| &asset.path);
-        if let Some(path) =
-            self.files.values().chain(self.reports.values()).chain(asset_paths).find(|p| !is_inside(p))
+        if let Some(path) = self.files.values().chain(report_paths).chain(asset_paths).find(|p| !is_inside(p))
         {
             return bad(format!("the path `{path}` must be relative, without `..`"));
         }
@@ -157,7 +163,10 @@ impl Capability {
 
     /// Validates what a job that succeeded has produced.
     pub(crate) fn check_outcome(&self, outcome: &Outcome) -> Result<()> {
-        let measured: Vec<&str> = self.reports.keys().map(|report| report.output_key()).collect();
+        let mut measured: Vec<&str> = self.reports.keys().map(|report| report.output_key()).collect();
+        if self.has_exit_code() {
+            measured.push(Self::EXIT_CODE);
+        }
         let output = outcome.output.as_ref().unwrap_or(&Value::Null);
         self.output.as_ref().map_or(Ok(()), |schema| validate_without(schema, output, &measured, "/output"))
     }
@@ -173,17 +182,6 @@ pub(super) fn validate_without(schema: &Schema, value: &Value, keys: &[&str], pl
             schema.validate(&shown.map(|(key, field)| (key.clone(), field.clone())).collect(), place)
         }
         None => schema.validate(value, place),
-    }
-}
-
-impl Report {
-    /// The field of a job's output that this report fills.
-    pub(crate) fn output_key(self) -> &'static str {
-        match self {
-            Self::Junit => "tests",
-            Self::Cobertura | Self::Lcov => "coverage",
-            Self::Sarif => "findings",
-        }
     }
 }
 

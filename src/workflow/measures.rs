@@ -73,7 +73,7 @@ pub(super) fn unjudged_failure(
             let errors = output["findings"]["error"].as_u64().filter(|errors| *errors > 0)?;
             Some(format!("findings at the level `error`: {errors}"))
         }
-        Report::Cobertura | Report::Lcov => None,
+        Report::Cobertura | Report::Lcov | Report::Jacoco => None,
     });
     let status = exit_code.filter(|code| *code != 0 && unjudged.len() == capability.reports.len());
     shown.or_else(|| Some(format!("the command exited with status {}", status?)))
@@ -92,7 +92,17 @@ pub(crate) fn evidence(output: &Value) -> impl Iterator<Item = String> {
         let items = output.pointer(list).and_then(Value::as_array).into_iter().flatten();
         items.filter(move |item| item[key] == bad).map(move |item| {
             let [name, message] = [name, "message"].map(|key| item[key].as_str().unwrap_or_default());
-            format!("{name}: {}", message.lines().next().unwrap_or_default())
+            format!("{name}: {}", headline(message))
         })
     })
+}
+
+/// The first line of a message that says something. Go's tools start with a bare verdict and a banner.
+fn headline(message: &str) -> &str {
+    let mut lines = message.lines().map(str::trim);
+    let first = lines.clone().next().unwrap_or_default();
+    let is_filler = |line: &str| {
+        matches!(line, "" | "Failed") || line.starts_with("=== ") || line.starts_with("--- FAIL")
+    };
+    lines.find(|line| !is_filler(line)).unwrap_or(first)
 }

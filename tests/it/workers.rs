@@ -261,6 +261,33 @@ fn what_comes_back_is_measured() {
 }
 
 #[test]
+fn a_workers_reports_are_merged_and_one_without_a_test_fails_the_job() {
+    let served = Served::new();
+    offer(&served, "worker: q\nreports: {junit: [unit.xml, 'more/*.xml']}", &["full", "empty"]);
+    let log = |name: &str, cases: &str| {
+        let stored = served.ask("POST /v1/artifacts", format!("<testsuite>{cases}</testsuite>").as_str());
+        json!({"path": name, "sha256": stored.is(201)["sha256"]})
+    };
+    let send = |job: &str, logs: Value| {
+        served.ask(&format!("POST /v1/jobs/{job}/finish"), json!({"reason": "r", "logs": logs}))
+    };
+    let case = "<testcase name='t'/>";
+
+    let claimed = served.ask("POST /v1/claims", json!({"queue": "q"})).is(200);
+    assert_eq!(claimed["claim"]["reports"], json!({"junit": "unit.xml", "junit-2": "more/*.xml"}));
+    assert_eq!(send("full", json!({"junit": log("a", case)})).status / 100, 4);
+    send("full", json!({"junit": log("a", case), "junit-2.1": log("b", case), "junit-2.2": log("c", "")}))
+        .is(200);
+    let outcome = &served.json("status full")["outcome"];
+    assert_eq!(json!([outcome["output"]["tests"]["passed"], outcome["failure"]]), json!([2, null]));
+
+    claim(&served, &served.admin, json!({"queue": "q"}));
+    send("empty", json!({"junit": log("a", case), "junit-2": log("b", "")})).is(200);
+    let failure = &served.json("status empty")["outcome"]["failure"];
+    assert_eq!(failure["message"], "the junit report `more/*.xml` shows no test that ran");
+}
+
+#[test]
 fn heartbeats_renew_a_lease_but_not_a_timeout() {
     let served = Served::new();
     offer(&served, "worker: q\ntimeout: 5s", &["j"]);

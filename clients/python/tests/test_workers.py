@@ -55,6 +55,27 @@ def test_on_the_callers_own_loop(ledger, function):
     assert asyncio.run(main()) == [{"n": 3}] * 5
 
 
+def test_reports_by_list_and_glob_leave_out_what_the_job_was_given(ledger, tmp_path):
+    report = "<testsuite><testcase name='t'/></testsuite>"
+    (tmp_path / "old.xml").write_text(report)
+
+    @worker("q")
+    def check(job: Job):
+        (job.folder / "deep").mkdir()
+        for path in ("first.junit", "a.xml", "deep/b.xml"):
+            (job.folder / path).write_text(report)
+
+    step = {
+        "worker": "q",
+        "with": {"old": "${{ inputs.old }}"},
+        "reports": {"junit": ["first.junit", "**/*.xml"]},
+    }
+    outputs = {"passed": "${{ steps.s.output.tests.passed }}"}
+    definition = {"name": "check", "inputs": {"old": "file"}, "steps": {"s": step}, "outputs": outputs}
+    with check.running(ledger):
+        assert run(ledger, definition, old=tmp_path / "old.xml")["outputs"] == {"passed": 3}
+
+
 def test_files_assets_and_an_approval(ledger, tmp_path):
     (tmp_path / "mark.txt").write_text("!")
     (tmp_path / "poem.txt").write_text("sea")

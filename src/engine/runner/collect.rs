@@ -1,63 +1,30 @@
 //! Takes from a job's folder what it declared. Every path, size and hash comes from the bytes there.
 
-use std::{
-    fs, io,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+mod places;
 
-use serde_json::{Map, Value};
+use std::{fs, io, path::Path};
 
-use super::{Attempt, failed, report};
+use serde_json::Value;
+
+pub(crate) use super::report::REPORT_BYTES_MAX;
+use super::report::{Declared, Measurement, join};
+use super::{Attempt, failed};
 use crate::contract::{Failure, Report};
-use crate::value::{self, FileRef, is_inside, to_value};
-
-pub(crate) const REPORT_BYTES_MAX: u64 = 256 << 20;
-
-/// The folders in which a job may have left its files: its own first, then its `workdir`.
-#[derive(Default)]
-pub(super) struct Places {
-    roots: Vec<PathBuf>,
-    /// The reports that were there before the job ran.
-    leftovers: Vec<Stamp>,
-}
-
-/// Tells one writing of a file from another: its inode, and when that last changed.
-type Stamp = (u64, i64, i64);
-
-impl Places {
-    /// To be called before the job runs.
-    pub(super) fn new<'p>(roots: Vec<PathBuf>, reports: impl IntoIterator<Item = &'p String>) -> Self {
-        let candidates = reports.into_iter().flat_map(|path| roots.iter().map(move |root| root.join(path)));
-        let leftovers = candidates.filter_map(|path| stamp(&path)).collect();
-        Self { roots, leftovers }
-    }
-
-    /// The real path of something that the job left.
-    pub(super) fn find(&self, path: &str) -> Result<PathBuf, String> {
-        if !is_inside(path) {
-            return Err("is outside the job's folder".into());
-        }
-        let root = self.roots.iter().find(|root| root.join(path).symlink_metadata().is_ok());
-        let root = root.ok_or("is missing")?;
-        within(&root.join(path), root)
-    }
-}
+use crate::value::{self, FileRef, to_value};
+pub(super) use places::{Places, within};
 
 impl Attempt {
-    /// Keeps what a job that succeeded has produced, and checks it against the capability.
+    /// Keeps what a job has produced, and checks it against the capability.
+    ///
+    /// A command with reports comes here whatever its exit status, and fails unless they explain that.
     pub(super) fn collect(&mut self, output: Value, places: &Places) -> Result<(), Failure> {
         let files = self.keep_files(places);
-        let measured = self.read_reports(places)?;
+        let measurement = self.read_reports(places).map_err(failed)?;
+        let exit_code = self.record.audit.get("exit_code").and_then(Value::as_i64);
         let mut output = self.secrets.hide_value(output);
         self.measure_references(&mut output, places)?;
-        if !measured.is_empty() {
-            if output.is_null() {
-                output = Map::new().into();
-            }
-            let not_object = || failed("the output must be an object, for the reports to join it");
-            output.as_object_mut().ok_or_else(not_object)?.extend(measured);
-        }
+        let measured = self.secrets.hide_value(measurement.fields(exit_code));
+        join(&mut output, measured).map_err(failed)?;
         value::check(&output).map_err(|error| failed(error.within("the output")))?;
         self.outcome.output = Some(output);
         if let Err(violation) = self.work.capability.check_outcome(&self.outcome) {
@@ -65,7 +32,10 @@ impl Attempt {
             self.outcome.output = None;
             return Err(failed(violation));
         }
-        files
+        match measurement.failure(&self.work.capability, exit_code) {
+            Some(cause) => Err(failed(cause)),
+            None => files,
+        }
     }
 
     /// Stores each declared file that it can, and reports the first that it cannot.
@@ -81,37 +51,51 @@ impl Attempt {
         result
     }
 
-    fn read_reports(&mut self, places: &Places) -> Result<Map<String, Value>, Failure> {
-        let mut measured = Map::new();
-        for (format, path) in &self.work.capability.clone().reports {
-            let unusable = |fault| failed(format_args!("the {format} report `{path}` {fault}"));
-            let value = self.read_report(*format, path, places).map_err(unusable)?;
-            measured.insert(format.output_key().to_owned(), self.secrets.hide_value(value));
+    /// Reads every report, and keeps each as a log. One that is unusable does not lose the others.
+    fn read_reports(&mut self, places: &Places) -> Result<Measurement, String> {
+        let capability = self.work.capability.clone();
+        let mut measurement = Measurement::new(places.roots());
+        let mut faults = Vec::new();
+        for declared in Declared::all(&capability) {
+            let files = places.find_reports(declared.pattern).unwrap_or_else(|fault| {
+                faults.push(declared.blame(declared.pattern, &fault));
+                Vec::new()
+            });
+            for (file, number) in files.iter().zip(1..) {
+                let bytes = self.load_report(declared.format, &file.real, &mut measurement);
+                let bytes = bytes.map_err(|fault| declared.blame(&file.path, &fault))?;
+                if let Err(fault) = measurement.add(&declared, &file.path, &bytes) {
+                    faults.push(declared.blame(&file.path, &format!("is unreadable: {fault}")));
+                }
+                let log = if files.len() == 1 {
+                    declared.log.clone()
+                } else {
+                    format!("{}.{number}", declared.log)
+                };
+                self.record.logs.insert(log, self.secrets.hide(bytes));
+            }
         }
-        Ok(measured)
+        faults.into_iter().next().map_or(Ok(measurement), Err)
     }
 
-    fn read_report(&mut self, format: Report, path: &str, places: &Places) -> Result<Value, String> {
-        let real = places.find(path)?;
-        if stamp(&real).is_some_and(|stamp| places.leftovers.contains(&stamp)) {
-            return Err("was there before the job, which did not write it again".into());
-        }
+    fn load_report(
+        &self,
+        format: Report,
+        real: &Path,
+        measurement: &mut Measurement,
+    ) -> Result<Vec<u8>, String> {
+        self.require_unhidden(real)?;
         let facts = real.metadata().map_err(unreadable)?;
         if !facts.is_file() {
             return Err("is not a regular file".into());
         }
-        if facts.len() > REPORT_BYTES_MAX {
-            return Err(format!("is larger than {REPORT_BYTES_MAX} bytes"));
-        }
-        let bytes = fs::read(real).map_err(unreadable)?;
-        let value = report::read(format, &bytes).map_err(|fault| format!("is unreadable: {fault}"));
-        self.record.logs.insert(format.name().to_owned(), self.secrets.hide(bytes));
-        value
+        measurement.reserve(format, facts.len())?;
+        fs::read(real).map_err(unreadable)
     }
 
     /// Replaces each file that the output names, or claims a hash for, by what is really in the folder.
     fn measure_references(&mut self, output: &mut Value, places: &Places) -> Result<(), Failure> {
-        let schema = self.work.capability.output.as_ref().filter(|_| !places.roots.is_empty());
+        let schema = self.work.capability.output.as_ref().filter(|_| !places.roots().is_empty());
         let typed = schema.map(|schema| schema.file_places(output)).unwrap_or_default();
         for place in typed {
             if let Some(file) = output.pointer_mut(&place)
@@ -137,16 +121,6 @@ impl Attempt {
             _ => Ok(()),
         }
     }
-}
-
-/// Where `path` really leads, if that is under `root`.
-pub(super) fn within(path: &Path, root: &Path) -> Result<PathBuf, String> {
-    let real = path.canonicalize().map_err(|_| "is a symlink that leads nowhere")?;
-    if real.starts_with(root) { Ok(real) } else { Err("is a symlink that leaves its folder".into()) }
-}
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    path.metadata().ok().map(|facts| (facts.ino(), facts.ctime(), facts.ctime_nsec()))
 }
 
 pub(super) fn unreadable(cause: io::Error) -> String {

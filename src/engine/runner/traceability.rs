@@ -1,6 +1,9 @@
 //! The `traceability` capability: which ids in a requirements document appear in a passing test.
 
-use std::{collections::HashMap, fs};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+};
 
 use indexmap::IndexSet;
 use regex::Regex;
@@ -26,12 +29,40 @@ pub(super) fn trace(call: Call) -> Result<Value, CallError> {
     let tests = call.inputs.get("tests").unwrap_or(&Value::Null);
     let suites = tests.as_array().map_or(std::slice::from_ref(tests), Vec::as_slice);
     let cases = suites.iter().filter_map(|suite| suite["cases"].as_array()).flatten();
-    let passing = cases.filter(|case| case["status"] == "passed");
-    let names = passing.flat_map(|case| [&case["class"], &case["name"]]).filter_map(Value::as_str);
-    let is_named = named_by(&required, names);
+    let is_named = named_by(&required, passing_names(&cases.collect::<Vec<_>>()).into_iter());
     let (covered, missing): (Vec<&str>, Vec<&str>) = required.iter().partition(|id| is_named[&words(id)]);
     let percent = percent(covered.len() as f64, required.len() as f64);
     Ok(json!({"required": required, "covered": covered, "missing": missing, "percent": percent}))
+}
+
+/// The names and classes of the tests that passed. A test that also failed, in another report or with
+/// other parameters, vouches only for what the parameters of its passing cases name.
+fn passing_names<'c>(cases: &[&'c Value]) -> Vec<&'c str> {
+    let mut failed_tests = HashSet::new();
+    let mut failed_cases = HashSet::new();
+    for case in cases.iter().filter(|case| case["status"] == "failed") {
+        let (class, test, parameters) = name_parts(case);
+        failed_tests.insert((class, test));
+        failed_cases.insert((class, test, parameters));
+    }
+    let mut names = Vec::new();
+    for case in cases.iter().filter(|case| case["status"] == "passed") {
+        let (class, test, parameters) = name_parts(case);
+        if !failed_tests.contains(&(class, test)) {
+            names.extend([class, test]);
+        }
+        if !failed_cases.contains(&(class, test, parameters)) {
+            names.push(parameters);
+        }
+    }
+    names
+}
+
+/// A case's class, its test's name, and what follows that: parameters, or the name of a subtest in Go.
+fn name_parts(case: &Value) -> (&str, &str, &str) {
+    let name = case["name"].as_str().unwrap_or_default();
+    let (test, parameters) = name.split_at(name.find(['[', '(', '/']).unwrap_or(name.len()));
+    (case["class"].as_str().unwrap_or_default(), test, parameters)
 }
 
 /// The matches that do not start inside a word, as `US-1` does in `BUS-1`.
@@ -75,6 +106,23 @@ fn words(text: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_test_with_any_failure_covers_nothing() {
+        let cases = [
+            ("req_1", "passed"),
+            ("req_1", "failed"),
+            ("req_2[a]", "passed"),
+            ("req_2[b]", "failed"),
+            ("TestReq3/a", "passed"),
+            ("TestReq3", "failed"),
+            ("each[REQ-4]", "passed"),
+            ("each[REQ-5]", "failed"),
+            ("req_6", "passed"),
+        ];
+        let cases = cases.map(|(name, status)| json!({"class": "c", "name": name, "status": status}));
+        assert_eq!(passing_names(&cases.each_ref()), ["[a]", "/a", "[REQ-4]", "c", "req_6", ""]);
+    }
 
     #[test]
     fn an_id_is_named_in_any_spelling_but_not_by_a_longer_one() {

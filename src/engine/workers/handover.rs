@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Workers, off_thread};
-use crate::contract::{Capability, Failure, Id, Job, Outcome, Report};
-use crate::engine::runner::{Layout, REPORT_BYTES_MAX, read_report};
+use crate::contract::{Capability, Failure, Id, Job, Outcome};
+use crate::engine::runner::Layout;
+use crate::engine::runner::report::{Declared, Measurement, join};
 use crate::error::listed;
 use crate::ledger::Attachments;
 use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside, to_value};
@@ -32,16 +33,19 @@ pub struct Claim {
     /// Every file of the job's folder, with the assets under `.assets`. A folder is listed only if empty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub files: Vec<FileRef>,
-    /// The paths of the tool reports that the job must write. Each comes back as a log of that name.
+    /// The path or glob of each tool report that the job must write, by the name of the log that it comes
+    /// back as. The files of a glob come back as `NAME.1`, `NAME.2` and so on.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub reports: BTreeMap<Report, String>,
+    pub reports: BTreeMap<String, String>,
 }
 
 impl Workers {
     pub(super) async fn hand_over(&self, job: &Job) -> Result<Claim, Failure> {
         let (contract, capability) = (job.contract()?.clone(), self.capability_of(job)?);
         let key = key_of(job.id(), &contract).to_owned();
-        let (job_id, reports) = (job.id().clone(), capability.reports.clone());
+        let job_id = job.id().clone();
+        let reports = Declared::all(&capability).into_iter();
+        let reports = reports.map(|report| (report.log, report.pattern.to_owned())).collect();
         let mut claim = Claim { job_id, key, contract, inputs: None, files: Vec::new(), reports };
         if capability.assets.is_empty() && FileRef::all_in(&claim.contract["inputs"]).is_empty() {
             return Ok(claim);
@@ -128,23 +132,31 @@ impl Scales<'_> {
         self.read_reports(job, &capability, &mut outcome).map(|()| outcome)
     }
 
+    /// Fills the output from the reports among the logs, and fails the job if they show that it has.
     fn read_reports(&self, job: &Job, capability: &Capability, outcome: &mut Outcome) -> Result<()> {
-        for format in capability.reports.keys() {
-            let log = outcome.logs.get(format.name()).filter(|log| log.size <= Some(REPORT_BYTES_MAX));
-            let log = log.ok_or_else(|| {
-                misfit(job, format_args!("must come back with its report as the log `{format}`"))
-            })?;
-            let measured = read_report(*format, &self.read(log)?)
-                .map_err(|fault| misfit(job, format_args!("has an unreadable {format} report: {fault}")))?;
-            let mut fields = match outcome.output.take().unwrap_or_default() {
-                Value::Null => Map::new(),
-                Value::Object(fields) => fields,
-                _ => {
-                    return Err(misfit(job, "must have an object as its output, for the reports to join it"));
-                }
-            };
-            fields.insert(format.output_key().to_owned(), measured);
-            outcome.output = Some(fields.into());
+        if capability.reports.is_empty() {
+            return Ok(());
+        }
+        let unusable = |fault: &str| misfit(job, format_args!("cannot succeed, because {fault}"));
+        let mut measurement = Measurement::default();
+        for declared in Declared::all(capability) {
+            let logs: Vec<_> = outcome.logs.iter().filter(|(name, _)| declared.owns(name)).collect();
+            if logs.is_empty() {
+                let fault = format_args!("must come back with its report as the log `{}`", declared.log);
+                return Err(misfit(job, fault));
+            }
+            for (_, log) in logs {
+                let blame = |fault: String| unusable(&declared.blame(&log.path, &fault));
+                measurement.reserve(declared.format, log.size.unwrap_or(0)).map_err(blame)?;
+                let added = measurement.add(&declared, &log.path, &self.read(log)?);
+                added.map_err(|fault| blame(format!("is unreadable: {fault}")))?;
+            }
+        }
+        join(outcome.output.get_or_insert_default(), measurement.fields(None)).map_err(unusable)?;
+        if let Some(message) = measurement.failure(capability, None) {
+            // The ledger checks only a success against the schema, and this output is kept too.
+            capability.check_outcome(outcome)?;
+            outcome.failure = Some(Failure { message, ..Failure::default() });
         }
         Ok(())
     }

@@ -38,7 +38,8 @@ impl Signature {
         fields.extend(plans.then_some(("steps", Type::Any)));
         let inputs = capability.and_then(|capability| Type::of_inputs(capability.input.as_ref()?).shape());
         let mut reports = capability.iter().flat_map(|capability| capability.reports.keys());
-        let has_coverage = reports.any(|report| matches!(report, Report::Cobertura | Report::Lcov));
+        let has_coverage =
+            reports.any(|report| matches!(report, Report::Cobertura | Report::Lcov | Report::Jacoco));
         Self { inputs, result: Type::object(fields), has_coverage }
     }
 
@@ -63,6 +64,9 @@ fn output(capability: &Capability) -> Type {
         .keys()
         .map(|report| (report.output_key().into(), (measure(*report), Presence::Required)));
     shape.fields.extend(measured);
+    if capability.has_exit_code() {
+        shape.fields.insert(Capability::EXIT_CODE.into(), (Type::Int, Presence::Required));
+    }
     shape.into()
 }
 
@@ -79,7 +83,7 @@ fn measure(report: Report) -> Type {
             ]);
             Type::object(counts(&["passed", "failed", "skipped"]).chain([("cases", Type::list(case))]))
         }
-        Report::Cobertura | Report::Lcov => Type::Number,
+        Report::Cobertura | Report::Lcov | Report::Jacoco => Type::Number,
         Report::Sarif => {
             let place = [("file", TEXT.optional()), ("line", Type::Int.optional())];
             let result =

@@ -10,7 +10,7 @@ use super::keys::read_keys;
 use super::schema::{self, Subject};
 use super::written::{CapabilityFile, Command, Declaration, Retries, SchemaSource, Variables};
 use super::{Loader, Origin, files};
-use crate::contract::{Capability, Env, Program, Requirement, Retry};
+use crate::contract::{Capability, Env, Program, ReportPaths, Requirement, Retry};
 use crate::value::{Schema, decode, is_inside};
 use crate::workflow::findings::{Place, fault};
 use crate::{Code, Error, Result};
@@ -153,8 +153,19 @@ impl Loader<'_> {
             }
             _ => {}
         }
+        let reports = written.reports.values().flat_map(ReportPaths::as_slice);
+        for glob in reports.clone().filter(|path| ReportPaths::is_glob(path) && !path.contains("${{")) {
+            if let Err(cause) = ReportPaths::matcher(glob) {
+                let hint = "a glob may hold `*`, `?`, `[a-z]` and `**`, as in `**/TEST-*.xml`";
+                refuse(place.at("reports").near(glob), format!("`{glob}` is not a glob: {cause}"), hint);
+            }
+        }
+        for (format, _) in written.reports.iter().filter(|(_, paths)| paths.as_slice().is_empty()) {
+            let message = format!("`{format}` names no report");
+            refuse(place.at("reports").at(format), message, "write a path, a glob or a list of them");
+        }
         let paths = written.files.values().map(|path| ("files", path));
-        let paths = paths.chain(written.reports.values().map(|path| ("reports", path)));
+        let paths = paths.chain(reports.map(|path| ("reports", path)));
         let paths = paths.chain(written.assets.as_slice().iter().map(|path| ("assets", path)));
         for (key, path) in paths.clone().filter(|(_, path)| !is_inside(path)) {
             refuse(

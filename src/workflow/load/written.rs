@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::contract::{Report, Requirement, Retry, Span};
+use crate::contract::{Report, ReportPaths, Requirement, Retry, Span};
 use crate::value::is_default;
 use crate::workflow::{Budget, OnError};
 
@@ -99,7 +99,8 @@ pub struct CapabilityFile {
 pub(super) struct Declaration {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) description: Option<String>,
-    /// A command. A list is argv and may hold `${{ }}`. A string goes to `sh -c` and may not.
+    /// A command. A list is argv and may hold `${{ }}`. A string may not: it is a script for bash, or for
+    /// the interpreter that its `#!` line names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) run: Option<Command>,
     /// A Jinja template for a model: a file's name, or the text itself.
@@ -116,9 +117,9 @@ pub(super) struct Declaration {
     /// The paths of the files or folders that a job produces, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) files: BTreeMap<String, String>,
-    /// The paths of tool reports to read into the output.
+    /// The tool reports to read into the output, by format: a path, a glob or a list of them.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) reports: BTreeMap<Report, String>,
+    pub(super) reports: BTreeMap<Report, ReportPaths>,
     /// Scripts and data beside this file, which appear under `${{ assets }}`.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) assets: Names,

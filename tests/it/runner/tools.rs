@@ -1,5 +1,7 @@
 //! Real tools under confinement, and the reports that they really write.
 
+mod reports;
+
 use serde_json::{Value, json};
 
 use super::Desk;
@@ -57,8 +59,26 @@ async fn pytest_with_coverage_reports_its_failures_to_the_gate() {
     }
 
     let unimportable = json!({"tests": desk.file("test_a.py", "import missing")});
-    let output = desk.output("{run: pytest --junitxml=r.xml, reports: {junit: r.xml}}", unimportable).await;
-    assert_eq!(counts(&output["tests"]), [0, 1, 0]);
+    let step = "{run: pytest --continue-on-collection-errors --junitxml=r.xml, reports: {junit: r.xml}}";
+    assert_eq!(counts(&desk.output(step, unimportable).await["tests"]), [0, 1, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs pytest; tests/all runs it"]
+async fn pytest_that_stops_early_fails_the_job() {
+    let desk = Desk::new();
+    for (tests, cause) in [
+        ("import missing", "collection failure"),
+        ("", "shows no test that ran"),
+        ("import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit('no database')", "was interrupted"),
+        ("import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit('done', 0)", "was interrupted"),
+        ("def test_a(): assert False\ndef test_b(): raise KeyboardInterrupt", "was interrupted"),
+    ] {
+        let inputs = json!({"tests": desk.file("test_a.py", tests)});
+        let outcome = desk.run("{run: pytest --junitxml=r.xml, reports: {junit: r.xml}}", inputs).await;
+        let message = outcome.failure.unwrap().message;
+        assert!(message.contains(cause), "{tests}: {message}");
+    }
 }
 
 #[tokio::test]
@@ -76,6 +96,9 @@ async fn bandit_reports_findings_by_level() {
     assert_eq!(json!([first["rule"], first["file"], first["line"]]), json!(["B307", "a.py", 5]));
 
     assert_eq!(desk.output(step, json!({"code": desk.file("a.py", "x = 1")})).await["findings"]["total"], 0);
+
+    let unparsed = &desk.output(step, json!({"code": desk.file("a.py", "def broken(:")})).await["findings"];
+    assert_eq!(json!([unparsed["error"], unparsed["results"][0]["file"]]), json!([1, "a.py"]));
 }
 
 #[tokio::test]

@@ -36,6 +36,7 @@ fn failed_tests_count_unless_a_gate_reads_them() {
         ("  t: {uses: suite, for_each: [1]}", "failed t failed: item 0: tests failed: req_2"),
         ("  t: {uses: suite, on_fail: continue}", "degraded t failed: tests failed: req_2"),
         ("  t: {uses: suite, gate: true}", "succeeded "),
+        ("  t: {uses: suite, gate: output.exit_code == 1 && output.tests.failed == 1}", "succeeded "),
         ("  t: {uses: suite}\n  g: {needs: t, gate: steps.t.output.tests.failed < 2}", "succeeded "),
         ("  t: {uses: suite, then: {if: output.tests.failed > 1, fail}}", "succeeded "),
     ] {
@@ -48,7 +49,10 @@ fn without_a_gate_the_exit_status_and_missing_requirements_count() {
     let project = with_failing_suite();
     let coverage =
         r#"  t: {run: "printf 'SF:a\\nDA:1,1\\nend_of_record\\n' > l; exit 3", reports: {lcov: l}}"#;
-    assert_eq!(verdict(&project, coverage), "failed t failed: the command exited with status 3");
+    assert_eq!(
+        verdict(&project, coverage),
+        "failed t failed: the command exited with status 3, and no failed test or finding in its reports explains that"
+    );
 
     project.write("needs.md", "REQ-1 and REQ-2");
     let trace = "  t: {uses: suite, gate: true}

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from . import _files, errors
+from . import _files, _reports, errors
 from ._api import AsyncClient, new_key
 from ._error import BadRequest, Error, NotFound, Unavailable
 from .types import Claim, Object
@@ -127,13 +127,16 @@ class Shift:
         try:
             for file in claim.get("files", ()):
                 await self._patiently(partial(client.restore, file, job.folder))
+            reports = claim.get("reports", {})
+            leftovers = await client._io.call(lambda: _reports.stamps(job.folder, reports)) if reports else {}
             try:
                 function = self._function
                 output = await (function(job) if self._is_async else client._io.call(lambda: function(job)))
             finally:
                 if job.audit:
                     await self._patiently(lambda: client.heartbeat(job.job_id, audit=job.audit))
-            return await self._patiently(lambda: self._collect(job, claim, output))
+            logs = await client._io.call(lambda: _reports.written(job.folder, reports, leftovers)) if reports else {}
+            return await self._patiently(lambda: self._collect(job, logs, output))
         except Exception as cause:
             log.warning("%s failed", job.job_id, exc_info=True)
             message = f"{type(cause).__name__}: {cause}"
@@ -142,7 +145,7 @@ class Shift:
             if folder := job._folder:
                 await client._io.call(lambda: shutil.rmtree(folder, ignore_errors=True))
 
-    async def _collect(self, job: Job, claim: Claim, output: Any) -> Object:
+    async def _collect(self, job: Job, logs: dict[str, str], output: Any) -> Object:
         declared = {
             name: file["path"]
             for name, file in job.contract.get("outputs", {}).items()
@@ -150,7 +153,7 @@ class Shift:
         }
         finish = _finish(job, "the work is done")
         finish["output"] = await _files.store_within(self.client._http, output)
-        for kind, paths in (("files", declared), ("logs", claim.get("reports", {}))):
+        for kind, paths in (("files", declared), ("logs", logs)):
             for name, path in paths.items():
                 if not (job.folder / path).exists():
                     raise FileNotFoundError(f"the job did not write {path} in its folder")

@@ -1,168 +1,216 @@
 //! Reads the reports that tools write, so that a gate rests on what was measured.
+//!
+//! Commands, functions and outside workers differ only in where the bytes come from. All of them add
+//! their reports to a [`Measurement`], which fills the output and says whether a gate may decide.
 
 mod coverage;
 mod junit;
 mod sarif;
+#[cfg(test)]
+mod tests;
+mod xml;
 
-use quick_xml::{Reader, XmlVersion, events::BytesStart, events::Event};
-use serde_json::Value;
+use std::{collections::HashSet, path::PathBuf};
+
+use serde_json::{Map, Value};
 
 pub(super) use coverage::percent;
 
-use crate::contract::Report;
-use crate::value::{DEPTH_MAX, decode, to_value};
+use crate::contract::{Capability, Report};
+use crate::value::{Digest, decode, to_value};
+use coverage::Coverage;
+use junit::Tests;
+use sarif::Findings;
 
+/// The most that one job's reports of one format may hold together.
+pub(crate) const REPORT_BYTES_MAX: u64 = 256 << 20;
+/// The most reports of one job. Each is a log in its outcome.
+const REPORT_FILES_MAX: usize = 10_000;
+/// The most tests or findings in one report. An output cannot hold many more, and this bounds memory.
+const ITEMS_MAX: usize = 1_000_000;
 /// The longest message kept for one test or finding. The stored report has the rest.
 const MESSAGE_CHARS_MAX: usize = 2000;
+/// From here up, a status is that of `timeout`, of a program that could not start, or of a signal.
+const ABNORMAL_STATUS_MIN: i64 = 124;
 
-/// The value that a report gives its job's output, or why it is unreadable.
+/// One path or glob under a capability's `reports`.
+pub(crate) struct Declared<'c> {
+    pub format: Report,
+    pub pattern: &'c str,
+    /// The name of its log: `junit`, then `junit-2` and so on. Several files are `junit.1`, `junit.2`….
+    pub log: String,
+}
+
+/// What all the reports of one job say together.
+#[derive(Default)]
+pub(crate) struct Measurement {
+    /// The folders that the job worked in, to which the paths in its reports are made relative.
+    roots: Vec<PathBuf>,
+    tests: Option<Tests>,
+    coverage: Option<Coverage>,
+    findings: Option<Findings>,
+    /// The format and size of each report.
+    sizes: Vec<(Report, u64)>,
+    /// The path and content of each report, so that one which two globs match counts once.
+    seen: HashSet<(Report, String, Digest)>,
+    /// The logs of the declared reports in which a test ran.
+    tested: HashSet<String>,
+}
+
+/// The value that one report gives its job's output, or why it is unreadable.
 pub fn read(format: Report, bytes: &[u8]) -> Result<Value, String> {
-    let text = decode(bytes).map_err(|error| error.to_string())?;
-    match format {
-        Report::Junit => junit::read(&text).map(|tests| to_value(&tests)),
-        Report::Cobertura => coverage::read_cobertura(&text).map(Value::from),
-        Report::Lcov => coverage::read_lcov(&text).map(Value::from),
-        Report::Sarif => sarif::read(&text).map(|findings| to_value(&findings)),
-    }
+    let mut measurement = Measurement::default();
+    measurement.add(&Declared { format, pattern: "", log: String::new() }, "", bytes)?;
+    Ok(measurement.fields(None)[format.output_key()].take())
 }
 
-enum Xml<'x> {
-    Open(&'x BytesStart<'x>),
-    Text(&'x str),
-    Close(&'x str),
-}
-
-/// Visits a whole document whose root is one of `roots`. One that a crash cut short is an error.
-fn walk_xml(
-    text: &str,
-    roots: &[&str],
-    mut visit: impl FnMut(Xml) -> Result<(), String>,
-) -> Result<(), String> {
-    let mut reader = Reader::from_str(text);
-    reader.config_mut().expand_empty_elements = true;
-    let (mut depth, mut has_root) = (0, false);
-    loop {
-        let event = reader.read_event();
-        match event.map_err(|cause| format!("at byte {}: {cause}", reader.error_position()))? {
-            Event::Start(element) => {
-                let name = element.local_name().into_inner();
-                if depth == 0 && !roots.contains(&name) {
-                    return Err(format!("it starts with <{name}>, not <{}>", roots[0]));
-                }
-                if depth == DEPTH_MAX {
-                    return Err(format!("it nests deeper than {DEPTH_MAX} levels"));
-                }
-                (depth, has_root) = (depth + 1, true);
-                visit(Xml::Open(&element))?;
+impl<'c> Declared<'c> {
+    pub fn all(capability: &'c Capability) -> Vec<Self> {
+        let mut declared = Vec::new();
+        for (&format, paths) in &capability.reports {
+            for (pattern, number) in paths.as_slice().iter().zip(1..) {
+                let log = if number == 1 { format.to_string() } else { format!("{format}-{number}") };
+                declared.push(Self { format, pattern, log });
             }
-            Event::End(element) => {
-                depth -= 1;
-                visit(Xml::Close(element.local_name().into_inner()))?;
-            }
-            Event::Text(text) => visit(Xml::Text(&text))?,
-            Event::CData(text) => visit(Xml::Text(&text))?,
-            Event::GeneralRef(name) => {
-                let written = format!("&{};", &*name);
-                visit(Xml::Text(quick_xml::escape::unescape(&written).as_deref().unwrap_or(&written)))?;
-            }
-            Event::Eof if depth > 0 => return Err("it ends in the middle of an element".into()),
-            Event::Eof if !has_root => return Err(format!("it has no <{}>", roots[0])),
-            Event::Eof => return Ok(()),
-            _ => {}
         }
+        declared
+    }
+
+    /// Whether the log of this name is one of its files.
+    pub fn owns(&self, log: &str) -> bool {
+        log.split('.').next() == Some(&self.log)
+    }
+
+    /// A sentence about the file at `path`, or about the whole pattern.
+    pub fn blame(&self, path: &str, fault: &str) -> String {
+        format!("the {} report `{path}` {fault}", self.format)
     }
 }
 
-fn attribute(element: &BytesStart, name: &str) -> Result<Option<String>, String> {
-    let found = element.try_get_attribute(name).map_err(|cause| cause.to_string())?;
-    let value = found.map(|found| found.normalized_value(XmlVersion::Implicit1_0).map(String::from));
-    value.transpose().map_err(|cause| cause.to_string())
+impl Measurement {
+    pub fn new(roots: &[PathBuf]) -> Self {
+        Self { roots: roots.to_vec(), ..Self::default() }
+    }
+
+    /// Counts a report against the limits. To be called before its bytes are read.
+    pub fn reserve(&mut self, format: Report, size_bytes: u64) -> Result<(), String> {
+        self.sizes.push((format, size_bytes));
+        if self.sizes.len() > REPORT_FILES_MAX {
+            return Err(format!("is one more than the {REPORT_FILES_MAX} reports that a job may have"));
+        }
+        let sizes = self.sizes.iter().filter(|(other, _)| *other == format);
+        if sizes.map(|(_, size)| size).sum::<u64>() > REPORT_BYTES_MAX {
+            return Err(format!("is larger than {REPORT_BYTES_MAX} bytes, with any others of its format"));
+        }
+        Ok(())
+    }
+
+    /// Adds the report at `path`, or says why it is unreadable.
+    pub fn add(&mut self, declared: &Declared, path: &str, bytes: &[u8]) -> Result<(), String> {
+        let text = decode(bytes).map_err(|error| error.to_string())?;
+        let path = path.trim_start_matches("./");
+        let is_new = self.seen.insert((declared.format, path.to_owned(), Digest::of(bytes)));
+        let lines = match declared.format {
+            Report::Junit => {
+                let tests = junit::read(&text)?;
+                if tests.any_ran() {
+                    self.tested.insert(declared.log.clone());
+                }
+                if is_new {
+                    self.tests.get_or_insert_default().merge(tests);
+                }
+                return Ok(());
+            }
+            _ if !is_new => return Ok(()),
+            Report::Sarif => {
+                let findings = sarif::read(&text, &self.roots)?;
+                self.findings.get_or_insert_default().merge(findings);
+                return Ok(());
+            }
+            Report::Cobertura => coverage::read_cobertura(&text)?,
+            Report::Lcov => coverage::read_lcov(&text)?,
+            Report::Jacoco => coverage::read_jacoco(&text)?,
+        };
+        self.coverage.get_or_insert_default().merge(lines, path, &self.roots)
+    }
+
+    /// Why the job has failed whatever a gate would say, if it has. Only a command has an `exit_code`.
+    pub fn failure(&self, capability: &Capability, exit_code: Option<i64>) -> Option<String> {
+        for declared in Declared::all(capability) {
+            if declared.format == Report::Junit && !self.tested.contains(&declared.log) {
+                return Some(declared.blame(declared.pattern, "shows no test that ran"));
+            }
+        }
+        let status = exit_code.unwrap_or(0);
+        if let Some(cause) = self.tests.as_ref().and_then(|tests| tests.unfinished(status)) {
+            return Some(format!("the tests did not all run: {cause}"));
+        }
+        if status == 0 || self.explains(status) {
+            return None;
+        }
+        Some("no failed test or finding in its reports explains that".into())
+    }
+
+    /// Whether a tool would exit with `status` because of what the reports show.
+    fn explains(&self, status: i64) -> bool {
+        if status >= ABNORMAL_STATUS_MIN {
+            return false;
+        }
+        if self.tests.as_ref().is_some_and(|tests| tests.failed > 0) {
+            return true;
+        }
+        let Some(findings) = &self.findings else { return false };
+        // Some linters exit with 1 for a warning. Others do not, so a warning is no excuse for a crash
+        // (which is 2 for most of them), nor for a test tool in the same command.
+        findings.error > 0 || (findings.total > 0 && status == 1 && self.tests.is_none())
+    }
+
+    /// The object that the job's output gains, which is empty if it has no reports.
+    pub fn fields(&self, exit_code: Option<i64>) -> Value {
+        let mut fields = Map::new();
+        if let Some(tests) = &self.tests {
+            fields.insert(Report::Junit.output_key().into(), to_value(tests));
+        }
+        if let Some(coverage) = &self.coverage {
+            fields.insert(Report::Lcov.output_key().into(), coverage.percent().into());
+        }
+        if let Some(findings) = &self.findings {
+            fields.insert(Report::Sarif.output_key().into(), to_value(findings));
+        }
+        if let Some(code) = exit_code.filter(|_| !fields.is_empty()) {
+            fields.insert(Capability::EXIT_CODE.into(), code.into());
+        }
+        fields.into()
+    }
 }
 
+/// Puts a measurement's fields into a job's output, over whatever the job claimed in them.
+pub(crate) fn join(output: &mut Value, measured: Value) -> Result<(), &'static str> {
+    let Value::Object(fields) = measured else { return Ok(()) };
+    match output {
+        _ if fields.is_empty() => {}
+        Value::Null => *output = fields.into(),
+        Value::Object(output) => output.extend(fields),
+        _ => return Err("the output must be an object, for the reports to join it"),
+    }
+    Ok(())
+}
+
+/// A long message loses its middle, since some tools put the cause first and others last.
 fn shortened(message: &str) -> String {
-    message.trim().chars().take(MESSAGE_CHARS_MAX).collect()
+    let message = message.trim();
+    let length = message.chars().count();
+    if length <= MESSAGE_CHARS_MAX {
+        return message.to_owned();
+    }
+    let half = MESSAGE_CHARS_MAX / 2;
+    let head = message.chars().take(half);
+    let tail = message.chars().skip(length - half + 1);
+    head.chain(['…']).chain(tail).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn value(format: Report, text: &str) -> Value {
-        read(format, text.as_bytes()).unwrap()
-    }
-
-    #[test]
-    fn cases_are_counted_and_the_totals_that_a_suite_claims_are_not() {
-        let report = r#"<testsuites tests="9" failures="0"><testsuite><testsuite>
-            <testcase name="a" classname="c"><flakyFailure message="once"/></testcase>
-            <testcase name="b"><error>1 &lt; <![CDATA[2]]></error><skipped/></testcase>
-            <testcase name="c" status="notrun"/></testsuite></testsuite></testsuites>"#;
-        let cases = json!([
-            {"name": "a", "class": "c", "status": "passed"},
-            {"name": "b", "class": "", "status": "failed", "message": "1 < 2"},
-            {"name": "c", "class": "", "status": "skipped"},
-        ]);
-        assert_eq!(
-            value(Report::Junit, report),
-            json!({"passed": 1, "failed": 1, "skipped": 1, "cases": cases})
-        );
-    }
-
-    #[test]
-    fn an_error_outside_any_case_is_a_failure() {
-        let report = r#"<testsuite name="s"><error message="setup died"/></testsuite>"#;
-        assert_eq!(value(Report::Junit, report)["failed"], 1);
-    }
-
-    #[test]
-    fn a_line_that_two_records_mention_counts_once() {
-        let report =
-            "SF:a\r\nDA:1,0\r\nDA:2,0\r\nend_of_record\r\nSF:a\nFNL:0,1\nDA:1,3,abc\nend_of_record\n";
-        assert_eq!(value(Report::Lcov, report), 50.0);
-        assert_eq!(value(Report::Lcov, &report.replace('\n', "\r")), 50.0);
-    }
-
-    #[test]
-    fn coverage_is_never_rounded_up_to_a_threshold() {
-        let report = r#"<coverage line-rate="0.8" lines-covered="79999" lines-valid="100000"/>"#;
-        assert_eq!(value(Report::Cobertura, report), 79.99);
-        assert_eq!(value(Report::Cobertura, r#"<coverage line-rate="0.57"/>"#), 57.0);
-        assert_eq!(
-            value(Report::Cobertura, r#"<coverage line-rate="1" lines-valid="0" lines-covered="0"/>"#),
-            0.0
-        );
-    }
-
-    #[test]
-    fn a_finding_takes_its_level_from_its_rule_and_a_suppressed_one_is_left_out() {
-        let report = json!({"runs": [{
-            "tool": {"driver": {"rules": [{"id": "R1", "defaultConfiguration": {"level": "error"}}]}},
-            "results": [
-                {"ruleId": "R1"}, {"ruleIndex": 0.0}, {"ruleId": "R2"}, {"ruleId": "R1", "kind": "pass"},
-                {"ruleId": "R1", "suppressions": [{"kind": "inSource"}]},
-            ],
-        }]});
-        let findings = value(Report::Sarif, &report.to_string());
-        assert_eq!([&findings["error"], &findings["warning"], &findings["total"]], [2, 1, 3]);
-    }
-
-    #[test]
-    fn a_report_that_is_empty_cut_short_or_of_another_format_is_unreadable() {
-        let unreadable = [
-            (Report::Junit, r#"<testsuite><testcase name="a"/>"#),
-            (Report::Junit, "<coverage/>"),
-            (Report::Cobertura, r#"<coverage line-rate="NaN"/>"#),
-            (Report::Lcov, "SF:a\nDA:1,1\n"),
-            (Report::Sarif, r#"{"runs": []}"#),
-            (
-                Report::Sarif,
-                r#"{"runs": [{"results": [], "invocations": [{"executionSuccessful": false}]}]}"#,
-            ),
-        ];
-        for (format, text) in unreadable.into_iter().chain(Report::ALL.iter().map(|format| (*format, ""))) {
-            assert!(read(format, text.as_bytes()).is_err(), "{format}: {text}");
-        }
-    }
+/// `path` from the first of `roots` that holds it, or else as it is.
+fn relative<'p>(path: &'p str, roots: &[PathBuf]) -> &'p str {
+    let inner = roots.iter().find_map(|root| std::path::Path::new(path).strip_prefix(root).ok()?.to_str());
+    inner.unwrap_or(path).trim_start_matches("./")
 }
