@@ -14,7 +14,14 @@ steps:
       package: ${{ inputs.package }}
     env:
       PYTHONPATH: ${{ inputs.package }}/src
-    run: [pytest, -q, "${{ inputs.package }}/tests", --junitxml=junit.xml, "--cov=${{ inputs.package }}/src", --cov-report=xml]
+    run:
+      - pytest
+      - ${{ inputs.package }}/tests
+      - --quiet
+      - --continue-on-collection-errors    # a module that does not import is a failed test, and the rest still run
+      - --junitxml=junit.xml
+      - --cov=${{ inputs.package }}/src
+      - --cov-report=xml
     reports: {junit: junit.xml, cobertura: coverage.xml}
     gate:
       - {name: tests, if: output.tests.passed > 0 && output.tests.failed == 0, weight: 4}

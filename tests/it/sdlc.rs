@@ -207,3 +207,17 @@ fn triage_sends_each_failure_to_its_root_cause() {
         "{prompt}"
     );
 }
+
+#[test]
+#[ignore = "needs pytest, Flask and bandit; tests/all runs it"]
+fn a_file_that_bandit_cannot_parse_is_sent_back() {
+    let sdlc = Sdlc::new();
+    let mut reply: Value = serde_json::from_str(&sdlc.project.read("replies/implement")).unwrap();
+    reply["files"]["code"].as_array_mut().unwrap().push(json!({"path": "src/tool.py", "text": "def f(:"}));
+    sdlc.reply("implement.1", &reply.to_string());
+    reply["files"]["code"][2]["text"] = "def f(): pass".into();
+    sdlc.reply("implement.2", &reply.to_string());
+    sdlc.reply("triage", r#"{"root_cause": "implement", "report": "A syntax error."}"#);
+    assert_eq!(ending(&sdlc.run("sonnet", 0)), json!(["succeeded", 1, 100.0, "SHIP"]));
+    assert_eq!(sdlc.project.json("status r.security.1")["outcome"]["output"]["findings"]["error"], 1);
+}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../../schemas/capability.schema.json
-description: Looks for security faults in Python code. A finding of HIGH severity has the level `error`.
+description: Looks for security faults in Python code. HIGH severity and a file that does not parse are errors.
 input:
   type: object
   required: [code]

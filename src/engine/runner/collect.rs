@@ -11,7 +11,7 @@ use super::report::{Declared, Measurement, join};
 use super::{Attempt, failed};
 use crate::contract::{Failure, Report};
 use crate::value::{self, FileRef, to_value};
-pub(super) use places::{Places, within};
+pub(super) use places::Places;
 
 impl Attempt {
     /// Keeps what a job has produced, and checks it against the capability.

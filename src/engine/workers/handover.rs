@@ -30,7 +30,8 @@ pub struct Claim {
     /// If the job has files: its inputs, with each file's path in the job's folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inputs: Option<Map<String, Value>>,
-    /// Every file of the job's folder, with the assets under `.assets`. A folder is listed only if empty.
+    /// Every file and link of the job's folder, with the assets under `.assets`. A folder is listed only if
+    /// empty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub files: Vec<FileRef>,
     /// The path or glob of each tool report that the job must write, by the name of the log that it comes
@@ -178,16 +179,20 @@ impl Scales<'_> {
         if !is_inside(&file.path) {
             return Err(bad("is outside the job's folder"));
         }
+        if file.kind == FileKind::Link {
+            return Err(bad("is a link, which only a folder can hold"));
+        }
         let (mut size, limit_bytes) = (self.size(file)?, self.workers.limits.file_bytes);
         if file.kind == FileKind::Folder {
             let listing = if size <= value::VALUE_BYTES_MAX as u64 { self.read(file)? } else { Vec::new() };
             let manifest: Manifest =
                 serde_json::from_slice(&listing).map_err(|_| bad("is not a stored folder"))?;
+            file.check_manifest(&manifest)?;
             size = 0;
             for (path, entry) in manifest {
                 let member = FileRef { path, sha256: entry.sha256, size: None, kind: FileKind::File };
-                if size <= limit_bytes && (!is_inside(&member.path) || self.size(&member)? != entry.size) {
-                    return Err(bad(&format!("lists `{}` with a wrong path or size", member.path)));
+                if size <= limit_bytes && self.size(&member)? != entry.size {
+                    return Err(bad(&format!("lists `{}` with a wrong size", member.path)));
                 }
                 size = size.saturating_add(entry.size);
             }

@@ -33,6 +33,7 @@ impl Loader<'_> {
         let mut origin = Origin { declaration: Some(root.clone()), prompt: None, is_partial };
         let folder = path.parent().unwrap_or(Path::new(""));
         self.declare(&mut capability, &mut origin, file.declaration, folder, &root);
+        self.pin_property_order(&mut capability, folder, &root);
         Some((capability, origin))
     }
 

@@ -122,5 +122,5 @@ async fn git_commits_and_clones_in_the_jobs_folder() {
     let step = "run: git init -q a && cd a && echo 1 > f && git add f \
                 && git -c user.name=Test -c user.email=test@example.com commit -qm one \
                 && git gc -q && git clone -q . ../b && cat ../b/f";
-    assert_eq!(Desk::new().output(step, json!({})).await["text"], "1\n");
+    assert_eq!(Desk::new().output(step, json!({})).await["text"], "1");
 }

@@ -21,7 +21,7 @@ fn verdict(project: &Project, steps: &str) -> String {
     let status = project.run("run w.yaml --json").json();
     let text = |field: &str| status[field].as_str().unwrap_or_default();
     assert_eq!(project.json(&format!("replay {}", text("run_id")))["agrees"], true);
-    format!("{} {}", text("state"), text("report"))
+    format!("{} {}", text("state"), text("report").replace(text("run_id"), "RUN"))
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn failed_tests_count_unless_a_gate_reads_them() {
         ("  t: {uses: suite}\n  g: {needs: t, gate: steps.t.passed}", failed),
         ("  t: {uses: suite}\n  g: {needs: t, gate: \"steps.t.output.text == ''\"}", failed),
         ("  t: {uses: suite}\n  ship: {needs: t, if: steps.t.output.tests.failed == 0, run: 'true'}", failed),
-        ("  t: {uses: suite, for_each: [1]}", "failed t failed: item 0: tests failed: req_2"),
+        ("  t: {uses: suite, for_each: [1]}", "failed t failed: item 1 (RUN.t.1): tests failed: req_2"),
         ("  t: {uses: suite, on_fail: continue}", "degraded t failed: tests failed: req_2"),
         ("  t: {uses: suite, gate: true}", "succeeded "),
         ("  t: {uses: suite, gate: output.exit_code == 1 && output.tests.failed == 1}", "succeeded "),
@@ -64,14 +64,10 @@ fn without_a_gate_the_exit_status_and_missing_requirements_count() {
 
 #[test]
 fn run_shows_the_warnings_about_what_could_pass_unnoticed() {
-    let project = with_failing_suite();
-    project.write(
-        "w.yaml",
-        "max_reworks: 0\nsteps:\n  t: {uses: suite, gate: \"output.text == ''\", then: {if: 'true', rework: t}}",
-    );
+    let project = Project::new();
+    project.write("w.yaml", "steps:\n  t: {run: 'true', input: {a: string}, with: {a: x, surplus: y}}");
     let shown = project.run("run w.yaml --json").exits(0).stderr;
-    assert!(shown.contains("warning: no gate reads this step's tests"), "{shown}");
-    assert!(shown.contains("warning: once `max_reworks` is spent"), "{shown}");
+    assert!(shown.contains("warning: the step declares no input `surplus`"), "{shown}");
 }
 
 #[test]

@@ -18,7 +18,7 @@ class _FileRef(TypedDict):
 
 class FileRef(_FileRef, total=False):
     size: int
-    type: Literal["file", "executable", "folder"]
+    type: Literal["file", "executable", "folder", "link"]
 
 
 class _Approval(TypedDict):
@@ -146,7 +146,10 @@ class RunStatus(_RunStatus, total=False):
     abandoned: bool
     attended: bool
     approvals: dict[str, int]
+    cost_partial: bool
+    estimated: bool
     lineup: str
+    worktree: Object
 
 
 class _Claim(TypedDict):

@@ -138,7 +138,7 @@ fn matches(root: &Path, pattern: &str) -> Result<Vec<Result<PathBuf, String>>, S
 }
 
 /// Where `path` really leads, if that is under `root`.
-pub(in crate::engine::runner) fn within(path: &Path, root: &Path) -> Result<PathBuf, String> {
+fn within(path: &Path, root: &Path) -> Result<PathBuf, String> {
     let real = path.canonicalize().map_err(|_| "is a symlink that leads nowhere")?;
     if real.starts_with(root) { Ok(real) } else { Err("is a symlink that leaves its folder".into()) }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{ITEMS_MAX, relative, shortened};
+use crate::value::footprint;
 
 /// The rule of a finding that says that the tool could not analyse something, if the tool names none.
 const NOTIFICATION_RULE: &str = "tool-error";
@@ -135,6 +136,7 @@ impl Finding {
 }
 
 fn build(part: &RawValue) -> Result<Value, String> {
+    footprint::check_json(part.get().as_bytes()).map_err(|error| error.message().to_owned())?;
     serde_json::from_str(part.get()).map_err(|cause| cause.to_string())
 }
 
