@@ -294,7 +294,9 @@ impl Shared {
             let staged = commit
                 .fence
                 .check()
-                .and_then(|()| decide_commit(commit, requests, projection, now))
+                .and_then(|()| {
+                    self.account_for_files(commit, decide_commit(commit, requests, projection, now))
+                })
                 .and_then(|decided| encode(decided, projection, synced.position));
             results.push(match staged {
                 Ok((events, verdicts)) => Ok(apply(events, verdicts, projection, &mut appended)?),
