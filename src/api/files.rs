@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, block_on, remote::Remote};
 use crate::contract::{Actor, LEDGER};
-use crate::ledger::{Attachments, Commit, Ledger};
+use crate::ledger::{Attachments, Commit, Ledger, TempFolder, TempKind};
 use crate::value::{Digest, FileKind, FileRef};
 use crate::{Code, Error, Result};
 
@@ -24,7 +24,7 @@ const UPLOADS_AT_ONCE: usize = 16;
 pub struct Files {
     pub ledger: Ledger,
     pub attachments: Attachments,
-    _scratch: Option<tempfile::TempDir>,
+    _scratch: Option<TempFolder>,
 }
 
 /// A stored artifact. With a `path` added, it is a reference to a file.
@@ -40,7 +40,7 @@ impl Files {
     }
 
     pub(super) fn apart() -> Result<Self> {
-        let scratch = tempfile::tempdir().map_err(no_room)?;
+        let scratch = TempFolder::new(TempKind::Other).map_err(no_room)?;
         let ledger = Ledger::init(scratch.path(), &Actor::local(LEDGER)?)?;
         Ok(Self { ledger, attachments: Attachments::default(), _scratch: Some(scratch) })
     }

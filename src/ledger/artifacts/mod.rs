@@ -91,7 +91,7 @@ impl Ledger {
         } else {
             self.shared
                 .store
-                .put_artifact(&mut start.chain(source))
+                .put_attached(&mut start.chain(source))
                 .inspect(|(sha256, _)| attachments.files.push(*sha256))?
         };
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
