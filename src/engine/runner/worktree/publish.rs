@@ -59,6 +59,7 @@ impl Worktree {
     }
 
     fn note(&self, status: &WorktreeStatus) -> Result<()> {
+        self.runner.0.ledger.require_in_place()?;
         let draft = self.checkout.with_extension("tmp");
         write(&draft, crate::value::to_value(status).to_string())?;
         fs::rename(&draft, note_of(self.checkout.clone()))
@@ -94,7 +95,7 @@ impl Worktree {
         }
         // A submodule in which no step has committed gets no branch.
         if is_top || head != source.base || source.git.commit_of(&self.marker("published")).is_some() {
-            self.move_branch(source, &head).inspect_err(|_| {
+            self.move_branch(snapshot, &head).inspect_err(|_| {
                 status.other_refs.push(format!("{}/{HEAD}{place}", self.branch()));
             })?;
             if !is_top {
@@ -118,7 +119,9 @@ impl Worktree {
         fetch(snapshot.source, &["--prune", text(&snapshot.git_dir)?, &refspec])
     }
 
-    fn move_branch(&self, source: &Source, head: &str) -> Result<()> {
+    /// A fetch moves it, since a fetch refuses a branch that is checked out.
+    fn move_branch(&self, snapshot: &Snapshot, head: &str) -> Result<()> {
+        let source = snapshot.source;
         let branch = format!("refs/heads/{}", self.branch());
         let published = self.marker("published");
         let tip = source.git.commit_of(&branch);
@@ -128,10 +131,10 @@ impl Worktree {
         if tip.as_deref() == Some(head) || has_head && !is_ours {
             return Ok(());
         }
-        let kept = format!("refs/{}/{HEAD}", self.branch());
+        let kept = format!("refs/kept/{HEAD}");
         let force = if is_ours { "+" } else { "" };
         let refspecs = [format!("{force}{kept}:{branch}"), format!("+{kept}:{published}")];
-        fetch(source, &["--atomic", ".", &refspecs[0], &refspecs[1]]).map_err(|error| {
+        fetch(source, &["--atomic", text(&snapshot.git_dir)?, &refspecs[0], &refspecs[1]]).map_err(|error| {
             let is_diverged = tip.is_some() && !is_ours;
             let cause = if is_diverged { "it has commits from elsewhere" } else { error.message() };
             Error::new(Code::GitFailed, format!("cannot move the branch {}: {cause}", self.branch()))
@@ -140,7 +143,7 @@ impl Worktree {
 }
 
 /// The branches, tags, notes and stashes that steps made and `head` does not hold, by name.
-fn other_refs(snapshot: &Snapshot, head: &str) -> Result<BTreeMap<String, String>> {
+pub(super) fn other_refs(snapshot: &Snapshot, head: &str) -> Result<BTreeMap<String, String>> {
     let Snapshot { clone, source, .. } = snapshot;
     let list = |options: &[&str]| {
         clone.line(&[&["for-each-ref", "--format=%(objectname) %(refname)"], options].concat())
