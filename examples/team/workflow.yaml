@@ -27,8 +27,8 @@ steps:
     workdir: .
     write_scope: [.]
     run: |
-      set -e
-      git reset -q --hard && git clean -qfd    # a rework starts afresh
+      git reset -q --hard    # a rework starts afresh
+      git clean -qfd
       git apply "$JOBLEDGER_FOLDER/change.patch"
       python3 -B -m unittest
     on_fail:
@@ -44,4 +44,6 @@ steps:
       TASK: ${{ inputs.task }}
     workdir: .
     write_scope: [.]
-    run: git add --all && git commit -qm "$TASK"
+    run: |
+      git add --all
+      git commit -qm "$TASK"
