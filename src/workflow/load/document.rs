@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::value::{decode, parse_document, pointer};
+use crate::value::{decode, parse_document, pointer, respelt_numbers};
 use crate::workflow::findings::{Findings, Place, fault};
 use crate::workflow::outline;
 use crate::{Code, Error};
@@ -51,7 +51,19 @@ impl Document {
             // Quoting the text, as opposed to changing the value, also reaches the aliases of a command.
             value = findings.ok(&root, parse_document((quoted + &text[copied..]).as_bytes(), name))?;
         }
+        for (path, error) in respelt_numbers(&text, &value, is_data) {
+            findings.error(root.below(&path), error);
+        }
         Some(Self { value, root, step_order })
+    }
+}
+
+/// Whether the value at `path` is the user's own data, where `3.10` may be a version and not a number.
+fn is_data(path: &str) -> bool {
+    let mut segments = pointer::segments(path);
+    match segments.next() {
+        Some("steps") => matches!(segments.nth(1), Some("with" | "for_each")),
+        section => section == Some("outputs"),
     }
 }
 
