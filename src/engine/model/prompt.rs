@@ -128,14 +128,17 @@ impl Files<'_> {
         let mut text = String::new();
         for entry in walkdir::WalkDir::new(&place).sort_by_file_name() {
             let entry = entry.map_err(|cause| Error::io(format_args!("list {}", file.path), cause))?;
+            let path = entry.path().strip_prefix(&place).unwrap_or(entry.path()).to_string_lossy();
+            let path = format!("{}/{path}", shown.trim_end_matches('/'));
             if entry.file_type().is_file() {
-                let path = entry.path().strip_prefix(&place).unwrap_or(entry.path()).to_string_lossy();
-                let path = format!("{}/{path}", shown.trim_end_matches('/'));
                 let content = match self.read(entry.path()) {
                     Err(error) if error.code() == Code::BadEncoding => "(not text)".into(),
                     read => read.map_err(|error| error.within(&path))?,
                 };
                 text += &format!("<file path={}>\n{}\n</file>\n", Value::from(path), content.trim_end());
+            } else if let Ok(target) = fs::read_link(entry.path()) {
+                let target = Value::from(target.to_string_lossy());
+                text += &format!("<link path={} target={target}/>\n", Value::from(path));
             }
         }
         Ok(text)

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Draft, Fault, Question, Usage, anthropic, count, ending, excerpt, program};
 use crate::engine::model::{order::InOrder, settings::Model};
+use crate::value::footprint;
 
 /// `--bare` would do as much, but it never reads the subscription login.
 const FLAGS: [&str; 10] = [
@@ -55,6 +56,9 @@ pub(super) async fn send(
 
 /// Reads the result object, if there is one.
 pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>> {
+    if let Err(error) = footprint::check_json(stdout) {
+        return Some(Err(Fault::Lasting(error.to_string())));
+    }
     let messages = serde_json::Deserializer::from_slice(stdout).into_iter::<Value>().map_while(Result::ok);
     // A user's setting `verbose` turns the output into a list of messages, whatever the flags say.
     let messages = messages.flat_map(|message| match message {

@@ -13,6 +13,7 @@ use super::{Draft, Fault, Question, events::Events, excerpt};
 use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
 use crate::engine::net;
+use crate::value::footprint;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A stream that is silent for this long is taken as broken.
@@ -166,6 +167,7 @@ impl Protocol {
             if draft.is_closed {
                 break;
             }
+            footprint::check_json(&data).map_err(|error| Fault::Lasting(error.to_string()))?;
             let event: Value = serde_json::from_slice(&data)
                 .map_err(|cause| Fault::passing(format!("an event of the reply is damaged: {cause}")))?;
             let errors = [&event["error"], &event["choices"][0]["error"]];

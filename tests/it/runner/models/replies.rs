@@ -134,6 +134,18 @@ input: {properties: {n: {description: How many}}}";
 }
 
 #[tokio::test]
+async fn a_folders_symlink_is_shown_as_a_link() {
+    let desk = echo();
+    let made =
+        desk.run("{run: 'mkdir src; echo 1 >src/a; ln -s a src/b', files: {src: src}}", json!({})).await;
+    let asked = desk.ask("prompt: '{{ src }}'", json!({"src": made.files["src"]})).await;
+    assert_eq!(
+        asked.output()["text"],
+        "<file path=\"src/a\">\n1\n</file>\n<link path=\"src/b\" target=\"a\"/>"
+    );
+}
+
+#[tokio::test]
 async fn a_rework_is_told_why_unless_its_template_says_so_itself() {
     let desk = echo();
     let cases = json!([{"name": "test_ok", "status": "passed"}, {"name": "test_sum", "status": "failed", "message": "3 != 4"}]);
