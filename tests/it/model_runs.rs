@@ -102,7 +102,8 @@ steps:
   alias: {needs: [short], prompt: Say it again., output: *review}
   reversed: {needs: [alias], prompt: ask.md, output: {p_a: {type: array, items: {type: object, properties: {p_b: {type: string}, p_y: {type: string}}}}, p_z: string}}
   file: {needs: [reversed], prompt: ask.md, output: review.json}
-  added: {needs: [file], uses: ask, output: *review}";
+  added: {needs: [file], uses: ask, output: *review}
+  declared: {needs: [added], uses: review}";
     let schema = r##"{
         "properties": {"p_z": {"type": "string"}, "p_a": {"type": "array", "items": {"$ref": "#/$defs/note"}}},
         "$defs": {"note": {"anyOf": [{"properties": {"p_y": {"type": "string"}, "p_b": {"type": "string"}}}]}}
@@ -115,12 +116,13 @@ steps:
         );
         project.write("review.json", schema);
         project.write("capabilities/ask.yaml", "prompt: Say yes.");
+        project.write("capabilities/review.yaml", "{prompt: Say yes., output: ../review.json}");
         project.ok("run workflow.yaml");
 
         // Each request names the properties in the prompt and then in the schema, and `required` repeats two.
         let orders: Vec<_> = server.requests().iter().map(|request| property_names(&request.text)).collect();
         let written = "zaybzazaybza";
-        assert_eq!(orders, [written, written, "abyzazabyzaz", "ybzazayb", written]);
+        assert_eq!(orders, [written, written, "abyzazabyzaz", "ybzazayb", written, "ybzazayb"]);
         assert!(server.requests().iter().all(|request| !request.text.contains("propertyOrdering")));
     }
 }
@@ -258,6 +260,30 @@ steps:
     then: [{if: output.verdict == 'PATCH', rework: analyst}, {halt: Over to you}]";
     let status = project(workflow, ladder(&server)).run("run workflow.yaml --json").exits(1).json();
     assert_eq!(json!([status["state"], status["reworks"], status["tokens"]]), json!(["failed", 0, 3 * 460]));
+}
+
+#[test]
+fn a_plan_that_the_run_would_refuse_is_asked_for_again() {
+    let plans = [
+        (json!({"Greet Them": {"uses": "greet"}}), "as in `greet_them`"),
+        (json!({"hello": {"uses": "wave"}}), "the plan may use greet"),
+        (json!({"hello": {"uses": "greet", "needs": ["absent"]}}), "`absent`"),
+    ];
+    let reply = |steps: &Value| openai(&json!({"steps": steps}).to_string());
+    for (bad, objection) in plans {
+        let server =
+            ModelServer::start([reply(&bad), reply(&json!({"hello": {"uses": "greet"}})), reply(&bad)]);
+        let project = project("steps: {think: {prompt: ask.md, plan: [greet]}}", ladder(&server));
+        project.write("capabilities/greet.yaml", "run: [echo, hello]");
+
+        assert_eq!(project.json("run workflow.yaml --id r")["reworks"], 0);
+        project.ok("replay r");
+        let told = server.requests()[1].body["messages"][2]["content"].to_string();
+        assert!(told.contains(objection), "{told}");
+
+        assert_eq!(project.run("run workflow.yaml --json").exits(1).json()["state"], "failed");
+        assert_eq!(server.requests().len(), 5);
+    }
 }
 
 #[test]

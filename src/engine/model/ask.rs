@@ -11,6 +11,7 @@ use super::settings::{Model, Rung};
 use super::subset::Bounds;
 use super::{Models, Offer, Planner, Record, prompt};
 use crate::contract::{Capability, Contract, Failure};
+use crate::workflow::run::Edition;
 use crate::{Code, Error, Result, value};
 
 /// The first request, and two more with the objections.
@@ -25,6 +26,7 @@ pub(crate) struct ModelJob<'a> {
     pub folder: &'a Path,
     /// Set if the output is a plan.
     pub planner: Option<&'a Planner>,
+    pub edition: Edition,
     /// The folder of the host settings.
     pub home: &'a Path,
 }
@@ -67,7 +69,7 @@ impl Models {
             question.schema = form.enforceable(Bounds::Dropped);
             question.bounded_schema = form.enforceable(Bounds::Kept);
         }
-        converse(&caller, question, &form, job.planner, record).await.map_err(|fault| Failure {
+        converse(&caller, question, &form, job, record).await.map_err(|fault| Failure {
             message: format!("model {name}: {}", fault.message()),
             machinery: !matches!(fault, Fault::Unusable(_) | Fault::Malformed(_)),
             ..Failure::default()
@@ -90,7 +92,7 @@ async fn converse(
     caller: &Caller<'_>,
     mut question: Question<'_>,
     form: &Form<'_>,
-    planner: Option<&Planner>,
+    job: &ModelJob<'_>,
     record: &mut Record,
 ) -> Result<Answer, Fault> {
     let mut objection = Error::new(Code::ModelFailed, "");
@@ -103,7 +105,7 @@ async fn converse(
             }
             Err(fault) => return Err(fault),
         };
-        objection = match judge(&reply, form, planner) {
+        objection = match judge(&reply, form, job) {
             Ok(answer) => return Ok(answer),
             Err(objection) => objection,
         };
@@ -119,9 +121,13 @@ async fn converse(
 }
 
 /// The answer in a whole reply, or the objection that the model is asked again with.
-fn judge(reply: &str, form: &Form<'_>, planner: Option<&Planner>) -> Result<Answer> {
+fn judge(mut reply: &str, form: &Form<'_>, job: &ModelJob<'_>) -> Result<Answer> {
+    // As with a command's output, a final line ending would make `output.text == "yes"` false.
+    if matches!(form, Form::Text) && job.edition > Edition::First {
+        reply = reply.trim_end_matches(['\r', '\n']);
+    }
     let answer = form.read(reply)?;
-    if let Some(planner) = planner {
+    if let Some(planner) = job.planner {
         planner.check(answer.output.as_ref().unwrap_or(&Value::Null))?;
     }
     Ok(answer)

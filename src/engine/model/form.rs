@@ -82,11 +82,7 @@ impl<'a> Form<'a> {
         let parsed =
             || value::parse_json(unfenced(reply)).map_err(|error| error.within("the reply is not JSON"));
         match self {
-            Self::Text => {
-                // As with a command's output, a final line ending would make `output.text == "yes"` false.
-                let text = reply.trim_end_matches(['\r', '\n']);
-                Ok(Answer { output: Some(json!({"text": text})), ..Answer::default() })
-            }
+            Self::Text => Ok(Answer { output: Some(json!({"text": reply})), ..Answer::default() }),
             Self::File(path) => Ok(Answer {
                 output: None,
                 files: [((*path).to_owned(), content::of_file(path, reply)?)].into(),

@@ -38,7 +38,8 @@ impl Attempt {
             capability: &self.work.capability,
             inputs: &folder.inputs,
             folder: folder.path(),
-            planner: None,
+            planner: self.work.planner.as_ref(),
+            edition: self.work.edition,
             home: self.runner.0.ledger.root(),
         };
         let timeout = self.timeout();
