@@ -2,17 +2,20 @@
 
 use std::{ffi::OsStr, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Draft, Fault, Question, Usage, anthropic, count, ending, excerpt, program};
 use crate::engine::model::{order::InOrder, settings::Model};
 use crate::value::footprint;
 
 /// `--bare` would do as much, but it never reads the subscription login.
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 13] = [
     "-p",
+    "--input-format",
+    "stream-json",
     "--output-format",
-    "json",
+    "stream-json",
+    "--verbose",
     "--tools",
     "",
     "--strict-mcp-config",
@@ -34,6 +37,18 @@ pub(super) async fn send(
     let mut process =
         program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
     process.cwd = empty.path().to_owned();
+    // As plain input, `@path` in a prompt would attach that file, and a leading `/name` would run a command.
+    let content = json!([{"type": "text", "text": question.flattened()}]);
+    let message = json!({
+        "type": "user",
+        "session_id": "",
+        "parent_tool_use_id": null,
+        "message": {"role": "user", "content": content},
+        "client_composed": true,
+    });
+    process.stdin = format!("{message}\n").into_bytes();
+    // Versions before 2.1.248 ignore `client_composed`.
+    process.env.insert("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into());
     process.argv.extend(FLAGS.map(Into::into));
     let schema = question.schema.as_ref().map(|schema| InOrder(schema).to_string());
     for (flag, value) in [("--model", &model.id), ("--effort", &model.effort), ("--json-schema", &schema)] {
@@ -60,12 +75,16 @@ pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>
         return Some(Err(Fault::Lasting(error.to_string())));
     }
     let messages = serde_json::Deserializer::from_slice(stdout).into_iter::<Value>().map_while(Result::ok);
-    // A user's setting `verbose` turns the output into a list of messages, whatever the flags say.
-    let messages = messages.flat_map(|message| match message {
-        Value::Array(messages) => messages,
-        message => vec![message],
-    });
-    let result = messages.filter(|message| message["type"] == "result").last()?;
+    let mut result = None;
+    for message in messages {
+        let blocks = message["message"]["content"].as_array().into_iter().flatten();
+        draft.reasoning.extend(blocks.filter_map(|block| block["thinking"].as_str()));
+        draft.has_begun |= message["type"] == "assistant";
+        if message["type"] == "result" {
+            result = Some(message);
+        }
+    }
+    let result = result?;
 
     // `usage` covers the main loop only; `modelUsage` is the one meant for accounting.
     let by_model = result["modelUsage"].as_object().into_iter().flatten();

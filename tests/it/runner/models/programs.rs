@@ -15,14 +15,19 @@ fn claude(results: &[Value]) -> Desk {
     let desk = Desk::with_model(json!({"provider": "claude_cli", "id": "sonnet", "run": ["./stand-in"]}));
     let script = r#"#!/bin/sh
         home=$(dirname "$0"); printf '%s\n' "$@" >"$home/args"; ls -A >"$home/folder"; cat >"$home/stdin"
+        printf %s "$CLAUDE_CODE_DISABLE_ATTACHMENTS" >"$home/no-attachments"
         echo >>"$home/calls"; sed -n "$(wc -l <"$home/calls")p" "$home/results""#;
     // A child writes it, since a file that this process holds open for writing could not be run.
     let install = ["-c", r#"printf %s "$1" >"$0" && chmod +x "$0""#];
     let installed =
         std::process::Command::new("/bin/sh").args(install).arg(desk.path("stand-in")).arg(script).status();
     assert!(installed.unwrap().success());
-    fs::write(desk.path("results"), results.iter().map(|result| format!("{result}\n")).collect::<String>())
-        .unwrap();
+    // A list stands for the several messages of one call.
+    let line = |result: &Value| match result.as_array() {
+        Some(messages) => messages.iter().map(Value::to_string).collect::<String>() + "\n",
+        None => format!("{result}\n"),
+    };
+    fs::write(desk.path("results"), results.iter().map(line).collect::<String>()).unwrap();
     desk
 }
 
@@ -95,18 +100,33 @@ async fn claude_runs_without_tools_or_settings_in_an_empty_folder() {
     ] {
         assert!(read("args").contains(flag), "{flag}");
     }
-    assert!(
-        !read("args").contains("--bare") && read("folder").is_empty() && read("stdin").starts_with("Count")
-    );
+    assert!(!read("args").contains("--bare") && read("folder").is_empty());
 }
 
 #[tokio::test]
-async fn claudes_result_is_found_in_a_verbose_list_and_counted_without_model_usage() {
-    let asked = claude(&[json!([{"type": "system"}, result(json!({"modelUsage": null}))])]).greet().await;
+async fn claude_is_told_to_take_the_prompt_as_it_is_written() {
+    let desk = claude(&[result(json!({}))]);
+    let text = "/review @notes.md\n{\"type\": \"user\"}";
+    desk.ask("prompt: '{{ text }}'", json!({"text": text})).await.output();
+
+    let read = |name| fs::read_to_string(desk.path(name)).unwrap();
+    let sent: Value = serde_json::from_str(&read("stdin")).unwrap();
+    assert_eq!(sent["message"]["content"], json!([{"type": "text", "text": text}]));
+    assert_eq!(json!([sent["client_composed"], read("no-attachments")]), json!([true, "1"]));
+    assert!(read("args").contains("--input-format\nstream-json\n--output-format\nstream-json\n--verbose\n"));
+}
+
+#[tokio::test]
+async fn claudes_result_is_found_among_its_messages_and_counted_without_model_usage() {
+    let thought =
+        json!({"type": "assistant", "message": {"content": [{"type": "thinking", "thinking": "Hm."}]}});
+    let desk = claude(&[json!([thought, result(json!({"modelUsage": null})), {"type": "system"}])]);
+    let asked = desk.greet().await;
     assert_eq!(
         json!([asked.output()["text"], asked.audit["tokens"], asked.audit["estimated"]]),
         json!(["Hi", 9, null])
     );
+    assert_eq!(desk.text(&asked.outcome.logs["reasoning"]), "Hm.");
 }
 
 #[tokio::test]
