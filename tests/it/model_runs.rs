@@ -55,10 +55,23 @@ fn a_key_reaches_its_server_and_nothing_that_is_stored_or_shown() {
 }
 
 #[test]
-fn a_server_on_this_machine_gets_the_usual_key_if_there_is_one() {
+fn a_url_on_this_machine_gets_only_the_key_that_is_named() {
+    for (provider, usual) in [("anthropic", "ANTHROPIC_API_KEY"), ("openai", "OPENAI_API_KEY")] {
+        let server = ModelServer::start([refusal(401, "", json!({"message": "Who?"}))]);
+        let model = json!({"provider": provider, "id": "m", "url": server.url});
+        let mut project = project(TWO_STEPS, json!({"models": {"it": model}}));
+        project.env.push((usual, KEY.into()));
+        let status = project.run("run workflow.yaml --json").exits(1).json();
+        assert!(status["report"].as_str().unwrap().contains(&format!("`key_env: {usual}`")), "{status}");
+        assert!(!server.requests()[0].head.contains(KEY));
+    }
+}
+
+#[test]
+fn an_address_from_the_environment_gets_the_usual_key_if_there_is_one() {
     let server = ModelServer::start([refusal(401, "", json!({"message": "Who?"})), anthropic("yes")]);
-    let model = json!({"provider": "anthropic", "id": "m", "url": server.url});
-    let mut project = project(TWO_STEPS, json!({"models": {"it": model}}));
+    let mut project = project(TWO_STEPS, json!({"models": {"it": {"provider": "anthropic", "id": "m"}}}));
+    project.env = vec![("ANTHROPIC_BASE_URL", server.url.clone())];
     let status = project.run("run workflow.yaml --id r --json").exits(1).json();
     assert!(
         status["report"].as_str().unwrap().contains("no key was sent: set ANTHROPIC_API_KEY"),
@@ -66,7 +79,7 @@ fn a_server_on_this_machine_gets_the_usual_key_if_there_is_one() {
     );
 
     for variable in ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"] {
-        project.env = vec![(variable, KEY.into())];
+        project.env = vec![("ANTHROPIC_BASE_URL", server.url.clone()), (variable, KEY.into())];
         project.ok("run workflow.yaml");
     }
     let sent = |index: usize| {

@@ -1,6 +1,6 @@
 //! What the two HTTP protocols share: the address, the key, the stream and the retry headers.
 //!
-//! The usual key goes to no other machine than the provider's, unless the user says so. Redirects
+//! The usual key goes to no other server than the provider's, unless the user says so. Redirects
 //! are never followed.
 
 use std::{sync::OnceLock, time::Duration};
@@ -107,7 +107,7 @@ impl Protocol {
         let usual = self.key_variables[0];
         let variables = match &model.key_env {
             Some(name) => &[name.as_str()],
-            None if is_own || model.url.is_none() || net::is_loopback(&url) => self.key_variables,
+            None if is_own || model.url.is_none() => self.key_variables,
             None => &[],
         };
         let found = variables.iter().find_map(|name| Some((*name, read(name)?)));
@@ -118,7 +118,7 @@ impl Protocol {
             Some((_, key)) => Ok(key),
             None if is_own || model.key_env.is_some() => return Err(Fault::no_key(variables[0])),
             None if variables.is_empty() => Err(format!(
-                "a `url` on another machine gets only the key that `key_env` names, as in `key_env: {usual}`"
+                "a model with a `url` gets only the key that `key_env` names, as in `key_env: {usual}`"
             )),
             None => Err(format!("set {usual}, or name another variable with `key_env`")),
         };
@@ -299,7 +299,7 @@ mod tests {
     }
 
     #[test]
-    fn the_usual_key_goes_only_to_the_provider_or_this_machine() {
+    fn the_usual_key_goes_only_to_the_provider() {
         let env = json!({"OPENAI_API_KEY": "usual\n", "OTHER": "other"});
         let find = |model| target(&openai::PROTOCOL, model, &env).unwrap().key;
         let key = |model| find(model).ok();
@@ -307,7 +307,7 @@ mod tests {
         assert_eq!(key(json!({"url": "https://api.openai.com/v1/"})).as_deref(), Some("usual"));
         assert_eq!(key(json!({"url": "http://api.openai.com/v1"})), None);
         assert_eq!(key(json!({"url": "https://api.openai.com.example/v1"})), None);
-        assert_eq!(key(json!({"url": "http://localhost:11434/v1"})).as_deref(), Some("usual"));
+        assert_eq!(key(json!({"url": "http://localhost:11434/v1"})), None);
         let advice = find(json!({"url": "https://localhost.example"})).unwrap_err();
         assert!(advice.contains("`key_env: OPENAI_API_KEY`"), "{advice}");
         assert_eq!(
