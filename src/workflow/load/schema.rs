@@ -11,7 +11,7 @@ use crate::workflow::findings::{Findings, Place, fault};
 const KEYWORDS: [&str; 8] =
     ["allOf", "anyOf", "oneOf", "additionalProperties", "patternProperties", "properties", "const", "enum"];
 
-/// The keywords that are worth a warning when misspelt.
+/// The keywords that are worth a report when misspelt.
 const COMMON_KEYWORDS: [&str; 18] = [
     "type",
     "properties",
@@ -80,7 +80,7 @@ fn is_whole(fields: &Map<String, Value>, subject: Subject) -> bool {
         || fields.keys().any(|key| key.starts_with('$') || KEYWORDS.contains(&key.as_str()))
 }
 
-/// Warns of keywords that JSON Schema would ignore, but that are a slip away from one that it knows.
+/// Reports keywords that JSON Schema would ignore, but that are a slip away from one that it knows.
 pub(super) fn check_spelling(schema: &Value, place: &Place, properties: &Place, findings: &mut Findings) {
     for (keyword, inner) in schema.as_object().into_iter().flatten() {
         let mut descend = |inner, at: Place| check_spelling(inner, &at, &at.at("properties"), findings);
@@ -95,7 +95,12 @@ pub(super) fn check_spelling(schema: &Value, place: &Place, properties: &Place, 
                 {
                     let error =
                         fault(format!("a schema ignores `{keyword}`"), format!("did you mean `{meant}`?"));
-                    findings.warn(place.key(keyword), error);
+                    // A lost annotation, such as OpenAPI's `example`, lets no wrong value through.
+                    if matches!(*meant, "description" | "examples") {
+                        findings.warn(place.key(keyword), error);
+                    } else {
+                        findings.error(place.key(keyword), error);
+                    }
                 }
             }
         }
