@@ -82,7 +82,7 @@ pub(super) fn call(inference: &mut Inference, call: &CallExpr) -> Type {
     }
 }
 
-/// A comparison that can never hold is legal, so it gets only a warning.
+/// A comparison that can never hold is a slip: the route or the step that it guards would never be taken.
 fn equality(inference: &mut Inference, symbol: &str, a: &Type, b: &Type) -> Type {
     match (a, b) {
         (Type::Text(Some(a)), Type::Text(Some(b)))
@@ -93,15 +93,11 @@ fn equality(inference: &mut Inference, symbol: &str, a: &Type, b: &Type) -> Type
                 format!("the value is never \"{typed}\""),
                 format!("it is one of {}", listed(known.iter())),
             );
-            inference.report(Severity::Warning, typed, error.suggest(typed, known.iter()));
+            inference.report(inference.slip, typed, error.suggest(typed, known.iter()));
         }
         (Type::Null, _) | (_, Type::Null) => {}
         _ if !may_be_alike(a, b) => {
-            inference.report(
-                Severity::Warning,
-                symbol,
-                fault(format!("{a} never equals {b}"), CONVERSION_HINT),
-            );
+            inference.report(inference.slip, symbol, fault(format!("{a} never equals {b}"), CONVERSION_HINT));
         }
         _ => {}
     }

@@ -32,6 +32,8 @@ pub(super) struct Graph<'a> {
 pub(super) struct Inference<'a> {
     pub(super) findings: &'a mut Findings,
     pub(super) graph: Option<Graph<'a>>,
+    /// How to report what is legal, but would give a wrong result without a word.
+    pub(super) slip: Severity,
     /// The root names and loop variables. The last of a name hides the others.
     pub(super) names: Vec<(String, Type)>,
     pub(super) guards: Guards,
@@ -43,9 +45,17 @@ pub(super) struct Inference<'a> {
 }
 
 impl<'a> Inference<'a> {
-    pub(super) fn new(findings: &'a mut Findings, graph: Option<Graph<'a>>) -> Self {
-        let (names, guards, preamble, place) = Default::default();
-        Self { findings, graph, names, guards, is_required: false, preamble, place }
+    pub(super) fn new(findings: &'a mut Findings, graph: Option<Graph<'a>>, slip: Severity) -> Self {
+        Self {
+            findings,
+            graph,
+            slip,
+            names: Vec::new(),
+            guards: Guards::default(),
+            is_required: false,
+            preamble: String::new(),
+            place: Place::default(),
+        }
     }
 
     pub(super) fn bind(&mut self, name: &str, kind: Type) {
@@ -86,8 +96,8 @@ impl<'a> Inference<'a> {
             return Type::Any;
         }
         if self.looks_like_an_expression(template.source()) {
-            self.findings
-                .warn(place.clone(), fault("this is plain text, not an expression", "write `${{ … }}`"));
+            let hint = "write `${{ … }}`, or `${{ '…' }}` for the text itself";
+            self.findings.add(self.slip, place.clone(), fault("this is plain text, not an expression", hint));
         }
         Type::one_of([template.source()])
     }

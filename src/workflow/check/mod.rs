@@ -1,7 +1,8 @@
 //! Finds what would break a hand-off, before anything runs.
 //!
-//! An error is something that the declarations do not allow. What depends on the values is a
-//! warning, and what the types here cannot express is left to the validation of each job.
+//! An error is something that the declarations do not allow, or a slip: something legal that would give a
+//! wrong result without a word. What depends on the values is a warning, and
+//! what the types here cannot express is left to the validation of each job.
 
 mod fit;
 mod functions;
@@ -24,9 +25,8 @@ use order::Order;
 use types::{Presence, Shape, TEXT, Type};
 
 use super::findings::{Findings, Place, fault};
-use super::measures::Judged;
-use super::{Effect, Step, Workflow};
-use crate::contract::{Capability, Env, Program, Report};
+use super::{Effect, Severity, Step, Workflow};
+use crate::contract::{Capability, Env, Program};
 use crate::value::{Template, ValueTemplate};
 
 /// Where a capability was written. One from the ledger has no places.
@@ -46,6 +46,8 @@ pub(super) struct Source<'a> {
     pub(super) lost_inputs: bool,
     /// Whether a step wrote it, as opposed to the user.
     pub(super) is_plan: bool,
+    /// How a slip is reported. A run of the first edition has accepted plans that hold them.
+    pub(super) slip: Severity,
 }
 
 pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Findings) {
@@ -74,7 +76,6 @@ pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Find
         Type::object([("id", TEXT), ("passed", Type::Bool), ("score", Type::Number), ("reworks", Type::Int)]);
     let signatures = signatures(workflow, source);
     let checker = Checker { workflow, source, order, signatures, prompts, inputs, run };
-    let judged = Judged::of(workflow, "");
     for (at, step) in workflow.steps.iter().enumerate() {
         if findings.is_full() {
             return;
@@ -82,7 +83,6 @@ pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Find
         let place = steps.at(&step.name);
         routes::Links { order: &checker.order, at, findings }.check(&place);
         checker.step(at, &place, findings);
-        check_tests_are_judged(workflow, step, &judged, &place, findings);
     }
     let mut inference = checker.inference(None, findings);
     for (name, value) in &workflow.outputs {
@@ -100,7 +100,9 @@ pub(super) fn capability(capability: &Capability, origin: &Origin, findings: &mu
     }
     if let Some(place) = &origin.declaration {
         inline_code::check(capability, Some(place), place, findings);
-        check_command(&mut Inference::new(findings, None), capability, inputs, |path| place.below(path));
+        check_command(&mut Inference::new(findings, None, Severity::Error), capability, inputs, |path| {
+            place.below(path)
+        });
     }
 }
 
@@ -125,6 +127,7 @@ impl Checker<'_> {
                 reader,
                 is_plan: self.source.is_plan,
             }),
+            self.source.slip,
         );
         inference.bind("inputs", self.inputs.clone());
         inference.bind("steps", Type::Steps);
@@ -178,14 +181,20 @@ impl Checker<'_> {
         let prompt = origin.prompt.as_ref().unwrap_or(&uses);
         prompt::check(&self.prompts[key.as_str()], &inputs, &step.name, prompt, inference.findings);
         if capability.prompt.is_some() {
-            prompt::check_unused(&self.prompts[key.as_str()], step, place, inference.findings);
+            prompt::check_unused(
+                &self.prompts[key.as_str()],
+                step,
+                place,
+                self.source.slip,
+                inference.findings,
+            );
         }
         if step.in_place {
             let mut overlaid = Shape::of(&self.inputs);
             overlaid.fields.extend(inputs.fields);
             return check_command(inference, capability, overlaid, |path| place.below(path));
         }
-        let mut own = Inference::new(inference.findings, None);
+        let mut own = Inference::new(inference.findings, None, self.source.slip);
         own.preamble = format!("in the step `{}`", step.name);
         check_command(&mut own, capability, inputs, |path| {
             origin.declaration.as_ref().map_or(uses.clone(), |file| file.below(path))
@@ -268,28 +277,5 @@ fn check_verdicts(inference: &mut Inference, step: &Step, place: &Place) {
             }
             inference.guards.restore(mark);
         }
-    }
-}
-
-/// A step's own gate has the last word on it, so one that reads only the coverage lets tests fail.
-fn check_tests_are_judged(
-    workflow: &Workflow,
-    step: &Step,
-    judged: &Judged,
-    place: &Place,
-    findings: &mut Findings,
-) {
-    let has_tests = workflow.capability(step).is_some_and(|work| work.reports.contains_key(&Report::Junit));
-    let reads_output = step.gate.iter().any(|gate| gate.condition.mentions("output"));
-    if has_tests
-        && reads_output
-        && !findings.has_errors()
-        && !judged.covers(&step.name, Report::Junit.output_key())
-    {
-        let error = fault(
-            "no gate reads this step's tests, so it passes when they fail",
-            "add `output.tests.failed == 0`",
-        );
-        findings.warn(place.key("gate"), error);
     }
 }

@@ -7,9 +7,9 @@ use minijinja::Environment;
 use super::types::Shape;
 use crate::contract::Capability;
 use crate::error::listed;
-use crate::workflow::Step;
 use crate::workflow::findings::{Findings, Place, fault};
 use crate::workflow::outline::find_words;
+use crate::workflow::{Severity, Step};
 
 /// The template library recurses once for each operator in a tag.
 const OPERATORS_MAX: usize = 200;
@@ -92,8 +92,14 @@ pub(super) fn check(
     }
 }
 
-/// Warns of each value in a step's `with` that its model would never see.
-pub(super) fn check_unused(variables: &Variables, step: &Step, place: &Place, findings: &mut Findings) {
+/// Reports each value in a step's `with` that its model would never see.
+pub(super) fn check_unused(
+    variables: &Variables,
+    step: &Step,
+    place: &Place,
+    severity: Severity,
+    findings: &mut Findings,
+) {
     if findings.has_errors() || variables.mentioned.contains("inputs") {
         return;
     }
@@ -101,7 +107,7 @@ pub(super) fn check_unused(variables: &Variables, step: &Step, place: &Place, fi
     for name in step.with.keys().filter(|name| !variables.mentioned.contains(*name) && !is_appended(name)) {
         let message = format!("the prompt does not use `{name}`, so the model never sees it");
         let hint = format!("write {{{{ {name} }}}} in the prompt, or remove it here");
-        findings.warn(place.at("with").key(name), fault(message, hint));
+        findings.add(severity, place.at("with").key(name), fault(message, hint));
     }
 }
 

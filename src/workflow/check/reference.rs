@@ -96,11 +96,13 @@ impl Inference<'_> {
                     },
                 ),
             };
-            return self.report(
-                if access == Access::Demand { Severity::Error } else { Severity::Warning },
-                key,
-                error,
-            );
+            let is_misspelt = nearest(key, shapes.iter().flat_map(|shape| shape.fields.keys())).is_some();
+            let severity = match access {
+                Access::Demand => Severity::Error,
+                Access::Probe if is_misspelt => self.slip,
+                Access::Probe => Severity::Warning,
+            };
+            return self.report(severity, key, error);
         }
         let may_lack =
             found.len() < owner.members().len() || found.iter().any(|(_, p)| *p == Presence::Optional);
@@ -110,7 +112,7 @@ impl Inference<'_> {
         if found.is_empty() { Type::Any } else { Type::any_of(found.into_iter().map(|(kind, _)| kind)) }
     }
 
-    /// Warns of a threshold such as 0.8 on a report's coverage, which nearly any code would pass.
+    /// Reports a threshold such as 0.8 on a report's coverage, which nearly any code would pass.
     pub(super) fn check_percent(&mut self, measured: &IdedExpr, threshold: &IdedExpr) {
         let (Some(graph), Node::Literal(LiteralValue::Double(share))) = (self.graph, &threshold.expr) else {
             return;
@@ -123,7 +125,7 @@ impl Inference<'_> {
         let share = *share.inner();
         if share > 0.0 && share <= 1.0 && step.is_some_and(|step| graph.signatures[step].has_coverage) {
             let hint = format!("did you mean {}?", (share * 1e4).round() / 100.0);
-            self.report(Severity::Warning, "coverage", fault("coverage is in percent, from 0 to 100", hint));
+            self.report(self.slip, "coverage", fault("coverage is in percent, from 0 to 100", hint));
         }
     }
 

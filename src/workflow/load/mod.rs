@@ -23,6 +23,7 @@ pub use written::{CapabilityFile, WorkflowFile};
 
 use super::check::{self, Origin, Source};
 use super::findings::{Findings, Place, fault};
+use super::run::Edition;
 use super::{Problem, Severity, Step, Workflow};
 use crate::contract::{Capability, Id, Policy};
 use crate::value::{FileRef, Schema, ValueTemplate};
@@ -144,9 +145,15 @@ impl Workflow {
 
     /// The checked steps in the `output` of `planner`, which may use only the capabilities in its `plan`.
     pub fn plan(&self, planner: &Step, output: &Value) -> Result<Self> {
+        self.plan_in(Edition::CURRENT, planner, output)
+    }
+
+    /// The same, as a run of that edition judges it.
+    pub(crate) fn plan_in(&self, edition: Edition, planner: &Step, output: &Value) -> Result<Self> {
         let mut sources = NoSources;
         let mut loader = Loader::new(Path::new(""), &mut sources);
         loader.is_plan = true;
+        loader.edition = edition;
         let allowed = planner.plan.iter().map(|name| {
             (name.clone(), self.capabilities.get(name).map(|found| (Arc::clone(found), Origin::default())))
         });
@@ -168,6 +175,7 @@ struct Loader<'s> {
     /// The folder of the file that was asked for.
     folder: PathBuf,
     is_plan: bool,
+    edition: Edition,
     findings: Findings,
     workflow: Workflow,
     origins: HashMap<String, Origin>,
@@ -188,6 +196,7 @@ impl<'s> Loader<'s> {
             sources,
             folder: path.parent().map(PathBuf::from).unwrap_or_default(),
             is_plan: false,
+            edition: Edition::CURRENT,
             findings: Findings::default(),
             workflow: Workflow::default(),
             origins: HashMap::new(),
@@ -266,6 +275,7 @@ impl<'s> Loader<'s> {
             partial_steps: &self.partial_steps,
             lost_inputs: self.lost_inputs,
             is_plan: self.is_plan,
+            slip: if self.edition == Edition::First { Severity::Warning } else { Severity::Error },
         };
         check::workflow(&self.workflow, &source, &mut self.findings);
     }

@@ -238,10 +238,12 @@ impl Run {
             let machinery = failures.iter().all(|(_, failure)| failure.machinery);
             return Decision::Judged { step, gates: Vec::new(), failure: Some(listed(messages)), machinery };
         }
-        if let Some(failure) =
-            self.unjudged_failure(node, slots).or_else(|| self.undecodable_output(node, slots))
-        {
+        if let Some(failure) = self.undecodable_output(node, slots) {
             return self.failed(node, failure);
+        }
+        let unjudged = self.unjudged_failure(node, slots);
+        if let Some(failure) = unjudged.as_ref().filter(|_| definition.gate.is_empty()) {
+            return self.failed(node, failure.clone());
         }
         if definition.gate.is_empty() && definition.plan.is_empty() {
             return Decision::Judged { step, gates: Vec::new(), failure: None, machinery: false };
@@ -252,7 +254,7 @@ impl Run {
         }
         let scope = StepScope::new(self, node).with_result(&result);
         let tests: Vec<_> = definition.gate.iter().map(|gate| gate.condition.test(&scope)).collect();
-        let faults: Vec<_> = (definition.gate.iter().zip(&tests))
+        let mut faults: Vec<_> = (definition.gate.iter().zip(&tests))
             .filter_map(|(gate, test)| match test {
                 Ok(true) => None,
                 Ok(false) => Some(format!(
@@ -264,6 +266,7 @@ impl Run {
                 Err(error) => Some(format!("gate {}: {error}", gate.name)),
             })
             .collect();
+        faults.extend(unjudged);
         let gates = tests.iter().map(|test| matches!(test, Ok(true))).collect();
         Decision::Judged {
             step,
@@ -273,10 +276,14 @@ impl Run {
         }
     }
 
-    /// What the tools of a step without a gate found wrong, unless a gate elsewhere reads it.
+    /// What a step's tools found wrong, unless some gate reads it.
     fn unjudged_failure(&self, node: NodeId, slots: &[Slot]) -> Option<String> {
         let step = self.step(node);
-        let capability = self.capability(node).filter(|work| step.gate.is_empty() && measures(work))?;
+        let only_measures = match self.start.edition {
+            Edition::First => !step.gate.is_empty(),
+            Edition::Second => step.gate.iter().any(|gate| gate.condition.source() == "true"),
+        };
+        let capability = self.capability(node).filter(|work| !only_measures && measures(work))?;
         let is_judged = |field: &str| {
             std::iter::once(node).chain(self.planners(node)).any(|member| {
                 let group = &self.groups[self.nodes[member].group];
@@ -302,9 +309,11 @@ impl Run {
         if step.plan.is_empty() {
             return Ok(None);
         }
-        let plan = self.groups[self.nodes[node].group]
-            .workflow
-            .plan(step, result.output().unwrap_or(&Value::Null))?;
+        let plan = self.groups[self.nodes[node].group].workflow.plan_in(
+            self.start.edition,
+            step,
+            result.output().unwrap_or(&Value::Null),
+        )?;
         let fault = if plan.steps.is_empty() {
             None
         } else if self.planners(node).count() >= PLAN_DEPTH_MAX {

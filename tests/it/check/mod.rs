@@ -2,6 +2,7 @@
 
 mod commands;
 mod expressions;
+mod inline_code;
 mod loading;
 mod order;
 mod settings;

@@ -6,7 +6,10 @@ mod defaults;
 mod order;
 mod recovery;
 mod rework;
+mod scripts;
 mod size;
+mod spending;
+mod spent_routes;
 
 use std::sync::{Arc, Mutex};
 

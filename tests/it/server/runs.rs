@@ -322,3 +322,59 @@ fn status_suggests_a_resume_only_for_a_run_that_nobody_drives() {
         assert!(served.ok(&format!("status left {ledger}")).contains("jobledger resume left"));
     }
 }
+
+#[test]
+fn a_job_that_kills_its_server_is_not_replaced_for_ever() {
+    let mut served = Served::new();
+    served.write("w.yaml", "name: w\nsteps: {a: {run: sleep 600}}");
+    served.ok("workflow add w.yaml --reason new");
+    served.ask("POST /v1/runs", json!({"workflow": "w", "run_id": "r"})).is(201);
+    for job in 1..=6 {
+        eventually(|| served.run(&format!("status r.a.{job} --json")).json()["phase"] == "started");
+        served.end(Signal::KILL);
+        served.restart();
+    }
+    eventually(|| served.json("status r")["state"] == "interrupted");
+    let report = served.json("status r")["report"].take();
+    assert!(
+        report.as_str().unwrap().ends_with("6 times in a row; the job itself may be the cause"),
+        "{report}"
+    );
+    served.ok("replay r");
+}
+
+#[test]
+fn a_run_that_ends_each_server_that_takes_it_up_is_left_for_a_person() {
+    use jobledger::contract::{Actor, EventType, Id};
+    use jobledger::ledger::{Commit, Ledger, RunWrite};
+
+    let mut served = Served::new();
+    served.write("w.yaml", "name: w\nsteps: {a: {run: '[ $JOBLEDGER_JOB != r.a.1 ] || sleep 600'}}");
+    served.ok("workflow add w.yaml --reason new");
+    served.ask("POST /v1/runs", json!({"workflow": "w", "run_id": "r"})).is(201);
+    eventually(|| served.run("status r.a.1 --json").json()["phase"] == "started");
+    served.end(Signal::KILL);
+    // What three servers leave that each die while they read the run.
+    let ledger = Ledger::open(served.path()).unwrap();
+    let server = Actor::authenticated("aiko", ["admin".to_owned()].into()).unwrap();
+    for _ in 0..3 {
+        let recovery = RunWrite {
+            run_id: Id::new("r").unwrap(),
+            expected_revision: None,
+            kind: EventType::RunDecided,
+            state: None,
+            layer: "dispatcher".into(),
+            reason: "take the run up".into(),
+            content: json!({"read": 0, "recovery": true}),
+            key: None,
+        };
+        ledger.commit(Commit::new(&server).with(recovery)).unwrap();
+    }
+    served.restart();
+    eventually(|| served.json("status r")["state"] == "interrupted");
+    assert!(
+        served.json("status r")["report"].as_str().unwrap().starts_with("the server ended 3 times in a row")
+    );
+    served.ok("resume r");
+    served.ok("replay r");
+}

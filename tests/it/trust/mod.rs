@@ -3,6 +3,7 @@
 mod backup;
 mod crashes;
 mod damage;
+mod editions;
 mod erasure;
 mod fixture;
 mod limits;
