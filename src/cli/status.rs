@@ -30,6 +30,7 @@ impl Status {
             }),
             Found::Run(run) => context.out.print(&run, |text| {
                 summary::render(text, &run, true);
+                super::drive::worktree::render(text, &run);
                 summary::render_next(text, context, &run, "");
                 if run.reworks > 0 && !matches!(run.state, RunState::Degraded | RunState::Failed) {
                     attempts::point_to(text, &run.run_id);

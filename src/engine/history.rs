@@ -1,18 +1,16 @@
-//! What needs only a run's events: its status, its replay, and cancelling or erasing it from any process.
+//! What needs only a run's events: its status, its replay, and cancelling it from any process.
 
 use std::{cell::OnceCell, sync::Arc};
 
-use indexmap::IndexSet;
-
 use super::runs::closed;
-use crate::contract::{ADMIN, Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
-use crate::ledger::{Attachments, Commit, Erasure, Filter, Ledger, RunWrite, Strays};
-use crate::value::{from_value, to_value};
+use crate::contract::{Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
+use crate::ledger::{Attachments, Commit, Filter, Ledger, RunWrite};
+use crate::value::to_value;
 use crate::workflow::Workflow;
 use crate::workflow::run::{
     Chronicle, Excerpt, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start, erased,
 };
-use crate::{Class, Code, Error, Result, error::listed};
+use crate::{Class, Result};
 
 /// How much of the end of a log goes into feedback. Replay depends on it.
 const EXCERPT_BYTES: usize = 4000;
@@ -26,50 +24,13 @@ pub fn run_status(ledger: &Ledger, run_id: &Id) -> Result<RunStatus> {
 
 /// Marks a present status if the run is recorded as running but has no driver, or waits and has one.
 pub(crate) fn note_driver(ledger: &Ledger, mut status: RunStatus) -> Result<RunStatus> {
+    status.worktree = super::Worktree::status(ledger, &status.run_id);
     status.attended = status.state == RunState::Waiting && ledger.has_driver(&status.run_id)?;
     // Its driver may have recorded the run's end and left since it was read.
     if status.state == RunState::Running && !ledger.has_driver(&status.run_id)? {
         status.abandoned = ledger.run(&status.run_id)?.is_some_and(|run| run.state == RunState::Running);
     }
     Ok(status)
-}
-
-/// [`Ledger::erase`], unless a fork would be lost with it. A fork reads its source's record, so forks
-/// are erased before their source, and must be over before one of its jobs is.
-pub fn erase(ledger: &Ledger, actor: &Actor, id: &Id, reason: &str, strays: Strays) -> Result<Erasure> {
-    actor.require(ADMIN)?;
-    let is_run = ledger.run(id)?.is_some();
-    let source = if is_run { Some(id.clone()) } else { ledger.job(id)?.status.run_id.clone() };
-    let mut forks = Vec::new();
-    for fork in source.map_or(Ok(Vec::new()), |source| forks_of(ledger, &source))?.into_iter().rev() {
-        if is_run || ledger.run(&fork)?.is_some_and(|fork| !fork.state.is_closed()) {
-            forks.push(fork);
-        }
-    }
-    if forks.is_empty() {
-        return ledger.erase(actor, id, reason, strays);
-    }
-    let hint = match is_run {
-        true => "they hold copies of its values too: erase them first, in that order",
-        false => "let them finish, or cancel them",
-    };
-    let message = format!("these forks cannot be read without {id}: {}", listed(&forks));
-    Err(Error::new(Code::WrongPhase, message).with_hint(hint).with("forks", forks))
-}
-
-/// The forks of a run, and their own, that have not been erased. The oldest is first.
-fn forks_of(ledger: &Ledger, source: &Id) -> Result<Vec<Id>> {
-    let after = ledger.run(source)?.map(|run| run.created_position);
-    let mut family = IndexSet::from([source.clone()]);
-    ledger.visit(&Filter { kind: Some(EventType::RunStarted), after, ..Filter::default() }, |event| {
-        if let Content::Run(start) = &event.content
-            && from_value::<Id>(&start["fork"]["run_id"]).is_ok_and(|origin| family.contains(&origin))
-        {
-            family.extend(event.run().cloned());
-        }
-        Ok(())
-    })?;
-    Ok(family.into_iter().skip(1).collect())
 }
 
 /// Feeds a run's recorded results to the core again, and compares each decision and each contract

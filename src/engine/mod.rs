@@ -17,7 +17,7 @@ mod workers;
 pub(crate) use driver::{CHECKOUT, Desk, Handle, STOPPED};
 pub use driver::{Drive, Driver, Progress};
 pub use export::{write_attempt, write_outputs};
-pub use history::{cancel_run, erase, replay, run_status};
+pub use history::{cancel_run, replay, run_status};
 pub(crate) use history::{chronicle, note_driver};
 pub use host::{Grants, Host, Limits};
 pub(crate) use load::read_named;

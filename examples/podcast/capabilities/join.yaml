@@ -7,7 +7,6 @@ input:
     parts: {type: array, items: {type: file}}
 # Every part is called text.md, so each is put in a folder of its own. Standard input says where.
 run: |
-  set -e
   tr ',' '\n' | sed -n 's/.*"path":"\([^"]*\)".*/\1/p' | xargs cat > joined
   mv joined text.md
 files: {text: text.md}

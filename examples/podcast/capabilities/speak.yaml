@@ -9,7 +9,6 @@ input:
 env:
   SOURCE: ./${{ inputs.sources }}/${{ inputs.source }}
 run: |
-  set -e
   tr -d '\r' < "$SOURCE" > source
   awk 'BEGIN { RS = ""; ORS = "\n\n" }
     /^Question:/ { next }

@@ -198,13 +198,7 @@ impl Service {
     async fn take(&self, mut driver: Driver) -> Result<watch::Receiver<u64>> {
         let (run_id, drivers) = (driver.id().clone(), self.drivers());
         drivers.failures.lock().remove(&run_id);
-        let worktree = match driver.is_over() {
-            true => None,
-            false => driver
-                .locate(None, drivers.unconfined)
-                .await
-                .inspect_err(|error| self.fail(&run_id, error))?,
-        };
+        driver.locate(None, drivers.unconfined).await.inspect_err(|error| self.fail(&run_id, error))?;
         let (Handle { desk, idle_at: idle, needs_approval }, (leaving, left)) =
             (driver.handle(), watch::channel(None));
         let (idle_at, stop) = (idle.subscribe(), self.stopping().child_token());
@@ -214,8 +208,7 @@ impl Service {
         let service = self.clone();
         drivers.tasks.spawn(async move {
             let driven = driving.await.unwrap_or_else(|cause| Err(Error::io("drive the run", cause)));
-            let published = off_thread(move || worktree.map(|worktree| worktree.publish()).transpose()).await;
-            match published.and(driven) {
+            match driven {
                 Ok(status) => {
                     tracing::info!(%run_id, state = %status.state, "let a run go");
                     leaving.send_replace(Some(status));

@@ -6,7 +6,6 @@ use std::{fs, io, path::Path};
 
 use serde_json::Value;
 
-pub(crate) use super::report::REPORT_BYTES_MAX;
 use super::report::{Declared, Measurement, join};
 use super::{Attempt, failed};
 use crate::contract::{Failure, Report};

@@ -20,7 +20,7 @@ use super::{cancelled, confine, failed, outage, script, timed_out};
 use crate::contract::{Env, Failure, Program};
 use crate::value::{FileRef, Template, decode, parse_json};
 use crate::workflow::run::{Edition, with_inputs};
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
 
 /// The host's variables that every command receives. The last two are how `cargo` finds itself.
 const BASICS: [&str; 10] =
@@ -242,7 +242,10 @@ impl Attempt {
             return Ok(self.text_of(stdout).map_or(json!({}), |text| json!({"text": text})));
         }
         let parsed = decode(stdout).and_then(|text| parse_json(&text));
-        parsed.map_err(|error| failed(error.within("standard output must be one JSON value")))
+        parsed.map_err(|error| match error.code() {
+            Code::TooLarge => failed(error.within("standard output")),
+            _ => failed(error.within("standard output must be one JSON value")),
+        })
     }
 
     /// What a command printed, as `output.text` has it. Bytes that are not text have no such value.

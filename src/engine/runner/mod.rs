@@ -38,7 +38,6 @@ use crate::contract::{Capability, Contract, Failure, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
 use crate::workflow::run::Edition;
 use crate::{Error, Result};
-pub(super) use collect::REPORT_BYTES_MAX;
 pub(super) use folder::Layout;
 pub use function::{Call, CallError, Outage};
 pub use report::read as read_report;
@@ -191,7 +190,7 @@ impl Runner {
         let mut slot = self.0.scratch.lock();
         let scratch = match slot.as_ref().filter(|scratch| scratch.exists()) {
             Some(scratch) => scratch.clone(),
-            None => slot.insert(Arc::new(Scratch::create().map_err(unmade)?)).clone(),
+            None => slot.insert(Arc::new(Scratch::create(&self.0.ledger).map_err(unmade)?)).clone(),
         };
         drop(slot);
         scratch.fresh().map_err(unmade)

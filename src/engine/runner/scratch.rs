@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::ledger::{TempFolder, TempKind, remove_folder};
+use crate::ledger::{Ledger, TempFolder, TempKind, remove_folder};
 
 /// What one command needs: its own folder, and its temporary one.
 const SPARES: usize = 2;
@@ -28,8 +28,8 @@ pub(super) struct Fresh {
 }
 
 impl Scratch {
-    pub(super) fn create() -> io::Result<Self> {
-        let folder = TempFolder::new(TempKind::Jobs)?;
+    pub(super) fn create(ledger: &Ledger) -> io::Result<Self> {
+        let folder = TempFolder::new(TempKind::Jobs)?.noted_in(ledger);
         Ok(Self { folder, made: AtomicU64::new(0), spares: Mutex::default() })
     }
 

@@ -84,7 +84,10 @@ impl Projection {
 
     /// Applies all of an event but a record's decisions, and returns that record.
     pub(super) fn admit(&mut self, event: &Event) -> Result<Option<Record>> {
-        (self.position, self.updated_at) = (self.position.max(event.position), self.updated_at.max(event.at));
+        if event.position >= self.position {
+            self.position = event.position;
+            self.updated_at = event.at;
+        }
         match &event.stream {
             Stream::Job(job_id) => self.evolve_job(job_id, event),
             Stream::Run(_) if event.revision > Some(self.revision) => {

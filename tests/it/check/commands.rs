@@ -48,7 +48,7 @@ error[bad-workflow]: 2 errors
 #[test]
 fn a_warning_refuses_only_under_strict() {
     let project = Project::empty();
-    project.write("w.yaml", "steps: {a: {run: [sh, -c, 'echo ${{ run.id }}']}}");
+    project.write("w.yaml", "steps: {a: {run: x, optional: true}}");
     assert!(project.ok("check w.yaml").ends_with("w.yaml: 1 warning\n"));
     project.fails("check w.yaml --strict", 2, "bad-workflow");
 }

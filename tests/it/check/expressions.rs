@@ -72,7 +72,7 @@ fn a_broken_hand_off_is_named_with_its_fix() {
         ("1 +", "string", "error…not valid CEL"),
         ("steps.a.output.note", "{type: string, required: false}", "warning…fails without it"),
         ("steps.a.output.ratio * 100", "number", "warning…whole number"),
-        ("steps.a.output.kind == 'feture'", "boolean", "warning 14 «feture»…did you mean `feature`?"),
+        ("steps.a.output.kind == 'feture'", "boolean", "error 14 «feture»…did you mean `feature`?"),
         ("steps.a.output.kind", "{enum: [bug]}", "warning…cannot be \"feature\""),
     ] {
         assert_problems(&handing(value, schema, "true"), &[expected]);
@@ -121,7 +121,7 @@ fn outputs_follow_from_how_a_step_runs() {
         &[
             "error 2 «day»…declare one to read JSON",
             "error 3 «nme»…did you mean `name`?",
-            "error 4 «coverage»…use one of findings, tests, text",
+            "error 4 «coverage»…use one of exit_code, findings, tests, text",
             "error 7 «text»…is a list",
             "error 8…`for_each` is a string, not a list",
             "error 9…must be a boolean",
@@ -217,7 +217,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 3000, failure_persistence: None, rng_seed: prop::test_runner::RngSeed::Fixed(7), ..ProptestConfig::default() })]
 
     #[test]
-    fn no_expression_that_evaluates_is_refused(source in expression(), ratio in prop::sample::select(vec![2.0, 2.5])) {
+    fn no_expression_that_evaluates_is_refused_but_a_comparison_that_never_holds(source in expression(), ratio in prop::sample::select(vec![2.0, 2.5])) {
         let inputs = json!({"n": 1, "r": ratio, "s": "k", "b": true, "l": ["a", "b"], "o": {"k": 0}, "any": 1});
         let workflow = json!({
             "inputs": {
@@ -228,7 +228,8 @@ proptest! {
             "steps": {"a": {"worker": "w", "with": {"x": format!("${{{{ {source} }}}}")}}},
         });
         if Expr::new(&source).eval(&json!({"inputs": inputs})).is_ok() {
-            let errors: Vec<_> = problems(&workflow.to_string()).into_iter().filter(|p| p.severity == Severity::Error).collect();
+            let is_slip = |message: &str| message.contains(" never equals ") || message.contains("the value is never ");
+            let errors: Vec<_> = problems(&workflow.to_string()).into_iter().filter(|p| p.severity == Severity::Error && !is_slip(&p.message)).collect();
             prop_assert!(errors.is_empty(), "{source}: {}", errors[0]);
         }
     }

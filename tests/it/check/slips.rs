@@ -53,19 +53,20 @@ fn a_broken_link_is_reported_once_and_not_at_each_step_below_it() {
 }
 
 #[test]
-fn what_would_run_but_not_as_it_was_meant_gets_a_warning() {
+fn what_would_run_but_not_as_it_was_meant_is_reported() {
     let step = |keys: &str| {
         format!(
             "inputs: {{topic: string}}\nsteps:\n  a: {{run: x, reports: {{lcov: l}}}}\n  b: {{needs: a, {keys}}}"
         )
     };
     for (keys, expected) in [
-        ("run: x, with: {x: steps.a.output.text}", "warning 4…plain text"),
-        ("run: [echo, inputs.topic]", "warning 4 «inputs.topic»…plain text"),
-        ("prompt: Say hello, with: {style: brief}", "warning 4 «style»…never sees it"),
+        ("run: x, with: {x: steps.a.output.text}", "error 4…plain text"),
+        ("run: [echo, inputs.topic]", "error 4 «inputs.topic»…plain text"),
+        ("prompt: Say hello, with: {style: brief}", "error 4 «style»…never sees it"),
         ("prompt: Write it, files: {code: src}", "warning 4 «src»…write `src/`"),
-        ("gate: steps.a.output.coverage >= 0.8", "warning 4 «coverage»…did you mean 80?"),
-        ("run: x, reports: {cobertura: c}, gate: 0.57 < output.coverage", "warning 4…did you mean 57?"),
+        ("gate: steps.a.output.coverage >= 0.8", "error 4 «coverage»…did you mean 80?"),
+        ("run: x, reports: {cobertura: c}, gate: 0.57 < output.coverage", "error 4…did you mean 57?"),
+        ("run: x, output: {ok: boolean}, gate: 'output.?okk.orValue(true)'", "error 4…did you mean `ok`?"),
         ("prompt: 'The {{ level }} {% if level == 1 %}one{% endif %}'", "error 4…uses `level`"),
     ] {
         assert_problems(&step(keys), &[expected]);
@@ -73,6 +74,7 @@ fn what_would_run_but_not_as_it_was_meant_gets_a_warning() {
     for keys in [
         "prompt: Write it, files: {code: src/, build: Makefile, tool: bin/count}",
         "run: [cat, inputs.json, steps.old.txt]",
+        r#"run: [echo, "${{ 'inputs.topic' }}"]"#,
         "prompt: 'Say {{ inputs }}', with: {style: brief}",
         "prompt: 'Say {% if style %}{{ style }}{% endif %}'",
         "run: x, output: {coverage: number}, gate: output.coverage >= 0.8",

@@ -16,9 +16,9 @@ async fn a_megabyte_of_shell_syntax_arrives_as_the_same_bytes_and_nothing_runs()
     assert_eq!(desk.output("{run: [cat], output: {type: object}}", inputs.clone()).await, inputs);
 
     let echo = r#"
-run: [sh, -c, 'printf %s "$1$VALUE"; ls', sh, "${{ inputs.small }}"]
+run: [sh, -c, 'printf %s. "$1$VALUE"; ls', sh, "${{ inputs.small }}"]
 env: {VALUE: "${{ inputs.small }}"}"#;
-    assert_eq!(desk.output(echo, inputs.clone()).await["text"], piece.repeat(2));
+    assert_eq!(desk.output(echo, inputs.clone()).await["text"], piece.repeat(2) + ".");
 
     let too_long = desk.run(r#"run: [echo, "${{ inputs.big }}"]"#, inputs).await.failure.unwrap();
     assert!(too_long.message.contains("standard input"), "{too_long:?}");

@@ -80,10 +80,10 @@ fn a_run_waits_with_the_command_that_approves_and_then_uses_the_bytes_that_it_pi
 
     project.write("publish.sh", "exit 1");
     project.write("w.yaml", PUBLISH.replace("approval: required", ""));
-    assert!(project.run("run w.yaml --id r").exits(5).stderr.starts_with("note: the workflow has changed"));
+    project.fails("run w.yaml --id r", 4, "run-differs");
     project.write("w.yaml", "steps: [");
     project.ok("approve r.publish.1 --revision 1 --reason fine");
-    assert_eq!(project.json("run w.yaml --id r")["files"], json!(["runs/r/draft.md"]));
+    assert_eq!(project.json("resume r")["files"], json!(["runs/r/draft.md"]));
     assert_eq!(
         ["dist/draft.md", "runs/r/draft.md", "calls/log"].map(|name| project.read(name)),
         ["tides r.write.1\n"; 3]
@@ -172,7 +172,10 @@ fn a_megabyte_of_shell_syntax_arrives_as_it_is_and_nothing_runs() {
     project.write("w.yaml", "inputs: {value: {type: file}}\nsteps:
   read: {run: [cat, '${{ inputs.value }}']}
   pass: {needs: [read], run: cat, with: {text: '${{ steps.read.output.text }}'}, output: {type: object}, write_scope: [out/]}");
-    assert!(project.json("run w.yaml --input value=value.txt")["steps"]["pass"]["output"]["text"] == text);
+    assert!(
+        project.json("run w.yaml --input value=value.txt")["steps"]["pass"]["output"]["text"]
+            == text.trim_end()
+    );
     assert!(text.len() > 1_000_000 && !project.path().join("out/ran").exists());
 }
 
@@ -314,7 +317,7 @@ fn a_prompt_that_is_edited_while_its_run_waits_is_sent_as_it_was_pinned() {
     project.run("run w.yaml --id r").exits(5);
     project.write("ask.md", "as edited");
     project.ok("approve r.ask.1 --revision 1 --reason fine");
-    let reply = project.json("run w.yaml --id r")["steps"]["ask"]["output"]["text"].to_string();
+    let reply = project.json("resume r")["steps"]["ask"]["output"]["text"].to_string();
     assert!(reply.contains("as pinned") && !reply.contains("as edited"), "{reply}");
 }
 

@@ -106,7 +106,7 @@ async fn an_item_that_breaks_its_schema_fails_the_step_and_with_a_route_the_othe
     let each = "worker: same, for_each: [1, x, 3], concurrency: 1, with: {i: '${{ item }}'}, output: {type: integer}";
     let status = rig.run(&format!("steps:\n  each: {{{each}, on_fail: [continue]}}")).await;
     assert_eq!((status.state, &status.steps["each"].output), (RunState::Degraded, &json!([1, null, 3])));
-    assert!(status.report.unwrap().starts_with("each failed: item 1: "));
+    assert!(status.report.unwrap().starts_with("each failed: item 2 (r.each.2): "));
 
     let rig = Rig::new();
     rig.function("same", |call| Ok(call.inputs["i"].clone()));

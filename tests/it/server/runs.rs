@@ -71,13 +71,8 @@ fn the_run_commands_work_through_a_server() {
     assert_eq!(user.read("tries/upper.1/files/loud.txt"), "TIDES");
 
     user.write("note.txt", "moons");
-    assert!(
-        user.run("run shout.yaml --input note=note.txt --id r")
-            .exits(0)
-            .stderr
-            .contains("the inputs have changed")
-    );
-    assert!(user.run("run gone.yaml --id r").exits(0).stderr.contains("keeps what it started with"));
+    user.fails("run shout.yaml --input note=note.txt --id r", 4, "run-differs");
+    assert!(user.run("run gone.yaml --id r").exits(2).stderr.contains("`jobledger resume r` needs no file"));
     user.run("fork r --from publish --id f").exits(5);
     assert_eq!(user.json("cancel f --reason enough")["state"], "cancelled");
     assert_eq!(user.json("runs --state cancelled")[0]["run_id"], "f");

@@ -44,7 +44,7 @@ fn every_run_replays_as_it_was_decided() {
     for (run, state) in RUNS {
         assert_eq!(project.json(&format!("status {run}"))["state"], state, "{run}");
     }
-    let runs = project.json("runs --limit 100");
+    let runs = project.json("runs");
     assert_eq!(runs.as_array().unwrap().len(), 2 * RUNS.len() + 3);
     for run in runs.as_array().unwrap() {
         project.ok(&format!("replay {}", run["run_id"].as_str().unwrap()));

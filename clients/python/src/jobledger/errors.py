@@ -226,9 +226,15 @@ class Damaged(Fault):
 
 
 class LostEvents(Fault):
-    """The index has seen events that the log no longer holds."""
+    """The log no longer holds events that were acknowledged."""
 
     code = "lost-events"
+
+
+class LedgerMoved(Unavailable):
+    """The ledger's folder was moved, deleted or replaced while a process had it open."""
+
+    code = "ledger-moved"
 
 
 class UnknownFormat(Fault):
@@ -292,13 +298,13 @@ class RunClosed(Refused):
 
 
 class RunDiffers(Refused):
-    """The id belongs to a run of another workflow."""
+    """The id belongs to a run that another request started."""
 
     code = "run-differs"
 
 
 class BudgetSpent(Refused):
-    """The run's model calls have used up its budget."""
+    """The run's jobs have used up its budget."""
 
     code = "budget-spent"
 
