@@ -97,3 +97,15 @@ fn a_yaml_file_is_held_to_the_same_rule() {
     project.write("k.json", r#"{"capability": "label", "inputs": {"price": 2.50}}"#);
     project.ok("create k --file k.json -m r");
 }
+
+#[test]
+fn so_is_the_data_in_a_workflow_but_not_its_settings() {
+    let project = Project::new();
+    let workflow =
+        |items| format!("budget: {{usd: 2.50}}\nsteps: {{a: {{for_each: {items}, run: [echo, 3.10]}}}}");
+    project.write("w.yaml", workflow("[3.9, 3.10]"));
+    let refusal = project.run("check w.yaml").exits(2).stderr;
+    assert!(refusal.contains("`3.10` would be stored as the number 3.1"), "{refusal}");
+    project.write("w.yaml", workflow("['3.9', '3.10']"));
+    project.ok("check w.yaml");
+}
