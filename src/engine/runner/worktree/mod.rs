@@ -4,6 +4,7 @@
 //! takes the right to write the main repository's objects and branches. Steps control the clone's hooks
 //! and settings, so the engine runs git on it only confined.
 
+mod beyond;
 mod create;
 mod git;
 mod lfs;
@@ -42,9 +43,10 @@ pub struct Checkout {
     pub base: String,
     /// The commit that is checked out.
     pub head: String,
-    /// Git's id for its files, committed or not, but for the ignored ones.
+    /// Git's id for its files, committed or not, but for the ignored ones that are not staged.
     pub tree: String,
-    /// From `base` to `tree`, as a unified diff, and then the same for each submodule.
+    /// From `base` to `tree`, as a unified diff, and the same for each submodule. Then whatever else a step
+    /// could commit or run: other versions of files, hooks, settings and ignored files.
     pub diff: String,
 }
 
@@ -116,17 +118,19 @@ impl Worktree {
             tree: String::new(),
             diff: String::new(),
         };
+        let mut beyond = String::new();
         for snapshot in self.snapshots(&source) {
             let snapshot = snapshot?;
             let head = snapshot.head()?;
             let files = snapshot.files()?;
             checkout.diff += &snapshot.compare("diff", &[&snapshot.source.base, &files.tree])?;
+            beyond += &snapshot.beyond(&head, &files)?;
             if snapshot.source.prefix.is_empty() {
                 checkout.head = head;
                 checkout.tree = files.tree;
             }
         }
-        checkout.diff = self.secrets_of(capabilities).hide_text(checkout.diff);
+        checkout.diff = self.secrets_of(capabilities).hide_text(checkout.diff + &beyond);
         Ok(checkout)
     }
 

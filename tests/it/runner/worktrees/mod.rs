@@ -1,5 +1,6 @@
 //! A run's own checkout.
 
+mod approval;
 mod publishing;
 mod repositories;
 
