@@ -9,14 +9,11 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use super::{Runner, Site, confine};
+use super::{Runner, Site, confine, worktree::WORKTREES};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
 use crate::ledger::{Ledger, key_files, opens_database};
 use crate::{Code, Error, Result};
-
-/// The folder in the ledger's own that holds the worktrees of runs, and nothing of the record.
-const WORKTREES: &str = "worktrees";
 
 /// What a runner learns of its machine once.
 pub(super) struct Machine {
