@@ -200,7 +200,7 @@ fn a_run_is_erased_with_its_jobs_once_it_is_over() {
     let steps = "
   read:
     with: {notes: '${{ inputs.notes }}'}
-    run: cat notes/a.txt | tee copy.txt >&2; yes \"$(cat copy.txt)\" | head -n 3000
+    run: cat notes/a.txt | tee copy.txt >&2; seq -f \"$(cat copy.txt) %g\" 3000
     files: {copy: copy.txt}
   publish: {needs: [read], approval: required, with: {text: '${{ steps.read.output.text }}'}, run: cat}";
     project.write("w.yaml", format!("name: w\ninputs: {{notes: {{type: file}}}}\nsteps:{steps}"));
