@@ -20,7 +20,7 @@ async fn the_folder_holds_exactly_the_referenced_files_and_is_gone_afterwards() 
     });
     assert_eq!(
         desk.output(LIST, inputs).await["text"],
-        "./note:n\n./src/a.py:a\n./src/c.py:c\n./src/deep/b.py:b\n"
+        "./note:n\n./src/a.py:a\n./src/c.py:c\n./src/deep/b.py:b"
     );
 
     let folder = desk.output("run: touch left; mkdir -m 500 locked; printf %s $PWD", json!({})).await;
@@ -31,13 +31,13 @@ async fn the_folder_holds_exactly_the_referenced_files_and_is_gone_afterwards() 
 async fn different_files_with_one_path_are_kept_apart_and_the_inputs_say_where() {
     let desk = Desk::new();
     let parts = json!({"parts": [desk.file("part", "0"), desk.file("part", "1")]});
-    assert_eq!(desk.output(LIST, parts.clone()).await["text"], "./parts/0/part:0\n./parts/1/part:1\n");
+    assert_eq!(desk.output(LIST, parts.clone()).await["text"], "./parts/0/part:0\n./parts/1/part:1");
     let seen = desk.output("{run: [cat], output: {}}", parts.clone()).await;
     assert_eq!(seen["parts"][1]["path"], "parts/1/part");
     assert_eq!(desk.output(r#"run: [cat, "${{ inputs.parts[1] }}"]"#, parts).await["text"], "1");
 
     let nested = json!({"old": desk.store("src", &[("src/a", "old")]), "new": desk.file("src/a", "new")});
-    assert_eq!(desk.output(LIST, nested).await["text"], "./new/src/a:new\n./old/src/a:old\n");
+    assert_eq!(desk.output(LIST, nested).await["text"], "./new/src/a:new\n./old/src/a:old");
 }
 
 #[tokio::test]
@@ -121,7 +121,7 @@ async fn an_earlier_result_cannot_pass_for_a_new_one() {
     });
     assert_eq!(
         desk.output(LIST, inputs.clone()).await["text"],
-        "./feedback/0/notes:why\n./previous/code.py:old\n"
+        "./feedback/0/notes:why\n./previous/code.py:old"
     );
     let idle = desk.run("{run: 'true', files: {code: code.py}}", inputs).await;
     assert_eq!(idle.failure.unwrap().message, "the declared file `code.py` is missing");
@@ -137,7 +137,7 @@ async fn assets_are_beside_the_folder_not_in_it() {
     let mut work = desk.work(r#"run: [sh, "${{ assets }}/bin/go.sh"]"#, json!({}));
     let script = desk.file("bin/go.sh", "ls; ls $JOBLEDGER_ASSETS");
     Arc::make_mut(&mut work.capability).assets.push(from_value(&script).unwrap());
-    assert_eq!(desk.finish(work).await.output, Some(json!({"text": "bin\n"})));
+    assert_eq!(desk.finish(work).await.output, Some(json!({"text": "bin"})));
 }
 
 #[tokio::test]
