@@ -263,7 +263,7 @@ fn what_comes_back_is_measured() {
 #[test]
 fn a_workers_reports_are_merged_and_one_without_a_test_fails_the_job() {
     let served = Served::new();
-    offer(&served, "worker: q\nreports: {junit: [unit.xml, 'more/*.xml']}", &["full", "empty"]);
+    offer(&served, "worker: q\nreports: {junit: [unit.xml, 'more/*.xml']}", &["full", "empty", "failed"]);
     let log = |name: &str, cases: &str| {
         let stored = served.ask("POST /v1/artifacts", format!("<testsuite>{cases}</testsuite>").as_str());
         json!({"path": name, "sha256": stored.is(201)["sha256"]})
@@ -285,6 +285,12 @@ fn a_workers_reports_are_merged_and_one_without_a_test_fails_the_job() {
     send("empty", json!({"junit": log("a", case), "junit-2": log("b", "")})).is(200);
     let failure = &served.json("status empty")["outcome"]["failure"];
     assert_eq!(failure["message"], "the junit report `more/*.xml` shows no test that ran");
+
+    claim(&served, &served.admin, json!({"queue": "q"}));
+    let output = json!({"tests": {"passed": 9}, "note": "kept"});
+    let finish = json!({"reason": "r", "output": output, "failure": {"message": "crashed"}});
+    served.ask("POST /v1/jobs/failed/finish", finish).is(200);
+    assert_eq!(served.json("status failed")["outcome"]["output"], json!({"note": "kept"}));
 }
 
 #[test]

@@ -120,6 +120,12 @@ impl Scales<'_> {
             .try_for_each(|file| self.measure(file))?;
         outcome.output.iter_mut().try_for_each(|output| self.measure_within(output))?;
         if outcome.failure.is_some() {
+            // A failed job's reports are not read, and what it claims must not pass for measured.
+            if let Some(Value::Object(fields)) = &mut outcome.output {
+                for format in capability.reports.keys() {
+                    fields.remove(format.output_key());
+                }
+            }
             // Later steps may read a failed step's output, and they count on its schema.
             if capability.check_outcome(&outcome).is_err() {
                 outcome.output = None;

@@ -75,6 +75,8 @@ struct OpenCase {
     case: Case,
     /// The `message` and the text of each element that gave the case its status.
     details: Vec<(String, String)>,
+    /// The `type` of the last such element.
+    fault_type: String,
     /// What the test printed.
     printed: String,
     /// Its failures and errors, with those of tries that were repeated.
@@ -298,11 +300,12 @@ impl OpenCase {
         }
         self.case.status = status;
         self.details.push((attribute(element, "message")?.unwrap_or_default(), String::new()));
+        self.fault_type = attribute(element, "type")?.unwrap_or_default();
         Ok(Sink::Details)
     }
 
     fn finish(self) -> Case {
-        let Self { mut case, details, printed, .. } = self;
+        let Self { mut case, details, fault_type, printed, .. } = self;
         if case.name.is_empty() && case.status == Status::Passed {
             let name = "(unnamed)".into();
             let message = "the tool stopped before this test had a result".into();
@@ -326,8 +329,11 @@ impl OpenCase {
             }
             parts.push(body.trim());
         }
-        // CTest gives the cause only as the test's output.
+        // CTest gives the cause only as the test's output, and nextest a timeout only as the type.
         if case.status == Status::Failed && details.iter().all(|(_, body)| body.trim().is_empty()) {
+            if headline.is_empty() {
+                parts.push(&fault_type);
+            }
             parts.push(printed.trim());
         }
         parts.retain(|part| !part.is_empty());

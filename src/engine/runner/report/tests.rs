@@ -116,12 +116,14 @@ fn a_failure_has_its_message_and_its_cause() {
         <testcase name="go"><failure message="Failed">got 1</failure><system-out>noise</system-out></testcase>
         <testcase name="java"><error message="boom">boom at Main</error></testcase>
         <testcase name="ctest" status="fail"><failure message=""/><system-out>got 2</system-out></testcase>
+        <testcase name="slow"><failure type="test timeout"/></testcase>
         <testcase name="unbuilt" status="notrun"><skipped message="Unable to find executable"/></testcase>
         <testcase time="0"/></testsuite>"#;
     let expected = [
         "failed go: Failed\ngot 1",
         "failed java: boom at Main",
         "failed ctest: got 2",
+        "failed slow: test timeout",
         "failed unbuilt: Unable to find executable",
         "failed (unnamed): the tool stopped before this test had a result",
     ];
