@@ -52,9 +52,9 @@ fn each_round_names_its_failure_although_the_run_went_on_to_succeed() {
 fn an_experiment_warns_as_run_does_and_a_server_can_explain_it() {
     let project = Project::new();
     project.write("jobledger.yaml", "models: {parrot: {provider: command, run: [cat]}}");
-    project.write("w.yaml", "steps: {a: {prompt: Say it, with: {style: brief}, gate: false}}");
+    project.write("w.yaml", "steps: {a: {prompt: Say it, concurrency: 2, gate: false}}");
     let ran = project.run("experiment w.yaml --id e --lineup parrot --repeat 1").exits(0);
-    assert!(ran.stderr.contains("the model never sees it"), "{ran:?}");
+    assert!(ran.stderr.contains("`concurrency` applies only to `for_each`"), "{ran:?}");
 
     let served = crate::server::Served::start(project, "");
     assert_eq!(served.json("experiment")[0]["lineups"], json!(["parrot"]));

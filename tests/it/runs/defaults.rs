@@ -65,9 +65,9 @@ fn without_a_gate_the_exit_status_and_missing_requirements_count() {
 #[test]
 fn run_shows_the_warnings_about_what_could_pass_unnoticed() {
     let project = Project::new();
-    project.write("w.yaml", "steps:\n  t: {run: 'true', input: {a: string}, with: {a: x, surplus: y}}");
+    project.write("w.yaml", "steps:\n  t: {run: 'true', concurrency: 2}");
     let shown = project.run("run w.yaml --json").exits(0).stderr;
-    assert!(shown.contains("warning: the step declares no input `surplus`"), "{shown}");
+    assert!(shown.contains("warning: `concurrency` applies only to `for_each`"), "{shown}");
 }
 
 #[test]

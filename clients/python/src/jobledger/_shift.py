@@ -135,7 +135,11 @@ class Shift:
             finally:
                 if job.audit:
                     await self._patiently(lambda: client.heartbeat(job.job_id, audit=job.audit))
-            logs = await client._io.call(lambda: _reports.written(job.folder, reports, leftovers)) if reports else {}
+            logs = (
+                await client._io.call(lambda: _reports.written(job.folder, reports, leftovers))
+                if reports
+                else {}
+            )
             return await self._patiently(lambda: self._collect(job, logs, output))
         except Exception as cause:
             log.warning("%s failed", job.job_id, exc_info=True)
