@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Draft, Fault, Question, Usage, anthropic, count, ending, excerpt, program};
 use crate::engine::model::{order::InOrder, settings::Model};
+use crate::ledger::{TempFolder, TempKind};
 use crate::value::footprint;
 
 /// `--bare` would do as much, but it never reads the subscription login.
@@ -31,8 +32,8 @@ pub(super) async fn send(
     question: &Question<'_>,
     draft: &mut Draft,
 ) -> Result<(), Fault> {
-    let empty =
-        tempfile::tempdir().map_err(|cause| Fault::Lasting(format!("cannot make a folder: {cause}")))?;
+    let empty = TempFolder::new(TempKind::Other)
+        .map_err(|cause| Fault::Lasting(format!("cannot make a folder: {cause}")))?;
     let default = ["claude".to_owned()];
     let mut process =
         program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
