@@ -15,8 +15,8 @@ const NODES_MAX: usize = 1000;
 /// Anthropic's limits.
 const OPTIONALS_MAX: usize = 24;
 const UNIONS_MAX: usize = 16;
-/// llama.cpp cannot make a grammar that repeats something more often, and then may enforce nothing at all.
-const REPEATS_MAX: u64 = 1999;
+/// llama.cpp enforces nothing at all once a repetition takes 2,000 rules, and a list takes more than one for each item.
+const REPEATS_MAX: u64 = 1000;
 
 /// Whether a subset has the bounds on lengths and integers, which only some providers take.
 #[derive(Clone, Copy, PartialEq)]

@@ -10,7 +10,7 @@ prompt: List
 output:
   properties:
     names: {type: array, maxItems: 3, items: {type: string, maxLength: 20}}
-    notes: {type: string, maxLength: 2000}";
+    notes: {type: string, maxLength: 1001}";
 
 fn delta(delta: Value) -> Value {
     json!({"choices": [{"index": 0, "delta": delta}]})
