@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use jobledger::workflow::run::Edition;
 use serde_json::{Value, json};
 
 use super::Desk;
@@ -49,6 +50,16 @@ async fn a_command_reads_the_prompt_and_its_tokens_are_estimated() {
         json!([asked.audit["tokens"], asked.audit["estimated"], asked.audit["cost"]]),
         json!([6, true, null])
     );
+}
+
+#[tokio::test]
+async fn text_keeps_its_final_line_ending_only_in_a_run_of_the_first_edition() {
+    let desk = command("echo yes");
+    for (edition, text) in [(Edition::First, "yes\n"), (Edition::CURRENT, "yes")] {
+        let mut work = desk.work(super::HELLO, json!({}));
+        work.edition = edition;
+        assert_eq!(desk.finish(work).await.output, Some(json!({"text": text})));
+    }
 }
 
 #[tokio::test]
