@@ -38,7 +38,7 @@ pub fn measure() -> Outcome {
     let source = chain_text("waits", 1, &json!({"worker": "nobody"}));
     let definition = Some(Definition { source, ..Definition::default() });
     let start = || admin.send(StartRun { definition: definition.clone(), ..StartRun::default() });
-    let status = format!("GET /v1/jobs/{}.s0.1/status", start()?.status.run_id);
+    let status = format!("GET /v1/jobs/{}.s0.1/status", start()?.run_id);
     (1..scaled(900, 3)).try_for_each(|_| start().map(drop))?;
     rows("appends, 1 client, beside 900 waiting runs", || load::appends(&[&server], 1, 1, load_time(2)))?;
     rows("a job's status, 1 client", || repeat(&server, 1, &status, String::new, load_time(1)))?;
