@@ -23,7 +23,7 @@ use junit::Tests;
 use sarif::Findings;
 
 /// The most that one job's reports of one format may hold together.
-pub(crate) const REPORT_BYTES_MAX: u64 = 256 << 20;
+const REPORT_BYTES_MAX: u64 = 256 << 20;
 /// The most reports of one job. Each is a log in its outcome.
 const REPORT_FILES_MAX: usize = 10_000;
 /// The most tests or findings in one report. An output cannot hold many more, and this bounds memory.
