@@ -108,7 +108,11 @@ commands! {
     }
 
     /// Withdraws the approval of a job that has not started.
-    Revoke(RevokeApproval) {}
+    Revoke(RevokeApproval) {
+        /// The `position` of the approval's snapshot. With it, a later approval is not revoked unread.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub approval: Option<u64>,
+    }
 
     /// Queues a job, if it is approved and its needs have succeeded.
     Queue(QueueJob) {}
@@ -254,7 +258,7 @@ impl JobCommand {
                 command!(approve, Action::Approve { revision: approve.revision, overrule: approve.overrule })
             }
             Self::Reject(reject) => command!(reject, Action::Reject { revision: reject.revision }),
-            Self::Revoke(revoke) => command!(revoke, Action::Revoke),
+            Self::Revoke(revoke) => command!(revoke, Action::Revoke { approval: revoke.approval }),
             Self::Queue(queue) => command!(queue, Action::Queue),
             Self::Start(start) => command!(start, Action::Start { revision: start.revision }),
             Self::Finish(finish) => {

@@ -50,17 +50,9 @@ impl Capability {
                 let mut files = client.files()?;
                 let capability =
                     Arc::new(engine::load_capability(&file, Some(&files.ledger), &mut files.attachments)?);
-                let needs_approval = capability.needs_approval();
                 let declared = client.send_with(DeclareCapability { capability, reason, key }, files)?;
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
-                context.out.print(&declared, |text| {
-                    text.add(verb).line(&declared.pin);
-                    if !needs_approval {
-                        text.line(
-                            "its jobs need no approval, since it has no `approval: required`".styled(DIM),
-                        );
-                    }
-                });
+                context.out.print(&declared, |text| _ = text.add(verb).line(&declared.pin));
             }
             Action::List => {
                 let all = client.send(ListCapabilities {})?;
@@ -98,7 +90,7 @@ fn completed(client: &Client, typed: String) -> Result<String> {
 }
 
 fn row(PinnedCapability { name, pin, capability }: &PinnedCapability) -> Vec<Cell> {
-    let approval = if capability.needs_approval() { "required" } else { "not_required" };
+    let approval = capability.approval.map_or("by the policy", |approval| approval.name());
     let description = capability.description.as_deref().unwrap_or_default().trim_end();
     vec![name.plain(), format_args!("{:.12}", pin.digest).styled(DIM), approval.plain(), description.plain()]
 }

@@ -26,7 +26,7 @@ pub(super) struct Version {
 /// Oldest first.
 pub(super) fn of_policy(client: &Client) -> Result<Vec<Version>> {
     versions(client, EventType::PolicySet, |content| {
-        let Content::Policy { policy } = content else { return None };
+        let Content::Policy { policy, .. } = content else { return None };
         Some((None, to_value(policy)))
     })
 }

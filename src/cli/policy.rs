@@ -4,9 +4,9 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::text::{DIM, PATH, Styled, Text};
 use super::{Context, history, write::Why};
-use crate::api::{Client, GetPolicy, ListCapabilities, SetPolicy};
-use crate::contract::{self, Id, Requirement, Transitions};
-use crate::{Result, engine, error::listed};
+use crate::api::{GetPolicy, SetPolicy};
+use crate::contract::{self, Id, Transitions};
+use crate::{Result, engine};
 
 /// Set or show who owns which field, who makes each transition, and who approves
 #[derive(clap::Args)]
@@ -44,17 +44,10 @@ impl Policy {
         match self.action {
             Action::Set { file, why: Why { reason, key } } => {
                 let policy = Arc::new(engine::load_policy(&file)?);
-                let exempt = exempt_from_approval(&client, &policy)?;
                 let set = client.send(SetPolicy { policy, reason, key })?;
                 let told =
                     if set.recorded { "set the policy of new jobs" } else { "that is the policy already" };
-                context.out.print(&set, |text| {
-                    text.line(told);
-                    if !exempt.is_empty() {
-                        let told = "declared without `approval: required`, so their jobs still need none";
-                        text.line(format_args!("{told}: {}", listed(&exempt)).styled(DIM));
-                    }
-                });
+                context.out.print(&set, |text| _ = text.line(told));
             }
             Action::Show { job } => {
                 let policy = client.send(GetPolicy { job_id: job })?;
@@ -64,15 +57,6 @@ impl Policy {
         }
         Ok(())
     }
-}
-
-/// The capabilities that a policy's `approval.default: required` seems to cover, and does not.
-fn exempt_from_approval(client: &Client, policy: &contract::Policy) -> Result<Vec<String>> {
-    if policy.approval.default != Requirement::Required {
-        return Ok(Vec::new());
-    }
-    let declared = client.send(ListCapabilities {})?.into_iter();
-    Ok(declared.filter(|one| !one.capability.needs_approval()).map(|one| one.name).collect())
 }
 
 fn render(
@@ -91,11 +75,12 @@ fn render(
     text.line("")
         .table(&["TRANSITION", "LAYER"], layers.map(|(name, layer)| vec![name.plain(), layer.plain()]));
 
-    let approvers = if approval.approvers.is_empty() { "any".into() } else { approval.approvers.join(", ") };
+    let approvers = approval.approvers.as_ref().map_or("any".into(), |names| names.join(", "));
+    let authors_may_approve = approval.separate.map_or("only admins", |separate| yes_or_no(!separate));
     let settings = [
-        ("approval of undeclared work", approval.default.name()),
+        ("approval, unless declared", approval.default.name()),
         ("approvers", &approvers),
-        ("authors may approve", yes_or_no(!approval.separate)),
+        ("authors may approve", authors_may_approve),
         ("capability at", &pointers.capability),
         ("inputs at", &pointers.inputs),
         ("needs at", &pointers.needs),

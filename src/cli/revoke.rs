@@ -11,6 +11,9 @@ use crate::{Result, api::RevokeApproval, contract::Id};
 pub(super) struct Revoke {
     /// The job's id
     job: Id,
+    /// Revoke only the approval at this position of the log, and not one that has replaced it
+    #[arg(long, value_name = "POSITION")]
+    approval: Option<u64>,
     #[command(flatten)]
     why: Why,
 }
@@ -18,7 +21,7 @@ pub(super) struct Revoke {
 impl Revoke {
     pub fn run(self, context: &Context) -> Result<()> {
         let Why { reason, key } = self.why;
-        let request = RevokeApproval { job_id: self.job, reason, key };
+        let request = RevokeApproval { job_id: self.job, reason, key, approval: self.approval };
         report(context, "revoked the approval of", &context.client()?.send(request)?);
         Ok(())
     }

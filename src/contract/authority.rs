@@ -1,23 +1,74 @@
 //! Who may act on a job, beyond owning the fields: layers, approvers, a worker's lease and a run's engine.
 
 use super::{ADMIN, APPROVER, LAUNCHER, MATERIALIZER, RUNNER};
-use super::{Action, Actor, ApprovalState, Command, Envelope, EventType, Job, Lease, Policy};
+use super::{
+    Action, Actor, ApprovalState, Command, Content, Envelope, Event, EventType, Id, Job, Lease, Policy,
+};
+use crate::value::from_value;
 use crate::{Code, Error, Result, error::listed};
 
 pub(super) fn require_listed(actor: &Actor, policy: &Policy) -> Result<()> {
-    let (approvers, name) = (&policy.approval.approvers, actor.name());
-    if !approvers.is_empty() && !approvers.iter().any(|approver| approver == name) {
-        let message = format!("{name} is not among the approvers: {}", listed(approvers));
-        return Err(Error::new(Code::NotApprover, message));
+    let Some(approvers) = &policy.approval.approvers else { return Ok(()) };
+    if approvers.iter().any(|approver| is_same_person(approver, actor.name())) {
+        return Ok(());
     }
-    Ok(())
+    let message = format!("{} is not among the approvers: {}", actor.name(), listed(approvers));
+    Err(Error::new(Code::NotApprover, message))
 }
 
-pub(super) fn require_separate(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
-    if policy.approval.separate && job.authors.contains(actor.name()) {
-        return Err(Error::new(Code::OwnWork, format!("{} wrote part of {}", actor.name(), job.id())));
+/// Whether the policy keeps this actor from approving their own work.
+pub(super) fn is_kept_separate(actor: &Actor, policy: &Policy) -> bool {
+    policy.approval.separate.unwrap_or(!actor.has(ADMIN))
+}
+
+/// Who chose the inputs of a job's run, and so wrote all of its jobs: whoever started the run, then whoever
+/// started each run that it was forked from. A job outside any run has none.
+pub(crate) fn starters(job: &Job, mut run_started: impl FnMut(&Id) -> Result<Event>) -> Result<Vec<String>> {
+    let mut starters = Vec::new();
+    let mut run_id = job.status.run_id.clone();
+    while let Some(id) = run_id {
+        let started = run_started(&id)?;
+        run_id = match &started.content {
+            Content::Run(start) => from_value(&start["fork"]["run_id"])?,
+            _ => None,
+        };
+        starters.push(started.envelope.actor);
     }
-    Ok(())
+    Ok(starters)
+}
+
+/// Refuses an actor who wrote one of the job's covered fields, or is among its run's `starters`.
+pub(super) fn require_no_author(job: &Job, actor: &Actor, starters: &[String]) -> Result<()> {
+    let is_actor = |name: &String| is_same_person(name, actor.name());
+    let deed = if starters.iter().any(is_actor) {
+        "chose the inputs of the run behind"
+    } else if job.authors.iter().any(is_actor) {
+        "wrote part of"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(Code::OwnWork, format!("{} {deed} {}", actor.name(), job.id())))
+}
+
+/// Without `admin`, an actor amends only the jobs of a run that they started, or those that they may approve.
+pub(super) fn require_stake(job: &Job, actor: &Actor, policy: &Policy, started: &Event) -> Result<()> {
+    let is_starter = is_same_person(&started.actor, actor.name());
+    let is_approver = actor.has(APPROVER) && require_listed(actor, policy).is_ok();
+    if actor.has(ADMIN) || is_starter || is_approver {
+        return Ok(());
+    }
+    let message = format!(
+        "{} neither started the run of {} nor may approve it, so cannot amend it",
+        actor.name(),
+        job.id()
+    );
+    Err(Error::new(Code::MissingRole, message)
+        .with("role", APPROVER)
+        .with_hint("ask whoever started the run, or one of its approvers"))
+}
+
+fn is_same_person(one: &str, other: &str) -> bool {
+    one == other
 }
 
 pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str> {
@@ -30,7 +81,7 @@ pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Resu
                 .ok_or_else(|| Error::new(Code::BadInput, "a change needs a layer"))?;
             return policy.check_layer(layer).map(|()| layer);
         }
-        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke => APPROVER,
+        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke { .. } => APPROVER,
         Action::Create { .. } => &steps.create,
         Action::Queue => &steps.queue,
         Action::Start { .. } => &steps.start,

@@ -45,7 +45,11 @@ pub enum Action {
         #[serde(skip)]
         revision: u64,
     },
-    Revoke,
+    Revoke {
+        /// The position of the approval that the approver read. `None` is whichever is valid.
+        #[serde(skip)]
+        approval: Option<u64>,
+    },
     Queue,
     Start {
         #[serde(skip)]
@@ -108,7 +112,7 @@ impl Command {
             }
             Action::Approve { .. }
             | Action::Reject { .. }
-            | Action::Revoke
+            | Action::Revoke { .. }
             | Action::Queue
             | Action::Start { .. }
             | Action::Cancel => Ok(()),
@@ -118,6 +122,10 @@ impl Command {
     /// What must be the same for a repeat under the same key to count as a retry.
     pub(crate) fn fingerprint(&self, actor: &Actor) -> Digest {
         let mut action = value::to_value(&self.action);
+        if let Action::Revoke { .. } = self.action {
+            // The form that the keys of stored revocations were recorded with.
+            action = "revoke".into();
+        }
         // A whole contract carries its revision, which a retry may have refreshed.
         value::pointer::remove(&mut action, "/append/edit/replace/contract_revision");
         Digest::of_json(&(actor.name(), &self.layer, &self.reason, action))

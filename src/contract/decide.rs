@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::authority::{self, acting_layer, require_listed, require_separate, respect_engine, respect_lease};
+use super::authority::{self, acting_layer, require_listed, respect_engine, respect_lease};
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
 use super::proposal::Proposal;
-use super::{ADMIN, Failure};
+use super::{ADMIN, Failure, copies};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
@@ -26,6 +26,8 @@ pub trait Facts {
     fn capability(&mut self, pin: &Pin) -> Result<Option<Arc<Capability>>>;
     /// Another job's phase, if that job exists.
     fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>>;
+    /// A run's first event.
+    fn run_started(&mut self, run_id: &Id) -> Result<Event>;
     /// Refuses a file or folder that the ledger does not hold.
     fn require_stored(&mut self, file: &FileRef) -> Result<()>;
 }
@@ -50,7 +52,7 @@ pub fn decide(
     actor.require(layer)?;
     job.map_or(Ok(()), |job| respect_lease(job, command, layer, actor))?;
 
-    let mut case = Case { command, actor, layer, policy: &policy, facts };
+    let mut case = Case { command, actor, layer, policy: &policy, is_of_run: run_id.is_some(), facts };
     let mut event = match (job, &command.action) {
         (_, Action::Create { contract, .. }) => Some(case.create(contract, policy_position)?),
         (None, _) => return Err(id.unknown_job()),
@@ -59,7 +61,7 @@ pub fn decide(
         }
         (Some(job), Action::Approve { revision, overrule }) => Some(case.approve(job, *revision, *overrule)?),
         (Some(job), Action::Reject { revision }) => Some(case.reject(job, *revision)?),
-        (Some(job), Action::Revoke) => Some(case.revoke(job)?),
+        (Some(job), Action::Revoke { approval }) => Some(case.revoke(job, *approval)?),
         (Some(job), Action::Queue) => Some(case.queue(job)?),
         (Some(job), Action::Start { revision }) => Some(case.start(job, *revision)?),
         (Some(job), Action::Finish(outcome)) => Some(case.finish(job, outcome)?),
@@ -79,10 +81,17 @@ pub fn decide(
 }
 
 /// Whether the policy lets this approver approve the job as it stands.
-pub(crate) fn check_approval(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+pub(crate) fn check_approver(job: &Job, actor: &Actor, policy: &Policy, starters: &[String]) -> Result<()> {
     require_listed(actor, policy)?;
     require_phase(job, UNSTARTED, "be approved")?;
-    require_separate(job, actor, policy)
+    if authority::is_kept_separate(actor, policy) {
+        authority::require_no_author(job, actor, starters)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn check_approval(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    check_approver(job, actor, policy, &[])
 }
 
 const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
@@ -94,6 +103,8 @@ struct Case<'a> {
     actor: &'a Actor,
     layer: &'a str,
     policy: &'a Policy,
+    /// Whether the job belongs to a run.
+    is_of_run: bool,
     facts: &'a mut dyn Facts,
 }
 
@@ -179,6 +190,11 @@ impl Case<'_> {
             return Err(Error::new(Code::Sealed, message).with("paths", sealed));
         }
         shape::check_policy(&after, self.policy)?;
+        if let Some(run_id) = job.status.run_id.as_ref().filter(|_| covered) {
+            let started = self.facts.run_started(run_id)?;
+            authority::require_stake(job, self.actor, self.policy, &started)?;
+            copies::require_none_left_behind(before, &after, &started)?;
+        }
         let needs_approval = self.touches_declared(&difference.changes)
             && self
                 .declared(self.named_in(&after), false)
@@ -198,7 +214,10 @@ impl Case<'_> {
     fn approve(&mut self, job: &Job, revision: u64, overrule: bool) -> Result<Event> {
         self.require_approver(job, "be approved")?;
         require_read(job, revision)?;
-        require_separate(job, self.actor, self.policy)?;
+        if authority::is_kept_separate(self.actor, self.policy) {
+            let starters = authority::starters(job, |run_id| self.facts.run_started(run_id))?;
+            authority::require_no_author(job, self.actor, &starters)?;
+        }
         if matches!(job.status.approval.state, ApprovalState::Rejected | ApprovalState::Revoked) && !overrule
         {
             return Err(approval_error(Code::OverruleNeeded, job));
@@ -218,12 +237,25 @@ impl Case<'_> {
         Ok(event)
     }
 
-    fn revoke(&mut self, job: &Job) -> Result<Event> {
+    fn revoke(&mut self, job: &Job, read_position: Option<u64>) -> Result<Event> {
         self.require_approver(job, "have its approval revoked")?;
         if job.status.approval.state != ApprovalState::Valid {
             return Err(
                 approval_error(Code::NotApproved, job).with_hint("only a valid approval can be revoked")
             );
+        }
+        if let Some(valid) = job.snapshot(SnapshotKind::Approval)
+            && read_position.is_some_and(|read| read != valid.position)
+        {
+            let (actor, revision) = (&valid.actor, valid.revision);
+            let message = format!(
+                "that is not the approval of {} any more: {actor} has since approved revision {revision}",
+                job.id()
+            );
+            return Err(Error::new(Code::RevisionConflict, message)
+                .with("job_id", job.id())
+                .with("current_revision", job.revision())
+                .with_hint("read the later approval, and revoke that one if you still mean to"));
         }
         let mut event = self.event(EventType::Revoked, Content::None);
         event.envelope.approval = Some(ApprovalState::Revoked);
@@ -354,7 +386,9 @@ impl Case<'_> {
             return Ok(self.policy.approval.default == Requirement::Required);
         };
         self.require_stored(shape::check_capability(contract, self.policy, &capability)?.iter())?;
-        Ok(capability.needs_approval())
+        // A workflow says for itself where it stops for approval.
+        let unsaid = if self.is_of_run { Requirement::NotRequired } else { self.policy.approval.default };
+        Ok(capability.approval.unwrap_or(unsaid) == Requirement::Required)
     }
 
     fn require_stored<'f>(&mut self, mut files: impl Iterator<Item = &'f FileRef>) -> Result<()> {

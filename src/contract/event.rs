@@ -139,6 +139,8 @@ pub enum Content {
     },
     Policy {
         policy: Arc<Policy>,
+        /// Always true: `approval` holds only the keys that were set. Release 0.1 filled in the others.
+        sparse: bool,
     },
     /// A capability that is not `listed` belongs to a workflow, and is reached only by its pin.
     Capability {
@@ -343,7 +345,19 @@ impl Content {
         }
         match kind {
             EventType::LedgerCreated => read!(Ledger { ledger_id: String, format: u32 }),
-            EventType::PolicySet => read!(Policy { policy: Arc<Policy> }),
+            EventType::PolicySet => {
+                #[derive(Deserialize)]
+                struct Fields {
+                    policy: Policy,
+                    #[serde(default)]
+                    sparse: bool,
+                }
+                let Fields { mut policy, sparse } = Fields::deserialize(source)?;
+                if !sparse {
+                    policy.approval.forget_old_defaults();
+                }
+                Ok(Self::Policy { policy: Arc::new(policy), sparse: true })
+            }
             EventType::CapabilityDeclared => {
                 read!(Capability { pin: Pin, listed: bool, capability: Arc<Capability> })
             }

@@ -73,12 +73,16 @@ pub struct Pointers {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalPolicy {
-    /// Whether a job with an undeclared capability needs approval.
+    /// Whether a job outside a run needs approval if its capability does not say, or is not declared.
     pub default: Requirement,
-    /// The only actors who may approve, reject or revoke. Empty allows every approver.
-    pub approvers: Vec<String>,
-    /// Whether to refuse an approval from someone who wrote a covered field.
-    pub separate: bool,
+    /// The only actors who may approve, reject or revoke. Without it, every approver may. It cannot be empty.
+    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<String>")]
+    pub approvers: Option<Vec<String>>,
+    /// Whether to refuse an approval from someone who wrote a covered field, or started the job's run.
+    /// Without it, that is refused to every token but an admin's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub separate: Option<bool>,
 }
 
 words! {
@@ -158,6 +162,10 @@ impl Policy {
                 return bad(format!("`{layer}` is reserved, so no layer can have that name"));
             }
         }
+        if self.approval.approvers.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::new(Code::BadPolicy, "the list of `approvers` is empty")
+                .with_hint("name at least one, or leave `approvers` out to let every approver decide"));
+        }
         let Pointers { capability, inputs, needs } = &self.pointers;
         if [capability, inputs, needs].iter().any(|path| path.is_empty()) {
             return bad(
@@ -184,6 +192,14 @@ impl Policy {
         }
         crate::value::check(&crate::value::to_value(self))?;
         self.schema.as_ref().map_or(Ok(()), Schema::check)
+    }
+}
+
+impl ApprovalPolicy {
+    /// Forgets the values that release 0.1 stored for keys that were left out, so that today's defaults apply.
+    pub(super) fn forget_old_defaults(&mut self) {
+        self.approvers.take_if(|approvers| approvers.is_empty());
+        self.separate.take_if(|separate| !*separate);
     }
 }
 
@@ -235,6 +251,11 @@ impl Default for Pointers {
 /// Whether `path` is one of the two fields that the ledger writes itself.
 pub(crate) fn is_ledgers(path: &str) -> bool {
     pointer::is_within(path, "/job_id") || pointer::is_within(path, "/contract_revision")
+}
+
+/// YAML reads a list whose last entry has been deleted as `null`, which must not pass for no limit.
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(source: D) -> Result<Option<Vec<String>>, D::Error> {
+    Ok(Some(Option::deserialize(source)?.unwrap_or_default()))
 }
 
 fn covered() -> bool {

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::index::Key;
 use super::{Ledger, RunSummary};
-use crate::contract::{Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind, is_ledgers};
+use crate::contract::{APPROVER, Actor, Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
+use crate::contract::{check_approver, is_ledgers, starters};
 use crate::value::{self, Time, is_default};
 use crate::{Code, Error, Result};
 
@@ -112,6 +113,13 @@ impl Ledger {
         Ok(event.and_then(|event| {
             if let Content::Finish { outcome, .. } = event.content { Some(outcome) } else { None }
         }))
+    }
+
+    /// Why the rules would refuse this actor's approval of the job as it stands, if they would.
+    pub(crate) fn refusal_to_approve(&self, job: &Job, actor: &Actor) -> Result<Option<Error>> {
+        let policy = self.policy_of(job)?;
+        let starters = self.read(|projection| starters(job, |run_id| projection.run_started(run_id)))?;
+        Ok(actor.require(APPROVER).and_then(|()| check_approver(job, actor, &policy, &starters)).err())
     }
 
     /// For each field of a job's contract, who last changed it, when and why.

@@ -214,7 +214,7 @@ impl Stage<'_> {
             EventType::PolicySet,
             ADMIN,
             reason,
-            Content::Policy { policy: policy.clone() },
+            Content::Policy { policy: policy.clone(), sparse: true },
         )))
     }
 
@@ -403,6 +403,14 @@ impl Facts for Stage<'_> {
             .projection
             .record(&Key::Job(job_id.clone()))?
             .and_then(|record| Some(record.job()?.status.phase)))
+    }
+
+    fn run_started(&mut self, run_id: &Id) -> Result<Event> {
+        let staged = self
+            .events
+            .iter()
+            .find(|event| event.kind == EventType::RunStarted && event.run() == Some(run_id));
+        staged.cloned().map_or_else(|| self.projection.run_started(run_id), Ok)
     }
 
     fn require_stored(&mut self, file: &FileRef) -> Result<()> {

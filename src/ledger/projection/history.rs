@@ -94,6 +94,13 @@ impl Projection {
         places.iter().map(|place| self.event(place)).collect()
     }
 
+    /// A run's first event.
+    pub fn run_started(&mut self, run_id: &Id) -> Result<Event> {
+        let record = self.record(&Key::Run(run_id.clone()))?.ok_or_else(|| run_id.unknown_run())?;
+        let chunk = self.chunk(&Stream::Run(run_id.clone()), &record, 0)?;
+        self.event(&chunk.entries.first().ok_or_else(|| run_id.unknown_run())?.place)
+    }
+
     /// The event that was recorded under an idempotency key.
     pub fn keyed_event(&mut self, stream: &Stream, key: &str) -> Result<Option<Event>> {
         let event = match stream {

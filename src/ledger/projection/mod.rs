@@ -189,7 +189,7 @@ impl Projection {
         }
         let place = self.root.catalog.policies.iter().find(|place| place.position == position);
         let policy = match place.map(|place| self.event(place)).transpose()?.map(|event| event.content) {
-            Some(Content::Policy { policy }) => policy,
+            Some(Content::Policy { policy, .. }) => policy,
             _ if position == 0 => Arc::default(),
             _ => return Err(log::damaged(position, "a job names this as its policy, and it is none")),
         };

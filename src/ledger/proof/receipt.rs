@@ -264,7 +264,7 @@ fn policy_of(created: &Event, events: &[Event]) -> Result<Policy> {
         (Content::Contract { policy: 0, .. }, []) => Policy::default(),
         (
             Content::Contract { policy: named, .. },
-            [event @ Event { content: Content::Policy { policy }, .. }],
+            [event @ Event { content: Content::Policy { policy, .. }, .. }],
         ) if *named == event.position => Policy::clone(policy),
         _ => return Err(unproven("it does not show the job's policy")),
     };

@@ -32,7 +32,7 @@ pub(super) fn decide(visit: &Visit) -> Result<Reply> {
     let decided = match visit.form.text("action") {
         Some("approve") => visit.send(ApproveJob { job_id, reason, key, revision, overrule }),
         Some("reject") => visit.send(RejectJob { job_id, reason, key, revision }),
-        Some("revoke") => visit.send(RevokeApproval { job_id, reason, key }),
+        Some("revoke") => visit.send(RevokeApproval { job_id, reason, key, approval: None }),
         _ => Err(Error::new(Code::BadInput, "the action must be approve, reject or revoke")),
     };
     match decided {

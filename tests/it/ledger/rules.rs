@@ -133,7 +133,7 @@ fn rule_8_approving_what_was_turned_down_takes_an_overrule_or_a_change() {
     desk.act("j", Action::Reject { revision: 1 }).unwrap();
     refused(desk.act("j", approve(1)), Code::OverruleNeeded);
     desk.act("j", Action::Approve { revision: 1, overrule: true }).unwrap();
-    desk.act("j", Action::Revoke).unwrap();
+    desk.act("j", Action::Revoke { approval: None }).unwrap();
     desk.edit("j", "runner", Edit::set("/audit/note", "uncovered")).unwrap();
     refused(desk.act("j", approve(2)), Code::OverruleNeeded);
     set_topic(&desk, "moons").unwrap();
@@ -162,7 +162,7 @@ fn rule_9_queue_waits_for_the_needs_and_start_checks_the_approval_again() {
     assert_eq!(error.message(), "next needs j (started)");
     desk.commit([Command::new(&id("j"), succeed(), "done"), Command::new(&id("next"), Action::Queue, "go")])
         .unwrap();
-    desk.act("next", Action::Revoke).unwrap();
+    desk.act("next", Action::Revoke { approval: None }).unwrap();
     refused(desk.act("next", Action::Start { revision: 1 }), Code::NotApproved);
 }
 

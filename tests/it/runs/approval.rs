@@ -108,7 +108,11 @@ async fn a_revocation_that_races_the_start_wins_and_loses_no_result() {
     let rig = Rig::new();
     let ledger = rig.ledger().clone();
     rig.function("revoke", move |_| {
-        Ok(json!(ledger.send(&actor(), Command::new(&id("r.b.1"), Action::Revoke, "wait")).is_ok()))
+        Ok(json!(
+            ledger
+                .send(&actor(), Command::new(&id("r.b.1"), Action::Revoke { approval: None }, "wait"))
+                .is_ok()
+        ))
     });
     rig.run("concurrency: 1\nsteps:\n  a: {worker: revoke, approval: required}\n  b: {worker: echo, approval: required}").await;
     rig.approve("r.a.1");

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Default)]
 pub struct Model {
-    /// The pins of the declared capabilities, by name. Only `gated` needs approval.
+    /// The pins of the declared capabilities, by name. Only `gated` says whether it needs approval.
     pub pins: BTreeMap<String, String>,
     pub jobs: BTreeMap<String, Job>,
     /// By job and key: the request, and the job as the first reply showed it.
@@ -157,7 +157,7 @@ impl Model {
         let (unstarted, open) = (&["draft", "queued"][..], &["draft", "queued", "started"][..]);
         let (verb, phases, read) = match command.action {
             Action::Approve { revision, .. } | Action::Reject { revision } => ("", unstarted, Some(revision)),
-            Action::Revoke => ("", unstarted, None),
+            Action::Revoke { .. } => ("", unstarted, None),
             Action::Queue => ("queue", &["draft"][..], None),
             Action::Start { revision } => ("start", &["queued"][..], Some(revision)),
             Action::Finish(_) => ("finish", &["started"][..], None),
@@ -166,7 +166,7 @@ impl Model {
         let (approval, by_approver) = (&job.policy.0["approval"], verb.is_empty());
         let layer = if by_approver { "approver" } else { job.policy.transition(verb) };
         let other_layer = command.layer.as_deref().filter(|named| *named != layer);
-        let approvers = approval["approvers"].as_array().unwrap();
+        let approvers = approval["approvers"].as_array();
         let (approves, launches) =
             (matches!(command.action, Action::Approve { .. }), ["queue", "start"].contains(&verb));
         let mut needs = job.contract["needs"].as_array().into_iter().flatten();
@@ -183,17 +183,17 @@ impl Model {
                 read.is_some_and(|read| job.covered_changes.keys().any(|at| *at > read)),
                 Code::RevisionConflict,
             ),
-            (by_approver && !approvers.is_empty() && !approvers.contains(&json!(actor)), Code::NotApprover),
+            (by_approver && approvers.is_some_and(|names| !names.contains(&json!(actor))), Code::NotApprover),
             (approves && approval["separate"] == true && wrote, Code::OwnWork),
             (approves && ["rejected", "revoked"].contains(&job.approval) && !insists, Code::OverruleNeeded),
-            (command.action == Action::Revoke && job.approval != "valid", Code::NotApproved),
+            (matches!(command.action, Action::Revoke { .. }) && job.approval != "valid", Code::NotApproved),
             (launches && !["valid", "not_required"].contains(&job.approval), Code::NotApproved),
             (launches && !is_ready, Code::NeedsUnmet),
         ])?;
         match &command.action {
             Action::Approve { .. } => job.approval = "valid",
             Action::Reject { .. } => job.approval = "rejected",
-            Action::Revoke => job.approval = "revoked",
+            Action::Revoke { .. } => job.approval = "revoked",
             Action::Queue => job.phase = "queued",
             Action::Start { .. } => job.phase = "started",
             Action::Finish(outcome) if outcome.failure.is_none() => job.phase = "succeeded",
@@ -208,8 +208,8 @@ impl Model {
 
     pub fn needs_approval(&self, policy: &Policy, contract: &Value) -> bool {
         match self.pins.iter().find(|(_, pin)| contract["capability"] == **pin) {
-            Some((name, _)) => name == "gated",
-            None => policy.0["approval"]["default"] == "required",
+            Some((name, _)) if name == "gated" => true,
+            _ => policy.0["approval"]["default"] == "required",
         }
     }
 
@@ -235,7 +235,7 @@ impl Policy {
                 "create": "materializer", "queue": "dispatcher", "start": "launcher", "finish": "runner",
                 "cancel": "dispatcher",
             },
-            "approval": {"default": "required", "approvers": [], "separate": false},
+            "approval": {"default": "required"},
         }))
     }
 

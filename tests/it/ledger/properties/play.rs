@@ -213,7 +213,7 @@ impl Played {
             (Verb::Advance | Verb::Start, _) => Action::Start { revision },
             (Verb::Approve { overrule }, _) => Action::Approve { revision, overrule: *overrule },
             (Verb::Reject, _) => Action::Reject { revision },
-            (Verb::Revoke, _) => Action::Revoke,
+            (Verb::Revoke, _) => Action::Revoke { approval: None },
             (Verb::Finish { .. }, _) => Action::Finish(Outcome::failed("it broke")),
             _ => Action::Cancel,
         };

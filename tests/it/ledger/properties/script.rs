@@ -212,10 +212,14 @@ fn set_policy() -> impl Strategy<Value = Step> {
             let sections = SECTIONS.iter().zip(sections);
             fields.extend(sections.filter_map(|(name, field)| Some((format!("/{name}"), field?))));
             fields.extend(["/capability", "/needs"].map(|path| (path.into(), json!({"owner": steps[0], "approval": true}))));
+            let mut approval = json!({"default": default, "separate": separate});
+            if !approvers.is_empty() {
+                approval["approvers"] = json!(approvers);
+            }
             Policy(json!({
                 "fields": fields,
                 "transitions": {"create": steps[0], "queue": steps[1], "start": steps[2], "finish": steps[3], "cancel": steps[4]},
-                "approval": {"default": default, "approvers": approvers, "separate": separate},
+                "approval": approval,
             }))
         },
     );
