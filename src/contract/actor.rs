@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::Token;
+use super::{Token, id::name};
 use crate::{Code, Error, Result};
 
 /// The role that includes every other.
@@ -33,7 +33,13 @@ impl Actor {
 
     /// Someone whose name and roles the caller has established, such as by a token.
     pub fn authenticated(name: &str, roles: BTreeSet<String>) -> Result<Self> {
-        Ok(Self { is_authenticated: true, ..Self::local(name)?.limited_to(roles) })
+        super::id::check_stored_name("actor's name", name)?;
+        Ok(Self { name: name.into(), roles: Some(Arc::new(roles)), token: None, is_authenticated: true })
+    }
+
+    /// Whether two actors' names stand for one person, however Unicode writes each.
+    pub fn same_person(a: &str, b: &str) -> bool {
+        name::is_same(a, b)
     }
 
     /// The same actor with only these roles.
@@ -85,9 +91,16 @@ impl Actor {
 
     /// Refuses an actor who may not claim from `queue`.
     pub(crate) fn require_queue(&self, queue: &str) -> Result<()> {
-        let has =
-            |queue| self.roles().into_iter().flatten().any(|role| role.strip_prefix(WORKER) == Some(queue));
-        if has(queue) || has("*") { Ok(()) } else { self.require(&format!("{WORKER}{queue}")) }
+        self.require_named(WORKER, queue)
+    }
+
+    /// Refuses an actor whose roles hold neither `prefix` with `wanted`, nor `prefix` with `*`.
+    fn require_named(&self, prefix: &str, wanted: &str) -> Result<()> {
+        let mut granted = self.roles().into_iter().flatten().filter_map(|role| role.strip_prefix(prefix));
+        if granted.any(|granted| granted == "*" || name::is_same(granted, wanted)) {
+            return Ok(());
+        }
+        self.require(&format!("{prefix}{wanted}"))
     }
 
     /// Refuses an actor who may not act in `role`.

@@ -1,5 +1,7 @@
 //! Ids of jobs and runs, and the limits on the other short texts in an envelope.
 
+pub(super) mod name;
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use crate::{Code, Error, Result};
@@ -15,11 +17,21 @@ pub struct Id(Arc<str>);
 impl Id {
     /// Refuses text that cannot be an id, with `bad-id`.
     pub fn new(text: &str) -> Result<Self> {
-        check_name("id", text)?;
+        check_stored_name("id", text)?;
         if text.contains(['/', '\\']) || text == "." || text == ".." {
             return Err(Error::new(Code::BadId, format!("the id `{text}` could be taken for a path")));
         }
         Ok(Self(text.into()))
+    }
+
+    /// Refuses an id that a new job or run cannot have, because it could pass for another.
+    pub fn check_new(&self) -> Result<()> {
+        check_name("id", &self.0)
+    }
+
+    /// `text` in the form that [`Id::check_new`] takes.
+    pub(crate) fn plain_text(text: &str) -> String {
+        name::plain(text).into_owned()
     }
 
     /// The id as text.
@@ -56,8 +68,26 @@ impl Id {
     }
 }
 
-/// Refuses a name that is empty, long, or would not read the same wherever it is shown.
+/// Refuses a new name that could not be stored, or that looks just like another.
 pub(super) fn check_name(what: &str, text: &str) -> Result<()> {
+    check_stored_name(what, text)?;
+    let plain = name::plain(text);
+    if plain == text {
+        return Ok(());
+    }
+    let message = format!(
+        "the {what} `{}` has an invisible character, or is not in Unicode's composed form (NFC)",
+        text.escape_default()
+    );
+    let hint = match plain.trim() {
+        "" => "give one that can be seen".to_owned(),
+        plain => format!("write it as `{plain}`"),
+    };
+    Err(Error::new(Code::BadId, message).with_hint(hint))
+}
+
+/// Refuses a name that is empty, long, or would not read the same wherever it is shown.
+pub(super) fn check_stored_name(what: &str, text: &str) -> Result<()> {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let fault = if text.is_empty() {
         "is empty".to_owned()

@@ -34,6 +34,11 @@ impl Lease {
         Self::deserialize(pointer::get(job.contract().ok()?, Self::PLACE)?).ok()
     }
 
+    /// What all the ways of writing a queue's name have in common, so that they are one queue.
+    pub(crate) fn queue_key(queue: &str) -> std::borrow::Cow<'_, str> {
+        super::id::name::key(queue)
+    }
+
     /// The commands that start a job at `revision` under this lease.
     pub(crate) fn commands(&self, job_id: &Id, revision: u64) -> [Command; 2] {
         let edit = Edit::set(Self::PLACE, to_value(self));

@@ -335,7 +335,11 @@ impl Engine {
 pub(super) fn id_stem(workflow: &str) -> String {
     let name: String =
         workflow.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
-    Some(name.trim_start_matches('-')).filter(|name| !name.is_empty()).unwrap_or("run").to_owned()
+    let name = Id::plain_text(&name);
+    match name.trim_start_matches('-') {
+        "" => "run".to_owned(),
+        stem => stem.to_owned(),
+    }
 }
 
 /// Fills in the defaults, and refuses inputs that the workflow does not take.

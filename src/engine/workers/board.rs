@@ -8,7 +8,7 @@ use crate::contract::{Id, Job, Lease, Phase, SnapshotKind};
 
 #[derive(Default)]
 pub(super) struct Board {
-    /// Each with its queue.
+    /// Each with the key of its queue.
     offered: HashMap<Id, (String, Job)>,
     /// By queue, and then by the position at which they were queued. Without those being claimed.
     lines: HashMap<String, BTreeMap<u64, Id>>,
@@ -20,7 +20,7 @@ impl Board {
     pub fn put(&mut self, job: Job, queue: Option<String>) {
         if let Some(queue) = queue {
             let job_id = job.id().clone();
-            self.offered.insert(job_id.clone(), (queue, job));
+            self.offered.insert(job_id.clone(), (Lease::queue_key(&queue).into_owned(), job));
             self.put_back(&job_id);
         } else if let Some(lease) = Lease::of(&job).filter(|_| job.status.phase == Phase::Started) {
             self.held.insert(job.id().clone(), (lease, job));
@@ -43,7 +43,8 @@ impl Board {
 
     /// Takes the job that has waited longest out of its line.
     pub fn next(&mut self, queue: &str) -> Option<Job> {
-        let job_id = self.edit_line(queue, |line| line.pop_first().map(|(_, job_id)| job_id))?;
+        let job_id =
+            self.edit_line(&Lease::queue_key(queue), |line| line.pop_first().map(|(_, job_id)| job_id))?;
         self.offered.get(&job_id).map(|(_, job)| job.clone())
     }
 
