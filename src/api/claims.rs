@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Service, block_on, off_thread};
+use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Routed, Service, block_on, off_thread};
 use crate::contract::{Id, Lease, Phase, Span, check_key};
 use crate::engine::{Claim, Wish, Workers};
 use crate::ledger::{Commit, Listing};
@@ -106,13 +106,13 @@ impl Request for Heartbeat {
 }
 
 impl Call {
-    /// Whether a worker has claimed the job, so that only [`Call::finish_claimed`] can finish it.
+    /// Whether only [`Call::finish_claimed`] can finish the job: a worker has claimed it, or the caller is no layer.
     pub(super) fn is_claimed(&self, job_id: &Id) -> bool {
-        self.ledger().job(job_id).is_ok_and(|job| Lease::of(&job).is_some())
+        !self.actor.has_layer() || self.ledger().job(job_id).is_ok_and(|job| Lease::of(&job).is_some())
     }
 
     pub(super) fn finish_claimed(mut self, finish: FinishJob) -> Result<CommitWritten> {
-        super::Access::Work.check(&self.actor)?;
+        ClaimJob::ROUTE.access.check(&self.actor)?;
         block_on(async {
             let commit = self.finishing(finish).await?;
             self.workers()?.finish(commit).await.map(CommitWritten::from)
@@ -126,7 +126,7 @@ impl Call {
     }
 
     fn workers(&self) -> Result<Arc<Workers>> {
-        self.service.meet_workers(self.actor.token().is_some())
+        self.service.meet_workers(self.is_served())
     }
 }
 

@@ -3,11 +3,11 @@
 use std::{io::Write, sync::Arc};
 
 use super::remote::{EventStream, Remote};
-use super::{Call, Endpoint, Files, Request, Route, Service, block_on};
-use crate::contract::{Actor, Event};
-use crate::ledger::{Filter, Follower};
+use super::{CancelRun, Endpoint, Files, Request, Route, Routed, Service, Subject, access::Feed, block_on};
+use crate::contract::{Actor, Event, Id};
+use crate::ledger::Filter;
 use crate::value::{self, Digest, FileKind, FileRef};
-use crate::{Code, Error, Result};
+use crate::{Class, Result};
 
 /// One caller's way to a ledger. It is cheap to clone. All methods but [`Client::send_async`] and
 /// [`Client::follow`] block, so they cannot be used on a Tokio runtime that has only one thread.
@@ -35,7 +35,7 @@ enum Way {
 pub struct Subscription(Source);
 
 enum Source {
-    Local(Box<Follower>),
+    Local(Box<Feed>),
     Remote(Box<EventStream>),
 }
 
@@ -53,8 +53,27 @@ impl Client {
     /// Sends a request and waits for its reply.
     pub fn send<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => request.answer(service.admit(actor, &R::ROUTE)?),
+            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer(request),
             Way::Remote(remote) => block_on(remote.send(request)),
+        }
+    }
+
+    /// Whether the caller's roles may use a route. A server's client finds out only by trying.
+    pub fn admits(&self, route: &Route) -> bool {
+        match &self.0 {
+            Way::Local(_, actor) => route.access.admits(actor),
+            Way::Remote(_) => true,
+        }
+    }
+
+    /// Likewise, whether the caller may resume, fork and cancel a run.
+    pub fn may_steer(&self, run_id: &Id) -> Result<bool> {
+        let Way::Local(service, actor) = &self.0 else { return Ok(true) };
+        let admission = service.admit(actor, &CancelRun::ROUTE);
+        match admission.and_then(|admission| admission.about(&[Subject::Steer(run_id)])) {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.code().class(), Class::Forbidden | Class::NotFound) => Ok(false),
+            Err(error) => Err(error),
         }
     }
 
@@ -75,7 +94,7 @@ impl Client {
     /// Like [`Client::send`], from a Tokio runtime.
     pub async fn send_async<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => request.answer_async(service.admit(actor, &R::ROUTE)?).await,
+            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer_async(request).await,
             Way::Remote(remote) => remote.send(request).await,
         }
     }
@@ -84,7 +103,7 @@ impl Client {
     pub fn files(&self) -> Result<Files> {
         match &self.0 {
             Way::Local(service, actor) => {
-                service.admit(actor, &Route::STORE_ARTIFACT).map(|call| Files::within(call.ledger()))
+                service.admit(actor, &Route::STORE_ARTIFACT).map(|_| Files::within(service.ledger()))
             }
             Way::Remote(_) => Files::apart(),
         }
@@ -94,7 +113,7 @@ impl Client {
     pub fn send_with<R: Request>(&self, request: R, files: Files) -> Result<R::Reply> {
         match &self.0 {
             Way::Local(service, actor) => {
-                request.answer(Call { attachments: files.attachments, ..service.admit(actor, &R::ROUTE)? })
+                service.admit(actor, &R::ROUTE)?.with(files.attachments).answer(request)
             }
             Way::Remote(_) => {
                 self.store(files, &FileRef::all_in(&value::to_value(&request)))?;
@@ -106,7 +125,7 @@ impl Client {
     /// Stores the `named` among `files`, for later requests to refer to.
     pub fn store(&self, mut files: Files, named: &[FileRef]) -> Result<()> {
         match &self.0 {
-            Way::Local(_, actor) => files.settle(actor),
+            Way::Local(_, actor) => files.ledger.store_uploads(actor, files.attachments),
             Way::Remote(remote) => files.upload(remote, named),
         }
     }
@@ -115,7 +134,13 @@ impl Client {
     pub fn fetch(&self, named: &[FileRef]) -> Result<Files> {
         match &self.0 {
             Way::Local(service, actor) => {
-                service.admit(actor, &Route::GET_ARTIFACT).map(|call| Files::within(call.ledger()))
+                let subjects: Vec<_> = named.iter().map(|file| Subject::File(&file.sha256)).collect();
+                let call = service.admit(actor, &Route::GET_ARTIFACT)?.about(&subjects)?;
+                // Whoever names nothing has had nothing checked.
+                if named.is_empty() && !actor.reads_all() {
+                    return Files::apart();
+                }
+                Ok(Files::within(call.ledger()))
             }
             Way::Remote(remote) => {
                 let mut files = Files::apart()?;
@@ -128,7 +153,8 @@ impl Client {
     pub fn copy_artifact(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
         match &self.0 {
             Way::Local(service, actor) => {
-                service.admit(actor, &Route::GET_ARTIFACT)?.ledger().copy_artifact(sha256, target)
+                let call = service.admit(actor, &Route::GET_ARTIFACT)?.about(&[Subject::File(sha256)])?;
+                call.ledger().copy_artifact(sha256, target)
             }
             Way::Remote(remote) => block_on(remote.download(sha256, target)),
         }
@@ -160,18 +186,5 @@ impl Subscription {
             Source::Local(follower) => follower.next().await,
             Source::Remote(stream) => stream.next().await,
         }
-    }
-}
-
-impl Call {
-    /// Answers [`Route::FOLLOW_EVENTS`].
-    pub(crate) fn follow(self, filter: Filter) -> Result<Follower> {
-        if filter.limit.is_some() || filter.before.is_some() || filter.newest_first {
-            let message = "a subscription takes no `limit`, `before` or `newest_first`";
-            return Err(Error::new(Code::BadInput, message)
-                .with_hint("leave them out, or read a page from /v1/events"));
-        }
-        filter.field.as_deref().map_or(Ok(()), value::pointer::check)?;
-        Ok(self.ledger().follow(filter).on_behalf_of(&self.actor))
     }
 }

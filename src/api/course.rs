@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, Definition, Request, block_on};
-use crate::contract::{ADMIN, Event, Id};
+use super::{Call, Definition, Request, Subject, block_on};
+use crate::contract::{ADMIN, Actor, Event, Id};
 use crate::engine::{Driver, Engine, Fork, NewRun, Resume};
 use crate::ledger::{Attachments, Filter, Ledger};
 use crate::value::{self, FileRef};
@@ -62,7 +62,8 @@ pub struct ResumeRun {
     pub key: Option<String>,
 }
 
-/// Starts a run that shares every result of another that is not `from` or downstream of it.
+/// Starts a run that shares every result of another that is not `from` or downstream of it. Unless an admin
+/// asks, it gets the workflow's own budget and concurrency.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForkRun {
@@ -79,7 +80,7 @@ pub struct ForkRun {
 /// What the engine is to do for a request, once its key and any earlier run have been considered.
 pub(crate) enum Course {
     Start(Box<NewRun>),
-    Fork { source: Id, fork: Fork },
+    Fork { source: Id, fork: Fork, as_declared: bool },
     Resume { run_id: Id, resume: Resume, key: Option<String> },
 }
 
@@ -87,7 +88,7 @@ impl Course {
     pub async fn driver(self, engine: &Engine) -> Result<Driver> {
         match self {
             Self::Start(run) => engine.start(*run).await,
-            Self::Fork { source, fork } => engine.fork(&source, fork).await,
+            Self::Fork { source, fork, as_declared } => engine.fork_with(&source, fork, as_declared).await,
             Self::Resume { run_id, resume, key } => engine.resume_once(&run_id, resume, key).await,
         }
     }
@@ -196,26 +197,40 @@ impl Request for ForkRun {
     fn answer(self, call: Call) -> Result<RunStatus> {
         call.require_allowed(&self.run_id, false)?;
         let engine = call.engine()?;
-        unless_overtaken(self.key.is_some(), || call.pursue(&engine, self.clone().course(&engine)?))
+        let as_declared = !call.actor.has(ADMIN);
+        unless_overtaken(self.key.is_some(), || {
+            call.pursue(&engine, self.clone().course_with(&engine, as_declared)?)
+        })
     }
 }
 
 impl ForkRun {
+    /// The course for someone with direct access.
     pub(crate) fn course(self, engine: &Engine) -> Result<Course> {
+        self.course_with(engine, false)
+    }
+
+    fn course_with(self, engine: &Engine, as_declared: bool) -> Result<Course> {
         let fork = Fork { id: self.new_id, from: self.from, lineup: engine.lineup(self.lineup.as_deref())? };
         Ok(match engine.keyed_fork(&self.run_id, fork, self.key.as_deref())? {
             (_, Some(made)) => Course::go_on(made, None),
-            (fork, None) => Course::Fork { source: self.run_id, fork },
+            (fork, None) => Course::Fork { source: self.run_id, fork, as_declared },
         })
     }
 }
 
 impl Call {
+    /// A key, or an id that another request takes first, can lead to a run that is not the caller's.
     fn pursue(&self, engine: &Engine, course: Course) -> Result<RunStatus> {
-        match course {
-            Course::Resume { run_id, resume, key } => block_on(self.go_on(&run_id, resume, key)),
-            Course::Start(_) | Course::Fork { .. } => block_on(self.drive(course.driver(engine))),
+        if let Course::Resume { run_id, resume, key } = course {
+            self.check(&[Subject::NewRun(&run_id)])?;
+            return block_on(self.go_on(&run_id, resume, key));
         }
+        block_on(self.drive(async {
+            let driver = course.driver(engine).await?;
+            self.check(&[Subject::NewRun(driver.id())])?;
+            Ok(driver)
+        }))
     }
 
     fn require_admin(&self, action: &str) -> Result<()> {
@@ -231,7 +246,8 @@ impl Call {
     fn require_allowed(&self, run_id: &Id, own_suffices: bool) -> Result<()> {
         let first = first_event(self.ledger(), run_id)?;
         let pinned = Projection::read_start(&first)?;
-        let is_own = own_suffices && first.authenticated && first.actor == self.actor.name();
+        let is_own =
+            own_suffices && first.authenticated && Actor::same_person(&first.actor, self.actor.name());
         let declared = self.ledger().workflow(&pinned.workflow.name);
         let is_declared =
             declared.is_ok_and(|declared| value::equal(&declared, &value::to_value(&pinned.workflow)));

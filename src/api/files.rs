@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, block_on, remote::Remote};
+use super::{Admission, Subject, block_on, remote::Remote};
 use crate::contract::{Actor, LEDGER};
 use crate::ledger::{Attachments, Commit, Ledger, TempFolder, TempKind};
 use crate::value::{Digest, FileKind, FileRef};
@@ -46,14 +46,14 @@ impl Files {
     }
 
     /// Commits the attachments that are waiting.
-    pub(super) fn settle(&mut self, actor: &Actor) -> Result<()> {
+    fn settle(&mut self) -> Result<()> {
         let attachments = std::mem::take(&mut self.attachments);
-        self.ledger.commit(Commit { attachments, ..Commit::new(actor) }).map(drop)
+        self.ledger.commit(Commit { attachments, ..Commit::new(&Actor::local(LEDGER)?) }).map(drop)
     }
 
     /// Sends those of the `named` that are here. The others are taken to be on the server already.
     pub(super) fn upload(&mut self, remote: &Remote, named: &[FileRef]) -> Result<()> {
-        self.settle(&Actor::local(LEDGER)?)?;
+        self.settle()?;
         let mut digests = BTreeSet::new();
         for file in named {
             if self.ledger.has_artifact(&file.sha256)? {
@@ -77,26 +77,27 @@ impl Files {
             copy.rewind().map_err(no_room)?;
             self.ledger.attach_reader(&mut self.attachments, &file.path, &mut copy)?;
             if file.kind == FileKind::Folder {
-                self.settle(&Actor::local(LEDGER)?)?;
+                self.settle()?;
                 self.download(remote, &self.ledger.files_of(file)?)?;
             }
         }
-        self.settle(&Actor::local(LEDGER)?)
+        self.settle()
     }
 }
 
-impl Call {
+impl Admission {
     /// Answers [`super::Route::STORE_ARTIFACT`]. The digest is of the bytes that arrived, never a claim.
     pub(crate) fn store_artifact(self, source: &mut dyn Read) -> Result<Stored> {
-        let mut files = Files::within(self.ledger());
-        let file = files.ledger.attach_reader(&mut files.attachments, "the upload", source)?;
-        files.settle(&self.actor)?;
+        let mut call = self.about(&[])?;
+        let ledger = call.ledger().clone();
+        let file = ledger.attach_reader(&mut call.attachments, "the upload", source)?;
+        ledger.store_uploads(&call.actor, call.attachments)?;
         Ok(Stored { sha256: file.sha256, size: file.size.unwrap_or(0) })
     }
 
     /// Answers [`super::Route::GET_ARTIFACT`].
     pub(crate) fn open_artifact(self, sha256: &Digest) -> Result<Box<dyn Read + Send>> {
-        self.ledger().open_artifact(sha256)
+        self.about(&[Subject::File(sha256)])?.ledger().open_artifact(sha256)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Everything that can be asked of a ledger from outside: the requests, their replies, and who may
 //! send each. The command line, HTTP, MCP and the console all go through here, and hold no rules.
 
+mod access;
 mod catalog;
 mod claims;
 mod client;
@@ -24,6 +25,10 @@ mod workflows;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
+pub(crate) use access::Admission;
+#[doc(hidden)]
+pub use access::Subject;
+pub use access::{Access, Role};
 pub use catalog::*;
 pub use claims::*;
 pub use client::{Client, Subscription};
@@ -57,7 +62,7 @@ pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + '
     #[doc(hidden)]
     const ENDS_IN_COMMIT: bool = false;
 
-    /// Answers a caller whom the route admits. It may block.
+    /// Answers a caller whose roles and subjects have been checked. It may block.
     #[doc(hidden)]
     fn answer(self, call: Call) -> Result<Self::Reply>;
 

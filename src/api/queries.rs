@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::access::{list_kept, sees_event, sees_run};
 use super::{Call, Request};
-use crate::contract::{ApprovalState, Id, Job, Outcome, Phase, SnapshotKind, Status, needs};
+use crate::contract::{ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, needs};
 use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Ledger, Listing, Page};
 use crate::value::{Time, is_default};
 use crate::{Code, Error, Result};
@@ -212,9 +213,15 @@ impl Request for ListJobs {
         let Self { phase, approval, after, before, limit, newest_first } = self;
         let size = call.page_size(limit);
         let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
-        let mut jobs = call.ledger().jobs(&listing, |its_phase, its_approval| {
+        let is_wanted = |its_phase, its_approval| {
             phase.is_none_or(|phase| phase == its_phase) && approval.is_none_or(|state| state == its_approval)
-        })?;
+        };
+        let is_seen = |job: &JobSummary| match &job.run_id {
+            Some(run_id) => sees_run(call.ledger(), &call.actor, run_id),
+            None => Ok(call.actor.reads_all()),
+        };
+        let read = |part: &Listing| call.ledger().jobs(part, is_wanted);
+        let mut jobs = list_kept(listing, read, |job| job.created_position, is_seen)?;
         let next = cut(&mut jobs, size).map(|last| last.created_position);
         Ok(JobPage { jobs, next })
     }
@@ -225,7 +232,8 @@ impl Request for ListEvents {
 
     fn answer(self, call: Call) -> Result<Page> {
         let limit = Some(call.page_size(self.0.limit));
-        call.ledger().log_within(&Filter { limit, ..self.0 }, PAGE_BYTES_MAX)
+        let is_seen = |event: &Event| sees_event(call.ledger(), &call.actor, event);
+        call.ledger().log_kept(&Filter { limit, ..self.0 }, PAGE_BYTES_MAX, is_seen)
     }
 }
 

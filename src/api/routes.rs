@@ -1,8 +1,19 @@
-//! The one list of requests: where each is found, and who may send it.
+//! The one list of requests: where each is found, who may send it, and what it is about.
 
+use super::Role::{Approver, Layer, Reader, Worker};
 use super::*;
-use crate::Code;
-use crate::contract::{ADMIN, Actor, DISPATCHER, MATERIALIZER, READER};
+
+const ADMINS: Access = Access(&[]);
+/// What concerns the whole ledger is for its auditors.
+const AUDITORS: Access = Access(&[Reader]);
+const APPROVERS: Access = Access(&[Approver]);
+const LAYERS: Access = Access(&[Layer]);
+const WORKERS: Access = Access(&[Worker]);
+const STARTERS: Access = Access(&[Role::Run]);
+const READERS: Access = Access(&[Reader, Approver, Layer]);
+/// Those, and `run:WORKFLOW`. A request for these either names its subjects, or sifts its reply.
+const WITH_STARTERS: Access = Access(&[Reader, Approver, Layer, Role::Run]);
+const EVERYONE: Access = Access(&[Reader, Approver, Layer, Role::Run, Worker]);
 
 /// A request's place in the HTTP interface.
 #[derive(Clone, Copy, Debug)]
@@ -16,22 +27,14 @@ pub struct Route {
     pub access: Access,
 }
 
-/// Who may send a request. An `admin` may send any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Any role, since no layer can act without reading.
-    Read,
-    /// Any role but `reader`. For a job's command, the job's policy then says which.
-    Write,
-    /// A worker of some queue.
-    Work,
-    Role(&'static str),
-}
-
 /// What the list says about a request.
 pub trait Routed {
     /// Where the request is found, and who may send it.
     const ROUTE: Route;
+
+    /// What it names, which a caller who reads or steers only their own must own.
+    #[doc(hidden)]
+    fn subjects(&self) -> Vec<Subject<'_>>;
 }
 
 /// Something to do for every request, such as serving it or describing it.
@@ -41,15 +44,23 @@ pub trait Visitor {
 }
 
 macro_rules! requests {
-    ($($request:ident $method:ident $path:literal $status:literal $access:expr;)*) => {
+    ($($request:ident $method:ident $path:literal $status:literal $access:expr, |$own:pat_param| [$($subject:expr),*];)*) => {
         $(impl Routed for $request {
             const ROUTE: Route = Route {
                 name: stringify!($request),
                 method: stringify!($method),
                 path: $path,
                 status: $status,
-                access: { use Access::*; $access },
+                access: $access,
             };
+
+            fn subjects(&self) -> Vec<Subject<'_>> {
+                #[allow(unused_imports)]
+                use Subject::*;
+                let $own = self;
+                let named: &[Option<Subject>] = &[$($subject.into()),*];
+                named.iter().flatten().copied().collect()
+            }
         })*
 
         /// Shows `visitor` each request that is answered in JSON.
@@ -60,61 +71,66 @@ macro_rules! requests {
 }
 
 requests! {
-    CreateJob          POST "/v1/jobs"                        201 Write;
-    AppendChange       POST "/v1/jobs/{job_id}/changes"       200 Write;
-    ApproveJob         POST "/v1/jobs/{job_id}/approve"       200 Write;
-    RejectJob          POST "/v1/jobs/{job_id}/reject"        200 Write;
-    RevokeApproval     POST "/v1/jobs/{job_id}/revoke"        200 Write;
-    QueueJob           POST "/v1/jobs/{job_id}/queue"         200 Write;
-    StartJob           POST "/v1/jobs/{job_id}/start"         200 Write;
-    FinishJob          POST "/v1/jobs/{job_id}/finish"        200 Write;
-    CancelJob          POST "/v1/jobs/{job_id}/cancel"        200 Write;
-    CommitCommands     POST "/v1/commits"                     200 Write;
+    CreateJob          POST "/v1/jobs"                        201 LAYERS, |_| [];
+    AppendChange       POST "/v1/jobs/{job_id}/changes"       200 LAYERS, |_| [];
+    ApproveJob         POST "/v1/jobs/{job_id}/approve"       200 APPROVERS, |_| [];
+    RejectJob          POST "/v1/jobs/{job_id}/reject"        200 APPROVERS, |_| [];
+    RevokeApproval     POST "/v1/jobs/{job_id}/revoke"        200 APPROVERS, |_| [];
+    QueueJob           POST "/v1/jobs/{job_id}/queue"         200 LAYERS, |_| [];
+    StartJob           POST "/v1/jobs/{job_id}/start"         200 LAYERS, |_| [];
+    FinishJob          POST "/v1/jobs/{job_id}/finish"        200 Access(&[Layer, Worker]), |it| [Finish(it)];
+    CancelJob          POST "/v1/jobs/{job_id}/cancel"        200 LAYERS, |_| [];
+    CommitCommands     POST "/v1/commits"                     200 Access(&[Layer, Approver]), |_| [];
 
-    ClaimJob           POST "/v1/claims"                      200 Work;
-    Heartbeat         POST "/v1/jobs/{job_id}/heartbeat"     200 Work;
+    ClaimJob           POST "/v1/claims"                      200 WORKERS, |it| [it.finish.as_ref().map(Finish)];
+    Heartbeat          POST "/v1/jobs/{job_id}/heartbeat"     200 WORKERS, |_| [];
 
-    ListJobs           GET  "/v1/jobs"                        200 Read;
-    GetContract        GET  "/v1/jobs/{job_id}"               200 Read;
-    GetStatus          GET  "/v1/jobs/{job_id}/status"        200 Read;
-    GetBlame           GET  "/v1/jobs/{job_id}/blame"         200 Read;
-    GetDiff            GET  "/v1/jobs/{job_id}/diff"          200 Read;
-    ListEvents         GET  "/v1/events"                      200 Read;
+    ListJobs           GET  "/v1/jobs"                        200 WITH_STARTERS, |_| [];
+    GetContract        GET  "/v1/jobs/{job_id}"               200 EVERYONE, |it| [Task(&it.job_id)];
+    GetStatus          GET  "/v1/jobs/{job_id}/status"        200 EVERYONE, |it| [Task(&it.job_id)];
+    GetBlame           GET  "/v1/jobs/{job_id}/blame"         200 WITH_STARTERS, |it| [Job(&it.job_id)];
+    GetDiff            GET  "/v1/jobs/{job_id}/diff"          200 WITH_STARTERS,
+        |it| [Job(&it.job_id), it.against.as_ref().map(Job)];
+    ListEvents         GET  "/v1/events"                      200 WITH_STARTERS,
+        |it| [it.0.id.as_ref().map(Stream)];
 
-    ListApprovals      GET  "/v1/approvals"                   200 Read;
-    GetReview          GET  "/v1/jobs/{job_id}/review"        200 Read;
-    GetRunView         GET  "/v1/runs/{run_id}/view"          200 Read;
-    ListExperiments    GET  "/v1/experiments"                 200 Read;
-    GetExperiment      GET  "/v1/experiments/{experiment_id}" 200 Read;
+    ListApprovals      GET  "/v1/approvals"                   200 READERS, |_| [];
+    GetReview          GET  "/v1/jobs/{job_id}/review"        200 WITH_STARTERS, |it| [Job(&it.job_id)];
+    GetRunView         GET  "/v1/runs/{run_id}/view"          200 WITH_STARTERS, |it| [Run(&it.run_id)];
+    ListExperiments    GET  "/v1/experiments"                 200 READERS, |_| [];
+    GetExperiment      GET  "/v1/experiments/{experiment_id}" 200 READERS, |_| [];
 
-    VerifyLedger       GET  "/v1/verify"                      200 Read;
-    VerifyCheckpoint   GET  "/v1/checkpoint/verify"           200 Read;
-    GetCheckpoint      GET  "/v1/checkpoint"                  200 Read;
-    GetReceipt         GET  "/v1/jobs/{job_id}/receipt"       200 Read;
-    EraseValues        POST "/v1/erasures"                    200 Role(ADMIN);
+    VerifyLedger       GET  "/v1/verify"                      200 AUDITORS, |_| [];
+    VerifyCheckpoint   GET  "/v1/checkpoint/verify"           200 AUDITORS, |_| [];
+    GetCheckpoint      GET  "/v1/checkpoint"                  200 AUDITORS, |_| [];
+    GetReceipt         GET  "/v1/jobs/{job_id}/receipt"       200 READERS, |_| [];
+    EraseValues        POST "/v1/erasures"                    200 ADMINS, |_| [];
 
-    GetPolicy          GET  "/v1/policy"                      200 Read;
-    SetPolicy          PUT  "/v1/policy"                      200 Role(ADMIN);
-    ListCapabilities   GET  "/v1/capabilities"                200 Read;
-    GetCapability      GET  "/v1/capabilities/{name}"         200 Read;
-    DeclareCapability  POST "/v1/capabilities"                200 Role(ADMIN);
+    GetPolicy          GET  "/v1/policy"                      200 WITH_STARTERS,
+        |it| [it.job_id.as_ref().map(Job)];
+    SetPolicy          PUT  "/v1/policy"                      200 ADMINS, |_| [];
+    ListCapabilities   GET  "/v1/capabilities"                200 READERS, |_| [];
+    GetCapability      GET  "/v1/capabilities/{name}"         200 READERS, |_| [];
+    DeclareCapability  POST "/v1/capabilities"                200 ADMINS, |_| [];
 
-    StartRun           POST "/v1/runs"                        201 Role(MATERIALIZER);
-    ResumeRun          POST "/v1/runs/{run_id}/resume"        200 Role(MATERIALIZER);
-    ForkRun            POST "/v1/runs/{run_id}/fork"          201 Role(MATERIALIZER);
-    CancelRun          POST "/v1/runs/{run_id}/cancel"        200 Role(DISPATCHER);
-    ReplayRun          POST "/v1/runs/{run_id}/replay"        200 Read;
-    ListRuns           GET  "/v1/runs"                        200 Read;
-    GetRun             GET  "/v1/runs/{run_id}"               200 Read;
-    AwaitRun           GET  "/v1/runs/{run_id}/result"        200 Read;
-    ListWorkflows      GET  "/v1/workflows"                   200 Read;
-    GetWorkflow        GET  "/v1/workflows/{name}"            200 Read;
-    DeclareWorkflow    POST "/v1/workflows"                   200 Role(ADMIN);
+    StartRun           POST "/v1/runs"                        201 STARTERS,
+        |it| [it.workflow.as_deref().map(Start), it.run_id.as_ref().map(NewRun), Inputs(&it.inputs)];
+    ResumeRun          POST "/v1/runs/{run_id}/resume"        200 STARTERS, |it| [Steer(&it.run_id)];
+    ForkRun            POST "/v1/runs/{run_id}/fork"          201 STARTERS,
+        |it| [Steer(&it.run_id), it.new_id.as_ref().map(NewRun)];
+    CancelRun          POST "/v1/runs/{run_id}/cancel"        200 STARTERS, |it| [Steer(&it.run_id)];
+    ReplayRun          POST "/v1/runs/{run_id}/replay"        200 WITH_STARTERS, |it| [Run(&it.run_id)];
+    ListRuns           GET  "/v1/runs"                        200 WITH_STARTERS, |_| [];
+    GetRun             GET  "/v1/runs/{run_id}"               200 WITH_STARTERS, |it| [Run(&it.run_id)];
+    AwaitRun           GET  "/v1/runs/{run_id}/result"        200 WITH_STARTERS, |it| [Run(&it.run_id)];
+    ListWorkflows      GET  "/v1/workflows"                   200 WITH_STARTERS, |_| [];
+    GetWorkflow        GET  "/v1/workflows/{name}"            200 WITH_STARTERS, |it| [Workflow(&it.name)];
+    DeclareWorkflow    POST "/v1/workflows"                   200 ADMINS, |_| [];
 
-    GetCaller          GET  "/v1/caller"                      200 Read;
-    ListTokens         GET  "/v1/tokens"                      200 Role(ADMIN);
-    CreateToken        POST "/v1/tokens"                      201 Role(ADMIN);
-    RevokeToken        POST "/v1/tokens/{token_id}/revoke"    200 Role(ADMIN);
+    GetCaller          GET  "/v1/caller"                      200 EVERYONE, |_| [];
+    ListTokens         GET  "/v1/tokens"                      200 ADMINS, |_| [];
+    CreateToken        POST "/v1/tokens"                      201 ADMINS, |_| [];
+    RevokeToken        POST "/v1/tokens/{token_id}/revoke"    200 ADMINS, |_| [];
 }
 
 /// The routes whose bodies are not JSON.
@@ -124,17 +140,18 @@ impl Route {
         method: "GET",
         path: "/v1/events/stream",
         status: 200,
-        access: Access::Read,
+        access: WITH_STARTERS,
     };
     pub(crate) const GET_ARTIFACT: Self =
-        Self { name: "GetArtifact", path: "/v1/artifacts/{sha256}", ..Self::FOLLOW_EVENTS };
-    pub(crate) const GET_METRICS: Self = Self { name: "GetMetrics", path: "/metrics", ..Self::FOLLOW_EVENTS };
+        Self { name: "GetArtifact", path: "/v1/artifacts/{sha256}", access: EVERYONE, ..Self::FOLLOW_EVENTS };
+    pub(crate) const GET_METRICS: Self =
+        Self { name: "GetMetrics", path: "/metrics", access: AUDITORS, ..Self::FOLLOW_EVENTS };
     pub(crate) const STORE_ARTIFACT: Self = Self {
         name: "StoreArtifact",
         method: "POST",
         path: "/v1/artifacts",
         status: 201,
-        access: Access::Write,
+        access: Access(&[Layer, Role::Run, Worker]),
     };
 }
 
@@ -152,18 +169,4 @@ impl Route {
 
 pub(super) fn path_field(segment: &str) -> Option<&str> {
     segment.strip_prefix('{')?.strip_suffix('}')
-}
-
-impl Access {
-    pub(crate) fn check(self, actor: &Actor) -> Result<()> {
-        match self {
-            Self::Write if actor.roles().is_some_and(|roles| roles.iter().all(|role| role == READER)) => {
-                Err(Error::new(Code::MissingRole, format!("{} may only read", actor.name())))
-            }
-            Self::Read | Self::Write => Ok(()),
-            Self::Work if actor.is_worker() => Ok(()),
-            Self::Work => actor.require("worker:QUEUE"),
-            Self::Role(role) => actor.require(role),
-        }
-    }
 }

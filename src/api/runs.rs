@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::access::{list_kept, owns};
 use super::{Call, Definition, Request, block_on, off_thread, queries::cut};
 use crate::contract::{Event, Id, RunState};
 use crate::ledger::{Filter, Listing, RunSummary};
@@ -79,7 +80,8 @@ impl Request for CancelRun {
     type Reply = RunStatus;
 
     fn answer(self, call: Call) -> Result<RunStatus> {
-        engine::cancel_run(call.ledger(), &call.actor, &self.run_id, &self.reason)
+        // The run is the caller's to steer, and its jobs are cancelled as the dispatcher on their behalf.
+        engine::cancel_run(call.ledger(), &call.actor.vouched_for(), &self.run_id, &self.reason)
     }
 }
 
@@ -147,8 +149,11 @@ impl Request for ListRuns {
         let Self { state, after, before, limit, newest_first } = self;
         let size = call.page_size(limit);
         let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
-        let mut runs =
-            call.ledger().runs(&listing, |its_state| state.is_none_or(|state| state == its_state))?;
+        let read = |part: &Listing| {
+            call.ledger().runs(part, |its_state| state.is_none_or(|state| state == its_state))
+        };
+        let is_seen = |run: &RunSummary| Ok(call.actor.reads_all() || owns(&call.actor, run));
+        let mut runs = list_kept(listing, read, |run| run.created_position, is_seen)?;
         let next = cut(&mut runs, size).map(|last| last.created_position);
         Ok(RunPage { runs, next })
     }
@@ -158,7 +163,9 @@ impl Request for ReplayRun {
     type Reply = Replay;
 
     fn answer(self, call: Call) -> Result<Replay> {
-        let edited = self.definition.map(|definition| definition.check(call.ledger())).transpose()?;
+        // An edited workflow could name any declared capability, and the differences would show it.
+        let catalog = call.actor.reads_all().then_some(call.ledger());
+        let edited = self.definition.map(|definition| definition.check(catalog)).transpose()?;
         engine::replay(call.ledger(), &self.run_id, edited.map(Arc::new))
     }
 }

@@ -1,17 +1,18 @@
 //! What answers requests, and the record of one request's caller.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::watch::Chronicles;
-use super::{Route, drivers::Drivers, off_thread};
-use crate::contract::Actor;
+use super::{access::FileSets, drivers::Drivers, off_thread};
+use crate::contract::{ADMIN, Actor};
 use crate::engine::{Runner, Workers};
 use crate::ledger::{Attachments, Commit, Ledger, Write};
-use crate::value::Time;
+use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};
 
 const PAGE_ITEMS: usize = 100;
@@ -30,6 +31,9 @@ struct Shared {
     ledger: Ledger,
     stopping: CancellationToken,
     chronicles: Chronicles,
+    file_sets: FileSets,
+    /// The digest of the private token's secret, and its bearer.
+    private: OnceLock<(Digest, Actor)>,
     drivers: Drivers,
     began: Time,
     /// Made when the first worker comes.
@@ -37,7 +41,7 @@ struct Shared {
     threads: Arc<Semaphore>,
 }
 
-/// One request's caller, whom its route has admitted.
+/// One request's caller, who may ask what they ask.
 #[derive(Clone)]
 pub struct Call {
     pub(super) service: Service,
@@ -45,7 +49,7 @@ pub struct Call {
     /// Small files that the request refers to, which ride in its commit.
     pub(super) attachments: Attachments,
     /// The request holds memory that others may be waiting for, so it should not linger.
-    pub(crate) is_large: bool,
+    pub(super) is_large: bool,
 }
 
 impl Service {
@@ -67,6 +71,8 @@ impl Service {
             ledger,
             stopping,
             chronicles: Chronicles::default(),
+            file_sets: FileSets::default(),
+            private: OnceLock::new(),
             drivers,
             began,
             workers,
@@ -87,6 +93,10 @@ impl Service {
         &self.0.chronicles
     }
 
+    pub(super) fn file_sets(&self) -> &FileSets {
+        &self.0.file_sets
+    }
+
     /// The ledger that it answers from.
     pub fn ledger(&self) -> &Ledger {
         &self.0.ledger
@@ -104,15 +114,27 @@ impl Service {
         self.0.drivers.tasks.wait().await;
     }
 
-    /// The only way to a [`Call`], so that no request is answered unchecked.
-    pub(crate) fn admit(&self, actor: &Actor, route: &Route) -> Result<Call> {
-        route.access.check(actor)?;
-        Ok(Call {
-            service: self.clone(),
-            actor: actor.clone(),
-            attachments: Attachments::default(),
-            is_large: false,
-        })
+    /// The actor whose token has this secret.
+    pub(crate) fn authenticate(&self, secret: &str) -> Result<Actor> {
+        match self.private_bearer(secret) {
+            Some(actor) => Ok(actor),
+            None => self.ledger().authenticate(secret),
+        }
+    }
+
+    /// Makes an admin's token that only this process knows, so that nothing can make it outlive the process.
+    pub(crate) fn private_token(&self, name: &str) -> Result<String> {
+        let secret = super::tokens::new_secret();
+        let actor = Actor::authenticated(name, [ADMIN.to_owned()].into())?;
+        let made = self.0.private.set((Digest::of(&secret), actor));
+        made.expect("a server makes its private token once");
+        Ok(secret)
+    }
+
+    /// The admin whose private token has this secret, if it has.
+    pub(crate) fn private_bearer(&self, secret: &str) -> Option<Actor> {
+        let (sha256, actor) = self.0.private.get()?;
+        (*sha256 == Digest::of(secret)).then(|| actor.clone())
     }
 }
 
@@ -150,6 +172,11 @@ impl Call {
 
     pub(super) fn ledger(&self) -> &Ledger {
         self.service.ledger()
+    }
+
+    /// Whether the request came to a server, rather than from this process.
+    pub(super) fn is_served(&self) -> bool {
+        self.actor.token().is_some() || self.service.0.private.get().is_some()
     }
 
     /// The caller's commit of `writes`, with the request's files.

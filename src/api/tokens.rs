@@ -17,7 +17,7 @@ use crate::{Code, Result};
 pub struct CreateToken {
     /// The name under which its events are recorded.
     pub actor: String,
-    /// Layers, `approver`, `reader`, `worker:QUEUE` or `admin`.
+    /// Layers, `approver`, `reader`, `run:WORKFLOW`, `worker:QUEUE` or `admin`.
     #[schemars(length(min = 1))]
     pub roles: BTreeSet<String>,
     pub expires_at: Option<Time>,
@@ -68,7 +68,7 @@ impl Request for CreateToken {
     type Reply = NewToken;
 
     fn answer(self, call: Call) -> Result<NewToken> {
-        let secret = format!("jl_{}", const_hex::encode(rand::random::<[u8; 32]>()));
+        let secret = new_secret();
         let token = Token::new(&secret, self.actor, self.roles, self.expires_at);
         let reason = self.reason.unwrap_or_else(|| format!("a token for {}", token.actor));
         match call.record(Write::Token { token: token.clone(), reason, key: self.key }) {
@@ -104,4 +104,8 @@ impl Request for GetCaller {
     fn answer(self, call: Call) -> Result<Caller> {
         Ok(Caller { actor: call.actor.name().to_owned(), roles: call.actor.roles().cloned() })
     }
+}
+
+pub(super) fn new_secret() -> String {
+    format!("jl_{}", const_hex::encode(rand::random::<[u8; 32]>()))
 }

@@ -13,7 +13,7 @@ use crate::engine::load::{self, Files as Local};
 use crate::ledger::{Ledger, Write};
 use crate::value::{self, FileRef, Schema, is_default};
 use crate::workflow::{Checked, Sources, Workflow, read_workflow};
-use crate::{Class, Result};
+use crate::{Class, Code, Result};
 
 /// A workflow as it was written, with the files that it names. Whoever receives it checks it, and
 /// reads no file of their own for it.
@@ -32,7 +32,7 @@ pub struct Definition {
     pub assets: BTreeMap<String, FileRef>,
 }
 
-/// Declares a workflow under its name, so that tokens without `admin` can start it.
+/// Declares a workflow under its name, so that tokens with the role `run:NAME` can start it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeclareWorkflow {
@@ -91,7 +91,8 @@ impl Request for ListWorkflows {
                 value::from_value(&*call.ledger().workflow(name)?)?;
             Ok(WorkflowSummary { name, description, inputs })
         };
-        call.ledger().workflows()?.iter().map(summarise).collect()
+        let is_seen = |name: &&String| call.actor.reads_all() || call.actor.require_workflow(name).is_ok();
+        call.ledger().workflows()?.iter().filter(is_seen).map(summarise).collect()
     }
 }
 
@@ -107,7 +108,7 @@ impl Call {
     /// The checked workflow, if its assets have arrived too.
     pub(super) fn receive(&self, definition: &Definition) -> Result<Workflow> {
         definition.assets.values().try_for_each(|asset| self.require_arrived(asset))?;
-        definition.check(self.ledger())
+        definition.check(Some(self.ledger()))
     }
 
     /// Refuses a file that is neither stored nor attached to the request.
@@ -138,9 +139,9 @@ impl Definition {
         Ok((Self { source, path: Some(name_of(path)), ..gatherer.definition }, checked))
     }
 
-    pub(super) fn check(&self, ledger: &Ledger) -> Result<Workflow> {
-        let mut sources =
-            Received { definition: self, local: Local { ledger: Some(ledger), attachments: None } };
+    /// The workflow, which may use the capabilities that are declared in `ledger`.
+    pub(super) fn check(&self, ledger: Option<&Ledger>) -> Result<Workflow> {
+        let mut sources = Received { definition: self, local: Local { ledger, attachments: None } };
         let path = Path::new(self.path.as_deref().unwrap_or("workflow"));
         read_workflow(self.source.as_bytes(), path, &mut sources).into_result()
     }
@@ -169,7 +170,10 @@ impl Sources for Gatherer<'_> {
 
     fn declared(&mut self, name: &str) -> Result<Option<Arc<Capability>>> {
         match self.client.send(GetCapability { name: name.to_owned() }) {
-            Err(error) if error.code().class() == Class::NotFound => self.local.declared(name),
+            // A token that may not read the declared capabilities can still use the built-in ones.
+            Err(error) if error.code().class() == Class::NotFound || error.code() == Code::MissingRole => {
+                self.local.declared(name)
+            }
             found => found.map(|found| Some(found.capability)),
         }
     }

@@ -2,18 +2,22 @@
 
 use std::io::IsTerminal;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::os::unix::process::parent_id;
+use std::{path::PathBuf, time::Duration};
 
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
 
 use super::text::{BOLD, Styled};
 use super::{Context, drive::Signals};
-use crate::api::{CreateToken, NewToken, RevokeToken, Service};
-use crate::contract::{ADMIN, Span};
+use crate::api::Service;
+use crate::contract::Span;
 use crate::engine::Runner;
 use crate::server::{Options, Server, Transport};
 use crate::{Code, Error, Result};
+
+/// How often a private server looks whether its owner is still there.
+const OWNER_PAUSE: Duration = Duration::from_millis(200);
 
 /// Serve the HTTP API and the web console, and drive the runs that are submitted
 #[derive(clap::Args)]
@@ -38,7 +42,7 @@ pub(super) struct Serve {
     /// Let the commands of runs write wherever this process can. Each contract records it
     #[arg(long)]
     unconfined: bool,
-    /// Serve the program that started it: print an admin's token, and revoke it and stop when standard input closes
+    /// Serve the program that started it: print an admin's token that ends with the server, and stop when that program ends or closes standard input
     #[arg(long)]
     private: bool,
     /// The most runs to drive at once, counting those that wait. More are refused as busy
@@ -54,17 +58,7 @@ pub(super) struct Serve {
 
 impl Serve {
     pub fn run(self, context: &Context) -> Result<()> {
-        context.ledger()?;
-        let Some(own) = self.private.then(|| own_token(context)).transpose()? else {
-            return self.serve(context, None);
-        };
-        let served = self.serve(context, Some(&own.token));
-        let reason = Some("the private server ends".into());
-        let revoked = context.client()?.send(RevokeToken { token_id: own.grant.token_id, reason, key: None });
-        served.and(revoked.map(drop))
-    }
-
-    fn serve(self, context: &Context, token: Option<&str>) -> Result<()> {
+        let parent = parent_id();
         let ledger = context.ledger()?;
         let transport = match self.tls_cert.zip(self.tls_key) {
             Some((certificates, key)) => Transport::Tls { certificates, key },
@@ -72,9 +66,10 @@ impl Serve {
             None => Transport::Loopback,
         };
         let options = Options { listen: self.listen, transport, patience: self.patience.0 };
-        let has_tokens = !ledger.tokens()?.is_empty();
+        let has_tokens = self.private || !ledger.tokens()?.is_empty();
         let service = Service::with_runner(ledger.clone(), Runner::new(ledger.clone())?, self.unconfined);
         service.limit_runs(self.max_runs);
+        let token = if self.private { Some(service.private_token(context.actor()?.name())?) } else { None };
         // Only on a terminal, since the link would otherwise end up in a log.
         let owner = std::io::stdout().is_terminal().then(|| context.actor()).transpose()?;
         log_to_stderr(self.log_level);
@@ -83,7 +78,7 @@ impl Serve {
             let server = Server::bind(service, options).await?;
             context.out.print(&json!({"url": server.url(), "token": token}), |text| {
                 text.add("listening on ").line(server.url().styled(BOLD));
-                if let Some(token) = token {
+                if let Some(token) = &token {
                     text.add("with the token ").line(token);
                 }
                 if let Some(actor) = owner {
@@ -94,12 +89,11 @@ impl Serve {
                     text.line("there is no token yet: jobledger token create --actor NAME --role admin");
                 }
             });
-            let input = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
             server
                 .run(async {
                     tokio::select! {
                         () = signals.next() => {}
-                        _ = input, if self.private => {}
+                        () = owner_leaves(parent), if self.private => {}
                     }
                 })
                 .await
@@ -107,15 +101,19 @@ impl Serve {
     }
 }
 
-fn own_token(context: &Context) -> Result<NewToken> {
-    let (actor, reason) = (context.actor()?.name().to_owned(), Some("a private server".into()));
-    context.client()?.send(CreateToken {
-        actor,
-        roles: [ADMIN.into()].into(),
-        expires_at: None,
-        reason,
-        key: None,
-    })
+/// Returns once the program that started this one has closed its standard input, or has ended. Its end does
+/// not close the input if it has forked, because the fork holds the pipe too.
+async fn owner_leaves(owner: u32) {
+    let ends = async {
+        while parent_id() == owner {
+            tokio::time::sleep(OWNER_PAUSE).await;
+        }
+    };
+    let closes = async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+    tokio::select! {
+        () = ends => {}
+        _ = closes => {}
+    }
 }
 
 fn log_to_stderr(level: LevelFilter) {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Token, id::name};
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, value::Digest};
 
 /// The role that includes every other.
 pub const ADMIN: &str = "admin";
@@ -20,21 +20,31 @@ pub struct Actor {
     name: Arc<str>,
     /// Absent for someone who can write the ledger's storage, whom no check could hold back.
     roles: Option<Arc<BTreeSet<String>>>,
-    token: Option<Arc<Token>>,
+    bearer: Option<Arc<Bearer>>,
     is_authenticated: bool,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+struct Bearer {
+    token: Token,
+    /// Derived from the token's secret, and never stored.
+    upload_key: Digest,
+}
+
 impl Actor {
+    /// Before a workflow's name, or `*`: the role of whoever may start it, and read and steer their own runs.
+    pub const RUN: &str = "run:";
+
     /// Someone with direct access, who names themselves and may act in any role.
     pub fn local(name: &str) -> Result<Self> {
         super::id::check_name("actor's name", name)?;
-        Ok(Self { name: name.into(), roles: None, token: None, is_authenticated: false })
+        Ok(Self { name: name.into(), roles: None, bearer: None, is_authenticated: false })
     }
 
     /// Someone whose name and roles the caller has established, such as by a token.
     pub fn authenticated(name: &str, roles: BTreeSet<String>) -> Result<Self> {
         super::id::check_stored_name("actor's name", name)?;
-        Ok(Self { name: name.into(), roles: Some(Arc::new(roles)), token: None, is_authenticated: true })
+        Ok(Self { name: name.into(), roles: Some(Arc::new(roles)), bearer: None, is_authenticated: true })
     }
 
     /// Whether two actors' names stand for one person, however Unicode writes each.
@@ -54,14 +64,20 @@ impl Actor {
     }
 
     /// The bearer of a token, whose commits are refused once it no longer holds.
-    pub(crate) fn holding(token: Token) -> Result<Self> {
-        let bearer = Self::authenticated(&token.actor, token.roles.clone())?;
-        Ok(Self { token: Some(Arc::new(token)), ..bearer })
+    pub(crate) fn holding(token: Token, secret: &str) -> Result<Self> {
+        let actor = Self::authenticated(&token.actor, token.roles.clone())?;
+        let upload_key = Digest::of(format!("uploads by {secret}"));
+        Ok(Self { bearer: Some(Arc::new(Bearer { token, upload_key })), ..actor })
     }
 
     /// The token that they presented, if they came with one.
     pub fn token(&self) -> Option<&Token> {
-        self.token.as_deref()
+        self.bearer.as_ref().map(|bearer| &bearer.token)
+    }
+
+    /// A key that only whoever has their token can compute.
+    pub(crate) fn upload_key(&self) -> Option<Digest> {
+        self.bearer.as_ref().map(|bearer| bearer.upload_key)
     }
 
     /// The name that their events record.
@@ -84,9 +100,35 @@ impl Actor {
         self.roles.as_ref().is_none_or(|roles| roles.contains(role) || roles.contains(ADMIN))
     }
 
+    /// Whether the actor may read every job and run, and not only their own.
+    pub(crate) fn reads_all(&self) -> bool {
+        self.has_any(|role| !role.starts_with(WORKER) && !role.starts_with(Self::RUN))
+    }
+
+    /// Whether the actor may act as some layer.
+    pub(crate) fn has_layer(&self) -> bool {
+        self.has_any(|role| {
+            ![APPROVER, READER].contains(&role) && !role.starts_with(WORKER) && !role.starts_with(Self::RUN)
+        })
+    }
+
     /// Whether the actor may claim from some queue.
     pub(crate) fn is_worker(&self) -> bool {
-        self.has(ADMIN) || self.roles().into_iter().flatten().any(|role| role.starts_with(WORKER))
+        self.has_any(|role| role.starts_with(WORKER))
+    }
+
+    /// Whether the actor may start some workflow.
+    pub(crate) fn runs_workflows(&self) -> bool {
+        self.has_any(|role| role.starts_with(Self::RUN))
+    }
+
+    fn has_any(&self, fits: impl Fn(&str) -> bool) -> bool {
+        self.roles().is_none_or(|roles| roles.iter().any(|role| role == ADMIN || fits(role)))
+    }
+
+    /// Refuses an actor who may not start `workflow`.
+    pub(crate) fn require_workflow(&self, workflow: &str) -> Result<()> {
+        self.require_named(Self::RUN, workflow)
     }
 
     /// Refuses an actor who may not claim from `queue`.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Command, Id, Job, LAUNCHER, Span};
+use super::{Action, Actor, Command, Id, Job, LAUNCHER, Span};
 use crate::value::{Edit, Time, is_default, pointer, to_value};
 use crate::{Code, Error};
 
@@ -32,6 +32,11 @@ impl Lease {
     pub fn of(job: &Job) -> Option<Self> {
         job.snapshot(super::SnapshotKind::Start)?;
         Self::deserialize(pointer::get(job.contract().ok()?, Self::PLACE)?).ok()
+    }
+
+    /// Whether the actor is the worker who took the lease, and may claim from its queue.
+    pub(crate) fn belongs_to(&self, actor: &Actor) -> bool {
+        self.worker == actor.name() && actor.require_queue(&self.queue).is_ok()
     }
 
     /// What all the ways of writing a queue's name have in common, so that they are one queue.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ADMIN, APPROVER, Actor, Policy, READER, WORKER};
+use super::{ADMIN, APPROVER, Actor, Policy, READER, WORKER, id::check_name};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -40,19 +40,26 @@ impl Token {
     pub fn check(&self, policy: &Policy, now: Time) -> Result<()> {
         Actor::local(&self.actor)?;
         let standard = Policy::default();
-        let known: BTreeSet<&str> = [ADMIN, APPROVER, READER, "worker:QUEUE"]
+        let known: BTreeSet<&str> = [ADMIN, APPROVER, READER, "run:WORKFLOW", "worker:QUEUE"]
             .into_iter()
             .chain(policy.layers())
             .chain(standard.layers())
             .collect();
         let choose = || format!("choose from {}", listed(&known));
-        let names_queue = |role: &str| role.strip_prefix(WORKER).is_some_and(|queue| !queue.is_empty());
-        if let Some(role) =
-            self.roles.iter().find(|role| !known.contains(role.as_str()) && !names_queue(role))
-        {
+        for role in self.roles.iter().filter(|role| !known.contains(role.as_str())) {
+            let named = role.strip_prefix(WORKER).or(role.strip_prefix(Actor::RUN));
+            if named.is_some_and(|name| !name.is_empty()) {
+                check_name("role", role)?;
+                continue;
+            }
             if role.starts_with("worker") {
                 return Err(Error::new(Code::UnknownLayer, format!("`{role}` names no queue")).with_hint(
                     "write `worker:QUEUE` for each queue that it may claim from, or `worker:*` for all",
+                ));
+            }
+            if role.trim_end_matches(':') == "run" {
+                return Err(Error::new(Code::UnknownLayer, format!("`{role}` names no workflow")).with_hint(
+                    "write `run:WORKFLOW` for each workflow that it may start, or `run:*` for all",
                 ));
             }
             let unknown = Error::new(

@@ -179,8 +179,17 @@ impl Engine {
 
     /// Records a run that shares every current result of `source` that is not downstream of a step.
     pub async fn fork(&self, source: &Id, fork: Fork) -> Result<Driver> {
+        self.fork_with(source, fork, false).await
+    }
+
+    /// The same. If `as_declared`, the fork gets the workflow's own budget and concurrency, not the other run's.
+    pub(crate) async fn fork_with(&self, source: &Id, fork: Fork, as_declared: bool) -> Result<Driver> {
         let Projection { run, position, .. } = self.load(source).await?;
         let mut start = Start::clone(run.start());
+        if as_declared {
+            start.budget = start.workflow.budget;
+            start.concurrency = self.concurrency_of(&start.workflow);
+        }
         let reason = format!("fork {source} from {}", fork.from);
         start.fork = Some(Origin { run_id: source.clone(), position, from: fork.from.clone() });
         start.lineup = self.runner.models().lineup_for(&start.workflow, fork.lineup.or(start.lineup))?;
@@ -260,9 +269,7 @@ impl Engine {
         let NewRun { workflow, inputs, lineup, labels, .. } = run.clone();
         let worktree = run.worktree || workflow.worktree;
         let inputs = complete_inputs(&workflow, inputs)?;
-        let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
-        let concurrency =
-            run.concurrency.unwrap_or(workflow.concurrency.unwrap_or(granted).min(granted)).max(1);
+        let concurrency = run.concurrency.unwrap_or(self.concurrency_of(&workflow)).max(1);
         let workspace =
             run.workspace.as_ref().map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
         let budget = run.budget.unwrap_or_default().or(workflow.budget);
@@ -280,6 +287,12 @@ impl Engine {
             worktree,
             fork: None,
         })
+    }
+
+    /// The lower of the workflow's limit and the host's.
+    fn concurrency_of(&self, workflow: &Workflow) -> u32 {
+        let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
+        workflow.concurrency.unwrap_or(granted).clamp(1, granted)
     }
 
     fn workspace_name(&self, folder: &Path) -> Result<String> {

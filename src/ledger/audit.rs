@@ -65,28 +65,55 @@ pub struct Page {
 impl Ledger {
     /// The events that match `filter`.
     pub fn log(&self, filter: &Filter) -> Result<Page> {
-        self.log_until(filter, |_| false)
+        self.log_until(filter, |_| Ok(true), |_| false)
     }
 
     /// The same, but the page ends early with the event that takes its values past `bytes_max`.
     pub(crate) fn log_within(&self, filter: &Filter, bytes_max: usize) -> Result<Page> {
+        self.log_kept(filter, bytes_max, |_| Ok(true))
+    }
+
+    /// The same, with only the events that `keep` accepts. The others take no room on the page.
+    pub(crate) fn log_kept(
+        &self,
+        filter: &Filter,
+        bytes_max: usize,
+        keep: impl Fn(&Event) -> Result<bool>,
+    ) -> Result<Page> {
         let mut bytes = 0;
-        self.log_until(filter, |event| {
+        self.log_until(filter, keep, |event| {
             bytes += content_bytes(&event.content) + event.reason.len();
             bytes > bytes_max
         })
     }
 
-    fn log_until(&self, filter: &Filter, mut is_last: impl FnMut(&Event) -> bool) -> Result<Page> {
+    fn log_until(
+        &self,
+        filter: &Filter,
+        keep: impl Fn(&Event) -> Result<bool>,
+        mut is_last: impl FnMut(&Event) -> bool,
+    ) -> Result<Page> {
         let (mut events, mut next, limit) = (Vec::new(), None, filter.limit.unwrap_or(usize::MAX));
+        let mut fault = None;
         let scanned = self.scan(filter, |event| {
             if limit == 0 {
                 return ControlFlow::Break(());
+            }
+            match keep(&event) {
+                Ok(true) => {}
+                Ok(false) => return ControlFlow::Continue(()),
+                Err(error) => {
+                    fault = Some(error);
+                    return ControlFlow::Break(());
+                }
             }
             next = Some(event.position).filter(|_| events.len() + 1 == limit || is_last(&event));
             events.push(event);
             if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
+        if let Some(error) = fault {
+            return Err(error);
+        }
         // Whoever sets no limit expects everything, and would not ask for more.
         Page::of(events, next, if filter.limit.is_some() { scanned } else { Ok(scanned?) })
     }

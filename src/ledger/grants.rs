@@ -18,7 +18,8 @@ impl Ledger {
     pub fn authenticate(&self, secret: &str) -> Result<Actor> {
         let (sha256, now) = (Digest::of(secret), self.now());
         self.read(|projection| {
-            Actor::holding(projection.root.catalog.live_token(&Token::id_of(&sha256), &sha256, now)?.clone())
+            let token = projection.root.catalog.live_token(&Token::id_of(&sha256), &sha256, now)?;
+            Actor::holding(token.clone(), secret)
         })
     }
 

@@ -31,6 +31,7 @@ mod simulation;
 mod stage;
 mod store;
 mod temporary;
+mod uploads;
 mod verify;
 mod writer;
 

@@ -19,7 +19,8 @@ impl App {
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Actor> {
         let (secret, ledger) = (secret(headers)?.to_owned(), self.service.ledger().clone());
         let sha256 = Digest::of(&secret);
-        let found = match ledger.at_once(|ledger| ledger.authenticate(&secret)) {
+        let at_once = || ledger.at_once(|ledger| ledger.authenticate(&secret));
+        let found = match self.service.private_bearer(&secret).or_else(at_once) {
             Some(actor) => Ok(actor),
             None => off_thread(move || ledger.authenticate(&secret)).await,
         };

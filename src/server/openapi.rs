@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use crate::api::{self, Access, Request, Route, Stored};
+use crate::api::{self, Access, Request, Role, Route, Stored};
 use crate::{Error, ledger::Filter, value::Digest};
 
 const SCHEMAS: &str = "#/components/schemas/";
@@ -181,12 +181,11 @@ fn take(object: &mut Value, key: &str) -> Value {
 }
 
 fn admitted(access: Access) -> String {
-    match access {
-        Access::Read => "Any token may send it.".into(),
-        Access::Write => {
-            "It needs more than the role `reader`. For a job, the job's policy says which role.".into()
+    let own = match access.0 {
+        roles if roles.contains(&Role::Run) || roles.contains(&Role::Worker) => {
+            " `run:WORKFLOW` reaches only the runs that it started, and a worker only the jobs that it holds."
         }
-        Access::Work => "It needs the role `worker:QUEUE`.".into(),
-        Access::Role(role) => format!("It needs the role `{role}`."),
-    }
+        _ => "",
+    };
+    format!("It needs {access}.{own}")
 }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::exchange::{Reply, header_text, json_reply, reply};
 use super::{App, openapi, streams};
-use crate::api::{self, Call, Request, Route, off_thread};
+use crate::api::{self, Admission, Request, Route, off_thread};
 use crate::contract::Actor;
 use crate::{Code, Error, Result, value};
 
@@ -56,7 +56,7 @@ impl Routes {
     /// is not looked up first: a lookup would wait for the sync in progress.
     fn add<F, Fut>(&mut self, route: Route, ends_in_commit: bool, answer: F)
     where
-        F: Fn(Arc<App>, Call, Parts, Body) -> Fut + Copy + Send + Sync + 'static,
+        F: Fn(Arc<App>, Admission, Parts, Body) -> Fut + Copy + Send + Sync + 'static,
         Fut: Future<Output = Result<Reply>> + Send,
     {
         let app = self.app.clone();
@@ -70,7 +70,7 @@ impl Routes {
                     None => app.authenticate(&parts.headers).await?,
                 });
                 let answered = match app.service.admit(actor, &route) {
-                    Ok(call) => answer(app.clone(), call, parts, body).await,
+                    Ok(admission) => answer(app.clone(), admission, parts, body).await,
                     Err(refusal) => Err(refusal),
                 };
                 if is_recalled && answered.is_err() {
@@ -93,22 +93,26 @@ impl api::Visitor for Routes {
     }
 }
 
-async fn answer<R: Request>(app: Arc<App>, mut call: Call, mut parts: Parts, body: Body) -> Result<Reply> {
+async fn answer<R: Request>(
+    app: Arc<App>,
+    admission: Admission,
+    mut parts: Parts,
+    body: Body,
+) -> Result<Reply> {
     let succeed = |answer: R::Reply| json_reply(R::ROUTE.status, &answer);
     if !R::ROUTE.has_body() {
-        return from_url::<R>(&mut parts).await?.answer_async(call).await.map(succeed);
+        return admission.answer_async(from_url::<R>(&mut parts).await?).await.map(succeed);
     }
     let outside = fields_outside_body(&mut parts).await?;
     match app.read_whole(body).await? {
-        (small, None) => from_body::<R>(small, outside)?.answer_async(call).await.map(succeed),
+        (small, None) => admission.answer_async(from_body::<R>(small, outside)?).await.map(succeed),
         // The work goes on if the client leaves, so the shares go with it.
         (large, Some(shares)) => {
-            let answer = move |call| {
+            let answer = move |admission: Admission| {
                 let _shares = shares;
-                from_body::<R>(large, outside)?.answer(call).map(succeed)
+                admission.answer(from_body::<R>(large, outside)?).map(succeed)
             };
-            call.is_large = true;
-            call.on_thread(answer).await
+            admission.large(answer).await
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::exchange::{Reply, header_text, json_reply, reply};
 use super::{App, body::Chunks, routes::from_url};
-use crate::api::{Call, Route, off_thread};
+use crate::api::{Admission, Route, off_thread};
 use crate::contract::Event;
 use crate::ledger::Filter;
 use crate::{Code, Error, Result, value::Digest};
@@ -25,13 +25,13 @@ const CHUNK_BYTES: usize = 256 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// Server-sent events. The stream is pulled by its connection, so a slow reader only falls behind.
-pub(super) async fn follow(app: Arc<App>, call: Call, mut parts: Parts, _: Body) -> Result<Reply> {
+pub(super) async fn follow(app: Arc<App>, admission: Admission, mut parts: Parts, _: Body) -> Result<Reply> {
     let mut filter: Filter = from_url(&mut parts).await?;
     if let Some(last) = header_text(&parts.headers, "last-event-id")?.filter(|last| !last.is_empty()) {
         filter.after =
             Some(last.parse().map_err(|_| Error::new(Code::BadInput, "Last-Event-ID is not a position"))?);
     }
-    let state = (call.follow(filter)?, Vec::new().into_iter(), app.metrics.subscribers.hold());
+    let state = (admission.follow(filter)?, Vec::new().into_iter(), app.metrics.subscribers.hold());
     let frames = stream::unfold(state, async |(mut follower, mut unsent, counted)| {
         if unsent.len() == 0 {
             match tokio::time::timeout(KEEP_ALIVE, follower.next()).await {
@@ -68,7 +68,7 @@ fn encode(events: &mut impl Iterator<Item = Arc<Event>>) -> Vec<u8> {
 }
 
 /// An artifact, always as a download. Damage is an error, or breaks the stream before its last bytes.
-pub(super) async fn download(_: Arc<App>, call: Call, mut parts: Parts, _: Body) -> Result<Reply> {
+pub(super) async fn download(_: Arc<App>, admission: Admission, mut parts: Parts, _: Body) -> Result<Reply> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Named {
@@ -76,7 +76,7 @@ pub(super) async fn download(_: Arc<App>, call: Call, mut parts: Parts, _: Body)
     }
     let Named { sha256 } = from_url(&mut parts).await?;
     let first = off_thread(move || {
-        Download { source: call.open_artifact(&sha256)?, hasher: Sha256::new(), sha256 }.read()
+        Download { source: admission.open_artifact(&sha256)?, hasher: Sha256::new(), sha256 }.read()
     });
     let body = match first.await? {
         (whole, None) => Body::from(whole),
@@ -117,7 +117,7 @@ impl Download {
     }
 }
 
-pub(super) async fn upload(app: Arc<App>, call: Call, _: Parts, body: Body) -> Result<Reply> {
+pub(super) async fn upload(app: Arc<App>, admission: Admission, _: Parts, body: Body) -> Result<Reply> {
     let mut chunks = Chunks::new(body, ARTIFACT_BYTES_MAX, app.patience)?;
     let _turn = app.wait_for(app.uploads.acquire()).await?;
     let (sender, mut receiver) = tokio::sync::mpsc::channel::<Option<Bytes>>(16);
@@ -135,6 +135,6 @@ pub(super) async fn upload(app: Arc<App>, call: Call, _: Parts, body: Body) -> R
             }
         }
     };
-    let (passed, stored) = tokio::join!(pass_on, off_thread(move || call.store_artifact(&mut source)));
+    let (passed, stored) = tokio::join!(pass_on, off_thread(move || admission.store_artifact(&mut source)));
     Ok(json_reply(Route::STORE_ARTIFACT.status, &passed.and(stored)?))
 }

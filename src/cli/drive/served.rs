@@ -37,9 +37,8 @@ impl Driving {
             .with_hint("leave out --workspace and --unconfined"));
         }
         let client = &context.client()?;
-        let before = client
-            .send(ListEvents(Filter { newest_first: true, limit: Some(1), ..Filter::default() }))?
-            .position;
+        // No event matches, so this costs nothing and gives only the log's last position.
+        let before = client.send(ListEvents(Filter { before: Some(1), ..Filter::default() }))?.position;
         let status = request(client)?;
         let hint = format!("the run is on the server; `jobledger resume {}` watches it again", status.run_id);
         let watched = context.block_on(self.watch_served(context, client, status, before));

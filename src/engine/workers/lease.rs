@@ -111,11 +111,13 @@ impl Workers {
 
     /// The job's lease, if it is the worker's and has not run out. The job may have been closed.
     async fn require_held(&self, worker: &Actor, job: &Job) -> Result<Lease> {
-        let unclaimed = || Error::new(Code::WrongPhase, format!("no worker has claimed {}", job.id()));
-        let lease = Lease::of(job).ok_or_else(unclaimed)?;
-        if lease.worker != worker.name() {
-            return Err(lease.held_by_another(job));
-        }
+        let lease = match Lease::of(job) {
+            Some(lease) if lease.belongs_to(worker) => lease,
+            // A worker learns nothing about a job that it has not claimed, not even that there is one.
+            _ if !worker.reads_all() => return Err(job.id().unknown_job()),
+            Some(lease) => return Err(lease.held_by_another(job)),
+            None => return Err(Error::new(Code::WrongPhase, format!("no worker has claimed {}", job.id()))),
+        };
         let Some(failure) = self.overdue(&lease).filter(|_| job.status.phase == Phase::Started) else {
             return Ok(lease);
         };

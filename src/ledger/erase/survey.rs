@@ -131,6 +131,9 @@ impl<'a> Survey<'a> {
     }
 
     fn add(&mut self, logged: &Logged, line: &[u8]) -> Result<()> {
+        if crate::ledger::uploads::is_note(&logged.event) {
+            return Ok(());
+        }
         let (event, offset) = (&*logged.event, logged.place.offset);
         let parts = || Parts::of(&line[..line.len() - 1]);
         let blank = || parts()?.erasure(offset);

@@ -4,7 +4,7 @@ mod files;
 mod stdio;
 mod tools;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
@@ -15,7 +15,7 @@ use rmcp::{ErrorData, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 
 use crate::api::{Client, GetCaller, GetPolicy};
-use crate::contract::{ADMIN, MATERIALIZER, WORKER};
+use crate::contract::{ADMIN, Actor, READER, WORKER};
 use crate::{Code, Error, Result, error::listed};
 use tools::Tool;
 
@@ -27,30 +27,42 @@ pub struct Toolbox {
 }
 
 impl Toolbox {
-    /// Tools that read anything, write as `layers` and work on the jobs of `queues`. With none of either, a
-    /// token's own are taken.
-    pub fn new(client: Client, mut layers: BTreeSet<String>, mut queues: BTreeSet<String>) -> Result<Self> {
-        let (caller, policy) = (client.send(GetCaller {})?, client.send(GetPolicy::default())?);
-        let (of_runs, roles) = (policy.for_runs(), caller.roles.unwrap_or_default());
-        let is_granted = |layer: &str| roles.contains(layer) || roles.contains(ADMIN);
-        if layers.is_empty() && queues.is_empty() {
+    /// Tools that read what the caller may, write as `layers`, work on the jobs of `queues` and start
+    /// `workflows`. With none of the three, a token's own are taken.
+    pub fn new(
+        client: Client,
+        mut layers: BTreeSet<String>,
+        mut queues: BTreeSet<String>,
+        mut workflows: BTreeSet<String>,
+    ) -> Result<Self> {
+        let caller = client.send(GetCaller {})?;
+        // Someone with direct access gets only what is asked for.
+        let roles = caller.roles.unwrap_or_else(|| [READER.to_owned()].into());
+        let actor = Actor::authenticated(&caller.actor, roles.clone())?;
+        let policy = if actor.has_layer() { client.send(GetPolicy::default())? } else { Arc::default() };
+        let of_runs = policy.for_runs();
+        if layers.is_empty() && queues.is_empty() && workflows.is_empty() {
             queues.extend(roles.iter().filter_map(|role| role.strip_prefix(WORKER)).map(str::to_owned));
+            workflows
+                .extend(roles.iter().filter_map(|role| role.strip_prefix(Actor::RUN)).map(str::to_owned));
+            if actor.has(ADMIN) {
+                workflows.insert("*".to_owned());
+            }
             let known = policy.layers().into_iter().chain(of_runs.layers());
-            layers.extend(known.filter(|layer| is_granted(layer)).map(str::to_owned));
+            layers.extend(known.filter(|layer| actor.has(layer)).map(str::to_owned));
         }
         for layer in &layers {
             of_runs.check_layer(layer).or_else(|_| policy.check_layer(layer))?;
-            if !is_granted(layer) {
-                return Err(Error::new(
-                    Code::MissingRole,
-                    format!("{} does not have the role `{layer}`", caller.actor),
-                ));
-            }
+            actor.require(layer)?;
         }
+        workflows.iter().try_for_each(|workflow| actor.require_workflow(workflow))?;
         let mut tools = tools::reading();
+        tools.retain(|tool| tool.route.access.admits(&actor));
         tools.extend((!layers.is_empty()).then(|| tools::append_change(&layers)));
         tools.extend(layers.contains(&policy.transitions.create).then(tools::creating).into_iter().flatten());
-        tools.extend(layers.contains(MATERIALIZER).then(tools::running).into_iter().flatten());
+        if !workflows.is_empty() {
+            tools.extend(tools::running(&workflows));
+        }
         let powers = match layers.is_empty() {
             true => "may change no contract".to_owned(),
             false => format!("may change the fields owned by: {}", listed(&layers)),
@@ -71,6 +83,10 @@ impl Toolbox {
             caller.actor
         );
         Ok(Self { client, tools, instructions })
+    }
+
+    fn has_tool(&self, name: &str) -> bool {
+        self.tools.iter().any(|tool| tool.name == name)
     }
 
     /// Answers on standard input and output until the input ends.
@@ -96,7 +112,7 @@ impl ServerHandler for Toolbox {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let describe = |tool: &Tool| {
-            let effects = ToolAnnotations::new().read_only(!tool.writes).destructive(false);
+            let effects = ToolAnnotations::new().read_only(!tool.route.has_body()).destructive(false);
             rmcp::model::Tool::new(tool.name, tool.description, tool.schema.clone()).annotate(effects)
         };
         Ok(ListToolsResult::with_all_items(self.tools.iter().map(describe).collect()))
@@ -117,6 +133,11 @@ impl ServerHandler for Toolbox {
         Ok(match tool.call(&self.client, call.arguments.unwrap_or_default()).await {
             Ok(Value::Array(items)) => CallToolResult::structured(json!({"items": items})),
             Ok(reply) => CallToolResult::structured(reply),
+            Err(error) if error.code() == Code::UnknownJob && !self.has_tool("list_jobs") => {
+                let error =
+                    error.with_hint("you can reach a job only while you hold it; call claim_job for one");
+                CallToolResult::structured_error(json!({"error": error}))
+            }
             Err(error) => refusal(error),
         }
         .into())

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::files::{FinishWithText, ReadFile};
-use crate::api::{self, Client, Request, off_thread};
+use crate::api::{self, Client, Request, Route, Routed, off_thread};
 use crate::value::{from_value, to_value};
 use crate::{Code, Error, Result, error::listed};
 
@@ -19,9 +19,10 @@ const LEASE: &str = "30m";
 pub(super) struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    /// Of its arguments. It is enforced as far as which there are, a `default`, and the `enum` of layers or queues.
+    /// Of its arguments. It is enforced as far as which there are, a `default`, and the `enum` of a role's names.
     pub schema: Map<String, Value>,
-    pub writes: bool,
+    /// The route of the request that it sends.
+    pub route: Route,
     answer: fn(Client, Value) -> BoxFuture<'static, Result<Value>>,
 }
 
@@ -81,7 +82,7 @@ pub(super) fn reading() -> Vec<Tool> {
             description: "Read a stored text file, by the `sha256` that a contract or an output gives for it. A \
                 folder reads as the list of its files. If `next` is not null, pass it as `offset` for more.",
             schema: schema_of::<ReadFile>(&["sha256", "offset"]),
-            writes: false,
+            route: Route::GET_ARTIFACT,
             answer: |client, arguments| {
                 off_thread(move || from_value::<ReadFile>(&arguments)?.answer(&client)).boxed()
             },
@@ -117,19 +118,24 @@ pub(super) fn creating() -> [Tool; 2] {
     ]
 }
 
-pub(super) fn running() -> [Tool; 3] {
+/// The tools of whoever may start `workflows`, among which `*` stands for any.
+pub(super) fn running(workflows: &BTreeSet<String>) -> [Tool; 3] {
+    let mut start = Tool::of::<api::StartRun>(
+        "start_run",
+        "Start a run of a declared `workflow`. It returns at once, so follow it with run_status. A `run_id` \
+        that exists already resumes that run.",
+        &["workflow", "inputs", "run_id", "key"],
+    );
+    if !workflows.contains("*") {
+        start.schema["properties"]["workflow"]["enum"] = to_value(workflows);
+    }
     [
         Tool::of::<api::ListWorkflows>(
             "list_workflows",
             "The workflows that you may start, each with the schema of its inputs.",
             &[],
         ),
-        Tool::of::<api::StartRun>(
-            "start_run",
-            "Start a run of a declared `workflow`. It returns at once, so follow it with run_status. A `run_id` \
-            that exists already resumes that run.",
-            &["workflow", "inputs", "run_id", "key"],
-        ),
+        start,
         Tool::of::<api::ResumeRun>("resume_run", "Go on with a run that was interrupted.", &["run_id"]),
     ]
 }
@@ -154,7 +160,7 @@ pub(super) fn working(queues: &BTreeSet<String>) -> [Tool; 3] {
         description: "Hand back a job that you have claimed, with its output and the text of its files, or as \
             `failed`. If that is refused you still hold the job, and may correct the result.",
         schema: schema_of::<FinishWithText>(&["job_id", "reason", "output", "files", "failed", "key"]),
-        writes: true,
+        route: api::FinishJob::ROUTE,
         answer: |client, arguments| {
             off_thread(move || from_value::<FinishWithText>(&arguments)?.answer(&client)).boxed()
         },
@@ -168,7 +174,7 @@ impl Tool {
             async move { client.send_async(from_value::<R>(&arguments)?).await.map(|reply| to_value(&reply)) }
                 .boxed()
         };
-        Self { name, description, schema: schema_of::<R>(fields), writes: R::ROUTE.has_body(), answer }
+        Self { name, description, schema: schema_of::<R>(fields), route: R::ROUTE, answer }
     }
 
     pub async fn call(&self, client: &Client, mut arguments: Map<String, Value>) -> Result<Value> {
@@ -179,7 +185,7 @@ impl Tool {
                 .with_hint(format!("it takes: {}", listed(names())))
                 .suggest(unknown, names()));
         }
-        for name in ["layer", "queue"] {
+        for name in ["layer", "queue", "workflow"] {
             if let (Some(own), Some(given)) = (fields[name]["enum"].as_array(), arguments.get(name))
                 && !own.contains(given)
             {

@@ -1,0 +1,208 @@
+//! The files that a worker or a `run:WORKFLOW` token may read: what it uploaded, and those of its own jobs
+//! and runs. It may name no others in a request, or it could make any file its own.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::subject::{claimed, holds, list_kept, owns, sees_run};
+use crate::api::Call;
+use crate::contract::{Content, EventType, Id, Job, Phase, Pin};
+use crate::ledger::{Filter, Ledger, Listing, RunSummary};
+use crate::value::{Digest, FileKind, FileRef, Manifest};
+use crate::{Class, Code, Error, Result};
+
+const KEPT_SETS_MAX: usize = 256;
+
+/// The files of the jobs and runs that callers have lately fetched from, so that a folder of many files is
+/// looked up once. A set grants nothing until its job or run is found to be still the caller's.
+#[derive(Default)]
+pub(in crate::api) struct FileSets(Mutex<VecDeque<Arc<FileSet>>>);
+
+struct FileSet {
+    actor: String,
+    source: Source,
+    digests: HashSet<Digest>,
+}
+
+#[derive(PartialEq)]
+enum Source {
+    HeldJob(Id),
+    OwnRun(Id),
+}
+
+impl Call {
+    /// Whether the file is one of the caller's own.
+    pub(super) fn may_read(&self, sha256: &Digest) -> Result<bool> {
+        let ledger = self.ledger();
+        for set in self.service.file_sets().with(self.actor.name(), sha256) {
+            let is_still_theirs = match &set.source {
+                Source::HeldJob(job_id) => holds(ledger, &self.actor, job_id)?,
+                Source::OwnRun(run_id) => sees_run(ledger, &self.actor, run_id)?,
+            };
+            if is_still_theirs {
+                return Ok(true);
+            }
+        }
+        if self.attachments.holds(sha256) || ledger.has_uploaded(&self.actor, sha256)? {
+            return Ok(true);
+        }
+        Ok(ledger.has_artifact(sha256)? && (self.is_in_held_job(sha256)? || self.is_in_own_run(sha256)?))
+    }
+
+    /// Refuses a file, or a member of a folder, that is not the caller's to read. The files of the job
+    /// that is `finishing` count even if it has ended, so that a repeated finish gets its first answer.
+    pub(super) fn require_readable(&self, named: &[FileRef], finishing: Option<&Id>) -> Result<()> {
+        let ledger = self.ledger();
+        let mut given = HashSet::new();
+        if let Some(job_id) = finishing
+            && let Some(job) = claimed(ledger, &self.actor, job_id)?
+        {
+            given = files_of_job(ledger, &job)?;
+        }
+        for file in named {
+            let require = |sha256: &Digest| {
+                if given.contains(sha256) || self.may_read(sha256)? {
+                    return Ok(());
+                }
+                let message =
+                    format!("{} ({sha256}) is not in the ledger, or is not this token's", file.path);
+                Err(Error::new(Code::UnknownArtifact, message)
+                    .with_hint("upload it, and send the request again"))
+            };
+            require(&file.sha256)?;
+            if file.kind != FileKind::Folder {
+                continue;
+            }
+            // Whoever wrote a folder's listing could have put any digest in it.
+            match self.attachments.get(&file.sha256) {
+                Some(listing) => {
+                    let manifest: Manifest = serde_json::from_slice(listing).unwrap_or_default();
+                    manifest.values().try_for_each(|member| require(&member.sha256))?;
+                }
+                None => ledger.files_of(file)?.iter().try_for_each(|member| require(&member.sha256))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn is_in_held_job(&self, sha256: &Digest) -> Result<bool> {
+        if !self.actor.is_worker() {
+            return Ok(false);
+        }
+        let ledger = self.ledger();
+        let newest_first = Listing { newest_first: true, ..Listing::default() };
+        for started in ledger.jobs(&newest_first, |phase, _| phase == Phase::Started)? {
+            if let Some(job) = claimed(ledger, &self.actor, &started.job_id)?
+                && self.keep_if_has(sha256, Source::HeldJob(started.job_id), files_of_job(ledger, &job)?)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_in_own_run(&self, sha256: &Digest) -> Result<bool> {
+        if !self.actor.runs_workflows() {
+            return Ok(false);
+        }
+        let ledger = self.ledger();
+        let has_file = |run: &RunSummary| {
+            if !owns(&self.actor, run) {
+                return Ok(false);
+            }
+            let digests = files_of_run(ledger, &run.run_id)?;
+            Ok(self.keep_if_has(sha256, Source::OwnRun(run.run_id.clone()), digests))
+        };
+        let latest = Listing { limit: Some(1), newest_first: true, ..Listing::default() };
+        let found =
+            list_kept(latest, |part| ledger.runs(part, |_| true), |run| run.created_position, has_file)?;
+        Ok(!found.is_empty())
+    }
+
+    /// Whether `digests` has the file. If so, the caller is likely to want the others next.
+    fn keep_if_has(&self, sha256: &Digest, source: Source, digests: HashSet<Digest>) -> bool {
+        let has_file = digests.contains(sha256);
+        if has_file {
+            self.service.file_sets().keep(FileSet { actor: self.actor.name().to_owned(), source, digests });
+        }
+        has_file
+    }
+}
+
+impl FileSets {
+    fn with(&self, actor: &str, sha256: &Digest) -> Vec<Arc<FileSet>> {
+        let sets = self.0.lock();
+        sets.iter().filter(|set| set.actor == actor && set.digests.contains(sha256)).cloned().collect()
+    }
+
+    fn keep(&self, set: FileSet) {
+        let mut sets = self.0.lock();
+        sets.retain(|kept| kept.source != set.source);
+        sets.push_front(Arc::new(set));
+        sets.truncate(KEPT_SETS_MAX);
+    }
+}
+
+/// What a job is given: the files of its contract, and its capability's assets.
+fn files_of_job(ledger: &Ledger, job: &Job) -> Result<HashSet<Digest>> {
+    let contract = job.contract()?;
+    let mut named = files_in_contract(contract);
+    if let Some(pin) = contract["capability"].as_str().filter(|name| name.parse::<Pin>().is_ok()) {
+        match ledger.capability(pin) {
+            Err(error) if error.code() == Code::UnknownCapability => {}
+            found => named.extend(found?.assets.iter().cloned()),
+        }
+    }
+    with_members(ledger, named)
+}
+
+/// A run's inputs and assets, and what its jobs were given and produced.
+fn files_of_run(ledger: &Ledger, run_id: &Id) -> Result<HashSet<Digest>> {
+    let mut named = Vec::new();
+    let mut amended = BTreeSet::new();
+    ledger.visit(&Filter::of(run_id), |event| {
+        match &event.content {
+            Content::Run(start) if event.kind == EventType::RunStarted => {
+                named.extend(FileRef::all_in(start))
+            }
+            Content::Contract { contract, .. } => named.extend(files_in_contract(contract)),
+            Content::Patch { .. } if event.covered => amended.extend(event.job_id().cloned()),
+            Content::Finish { outcome, .. } => {
+                named.extend(outcome.files.values().chain(outcome.logs.values()).cloned());
+                named.extend(outcome.output.iter().flat_map(FileRef::all_in));
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    for job_id in amended {
+        named.extend(files_in_contract(ledger.job(&job_id)?.contract()?));
+    }
+    with_members(ledger, named)
+}
+
+/// A worker may write anything under `audit`, so what looks like a file there is not one.
+fn files_in_contract(contract: &Value) -> Vec<FileRef> {
+    let sections = contract.as_object().into_iter().flatten().filter(|(name, _)| *name != "audit");
+    sections.flat_map(|(_, section)| FileRef::all_in(section)).collect()
+}
+
+fn with_members(ledger: &Ledger, named: Vec<FileRef>) -> Result<HashSet<Digest>> {
+    let mut digests = HashSet::new();
+    let mut opened = HashSet::new();
+    for file in named {
+        digests.insert(file.sha256);
+        if file.kind != FileKind::Folder || !opened.insert(file.sha256) {
+            continue;
+        }
+        match ledger.files_of(&file) {
+            // A value can look like a folder that was never stored.
+            Err(error) if matches!(error.code().class(), Class::NotFound | Class::BadInput) => {}
+            members => digests.extend(members?.iter().map(|member| member.sha256)),
+        }
+    }
+    Ok(digests)
+}

@@ -1,0 +1,147 @@
+//! Who may send a request, and what it may be about.
+//!
+//! The [list of requests](super::routes) declares both for each request, and they are checked in that order:
+//! [`Service::admit`] checks the roles before the request is read, and [`Admission`] checks its subjects.
+//! There is no other way to the [`Call`] that answers it.
+//!
+//! Readers, approvers and layers read every job and run. The roles `run:WORKFLOW` and `worker:QUEUE` read
+//! only their own, and are told of anything else just what they would be told if it did not exist.
+
+mod events;
+mod files;
+mod subject;
+
+use std::fmt;
+
+use super::{Call, Request, Route, Service};
+use crate::contract::{ADMIN, APPROVER, Actor, READER};
+use crate::ledger::Attachments;
+use crate::{Code, Error, Result};
+pub(crate) use events::Feed;
+pub(super) use events::sees_event;
+pub(super) use files::FileSets;
+pub use subject::Subject;
+pub(super) use subject::{list_kept, owns, sees_run};
+
+/// A kind of role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Reader,
+    Approver,
+    /// Any layer. For a job's command, the job's policy then says which.
+    Layer,
+    /// `run:WORKFLOW`, for some workflow.
+    Run,
+    /// `worker:QUEUE`, for some queue.
+    Worker,
+}
+
+/// The roles that may send a request. An `admin` may send any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access(pub &'static [Role]);
+
+/// A caller whose roles may use a route. What they ask about has yet to be checked.
+pub(crate) struct Admission(Call);
+
+impl Role {
+    fn is_held_by(self, actor: &Actor) -> bool {
+        match self {
+            Self::Reader => actor.has(READER),
+            Self::Approver => actor.has(APPROVER),
+            Self::Layer => actor.has_layer(),
+            Self::Run => actor.runs_workflows(),
+            Self::Worker => actor.is_worker(),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reader => READER,
+            Self::Approver => APPROVER,
+            Self::Layer => "LAYER",
+            Self::Run => "run:WORKFLOW",
+            Self::Worker => "worker:QUEUE",
+        }
+    }
+}
+
+impl Access {
+    pub(crate) fn admits(self, actor: &Actor) -> bool {
+        self.0.iter().any(|role| role.is_held_by(actor)) || actor.has(ADMIN)
+    }
+
+    pub(crate) fn check(self, actor: &Actor) -> Result<()> {
+        if self.admits(actor) {
+            return Ok(());
+        }
+        let role = self.0.first().map_or(ADMIN, |role| role.name());
+        Err(Error::new(Code::MissingRole, format!("{} does not have {self}", actor.name()))
+            .with("role", role)
+            .with_hint(format!(
+                "an admin makes such a token with `jobledger token create --actor NAME --role {role}`"
+            )))
+    }
+}
+
+/// Such as "the role `reader`, or a layer's role".
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = self.0.iter().filter(|role| **role != Role::Layer);
+        let named: Vec<_> = named.map(|role| format!("`{}`", role.name())).collect();
+        match (named.join(" or ").as_str(), self.0.contains(&Role::Layer)) {
+            ("", false) => write!(f, "the role `{ADMIN}`"),
+            ("", true) => write!(f, "a layer's role"),
+            (named, false) => write!(f, "the role {named}"),
+            (named, true) => write!(f, "the role {named}, or a layer's role"),
+        }
+    }
+}
+
+impl Service {
+    /// Refuses an actor whose roles may not use the route.
+    pub(crate) fn admit(&self, actor: &Actor, route: &Route) -> Result<Admission> {
+        route.access.check(actor)?;
+        Ok(Admission(Call {
+            service: self.clone(),
+            actor: actor.clone(),
+            attachments: Attachments::default(),
+            is_large: false,
+        }))
+    }
+}
+
+impl Admission {
+    /// The same, for a request that brings its small files along.
+    pub fn with(self, attachments: Attachments) -> Self {
+        Self(Call { attachments, ..self.0 })
+    }
+
+    /// The call, if its caller may ask about all of `subjects`. It may block.
+    pub fn about(self, subjects: &[Subject]) -> Result<Call> {
+        self.0.check(subjects)?;
+        Ok(self.0)
+    }
+
+    /// Answers the request. It may block.
+    pub fn answer<R: Request>(self, request: R) -> Result<R::Reply> {
+        let call = self.about(&request.subjects())?;
+        request.answer(call)
+    }
+
+    /// The same, from a Tokio runtime.
+    pub async fn answer_async<R: Request>(self, mut request: R) -> Result<R::Reply> {
+        if !self.0.passes_at_once(&request.subjects()) {
+            let check = move |call: Call| call.check(&request.subjects()).map(|()| request);
+            request = self.0.clone().on_thread(check).await?;
+        }
+        request.answer_async(self.0).await
+    }
+
+    /// Reads and answers a large request on a thread that may block.
+    pub async fn large<T: Send + 'static>(
+        self,
+        answer: impl FnOnce(Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        Call { is_large: true, ..self.0 }.on_thread(|call| answer(Self(call))).await
+    }
+}

@@ -1,0 +1,186 @@
+//! What a request is about, and whether that is the caller's.
+//!
+//! A run is a caller's own if it was started in their name and they have the role for its workflow. A job is
+//! their own while they hold it, or if it is of such a run.
+
+use serde_json::{Map, Value};
+
+use crate::api::{Call, FinishJob};
+use crate::contract::{ADMIN, Actor, Id, Job, Lease, Phase};
+use crate::ledger::{Ledger, Listing, RunSummary};
+use crate::value::{Digest, FileRef};
+use crate::{Code, Error, Result};
+
+/// How many rows of a list are read at a time, when few of them may be kept.
+const STRIDE: usize = 256;
+
+/// Something that a request names, with what the caller wants of it.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    /// A job, to read with its history.
+    Job(&'a Id),
+    /// A job, to read as its worker may too.
+    Task(&'a Id),
+    /// A run, to read.
+    Run(&'a Id),
+    /// A job or a run, whose events are read.
+    Stream(&'a Id),
+    /// A declared workflow, to read.
+    Workflow(&'a str),
+    /// A stored file, to read.
+    File(&'a Digest),
+    /// A workflow to start.
+    Start(&'a str),
+    /// The id for a new run. If a run has it, the request goes on with that run.
+    NewRun(&'a Id),
+    /// A run to resume, fork or cancel.
+    Steer(&'a Id),
+    /// A run's inputs. Naming a file there is as good as reading it.
+    Inputs(&'a Map<String, Value>),
+    /// A job's result, likewise. Whether the caller holds the job is checked with its lease.
+    Finish(&'a FinishJob),
+}
+
+impl Call {
+    /// Refuses a caller who may not ask about one of `subjects`.
+    pub(in crate::api) fn check(&self, subjects: &[Subject]) -> Result<()> {
+        subjects.iter().try_for_each(|subject| self.check_one(self.ledger(), *subject))
+    }
+
+    /// Whether the subjects are found to pass without blocking. If not, [`Call::check`] decides.
+    pub(super) fn passes_at_once(&self, subjects: &[Subject]) -> bool {
+        subjects.iter().all(|subject| match subject {
+            _ if self.is_free_to_name(*subject) => true,
+            Subject::File(_) | Subject::Inputs(_) | Subject::Finish(_) => false,
+            _ => self.ledger().at_once(|ledger| self.check_one(ledger, *subject)).is_some(),
+        })
+    }
+
+    /// Whether the caller's roles settle it, with no look at the ledger.
+    fn is_free_to_name(&self, subject: Subject) -> bool {
+        match subject {
+            Subject::Start(_) | Subject::NewRun(_) | Subject::Steer(_) => self.actor.has(ADMIN),
+            Subject::Finish(finish) => self.actor.reads_all() || files_in(finish).is_empty(),
+            _ => self.actor.reads_all(),
+        }
+    }
+
+    fn check_one(&self, ledger: &Ledger, subject: Subject) -> Result<()> {
+        if self.is_free_to_name(subject) {
+            return Ok(());
+        }
+        let actor = &self.actor;
+        match subject {
+            Subject::Job(id) if sees_job(ledger, actor, id)? => Ok(()),
+            Subject::Task(id) if holds(ledger, actor, id)? || sees_job(ledger, actor, id)? => Ok(()),
+            Subject::Stream(id) if sees_run(ledger, actor, id)? || sees_job(ledger, actor, id)? => Ok(()),
+            Subject::Job(id) | Subject::Task(id) | Subject::Stream(id) => Err(unseen(id.unknown_job())),
+            Subject::Run(id) if sees_run(ledger, actor, id)? => Ok(()),
+            Subject::Run(id) => Err(unseen(id.unknown_run())),
+            Subject::Workflow(name) | Subject::Start(name) => actor.require_workflow(name),
+            Subject::NewRun(id) => match ledger.run(id)? {
+                Some(run) if !owns(actor, &run) => Err(id.taken()),
+                _ => Ok(()),
+            },
+            Subject::Steer(id) => match ledger.run(id)? {
+                Some(run) if owns(actor, &run) => Ok(()),
+                Some(run) if actor.reads_all() => {
+                    actor.require_workflow(&run.workflow)?;
+                    Err(not_theirs(actor, &run))
+                }
+                None if actor.reads_all() => Err(id.unknown_run()),
+                _ => Err(unseen(id.unknown_run())),
+            },
+            Subject::File(sha256) if self.may_read(sha256)? => Ok(()),
+            Subject::File(sha256) => {
+                Err(unseen(Error::new(Code::UnknownArtifact, format!("there is no artifact {sha256}"))))
+            }
+            Subject::Inputs(inputs) => {
+                let named: Vec<_> = inputs.values().flat_map(FileRef::all_in).collect();
+                self.require_readable(&named, None)
+            }
+            Subject::Finish(finish) => self.require_readable(&files_in(finish), Some(&finish.job_id)),
+        }
+    }
+}
+
+/// Whether the run is the actor's own.
+pub(in crate::api) fn owns(actor: &Actor, run: &RunSummary) -> bool {
+    Actor::same_person(&run.actor, actor.name()) && actor.require_workflow(&run.workflow).is_ok()
+}
+
+/// Whether the actor may read the run, with its jobs and its events.
+pub(in crate::api) fn sees_run(ledger: &Ledger, actor: &Actor, run_id: &Id) -> Result<bool> {
+    Ok(actor.reads_all() || ledger.run(run_id)?.is_some_and(|run| owns(actor, &run)))
+}
+
+/// Whether the job is started under a lease of the actor's.
+pub(super) fn holds(ledger: &Ledger, actor: &Actor, job_id: &Id) -> Result<bool> {
+    Ok(claimed(ledger, actor, job_id)?.is_some_and(|job| job.status.phase == Phase::Started))
+}
+
+/// The job if the actor claimed it, even if it has ended since.
+pub(super) fn claimed(ledger: &Ledger, actor: &Actor, job_id: &Id) -> Result<Option<Job>> {
+    let is_theirs = |job: &Job| Lease::of(job).is_some_and(|lease| lease.belongs_to(actor));
+    Ok(find_job(ledger, job_id)?.filter(is_theirs))
+}
+
+/// The rows of a list that `keep` accepts, up to the listing's limit. `read` gives a stretch of the list.
+pub(in crate::api) fn list_kept<T>(
+    mut listing: Listing,
+    read: impl Fn(&Listing) -> Result<Vec<T>>,
+    position: fn(&T) -> u64,
+    mut keep: impl FnMut(&T) -> Result<bool>,
+) -> Result<Vec<T>> {
+    let wanted = listing.limit.unwrap_or(usize::MAX);
+    let mut kept = Vec::new();
+    loop {
+        let rows = read(&listing)?;
+        let is_last_stretch = Some(rows.len()) != listing.limit;
+        let reached = rows.last().map(position);
+        for row in rows {
+            if kept.len() < wanted && keep(&row)? {
+                kept.push(row);
+            }
+        }
+        if is_last_stretch || kept.len() == wanted {
+            return Ok(kept);
+        }
+        listing.limit = Some(STRIDE);
+        if listing.newest_first {
+            listing.before = reached;
+        } else {
+            listing.after = reached;
+        }
+    }
+}
+
+fn sees_job(ledger: &Ledger, actor: &Actor, job_id: &Id) -> Result<bool> {
+    match find_job(ledger, job_id)?.and_then(|job| job.status.run_id) {
+        Some(run_id) => sees_run(ledger, actor, &run_id),
+        None => Ok(false),
+    }
+}
+
+fn find_job(ledger: &Ledger, job_id: &Id) -> Result<Option<Job>> {
+    match ledger.job(job_id) {
+        Err(error) if error.code() == Code::UnknownJob => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+fn files_in(finish: &FinishJob) -> Vec<FileRef> {
+    let declared = finish.files.values().chain(finish.logs.values()).cloned();
+    declared.chain(finish.output.iter().flat_map(FileRef::all_in)).collect()
+}
+
+fn unseen(error: Error) -> Error {
+    error.with_hint(
+        "`run:WORKFLOW` sees only the runs that it started, and a worker only the jobs that it holds",
+    )
+}
+
+fn not_theirs(actor: &Actor, run: &RunSummary) -> Error {
+    let message = format!("{} was started by {}, so {} cannot steer it", run.run_id, run.actor, actor.name());
+    Error::new(Code::MissingRole, message).with("role", ADMIN).with_hint("ask them, or an admin")
+}
