@@ -24,7 +24,7 @@ steps:
 
 /// Declares `task`, and queues a job of it under each id.
 fn offer(project: &Project, declaration: &str, ids: &[&str]) {
-    project.write("task.yaml", declaration);
+    project.write("task.yaml", format!("approval: not_required\n{declaration}"));
     project.ok("capability add task.yaml --reason r");
     for id in ids {
         project.ok(&format!("create {id} --capability task --reason r"));
@@ -115,7 +115,7 @@ fn a_worker_paused_past_its_lease_comes_back_and_is_refused() {
 
     finish(&served, &slow, "r.first.1", json!({"n": 13})).refuses(409, "lease-lost");
     served.ask_as(&slow, "POST /v1/jobs/r.first.1/heartbeat", "").refuses(409, "lease-lost");
-    finish(&served, &slow, "r.first.2", json!({"n": 13})).refuses(403, "not-holder");
+    finish(&served, &slow, "r.first.2", json!({"n": 13})).refuses(404, "unknown-job");
 
     let done = json!({"job_id": "r.first.2", "reason": "r", "output": {"n": 1}});
     let next = claim(&served, &quick, json!({"queue": "q", "wait": "50s", "finish": done}));
@@ -138,8 +138,8 @@ fn a_worker_touches_only_what_it_holds() {
     served.ok("start started --revision 1 --reason r");
     assert_eq!(claim(&served, &holder, json!({"queue": "q"}))["job_id"], "held");
 
-    finish(&served, &holder, "started", json!(1)).refuses(403, "missing-role");
-    served.ask_as(&holder, "POST /v1/jobs/started/heartbeat", "").refuses(409, "wrong-phase");
+    finish(&served, &holder, "started", json!(1)).refuses(404, "unknown-job");
+    served.ask_as(&holder, "POST /v1/jobs/started/heartbeat", "").refuses(404, "unknown-job");
     finish(&served, &runner, "held", json!(1)).refuses(403, "not-holder");
     let hidden = json!({"type": "finish", "job_id": "held", "reason": "r"});
     let both = json!({"commands": [{"type": "finish", "job_id": "started", "reason": "r"}, hidden]});

@@ -222,16 +222,48 @@ def test_a_made_up_manifest_makes_no_link_out_of_its_folder(ledger, tmp_path, li
         ledger.restore({**manifest, "path": "in", "type": "folder"}, tmp_path / "copy")
 
 
+def test_a_starter_reaches_only_its_own_runs(ledger, tmp_path):
+    (tmp_path / "copy.yaml").write_text("""
+inputs: {note: {type: file}}
+outputs: {copy: "${{ steps.a.files.copy }}"}
+steps: {a: {with: {note: "${{ inputs.note }}"}, run: cat note.txt note.txt > copy, files: {copy: copy}}}
+""")
+    (tmp_path / "note.txt").write_text("tide")
+    ledger.declare_workflow(tmp_path / "copy.yaml", reason="r")
+    ledger.start_run("copy", inputs={"note": tmp_path / "note.txt"}, run_id="other")
+    with jobledger.Client(ledger.url, ledger.create_token("bot", "run:copy")) as bot:
+        bot.start_run("copy", inputs={"note": tmp_path / "note.txt"}, run_id="own")
+        assert bot.read(bot.wait("own")["outputs"]["copy"]) == b"tidetide"
+        assert [run["run_id"] for run in bot.runs()] == ["own"]
+        with pytest.raises(errors.UnknownRun):
+            bot.run_status("other")
+
+
+def test_a_revocation_names_the_approval_that_was_read(ledger):
+    ledger.create("j", capability="c", reason="r")
+    read = ledger.approve("j", revision=1, reason="r")["snapshots"][-1]["position"]
+    with pytest.raises(jobledger.Error):
+        ledger.revoke("j", approval=read - 1, reason="r")
+    assert ledger.revoke("j", approval=read, reason="r")["approval"]["state"] == "revoked"
+
+
 def test_a_private_server_leaves_only_its_record(tmp_path):
     with jobledger.local(tmp_path / "new", actor="ben") as ledger:
         ledger.create("j", capability="c", reason="r")
     with jobledger.local(tmp_path / "new") as ledger:
         assert next(ledger.events("j"))["actor"] == "ben"
-        assert len(ledger.request("GET", "/v1/tokens")) == 1
+        assert ledger.request("GET", "/v1/tokens") == []
 
 
 def test_a_private_server_ends_with_a_killed_process(tmp_path):
-    script = "import jobledger, os; print(jobledger.local('.').url, flush=True); os.kill(os.getpid(), 9)"
+    # The fork keeps the server's input open, until the server's output closes.
+    script = """import jobledger, os
+ledger = jobledger.local('.')
+print(ledger.url, flush=True)
+if os.fork():
+    os.kill(os.getpid(), 9)
+ledger._server.stdout.read()
+os._exit(0)"""
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     # The server shares standard error, so this returns only once that has ended too.
     ran = subprocess.run(

@@ -23,14 +23,16 @@ steps:
 def talk(request, server, ledger):
     """Talks with an agent called `bot`. On a server its token has more roles than its layers."""
 
-    def talk(conversation, *layers, queue=None, **options):
+    def talk(conversation, *layers, queue=None, workflow=None, **options):
         arguments = ["mcp", "--actor=bot", *(f"--layer={layer}" for layer in layers)]
         arguments += [f"--queue={queue}"] if queue else []
+        arguments += [f"--workflow={workflow}"] if workflow else []
+        is_limited = layers or queue or workflow
         env = {"JOBLEDGER": str(server.folder)}
         if request.param == "url":
             env = {
                 "JOBLEDGER": server.url,
-                "JOBLEDGER_TOKEN": ledger.create_token("bot", "admin" if layers or queue else "approver"),
+                "JOBLEDGER_TOKEN": ledger.create_token("bot", "admin" if is_limited else "approver"),
             }
 
         async def main():
@@ -109,7 +111,7 @@ def test_an_agent_starts_a_run_that_only_a_person_can_approve(talk, ledger, tmp_
             jsonschema.Draft202012Validator.check_schema(tool.input_schema)
             assert "$ref" not in str(tool.input_schema)
         writers = {tool.name for tool in tools if not tool.annotations.read_only_hint}
-        assert writers == {"append_change", "create_job", "start_run", "resume_run"}
+        assert writers == {"start_run", "resume_run"}
 
         assert [workflow["name"] for workflow in (await ok(client, "list_workflows"))["items"]] == ["greet"]
         await refused(client, "start_run", "bad-input", definition={"source": WORKFLOW})
@@ -119,7 +121,7 @@ def test_an_agent_starts_a_run_that_only_a_person_can_approve(talk, ledger, tmp_
         note = (await ok(client, "run_status", run_id="r", wait=50))["outputs"]["note"]
         assert (await ok(client, "read_file", sha256=note["sha256"]))["text"] == "hello, 潮\n"
 
-    talk(conversation, "materializer")
+    talk(conversation, workflow="greet")
 
 
 def test_an_agent_does_the_jobs_of_its_own_queue(talk, ledger):

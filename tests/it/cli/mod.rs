@@ -3,6 +3,7 @@
 mod bad_input;
 mod init;
 mod mcp;
+mod names;
 mod output;
 mod reference;
 pub mod stories;

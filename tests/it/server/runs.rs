@@ -83,7 +83,7 @@ fn the_run_commands_work_through_a_server() {
 #[test]
 fn other_tokens_start_only_what_is_declared_and_are_its_authors() {
     let served = Served::new();
-    let (user, bot) = (elsewhere(&served), served.token("bot", "materializer,approver"));
+    let (user, bot) = (elsewhere(&served), served.token("bot", "run:shout,approver"));
     let refused =
         |line| assert_eq!(as_bearer(&user, &bot, line).exits(4).json()["error"]["code"], "missing-role");
     refused("run shout.yaml --input note=note.txt");
@@ -174,7 +174,7 @@ fn a_token_amends_a_runs_job_only_if_an_approver_will_see_it() {
     served
         .write("w.yaml", "steps: {free: {worker: outside}, reviewed: {worker: outside, approval: required}}");
     served.run("run w.yaml --id r").exits(5);
-    let bot = served.token("bot", "materializer");
+    let bot = served.token("bot", "materializer,approver");
     let amend = |token, job: &str| {
         let revision = served.json(&format!("status {job}"))["contract_revision"].take();
         let change = json!({"layer": "materializer", "expected_revision": revision, "reason": "r", "set": {"/settings/a": 1}});
@@ -211,7 +211,7 @@ fn no_layers_token_can_redirect_start_or_finish_a_job_of_a_run() {
     ask("offered.1/start", json!({"revision": 1})).refuses(403, "missing-role");
     served.ok("start r.offered.1 --revision 1 --reason r");
     ask("offered.1/finish", json!({"output": {"passed": true}})).refuses(403, "missing-role");
-    ask("offered.1/cancel", json!({})).is(200);
+    ask("offered.1/cancel", json!({})).refuses(403, "missing-role");
 }
 
 #[test]
@@ -256,7 +256,7 @@ fn no_run_starts_without_its_files_or_after_its_token_is_revoked() {
     served.ask("POST /v1/runs", start(&"0".repeat(64).into())).refuses(404, "unknown-artifact");
 
     let start = start(&served.ask("POST /v1/artifacts", "tides").is(201)["sha256"]).to_string();
-    let bot = served.json("token create --actor bot --role materializer");
+    let bot = served.json("token create --actor bot --role run:w,reader");
     let (token, length) = (bot["token"].as_str().unwrap(), start.len());
     let mut late = served.open(format!(
         "POST /v1/runs HTTP/1.1\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n\

@@ -160,9 +160,14 @@ class AsyncClient:
         """Refuses approval to the revision that you read."""
         return await self._act(job_id, "reject", reason, key, revision=revision)
 
-    async def revoke(self, job_id: str, *, reason: str, key: str | None = None) -> Status:
-        """Withdraws the approval of a job that has not started."""
-        return await self._act(job_id, "revoke", reason, key)
+    async def revoke(
+        self, job_id: str, *, reason: str, approval: int | None = None, key: str | None = None
+    ) -> Status:
+        """Withdraws the approval of a job that has not started.
+
+        `approval` is the `position` of the snapshot that you read. With it, a later approval is not revoked.
+        """
+        return await self._act(job_id, "revoke", reason, key, approval=approval)
 
     async def queue(self, job_id: str, *, reason: str, key: str | None = None) -> Status:
         """Queues a job, if it is approved and its needs have succeeded."""
