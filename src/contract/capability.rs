@@ -42,6 +42,12 @@ pub struct Capability {
     pub write_scope: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub workdir: Option<String>,
+    /// The files and folders of the workspace that a command may read, besides its `workdir` and `write_scope`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_scope: Vec<String>,
+    /// `false` takes the network away from a command.
+    #[serde(skip_serializing_if = "is_default")]
+    pub network: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, Env>,
     #[serde(skip_serializing_if = "is_default")]
@@ -112,6 +118,11 @@ impl Capability {
         self.approval == Some(Requirement::Required)
     }
 
+    /// Whether its command must run without the network.
+    pub fn lacks_network(&self) -> bool {
+        self.network == Some(false)
+    }
+
     /// Whether its jobs' outputs hold [`Self::EXIT_CODE`]. Any other command succeeds only with 0.
     pub(crate) fn has_exit_code(&self) -> bool {
         self.run.is_some() && !self.reports.is_empty()
@@ -133,6 +144,9 @@ impl Capability {
             > 1
         {
             return bad("it can have only one of `run`, `prompt` and `worker`".into());
+        }
+        if self.lacks_network() && self.run.is_none() {
+            return bad("`network: false` can be enforced only on a command, which has `run`".into());
         }
         if let Some((format, _)) = self.reports.iter().find(|(_, paths)| paths.as_slice().is_empty()) {
             return bad(format!("`reports` names no path for `{format}`"));

@@ -23,7 +23,7 @@ pub struct Host {
     pub workspace: Option<String>,
     pub grants: Grants,
     /// Files and folders that confined commands cannot read, besides jobledger's own keys: absolute,
-    /// under `~/`, or relative to this file.
+    /// under `~/`, or relative to this file. Each must exist.
     pub hidden: Vec<String>,
     pub limits: Limits,
     /// The models that steps may call, by name.
@@ -36,6 +36,8 @@ pub struct Host {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
+    /// Files and folders that every command may read: absolute, under `~/`, or relative to this file.
+    pub read: Vec<String>,
     /// Folders outside the workspace that a `write_scope` may name: absolute, under `~/`, or relative
     /// to this file.
     pub write: Vec<String>,

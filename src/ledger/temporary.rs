@@ -114,7 +114,14 @@ impl Drop for TempFolder {
 }
 
 impl TempKind {
-    fn prefix(self) -> &'static str {
+    /// The kind of folder that has this name, if it is one of ours.
+    pub fn of(name: &OsStr) -> Option<Self> {
+        let kinds = [Self::Jobs, Self::Backup, Self::Other];
+        kinds.into_iter().find(|kind| name.as_bytes().starts_with(kind.prefix().as_bytes()))
+    }
+
+    /// How the name of such a folder begins.
+    pub fn prefix(self) -> &'static str {
         match self {
             Self::Jobs => "jobledger-jobs-",
             Self::Backup => ".jobledger-unfinished-",
@@ -215,6 +222,5 @@ fn remove_unless_locked(folder: &Path) -> io::Result<()> {
 }
 
 fn is_temporary(name: &OsStr) -> bool {
-    let kinds = [TempKind::Jobs, TempKind::Backup, TempKind::Other];
-    kinds.iter().any(|kind| name.as_bytes().starts_with(kind.prefix().as_bytes()))
+    TempKind::of(name).is_some()
 }

@@ -205,6 +205,8 @@ impl Driver {
         if self.site.is_none() {
             self.locate(None, false).await?;
         }
+        // An earlier process may have run the step that was given a secret.
+        self.engine.runner.note_secrets(self.pinned().workflow.capabilities.values().map(|shared| &**shared));
         let driven = self.take_turns(options).await;
         let published = self.publish().await;
         driven.and(published)?;

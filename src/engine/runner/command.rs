@@ -1,10 +1,9 @@
 //! A job that is a command: what it is given, and how its end is judged.
 
 use std::{
-    collections::BTreeMap,
     ffi::{OsStr, OsString},
     fs, io,
-    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::ExitStatus,
 };
@@ -13,19 +12,16 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::collect::Places;
+use super::confine::Access;
 use super::folder::{JobFolder, restore};
 use super::process::{Capture, Exit, Line, Process};
-use super::{Attempt, Finished, Fresh, Runner, Site, Work};
-use super::{cancelled, confine, failed, outage, script, timed_out};
-use crate::contract::{Env, Failure, Program};
+use super::{Attempt, Finished, Fresh, Site, Work};
+use super::{cancelled, confine, environment, failed, outage, script, timed_out};
+use crate::contract::{Capability, Env, Failure, Program};
 use crate::value::{FileRef, Template, decode, parse_json};
 use crate::workflow::run::{Edition, with_inputs};
 use crate::{Code, Error, Result};
 
-/// The host's variables that every command receives. The last two are how `cargo` finds itself.
-const BASICS: [&str; 10] =
-    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "CARGO_HOME", "RUSTUP_HOME"];
-const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
 /// How much of each log a failure carries, as feedback.
 const FEEDBACK_BYTES: usize = 4 << 10;
 const COMPLAINT_CHARS_MAX: usize = 200;
@@ -55,13 +51,14 @@ impl Attempt {
     }
 
     fn command(&mut self, line: Line, cancel: &CancellationToken) -> Result<(), Failure> {
+        confine::require(&self.work.site, self.work.capability.lacks_network())?;
         let scopes = self.runner.writable(&self.work.site, &self.work.contract.write_scope)?;
         for scope in scopes.iter().filter(|scope| !scope.exists()) {
             fs::create_dir_all(scope)
                 .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
         }
         let folders = self.folders()?;
-        let process = self.process(&folders, &scopes)?;
+        let process = self.process(&folders, scopes)?;
         let roots = [folders.job.path().to_owned()].into_iter().chain(folders.workdir.clone()).collect();
         let places = Places::new(roots, self.work.capability.reports.values());
         if cancel.is_cancelled() {
@@ -77,7 +74,16 @@ impl Attempt {
         let program = process.argv[0].clone();
         let result = match process.run_on(line, || folders.temporary.restock()) {
             Ok(exit) => self.judge(exit, &places, cancel),
-            Err(cause) => Err(not_started(&program, &cause, &folders)),
+            Err(cause) => {
+                let mut failure = not_started(&program, &cause, &folders);
+                if cause.kind() == io::ErrorKind::PermissionDenied
+                    && let Some(confinement) = &self.confinement
+                {
+                    failure.message +=
+                        &format!(" ({})", confinement.advice_on_program(&program.to_string_lossy()));
+                }
+                Err(failure)
+            }
         };
         result.map_err(|mut failure| {
             for script in missaved {
@@ -93,7 +99,7 @@ impl Attempt {
         if let Some(folder) = &assets {
             capability.assets.iter().try_for_each(|asset| restore(&runner.0.ledger, asset, &folder.path))?;
         }
-        let workdir = capability.workdir.as_ref().map(|named| runner.reachable(&self.work.site, named));
+        let workdir = capability.workdir.as_ref().map(|named| runner.readable(&self.work.site, named));
         let workdir = workdir.transpose().map_err(|error| error.within("workdir"))?;
         if let Some(missing) = workdir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(outage(format_args!("workdir: there is no folder {}", missing.display())));
@@ -101,7 +107,7 @@ impl Attempt {
         Ok(Folders { job: self.prepare()?, temporary: runner.fresh_folder()?, assets, workdir })
     }
 
-    fn process(&mut self, folders: &Folders, scopes: &[PathBuf]) -> Result<Process, Failure> {
+    fn process(&mut self, folders: &Folders, scopes: Vec<PathBuf>) -> Result<Process, Failure> {
         let capability = self.work.capability.clone();
         let scope = std::cell::LazyCell::new(|| template_scope(folders, &self.work));
         let render = |text: &String| match text.contains("${{") {
@@ -118,19 +124,34 @@ impl Attempt {
             Some(Program::Argv(_)) | None => return Err(outage("`run` names no program")),
         };
 
-        let mut env = self.runner.environment(&folders.temporary.path);
+        let site = &self.work.site;
+        let mut env = self.runner.environment(&folders.temporary.path, !site.unconfined);
+        let mut sandbox = None;
+        if !site.unconfined {
+            let mut read = self.runner.read_scopes(site, &capability)?;
+            read.extend(folders.workdir.clone());
+            let access = Access {
+                home: folders.temporary.path.clone(),
+                folder: Some(folders.job.path().to_owned()),
+                assets: folders.assets.as_ref().map(|assets| assets.path.clone()),
+                workdir: folders.workdir.clone(),
+                read,
+                write: scopes,
+                lacks_network: capability.lacks_network(),
+                is_offline: is_offline(&capability),
+            };
+            let (confinement, built) = self.runner.confine(site, access)?;
+            env = confinement.environment(env);
+            sandbox = Some(built);
+            self.confinement = Some(confinement);
+        }
+        self.runner.note_secrets([&*capability]);
         for (name, source) in &capability.env {
             let value = match source {
                 Env::Value(text) => render(text)?,
-                Env::Host { from } => {
-                    let value = self.runner.secret(from)?;
-                    if !BASICS.contains(&from.as_str()) && !self.runner.host().grants.env.contains(from) {
-                        self.secrets.add(from, value.as_encoded_bytes());
-                    }
-                    value
-                }
+                Env::Host { from } => self.runner.secret(from)?,
             };
-            env.insert(name.into(), value);
+            environment::set(&mut env, name.into(), value);
         }
         env.insert("JOBLEDGER_KEY".into(), self.work.key.as_str().into());
         env.insert("JOBLEDGER_JOB".into(), self.work.contract.job_id.as_str().into());
@@ -138,7 +159,6 @@ impl Attempt {
             env.insert(format!("JOBLEDGER_{}", name.to_uppercase()).into(), path.into());
         }
 
-        let own = [folders.job.path(), &folders.temporary.path];
         let limits = &self.runner.host().limits;
         let mut stdin = serde_json::to_vec(&folders.job.inputs).map_err(outage)?;
         stdin.push(b'\n');
@@ -147,7 +167,7 @@ impl Attempt {
             env,
             cwd: folders.workdir.clone().unwrap_or_else(|| folders.job.path().to_owned()),
             stdin,
-            rules: self.runner.rules(&self.work.site, own.into_iter().chain(scopes.iter().map(|s| &**s)))?,
+            rules: sandbox,
             timeout: Some(self.timeout().0),
             stdout_bytes: limits.output_bytes,
             stderr_bytes: limits.log_bytes,
@@ -155,6 +175,8 @@ impl Attempt {
     }
 
     fn judge(&mut self, exit: Exit, places: &Places, cancel: &CancellationToken) -> Result<(), Failure> {
+        // Another run may have brought a secret while the command worked.
+        self.secrets = self.runner.secrets();
         let Exit { status, timed_out: is_late, stdout, stderr } = exit;
         self.record.audit.extend(status.code().map(|code| ("exit_code".into(), code.into())));
         self.record.audit.extend(status.signal().map(|signal| ("signal".into(), signal.into())));
@@ -172,7 +194,8 @@ impl Attempt {
         } else if cancel.is_cancelled() {
             Err(cancelled())
         } else {
-            self.judge_status(status, &stdout, places).map_err(|failure| self.explain(failure, &stderr))
+            self.judge_status(status, &stdout, places)
+                .map_err(|failure| self.explain(failure, &stdout, &stderr))
         };
 
         if result.is_err() && self.outcome.files.is_empty() {
@@ -219,16 +242,22 @@ impl Attempt {
     }
 
     /// Adds what the command last complained of, which is usually the cause.
-    fn explain(&self, mut failure: Failure, stderr: &[u8]) -> Failure {
-        let complaints = feedback([&[], stderr]);
-        if let Some(last) = complaints.lines().next_back() {
-            failure.message += &format!(": {:.COMPLAINT_CHARS_MAX$}", last.trim());
+    fn explain(&self, mut failure: Failure, stdout: &[u8], stderr: &[u8]) -> Failure {
+        let complaints = anstream::adapter::strip_str(&feedback([&[], stderr])).to_string();
+        // The JVM announces the options that give it a home and a temporary folder.
+        let last = complaints
+            .lines()
+            .map(str::trim)
+            .rfind(|line| !line.is_empty() && !line.starts_with("Picked up JAVA_"));
+        if let Some(last) = last {
+            failure.message += &format!(": {last:.COMPLAINT_CHARS_MAX$}");
         }
-        if !self.work.site.unconfined && complaints.contains("Permission denied") {
-            failure.message +=
-                " (a step may write only in its own folder and its `write_scope`, and reads no hidden file)";
+        let logs = anstream::adapter::strip_str(&feedback([stdout, stderr])).to_string();
+        if let Some(advice) = self.confinement.as_ref().and_then(|confinement| confinement.explain(&logs)) {
+            failure.message += &format!(" ({advice})");
+            return failure;
         }
-        let lacks_file = complaints.lines().next_back().is_some_and(|last| {
+        let lacks_file = last.is_some_and(|last| {
             last.contains("No such file") || last.contains(" ./") && last.ends_with("not found")
         });
         if lacks_file && self.work.capability.workdir.is_none() {
@@ -257,42 +286,23 @@ impl Attempt {
     }
 }
 
-impl Runner {
-    /// The variables that every command starts from.
-    pub(super) fn environment(&self, temporary: &Path) -> BTreeMap<OsString, OsString> {
-        let mut env = BTreeMap::from([("PATH".into(), PATH_DEFAULT.into())]);
-        let passed = BASICS.into_iter().chain(self.host().grants.env.iter().map(String::as_str));
-        let passed = passed.filter(|name| !crate::ledger::opens_database(name.as_ref()));
-        env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
-        env.insert("TMPDIR".into(), temporary.into());
-        // The usual cache, under the home folder, is not writable.
-        env.entry("XDG_CACHE_HOME".into()).or_insert_with(|| temporary.join(".cache").into());
-        env
-    }
-
-    pub(super) fn rules<'p>(
-        &self,
-        site: &Site,
-        writable: impl Iterator<Item = &'p Path>,
-    ) -> Result<Option<OwnedFd>> {
-        if site.unconfined {
-            return Ok(None);
-        }
-        let shared_memory = Some(Path::new("/dev/shm")).filter(|folder| {
-            !site.workspace.starts_with(folder)
-                && self.0.machine.exposed_by(folder, site).is_none()
-                && folder.symlink_metadata().is_ok_and(|facts| facts.is_dir())
-        });
-        confine::rules(writable.chain(shared_memory), &self.0.machine.hidden()).map(Some)
-    }
-}
-
 impl Folders {
     /// Each is both `${{ name }}` and `$JOBLEDGER_NAME`.
     fn named<'s>(&'s self, site: &'s Site) -> impl Iterator<Item = (&'static str, &'s Path)> {
         let assets = self.assets.as_ref().map(|assets| ("assets", &*assets.path));
         [("workspace", &*site.workspace), ("folder", self.job.path())].into_iter().chain(assets)
     }
+}
+
+/// Whether the command has no network, or tells a tool not to use it.
+fn is_offline(capability: &Capability) -> bool {
+    let says_so = |text: &String| text.contains("--offline");
+    capability.lacks_network()
+        || match &capability.run {
+            Some(Program::Shell(script)) => says_so(script),
+            Some(Program::Argv(words)) => words.iter().any(says_so),
+            None => false,
+        }
 }
 
 fn not_started(program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure {

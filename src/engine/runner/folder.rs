@@ -26,7 +26,7 @@ pub(crate) struct JobFolder {
 /// Where a job's files go, and its inputs and scope with those paths.
 pub(crate) struct Layout {
     pub inputs: Map<String, Value>,
-    scope: Map<String, Value>,
+    pub scope: Map<String, Value>,
     pub files: Vec<FileRef>,
 }
 

@@ -5,6 +5,7 @@
 mod collect;
 mod command;
 mod confine;
+mod environment;
 mod folder;
 mod function;
 mod preflight;
@@ -22,7 +23,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     fmt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Instant,
 };
 
@@ -57,6 +58,13 @@ struct Shared {
     functions: RwLock<HashMap<String, function::Function>>,
     /// Made when a job first needs a folder.
     scratch: Mutex<Option<Arc<Scratch>>>,
+    /// Made when a command is first confined.
+    survey: Mutex<Option<Arc<confine::Survey>>>,
+    can_cover: OnceLock<bool>,
+    /// What git must read outside each checkout that is open.
+    borrowed: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
+    /// Every secret that a run on this runner uses.
+    secrets: Mutex<Secrets>,
 }
 
 /// Where a run's commands work, and whether they are confined.
@@ -64,7 +72,7 @@ struct Shared {
 pub struct Site {
     /// The user's own folder, as an absolute path without symlinks.
     pub workspace: PathBuf,
-    /// Lets commands write wherever the user can.
+    /// Lets commands read and write wherever the user can.
     pub unconfined: bool,
 }
 
@@ -103,6 +111,8 @@ struct Attempt {
     work: Work,
     began: Instant,
     secrets: Secrets,
+    /// Set once a command has been confined.
+    confinement: Option<confine::Confinement>,
     record: Record,
     outcome: Outcome,
     attachments: Attachments,
@@ -129,8 +139,19 @@ impl Runner {
     pub fn with_host(ledger: Ledger, host: Host) -> Result<Self> {
         let machine = preflight::Machine::survey(&ledger, &host)?;
         let models = host.models()?;
-        let (functions, scratch) = Default::default();
-        let runner = Self(Arc::new(Shared { ledger, host, machine, models, functions, scratch }));
+        let runner = Self(Arc::new(Shared {
+            ledger,
+            host,
+            machine,
+            models,
+            functions: RwLock::default(),
+            scratch: Mutex::default(),
+            survey: Mutex::default(),
+            can_cover: OnceLock::new(),
+            borrowed: Mutex::default(),
+            secrets: Mutex::default(),
+        }));
+        runner.note_host_secrets();
         runner.register_blocking(crate::workflow::TRACEABILITY_WORKER, traceability::trace);
         Ok(runner)
     }
@@ -163,7 +184,8 @@ impl Runner {
             runner: self.clone(),
             work,
             began: Instant::now(),
-            secrets: Secrets::default(),
+            secrets: self.secrets(),
+            confinement: None,
             record: Record::default(),
             outcome: Outcome::default(),
             attachments: Attachments::default(),

@@ -4,54 +4,115 @@ use std::{
     ffi::{CStr, OsString},
     fs, io,
     path::{Component, Path, PathBuf},
-    sync::OnceLock,
 };
 
 use serde_json::{Map, Value};
 
-use super::{Runner, Site, confine, worktree::WORKTREES};
+use super::confine::{self, Reason, Withheld};
+use super::{Runner, Site, worktree::WORKTREES};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
-use crate::ledger::{Ledger, key_files, opens_database};
+use crate::ledger::{Ledger, TempKind, key_files, opens_database};
 use crate::{Code, Error, Result};
 
 /// What a runner learns of its machine once.
 pub(super) struct Machine {
     name: String,
     ledger_folder: PathBuf,
+    /// The folder that holds the ledger and the settings file.
+    pub root: PathBuf,
     pub workspace: PathBuf,
-    /// The ledger and the settings file, both where they are named and where any links lead.
-    guarded: Vec<PathBuf>,
-    granted: Vec<PathBuf>,
+    /// The system's temporary folder.
+    pub temporary: PathBuf,
+    /// The ledger and the settings file, both where they are named and where any links lead, and the folders
+    /// of jobs.
+    guarded: Vec<Withheld>,
+    /// What `grants.write` names.
+    pub granted: Vec<PathBuf>,
+    /// What `grants.read` names.
+    pub readable: Vec<PathBuf>,
+    /// What `hidden` names, as absolute paths that may hold links.
     hidden: Vec<PathBuf>,
-    can_confine: OnceLock<Result<()>>,
 }
 
 impl Machine {
     pub(super) fn survey(ledger: &Ledger, host: &Host) -> Result<Self> {
         let (root, ledger_folder) = (resolve(ledger.root())?, resolve(ledger.folder())?);
-        let parts = fs::read_dir(&ledger_folder).into_iter().flatten().flatten();
-        let parts = parts.filter(|part| part.file_name() != WORKTREES).map(|part| part.path());
+        let mut guarded = vec![Withheld::new(&ledger_folder, Reason::Ledger)];
+        for part in fs::read_dir(&ledger_folder).into_iter().flatten().flatten() {
+            if part.file_name() != WORKTREES
+                && let Ok(real) = part.path().canonicalize()
+                && !real.starts_with(&ledger_folder)
+            {
+                guarded.push(Withheld::new(real, Reason::Ledger));
+            }
+        }
         let settings = root.join(Host::FILE);
-        let linked = parts.chain([settings.clone()]).filter_map(|path| path.canonicalize().ok());
-        let guarded = [ledger_folder.clone(), settings].into_iter().chain(linked).collect();
-        let granted = host.grants.write.iter().map(|grant| locate(grant, &root)).collect::<Result<_>>()?;
-        let hidden = host.hidden.iter().map(|named| locate(named, &root)).collect::<Result<_>>()?;
-        let workspace = locate(host.workspace.as_deref().unwrap_or_default(), &root)?;
+        guarded.extend(settings.canonicalize().ok().map(|real| Withheld::new(real, Reason::Settings)));
+        guarded.push(Withheld::new(settings, Reason::Settings));
+        // No folder has just this name. It stands for those of all runners, whenever they are made.
+        let temporary = resolve(&std::env::temp_dir())?;
+        guarded.push(Withheld::new(temporary.join(TempKind::Jobs.prefix()), Reason::Jobs));
+
+        let locate_all =
+            |names: &[String]| names.iter().map(|named| locate(named, &root)).collect::<Result<_>>();
         Ok(Self {
             name: host_name(),
             ledger_folder,
-            workspace,
+            workspace: locate(host.workspace.as_deref().unwrap_or_default(), &root)?,
+            temporary,
             guarded,
-            granted,
-            hidden,
-            can_confine: OnceLock::new(),
+            granted: locate_all(&host.grants.write)?,
+            readable: locate_all(&host.grants.read)?,
+            hidden: host.hidden.iter().map(|named| expand(named, &root)).collect(),
+            root,
         })
     }
 
-    /// What no step may read, where it really is. A key can be made at any time, so each job asks again.
-    pub(super) fn hidden(&self) -> Vec<PathBuf> {
-        key_files::all().iter().chain(&self.hidden).filter_map(|path| path.canonicalize().ok()).collect()
+    /// What no step may read, whatever it is granted. A key can be made at any time, so it need not exist.
+    pub(super) fn protected(&self) -> Result<Vec<Withheld>> {
+        let mut protected = self.unchangeable();
+        protected.extend(self.hidden()?.into_iter().map(|path| Withheld::new(path, Reason::Hidden)));
+        Ok(protected)
+    }
+
+    /// The keys and the hidden paths, which tell cheaply whether [`Self::protected`] has changed.
+    pub(super) fn changing_paths(&self) -> Result<Vec<PathBuf>> {
+        Ok([key_files::all(), self.hidden()?].concat())
+    }
+
+    /// Refuses a grant that names something `protected`.
+    pub(super) fn check_read_grants(&self, protected: &[Withheld]) -> Result<()> {
+        self.readable.iter().try_for_each(|grant| {
+            require_unprotected(grant, protected).map_err(|error| error.within("grants.read"))
+        })
+    }
+
+    /// What no write scope may overlap.
+    fn unchangeable(&self) -> Vec<Withheld> {
+        let mut paths = self.guarded.clone();
+        for key in key_files::all() {
+            // Replacing a link on the way to a key would change the key too.
+            let links = key.ancestors().filter(|path| path.is_symlink());
+            let links = links.filter_map(|link| Some(resolve(link.parent()?).ok()?.join(link.file_name()?)));
+            paths.extend(resolve(&key).into_iter().chain(links).map(|path| Withheld::new(path, Reason::Key)));
+        }
+        paths
+    }
+
+    /// Where the hidden paths lead. One that leads nowhere is mistyped or was moved, and hides nothing.
+    fn hidden(&self) -> Result<Vec<PathBuf>> {
+        let find = |path: &PathBuf| {
+            path.canonicalize().map_err(|cause| {
+                let hint = format!(
+                    "correct or remove it in {}; a relative path starts from that file's folder",
+                    self.root.join(Host::FILE).display()
+                );
+                Error::new(Code::NotGranted, format!("hidden: cannot find {}: {cause}", path.display()))
+                    .with_hint(hint)
+            })
+        };
+        self.hidden.iter().map(find).collect()
     }
 
     pub(super) fn worktrees(&self) -> PathBuf {
@@ -59,18 +120,23 @@ impl Machine {
     }
 
     /// The top of the run's own checkout, if the workspace is in one.
-    fn checkout_of<'s>(&self, site: &'s Site) -> Option<&'s Path> {
+    pub(super) fn checkout_of<'s>(&self, site: &'s Site) -> Option<&'s Path> {
         let worktrees = self.worktrees();
         site.workspace.ancestors().find(|folder| folder.parent() == Some(&worktrees))
     }
 
-    /// The part of the ledger, or the settings file, that a right to write in `folder` would expose.
-    pub(super) fn exposed_by(&self, folder: &Path, site: &Site) -> Option<&Path> {
-        if self.checkout_of(site).is_some_and(|checkout| folder.starts_with(checkout)) {
+    fn is_in_checkout(&self, path: &Path, site: &Site) -> bool {
+        self.checkout_of(site).is_some_and(|checkout| path.starts_with(checkout))
+    }
+
+    /// The ledger, settings file, key or job folders that a right to write in `folder` would expose.
+    fn exposed_by(&self, folder: &Path, site: &Site) -> Option<Withheld> {
+        if self.is_in_checkout(folder, site) {
             return None;
         }
-        let overlaps = |guarded: &&PathBuf| guarded.starts_with(folder) || folder.starts_with(guarded);
-        self.guarded.iter().find(overlaps).map(PathBuf::as_path)
+        let overlaps =
+            |guarded: &Withheld| guarded.path.starts_with(folder) || folder.starts_with(&guarded.path);
+        self.unchangeable().into_iter().find(overlaps).or_else(|| confine::enclosing(folder))
     }
 }
 
@@ -94,8 +160,10 @@ impl Runner {
                 }
             }
             self.writable(site, write_scope)?;
+            self.read_scopes(site, capability)?;
+            confine::require(site, capability.lacks_network())?;
             if !site.unconfined {
-                machine.can_confine.get_or_init(|| confine::rules([], &[]).map(drop)).clone()?;
+                machine.hidden()?;
                 sandbox = "landlock";
             }
             launch.insert("workspace".into(), site.workspace.to_string_lossy().into());
@@ -115,29 +183,79 @@ impl Runner {
             ));
         }
         let admit = |scope: &String| {
-            let folder = self.reachable(site, scope).map_err(|error| error.within("write_scope"))?;
-            let Some(guarded) = self.0.machine.exposed_by(&folder, site) else {
+            let folder =
+                self.reachable(site, scope, "write", &[]).map_err(|error| error.within("write_scope"))?;
+            let Some(Withheld { path, reason }) = self.0.machine.exposed_by(&folder, site) else {
+                self.require_usable(site, &folder).map_err(|error| error.within("write_scope"))?;
                 return check_not_a_new_file(scope, &folder).map(|()| folder);
             };
-            let message = format!("write_scope: `{scope}` would let the step change {}", guarded.display());
-            Err(Error::new(Code::NotGranted, message).with_hint(
-                "name the folders that the step changes, or give the run its own checkout with `worktree: true` or --worktree",
-            ))
+            let exposed = if reason == Reason::Jobs { path.parent().unwrap_or(&path) } else { &path };
+            let message = format!(
+                "write_scope: `{scope}` would let the step change {}, which {}",
+                exposed.display(),
+                reason.text()
+            );
+            let mut hint = "name the folders that the step changes".to_owned();
+            if folder == site.workspace {
+                hint += ", or give the run its own checkout with `worktree: true` or --worktree";
+            }
+            Err(Error::new(Code::NotGranted, message).with_hint(hint))
         };
         // In a run's own checkout, a step that may edit may also commit.
         let checkout = self.0.machine.checkout_of(site).filter(|_| !write_scope.is_empty());
         write_scope.iter().map(admit).chain(checkout.map(|top| Ok(top.join(".git")))).collect()
     }
 
-    /// Where `named` leads, if that is in the workspace or in a granted folder.
-    pub(super) fn reachable(&self, site: &Site, named: &str) -> Result<PathBuf> {
+    /// Where the step's `read_scope` really leads.
+    pub(super) fn read_scopes(&self, site: &Site, capability: &Capability) -> Result<Vec<PathBuf>> {
+        let admit = |scope: &String| {
+            let path = self.readable(site, scope)?;
+            if !path.exists() {
+                return Err(Error::new(Code::NotGranted, format!("there is no {}", path.display()))
+                    .with_hint("create it, or correct the path, which starts from the workspace"));
+            }
+            Ok(path)
+        };
+        capability
+            .read_scope
+            .iter()
+            .map(|scope| admit(scope).map_err(|error| error.within("read_scope")))
+            .collect()
+    }
+
+    /// Where `named` leads, if a step may ask to read there.
+    pub(super) fn readable(&self, site: &Site, named: &str) -> Result<PathBuf> {
+        let path = self.reachable(site, named, "read", &self.0.machine.readable)?;
+        self.require_usable(site, &path)?;
+        Ok(path)
+    }
+
+    /// Where `named` leads, if that is in the workspace, in a folder under `grants.write`, or in one of `also`.
+    fn reachable(&self, site: &Site, named: &str, grant: &str, also: &[PathBuf]) -> Result<PathBuf> {
         let folder = locate(named, &site.workspace)?;
-        if self.0.machine.granted.iter().chain([&site.workspace]).any(|open| folder.starts_with(open)) {
+        if self
+            .0
+            .machine
+            .granted
+            .iter()
+            .chain(also)
+            .chain([&site.workspace])
+            .any(|open| folder.starts_with(open))
+        {
             return Ok(folder);
         }
         let message = format!("`{named}` is outside the workspace, at {}", folder.display());
-        let hint = format!("to allow it, list that folder under `grants.write` in {}", Host::FILE);
+        let hint = format!("to allow it, list that folder under `grants.{grant}` in {}", Host::FILE);
         Err(Error::new(Code::NotGranted, message).with_hint(hint))
+    }
+
+    /// Refuses a confined step a scope that lies in something protected.
+    fn require_usable(&self, site: &Site, scope: &Path) -> Result<()> {
+        let machine = &self.0.machine;
+        if site.unconfined || machine.is_in_checkout(scope, site) {
+            return Ok(());
+        }
+        require_unprotected(scope, &machine.protected()?)
     }
 
     pub(super) fn secret(&self, name: &str) -> Result<OsString> {
@@ -170,6 +288,13 @@ impl Runner {
     }
 }
 
+fn require_unprotected(path: &Path, protected: &[Withheld]) -> Result<()> {
+    let around = protected.iter().find(|withheld| path.starts_with(&withheld.path)).cloned();
+    let Some(Withheld { reason, .. }) = around.or_else(|| confine::enclosing(path)) else { return Ok(()) };
+    let message = format!("no step may use {}, which {}", path.display(), reason.text());
+    Err(Error::new(Code::NotGranted, message).with_hint("name another file or folder"))
+}
+
 /// A missing scope is made as a folder, which would then stand in the way of a file of that name.
 fn check_not_a_new_file(scope: &str, real: &Path) -> Result<()> {
     if scope.ends_with('/') || Path::new(scope).extension().is_none() || real.exists() {
@@ -181,14 +306,18 @@ fn check_not_a_new_file(scope: &str, real: &Path) -> Result<()> {
 
 /// The real place of a path that is absolute, under `~/`, or relative to `base`.
 fn locate(named: &str, base: &Path) -> Result<PathBuf> {
+    resolve(&expand(named, base))
+}
+
+fn expand(named: &str, base: &Path) -> PathBuf {
     match Path::new(named).strip_prefix("~").ok().zip(std::env::home_dir()) {
-        Some((rest, home)) => resolve(&home.join(rest)),
-        None => resolve(&base.join(named)),
+        Some((rest, home)) => home.join(rest),
+        None => base.join(named),
     }
 }
 
 /// A path without links or dots. Its last parts need not exist yet.
-fn resolve(path: &Path) -> Result<PathBuf> {
+pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
     let unresolved = |cause| Error::io(format_args!("resolve {}", path.display()), cause);
     let mut real = PathBuf::new();
     for part in std::path::absolute(path).map_err(unresolved)?.components() {

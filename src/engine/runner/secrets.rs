@@ -1,22 +1,70 @@
-//! Keeps the values of a job's secrets out of everything that is stored.
+//! Keeps the values of secrets out of everything that is stored.
+//!
+//! One job can leave a secret where another prints it, so a runner hides all that it knows of in every job.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use memchr::memmem;
 use serde_json::Value;
 
+use super::Runner;
 use super::process::Capture;
+use crate::contract::{Capability, Env};
 
 /// A shorter value, such as `1` or `true`, would match ordinary text.
 const SECRET_BYTES_MIN: usize = 6;
+/// A shorter key is a placeholder such as `ollama`, or a test's password such as `postgres`.
+const KEY_BYTES_MIN: usize = 12;
 
 /// The spellings to look for, longest first, each with the name of its variable.
-#[derive(Default)]
-pub(super) struct Secrets(Vec<(String, Vec<u8>)>);
+#[derive(Clone, Default)]
+pub(super) struct Secrets(Arc<Vec<(String, Vec<u8>)>>);
+
+impl Runner {
+    /// Hides the secrets that `capabilities` are given, in every job from here on.
+    pub(in crate::engine) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
+        for source in capabilities.into_iter().flat_map(|capability| capability.env.values()) {
+            if let Env::Host { from } = source {
+                self.note_secret(from, SECRET_BYTES_MIN);
+            }
+        }
+    }
+
+    /// Hides the secrets that the host lists, and the engine's own keys.
+    pub(super) fn note_host_secrets(&self) {
+        for name in self.host().grants.secrets.iter().flatten() {
+            self.note_secret(name, SECRET_BYTES_MIN);
+        }
+        for (name, _) in self.models().keys() {
+            self.note_secret(name, KEY_BYTES_MIN);
+        }
+        for name in ["JOBLEDGER_TOKEN", "PGPASSWORD"] {
+            self.note_secret(name, KEY_BYTES_MIN);
+        }
+    }
+
+    /// The secrets noted so far.
+    pub(super) fn secrets(&self) -> Secrets {
+        self.0.secrets.lock().clone()
+    }
+
+    fn note_secret(&self, name: &str, bytes_min: usize) {
+        if let Some(value) = std::env::var_os(name)
+            && value.len() >= bytes_min
+            && !self.is_shared(name, &value)
+        {
+            self.0.secrets.lock().add(name, value.as_encoded_bytes());
+        }
+    }
+}
 
 impl Secrets {
     /// Adds a value as it is, line by line, and as JSON and XML write it.
     pub(super) fn add(&mut self, name: &str, value: &[u8]) {
+        if self.0.iter().any(|(_, spelling)| spelling == value) {
+            return;
+        }
         let mut spellings = vec![value.to_vec()];
         spellings.extend(value.split(|byte| *byte == b'\n').map(|line| line.trim_ascii().to_vec()));
         if let Ok(text) = str::from_utf8(value) {
@@ -26,9 +74,10 @@ impl Secrets {
             spellings.push(quick_xml::escape::partial_escape(text).as_bytes().into());
         }
         spellings.retain(|spelling| spelling.len() >= SECRET_BYTES_MIN);
-        self.0.extend(spellings.into_iter().map(|spelling| (name.to_owned(), spelling)));
-        self.0.sort_by(|(_, a), (_, b)| b.len().cmp(&a.len()).then(a.cmp(b)));
-        self.0.dedup_by(|(_, a), (_, b)| a == b);
+        let known = Arc::make_mut(&mut self.0);
+        known.extend(spellings.into_iter().map(|spelling| (name.to_owned(), spelling)));
+        known.sort_by(|(_, a), (_, b)| b.len().cmp(&a.len()).then(a.cmp(b)));
+        known.dedup_by(|(_, a), (_, b)| a == b);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -36,7 +85,7 @@ impl Secrets {
     }
 
     pub(super) fn hide(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        for (name, spelling) in &self.0 {
+        for (name, spelling) in self.0.iter() {
             let (mut hidden, mut copied) = (Vec::new(), 0);
             for start in memmem::find_iter(&bytes, spelling) {
                 hidden.extend_from_slice(&bytes[copied..start]);

@@ -2,10 +2,11 @@
 
 use std::{
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use super::collect::{Places, unreadable};
+use super::confine::Withheld;
 use super::{Attempt, failed};
 use crate::contract::Failure;
 use crate::value::FileRef;
@@ -25,12 +26,12 @@ impl Attempt {
 
     /// The engine can read what a confined command cannot, and every token can read what it stores.
     pub(super) fn require_unhidden(&self, real: &Path) -> Result<(), String> {
-        if self.work.site.unconfined || self.work.capability.workdir.is_none() {
-            return Ok(());
+        match self.confinement.as_ref().and_then(|confinement| confinement.given_away_by(real)) {
+            Some(Withheld { path, reason }) => {
+                Err(format!("would give away {}, which {}", path.display(), reason.text()))
+            }
+            None => Ok(()),
         }
-        let overlaps = |hidden: &PathBuf| hidden.starts_with(real) || real.starts_with(hidden);
-        let found = self.runner.0.machine.hidden().into_iter().find(overlaps);
-        found.map_or(Ok(()), |hidden| Err(format!("would give away {}, which is hidden", hidden.display())))
     }
 
     /// Refuses what must not be stored. A secret is not cut out, since that would quietly damage the file.

@@ -139,6 +139,10 @@ impl Loader<'_> {
             let message = format!("`{}` requires approval, and a step cannot remove that", base.name);
             refuse(place.at("approval"), message, "remove `approval`");
         }
+        if base.lacks_network() && written.network == Some(true) {
+            let message = format!("`{}` has no network, and a step cannot give it one", base.name);
+            refuse(place.at("network"), message, "remove `network`");
+        }
         match &written.run {
             Some(Command::Shell(text)) if text.contains("${{") => refuse(
                 place.at("run").near("${{"),
@@ -176,6 +180,7 @@ impl Loader<'_> {
             );
         }
         let scopes = written.write_scope.as_slice().iter().map(|path| ("write_scope", path));
+        let scopes = scopes.chain(written.read_scope.as_slice().iter().map(|path| ("read_scope", path)));
         let fixed = paths.chain(scopes).chain(written.workdir.iter().map(|path| ("workdir", path)));
         for (key, path) in fixed.filter(|(_, path)| path.contains("${{")) {
             refuse(
@@ -297,6 +302,10 @@ fn add_plain(capability: &mut Capability, written: Declaration) {
     capability.files.extend(written.files);
     capability.reports.extend(written.reports);
     capability.write_scope.extend_from_slice(written.write_scope.as_slice());
+    capability.read_scope.extend_from_slice(written.read_scope.as_slice());
+    if !capability.lacks_network() {
+        capability.network = written.network.or(capability.network);
+    }
     capability.workdir = written.workdir.or(capability.workdir.take());
     capability.env.extend(variables(written.env.as_ref()));
     if !capability.needs_approval() {

@@ -126,7 +126,13 @@ pub(super) struct Declaration {
     /// The folders of the workspace that a job may change.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) write_scope: Names,
-    /// Runs the command in this folder of the workspace.
+    /// The files and folders of the workspace that a command may read, besides its `workdir` and `write_scope`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) read_scope: Names,
+    /// `false` takes the network away from a command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) network: Option<bool>,
+    /// Runs the command in this folder of the workspace, which it may read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) workdir: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

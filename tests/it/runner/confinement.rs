@@ -35,7 +35,7 @@ async fn a_command_cannot_change_the_rest_of_the_workspace_unless_unconfined() {
         "ln jobledger.yaml out/hard",
         "ln -s ../jobledger.yaml out/soft && echo x > out/soft",
     ];
-    desk.assert_fails(&step("LC_ALL=C touch new"), "Permission denied (a step may write only").await;
+    desk.assert_fails(&step("LC_ALL=C touch new"), "writes only in its `write_scope`").await;
     for script in scripts {
         desk.assert_fails(&step(script), "exited with status").await;
     }
@@ -99,17 +99,17 @@ fn a_command_cannot_read_the_engines_environment_unless_unconfined() {
 fn a_command_cannot_read_the_signing_keys_or_what_the_host_hides() {
     let mut project = Project::new();
     let config = project.path().join("config").display().to_string();
-    project.env.extend([("XDG_CONFIG_HOME", config), ("JOBLEDGER_SIGNING_KEY", "out/named.key".into())]);
+    project.env.extend([("XDG_CONFIG_HOME", config), ("JOBLEDGER_SIGNING_KEY", "keys/named.key".into())]);
     project.ok("keygen");
-    project.ok("keygen out/named.key");
-    project.write("jobledger.yaml", "hidden: [private, absent]");
+    project.ok("keygen keys/named.key");
+    project.write("jobledger.yaml", "hidden: [private]");
     project.write("private/deep/file", "PRIVATE+KEY");
     let script = "set -e; echo own > own; cat own $JOBLEDGER_WORKSPACE/config/jobledger/signing.key.pub
-        cd $JOBLEDGER_WORKSPACE; mkdir -p dist/in; ln out/named.key dist/in/ || true
-        cat config/jobledger/signing.key out/named.key private/deep/file dist/in/* || true";
+        cd $JOBLEDGER_WORKSPACE; mkdir -p dist/in; ln keys/named.key dist/in/ || true
+        cat config/jobledger/signing.key keys/named.key private/deep/file dist/in/* || true";
     project.write(
         "look.json",
-        json!({"steps": {"look": {"run": script, "write_scope": ["out", "dist"]}}}).to_string(),
+        json!({"steps": {"look": {"run": script, "read_scope": ".", "write_scope": "dist"}}}).to_string(),
     );
     for (options, found) in [("", 0), ("--unconfined", 4)] {
         let ran = project.json(&format!("run look.json {options}"));

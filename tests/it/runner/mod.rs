@@ -8,7 +8,13 @@ mod functions;
 mod models;
 #[cfg(target_os = "linux")]
 mod processes;
+#[cfg(target_os = "linux")]
+mod reaching;
+#[cfg(target_os = "linux")]
+mod reading;
 mod tools;
+#[cfg(target_os = "linux")]
+mod user;
 mod worktrees;
 
 use std::{fs, path::PathBuf, sync::Arc};
@@ -21,6 +27,8 @@ use jobledger::workflow::run::Edition;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
+#[cfg(target_os = "linux")]
+use user::User;
 
 /// A workspace with a ledger and a runner.
 struct Desk {

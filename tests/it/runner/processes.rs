@@ -37,7 +37,7 @@ fn survivors(workspace: &Path) -> usize {
 #[tokio::test]
 async fn a_normal_exit_ends_what_the_command_left_running() {
     let desk = Desk::new();
-    assert_eq!(desk.output(&breeding("echo done"), json!({})).await["text"], "done\n");
+    assert_eq!(desk.output(&breeding("echo done"), json!({})).await["text"], "done");
     assert_eq!(survivors(desk.dir.path()), 0);
 }
 

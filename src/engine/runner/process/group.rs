@@ -29,7 +29,7 @@ pub(in crate::engine::runner) fn await_writers(_: &Path) {}
 impl Keeper {
     pub(super) fn start(
         program: &Path,
-        process: &Process,
+        process: &mut Process,
         [stdin, stdout, stderr]: [OwnedFd; 3],
         line: UnixStream,
     ) -> io::Result<Self> {

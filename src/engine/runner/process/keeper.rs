@@ -29,7 +29,7 @@ use std::{
 use rustix::fs::{MemfdFlags, Mode, OFlags, RawDir};
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 
-use super::Process;
+use super::{Process, Sandbox};
 
 /// The time between SIGTERM and SIGKILL, for a tool to remove its lock files.
 const GRACE: Duration = Duration::from_secs(2);
@@ -37,9 +37,6 @@ const STACK_BYTES: usize = 48 << 10;
 const NO_STATUS: i32 = -1;
 /// Waits also for a child that sends no signal when it ends.
 const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
-/// What a confined command keeps of root's powers, to treat files and users as root does anywhere:
-/// CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE and NET_RAW.
-const CAPABILITIES_KEPT: u32 = 0b1111_1011 | (1 << 10) | (1 << 13);
 
 /// A running keeper. It stays on the thread that started it.
 pub(super) struct Keeper {
@@ -56,7 +53,9 @@ struct Plan {
     env: Strings,
     streams: [RawFd; 3],
     line: RawFd,
-    rules: Option<RawFd>,
+    sandbox: Option<Sandbox>,
+    /// The line and the sandbox's files, in ascending order.
+    kept_files: Vec<RawFd>,
     /// The keeper's stack, and the command's until it executes. Only their capacity is used.
     stacks: [Vec<u8>; 2],
     command: AtomicI32,
@@ -95,10 +94,14 @@ pub(in crate::engine::runner) fn await_writers(program: &Path) {
 impl Keeper {
     pub(super) fn start(
         program: &Path,
-        process: &Process,
+        process: &mut Process,
         streams: [OwnedFd; 3],
         line: UnixStream,
     ) -> io::Result<Self> {
+        let sandbox = process.rules.take();
+        let mut kept_files: Vec<_> =
+            sandbox.iter().flat_map(Sandbox::files).chain([line.as_raw_fd()]).collect();
+        kept_files.sort_unstable();
         let variables = process
             .env
             .iter()
@@ -110,7 +113,8 @@ impl Keeper {
             env: Strings::new(variables)?,
             streams: streams.each_ref().map(AsRawFd::as_raw_fd),
             line: line.as_raw_fd(),
-            rules: process.rules.as_ref().map(AsRawFd::as_raw_fd),
+            sandbox,
+            kept_files,
             stacks: [(); 2].map(|()| Vec::with_capacity(STACK_BYTES)),
             command: AtomicI32::new(0),
             status: AtomicI32::new(NO_STATUS),
@@ -210,7 +214,7 @@ extern "C" fn keep(memory: *mut c_void) -> c_int {
                 return plan.refuse();
             }
         }
-        close_all_but(plan.line, plan.rules.unwrap_or(plan.line));
+        close_all_but(&plan.kept_files);
 
         let mut endings = mem::zeroed();
         libc::sigaddset(&mut endings, libc::SIGCHLD);
@@ -235,13 +239,12 @@ extern "C" fn execute(memory: *mut c_void) -> c_int {
     // SAFETY: `memory` is the plan, whose lists of strings end with null.
     unsafe {
         let plan = &*memory.cast::<Plan>();
-        let confine = |rules: RawFd| {
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
-                && give_up_capabilities()
-                && libc::syscall(libc::SYS_landlock_restrict_self, rules, 0) == 0
-        };
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
-        if libc::setpgid(0, 0) == 0 && libc::chdir(plan.cwd.as_ptr()) == 0 && plan.rules.is_none_or(confine) {
+        // The folder is entered last, so that it is reached through the sandbox's mounts.
+        let is_ready = libc::setpgid(0, 0) == 0
+            && plan.sandbox.as_ref().is_none_or(Sandbox::enter)
+            && libc::chdir(plan.cwd.as_ptr()) == 0;
+        if is_ready {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
             mask_signals(libc::sigemptyset);
             libc::execve(plan.program.as_ptr(), plan.argv.pointers.as_ptr(), plan.env.pointers.as_ptr());
         }
@@ -249,26 +252,11 @@ extern "C" fn execute(memory: *mut c_void) -> c_int {
     }
 }
 
-/// Some capabilities reach around Landlock: PERFMON and SYS_ADMIN, for one, open any process's
-/// environment, keys included. Under `no_new_privs`, executing a program brings none back.
-fn give_up_capabilities() -> bool {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut this_thread = [VERSION_3, 0];
-    // The effective, permitted and inheritable sets: their low halves, then their high halves.
-    let mut sets = [[0u32; 3]; 2];
-    // SAFETY: both arrays have the layout that this version of the calls takes.
-    unsafe {
-        libc::syscall(libc::SYS_capget, this_thread.as_mut_ptr(), sets.as_mut_ptr()) == 0 && {
-            let kept = [sets[0].map(|set| set & CAPABILITIES_KEPT), [0; 3]];
-            kept == sets || libc::syscall(libc::SYS_capset, this_thread.as_mut_ptr(), kept.as_ptr()) == 0
-        }
-    }
-}
-
 /// Lets go of the engine's files, above all its locks and the lines of other jobs.
-unsafe fn close_all_but(one: RawFd, other: RawFd) {
-    let (low, high) = (one.min(other), one.max(other));
-    for (first, last) in [(3, low - 1), (low + 1, high - 1), (high + 1, RawFd::MAX)] {
+unsafe fn close_all_but(kept: &[RawFd]) {
+    let mut first = 3;
+    for next_kept in kept.iter().copied().chain([RawFd::MAX]) {
+        let last = next_kept.saturating_sub(1);
         // SAFETY: the caller has no further use for these files.
         unsafe {
             if first <= last && libc::syscall(libc::SYS_close_range, first, last, 0) < 0 {
@@ -277,6 +265,7 @@ unsafe fn close_all_but(one: RawFd, other: RawFd) {
                 }
             }
         }
+        first = next_kept.saturating_add(1);
     }
 }
 

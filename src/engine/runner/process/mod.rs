@@ -7,16 +7,15 @@
 mod capture;
 #[cfg_attr(not(target_os = "linux"), path = "group.rs")]
 mod keeper;
+#[cfg_attr(not(target_os = "linux"), path = "no_sandbox.rs")]
+mod sandbox;
 
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
     io::{self, PipeReader, Read, Seek, Write},
     net::Shutdown,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::net::UnixStream,
-    },
+    os::{fd::AsRawFd, unix::net::UnixStream},
     path::PathBuf,
     process::ExitStatus,
     sync::Arc,
@@ -29,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use capture::Capture;
 use keeper::Keeper;
 pub(super) use keeper::await_writers;
+pub(super) use sandbox::Sandbox;
 
 /// A program to run. It inherits nothing: no variable, open file or terminal.
 pub(crate) struct Process {
@@ -37,13 +37,23 @@ pub(crate) struct Process {
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
     pub stdin: Vec<u8>,
-    /// A Landlock ruleset. If it cannot be applied, the program does not start.
-    pub rules: Option<OwnedFd>,
+    /// If these cannot be applied, the program does not start.
+    pub rules: Option<Sandbox>,
     pub timeout: Option<Duration>,
     /// The program is stopped once it prints more than this.
     pub stdout_bytes: usize,
     /// The middle of a longer standard error is dropped.
     pub stderr_bytes: usize,
+}
+
+/// The sockets that a confined program may make.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Network {
+    Open,
+    /// For a kernel whose Landlock keeps Unix sockets among the program's own processes.
+    UnixOnly,
+    /// Only connected pairs, which work as pipes do.
+    None,
 }
 
 pub(crate) struct Exit {
@@ -61,6 +71,15 @@ pub(super) struct Line {
 
 /// Asks the keeper to stop when dropped.
 struct StopOnDrop(Arc<UnixStream>);
+
+impl Network {
+    /// Whether the sandbox knows this processor's system calls.
+    pub const CAN_BE_DENIED: bool = cfg!(all(
+        target_os = "linux",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")
+    ));
+}
 
 impl Line {
     pub(super) fn new() -> io::Result<Self> {
@@ -93,7 +112,7 @@ impl Process {
 
     /// The blocking form of [`Self::run`]. `meanwhile` is done while the program starts. It must be brief,
     /// and leave `errno` to the keeper.
-    pub(super) fn run_on(self, line: Line, meanwhile: impl FnOnce()) -> io::Result<Exit> {
+    pub(super) fn run_on(mut self, line: Line, meanwhile: impl FnOnce()) -> io::Result<Exit> {
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
         let mut stdin = keeper::unnamed_file()?;
         stdin.write_all(&self.stdin)?;
@@ -102,7 +121,7 @@ impl Process {
         let mut captures = [Capture::new(self.stdout_bytes), Capture::new(self.stderr_bytes)];
 
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let keeper = Keeper::start(&self.find_program()?, &self, streams, line.keepers)?;
+        let keeper = Keeper::start(&self.find_program()?, &mut self, streams, line.keepers)?;
         // The keeper may be waiting for this core, and it is the one that the step waits for.
         std::thread::yield_now();
         meanwhile();
@@ -111,7 +130,8 @@ impl Process {
         Ok(Exit { status: keeper.finish()?, timed_out, stdout, stderr })
     }
 
-    fn find_program(&self) -> io::Result<PathBuf> {
+    /// The file that `argv` starts.
+    pub(super) fn find_program(&self) -> io::Result<PathBuf> {
         let name = self.argv.first().ok_or(io::ErrorKind::InvalidInput)?;
         if name.as_encoded_bytes().contains(&b'/') {
             return Ok(self.cwd.join(name));

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use crate::engine::runner::confine::Access;
 use crate::engine::runner::process::{Line, Process};
 use crate::engine::runner::{Fresh, Runner, Site};
 use crate::{Code, Error, Result};
@@ -38,7 +39,8 @@ pub(super) struct Git {
     temporary: Rc<Fresh>,
     env: BTreeMap<OsString, OsString>,
     folder: PathBuf,
-    /// If set, git is confined as that site's steps are, and writes only to its temporary folder.
+    /// If set, git is confined as that site's steps are, reads their checkout, and writes only to its
+    /// temporary folder.
     confined_as: Option<Site>,
 }
 
@@ -61,7 +63,8 @@ impl Git {
 
     fn new(runner: &Runner, folder: &Path, confined_as: Option<Site>) -> Result<Self> {
         let temporary = Rc::new(runner.fresh_folder()?);
-        let env = runner.environment(&temporary.path);
+        let is_confined = confined_as.as_ref().is_some_and(|site| !site.unconfined);
+        let env = runner.environment(&temporary.path, is_confined);
         Ok(Self { runner: runner.clone(), temporary, env, folder: folder.to_owned(), confined_as })
     }
 
@@ -135,13 +138,26 @@ impl Git {
 
     fn execute(&self, arguments: &[&str], stdin: Vec<u8>, stdout_bytes: usize) -> Result<Vec<u8>> {
         let limits = &self.runner.host().limits;
-        let rules = match &self.confined_as {
-            Some(site) => self.runner.rules(site, [self.temporary()].into_iter())?,
-            None => None,
-        };
+        let _in_use;
+        let mut env = self.env.clone();
+        let mut rules = None;
+        if let Some(site) = self.confined_as.as_ref().filter(|site| !site.unconfined) {
+            // Git's home is made anew for each command, and must not be in the way of the next.
+            let home = self.runner.fresh_folder()?;
+            let access = Access {
+                home: home.path.clone(),
+                folder: Some(self.temporary().to_owned()),
+                read: vec![site.workspace.clone()],
+                ..Access::default()
+            };
+            let (confinement, sandbox) = self.runner.confine(site, access)?;
+            env = confinement.environment(env);
+            rules = Some(sandbox);
+            _in_use = (home, confinement);
+        }
         let process = Process {
             argv: ["git"].iter().chain(arguments).map(OsString::from).collect(),
-            env: self.env.clone(),
+            env,
             cwd: self.folder.clone(),
             stdin,
             rules,

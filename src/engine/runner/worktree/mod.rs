@@ -12,11 +12,10 @@ mod publish;
 mod snapshot;
 mod source;
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Runner, Secrets, Site};
-use crate::contract::{Capability, Env, Id};
+use super::{Runner, Site};
+use crate::contract::{Capability, Id};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
 use git::Git;
@@ -58,6 +57,7 @@ impl Worktree {
         if !worktree.checkout.exists() {
             worktree.create(&current_source(runner, site)?)?;
         }
+        worktree.lend();
         Ok(worktree)
     }
 
@@ -73,6 +73,7 @@ impl Worktree {
         if let Ok(source) = worktree.source() {
             worktree.reconnect(&source)?;
         }
+        worktree.lend();
         Ok(worktree)
     }
 
@@ -109,6 +110,15 @@ impl Worktree {
         Ok(paths)
     }
 
+    /// Lets the run's steps read what the checkout borrows. A repository that cannot be read is reported by
+    /// whatever needs it.
+    fn lend(&self) {
+        let paths = self.borrowed_paths().unwrap_or_default();
+        let mut borrowed = self.runner.0.borrowed.lock();
+        borrowed.retain(|checkout, _| checkout.exists());
+        borrowed.insert(self.checkout.clone(), paths);
+    }
+
     /// What the checkout holds now. The diff hides the secrets that `capabilities` are given.
     pub fn inspect<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) -> Result<Checkout> {
         let source = self.source()?;
@@ -130,23 +140,9 @@ impl Worktree {
                 checkout.tree = files.tree;
             }
         }
-        checkout.diff = self.secrets_of(capabilities).hide_text(checkout.diff + &beyond);
+        self.runner.note_secrets(capabilities);
+        checkout.diff = self.runner.secrets().hide_text(checkout.diff + &beyond);
         Ok(checkout)
-    }
-
-    fn secrets_of<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) -> Secrets {
-        // What every command receives is no secret.
-        let open = self.runner.environment(&self.checkout);
-        let mut secrets = Secrets::default();
-        for source in capabilities.into_iter().flat_map(|capability| capability.env.values()) {
-            if let Env::Host { from } = source
-                && !open.contains_key(OsStr::new(from))
-                && let Ok(value) = self.runner.secret(from)
-            {
-                secrets.add(from, value.as_encoded_bytes());
-            }
-        }
-        secrets
     }
 
     /// The user's repository, at the commit where the run began.
