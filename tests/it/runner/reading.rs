@@ -336,7 +336,7 @@ fn a_secret_is_masked_in_a_job_that_was_not_given_it_even_after_a_resume() {
     });
     project.write("w.json", json!({"steps": steps}).to_string());
     project.run("run w.json --id r");
-    project.ok("approve r.print.1");
+    project.ok("approve r.print.1 --revision 1 --reason fine");
     assert_eq!(project.json("resume r")["steps"]["print"]["output"]["text"], "[secret DEPLOY_KEY]");
     assert!(!project.ok("log --json").contains(SECRET));
 }
