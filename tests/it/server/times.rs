@@ -27,7 +27,7 @@ fn a_time_in_a_query_stands_for_the_whole_of_its_last_unit() {
 /// A project whose job `j`, with a timeout of an hour, was claimed while the clock was a year ahead.
 fn claimed_a_year_ahead(lease: &str) -> Project {
     let project = Project::new();
-    project.write("task.yaml", "{worker: q, timeout: 1h}");
+    project.write("task.yaml", "{worker: q, timeout: 1h, approval: not_required}");
     project.ok("capability add task.yaml --reason r");
     project.ok("create j --capability task --reason r");
     project.ok("queue j --reason r");
