@@ -51,8 +51,13 @@ impl Way {
             }
             "Python" => Self::Python(Python::start(folder)?),
             "MCP" => {
-                let mut session =
-                    Dialogue::start(jobledger(folder).args(["mcp", "--layer", "materializer", "--workflow", "*"]))?;
+                let mut session = Dialogue::start(jobledger(folder).args([
+                    "mcp",
+                    "--layer",
+                    "materializer",
+                    "--workflow",
+                    "*",
+                ]))?;
                 let agent = json!({"name": "bench", "version": "1"});
                 let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": agent});
                 call(&mut session, "initialize", hello)?;

@@ -1,5 +1,7 @@
 //! Names that Unicode can write in more than one way.
 
+use jobledger::contract::{Actor, Id};
+
 use crate::support::Project;
 
 #[test]
@@ -13,10 +15,13 @@ fn a_new_name_that_could_pass_for_another_is_refused() {
             format!("create j --capability c --reason r --actor {name}"),
             format!("run w.yaml --id {name}"),
             format!("token create --actor {name} --role reader"),
-            "policy set policy.yaml --reason r".to_owned(),
         ] {
             assert_eq!(project.fails(&line, 2, "bad-id")["hint"], "write it as `café`");
         }
+        assert_eq!(
+            project.fails("policy set policy.yaml --reason r", 2, "bad-policy")["hint"],
+            "write it as `café`"
+        );
         project.fails(&format!("token create --actor a --role worker:{name}"), 2, "bad-id");
     }
 }
@@ -39,4 +44,12 @@ fn a_queue_is_one_queue_in_any_form() {
     project.ok("approve j --revision 2 --reason r");
     project.ok("queue j --reason r");
     assert_eq!(project.ok("claim がっこう"), "j\n");
+}
+
+#[test]
+fn a_stored_name_is_read_as_it_was_written() {
+    let name = "cafe\u{301}\u{200b}";
+    assert_eq!(serde_json::from_value::<Id>(name.into()).unwrap().as_str(), name);
+    assert_eq!(Actor::authenticated(name, [].into()).unwrap().name(), name);
+    Project::new().fails(&format!("show {name}"), 2, "unknown-job");
 }

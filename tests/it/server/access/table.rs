@@ -33,7 +33,7 @@ const ROLES: [(&str, &str); 9] = [
 #[rustfmt::skip]
 const TABLE: &[(&str, &str, &str)] = &[
     ("POST /v1/jobs", r#"{"job_id": "draft", "capability": "c", "reason": "r"}"#, "layers"),
-    ("POST /v1/jobs", r#"{"job_id": "new", "capability": "c", "reason": "r"}"#, "materializer"),
+    ("POST /v1/jobs", r#"{"job_id": "new", "contract": {"unowned": 1}, "reason": "r"}"#, "materializer"),
     ("POST /v1/jobs/{draft}/changes", r#"{"layer": "runner", "expected_revision": 9, "unset": [], "reason": "r"}"#, "runner"),
     ("POST /v1/jobs/{draft}/approve", r#"{"revision": 9, "reason": "r"}"#, "approver"),
     ("POST /v1/jobs/{draft}/reject", r#"{"revision": 9, "reason": "r"}"#, "approver"),
@@ -111,7 +111,7 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("GET /jobs/{job}", "", "all run=own"),
     ("GET /jobs/{job}/contract", "", "all run=own worker=own"),
     ("GET /jobs/{job}/approval?revision=1", "", "all run=own"),
-    ("POST /jobs/{draft}/approval", "action=approve&revision=9&reason=r", "approver"),
+    ("POST /jobs/{job}/approval", "action=approve&revision=1&reason=r", "approver"),
     ("GET /runs", "", "all run"),
     ("GET /runs/{run}", "", "all run=own"),
     ("POST /runs/{run}", "action=cancel", "run=own"),
@@ -199,7 +199,8 @@ fn the_table_has_every_route_page_and_tool() {
     }
     // Its token is in the form, and the console's own tests send it.
     ways.remove("POST /sign-in");
-    let tools = Caller::new(&served, served.token("aiko", "admin,worker:q")).rpc("tools/list", json!({})).unwrap();
+    let tools =
+        Caller::new(&served, served.token("aiko", "admin,worker:q")).rpc("tools/list", json!({})).unwrap();
     for tool in tools["result"]["tools"].as_array().unwrap() {
         ways.insert(format!("MCP {}", tool["name"].as_str().unwrap()));
     }
@@ -221,7 +222,15 @@ fn every_way_in_admits_exactly_its_roles() {
         for (way, body, who) in TABLE {
             for party in ["ours", "theirs"] {
                 let (verdict, reply) = caller.ask(way, body, party);
-                let expected = expected(who, role, party);
+                let mut expected = expected(who, role, party);
+                // A page sends several requests, and the first to be refused may be one that reads its subject.
+                let is_page = !way.contains(" /v1/") && !way.starts_with("MCP");
+                if is_page
+                    && party == "theirs"
+                    && (expected, verdict) == (Verdict::Forbidden, Verdict::Hidden)
+                {
+                    expected = Verdict::Hidden;
+                }
                 let mut require = |holds: bool, fault: &str| {
                     if !holds {
                         faults.push(format!("{way} on {party} as {role} {fault}: {reply:.300}"));
@@ -327,7 +336,7 @@ impl<'a> Caller<'a> {
         }
         let mut stream =
             self.served.begin(&self.token, &format!("{request}\nSec-Fetch-Site: same-origin"), &fill(body));
-        let Answer { status, body, .. } = if request.ends_with("/stream") {
+        let Answer { status, head, body } = if request.ends_with("/stream") {
             // It never ends, so another test reads what it carries.
             let mut start = [0; 12];
             stream.read_exact(&mut start).unwrap();
@@ -336,6 +345,11 @@ impl<'a> Caller<'a> {
         } else {
             Answer::read(stream)
         };
+        if request.starts_with("GET")
+            && let Some(location) = head.lines().find_map(|line| line.strip_prefix("location: "))
+        {
+            return self.ask(&format!("GET {location}"), "", party);
+        }
         assert!(status < 500, "{request}: {body:.2000}");
         let verdict = match (serde_json::from_str(&body), status) {
             (Ok(reply), 400..) if !way.contains("{absent}") => by_code(&reply),
