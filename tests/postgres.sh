@@ -17,3 +17,11 @@ fi
 if [[ "$(command -v initdb)" == "$unpacked"/* ]]; then
   export LD_LIBRARY_PATH="$(debian_libraries "$unpacked")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 fi
+
+PATH="$PATH:/usr/sbin:$unpacked/usr/sbin"
+if ! command -v pgbouncer >/dev/null; then
+  debian_install "$unpacked" pgbouncer
+fi
+if [[ "$(command -v pgbouncer)" == "$unpacked"/* ]]; then
+  export LD_LIBRARY_PATH="$(debian_libraries "$unpacked")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+fi

@@ -165,3 +165,86 @@ fn commits_are_synchronous_whatever_the_databases_default() {
     cluster.start("");
     assert_eq!(cluster.sql("SELECT count(*) FROM s.events"), "2");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and openssl; tests/all runs it"]
+fn a_certificate_that_cannot_be_used_never_leads_to_plain_text() {
+    let cluster = Cluster::stopped();
+    cluster
+        .run("openssl", "req -new -newkey rsa:2048 -nodes -subj /CN=localhost -keyout old.key -out old.csr");
+    cluster.run("openssl", "x509 -req -in old.csr -signkey old.key -outform DER -out old.der");
+    // OpenSSL 3.2 and later write version 3 even without extensions. Nobody checks this one's signature,
+    // so its version field and any extensions can be cut out of it.
+    let der = std::fs::read(cluster.path().join("old.der")).unwrap();
+    std::fs::write(cluster.path().join("old.der"), as_version_1(&der)).unwrap();
+    cluster.run("openssl", "x509 -inform DER -in old.der -out old.crt");
+    let at = cluster.path().display().to_string();
+    let cluster =
+        with_login(cluster, &format!("ssl=on ssl_cert_file={at}/old.crt ssl_key_file={at}/old.key"));
+    let url = format!("postgres://aiko:{IN_URL}@127.0.0.1:{}/postgres", cluster.port);
+    let refusal = Cluster::machine(&url).run("init").stderr;
+    assert!(refusal.contains("its certificate is of X.509 version 1"), "{refusal}");
+    Cluster::machine(&format!("{url}?sslmode=disable")).ok("init");
+}
+
+/// A certificate in DER without its fields `[0]`, the version, and `[3]`, the extensions.
+fn as_version_1(certificate: &[u8]) -> Vec<u8> {
+    fn children(sequence: &[u8]) -> Vec<&[u8]> {
+        let header_and_length = |item: &[u8]| match usize::from(item[1]) {
+            short @ ..0x80 => (2, short),
+            long => (
+                2 + long - 0x80,
+                item[2..2 + long - 0x80].iter().fold(0, |sum, byte| sum * 256 + usize::from(*byte)),
+            ),
+        };
+        let (mut rest, mut found) = (&sequence[header_and_length(sequence).0..], Vec::new());
+        while !rest.is_empty() {
+            let (header, length) = header_and_length(rest);
+            found.push(rest.split_off(..header + length).unwrap());
+        }
+        found
+    }
+    let sequence = |body: Vec<u8>| [&[0x30, 0x82][..], &(body.len() as u16).to_be_bytes(), &body].concat();
+    let parts = children(certificate);
+    let mut fields = children(parts[0]);
+    fields.retain(|field| ![0xa0, 0xa3].contains(&field[0]));
+    sequence([&sequence(fields.concat()), parts[1], parts[2]].concat())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_url_and_the_variables_reach_the_server_that_psql_would() {
+    let cluster = with_login(Cluster::stopped(), "");
+    let login = format!("postgres://aiko:{IN_URL}@");
+    let port = cluster.port;
+    let nowhere = cluster.path().join("nowhere").display().to_string().replace('/', "%2F");
+    Cluster::machine(&format!("{login}{nowhere}:1/postgres?host=127.0.0.1&port={port}")).ok("init");
+    let mut by_variables = Cluster::machine(&format!("{login}127.0.0.1"));
+    by_variables.env.extend([("PGPORT", port.to_string()), ("PGDATABASE", "postgres".into())]);
+    by_variables.ok("verify");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer; tests/all runs it"]
+fn a_pool_by_transaction_is_refused_before_it_gets_any_setting() {
+    let cluster = Cluster::new();
+    let at = cluster.path().display();
+    let server = format!("host={at} port={} dbname=postgres user=postgres", cluster.port);
+    let settings = format!(
+        "[databases]\nby_transaction = {server} pool_mode=transaction\nby_session = {server} pool_mode=session\n\
+         [pgbouncer]\nunix_socket_dir = {at}\nlisten_port = 6432\nauth_type = any\n"
+    );
+    std::fs::write(cluster.path().join("pool.ini"), settings).unwrap();
+    let mut pool = cluster.command("pgbouncer").args(["-q", "pool.ini"]).spawn().unwrap();
+    crate::server::eventually(|| cluster.path().join(".s.PGSQL.6432").exists());
+
+    let url = |name| format!("postgres:///{name}?user=postgres&host={at}&port=6432");
+    let refusal = Cluster::machine(&url("by_transaction")).run("init").stderr;
+    let left = cluster.command("psql").args([&url("by_transaction"), "-Atc", "SHOW enable_seqscan"]).output();
+    let by_session = Cluster::machine(&url("by_session")).run("init");
+    pool.kill().unwrap();
+    pool.wait().unwrap();
+    assert!(refusal.contains("behind a pool in transaction mode"), "{refusal}");
+    assert_eq!(left.unwrap().stdout, b"on\n");
+    by_session.exits(0);
+}

@@ -122,7 +122,7 @@ impl Cluster {
         psql.env("PGCLIENTENCODING", "UTF8").output().unwrap().into()
     }
 
-    fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         if let Some((user, group)) = self.owner {
             command.uid(user).gid(group);

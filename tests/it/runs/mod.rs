@@ -1,6 +1,7 @@
 //! Workflows driven through the library, with Rust functions as their steps.
 
 mod approval;
+mod approved_is_run;
 mod commands;
 mod defaults;
 mod order;

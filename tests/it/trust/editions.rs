@@ -80,3 +80,17 @@ fn a_new_run_of_a_workflow_that_was_declared_then_has_todays_meaning() {
     served.write("w.yaml", "steps: {a: {uses: greet, with: {who: sea}}}");
     served.fails("run w.yaml", 2, "bad-workflow");
 }
+
+#[test]
+fn an_amendment_of_an_open_run_must_reach_the_copy_that_its_command_reads() {
+    let project = edition_1();
+    let amend = "append waiting.publish.1 --layer materializer --expect 1 -m other --set /inputs/t=second";
+    let refusal = project.fails(amend, 2, "bad-input");
+    assert_eq!(
+        refusal["message"],
+        "the input `t` would differ from /settings/scope/inputs/t, which the command reads"
+    );
+    project.ok(&format!("{amend} --set /settings/scope/inputs/t=second"));
+    project.ok("approve waiting.publish.1 --revision 2 -m go");
+    assert_eq!(project.json("resume waiting")["steps"]["publish"]["output"]["text"], "second draft");
+}

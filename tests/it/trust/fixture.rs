@@ -43,6 +43,14 @@ fn it_answers_queries_and_takes_writes() {
 }
 
 #[test]
+fn its_policy_has_todays_default_where_it_said_nothing() {
+    assert_eq!(
+        format_1().json("policy show")["approval"],
+        json!({"default": "required", "approvers": ["approver"]})
+    );
+}
+
+#[test]
 fn its_run_replays() {
     let project = format_1();
     project.ok("replay episode");

@@ -1,7 +1,7 @@
 //! A `postgres://` URL. No message quotes any part of one that could be a misplaced password.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{collections::BTreeMap, ffi::OsStr, fmt, time::Duration};
+use std::{collections::BTreeMap, ffi::OsStr, fmt, sync::Arc, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
@@ -14,6 +14,17 @@ const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
 const PASSWORD_VARIABLE: &str = "PGPASSWORD";
 /// The parameters that the driver does not know, or knows only in part.
 const OWN_PARAMETERS: [&str; 5] = ["schema", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+/// The variables that stand in for a parameter that the URL leaves out, apart from the password's and TLS's.
+const VARIABLES: [(&str, &str); 7] = [
+    ("host", "PGHOST"),
+    ("hostaddr", "PGHOSTADDR"),
+    ("port", "PGPORT"),
+    ("dbname", "PGDATABASE"),
+    ("user", "PGUSER"),
+    ("channel_binding", "PGCHANNELBINDING"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
+];
+const PORT_DEFAULT: &str = "5432";
 /// How long a network may be silent before a connection counts as lost.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 
@@ -26,6 +37,8 @@ pub(in crate::ledger) struct Address {
     pub(super) tls: Tls,
     /// It is safe between double quotes.
     pub(super) schema: String,
+    /// Set once a connection has been seen to keep its server process. Clones share it.
+    pub(super) keeps_sessions: Arc<AtomicBool>,
     shown: String,
 }
 
@@ -56,19 +69,19 @@ impl Address {
                 .with_hint("in a password, write @ as %40, / as %2F and ? as %3F, or set PGPASSWORD"));
         }
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (mut own, mut passed, mut shown) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut parameters = parameters_before_query(authority, path);
+        let mut shown = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').ok_or_else(|| bad("has a parameter with no value"))?;
-            let [name, value] = [name, value].map(|text| percent_decode_str(text).decode_utf8_lossy());
+            let name = decoded(name);
             shown.extend((name != "password").then_some(pair));
-            match OWN_PARAMETERS.iter().find(|own| **own == name) {
-                Some(name) => _ = own.insert(*name, value.into_owned()),
-                None => passed.push(pair),
-            }
+            // As in libpq, a parameter replaces what the URL has said before it.
+            parameters.insert(name, decoded(value));
         }
-        let config = format!("{scheme}://{authority}{path}?{}", passed.join("&")).parse();
-        let config =
-            with_defaults(config.map_err(|_| bad("has a bad port, or an unknown or bad parameter"))?)?;
+        fill_from_variables(&mut parameters, authority)?;
+        let take_own = |name| Some((name, parameters.remove(name)?));
+        let mut own: BTreeMap<_, _> = OWN_PARAMETERS.into_iter().filter_map(take_own).collect();
+        let config = with_defaults(driver_config(&parameters)?)?;
         let is_local = config.get_hostaddrs().is_empty()
             && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
         let authority = match authority.split_once('@') {
@@ -77,6 +90,7 @@ impl Address {
         };
         Ok(Self {
             config,
+            keeps_sessions: Arc::default(),
             schema: schema_name(own.remove("schema"))?,
             tls: Tls::new(&own, is_local)?,
             shown: format!("{scheme}://{authority}{path}?{}", shown.join("&")).trim_end_matches('?').into(),
@@ -112,6 +126,61 @@ pub(super) fn bad(fault: &str) -> Error {
 pub(super) fn process_name() -> String {
     let host = whoami::hostname().unwrap_or_default();
     format!("jobledger process {} on {}", std::process::id(), host.escape_default())
+}
+
+/// The parameters that a URL gives before its query: `USER:PASSWORD@HOST:PORT,HOST:PORT/DATABASE`.
+fn parameters_before_query(authority: &str, path: &str) -> BTreeMap<String, String> {
+    let (login, servers) = authority.split_once('@').unwrap_or(("", authority));
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+    for server in servers.split(',') {
+        // An IPv6 address has colons of its own, within brackets.
+        let with_port = server.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+        let (host, port) = with_port.unwrap_or((server, ""));
+        hosts.push(host.trim_matches(['[', ']']));
+        ports.push(port);
+    }
+    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let database = path.trim_start_matches('/');
+    let parts =
+        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+    let given = parts.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(name, value)| (name.to_owned(), decoded(value))).collect()
+}
+
+fn fill_from_variables(parameters: &mut BTreeMap<String, String>, authority: &str) -> Result<()> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if variable("PGSERVICE").is_some() {
+        return Err(bad("cannot be completed from PGSERVICE, as psql would complete it")
+            .with_hint("write the service's settings in the URL, and unset PGSERVICE"));
+    }
+    for (name, stand_in) in VARIABLES {
+        if let Some(value) = variable(stand_in) {
+            parameters.entry(name.to_owned()).or_insert(value);
+        }
+    }
+    // The port is part of `Address::place`, which must stay the same for a URL that names only a host.
+    if !authority.is_empty() && !authority.ends_with('@') {
+        parameters.entry("port".to_owned()).or_insert_with(|| PORT_DEFAULT.to_owned());
+    }
+    Ok(())
+}
+
+/// The driver reads a URL otherwise than libpq does, so it is given the form `name='value'`.
+fn driver_config(parameters: &BTreeMap<String, String>) -> Result<Config> {
+    let refused = || bad("has a bad port, or an unknown or bad parameter");
+    let mut text = String::new();
+    for (name, value) in parameters {
+        if !name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') {
+            return Err(refused());
+        }
+        text += &format!("{name}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
+    }
+    text.parse().map_err(|_| refused())
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 fn with_defaults(mut config: Config) -> Result<Config> {
@@ -165,6 +234,20 @@ mod tests {
         ] {
             let address = Address::parse(url).unwrap();
             assert_eq!((&*address.to_string(), address.config.get_password()), (shown, Some(&b"s3cret"[..])));
+        }
+    }
+
+    #[test]
+    fn a_parameter_replaces_what_the_url_said_before_it() {
+        for (url, place) in [
+            ("postgres://a/work", r#"[["a"],[],[5432],"work","jobledger"]"#),
+            ("postgres://a:1,b,[::1]:3/work", r#"[["a","b","::1"],[],[1,5432,3],"work","jobledger"]"#),
+            ("postgres://a,b/work", r#"[["a","b"],[],[5432,5432],"work","jobledger"]"#),
+            ("postgres://a:1/work?host=b", r#"[["b"],[],[1],"work","jobledger"]"#),
+            ("postgres://a/work?port=2&dbname=it%27s", r#"[["a"],[],[2],"it's","jobledger"]"#),
+            ("postgres:///work?host=/run/a&host=/run/b", r#"[["/run/b"],[],[],"work","jobledger"]"#),
+        ] {
+            assert_eq!(Address::parse(url).unwrap().place(), place);
         }
     }
 

@@ -3,7 +3,7 @@
 //! Sockets are served by a thread of their own, so no caller's runtime is needed or held up by another's.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, atomic::Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{error::Error as _, future::poll_fn, io, pin::pin};
@@ -14,7 +14,7 @@ use tokio::{runtime::Runtime, task::AbortHandle};
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{AsyncMessage, Client, Row, Statement, types::ToSql};
 
-use super::Address;
+use super::{Address, pooling};
 
 /// The server ends a transaction, and so frees the head, once its client has been silent for this long.
 pub(super) const STALL_MAX: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ struct Bell {
 
 impl Connection {
     pub fn open(address: &Address, patience: Duration, listener: Option<Listener>) -> Result<Self, Fault> {
-        let connecting = RUNTIME.spawn(connect(address.clone(), listener));
+        let connecting = RUNTIME.spawn(connect_to_session(address.clone(), listener));
         let attempt = connecting.abort_handle();
         let connected = block_on(connecting, ANSWER_MAX).and_then(Result::ok);
         attempt.abort();
@@ -134,6 +134,27 @@ impl Wake for Bell {
     }
 }
 
+/// Connects and, the first time, makes sure with a second connection that the address gives real sessions.
+async fn connect_to_session(
+    address: Address,
+    listener: Option<Listener>,
+) -> Result<(Client, AbortHandle), Fault> {
+    if address.keeps_sessions.load(Ordering::Relaxed) {
+        return connect(address, listener).await;
+    }
+    let both = tokio::join!(connect(address.clone(), listener.clone()), connect(address.clone(), listener));
+    let mut connections = <[_; 2]>::from(both);
+    // A database with room for only one more connection may have given it to either.
+    connections.sort_by_key(Result::is_err);
+    let [first, second] = connections;
+    let first = first?;
+    if let Ok((second, _)) = second {
+        pooling::require_sessions(&first.0, &second).await?;
+        address.keeps_sessions.store(true, Ordering::Relaxed);
+    }
+    Ok(first)
+}
+
 async fn connect(mut address: Address, listener: Option<Listener>) -> Result<(Client, AbortHandle), Fault> {
     let mut first_fault = None;
     for mode in address.tls.attempts {
@@ -148,10 +169,29 @@ async fn connect(mut address: Address, listener: Option<Listener>) -> Result<(Cl
                 });
                 return Ok((client, serving.abort_handle()));
             }
-            Err(error) => _ = first_fault.get_or_insert(error.into()),
+            Err(error) => {
+                // Going on in plain text would give up TLS that the server has offered, without a word.
+                if let Some(refusal) = tls_refusal(&error) {
+                    return Err(refusal);
+                }
+                first_fault.get_or_insert(error.into());
+            }
         }
     }
     Err(first_fault.expect("every mode makes an attempt"))
+}
+
+/// Why TLS could not be set up, if that is what `error` is.
+fn tls_refusal(error: &tokio_postgres::Error) -> Option<Fault> {
+    let cause = error.source()?.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<rustls::Error>()?;
+    let message = if format!("{cause:?}").contains("UnsupportedCertVersion") {
+        "its certificate is of X.509 version 1, which cannot be checked; issue it again with an extension \
+         such as subjectAltName, or write sslmode=disable to do without TLS"
+            .to_owned()
+    } else {
+        format!("{error}: {cause}")
+    };
+    Some(Fault::Refused(None, message))
 }
 
 /// All that the protocol relies on, whatever the defaults of the server, the database and the role.

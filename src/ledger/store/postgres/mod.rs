@@ -7,6 +7,7 @@ mod artifacts;
 mod connection;
 mod drivers;
 mod pool;
+mod pooling;
 mod presence;
 mod tables;
 mod tail;

@@ -44,6 +44,7 @@ impl Tls {
             }
             "disable" => &[SslMode::Disable],
             "allow" => &[SslMode::Disable, SslMode::Require],
+            // The second attempt is for a server that takes the login only without TLS.
             "prefer" => &[SslMode::Prefer, SslMode::Disable],
             "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
             _ => {
