@@ -9,7 +9,7 @@ use crate::{Code, Error, Result, error::listed};
 
 pub(super) fn require_listed(actor: &Actor, policy: &Policy) -> Result<()> {
     let Some(approvers) = &policy.approval.approvers else { return Ok(()) };
-    if approvers.iter().any(|approver| is_same_person(approver, actor.name())) {
+    if approvers.iter().any(|approver| Actor::same_person(approver, actor.name())) {
         return Ok(());
     }
     let message = format!("{} is not among the approvers: {}", actor.name(), listed(approvers));
@@ -39,7 +39,7 @@ pub(crate) fn starters(job: &Job, mut run_started: impl FnMut(&Id) -> Result<Eve
 
 /// Refuses an actor who wrote one of the job's covered fields, or is among its run's `starters`.
 pub(super) fn require_no_author(job: &Job, actor: &Actor, starters: &[String]) -> Result<()> {
-    let is_actor = |name: &String| is_same_person(name, actor.name());
+    let is_actor = |name: &String| Actor::same_person(name, actor.name());
     let deed = if starters.iter().any(is_actor) {
         "chose the inputs of the run behind"
     } else if job.authors.iter().any(is_actor) {
@@ -50,25 +50,21 @@ pub(super) fn require_no_author(job: &Job, actor: &Actor, starters: &[String]) -
     Err(Error::new(Code::OwnWork, format!("{} {deed} {}", actor.name(), job.id())))
 }
 
-/// Without `admin`, an actor amends only the jobs of a run that they started, or those that they may approve.
+/// Without `admin`, an actor amends or cancels only the jobs of a run that they started, or those that they may approve.
 pub(super) fn require_stake(job: &Job, actor: &Actor, policy: &Policy, started: &Event) -> Result<()> {
-    let is_starter = is_same_person(&started.actor, actor.name());
+    let is_starter = Actor::same_person(&started.actor, actor.name());
     let is_approver = actor.has(APPROVER) && require_listed(actor, policy).is_ok();
     if actor.has(ADMIN) || is_starter || is_approver {
         return Ok(());
     }
     let message = format!(
-        "{} neither started the run of {} nor may approve it, so cannot amend it",
+        "{} neither started the run of {} nor may approve it, so cannot amend or cancel it",
         actor.name(),
         job.id()
     );
     Err(Error::new(Code::MissingRole, message)
         .with("role", APPROVER)
         .with_hint("ask whoever started the run, or one of its approvers"))
-}
-
-fn is_same_person(one: &str, other: &str) -> bool {
-    one == other
 }
 
 pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Result<&'a str> {

@@ -300,10 +300,13 @@ impl Case<'_> {
 
     fn cancel(&mut self, job: &Job, failure: &Failure) -> Result<Event> {
         require_phase(job, OPEN, "be cancelled")?;
-        let content = match job.status.run_id {
-            Some(_) => Content::Cancel { failure: failure.clone() },
-            None => Content::None,
-        };
+        let mut content = Content::None;
+        if let Some(run_id) = &job.status.run_id {
+            if !self.actor.has(ADMIN) {
+                authority::require_stake(job, self.actor, self.policy, &self.facts.run_started(run_id)?)?;
+            }
+            content = Content::Cancel { failure: failure.clone() };
+        }
         let mut event = self.event(EventType::Cancelled, content);
         event.envelope.phase = Some(Phase::Cancelled);
         Ok(event)

@@ -158,7 +158,10 @@ impl Policy {
         }
         for layer in self.layers() {
             check_name("layer's name", layer)?;
-            if [LEDGER, ADMIN, APPROVER, READER].contains(&layer) {
+            if [LEDGER, ADMIN, APPROVER, READER].contains(&layer)
+                || layer.starts_with("worker:")
+                || layer.starts_with("run:")
+            {
                 return bad(format!("`{layer}` is reserved, so no layer can have that name"));
             }
         }

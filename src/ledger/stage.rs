@@ -301,8 +301,9 @@ impl Stage<'_> {
         Ok(record.is_some_and(|record| record.run().is_some_and(|run| run.state.is_closed())))
     }
 
-    /// Whoever took the id of a run's next job would stall the run.
+    /// Refuses an id that no new job or run may have. Whoever took that of a run's next job would stall the run.
     fn require_unreserved(&mut self, id: &Id) -> Result<()> {
+        id.check_new()?;
         for run_id in id.possible_runs() {
             if self.run_revision(&run_id)?.is_some() {
                 let message = format!("the id `{id}` is kept for a job of the run `{run_id}`");

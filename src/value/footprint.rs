@@ -3,6 +3,8 @@
 //! Every reader of JSON or YAML from outside is held to one estimate and one limit. What the ledger has
 //! stored is not, so that it always opens.
 
+use serde_json::Value;
+
 use crate::{Code, Error, Result};
 
 /// About what a key or a value takes, and what a list and an object take besides.
@@ -40,6 +42,21 @@ pub(crate) fn of_json(json: &[u8]) -> usize {
         }
     }
     bytes
+}
+
+/// The memory that a parsed value takes beyond what is in proportion to its text.
+pub(crate) fn excess(value: &Value) -> usize {
+    fn structure_bytes(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => LIST_BYTES + items.iter().map(structure_bytes).sum::<usize>(),
+            Value::Object(fields) => {
+                OBJECT_BYTES
+                    + fields.values().map(|field| VALUE_BYTES + structure_bytes(field)).sum::<usize>()
+            }
+            _ => VALUE_BYTES,
+        }
+    }
+    structure_bytes(value).saturating_sub(super::weight(value) * (GROWTH_ALLOWED - 1))
 }
 
 /// The most memory that a text of this length may take.

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::Workflow;
 use crate::contract::{Capability, Outcome, Report};
 use crate::error::listed;
+use crate::value::Expr;
 
 /// The function behind the built-in capability `traceability`.
 pub(crate) const TRACEABILITY_WORKER: &str = "jobledger.traceability";
@@ -18,42 +19,81 @@ const TRACEABILITY_KEYS: [&str; 3] = ["missing", "covered", "percent"];
 /// The outputs that a workflow's gates read, and that each step's own `then` routes do: a step's name,
 /// and a field unless it is the whole output.
 #[derive(Default)]
-pub(super) struct Judged(HashSet<(String, Option<String>)>);
+pub(super) struct Judged {
+    read: HashSet<Reading>,
+    /// Those that are read in a way that can see a failed test or an error among the findings.
+    seeing: HashSet<Reading>,
+}
+
+type Reading = (String, Option<String>);
 
 impl Judged {
     /// `prefix` starts the full names of the workflow's steps.
     pub fn of(workflow: &Workflow, prefix: &str) -> Self {
-        let mut read = HashSet::new();
+        let mut judged = Self::default();
         for step in &workflow.steps {
-            let gates = step.gate.iter().flat_map(|gate| gate.condition.paths());
-            let routes = step.then.iter().flat_map(|route| &route.condition).flat_map(|test| test.paths());
-            for mut path in gates.chain(routes.filter(|path| path[0] == "output")) {
-                let mut names = Vec::new();
-                while let [steps, name, rest @ ..] = path
-                    && steps == "steps"
-                {
-                    names.push(name.as_str());
-                    path = rest;
+            for gate in &step.gate {
+                for path in gate.condition.paths() {
+                    judged.add(&gate.condition, path, prefix, &step.name);
                 }
-                if path.first().is_some_and(|root| root == "output") {
-                    let name = if names.is_empty() { step.name.clone() } else { names.join(".") };
-                    read.insert((format!("{prefix}{name}"), path.get(1).cloned()));
+            }
+            for condition in step.then.iter().flat_map(|route| &route.condition) {
+                for path in condition.paths().filter(|path| path[0] == "output") {
+                    judged.add(condition, path, prefix, &step.name);
                 }
             }
         }
-        Self(read)
+        judged
     }
 
+    /// Whether the field of a step's output is read at all.
     pub fn covers(&self, step: &str, field: &str) -> bool {
-        [None, Some(field)].iter().any(|field| self.0.contains(&(step.to_owned(), field.map(str::to_owned))))
+        holds(&self.read, step, field)
+    }
+
+    /// Whether it is read in a way that can see the failures in it.
+    pub fn sees_failures(&self, step: &str, field: &str) -> bool {
+        holds(&self.seeing, step, field)
+    }
+
+    /// Notes a `path` that a `condition` of the step `reader` reads, if it leads into some step's output.
+    fn add(&mut self, condition: &Expr, mut path: &[String], prefix: &str, reader: &str) {
+        let mut names = Vec::new();
+        while let [steps, name, rest @ ..] = path
+            && steps == "steps"
+        {
+            names.push(name.as_str());
+            path = rest;
+        }
+        let within: Vec<&str> = path.iter().map(String::as_str).collect();
+        let sees_failures = match within[..] {
+            ["output", "tests", "cases", ..] => condition.source().contains("status"),
+            ["output", "tests", count, ..] => count == "failed",
+            ["output", "findings", "results", ..] => condition.source().contains("level"),
+            ["output", "findings", count, ..] => count == "error" || count == "total",
+            ["output", ..] => true,
+            _ => return,
+        };
+        let name = if names.is_empty() { reader.to_owned() } else { names.join(".") };
+        let reading = (format!("{prefix}{name}"), path.get(1).cloned());
+        if sees_failures {
+            self.seeing.insert(reading.clone());
+        }
+        self.read.insert(reading);
     }
 }
 
+fn holds(readings: &HashSet<Reading>, step: &str, field: &str) -> bool {
+    [None, Some(field)].iter().any(|field| readings.contains(&(step.to_owned(), field.map(str::to_owned))))
+}
+
 /// The failure that a succeeded job measured, apart from the fields of its output that are `judged`.
+/// Reading a report at all is enough to set the exit status aside.
 pub(super) fn unjudged_failure(
     capability: &Capability,
     outcome: &Outcome,
     exit_code: Option<i64>,
+    is_read: impl Fn(&str) -> bool,
     judged: impl Fn(&str) -> bool,
 ) -> Option<String> {
     let output = outcome.output.as_ref()?;
@@ -75,7 +115,8 @@ pub(super) fn unjudged_failure(
         }
         Report::Cobertura | Report::Lcov | Report::Jacoco => None,
     });
-    let status = exit_code.filter(|code| *code != 0 && unjudged.len() == capability.reports.len());
+    let status = exit_code
+        .filter(|code| *code != 0 && !capability.reports.keys().any(|report| is_read(report.output_key())));
     shown.or_else(|| Some(format!("the command exited with status {}", status?)))
 }
 

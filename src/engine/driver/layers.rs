@@ -74,8 +74,10 @@ impl Driver {
         let waited_out = self.end_backoffs();
         self.unreviewed.extend(waited_out.iter().cloned());
         let exhausted = self.projection.exhausted_budget();
-        if let Some(exhausted) = &exhausted {
-            self.withdraw_offers(turn, exhausted);
+        // Workers' outputs are recorded without the driver, so they can take a run past its room.
+        let room = self.projection.run.require_room_for(None);
+        if let Some(error) = exhausted.as_ref().map(budget_spent).or(room.clone().err()) {
+            self.withdraw_offers(turn, &error);
         }
         if self.projection.run.is_stopping() {
             return Ok(());
@@ -93,7 +95,7 @@ impl Driver {
                 );
                 continue;
             }
-            if let Err(error) = require_budget(&ticket.capability, exhausted.as_ref()) {
+            if let Err(error) = require_budget(&ticket.capability, exhausted.as_ref()).and(room.clone()) {
                 self.refuse(turn, &job_id, &error);
                 continue;
             }
@@ -216,13 +218,13 @@ impl Driver {
     }
 
     /// Takes back the jobs that outside workers could still claim.
-    fn withdraw_offers(&mut self, turn: &mut Turn, exhausted: &Exhausted) {
+    fn withdraw_offers(&mut self, turn: &mut Turn, error: &Error) {
         let is_offered = |job: &&Job| job.status.phase == Phase::Queued && queue_of(job).is_some();
         let mut offered: Vec<_> = self.projection.jobs.values().filter(is_offered).collect();
         offered.sort_by_key(|job| job.status.position);
         let offered: Vec<Id> = offered.into_iter().map(|job| job.id().clone()).collect();
         for job_id in offered {
-            self.refuse(turn, &job_id, &budget_spent(exhausted));
+            self.refuse(turn, &job_id, error);
         }
     }
 

@@ -115,6 +115,13 @@ impl Driver {
             self.take(&mut turn, &job_id, ending);
         }
         for index in 0..self.done.len() {
+            let done = &mut self.done[index];
+            if let Some(output) = &done.outcome.output
+                && let Err(error) = self.projection.run.require_room_for(Some(output))
+            {
+                let logs = done.outcome.logs.clone();
+                done.outcome = Arc::new(Outcome { logs, ..Outcome::failed(error.message()) });
+            }
             if let Some(ending) = self.finish(&mut turn, &self.done[index])? {
                 self.take(&mut turn, &self.done[index].job_id.clone(), ending);
             }
@@ -266,7 +273,7 @@ impl Driver {
             let key = key_of(&job_id, contract).to_owned();
             let edition = self.pinned().edition;
             let definition = self.projection.run.definition_of(&job_id);
-            let planner = definition.and_then(|(workflow, step)| Planner::of(workflow, step));
+            let planner = definition.and_then(|(workflow, step)| Planner::of(edition, workflow, step));
             let work = Work { edition, contract: from_value(contract)?, capability, site, key, planner };
             self.done.extend(self.running.start(&self.engine.runner, work, is_alone));
         }

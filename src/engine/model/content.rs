@@ -16,7 +16,7 @@ const CODE_IN_TXT: [&str; 4] = ["requirements", "constraints", "CMakeLists", "ro
 
 /// The start of a remark that comes with no fence to give it away.
 static REMARK: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"\A\s*((Sure|Certainly|Of course)[,!.] |(Here is|Here's|Here’s|Below is) .*:[ \r]*\n)";
+    let pattern = r"\A\s*((Sure|Certainly|Of course)[,!.] |(Here is|Here's|Here’s|Below is) .*[:.][ \r]*\n)";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -42,7 +42,8 @@ pub(super) fn of_file(path: &str, reply: &str) -> Result<String> {
         None => (None, reply),
     };
     let has_remarks = if is_document(path) {
-        wrapper.is_none() && introduces_markdown(content)
+        let is_handed_over = || REMARK.is_match(content) && second_line_is_a_fence(content);
+        wrapper.is_none() && (introduces_markdown(content) || is_handed_over())
     } else {
         has_stray_fence(content, wrapper) || wrapper.is_none() && REMARK.is_match(content)
     };
@@ -127,6 +128,11 @@ fn introduces_markdown(text: &str) -> bool {
     false
 }
 
+/// Whether a block follows the first line, blank lines apart.
+fn second_line_is_a_fence(text: &str) -> bool {
+    text.lines().filter(|line| !line.trim().is_empty()).nth(1).and_then(Fence::read).is_some()
+}
+
 /// Whether code has a fence that is neither in one of its literals nor narrower than the fence around it.
 fn has_stray_fence(code: &str, wrapper: Option<Fence<'_>>) -> bool {
     let is_stray = |fence: Fence<'_>| wrapper.is_none_or(|wrapper| fence.matches(wrapper));
@@ -191,6 +197,7 @@ mod tests {
                 "It avoids \"\"\" here:\n```python\nx = 1\n```\nDone.",
                 "```markdown\nThe file:\n```python\nx = 1\n```\nDone.\n```",
                 "Here is the file:\n\nx = 1\n",
+                "Here is the updated file.\n\nx = 1\n\nLet me know if it helps.",
             ] {
                 assert!(of_file(path, reply).is_err(), "{path}: {reply}");
             }
@@ -221,6 +228,7 @@ mod tests {
                 assert_eq!(of_file(path, kept).unwrap(), kept);
             }
             assert!(of_file(path, "The guide:\n\n```markdown\n# Guide\n```\n\nAnything else?").is_err());
+            assert!(of_file(path, "Sure! Here's the guide:\n```\n# Guide\n```\nLet me know!").is_err());
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::workflow::run::Edition;
 use crate::workflow::{Problem, Severity, Step, Workflow};
 use crate::{Code, Error, Result};
 
@@ -12,20 +13,21 @@ use crate::{Code, Error, Result};
 pub struct Planner {
     workflow: Arc<Workflow>,
     step: Step,
+    edition: Edition,
 }
 
 impl Planner {
-    /// The planner that `step` of `workflow` is, if it plans.
-    pub fn of(workflow: &Arc<Workflow>, step: &Step) -> Option<Self> {
+    /// The planner that `step` of `workflow` is in a run of that edition, if it plans.
+    pub fn of(edition: Edition, workflow: &Arc<Workflow>, step: &Step) -> Option<Self> {
         if step.plan.is_empty() {
             return None;
         }
-        Some(Self { workflow: Arc::clone(workflow), step: step.clone() })
+        Some(Self { workflow: Arc::clone(workflow), step: step.clone(), edition })
     }
 
     /// Refuses an output that the run would refuse as a plan. The message gives each problem with its fix.
     pub(super) fn check(&self, output: &Value) -> Result<()> {
-        let Err(refusal) = self.workflow.plan(&self.step, output) else { return Ok(()) };
+        let Err(refusal) = self.workflow.plan_in(self.edition, &self.step, output) else { return Ok(()) };
         let mut problems = Problem::all_in(&refusal);
         problems.retain(|problem| problem.severity == Severity::Error);
         let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();

@@ -14,6 +14,14 @@ use crate::workflow::run::Edition;
 const FIRST_LINE_BYTES_MAX: u64 = 512;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
+/// Runs before each command, and ends the script if SIGPIPE ended a writer in the last pipeline. Under
+/// `pipefail`, `if cat big | grep -q word` would otherwise be false just when the word is found early.
+/// A command that takes the status on purpose, as `|| true` does, is let through.
+const BROKEN_PIPE_GUARD: &str = concat!(
+    r#"{ [[ " ${PIPESTATUS[*]-} " != *" 141 "* || ! -o pipefail "#,
+    r#"|| $BASH_COMMAND =~ ^(true|:)$|\$\?|PIPESTATUS ]] || exit 141; } 2>/dev/null"#
+);
+
 /// Found on the host's `PATH`, so that a step which sets its own still has a shell.
 static BASH: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     let mut folders: Vec<PathBuf> = std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect();
@@ -35,7 +43,8 @@ pub(super) fn command_for(
         let bash = BASH.clone().ok_or_else(|| {
             outage("a `run` string needs bash, which this host lacks; install it, or start the script with `#!/bin/sh -e`")
         })?;
-        let arguments = ["--norc", "-e", "-o", "pipefail", "-c", script, "bash"].map(OsString::from);
+        let arguments =
+            ["--norc", "-e", "-o", "pipefail", "-c", &guarded(script), "bash"].map(OsString::from);
         return Ok([bash.into()].into_iter().chain(arguments).collect());
     };
     let file = temporary.join(".script");
@@ -46,6 +55,17 @@ pub(super) fn command_for(
     let line = rest.lines().next().unwrap_or_default().trim();
     let words = line.splitn(2, [' ', '\t']).map(|word| OsString::from(word.trim()));
     Ok(words.chain([file.into()]).collect())
+}
+
+/// The script with what bash needs, beyond `-e -o pipefail`, to let no failure pass. Its lines keep their numbers.
+fn guarded(script: &str) -> String {
+    // The commands in `$(…)` stop at a failure too. Bash before 4.4 lacks the option.
+    let errexit = if script.contains("$(") { "shopt -s inherit_errexit 2>/dev/null || :; " } else { "" };
+    if !script.contains('|') {
+        return format!("{errexit}{script}");
+    }
+    // The last line gives the guard a command to look before.
+    format!("{errexit}set -T; trap '{BROKEN_PIPE_GUARD}' DEBUG; {script}\n\nexit")
 }
 
 /// A script file that Windows or an editor has saved in a form that stops it from running.

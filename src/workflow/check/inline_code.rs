@@ -14,7 +14,7 @@ struct Interpreter {
     code: Syntax,
     /// The options that take the next argument as their value, which is not code.
     valued: &'static [&'static str],
-    /// How its code reads the variable `VALUE`.
+    /// How its code reads the variable `VALUE`. Empty if it cannot.
     reads: &'static str,
 }
 
@@ -26,6 +26,8 @@ enum Syntax {
     Shell,
     /// The first operand or the value of `-e`, unless `-f` names a file that holds the code.
     Operand,
+    /// Every operand but the first, which names a host or a database.
+    LaterOperands,
 }
 
 const INTERPRETERS: &[Interpreter] = &[
@@ -36,8 +38,8 @@ const INTERPRETERS: &[Interpreter] = &[
         reads: "\"$VALUE\"",
     },
     Interpreter {
-        names: &["su", "runuser", "flock", "script"],
-        code: Syntax::Value(&["-c", "--command"]),
+        names: &["su", "runuser", "flock", "script", "npx"],
+        code: Syntax::Value(&["-c", "--command", "--call"]),
         valued: &[],
         reads: "\"$VALUE\"",
     },
@@ -56,7 +58,7 @@ const INTERPRETERS: &[Interpreter] = &[
     Interpreter {
         names: &["perl"],
         code: Syntax::Value(&["-e", "-E"]),
-        valued: &["-I"],
+        valued: &["-I", "-M", "-m"],
         reads: "$ENV{VALUE}",
     },
     Interpreter {
@@ -103,7 +105,7 @@ const INTERPRETERS: &[Interpreter] = &[
         reads: "ENVIRON[\"VALUE\"]",
     },
     Interpreter {
-        names: &["jq", "gojq", "jaq"],
+        names: &["jq", "gojq", "jaq", "yq"],
         code: Syntax::Operand,
         valued: &["--indent", "-L"],
         reads: "env.VALUE",
@@ -114,11 +116,31 @@ const INTERPRETERS: &[Interpreter] = &[
         valued: &[],
         reads: "ENVIRON[\"VALUE\"], with awk",
     },
+    Interpreter {
+        names: &["psql"],
+        code: Syntax::Value(&["-c", "--command"]),
+        valued: &["-v", "-d", "-h", "-p", "-U"],
+        reads: "",
+    },
+    Interpreter {
+        names: &["mysql", "mariadb"],
+        code: Syntax::Value(&["-e", "--execute"]),
+        valued: &["-h", "-u", "-P", "-D"],
+        reads: "",
+    },
+    Interpreter { names: &["sqlite", "duckdb"], code: Syntax::LaterOperands, valued: &[], reads: "" },
+    Interpreter {
+        names: &["ssh"],
+        code: Syntax::LaterOperands,
+        valued: &["-i", "-o", "-p", "-l", "-F", "-J", "-L", "-R"],
+        reads: "",
+    },
 ];
 
 /// jq's options that take a name and a value.
 const TWICE_VALUED: [&str; 4] = ["--arg", "--argjson", "--rawfile", "--slurpfile"];
-/// Programs that run the rest of their arguments as a command, which may be an interpreter's.
+/// Programs that run the rest of their arguments as a command. Behind any other, a name such as `jq` with
+/// an operand after it is more likely a package or a file.
 const WRAPPERS: [&str; 26] = [
     "env",
     "timeout",
@@ -181,21 +203,26 @@ impl Workflow {
 fn find(capability: &Capability) -> Option<(usize, Error)> {
     let Some(Program::Argv(argv)) = &capability.run else { return None };
     let is_wrapped = WRAPPERS.contains(&program_name(argv.first()?));
-    let starts = if is_wrapped { 1..argv.len() } else { 0..1 };
-    for start in starts {
+    for start in 0..argv.len() {
         let name = program_name(&argv[start]);
         let Some(interpreter) = INTERPRETERS.iter().find(|known| known.names.contains(&name)) else {
             continue;
         };
+        if start > 0 && !is_wrapped && matches!(interpreter.code, Syntax::Operand | Syntax::LaterOperands) {
+            continue;
+        }
         for at in interpreter.code_among(&argv[start + 1..]).into_iter().map(|at| start + 1 + at) {
             let template = Template::new(&argv[at]);
             let Some(value) = template.exprs().next() else { continue };
             let message =
                 format!("this value becomes part of the script that `{name}` runs, and can run as code");
-            let hint = format!(
-                "set `env: {{VALUE: \"${{{{ {value} }}}}\"}}`, and write {} in the script",
-                interpreter.reads
-            );
+            let hint = match interpreter.reads {
+                "" => "have a script send the value as data, on standard input or as a bound parameter"
+                    .to_owned(),
+                reads => {
+                    format!("set `env: {{VALUE: \"${{{{ {value} }}}}\"}}`, and write {reads} in the script")
+                }
+            };
             return Some((at, fault(message, hint)));
         }
     }
@@ -215,15 +242,19 @@ impl Interpreter {
             Syntax::Value(options) => options,
             Syntax::Operand if self.names.contains(&"jq") => &[],
             Syntax::Operand => &["-e", "--expression", "--source"],
-            Syntax::Shell => &[],
+            Syntax::Shell | Syntax::LaterOperands => &[],
         };
-        // These take operands, such as a user's name, before their options.
-        let has_early_operands = self.names.contains(&"su");
+        // These take operands, such as a user or a database, before their options.
+        let has_early_operands = self.names.iter().any(|name| ["su", "psql", "mysql"].contains(name));
         let mut code = Vec::new();
         let mut operand_is_code = matches!(self.code, Syntax::Operand);
         let mut at = 0;
         while let Some(word) = arguments.get(at).map(String::as_str) {
-            if options.iter().any(|option| is_option(word, option)) && at + 1 < arguments.len() {
+            let holds_its_value =
+                |option: &&str| option.len() == 2 && word.len() > 2 && word.starts_with(option);
+            if self.valued.iter().any(holds_its_value) {
+                // As in `-Mautodie`, whose last letter is no option.
+            } else if options.iter().any(|option| is_option(word, option)) && at + 1 < arguments.len() {
                 at += 1;
                 code.push(at);
                 operand_is_code = false;
@@ -241,8 +272,11 @@ impl Interpreter {
                 match self.code {
                     Syntax::Shell => operand_is_code |= has_letter(word, 'c') || word == "--command",
                     Syntax::Operand => operand_is_code &= !is_option(word, "-f") && !word.ends_with("-file"),
-                    Syntax::Value(_) => {}
+                    Syntax::Value(_) | Syntax::LaterOperands => {}
                 }
+            } else if matches!(self.code, Syntax::LaterOperands) {
+                code.extend(at + 1..arguments.len());
+                break;
             } else if !has_early_operands {
                 code.extend(operand_is_code.then_some(at));
                 break;

@@ -20,8 +20,10 @@ const STEPS_MAX: usize = 100_000;
 const PLAN_DEPTH_MAX: usize = 16;
 /// The open jobs of a `for_each` that waits for approvers or workers rather than for the engine.
 const OFFERED_MAX: u32 = 1000;
-/// The inputs of those jobs together. Each open job has its own copy of them in memory.
+/// The contracts of those jobs together. Each has its own copy in memory of any value that they share.
 const OFFERED_BYTES_MAX: usize = 32 << 20;
+/// Smaller contracts cannot reach that limit, so their size is not recorded.
+const CONTRACT_BYTES_NOTED_MIN: usize = OFFERED_BYTES_MAX / OFFERED_MAX as usize;
 /// After this many cut-offs in a row, the job itself is the likely cause.
 const CUT_OFFS_MAX: u32 = 5;
 /// Leaves room for the rest of the record that holds them.
@@ -92,10 +94,7 @@ impl Run {
                 return Some(self.create(node, None, 0, None, excerpt));
             }
             Ok(None) => match self.items(node) {
-                Ok(items) => {
-                    let window = self.window(node, &items);
-                    Decision::Expanded { step, items: items.len(), window }
-                }
+                Ok(items) => Decision::Expanded { step, items: items.len() },
                 Err(error) => self.failed(node, error.to_string()),
             },
         };
@@ -133,19 +132,6 @@ impl Run {
         self.capability(node).is_some_and(|work| work.needs_approval() || work.worker.is_some())
     }
 
-    /// How many items to offer at once, if their inputs are too large for [`OFFERED_MAX`] of them.
-    /// The first item stands for all, since what makes them large together is a value that they share.
-    fn window(&self, node: NodeId, items: &[Value]) -> Option<u32> {
-        if self.start.edition == Edition::First || !self.is_offered(node) {
-            return None;
-        }
-        let scope = StepScope::new(self, node).with_item(Some((0, items.first()?)));
-        let inputs = self.step(node).with.values().filter_map(|input| input.eval(&scope).ok()?);
-        let item_bytes: usize = inputs.map(|input| weight(&input)).sum();
-        let window = u32::try_from(OFFERED_BYTES_MAX / item_bytes.max(1)).ok()?;
-        (window < OFFERED_MAX).then_some(window.max(self.start.concurrency))
-    }
-
     fn decide_work(&self, node: NodeId, work: &Work, excerpt: Excerpt) -> Option<Next> {
         if let Some(&item) = work.troubled.first() {
             return self.decide_trouble(node, work, item, excerpt);
@@ -153,10 +139,12 @@ impl Run {
         if work.done == work.count {
             return Some((self.verdict(node, &work.slots), None));
         }
-        let usual =
-            if self.is_offered(node) { work.window.unwrap_or(OFFERED_MAX) } else { self.start.concurrency };
+        let usual = if self.is_offered(node) { OFFERED_MAX } else { self.start.concurrency };
+        let open_jobs = self.nodes[node].open_jobs.len();
+        let fits_in_memory =
+            work.open_bytes < OFFERED_BYTES_MAX || open_jobs < self.start.concurrency as usize;
         let has_room =
-            self.nodes[node].open_jobs.len() < self.step(node).concurrency.unwrap_or(usual).max(1) as usize;
+            fits_in_memory && open_jobs < self.step(node).concurrency.unwrap_or(usual).max(1) as usize;
         (has_room && work.slots.len() < work.count && !self.is_held(node))
             .then(|| self.create(node, Some(work), work.slots.len(), None, excerpt))
     }
@@ -210,7 +198,10 @@ impl Run {
         match self.draft(node, work, item, excerpt) {
             Ok(draft) => {
                 let (step, job_id) = (self.nodes[node].name.clone(), draft.job_id.clone());
-                (Decision::Created { step, job_id, item, backoff }, Some(draft))
+                let is_weighed = self.start.edition > Edition::First && self.step(node).for_each.is_some();
+                let bytes = if is_weighed { weight(&draft.contract) } else { 0 };
+                let bytes = if bytes >= CONTRACT_BYTES_NOTED_MIN { bytes } else { 0 };
+                (Decision::Created { step, job_id, item, backoff, bytes }, Some(draft))
             }
             Err(error) if self.step(node).for_each.is_some() => {
                 (self.failed(node, format!("{}: {error}", self.item_name(item, None))), None)
@@ -284,17 +275,22 @@ impl Run {
             Edition::Second => step.gate.iter().any(|gate| gate.condition.source() == "true"),
         };
         let capability = self.capability(node).filter(|work| !only_measures && measures(work))?;
-        let is_judged = |field: &str| {
-            std::iter::once(node).chain(self.planners(node)).any(|member| {
+        let name = &self.nodes[node].name;
+        let readers = || {
+            std::iter::once(node).chain(self.planners(node)).map(|member| {
                 let group = &self.groups[self.nodes[member].group];
-                let judged =
-                    group.judged.get_or_init(|| Judged::of(&group.workflow, &self.prefix(group.planner)));
-                judged.covers(&self.nodes[node].name, field)
+                group.judged.get_or_init(|| Judged::of(&group.workflow, &self.prefix(group.planner)))
             })
+        };
+        let is_read = |field: &str| readers().any(|judged| judged.covers(name, field));
+        let is_judged = |field: &str| match self.start.edition {
+            Edition::First => is_read(field),
+            Edition::Second => readers().any(|judged| judged.sees_failures(name, field)),
         };
         let failures = slots.iter().enumerate().filter_map(|(item, slot)| {
             let ending = slot.ending.as_ref()?;
-            let failure = unjudged_failure(capability, &ending.outcome, ending.exit_code, is_judged)?;
+            let failure =
+                unjudged_failure(capability, &ending.outcome, ending.exit_code, is_read, is_judged)?;
             if step.for_each.is_none() {
                 return Some(failure);
             }

@@ -13,7 +13,8 @@ pub enum Edition {
     /// - A `run` string goes to `sh -c`, and `output.text` is all that the command printed.
     /// - A command's `inputs` are the workflow's, copied into `/settings/scope`.
     /// - A spent route is passed over, and leaves its step's verdict as it is.
-    /// - A step's gate has the last word, even on failed tests that it does not read.
+    /// - A step's gate has the last word, even on failed tests that it does not read, and reading any
+    ///   part of a report judges all of it.
     /// - A plan may hold the slips that `check` refuses.
     /// - Messages number the items of a `for_each` from 0.
     #[default]

@@ -4,7 +4,8 @@ use std::{mem, sync::Arc};
 
 use super::node::{Cause, Feedback, NodeId, OpenJob, Phase, Slot, StepResult, Work};
 use super::{Decision, End, Ending, Order, Run, Spend};
-use crate::contract::{Id, RunState, Span};
+use crate::contract::{Id, RunState};
+use crate::value::footprint;
 use crate::workflow::Budget;
 
 /// The most jobs that a contract lists for one of its needs, so that a wide join stays small.
@@ -15,6 +16,7 @@ impl Run {
     pub(crate) fn take(&mut self, job_id: &Id, ending: Ending) {
         let Some(job) = self.jobs.remove(job_id) else { return };
         self.spent.add(ending.spend);
+        self.outputs_bytes += ending.outcome.output.as_ref().map_or(0, footprint::excess);
         self.withdrawn.remove(job_id);
         for rework in &mut self.pending {
             rework.awaited.remove(job_id);
@@ -24,6 +26,7 @@ impl Run {
         if let Phase::Working(work) = &mut node.phase
             && let Some(slot) = work.slots.get_mut(job.item).filter(|slot| slot.latest == *job_id)
         {
+            work.open_bytes -= job.bytes;
             match (ending.failure(), ending.cause) {
                 (None, _) => work.done += 1,
                 (Some(_), Cause::CutOff) => slot.cut_offs += 1,
@@ -69,11 +72,9 @@ impl Run {
             (_, None) => {}
             (Decision::Skipped { .. }, Some(node)) => self.skip(node),
             (Decision::Kept { .. }, Some(node)) => self.settle(node, Phase::Settled),
-            (Decision::Expanded { items, window, .. }, Some(node)) => {
-                self.begin(node, Work::new(*items, *window));
-            }
-            (Decision::Created { job_id, item, backoff, .. }, Some(node)) => {
-                self.open(node, job_id, *item, *backoff);
+            (Decision::Expanded { items, .. }, Some(node)) => self.begin(node, *items),
+            (Decision::Created { job_id, item, backoff, bytes, .. }, Some(node)) => {
+                self.open(job_id, OpenJob { node, item: *item, backoff: *backoff, bytes: *bytes });
             }
             (Decision::ItemFailed { item, .. }, Some(node)) => {
                 if let Phase::Working(work) = &mut self.nodes[node].phase {
@@ -198,19 +199,21 @@ impl Run {
         self.release(node);
     }
 
-    fn begin(&mut self, node: NodeId, work: Box<Work>) {
+    fn begin(&mut self, node: NodeId, items: usize) {
         self.drop_plan(node);
         self.nodes[node].frozen_at = None;
-        self.enter(node, Phase::Working(work));
+        self.enter(node, Phase::Working(Work::new(items)));
     }
 
-    fn open(&mut self, node: NodeId, job_id: &Id, item: usize, backoff: Option<Span>) {
+    fn open(&mut self, job_id: &Id, job: OpenJob) {
+        let OpenJob { node, item, .. } = job;
         if matches!(self.nodes[node].phase, Phase::Pending) {
-            self.begin(node, Work::new(1, None));
+            self.begin(node, 1);
         }
         let state = &mut self.nodes[node];
         let Phase::Working(work) = &mut state.phase else { return };
         work.troubled.remove(&item);
+        work.open_bytes += job.bytes;
         match work.slots.get_mut(item) {
             Some(slot) => (slot.latest, slot.ending) = (job_id.clone(), None),
             None => {
@@ -220,7 +223,7 @@ impl Run {
         }
         state.open_jobs.insert(job_id.clone());
         self.attempts.entry(state.name.clone()).or_default().push(job_id.clone());
-        self.jobs.insert(job_id.clone(), OpenJob { node, item, backoff });
+        self.jobs.insert(job_id.clone(), job);
     }
 
     /// Completes `verdict` with the step's jobs, and makes it the step's result.

@@ -46,10 +46,14 @@ pub use spend::Spend;
 pub use status::{GateStatus, RunStatus, StepState, StepStatus, WorktreeStatus};
 
 use super::{Budget, Step, Workflow};
+use crate::Result;
 use crate::contract::{Capability, Id, RunState};
+use crate::value::footprint;
 
 /// The group of the workflow's own steps.
 const ROOT: GroupId = 0;
+/// Whoever reads a run holds all of its outputs. This leaves 100,000 items a few small objects each.
+const OUTPUTS_MEMORY_BYTES_MAX: usize = 256 << 20;
 
 /// Where a run stands.
 pub(crate) struct Run {
@@ -75,6 +79,8 @@ pub(crate) struct Run {
     calm_at: u32,
     budget: Budget,
     spent: Spend,
+    /// The memory that its jobs' outputs take beyond what is in proportion to their text.
+    outputs_bytes: usize,
     /// The steps whose machinery failed, and how.
     stuck: BTreeMap<NodeId, String>,
     halt: Option<(NodeId, String)>,
@@ -112,6 +118,7 @@ impl Run {
             calm_at: 0,
             budget: start.budget,
             spent: Spend::default(),
+            outputs_bytes: 0,
             stuck: BTreeMap::new(),
             halt: None,
             pause: None,
@@ -175,6 +182,13 @@ impl Run {
     /// How long after its creation an open job may start.
     pub(crate) fn backoff(&self, job_id: &Id) -> Option<std::time::Duration> {
         self.jobs.get(job_id)?.backoff.map(|span| span.0)
+    }
+
+    /// Refuses an `output` that would make the run too large to read. Without one, it refuses a run that is.
+    pub(crate) fn require_room_for(&self, output: Option<&Value>) -> Result<()> {
+        let bytes = self.outputs_bytes + output.map_or(0, footprint::excess);
+        footprint::check(bytes, OUTPUTS_MEMORY_BYTES_MAX)
+            .map_err(|error| error.within("with the run's earlier outputs"))
     }
 
     /// Names an item of a `for_each` in a message. Items count from 1, as the step's jobs do.

@@ -91,8 +91,8 @@ pub(super) enum Phase {
 /// The jobs of one round of a step. A step without `for_each` has one item.
 pub(super) struct Work {
     pub count: usize,
-    /// The most jobs to have open at once, if that is below the usual number.
-    pub window: Option<u32>,
+    /// The size of the large contracts among the open jobs.
+    pub open_bytes: usize,
     /// One for each item that has had a job.
     pub slots: Vec<Slot>,
     /// The items whose latest job did not succeed, and about which nothing has been decided.
@@ -118,6 +118,8 @@ pub(super) struct OpenJob {
     pub node: NodeId,
     pub item: usize,
     pub backoff: Option<Span>,
+    /// Its share of [`Work::open_bytes`].
+    pub bytes: usize,
 }
 
 /// How a job ended, which is all that the core learns of it.
@@ -244,10 +246,10 @@ impl Phase {
 }
 
 impl Work {
-    pub fn new(count: usize, window: Option<u32>) -> Box<Self> {
+    pub fn new(count: usize) -> Box<Self> {
         Box::new(Self {
             count,
-            window,
+            open_bytes: 0,
             slots: Vec::new(),
             troubled: BTreeSet::new(),
             done: 0,

@@ -125,9 +125,6 @@ pub enum Decision {
     Expanded {
         step: Arc<str>,
         items: usize,
-        /// The most jobs to have open at once, if their inputs are too large for the usual number.
-        #[serde(default, skip_serializing_if = "is_default")]
-        window: Option<u32>,
     },
     /// A job was made for a step or one of its items. It replaces any earlier job of that round.
     Created {
@@ -138,6 +135,9 @@ pub enum Decision {
         /// The wait before a retry.
         #[serde(default, skip_serializing_if = "is_default")]
         backoff: Option<Span>,
+        /// About the size of an item's contract, if it is large. It limits how many are open at once.
+        #[serde(default, skip_serializing_if = "is_default")]
+        bytes: usize,
     },
     /// An item failed for good, and the others go on.
     ItemFailed {
@@ -256,7 +256,7 @@ impl fmt::Display for Decision {
         match self {
             Self::Skipped { step, .. } => write!(f, "skip {step}"),
             Self::Kept { step } => write!(f, "{step} keeps its frozen result"),
-            Self::Expanded { step, items, .. } => write!(f, "{step} has {items} items"),
+            Self::Expanded { step, items } => write!(f, "{step} has {items} items"),
             Self::Created { job_id, .. } => write!(f, "create {job_id}"),
             Self::ItemFailed { step, item } => write!(f, "item {} of {step} failed", item + 1),
             Self::Interrupted { step, .. } => write!(f, "{step} is interrupted"),

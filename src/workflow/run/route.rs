@@ -77,8 +77,9 @@ impl Run {
     /// Whether `max_reworks` leaves the route nothing to do: it is a rework, or calls a step that only reworks.
     fn is_spent(&self, node: NodeId, route: &Route) -> bool {
         let Some(callee) = self.callee(node, route) else { return self.is_spent_rework(node, route) };
-        // A step that always calls another leaves the verdict to it, and the last round needs one too.
-        let is_the_judge = route.condition.is_none() && !self.nodes[node].has_failed();
+        // After a pass, a called step that may find nothing to rework has a verdict to give.
+        let is_the_judge =
+            !self.nodes[node].has_failed() && callee.then.iter().all(|route| route.condition.is_some());
         self.start.edition > Edition::First
             && !is_the_judge
             && callee.routes().next().is_some()

@@ -25,7 +25,12 @@ impl Spend {
     /// What the `audit` section of a contract says that its job spent.
     pub(crate) fn of(audit: &Map<String, Value>) -> Self {
         // A worker reports its own spend, and must not be able to refill a budget with a negative one.
-        let amount = |key: &str| audit.get(key).and_then(Value::as_f64).map(|amount| amount.max(0.0));
+        let amount = |key: &str| {
+            let value = audit.get(key)?;
+            // Decimal types, such as Python's, reach JSON as text.
+            let amount = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+            amount.is_finite().then(|| amount.max(0.0))
+        };
         let tokens = amount("tokens").unwrap_or_default().ceil() as u64;
         let usd = amount("cost");
         Self {

@@ -143,7 +143,8 @@ impl RunStatus {
     pub(crate) fn marked_cost(&self, figure: impl Fn(f64) -> String) -> Option<String> {
         let mark = if self.estimated { "~" } else { "" };
         let note = if self.cost_partial { " (partial: some tokens have no price)" } else { "" };
-        self.cost.map(|cost| format!("{mark}{}{note}", figure(cost)))
+        let cost = self.cost.or(self.cost_partial.then_some(0.0))?;
+        Some(format!("{mark}{}{note}", figure(cost)))
     }
 
     /// The gates that count in the score, with their steps. One that is not named after its step is `STEP.GATE`.
@@ -192,7 +193,7 @@ impl Projection {
             report: run.report_of_state(),
             tokens: spent.tokens,
             cost: spent.usd,
-            cost_partial: spent.unpriced && spent.usd.is_some(),
+            cost_partial: spent.unpriced && (spent.usd.is_some() || run.budget.usd.is_some()),
             estimated: spent.estimated,
             lineup: start.lineup.as_ref().map(|lineup| lineup.name.clone()),
             labels: start.labels.clone(),

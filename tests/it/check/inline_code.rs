@@ -30,6 +30,13 @@ fn a_value_in_an_inline_script_is_refused_with_the_safe_form() {
         r#"[sed, -i, "s/a/%/", f]"#,
         r#"[env, A=1, timeout, "5", sh, -c, "echo %"]"#,
         r#"[uv, run, python, -c, "print('%')"]"#,
+        r#"[perl, -Mautodie, -e, "print '%'"]"#,
+        r#"[ruby, -rdate, -e, "puts '%'"]"#,
+        r#"[taskset, "1", sh, -c, "echo %"]"#,
+        r#"[pnpm, exec, node, -e, "'%'"]"#,
+        r#"[ssh, -p, "22", host, echo, "%"]"#,
+        r#"[psql, work, -c, "SELECT '%'"]"#,
+        r#"[sqlite3, a.db, "SELECT '%'"]"#,
         r#"[su, someone, -c, "echo %"]"#,
     ] {
         assert_problems(&with_run(run), &["error 4 «${{» …can run as code"]);
@@ -49,7 +56,9 @@ fn a_value_that_is_only_an_argument_passes() {
         r#"[jq, --arg, n, "%", "$n", "%"]"#,
         r#"[sed, -e, p, "%"]"#,
         r#"[grep, -e, "%", sh]"#,
-        r#"[echo, sh, -c, "%"]"#,
+        r#"[apt-get, install, jq, "%"]"#,
+        r#"[ssh, -i, "%", "%", uptime]"#,
+        r#"[psql, -v, "n=%", -f, a.sql, "%"]"#,
     ] {
         assert_problems(&with_run(run), &[]);
     }

@@ -183,7 +183,7 @@ fn what_yaml_or_json_schema_would_silently_drop_is_reported() {
     }
     assert_problems("steps:\n  a:\n    run: x\n    gate: !run.passed", &["error 4 «gate» YAML drops a `!`"]);
     let text = "inputs: {n: {defualt: 1}}\nsteps: {a: {run: x, output: {type: object, requird: [n]}}}";
-    assert_problems(text, &["warning 1 «defualt»…`default`", "warning 2 «requird»…`required`"]);
+    assert_problems(text, &["error 1 «defualt»…`default`", "error 2 «requird»…`required`"]);
 }
 
 #[test]

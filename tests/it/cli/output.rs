@@ -71,7 +71,7 @@ fn typed_times_are_in_the_users_zone() {
     project.ok("create j --capability c --reason r");
     project.env.push(("TZ", "JST-9".into()));
     let ran = project.run("show j --as-of '2999-01-02 09:00'").exits(0);
-    assert!(ran.stderr.starts_with("as of 2999-01-02T00:00:00.000000Z: revision 1"), "{}", ran.stderr);
+    assert!(ran.stderr.starts_with("as of 2999-01-02T00:00:59.999999Z: revision 1"), "{}", ran.stderr);
 }
 
 #[test]

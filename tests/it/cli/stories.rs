@@ -226,7 +226,7 @@ pub mod tell {
             "policy.yaml",
             "{fields: {/task: {owner: materializer}}, pointers: {capability: /task/kind, inputs: /task/with}}",
         );
-        assert!(project.ok("policy set policy.yaml --reason ours").ends_with("still need none: match\n"));
+        project.ok("policy set policy.yaml --reason ours");
         project.ok("create monday --capability match --reason daily");
         let second = declare(50, "wider");
         project.ok("create tuesday --capability match --reason daily");

@@ -118,7 +118,7 @@ fn rule_7_a_covered_change_voids_the_approval_for_good() {
 #[test]
 fn rule_8_a_job_that_once_needed_approval_always_does() {
     let desk = Desk::new();
-    desk.declare(json!({"name": "open"}));
+    desk.declare(json!({"name": "open", "approval": "not_required"}));
     desk.declare(json!({"name": "gated", "approval": "required"}));
     assert_eq!(standing(desk.create("j", json!({"capability": "open"}))).1, ApprovalState::NotRequired);
     for name in ["gated", "open"] {

@@ -244,7 +244,7 @@ fn a_worktree_run_commits_to_a_branch_and_its_fork_cannot_skip_the_edits() {
         project.fails("fork r --from read", 2, "bad-input")["hint"],
         "fork from edit, or a step upstream of it"
     );
-    assert_eq!(project.json("fork r --from edit")["steps"]["read"]["output"]["text"], "one\ntwo\n");
+    assert_eq!(project.json("fork r --from edit")["steps"]["read"]["output"]["text"], "one\ntwo");
 }
 
 #[test]

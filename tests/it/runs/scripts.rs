@@ -28,6 +28,15 @@ fn a_script_stops_at_its_first_failure_and_may_use_bash() {
     assert_eq!(script("false\necho done"), failed);
     assert_eq!(script("false | cat"), failed);
     assert_eq!(script("[[ 1 == 1 ]] && echo yes || echo no"), Ok("yes".into()));
+    assert_eq!(script("x=$(false; echo y)"), failed);
+    // The writer of a pipe that is left unread dies, which must not pass for a condition that is false.
+    for unread in ["if yes | grep -q y; then exit 1; fi", "f() { yes | grep -q y || echo none; }; f; echo on"]
+    {
+        assert!(script(unread).unwrap_err().contains("exited with status 141"), "{unread}");
+    }
+    assert_eq!(script("yes | head -n 1 || true"), Ok("y".into()));
+    assert_eq!(script("set +o pipefail; if yes | grep -q y; then echo found; fi"), Ok("found".into()));
+    assert_eq!(script("if echo n | grep -q y; then echo y; fi; cat <<END | cat\nend\nEND"), Ok("end".into()));
     assert!(script("yes | head -n 1").unwrap_err().contains("write `set +o pipefail`"));
 }
 
@@ -188,6 +197,8 @@ fn failed_tests_count_beside_a_gate_that_does_not_read_them() {
         run_in(&project, &json!({"steps": {"a": step}}).to_string())["report"].take()
     };
     assert_eq!(with("output.text == ''"), "a failed: tests failed: t");
+    assert_eq!(with("output.tests.skipped == 0"), "a failed: tests failed: t");
     assert_eq!(with("output.tests.failed <= 1"), Value::Null);
+    assert_eq!(with("output.tests.cases.all(c, c.status != 'skipped')"), Value::Null);
     assert_eq!(with("true"), Value::Null);
 }

@@ -27,7 +27,7 @@ fn what_a_worker_spends_stops_every_kind_of_job() {
             format!("budget: {{usd: 1}}\nsteps: {{a: {{worker: q}}, b: {{needs: a, {next}}}}}"),
         );
         project.run("run w.yaml --id r").exits(5);
-        let job = claim_and_spend(&project, "--set /audit/cost=25");
+        let job = claim_and_spend(&project, r#"--set /audit/cost="25.0""#);
         project.ok(&format!("finish {job} -m done"));
         let status = resume(&project, "");
         assert_eq!(status["state"], "interrupted");
@@ -63,11 +63,24 @@ fn a_cost_that_is_partial_or_estimated_is_marked() {
 #[test]
 fn items_that_share_a_large_value_are_offered_a_few_at_a_time() {
     let project = Project::new();
-    let each = json!({"needs": "big", "worker": "q", "for_each": "lists.range(1000)", "with": {"v": "${{ steps.big.output.text }}"}});
+    let each = json!({"needs": "big", "worker": "q", "concurrency": 300, "for_each": "lists.range(1000)", "with": {"v": "${{ steps.big.output.text }}"}});
     let big = json!({"run": "head -c 2000000 /dev/zero | tr '\\0' x"});
     project.write("w.yaml", json!({"steps": {"big": big, "each": each}}).to_string());
     assert_eq!(
         project.run("run w.yaml --id r --json").exits(5).json()["waiting"].as_array().unwrap().len(),
-        16
+        17
     );
+}
+
+#[test]
+#[ignore = "needs half a minute; tests/all runs it"]
+fn outputs_that_together_would_exhaust_memory_fail_the_step_and_leave_the_run_readable() {
+    let project = Project::new();
+    let many = r#"printf '['; seq -f '{"id":%.0f},' 99999; printf '{}]'"#;
+    let each =
+        json!({"run": many, "output": {"type": "array"}, "for_each": "lists.range(12)", "concurrency": 1});
+    project.write("w.yaml", json!({"steps": {"each": each}}).to_string());
+    let summary = project.run("run w.yaml --id r").exits(1).stdout;
+    let refusal = "item 4 (r.each.4): with the run's earlier outputs: the data would take over 256 MiB";
+    assert!(summary.contains(refusal), "{summary}");
 }

@@ -44,7 +44,7 @@ async fn the_failed_reviewer_takes_its_later_routes_and_then_its_on_fail() {
 
 #[tokio::test]
 async fn a_step_whose_routes_are_all_spent_is_not_called() {
-    let triage = "triage: {worker: echo, then: [{if: output.n > 0, rework: write}]}";
+    let triage = "triage: {worker: echo, then: [{rework: write}]}";
     for routes in
         ["then: [{if: output.n < 9, call: triage}]", "gate: output.n > 9, on_fail: [{call: triage}]"]
     {
@@ -56,10 +56,10 @@ async fn a_step_whose_routes_are_all_spent_is_not_called() {
 }
 
 #[tokio::test]
-async fn a_step_that_is_always_called_judges_the_last_round_too() {
+async fn a_step_that_may_be_satisfied_judges_the_last_round_too() {
     for (limit, state) in [(2, RunState::Succeeded), (9, RunState::Failed)] {
         let critic = format!("critic: {{worker: echo, then: [{{if: output.n < {limit}, rework: write}}]}}");
-        let (status, called) = reviewed("then: [{call: critic}]", &critic).await;
+        let (status, called) = reviewed("then: [{if: output.n > 0, call: critic}]", &critic).await;
         assert_eq!(status.state, state);
         assert!(called.contains(&"critic.2".to_owned()));
     }

@@ -205,7 +205,8 @@ fn the_sizes_of_workflows() {
 #[ignore = "needs a minute; tests/all runs it"]
 fn the_sizes_of_reports_and_replies() {
     both_sides([256 * MIB, 256 * MIB + 1], "is larger than", |p, n| {
-        let run = format!("echo '<testsuite/>' > r.xml; truncate -s {n} r.xml");
+        let run =
+            format!("echo '<testsuite><testcase name=\"a\"/></testsuite>' > r.xml; truncate -s {n} r.xml");
         workflow(p, "run", json!({"a": {"run": run, "reports": {"junit": "r.xml"}}}))
     });
     let ask = |project: &Project, model: Value| {

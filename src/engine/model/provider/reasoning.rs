@@ -18,9 +18,6 @@ const TAGS: [(&str, &str); 12] = [
     ("<|think|>", "<|/think|>"),
 ];
 
-/// The opening tags that chat templates put at the end of the prompt, so that a reply has only the closing one.
-const PREFILLED: [&str; 3] = ["<think>", "<seed:think>", "<|channel>"];
-
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 /// Moves the reasoning from the draft's text to its `reasoning`. `prompt` tells whether the work is about such tags.
@@ -57,21 +54,24 @@ pub(super) fn set_aside(draft: &mut Draft, prompt: &str) -> Result<(), Fault> {
     Ok(())
 }
 
-/// The reasoning and the answer of a reply whose reasoning has a closing tag and no opening one.
+/// The reasoning and the answer of a reply whose reasoning has a closing tag and no opening one, since
+/// the chat template put that at the end of the prompt.
 fn split_prefilled<'t>(text: &'t str, prompt: &str) -> Option<(&'t str, &'t str)> {
-    for (opening, closing) in TAGS.iter().filter(|(opening, _)| PREFILLED.contains(opening)) {
+    for (opening, closing) in TAGS {
         let Some((before, after)) = text.split_once(closing) else { continue };
         if before.contains(opening) || is_quoted(text, before.len(), closing) {
             continue;
         }
-        let starts_line = before.is_empty() || before.ends_with('\n');
-        let is_own_line = starts_line && after.starts_with(['\r', '\n']);
+        let ends_line = after.starts_with(['\r', '\n']);
+        let is_own_line = ends_line && (before.is_empty() || before.ends_with('\n'));
         // Within a line, the tag may be something that code or JSON is about.
         let may_be_content = prompt.contains(opening)
             || prompt.contains(closing)
-            || before.ends_with(' ')
+            || before.ends_with(' ') && !ends_line
             || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-        if is_own_line || !may_be_content {
+        // An element that is opened with attributes is the answer's own.
+        let is_element = opening.strip_suffix('>').is_some_and(|tag| before.contains(&format!("{tag} ")));
+        if !is_element && (is_own_line || !may_be_content) {
             return Some((before, after.trim_start_matches(' ')));
         }
     }
@@ -98,7 +98,14 @@ mod tests {
         for (opening, closing) in TAGS {
             assert_eq!(split(&format!("\n{opening}\nHm.\n{closing}\n\n  x\n"), ""), ["Hm.", "  x\n"]);
         }
-        for reply in ["Hm.\n</think>\n\nx", "Hm.</think>x", "<think>Hm</think>\n<think>.</think> x"] {
+        for reply in [
+            "Hm.\n</think>\n\nx",
+            "Hm. </think>\n\nx",
+            "Hm.\n[/THINK]\nx",
+            "Hm.\n</thinking>\nx",
+            "Hm.</think>x",
+            "<think>Hm</think>\n<think>.</think> x",
+        ] {
             assert_eq!(split(reply, ""), ["Hm.", "x"], "{reply}");
         }
         assert_eq!(split("<think>\n\n</think>\n\nx", ""), ["", "x"]);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Default)]
 pub struct Model {
-    /// The pins of the declared capabilities, by name. Only `gated` says whether it needs approval.
+    /// The pins of the declared capabilities, by name. Only `gated` needs approval.
     pub pins: BTreeMap<String, String>,
     pub jobs: BTreeMap<String, Job>,
     /// By job and key: the request, and the job as the first reply showed it.
@@ -208,8 +208,8 @@ impl Model {
 
     pub fn needs_approval(&self, policy: &Policy, contract: &Value) -> bool {
         match self.pins.iter().find(|(_, pin)| contract["capability"] == **pin) {
-            Some((name, _)) if name == "gated" => true,
-            _ => policy.0["approval"]["default"] == "required",
+            Some((name, _)) => name == "gated",
+            None => policy.0["approval"]["default"] == "required",
         }
     }
 
