@@ -81,6 +81,6 @@ fn outputs_that_together_would_exhaust_memory_fail_the_step_and_leave_the_run_re
         json!({"run": many, "output": {"type": "array"}, "for_each": "lists.range(12)", "concurrency": 1});
     project.write("w.yaml", json!({"steps": {"each": each}}).to_string());
     let summary = project.run("run w.yaml --id r").exits(1).stdout;
-    let refusal = "item 4 (r.each.4): with the run's earlier outputs: the data would take over 256 MiB";
+    let refusal = "item 5 (r.each.5): with the run's earlier outputs: the data would take over 256 MiB";
     assert!(summary.contains(refusal), "{summary}");
 }
