@@ -16,7 +16,7 @@ use std::fmt;
 use super::{Call, Request, Route, Service};
 use crate::contract::{ADMIN, APPROVER, Actor, READER};
 use crate::ledger::Attachments;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, error::listed};
 pub(crate) use events::Feed;
 pub(super) use events::sees_event;
 pub(super) use files::FileSets;
@@ -83,17 +83,19 @@ impl Access {
     }
 }
 
-/// Such as "the role `reader`, or a layer's role".
+/// Such as "the role `reader`, or a layer's".
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let named = self.0.iter().filter(|role| **role != Role::Layer);
         let named: Vec<_> = named.map(|role| format!("`{}`", role.name())).collect();
-        match (named.join(" or ").as_str(), self.0.contains(&Role::Layer)) {
-            ("", false) => write!(f, "the role `{ADMIN}`"),
-            ("", true) => write!(f, "a layer's role"),
-            (named, false) => write!(f, "the role {named}"),
-            (named, true) => write!(f, "the role {named}, or a layer's role"),
+        let has_layer = self.0.contains(&Role::Layer);
+        match named.as_slice() {
+            [] if has_layer => return write!(f, "a layer's role"),
+            [] => write!(f, "the role `{ADMIN}`")?,
+            [only] => write!(f, "the role {only}")?,
+            several => write!(f, "one of the roles {}", listed(several))?,
         }
+        if has_layer { write!(f, ", or a layer's") } else { Ok(()) }
     }
 }
 
