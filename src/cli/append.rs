@@ -29,7 +29,7 @@ pub(super) struct Append {
     #[arg(long, value_name = "N")]
     expect: u64,
     /// Set a field, making missing parents. VALUE is JSON if it parses as JSON, and text otherwise. Quote text
-    /// that looks like a number: /version='"1.10"'
+    /// that looks like a number: /version='"1.10"'. For an input that holds a file, VALUE is the path of another
     #[arg(long, value_name = "POINTER=VALUE", num_args = 1..)]
     set: Vec<String>,
     /// Remove a field
@@ -55,7 +55,11 @@ impl Append {
         let mut set = Vec::new();
         for text in &self.set {
             let (path, text) = inputs::pair(text)?;
-            let value = read_value(&client, &self.job, &files.pointers, path, text);
+            let value = if files.holds_file(path)? {
+                inputs::typed(text, &["file"])
+            } else {
+                read_value(&client, &self.job, &files.pointers, path, text)
+            };
             let value = value.map_err(|error| error.within(format_args!("--set {path}")))?;
             set.push((path.to_owned(), files.value(path, value, Path::new(""))?));
         }

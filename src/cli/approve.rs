@@ -7,7 +7,7 @@ use crate::{Result, api::ApproveJob, contract::Id};
 /// Approve a job's covered fields
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  jobledger show episode-12
+  jobledger review episode-12
   jobledger approve episode-12 --revision 3 --reason \"script and budget are fine\"")]
 pub(super) struct Approve {
     /// The job's id

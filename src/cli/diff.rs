@@ -1,7 +1,7 @@
 //! `jobledger diff`
 
 use super::Context;
-use super::text::{BOLD, GOOD, PATH, Styled, Text};
+use super::text::{BOLD, GOOD, PATH, Styled, Text, spelt};
 use crate::{Result, api::GetDiff, contract::Id, ledger::FieldChange};
 
 /// Show what differs in a job's contract between two points, or from another job's
@@ -44,10 +44,10 @@ impl Diff {
 pub(super) fn render_changes(text: &mut Text, changes: &[FieldChange]) {
     let removed = anstyle::AnsiColor::Red.on_default();
     for FieldChange { path, before, after } in changes {
-        text.line(path.styled(PATH));
+        text.line(spelt(path).styled(PATH));
         for (sign, style, value) in [('-', removed, before), ('+', GOOD, after)] {
             for line in value.as_ref().map(|value| format!("{value:#}")).unwrap_or_default().lines() {
-                text.line(format_args!("  {sign} {line}").styled(style));
+                text.line(format_args!("  {sign} {}", spelt(line)).styled(style));
             }
         }
     }

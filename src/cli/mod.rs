@@ -39,6 +39,7 @@ mod receipt;
 mod reject;
 mod replay;
 mod resume;
+mod review;
 mod revoke;
 mod run;
 mod runs;
@@ -107,6 +108,7 @@ commands! {
     Capability(capability::Capability),
     Create(create::Create),
     Append(append::Append),
+    Review(review::ReviewJob),
     Approve(approve::Approve),
     Reject(reject::Reject),
     Revoke(revoke::Revoke),

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::inputs::folder_of;
 use super::problems;
-use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, is_unsafe};
+use super::text::{BAD, BOLD, Cell, DIM, Styled, Text};
+use crate::value::{Disguise, disguises};
 use crate::workflow::Problem;
 use crate::{Code, Error, Result};
 
@@ -104,15 +105,20 @@ impl Output {
         failure.map_or(Ok(()), |failure| Err(Error::io("write standard output", failure)))
     }
 
-    /// JSON allows some characters that a terminal obeys. Escaped, they mean the same.
+    /// JSON allows some characters that a terminal obeys or does not draw. Escaped, they mean the same.
     fn json_text(&self, json: String) {
-        let is_left_raw = |c: char| c > '~' && is_unsafe(c);
-        let (mut escaped, mut done) = (String::new(), 0);
-        for (at, c) in json.char_indices().filter(|(_, c)| is_left_raw(*c)) {
-            escaped += &format!("{}\\u{:04x}", &json[done..at], u32::from(c));
-            done = at + c.len_utf8();
+        if json.is_ascii() && !json.contains('\u{7f}') {
+            return self.bytes(json.as_bytes());
         }
-        self.bytes((escaped + &json[done..]).as_bytes());
+        let mut escaped = String::with_capacity(json.len());
+        for (piece, disguise) in disguises(&json) {
+            if disguise == Some(Disguise::Invisible) {
+                escaped.extend(piece.encode_utf16().map(|unit| format!("\\u{unit:04x}")));
+            } else {
+                escaped += piece;
+            }
+        }
+        self.bytes(escaped.as_bytes());
     }
 }
 

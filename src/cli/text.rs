@@ -7,7 +7,7 @@ use serde_json::Value;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub(super) use crate::value::is_unsafe;
-use crate::value::{FileRef, Time};
+use crate::value::{Disguise, FileRef, Time, disguises};
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
@@ -47,9 +47,10 @@ impl<T: Display> Styled for T {}
 impl<T: Display> From<T> for Cell {
     fn from(shown: T) -> Self {
         let mut text = shown.to_string();
-        if text.contains(is_unsafe) {
-            let escape = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() };
-            text = text.chars().map(escape).collect();
+        if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            // Spaces and look-alikes stay, so that a name in a command can be pasted.
+            text = escaped(&text, |disguise| disguise == Disguise::Invisible);
+            text = text.replace('\n', "\\n").replace('\t', "\\t");
         }
         Self { text, style: PLAIN }
     }
@@ -110,6 +111,23 @@ impl Text {
         }
         self
     }
+}
+
+/// Text for an approver, in which odd spaces and look-alike letters are escaped too.
+pub(super) fn spelt(text: &str) -> String {
+    escaped(text, |_| true)
+}
+
+fn escaped(text: &str, is_wanted: impl Fn(Disguise) -> bool) -> String {
+    let mut written = String::with_capacity(text.len());
+    for (piece, disguise) in disguises(text) {
+        match piece {
+            _ if !disguise.is_some_and(&is_wanted) => written += piece,
+            " " => written.extend(piece.escape_unicode()),
+            _ => written.extend(piece.escape_default()),
+        }
+    }
+    written
 }
 
 /// A phase, an approval, an event's type or a run's state, in the colour of what it means.

@@ -17,6 +17,7 @@ mod spelling;
 mod spreadsheet;
 mod text;
 mod time;
+mod visible;
 
 pub use canonical::canonical;
 pub(crate) use diff::diff_fields;
@@ -34,6 +35,7 @@ pub(crate) use spelling::{check_spelling, is_respelt, respelt_numbers};
 pub(crate) use spreadsheet::csv;
 pub(crate) use text::{is_unsafe, quoted};
 pub use time::Time;
+pub(crate) use visible::{Disguise, code_point, disguises};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;

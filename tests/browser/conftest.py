@@ -63,7 +63,9 @@ def browser():
     program = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert program, "install Chromium, or name it in CHROMIUM"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+        # Playwright turns the back-forward cache off, and people's browsers do not.
+        cached = ["--disable-back-forward-cache"]
+        yield playwright.chromium.launch(executable_path=program, args=QUIET, ignore_default_args=cached)
 
 
 @pytest.fixture
@@ -76,10 +78,15 @@ def server(tmp_path):
 
 
 @pytest.fixture
-def page(browser, server):
+def has_script():
+    return True
+
+
+@pytest.fixture
+def page(browser, server, has_script):
     """Signed in by the link. A script's error, a CSP breach or a request elsewhere fails the test."""
     faults = []
-    context = browser.new_context(base_url=server.url)
+    context = browser.new_context(base_url=server.url, java_script_enabled=has_script)
     page = context.new_page()
     page.on("pageerror", faults.append)
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))

@@ -86,6 +86,7 @@ def test_a_change_made_meanwhile_is_shown_and_never_approved_unseen(page, server
     assert server.approval("j")["state"] == "pending"
     expect(page.locator(".diff del, .diff ins")).to_have_text(["12", "90"])
     expect(page.locator(".edits")).to_contain_text(re.compile("planner.*a longer slot"))
+    press(page, "Review revision 2")
     press(page, "Approve revision 2")
     expect(page.locator("#verdict")).to_have_text("Approved by aiko: fine")
     assert server.cli("status", "j")["snapshots"][0]["revision"] == 2

@@ -11,6 +11,7 @@ mod model_runs;
 mod model_server;
 mod postgres;
 mod python;
+mod review;
 mod runner;
 mod runs;
 pub mod schemas;

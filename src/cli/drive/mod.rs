@@ -2,7 +2,6 @@
 
 mod board;
 mod prompt;
-mod review;
 mod served;
 pub(super) mod summary;
 pub(super) mod worktree;

@@ -1,16 +1,16 @@
 //! Asks the person at the terminal for each approval, while the rest of the run goes on.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-use super::{board::Board, review};
+use super::board::Board;
 use crate::api::{ApproveJob, Client, GetReview, GetStatus, RejectJob};
-use crate::cli::Context;
 use crate::cli::text::{BAD, BOLD, DIM, Styled};
+use crate::cli::{Context, review};
 use crate::contract::{ApprovalState, Id, Status};
 use crate::engine::Progress;
 use crate::{Result, ledger::At};
@@ -23,8 +23,8 @@ pub(super) struct Prompter<'a> {
     client: &'a Client,
     /// Standard input, which is not read until there is a question.
     lines: Option<UnboundedReceiver<String>>,
-    /// A question was taken back, so what has been typed may be meant for it.
-    is_stale: bool,
+    /// The revision of each job that was last shown.
+    shown: HashMap<Id, u64>,
     /// Each job is asked about once for each state that it is in.
     asked: HashSet<(Id, u64)>,
     /// The position of the last event that answered a question.
@@ -34,8 +34,14 @@ pub(super) struct Prompter<'a> {
 impl<'a> Prompter<'a> {
     /// `None` unless a person can both see the question and answer it.
     pub fn at_terminal(context: &'a Context, client: &'a Client) -> Option<Self> {
-        let prompter =
-            Self { context, client, lines: None, is_stale: false, asked: HashSet::new(), answered_at: 0 };
+        let prompter = Self {
+            context,
+            client,
+            lines: None,
+            shown: HashMap::new(),
+            asked: HashSet::new(),
+            answered_at: 0,
+        };
         (io::stdin().is_terminal() && io::stderr().is_terminal()).then_some(prompter)
     }
 
@@ -64,9 +70,19 @@ impl<'a> Prompter<'a> {
     }
 
     async fn ask(&mut self, job: &Status) -> Result<()> {
-        let review = self.client.send(GetReview { job_id: job.job_id.clone(), since: None })?;
-        let (out, revision) = (&self.context.out, review.status.contract_revision);
-        out.note(|text| review::render(text, &review, false));
+        let shown = self.shown.get(&job.job_id).copied();
+        let review = self.client.send(GetReview { shown, ..GetReview::new(&job.job_id) })?;
+        // The job may have moved on since it was found to wait. The question is about what is shown.
+        let job = &review.status;
+        if !is_open_question(job) {
+            return Ok(());
+        }
+        let (out, revision) = (&self.context.out, job.contract_revision);
+        self.shown.insert(job.job_id.clone(), revision);
+        self.asked.insert((job.job_id.clone(), job.position));
+        // What was typed before this review appeared cannot be an answer to it.
+        while self.lines.as_mut().is_some_and(|lines| lines.try_recv().is_ok()) {}
+        out.note(|text| review::render(text.line(""), &review, false));
         // An approval says whether it overrules, and a rejection says nothing.
         let (approval, reason) = loop {
             let Some(answer) = self.read(job, "approve? [y]es, [n]o, [v]iew in full, [l]ater: ").await?
@@ -86,7 +102,7 @@ impl<'a> Prompter<'a> {
                     Some(reason) => break (None, reason),
                     None => return Ok(()),
                 },
-                "v" | "view" => out.note(|text| review::render(text, &review, true)),
+                "v" | "view" => out.note(|text| review::render(text.line(""), &review, true)),
                 "l" | "later" => return Ok(()),
                 _ => out
                     .note(|text| _ = text.line("type y, n, v or l; a reason may follow y or n".styled(DIM))),
@@ -108,8 +124,6 @@ impl<'a> Prompter<'a> {
     /// The next line. `None` at the end of input, or once the job has changed under the question.
     async fn read(&mut self, job: &Status, question: &str) -> Result<Option<String>> {
         let (out, lines) = (&self.context.out, self.lines.get_or_insert_with(read_lines));
-        while self.is_stale && lines.try_recv().is_ok() {}
-        self.is_stale = false;
         out.note(|text| _ = text.add(question.styled(BOLD)));
         let remark = loop {
             match tokio::time::timeout(LOOK_PAUSE, lines.recv()).await {
@@ -119,7 +133,6 @@ impl<'a> Prompter<'a> {
                 Err(_) => break format!("{} has changed elsewhere", job.job_id),
             }
         };
-        self.is_stale = true;
         out.note(|text| _ = text.line(remark.styled(DIM)));
         Ok(None)
     }

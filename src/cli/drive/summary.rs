@@ -67,14 +67,10 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
     let ledger = context.ledger_option().map(|name| format!(" --ledger {}", quoted(name)));
     let (run, ledger) = (quoted(status.run_id.as_str()), ledger.unwrap_or_default());
     let mut commands = Vec::new();
-    for (job_id, revision) in
-        status.approvals.iter().take(ROWS_MAX).filter(|_| status.state != RunState::Halted)
-    {
-        let job = quoted(job_id.as_str());
-        commands.extend([
-            format!("show {job}"),
-            format!("approve {job} --revision {revision} --reason \"reviewed\""),
-        ]);
+    if status.state != RunState::Halted {
+        // The review ends with the command that approves the revision which it has shown.
+        let waiting = status.approvals.keys().take(ROWS_MAX);
+        commands.extend(waiting.map(|job_id| format!("review {}", quoted(job_id.as_str()))));
     }
     let failed = status
         .steps

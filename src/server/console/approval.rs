@@ -1,102 +1,67 @@
-//! The page on which a person approves or rejects. Its form names the revision that the page shows,
-//! and the script never redraws either, so nothing is approved unseen.
+//! The page on which a person approves or rejects.
+//!
+//! Its address names one revision, and its form decides on no other. Once a covered field has changed, that
+//! address shows the change and has no decision on it, only the way on to the next revision's address. So
+//! going back, reloading, paging or signing in again never puts an unseen revision behind the button.
 
 use maud::{Markup, html};
 
+use super::changes::{comparison, difference};
 use super::files;
 use super::frame::Page;
 use super::parts::{
-    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, count, difference, job_link, pager, refusal,
+    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, count, job_link, name, pager, refusal,
     run_link, text,
 };
-use super::visit::{Visit, address, path_of, redirect};
-use crate::api::{ApproveJob, GetReview, RejectJob, Review, RevokeApproval, Since, UnifiedDiff};
-use crate::contract::{ApprovalState, Id, Phase, Status};
+use super::visit::{Fields, Visit, path_of, redirect};
+use crate::api::{ApproveJob, GetReview, GetStatus, RejectJob, Review, RevokeApproval, UnifiedDiff};
+use crate::contract::{ApprovalState, Id, Phase, SnapshotKind, Status};
+use crate::ledger::At;
 use crate::server::exchange::Reply;
 use crate::{Code, Error, Result};
 
 /// How many files start unfolded.
 const OPEN_FILES: usize = 8;
 
+/// What the page's address says.
+struct Address {
+    job_id: Id,
+    /// The revision to decide on.
+    revision: u64,
+    /// The revision that this person was first shown, if the job has changed under them.
+    since: Option<u64>,
+}
+
 pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    page(visit, visit.query.get("since")?, None)
+    let (job_id, since): (Id, _) = (visit.subject()?, visit.query.get("since")?);
+    if let Some(revision) = visit.query.get("revision")? {
+        return page(visit, &Address { job_id, revision, since }, None);
+    }
+    let revision = visit.send(GetStatus::new(&job_id, At::Latest))?.status.contract_revision;
+    Ok(redirect(&Address { job_id, revision, since }.url()))
 }
 
 pub(super) fn decide(visit: &Visit) -> Result<Reply> {
-    let (id, reason, key): (Id, _, _) = (visit.subject()?, visit.form.reason(), None);
-    let revision = visit
-        .form
-        .get("revision")?
-        .ok_or_else(|| Error::new(Code::BadInput, "the form names no revision"))?;
-    let (job_id, overrule) = (id.clone(), visit.form.text("overrule").is_some());
+    let missing = |what| Error::new(Code::BadInput, format!("the form names no {what}"));
+    let revision = visit.form.get("revision")?.ok_or_else(|| missing("revision"))?;
+    let address = Address { job_id: visit.subject()?, revision, since: visit.query.get("since")? };
+    let (job_id, reason, key) = (address.job_id.clone(), visit.form.reason(), None);
+    let overrule = visit.form.text("overrule").is_some();
     let decided = match visit.form.text("action") {
         Some("approve") => visit.send(ApproveJob { job_id, reason, key, revision, overrule }),
         Some("reject") => visit.send(RejectJob { job_id, reason, key, revision }),
-        Some("revoke") => visit.send(RevokeApproval { job_id, reason, key, approval: None }),
+        Some("revoke") => {
+            let approval = visit.form.get("approval")?.ok_or_else(|| missing("approval"))?;
+            visit.send(RevokeApproval { job_id, reason, key, approval: Some(approval) })
+        }
+        // It records nothing. It is a POST only to bring along the reason that was typed.
+        Some("continue") => return page(visit, &address, None),
         _ => Err(Error::new(Code::BadInput, "the action must be approve, reject or revoke")),
     };
     match decided {
-        Ok(_) => Ok(redirect(&approval_path(&id))),
-        Err(error) => page(visit, Some(revision), Some(&error)),
+        Ok(_) => Ok(redirect(&Address { since: None, ..address }.url())),
+        Err(error) => page(visit, &address, Some(&error)),
     }
-}
-
-/// The review against the revision `seen` if a covered field has been written since, and then that revision too.
-fn review_since(visit: &Visit, job_id: &Id, seen: Option<u64>) -> Result<(Review, Option<u64>)> {
-    let against = |since| visit.send(GetReview { job_id: job_id.clone(), since });
-    if seen.is_none() {
-        return Ok((against(None)?, None));
-    }
-    // In this order, a change between the two reads is never missed.
-    let (usual, compared) = (against(None)?, against(seen)?);
-    let has_changed = compared.since.as_ref().is_some_and(|since| !since.edits.is_empty());
-    Ok(if has_changed { (compared, seen) } else { (usual, None) })
-}
-
-/// `seen` is a revision that this person was shown before.
-fn page(visit: &Visit, seen: Option<u64>, refused: Option<&Error>) -> Result<Reply> {
-    let job_id: Id = visit.subject()?;
-    // The script asks with `showing`, to learn whether the page in the browser is out of date.
-    let showing = visit.query.get("showing")?;
-    let (review, seen) = review_since(visit, &job_id, showing.or(seen))?;
-    let (status, path) = (&review.status, approval_path(&job_id));
-    let outdated = showing.and(seen);
-    // The next page of files has a form of its own, so it must know what this one showed.
-    let visit = &visit.keeping("since", seen.unwrap_or(status.contract_revision));
-    let body = html! {
-        header.title #title data-live data-source=(address(&path, "showing", status.contract_revision)) {
-            h1 { "Review " (job_link(&job_id)) }
-            (badge(status.phase)) (approval_badge(status.approval.state))
-            p.dim { "Created " (ago(status.created_at, visit)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } }
-        }
-        #outdated.pinned data-live aria-live="assertive" {
-            @if let Some(revision) = outdated {
-                p.notice.warn {
-                    strong { "This job has changed since you opened it. " }
-                    a href=(address(&path, "since", revision)) { "Show what changed" }
-                }
-            }
-        }
-        @match refused {
-            Some(error) if error.code() == Code::RevisionConflict => p.notice.bad role="alert" {
-                strong { "Nothing was recorded. " } "The job changed while you were reading. Look at the changes, then decide again."
-            },
-            Some(error) => (refusal("Nothing was recorded:", error)),
-            None => {}
-        }
-        #verdict data-live { (verdict(status)) }
-        .with-side {
-            div {
-                @if let Some(since) = &review.since { (changes(visit, since, status, seen.is_some())?) }
-                (covered(visit, &review)?)
-            }
-            aside { (form(visit, &review)) }
-        }
-    };
-    Ok(Page::new("Inbox", format_args!("Review {job_id}"), body)
-        .live(visit, Some(&job_id))
-        .despite(refused)
-        .show(visit))
 }
 
 /// The last decision, if it stands.
@@ -115,75 +80,147 @@ pub(super) fn verdict(Status { approval, .. }: &Status) -> Markup {
     }
 }
 
-fn changes(visit: &Visit, since: &Since, status: &Status, was_seen: bool) -> Result<Markup> {
-    let is_own = since.job_id == status.job_id;
-    if is_own && !was_seen && since.edits.is_empty() {
-        return Ok(html! {});
+impl Address {
+    fn query(&self) -> Fields {
+        let since = self.since.map(|since| since.to_string()).unwrap_or_default();
+        Fields::default().with("revision", self.revision).with("since", since)
     }
-    Ok(html! {
-        section #changes {
-            h2 {
-                "What changed since "
-                @if was_seen { "revision " (since.revision) ", which you were shown" }
-                @else if is_own { "revision " (since.revision) " was approved" }
-                @else { (job_link(&since.job_id)) " was approved" }
-            }
-            ul.edits {
-                @for edit in since.edits.iter().rev() {
-                    li {
-                        (actor(&edit.actor)) span.dim { " as " (text(&edit.layer)) " · revision " (edit.revision.unwrap_or(1)) " · " (ago(edit.at, visit)) }
-                        p.prose { (text(&edit.reason)) }
-                    }
-                }
-            }
-            @if since.differences.is_empty() { p.notice { "The covered fields and their files are the same as they were then." } }
-            @for found in since.differences.iter().skip(visit.query.offset("changes")?).take(PAGE_ROWS) { (difference(found)) }
-            (pager(visit, "changes", PAGE_ROWS, since.differences.len()))
-        }
-    })
+
+    fn url(&self) -> String {
+        self.query().at(&approval_path(&self.job_id))
+    }
 }
 
-fn covered(visit: &Visit, review: &Review) -> Result<Markup> {
+fn page(visit: &Visit, address: &Address, refused: Option<&Error>) -> Result<Reply> {
+    let Address { job_id, revision, since } = address;
+    let review_after = |shown| visit.send(GetReview { shown: Some(shown), ..GetReview::new(job_id) });
+    let mut review = review_after(since.unwrap_or(*revision))?;
+    if *revision > review.status.contract_revision {
+        return Err(job_id.unknown_revision(*revision, review.status.contract_revision));
+    }
+    let is_outdated = review.covered_revision > *revision;
+    if is_outdated && since.is_some() {
+        review = review_after(*revision)?;
+    }
+    let status = &review.status;
+    // The script reads the page with `live`, and takes from it only the parts that decide nothing.
+    let is_live = visit.query.text("live").is_some();
+    let source = if is_outdated { address.query() } else { address.query().with("live", 1) };
+    let visit = &visit.keeping("revision", revision);
+    let body = html! {
+        header.title #title data-live data-source=(source.at(&approval_path(job_id))) {
+            h1 { "Review " (job_link(job_id)) }
+            (badge(status.phase)) (approval_badge(status.approval.state))
+            p.dim { "Created " (ago(status.created_at, visit)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } }
+        }
+        #outdated.pinned data-live aria-live="assertive" {
+            @if is_outdated && is_live {
+                p.notice.warn {
+                    strong { "This job has changed since you opened it. " }
+                    a href=(address.url()) { "Show what changed" }
+                }
+            }
+        }
+        @match refused {
+            Some(error) if error.code() == Code::RevisionConflict => p.notice.bad role="alert" {
+                strong { "Nothing was recorded. " }
+                @if is_outdated { "The job changed while you were reading. Look at the changes, then decide again." }
+                @else { "The job was approved again while you were reading. Read that approval, then decide again." }
+            },
+            Some(error) => (refusal("Nothing was recorded:", error)),
+            None if is_outdated => p.notice.warn role="alert" { strong { "This job has changed since you opened it." } },
+            None => {}
+        }
+        #verdict data-live { (verdict(status)) }
+        .with-side {
+            @if is_outdated {
+                div { @if let Some(unseen) = &review.unseen { (comparison(visit, "changes", unseen, job_id)?) } }
+                aside { (way_on(visit, address, status)) }
+            } @else {
+                div {
+                    @for (list, since) in ["changes", "earlier", "earliest"].into_iter().zip(review.comparisons()) {
+                        (comparison(visit, list, since, job_id)?)
+                    }
+                    (covered(visit, &review, *revision)?)
+                }
+                aside { (form(visit, address, &review)) }
+            }
+        }
+    };
+    Ok(Page::new("Inbox", format_args!("Review {job_id}"), body)
+        .live(visit, Some(job_id))
+        .despite(refused)
+        .show(visit))
+}
+
+fn covered(visit: &Visit, review: &Review, revision: u64) -> Result<Markup> {
     let shown = review.files.iter().skip(visit.query.offset("files")?).take(PAGE_ROWS);
     Ok(html! {
         @if let Some(diff) = &review.checkout {
             h2 { "The run's checkout" }
             @if diff.is_empty() { p.notice { "It has no changes." } }
-            @else { (difference(&UnifiedDiff { name: "changes since the run began".into(), diff: diff.clone() })) }
+            @else { (difference(&UnifiedDiff { name: "changes since the run began".into(), field: None, diff: diff.clone() })) }
         }
-        h2 { "What the approval covers" span.aside { "revision " (review.status.contract_revision) } }
-        dl.fields { @for (name, value) in &review.fields { dt { (text(name)) } dd { (text(value)) } } }
+        h2 { "What the approval covers" span.aside { "revision " (revision) } }
+        dl.fields { @for (key, value) in &review.fields { dt { (name(key)) } dd { (text(value)) } } }
         @if !review.files.is_empty() {
             h2 #files { "The files that it refers to" span.aside { (count(review.files.len(), "file")) } }
-            @for (index, found) in shown.enumerate() {
-                (files::folded(&found.file, None, found.text.as_deref().map(|text| (text, false)), index < OPEN_FILES))
-            }
+            @for (index, found) in shown.enumerate() { (files::reviewed(found, index < OPEN_FILES)) }
             (pager(visit, "files", PAGE_ROWS, review.files.len()))
         }
     })
 }
 
-fn form(visit: &Visit, Review { status, refusal, .. }: &Review) -> Markup {
-    let (state, revision) = (status.approval.state, status.contract_revision);
+/// Leads from an address that is out of date to that of the revision whose changes the page shows.
+fn way_on(visit: &Visit, from: &Address, status: &Status) -> Markup {
+    let since = Some(from.since.unwrap_or(from.revision));
+    let next = Address { job_id: from.job_id.clone(), revision: status.contract_revision, since };
+    let (label, reason) = (format!("Review revision {}", next.revision), visit.form.reason());
+    html! {
+        form.card method="post" action=(next.url()) {
+            h2 { "Your decision" }
+            p.dim { "Revision " (from.revision) " can no longer be decided on. Read what changed, then go on to the job as it is now." }
+            @if reason.is_empty() { a.button.primary href=(next.url()) { (label) } }
+            @else {
+                input type="hidden" name="revision" value=(next.revision);
+                input type="hidden" name="reason" value=(reason);
+                button.primary name="action" value="continue" { (label) }
+            }
+        }
+    }
+}
+
+fn form(visit: &Visit, address: &Address, review: &Review) -> Markup {
+    let Review { status, refusal, .. } = review;
+    let state = status.approval.state;
     let is_open = matches!(status.phase, Phase::Draft | Phase::Queued) && state != ApprovalState::NotRequired;
     // Someone who wrote part of a job may not approve it, but may still stop it.
     let may_stop = refusal.as_ref().is_none_or(|refusal| refusal.code() == Code::OwnWork);
+    let standing = status.snapshot(SnapshotKind::Approval).filter(|_| state == ApprovalState::Valid);
+    let has_more_pages = review.files.len() > PAGE_ROWS
+        || review.comparisons().iter().any(|since| since.differences.len() > PAGE_ROWS);
     html! {
-        form.card method="post" action=(approval_path(&status.job_id)) {
+        form.card method="post" action=(address.url()) {
             h2 { "Your decision" }
             @if !is_open {
                 p.dim { @if state == ApprovalState::NotRequired { "This job needs no approval." } @else { "There is nothing left to decide." } }
             } @else if let Some(refusal) = refusal { p.dim { "You cannot approve it: " (text(refusal.message())) "." } }
+            @if let Some(gaps) = review.gaps() { p.notice.warn { (name(&gaps)) } }
+            @if has_more_pages { p.notice.warn { "The files or the changes fill more than one page." } }
             @if is_open && may_stop {
-                input type="hidden" name="revision" value=(revision);
+                input type="hidden" name="revision" value=(address.revision);
+                @if let Some(approval) = standing {
+                    input type="hidden" name="approval" value=(approval.position);
+                    p.dim { (actor(&approval.actor)) " approved revision " (approval.revision) " " (ago(approval.at, visit)) "." }
+                }
                 label { "Reason" textarea name="reason" rows="3" required placeholder="Why? It is kept for good." { (visit.form.reason()) } }
                 @if matches!(state, ApprovalState::Rejected | ApprovalState::Revoked) && refusal.is_none() {
                     label.check { input type="checkbox" name="overrule"; "Overrule the earlier decision" }
                 }
                 .buttons {
-                    @if state == ApprovalState::Valid { button.danger name="action" value="revoke" { "Revoke the approval" } }
+                    @if standing.is_some() { button.danger name="action" value="revoke" { "Revoke the approval" } }
                     @else {
-                        @if refusal.is_none() { button.primary name="action" value="approve" { "Approve revision " (revision) } }
+                        @if refusal.is_none() { button.primary name="action" value="approve" { "Approve revision " (address.revision) } }
                         button.danger name="action" value="reject" { "Reject" }
                     }
                 }

@@ -3,9 +3,10 @@
 use maud::{Markup, html};
 
 use super::frame::Page;
-use super::parts::{PAGE_ROWS, clip, count, pager, text};
+use super::parts::{PAGE_ROWS, clip, count, name, pager, text};
 use super::visit::{Fields, Visit};
 use crate::Result;
+use crate::api::ReviewedFile;
 use crate::server::exchange::Reply;
 use crate::value::{FileKind, FileRef};
 
@@ -36,46 +37,54 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
             }
         }
     };
-    let body = html! { header.title { h1 { (text(&file.path)) } p.dim { "SHA-256 " code { (file.sha256) } } } (content) };
+    let body = html! { header.title { h1 { (name(&file.path)) } p.dim { "SHA-256 " code { (file.sha256) } } } (content) };
     Ok(Page::new("", &file.path, body).show(visit))
 }
 
 /// A file with the start of its text, or a folder with its first files.
-pub(super) fn preview(visit: &Visit, name: &str, file: &FileRef, is_open: bool) -> Markup {
+pub(super) fn preview(visit: &Visit, label: &str, file: &FileRef, is_open: bool) -> Markup {
     if file.kind == FileKind::Folder
         && let Ok(within) = visit.client.files_of(file)
     {
         return html! {
             figure.file {
-                figcaption { span.grow { strong { (text(name)) } " " (link(file)) } span.dim { (count(within.len(), "file")) } }
+                figcaption { span.grow { strong { (text(label)) } " " (link(file)) } span.dim { (count(within.len(), "file")) } }
                 (listing(within.iter()))
             }
         };
     }
     let start = read(visit, file, PREVIEW_BYTES_MAX).ok().flatten();
-    folded(file, Some(name), start.as_ref().map(|(start, has_more)| (start.as_str(), *has_more)), is_open)
+    let caption = html! {
+        span.grow { strong { (text(label)) } " " @if label != file.path { code { (name(&file.path)) } } }
+        span.dim { (size(file)) }
+    };
+    folded(file, caption, start.as_ref().map(|(start, has_more)| (start.as_str(), *has_more)), is_open)
+}
+
+/// A file of a review. Its caption says all that its text does not show, even while it is folded.
+pub(super) fn reviewed(found: &ReviewedFile, is_open: bool) -> Markup {
+    let content = found.text.as_deref().map(|whole| clip(whole, PREVIEW_BYTES_MAX));
+    let mut remarks = found.remarks();
+    if content.is_some_and(|(_, has_more)| has_more) {
+        remarks.push("only its start is shown");
+    }
+    let caption = html! {
+        span.grow { code { (name(&found.file.path)) } span.dim { " in " code { (name(&found.field)) } } }
+        @if !remarks.is_empty() { span.remark { (remarks.join(", ")) } }
+        span.dim { (found.file.size.map(bytes).unwrap_or_default()) }
+    };
+    folded(&found.file, caption, content, is_open)
 }
 
 /// A file that unfolds to its text, if that is given, with whether there is more of it.
-pub(super) fn folded(
-    file: &FileRef,
-    name: Option<&str>,
-    content: Option<(&str, bool)>,
-    is_open: bool,
-) -> Markup {
+fn folded(file: &FileRef, caption: Markup, content: Option<(&str, bool)>, is_open: bool) -> Markup {
     html! {
         details.file open[is_open] {
-            summary {
-                span.grow {
-                    @if let Some(name) = name { strong { (text(name)) } " " }
-                    @if name != Some(&file.path) { code { (text(&file.path)) } }
-                }
-                span.dim { (size(file)) }
-            }
-            @if let Some((content, _)) = content { pre { "\n" (text(clip(content, PREVIEW_BYTES_MAX).0)) } }
+            summary { (caption) }
+            @if let Some((content, _)) = content { pre { "\n" (text(content)) } }
             p.dim {
                 @match content {
-                    Some((content, has_more)) if has_more || content.len() > PREVIEW_BYTES_MAX => strong { "This is only the start. " },
+                    Some((_, true)) => strong { "This is only the start. " },
                     None if file.kind != FileKind::Folder => "It cannot be shown here. ",
                     _ => {}
                 }
@@ -88,17 +97,20 @@ pub(super) fn folded(
 }
 
 pub(super) fn link(file: &FileRef) -> Markup {
-    html! { a href=(path(file)) { code { (text(&file.path)) } } }
+    html! { a href=(path(file)) { code { (name(&file.path)) } } }
 }
 
 pub(super) fn size(file: &FileRef) -> String {
-    let bytes = file.size.map(|bytes| match bytes {
-        ..10_000 => count(bytes, "byte"),
-        10_000..10_000_000 => format!("{} kB", bytes / 1000),
-        _ => format!("{} MB", bytes / 1_000_000),
-    });
     let kind = (file.kind != FileKind::File).then(|| file.kind.to_string());
-    crate::error::listed(kind.into_iter().chain(bytes))
+    crate::error::listed(kind.into_iter().chain(file.size.map(bytes)))
+}
+
+fn bytes(size: u64) -> String {
+    match size {
+        ..10_000 => count(size, "byte"),
+        10_000..10_000_000 => format!("{} kB", size / 1000),
+        _ => format!("{} MB", size / 1_000_000),
+    }
 }
 
 fn listing<'a>(files: impl Iterator<Item = &'a FileRef>) -> Markup {

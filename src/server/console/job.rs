@@ -3,10 +3,11 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
+use super::changes::difference;
 use super::frame::Page;
 use super::parts::{
-    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, difference, exact, older, pager,
-    refusal, run_link, table, text, tone,
+    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, exact, older, pager, refusal,
+    run_link, table, text, tone,
 };
 use super::visit::{Fields, Visit, address, attachment, path_of};
 use super::{approval, audit, files};

@@ -4,6 +4,7 @@
 
 mod approval;
 mod audit;
+mod changes;
 mod experiments;
 mod files;
 mod frame;

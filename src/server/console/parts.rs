@@ -6,24 +6,41 @@ use maud::{Markup, html};
 
 use super::visit::{Visit, address, path_of};
 use crate::Error;
-use crate::api::UnifiedDiff;
 use crate::contract::Id;
-use crate::value::{Time, is_unsafe};
+use crate::value::{Disguise, Time, code_point, disguises};
 
 /// The rows of a list on one page.
 pub(super) const PAGE_ROWS: usize = 50;
 
-/// Escaped text, in which a character that hides, or reorders its neighbours, is spelt out.
+/// Escaped text, in which each character that hides, or passes for another, is pointed out.
 pub(super) fn text(raw: impl AsRef<str>) -> Markup {
-    let is_invisible = |c| matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
-    let is_hidden = |c: char| !matches!(c, '\n' | '\t') && is_unsafe(c) || is_invisible(c);
-    let raw = raw.as_ref().replace("\r\n", "\n");
+    html! { @for (part, disguise) in disguises(raw.as_ref()) { (piece(part, disguise)) } }
+}
+
+/// The same for a name, in which a line break or a tab is out of place too.
+pub(super) fn name(raw: &str) -> Markup {
     html! {
-        @for piece in raw.split_inclusive(is_hidden) {
-            @match piece.chars().next_back().filter(|c| is_hidden(*c)) {
-                Some(c) => { (piece[..piece.len() - c.len_utf8()]) mark.hidden { (format!("U+{:04X}", u32::from(c))) } }
-                None => (piece),
+        @for part in raw.split_inclusive(['\n', '\t']) {
+            @match part.strip_suffix(['\n', '\t']) {
+                Some(start) => { (text(start)) (piece(&part[start.len()..], Some(Disguise::Invisible))) }
+                None => (text(part)),
             }
+        }
+    }
+}
+
+/// One of the pieces into which [`disguises`] cuts a text.
+pub(super) fn piece(part: &str, disguise: Option<Disguise>) -> Markup {
+    let number = || part.chars().map(code_point).collect::<String>();
+    html! {
+        @match disguise {
+            None => (part),
+            // These are common and mostly harmless, so they are drawn quietly.
+            Some(_) if part == " " => mark.blank title="a space at the end of the line" { " " },
+            Some(_) if part == "\r" => mark.hidden.mild title="a carriage return" { "CR" },
+            Some(Disguise::Space) => mark.hidden.mild { (number()) },
+            Some(Disguise::Invisible) => mark.hidden { (number()) },
+            Some(Disguise::LookAlike) => { (part) mark.hidden.mild { (number()) } }
         }
     }
 }
@@ -147,50 +164,14 @@ pub(super) fn pager(visit: &Visit, name: &str, size: usize, total: usize) -> Mar
     }
 }
 
-/// A unified diff under its name. Where one line replaces another, the part that differs is marked.
-pub(super) fn difference(UnifiedDiff { name, diff }: &UnifiedDiff) -> Markup {
-    let lines: Vec<_> = diff.lines().collect();
-    let line = |index: usize, offset: isize, sign: char| {
-        lines.get(index.checked_add_signed(offset)?)?.strip_prefix(sign)
-    };
-    let alone = |index, step: isize, own, other| {
-        line(index, step, other)
-            .filter(|_| line(index, -step, own).is_none() && line(index, 2 * step, other).is_none())
-    };
-    // Git's own lines before a file's first hunk begin with signs too.
-    let is_header = lines.iter().scan(false, |is_header, line| {
-        *is_header = line.starts_with("diff ") || *is_header && !line.starts_with("@@");
-        Some(*is_header)
-    });
-    html! {
-        figure.file {
-            figcaption { code { (text(name)) } }
-            .diff {
-                @for (index, (whole, is_header)) in lines.iter().zip(is_header).enumerate() {
-                    @match whole.split_at_checked(1).filter(|_| !is_header) {
-                        Some(("-", old)) => del { (marked(old, alone(index, 1, '-', '+'))) },
-                        Some(("+", new)) => ins { (marked(new, alone(index, -1, '+', '-'))) },
-                        Some((" ", same)) => div { (text(same)) },
-                        _ if whole.starts_with("@@ -1 ") || whole.starts_with("@@ -0,0 ") => {}
-                        _ => div.hunk { (text(whole)) },
-                    }
-                }
-            }
-        }
-    }
-}
-
-fn marked(line: &str, other: Option<&str>) -> Markup {
-    fn shared(pairs: impl Iterator<Item = (char, char)>) -> usize {
-        pairs.take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
-    }
-    let Some(other) = other else { return text(line) };
-    let start = shared(line.chars().zip(other.chars()));
-    let end = line.len() - shared(line[start..].chars().rev().zip(other[start..].chars().rev()));
-    html! { (text(&line[..start])) b { (text(&line[start..end])) } (text(&line[end..])) }
-}
-
 /// Hints put commands between backticks.
 fn hint(words: &str) -> Markup {
-    html! { @for (index, part) in words.split('`').enumerate() { @if index % 2 == 1 { code { (text(part)) } } @else { (text(part)) } } }
+    html! {
+        @for (index, part) in words.split('`').enumerate() {
+            @if index % 2 == 1 { code { (text(part)) } }
+            // The space before a command does not end a line.
+            @else if let Some(part) = part.strip_suffix(' ') { (text(part)) " " }
+            @else { (text(part)) }
+        }
+    }
 }

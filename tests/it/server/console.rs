@@ -43,7 +43,7 @@ fn every_page_needs_a_caller_and_has_the_policy() {
     let served = with_job();
     let (reader, file) = (served.token("ben", "reader"), served.ask("POST /v1/artifacts", "text").is(201));
     let file = format!("/files/{}", file["sha256"].as_str().unwrap());
-    let pages = "/ /jobs /jobs/x /jobs/x/approval /jobs/x/contract /runs /audit /audit/export /experiments /console/news";
+    let pages = "/ /jobs /jobs/x /jobs/x/approval?revision=1 /jobs/x/contract /runs /audit /audit/export /experiments /console/news";
     for page in pages.split(' ').chain([&*file, &format!("{file}/download")]) {
         let request = format!("GET {page}");
         let (stranger, known) = (browse(&served, &request, &[], ""), served.ask_as(&reader, &request, ""));
@@ -63,6 +63,7 @@ fn bad_addresses_get_a_page_that_says_why() {
     for (page, status, code) in [
         ("/jobs/absent", 404, "unknown-job"),
         ("/jobs/x?revision=9", 404, "unknown-revision"),
+        ("/jobs/x/approval?revision=9", 404, "unknown-revision"),
         ("/jobs/x?fields=99999999999999999999", 400, "bad-input"),
         ("/jobs/%ff", 400, "bad-input"),
         ("/runs/absent", 404, "unknown-run"),
@@ -207,20 +208,55 @@ fn a_review_follows_the_policy_and_tells_types_and_files_apart() {
 }
 
 #[test]
-fn a_change_is_shown_on_the_next_page_of_files_and_after_any_refusal() {
+fn an_address_decides_on_one_revision_on_every_page_of_files_and_after_any_refusal() {
     let served = Served::new();
     let sha256 = served.ask("POST /v1/artifacts", "text").is(201)["sha256"].take();
     let files: Vec<_> = (0..51).map(|n| json!({"path": format!("{n}.md"), "sha256": sha256})).collect();
     let contract = json!({"capability": "c", "inputs": {"files": files, "minutes": 12}});
     served.ask("POST /v1/jobs", json!({"job_id": "x", "contract": contract, "reason": "r"})).is(201);
-    assert!(served.ask("GET /jobs/x/approval", "").body.contains("/jobs/x/approval?since=1&amp;files=50"));
-    let next = || served.ask("GET /jobs/x/approval?since=1&files=50", "").body;
-    assert!(!next().contains("What changed"));
+    assert_eq!(header(&served.ask("GET /jobs/x/approval", ""), "location"), "/jobs/x/approval?revision=1");
+    let page = |query: &str| served.ask(&format!("GET /jobs/x/approval?{query}"), "").body;
+    assert!(page("revision=1").contains("/jobs/x/approval?revision=1&amp;files=50"));
+    served.ok("append x --layer runner --expect 1 --set /audit/n=1 --reason uncovered");
+    assert!(page("revision=1&files=50").contains("Approve revision 1"));
 
-    served.ok("append x --layer materializer --expect 1 --set /inputs/minutes=90 --reason longer");
-    for page in [next(), served.ask(APPROVE, "action=approve&revision=1&reason=+").body] {
-        assert!(page.contains("revision 1, which you were shown") && page.contains("since=1&amp;"), "{page}");
+    served.ok("append x --layer materializer --expect 2 --set /inputs/minutes=90 --reason longer");
+    let refused = served.ask(APPROVE, "action=approve&revision=1&reason=+").body;
+    for page in [page("revision=1&files=50"), refused] {
+        assert!(
+            page.contains("revision 1, which you were shown") && !page.contains("Approve revision"),
+            "{page}"
+        );
+        assert!(page.contains("/jobs/x/approval?revision=3&amp;since=1"), "{page}");
     }
+    let next = page("revision=3&since=1&files=50");
+    assert!(
+        next.contains("revision 1, which you were shown") && next.contains("Approve revision 3"),
+        "{next}"
+    );
+}
+
+#[test]
+fn a_revoked_job_is_in_the_inbox_though_queued_and_an_old_page_revokes_no_later_approval() {
+    let served = with_job();
+    let approve = || {
+        served.ok("approve x --revision 1 --overrule --reason fine");
+        served.json("status x")["position"].take()
+    };
+    let revoke = |position: &Value| {
+        served.ask(APPROVE, format!("action=revoke&revision=1&approval={position}&reason=no")).status
+    };
+    let first = approve();
+    served.ok("queue x --reason ready");
+    let page = served.ask("GET /jobs/x/approval?revision=1", "").body;
+    assert!(page.contains(&format!(r#"name="approval" value="{first}""#)), "{page}");
+    assert_eq!(revoke(&first), 303);
+    let waiting = served.ask("GET /v1/approvals", "").is(200)["jobs"][0].take();
+    assert_eq!([&waiting["job_id"], &waiting["phase"], &waiting["approval"]], ["x", "queued", "revoked"]);
+
+    let second = approve();
+    assert_eq!((revoke(&first), approval(&served)["state"].take()), (409, json!("valid")));
+    assert_eq!(revoke(&second), 303);
 }
 
 #[test]

@@ -1,0 +1,215 @@
+//! What an approver is shown: how the job came to be as it is, and all that an approval would cover.
+//!
+//! The console, the terminal and programs all get the same [`Review`], and only draw it.
+
+mod compare;
+mod covered;
+mod history;
+mod inbox;
+mod look_alikes;
+mod texts;
+mod unified;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use covered::{value_text, work_of};
+pub use history::{Amendment, Baseline, Since};
+pub use inbox::{ApprovalPage, ListApprovals, Unapproved};
+pub use texts::NotShown;
+pub use unified::UnifiedDiff;
+pub(crate) use unified::{DiffLine, diff_lines};
+
+use super::{Call, Request};
+use crate::contract::{Id, Job, Status};
+use crate::value::{FileKind, FileRef};
+use crate::workflow::run::Edition;
+use crate::{Error, Result, engine};
+use covered::Covered;
+use history::History;
+use texts::Texts;
+
+/// How many of a step's earlier jobs are searched for a decision.
+const EARLIER_JOBS_MAX: usize = 20;
+
+/// What an approval of a job would cover, with its files' text, and what has changed on the way there.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetReview {
+    pub job_id: Id,
+    /// Compares with this revision, in place of the last decision.
+    pub since: Option<u64>,
+    /// A revision that the caller was shown before. What has changed since is given as `unseen`.
+    pub shown: Option<u64>,
+}
+
+/// All that an approver should read before deciding on a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Review {
+    /// Its `contract_revision` is the one to approve.
+    pub status: Status,
+    /// The last revision that changed a covered field. A decision on an earlier one is a conflict.
+    pub covered_revision: u64,
+    /// What has changed since the revision `shown`, if a covered field has.
+    pub unseen: Option<Since>,
+    /// The comparison with the last decision on this job or on an earlier job of its step. If there was
+    /// none, with the job that this one follows.
+    pub since: Option<Since>,
+    /// What was changed after the job was written, as far as `unseen` and `since` do not reach back to it.
+    pub amended: Option<Since>,
+    /// As text: the pinned capability, by its keys; its command with the values filled in; and the covered
+    /// fields, by pointer.
+    pub fields: IndexMap<String, String>,
+    /// The files that those refer to, with folders opened up.
+    pub files: Vec<ReviewedFile>,
+    /// For a run with a checkout of its own: the changes there that the approval covers, as a unified diff.
+    /// One that is too large for this is the first of `files`.
+    pub checkout: Option<String>,
+    /// Why the caller may not approve it, if they may not.
+    pub refusal: Option<Error>,
+}
+
+/// A file, a link or an empty folder that an approval would cover.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReviewedFile {
+    #[serde(flatten)]
+    pub file: FileRef,
+    /// The field that refers to it, which tells two files of one name apart.
+    pub field: String,
+    /// A file's text, or a link's target.
+    pub text: Option<String>,
+    /// Why there is no `text`.
+    pub not_shown: Option<NotShown>,
+}
+
+/// What a review needs to know of the job's run.
+#[derive(Default)]
+struct RunFacts {
+    /// `None` outside a run.
+    edition: Option<Edition>,
+    has_checkout: bool,
+    /// The earlier jobs that did the same work, latest first.
+    forerunners: Vec<Id>,
+}
+
+impl GetReview {
+    /// The review of a job for someone who has not seen it before.
+    pub fn new(job_id: &Id) -> Self {
+        Self { job_id: job_id.clone(), since: None, shown: None }
+    }
+}
+
+impl Request for GetReview {
+    type Reply = Review;
+
+    fn answer(self, call: Call) -> Result<Review> {
+        let ledger = call.ledger();
+        let job = ledger.job(&self.job_id)?;
+        let run = call.run_facts(&job)?;
+        let covered = Covered::of(ledger, &job, run.edition)?;
+        let history = History::read(ledger, &job, &covered, &run)?;
+
+        let unseen = self.shown.map(|revision| history.since_revision(revision)).transpose()?;
+        let unseen = unseen.filter(|unseen| !unseen.edits.is_empty());
+        let since = match self.since {
+            Some(revision) => Some(history.since_revision(revision)?),
+            None => history.since_last_decision()?,
+        };
+        let amended = history.amendments_before(unseen.iter().chain(&since))?;
+
+        let mut texts = Texts::new(ledger);
+        let mut files = covered.opened_files(ledger);
+        let mut checkout = None;
+        let diff_field = format!("{}/diff", engine::CHECKOUT);
+        if run.has_checkout
+            && let Some(index) = files.iter().position(|(field, _)| *field == diff_field)
+        {
+            match texts.read(&files[index].1) {
+                Ok(diff) => {
+                    checkout = Some(look_alikes::annotate(&diff));
+                    files.remove(index);
+                }
+                Err(_) => files[..=index].rotate_right(1),
+            }
+        }
+        let files = files.into_iter().map(|(field, file)| {
+            let read = texts.read(&file);
+            ReviewedFile { file, field, not_shown: read.as_ref().err().copied(), text: read.ok() }
+        });
+        Ok(Review {
+            covered_revision: history.covered_revision(),
+            unseen,
+            since,
+            amended,
+            fields: covered.texts(),
+            files: files.collect(),
+            checkout,
+            refusal: call.refusal(&job)?,
+            status: job.status.clone(),
+        })
+    }
+}
+
+impl Review {
+    /// The comparisons that have something to tell, in the order in which to read them.
+    pub fn comparisons(&self) -> Vec<&Since> {
+        let mut found: Vec<&Since> = self.unseen.iter().collect();
+        match &self.since {
+            Some(since) if since.job_id != self.status.job_id => {
+                found.extend(&self.amended);
+                found.push(since);
+            }
+            since => {
+                found.extend(since.iter().filter(|since| !since.edits.is_empty()));
+                found.extend(&self.amended);
+            }
+        }
+        found
+    }
+
+    /// A warning, if the approval covers files that the review cannot show.
+    pub fn gaps(&self) -> Option<String> {
+        let is_gap = |file: &&ReviewedFile| file.not_shown.is_some_and(|why| why != NotShown::EmptyFolder);
+        let paths: Vec<_> = self.files.iter().filter(is_gap).map(|found| &found.file.path).collect();
+        if paths.is_empty() {
+            return None;
+        }
+        Some(format!("The approval also covers what cannot be shown here: {}", crate::error::listed(paths)))
+    }
+}
+
+impl ReviewedFile {
+    /// What its text does not show.
+    pub(crate) fn remarks(&self) -> Vec<&'static str> {
+        let mut remarks = Vec::new();
+        match self.file.kind {
+            FileKind::Executable => remarks.push("executable"),
+            FileKind::Link => remarks.push("a symlink"),
+            FileKind::File | FileKind::Folder => {}
+        }
+        match self.text.as_deref() {
+            Some("") => remarks.push("empty"),
+            Some(text) if !text.ends_with('\n') && self.file.kind != FileKind::Link => {
+                remarks.push("no newline at the end");
+            }
+            Some(_) | None => remarks.extend(self.not_shown.map(NotShown::phrase)),
+        }
+        remarks
+    }
+}
+
+impl Call {
+    fn refusal(&self, job: &Job) -> Result<Option<Error>> {
+        self.ledger().refusal_to_approve(job, &self.actor)
+    }
+
+    fn run_facts(&self, job: &Job) -> Result<RunFacts> {
+        let Some(run_id) = &job.status.run_id else { return Ok(RunFacts::default()) };
+        self.service.chronicles().read(self.ledger(), run_id, None, |chronicle| RunFacts {
+            edition: Some(chronicle.start().edition),
+            has_checkout: chronicle.start().worktree,
+            forerunners: chronicle.forerunners(job.id()).take(EARLIER_JOBS_MAX).cloned().collect(),
+        })
+    }
+}

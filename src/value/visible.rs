@@ -1,0 +1,206 @@
+//! Finds the characters of a text that a reader would miss, or take for others.
+//!
+//! The console and the terminal each draw these in their own way. Ordinary writing is left alone, such as
+//! the joiners within an emoji or a Persian word, and the wide space of Japanese.
+
+use unicode_width::UnicodeWidthChar;
+
+use super::is_unsafe;
+
+/// The Cyrillic and Greek letters that most fonts draw like Latin ones.
+const LIKE_LATIN: &str = "аеорсухіјѕһӏԁԛԝАВЕКМНОРСТХУІЈЅԚԜӀΑΒΕΖΗΙΚΜΝΟΡΤΥΧονϲϳ";
+/// The flags of England, Scotland and Wales, which are the only use that tag characters have.
+const TAGGED_FLAGS: [&str; 3] = [
+    "🏴\u{e0067}\u{e0062}\u{e0065}\u{e006e}\u{e0067}\u{e007f}",
+    "🏴\u{e0067}\u{e0062}\u{e0073}\u{e0063}\u{e0074}\u{e007f}",
+    "🏴\u{e0067}\u{e0062}\u{e0077}\u{e006c}\u{e0073}\u{e007f}",
+];
+const NON_JOINER: char = '\u{200c}';
+const JOINER: char = '\u{200d}';
+const AS_TEXT: char = '\u{fe0e}';
+const AS_EMOJI: char = '\u{fe0f}';
+const KEYCAP: char = '\u{20e3}';
+const WIDE_SPACE: char = '\u{3000}';
+
+/// Why a character has to be pointed out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Disguise {
+    /// It draws nothing, or it moves the text around it.
+    Invisible,
+    /// It is a space of an unusual kind, or one that ends a line.
+    Space,
+    /// It is drawn, but passes for something else: a Cyrillic `а` in a Latin word, or an accent that is
+    /// stored apart from its letter.
+    LookAlike,
+}
+
+/// Cuts a text into runs that can be shown as they are, and single characters that are in disguise.
+/// Line feeds, and tabs within a line, count as ordinary.
+pub(crate) fn disguises(text: &str) -> Vec<(&str, Option<Disguise>)> {
+    let mut pieces = Vec::new();
+    let mut shown = 0;
+    let mut line_start = 0;
+    for line in text.split('\n') {
+        for (at, c, disguise) in in_line(line) {
+            let start = line_start + at;
+            if shown < start {
+                pieces.push((&text[shown..start], None));
+            }
+            shown = start + c.len_utf8();
+            pieces.push((&text[start..shown], Some(disguise)));
+        }
+        line_start += line.len() + 1;
+    }
+    if shown < text.len() {
+        pieces.push((&text[shown..], None));
+    }
+    pieces
+}
+
+/// A character's number, as in `U+200F`.
+pub(crate) fn code_point(c: char) -> String {
+    format!("U+{:04X}", u32::from(c))
+}
+
+/// The disguised characters of one line, each with its offset.
+fn in_line(line: &str) -> Vec<(usize, char, Disguise)> {
+    let blanks_start = line.trim_end().len();
+    if blanks_start == line.len() && line.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Vec::new();
+    }
+    let has_wide_text = line.chars().any(|c| c != WIDE_SPACE && c.width() == Some(2));
+    let has_own_script = line.chars().any(|c| is_greek_or_cyrillic(c) && !LIKE_LATIN.contains(c));
+    let mut found = Vec::new();
+    let mut flag_end = 0;
+    for (at, c) in line.char_indices() {
+        let (before, after) = (&line[..at], &line[at + c.len_utf8()..]);
+        if let Some(flag) = TAGGED_FLAGS.iter().find(|flag| line[at..].starts_with(**flag)) {
+            flag_end = at + flag.len();
+        }
+        let disguise = match c {
+            _ if at < flag_end => continue,
+            ' ' | '\t' | WIDE_SPACE if at >= blanks_start => Disguise::Space,
+            ' ' | '\t' => continue,
+            WIDE_SPACE if has_wide_text => continue,
+            _ if draws_nothing(c) && shapes_neighbours(before, c, after) => continue,
+            _ if draws_nothing(c) => Disguise::Invisible,
+            _ if c.is_whitespace() => Disguise::Space,
+            _ if is_second_spelling(c) => Disguise::LookAlike,
+            _ if is_greek_or_cyrillic(c) && LIKE_LATIN.contains(c) => {
+                let mut neighbours = before.chars().next_back().into_iter().chain(after.chars().next());
+                if has_own_script && !neighbours.any(|other| other.is_ascii_alphabetic()) {
+                    continue;
+                }
+                Disguise::LookAlike
+            }
+            _ => continue,
+        };
+        found.push((at, c, disguise));
+    }
+    found
+}
+
+/// Controls, Unicode's default ignorable code points, private ones, and the few symbols that are blank.
+fn draws_nothing(c: char) -> bool {
+    is_unsafe(c)
+        || matches!(c,
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
+            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{2800}'
+            | '\u{3164}' | '\u{e000}'..='\u{f8ff}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}'
+            | '\u{fff0}'..='\u{fffc}' | '\u{13430}'..='\u{1343f}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d159}'
+            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..)
+}
+
+/// Whether a joiner or a selector stands where it changes how its neighbours are drawn.
+fn shapes_neighbours(before: &str, c: char, after: &str) -> bool {
+    let Some(previous) = before.chars().next_back() else { return false };
+    let next = after.chars().next().unwrap_or(' ');
+    match c {
+        AS_EMOJI if next == KEYCAP => matches!(previous, '0'..='9' | '#' | '*'),
+        AS_TEXT | AS_EMOJI => is_pictograph(previous),
+        JOINER if is_pictograph(next) => {
+            before.strip_suffix(AS_EMOJI).unwrap_or(before).ends_with(is_pictograph)
+        }
+        JOINER | NON_JOINER => is_joined_script(previous) && is_joined_script(next),
+        _ => false,
+    }
+}
+
+/// The blocks that hold emoji.
+fn is_pictograph(c: char) -> bool {
+    matches!(c,
+        '©' | '®' | '‼' | '⁉' | '™' | 'ℹ' | '〰' | '〽' | '㊗' | '㊙' | '\u{2194}'..='\u{21aa}'
+        | '\u{231a}'..='\u{23ff}' | 'Ⓜ' | '\u{25aa}'..='\u{27bf}' | '\u{2934}' | '\u{2935}'
+        | '\u{2b05}'..='\u{2b55}' | '\u{1f000}'..='\u{1faff}')
+}
+
+/// Arabic, Syriac and the scripts of India, whose spelling needs joiners.
+fn is_joined_script(c: char) -> bool {
+    matches!(c, '\u{620}'..='\u{77f}' | '\u{8a0}'..='\u{dff}')
+}
+
+fn is_greek_or_cyrillic(c: char) -> bool {
+    matches!(c, '\u{370}'..='\u{52f}')
+}
+
+/// A loose accent or voicing mark, a sign that Unicode equates with an ASCII one, or the stand-in for
+/// bytes that are not text.
+fn is_second_spelling(c: char) -> bool {
+    matches!(
+        c,
+        '\u{300}'..='\u{36f}' | '\u{3099}' | '\u{309a}' | '\u{37e}' | '\u{1fef}' | '\u{212a}' | '\u{fffd}'
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spelt(text: &str) -> String {
+        let spell = |(piece, disguise): (&str, Option<Disguise>)| match disguise {
+            Some(_) => format!("<{}>", piece.chars().map(code_point).collect::<String>()),
+            None => piece.to_owned(),
+        };
+        disguises(text).into_iter().map(spell).collect()
+    }
+
+    #[test]
+    fn ordinary_writing_is_left_alone() {
+        for text in [
+            "第12話\u{3000}がんばれ、パン屋さん！\n\tsecond line\n",
+            "مَرْحَبًا بالعالم، می\u{200c}خواهم",
+            "👩🏽\u{200d}💻 ❤\u{fe0f}\u{200d}🔥 1\u{fe0f}\u{20e3} 🇯🇵",
+            TAGGED_FLAGS[1],
+            "Привет, а это café, 5 μs, 한국어, हिन्दी",
+        ] {
+            assert_eq!(spelt(text), text);
+        }
+    }
+
+    #[test]
+    fn what_hides_is_pointed_out() {
+        for (text, expected) in [
+            ("a\u{200f}b\u{200e}c\u{ad}", "a<U+200F>b<U+200E>c<U+00AD>"),
+            ("a\r\nb \t\nc\u{a0}d\u{3000}e", "a<U+000D>\nb<U+0020><U+0009>\nc<U+00A0>d<U+3000>e"),
+            (
+                "a\u{200d}b\u{fe0f} 😀\u{fe0f}\u{fe0f}\u{200d}",
+                "a<U+200D>b<U+FE0F> 😀\u{fe0f}<U+FE0F><U+200D>",
+            ),
+            ("🏴\u{e0067}\u{e007f}葛\u{e0100}", "🏴<U+E0067><U+E007F>葛<U+E0100>"),
+            ("cafe\u{301} か\u{3099}", "cafe<U+0301> か<U+3099>"),
+            ("p\u{430}y это\n/inputs/\u{430}", "p<U+0430>y это\n/inputs/<U+0430>"),
+        ] {
+            assert_eq!(spelt(text), expected);
+        }
+    }
+
+    #[test]
+    fn every_character_that_unicode_calls_ignorable_or_a_space_is_found() {
+        let blank = regex::Regex::new(r"[\p{Default_Ignorable_Code_Point}\p{Cc}\p{Z}--[ \t\n]]").unwrap();
+        let all: String = ('\0'..'\u{e1000}').collect();
+        for found in blank.find_iter(&all) {
+            let text = format!("a{}b", found.as_str());
+            assert_ne!(spelt(&text), text, "{text:?}");
+        }
+    }
+}
