@@ -14,7 +14,7 @@ pub(crate) fn command_scope(ledger: &Ledger, edition: Edition, contract: &Value)
     let settings = object(&contract["settings"]);
     let layout = Layout::of(ledger, object(&contract["inputs"]), object(&contract["settings"]["scope"]))
         .map_err(|failure| Error::new(Code::BadInput, failure.message))?;
-    let mut scope = with_inputs(edition, object(&contract["settings"]["scope"]), &layout.inputs, &settings);
+    let mut scope = with_inputs(edition, layout.scope, &layout.inputs, &settings);
     for name in ["workspace", "folder", "assets"] {
         scope[name] = format!("$JOBLEDGER_{}", name.to_uppercase()).into();
     }

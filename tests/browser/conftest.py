@@ -1,5 +1,6 @@
 """A server with a ledger of its own for each test, and one Chromium for all of them."""
 
+import functools
 import json
 import os
 import pty
@@ -59,13 +60,16 @@ class Server:
 
 
 @pytest.fixture(scope="session")
-def browser():
+def launch():
     program = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert program, "install Chromium, or name it in CHROMIUM"
     with sync_playwright() as playwright:
-        # Playwright turns the back-forward cache off, and people's browsers do not.
-        cached = ["--disable-back-forward-cache"]
-        yield playwright.chromium.launch(executable_path=program, args=QUIET, ignore_default_args=cached)
+        yield functools.partial(playwright.chromium.launch, executable_path=program, args=QUIET)
+
+
+@pytest.fixture(scope="session")
+def browser(launch):
+    return launch()
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """No way of moving through the pages puts an unseen revision behind the Approve button."""
 
+import time
+
 import pytest
 from playwright.sync_api import expect
 
@@ -73,7 +75,9 @@ def sign_in_again(page, server, change):
     button(page, "Sign in").click()
 
 
-@pytest.mark.parametrize("move", [back_from_a_file, forward_from_the_inbox, reload, turn_the_page, sign_in_again])
+@pytest.mark.parametrize(
+    "move", [back_from_a_file, forward_from_the_inbox, reload, turn_the_page, sign_in_again]
+)
 def test_the_change_comes_before_any_decision(opened, server, move):
     move(opened, server, lambda: server.change("j", 1, "/inputs/to=prod", "ship it"))
     expect_only_the_change(opened, "staging", "prod")
@@ -102,3 +106,40 @@ def test_an_old_page_does_not_revoke_a_later_approval(opened, server):
     button(opened, "Revoke the approval").click()
     expect(opened.get_by_role("alert")).to_contain_text("approved again")
     assert server.approval("j")["reason"] == "second"
+
+
+class TestWithTheBackForwardCache:
+    """Playwright turns this cache off, and people's browsers do not."""
+
+    @pytest.fixture
+    def browser(self, launch):
+        browser = launch(ignore_default_args=["--disable-back-forward-cache"])
+        yield browser
+        browser.close()
+
+    def test_a_restored_page_approves_nothing_that_has_changed(self, opened, server, has_script):
+        opened.get_by_label("Reason").fill("fine")
+        open_file(opened)
+        server.change("j", 1, "/inputs/to=prod", "ship it")
+        # Playwright loses track of a restored page, so it is driven through the browser's own protocol.
+        session = opened.context.new_cdp_session(opened)
+
+        def evaluate(expression):
+            return session.send("Runtime.evaluate", {"expression": expression})["result"].get("value")
+
+        def until_it_says(words):
+            for _ in range(600):
+                if words in (evaluate("document.body?.innerText") or ""):
+                    return
+                time.sleep(0.05)
+            raise AssertionError(f"the page never says: {words}")
+
+        evaluate("history.back()")
+        until_it_says("Approve revision 1")
+        assert "prod" not in evaluate("document.body.innerText")
+        if has_script:
+            until_it_says("has changed since you opened it")
+        evaluate("document.querySelector('[value=approve]').click()")
+        until_it_says("Nothing was recorded")
+        assert evaluate("document.querySelector('.diff ins').textContent") == "prod"
+        assert server.approval("j")["state"] == "pending"

@@ -139,6 +139,30 @@ fn the_command_runs_with_what_the_review_shows_and_a_file_stays_a_file() {
 }
 
 #[test]
+fn the_review_has_every_key_of_the_capability_and_the_paths_that_clashing_files_get() {
+    let project = waiting(
+        r#"
+steps:
+  one: {run: echo 1 > a.txt, files: {a: a.txt}}
+  two: {run: echo 2 > a.txt, files: {a: a.txt}}
+  deploy:
+    needs: [one, two]
+    approval: required
+    network: false
+    read_scope: [w.yaml]
+    with: {left: "${{ steps.one.files.a }}"}
+    run: [echo, "${{ inputs.left }}", "${{ steps.two.files.a }}"]
+"#,
+    );
+    let fields = project.json("review r.deploy.1")["fields"].take();
+    assert_eq!([&fields["network"], &fields["read_scope"]], ["false", r#"["w.yaml"]"#]);
+    project.ok("approve r.deploy.1 --revision 1 --reason fine");
+    let printed = project.json("resume r")["steps"]["deploy"]["output"]["text"].take();
+    assert_eq!(printed, "left/a.txt steps/two/files/a/a.txt");
+    assert_eq!(fields["run, filled in"], format!("echo {}", printed.as_str().unwrap()));
+}
+
+#[test]
 fn a_list_of_files_stays_one_however_it_is_amended() {
     let project = Project::new();
     for name in ["a", "b", "c"] {

@@ -149,6 +149,12 @@ pub(crate) fn value_text(value: &Value) -> String {
         let size = file.size.map(|size| format!("{size} bytes, ")).unwrap_or_default();
         return format!("{} ({}, {size}{:.12})", file.path, file.kind, file.sha256);
     }
+    if let Value::Array(items) = value
+        && !items.is_empty()
+        && items.iter().all(|item| FileRef::from_value(item).is_some())
+    {
+        return items.iter().map(|file| format!("- {}", value_text(file))).collect::<Vec<_>>().join("\n");
+    }
     if let Value::String(text) = value {
         // A block of lines usually ends with a line break. After a single line, one is easily missed.
         let bare = text.strip_suffix('\n').filter(|lines| lines.contains('\n')).unwrap_or(text);

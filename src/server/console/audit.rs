@@ -10,7 +10,7 @@ use super::parts::{
     table, text,
 };
 use super::visit::{Visit, attachment, redirect};
-use crate::api::{ListEvents, VerifyLedger, events_csv, off_thread};
+use crate::api::{ListEvents, Routed, VerifyLedger, events_csv, off_thread};
 use crate::contract::{Envelope, Event, EventType, Stream};
 use crate::ledger::{Filter, Verified};
 use crate::server::exchange::Reply;
@@ -74,6 +74,7 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
 }
 
 pub(super) fn verify(visit: &Visit) -> Result<Reply> {
+    VerifyLedger::ROUTE.access.check(&visit.actor)?;
     let console = &visit.app.console;
     let _turn = console.verifying.try_lock().ok_or_else(|| {
         Error::new(Code::Busy, "a verification is under way")
@@ -203,6 +204,9 @@ fn row(event: &Event) -> Markup {
 }
 
 fn verification(visit: &Visit) -> Markup {
+    if !visit.client.admits(&VerifyLedger::ROUTE) {
+        return html! {};
+    }
     let last = visit.app.console.verification.lock().clone();
     let tone = last.as_ref().map_or("idle", |last| if last.found.is_ok() { "good" } else { "bad" });
     html! {

@@ -71,7 +71,7 @@ pub(super) fn reviewed(found: &ReviewedFile, is_open: bool) -> Markup {
     let caption = html! {
         span.grow { code { (name(&found.file.path)) } span.dim { " in " code { (name(&found.field)) } } }
         @if !remarks.is_empty() { span.remark { (remarks.join(", ")) } }
-        span.dim { (found.file.size.map(bytes).unwrap_or_default()) }
+        @if let Some(size) = found.file.size && found.file.kind != FileKind::Folder { span.dim { (bytes(size)) } }
     };
     folded(&found.file, caption, content, is_open)
 }
@@ -132,7 +132,7 @@ fn download(file: &FileRef) -> Markup {
 
 /// The start of a file and whether there is more, unless it is not text.
 fn read(visit: &Visit, file: &FileRef, bytes_max: usize) -> Result<Option<(String, bool)>> {
-    let ledger = visit.client.fetch(&[])?.ledger;
+    let ledger = visit.client.fetch(&[FileRef { kind: FileKind::File, ..file.clone() }])?.ledger;
     let start = ledger.read_artifact_start(&file.sha256, bytes_max as u64 + 1)?;
     let has_more = start.len() > bytes_max;
     if !has_more && crate::value::Digest::of(&start) != file.sha256 {

@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::parts::{refusal, text};
 use super::visit::{Fields, Visit};
+use crate::api::{ListApprovals, ListEvents, ListExperiments, ListJobs, ListRuns, Route, Routed};
 use crate::contract::{Actor, Id};
 use crate::engine::experiment::charts;
 use crate::server::exchange::{Reply, reply, status_of};
@@ -20,12 +21,13 @@ pub(super) const ICON: &str = include_str!("icon.svg");
 static VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{:.8}", Digest::of([&STYLE, SCRIPT, ICON].concat())));
 
-const SECTIONS: [(&str, &str); 5] = [
-    ("Inbox", "/"),
-    ("Runs", "/runs"),
-    ("Jobs", "/jobs"),
-    ("Audit", "/audit"),
-    ("Experiments", "/experiments"),
+/// Each section's name and path, and the request that a caller must be allowed for it to be offered.
+const SECTIONS: [(&str, &str, Route); 5] = [
+    ("Inbox", "/", ListApprovals::ROUTE),
+    ("Runs", "/runs", ListRuns::ROUTE),
+    ("Jobs", "/jobs", ListJobs::ROUTE),
+    ("Audit", "/audit", ListEvents::ROUTE),
+    ("Experiments", "/experiments", ListExperiments::ROUTE),
 ];
 
 pub(super) struct Page {
@@ -88,7 +90,7 @@ impl Page {
         let roles = actor.roles().map_or("any role".to_owned(), crate::error::listed);
         html! {
             nav aria-label="Sections" {
-                @for (name, path) in SECTIONS {
+                @for (name, path, _) in SECTIONS.into_iter().filter(|(.., route)| route.access.admits(actor)) {
                     a href=(path) aria-current=[(name == self.section).then_some("page")] { (name) }
                 }
             }

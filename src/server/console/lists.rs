@@ -9,8 +9,8 @@ use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, empty, job_link, older, run_link,
     table, text,
 };
-use super::visit::{Visit, address, path_of};
-use crate::api::{GetRunView, ListApprovals, ListJobs, ListRuns, Unapproved};
+use super::visit::{Visit, address, path_of, redirect};
+use crate::api::{GetRunView, ListApprovals, ListJobs, ListRuns, Routed, Unapproved};
 use crate::contract::{ApprovalState, Phase, RunState};
 use crate::ledger::{JobSummary, RunSummary};
 use crate::{Result, server::exchange::Reply};
@@ -22,6 +22,10 @@ const STOPPED_RUNS: usize = 4;
 const REPORT_BYTES_MAX: usize = 1200;
 
 pub(super) fn inbox(visit: &Visit) -> Result<Reply> {
+    // Signing in leads here, and a token that only starts runs has no inbox.
+    if !visit.client.admits(&ListApprovals::ROUTE) {
+        return Ok(redirect("/runs"));
+    }
     let approvals =
         visit.send(ListApprovals { before: visit.query.get("before")?, limit: Some(APPROVAL_ROWS) })?;
     let (mine, others): (Vec<_>, Vec<_>) = approvals.jobs.iter().partition(|job| job.refusal.is_none());

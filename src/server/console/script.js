@@ -99,4 +99,8 @@ document.addEventListener("click", (event) => {
 
 const graph = document.querySelector(".graph");
 if (graph) graph.scrollLeft = (graph.scrollWidth - graph.clientWidth) / 2;
-if (document.body.dataset.news) follow();
+if (document.body.dataset.news) {
+  follow();
+  // A page that comes back from the browser's cache is as old as when it was left.
+  addEventListener("pageshow", (event) => event.persisted && read().catch(() => {}));
+}

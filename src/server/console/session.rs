@@ -121,9 +121,9 @@ pub(super) async fn sign_in(app: Arc<App>, parts: Parts, body: Body) -> Result<R
     let (sessions, form) = (&app.console.sessions, Fields::of_form(&app, body).await?);
     let next = form.text("next").filter(|next| is_own_path(next)).unwrap_or("/");
     let found = if parts.method == Method::POST {
-        let (ledger, secret) =
-            (app.service.ledger().clone(), form.text("token").unwrap_or_default().trim().to_owned());
-        off_thread(move || ledger.authenticate(&secret)).await
+        let (service, secret) =
+            (app.service.clone(), form.text("token").unwrap_or_default().trim().to_owned());
+        off_thread(move || service.authenticate(&secret)).await
     } else if let Some(code) = Fields::of_query(&parts).text("code") {
         sessions
             .links

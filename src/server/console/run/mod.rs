@@ -11,9 +11,7 @@ use super::parts::{
     PAGE_ROWS, actor, ago, approval_path, badge, count, exact, job_link, pager, refusal, run_link, text, tone,
 };
 use super::visit::{Visit, address, path_of, redirect};
-use crate::api::{
-    CancelRun, GateRounds, GetRunView, ReplayRun, ResumeRun, Routed, RunView, VIEW_STEPS, value_text,
-};
+use crate::api::{CancelRun, GateRounds, GetRunView, ReplayRun, ResumeRun, RunView, VIEW_STEPS, value_text};
 use crate::contract::{Id, RunState};
 use crate::engine::experiment::{dollars, score, time, tokens};
 use crate::server::exchange::Reply;
@@ -70,7 +68,7 @@ fn page(visit: &Visit, news: Markup, refused: Option<&Error>) -> Result<Reply> {
         (history(visit, &view, moment, &path))
         (news)
         #standing data-live { (standing(status, moment.is_some())) }
-        #actions data-live { @if moment.is_none() { (actions(visit, &view, &path)) } }
+        #actions data-live { @if moment.is_none() && visit.client.may_steer(&run_id)? { (actions(visit, &view, &path)) } }
         .columns {
             section #steps data-live {
                 h2 { "Steps" span.aside { (count(view.step_count, "step")) } }
@@ -150,7 +148,7 @@ fn actions(visit: &Visit, RunView { status, moment, .. }: &RunView, path: &str) 
     let steps = status.steps.iter().filter(|(_, step)| has_run(step.state) && !step.called);
     html! {
         .actions {
-            @if (status.state != RunState::Running || status.abandoned) && ResumeRun::ROUTE.access.check(&visit.actor).is_ok() {
+            @if status.state != RunState::Running || status.abandoned {
                 details.card open[is_halted] {
                     summary { "Resume, or send work back" }
                     form method="post" action=(path) {
@@ -168,13 +166,11 @@ fn actions(visit: &Visit, RunView { status, moment, .. }: &RunView, path: &str) 
                     }
                 }
             }
-            @if CancelRun::ROUTE.access.check(&visit.actor).is_ok() {
-                details.card {
-                    summary { "Cancel the run" }
-                    form method="post" action=(path) {
-                        label { "Why it is cancelled" textarea #why name="reason" rows="2" required {} }
-                        button.danger name="action" value="cancel" { "Cancel for good" }
-                    }
+            details.card {
+                summary { "Cancel the run" }
+                form method="post" action=(path) {
+                    label { "Why it is cancelled" textarea #why name="reason" rows="2" required {} }
+                    button.danger name="action" value="cancel" { "Cancel for good" }
                 }
             }
         }
