@@ -90,10 +90,6 @@ pub(crate) fn check_approver(job: &Job, actor: &Actor, policy: &Policy, starters
     Ok(())
 }
 
-pub(crate) fn check_approval(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
-    check_approver(job, actor, policy, &[])
-}
-
 const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
 const UNSTARTED: &[Phase] = &[Phase::Draft, Phase::Queued];
 
