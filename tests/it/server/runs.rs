@@ -211,7 +211,11 @@ fn no_layers_token_can_redirect_start_or_finish_a_job_of_a_run() {
     ask("offered.1/start", json!({"revision": 1})).refuses(403, "missing-role");
     served.ok("start r.offered.1 --revision 1 --reason r");
     ask("offered.1/finish", json!({"output": {"passed": true}})).refuses(403, "missing-role");
-    ask("offered.1/cancel", json!({})).refuses(403, "missing-role");
+    let dispatcher = served.token("other", "dispatcher");
+    served
+        .ask_as(&dispatcher, "POST /v1/jobs/r.offered.1/cancel", json!({"reason": "r"}))
+        .refuses(403, "missing-role");
+    ask("offered.1/cancel", json!({})).is(200);
 }
 
 #[test]
