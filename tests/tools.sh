@@ -2,7 +2,8 @@
 # Source it from the top of the repository.
 source tests/debian.sh
 venv="$PWD/target/venv"
-tools="$PWD/target/debian"
+# Inside the environment, a confined step can read them.
+tools="$venv/debian"
 
 if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
   if ! python3 -m venv "$venv" >/dev/null; then

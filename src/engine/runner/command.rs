@@ -73,7 +73,13 @@ impl Attempt {
 
         let program = process.argv[0].clone();
         let result = match process.run_on(line, || folders.temporary.restock()) {
-            Ok(exit) => self.judge(exit, &places, cancel),
+            Ok(exit) => {
+                // A command that could kill its keeper could also leave a process behind.
+                if exit.status.code().is_some() && self.confinement.is_some() && confine::guards_signals() {
+                    folders.temporary.hand_back();
+                }
+                self.judge(exit, &places, cancel)
+            }
             Err(cause) => {
                 let mut failure = not_started(&program, &cause, &folders);
                 if cause.kind() == io::ErrorKind::PermissionDenied

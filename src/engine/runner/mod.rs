@@ -8,6 +8,7 @@ mod confine;
 mod environment;
 mod folder;
 mod function;
+mod machine;
 mod preflight;
 pub(crate) mod process;
 mod prompt;
@@ -53,7 +54,7 @@ pub struct Runner(Arc<Shared>);
 struct Shared {
     ledger: Ledger,
     host: Host,
-    machine: preflight::Machine,
+    machine: machine::Machine,
     models: Models,
     functions: RwLock<HashMap<String, function::Function>>,
     /// Made when a job first needs a folder.
@@ -137,7 +138,7 @@ impl Runner {
 
     /// A runner with the given settings.
     pub fn with_host(ledger: Ledger, host: Host) -> Result<Self> {
-        let machine = preflight::Machine::survey(&ledger, &host)?;
+        let machine = machine::Machine::new(&ledger, &host)?;
         let models = host.models()?;
         let runner = Self(Arc::new(Shared {
             ledger,

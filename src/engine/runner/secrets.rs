@@ -25,7 +25,9 @@ impl Runner {
     /// Hides the secrets that `capabilities` are given, in every job from here on.
     pub(in crate::engine) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
         for source in capabilities.into_iter().flat_map(|capability| capability.env.values()) {
-            if let Env::Host { from } = source {
+            if let Env::Host { from } = source
+                && self.secret(from).is_ok()
+            {
                 self.note_secret(from, SECRET_BYTES_MIN);
             }
         }

@@ -12,6 +12,8 @@ mod processes;
 mod reaching;
 #[cfg(target_os = "linux")]
 mod reading;
+#[cfg(target_os = "linux")]
+mod toolchains;
 mod tools;
 #[cfg(target_os = "linux")]
 mod user;

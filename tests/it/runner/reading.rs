@@ -265,6 +265,50 @@ fn a_command_reads_what_it_has_written_beside_a_hidden_file() {
 }
 
 #[test]
+#[ignore = "needs user namespaces; tests/all runs it"]
+fn without_mounts_a_scope_that_holds_a_hidden_file_is_refused() {
+    let mut user = User::new();
+    user.machine = Some("echo 0 > /proc/sys/user/max_mnt_namespaces".into());
+    user.project.write("jobledger.yaml", "hidden: [app/key]");
+    user.project.write("app/key", SECRET);
+    assert!(user.failure("true", json!({"write_scope": "app"})).contains("app/key, which is hidden"));
+    assert_eq!(
+        user.text("echo a > out/a; cat out/a", json!({"workdir": "app", "write_scope": "app/out"})),
+        "a"
+    );
+}
+
+#[test]
+#[ignore = "needs user namespaces; tests/all runs it"]
+fn the_systems_folders_come_without_projects_jobs_and_private_files() {
+    let mut user = User::new();
+    let private = user.write("private", SECRET);
+    fs::set_permissions(&private, Permissions::from_mode(0o600)).unwrap();
+    let files =
+        "/opt/own/notes /opt/own/.jobledger/extra /opt/other/notes /opt/other/.jobledger/log /opt/tmp/a";
+    user.machine = Some(format!(
+        "mount --bind {} /etc/hosts; mount -t tmpfs none /opt; mkdir -p /opt/own /opt/other/.jobledger /opt/tmp /opt/tool
+         cd /opt/own; jobledger init >&2; export TMPDIR=/opt/tmp
+         for file in {files} /opt/tool/data; do echo {SECRET} > $file; done",
+        private.display()
+    ));
+    let script = format!("grep -ls {SECRET} {files} /etc/hosts /opt/tool/data || true");
+    assert_eq!(user.text(&script, json!({})), "/opt/tool/data");
+    assert_eq!(user.text(&script, json!({"workdir": "."})), "/opt/own/notes\n/opt/tool/data");
+}
+
+#[tokio::test]
+async fn a_command_finds_nothing_of_the_one_before_in_its_folders() {
+    let desk = Desk::new();
+    let look = "run: find . ~ -mindepth 1; stat -c %a . ~";
+    let clean = desk.output(look, json!({})).await;
+    for script in ["touch ~/.left", "chmod 1777 ~", "chmod 0 ~"] {
+        desk.output(&format!("run: {script}"), json!({})).await;
+        assert_eq!(desk.output(look, json!({})).await, clean, "{script}");
+    }
+}
+
+#[test]
 fn no_scope_may_hold_a_key_even_before_it_is_made() {
     let user = User::new();
     user.project.write("jobledger.yaml", "grants: {write: ['~']}");

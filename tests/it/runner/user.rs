@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::Project;
+use crate::support::{BINARY, Project, Ran};
 
 pub(super) struct User {
     pub project: Project,
     home: TempDir,
     path: String,
+    /// Shell commands that change the machine as the binary sees it, in namespaces of the test's own.
+    pub machine: Option<String>,
 }
 
 impl User {
@@ -21,7 +23,7 @@ impl User {
         for (variable, folder) in [("HOME", ""), ("XDG_CONFIG_HOME", ".config"), ("CARGO_HOME", ".cargo")] {
             project.env.push((variable, home.path().join(folder).display().to_string()));
         }
-        Self { project, home, path: std::env::var("PATH").unwrap() }
+        Self { project, home, path: std::env::var("PATH").unwrap(), machine: None }
     }
 
     pub fn home(&self) -> &Path {
@@ -61,7 +63,13 @@ impl User {
     fn run(&self, script: &str, mut step: Value) -> Value {
         step["run"] = script.into();
         self.project.write("step.json", json!({"steps": {"only": step}}).to_string());
-        let ran = self.project.run("run step.json --json");
+        let ran: Ran = match &self.machine {
+            None => self.project.run("run step.json --json"),
+            Some(setup) => {
+                let script = format!("step=$PWD/step.json; {setup}; exec {BINARY} run $step --json");
+                self.project.program("unshare").args(["-Urm", "sh", "-ec", &script]).output().unwrap().into()
+            }
+        };
         let step = ran.json()["steps"]["only"].take();
         assert!(step.is_object(), "{ran:?}");
         step

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Confinement, Reason, enclosing};
 use crate::engine::Host;
-use crate::engine::runner::preflight::resolve;
+use crate::engine::runner::machine::resolve;
 
 /// How tools report `EACCES` and `EPERM`, in lower case.
 const DENIED: [&str; 4] = ["permission denied", "eacces", "accessdenied", "operation not permitted"];

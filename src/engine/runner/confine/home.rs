@@ -181,7 +181,7 @@ impl Settings {
             Some(folder) => folder,
             None => self.folder.insert(runner.fresh_folder()?),
         };
-        // Conda takes only a file whose name it knows.
+        // Conda takes only a file whose name it knows, such as `condarc`.
         let file = folder.path.join(variable.to_lowercase());
         fs::write(&file, text).map_err(|cause| Error::io(format_args!("write {}", file.display()), cause))?;
         self.variables.insert(variable.into(), file.into());
@@ -286,8 +286,8 @@ fn without_credentials(settings: &str) -> String {
 /// A file of the settings that git uses in `workspace`, if the user has any of their own.
 fn git_settings(home: &Path, workspace: &Path) -> Option<String> {
     let moved = std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from);
-    let usual = [".gitconfig", ".config/git/config"].map(|name| in_users_home(home, name));
-    if !moved.iter().chain(&usual).any(|file| file.is_file()) {
+    let usual = [".gitconfig", ".config/git"].map(|name| in_users_home(home, name));
+    if !moved.iter().chain(&usual).any(|file| file.exists()) {
         return None;
     }
     // Git is asked, since the user's name often stands in an included file.
@@ -296,6 +296,15 @@ fn git_settings(home: &Path, workspace: &Path) -> Option<String> {
     let listing = String::from_utf8_lossy(&git.output().ok()?.stdout).into_owned();
     let records: Vec<&str> = listing.split('\0').collect();
     let mut copy = String::new();
+    // Git would look for these under the command's home. A setting that names others comes later, and wins.
+    for (name, usual) in
+        [("excludesfile", ".config/git/ignore"), ("attributesfile", ".config/git/attributes")]
+    {
+        let file = in_users_home(home, usual);
+        if file.is_file() {
+            copy += &format!("[core]\n{name} = {}\n", git_quoted(&file.to_string_lossy()));
+        }
+    }
     for [scope, record] in records.as_chunks().0 {
         let (key, value) = record.split_once('\n').unwrap_or((record, "true"));
         let is_carried = *scope == "system" && !key.starts_with("include")

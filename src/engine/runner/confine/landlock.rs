@@ -47,6 +47,11 @@ pub(super) fn require() -> Result<()> {
     if *VERSION >= ABI::V3 { Ok(()) } else { Err(unavailable()) }
 }
 
+/// Whether the kernel can keep a command's signals among its own processes.
+pub(in crate::engine::runner) fn guards_signals() -> bool {
+    *VERSION >= ABI::V6
+}
+
 /// Whether the kernel can tell a command's own Unix sockets from those of other processes.
 pub(super) fn guards_sockets() -> bool {
     *VERSION >= ABI::V9

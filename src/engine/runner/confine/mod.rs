@@ -9,14 +9,13 @@ mod denial;
 mod home;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod landlock;
+mod scopes;
 mod survey;
 mod toolchains;
 mod withheld;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,33 +23,15 @@ use super::process::{Network, Sandbox};
 use super::{Runner, Site, environment};
 use crate::{Code, Error, Result};
 pub(super) use home::holds_credential;
+pub(super) use landlock::guards_signals;
 use landlock::{Rule, Ruleset};
 pub(super) use survey::Survey;
-pub(super) use withheld::{Reason, Withheld};
+pub(super) use withheld::{Reason, Withheld, enclosing};
 
 /// How far a scope or a grant is searched for other ledgers and for `.env` files.
 const FOLDERS_SEARCHED_MAX: usize = 1_000;
 /// Where the C library keeps semaphores, as for Python's `multiprocessing`.
 const SHARED_MEMORY: &str = "/dev/shm";
-/// Tools look for these in every folder above their own, and stop at one that they cannot read.
-const MANIFESTS: [&str; 16] = [
-    ".cargo/config.toml",
-    ".editorconfig",
-    ".gitignore",
-    ".node-version",
-    ".nvmrc",
-    ".python-version",
-    ".tool-versions",
-    "Cargo.toml",
-    "go.mod",
-    "go.work",
-    "package.json",
-    "pom.xml",
-    "pyproject.toml",
-    "rust-toolchain",
-    "rust-toolchain.toml",
-    "tsconfig.json",
-];
 
 /// What a command may do at a place and beneath it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,11 +84,6 @@ pub(super) fn require(site: &Site, lacks_network: bool) -> Result<()> {
             .with_hint("run the step on another machine"));
     }
     if site.unconfined { Ok(()) } else { landlock::require() }
-}
-
-/// The ledger or the job folders that `path` lies in, whichever project they belong to.
-pub(super) fn enclosing(path: &Path) -> Option<Withheld> {
-    withheld::enclosing(path)
 }
 
 impl Runner {
@@ -189,124 +165,6 @@ impl Confinement {
         let furnished = survey.settings.furnish(&access.home, users_home, given);
         furnished.map_err(|cause| Error::io("prepare the command's home folder", cause))
     }
-
-    /// Git works on a whole checkout, so a step that may commit, or read the whole workspace, gets all of it.
-    fn allow_checkout(&mut self, runner: &Runner, site: &Site, ruleset: &Ruleset) -> Result<()> {
-        let Some(checkout) = runner.0.machine.checkout_of(site) else { return Ok(()) };
-        if self.access.write.is_empty()
-            && !self.access.read.iter().any(|scope| site.workspace.starts_with(scope))
-        {
-            return Ok(());
-        }
-        self.access.read.push(checkout.to_owned());
-        let borrowed = runner.0.borrowed.lock().get(checkout).cloned().unwrap_or_default();
-        borrowed.iter().try_for_each(|path| allow_if_present(ruleset, path, Right::Read))
-    }
-
-    /// Allows the step's scopes. Returns what must be covered, each with the scope that holds it.
-    fn allow_scopes(
-        &mut self,
-        runner: &Runner,
-        site: &Site,
-        ruleset: &Ruleset,
-    ) -> Result<Vec<(PathBuf, PathBuf)>> {
-        self.withheld = self.find_withheld(runner.0.machine.checkout_of(site));
-        let left_out: Vec<&Path> = self.withheld.iter().map(|withheld| &*withheld.path).collect();
-        for scope in &self.access.read {
-            let split = withheld::split(scope, &left_out);
-            if !split.opened.is_empty() {
-                allow(ruleset, scope, Right::List)?;
-            }
-            split.whole.iter().try_for_each(|path| allow_if_present(ruleset, path, Right::Read))?;
-        }
-        if let Some(workdir) = &self.access.workdir {
-            self.manifests_above(workdir)
-                .try_for_each(|file| allow_if_present(ruleset, &file, Right::Read))?;
-        }
-
-        let mut covered = Vec::new();
-        for scope in &self.access.write {
-            allow(ruleset, scope, Right::Write)?;
-            // A scope that is a socket, such as a database's, is there to be talked to.
-            if !self.access.lacks_network && !scope.is_dir() {
-                allow(ruleset, scope, Right::Connect)?;
-            }
-            for withheld in &self.withheld {
-                if withheld.path.starts_with(scope) && withheld.path.exists() {
-                    if !runner.can_cover() {
-                        return Err(cannot_cover(scope, withheld));
-                    }
-                    covered.push((scope.clone(), withheld.path.clone()));
-                }
-            }
-        }
-        Ok(covered)
-    }
-
-    fn find_withheld(&self, checkout: Option<&Path>) -> Vec<Withheld> {
-        let Access { read, write, .. } = &self.access;
-        let scopes = || read.iter().chain(write);
-        let is_in_scope = |withheld: &Withheld| scopes().any(|scope| withheld.path.starts_with(scope));
-        let mut found: Vec<_> =
-            self.survey.withheld.iter().filter(|known| is_in_scope(known)).cloned().collect();
-        let mut searched: Vec<&PathBuf> = Vec::new();
-        for scope in scopes() {
-            // A checkout holds only what is committed, and what the run's own steps have made.
-            if checkout.is_some_and(|checkout| scope.starts_with(checkout)) || searched.contains(&scope) {
-                continue;
-            }
-            searched.push(scope);
-            for withheld in withheld::search(scope, FOLDERS_SEARCHED_MAX) {
-                // Below the workspace's top, a `.env` that the step may change is likely one that it wrote.
-                let is_own = withheld.reason == Reason::Credentials
-                    && withheld.path.parent() != Some(&self.workspace)
-                    && write.iter().any(|scope| withheld.path.starts_with(scope));
-                if !is_own && is_in_scope(&withheld) && !found.iter().any(|known| known.path == withheld.path)
-                {
-                    found.push(withheld);
-                }
-            }
-        }
-        found.retain(|withheld| !withheld.is_released_by(scopes().chain(&self.survey.granted)));
-        found
-    }
-
-    fn manifests_above(&self, workdir: &Path) -> impl Iterator<Item = PathBuf> {
-        let files = workdir.ancestors().skip(1).flat_map(|folder| MANIFESTS.map(|name| folder.join(name)));
-        files.filter(|file| {
-            let is_public = || {
-                !file.ends_with(MANIFESTS[0])
-                    || fs::read_to_string(file).is_ok_and(|text| !text.lines().any(holds_credential))
-            };
-            file.is_file()
-                && !self.survey.withheld.iter().any(|withheld| {
-                    *file == withheld.path
-                        || withheld.reason == Reason::Hidden && file.starts_with(&withheld.path)
-                })
-                && is_public()
-        })
-    }
-
-    /// Allows the shared memory, unless it holds something withheld that cannot be covered.
-    fn allow_shared_memory(&self, runner: &Runner, ruleset: &Ruleset) -> Result<Vec<(PathBuf, PathBuf)>> {
-        let folder = Path::new(SHARED_MEMORY);
-        let Some(rule) = &self.survey.shared_memory else { return Ok(Vec::new()) };
-        let mut known = self.survey.withheld.iter().map(|withheld| &withheld.path).chain([&self.workspace]);
-        if known.any(|path| path.starts_with(folder)) {
-            return Ok(Vec::new());
-        }
-        // Two links mean that it has no folder in it, and so no other project's ledger or jobs.
-        let mut found = Vec::new();
-        if fs::metadata(folder).is_ok_and(|facts| facts.nlink() != 2) {
-            found = withheld::search(folder, FOLDERS_SEARCHED_MAX);
-            found.retain(|withheld| withheld.path.starts_with(folder));
-        }
-        if !found.is_empty() && !runner.can_cover() {
-            return Ok(Vec::new());
-        }
-        ruleset.add(rule)?;
-        Ok(found.into_iter().map(|withheld| (folder.to_owned(), withheld.path)).collect())
-    }
 }
 
 fn allow(ruleset: &Ruleset, path: &Path, right: Right) -> Result<()> {
@@ -318,20 +176,6 @@ fn allow(ruleset: &Ruleset, path: &Path, right: Right) -> Result<()> {
 /// For a path that another process may have removed since it was found.
 fn allow_if_present(ruleset: &Ruleset, path: &Path, right: Right) -> Result<()> {
     Rule::open(path, right).map_or(Ok(()), |rule| ruleset.add(&rule))
-}
-
-fn cannot_cover(scope: &Path, withheld: &Withheld) -> Error {
-    let message = format!(
-        "write_scope: {} holds {}, which {}, and this machine gives a command no mount namespace in which to cover it",
-        scope.display(),
-        withheld.path.display(),
-        withheld.reason.text()
-    );
-    let mut hint = "move it out of the scope, or name only the folders that the step changes".to_owned();
-    if withheld.reason == Reason::Credentials {
-        hint += "; if the step may read it, name it in `read_scope`";
-    }
-    Error::new(Code::NotGranted, message).with_hint(hint)
 }
 
 fn unavailable() -> Error {

@@ -13,6 +13,10 @@ pub(super) fn require() -> Result<()> {
     Err(unavailable())
 }
 
+pub(in crate::engine::runner) fn guards_signals() -> bool {
+    false
+}
+
 pub(super) fn guards_sockets() -> bool {
     false
 }

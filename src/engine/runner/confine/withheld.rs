@@ -104,8 +104,8 @@ pub(super) fn credentials_in(home: &Path) -> Vec<Withheld> {
     real.map(|path| Withheld::new(path, Reason::Credentials)).collect()
 }
 
-/// The ledger or the job folders that `path` lies in, going by the names of the folders above it.
-pub(super) fn enclosing(path: &Path) -> Option<Withheld> {
+/// The ledger or the job folders that `path` lies in, whichever project they belong to.
+pub(in crate::engine::runner) fn enclosing(path: &Path) -> Option<Withheld> {
     path.ancestors().find_map(|folder| Some(Withheld::new(folder, ours(folder.file_name()?)?)))
 }
 

@@ -185,7 +185,7 @@ fn an_agent_starts_a_run_in_the_hosts_workspace_and_the_record_keeps_the_diff() 
     project.write("jobledger.yaml", json!({"workspace": repository.path()}).to_string());
     let served = Served::start(project, "");
     served.ok("workflow add fix.yaml --reason r");
-    let agent = served.token("agent", "materializer");
+    let agent = served.token("agent", "run:fix");
     served.ask_as(&agent, "POST /v1/runs", json!({"workflow": "fix", "run_id": "fix"})).is(201);
     served.ask("GET /v1/runs/fix/result?wait=50", "").is(200);
 
