@@ -56,7 +56,7 @@ impl Append {
         for text in &self.set {
             let (path, text) = inputs::pair(text)?;
             let value = if files.holds_file(path)? {
-                inputs::typed(text, &["file"])
+                inputs::typed(text, &["file", "null"])
             } else {
                 read_value(&client, &self.job, &files.pointers, path, text)
             };

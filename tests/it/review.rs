@@ -334,7 +334,7 @@ fn the_checkout_that_the_engine_wrote_is_no_amendment_and_hides_nothing() {
     let project = Project::new();
     project.write("a", "pay\n");
     project.write("b", b"\x82\xa0\n");
-    let edit = r"printf 'p\320\260y\r\n' > a; printf '\202\242\n' > b";
+    let edit = r"printf 'p\320\260y\r\n' > a; printf '\202\242\n' > b; printf '\0' > c";
     let steps = json!({
         "edit": {"write_scope": ["."], "workdir": ".", "run": edit},
         "deploy": {"needs": "edit", "approval": "required", "run": "true"},
@@ -345,7 +345,11 @@ fn the_checkout_that_the_engine_wrote_is_no_amendment_and_hides_nothing() {
     project.run("run w.yaml --id r").exits(5);
     assert_eq!(changes(&project, "r.deploy.1"), "r.deploy.1 needs your approval (revision 2)\n");
     let review = project.ok("review r.deploy.1");
-    for part in ["  -pay\n  +p\\u{430}y\\r\n  \\ U+0061 became U+0430\n", "or in bytes that are not UTF-8"] {
+    for part in [
+        "  -pay\n  +p\\u{430}y\\r\n  \\ U+0061 became U+0430\n",
+        "or in bytes that are not UTF-8",
+        "cannot be shown here: c\n",
+    ] {
         assert!(review.contains(part), "{part}: {review}");
     }
 }

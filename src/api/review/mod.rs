@@ -171,7 +171,16 @@ impl Review {
     /// A warning, if the approval covers files that the review cannot show.
     pub fn gaps(&self) -> Option<String> {
         let is_gap = |file: &&ReviewedFile| file.not_shown.is_some_and(|why| why != NotShown::EmptyFolder);
-        let paths: Vec<_> = self.files.iter().filter(is_gap).map(|found| &found.file.path).collect();
+        let mut paths: Vec<&str> = self.files.iter().filter(is_gap).map(|found| &*found.file.path).collect();
+        for line in diff_lines(self.checkout.as_deref().unwrap_or_default()) {
+            if let DiffLine::Header(header) = line
+                && let Some(both) = header.strip_prefix("Binary files ")
+                && let Some((_, new)) = both.strip_suffix(" differ").and_then(|both| both.split_once(" and "))
+                && new != "/dev/null"
+            {
+                paths.push(new.strip_prefix("b/").unwrap_or(new));
+            }
+        }
         if paths.is_empty() {
             return None;
         }
