@@ -116,7 +116,7 @@ codes! {
     Sealed "sealed" Refused "The job has started, so the fields that approval covers are fixed."
         "cancel the job and create a new one";
     NotApproved "not-approved" Refused "The job has no valid approval."
-        "read it with `jobledger show JOB`, then `jobledger approve JOB --revision N --reason …`";
+        "read it with `jobledger review JOB`, then `jobledger approve JOB --revision N --reason …`";
     OverruleNeeded "overrule-needed" Refused "The same contract was rejected, or its approval revoked."
         "change what was objected to, or approve with --overrule";
     NeedsUnmet "needs-unmet" Refused "A job that this one needs has not succeeded."

@@ -8,7 +8,7 @@ use super::authority::{self, acting_layer, require_listed, respect_engine, respe
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
 use super::proposal::Proposal;
-use super::{ADMIN, Failure, copies};
+use super::{ADMIN, Failure, amendment};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
@@ -189,7 +189,8 @@ impl Case<'_> {
         if let Some(run_id) = job.status.run_id.as_ref().filter(|_| covered) {
             let started = self.facts.run_started(run_id)?;
             authority::require_stake(job, self.actor, self.policy, &started)?;
-            copies::require_none_left_behind(before, &after, &started)?;
+            amendment::require_no_stale_copy(before, &after, &started)?;
+            amendment::require_files_kept(before, &after)?;
         }
         let needs_approval = self.touches_declared(&difference.changes)
             && self

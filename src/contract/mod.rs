@@ -4,11 +4,11 @@
 //! cannot refuse and evaluates no rule, so an old log folds the same way for ever.
 
 mod actor;
+mod amendment;
 mod authority;
 mod capability;
 mod command;
 mod compile;
-mod copies;
 mod decide;
 mod event;
 mod id;

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jobledger::Code;
+use jobledger::api::{Client, GetReview, Service};
 use jobledger::contract::{Phase, SnapshotKind};
 use jobledger::value::Edit;
 use proptest::prelude::*;
@@ -69,6 +70,18 @@ fn shown(contract: &Value) -> String {
     PLACES.map(|place| contract.pointer(place).unwrap().as_str().unwrap()).join(" ")
 }
 
+/// The review shows the command as it would run, and names everyone who has amended the job.
+fn check_review(rig: &Rig, job_id: &Id, line: &str, authors: &BTreeSet<(Id, &str)>) {
+    let client = Client::local(Service::new(rig.ledger().clone()), actor());
+    let review = client.send(GetReview::new(job_id)).unwrap();
+    assert_eq!(review.fields["run, filled in"], format!("echo {line}"));
+    let edits = review.since.iter().chain(&review.amended).flat_map(|comparison| &comparison.edits);
+    let named: BTreeSet<_> = edits.map(|edit| edit.event.actor.as_str()).collect();
+    for (_, author) in authors.iter().filter(|(amended, _)| amended == job_id) {
+        assert!(named.contains(author), "the review of {job_id} does not name {author}");
+    }
+}
+
 async fn play(moves: Vec<(&'static str, Move)>) {
     let rig = Rig::new();
     rig.function("version", |call| Ok(json!(format!("v{}", number(call)))));
@@ -102,6 +115,7 @@ async fn play(moves: Vec<(&'static str, Move)>) {
             }
             (Move::Read, _) => {
                 let line = shown(&rig.contract(job_id.as_str()));
+                check_review(&rig, &job_id, &line, &authors);
                 read.insert(who, (job_id, revision, line));
             }
             (Move::Approve, Some((job_id, revision, line))) => {
@@ -210,4 +224,17 @@ async fn a_revocation_that_names_an_approval_leaves_a_later_one_alone() {
     };
     assert_eq!(revoke(first).unwrap_err().code(), Code::RevisionConflict);
     revoke(second).unwrap();
+}
+
+#[tokio::test]
+async fn a_file_cannot_be_amended_into_text() {
+    let rig = Rig::new();
+    let body = "steps:
+  make: {run: echo hi >a.txt, files: {a: a.txt}}
+  show: {needs: make, approval: required, with: {all: ['${{ steps.make.files.a }}']}, run: cat a.txt}";
+    rig.run(body).await;
+    let amend =
+        Command::append(&id("r.show.1"), "materializer", 1, Edit::set("/inputs/all/0", "b.txt"), "other");
+    let refusal = rig.ledger().send(&actor(), amend).unwrap_err();
+    assert_eq!(refusal.message(), "/inputs/all/0 holds a file, and cannot become text");
 }

@@ -69,7 +69,7 @@ fn a_run_waits_with_the_command_that_approves_and_then_uses_the_bytes_that_it_pi
     let waiting = project.run("run w.yaml --id r --out result").exits(5);
     assert!(waiting.stderr.contains("publish  waiting      r.publish.1 needs an approval\n"), "{waiting:?}");
     assert!(
-        waiting.stdout.ends_with("--revision 1 --reason \"reviewed\"\n  jobledger resume r --out result\n"),
+        waiting.stdout.ends_with("  jobledger review r.publish.1\n  jobledger resume r --out result\n"),
         "{waiting:?}"
     );
     let status = project.json("status r");
@@ -267,7 +267,7 @@ fn a_terminal_is_shown_the_contract_and_its_files_and_asked() {
     let first = answer("n too dull");
     assert!(
         first.contains("[\"dist/\"]")
-            && first.contains("\ndraft.md\n  tides r.write.1\n")
+            && first.contains("\ndraft.md in /inputs/draft\n  tides r.write.1\n")
             && first.contains("  cp draft.md"),
         "{first}"
     );

@@ -1,18 +1,18 @@
-//! A value stands once in the contract of a run's job. Otherwise an amendment could change the place
-//! that an approver reads, and leave the copy that the command reads.
+//! What an amendment of a run's job must keep, so that the command gets what the approver reads: each
+//! value stands once in the contract, and a file stays a file.
 
 use serde_json::Value;
 
 use super::proposal::Proposal;
 use super::{Content, Event};
-use crate::value::{equal, pointer};
+use crate::value::{FileRef, equal, pointer};
 use crate::{Code, Error, Result};
 
 /// Where a run's job keeps what its command reads besides its inputs.
 const SCOPE: &str = "/settings/scope";
 
 /// Refuses an amendment after which an input and its copy would differ. `started` is the run's first event.
-pub(super) fn require_none_left_behind(before: &Value, after: &Proposal, started: &Event) -> Result<()> {
+pub(super) fn require_no_stale_copy(before: &Value, after: &Proposal, started: &Event) -> Result<()> {
     let Some(scope) = after.get(SCOPE) else { return Ok(()) };
     // A run of the first edition has copied into the scope everything that its command reads.
     let has_copies = matches!(&started.content, Content::Run(start) if start["edition"].is_null());
@@ -39,6 +39,34 @@ pub(super) fn require_none_left_behind(before: &Value, after: &Proposal, started
         }
     }
     Ok(())
+}
+
+/// Refuses an amendment that puts text where a file was. The command would take the text for a path, and
+/// the approver would not be shown what is there.
+pub(super) fn require_files_kept(before: &Value, after: &Proposal) -> Result<()> {
+    for section in ["/inputs", SCOPE] {
+        let Some((old, new)) = pointer::get(before, section).zip(after.get(section)) else { continue };
+        if let Some(place) = file_made_text(old, new, &mut section.to_owned()) {
+            return Err(Error::new(Code::BadInput, format!("{place} holds a file, and cannot become text"))
+                .with_hint("store the new file, and set the reference to it; `append --set` does both"));
+        }
+    }
+    Ok(())
+}
+
+/// The pointer of the first file within `old` where `new` has text. `path` is the pointer of both.
+fn file_made_text(old: &Value, new: &Value, path: &mut String) -> Option<String> {
+    let mut within = |key: &str, old, new| pointer::descend(path, key, |path| file_made_text(old, new, path));
+    match (old, new) {
+        (_, Value::String(_)) => FileRef::from_value(old).map(|_| path.clone()),
+        (Value::Object(old), Value::Object(new)) => {
+            old.iter().find_map(|(key, old)| within(key, old, new.get(key)?))
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            old.iter().zip(new).enumerate().find_map(|(at, (old, new))| within(&at.to_string(), old, new))
+        }
+        _ => None,
+    }
 }
 
 /// The pointer of the first value within `value` that equals `wanted`. `path` is the pointer of `value`.
