@@ -18,6 +18,7 @@ use super::process::{Capture, Exit, Line, Process};
 use super::{Attempt, Finished, Fresh, Site, Work};
 use super::{cancelled, confine, environment, failed, outage, script, timed_out};
 use crate::contract::{Capability, Env, Failure, Program};
+use crate::engine::Host;
 use crate::value::{FileRef, Template, decode, parse_json};
 use crate::workflow::run::{Edition, with_inputs};
 use crate::{Code, Error, Result};
@@ -259,7 +260,17 @@ impl Attempt {
             failure.message += &format!(": {last:.COMPLAINT_CHARS_MAX$}");
         }
         let logs = anstream::adapter::strip_str(&feedback([stdout, stderr])).to_string();
-        if let Some(advice) = self.confinement.as_ref().and_then(|confinement| confinement.explain(&logs)) {
+        if let Some(denial) = self.confinement.as_ref().and_then(|confinement| confinement.explain(&logs)) {
+            let mut advice = denial.advice;
+            // A first-edition run could not name what its steps read, so it waits for the host's grant.
+            if let Some(path) = denial.unread.filter(|_| self.work.edition == Edition::First) {
+                advice = format!(
+                    "to go on, list {} under `grants.read` in {}, and resume",
+                    path.display(),
+                    Host::FILE
+                );
+                failure.machinery = true;
+            }
             failure.message += &format!(" ({advice})");
             return failure;
         }

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
+use jobledger::workflow::run::Edition;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -120,8 +121,7 @@ fn what_is_granted_under_the_users_home_appears_in_the_commands() {
     user.write(".tool/kept", "");
     let key = user.write(".ssh/id_test", SECRET);
     assert!(
-        user.failure("cat ~/.aws/config", json!({}))
-            .contains("give it ~/.aws/config, list that under `grants.read`")
+        user.failure("cat ~/.aws/config", json!({})).contains("/.aws/config, list that under `grants.read`")
     );
 
     user.project.write("jobledger.yaml", "grants: {read: [~/.aws], write: [~/.tool]}");
@@ -339,6 +339,19 @@ async fn a_long_lived_runner_follows_changes_in_a_granted_folder() {
     desk.output("run: 'true'", json!({})).await;
     fs::write(desk.path("later"), "new").unwrap();
     assert_eq!(desk.output("run: cat $JOBLEDGER_WORKSPACE/later", json!({})).await["text"], "new");
+}
+
+#[tokio::test]
+async fn a_first_edition_run_waits_for_a_grant_instead_of_failing() {
+    let desk = Desk::new();
+    fs::write(desk.path("data"), "").unwrap();
+    for (edition, waits) in [(Edition::First, true), (Edition::CURRENT, false)] {
+        let mut work = desk.work("run: cat $JOBLEDGER_WORKSPACE/data", json!({}));
+        work.edition = edition;
+        let failure = desk.finish(work).await.failure.unwrap();
+        assert_eq!(failure.machinery, waits, "{failure:?}");
+        assert_eq!(failure.message.contains("`grants.read`"), waits, "{failure:?}");
+    }
 }
 
 #[test]

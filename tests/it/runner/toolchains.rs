@@ -43,6 +43,15 @@ fn git_has_the_users_name_and_excludes_but_none_of_their_logins() {
 }
 
 #[test]
+#[ignore = "needs git; tests/all runs it"]
+fn git_in_a_part_of_a_repository_is_told_which_scope_it_lacks() {
+    let user = User::new();
+    user.prepare("git init -q; mkdir app; touch app/a");
+    assert!(user.failure("git status", json!({"workdir": "app"})).contains("add `read_scope: [.]`"));
+    assert_eq!(user.text("git ls-files --others", json!({"workdir": "app", "read_scope": "."})), "a");
+}
+
+#[test]
 #[ignore = "needs openssl and Python; tests/all runs it"]
 fn a_name_is_looked_up_and_the_hosts_certificates_are_trusted() {
     let mut user = User::new();

@@ -20,38 +20,55 @@ const LINES_BEFORE_MAX: usize = 4;
 const GENERAL: &str = "a step reads only its `workdir`, its `read_scope` and what `grants.read` lists, \
                        writes only in its `write_scope`, and reaches no other process";
 
+/// What a failed command seems to have been denied.
+pub(in crate::engine::runner) struct Denial {
+    pub advice: String,
+    /// The file or folder that it could not read, if `grants.read` would let it.
+    pub unread: Option<PathBuf>,
+}
+
 /// What a command lacks at a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lack {
     /// Nothing can grant it.
     Forbidden(Reason),
     Read,
+    /// The path is in the user's home, and the command looked for it in its own.
+    Home,
     Create,
     Change,
     Connect,
 }
 
 impl Confinement {
-    /// The advice for a command that failed with these `logs`, if its confinement may be the cause.
-    pub fn explain(&self, logs: &str) -> Option<String> {
+    /// What a command that failed with these `logs` was denied, if its confinement may be the cause.
+    pub fn explain(&self, logs: &str) -> Option<Denial> {
         let lines: Vec<&str> = logs.lines().collect();
         let mut is_denied = false;
         for (number, line) in lines.iter().enumerate().rev() {
-            let mut advice = None;
+            let mut lacking = None;
             if says(line, &DENIED) {
                 is_denied = true;
-                advice = self.advice_on_denial(line, &lines[number.saturating_sub(LINES_BEFORE_MAX)..number]);
+                lacking = self.lack_in(line, &lines[number.saturating_sub(LINES_BEFORE_MAX)..number]);
+            } else if says(line, &["not a git repository"]) {
+                lacking = self.unread_repository().map(|top| (top.to_owned(), Lack::Read));
             } else if says(line, &["no such file", "enoent"]) {
-                advice = paths_in(line).find_map(|path| self.advice_on_home(Path::new(path)));
+                lacking = paths_in(line)
+                    .find_map(|path| self.only_in_users_home(Path::new(path)))
+                    .map(|path| (path, Lack::Home));
             }
-            if advice.is_some() {
-                return advice;
+            if let Some((path, lack)) = lacking {
+                let advice = self.advice(&path, lack);
+                return Some(Denial {
+                    advice,
+                    unread: matches!(lack, Lack::Read | Lack::Home).then_some(path),
+                });
             }
         }
         if self.access.lacks_network && (is_denied || says(logs, &UNREACHABLE)) {
-            return Some("the step has `network: false`".into());
+            return Some(Denial { advice: "the step has `network: false`".into(), unread: None });
         }
-        is_denied.then(|| GENERAL.into())
+        is_denied.then(|| Denial { advice: GENERAL.into(), unread: None })
     }
 
     /// Why the command's own program, which it calls `named`, may not have started.
@@ -62,15 +79,23 @@ impl Confinement {
         }
     }
 
-    fn advice_on_denial(&self, line: &str, before: &[&str]) -> Option<String> {
-        if let Some((path, lack)) = paths_in(line).find_map(|named| self.lack_at(named)) {
-            return Some(self.advice(&path, lack));
+    /// The path that a complaint, or the lines `before` it, may be about.
+    fn lack_in(&self, line: &str, before: &[&str]) -> Option<(PathBuf, Lack)> {
+        if let Some(found) = paths_in(line).find_map(|named| self.lack_at(named)) {
+            return Some(found);
         }
         // A traceback names the source files, which the command had no wish to change.
         let earlier = before.iter().rev().flat_map(|line| paths_in(line)).filter(|named| named.contains('/'));
-        let (path, lack) =
-            earlier.filter_map(|named| self.lack_at(named)).find(|(_, lack)| *lack != Lack::Change)?;
-        Some(self.advice(&path, lack))
+        earlier.filter_map(|named| self.lack_at(named)).find(|(_, lack)| *lack != Lack::Change)
+    }
+
+    /// Git takes a repository that it cannot read for none at all.
+    fn unread_repository(&self) -> Option<&Path> {
+        let start = self.access.workdir.as_ref().unwrap_or(&self.workspace);
+        let top = start.ancestors().find(|folder| folder.join(".git").exists())?;
+        let is_read = self.access.read.iter().any(|scope| top.starts_with(scope))
+            || self.survey.can_read(&top.join(".git"));
+        (!is_read).then_some(top)
     }
 
     /// Where the path that the command calls `named` leads, and what the command may not do there.
@@ -124,6 +149,12 @@ impl Confinement {
                     }
                 };
             }
+            Lack::Home => {
+                return format!(
+                    "a step has a home folder of its own; to give it {shown}, list that under `grants.read` in {}",
+                    Host::FILE
+                );
+            }
             Lack::Connect => ("connect to", path),
             Lack::Change => ("change", path),
             Lack::Create => ("write", path.parent().unwrap_or(path)),
@@ -145,17 +176,10 @@ impl Confinement {
         }
     }
 
-    /// The advice for a file that the command's home lacks, and the user's has.
-    fn advice_on_home(&self, path: &Path) -> Option<String> {
+    /// The user's own file, for one that the command missed at `path` in its home.
+    fn only_in_users_home(&self, path: &Path) -> Option<PathBuf> {
         let name = path.strip_prefix(&self.access.home).ok().filter(|name| *name != Path::new(""))?;
-        if !self.survey.home.as_ref()?.join(name).exists() {
-            return None;
-        }
-        Some(format!(
-            "a step has a home folder of its own; to give it ~/{}, list that under `grants.read` in {}",
-            name.display(),
-            Host::FILE
-        ))
+        Some(self.survey.home.as_ref()?.join(name)).filter(|users| users.exists())
     }
 
     /// The path as a scope would name it.
