@@ -15,5 +15,5 @@ with jobledger.local(".", actor="newsletter") as ledger:
     except NeedsApproval as waiting:
         job, revision = shlex.quote(waiting.status["job_id"]), waiting.status["contract_revision"]
         print(f"The approval of {job} is {waiting.status['approval']['state']}. To give it:")
-        print(f"  jobledger show {job}\n  jobledger approve {job} --revision {revision} --reason ...")
+        print(f"  jobledger review {job}\n  jobledger approve {job} --revision {revision} --reason ...")
         sys.exit(5)
