@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_URL_SAFE, Engine as _};
-use jobledger::contract::{Actor, Capability, Command, Id, MATERIALIZER, Token};
+use jobledger::contract::{Actor, Capability, Command, Id, MATERIALIZER, Requirement, Token};
 use jobledger::ledger::{Commit, Ledger, Write};
 use jobledger::value::{Digest, Edit};
 use serde_json::{Value, json};
@@ -46,8 +46,12 @@ pub fn new_ledger(folder: &std::path::Path) -> Outcome<(Ledger, Actor)> {
         json!({"type": "object", "required": ["step", "pad"], "properties": {"step": count, "pad": text}});
     let properties = json!({"topic": text, "draft": count, "result": result});
     let input = json!({"type": "object", "required": ["topic"], "properties": properties, "additionalProperties": false});
-    let capability =
-        Capability { name: "write_script".into(), input: Some(input.into()), ..Capability::default() };
+    let capability = Capability {
+        name: "write_script".into(),
+        input: Some(input.into()),
+        approval: Some(Requirement::NotRequired),
+        ..Capability::default()
+    };
     ledger.declare(&actor, capability, "to be measured")?;
     Ok((ledger, actor))
 }

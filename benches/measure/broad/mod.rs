@@ -84,7 +84,7 @@ fn prepare(jobs: usize) -> Outcome<TempDir> {
         json!({"worker": "film", "approval": "required", "input": input}).to_string(),
     )?;
     cli(path, "capability add film.json --reason measured")?;
-    write(path.join("chore.json"), json!({"worker": "chores"}).to_string())?;
+    write(path.join("chore.json"), json!({"worker": "chores", "approval": "not_required"}).to_string())?;
     cli(path, "capability add chore.json --reason measured")?;
     write(path.join("waits.json"), chain_text("waits", 1, &json!({"worker": "nobody"})))?;
     cli(path, "workflow add waits.json --reason measured")?;
