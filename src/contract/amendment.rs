@@ -13,6 +13,7 @@ const SCOPE: &str = "/settings/scope";
 
 /// Refuses an amendment after which an input and its copy would differ. `started` is the run's first event.
 pub(super) fn require_no_stale_copy(before: &Value, after: &Proposal, started: &Event) -> Result<()> {
+    require_twins_equal(after)?;
     let Some(scope) = after.get(SCOPE) else { return Ok(()) };
     // A run of the first edition has copied into the scope everything that its command reads.
     let has_copies = matches!(&started.content, Content::Run(start) if start["edition"].is_null());
@@ -36,6 +37,31 @@ pub(super) fn require_no_stale_copy(before: &Value, after: &Proposal, started: &
             let hint =
                 if old.is_some() { "give both the same value in one change" } else { "change it there" };
             return Err(Error::new(Code::BadInput, message).with_hint(hint));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses an amendment after which two inputs that stand for one value of the command differ, or one is gone.
+fn require_twins_equal(after: &Proposal) -> Result<()> {
+    let Some(aliases) = after.get("/settings/aliases").and_then(Value::as_object) else { return Ok(()) };
+    let aliases: Vec<(String, &str)> = aliases
+        .iter()
+        .filter_map(|(source, place)| Some((format!("/inputs/{source}"), place.as_str()?)))
+        .collect();
+    for (whole, outer) in &aliases {
+        for (part, inner) in aliases.iter().filter(|(part, _)| part != whole) {
+            let Some(within) = inner.strip_prefix(outer).filter(|_| pointer::is_within(inner, outer)) else {
+                continue;
+            };
+            let twin = format!("{whole}{within}");
+            if !after.get(&twin).zip(after.get(part)).is_some_and(|(one, other)| equal(one, other)) {
+                let message =
+                    format!("{part} and {twin} would differ, and the command reads them as one value");
+                return Err(
+                    Error::new(Code::BadInput, message).with_hint("give both the same value in one change")
+                );
+            }
         }
     }
     Ok(())

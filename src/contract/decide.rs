@@ -209,12 +209,9 @@ impl Case<'_> {
     }
 
     fn approve(&mut self, job: &Job, revision: u64, overrule: bool) -> Result<Event> {
-        self.require_approver(job, "be approved")?;
+        let starters = authority::starters(job, |run_id| self.facts.run_started(run_id))?;
+        check_approver(job, self.actor, self.policy, &starters)?;
         require_read(job, revision)?;
-        if authority::is_kept_separate(self.actor, self.policy) {
-            let starters = authority::starters(job, |run_id| self.facts.run_started(run_id))?;
-            authority::require_no_author(job, self.actor, &starters)?;
-        }
         if matches!(job.status.approval.state, ApprovalState::Rejected | ApprovalState::Revoked) && !overrule
         {
             return Err(approval_error(Code::OverruleNeeded, job));

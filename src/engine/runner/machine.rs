@@ -129,9 +129,10 @@ impl Machine {
         if self.is_in_checkout(folder, site) {
             return None;
         }
-        let overlaps =
-            |guarded: &Withheld| guarded.path.starts_with(folder) || folder.starts_with(&guarded.path);
-        self.unchangeable().into_iter().find(overlaps).or_else(|| confine::enclosing(folder))
+        self.unchangeable()
+            .into_iter()
+            .find(|guarded| guarded.overlaps(folder))
+            .or_else(|| confine::enclosing(folder))
     }
 }
 

@@ -58,11 +58,9 @@ impl Expr {
         self.tree().into_iter().flat_map(|tree| &tree.mentions).map(|mention| mention.path.as_slice())
     }
 
-    /// The path that the expression is, if it does nothing but select, as `a.b` and `a.?b["c"]` do.
-    pub(crate) fn as_path(&self) -> Option<Vec<&str>> {
-        let root = &self.tree().ok()?.root;
-        let is_test = matches!(&root.expr, cel::common::ast::Expr::Select(select) if select.test);
-        if is_test { None } else { tree::path_of(root) }
+    /// The JSON Pointer of the value that the expression is, if it does nothing but select, as `a.b[0]` does.
+    pub(crate) fn as_pointer(&self) -> Option<String> {
+        tree::pointer_of(&self.tree().ok()?.root)
     }
 
     pub(crate) fn mentions(&self, root: &str) -> bool {

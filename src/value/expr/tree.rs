@@ -68,6 +68,22 @@ pub(crate) fn selection(node: &IdedExpr) -> Option<(&IdedExpr, &str)> {
     }
 }
 
+/// The JSON Pointer for a chain of selections and constant indexes.
+pub(super) fn pointer_of(node: &IdedExpr) -> Option<String> {
+    let (mut path, key) = match (&node.expr, indexing(node)) {
+        (Node::Ident(name), _) => (String::new(), name.clone()),
+        (Node::Select(select), _) if select.test => return None,
+        (_, Some((list, IdedExpr { expr: Node::Literal(LiteralValue::Int(index)), .. }))) => {
+            (pointer_of(list)?, index.inner().to_string())
+        }
+        _ => {
+            let (operand, key) = selection(node)?;
+            (pointer_of(operand)?, key.to_owned())
+        }
+    };
+    Some(crate::value::pointer::descend(&mut path, &key, |path| path.clone()))
+}
+
 /// The root name and keys of a chain of selections.
 pub(crate) fn path_of(node: &IdedExpr) -> Option<Vec<&str>> {
     if let Node::Ident(name) = &node.expr {

@@ -2,14 +2,15 @@
 //!
 //! A value stands once in a contract, so that an amendment of it reaches every reader. The command's
 //! `inputs` are the contract's `/inputs`. Whatever else it reads is in `/settings/scope`, unless one of
-//! those inputs is that very value. Then `/settings/aliases` says which, and the scope has no copy.
+//! those inputs is that very value. Then `/settings/aliases` says which, by its name or as `NAME/KEY` for a
+//! part of it, and the scope has no copy.
 
 use serde_json::{Map, Value, json};
 
 use super::Edition;
 use super::scope::StepScope;
 use crate::contract::Capability;
-use crate::value::{ValueTemplate, pointer};
+use crate::value::{Expr, ValueTemplate, pointer};
 use crate::workflow::{Step, definition::command_exprs};
 
 /// The fields of `/settings` for the command of a step that is written in place.
@@ -48,13 +49,17 @@ pub(crate) fn with_inputs(
     }
     let mut scope = Value::Object(scope);
     let aliases = settings.get("aliases").and_then(Value::as_object).into_iter().flatten();
-    let mut places: Vec<(String, &Value)> =
-        aliases.filter_map(|(name, place)| Some((place.as_str()?.to_owned(), inputs.get(name)?))).collect();
+    let mut places: Vec<(&str, &Value)> = Vec::new();
+    for (source, place) in aliases {
+        let (name, within) = source.split_at(source.find('/').unwrap_or(source.len()));
+        let value = inputs.get(name).and_then(|input| pointer::get(input, within));
+        places.extend(place.as_str().zip(value));
+    }
     // A value goes in before any alias of one of its parts.
     places.sort_by_key(|(place, _)| place.len());
     for (place, value) in places {
         // An amendment can leave no room for the value. Whatever reads it then fails, and names it.
-        _ = pointer::set(&mut scope, &place, value.clone());
+        _ = pointer::set(&mut scope, place, value.clone());
     }
     let mut all_inputs = scope["inputs"].as_object().cloned().unwrap_or_default();
     all_inputs.extend(inputs.clone());
@@ -90,33 +95,63 @@ fn remove_shadowed(read: &mut Value, step: &Step, capability: &Capability, input
     remove_if_empty(read, "/inputs");
 }
 
-/// Removes each value that one of the job's inputs repeats, and returns its place by that input's name.
+/// Removes each value that the job's inputs repeat, and returns its place by where it stands among those.
+/// Two inputs can be the same value. The rules then let neither be amended without the other.
 fn replace_copies(read: &mut Value, step: &Step, inputs: &Value) -> Map<String, Value> {
-    let given = step.with.iter().filter(|(name, _)| inputs.get(name).is_some());
-    let mut copies: Vec<_> = given.filter_map(|(name, value)| Some((name, place_of(value)?))).collect();
+    let mut copies = Vec::new();
+    for (name, template) in &step.with {
+        find_copies(template, inputs.get(name), &mut name.clone(), &mut copies);
+    }
     copies.retain(|(_, place)| pointer::get(read, place).is_some());
-    copies.sort_by(|(_, a), (_, b)| a.cmp(b));
-    copies.dedup_by(|(_, a), (_, b)| a == b);
     let mut aliases = Map::new();
-    for (name, place) in copies {
-        pointer::remove(read, &place);
-        for parent in pointer::ancestors(&place) {
-            remove_if_empty(read, parent);
+    for (source, place) in copies {
+        let parent = place.rsplit_once('/').map_or("", |(parent, _)| parent);
+        if pointer::get(read, parent).is_some_and(Value::is_array) {
+            // Removing an item would renumber those after it.
+            _ = pointer::set(read, &place, Value::Null);
+        } else {
+            pointer::remove(read, &place);
+            pointer::ancestors(&place).for_each(|above| remove_if_empty(read, above));
         }
-        aliases.insert(name.clone(), place.into());
+        aliases.insert(source, place.into());
     }
     aliases
 }
 
-/// The place in the scope that an input is taken from, if it is that value unchanged.
-fn place_of(input: &ValueTemplate) -> Option<String> {
-    let ValueTemplate::Text(template) = input else { return None };
-    let path = template.sole_expr()?.as_path()?;
-    Some(path.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect())
+/// Adds each part of an input that is a value of the scope unchanged: its `source`, and that value's place.
+fn find_copies(
+    template: &ValueTemplate,
+    given: Option<&Value>,
+    source: &mut String,
+    copies: &mut Vec<(String, String)>,
+) {
+    let Some(given) = given else { return };
+    match template {
+        ValueTemplate::Text(text) => {
+            let place = text.sole_expr().and_then(Expr::as_pointer);
+            copies.extend(place.map(|place| (source.clone(), place)));
+        }
+        ValueTemplate::Object(fields) => {
+            for (key, field) in fields {
+                pointer::descend(source, key, |source| find_copies(field, given.get(key), source, copies));
+            }
+        }
+        // An item that is absent is left out, which moves the later ones.
+        ValueTemplate::List(items) if given.as_array().is_some_and(|given| given.len() == items.len()) => {
+            for (at, item) in items.iter().enumerate() {
+                pointer::descend(source, &at.to_string(), |source| {
+                    find_copies(item, given.get(at), source, copies)
+                });
+            }
+        }
+        ValueTemplate::List(_) | ValueTemplate::Plain(_) => {}
+    }
 }
 
 fn remove_if_empty(read: &mut Value, place: &str) {
-    if pointer::get(read, place).and_then(Value::as_object).is_some_and(Map::is_empty) {
+    let parent = place.rsplit_once('/').map_or("", |(parent, _)| parent);
+    let is_item = pointer::get(read, parent).is_some_and(Value::is_array);
+    if !is_item && pointer::get(read, place).and_then(Value::as_object).is_some_and(Map::is_empty) {
         pointer::remove(read, place);
     }
 }

@@ -397,3 +397,50 @@ fn a_secret_is_masked_in_a_job_that_was_not_given_it_even_after_a_resume() {
     assert_eq!(project.json("resume r")["steps"]["print"]["output"]["text"], "[secret DEPLOY_KEY]");
     assert!(!project.ok("log --json").contains(SECRET));
 }
+
+#[test]
+fn a_workdir_comes_without_the_tokens_and_logins_that_are_saved_in_it() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let user = User::new();
+    let token = user.project.ok("token create --actor ben --role approver");
+    let key = user.project.write("deploy/server.key", SECRET);
+    fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+    for (name, text) in [
+        ("ben.txt", token.as_str()),
+        ("ci/bot.token", &token),
+        ("prod.env", SECRET),
+        ("web/.npmrc", "//registry.example/:_authToken=abc"),
+        ("deploy/server.key", SECRET),
+    ] {
+        user.project.write(name, text);
+        let failure = user.failure(&format!("cat {name}"), json!({"workdir": "."}));
+        assert!(failure.contains(&format!("`read_scope: [{name}]`")), "{failure}");
+    }
+    for (name, text) in [
+        ("src/token.rs", "struct Token;"),
+        ("tests/server.key", "for tests"),
+        (".npmrc", "//registry.example/:_authToken=${NPM_TOKEN}"),
+        ("settings.xml", "<settings><!--\n<password>sample</password>\n--></settings>"),
+    ] {
+        let file = user.project.write(name, text);
+        fs::set_permissions(file, fs::Permissions::from_mode(0o644)).unwrap();
+        assert_eq!(user.text(&format!("cat {name}"), json!({"workdir": "."})), text);
+    }
+    assert_eq!(user.text("cat .jobledger/.gitignore", json!({"workdir": "."})), "*");
+}
+
+#[test]
+fn a_ledger_is_found_beyond_a_thousand_folders_and_a_login_inside_a_toolchain() {
+    let mut user = User::new();
+    for number in 0..1100 {
+        fs::create_dir_all(user.project.path().join(format!("data/{number}"))).unwrap();
+    }
+    let deep = user.project.write("a/b/c/d/.jobledger/log/1.jsonl", SECRET);
+    user.assert_unread(json!({"workdir": "."}), &[&deep]);
+
+    user.write("maven/bin/m2.conf", "");
+    let settings = user.write("maven/conf/settings.xml", &format!("<password>{SECRET}</password>"));
+    user.add_to_path(&user.home().join("maven/bin"));
+    user.assert_unread(json!({}), &[&settings]);
+}

@@ -238,3 +238,31 @@ async fn a_file_cannot_be_amended_into_text() {
     let refusal = rig.ledger().send(&actor(), amend).unwrap_err();
     assert_eq!(refusal.message(), "/inputs/all/0 holds a file, and cannot become text");
 }
+
+#[tokio::test]
+async fn an_amendment_reaches_the_command_through_an_index_a_part_or_a_twin() {
+    let (first, topic) = ("${{ steps.a.output.l[0] }}", "${{ steps.a.output.t }}");
+    for (with, read, places) in [
+        (json!({"v": first}), first, &["/inputs/v"][..]),
+        (json!({"v": {"k": [topic]}}), topic, &["/inputs/v/k/0"]),
+        (json!({"u": topic, "v": topic}), topic, &["/inputs/u", "/inputs/v"]),
+        (json!({"u": "${{ steps.a.output }}", "v": topic}), topic, &["/inputs/u/t", "/inputs/v"]),
+    ] {
+        let rig = Rig::new();
+        let a = json!({"worker": "echo", "with": {"l": ["old", "second"], "t": "old"}});
+        let run = ["echo", read, "${{ steps.a.output.l[1] }}"];
+        let b = json!({"needs": "a", "approval": "required", "with": with, "run": run});
+        rig.run(&format!("steps: {}", json!({"a": a, "b": b}))).await;
+        let amend = |places: &[&str]| {
+            let set = places.iter().map(|place| ((*place).to_owned(), json!("new"))).collect();
+            let edit = Edit::Fields { set, unset: Vec::new() };
+            rig.ledger().send(&actor(), Command::append(&id("r.b.1"), "materializer", 1, edit, "newer"))
+        };
+        if let [one, _] = places {
+            assert!(amend(&[one]).unwrap_err().message().contains("reads them as one value"));
+        }
+        amend(places).unwrap();
+        rig.approve("r.b.1");
+        assert_eq!(rig.resume(Resume::default()).await.steps["b"].output["text"], "new second", "{with}");
+    }
+}

@@ -74,11 +74,9 @@ const LOGIN_WORDS: [&str; 12] = [
 /// The settings that lead a tool to write in the user's home, where a command cannot.
 const OUTPUT_FOLDERS: [&str; 9] =
     ["cache", "cache-dir", "prefix", "store-dir", "target-dir", "GOPATH", "GOBIN", "GOCACHE", "GOMODCACHE"];
-/// The parts of Maven's settings that are left out: comments, logins and the local repository.
+/// The parts of Maven's settings that are left out: logins and the local repository.
 static MAVEN_PRIVATE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?s)<!--.*?-->|<servers>.*?</servers>|<password>.*?</password>|<localRepository>.*?</localRepository>",
-    )
+    pattern(r"(?s)<servers>.*?</servers>|<password>.*?</password>|<localRepository>.*?</localRepository>")
 });
 /// The settings that name a file of certificates, or of git's patterns.
 const NAMING_FILES: [&str; 8] =
@@ -232,6 +230,14 @@ pub(in crate::engine::runner) fn holds_credential(line: &str) -> bool {
         || line.split([' ', ',', '|', '"', '\'']).any(has_login)
 }
 
+/// The text without its `<!-- -->`, in which Maven's own settings show sample passwords.
+pub(super) fn without_xml_comments(text: &str) -> String {
+    let mut parts = text.split("<!--");
+    let first = parts.next();
+    let after_comments = parts.filter_map(|part| Some(part.split_once("-->")?.1));
+    first.into_iter().chain(after_comments).collect()
+}
+
 /// Where the user has what usually lies at `name` in a home folder.
 fn in_users_home(home: &Path, name: &str) -> PathBuf {
     for (folder, variable) in [(".cargo/", "CARGO_HOME"), (".config/", "XDG_CONFIG_HOME")] {
@@ -269,7 +275,7 @@ fn setting(line: &str) -> (&str, &str) {
 fn without_credentials(settings: &str) -> String {
     let mut settings = settings.to_owned();
     if settings.trim_start().starts_with('<') {
-        settings = MAVEN_PRIVATE.replace_all(&settings, "").into_owned();
+        settings = MAVEN_PRIVATE.replace_all(&without_xml_comments(&settings), "").into_owned();
     }
     let mut copy = String::new();
     for line in settings.lines() {

@@ -10,6 +10,7 @@ mod home;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod landlock;
 mod scopes;
+mod search;
 mod survey;
 mod toolchains;
 mod withheld;
@@ -28,8 +29,6 @@ use landlock::{Rule, Ruleset};
 pub(super) use survey::Survey;
 pub(super) use withheld::{Reason, Withheld, enclosing};
 
-/// How far a scope or a grant is searched for other ledgers and for `.env` files.
-const FOLDERS_SEARCHED_MAX: usize = 1_000;
 /// Where the C library keeps semaphores, as for Python's `multiprocessing`.
 const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -129,9 +128,7 @@ impl Confinement {
         if self.access.folder.as_ref().is_some_and(|folder| real.starts_with(folder)) {
             return None;
         }
-        let overlaps =
-            |withheld: &&Withheld| withheld.path.starts_with(real) || real.starts_with(&withheld.path);
-        self.withheld.iter().find(overlaps).cloned()
+        self.withheld.iter().find(|withheld| withheld.overlaps(real)).cloned()
     }
 
     /// Allows what every command has, and fills its home.
@@ -151,11 +148,7 @@ impl Confinement {
             caches.extend(home::caches(users_home));
         }
         for cache in caches.iter().filter_map(|cache| cache.canonicalize().ok()) {
-            if !survey
-                .withheld
-                .iter()
-                .any(|withheld| withheld.path.starts_with(&cache) || cache.starts_with(&withheld.path))
-            {
+            if !survey.withheld.iter().any(|withheld| withheld.overlaps(&cache)) {
                 allow(ruleset, &cache, Right::Read)?;
             }
         }

@@ -5,9 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::landlock::Ruleset;
+use super::search::{Area, has_login, search};
 use super::withheld::{self, Reason, Withheld};
-use super::{Access, Confinement, FOLDERS_SEARCHED_MAX, Right, SHARED_MEMORY};
-use super::{allow, allow_if_present, holds_credential};
+use super::{Access, Confinement, Right, SHARED_MEMORY};
+use super::{allow, allow_if_present};
 use crate::engine::runner::{Runner, Site};
 use crate::{Code, Error, Result};
 
@@ -64,6 +65,10 @@ impl Confinement {
             }
             split.whole.iter().try_for_each(|path| allow_if_present(ruleset, path, Right::Read))?;
         }
+        // Without the file that has git ignore a ledger, git would try to add the ledger, and fail.
+        for ledger in self.withheld.iter().filter(|withheld| withheld.reason == Reason::Ledger) {
+            allow_if_present(ruleset, &ledger.path.join(".gitignore"), Right::Read)?;
+        }
         if let Some(workdir) = &self.access.workdir {
             for file in self.manifests_above(workdir) {
                 allow_if_present(ruleset, &file, Right::Read)?;
@@ -102,7 +107,7 @@ impl Confinement {
                 continue;
             }
             searched.push(scope);
-            for withheld in withheld::search(scope, FOLDERS_SEARCHED_MAX) {
+            for withheld in search(scope, Area::Given) {
                 // Below the workspace's top, a `.env` that the step may change is likely one that it wrote.
                 let is_own = withheld.reason == Reason::Credentials
                     && withheld.path.parent() != Some(&self.workspace)
@@ -126,9 +131,7 @@ impl Confinement {
             manifests.retain(|file| !file.starts_with(&hidden.path));
         }
         // Of these files only Cargo's settings have a place for a token.
-        let has_token =
-            |file: &Path| fs::read_to_string(file).is_ok_and(|text| text.lines().any(holds_credential));
-        manifests.retain(|file| !file.ends_with(".cargo/config.toml") || !has_token(file));
+        manifests.retain(|file| !file.ends_with(".cargo/config.toml") || !has_login(file));
         manifests
     }
 
@@ -140,10 +143,10 @@ impl Confinement {
         if known.any(|path| path.starts_with(folder)) {
             return Ok(Vec::new());
         }
-        // Two links mean that it has no folder in it, and so no other project's ledger or jobs.
+        // A folder's count of hard links is 2 if it has no folder in it, and so no other project's ledger or jobs.
         let mut found = Vec::new();
         if fs::metadata(folder).is_ok_and(|facts| facts.nlink() != 2) {
-            found = withheld::search(folder, FOLDERS_SEARCHED_MAX);
+            found = search(folder, Area::Given);
             found.retain(|withheld| withheld.path.starts_with(folder));
         }
         if !found.is_empty() && !runner.can_cover() {

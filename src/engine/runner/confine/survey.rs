@@ -3,20 +3,23 @@
 //! Finding that out takes milliseconds, so a runner keeps its survey, with the places open. It makes
 //! another when a folder that the survey depends on has changed.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
 
-use super::home::{Settings, holds_credential};
+use super::home::Settings;
 use super::landlock::{Rule, Ruleset};
+use super::search::{Area, search};
 use super::toolchains::Toolchains;
 use super::withheld::{self, Reason, Withheld};
-use super::{FOLDERS_SEARCHED_MAX, Right, SHARED_MEMORY};
+use super::{Right, SHARED_MEMORY};
 use crate::Result;
 use crate::engine::runner::{Runner, environment};
 
@@ -65,11 +68,7 @@ const NAME_SERVICES: [&str; 4] = [
     "/run/systemd/userdb",
     "/var/lib/sss/pipes/nss",
 ];
-/// The settings inside an installation that may hold a registry's password.
-const INSTALLATION_SETTINGS: [&str; 4] = ["etc/npmrc", ".condarc", "pip.conf", "credentials.toml"];
 
-/// How far the system and each toolchain are searched for ledgers.
-const SYSTEM_FOLDERS_SEARCHED_MAX: usize = 32;
 /// Further places are opened for each job, so that the runner never runs out of descriptors.
 const PLACES_KEPT_OPEN_MAX: usize = 96;
 /// After this, changes that no watched folder shows are noticed too.
@@ -111,18 +110,19 @@ impl Runner {
     pub(super) fn survey(&self, workspace: &Path) -> Result<Arc<Survey>> {
         let machine = &self.0.machine;
         let protected_as_named = machine.changing_paths()?;
-        let last = self.0.survey.lock().clone();
+        // Jobs that start together wait for one survey.
+        let mut last = self.0.survey.lock();
         let mut workspaces = vec![workspace.to_owned()];
-        if let Some(last) = last {
+        if let Some(last) = &*last {
             if last.protected_as_named == protected_as_named && !last.takes_in(workspace) && last.is_current()
             {
-                return Ok(last);
+                return Ok(last.clone());
             }
             // Runs in two workspaces must not undo each other's surveys.
             workspaces.extend(last.private.iter().filter(|folder| folder.exists()).cloned());
         }
         let survey = Arc::new(Survey::new(self, workspaces, protected_as_named)?);
-        *self.0.survey.lock() = Some(survey.clone());
+        *last = Some(survey.clone());
         Ok(survey)
     }
 }
@@ -142,7 +142,7 @@ impl Survey {
             places: Vec::new(),
             etc_layer: None,
             withheld,
-            settings: Settings::gather(runner, home.as_deref())?,
+            settings: Settings::default(),
             shared_memory: Rule::open(Path::new(SHARED_MEMORY), Right::Write).ok(),
             granted: machine.readable.clone(),
             home,
@@ -156,13 +156,20 @@ impl Survey {
                 survey.add(path, right);
             }
         }
-        if let Some(copies) = survey.settings.folder() {
-            survey.add(copies.to_owned(), Right::Read);
-        }
-        survey.add_system();
-        survey.add_toolchains();
+        // The first command of every process waits for these three, so they are done side by side.
+        let home = survey.home.clone();
+        let (settings, private_in_etc) = std::thread::scope(|threads| {
+            let settings = threads.spawn(|| Settings::gather(runner, home.as_deref()));
+            let private_in_etc = threads.spawn(private_in_etc);
+            survey.add_system();
+            survey.add_toolchains();
+            (settings.join(), private_in_etc.join())
+        });
+        survey.settings = settings.unwrap_or_else(|panic| resume_unwind(panic))?;
+        survey.add_settings();
         survey.add_grants(&machine.readable);
-        survey.shield_etc(machine.readable.iter().chain(&machine.granted).collect())?;
+        let private_in_etc = private_in_etc.unwrap_or_else(|panic| resume_unwind(panic));
+        survey.shield_etc(private_in_etc, machine.readable.iter().chain(&machine.granted).collect())?;
         Ok(survey)
     }
 
@@ -186,7 +193,7 @@ impl Survey {
     fn add_system(&mut self) {
         let mut left_out = self.private.clone();
         for folder in existing(&SHARED_WITH_PROJECTS) {
-            for found in withheld::search(&folder, SYSTEM_FOLDERS_SEARCHED_MAX) {
+            for found in search(&folder, Area::System) {
                 // The folder around a ledger is a project's workspace.
                 let project = found.path.parent().filter(|_| found.reason == Reason::Ledger);
                 left_out.extend(project.map(Path::to_owned));
@@ -206,26 +213,30 @@ impl Survey {
 
     fn add_toolchains(&mut self) {
         let is_readable = |path: &Path| self.can_read(path);
-        let Toolchains { mut found, sources, .. } =
+        let Toolchains { found, sources, .. } =
             Toolchains::find(self.home.as_deref(), &self.private, &is_readable);
         sources.into_iter().for_each(|folder| self.watch(folder));
-        let named = environment::named_files().into_iter().chain(self.settings.named_files.clone());
-        for file in named.filter_map(|file| file.canonicalize().ok()) {
-            if !self.private.iter().any(|own| own.starts_with(&file)) {
-                found.insert(file);
-            }
+        self.add_installed(found);
+    }
+
+    /// Allows the copies of the user's settings, and the files that those or the host's variables name.
+    fn add_settings(&mut self) {
+        if let Some(copies) = self.settings.folder() {
+            self.add(copies.to_owned(), Right::Read);
         }
+        let named = environment::named_files().into_iter().chain(self.settings.named_files.clone());
+        let mut files: BTreeSet<_> = named.filter_map(|file| file.canonicalize().ok()).collect();
+        files.retain(|file| !self.private.iter().any(|own| own.starts_with(file)));
+        self.add_installed(files);
+    }
+
+    fn add_installed(&mut self, paths: BTreeSet<PathBuf>) {
         // They are sorted, so a folder comes before what it holds.
-        for path in found {
+        for path in paths {
             if self.can_read(&path) {
                 continue;
             }
-            self.withheld.extend(withheld::search(&path, SYSTEM_FOLDERS_SEARCHED_MAX));
-            for file in INSTALLATION_SETTINGS.map(|name| path.join(name)) {
-                if fs::read_to_string(&file).is_ok_and(|text| text.lines().any(holds_credential)) {
-                    self.withheld.push(Withheld::new(file, Reason::Credentials));
-                }
-            }
+            self.withheld.extend(search(&path, Area::Toolchain));
             let is_withheld = self.withheld.iter().any(|withheld| path.starts_with(&withheld.path));
             if !is_withheld && withheld::enclosing(&path).is_none() {
                 self.add_readable(&path, &[]);
@@ -236,7 +247,7 @@ impl Survey {
     fn add_grants(&mut self, grants: &[PathBuf]) {
         for grant in grants {
             self.watch(grant.clone());
-            self.withheld.extend(withheld::search(grant, FOLDERS_SEARCHED_MAX));
+            self.withheld.extend(search(grant, Area::Given));
         }
         self.withheld.retain(|withheld| !withheld.is_released_by(grants));
         for grant in grants {
@@ -244,30 +255,12 @@ impl Survey {
         }
     }
 
-    /// Keeps back the files in `/etc` that are not for everyone, such as `shadow` and the keys of servers.
-    fn shield_etc(&mut self, granted: Vec<&PathBuf>) -> Result<()> {
-        let mut private = Vec::new();
-        let mut walk = walkdir::WalkDir::new("/etc").min_depth(1).into_iter();
-        while let Some(entry) = walk.next() {
-            let Some(entry) = entry.ok().filter(|entry| !entry.path_is_symlink()) else { continue };
-            let for_others = if entry.file_type().is_dir() { 0o001 } else { 0o004 };
-            if entry.metadata().is_ok_and(|facts| facts.mode() & for_others != 0) {
-                continue;
-            }
-            let path = entry.path();
-            // Jobs come and go in a workspace or a temporary folder, which this layer could not follow.
-            let mut exempt =
-                granted.iter().copied().chain(&self.private).filter(|named| named.starts_with("/etc"));
-            if exempt.any(|named| named.starts_with(path) || path.starts_with(named)) {
-                continue;
-            }
-            if rustix::fs::access(path, Access::READ_OK).is_ok() {
-                private.push(path.to_owned());
-            }
-            if entry.file_type().is_dir() {
-                walk.skip_current_dir();
-            }
-        }
+    /// Keeps back the `private` files in `/etc`, unless they are `granted`.
+    fn shield_etc(&mut self, mut private: Vec<PathBuf>, granted: Vec<&PathBuf>) -> Result<()> {
+        // Jobs come and go in a workspace or a temporary folder, which this layer could not follow.
+        let exempt: Vec<_> =
+            granted.into_iter().chain(&self.private).filter(|named| named.starts_with("/etc")).collect();
+        private.retain(|path| !exempt.iter().any(|named| named.starts_with(path) || path.starts_with(named)));
         if private.is_empty() {
             return Ok(());
         }
@@ -324,6 +317,26 @@ impl Survey {
             && self.settings.exist()
             && self.watched.iter().all(|(path, then)| stamp(path) == *then)
     }
+}
+
+/// The files and folders in `/etc` that this user can read and others cannot, such as `shadow` and the keys of servers.
+fn private_in_etc() -> Vec<PathBuf> {
+    let mut private = Vec::new();
+    let mut walk = walkdir::WalkDir::new("/etc").min_depth(1).into_iter();
+    while let Some(entry) = walk.next() {
+        let Some(entry) = entry.ok().filter(|entry| !entry.path_is_symlink()) else { continue };
+        let for_others = if entry.file_type().is_dir() { 0o001 } else { 0o004 };
+        if entry.metadata().is_ok_and(|facts| facts.mode() & for_others != 0) {
+            continue;
+        }
+        if rustix::fs::access(entry.path(), Access::READ_OK).is_ok() {
+            private.push(entry.path().to_owned());
+        }
+        if entry.file_type().is_dir() {
+            walk.skip_current_dir();
+        }
+    }
+    private
 }
 
 fn stamp(path: &Path) -> Option<Stamp> {

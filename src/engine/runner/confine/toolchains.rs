@@ -114,10 +114,8 @@ impl<'a> Toolchains<'a> {
     fn add_program(&mut self, link: &Path) {
         let Ok(program) = link.canonicalize() else { return };
         let Some(folder) = program.parent() else { return };
-        if self.visited.contains(folder) && !self.is_users(folder)
-            || (self.is_readable)(&program)
-            || !is_program(&program)
-        {
+        let is_taken_whole = self.visited.contains(folder) && !self.is_users(folder);
+        if is_taken_whole || (self.is_readable)(&program) || !is_program(&program) {
             return;
         }
         self.found.insert(program.clone());
@@ -139,10 +137,10 @@ impl<'a> Toolchains<'a> {
         // `~/.local/share` is where applications keep their data, logins included.
         let is_shared = prefix.ends_with(".local");
         let is_marked = MARKS.iter().any(|mark| prefix.join(mark).exists());
+        let may_be_a_project = prefix.join(".git").exists() || self.private.iter().any(|own| own == prefix);
         if is_marked && !is_shared && !self.is_users(prefix) {
             self.add(prefix);
-        } else if is_marked || !prefix.join(".git").exists() && !self.private.iter().any(|own| own == prefix)
-        {
+        } else if is_marked || !may_be_a_project {
             let is_data = |name: &str| name == "share" && (is_shared || self.is_users(prefix));
             let libraries: Vec<_> = LIBRARIES.into_iter().filter(|name| !is_data(name)).collect();
             // A step that can write here could have left a link to anywhere.
