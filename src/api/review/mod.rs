@@ -180,6 +180,12 @@ impl Review {
             {
                 paths.push(new.strip_prefix("b/").unwrap_or(new));
             }
+            // The diff names the files that it covers and leaves out, such as ignored ones.
+            if let DiffLine::Header(header) = line
+                && let Some(name) = header.strip_prefix("#   not shown: ")
+            {
+                paths.push(name.trim_matches('"'));
+            }
         }
         if paths.is_empty() {
             return None;
