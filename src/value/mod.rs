@@ -7,6 +7,7 @@ mod edit;
 pub(crate) mod expr;
 mod file;
 pub(crate) mod footprint;
+pub(crate) mod invisible;
 pub(crate) mod outline;
 mod parse;
 mod period;

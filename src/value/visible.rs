@@ -5,22 +5,11 @@
 
 use unicode_width::UnicodeWidthChar;
 
+use super::invisible::{WIDE_SPACE, is_hidden, is_ideograph, is_ignorable};
 use super::is_unsafe;
 
 /// The Cyrillic and Greek letters that most fonts draw like Latin ones.
 const LIKE_LATIN: &str = "аеорсухіјѕһӏԁԛԝАВЕКМНОРСТХУІЈЅԚԜӀΑΒΕΖΗΙΚΜΝΟΡΤΥΧονϲϳ";
-/// The flags of England, Scotland and Wales, which are the only use that tag characters have.
-const TAGGED_FLAGS: [&str; 3] = [
-    "🏴\u{e0067}\u{e0062}\u{e0065}\u{e006e}\u{e0067}\u{e007f}",
-    "🏴\u{e0067}\u{e0062}\u{e0073}\u{e0063}\u{e0074}\u{e007f}",
-    "🏴\u{e0067}\u{e0062}\u{e0077}\u{e006c}\u{e0073}\u{e007f}",
-];
-const NON_JOINER: char = '\u{200c}';
-const JOINER: char = '\u{200d}';
-const AS_TEXT: char = '\u{fe0e}';
-const AS_EMOJI: char = '\u{fe0f}';
-const KEYCAP: char = '\u{20e3}';
-const WIDE_SPACE: char = '\u{3000}';
 
 /// Why a character has to be pointed out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,19 +60,15 @@ fn in_line(line: &str) -> Vec<(usize, char, Disguise)> {
     let has_wide_text = line.chars().any(|c| c != WIDE_SPACE && c.width() == Some(2));
     let has_own_script = line.chars().any(|c| is_greek_or_cyrillic(c) && !LIKE_LATIN.contains(c));
     let mut found = Vec::new();
-    let mut flag_end = 0;
     for (at, c) in line.char_indices() {
         let (before, after) = (&line[..at], &line[at + c.len_utf8()..]);
-        if let Some(flag) = TAGGED_FLAGS.iter().find(|flag| line[at..].starts_with(**flag)) {
-            flag_end = at + flag.len();
-        }
         let disguise = match c {
-            _ if at < flag_end => continue,
             ' ' | '\t' | WIDE_SPACE if at >= blanks_start => Disguise::Space,
             ' ' | '\t' => continue,
             WIDE_SPACE if has_wide_text => continue,
-            _ if draws_nothing(c) && shapes_neighbours(before, c, after) => continue,
-            _ if draws_nothing(c) => Disguise::Invisible,
+            _ if is_hidden(before, c, after) || is_blank(c) => Disguise::Invisible,
+            // A name may choose the form of a kanji, but few fonts show the choice to a reader.
+            _ if is_ignorable(c) && before.ends_with(is_ideograph) => Disguise::Invisible,
             _ if c.is_whitespace() => Disguise::Space,
             _ if is_second_spelling(c) => Disguise::LookAlike,
             _ if is_greek_or_cyrillic(c) && LIKE_LATIN.contains(c) => {
@@ -100,43 +85,13 @@ fn in_line(line: &str) -> Vec<(usize, char, Disguise)> {
     found
 }
 
-/// Controls, Unicode's default ignorable code points, private ones, and the few symbols that are blank.
-fn draws_nothing(c: char) -> bool {
+/// What draws nothing though Unicode does not call it ignorable: controls, private characters, and a few
+/// symbols.
+fn is_blank(c: char) -> bool {
     is_unsafe(c)
         || matches!(c,
-            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
-            | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{206f}' | '\u{2800}'
-            | '\u{3164}' | '\u{e000}'..='\u{f8ff}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}'
-            | '\u{fff0}'..='\u{fffc}' | '\u{13430}'..='\u{1343f}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d159}'
-            | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..)
-}
-
-/// Whether a joiner or a selector stands where it changes how its neighbours are drawn.
-fn shapes_neighbours(before: &str, c: char, after: &str) -> bool {
-    let Some(previous) = before.chars().next_back() else { return false };
-    let next = after.chars().next().unwrap_or(' ');
-    match c {
-        AS_EMOJI if next == KEYCAP => matches!(previous, '0'..='9' | '#' | '*'),
-        AS_TEXT | AS_EMOJI => is_pictograph(previous),
-        JOINER if is_pictograph(next) => {
-            before.strip_suffix(AS_EMOJI).unwrap_or(before).ends_with(is_pictograph)
-        }
-        JOINER | NON_JOINER => is_joined_script(previous) && is_joined_script(next),
-        _ => false,
-    }
-}
-
-/// The blocks that hold emoji.
-fn is_pictograph(c: char) -> bool {
-    matches!(c,
-        '©' | '®' | '‼' | '⁉' | '™' | 'ℹ' | '〰' | '〽' | '㊗' | '㊙' | '\u{2194}'..='\u{21aa}'
-        | '\u{231a}'..='\u{23ff}' | 'Ⓜ' | '\u{25aa}'..='\u{27bf}' | '\u{2934}' | '\u{2935}'
-        | '\u{2b05}'..='\u{2b55}' | '\u{1f000}'..='\u{1faff}')
-}
-
-/// Arabic, Syriac and the scripts of India, whose spelling needs joiners.
-fn is_joined_script(c: char) -> bool {
-    matches!(c, '\u{620}'..='\u{77f}' | '\u{8a0}'..='\u{dff}')
+            '\u{2800}' | '\u{e000}'..='\u{f8ff}' | '\u{fff9}'..='\u{fffc}' | '\u{13430}'..='\u{1343f}'
+            | '\u{1d159}' | '\u{e1000}'..)
 }
 
 fn is_greek_or_cyrillic(c: char) -> bool {
@@ -155,6 +110,7 @@ fn is_second_spelling(c: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::value::invisible::TAGGED_FLAGS;
 
     fn spelt(text: &str) -> String {
         let spell = |(piece, disguise): (&str, Option<Disguise>)| match disguise {
@@ -171,7 +127,7 @@ mod tests {
             "مَرْحَبًا بالعالم، می\u{200c}خواهم",
             "👩🏽\u{200d}💻 ❤\u{fe0f}\u{200d}🔥 1\u{fe0f}\u{20e3} 🇯🇵",
             TAGGED_FLAGS[1],
-            "Привет, а это café, 5 μs, 한국어, हिन्दी",
+            "Привет, а это café, 5 μs, 한국어, हिन्दी, നായര്\u{200d}",
         ] {
             assert_eq!(spelt(text), text);
         }

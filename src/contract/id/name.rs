@@ -6,17 +6,8 @@
 use std::borrow::Cow;
 
 use icu_normalizer::ComposingNormalizerBorrowed as Normalizer;
-use icu_properties::CodePointSetData;
-use icu_properties::props::{
-    BinaryProperty, DefaultIgnorableCodePoint, Emoji, Ideographic, VariationSelector,
-};
 
-const ZERO_WIDTH_JOINER: char = '\u{200d}';
-const ZERO_WIDTH_NON_JOINER: char = '\u{200c}';
-/// The space of Japanese names, which is plainly wider than ours.
-const IDEOGRAPHIC_SPACE: char = '\u{3000}';
-/// From Arabic to Sinhala: the scripts in which a joiner changes the shapes of letters.
-const JOINING_SCRIPTS: std::ops::RangeInclusive<char> = '\u{600}'..='\u{dff}';
+use crate::value::invisible::{WIDE_SPACE, is_hidden, is_ideograph, is_ignorable};
 
 /// Whether two names differ at most in their Unicode form, their width, or invisible characters.
 pub fn is_same(a: &str, b: &str) -> bool {
@@ -28,7 +19,7 @@ pub fn key(name: &str) -> Cow<'_, str> {
     if name.is_ascii() {
         return name.into();
     }
-    let visible = name.chars().filter(|c| !has::<DefaultIgnorableCodePoint>(*c));
+    let visible = name.chars().filter(|c| !is_ignorable(*c));
     Normalizer::new_nfkc().normalize_iter(visible).collect()
 }
 
@@ -38,35 +29,21 @@ pub fn plain(name: &str) -> Cow<'_, str> {
         return name.into();
     }
     let mut visible = String::new();
-    for c in name.chars() {
-        if c.is_whitespace() && c != IDEOGRAPHIC_SPACE {
+    for (at, c) in name.char_indices() {
+        if c.is_whitespace() && c != WIDE_SPACE {
             visible.push(' ');
-        } else if !has::<DefaultIgnorableCodePoint>(c) || visible.ends_with(|before| shapes(c, before)) {
+        } else if !is_hidden(&visible, c, &name[at + c.len_utf8()..]) {
             visible.push(c);
         }
     }
     // NFC would replace the old forms of kanji that family names keep, so it skips each ideograph.
     let mut composed = String::new();
-    for piece in visible.split_inclusive(has::<Ideographic>) {
-        let rest = piece.trim_end_matches(has::<Ideographic>);
+    for piece in visible.split_inclusive(is_ideograph) {
+        let rest = piece.trim_end_matches(is_ideograph);
         composed.push_str(&Normalizer::new_nfc().normalize(rest));
         composed.push_str(&piece[rest.len()..]);
     }
     composed.into()
-}
-
-/// Whether an invisible character changes how the character before it is drawn.
-fn shapes(invisible: char, before: char) -> bool {
-    let is_emoji = !before.is_ascii() && has::<Emoji>(before);
-    match invisible {
-        ZERO_WIDTH_NON_JOINER => JOINING_SCRIPTS.contains(&before),
-        ZERO_WIDTH_JOINER => JOINING_SCRIPTS.contains(&before) || is_emoji || before == '\u{fe0f}',
-        _ => has::<VariationSelector>(invisible) && (is_emoji || has::<Ideographic>(before)),
-    }
-}
-
-fn has<P: BinaryProperty>(c: char) -> bool {
-    CodePointSetData::new::<P>().contains(c)
 }
 
 #[cfg(test)]
@@ -77,7 +54,8 @@ mod tests {
     fn names_as_people_write_them_are_plain() {
         let japanese = ["山田\u{3000}太郎", "がっこう", "葛\u{e0100}城", "\u{fa19}田", "ﾔﾏﾀﾞ"];
         let others = ["café", "김민준", "علی\u{200c}رضا", "👩\u{200d}💻", "❤\u{fe0f}"];
-        for name in japanese.into_iter().chain(others) {
+        for name in japanese.into_iter().chain(others).chain(["നായര്\u{200d}", "1\u{fe0f}\u{20e3}"])
+        {
             assert_eq!(plain(name), name);
         }
     }
@@ -92,6 +70,8 @@ mod tests {
             ("\u{feff}aiko\u{3164}", "aiko"),
             ("cafe\u{ad}\u{301}", "café"),
             ("山\u{200c}田", "山田"),
+            ("علی\u{200c}", "علی"),
+            ("👩\u{200d}", "👩"),
             ("a\u{a0}b", "a b"),
         ] {
             assert_eq!(plain(disguised), name);
