@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::write::{Why, report};
 use super::{Context, inputs, named_files::NamedFiles};
-use crate::api::{AppendChange, Assignments, Client, GetContract};
-use crate::contract::{Id, Pointers};
-use crate::{Result, ledger::At, value::pointer};
+use crate::api::{AppendChange, Assignments, Client, GetCaller, GetContract};
+use crate::contract::{Actor, Id, Pointers};
+use crate::{Code, Error, Result, ledger::At, value::pointer};
 
 /// Change a job's contract, as one of its layers
 #[derive(clap::Args)]
@@ -50,15 +50,25 @@ pub(super) struct Append {
 
 impl Append {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (client, Why { reason, key }) = (context.client()?, self.why);
-        let mut files = NamedFiles::new(&client, Some(&self.job))?;
+        let client = context.client()?;
+        let layer = self.layer.clone();
+        match self.send(context, &client) {
+            // A look-up that prepares the change may be refused first, and name a role that cannot amend.
+            Err(error) if error.code() == Code::MissingRole => Err(lack_of(&client, &layer).unwrap_or(error)),
+            sent => sent,
+        }
+    }
+
+    fn send(self, context: &Context, client: &Client) -> Result<()> {
+        let Why { reason, key } = self.why;
+        let mut files = NamedFiles::new(client, Some(&self.job))?;
         let mut set = Vec::new();
         for text in &self.set {
             let (path, text) = inputs::pair(text)?;
             let value = if files.holds_file(path)? {
                 inputs::typed(text, &["file", "null"])
             } else {
-                read_value(&client, &self.job, &files.pointers, path, text)
+                read_value(client, &self.job, &files.pointers, path, text)
             };
             let value = value.map_err(|error| error.within(format_args!("--set {path}")))?;
             set.push((path.to_owned(), files.value(path, value, Path::new(""))?));
@@ -78,6 +88,15 @@ impl Append {
         report(context, "changed", &files.send(request)?);
         Ok(())
     }
+}
+
+/// The refusal of a caller who may not act as `layer`, if this is one.
+fn lack_of(client: &Client, layer: &str) -> Option<Error> {
+    let caller = client.send(GetCaller {}).ok()?;
+    let refusal = Actor::authenticated(&caller.actor, caller.roles?).ok()?.require(layer).err()?;
+    let hint =
+        format!("an admin makes such a token with `jobledger token create --actor NAME --role {layer}`");
+    Some(refusal.followed_by(", so cannot amend a job as that layer").with_hint(hint))
 }
 
 /// Reads the VALUE of `--set`. For an input, its declared type decides, as it does for `create --input`.

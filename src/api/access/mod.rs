@@ -14,7 +14,7 @@ mod subject;
 use std::fmt;
 
 use super::{Call, Request, Route, Service};
-use crate::contract::{ADMIN, APPROVER, Actor, READER};
+use crate::contract::{ADMIN, APPROVER, Actor, MATERIALIZER, READER};
 use crate::ledger::Attachments;
 use crate::{Code, Error, Result, error::listed};
 pub(crate) use events::Feed;
@@ -75,11 +75,14 @@ impl Access {
             return Ok(());
         }
         let role = self.0.first().map_or(ADMIN, |role| role.name());
+        let mut hint =
+            format!("an admin makes such a token with `jobledger token create --actor NAME --role {role}`");
+        if self.0 == [Role::Layer] {
+            hint += &format!("; by default, `{MATERIALIZER}` creates a job and amends its inputs");
+        }
         Err(Error::new(Code::MissingRole, format!("{} does not have {self}", actor.name()))
             .with("role", role)
-            .with_hint(format!(
-                "an admin makes such a token with `jobledger token create --actor NAME --role {role}`"
-            )))
+            .with_hint(hint))
     }
 }
 
