@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{Call, Definition, Request, Subject, block_on};
 use crate::contract::{ADMIN, Actor, Event, Id};
-use crate::engine::{Driver, Engine, Fork, NewRun, Resume};
+use crate::engine::{Driver, Engine, Fork, NewRun, Resume, complete_inputs, files_in_inputs};
 use crate::ledger::{Attachments, Filter, Ledger};
 use crate::value::{self, FileRef};
 use crate::workflow::run::{Projection, RunStatus};
@@ -161,6 +161,14 @@ impl StartRun {
         if self.worktree && !workflow.worktree {
             let hint = "an admin can declare the workflow with `worktree: true`";
             call.require_admin("ask for a worktree").map_err(|error| error.with_hint(hint))?;
+        }
+        if !call.actor.reads_all() {
+            // A default can complete a reference of which the caller gave only the digest.
+            let completed = complete_inputs(&workflow, self.inputs.clone())?;
+            let declared = FileRef::all_in(&value::to_value(&workflow));
+            let mut named = completed.as_object().map(files_in_inputs).unwrap_or_default();
+            named.retain(|file| !declared.contains(file));
+            call.check(&[Subject::Files(&named)])?;
         }
         let inputs = Value::Object(self.inputs.clone());
         for place in workflow.inputs.iter().flat_map(|schema| schema.file_places(&inputs)) {

@@ -3,7 +3,10 @@
 use super::Context;
 use super::text::{BAD, BOLD, DIM, GOOD, OPEN, PATH, PLAIN, Styled, Text, spelt, time};
 use crate::Result;
-use crate::api::{Baseline, DiffLine, GetReview, Review, ReviewedFile, Since, UnifiedDiff, diff_lines};
+use crate::api::{
+    Baseline, DiffLine, GetReview, INLINE_BYTES_MAX, Review, ReviewedFile, Since, UnifiedDiff,
+    UpstreamWorker, diff_lines,
+};
 use crate::contract::{ApprovalState, Envelope, Id, Phase, SnapshotKind};
 use crate::value::{FileKind, quoted};
 
@@ -11,8 +14,6 @@ use crate::value::{FileKind, quoted};
 const BRIEF_LINES: usize = 24;
 const BRIEF_FILES: usize = 8;
 const BRIEF_CHARS: usize = 200;
-/// A value longer than this gets lines of its own.
-const INLINE_BYTES_MAX: usize = 90;
 
 /// Show what an approval of a job would cover, and who has changed it
 #[derive(clap::Args)]
@@ -45,6 +46,7 @@ pub(super) fn render(text: &mut Text, review: &Review, in_full: bool) {
     for since in review.comparisons() {
         page.comparison(since, &review.status.job_id);
     }
+    page.workers(&review.workers);
     page.heading("What the approval covers");
     page.fields(review);
     page.files(&review.files);
@@ -146,6 +148,16 @@ impl Page<'_> {
             self.text.line("In all:".styled(BOLD));
         }
         self.differences(&since.differences, "");
+    }
+
+    fn workers(&mut self, workers: &[UpstreamWorker]) {
+        if !workers.is_empty() {
+            self.heading(UpstreamWorker::HEADING);
+        }
+        for worker in workers {
+            let style = if worker.is_caller { OPEN } else { PLAIN };
+            self.text.add("  ").line(spelt(&worker.sentence()).styled(style));
+        }
     }
 
     fn event(&mut self, event: &Envelope, is_objection: bool) {

@@ -190,6 +190,51 @@ fn the_review_after_a_rejection_has_the_objection_and_what_the_rework_changed() 
 }
 
 #[test]
+fn a_fork_does_not_hide_a_rejection() {
+    let project = waiting(DEPLOY);
+    project.run("fork r --from deploy --id early").exits(5);
+    project.ok("reject r.deploy.1 --revision 1 --actor ben --reason 'the old build'");
+    project.run("fork r --from deploy --id same").exits(5);
+    project.run("fork same --from build --id rebuilt").exits(5);
+    let objection = "What changed since r.deploy.1 was rejected\n\
+        rejected by ben as approver, revision 1:\n  the old build\n";
+    for (job, difference) in [
+        ("early.deploy.1", "the same as they were then.\n"),
+        ("same.deploy.1", "the same as they were then.\n"),
+        ("rebuilt.deploy.1", "  -built by r.build.1\n  +built by rebuilt.build.1\n"),
+    ] {
+        let shown = changes(&project, job);
+        assert!(shown.contains(objection) && shown.ends_with(difference), "{shown}");
+    }
+}
+
+#[test]
+fn the_review_names_the_outside_workers_behind_a_job_and_marks_the_reader() {
+    let served = Served::new();
+    let workflow = "steps:
+  count: {worker: counting, output: {words: string}}
+  between: {needs: count, run: 'true'}
+  deploy: {needs: between, approval: required, with: {w: '${{ steps.count.output.words }}'}, run: 'true'}";
+    served.write("w.yaml", workflow);
+    served.run("run w.yaml --id r").exits(5);
+    let token = served.token("wanda", "worker:counting,approver");
+    served.ask_as(&token, "POST /v1/claims", json!({"queue": "counting", "wait": "50s"})).is(200);
+    let finish = json!({"reason": "r", "output": {"words": "many"}});
+    served.ask_as(&token, "POST /v1/jobs/r.count.1/finish", finish).is(200);
+    served.ask("GET /v1/runs/r/result?wait=50", "").is(200);
+
+    let review = served.ask_as(&token, "GET /v1/jobs/r.deploy.1/review", "").is(200);
+    assert_eq!(review["workers"], json!([{"actor": "wanda", "jobs": ["r.count.1"], "is_caller": true}]));
+    let shown = changes(&served, "r.deploy.1");
+    assert!(
+        shown.ends_with("Outside workers whose results it needs\n  wanda finished r.count.1\n"),
+        "{shown}"
+    );
+    let page = served.ask_as(&token, "GET /jobs/r.deploy.1/approval?revision=1", "").body;
+    assert!(page.contains("You (wanda) finished r.count.1, so this job rests on your own work"), "{page}");
+}
+
+#[test]
 fn a_retry_is_compared_with_what_was_approved_and_a_replacement_with_what_it_replaces() {
     let project = waiting(
         "steps: {deploy: {approval: required, with: {to: all}, run: 'false', retry: {times: 1}, on_fail: [{rework: deploy}]}}",

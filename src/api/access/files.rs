@@ -1,16 +1,16 @@
 //! The files that a worker or a `run:WORKFLOW` token may read: what it uploaded, and those of its own jobs
 //! and runs. It may name no others in a request, or it could make any file its own.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::subject::{claimed, holds, list_kept, owns, sees_run};
 use crate::api::Call;
-use crate::contract::{Content, EventType, Id, Job, Phase, Pin};
-use crate::ledger::{Filter, Ledger, Listing, RunSummary};
+use crate::contract::{Id, Job, Phase, Pin};
+use crate::engine::{RunFiles, files_in_contract};
+use crate::ledger::{Ledger, Listing, RunSummary};
 use crate::value::{Digest, FileKind, FileRef, Manifest};
 use crate::{Class, Code, Error, Result};
 
@@ -161,33 +161,9 @@ fn files_of_job(ledger: &Ledger, job: &Job) -> Result<HashSet<Digest>> {
 
 /// A run's inputs and assets, and what its jobs were given and produced.
 fn files_of_run(ledger: &Ledger, run_id: &Id) -> Result<HashSet<Digest>> {
-    let mut named = Vec::new();
-    let mut amended = BTreeSet::new();
-    ledger.visit(&Filter::of(run_id), |event| {
-        match &event.content {
-            Content::Run(start) if event.kind == EventType::RunStarted => {
-                named.extend(FileRef::all_in(start))
-            }
-            Content::Contract { contract, .. } => named.extend(files_in_contract(contract)),
-            Content::Patch { .. } if event.covered => amended.extend(event.job_id().cloned()),
-            Content::Finish { outcome, .. } => {
-                named.extend(outcome.files.values().chain(outcome.logs.values()).cloned());
-                named.extend(outcome.output.iter().flat_map(FileRef::all_in));
-            }
-            _ => {}
-        }
-        Ok(())
-    })?;
-    for job_id in amended {
-        named.extend(files_in_contract(ledger.job(&job_id)?.contract()?));
-    }
-    with_members(ledger, named)
-}
-
-/// A worker may write anything under `audit`, so what looks like a file there is not one.
-fn files_in_contract(contract: &Value) -> Vec<FileRef> {
-    let sections = contract.as_object().into_iter().flatten().filter(|(name, _)| *name != "audit");
-    sections.flat_map(|(_, section)| FileRef::all_in(section)).collect()
+    let mut files = RunFiles::default();
+    files.catch_up(ledger, run_id)?;
+    with_members(ledger, files.into_own())
 }
 
 fn with_members(ledger: &Ledger, named: Vec<FileRef>) -> Result<HashSet<Digest>> {

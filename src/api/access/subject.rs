@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::api::{Call, FinishJob};
 use crate::contract::{ADMIN, Actor, Id, Job, Lease, Phase};
+use crate::engine::{files_in_inputs, files_in_result};
 use crate::ledger::{Ledger, Listing, RunSummary};
 use crate::value::{Digest, FileRef};
 use crate::{Code, Error, Result};
@@ -29,6 +30,8 @@ pub enum Subject<'a> {
     Workflow(&'a str),
     /// A stored file, to read.
     File(&'a Digest),
+    /// Files and folders, to read with their members.
+    Files(&'a [FileRef]),
     /// A workflow to start.
     Start(&'a str),
     /// The id for a new run. If a run has it, the request goes on with that run.
@@ -51,7 +54,7 @@ impl Call {
     pub(super) fn passes_at_once(&self, subjects: &[Subject]) -> bool {
         subjects.iter().all(|subject| match subject {
             _ if self.is_free_to_name(*subject) => true,
-            Subject::File(_) | Subject::Inputs(_) | Subject::Finish(_) => false,
+            Subject::File(_) | Subject::Files(_) | Subject::Inputs(_) | Subject::Finish(_) => false,
             _ => self.ledger().at_once(|ledger| self.check_one(ledger, *subject)).is_some(),
         })
     }
@@ -95,10 +98,8 @@ impl Call {
             Subject::File(sha256) => {
                 Err(unseen(Error::new(Code::UnknownArtifact, format!("there is no artifact {sha256}"))))
             }
-            Subject::Inputs(inputs) => {
-                let named: Vec<_> = inputs.values().flat_map(FileRef::all_in).collect();
-                self.require_readable(&named, None)
-            }
+            Subject::Inputs(inputs) => self.require_readable(&files_in_inputs(inputs), None),
+            Subject::Files(files) => self.require_readable(files, None),
             Subject::Finish(finish) => self.require_readable(&files_in(finish), Some(&finish.job_id)),
         }
     }
@@ -170,8 +171,7 @@ fn find_job(ledger: &Ledger, job_id: &Id) -> Result<Option<Job>> {
 }
 
 fn files_in(finish: &FinishJob) -> Vec<FileRef> {
-    let declared = finish.files.values().chain(finish.logs.values()).cloned();
-    declared.chain(finish.output.iter().flat_map(FileRef::all_in)).collect()
+    files_in_result(finish.files.values().chain(finish.logs.values()), &finish.output)
 }
 
 fn unseen(error: Error) -> Error {

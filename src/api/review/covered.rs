@@ -11,8 +11,8 @@ use crate::value::{FileRef, Template, leaves, pointer, quoted, to_value};
 use crate::workflow::run::Edition;
 use crate::{Class, Result, engine};
 
-/// A value longer than this is indented over several lines.
-const INLINE_BYTES_MAX: usize = 90;
+/// A value longer than this gets lines of its own.
+pub(crate) const INLINE_BYTES_MAX: usize = 90;
 /// The keys of a capability that say what its work is. They come before the others.
 const WORK_KEYS: [&str; 3] = ["run", "prompt", "worker"];
 
@@ -56,6 +56,12 @@ impl Covered {
         }
         covered.add(&policy, &mut String::new(), contract);
         Ok(covered)
+    }
+
+    /// The files that the contract's own fields name, as opposed to those of its capability.
+    pub fn named_files(&self) -> Vec<FileRef> {
+        let of_contract = self.fields.iter().filter(|(name, _)| name.starts_with('/'));
+        of_contract.flat_map(|(_, field)| FileRef::all_in(&field.value)).collect()
     }
 
     pub fn texts(&self) -> IndexMap<String, String> {
@@ -106,7 +112,8 @@ impl Covered {
         let (mut some, mut all) = (false, true);
         leaves(value, path, &mut |leaf, _| if policy.is_covered(leaf) { some = true } else { all = false });
         let is_near_top = pointer::segments(path).count() < 2 || path == engine::CHECKOUT;
-        let is_section = is_near_top && FileRef::from_value(value).is_none();
+        let is_section =
+            *path == policy.pointers.inputs || is_near_top && FileRef::from_value(value).is_none();
         match value {
             _ if !some => {}
             Value::Object(parts) if !parts.is_empty() && (is_section || !all) => {

@@ -10,6 +10,7 @@ use super::compare::differences;
 use super::covered::Covered;
 use super::texts::Texts;
 use super::{RunFacts, UnifiedDiff};
+use crate::api::Call;
 use crate::contract::{Envelope, EventType, Id, Job};
 use crate::ledger::{At, Filter, Ledger};
 use crate::value::{self, pointer, words};
@@ -66,6 +67,7 @@ words! {
 
 /// One job's past, up to the state that is being reviewed.
 pub(super) struct History<'a> {
+    call: &'a Call,
     ledger: &'a Ledger,
     job: &'a Job,
     covered: &'a Covered,
@@ -108,7 +110,8 @@ impl Since {
 }
 
 impl<'a> History<'a> {
-    pub fn read(ledger: &'a Ledger, job: &'a Job, covered: &'a Covered, run: &'a RunFacts) -> Result<Self> {
+    pub fn read(call: &'a Call, job: &'a Job, covered: &'a Covered, run: &'a RunFacts) -> Result<Self> {
+        let ledger = call.ledger();
         let mut writes = Vec::new();
         let mut last_decision = None;
         // Whatever is recorded while the review is made belongs to a later one.
@@ -120,7 +123,7 @@ impl<'a> History<'a> {
             }
             ControlFlow::Continue(())
         })?;
-        Ok(Self { ledger, job, covered, run, writes, last_decision })
+        Ok(Self { call, ledger, job, covered, run, writes, last_decision })
     }
 
     pub fn covered_revision(&self) -> u64 {
@@ -214,7 +217,7 @@ impl<'a> History<'a> {
     }
 
     fn after_forerunner(&self, baseline: Baseline, event: Option<Envelope>, earlier: &Job) -> Result<Since> {
-        let covered = Covered::of(self.ledger, earlier, self.run.edition)?;
+        let covered = self.call.covered(earlier, self.run.edition)?;
         Ok(Since {
             job_id: earlier.id().clone(),
             revision: earlier.revision(),
@@ -252,7 +255,7 @@ impl<'a> History<'a> {
 
     fn covered_at(&self, revision: u64) -> Result<Covered> {
         let job = self.ledger.job_at(self.job.id(), At::Revision(revision))?;
-        Covered::of(self.ledger, &job, self.run.edition)
+        self.call.covered(&job, self.run.edition)
     }
 }
 

@@ -9,28 +9,30 @@ mod inbox;
 mod look_alikes;
 mod texts;
 mod unified;
+mod workers;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use covered::{value_text, work_of};
+pub(crate) use covered::{INLINE_BYTES_MAX, value_text, work_of};
 pub use history::{Amendment, Baseline, Since};
 pub use inbox::{ApprovalPage, ListApprovals, Unapproved};
 pub use texts::NotShown;
 pub use unified::UnifiedDiff;
 pub(crate) use unified::{DiffLine, diff_lines};
+pub use workers::UpstreamWorker;
 
-use super::{Call, Request};
-use crate::contract::{Id, Job, Status};
+use super::{Call, Request, Subject};
+use crate::contract::{ApprovalState, Id, Job, Status};
 use crate::value::{FileKind, FileRef};
-use crate::workflow::run::Edition;
-use crate::{Error, Result, engine};
+use crate::workflow::run::{Attempt, Edition};
+use crate::{Code, Error, Result, engine};
 use covered::Covered;
 use history::History;
 use texts::Texts;
 
-/// How many of a step's earlier jobs are searched for a decision.
+/// How many of a step's earlier jobs are searched for a decision, besides those known to have one.
 const EARLIER_JOBS_MAX: usize = 20;
 
 /// What an approval of a job would cover, with its files' text, and what has changed on the way there.
@@ -58,6 +60,9 @@ pub struct Review {
     pub since: Option<Since>,
     /// What was changed after the job was written, as far as `unseen` and `since` do not reach back to it.
     pub amended: Option<Since>,
+    /// The outside workers who finished the jobs that this one needs.
+    #[serde(default)]
+    pub workers: Vec<UpstreamWorker>,
     /// As text: the pinned capability, by its keys; its command with the values filled in; and the covered
     /// fields, by pointer.
     pub fields: IndexMap<String, String>,
@@ -89,7 +94,7 @@ struct RunFacts {
     /// `None` outside a run.
     edition: Option<Edition>,
     has_checkout: bool,
-    /// The earlier jobs that did the same work, latest first.
+    /// The earlier jobs that did the same work, latest first: in this run, then in those it was forked from.
     forerunners: Vec<Id>,
 }
 
@@ -107,8 +112,8 @@ impl Request for GetReview {
         let ledger = call.ledger();
         let job = ledger.job(&self.job_id)?;
         let run = call.run_facts(&job)?;
-        let covered = Covered::of(ledger, &job, run.edition)?;
-        let history = History::read(ledger, &job, &covered, &run)?;
+        let covered = call.covered(&job, run.edition)?;
+        let history = History::read(&call, &job, &covered, &run)?;
 
         let unseen = self.shown.map(|revision| history.since_revision(revision)).transpose()?;
         let unseen = unseen.filter(|unseen| !unseen.edits.is_empty());
@@ -142,6 +147,7 @@ impl Request for GetReview {
             unseen,
             since,
             amended,
+            workers: call.upstream_workers(&job)?,
             fields: covered.texts(),
             files: files.collect(),
             checkout,
@@ -219,12 +225,54 @@ impl Call {
         self.ledger().refusal_to_approve(job, &self.actor)
     }
 
+    /// A review shows the text of files, so it is refused if the job names one that the caller may not read.
+    fn covered(&self, job: &Job, edition: Option<Edition>) -> Result<Covered> {
+        let covered = Covered::of(self.ledger(), job, edition)?;
+        self.check(&[Subject::Files(&covered.named_files())])?;
+        Ok(covered)
+    }
+
     fn run_facts(&self, job: &Job) -> Result<RunFacts> {
         let Some(run_id) = &job.status.run_id else { return Ok(RunFacts::default()) };
-        self.service.chronicles().read(self.ledger(), run_id, None, |chronicle| RunFacts {
-            edition: Some(chronicle.start().edition),
-            has_checkout: chronicle.start().worktree,
-            forerunners: chronicle.forerunners(job.id()).take(EARLIER_JOBS_MAX).cloned().collect(),
-        })
+        let chronicles = self.service.chronicles();
+        let mut facts = RunFacts::default();
+        let mut own = None;
+        let mut origin = chronicles.read(self.ledger(), run_id, None, |chronicle| {
+            facts.edition = Some(chronicle.start().edition);
+            facts.has_checkout = chronicle.start().worktree;
+            own = chronicle.attempts.get(job.id()).cloned();
+            for job_id in chronicle.forerunners(job.id()) {
+                facts.add_forerunner(&chronicle.attempts[job_id]);
+            }
+            chronicle.start().fork.clone()
+        })?;
+        let Some(own) = own else { return Ok(facts) };
+
+        // A source is read to its end, since a rejection matters even if it came after the fork.
+        while let Some(source) = origin {
+            match self.check(&[Subject::Run(&source.run_id)]) {
+                Err(error) if error.code() == Code::UnknownRun => break,
+                checked => checked?,
+            }
+            origin = chronicles.read(self.ledger(), &source.run_id, None, |chronicle| {
+                for attempt in chronicle.attempts.values().rev() {
+                    if attempt.step == own.step && attempt.item == own.item {
+                        facts.add_forerunner(attempt);
+                    }
+                }
+                chronicle.start().fork.clone()
+            })?;
+        }
+        Ok(facts)
+    }
+}
+
+impl RunFacts {
+    /// A job with a decision always counts, so that no number of reworks or forks buries a rejection.
+    fn add_forerunner(&mut self, attempt: &Attempt) {
+        let is_decided = !matches!(attempt.approval, ApprovalState::NotRequired | ApprovalState::Pending);
+        if is_decided || self.forerunners.len() < EARLIER_JOBS_MAX {
+            self.forerunners.push(attempt.job_id.clone());
+        }
     }
 }

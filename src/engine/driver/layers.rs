@@ -11,9 +11,10 @@ use crate::contract::{
     Action, ApprovalState, Capability, Command, Failure, Id, Job, Outcome, Phase, Pin, SnapshotKind,
 };
 use crate::contract::{DISPATCHER, LAUNCHER, REASON_BYTES_MAX, RUNNER};
+use crate::engine::run_files::{files_in_contract, foreign};
 use crate::ledger::Write;
-use crate::value::{self, Edit, Time, from_value};
-use crate::workflow::run::{CUT_OFF, Draft, Ending, Exhausted, queue_of};
+use crate::value::{self, Edit, FileRef, Time, from_value};
+use crate::workflow::run::{CUT_OFF, Draft, Edition, Ending, Exhausted, queue_of};
 use crate::{Class, Code, Error, Result};
 
 /// What the dispatcher and the launcher need to know of a job that has not started.
@@ -21,6 +22,8 @@ pub(super) struct Ticket {
     pub capability: Arc<Capability>,
     /// The contract before this turn, or `null` if the job is new.
     contract: Arc<Value>,
+    /// The files that the contract names.
+    files: Vec<FileRef>,
     pub revision: u64,
     phase: Phase,
     approval: ApprovalState,
@@ -30,6 +33,7 @@ pub(super) struct Ticket {
 impl Driver {
     pub(super) fn materialize(&mut self, turn: &mut Turn, draft: Draft) {
         let Draft { job_id, pin, capability, mut contract, defaulted, reason } = draft;
+        let files = files_in_contract(&contract);
         // The compiler fills these in again, and records whose they are.
         defaulted.iter().for_each(|path| _ = value::pointer::remove(&mut contract, path));
         if self.capabilities.insert(pin, capability.clone()).is_none() {
@@ -51,6 +55,7 @@ impl Driver {
         let ticket = Ticket {
             capability,
             contract: Arc::default(),
+            files,
             revision: 1,
             phase: Phase::Draft,
             approval,
@@ -97,6 +102,10 @@ impl Driver {
             }
             if let Err(error) = require_budget(&ticket.capability, exhausted.as_ref()).and(room.clone()) {
                 self.refuse(turn, &job_id, &error);
+                continue;
+            }
+            if let Some(file) = self.foreign_file(turn, &ticket.files)? {
+                self.refuse(turn, &job_id, &foreign(file));
                 continue;
             }
             if !ticket.approval.allows_start() {
@@ -207,6 +216,25 @@ impl Driver {
         }
     }
 
+    /// The first of a job's files that does not belong to the run.
+    fn foreign_file<'f>(&mut self, turn: &Turn, files: &'f [FileRef]) -> Result<Option<&'f FileRef>> {
+        // A run of the first edition could name any stored file, and an open one has to go on.
+        if self.pinned().edition == Edition::First || files.iter().all(|file| self.files.holds(file)) {
+            return Ok(None);
+        }
+        for write in &turn.commit.writes {
+            if let Write::Job(command) | Write::JobAs(_, command) = write
+                && let Action::Finish(outcome) = &command.action
+            {
+                self.files.add_result(outcome);
+            }
+        }
+        if !files.iter().all(|file| self.files.holds(file)) {
+            self.files.catch_up(&self.engine.ledger, self.projection.run.id())?;
+        }
+        Ok(files.iter().find(|file| !self.files.holds(file)))
+    }
+
     fn preflight(&self, ticket: &Ticket) -> Result<Map<String, Value>> {
         super::checkout::require_shown(&ticket.contract)?;
         let site = self.site.as_ref().expect("a driver has its site before its first turn");
@@ -281,6 +309,7 @@ impl Driver {
                     (status.contract_revision, status.phase, status.approval.state);
                 Ok(Some(Ticket {
                     capability,
+                    files: files_in_contract(&contract),
                     contract,
                     revision,
                     phase,

@@ -49,6 +49,8 @@ pub struct Driver {
     progress: Option<UnboundedSender<Progress>>,
     /// By pin. Those here are known to be declared.
     capabilities: HashMap<Arc<str>, Arc<Capability>>,
+    /// Read only when a job names a file that is not yet among them.
+    files: super::RunFiles,
     /// What the next turn records.
     order: Option<Order>,
     /// The idempotency key of that order.
@@ -135,6 +137,7 @@ impl Driver {
             kept: None,
             progress,
             capabilities,
+            files: Default::default(),
             order,
             order_key: None,
             done,

@@ -14,7 +14,9 @@ use super::parts::{
     run_link, text,
 };
 use super::visit::{Fields, Visit, path_of, redirect};
-use crate::api::{ApproveJob, GetReview, GetStatus, RejectJob, Review, RevokeApproval, UnifiedDiff};
+use crate::api::{
+    ApproveJob, GetReview, GetStatus, RejectJob, Review, RevokeApproval, UnifiedDiff, UpstreamWorker,
+};
 use crate::contract::{ApprovalState, Id, Phase, SnapshotKind, Status};
 use crate::ledger::At;
 use crate::server::exchange::Reply;
@@ -141,6 +143,7 @@ fn page(visit: &Visit, address: &Address, refused: Option<&Error>) -> Result<Rep
                     @for (list, since) in ["changes", "earlier", "earliest"].into_iter().zip(review.comparisons()) {
                         (comparison(visit, list, since, job_id)?)
                     }
+                    (workers(&review.workers))
                     (covered(visit, &review, *revision)?)
                 }
                 aside { (form(visit, address, &review)) }
@@ -151,6 +154,13 @@ fn page(visit: &Visit, address: &Address, refused: Option<&Error>) -> Result<Rep
         .live(visit, Some(job_id))
         .despite(refused)
         .show(visit))
+}
+
+fn workers(workers: &[UpstreamWorker]) -> Markup {
+    html! {
+        @if !workers.is_empty() { h2 { (UpstreamWorker::HEADING) } }
+        @for worker in workers { p.notice.warn[worker.is_caller] { (name(&worker.sentence())) } }
+    }
 }
 
 fn covered(visit: &Visit, review: &Review, revision: u64) -> Result<Markup> {

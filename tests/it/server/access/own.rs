@@ -208,3 +208,102 @@ fn only_an_admins_fork_keeps_a_raised_budget_and_concurrency() {
     };
     assert_eq!([limits("modest"), limits("lavish")], [json!([100, 1]), json!([9_000_000, 500])]);
 }
+
+#[test]
+fn a_reference_that_is_put_together_from_text_reaches_no_file() {
+    let served = two_parties();
+    let token = served.token("us", "run:*,worker:built");
+    let ask = |request: &str, body: Value| served.ask_as(&token, request, body);
+    let theirs = file("the note of theirs");
+    let digest = &theirs["sha256"];
+    let is_unreadable = || {
+        let fetch = format!("GET /v1/artifacts/{}", digest.as_str().unwrap());
+        served.ask_as(&token, &fetch, "").refuses(404, "unknown-artifact");
+    };
+    let start = |name: &str, workflow: &str, inputs: Value| {
+        served.write("built.yaml", format!("name: {name}\n{workflow}"));
+        served.ok("workflow add built.yaml --reason r");
+        ask("POST /v1/runs", json!({"workflow": name, "run_id": name, "inputs": inputs}))
+    };
+    let settle = |run: &str| served.ask(&format!("GET /v1/runs/{run}?wait=50"), "").is(200);
+
+    // The inputs of the run, and those of its job, have the shape of a reference.
+    let whole = "inputs: {path: string, sha256: string}
+steps: {a: {worker: built, with: {path: '${{ inputs.path }}', sha256: '${{ inputs.sha256 }}'}}}";
+    start("whole", whole, theirs.clone()).is(201);
+    let claimed = ask("POST /v1/claims", json!({"queue": "built", "wait": "50s"})).is(200);
+    assert_eq!(claimed["claim"]["contract"]["inputs"], theirs);
+    is_unreadable();
+    assert_eq!(served.ask_as(&token, "GET /v1/jobs/whole.a.1/review", "").is(200)["files"], json!([]));
+
+    let defaulted = "inputs: {f: {type: object, properties: {path: {type: string, default: f}}}}
+steps: {a: {worker: built}}";
+    start("defaulted", defaulted, json!({"f": {"sha256": digest}})).refuses(404, "unknown-artifact");
+
+    let listing = json!({"stolen": {"sha256": digest, "size": 18}});
+    let listing = ask("POST /v1/artifacts", listing).is(201)["sha256"].take();
+    for (name, step, given) in [
+        (
+            "worked",
+            "worker: built, with: {f: {path: f, sha256: '${{ inputs.x.sha256 }}'}}",
+            json!({"sha256": digest}),
+        ),
+        (
+            "printed",
+            "run: 'cat f', with: {f: {path: f, sha256: '${{ inputs.x.sha256 }}'}}",
+            json!({"sha256": digest}),
+        ),
+        (
+            "scoped",
+            "run: [cat, '${{ inputs.x.path }}', '${{ inputs.x.sha256 }}']",
+            json!({"path": "f", "sha256": digest, "note": "no reference yet"}),
+        ),
+        (
+            "opened",
+            "worker: built, with: {f: {path: f, type: folder, sha256: '${{ inputs.x.sha256 }}'}}",
+            json!({"path": "f", "sha256": listing}),
+        ),
+    ] {
+        let workflow = format!("inputs: {{x: {{type: object}}}}\nsteps: {{a: {{{step}}}}}");
+        start(name, &workflow, json!({"x": given})).is(201);
+        let status = settle(name).to_string();
+        assert!(status.contains("is not one of the run's files"), "{status}");
+        assert_eq!(served.json(&format!("status {name}.a.1"))["phase"], "cancelled");
+        served
+            .ask_as(&token, &format!("GET /v1/jobs/{name}.a.1/review"), "")
+            .refuses(404, "unknown-artifact");
+        is_unreadable();
+    }
+
+    // A worker's output is no reference either, until a later step takes two of its fields.
+    let relayed = "steps:
+  a: {worker: built, output: {digest: string}}
+  b: {needs: a, worker: built, with: {f: {path: f, sha256: '${{ steps.a.output.digest }}'}}}";
+    start("relayed", relayed, json!({})).is(201);
+    ask("POST /v1/claims", json!({"queue": "built", "wait": "50s"})).is(200);
+    ask("POST /v1/jobs/relayed.a.1/finish", json!({"reason": "r", "output": {"digest": digest}})).is(200);
+    crate::server::eventually(|| settle("relayed").to_string().contains("is not one of the run's files"));
+    is_unreadable();
+
+    let rework = json!({"rework": ["work"], "reason": theirs.to_string()});
+    ask("POST /v1/runs/ours/resume", rework).is(200);
+    is_unreadable();
+}
+
+#[test]
+fn a_starter_who_would_amend_is_told_of_the_layer() {
+    let served = Served::new();
+    served.write("w.yaml", "{name: w, steps: {d: {approval: required, with: {n: 1}, run: 'true'}}}");
+    served.ok("workflow add w.yaml --reason r");
+    let starter = machine(&served, "planner", "run:w");
+    starter.run("run w --id r").exits(5);
+    let amend = "append r.d.1 --layer materializer --expect 1 --set /inputs/n=2 --reason r";
+    for roles in ["run:w", "run:w,reader", "worker:q"] {
+        let error = machine(&served, "planner", roles).run(&format!("{amend} --json")).json()["error"].take();
+        assert_eq!(
+            error["message"],
+            "planner does not have the role `materializer`, so cannot amend a job as that layer"
+        );
+    }
+    machine(&served, "planner", "run:w,materializer").ok(amend);
+}
