@@ -4,19 +4,14 @@
 //! approval is void once any of them changes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-
-use sha2::{Digest as _, Sha256};
 
 use super::git::{Entry, Git, setting, text};
 use super::publish::other_refs;
 use super::snapshot::{Files, PLAIN_DIFF, Snapshot};
-use crate::value::Digest;
 use crate::{Code, Error, Result};
 
 /// The settings that git and Git LFS write by themselves, and those that can only name an author.
@@ -38,13 +33,15 @@ const HARMLESS: [&str; 12] = [
 const HOOKS_MAX: usize = 200;
 /// Past this many, every commit is shown whole, since the paths would not fit on a command line.
 const PATHS_MAX: usize = 500;
-const IGNORED_NAMED_MAX: usize = 100;
 
 impl Snapshot<'_> {
     /// Everything but `files` that the next step could commit or run.
     pub fn beyond(&self, head: &str, files: &Files) -> Result<String> {
+        // These two store files, so they come before the steps' objects are borrowed.
+        let mut shown = self.conversions(files)?;
+        shown += &self.ignored(files)?;
         let refs = other_refs(self, head)?;
-        let mut shown = self.other_versions(head, refs.values(), &files.tree)?;
+        shown += &self.other_versions(head, refs.values(), &files.tree)?;
         let refs = refs.iter().map(|(name, id)| format!("{name} {id}")).collect();
         shown += &section(&format!("Branches, tags and stashes in {}.git", self.source.prefix), refs);
         shown += &self.controls("", &self.clone)?;
@@ -114,7 +111,7 @@ impl Snapshot<'_> {
         Ok(format!("\n# Committed or staged in another version than the files have\n{log}"))
     }
 
-    /// The settings, hooks and ignored files of the repository at `within`, which `clone` reads.
+    /// The settings and hooks of the repository at `within`, which `clone` reads.
     fn controls(&self, within: &str, clone: &Git) -> Result<String> {
         let place = format!("{}{within}", self.source.prefix);
         let mut shown =
@@ -127,7 +124,7 @@ impl Snapshot<'_> {
             shown += "\n# Git runs or obeys this file\n";
             shown += &self.git.at(&self.worktree.checkout).text(&arguments)?;
         }
-        Ok(shown + &ignored(&place, clone)?)
+        Ok(shown)
     }
 
     /// The repository's own settings, apart from those that it inherited.
@@ -176,34 +173,6 @@ impl Snapshot<'_> {
     }
 }
 
-/// Names the ignored files, which a step can run or add by force. They may be a whole build, so their
-/// sizes and times stand for their contents.
-fn ignored(place: &str, clone: &Git) -> Result<String> {
-    let paths =
-        clone.records(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
-    let mut stamps = Sha256::new();
-    for path in &paths {
-        let top: PathBuf = clone.folder().join(OsStr::from_bytes(path)).components().collect();
-        for entry in
-            walkdir::WalkDir::new(top).follow_root_links(false).sort_by_file_name().into_iter().flatten()
-        {
-            let Some(facts) = entry.metadata().ok().filter(|facts| !facts.is_dir()) else { continue };
-            let name = entry.path().strip_prefix(clone.folder()).unwrap_or(entry.path());
-            stamps.update(name.as_os_str().as_bytes());
-            // A program can set the time of modification, but not this one.
-            stamps.update(format!("\0{} {} {}\0", facts.len(), facts.ctime(), facts.ctime_nsec()));
-        }
-    }
-    let name = |path: &Vec<u8>| {
-        serde_json::Value::from(format!("{place}{}", String::from_utf8_lossy(path))).to_string()
-    };
-    let mut lines: Vec<_> = paths.iter().take(IGNORED_NAMED_MAX).map(name).collect();
-    if paths.len() > IGNORED_NAMED_MAX {
-        lines.push(format!("and {} more", paths.len() - IGNORED_NAMED_MAX));
-    }
-    Ok(section(&format!("Ignored files, in the state {:.32}", Digest(stamps.finalize().into())), lines))
-}
-
 /// Whether the file has exactly these bytes.
 fn holds(file: &Path, bytes: &[u8]) -> bool {
     let Ok(file) = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file) else { return false };
@@ -212,7 +181,7 @@ fn holds(file: &Path, bytes: &[u8]) -> bool {
 }
 
 /// A heading with its lines, as comments in a diff, or nothing if there are no lines.
-fn section(heading: &str, lines: Vec<String>) -> String {
+pub(super) fn section(heading: &str, lines: Vec<String>) -> String {
     if lines.is_empty() {
         return String::new();
     }

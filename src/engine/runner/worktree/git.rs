@@ -193,6 +193,7 @@ pub(super) fn setting(record: &[u8]) -> Setting {
 }
 
 /// A file or a submodule, in a tree or an index.
+#[derive(Clone, PartialEq)]
 pub(super) struct Entry {
     pub mode: String,
     pub id: String,
@@ -202,6 +203,12 @@ pub(super) struct Entry {
 impl Entry {
     /// The mode of an entry that names a commit of another repository.
     pub const SUBMODULE: &str = "160000";
+    /// The mode of a plain file.
+    pub const FILE: &str = "100644";
+    /// The mode of a file that can be run.
+    pub const EXECUTABLE: &str = "100755";
+    /// The mode of a symlink.
+    pub const LINK: &str = "120000";
 
     /// The entries that `ls-tree -z` or `ls-files -z --stage` prints.
     pub fn list(git: &Git, arguments: &[&str]) -> Result<Vec<Self>> {
@@ -222,6 +229,12 @@ impl Entry {
             input.extend([format!("{mode} {id}\t").as_bytes(), path, b"\0"].concat());
         }
         git.feed(&["update-index", "-z", "--index-info"], input).map(drop)
+    }
+
+    /// Whether the last part of its path is `name`, in any case, as some file systems would have it.
+    pub fn is_named(&self, name: &str) -> bool {
+        let last = self.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        last.eq_ignore_ascii_case(name.as_bytes())
     }
 
     pub fn is_submodule(&self) -> bool {

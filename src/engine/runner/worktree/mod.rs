@@ -6,7 +6,9 @@
 
 mod beyond;
 mod create;
+mod disk;
 mod git;
+mod ignored;
 mod lfs;
 mod publish;
 mod snapshot;
@@ -45,7 +47,8 @@ pub struct Checkout {
     /// Git's id for its files, committed or not, but for the ignored ones that are not staged.
     pub tree: String,
     /// From `base` to `tree`, as a unified diff, and the same for each submodule. Then whatever else a step
-    /// could commit or run: other versions of files, hooks, settings and ignored files.
+    /// could commit or run: bytes on disk that git converts, ignored files, other versions of files, hooks
+    /// and settings.
     pub diff: String,
 }
 
@@ -133,7 +136,12 @@ impl Worktree {
             let snapshot = snapshot?;
             let head = snapshot.head()?;
             let files = snapshot.files()?;
-            checkout.diff += &snapshot.compare("diff", &[&snapshot.source.base, &files.tree])?;
+            let mut arguments = vec![snapshot.source.base.as_str(), &files.tree];
+            if !snapshot.source.prefix.is_empty() {
+                // `tree` does not hold a submodule's files, so only the ids in its diff cover a binary one.
+                arguments.insert(0, "--full-index");
+            }
+            checkout.diff += &snapshot.compare("diff", &arguments)?;
             beyond += &snapshot.beyond(&head, &files)?;
             if snapshot.source.prefix.is_empty() {
                 checkout.head = head;

@@ -11,12 +11,15 @@ use super::source::{Source, write};
 use crate::{Error, Result};
 
 /// These outrank the user's settings, which could hide a change, run a program or refuse a file.
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 11] = [
     ("core.fsmonitor", "false"),
     ("core.hookspath", "/dev/null"),
     ("core.ignorestat", "false"),
     ("core.safecrlf", "false"),
     ("core.quotepath", "false"),
+    // An LFS pointer whose content is not here stays a pointer, and no server is asked.
+    ("lfs.url", "file:///dev/null"),
+    ("lfs.skipdownloaderrors", "true"),
     ("author.name", "jobledger"),
     ("author.email", "jobledger@localhost"),
     ("committer.name", "jobledger"),
@@ -48,6 +51,8 @@ pub(super) struct Files {
     pub tree: String,
     /// The paths of the repositories that steps made in it, each with a final slash.
     pub nested: Vec<String>,
+    /// The files of those that `tree` holds as a commit, since they are as the base commit names them.
+    pub linked: Vec<Entry>,
 }
 
 impl Worktree {
@@ -129,6 +134,21 @@ impl<'a> Snapshot<'a> {
         self.git.at(&folder).with("GIT_WORK_TREE", &folder).with("GIT_INDEX_FILE", index)
     }
 
+    /// The temporary repository with an empty index and an empty working tree of its own.
+    pub fn with_scratch_tree(&self) -> Result<Git> {
+        let folder = self.git.temporary().join(format!("tree-{}", uuid::Uuid::new_v4()));
+        fs::create_dir(&folder).map_err(unprepared)?;
+        Ok(self.with_new_index("").at(&folder).with("GIT_WORK_TREE", &folder))
+    }
+
+    /// The files of rules called `name`, such as `.gitignore`, as they were before any step.
+    pub fn original_rules(&self, files: &Files, name: &str) -> Result<Vec<Entry>> {
+        let mut entries = Entry::list(&self.git, &["ls-tree", "-r", "-z", &self.source.base])?;
+        entries.extend(files.linked.iter().cloned());
+        entries.retain(|entry| entry.is_named(name));
+        Ok(entries)
+    }
+
     /// Stores the files of the repository at `within`, which `clone` reads.
     fn files_in(&self, within: &str, clone: &Git) -> Result<Files> {
         let git = self.with_new_index(within);
@@ -160,6 +180,7 @@ impl<'a> Snapshot<'a> {
         });
 
         let mut nested = Vec::new();
+        let mut linked = Vec::new();
         for path in repositories {
             let name = text(Path::new(OsStr::from_bytes(&path)))?;
             let inner_path = format!("{within}{name}");
@@ -172,14 +193,20 @@ impl<'a> Snapshot<'a> {
             }
             let files = self.files_in(&inner_path, &inner)?;
             match self.unchanged_commit(&inner_path, &inner, &files) {
-                Some(commit) => submodules.push(link_to(commit)),
+                Some(commit) => {
+                    submodules.push(link_to(commit));
+                    for entry in Entry::list(&self.git, &["ls-tree", "-r", "-z", &files.tree])? {
+                        linked.push(Entry { path: [inner_path.as_bytes(), &entry.path].concat(), ..entry });
+                    }
+                }
                 None => git.run(&["read-tree", &format!("--prefix={name}"), &files.tree])?,
             }
             nested.push(inner_path);
             nested.extend(files.nested);
+            linked.extend(files.linked);
         }
         Entry::stage(&git, &submodules)?;
-        Ok(Files { tree: git.line(&["write-tree"])?, nested })
+        Ok(Files { tree: git.line(&["write-tree"])?, nested, linked })
     }
 
     /// Whether the repository at `path` has a snapshot of its own.
