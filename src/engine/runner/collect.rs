@@ -20,9 +20,9 @@ impl Attempt {
         let files = self.keep_files(places);
         let measurement = self.read_reports(places).map_err(failed)?;
         let exit_code = self.record.audit.get("exit_code").and_then(Value::as_i64);
-        let mut output = self.secrets.hide_value(output);
+        let mut output = self.hide_output(output);
         self.measure_references(&mut output, places)?;
-        let measured = self.secrets.hide_value(measurement.fields(exit_code));
+        let measured = self.hide_output(measurement.fields(exit_code));
         join(&mut output, measured).map_err(failed)?;
         value::check(&output).map_err(|error| failed(error.within("the output")))?;
         self.outcome.output = Some(output);

@@ -26,6 +26,8 @@ use crate::{Code, Error, Result};
 /// How much of each log a failure carries, as feedback.
 const FEEDBACK_BYTES: usize = 4 << 10;
 const COMPLAINT_CHARS_MAX: usize = 200;
+/// The shell's exit status for a program that it finds and cannot start.
+const NOT_STARTED: i32 = 126;
 /// The shell's exit status for a program that it cannot find.
 const NOT_FOUND: i32 = 127;
 /// The shell's exit status for a program that SIGPIPE ended.
@@ -76,18 +78,23 @@ impl Attempt {
         let result = match process.run_on(line, || folders.temporary.restock()) {
             Ok(exit) => {
                 // A command that could kill its keeper could also leave a process behind.
-                if exit.status.code().is_some() && self.confinement.is_some() && confine::guards_signals() {
+                let left_no_process =
+                    exit.status.code().is_some() && self.confinement.is_some() && confine::guards_signals();
+                let result = self.judge(exit, &places, cancel);
+                if left_no_process {
                     folders.temporary.hand_back();
+                    folders.job.hand_back();
                 }
-                self.judge(exit, &places, cancel)
+                result
             }
             Err(cause) => {
                 let mut failure = not_started(&program, &cause, &folders);
                 if cause.kind() == io::ErrorKind::PermissionDenied
                     && let Some(confinement) = &self.confinement
                 {
+                    let diagnosis = confinement.diagnosis(&self.runner, &self.work.site, "", true);
                     failure.message +=
-                        &format!(" ({})", confinement.advice_on_program(&program.to_string_lossy()));
+                        &format!(" ({})", diagnosis.advice_on_program(&program.to_string_lossy()));
                 }
                 Err(failure)
             }
@@ -183,7 +190,7 @@ impl Attempt {
 
     fn judge(&mut self, exit: Exit, places: &Places, cancel: &CancellationToken) -> Result<(), Failure> {
         // Another run may have brought a secret while the command worked.
-        self.secrets = self.runner.secrets();
+        self.secrets = self.runner.with_given(self.runner.secrets(), &self.work.capability);
         let Exit { status, timed_out: is_late, stdout, stderr } = exit;
         self.record.audit.extend(status.code().map(|code| ("exit_code".into(), code.into())));
         self.record.audit.extend(status.signal().map(|signal| ("signal".into(), signal.into())));
@@ -202,7 +209,7 @@ impl Attempt {
             Err(cancelled())
         } else {
             self.judge_status(status, &stdout, places)
-                .map_err(|failure| self.explain(failure, &stdout, &stderr))
+                .map_err(|failure| self.explain(failure, status, &stdout, &stderr))
         };
 
         if result.is_err() && self.outcome.files.is_empty() {
@@ -249,7 +256,7 @@ impl Attempt {
     }
 
     /// Adds what the command last complained of, which is usually the cause.
-    fn explain(&self, mut failure: Failure, stdout: &[u8], stderr: &[u8]) -> Failure {
+    fn explain(&self, mut failure: Failure, status: ExitStatus, stdout: &[u8], stderr: &[u8]) -> Failure {
         let complaints = anstream::adapter::strip_str(&feedback([&[], stderr])).to_string();
         // The JVM announces the options that give it a home and a temporary folder.
         let last = complaints
@@ -260,7 +267,12 @@ impl Attempt {
             failure.message += &format!(": {last:.COMPLAINT_CHARS_MAX$}");
         }
         let logs = anstream::adapter::strip_str(&feedback([stdout, stderr])).to_string();
-        if let Some(denial) = self.confinement.as_ref().and_then(|confinement| confinement.explain(&logs)) {
+        let script = script_and_values(&self.work.capability);
+        let is_unstarted = status.code() == Some(NOT_STARTED);
+        if let Some(confinement) = &self.confinement
+            && let Some(denial) =
+                confinement.diagnosis(&self.runner, &self.work.site, &script, is_unstarted).explain(&logs)
+        {
             let mut advice = denial.advice;
             // A first-edition run could not name what its steps read, so it waits for the host's grant.
             if let Some(path) = denial.unread.filter(|_| self.work.edition == Edition::First) {
@@ -320,6 +332,21 @@ fn is_offline(capability: &Capability) -> bool {
             Some(Program::Argv(words)) => words.iter().any(says_so),
             None => false,
         }
+}
+
+/// The step's script or arguments, and the values that it sets in `env`, each on a line.
+fn script_and_values(capability: &Capability) -> String {
+    let mut lines = match &capability.run {
+        Some(Program::Shell(script)) => vec![script.clone()],
+        Some(Program::Argv(words)) => words.clone(),
+        None => Vec::new(),
+    };
+    for source in capability.env.values() {
+        if let Env::Value(text) = source {
+            lines.push(text.clone());
+        }
+    }
+    lines.join("\n")
 }
 
 fn not_started(program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure {

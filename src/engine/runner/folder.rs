@@ -50,6 +50,11 @@ impl JobFolder {
     pub(crate) fn path(&self) -> &Path {
         &self.fresh.path
     }
+
+    /// Keeps the folder for another job if it is empty. No process may still have a right to it.
+    pub(super) fn hand_back(self) {
+        self.fresh.hand_back();
+    }
 }
 
 impl Attempt {

@@ -1,36 +1,82 @@
 //! Keeps the values of secrets out of everything that is stored.
 //!
 //! One job can leave a secret where another prints it, so a runner hides all that it knows of in every job.
+//! A step may also take a mere setting from the host, such as `STAGE=production`. That is hidden only in
+//! the job that is given it, since other jobs have their own reasons to say `production`.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use memchr::memmem;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::Runner;
 use super::process::Capture;
+use super::{Attempt, Runner};
 use crate::contract::{Capability, Env};
 
 /// A shorter value, such as `1` or `true`, would match ordinary text.
 const SECRET_BYTES_MIN: usize = 6;
 /// A shorter key is a placeholder such as `ollama`, or a test's password such as `postgres`.
 const KEY_BYTES_MIN: usize = 12;
+/// About how many masked places of one output are recorded singly.
+const PLACES_MAX: usize = 64;
+
+/// Names that hold one of these are those of secrets.
+const NAME_PARTS: [&str; 7] = ["TOKEN", "SECRET", "PASSW", "PASSPHRASE", "CREDENTIAL", "APIKEY", "WEBHOOK"];
+/// These count only as whole words, since `KEYBOARD` and `AUTHOR` are no secrets.
+const NAME_WORDS: [&str; 10] = ["KEY", "KEYS", "PASS", "PWD", "PW", "PIN", "PAT", "AUTH", "COOKIE", "SALT"];
+/// What joins the parts of a path, an address, a version or a list.
+const PART_SEPARATORS: [char; 4] = ['/', '.', ':', ','];
+/// More words in a row are taken for a passphrase.
+const WORDS_MAX: usize = 2;
+const WORD_LETTERS_MAX: usize = 15;
+const NUMBER_DIGITS_MAX: usize = 10;
+/// For letters mixed with digits, as in `x86` and `py311`.
+const CODE_CHARS_MAX: usize = 5;
 
 /// The spellings to look for, longest first, each with the name of its variable.
 #[derive(Clone, Default)]
 pub(super) struct Secrets(Arc<Vec<(String, Vec<u8>)>>);
 
 impl Runner {
+    /// The field of a job's `audit` that lists where its output was masked, and for which secrets.
+    pub(in crate::engine) const MASKED: &str = "masked";
+
     /// Hides the secrets that `capabilities` are given, in every job from here on.
     pub(in crate::engine) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
-        for source in capabilities.into_iter().flat_map(|capability| capability.env.values()) {
-            if let Env::Host { from } = source
-                && self.secret(from).is_ok()
-            {
-                self.note_secret(from, SECRET_BYTES_MIN);
+        for capability in capabilities {
+            for (name, from, value) in self.given_to(capability) {
+                if is_like_secret([name, from], &value.to_string_lossy()) {
+                    self.0.secrets.lock().add(from, value.as_encoded_bytes());
+                }
             }
         }
+    }
+
+    /// Adds to `secrets` whatever a job of `capability` takes from the host, secret or not.
+    pub(super) fn with_given(&self, mut secrets: Secrets, capability: &Capability) -> Secrets {
+        for (_, from, value) in self.given_to(capability) {
+            secrets.add(from, value.as_encoded_bytes());
+        }
+        secrets
+    }
+
+    /// The host's variables that `capability` is given and that are to be hidden, each with its name in the
+    /// step, its name on the host and its value.
+    fn given_to<'c>(&self, capability: &'c Capability) -> Vec<(&'c str, &'c str, OsString)> {
+        let mut given = Vec::new();
+        for (name, source) in &capability.env {
+            if let Env::Host { from } = source
+                && let Ok(value) = self.secret(from)
+                && value.len() >= SECRET_BYTES_MIN
+                && !self.is_shared(from, &value)
+            {
+                given.push((name.as_str(), from.as_str(), value));
+            }
+        }
+        given
     }
 
     /// Hides the secrets that the host lists, and the engine's own keys.
@@ -58,6 +104,22 @@ impl Runner {
         {
             self.0.secrets.lock().add(name, value.as_encoded_bytes());
         }
+    }
+}
+
+impl Attempt {
+    /// Hides the secrets in the job's output, and records where, so that no expression reads those places.
+    pub(super) fn hide_output(&mut self, output: Value) -> Value {
+        let mut masked = Map::new();
+        self.secrets.locate(&output, "/output", &mut masked);
+        if masked.is_empty() {
+            return output;
+        }
+        if let Some(Value::Object(earlier)) = self.record.audit.remove(Runner::MASKED) {
+            masked.extend(earlier);
+        }
+        self.record.audit.insert(Runner::MASKED.into(), masked.into());
+        self.secrets.hide_value(output)
     }
 }
 
@@ -104,9 +166,8 @@ impl Secrets {
     }
 
     /// Works on the parsed value, so that no way of escaping a secret gets it through.
-    pub(super) fn hide_value(&self, value: Value) -> Value {
+    fn hide_value(&self, value: Value) -> Value {
         match value {
-            _ if self.is_empty() => value,
             Value::String(text) => self.hide_text(text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.hide_value(item)).collect(),
             Value::Object(fields) => {
@@ -135,6 +196,36 @@ impl Secrets {
         self.0.iter().find(|(_, spelling)| memmem::find(bytes, spelling).is_some()).map(|(name, _)| &**name)
     }
 
+    /// The name of a secret that `value` holds.
+    fn found_in_value(&self, value: &Value) -> Option<&str> {
+        match value {
+            _ if self.is_empty() => None,
+            Value::String(text) => self.found_in(text.as_bytes()),
+            Value::Array(items) => items.iter().find_map(|item| self.found_in_value(item)),
+            Value::Object(fields) => fields.iter().find_map(|(key, field)| {
+                self.found_in(key.as_bytes()).or_else(|| self.found_in_value(field))
+            }),
+            Value::Number(number) => self.found_in(number.to_string().as_bytes()),
+            Value::Null | Value::Bool(_) => None,
+        }
+    }
+
+    /// Adds to `masked` each place in `value` that holds a secret, as a JSON Pointer with the secret's name.
+    /// `value` is itself at `pointer`. A list counts as one place, and so does an object with many fields.
+    fn locate(&self, value: &Value, pointer: &str, masked: &mut Map<String, Value>) {
+        let Some(name) = self.found_in_value(value) else { return };
+        let is_plain_key =
+            |key: &String| !key.contains(['/', '~']) && self.found_in(key.as_bytes()).is_none();
+        match value.as_object() {
+            Some(fields) if masked.len() + fields.len() <= PLACES_MAX && fields.keys().all(is_plain_key) => {
+                for (key, field) in fields {
+                    self.locate(field, &format!("{pointer}/{key}"), masked);
+                }
+            }
+            _ => drop(masked.insert(pointer.to_owned(), name.into())),
+        }
+    }
+
     pub(super) fn found_in_stream(&self, mut stream: impl Read) -> io::Result<Option<&str>> {
         let mut window = Vec::new();
         while stream.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
@@ -151,9 +242,59 @@ impl Secrets {
     }
 }
 
+/// Whether a variable, which goes by these `names` on the host and in a step, may well hold a secret.
+fn is_like_secret(names: [&str; 2], value: &str) -> bool {
+    let is_suspect = names.into_iter().any(is_secret_name) || !value.split(PART_SEPARATORS).all(is_plain);
+    // The path of a key file is not the key.
+    is_suspect && !(value.starts_with('/') && Path::new(value).exists())
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    NAME_PARTS.iter().any(|part| name.contains(part))
+        || name.split('_').any(|word| NAME_WORDS.contains(&word))
+}
+
+/// Whether `part` is a word or two, with numbers and short codes, such as `us-east-1`.
+fn is_plain(part: &str) -> bool {
+    let mut words = 0;
+    for piece in part.split(['-', '_', ' ']) {
+        let is_number = piece.len() <= NUMBER_DIGITS_MAX && piece.chars().all(|c| c.is_ascii_digit());
+        let is_code = piece.len() <= CODE_CHARS_MAX && piece.chars().all(|c| c.is_ascii_alphanumeric());
+        if is_number {
+            continue;
+        }
+        if !is_code && !is_word(piece) {
+            return false;
+        }
+        words += 1;
+    }
+    words <= WORDS_MAX
+}
+
+fn is_word(piece: &str) -> bool {
+    let is_one_case = piece.chars().skip(1).all(char::is_lowercase) || piece.chars().all(char::is_uppercase);
+    piece.starts_with(char::is_alphabetic) && is_one_case && piece.chars().count() <= WORD_LETTERS_MAX
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn settings_are_told_from_secrets_by_form_and_by_name() {
+        for value in ["production", "/bin/bash", "us-east-1", "1.12.3", "250000", "https://example.org/v2"] {
+            assert!(!is_like_secret(["A", "AUTHOR"], value), "{value}");
+        }
+        for value in
+            ["hunter2!", "9f86d081884c7d65", "qZxWvTrb", "one-two-three", "https://me:pw@example.org"]
+        {
+            assert!(is_like_secret(["A", "A"], value), "{value}");
+        }
+        assert!(is_like_secret(["A", "db_password"], "swordfish"));
+        assert!(is_like_secret(["DEPLOY_KEY", "A"], "swordfish"));
+        assert!(!is_like_secret(["KEY_FOLDER", "A"], env!("CARGO_MANIFEST_DIR")));
+    }
 
     #[test]
     fn no_part_of_a_secret_survives_a_cut_in_a_log() {

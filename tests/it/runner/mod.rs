@@ -3,6 +3,8 @@
 mod commands;
 #[cfg(target_os = "linux")]
 mod confinement;
+#[cfg(target_os = "linux")]
+mod denials;
 mod files;
 mod functions;
 mod models;
@@ -12,6 +14,7 @@ mod processes;
 mod reaching;
 #[cfg(target_os = "linux")]
 mod reading;
+mod secrets;
 #[cfg(target_os = "linux")]
 mod toolchains;
 mod tools;
