@@ -155,6 +155,8 @@ pub(super) fn declared_schema(client: &Client, name: &str) -> Result<Option<Sche
         Ok(declared) => Ok(declared.capability.input.clone()),
         // Any other name is a label, and some labels cannot even be asked for in a URL.
         Err(error) if error.code().class() == Class::NotFound => Ok(None),
+        // Every layer may read it. Anyone else is better told which role their write lacks.
+        Err(error) if error.code() == Code::MissingRole => Ok(None),
         Err(error) => Err(error),
     }
 }

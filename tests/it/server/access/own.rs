@@ -305,5 +305,7 @@ fn a_starter_who_would_amend_is_told_of_the_layer() {
             "planner does not have the role `materializer`, so cannot amend a job as that layer"
         );
     }
+    let refused = starter.run("create j --capability c --input n=1 --reason r --json").json();
+    assert!(refused["error"]["hint"].as_str().unwrap().contains("`materializer` creates a job"), "{refused}");
     machine(&served, "planner", "run:w,materializer").ok(amend);
 }
