@@ -6,9 +6,9 @@ use super::layers::Ticket;
 use super::work::Done;
 use super::{Driver, Progress, Relay};
 use crate::contract::{Action, Capability, Command, Id, Outcome, RunState};
+use crate::engine::Work;
 use crate::engine::history::{record_write, with_excerpts};
 use crate::engine::model::Planner;
-use crate::engine::{Runner, Work};
 use crate::ledger::{Commit, Committed, RunWrite, Write};
 use crate::value::from_value;
 use crate::workflow::run::{Decision, Ending, Order, Record, Spend, key_of};
@@ -116,11 +116,7 @@ impl Driver {
         }
         for index in 0..self.done.len() {
             let done = &mut self.done[index];
-            if done.audit.contains_key(Runner::MASKED)
-                && let Some((workflow, step)) = self.projection.run.definition_of(&done.job_id)
-            {
-                done.refuse_masked_output(workflow, step);
-            }
+            done.refuse_masked_output(&self.projection.run);
             if let Some(output) = &done.outcome.output
                 && let Err(error) = self.projection.run.require_room_for(Some(output))
             {

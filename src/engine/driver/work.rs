@@ -10,9 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::contract::{Failure, Id, Outcome};
 use crate::engine::{Finished, Host, Runner, Work};
 use crate::ledger::Attachments;
-use crate::value::Expr;
-use crate::workflow::run::CUT_OFF;
-use crate::workflow::{Step, Workflow};
+use crate::workflow::run::{CUT_OFF, Run};
 
 #[derive(Default)]
 pub(super) struct Running {
@@ -84,15 +82,15 @@ impl Done {
         done
     }
 
-    /// Fails the job if `workflow` reads a part of its output in which a secret was masked. The expression
+    /// Fails the job if `run` reads a part of its output in which a secret was masked. The expression
     /// would get other text than the job produced, and could take the wrong branch unnoticed.
-    pub fn refuse_masked_output(&mut self, workflow: &Workflow, step: &Step) {
+    pub fn refuse_masked_output(&mut self, run: &Run) {
         let Some(Value::Object(masked)) = self.audit.get(Runner::MASKED) else { return };
         if self.outcome.output.is_none() {
             return;
         }
         for (pointer, name) in masked {
-            let Some(reader) = reader_of(pointer, workflow, step) else { continue };
+            let Some(reader) = run.reader_in_job(&self.job_id, pointer) else { continue };
             let mut message = format!(
                 "the output holds the value of the secret {}, which is masked, and `{reader}` reads it; \
                  keep it out of the output, or if it is no secret, list it under `grants.env` in {}",
@@ -115,23 +113,6 @@ impl Done {
         let outcome = Arc::new(Outcome { failure, ..Outcome::default() });
         Self { job_id, outcome, audit: Map::new(), attachments: Attachments::default() }
     }
-}
-
-/// An expression that reads the place at `pointer` in the result of a job of `step`, or something around it.
-fn reader_of(pointer: &str, workflow: &Workflow, step: &Step) -> Option<Expr> {
-    let mut place: Vec<&str> = pointer.split('/').skip(1).collect();
-    if step.for_each.is_some() {
-        // The step's output is a list of its jobs' outputs.
-        place.truncate(1);
-    }
-    let reads = |expr: &Expr, place: &[&str]| {
-        expr.paths().any(|path| path.iter().zip(place).all(|(key, wanted)| key == wanted))
-    };
-    if let Some(verdict) = step.verdict_exprs().find(|expr| reads(expr, &place)) {
-        return Some(verdict.clone());
-    }
-    place.splice(..0, ["steps", step.name.as_str()]);
-    workflow.exprs().into_iter().find(|expr| reads(expr, &place))
 }
 
 async fn run(runner: Runner, work: Work, stop: CancellationToken) -> Done {

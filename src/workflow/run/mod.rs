@@ -14,6 +14,7 @@ mod evolve;
 mod fork;
 mod node;
 mod projection;
+mod readers;
 mod record;
 mod replay;
 mod rework;

@@ -66,3 +66,19 @@ fn a_gate_can_read_the_fields_beside_a_masked_one() {
         assert_eq!(steps["print"]["state"], state, "{steps}");
     }
 }
+
+#[test]
+fn a_planned_job_fails_if_the_outer_workflow_reads_what_was_masked() {
+    let mut project = Project::new();
+    project.env.push(("STAGE_TOKEN", "production".into()));
+    project.write("capabilities/give.yaml", "{env: [STAGE_TOKEN], run: 'echo $STAGE_TOKEN'}");
+    let plan = json!({"steps": {"give": {"uses": "give"}}}).to_string();
+    let mut steps = deploy_if("top", "production");
+    steps["deploy"]["if"] = "steps.top.steps.give.output.text == 'production'".into();
+    steps["top"] = json!({"run": ["echo", plan], "plan": "give"});
+    project.write("w.json", json!({"steps": steps}).to_string());
+
+    let status = project.run("run w.json --json").json();
+    assert_eq!(status["state"], "failed", "{status}");
+    assert!(status.to_string().contains("the value of the secret STAGE_TOKEN"), "{status}");
+}
