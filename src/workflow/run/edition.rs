@@ -16,6 +16,7 @@ pub enum Edition {
     /// - A step's gate has the last word, even on failed tests that it does not read, and reading any
     ///   part of a report judges all of it.
     /// - A plan may hold the slips that `check` refuses.
+    /// - A job may name any stored file.
     /// - Messages number the items of a `for_each` from 0.
     #[default]
     First,
