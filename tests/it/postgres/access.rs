@@ -69,8 +69,16 @@ fn each_sslmode_checks_what_it_does_in_libpq() {
         "sslmode=verify-full&sslrootcert=~/ca.crt&sslcert=~/aiko.crt&sslkey=~/aiko.key",
         "certificate",
     );
-    project.write("look.yaml", format!("steps: {{look: {{run: 'cd {at}; cat aiko.crt aiko.key || true'}}}}"));
-    let keys = format!("sslrootcert={at}/stranger.crt&sslcert={at}/aiko.crt&sslkey={at}/aiko.key");
+    // The key has an ordinary name and lies in the step's scope, so only its use as `sslkey` withholds it.
+    let copy = |from: &str, to: &str| {
+        let copied = project.write(to, "");
+        std::fs::copy(format!("{at}/{from}"), &copied).unwrap();
+        copied
+    };
+    let (certificate, key) = (copy("aiko.crt", "tls/public"), copy("aiko.key", "tls/private"));
+    project.write("look.yaml", "steps: {look: {run: 'cat public private || true', workdir: tls}}");
+    let keys =
+        format!("sslrootcert={at}/stranger.crt&sslcert={}&sslkey={}", certificate.display(), key.display());
     let seen = project
         .ok(&format!("run look.yaml --json --ledger postgres://aiko@localhost:{port}/postgres?{keys}"));
     assert!(seen.contains("BEGIN CERTIFICATE") && !seen.contains("PRIVATE KEY"), "{seen}");

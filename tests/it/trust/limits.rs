@@ -59,7 +59,8 @@ fn gate(project: &Project, command: &str, condition: String) -> String {
 fn the_memory_of_an_output() {
     both_sides([10_000, 600_000], "96 MiB of memory", |p, n| {
         let list = p.write("list.json", format!("[{}0]", r#"{"id":1},"#.repeat(n)));
-        workflow(p, "run", json!({"a": {"run": ["cat", list], "output": {"type": "array"}}}))
+        let step = json!({"run": ["cat", list], "read_scope": [list], "output": {"type": "array"}});
+        workflow(p, "run", json!({"a": step}))
     });
 }
 
@@ -240,7 +241,7 @@ fn the_sizes_of_plans_outputs_and_folders() {
         steps["first"] = json!({"uses": "wait"});
         let plan = p.write("plan.json", json!({"steps": steps}).to_string());
         p.write("capabilities/wait.yaml", "{run: 'true', approval: required}");
-        workflow(p, "run", json!({"a": {"run": ["cat", plan], "plan": "wait"}}))
+        workflow(p, "run", json!({"a": {"run": ["cat", plan], "read_scope": [plan], "plan": "wait"}}))
     });
     both_sides([47, 49], "48 MiB", |p, n| {
         let outputs: Value = (0..n).map(|at| (format!("o{at}"), "${{ steps.a.output.text }}")).collect();
