@@ -15,6 +15,7 @@ mod prompt;
 pub(super) mod report;
 mod scratch;
 mod script;
+mod secret_like;
 mod secrets;
 mod store;
 mod traceability;
