@@ -18,8 +18,8 @@ const NAMES_MAX: usize = 30;
 pub(super) fn differences(texts: &mut Texts, old: &Covered, new: &Covered) -> Vec<UnifiedDiff> {
     let mut fields = Vec::new();
     let mut files = Vec::new();
-    let mut names = GoneNames::new(old.fields.keys().filter(|name| !new.fields.contains_key(*name)));
     let removed = old.fields.keys().filter(|name| !new.fields.contains_key(*name));
+    let mut names = GoneNames::new(removed.clone());
     for name in new.fields.keys().chain(removed) {
         let (before, after) = (old.fields.get(name), new.fields.get(name));
         if before.zip(after).is_some_and(|(before, after)| value::equal(&before.value, &after.value)) {

@@ -12,7 +12,7 @@ use super::lock::{self, FairLock};
 use super::padding::Padder;
 use super::place::Place;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
-use super::{Artifacts, Held, Hold, Overwrite, Purpose, Store, copy_hashing, failed};
+use super::{Artifacts, Held, Hold, Overwrite, Purpose, Store, copy_hashing, failed, no_ledger};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
 /// The log and the artifacts go through the disk. Locks die with their process, so they need not.
@@ -50,7 +50,7 @@ impl Folder {
 
     pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
         let disk = if_found(RealDisk::at(folder)).map_err(failed("read", folder))?;
-        let disk = disk.ok_or_else(|| no_ledger(folder))?;
+        let disk = disk.ok_or_else(|| no_ledger(folder.display()))?;
         Self::open_on(Arc::new(disk), SEGMENT_BYTES, Padder::USUAL, folder, patience)
     }
 
@@ -63,7 +63,7 @@ impl Folder {
     ) -> Result<Self> {
         let log = folder.join("log");
         if disk.length(&log).map_err(failed("read", &log))?.is_none() {
-            return Err(no_ledger(folder));
+            return Err(no_ledger(folder.display()));
         }
         let artifacts = folder.join("artifacts");
         Ok(Self {
@@ -282,8 +282,4 @@ impl Drop for DriverLock {
     fn drop(&mut self) {
         _ = self.disk.remove(&self.path);
     }
-}
-
-fn no_ledger(folder: &Path) -> Error {
-    Error::new(Code::NoLedger, format!("there is no ledger at {}", folder.display()))
 }

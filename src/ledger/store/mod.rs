@@ -209,3 +209,7 @@ pub(super) fn copy_hashing(
 pub(super) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
     move |cause| Error::io(format_args!("{verb} {}", path.display()), cause)
 }
+
+fn no_ledger(place: impl std::fmt::Display) -> Error {
+    Error::new(Code::NoLedger, format!("there is no ledger at {place}"))
+}

@@ -54,7 +54,7 @@ impl Postgres {
     }
 
     pub fn no_ledger(&self) -> Error {
-        tables::no_ledger(&self.pool)
+        super::no_ledger(&self.pool.address)
     }
 
     /// Turns a draft into a ledger that anyone can open.

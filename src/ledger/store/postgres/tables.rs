@@ -2,6 +2,7 @@
 
 use super::connection::{Connection, Fault};
 use super::pool::Pool;
+use crate::ledger::store::no_ledger;
 use crate::{Code, Error, Result};
 
 /// The version of tables.sql.
@@ -35,7 +36,7 @@ pub(super) fn open(pool: &Pool, opening: Opening) -> Result<i64> {
     let taken =
         |message| Err(Error::new(Code::AlreadyExists, message).with_hint("name another with ?schema=NAME"));
     match head {
-        None => Err(no_ledger(pool)),
+        None => Err(no_ledger(&pool.address)),
         Some(Head { layout, .. }) if layout != LAYOUT => Err(Error::new(
             Code::UnknownFormat,
             format!("the tables at {address} have layout {layout}, and this build reads {LAYOUT}"),
@@ -59,10 +60,6 @@ pub(super) fn discard(pool: &Pool, instance: i64) -> Result<()> {
         let is_ours = find(connection)?.is_some_and(|head| head.is_draft && head.instance == instance);
         if is_ours { connection.run(DROP) } else { Ok(()) }
     })
-}
-
-pub(super) fn no_ledger(pool: &Pool) -> Error {
-    Error::new(Code::NoLedger, format!("there is no ledger at {}", pool.address))
 }
 
 pub(super) fn replaced(pool: &Pool) -> Error {

@@ -216,9 +216,13 @@ impl Diagnosis<'_> {
             .any(|after| after.is_empty() || after.starts_with([' ', '\n', ';', '"', '\'', ')']))
     }
 
+    fn is_in_scope(&self, path: &Path) -> bool {
+        let access = &self.confinement.access;
+        is_in(path, &access.read) || is_in(path, &access.write)
+    }
+
     fn can_read(&self, path: &Path) -> bool {
-        let Confinement { access, survey, .. } = self.confinement;
-        is_in(path, &access.read) || is_in(path, &access.write) || survey.can_read(path)
+        self.is_in_scope(path) || self.confinement.survey.can_read(path)
     }
 
     /// Why `path` is withheld from the command, if it is.
@@ -226,9 +230,8 @@ impl Diagnosis<'_> {
         if self.runner.0.machine.is_in_checkout(path, self.site) {
             return None;
         }
-        let Confinement { access, survey, withheld, .. } = self.confinement;
-        let is_in_scope = is_in(path, &access.read) || is_in(path, &access.write);
-        let known = if is_in_scope { withheld } else { &survey.withheld };
+        let Confinement { survey, withheld, .. } = self.confinement;
+        let known = if self.is_in_scope(path) { withheld } else { &survey.withheld };
         let found = known.iter().find(|withheld| path.starts_with(&withheld.path)).cloned();
         found.or_else(|| enclosing(path)).map(|withheld| withheld.reason)
     }
