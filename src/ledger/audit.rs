@@ -12,6 +12,7 @@ use super::Ledger;
 use super::index::{Block, Entry, Key};
 use super::log::{self, Mark, Reader, is_damage, read_beside};
 use super::projection::Projection;
+use super::store::despite_erasures;
 use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
 use crate::value::{Period, Time, pointer, to_value, weight};
 use crate::{Error, Result};
@@ -65,7 +66,7 @@ pub struct Page {
 impl Ledger {
     /// The events that match `filter`.
     pub fn log(&self, filter: &Filter) -> Result<Page> {
-        self.log_until(filter, |_| Ok(true), |_| false)
+        despite_erasures(|| self.log_until(filter, |_| Ok(true), |_| false))
     }
 
     /// The same, but the page ends early with the event that takes its values past `bytes_max`.
@@ -80,10 +81,12 @@ impl Ledger {
         bytes_max: usize,
         keep: impl Fn(&Event) -> Result<bool>,
     ) -> Result<Page> {
-        let mut bytes = 0;
-        self.log_until(filter, keep, |event| {
-            bytes += content_bytes(&event.content) + event.reason.len();
-            bytes > bytes_max
+        despite_erasures(|| {
+            let mut bytes = 0;
+            self.log_until(filter, &keep, |event| {
+                bytes += content_bytes(&event.content) + event.reason.len();
+                bytes > bytes_max
+            })
         })
     }
 
