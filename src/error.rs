@@ -1,6 +1,12 @@
 //! The one error that every interface reports: a stable code, a message, a hint and fields.
+//!
+//! The message, the hint and the fields are for whoever receives the error. Code in this crate decides by the
+//! code, or by a typed cause: see `Error::caused_by`.
 
+use std::any::Any;
 use std::fmt;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,13 +30,23 @@ struct ErrorBody {
     /// Facts that depend on the code, such as `current_revision` or `paths`.
     #[serde(flatten)]
     fields: Map<String, Value>,
+    #[serde(skip)]
+    causes: Causes,
 }
+
+/// An error's typed causes. They stay in this process, so an error from a server has none.
+#[derive(Clone, Default)]
+struct Causes(Vec<Arc<dyn Any + Send + Sync + RefUnwindSafe>>);
+
+/// The cause of a refused commit: the index of the write that was refused.
+struct RefusedWrite(usize);
 
 impl Error {
     /// An error with its code's usual hint.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         let hint = code.hint().to_owned();
-        Self(Box::new(ErrorBody { code, message: message.into(), hint, fields: Map::new() }))
+        let message = message.into();
+        Self(Box::new(ErrorBody { code, message, hint, fields: Map::new(), causes: Causes::default() }))
     }
 
     /// A failed system call, where `action` completes "cannot …".
@@ -50,6 +66,34 @@ impl Error {
     pub fn with(mut self, field: &str, value: impl Serialize) -> Self {
         self.0.fields.insert(field.to_owned(), crate::value::to_value(&value));
         self
+    }
+
+    /// Adds a typed cause, which [`Error::cause`] finds again. If `cause` is a struct with named fields,
+    /// they become fields of the error too.
+    #[must_use]
+    pub(crate) fn caused_by(mut self, cause: impl Serialize + Any + Send + Sync + RefUnwindSafe) -> Self {
+        if let Value::Object(fields) = crate::value::to_value(&cause) {
+            self.0.fields.extend(fields);
+        }
+        self.0.causes.0.push(Arc::new(cause));
+        self
+    }
+
+    /// The latest cause of this type that [`Error::caused_by`] added.
+    pub(crate) fn cause<T: Any>(&self) -> Option<&T> {
+        self.0.causes.0.iter().rev().find_map(|cause| (&**cause as &dyn Any).downcast_ref())
+    }
+
+    /// Says which of a commit's `count` writes was refused. Only one of several gets the field `index`.
+    #[must_use]
+    pub(crate) fn at_write(mut self, index: usize, count: usize) -> Self {
+        self.0.causes.0.push(Arc::new(RefusedWrite(index)));
+        if count > 1 { self.with("index", index) } else { self }
+    }
+
+    /// Which write of a commit was refused. `None` if the commit failed as a whole, or in another process.
+    pub fn write_index(&self) -> Option<usize> {
+        self.cause::<RefusedWrite>().map(|write| write.0)
     }
 
     /// Says where the error arose, such as a file's name.
@@ -108,6 +152,13 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> Stri
     match items.count() {
         0 => shown.join(", "),
         more => format!("{}, and {more} more", shown.join(", ")),
+    }
+}
+
+/// An error equals the copy of itself that has been through JSON.
+impl PartialEq for Causes {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 

@@ -14,6 +14,12 @@ use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, poli
 use crate::value::{self, Digest, Edit, FileRef, pointer};
 use crate::{Code, Error, Result, error::listed};
 
+/// The cause of a conflict: the revision that the caller had read.
+#[derive(serde::Serialize)]
+pub(crate) struct StaleRead {
+    pub expected_revision: u64,
+}
+
 /// What the rules need to know beyond the job itself, as of the commit being decided.
 pub trait Facts {
     /// The position of the policy that new jobs get, or 0 for the default one.
@@ -460,7 +466,7 @@ fn conflict(job: &Job, expected_revision: u64) -> Error {
     let message = format!("{} is at revision {}, not {expected_revision}", job.id(), job.revision());
     Error::new(Code::RevisionConflict, message)
         .with("job_id", job.id())
-        .with("expected_revision", expected_revision)
+        .caused_by(StaleRead { expected_revision })
         .with("current_revision", job.revision())
 }
 

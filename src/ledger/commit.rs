@@ -123,9 +123,9 @@ impl Commit {
         self.writes.push(write.into());
     }
 
-    /// Says which of several writes was refused.
+    /// Says which write was refused.
     pub(super) fn locate(&self, index: usize, error: Error) -> Error {
-        if self.writes.len() > 1 { error.with("index", index) } else { error }
+        error.at_write(index, self.writes.len())
     }
 }
 

@@ -11,7 +11,7 @@ use super::log::FORMAT;
 use super::projection::Projection;
 use super::{Attachments, Commit, HashMap, HashSet, RunWrite, Write, Written};
 use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
-use crate::contract::{LEDGER, Phase, Pin, Policy, Stream, Token, decide};
+use crate::contract::{LEDGER, Phase, Pin, Policy, StaleRead, Stream, Token, decide};
 use crate::value::{Digest, FileKind, FileRef, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -322,7 +322,7 @@ impl Stage<'_> {
 
     /// Adds to a conflict what changed since the revision that the caller read, and by whom.
     fn with_missed_changes(&mut self, job_id: &Id, error: Error) -> Error {
-        let Some(read) = error.field("expected_revision").and_then(|revision| revision.as_u64()) else {
+        let Some(&StaleRead { expected_revision: read }) = error.cause() else {
             return error;
         };
         let recorded = self

@@ -18,8 +18,13 @@ use sha2::{Digest as _, Sha256};
 
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
-const OVERTAKEN: &str = "overtaken";
-const LOCK_LOST: &str = "lock_lost";
+/// The cause of an error whose read an erasure overtook.
+#[derive(serde::Serialize)]
+struct Overtaken;
+
+/// The cause of an error whose write lost the lock before it began.
+#[derive(serde::Serialize)]
+struct LockLost;
 
 /// A log of bytes, addressed by offset, and artifacts, addressed by digest.
 pub(super) trait Store: Artifacts + Send + Sync {
@@ -156,11 +161,12 @@ impl Fence {
 /// The store took the lock back before anything was written, so the work may be done again.
 fn lock_lost() -> Error {
     Error::new(Code::Busy, "the ledger's lock was lost to a stall or a broken connection")
-        .with(LOCK_LOST, true)
+        .with("lock_lost", true)
+        .caused_by(LockLost)
 }
 
 pub(super) fn is_lock_lost(error: &Error) -> bool {
-    error.field(LOCK_LOST).is_some()
+    error.cause::<LockLost>().is_some()
 }
 
 /// Fails if an erasure has touched the log since `generation`, so that what was read must be read again.
@@ -168,11 +174,13 @@ pub(super) fn require_generation(store: &dyn Store, generation: u64) -> Result<(
     if store.generation()? == generation {
         return Ok(());
     }
-    Err(Error::new(Code::Busy, "an erasure changed the log while it was being read").with(OVERTAKEN, true))
+    Err(Error::new(Code::Busy, "an erasure changed the log while it was being read")
+        .with("overtaken", true)
+        .caused_by(Overtaken))
 }
 
 pub(super) fn is_overtaken(error: &Error) -> bool {
-    error.field(OVERTAKEN).is_some()
+    error.cause::<Overtaken>().is_some()
 }
 
 /// Repeats `attempt` for as long as erasures overtake it.

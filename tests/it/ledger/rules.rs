@@ -200,9 +200,12 @@ async fn rule_12_a_commit_applies_whole_and_its_refusal_fails_no_other() {
         desk.ledger.submit(commit)
     };
     for (n, reply) in (0..40).map(submit).collect::<Vec<_>>().into_iter().enumerate() {
-        let refused_write = reply.await.err().map(|error| error.field("index").cloned());
-        assert_eq!(refused_write, (n % 2 == 1).then_some(Some(json!(1))));
+        let refused_write =
+            reply.await.err().map(|error| (error.write_index(), error.field("index").cloned()));
+        assert_eq!(refused_write, (n % 2 == 1).then_some((Some(1), Some(json!(1)))));
     }
+    let alone = refused(desk.act("j0", approve(9)), Code::UnknownRevision);
+    assert_eq!((alone.write_index(), alone.field("index")), (Some(0), None));
     let jobs = desk.ledger.jobs(&Default::default(), |_, _| true).unwrap().into_iter().map(|job| job.job_id);
     assert_eq!(jobs.collect::<Vec<_>>(), (0..20).map(|n| id(&format!("j{}", 2 * n))).collect::<Vec<_>>());
 }
