@@ -191,6 +191,24 @@ impl Ledger {
         query(&Self { may_wait: false, ..self.clone() }).ok()
     }
 
+    /// Answers `query` on this thread if memory can, and on a blocking thread otherwise.
+    async fn read_async<A, T>(&self, argument: &A, query: fn(&Self, &A) -> Result<T>) -> Result<T>
+    where
+        A: ToOwned<Owned: Send> + ?Sized + 'static,
+        T: Send + 'static,
+    {
+        // A caller who polls in a loop must not keep other tasks from running.
+        tokio::task::coop::consume_budget().await;
+        if let Some(answer) = self.at_once(|ledger| query(ledger, argument)) {
+            return Ok(answer);
+        }
+        let ledger = self.clone();
+        let argument = argument.to_owned();
+        let answer =
+            tokio::task::spawn_blocking(move || query(&ledger, std::borrow::Borrow::borrow(&argument)));
+        answer.await.map_err(|cause| Error::io("read the ledger", cause))?
+    }
+
     fn read<T>(&self, query: impl FnOnce(&mut projection::Projection) -> Result<T>) -> Result<T> {
         if self.may_wait { self.shared.read(query) } else { self.shared.read_if_free(query) }
     }

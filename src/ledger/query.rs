@@ -196,6 +196,34 @@ impl Ledger {
     }
 }
 
+/// The same queries for a Tokio task. They never block its thread, and take no other if memory can answer.
+#[allow(dead_code)]
+impl Ledger {
+    pub(crate) async fn position_async(&self) -> Result<u64> {
+        self.read_async(&(), |ledger, ()| ledger.position()).await
+    }
+
+    pub(crate) async fn job_async(&self, job_id: &Id) -> Result<Job> {
+        self.read_async(job_id, Self::job).await
+    }
+
+    pub(crate) async fn run_async(&self, run_id: &Id) -> Result<Option<RunSummary>> {
+        self.read_async(run_id, Self::run).await
+    }
+
+    pub(crate) async fn capability_async(&self, name_or_pin: &str) -> Result<Arc<Capability>> {
+        self.read_async(name_or_pin, Self::capability).await
+    }
+
+    pub(crate) async fn check_token_async(&self, actor: &Actor) -> Result<()> {
+        self.read_async(actor, Self::check_token).await
+    }
+
+    pub(crate) async fn authenticate_async(&self, secret: &str) -> Result<Actor> {
+        self.read_async(secret, Self::authenticate).await
+    }
+}
+
 /// The inputs that a job's creation filled in, with the capability that they came from.
 fn defaults_taken(content: Content, policy: &Policy) -> HashMap<String, Pin> {
     let Content::Contract { contract, defaulted, .. } = content else { return HashMap::new() };
