@@ -69,12 +69,8 @@ impl Ledger {
         despite_erasures(|| self.log_until(filter, |_| Ok(true), |_| false))
     }
 
-    /// The same, but the page ends early with the event that takes its values past `bytes_max`.
-    pub(crate) fn log_within(&self, filter: &Filter, bytes_max: usize) -> Result<Page> {
-        self.log_kept(filter, bytes_max, |_| Ok(true))
-    }
-
-    /// The same, with only the events that `keep` accepts. The others take no room on the page.
+    /// The events that match `filter` and that `keep` accepts. The page ends early with the event that takes
+    /// its values past `bytes_max`.
     pub(crate) fn log_kept(
         &self,
         filter: &Filter,

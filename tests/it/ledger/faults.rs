@@ -3,7 +3,8 @@
 use std::sync::Barrier;
 use std::thread;
 
-use jobledger::contract::Phase;
+use futures_util::FutureExt;
+use jobledger::contract::{Event, EventType, Phase};
 use jobledger::ledger::{At, Filter, Follower};
 use jobledger::value::{Digest, parse_json};
 
@@ -246,11 +247,29 @@ async fn a_follower_of_one_job_sleeps_through_other_jobs_and_misses_none_of_its_
         let (heard, position) = tokio::join!(biased; follower.next(), meanwhile);
         assert_eq!(Vec::from_iter(heard.unwrap().iter().map(|event| event.position)), [position]);
     }
-    let (reached, pause) = (follower.position(), std::time::Duration::from_millis(50));
-    let (heard, ()) =
-        tokio::join!(biased; tokio::time::timeout(pause, follower.next()), async { desk.lengthen("j", 1) });
-    assert!(heard.is_err());
-    assert_eq!(follower.position(), reached);
+    assert!(follower.next().now_or_never().is_none());
+    desk.lengthen("j", 1);
+    // Had it been woken, it would have stopped before that event.
+    assert_eq!(follower.position(), desk.ledger.position().unwrap());
+}
+
+#[tokio::test]
+async fn a_follower_is_woken_only_by_the_events_that_it_wants() {
+    let desk = Desk::with_job();
+    let is_creation = |event: &Event| event.kind == EventType::Created;
+    let mut follower = desk.ledger.follow_where(0, is_creation);
+    assert_eq!(follow_to(&mut follower, 2).await, [2]);
+    assert!(follower.next().now_or_never().is_none());
+    desk.lengthen("j", 1200);
+    assert_eq!(follower.position(), 1202);
+
+    desk.create("k", json!({"capability": "label"})).unwrap();
+    desk.lengthen("j", 1);
+    assert_eq!(follower.position(), 1202);
+    // It is answered from memory, which no longer holds the events that it slept through.
+    assert_eq!(follow_to(&mut follower, 1203).now_or_never().unwrap(), [1203]);
+    assert_eq!(follower.position(), 1204);
+    assert_eq!(follow_to(&mut desk.site.handle().follow_where(0, is_creation), 1203).await, [2, 1203]);
 }
 
 #[tokio::test]
