@@ -79,55 +79,64 @@ pub struct PinnedCapability {
 impl Request for GetPolicy {
     type Reply = Arc<Policy>;
 
-    fn answer(self, call: Call) -> Result<Arc<Policy>> {
-        match self.job_id {
+    async fn answer(self, call: Call) -> Result<Arc<Policy>> {
+        call.blocking(move |call| match self.job_id {
             Some(job_id) => call.ledger().policy_of(&call.ledger().job(&job_id)?),
             None => call.ledger().policy(),
-        }
+        })
+        .await
     }
 }
 
 impl Request for SetPolicy {
     type Reply = Recorded;
 
-    fn answer(self, call: Call) -> Result<Recorded> {
-        call.record(Write::Policy { policy: self.policy, reason: self.reason, key: self.key })
+    async fn answer(self, call: Call) -> Result<Recorded> {
+        call.record(Write::Policy { policy: self.policy, reason: self.reason, key: self.key }).await
     }
 }
 
 impl Request for ListCapabilities {
     type Reply = Vec<PinnedCapability>;
 
-    fn answer(self, call: Call) -> Result<Self::Reply> {
-        let ledger = call.ledger();
-        ledger.capabilities()?.iter().map(|pin| ledger.capability(&pin.to_string()).map(Into::into)).collect()
+    async fn answer(self, call: Call) -> Result<Self::Reply> {
+        call.blocking(move |call| {
+            let ledger = call.ledger();
+            ledger
+                .capabilities()?
+                .iter()
+                .map(|pin| ledger.capability(&pin.to_string()).map(Into::into))
+                .collect()
+        })
+        .await
     }
 }
 
 impl Request for GetCapability {
     type Reply = PinnedCapability;
 
-    fn answer(self, call: Call) -> Result<PinnedCapability> {
-        call.ledger().capability(&self.name).map(Into::into)
+    async fn answer(self, call: Call) -> Result<PinnedCapability> {
+        call.blocking(move |call| call.ledger().capability(&self.name).map(Into::into)).await
     }
 }
 
 impl Request for DeclareCapability {
     type Reply = Declared;
 
-    fn answer(self, call: Call) -> Result<Declared> {
+    async fn answer(self, call: Call) -> Result<Declared> {
         let Self { capability, reason, key } = self;
-        let event =
-            call.record(Write::Capability { capability: capability.clone(), listed: true, reason, key })?;
+        let event = call
+            .record(Write::Capability { capability: capability.clone(), listed: true, reason, key })
+            .await?;
         Ok(Declared { name: capability.name.clone(), pin: capability.pin(), event })
     }
 }
 
 impl Call {
     /// Commits one write to the ledger's own stream.
-    pub(super) fn record(mut self, write: Write) -> Result<Recorded> {
+    pub(super) async fn record(mut self, write: Write) -> Result<Recorded> {
         let commit = self.commit_of(vec![write]);
-        let committed = self.ledger().commit(commit)?;
+        let committed = self.commit(commit).await?;
         let position = committed.writes.iter().find_map(|written| Some(written.event.as_ref()?.position));
         Ok(Recorded { recorded: position.is_some(), position: position.unwrap_or(committed.position) })
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Routed, Service, block_on, off_thread};
+use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Routed, Service, off_thread};
 use crate::contract::{Id, Lease, Phase, Span, check_key};
 use crate::engine::{Claim, Wish, Workers};
 use crate::ledger::{Commit, Listing};
@@ -63,11 +63,7 @@ impl Request for ClaimJob {
     /// A claim that ends without one checks the token itself.
     const ENDS_IN_COMMIT: bool = true;
 
-    fn answer(self, call: Call) -> Result<Claimed> {
-        block_on(self.answer_async(call))
-    }
-
-    async fn answer_async(self, mut call: Call) -> Result<Claimed> {
+    async fn answer(self, mut call: Call) -> Result<Claimed> {
         let Self { queue, wait, lease, finish, key } = self;
         call.actor.require_queue(&queue)?;
         let (lease, wait) = (
@@ -96,27 +92,21 @@ impl Request for ClaimJob {
 impl Request for Heartbeat {
     type Reply = Lease;
 
-    fn answer(self, call: Call) -> Result<Lease> {
-        block_on(self.answer_async(call))
-    }
-
-    async fn answer_async(self, call: Call) -> Result<Lease> {
+    async fn answer(self, call: Call) -> Result<Lease> {
         call.workers()?.heartbeat(&call.actor, &self.job_id, self.audit).await
     }
 }
 
 impl Call {
     /// Whether only [`Call::finish_claimed`] can finish the job: a worker has claimed it, or the caller is no layer.
-    pub(super) fn is_claimed(&self, job_id: &Id) -> bool {
-        !self.actor.has_layer() || self.ledger().job(job_id).is_ok_and(|job| Lease::of(&job).is_some())
+    pub(super) async fn is_claimed(&self, job_id: &Id) -> bool {
+        !self.actor.has_layer() || self.job(job_id).await.is_ok_and(|job| Lease::of(&job).is_some())
     }
 
-    pub(super) fn finish_claimed(mut self, finish: FinishJob) -> Result<CommitWritten> {
+    pub(super) async fn finish_claimed(mut self, finish: FinishJob) -> Result<CommitWritten> {
         ClaimJob::ROUTE.access.check(&self.actor)?;
-        block_on(async {
-            let commit = self.finishing(finish).await?;
-            self.workers()?.finish(commit).await.map(CommitWritten::from)
-        })
+        let commit = self.finishing(finish).await?;
+        self.workers()?.finish(commit).await.map(CommitWritten::from)
     }
 
     async fn finishing(&mut self, finish: FinishJob) -> Result<Commit> {

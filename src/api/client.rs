@@ -53,7 +53,7 @@ impl Client {
     /// Sends a request and waits for its reply.
     pub fn send<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer(request),
+            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.wait_for_answer(request),
             Way::Remote(remote) => block_on(remote.send(request)),
         }
     }
@@ -94,7 +94,7 @@ impl Client {
     /// Like [`Client::send`], from a Tokio runtime.
     pub async fn send_async<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer_async(request).await,
+            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer(request).await,
             Way::Remote(remote) => remote.send(request).await,
         }
     }
@@ -113,7 +113,7 @@ impl Client {
     pub fn send_with<R: Request>(&self, request: R, files: Files) -> Result<R::Reply> {
         match &self.0 {
             Way::Local(service, actor) => {
-                service.admit(actor, &R::ROUTE)?.with(files.attachments).answer(request)
+                service.admit(actor, &R::ROUTE)?.with(files.attachments).wait_for_answer(request)
             }
             Way::Remote(_) => {
                 self.store(files, &FileRef::all_in(&value::to_value(&request)))?;

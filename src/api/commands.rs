@@ -37,12 +37,8 @@ macro_rules! commands {
                 type Reply = JobWritten;
                 const ENDS_IN_COMMIT: bool = true;
 
-                fn answer(self, call: Call) -> Result<JobWritten> {
-                    CommitCommands::of(JobCommand::$variant(self)).answer(call).map(CommitWritten::only)
-                }
-
-                async fn answer_async(self, call: Call) -> Result<JobWritten> {
-                    CommitCommands::of(JobCommand::$variant(self)).answer_async(call).await.map(CommitWritten::only)
+                async fn answer(self, call: Call) -> Result<JobWritten> {
+                    CommitCommands::of(JobCommand::$variant(self)).answer(call).await.map(CommitWritten::only)
                 }
             }
         )*
@@ -185,24 +181,21 @@ impl Request for CommitCommands {
     type Reply = CommitWritten;
     const ENDS_IN_COMMIT: bool = true;
 
-    fn answer(self, mut call: Call) -> Result<CommitWritten> {
+    async fn answer(self, mut call: Call) -> Result<CommitWritten> {
         if let [JobCommand::Finish(finish)] = self.commands.as_slice()
-            && call.is_claimed(&finish.job_id)
+            && call.is_claimed(&finish.job_id).await
         {
-            return call.finish_claimed(FinishJob { key: finish.key.clone().or(self.key), ..finish.clone() });
+            let key = finish.key.clone().or(self.key);
+            return call.finish_claimed(FinishJob { key, ..finish.clone() }).await;
         }
-        let commit = self.into_commit(&mut call)?;
-        call.ledger().commit(commit).map(CommitWritten::from)
-    }
-
-    async fn answer_async(self, mut call: Call) -> Result<CommitWritten> {
         let reads_policy =
             |command: &JobCommand| matches!(command, JobCommand::Create(CreateJob { contract: None, .. }));
-        if self.commands.iter().any(reads_policy) || matches!(self.commands[..], [JobCommand::Finish(_)]) {
-            return call.on_thread(|call| self.answer(call)).await;
-        }
-        let commit = self.into_commit(&mut call)?;
-        call.ledger().commit_async(commit).await.map(CommitWritten::from)
+        let commit = if self.commands.iter().any(reads_policy) {
+            call.clone().blocking(|mut call| self.into_commit(&mut call)).await?
+        } else {
+            self.into_commit(&mut call)?
+        };
+        call.commit(commit).await.map(CommitWritten::from)
     }
 }
 

@@ -101,15 +101,18 @@ impl Course {
 impl Request for StartRun {
     type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        let (engine, workflow) = (call.engine()?, Arc::new(self.receive(&call)?));
-        unless_overtaken(self.key.is_some(), || {
-            let course = self.course(&engine, workflow.clone(), call.attachments.clone(), None)?;
-            if let Course::Resume { run_id, .. } = &course {
-                call.require_allowed(run_id, true)?;
-            }
-            call.pursue(&engine, course)
+    async fn answer(self, call: Call) -> Result<RunStatus> {
+        call.blocking(move |call| {
+            let (engine, workflow) = (call.engine()?, Arc::new(self.receive(&call)?));
+            unless_overtaken(self.key.is_some(), || {
+                let course = self.course(&engine, workflow.clone(), call.attachments.clone(), None)?;
+                if let Course::Resume { run_id, .. } = &course {
+                    call.require_allowed(run_id, true)?;
+                }
+                call.pursue(&engine, course)
+            })
         })
+        .await
     }
 }
 
@@ -182,13 +185,16 @@ impl StartRun {
 impl Request for ResumeRun {
     type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        if self.budget.is_some() {
-            call.require_admin("change a run's budget")?;
-        }
-        call.require_allowed(&self.run_id, true)?;
-        let engine = call.engine()?;
-        unless_overtaken(self.key.is_some(), || call.pursue(&engine, self.clone().course()))
+    async fn answer(self, call: Call) -> Result<RunStatus> {
+        call.blocking(move |call| {
+            if self.budget.is_some() {
+                call.require_admin("change a run's budget")?;
+            }
+            call.require_allowed(&self.run_id, true)?;
+            let engine = call.engine()?;
+            unless_overtaken(self.key.is_some(), || call.pursue(&engine, self.clone().course()))
+        })
+        .await
     }
 }
 
@@ -202,13 +208,16 @@ impl ResumeRun {
 impl Request for ForkRun {
     type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        call.require_allowed(&self.run_id, false)?;
-        let engine = call.engine()?;
-        let as_declared = !call.actor.has(ADMIN);
-        unless_overtaken(self.key.is_some(), || {
-            call.pursue(&engine, self.clone().course_with(&engine, as_declared)?)
+    async fn answer(self, call: Call) -> Result<RunStatus> {
+        call.blocking(move |call| {
+            call.require_allowed(&self.run_id, false)?;
+            let engine = call.engine()?;
+            let as_declared = !call.actor.has(ADMIN);
+            unless_overtaken(self.key.is_some(), || {
+                call.pursue(&engine, self.clone().course_with(&engine, as_declared)?)
+            })
         })
+        .await
     }
 }
 

@@ -35,16 +35,20 @@ pub struct ExperimentPage {
 impl Request for ListExperiments {
     type Reply = ExperimentPage;
 
-    fn answer(self, call: Call) -> Result<ExperimentPage> {
-        let (experiments, next) = experiment::latest(call.ledger(), self.before, call.page_size(self.limit))?;
-        Ok(ExperimentPage { experiments, next })
+    async fn answer(self, call: Call) -> Result<ExperimentPage> {
+        call.blocking(move |call| {
+            let (experiments, next) =
+                experiment::latest(call.ledger(), self.before, call.page_size(self.limit))?;
+            Ok(ExperimentPage { experiments, next })
+        })
+        .await
     }
 }
 
 impl Request for GetExperiment {
     type Reply = Report;
 
-    fn answer(self, call: Call) -> Result<Report> {
-        Report::read(call.ledger(), &self.experiment_id)
+    async fn answer(self, call: Call) -> Result<Report> {
+        call.blocking(move |call| Report::read(call.ledger(), &self.experiment_id)).await
     }
 }

@@ -16,6 +16,7 @@ mod remote;
 mod review;
 mod routes;
 mod runs;
+mod runtime;
 mod service;
 mod tokens;
 mod trust;
@@ -50,8 +51,9 @@ pub use trust::*;
 pub use watch::*;
 pub use workflows::*;
 
+use crate::Result;
 pub(crate) use crate::engine::off_thread;
-use crate::{Error, Result};
+use runtime::block_on;
 
 /// Something that can be asked, with [`Client::send`]. Its JSON form and its reply's are the same on every interface.
 pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + 'static {
@@ -62,24 +64,8 @@ pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + '
     #[doc(hidden)]
     const ENDS_IN_COMMIT: bool = false;
 
-    /// Answers a caller whose roles and subjects have been checked. It may block.
+    /// Answers a caller whose roles and subjects have been checked. Whatever may block goes through
+    /// `Call::blocking`.
     #[doc(hidden)]
-    fn answer(self, call: Call) -> Result<Self::Reply>;
-
-    /// The same, from a Tokio runtime. A request overrides this if it can wait without a thread.
-    #[doc(hidden)]
-    fn answer_async(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send {
-        call.on_thread(|call| self.answer(call))
-    }
-}
-
-/// Waits for asynchronous work, on the caller's runtime if it has one. Otherwise the first call starts one.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    use tokio::runtime::{Builder, Runtime};
-    static RUNTIME: std::sync::LazyLock<std::io::Result<Runtime>> =
-        std::sync::LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
-    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        return tokio::task::block_in_place(|| runtime.block_on(work));
-    }
-    RUNTIME.as_ref().map_err(|cause| Error::io("start threads", cause))?.block_on(work)
+    fn answer(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send;
 }

@@ -137,11 +137,7 @@ pub struct JobPage {
 impl Request for GetContract {
     type Reply = Arc<Value>;
 
-    fn answer(self, call: Call) -> Result<Arc<Value>> {
-        self.read(call.ledger())
-    }
-
-    async fn answer_async(self, call: Call) -> Result<Arc<Value>> {
+    async fn answer(self, call: Call) -> Result<Arc<Value>> {
         call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
     }
 }
@@ -155,11 +151,7 @@ impl GetContract {
 impl Request for GetStatus {
     type Reply = JobStatus;
 
-    fn answer(self, call: Call) -> Result<JobStatus> {
-        self.read(call.ledger())
-    }
-
-    async fn answer_async(self, call: Call) -> Result<JobStatus> {
+    async fn answer(self, call: Call) -> Result<JobStatus> {
         call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
     }
 }
@@ -178,62 +170,72 @@ impl GetStatus {
 impl Request for GetBlame {
     type Reply = Vec<Blame>;
 
-    fn answer(self, call: Call) -> Result<Vec<Blame>> {
-        call.ledger().blame(&self.job_id, self.at()?)
+    async fn answer(self, call: Call) -> Result<Vec<Blame>> {
+        call.blocking(move |call| call.ledger().blame(&self.job_id, self.at()?)).await
     }
 }
 
 impl Request for GetDiff {
     type Reply = JobDiff;
 
-    fn answer(self, call: Call) -> Result<JobDiff> {
-        let Self { job_id, from, to, against } = self;
-        let after = call.ledger().job_at(&job_id, to.as_deref().map_or(Ok(At::Latest), str::parse)?)?;
-        let from = match (from, &against) {
-            (Some(from), _) => from.parse()?,
-            (None, Some(_)) => At::Latest,
-            (None, None) => At::Revision(after.revision().saturating_sub(1).max(1)),
-        };
-        let before = call.ledger().job_at(against.as_ref().unwrap_or(&job_id), from)?;
-        let changes = FieldChange::between_jobs(&before, &after)?;
-        Ok(JobDiff {
-            job_id,
-            against,
-            from_revision: before.revision(),
-            to_revision: after.revision(),
-            changes,
+    async fn answer(self, call: Call) -> Result<JobDiff> {
+        call.blocking(move |call| {
+            let Self { job_id, from, to, against } = self;
+            let after = call.ledger().job_at(&job_id, to.as_deref().map_or(Ok(At::Latest), str::parse)?)?;
+            let from = match (from, &against) {
+                (Some(from), _) => from.parse()?,
+                (None, Some(_)) => At::Latest,
+                (None, None) => At::Revision(after.revision().saturating_sub(1).max(1)),
+            };
+            let before = call.ledger().job_at(against.as_ref().unwrap_or(&job_id), from)?;
+            let changes = FieldChange::between_jobs(&before, &after)?;
+            Ok(JobDiff {
+                job_id,
+                against,
+                from_revision: before.revision(),
+                to_revision: after.revision(),
+                changes,
+            })
         })
+        .await
     }
 }
 
 impl Request for ListJobs {
     type Reply = JobPage;
 
-    fn answer(self, call: Call) -> Result<JobPage> {
-        let Self { phase, approval, after, before, limit, newest_first } = self;
-        let size = call.page_size(limit);
-        let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
-        let is_wanted = |its_phase, its_approval| {
-            phase.is_none_or(|phase| phase == its_phase) && approval.is_none_or(|state| state == its_approval)
-        };
-        let is_seen = |job: &JobSummary| match &job.run_id {
-            Some(run_id) => sees_run(call.ledger(), &call.actor, run_id),
-            None => Ok(call.actor.reads_all()),
-        };
-        let read = |part: &Listing| call.ledger().jobs(part, is_wanted);
-        let mut jobs = list_kept(listing, read, |job| job.created_position, is_seen)?;
-        let next = cut(&mut jobs, size).map(|last| last.created_position);
-        Ok(JobPage { jobs, next })
+    async fn answer(self, call: Call) -> Result<JobPage> {
+        call.blocking(move |call| {
+            let Self { phase, approval, after, before, limit, newest_first } = self;
+            let size = call.page_size(limit);
+            let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
+            let is_wanted = |its_phase, its_approval| {
+                phase.is_none_or(|phase| phase == its_phase)
+                    && approval.is_none_or(|state| state == its_approval)
+            };
+            let is_seen = |job: &JobSummary| match &job.run_id {
+                Some(run_id) => sees_run(call.ledger(), &call.actor, run_id),
+                None => Ok(call.actor.reads_all()),
+            };
+            let read = |part: &Listing| call.ledger().jobs(part, is_wanted);
+            let mut jobs = list_kept(listing, read, |job| job.created_position, is_seen)?;
+            let next = cut(&mut jobs, size).map(|last| last.created_position);
+            Ok(JobPage { jobs, next })
+        })
+        .await
     }
 }
 
 impl Request for ListEvents {
     type Reply = Page;
 
-    fn answer(self, call: Call) -> Result<Page> {
-        let limit = Some(call.page_size(self.0.limit));
-        let is_seen = |event: &Event| sees_event(call.ledger(), &call.actor, event);
-        call.ledger().log_kept(&Filter { limit, ..self.0 }, PAGE_BYTES_MAX, is_seen)
+    async fn answer(self, call: Call) -> Result<Page> {
+        call.blocking(move |call| {
+            let limit = Some(call.page_size(self.0.limit));
+            let is_seen = |event: &Event| sees_event(call.ledger(), &call.actor, event);
+            call.ledger().log_kept(&Filter { limit, ..self.0 }, PAGE_BYTES_MAX, is_seen)
+        })
+        .await
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::access::{list_kept, owns};
-use super::{Call, Definition, Request, block_on, off_thread, queries::cut};
+use super::{Call, Definition, Request, off_thread, queries::cut};
 use crate::contract::{Event, Id, RunState};
 use crate::ledger::{Filter, Listing, RunSummary};
 use crate::workflow::run::{Replay, RunStatus};
@@ -79,23 +79,19 @@ pub struct RunPage {
 impl Request for CancelRun {
     type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        // The run is the caller's to steer, and its jobs are cancelled as the dispatcher on their behalf.
-        engine::cancel_run(call.ledger(), &call.actor.vouched_for(), &self.run_id, &self.reason)
+    async fn answer(self, call: Call) -> Result<RunStatus> {
+        call.blocking(move |call| {
+            // The run is the caller's to steer, and its jobs are cancelled as the dispatcher on their behalf.
+            engine::cancel_run(call.ledger(), &call.actor.vouched_for(), &self.run_id, &self.reason)
+        })
+        .await
     }
 }
 
 impl Request for GetRun {
     type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        match self.wait {
-            Some(_) => block_on(self.answer_async(call)),
-            None => engine::run_status(call.ledger(), &self.run_id),
-        }
-    }
-
-    async fn answer_async(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: Call) -> Result<RunStatus> {
         if let Some(seconds) = self.wait {
             call.wait_for(seconds, call.service.until_at_rest(&self.run_id)).await?;
         }
@@ -106,11 +102,7 @@ impl Request for GetRun {
 impl Request for AwaitRun {
     type Reply = RunStatus;
 
-    fn answer(self, call: Call) -> Result<RunStatus> {
-        block_on(self.answer_async(call))
-    }
-
-    async fn answer_async(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: Call) -> Result<RunStatus> {
         let settled = async {
             if let Some(status) = call.service.until_over(&self.run_id).await {
                 return Ok(status);
@@ -145,28 +137,34 @@ fn is_stopped(state: RunState) -> bool {
 impl Request for ListRuns {
     type Reply = RunPage;
 
-    fn answer(self, call: Call) -> Result<RunPage> {
-        let Self { state, after, before, limit, newest_first } = self;
-        let size = call.page_size(limit);
-        let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
-        let read = |part: &Listing| {
-            call.ledger().runs(part, |its_state| state.is_none_or(|state| state == its_state))
-        };
-        let is_seen = |run: &RunSummary| Ok(call.actor.reads_all() || owns(&call.actor, run));
-        let mut runs = list_kept(listing, read, |run| run.created_position, is_seen)?;
-        let next = cut(&mut runs, size).map(|last| last.created_position);
-        Ok(RunPage { runs, next })
+    async fn answer(self, call: Call) -> Result<RunPage> {
+        call.blocking(move |call| {
+            let Self { state, after, before, limit, newest_first } = self;
+            let size = call.page_size(limit);
+            let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
+            let read = |part: &Listing| {
+                call.ledger().runs(part, |its_state| state.is_none_or(|state| state == its_state))
+            };
+            let is_seen = |run: &RunSummary| Ok(call.actor.reads_all() || owns(&call.actor, run));
+            let mut runs = list_kept(listing, read, |run| run.created_position, is_seen)?;
+            let next = cut(&mut runs, size).map(|last| last.created_position);
+            Ok(RunPage { runs, next })
+        })
+        .await
     }
 }
 
 impl Request for ReplayRun {
     type Reply = Replay;
 
-    fn answer(self, call: Call) -> Result<Replay> {
-        // An edited workflow could name any declared capability, and the differences would show it.
-        let catalog = call.actor.reads_all().then_some(call.ledger());
-        let edited = self.definition.map(|definition| definition.check(catalog)).transpose()?;
-        engine::replay(call.ledger(), &self.run_id, edited.map(Arc::new))
+    async fn answer(self, call: Call) -> Result<Replay> {
+        call.blocking(move |call| {
+            // An edited workflow could name any declared capability, and the differences would show it.
+            let catalog = call.actor.reads_all().then_some(call.ledger());
+            let edited = self.definition.map(|definition| definition.check(catalog)).transpose()?;
+            engine::replay(call.ledger(), &self.run_id, edited.map(Arc::new))
+        })
+        .await
     }
 }
 
@@ -180,9 +178,9 @@ impl Call {
 
     /// A run's status after a wait, during which the token may have been revoked.
     async fn run_status(self, run_id: Id, known: Option<RunStatus>) -> Result<RunStatus> {
-        off_thread(move || {
-            self.ledger().check_token(&self.actor)?;
-            known.map_or_else(|| engine::run_status(self.ledger(), &run_id), Ok)
+        self.blocking(move |call| {
+            call.ledger().check_token(&call.actor)?;
+            known.map_or_else(|| engine::run_status(call.ledger(), &run_id), Ok)
         })
         .await
     }

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::watch::Chronicles;
 use super::{access::FileSets, drivers::Drivers, off_thread};
-use crate::contract::{ADMIN, Actor};
+use crate::contract::{ADMIN, Actor, Id, Job};
 use crate::engine::{Runner, Workers};
-use crate::ledger::{Attachments, Commit, Ledger, Write};
+use crate::ledger::{Attachments, Commit, Committed, Ledger, Write};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};
 
@@ -21,7 +21,7 @@ const PAGE_ITEMS_MAX: usize = 10_000;
 /// Half of Tokio's threads for blocking work. A request may wait for another of them, so if requests
 /// had them all, none would ever end.
 const THREADS_MAX: usize = 256;
-const THREAD_PATIENCE: Duration = Duration::from_secs(10);
+const THREAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A ledger as its callers see it. Clones share everything.
 #[derive(Clone)]
@@ -50,6 +50,8 @@ pub struct Call {
     pub(super) attachments: Attachments,
     /// The request holds memory that others may be waiting for, so it should not linger.
     pub(super) is_large: bool,
+    /// The request has its thread to itself, so blocking work needs no other.
+    pub(super) may_block: bool,
 }
 
 impl Service {
@@ -139,21 +141,35 @@ impl Service {
 }
 
 impl Call {
-    /// Answers on a thread that may block, once it is this request's turn for one.
-    pub(crate) async fn on_thread<T: Send + 'static>(
+    /// Does work that may block: in place if this thread may, and otherwise on one of the threads for requests.
+    pub(super) async fn blocking<T: Send + 'static>(
         self,
-        answer: impl FnOnce(Self) -> Result<T> + Send + 'static,
+        work: impl FnOnce(Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn =
-            tokio::time::timeout(THREAD_PATIENCE, self.service.0.threads.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| {
-            Error::new(Code::Busy, "too many requests are in progress").with_hint("try again in a moment")
-        })?;
+        if self.may_block {
+            return work(self);
+        }
+        let threads = self.service.0.threads.clone();
+        let Ok(permit) = tokio::time::timeout(THREAD_TIMEOUT, threads.acquire_owned()).await else {
+            let busy = Error::new(Code::Busy, "too many requests are in progress");
+            return Err(busy.with_hint("try again in a moment"));
+        };
         off_thread(move || {
-            let _turn = turn;
-            answer(self)
+            let _permit = permit;
+            work(Self { may_block: true, ..self })
         })
         .await
+    }
+
+    /// Returns once the commit is durable.
+    pub(super) async fn commit(&self, commit: Commit) -> Result<Committed> {
+        if self.may_block { self.ledger().commit(commit) } else { self.ledger().commit_async(commit).await }
+    }
+
+    /// A job as it stands.
+    pub(super) async fn job(&self, job_id: &Id) -> Result<Job> {
+        let job_id = job_id.clone();
+        self.clone().read(true, move |ledger| ledger.job(&job_id)).await
     }
 
     /// Answers a query on a thread too, unless it `is_brief` and can be answered at once.
@@ -162,12 +178,15 @@ impl Call {
         is_brief: bool,
         query: impl Fn(&Ledger) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if is_brief && let Some(answer) = self.ledger().at_once(&query) {
+        if is_brief
+            && !self.may_block
+            && let Some(answer) = self.ledger().at_once(&query)
+        {
             // A caller who polls in a loop must not keep other tasks from running.
             tokio::task::coop::consume_budget().await;
             return Ok(answer);
         }
-        self.on_thread(move |call| query(call.ledger())).await
+        self.blocking(move |call| query(call.ledger())).await
     }
 
     pub(super) fn ledger(&self) -> &Ledger {

@@ -67,11 +67,11 @@ pub struct Caller {
 impl Request for CreateToken {
     type Reply = NewToken;
 
-    fn answer(self, call: Call) -> Result<NewToken> {
+    async fn answer(self, call: Call) -> Result<NewToken> {
         let secret = new_secret();
         let token = Token::new(&secret, self.actor, self.roles, self.expires_at);
         let reason = self.reason.unwrap_or_else(|| format!("a token for {}", token.actor));
-        match call.record(Write::Token { token: token.clone(), reason, key: self.key }) {
+        match call.record(Write::Token { token: token.clone(), reason, key: self.key }).await {
             Err(error) if error.code() == Code::KeyReused => Err(error
                 .with_hint("a secret is told only once; if it was lost, revoke that token and make another")),
             recorded => recorded.map(|_| NewToken { token: secret, grant: token }),
@@ -82,26 +82,29 @@ impl Request for CreateToken {
 impl Request for ListTokens {
     type Reply = Vec<Token>;
 
-    fn answer(self, call: Call) -> Result<Vec<Token>> {
-        let mut tokens = call.ledger().tokens()?;
-        tokens.sort_by(|a, b| a.actor.cmp(&b.actor));
-        Ok(tokens)
+    async fn answer(self, call: Call) -> Result<Vec<Token>> {
+        call.blocking(move |call| {
+            let mut tokens = call.ledger().tokens()?;
+            tokens.sort_by(|a, b| a.actor.cmp(&b.actor));
+            Ok(tokens)
+        })
+        .await
     }
 }
 
 impl Request for RevokeToken {
     type Reply = Recorded;
 
-    fn answer(self, call: Call) -> Result<Recorded> {
+    async fn answer(self, call: Call) -> Result<Recorded> {
         let reason = self.reason.unwrap_or_else(|| "the token is revoked".into());
-        call.record(Write::Revocation { token_id: self.token_id, reason, key: self.key })
+        call.record(Write::Revocation { token_id: self.token_id, reason, key: self.key }).await
     }
 }
 
 impl Request for GetCaller {
     type Reply = Caller;
 
-    fn answer(self, call: Call) -> Result<Caller> {
+    async fn answer(self, call: Call) -> Result<Caller> {
         Ok(Caller { actor: call.actor.name().to_owned(), roles: call.actor.roles().cloned() })
     }
 }

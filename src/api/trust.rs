@@ -54,43 +54,52 @@ pub struct EraseValues {
 impl Request for VerifyLedger {
     type Reply = Verified;
 
-    fn answer(self, call: Call) -> Result<Verified> {
-        let _turn = VERIFYING.lock();
-        call.ledger().verify()
+    async fn answer(self, call: Call) -> Result<Verified> {
+        call.blocking(move |call| {
+            let _turn = VERIFYING.lock();
+            call.ledger().verify()
+        })
+        .await
     }
 }
 
 impl Request for VerifyCheckpoint {
     type Reply = Verified;
 
-    fn answer(self, call: Call) -> Result<Verified> {
-        let Self { ledger_id, size, root } = self;
-        let _turn = VERIFYING.lock();
-        call.ledger().verify_against(&Checkpoint { ledger_id, size, root })
+    async fn answer(self, call: Call) -> Result<Verified> {
+        call.blocking(move |call| {
+            let Self { ledger_id, size, root } = self;
+            let _turn = VERIFYING.lock();
+            call.ledger().verify_against(&Checkpoint { ledger_id, size, root })
+        })
+        .await
     }
 }
 
 impl Request for GetCheckpoint {
     type Reply = Checkpoint;
 
-    fn answer(self, call: Call) -> Result<Checkpoint> {
-        call.ledger().checkpoint()
+    async fn answer(self, call: Call) -> Result<Checkpoint> {
+        call.blocking(move |call| call.ledger().checkpoint()).await
     }
 }
 
 impl Request for GetReceipt {
     type Reply = UnsignedReceipt;
 
-    fn answer(self, call: Call) -> Result<UnsignedReceipt> {
-        call.ledger().receipt(&self.job_id)
+    async fn answer(self, call: Call) -> Result<UnsignedReceipt> {
+        call.blocking(move |call| call.ledger().receipt(&self.job_id)).await
     }
 }
 
 impl Request for EraseValues {
     type Reply = Erasure;
 
-    fn answer(self, call: Call) -> Result<Erasure> {
-        let strays = if self.strays { Strays::Remove } else { Strays::Keep };
-        call.ledger().erase(&call.actor, &self.id, &self.reason, strays)
+    async fn answer(self, call: Call) -> Result<Erasure> {
+        call.blocking(move |call| {
+            let strays = if self.strays { Strays::Remove } else { Strays::Keep };
+            call.ledger().erase(&call.actor, &self.id, &self.reason, strays)
+        })
+        .await
     }
 }

@@ -81,7 +81,13 @@ struct Folds {
 impl Request for GetRunView {
     type Reply = RunView;
 
-    fn answer(self, call: Call) -> Result<RunView> {
+    async fn answer(self, call: Call) -> Result<RunView> {
+        call.blocking(|call| self.read(call)).await
+    }
+}
+
+impl GetRunView {
+    fn read(self, call: Call) -> Result<RunView> {
         let (ledger, chronicles) = (call.ledger(), call.service.chronicles());
         let (moment_count, position) = chronicles.read(ledger, &self.run_id, None, |present| {
             let moment = self.moment.map(|number| present.moments.get(number.wrapping_sub(1)));
@@ -98,9 +104,7 @@ impl Request for GetRunView {
             None => Ok(RunView { status: engine::note_driver(ledger, view.status)?, ..view }),
         }
     }
-}
 
-impl GetRunView {
     /// The first page of a run as it is now.
     pub fn new(run_id: Id) -> Self {
         Self { run_id, moment: None, step: None, skip_steps: None, skip_jobs: None, limit: None }

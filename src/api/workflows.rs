@@ -73,11 +73,11 @@ pub struct WorkflowSummary {
 impl Request for DeclareWorkflow {
     type Reply = DeclaredWorkflow;
 
-    fn answer(self, call: Call) -> Result<DeclaredWorkflow> {
+    async fn answer(self, call: Call) -> Result<DeclaredWorkflow> {
         let Self { definition, reason, key } = self;
-        let checked = call.receive(&definition)?;
+        let checked = call.clone().blocking(move |call| call.receive(&definition)).await?;
         let (name, workflow) = (checked.name.clone(), Arc::new(value::to_value(&checked)));
-        let event = call.record(Write::Workflow { name: name.clone(), workflow, reason, key })?;
+        let event = call.record(Write::Workflow { name: name.clone(), workflow, reason, key }).await?;
         Ok(DeclaredWorkflow { name, event })
     }
 }
@@ -85,22 +85,26 @@ impl Request for DeclareWorkflow {
 impl Request for ListWorkflows {
     type Reply = Vec<WorkflowSummary>;
 
-    fn answer(self, call: Call) -> Result<Self::Reply> {
-        let summarise = |name: &String| {
-            let Workflow { name, description, inputs, .. } =
-                value::from_value(&*call.ledger().workflow(name)?)?;
-            Ok(WorkflowSummary { name, description, inputs })
-        };
-        let is_seen = |name: &&String| call.actor.reads_all() || call.actor.require_workflow(name).is_ok();
-        call.ledger().workflows()?.iter().filter(is_seen).map(summarise).collect()
+    async fn answer(self, call: Call) -> Result<Self::Reply> {
+        call.blocking(move |call| {
+            let summarise = |name: &String| {
+                let Workflow { name, description, inputs, .. } =
+                    value::from_value(&*call.ledger().workflow(name)?)?;
+                Ok(WorkflowSummary { name, description, inputs })
+            };
+            let is_seen =
+                |name: &&String| call.actor.reads_all() || call.actor.require_workflow(name).is_ok();
+            call.ledger().workflows()?.iter().filter(is_seen).map(summarise).collect()
+        })
+        .await
     }
 }
 
 impl Request for GetWorkflow {
     type Reply = Arc<Value>;
 
-    fn answer(self, call: Call) -> Result<Arc<Value>> {
-        call.ledger().workflow(&self.name)
+    async fn answer(self, call: Call) -> Result<Arc<Value>> {
+        call.blocking(move |call| call.ledger().workflow(&self.name)).await
     }
 }
 

@@ -101,16 +101,16 @@ async fn answer<R: Request>(
 ) -> Result<Reply> {
     let succeed = |answer: R::Reply| json_reply(R::ROUTE.status, &answer);
     if !R::ROUTE.has_body() {
-        return admission.answer_async(from_url::<R>(&mut parts).await?).await.map(succeed);
+        return admission.answer(from_url::<R>(&mut parts).await?).await.map(succeed);
     }
     let outside = fields_outside_body(&mut parts).await?;
     match app.read_whole(body).await? {
-        (small, None) => admission.answer_async(from_body::<R>(small, outside)?).await.map(succeed),
+        (small, None) => admission.answer(from_body::<R>(small, outside)?).await.map(succeed),
         // The work goes on if the client leaves, so the shares go with it.
         (large, Some(shares)) => {
             let answer = move |admission: Admission| {
                 let _shares = shares;
-                admission.answer(from_body::<R>(large, outside)?).map(succeed)
+                admission.wait_for_answer(from_body::<R>(large, outside)?).map(succeed)
             };
             admission.large(answer).await
         }

@@ -13,7 +13,7 @@ mod subject;
 
 use std::fmt;
 
-use super::{Call, Request, Route, Service};
+use super::{Call, Request, Route, Service, block_on};
 use crate::contract::{ADMIN, APPROVER, Actor, MATERIALIZER, READER};
 use crate::ledger::Attachments;
 use crate::{Code, Error, Result, error::listed};
@@ -111,6 +111,7 @@ impl Service {
             actor: actor.clone(),
             attachments: Attachments::default(),
             is_large: false,
+            may_block: false,
         }))
     }
 }
@@ -127,19 +128,18 @@ impl Admission {
         Ok(self.0)
     }
 
-    /// Answers the request. It may block.
-    pub fn answer<R: Request>(self, request: R) -> Result<R::Reply> {
-        let call = self.about(&request.subjects())?;
-        request.answer(call)
-    }
-
-    /// The same, from a Tokio runtime.
-    pub async fn answer_async<R: Request>(self, mut request: R) -> Result<R::Reply> {
+    /// Answers the request, if its caller may ask about all that it names.
+    pub async fn answer<R: Request>(self, mut request: R) -> Result<R::Reply> {
         if !self.0.passes_at_once(&request.subjects()) {
             let check = move |call: Call| call.check(&request.subjects()).map(|()| request);
-            request = self.0.clone().on_thread(check).await?;
+            request = self.0.clone().blocking(check).await?;
         }
-        request.answer_async(self.0).await
+        request.answer(self.0).await
+    }
+
+    /// Waits for [`Admission::answer`], and lends it this thread for its blocking work.
+    pub fn wait_for_answer<R: Request>(self, request: R) -> Result<R::Reply> {
+        block_on(Self(Call { may_block: true, ..self.0 }).answer(request))
     }
 
     /// Reads and answers a large request on a thread that may block.
@@ -147,6 +147,6 @@ impl Admission {
         self,
         answer: impl FnOnce(Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        Call { is_large: true, ..self.0 }.on_thread(|call| answer(Self(call))).await
+        Call { is_large: true, ..self.0 }.blocking(|call| answer(Self(call))).await
     }
 }

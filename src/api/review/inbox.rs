@@ -38,20 +38,23 @@ pub struct Unapproved {
 impl Request for ListApprovals {
     type Reply = ApprovalPage;
 
-    fn answer(self, call: Call) -> Result<ApprovalPage> {
-        use ApprovalState::{Pending, Revoked, Stale};
-        let size = call.page_size(self.limit);
-        let listing =
-            Listing { after: None, before: self.before, limit: size.checked_add(1), newest_first: true };
-        // A revocation leaves a queued job in its queue, where it cannot start.
-        let is_waiting = |phase, approval| {
-            matches!(phase, Phase::Draft | Phase::Queued) && matches!(approval, Pending | Stale | Revoked)
-        };
-        let mut jobs = call.ledger().jobs(&listing, is_waiting)?;
-        let next = cut(&mut jobs, size).map(|last| last.created_position);
-        let judged = |job: JobSummary| {
-            Ok(Unapproved { refusal: call.refusal(&call.ledger().job(&job.job_id)?)?, job })
-        };
-        Ok(ApprovalPage { jobs: jobs.into_iter().map(judged).collect::<Result<_>>()?, next })
+    async fn answer(self, call: Call) -> Result<ApprovalPage> {
+        call.blocking(move |call| {
+            use ApprovalState::{Pending, Revoked, Stale};
+            let size = call.page_size(self.limit);
+            let listing =
+                Listing { after: None, before: self.before, limit: size.checked_add(1), newest_first: true };
+            // A revocation leaves a queued job in its queue, where it cannot start.
+            let is_waiting = |phase, approval| {
+                matches!(phase, Phase::Draft | Phase::Queued) && matches!(approval, Pending | Stale | Revoked)
+            };
+            let mut jobs = call.ledger().jobs(&listing, is_waiting)?;
+            let next = cut(&mut jobs, size).map(|last| last.created_position);
+            let judged = |job: JobSummary| {
+                Ok(Unapproved { refusal: call.refusal(&call.ledger().job(&job.job_id)?)?, job })
+            };
+            Ok(ApprovalPage { jobs: jobs.into_iter().map(judged).collect::<Result<_>>()?, next })
+        })
+        .await
     }
 }

@@ -108,7 +108,13 @@ impl GetReview {
 impl Request for GetReview {
     type Reply = Review;
 
-    fn answer(self, call: Call) -> Result<Review> {
+    async fn answer(self, call: Call) -> Result<Review> {
+        call.blocking(|call| self.read(call)).await
+    }
+}
+
+impl GetReview {
+    fn read(self, call: Call) -> Result<Review> {
         let ledger = call.ledger();
         let job = ledger.job(&self.job_id)?;
         let run = call.run_facts(&job)?;
