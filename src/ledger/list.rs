@@ -1,9 +1,9 @@
-//! Lists of jobs and runs, a page at a time.
+//! Lists of jobs and runs, a page at a time, and of those that need a worker or a driver.
 
 use super::index::{Heading, Key, List, Record, Row, Standings};
 use super::{JobSummary, Ledger, RunSummary};
 use crate::Result;
-use crate::contract::{ApprovalState, Phase, RunState};
+use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
 
 /// Which part of a list to return. The bounds are on a summary's `created_position`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -15,7 +15,40 @@ pub struct Listing {
     pub newest_first: bool,
 }
 
+/// Part of one queue of jobs for outside workers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offers {
+    /// Oldest first, each with the position at which it was queued.
+    pub jobs: Vec<(u64, Id)>,
+    /// The position in the log that the answer is as of.
+    pub position: u64,
+}
+
 impl Ledger {
+    /// Up to `limit` of the jobs on offer in `queue` that were queued beyond the position `after`.
+    ///
+    /// A queued job is on offer in the queue at its `/dispatch/queue`. Outside a run, its capability's
+    /// `worker` will do. A job that a change moves to another queue keeps its position.
+    pub fn offers(&self, queue: &str, after: u64, limit: usize) -> Result<Offers> {
+        let queue = Lease::queue_key(queue);
+        self.read(|projection| {
+            let jobs = projection.offers(&queue, after, limit)?;
+            Ok(Offers { jobs, position: projection.head().position })
+        })
+    }
+
+    /// The started jobs that a worker has a [`Lease`] on, in the order of their creation.
+    pub fn leased_jobs(&self) -> Result<Vec<Id>> {
+        let jobs = self.list(List::Jobs, &Listing::default(), Standings::LEASED, Record::job_summary)?;
+        Ok(jobs.into_iter().map(|summary| summary.job_id).collect())
+    }
+
+    /// The runs that are running or interrupted, and those that wait although one of their jobs has an
+    /// event that their driver has not read. They are in the order of their creation.
+    pub fn awake_runs(&self) -> Result<Vec<RunSummary>> {
+        self.list(List::Runs, &Listing::default(), Standings::AWAKE, |record| record.run().cloned())
+    }
+
     /// The jobs whose phase and approval `keep` accepts, in the order of their creation.
     pub fn jobs(
         &self,

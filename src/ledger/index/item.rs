@@ -7,7 +7,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Chunk, Heading, JobSummary, List, Record, Roster, Subject, record::History, unreadable};
+use super::{
+    Block, Chunk, Heading, JobSummary, List, Record, Roster, Subject, record::History, record::RunRecord,
+    unreadable,
+};
+use super::{OfferDirectory, OfferPage};
 use crate::Result;
 use crate::contract::{Id, Job, Pin, Stream, Token};
 use crate::ledger::log::{Mark, Place, large, read_lines};
@@ -15,7 +19,7 @@ use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 6;
+const LAYOUT: u32 = 7;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -24,6 +28,8 @@ pub(in crate::ledger) enum Key {
     Chunk(Stream, u64),
     Block(u64),
     Roster(List, usize),
+    /// The page of offers for the block with this number.
+    Offers(u64),
     Artifact(Digest),
     Capability(Digest),
     /// The digest of a stream and an idempotency key, for the rare keyed writes outside jobs.
@@ -36,6 +42,7 @@ pub(in crate::ledger) enum Item {
     Chunk(Arc<Chunk>),
     Block(Arc<Block>),
     Roster(Arc<Roster>),
+    Offers(Arc<OfferPage>),
     Place(Place),
 }
 
@@ -50,9 +57,12 @@ pub(in crate::ledger) enum Stored {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::ledger) struct Root {
     pub head: Mark,
+    /// The position of the last event that ended a commit. A rebuild may save the index within a commit.
+    pub committed: u64,
     pub catalog: Catalog,
     /// The store's generation when the log was read. Under any other, the projections may hold erased values.
     pub generation: u64,
+    pub offers: Arc<OfferDirectory>,
     headings: [Vec<Heading>; 2],
 }
 
@@ -116,6 +126,7 @@ impl Key {
             Self::Chunk(stream, number) => [format!("h{stream}/").as_bytes(), &number.to_be_bytes()].concat(),
             Self::Block(number) => [&b"b"[..], &number.to_be_bytes()].concat(),
             Self::Roster(list, number) => [&[b'l', *list as u8][..], &number.to_be_bytes()].concat(),
+            Self::Offers(number) => [&b"o"[..], &number.to_be_bytes()].concat(),
             Self::Artifact(sha256) => [&b"a"[..], &sha256.0].concat(),
             Self::Capability(sha256) => [&b"c"[..], &sha256.0].concat(),
             Self::Request(sha256) => [&b"k"[..], &sha256.0].concat(),
@@ -131,6 +142,7 @@ impl Item {
             Self::Chunk(chunk) => chunk.entries.last().map_or(0, |entry| entry.place.position),
             Self::Block(block) => block.start.position,
             Self::Roster(roster) => roster.rows.last().map_or(0, |row| row.created_position),
+            Self::Offers(page) => page.last_position(),
             Self::Place(place) => place.position,
         }
     }
@@ -142,6 +154,7 @@ impl Item {
             Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
             Self::Block(_) => 512,
             Self::Roster(_) => 80 * u64::from(Roster::ROWS_MAX),
+            Self::Offers(page) => 128 + 80 * page.count() as u64,
             Self::Place(_) => 128,
         }
     }
@@ -154,7 +167,7 @@ impl Item {
                     let state = (!record.history.is_short()).then(|| to_text(job, store)).transpose()?;
                     encode(&(summary, &record.history, state))
                 }
-                Subject::Run(run) => encode(&(run, &record.history)),
+                Subject::Run(run) => encode(&(&run.summary, &record.history, run.read_state, run.is_erased)),
             },
             Self::Chunk(chunk) => encode(&(
                 &chunk.entries,
@@ -162,6 +175,7 @@ impl Item {
             )),
             Self::Block(block) => encode(block),
             Self::Roster(roster) => encode(roster),
+            Self::Offers(page) => encode(page),
             Self::Place(place) => encode(place),
         })
     }
@@ -191,7 +205,8 @@ impl Stored {
                 Item::Record(Arc::new(Record { subject: Subject::Job(from_text(job, store)?), history }))
             }
             Key::Run(_) => {
-                let (run, history) = decode(bytes)?;
+                let (summary, history, read_state, is_erased) = decode(bytes)?;
+                let run = RunRecord { summary, read_state, is_erased };
                 Item::Record(Arc::new(Record { subject: Subject::Run(run), history }))
             }
             Key::Chunk(..) => {
@@ -203,6 +218,7 @@ impl Stored {
             }
             Key::Block(_) => Item::Block(decode(bytes)?),
             Key::Roster(..) => Item::Roster(decode(bytes)?),
+            Key::Offers(_) => Item::Offers(decode(bytes)?),
             Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Item::Place(decode(bytes)?),
         }))
     }

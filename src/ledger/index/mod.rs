@@ -7,10 +7,12 @@
 mod block;
 mod front;
 mod item;
+mod offers;
 mod pack;
 mod record;
 mod roster;
 mod tree;
+mod unread;
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -21,11 +23,13 @@ use std::time::{Duration, Instant};
 pub(super) use block::Block;
 use front::Front;
 pub(super) use item::{Catalog, Item, Key, Root, Stored};
+pub(super) use offers::{OfferDirectory, OfferPage};
 use parking_lot::{Mutex, ReentrantMutex};
 pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
 pub use record::{JobSummary, RunSummary};
 pub(super) use roster::{Heading, List, Roster, Row, Standings};
 use tree::{PlaceCheck, Tree};
+use unread::ReadState;
 
 use super::store::{Store, failed, lock::FairLock, owner};
 use crate::{Code, Error, Result};

@@ -6,6 +6,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ReadState;
 use crate::contract::{ApprovalState, Content, Event, EventType, Id, Job, Phase, RunState, Stream};
 use crate::ledger::log::{Logged, Place};
 use crate::value::{Digest, Time};
@@ -25,7 +26,15 @@ pub(in crate::ledger) struct Record {
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::ledger) enum Subject {
     Job(Job),
-    Run(RunSummary),
+    Run(RunRecord),
+}
+
+/// What the projections know of a run.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::ledger) struct RunRecord {
+    pub summary: RunSummary,
+    pub read_state: ReadState,
+    pub is_erased: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,14 +105,19 @@ impl Record {
     pub fn new(event: &Event) -> Option<Self> {
         let subject = match (&event.stream, event.kind) {
             (Stream::Job(job_id), EventType::Created) => Subject::Job(Job::blank(job_id, event)),
-            (Stream::Run(run_id), EventType::RunStarted) => Subject::Run(RunSummary::blank(run_id, event)),
+            (Stream::Run(run_id), EventType::RunStarted) => Subject::Run(RunRecord {
+                summary: RunSummary::blank(run_id, event),
+                read_state: ReadState::default(),
+                is_erased: false,
+            }),
             _ => return None,
         };
         Some(Self { subject, history: History { first_position: event.position, ..History::default() } })
     }
 
     /// Adds an event of the subject or, for a run, of one of its jobs. Returns the chunk that this closes.
-    pub fn add(&mut self, logged: &Logged) -> Option<Chunk> {
+    /// The commit before the event ended at the position `committed`.
+    pub fn add(&mut self, logged: &Logged, committed: u64) -> Option<Chunk> {
         let (event, history) = (&*logged.event, &mut self.history);
         let mut key_hash = None;
         match &mut self.subject {
@@ -115,7 +129,7 @@ impl Record {
                 *if is_first { &mut history.checkpoint_bytes } else { &mut history.open_bytes } +=
                     logged.bytes;
             }
-            Subject::Run(run) => run.evolve(event),
+            Subject::Run(run) => run.evolve(event, committed),
         }
         history.last_position = event.position;
         let revision = event.revision.unwrap_or(0);
@@ -135,7 +149,7 @@ impl Record {
     }
 
     pub fn run(&self) -> Option<&RunSummary> {
-        if let Subject::Run(run) = &self.subject { Some(run) } else { None }
+        if let Subject::Run(run) = &self.subject { Some(&run.summary) } else { None }
     }
 
     pub fn job_summary(&self) -> Option<JobSummary> {
@@ -164,6 +178,32 @@ impl History {
     }
 }
 
+impl RunRecord {
+    /// Whether a driver has, or may have, something to do for the run.
+    pub fn is_awake(&self) -> bool {
+        match self.summary.state {
+            _ if self.is_erased => false,
+            RunState::Running | RunState::Interrupted => true,
+            RunState::Waiting => self.read_state.has_unread(),
+            RunState::Halted
+            | RunState::Succeeded
+            | RunState::Degraded
+            | RunState::Failed
+            | RunState::Cancelled => false,
+        }
+    }
+
+    fn evolve(&mut self, event: &Event, committed: u64) {
+        self.summary.updated_at = event.at;
+        self.read_state.add(event, committed);
+        if matches!(event.stream, Stream::Run(_)) {
+            self.summary.revision = event.revision.unwrap_or(self.summary.revision);
+            self.summary.state = event.state.unwrap_or(self.summary.state);
+            self.is_erased |= event.kind == EventType::Erased;
+        }
+    }
+}
+
 impl RunSummary {
     pub(in crate::ledger) fn blank(run_id: &Id, first: &Event) -> Self {
         let workflow = if let Content::Run(record) = &first.content {
@@ -180,14 +220,6 @@ impl RunSummary {
             created_position: first.position,
             created_at: first.at,
             updated_at: first.at,
-        }
-    }
-
-    fn evolve(&mut self, event: &Event) {
-        self.updated_at = event.at;
-        if matches!(event.stream, Stream::Run(_)) {
-            self.revision = event.revision.unwrap_or(self.revision);
-            self.state = event.state.unwrap_or(self.state);
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Record, Subject};
-use crate::contract::{ApprovalState, Id, Phase, RunState};
+use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
 
 /// Which list a roster is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,15 +54,30 @@ impl Row {
     pub fn of(record: &Record) -> (List, Self) {
         let (list, id, standing) = match &record.subject {
             Subject::Job(job) => {
-                (List::Jobs, job.id(), Standings::job(job.status.phase, job.status.approval.state))
+                let mut standing = Standings::job(job.status.phase, job.status.approval.state);
+                if job.status.phase == Phase::Started && Lease::of(job).is_some() {
+                    standing.0 |= Standings::LEASED.0;
+                }
+                (List::Jobs, job.id(), standing)
             }
-            Subject::Run(run) => (List::Runs, &run.run_id, Standings::run(run.state)),
+            Subject::Run(run) => {
+                let mut standing = Standings::run(run.summary.state);
+                if run.is_awake() {
+                    standing.0 |= Standings::AWAKE.0;
+                }
+                (List::Runs, &run.summary.run_id, standing)
+            }
         };
         (list, Self { created_position: record.history.first_position, id: id.clone(), standing })
     }
 }
 
 impl Standings {
+    /// A started job that a worker has a lease on.
+    pub const LEASED: Self = Self(1 << (Phase::ALL.len() * ApprovalState::ALL.len()));
+    /// A run that a driver has, or may have, something to do for.
+    pub const AWAKE: Self = Self(1 << RunState::ALL.len());
+
     pub fn job(phase: Phase, approval: ApprovalState) -> Self {
         Self(1 << (phase as usize * ApprovalState::ALL.len() + approval as usize))
     }

@@ -4,6 +4,7 @@
 //! index reaches at least `indexed`, or is brought there when opened. Each item knows its last
 //! position, so it does no harm if another process has taken the index further.
 
+mod agenda;
 mod compare;
 mod history;
 mod upkeep;
@@ -18,7 +19,9 @@ pub(super) use upkeep::lost_events;
 use super::index::{Block, Heading, Index, Item, Key, List, Record, Root, Roster, Row, Standings, key_hash};
 use super::log::{self, Logged, Mark, Place};
 use super::{HashMap, HashSet, store::Store};
-use crate::contract::{Capability, Content, Event, EventType, Id, Pin, Policy, Status, Stream};
+use crate::contract::{
+    Capability, Content, Event, EventType, Id, Phase, Pin, Policy, RunState, Status, Stream,
+};
 use crate::{Result, value::Digest};
 
 /// Compiled schemas are worth keeping, but a ledger may see any number of them.
@@ -101,10 +104,20 @@ impl Projection {
         if event.phase.is_some()
             || event.approval.is_some()
             || event.state.is_some()
-            || matches!(event.kind, EventType::Created | EventType::RunStarted)
+            || matches!(event.kind, EventType::Created | EventType::RunStarted | EventType::Erased)
+            || event.kind == EventType::Changed && event.touches("/launch") && self.is_started(event)
         {
-            self.add_to_roster(event)?;
+            self.add_to_roster(&event.stream, event.position)?;
         }
+        // Any event may wake a waiting run, or show that it has read everything.
+        if let Some(run_id) = event.run()
+            && event.kind != EventType::RunStarted
+            && let Some(record) = self.record(&Key::Run(run_id.clone()))?
+            && record.run().is_some_and(|run| run.state == RunState::Waiting)
+        {
+            self.add_to_roster(&Stream::Run(run_id.clone()), event.position)?;
+        }
+        self.update_offers(event)?;
         match (&event.key, event.job_id()) {
             (Some(key), Some(job_id)) => {
                 _ = self.keys.get_mut(job_id).map(|keys| keys.insert(key_hash(key), place.position))
@@ -137,6 +150,9 @@ impl Projection {
             _ => {}
         }
         self.root.head = logged.mark();
+        if event.end.is_some() {
+            self.root.committed = event.position;
+        }
         self.unindexed_bytes += logged.bytes;
         Ok(())
     }
@@ -269,6 +285,7 @@ impl Projection {
                 Item::Block(Arc::new(Block::new(self.root.head))),
                 event.position,
             );
+            self.insert(Key::Offers(number), Item::Offers(Arc::default()), event.position);
         } else if !self.items.contains_key(&Key::Block(number)) {
             self.block(number)?;
         }
@@ -297,30 +314,36 @@ impl Projection {
         {
             *changed_at = position;
             let number = record.history.chunks;
-            if let Some(chunk) = Arc::make_mut(record).add(logged) {
+            if let Some(chunk) = Arc::make_mut(record).add(logged, self.root.committed) {
                 self.insert(Key::Chunk(stream.clone(), number), Item::Chunk(Arc::new(chunk)), position);
             }
         }
         Ok(())
     }
 
-    fn add_to_roster(&mut self, event: &Event) -> Result<()> {
-        let Some(record) = Key::record(&event.stream).map_or(Ok(None), |key| self.record(&key))? else {
+    /// Whether the job of an event that was just applied is started, so that a change may touch its lease.
+    fn is_started(&self, event: &Event) -> bool {
+        let status = event.job_id().and_then(|job_id| self.applied_status(job_id));
+        status.is_some_and(|status| status.phase == Phase::Started)
+    }
+
+    fn add_to_roster(&mut self, stream: &Stream, position: u64) -> Result<()> {
+        let Some(record) = Key::record(stream).map_or(Ok(None), |key| self.record(&key))? else {
             return Ok(());
         };
         let (list, row) = Row::of(&record);
         let headings = self.root.headings_mut(list);
-        if row.created_position == event.position {
+        if row.created_position == position {
             match headings.last_mut().filter(|heading| heading.rows < Roster::ROWS_MAX) {
                 Some(heading) => heading.rows += 1,
                 None => {
                     let key = Key::Roster(list, headings.len());
                     headings.push(Heading {
-                        first_position: event.position,
+                        first_position: position,
                         rows: 1,
                         standings: Standings::default(),
                     });
-                    self.insert(key, Item::Roster(Arc::default()), event.position);
+                    self.insert(key, Item::Roster(Arc::default()), position);
                 }
             }
         }
@@ -334,7 +357,7 @@ impl Projection {
             self.items.get_mut(&Key::Roster(list, number))
         {
             self.root.headings_mut(list)[number].standings = Arc::make_mut(roster).put(row);
-            *changed_at = event.position;
+            *changed_at = position;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The ledger, through the library's public interface. `postgres` runs these tests again in a database.
 
+mod agenda;
 mod approvers;
 mod artifacts;
 mod clock;
