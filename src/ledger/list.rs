@@ -1,6 +1,6 @@
 //! Lists of jobs and runs, a page at a time, and of those that need a worker or a driver.
 
-use super::index::{Heading, Key, List, Record, Row, Standings};
+use super::index::{Key, List, ListRow, PageHeader, StateSet, StreamRecord};
 use super::{JobSummary, Ledger, RunSummary};
 use crate::Result;
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
@@ -39,14 +39,14 @@ impl Ledger {
 
     /// The started jobs that a worker has a [`Lease`] on, in the order of their creation.
     pub fn leased_jobs(&self) -> Result<Vec<Id>> {
-        let jobs = self.list(List::Jobs, &Listing::default(), Standings::LEASED, Record::job_summary)?;
+        let jobs = self.list(List::Jobs, &Listing::default(), StateSet::LEASED, StreamRecord::job_summary)?;
         Ok(jobs.into_iter().map(|summary| summary.job_id).collect())
     }
 
     /// The runs that are running or interrupted, and those that wait although one of their jobs has an
     /// event that their driver has not read. They are in the order of their creation.
     pub fn awake_runs(&self) -> Result<Vec<RunSummary>> {
-        self.list(List::Runs, &Listing::default(), Standings::AWAKE, |record| record.run().cloned())
+        self.list(List::Runs, &Listing::default(), StateSet::AWAKE, |record| record.run().cloned())
     }
 
     /// The jobs whose phase and approval `keep` accepts, in the order of their creation.
@@ -58,8 +58,8 @@ impl Ledger {
         let all =
             Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
         let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
-        let wanted = wanted.map(|(phase, approval)| Standings::job(phase, approval)).collect();
-        let mut jobs = self.list(List::Jobs, listing, wanted, Record::job_summary)?;
+        let wanted = wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect();
+        let mut jobs = self.list(List::Jobs, listing, wanted, StreamRecord::job_summary)?;
         if self.has_moved_capability()? {
             for summary in jobs.iter_mut().filter(|summary| summary.run_id.is_none()) {
                 let job = self.job(&summary.job_id)?;
@@ -85,26 +85,26 @@ impl Ledger {
 
     /// The runs whose state `keep` accepts, in the order of their creation.
     pub fn runs(&self, listing: &Listing, keep: impl Fn(RunState) -> bool) -> Result<Vec<RunSummary>> {
-        let wanted = RunState::ALL.iter().copied().filter(|state| keep(*state)).map(Standings::run).collect();
+        let wanted = RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect();
         self.list(List::Runs, listing, wanted, |record| record.run().cloned())
     }
 
-    /// Reads one roster at a time, so that a long list does not hold up writers.
+    /// Reads one list page at a time, so that a long list does not hold up writers.
     fn list<T: serde::de::DeserializeOwned>(
         &self,
         list: List,
         listing: &Listing,
-        wanted: Standings,
-        summarise: fn(&Record) -> Option<T>,
+        wanted: StateSet,
+        summarise: fn(&StreamRecord) -> Option<T>,
     ) -> Result<Vec<T>> {
         let (after, before) = (listing.after.unwrap_or(0), listing.before.unwrap_or(u64::MAX));
         let mut numbers = self.read(|projection| {
-            let headings = projection.root.headings(list);
-            let first = headings.partition_point(|heading| heading.first_position <= after).saturating_sub(1);
-            let is_wanted = |(_, heading): &(usize, &Heading)| {
-                heading.first_position < before && heading.standings.meets(wanted)
+            let headers = projection.root.headers(list);
+            let first = headers.partition_point(|header| header.first_position <= after).saturating_sub(1);
+            let is_wanted = |(_, header): &(usize, &PageHeader)| {
+                header.first_position < before && header.states.meets(wanted)
             };
-            Ok(headings
+            Ok(headers
                 .iter()
                 .enumerate()
                 .skip(first)
@@ -116,16 +116,16 @@ impl Ledger {
             numbers.reverse();
         }
         let (mut found, limit) = (Vec::new(), listing.limit.unwrap_or(usize::MAX));
-        let is_wanted = |row: &&Row| {
-            after < row.created_position && row.created_position < before && row.standing.meets(wanted)
+        let is_wanted = |row: &&ListRow| {
+            after < row.created_position && row.created_position < before && row.states.meets(wanted)
         };
         for number in numbers {
             if found.len() == limit {
                 break;
             }
             self.read(|projection| {
-                let roster = projection.roster(list, number)?;
-                let mut rows: Vec<_> = roster.rows.iter().filter(is_wanted).collect();
+                let page = projection.list_page(list, number)?;
+                let mut rows: Vec<_> = page.rows.iter().filter(is_wanted).collect();
                 if listing.newest_first {
                     rows.reverse();
                 }

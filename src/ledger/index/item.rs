@@ -1,6 +1,6 @@
 //! What the index holds, under which keys, and as which bytes.
 //!
-//! A key is a job, a run, a chunk, a block or a roster, and never a job's event.
+//! A key is a job, a run, a chunk, a block or a list page, and never a job's event.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Block, Chunk, Heading, JobSummary, List, Record, Roster, Subject, record::History, record::RunRecord,
-    unreadable,
+    Block, Chunk, JobSummary, List, ListPage, PageHeader, StreamRecord, StreamState, record::History,
+    record::RunRecord, unreadable,
 };
 use super::{OfferDirectory, OfferPage};
 use crate::Result;
@@ -27,7 +27,7 @@ pub(in crate::ledger) enum Key {
     Run(Id),
     Chunk(Stream, u64),
     Block(u64),
-    Roster(List, usize),
+    ListPage(List, usize),
     /// The page of offers for the block with this number.
     Offers(u64),
     Artifact(Digest),
@@ -38,10 +38,10 @@ pub(in crate::ledger) enum Key {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::ledger) enum Item {
-    Record(Arc<Record>),
+    Record(Arc<StreamRecord>),
     Chunk(Arc<Chunk>),
     Block(Arc<Block>),
-    Roster(Arc<Roster>),
+    ListPage(Arc<ListPage>),
     Offers(Arc<OfferPage>),
     Place(Place),
 }
@@ -63,7 +63,7 @@ pub(in crate::ledger) struct Root {
     /// The store's generation when the log was read. Under any other, the projections may hold erased values.
     pub generation: u64,
     pub offers: Arc<OfferDirectory>,
-    headings: [Vec<Heading>; 2],
+    headers: [Vec<PageHeader>; 2],
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ impl Key {
         Self::Request(Digest::of_json(&(stream, key)))
     }
 
-    /// When an encoded key is written in an update. A record counts its chunks, and a roster names its records.
+    /// When an encoded key is written in an update. A record counts its chunks, and a list page names its records.
     pub(super) fn stage(encoded: &[u8]) -> u8 {
         match encoded.first() {
             Some(b'l') => 2,
@@ -125,7 +125,7 @@ impl Key {
             Self::Run(id) => [b"r", id.as_str().as_bytes()].concat(),
             Self::Chunk(stream, number) => [format!("h{stream}/").as_bytes(), &number.to_be_bytes()].concat(),
             Self::Block(number) => [&b"b"[..], &number.to_be_bytes()].concat(),
-            Self::Roster(list, number) => [&[b'l', *list as u8][..], &number.to_be_bytes()].concat(),
+            Self::ListPage(list, number) => [&[b'l', *list as u8][..], &number.to_be_bytes()].concat(),
             Self::Offers(number) => [&b"o"[..], &number.to_be_bytes()].concat(),
             Self::Artifact(sha256) => [&b"a"[..], &sha256.0].concat(),
             Self::Capability(sha256) => [&b"c"[..], &sha256.0].concat(),
@@ -141,7 +141,7 @@ impl Item {
             Self::Record(record) => record.history.last_position,
             Self::Chunk(chunk) => chunk.entries.last().map_or(0, |entry| entry.place.position),
             Self::Block(block) => block.start.position,
-            Self::Roster(roster) => roster.rows.last().map_or(0, |row| row.created_position),
+            Self::ListPage(page) => page.rows.last().map_or(0, |row| row.created_position),
             Self::Offers(page) => page.last_position(),
             Self::Place(place) => place.position,
         }
@@ -153,7 +153,7 @@ impl Item {
             Self::Record(record) => 4096 + 4 * record.history.checkpoint_bytes + record.history.open_bytes,
             Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
             Self::Block(_) => 512,
-            Self::Roster(_) => 80 * u64::from(Roster::ROWS_MAX),
+            Self::ListPage(_) => 80 * u64::from(ListPage::ROWS_MAX),
             Self::Offers(page) => 128 + 80 * page.count() as u64,
             Self::Place(_) => 128,
         }
@@ -161,20 +161,22 @@ impl Item {
 
     pub(super) fn encode(&self, store: &dyn Store) -> Result<Vec<u8>> {
         Ok(match self {
-            Self::Record(record) => match &record.subject {
-                Subject::Job(job) => {
+            Self::Record(record) => match &record.state {
+                StreamState::Job(job) => {
                     let summary = record.job_summary().expect("the subject is a job");
                     let state = (!record.history.is_short()).then(|| to_text(job, store)).transpose()?;
                     encode(&(summary, &record.history, state))
                 }
-                Subject::Run(run) => encode(&(&run.summary, &record.history, run.read_state, run.is_erased)),
+                StreamState::Run(run) => {
+                    encode(&(&run.summary, &record.history, run.read_state, run.is_erased))
+                }
             },
             Self::Chunk(chunk) => encode(&(
                 &chunk.entries,
                 chunk.checkpoint.as_ref().map(|job| to_text(job, store)).transpose()?,
             )),
             Self::Block(block) => encode(block),
-            Self::Roster(roster) => encode(roster),
+            Self::ListPage(page) => encode(page),
             Self::Offers(page) => encode(page),
             Self::Place(place) => encode(place),
         })
@@ -193,8 +195,8 @@ impl Stored {
             let event = event?;
             job.get_or_insert_with(|| Job::blank(&job_id, &event)).evolve(&event);
         }
-        let subject = Subject::Job(job.ok_or_else(|| unreadable("a job has no events"))?);
-        Ok(Item::Record(Arc::new(Record { subject, history })))
+        let state = StreamState::Job(job.ok_or_else(|| unreadable("a job has no events"))?);
+        Ok(Item::Record(Arc::new(StreamRecord { state, history })))
     }
 
     pub(super) fn decode(key: &Key, bytes: &[u8], store: &dyn Store) -> Result<Self> {
@@ -202,12 +204,15 @@ impl Stored {
             Key::Job(job_id) => {
                 let (_, history, job): (JobSummary, History, Option<JobText>) = decode(bytes)?;
                 let Some(job) = job else { return Ok(Self::ShortJob(job_id.clone(), history)) };
-                Item::Record(Arc::new(Record { subject: Subject::Job(from_text(job, store)?), history }))
+                Item::Record(Arc::new(StreamRecord {
+                    state: StreamState::Job(from_text(job, store)?),
+                    history,
+                }))
             }
             Key::Run(_) => {
                 let (summary, history, read_state, is_erased) = decode(bytes)?;
                 let run = RunRecord { summary, read_state, is_erased };
-                Item::Record(Arc::new(Record { subject: Subject::Run(run), history }))
+                Item::Record(Arc::new(StreamRecord { state: StreamState::Run(run), history }))
             }
             Key::Chunk(..) => {
                 let (entries, job): (_, Option<JobText>) = decode(bytes)?;
@@ -217,7 +222,7 @@ impl Stored {
                 }))
             }
             Key::Block(_) => Item::Block(decode(bytes)?),
-            Key::Roster(..) => Item::Roster(decode(bytes)?),
+            Key::ListPage(..) => Item::ListPage(decode(bytes)?),
             Key::Offers(_) => Item::Offers(decode(bytes)?),
             Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Item::Place(decode(bytes)?),
         }))
@@ -227,12 +232,12 @@ impl Stored {
 impl Root {
     pub(super) const KEY: &[u8] = b"/";
 
-    pub fn headings(&self, list: List) -> &[Heading] {
-        &self.headings[list as usize]
+    pub fn headers(&self, list: List) -> &[PageHeader] {
+        &self.headers[list as usize]
     }
 
-    pub fn headings_mut(&mut self, list: List) -> &mut Vec<Heading> {
-        &mut self.headings[list as usize]
+    pub fn headers_mut(&mut self, list: List) -> &mut Vec<PageHeader> {
+        &mut self.headers[list as usize]
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

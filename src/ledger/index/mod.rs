@@ -7,12 +7,12 @@
 mod block;
 mod front;
 mod item;
+mod list_page;
 mod offers;
 mod pack;
+mod read_state;
 mod record;
-mod roster;
 mod tree;
-mod unread;
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -23,20 +23,20 @@ use std::time::{Duration, Instant};
 pub(super) use block::Block;
 use front::Front;
 pub(super) use item::{Catalog, Item, Key, Root, Stored};
+pub(super) use list_page::{List, ListPage, ListRow, PageHeader, StateSet};
 pub(super) use offers::{OfferDirectory, OfferPage};
 use parking_lot::{Mutex, ReentrantMutex};
-pub(super) use record::{Chunk, Entry, Record, Subject, key_hash};
+use read_state::ReadState;
+pub(super) use record::{Chunk, Entry, StreamRecord, StreamState, key_hash};
 pub use record::{JobSummary, RunSummary};
-pub(super) use roster::{Heading, List, Roster, Row, Standings};
 use tree::{PlaceCheck, Tree};
-use unread::ReadState;
 
 use super::store::{Store, failed, lock::FairLock, owner};
 use crate::{Code, Error, Result};
 
 const FRONT: &str = "db/front";
 /// A process that has paid for opening sled gets some use of it before the next one does.
-const TURN_MIN: Duration = Duration::from_millis(20);
+const HOLD_MIN: Duration = Duration::from_millis(20);
 
 /// An open index. Dropping it lets the next process in.
 pub(super) struct Index {
@@ -116,8 +116,8 @@ impl Index {
     }
 
     /// Whether another process is waiting, and has waited long enough.
-    pub fn is_turn_over(&self) -> bool {
-        (!self.tree.is_open() || self.opened_at.elapsed() >= TURN_MIN) && self.lock.is_wanted()
+    pub fn should_yield(&self) -> bool {
+        (!self.tree.is_open() || self.opened_at.elapsed() >= HOLD_MIN) && self.lock.is_wanted()
     }
 
     /// Throws everything away.

@@ -18,13 +18,13 @@ const SHORT_EVENTS_MAX: usize = 12;
 const SHORT_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::ledger) struct Record {
-    pub subject: Subject,
+pub(in crate::ledger) struct StreamRecord {
+    pub state: StreamState,
     pub history: History,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::ledger) enum Subject {
+pub(in crate::ledger) enum StreamState {
     Job(Job),
     Run(RunRecord),
 }
@@ -100,19 +100,19 @@ pub struct RunSummary {
     pub updated_at: Time,
 }
 
-impl Record {
+impl StreamRecord {
     /// The record of a stream that starts with `event`, before that event is added, if one can start so.
     pub fn new(event: &Event) -> Option<Self> {
-        let subject = match (&event.stream, event.kind) {
-            (Stream::Job(job_id), EventType::Created) => Subject::Job(Job::blank(job_id, event)),
-            (Stream::Run(run_id), EventType::RunStarted) => Subject::Run(RunRecord {
+        let state = match (&event.stream, event.kind) {
+            (Stream::Job(job_id), EventType::Created) => StreamState::Job(Job::blank(job_id, event)),
+            (Stream::Run(run_id), EventType::RunStarted) => StreamState::Run(RunRecord {
                 summary: RunSummary::blank(run_id, event),
                 read_state: ReadState::default(),
                 is_erased: false,
             }),
             _ => return None,
         };
-        Some(Self { subject, history: History { first_position: event.position, ..History::default() } })
+        Some(Self { state, history: History { first_position: event.position, ..History::default() } })
     }
 
     /// Adds an event of the subject or, for a run, of one of its jobs. Returns the chunk that this closes.
@@ -120,8 +120,8 @@ impl Record {
     pub fn add(&mut self, logged: &Logged, committed: u64) -> Option<Chunk> {
         let (event, history) = (&*logged.event, &mut self.history);
         let mut key_hash = None;
-        match &mut self.subject {
-            Subject::Job(job) => {
+        match &mut self.state {
+            StreamState::Job(job) => {
                 job.evolve(event);
                 key_hash = event.key.as_deref().map(self::key_hash);
                 history.has_keys |= key_hash.is_some();
@@ -129,7 +129,7 @@ impl Record {
                 *if is_first { &mut history.checkpoint_bytes } else { &mut history.open_bytes } +=
                     logged.bytes;
             }
-            Subject::Run(run) => run.evolve(event, committed),
+            StreamState::Run(run) => run.evolve(event, committed),
         }
         history.last_position = event.position;
         let revision = event.revision.unwrap_or(0);
@@ -137,7 +137,7 @@ impl Record {
         if history.open.len() < CHUNK_EVENTS_MIN || history.open_bytes < history.checkpoint_bytes {
             return None;
         }
-        let checkpoint = if let Subject::Job(job) = &self.subject { Some(job.clone()) } else { None };
+        let checkpoint = if let StreamState::Job(job) = &self.state { Some(job.clone()) } else { None };
         let contract = checkpoint.as_ref().and_then(|job| job.contract().ok());
         history.checkpoint_bytes = contract.map_or(0, |contract| crate::value::weight(contract) as u64);
         (history.chunks, history.open_bytes) = (history.chunks + 1, 0);
@@ -145,11 +145,11 @@ impl Record {
     }
 
     pub fn job(&self) -> Option<&Job> {
-        if let Subject::Job(job) = &self.subject { Some(job) } else { None }
+        if let StreamState::Job(job) = &self.state { Some(job) } else { None }
     }
 
     pub fn run(&self) -> Option<&RunSummary> {
-        if let Subject::Run(run) = &self.subject { Some(&run.summary) } else { None }
+        if let StreamState::Run(run) = &self.state { Some(&run.summary) } else { None }
     }
 
     pub fn job_summary(&self) -> Option<JobSummary> {

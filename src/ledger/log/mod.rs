@@ -1,16 +1,16 @@
 //! The log's format: lines, their chain, and what an incomplete end looks like. See docs/format.md.
 
-mod beside;
 pub(super) mod large;
 pub(super) mod line;
 mod lookup;
+mod read_ahead;
 mod reader;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use beside::read_beside;
 pub(super) use lookup::{read_line, read_lines};
+pub(super) use read_ahead::read_beside;
 pub(super) use reader::Reader;
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{HashMap, Projection};
 use crate::Result;
 use crate::contract::{Event, Id, Job, Stream};
-use crate::ledger::index::{Chunk, Entry, Item, Key, Record, key_hash};
+use crate::ledger::index::{Chunk, Entry, Item, Key, StreamRecord, key_hash};
 use crate::value::Time;
 
 impl Projection {
@@ -55,7 +55,7 @@ impl Projection {
     pub fn walk(
         &mut self,
         stream: &Stream,
-        record: &Record,
+        record: &StreamRecord,
         is_before: impl Fn(&Entry) -> bool,
         backwards: bool,
         mut visit: impl FnMut(&Entry) -> ControlFlow<()>,
@@ -139,7 +139,7 @@ impl Projection {
     fn first_chunk_beyond(
         &mut self,
         stream: &Stream,
-        record: &Record,
+        record: &StreamRecord,
         is_before: impl Fn(&Entry) -> bool,
     ) -> Result<u64> {
         let (mut low, mut high) = (0, record.history.chunks);
@@ -158,7 +158,7 @@ impl Projection {
     }
 
     /// A closed chunk or, after the last of those, the open one.
-    fn chunk(&mut self, stream: &Stream, record: &Record, number: u64) -> Result<Arc<Chunk>> {
+    fn chunk(&mut self, stream: &Stream, record: &StreamRecord, number: u64) -> Result<Arc<Chunk>> {
         if number >= record.history.chunks {
             return Ok(Arc::new(Chunk { entries: record.history.open.clone(), checkpoint: None }));
         }

@@ -16,7 +16,9 @@ use std::time::{Duration, Instant};
 pub(super) use compare::{Comparison, IndexCopy};
 pub(super) use upkeep::lost_events;
 
-use super::index::{Block, Heading, Index, Item, Key, List, Record, Root, Roster, Row, Standings, key_hash};
+use super::index::{
+    Block, Index, Item, Key, List, ListPage, ListRow, PageHeader, Root, StateSet, StreamRecord, key_hash,
+};
 use super::log::{self, Logged, Mark, Place};
 use super::{HashMap, HashSet, store::Store};
 use crate::contract::{
@@ -107,7 +109,7 @@ impl Projection {
             || matches!(event.kind, EventType::Created | EventType::RunStarted | EventType::Erased)
             || event.kind == EventType::Changed && event.touches("/launch") && self.is_started(event)
         {
-            self.add_to_roster(&event.stream, event.position)?;
+            self.update_list_row(&event.stream, event.position)?;
         }
         // Any event may wake a waiting run, or show that it has read everything.
         if let Some(run_id) = event.run()
@@ -115,7 +117,7 @@ impl Projection {
             && let Some(record) = self.record(&Key::Run(run_id.clone()))?
             && record.run().is_some_and(|run| run.state == RunState::Waiting)
         {
-            self.add_to_roster(&Stream::Run(run_id.clone()), event.position)?;
+            self.update_list_row(&Stream::Run(run_id.clone()), event.position)?;
         }
         self.update_offers(event)?;
         match (&event.key, event.job_id()) {
@@ -158,7 +160,7 @@ impl Projection {
     }
 
     /// A job's or a run's record.
-    pub fn record(&mut self, key: &Key) -> Result<Option<Arc<Record>>> {
+    pub fn record(&mut self, key: &Key) -> Result<Option<Arc<StreamRecord>>> {
         Ok(self.item(key)?.and_then(|item| if let Item::Record(record) = item { Some(record) } else { None }))
     }
 
@@ -168,7 +170,7 @@ impl Projection {
         Some(&record.job()?.status)
     }
 
-    pub fn job_record(&mut self, job_id: &Id) -> Result<Arc<Record>> {
+    pub fn job_record(&mut self, job_id: &Id) -> Result<Arc<StreamRecord>> {
         self.record(&Key::Job(job_id.clone()))?.ok_or_else(|| job_id.unknown_job())
     }
 
@@ -226,9 +228,9 @@ impl Projection {
         Ok(self.capabilities.get(wanted).cloned())
     }
 
-    pub fn roster(&mut self, list: List, number: usize) -> Result<Arc<Roster>> {
-        self.expected(&Key::Roster(list, number), |item| {
-            if let Item::Roster(roster) = item { Some(roster) } else { None }
+    pub fn list_page(&mut self, list: List, number: usize) -> Result<Arc<ListPage>> {
+        self.expected(&Key::ListPage(list, number), |item| {
+            if let Item::ListPage(page) = item { Some(page) } else { None }
         })
     }
 
@@ -236,7 +238,7 @@ impl Projection {
     pub fn summary<T: serde::de::DeserializeOwned>(
         &mut self,
         key: &Key,
-        summarise: fn(&Record) -> Option<T>,
+        summarise: fn(&StreamRecord) -> Option<T>,
     ) -> Result<T> {
         match self.items.get(key) {
             Some(Slot { item: Item::Record(record), .. }) => summarise(record).ok_or_else(|| missing(key)),
@@ -300,7 +302,7 @@ impl Projection {
         let (Some(key), position) = (Key::record(stream), logged.place.position) else { return Ok(()) };
         if !self.items.contains_key(&key) {
             // A first event needs no index, whose record could only be this one folded further.
-            match Record::new(&logged.event).filter(|_| *stream == logged.event.stream) {
+            match StreamRecord::new(&logged.event).filter(|_| *stream == logged.event.stream) {
                 Some(first) => {
                     self.added_bytes += 4 * logged.bytes;
                     self.insert(key.clone(), Item::Record(Arc::new(first)), position);
@@ -327,36 +329,34 @@ impl Projection {
         status.is_some_and(|status| status.phase == Phase::Started)
     }
 
-    fn add_to_roster(&mut self, stream: &Stream, position: u64) -> Result<()> {
+    fn update_list_row(&mut self, stream: &Stream, position: u64) -> Result<()> {
         let Some(record) = Key::record(stream).map_or(Ok(None), |key| self.record(&key))? else {
             return Ok(());
         };
-        let (list, row) = Row::of(&record);
-        let headings = self.root.headings_mut(list);
+        let (list, row) = ListRow::of(&record);
+        let headers = self.root.headers_mut(list);
         if row.created_position == position {
-            match headings.last_mut().filter(|heading| heading.rows < Roster::ROWS_MAX) {
-                Some(heading) => heading.rows += 1,
+            match headers.last_mut().filter(|header| header.rows < ListPage::ROWS_MAX) {
+                Some(header) => header.rows += 1,
                 None => {
-                    let key = Key::Roster(list, headings.len());
-                    headings.push(Heading {
+                    let key = Key::ListPage(list, headers.len());
+                    headers.push(PageHeader {
                         first_position: position,
                         rows: 1,
-                        standings: Standings::default(),
+                        states: StateSet::default(),
                     });
-                    self.insert(key, Item::Roster(Arc::default()), position);
+                    self.insert(key, Item::ListPage(Arc::default()), position);
                 }
             }
         }
-        let number = self
-            .root
-            .headings(list)
-            .partition_point(|heading| heading.first_position <= row.created_position)
-            - 1;
-        self.roster(list, number)?;
-        if let Some(Slot { item: Item::Roster(roster), changed_at }) =
-            self.items.get_mut(&Key::Roster(list, number))
+        let number =
+            self.root.headers(list).partition_point(|header| header.first_position <= row.created_position)
+                - 1;
+        self.list_page(list, number)?;
+        if let Some(Slot { item: Item::ListPage(page), changed_at }) =
+            self.items.get_mut(&Key::ListPage(list, number))
         {
-            self.root.headings_mut(list)[number].standings = Arc::make_mut(roster).put(row);
+            self.root.headers_mut(list)[number].states = Arc::make_mut(page).put(row);
             *changed_at = position;
         }
         Ok(())

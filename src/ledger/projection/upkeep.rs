@@ -64,7 +64,7 @@ impl Projection {
     }
 
     pub fn should_close_index(&self) -> bool {
-        let is_done = |index: &Arc<Index>| self.index_used_at.elapsed() >= IDLE_MAX || index.is_turn_over();
+        let is_done = |index: &Arc<Index>| self.index_used_at.elapsed() >= IDLE_MAX || index.should_yield();
         self.index.as_ref().is_some_and(is_done)
     }
 

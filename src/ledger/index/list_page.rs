@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Subject};
+use super::{StreamRecord, StreamState};
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
 
-/// Which list a roster is part of.
+/// Which list a list page is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum List {
     Jobs,
@@ -14,65 +14,65 @@ pub(in crate::ledger) enum List {
 
 /// A stretch of one list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::ledger) struct Roster {
-    pub rows: Vec<Row>,
+pub(in crate::ledger) struct ListPage {
+    pub rows: Vec<ListRow>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::ledger) struct Row {
+pub(in crate::ledger) struct ListRow {
     pub created_position: u64,
     pub id: Id,
-    pub standing: Standings,
+    pub states: StateSet,
 }
 
-/// What lets a search skip a roster without reading it.
+/// What lets a search skip a list page without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::ledger) struct Heading {
+pub(in crate::ledger) struct PageHeader {
     pub first_position: u64,
     pub rows: u16,
-    pub standings: Standings,
+    pub states: StateSet,
 }
 
 /// A set of jobs' phases with their approvals, or of runs' states, as one bit each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::ledger) struct Standings(u64);
+pub(in crate::ledger) struct StateSet(u64);
 
-impl Roster {
+impl ListPage {
     pub const ROWS_MAX: u16 = 256;
 
-    /// Adds or updates a row, and returns the standings of all rows. It is safe to repeat.
-    pub fn put(&mut self, row: Row) -> Standings {
+    /// Adds or updates a row, and returns the states of all rows. It is safe to repeat.
+    pub fn put(&mut self, row: ListRow) -> StateSet {
         match self.rows.binary_search_by_key(&row.created_position, |row| row.created_position) {
             Ok(at) => self.rows[at] = row,
             Err(at) => self.rows.insert(at, row),
         }
-        self.rows.iter().map(|row| row.standing).collect()
+        self.rows.iter().map(|row| row.states).collect()
     }
 }
 
-impl Row {
-    pub fn of(record: &Record) -> (List, Self) {
-        let (list, id, standing) = match &record.subject {
-            Subject::Job(job) => {
-                let mut standing = Standings::job(job.status.phase, job.status.approval.state);
+impl ListRow {
+    pub fn of(record: &StreamRecord) -> (List, Self) {
+        let (list, id, states) = match &record.state {
+            StreamState::Job(job) => {
+                let mut states = StateSet::job(job.status.phase, job.status.approval.state);
                 if job.status.phase == Phase::Started && Lease::of(job).is_some() {
-                    standing.0 |= Standings::LEASED.0;
+                    states.0 |= StateSet::LEASED.0;
                 }
-                (List::Jobs, job.id(), standing)
+                (List::Jobs, job.id(), states)
             }
-            Subject::Run(run) => {
-                let mut standing = Standings::run(run.summary.state);
+            StreamState::Run(run) => {
+                let mut states = StateSet::run(run.summary.state);
                 if run.is_awake() {
-                    standing.0 |= Standings::AWAKE.0;
+                    states.0 |= StateSet::AWAKE.0;
                 }
-                (List::Runs, &run.summary.run_id, standing)
+                (List::Runs, &run.summary.run_id, states)
             }
         };
-        (list, Self { created_position: record.history.first_position, id: id.clone(), standing })
+        (list, Self { created_position: record.history.first_position, id: id.clone(), states })
     }
 }
 
-impl Standings {
+impl StateSet {
     /// A started job that a worker has a lease on.
     pub const LEASED: Self = Self(1 << (Phase::ALL.len() * ApprovalState::ALL.len()));
     /// A run that a driver has, or may have, something to do for.
@@ -91,7 +91,7 @@ impl Standings {
     }
 }
 
-impl FromIterator<Standings> for Standings {
+impl FromIterator<StateSet> for StateSet {
     fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
         Self(sets.into_iter().fold(0, |all, set| all | set.0))
     }
