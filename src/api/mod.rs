@@ -2,7 +2,9 @@
 //! send each. The command line, HTTP, MCP and the console all go through here, and hold no rules.
 
 mod access;
+mod approvals;
 mod catalog;
+mod chronicles;
 mod claims;
 mod client;
 mod commands;
@@ -15,6 +17,7 @@ mod queries;
 mod remote;
 mod review;
 mod routes;
+mod run_view;
 mod runs;
 mod runtime;
 mod service;
@@ -30,6 +33,7 @@ pub(crate) use access::Admission;
 #[doc(hidden)]
 pub use access::Subject;
 pub use access::{Access, Role};
+pub use approvals::*;
 pub use catalog::*;
 pub use claims::*;
 pub use client::{Client, Subscription};
@@ -42,6 +46,7 @@ pub use queries::*;
 pub use remote::Endpoint;
 pub use review::*;
 pub use routes::*;
+pub use run_view::*;
 pub use runs::*;
 #[doc(hidden)]
 pub use service::Call;

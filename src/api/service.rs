@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::watch::Chronicles;
+use super::chronicles::Chronicles;
 use super::{access::FileSets, drivers::Drivers, off_thread};
 use crate::contract::{ADMIN, Actor, Id, Job};
 use crate::engine::{Runner, Workers};

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::compare::differences;
 use super::covered::Covered;
 use super::texts::Texts;
-use super::{RunFacts, UnifiedDiff};
-use crate::api::Call;
+use super::{Reviewer, RunFacts, UnifiedDiff};
 use crate::contract::{Envelope, EventType, Id, Job};
 use crate::ledger::{At, Filter, Ledger};
 use crate::value::{self, pointer, words};
@@ -67,7 +66,7 @@ words! {
 
 /// One job's past, up to the state that is being reviewed.
 pub(super) struct History<'a> {
-    call: &'a Call,
+    reviewer: &'a Reviewer<'a>,
     ledger: &'a Ledger,
     job: &'a Job,
     covered: &'a Covered,
@@ -110,8 +109,13 @@ impl Since {
 }
 
 impl<'a> History<'a> {
-    pub fn read(call: &'a Call, job: &'a Job, covered: &'a Covered, run: &'a RunFacts) -> Result<Self> {
-        let ledger = call.ledger();
+    pub fn read(
+        reviewer: &'a Reviewer<'a>,
+        job: &'a Job,
+        covered: &'a Covered,
+        run: &'a RunFacts,
+    ) -> Result<Self> {
+        let ledger = reviewer.ledger;
         let mut writes = Vec::new();
         let mut last_decision = None;
         // Whatever is recorded while the review is made belongs to a later one.
@@ -123,7 +127,7 @@ impl<'a> History<'a> {
             }
             ControlFlow::Continue(())
         })?;
-        Ok(Self { call, ledger, job, covered, run, writes, last_decision })
+        Ok(Self { reviewer, ledger, job, covered, run, writes, last_decision })
     }
 
     pub fn covered_revision(&self) -> u64 {
@@ -145,18 +149,18 @@ impl<'a> History<'a> {
             return self.own(baseline, Some(event), revision_of(event), None).map(Some);
         }
         let mut replaced = None;
-        for job_id in &self.run.forerunners {
+        for job_id in &self.run.predecessors {
             let earlier = self.ledger.job(job_id)?;
             if earlier.status.erased {
                 continue;
             }
             if let Some((baseline, event)) = last_decision(self.ledger, job_id)? {
                 let earlier = self.ledger.job_at(job_id, At::Position(event.position))?;
-                return self.after_forerunner(baseline, Some(event), &earlier).map(Some);
+                return self.after_predecessor(baseline, Some(event), &earlier).map(Some);
             }
             replaced.get_or_insert(earlier);
         }
-        replaced.map(|earlier| self.after_forerunner(Baseline::Replaced, None, &earlier)).transpose()
+        replaced.map(|earlier| self.after_predecessor(Baseline::Replaced, None, &earlier)).transpose()
     }
 
     /// Compares the job as it was written with the point from which the `others` take over. `None` if no
@@ -216,8 +220,8 @@ impl<'a> History<'a> {
         Ok(since)
     }
 
-    fn after_forerunner(&self, baseline: Baseline, event: Option<Envelope>, earlier: &Job) -> Result<Since> {
-        let covered = self.call.covered(earlier, self.run.edition)?;
+    fn after_predecessor(&self, baseline: Baseline, event: Option<Envelope>, earlier: &Job) -> Result<Since> {
+        let covered = self.reviewer.covered(earlier, self.run.edition)?;
         Ok(Since {
             job_id: earlier.id().clone(),
             revision: earlier.revision(),
@@ -255,7 +259,7 @@ impl<'a> History<'a> {
 
     fn covered_at(&self, revision: u64) -> Result<Covered> {
         let job = self.ledger.job_at(self.job.id(), At::Revision(revision))?;
-        self.call.covered(&job, self.run.edition)
+        self.reviewer.covered(&job, self.run.edition)
     }
 }
 

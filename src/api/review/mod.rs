@@ -5,7 +5,6 @@
 mod compare;
 mod covered;
 mod history;
-mod inbox;
 mod look_alikes;
 mod texts;
 mod unified;
@@ -17,14 +16,14 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use covered::{INLINE_BYTES_MAX, value_text, work_of};
 pub use history::{Amendment, Baseline, Since};
-pub use inbox::{ApprovalPage, ListApprovals, Unapproved};
 pub use texts::NotShown;
 pub use unified::UnifiedDiff;
 pub(crate) use unified::{DiffLine, diff_lines};
 pub use workers::UpstreamWorker;
 
-use super::{Call, Request, Subject};
-use crate::contract::{ApprovalState, Id, Job, Status};
+use super::chronicles::Chronicles;
+use crate::contract::{Actor, ApprovalState, Id, Job, Status};
+use crate::ledger::Ledger;
 use crate::value::{FileKind, FileRef};
 use crate::workflow::run::{Attempt, Edition};
 use crate::{Code, Error, Result, engine};
@@ -34,17 +33,6 @@ use texts::Texts;
 
 /// How many of a step's earlier jobs are searched for a decision, besides those known to have one.
 const EARLIER_JOBS_MAX: usize = 20;
-
-/// What an approval of a job would cover, with its files' text, and what has changed on the way there.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct GetReview {
-    pub job_id: Id,
-    /// Compares with this revision, in place of the last decision.
-    pub since: Option<u64>,
-    /// A revision that the caller was shown before. What has changed since is given as `unseen`.
-    pub shown: Option<u64>,
-}
 
 /// All that an approver should read before deciding on a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,35 +83,39 @@ struct RunFacts {
     edition: Option<Edition>,
     has_checkout: bool,
     /// The earlier jobs that did the same work, latest first: in this run, then in those it was forked from.
-    forerunners: Vec<Id>,
+    predecessors: Vec<Id>,
 }
 
-impl GetReview {
-    /// The review of a job for someone who has not seen it before.
-    pub fn new(job_id: &Id) -> Self {
-        Self { job_id: job_id.clone(), since: None, shown: None }
-    }
+/// Whom a review is for, and what it is read from.
+pub(crate) struct Reviewer<'a> {
+    pub ledger: &'a Ledger,
+    pub chronicles: &'a Chronicles,
+    pub actor: &'a Actor,
+    /// Refuses what the actor may not read, as if it did not exist.
+    pub require_readable: &'a dyn Fn(Readable) -> Result<()>,
 }
 
-impl Request for GetReview {
-    type Reply = Review;
-
-    async fn answer(self, call: Call) -> Result<Review> {
-        call.blocking(|call| self.read(call)).await
-    }
+/// What a review reads besides the job itself.
+#[derive(Clone, Copy)]
+pub(crate) enum Readable<'a> {
+    Job(&'a Id),
+    Run(&'a Id),
+    Files(&'a [FileRef]),
 }
 
-impl GetReview {
-    fn read(self, call: Call) -> Result<Review> {
-        let ledger = call.ledger();
-        let job = ledger.job(&self.job_id)?;
-        let run = call.run_facts(&job)?;
-        let covered = call.covered(&job, run.edition)?;
-        let history = History::read(&call, &job, &covered, &run)?;
+impl Reviewer<'_> {
+    /// The review of a job. It compares with the revision `since` in place of the last decision, and with
+    /// the revision `shown` too.
+    pub fn review(&self, job_id: &Id, since: Option<u64>, shown: Option<u64>) -> Result<Review> {
+        let ledger = self.ledger;
+        let job = ledger.job(job_id)?;
+        let run = self.run_facts(&job)?;
+        let covered = self.covered(&job, run.edition)?;
+        let history = History::read(self, &job, &covered, &run)?;
 
-        let unseen = self.shown.map(|revision| history.since_revision(revision)).transpose()?;
+        let unseen = shown.map(|revision| history.since_revision(revision)).transpose()?;
         let unseen = unseen.filter(|unseen| !unseen.edits.is_empty());
-        let since = match self.since {
+        let since = match since {
             Some(revision) => Some(history.since_revision(revision)?),
             None => history.since_last_decision()?,
         };
@@ -153,11 +145,11 @@ impl GetReview {
             unseen,
             since,
             amended,
-            workers: call.upstream_workers(&job)?,
+            workers: self.upstream_workers(&job)?,
             fields: covered.texts(),
             files: files.collect(),
             checkout,
-            refusal: call.refusal(&job)?,
+            refusal: ledger.refusal_to_approve(&job, self.actor)?,
             status: job.status.clone(),
         })
     }
@@ -226,29 +218,24 @@ impl ReviewedFile {
     }
 }
 
-impl Call {
-    fn refusal(&self, job: &Job) -> Result<Option<Error>> {
-        self.ledger().refusal_to_approve(job, &self.actor)
-    }
-
+impl Reviewer<'_> {
     /// A review shows the text of files, so it is refused if the job names one that the caller may not read.
     fn covered(&self, job: &Job, edition: Option<Edition>) -> Result<Covered> {
-        let covered = Covered::of(self.ledger(), job, edition)?;
-        self.check(&[Subject::Files(&covered.named_files())])?;
+        let covered = Covered::of(self.ledger, job, edition)?;
+        (self.require_readable)(Readable::Files(&covered.named_files()))?;
         Ok(covered)
     }
 
     fn run_facts(&self, job: &Job) -> Result<RunFacts> {
         let Some(run_id) = &job.status.run_id else { return Ok(RunFacts::default()) };
-        let chronicles = self.service.chronicles();
         let mut facts = RunFacts::default();
         let mut own = None;
-        let mut origin = chronicles.read(self.ledger(), run_id, None, |chronicle| {
+        let mut origin = self.chronicles.read(self.ledger, run_id, None, |chronicle| {
             facts.edition = Some(chronicle.start().edition);
             facts.has_checkout = chronicle.start().worktree;
             own = chronicle.attempts.get(job.id()).cloned();
             for job_id in chronicle.forerunners(job.id()) {
-                facts.add_forerunner(&chronicle.attempts[job_id]);
+                facts.add_predecessor(&chronicle.attempts[job_id]);
             }
             chronicle.start().fork.clone()
         })?;
@@ -256,14 +243,14 @@ impl Call {
 
         // A source is read to its end, since a rejection matters even if it came after the fork.
         while let Some(source) = origin {
-            match self.check(&[Subject::Run(&source.run_id)]) {
+            match (self.require_readable)(Readable::Run(&source.run_id)) {
                 Err(error) if error.code() == Code::UnknownRun => break,
                 checked => checked?,
             }
-            origin = chronicles.read(self.ledger(), &source.run_id, None, |chronicle| {
+            origin = self.chronicles.read(self.ledger, &source.run_id, None, |chronicle| {
                 for attempt in chronicle.attempts.values().rev() {
                     if attempt.step == own.step && attempt.item == own.item {
-                        facts.add_forerunner(attempt);
+                        facts.add_predecessor(attempt);
                     }
                 }
                 chronicle.start().fork.clone()
@@ -275,10 +262,10 @@ impl Call {
 
 impl RunFacts {
     /// A job with a decision always counts, so that no number of reworks or forks buries a rejection.
-    fn add_forerunner(&mut self, attempt: &Attempt) {
+    fn add_predecessor(&mut self, attempt: &Attempt) {
         let is_decided = !matches!(attempt.approval, ApprovalState::NotRequired | ApprovalState::Pending);
-        if is_decided || self.forerunners.len() < EARLIER_JOBS_MAX {
-            self.forerunners.push(attempt.job_id.clone());
+        if is_decided || self.predecessors.len() < EARLIER_JOBS_MAX {
+            self.predecessors.push(attempt.job_id.clone());
         }
     }
 }

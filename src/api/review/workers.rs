@@ -6,10 +6,9 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Call, Subject};
-use crate::contract::{Actor, Id, Job, Lease, Phase};
+use super::{Readable, Reviewer};
+use crate::contract::{Actor, Id, Job, Lease, Phase, needs};
 use crate::error::listed;
-use crate::value::{from_value, pointer};
 use crate::{Code, Result};
 
 /// How many of a worker's jobs are named in words.
@@ -43,7 +42,7 @@ impl UpstreamWorker {
     }
 }
 
-impl Call {
+impl Reviewer<'_> {
     /// The workers behind a job's needs and their needs in turn, as far as the caller may read those jobs.
     pub(super) fn upstream_workers(&self, job: &Job) -> Result<Vec<UpstreamWorker>> {
         let mut finished: IndexMap<String, Vec<Id>> = IndexMap::new();
@@ -53,7 +52,8 @@ impl Call {
             if !seen.insert(job_id.clone()) {
                 continue;
             }
-            let needed = match self.check(&[Subject::Job(&job_id)]).and_then(|()| self.ledger().job(&job_id))
+            let needed = match (self.require_readable)(Readable::Job(&job_id))
+                .and_then(|()| self.ledger.job(&job_id))
             {
                 Err(error) if error.code() == Code::UnknownJob => continue,
                 found => found?,
@@ -76,10 +76,6 @@ impl Call {
         if job.status.erased {
             return Ok(Vec::new());
         }
-        let policy = self.ledger().policy_of(job)?;
-        let Some(needs) = pointer::get(job.contract()?, &policy.pointers.needs) else {
-            return Ok(Vec::new());
-        };
-        Ok(from_value::<Option<Vec<Id>>>(needs)?.unwrap_or_default())
+        needs(job.contract()?, &*self.ledger.policy_of(job)?)
     }
 }

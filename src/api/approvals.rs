@@ -1,10 +1,11 @@
-//! The jobs that wait for an approver.
+//! Requests of approvers: the jobs that wait for them, and the review of one.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Call, Request, queries::cut};
-use crate::contract::{ApprovalState, Phase};
+use super::review::{Readable, Review, Reviewer};
+use super::{Call, Request, Subject, queries::cut};
+use crate::contract::{ApprovalState, Id, Phase};
 use crate::ledger::{JobSummary, Listing};
 use crate::{Error, Result};
 
@@ -16,6 +17,17 @@ pub struct ListApprovals {
     pub before: Option<u64>,
     /// The most to return: 100 by default, and at most 10,000.
     pub limit: Option<usize>,
+}
+
+/// What an approval of a job would cover, with its files' text, and what has changed on the way there.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetReview {
+    pub job_id: Id,
+    /// Compares with this revision, in place of the last decision.
+    pub since: Option<u64>,
+    /// A revision that the caller was shown before. What has changed since is given as `unseen`.
+    pub shown: Option<u64>,
 }
 
 /// One page of the jobs that wait for an approval.
@@ -51,9 +63,42 @@ impl Request for ListApprovals {
             let mut jobs = call.ledger().jobs(&listing, is_waiting)?;
             let next = cut(&mut jobs, size).map(|last| last.created_position);
             let judged = |job: JobSummary| {
-                Ok(Unapproved { refusal: call.refusal(&call.ledger().job(&job.job_id)?)?, job })
+                let refusal =
+                    call.ledger().refusal_to_approve(&call.ledger().job(&job.job_id)?, &call.actor)?;
+                Ok(Unapproved { job, refusal })
             };
             Ok(ApprovalPage { jobs: jobs.into_iter().map(judged).collect::<Result<_>>()?, next })
+        })
+        .await
+    }
+}
+
+impl GetReview {
+    /// The review of a job for someone who has not seen it before.
+    pub fn new(job_id: &Id) -> Self {
+        Self { job_id: job_id.clone(), since: None, shown: None }
+    }
+}
+
+impl Request for GetReview {
+    type Reply = Review;
+
+    async fn answer(self, call: Call) -> Result<Review> {
+        call.blocking(move |call| {
+            let require_readable = |read: Readable| {
+                call.check(&[match read {
+                    Readable::Job(job_id) => Subject::Job(job_id),
+                    Readable::Run(run_id) => Subject::Run(run_id),
+                    Readable::Files(files) => Subject::Files(files),
+                }])
+            };
+            let reviewer = Reviewer {
+                ledger: call.ledger(),
+                chronicles: call.service.chronicles(),
+                actor: &call.actor,
+                require_readable: &require_readable,
+            };
+            reviewer.review(&self.job_id, self.since, self.shown)
         })
         .await
     }
