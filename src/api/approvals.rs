@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::review::{Readable, Review, Reviewer};
 use super::{Call, Request, Subject, queries::cut};
 use crate::contract::{ApprovalState, Id, Phase};
+use crate::engine::review::{Readable, Review, Reviewer};
 use crate::ledger::{JobSummary, Listing};
 use crate::{Error, Result};
 

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Admission, Subject, block_on, remote::Remote};
+use super::{Admission, Subject, block_on, client::remote::Remote};
 use crate::contract::{Actor, LEDGER};
 use crate::ledger::{Attachments, Commit, Ledger, TempFolder, TempKind};
 use crate::value::{Digest, FileKind, FileRef};

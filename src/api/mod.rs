@@ -4,7 +4,6 @@
 mod access;
 mod approvals;
 mod catalog;
-mod chronicles;
 mod claims;
 mod client;
 mod commands;
@@ -14,10 +13,7 @@ mod experiments;
 mod export;
 mod files;
 mod queries;
-mod remote;
-mod review;
 mod routes;
-mod run_view;
 mod runs;
 mod runtime;
 mod service;
@@ -36,17 +32,14 @@ pub use access::{Access, Role};
 pub use approvals::*;
 pub use catalog::*;
 pub use claims::*;
-pub use client::{Client, Subscription};
+pub use client::{Client, Endpoint, Subscription};
 pub use commands::*;
 pub use course::*;
 pub use experiments::*;
 pub(crate) use export::events_csv;
 pub use files::{Files, Stored};
 pub use queries::*;
-pub use remote::Endpoint;
-pub use review::*;
 pub use routes::*;
-pub use run_view::*;
 pub use runs::*;
 #[doc(hidden)]
 pub use service::Call;
@@ -58,6 +51,10 @@ pub use workflows::*;
 
 use crate::Result;
 pub(crate) use crate::engine::off_thread;
+pub use crate::engine::review::{
+    Amendment, Baseline, NotShown, Review, ReviewedFile, Since, UnifiedDiff, UpstreamWorker,
+};
+pub use crate::engine::run_view::{GateRounds, RunView};
 use runtime::block_on;
 
 /// Something that can be asked, with [`Client::send`]. Its JSON form and its reply's are the same on every interface.

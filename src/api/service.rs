@@ -7,10 +7,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::chronicles::Chronicles;
 use super::{access::FileSets, drivers::Drivers, off_thread};
 use crate::contract::{ADMIN, Actor, Id, Job};
-use crate::engine::{Runner, Workers};
+use crate::engine::{Runner, Workers, chronicles::Chronicles};
 use crate::ledger::{Attachments, Commit, Committed, Ledger, Write};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::run_view::{RunView, Selection};
 use super::{Call, Request};
+use crate::engine::run_view::{RunView, Selection};
 use crate::{Result, contract::Id, engine};
 
 /// A run for drawing, now or at a moment of its history: 60 of its steps, and a page of its jobs.

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::text::{BOLD, DIM, PATH, Styled, Text, time};
 use super::{Context, keygen::Signer, output::write_new};
-use crate::api::{GetReceipt, work_of};
+use crate::api::GetReceipt;
 use crate::contract::{Id, is_ledgers};
+use crate::engine::review::work_of;
 use crate::ledger::{Attested, Claims};
 use crate::value::{from_value, leaves};
 use crate::{Result, error::listed};

@@ -3,11 +3,9 @@
 use super::Context;
 use super::text::{BAD, BOLD, DIM, GOOD, OPEN, PATH, PLAIN, Styled, Text, spelt, time};
 use crate::Result;
-use crate::api::{
-    Baseline, DiffLine, GetReview, INLINE_BYTES_MAX, Review, ReviewedFile, Since, UnifiedDiff,
-    UpstreamWorker, diff_lines,
-};
+use crate::api::{Baseline, GetReview, Review, ReviewedFile, Since, UnifiedDiff, UpstreamWorker};
 use crate::contract::{ApprovalState, Envelope, Id, Phase, SnapshotKind};
+use crate::engine::review::{DiffLine, INLINE_BYTES_MAX, diff_lines};
 use crate::value::{FileKind, quoted};
 
 /// How much a run shows until the approver asks for it in full.

@@ -1,5 +1,6 @@
 //! The engine: it drives runs by sending commands to the ledger as each of the four layers.
 
+pub(crate) mod chronicles;
 mod driver;
 pub mod experiment;
 mod export;
@@ -11,7 +12,9 @@ pub mod model;
 pub(crate) mod net;
 mod preview;
 mod recovery;
+pub(crate) mod review;
 mod run_files;
+pub(crate) mod run_view;
 mod runner;
 mod runs;
 mod workers;

@@ -7,8 +7,9 @@ use maud::{Markup, html};
 use super::parts::{PAGE_ROWS, actor, ago, count, name, pager, piece, text};
 use super::visit::{Visit, address, path_of};
 use crate::Result;
-use crate::api::{Amendment, Baseline, DiffLine, Since, UnifiedDiff, diff_lines};
+use crate::api::{Amendment, Baseline, Since, UnifiedDiff};
 use crate::contract::{Envelope, Id};
+use crate::engine::review::{DiffLine, diff_lines};
 use crate::value::disguises;
 
 /// One comparison in the review of `job_id`. `list` names its section, and its offset in the query.

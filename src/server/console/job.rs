@@ -12,8 +12,9 @@ use super::parts::{
 use super::visit::{Fields, Visit, address, attachment, path_of};
 use super::{approval, audit, files};
 use crate::Result;
-use crate::api::{GetBlame, GetContract, GetDiff, GetStatus, JobStatus, ListEvents, UnifiedDiff, value_text};
+use crate::api::{GetBlame, GetContract, GetDiff, GetStatus, JobStatus, ListEvents, UnifiedDiff};
 use crate::contract::{Event, EventType, Id, Outcome, Status};
+use crate::engine::review::value_text;
 use crate::ledger::{At, Blame, FieldChange, Filter};
 use crate::server::exchange::Reply;
 use crate::value::FileRef;

@@ -5,7 +5,8 @@ use std::fmt::Write as _;
 use maud::{Markup, html};
 
 use super::layout::{HEIGHT, Layout, ROW_GAP, WIDTH};
-use crate::api::{RunView, VIEW_STEPS};
+use crate::api::RunView;
+use crate::engine::run_view::VIEW_STEPS;
 use crate::server::console::parts::{clip, tone};
 use crate::workflow::run::{StepState, StepStatus};
 use crate::workflow::{DiagramEdge, DiagramNode, EdgeKind};

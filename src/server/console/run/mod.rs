@@ -11,9 +11,11 @@ use super::parts::{
     PAGE_ROWS, actor, ago, approval_path, badge, count, exact, job_link, pager, refusal, run_link, text, tone,
 };
 use super::visit::{Visit, address, path_of, redirect};
-use crate::api::{CancelRun, GateRounds, GetRunView, ReplayRun, ResumeRun, RunView, VIEW_STEPS, value_text};
+use crate::api::{CancelRun, GateRounds, GetRunView, ReplayRun, ResumeRun, RunView};
 use crate::contract::{Id, RunState};
 use crate::engine::experiment::{dollars, score, time, tokens};
+use crate::engine::review::value_text;
+use crate::engine::run_view::VIEW_STEPS;
 use crate::server::exchange::Reply;
 use crate::workflow::run::{GateReading, Replay, RunStatus, StepState};
 use crate::{Code, Error, Result};

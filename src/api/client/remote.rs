@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
-use super::{Request, Route, Stored, routes::path_field};
+use crate::api::{Request, Route, Stored, routes::path_field};
 use crate::contract::Event;
 use crate::engine::net;
 use crate::ledger::Filter;
@@ -35,7 +35,7 @@ pub struct Endpoint {
     pub ca: Option<PathBuf>,
 }
 
-pub(super) struct Remote {
+pub(in crate::api) struct Remote {
     http: reqwest::Client,
     base: Url,
     token: String,

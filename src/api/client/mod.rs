@@ -1,9 +1,13 @@
 //! Sends requests, alike to a ledger in this process and to a server.
 
+pub(super) mod remote;
+
 use std::{io::Write, sync::Arc};
 
-use super::remote::{EventStream, Remote};
-use super::{CancelRun, Endpoint, Files, Request, Route, Routed, Service, Subject, access::Feed, block_on};
+pub use remote::Endpoint;
+use remote::{EventStream, Remote};
+
+use super::{CancelRun, Files, Request, Route, Routed, Service, Subject, access::Feed, block_on};
 use crate::contract::{Actor, Event, Id};
 use crate::ledger::Filter;
 use crate::value::{self, Digest, FileKind, FileRef};
