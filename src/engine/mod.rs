@@ -29,8 +29,9 @@ pub(crate) use load::read_named;
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};
 pub(crate) use preview::command_scope;
 pub(crate) use run_files::{RunFiles, files_in_contract, files_in_inputs, files_in_result};
-pub use runner::{Call, CallError, Checkout, Finished, Outage, Runner, Site, Work, Worktree, read_report};
+pub use runner::{
+    Call, CallError, Checkout, Claim, Finished, Outage, Runner, Site, Work, Worktree, read_report,
+};
 pub use runs::{Engine, Fork, NewRun, Resume};
 pub(crate) use runs::{complete_inputs, off_thread, site_in};
-pub use workers::Claim;
 pub(crate) use workers::{Wish, Workers};

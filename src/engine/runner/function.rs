@@ -106,12 +106,12 @@ impl Attempt {
         folder: JobFolder,
         places: Places,
     ) -> Result<Finished, Failure> {
-        offload(move || {
+        let closing = offload(move || {
             let result = output.and_then(|output| self.collect(output, &places));
             drop(folder);
             self.close(result)
-        })
-        .await
+        });
+        Ok(closing.await?)
     }
 
     fn has_files(&self) -> bool {

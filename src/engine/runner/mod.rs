@@ -8,11 +8,12 @@ mod confine;
 mod environment;
 mod folder;
 mod function;
+mod handover;
 mod machine;
 mod preflight;
 pub(crate) mod process;
 mod prompt;
-pub(super) mod report;
+mod report;
 mod scratch;
 mod script;
 mod secret_like;
@@ -43,6 +44,8 @@ use crate::workflow::run::Edition;
 use crate::{Error, Result};
 pub(super) use folder::Layout;
 pub use function::{Call, CallError, Outage};
+pub use handover::Claim;
+pub(crate) use handover::{hand_over, take_back};
 pub use report::read as read_report;
 use scratch::{Fresh, Scratch};
 use secrets::Secrets;
@@ -269,8 +272,8 @@ fn timed_out(timeout: Span) -> Failure {
 }
 
 /// Does file work away from the threads that drive runs.
-async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(outage)
+async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish a background task", cause))
 }
 
 /// Ends `work` at its timeout or at `cancel`, by dropping it.

@@ -4,9 +4,10 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Claim, Workers, lease::later, off_thread};
+use super::{Workers, lease::later, off_thread};
 use crate::contract::{Action, Actor, Command, Id, Job, Lease, Outcome, Span};
 use crate::engine::driver::{Desk, Relay};
+use crate::engine::runner::{Claim, hand_over};
 use crate::ledger::{Commit, Write};
 use crate::value::Time;
 use crate::{Class, Code, Error, Result};
@@ -53,7 +54,7 @@ impl Workers {
         loop {
             let offered = self.offers.notified();
             if let Some(job) = self.obtain(worker, wish, &mut finish, desks).await? {
-                match self.hand_over(&job).await {
+                match hand_over(&self.ledger, &job, &*self.capability_of(&job)?).await {
                     Ok(claim) => return Ok(Some(claim)),
                     Err(failure) => {
                         let outcome = Outcome { failure: Some(failure), ..Outcome::default() };

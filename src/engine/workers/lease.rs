@@ -8,6 +8,7 @@ use super::{Workers, off_thread};
 use crate::contract::{
     Action, Actor, Command, Failure, Id, Job, LAUNCHER, LEDGER, Lease, Outcome, Phase, RUNNER, SnapshotKind,
 };
+use crate::engine::runner::take_back;
 use crate::ledger::{Attachments, Commit, Committed};
 use crate::value::{Edit, Time, pointer, to_value};
 use crate::workflow::run::CUT_OFF;
@@ -77,9 +78,12 @@ impl Workers {
             None => self.read_job(&finish.job_id).await?,
         };
         self.require_held(worker, &job).await?;
-        let mut commit = Commit { attachments, ..Commit::new(&worker.vouched_for()) };
+        let commit = Commit { attachments, ..Commit::new(&worker.vouched_for()) };
         if let Action::Finish(outcome) = finish.action {
-            finish.action = Action::Finish(self.take_back(&job, outcome, &mut commit.attachments).await?);
+            let capability = self.capability_of(&job)?;
+            let measured =
+                take_back(&self.ledger, &self.limits, &job, &capability, outcome, &commit.attachments);
+            finish.action = Action::Finish(measured.await?);
         }
         Ok(commit.with(finish))
     }

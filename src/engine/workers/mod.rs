@@ -5,7 +5,6 @@
 
 mod board;
 mod claim;
-mod handover;
 mod lease;
 
 use std::collections::{HashMap, hash_map::Entry};
@@ -23,7 +22,6 @@ use crate::workflow::run;
 use crate::{Code, Result};
 use board::Board;
 pub(crate) use claim::Wish;
-pub use handover::Claim;
 
 /// How often the held jobs are looked over for leases that have run out.
 const SWEEP_PAUSE: Duration = Duration::from_millis(100);

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Workers, off_thread};
+use super::report::{Declared, Measurement, join};
+use super::{Layout, offload};
 use crate::contract::{Capability, Failure, Id, Job, Outcome};
-use crate::engine::runner::Layout;
-use crate::engine::runner::report::{Declared, Measurement, join};
+use crate::engine::Limits;
 use crate::error::listed;
-use crate::ledger::Attachments;
+use crate::ledger::{Attachments, Ledger};
 use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside, to_value};
 use crate::workflow::run::key_of;
 use crate::{Code, Error, Result};
@@ -40,59 +40,77 @@ pub struct Claim {
     pub reports: BTreeMap<String, String>,
 }
 
-impl Workers {
-    pub(super) async fn hand_over(&self, job: &Job) -> Result<Claim, Failure> {
-        let (contract, capability) = (job.contract()?.clone(), self.capability_of(job)?);
-        let key = key_of(job.id(), &contract).to_owned();
-        let job_id = job.id().clone();
-        let reports = Declared::all(&capability).into_iter();
-        let reports = reports.map(|report| (report.log, report.pattern.to_owned())).collect();
-        let mut claim = Claim { job_id, key, contract, inputs: None, files: Vec::new(), reports };
-        if capability.assets.is_empty() && FileRef::all_in(&claim.contract["inputs"]).is_empty() {
-            return Ok(claim);
-        }
-        let ledger = self.ledger.clone();
-        let lay_out = move || {
-            let inputs = claim.contract["inputs"].as_object().cloned().unwrap_or_default();
-            let Layout { inputs, files, .. } = Layout::of(&ledger, inputs, Map::new())?;
-            let aside =
-                |asset: &FileRef| FileRef { path: format!("{ASSETS}/{}", asset.path), ..asset.clone() };
-            for file in files.into_iter().chain(capability.assets.iter().map(aside)) {
-                let within = ledger.files_of(&file)?;
-                claim.files.extend(if within.is_empty() { vec![file] } else { within });
-            }
-            Ok(Claim { inputs: Some(inputs), ..claim })
-        };
-        off_thread(move || Ok(lay_out())).await?
+/// What the worker who has claimed `job` is given. It takes a thread only if the job has files.
+pub(crate) async fn hand_over(ledger: &Ledger, job: &Job, capability: &Capability) -> Result<Claim, Failure> {
+    let contract = job.contract()?.clone();
+    let reports = Declared::all(capability).into_iter();
+    let mut claim = Claim {
+        job_id: job.id().clone(),
+        key: key_of(job.id(), &contract).to_owned(),
+        contract,
+        inputs: None,
+        files: Vec::new(),
+        reports: reports.map(|report| (report.log, report.pattern.to_owned())).collect(),
+    };
+    if capability.assets.is_empty() && FileRef::all_in(&claim.contract["inputs"]).is_empty() {
+        return Ok(claim);
     }
-
-    /// Measures a worker's outcome, and refuses a success that lacks something declared.
-    pub(super) async fn take_back(
-        self: &Arc<Self>,
-        job: &Job,
-        outcome: Outcome,
-        attachments: &mut Attachments,
-    ) -> Result<Outcome> {
-        let has_files = !outcome.files.is_empty()
-            || !outcome.logs.is_empty()
-            || outcome.output.iter().any(|output| !FileRef::all_in(output).is_empty());
-        if !has_files {
-            return Scales { workers: self, attachments }.weigh(job, outcome);
-        }
-        let (workers, job, attachments) = (self.clone(), job.clone(), attachments.clone());
-        off_thread(move || Scales { workers: &workers, attachments: &attachments }.weigh(&job, outcome)).await
+    let ledger = ledger.clone();
+    let mut assets = capability.assets.clone();
+    for asset in &mut assets {
+        asset.path = format!("{ASSETS}/{}", asset.path);
     }
+    offload(move || {
+        let inputs = claim.contract["inputs"].as_object().cloned().unwrap_or_default();
+        let layout = Layout::of(&ledger, inputs, Map::new())?;
+        for file in layout.files.into_iter().chain(assets) {
+            let within = ledger.files_of(&file)?;
+            claim.files.extend(if within.is_empty() { vec![file] } else { within });
+        }
+        Ok(Claim { inputs: Some(layout.inputs), ..claim })
+    })
+    .await?
 }
 
-/// Reads what has been stored, or is about to be.
-struct Scales<'a> {
-    workers: &'a Workers,
+/// Measures a worker's outcome, and refuses a success that lacks something declared. It takes a thread
+/// only if the outcome has files.
+pub(crate) async fn take_back(
+    ledger: &Ledger,
+    limits: &Limits,
+    job: &Job,
+    capability: &Arc<Capability>,
+    outcome: Outcome,
+    attachments: &Attachments,
+) -> Result<Outcome> {
+    let limit_bytes = limits.file_bytes;
+    let has_files = !outcome.files.is_empty()
+        || !outcome.logs.is_empty()
+        || outcome.output.iter().any(|output| !FileRef::all_in(output).is_empty());
+    if !has_files {
+        return Uploads { ledger, attachments, limit_bytes }.check(job, capability, outcome);
+    }
+    let ledger = ledger.clone();
+    let attachments = attachments.clone();
+    let job = job.clone();
+    let capability = capability.clone();
+    offload(move || {
+        Uploads { ledger: &ledger, attachments: &attachments, limit_bytes }.check(&job, &capability, outcome)
+    })
+    .await?
+}
+
+/// The files that a worker has sent: those in the ledger, and those that wait for its commit.
+struct Uploads<'a> {
+    ledger: &'a Ledger,
     attachments: &'a Attachments,
+    /// `limits.file_bytes`.
+    limit_bytes: u64,
 }
 
-impl Scales<'_> {
-    fn weigh(&self, job: &Job, mut outcome: Outcome) -> Result<Outcome> {
-        let (capability, declared) = (self.workers.capability_of(job)?, &job.contract()?["outputs"]);
+impl Uploads<'_> {
+    /// The outcome with its paths, sizes and reports as the stored bytes have them.
+    fn check(&self, job: &Job, capability: &Capability, mut outcome: Outcome) -> Result<Outcome> {
+        let declared = &job.contract()?["outputs"];
         let declared = declared.as_object().into_iter().flatten();
         let declared: BTreeMap<_, _> =
             declared.filter_map(|(name, file)| Some((name, file["path"].as_str()?))).collect();
@@ -136,7 +154,8 @@ impl Scales<'_> {
         if !missing.is_empty() {
             return Err(misfit(job, format_args!("must come back with the files {}", listed(missing))));
         }
-        self.read_reports(job, &capability, &mut outcome).map(|()| outcome)
+        self.read_reports(job, capability, &mut outcome)?;
+        Ok(outcome)
     }
 
     /// Fills the output from the reports among the logs, and fails the job if they show that it has.
@@ -188,7 +207,8 @@ impl Scales<'_> {
         if file.kind == FileKind::Link {
             return Err(bad("is a link, which only a folder can hold"));
         }
-        let (mut size, limit_bytes) = (self.size(file)?, self.workers.limits.file_bytes);
+        let limit_bytes = self.limit_bytes;
+        let mut size = self.size(file)?;
         if file.kind == FileKind::Folder {
             let listing = if size <= value::VALUE_BYTES_MAX as u64 { self.read(file)? } else { Vec::new() };
             let manifest: Manifest =
@@ -222,7 +242,7 @@ impl Scales<'_> {
 
     fn copy(&self, file: &FileRef, target: &mut dyn io::Write) -> Result<u64> {
         let Some(mut bytes) = self.attachments.get(&file.sha256) else {
-            let copied = self.workers.ledger.copy_artifact(&file.sha256, target);
+            let copied = self.ledger.copy_artifact(&file.sha256, target);
             return copied.map_err(|error| {
                 if error.code() == Code::UnknownArtifact { file.not_stored() } else { error }
             });
