@@ -129,6 +129,24 @@ impl FileRef {
             (None, _) => Vec::new(),
         }
     }
+
+    /// Replaces every reference within `value` by what `replace` makes of it.
+    pub(crate) fn replace_all_in<E>(
+        value: &mut Value,
+        replace: &mut impl FnMut(Self) -> Result<Self, E>,
+    ) -> Result<(), E> {
+        match (Self::from_value(value), value) {
+            (Some(file), value) => *value = super::to_value(&replace(file)?),
+            (None, Value::Object(fields)) => {
+                fields.values_mut().try_for_each(|field| Self::replace_all_in(field, replace))?;
+            }
+            (None, Value::Array(items)) => {
+                items.iter_mut().try_for_each(|item| Self::replace_all_in(item, replace))?;
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
 }
 
 /// Whether `path` is relative and never climbs out of the folder that it starts from.

@@ -6,10 +6,11 @@ use std::{fs, io, path::Path};
 
 use serde_json::Value;
 
-use super::report::{Declared, Measurement, join};
+use super::judge::judge;
+use super::report::{Declared, Measurement};
 use super::{Attempt, failed};
 use crate::contract::{Failure, Report};
-use crate::value::{self, FileRef, to_value};
+use crate::value::{self, FileRef};
 pub(super) use places::Places;
 
 impl Attempt {
@@ -23,16 +24,10 @@ impl Attempt {
         let mut output = self.hide_output(output);
         self.measure_references(&mut output, places)?;
         let measured = self.hide_output(measurement.fields(exit_code));
-        join(&mut output, measured).map_err(failed)?;
-        value::check(&output).map_err(|error| failed(error.within("the output")))?;
         self.outcome.output = Some(output);
-        if let Err(violation) = self.work.capability.check_outcome(&self.outcome) {
-            // Later steps may read a failed step's output, and they count on its schema.
-            self.outcome.output = None;
-            return Err(failed(violation));
-        }
-        match measurement.failure(&self.work.capability, exit_code) {
-            Some(cause) => Err(failed(cause)),
+        judge(&self.work.capability, &mut self.outcome, &measurement, measured, exit_code).map_err(failed)?;
+        match self.outcome.failure.take() {
+            Some(failure) => Err(failure),
             None => files,
         }
     }
@@ -103,22 +98,9 @@ impl Attempt {
                 *file = serde_json::json!({"path": path, "sha256": value::Digest::default()});
             }
         }
-        self.measure_claims(output, places)
-    }
-
-    fn measure_claims(&mut self, value: &mut Value, places: &Places) -> Result<(), Failure> {
-        if let Some(FileRef { path, .. }) = FileRef::from_value(value) {
-            *value =
-                to_value(&self.store(&path, places, &format!("the file `{path}` that the output names"))?);
-            return Ok(());
-        }
-        match value {
-            Value::Object(fields) => {
-                fields.values_mut().try_for_each(|field| self.measure_claims(field, places))
-            }
-            Value::Array(items) => items.iter_mut().try_for_each(|item| self.measure_claims(item, places)),
-            _ => Ok(()),
-        }
+        FileRef::replace_all_in(output, &mut |FileRef { path, .. }| {
+            self.store(&path, places, &format!("the file `{path}` that the output names"))
+        })
     }
 }
 

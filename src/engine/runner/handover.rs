@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::report::{Declared, Measurement, join};
+use super::judge::{drop_unfit_output, judge};
+use super::report::{Declared, Measurement};
 use super::{Layout, offload};
 use crate::contract::{Capability, Failure, Id, Job, Outcome};
 use crate::engine::Limits;
 use crate::error::listed;
 use crate::ledger::{Attachments, Ledger};
-use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside, to_value};
+use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside};
 use crate::workflow::run::key_of;
 use crate::{Code, Error, Result};
 
@@ -131,12 +132,12 @@ impl Uploads<'_> {
                 }
             }
         }
-        outcome
-            .files
-            .values_mut()
-            .chain(outcome.logs.values_mut())
-            .try_for_each(|file| self.measure(file))?;
-        outcome.output.iter_mut().try_for_each(|output| self.measure_within(output))?;
+        for file in outcome.files.values_mut().chain(outcome.logs.values_mut()) {
+            *file = self.measure(file.clone())?;
+        }
+        if let Some(output) = &mut outcome.output {
+            FileRef::replace_all_in(output, &mut |file| self.measure(file))?;
+        }
         if outcome.failure.is_some() {
             // A failed job's reports are not read, and what it claims must not pass for measured.
             if let Some(Value::Object(fields)) = &mut outcome.output {
@@ -144,10 +145,7 @@ impl Uploads<'_> {
                     fields.remove(format.output_key());
                 }
             }
-            // Later steps may read a failed step's output, and they count on its schema.
-            if capability.check_outcome(&outcome).is_err() {
-                outcome.output = None;
-            }
+            _ = drop_unfit_output(capability, &mut outcome);
             return Ok(outcome);
         }
         let missing: Vec<_> = declared.keys().filter(|name| !outcome.files.contains_key(**name)).collect();
@@ -160,6 +158,7 @@ impl Uploads<'_> {
 
     /// Fills the output from the reports among the logs, and fails the job if they show that it has.
     fn read_reports(&self, job: &Job, capability: &Capability, outcome: &mut Outcome) -> Result<()> {
+        // Without reports nothing joins the output, and the ledger checks a success against its schema.
         if capability.reports.is_empty() {
             return Ok(());
         }
@@ -178,28 +177,11 @@ impl Uploads<'_> {
                 added.map_err(|fault| blame(format!("is unreadable: {fault}")))?;
             }
         }
-        join(outcome.output.get_or_insert_default(), measurement.fields(None)).map_err(unusable)?;
-        if let Some(message) = measurement.failure(capability, None) {
-            // The ledger checks only a success against the schema, and this output is kept too.
-            capability.check_outcome(outcome)?;
-            outcome.failure = Some(Failure { message, ..Failure::default() });
-        }
-        Ok(())
-    }
-
-    fn measure_within(&self, value: &mut Value) -> Result<()> {
-        match (FileRef::from_value(value), value) {
-            (Some(mut file), value) => self.measure(&mut file).map(|()| *value = to_value(&file)),
-            (None, Value::Object(fields)) => {
-                fields.values_mut().try_for_each(|field| self.measure_within(field))
-            }
-            (None, Value::Array(items)) => items.iter_mut().try_for_each(|item| self.measure_within(item)),
-            (None, _) => Ok(()),
-        }
+        judge(capability, outcome, &measurement, measurement.fields(None), None)
     }
 
     /// Hashes the stored bytes again, and sets the reference's size from them.
-    fn measure(&self, file: &mut FileRef) -> Result<()> {
+    fn measure(&self, file: FileRef) -> Result<FileRef> {
         let bad = |fault: &str| Error::new(Code::BadInput, format!("`{}` {fault}", file.path));
         if !is_inside(&file.path) {
             return Err(bad("is outside the job's folder"));
@@ -208,9 +190,9 @@ impl Uploads<'_> {
             return Err(bad("is a link, which only a folder can hold"));
         }
         let limit_bytes = self.limit_bytes;
-        let mut size = self.size(file)?;
+        let mut size = self.size(&file)?;
         if file.kind == FileKind::Folder {
-            let listing = if size <= value::VALUE_BYTES_MAX as u64 { self.read(file)? } else { Vec::new() };
+            let listing = if size <= value::VALUE_BYTES_MAX as u64 { self.read(&file)? } else { Vec::new() };
             let manifest: Manifest =
                 serde_json::from_slice(&listing).map_err(|_| bad("is not a stored folder"))?;
             file.check_manifest(&manifest)?;
@@ -227,8 +209,7 @@ impl Uploads<'_> {
             let message = format!("`{}` is larger than `limits.file_bytes`, {limit_bytes}", file.path);
             return Err(Error::new(Code::TooLarge, message));
         }
-        file.size = Some(size);
-        Ok(())
+        Ok(FileRef { size: Some(size), ..file })
     }
 
     fn size(&self, file: &FileRef) -> Result<u64> {

@@ -9,6 +9,7 @@ mod environment;
 mod folder;
 mod function;
 mod handover;
+mod judge;
 mod machine;
 mod preflight;
 pub(crate) mod process;

@@ -34,7 +34,7 @@ const MESSAGE_CHARS_MAX: usize = 2000;
 const ABNORMAL_STATUS_MIN: i64 = 124;
 
 /// One path or glob under a capability's `reports`.
-pub(crate) struct Declared<'c> {
+pub(super) struct Declared<'c> {
     pub format: Report,
     pub pattern: &'c str,
     /// The name of its log: `junit`, then `junit-2` and so on. Several files are `junit.1`, `junit.2`….
@@ -43,7 +43,7 @@ pub(crate) struct Declared<'c> {
 
 /// What all the reports of one job say together.
 #[derive(Default)]
-pub(crate) struct Measurement {
+pub(super) struct Measurement {
     /// The folders that the job worked in, to which the paths in its reports are made relative.
     roots: Vec<PathBuf>,
     tests: Option<Tests>,
@@ -182,18 +182,6 @@ impl Measurement {
         }
         fields.into()
     }
-}
-
-/// Puts a measurement's fields into a job's output, over whatever the job claimed in them.
-pub(crate) fn join(output: &mut Value, measured: Value) -> Result<(), &'static str> {
-    let Value::Object(fields) = measured else { return Ok(()) };
-    match output {
-        _ if fields.is_empty() => {}
-        Value::Null => *output = fields.into(),
-        Value::Object(output) => output.extend(fields),
-        _ => return Err("the output must be an object, for the reports to join it"),
-    }
-    Ok(())
 }
 
 /// A long message loses its middle, since some tools put the cause first and others last.
