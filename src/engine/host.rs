@@ -8,10 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Lineup, Model, Models};
+use super::runner::resources::job_capacity;
 use crate::contract::Span;
 use crate::value::pointer;
 use crate::workflow::{Checked, Problem, read_settings};
 use crate::{Code, Error, Result};
+
+const HOST_JOBS_DEFAULT: usize = 512;
 
 /// The host's settings. Every one is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +57,10 @@ pub struct Grants {
 pub struct Limits {
     /// The jobs of one run that may work at once.
     pub jobs: NonZeroUsize,
+    /// The commands and model calls that may work at once on this host, across all runs. By default 512.
+    /// It is lowered to what the limits on open files and processes allow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_jobs: Option<NonZeroUsize>,
     /// The timeout of a step that names none.
     pub timeout: Span,
     /// The longest timeout that a step may ask for.
@@ -99,7 +106,8 @@ impl Host {
         for problem in &mut checked.problems {
             // People do paste keys into this file, and errors end up in logs.
             if let Some(excerpt) = &mut problem.excerpt {
-                (excerpt.source, excerpt.marked) = Default::default();
+                excerpt.source = Default::default();
+                excerpt.marked = Default::default();
             }
             if let Some(advice) = advice(problem) {
                 problem.hint = advice.to_owned();
@@ -129,6 +137,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             jobs: const { NonZeroUsize::new(16).unwrap() },
+            host_jobs: None,
             timeout: Span(Duration::from_secs(30 * 60)),
             timeout_max: None,
             output_bytes: 32 << 20,
@@ -139,6 +148,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// How many commands and model calls may work at once on this host. Functions do not count.
+    pub fn host_jobs(&self) -> usize {
+        self.host_jobs.map_or(HOST_JOBS_DEFAULT, NonZeroUsize::get).min(job_capacity())
+    }
+
     /// The time that a step has, given what it asked for.
     pub(crate) fn timeout_for(&self, asked: Option<Span>) -> Span {
         let wanted = asked.unwrap_or(self.timeout);

@@ -40,7 +40,7 @@ pub struct Models(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    offers: BTreeMap<String, Offer>,
+    offers: BTreeMap<String, Arc<Offer>>,
     lineups: BTreeMap<String, Lineup>,
     clients: provider::Clients,
 }
@@ -61,13 +61,27 @@ impl Models {
             model.check().map_err(|error| error.within(format_args!("model {name}")))?;
             let pacer = pace::Pacer::new(model.interval());
             let offer = Offer { model: model.clone(), pacer, refuses_max_tokens: AtomicBool::new(false) };
-            offers.insert(name.clone(), offer);
+            offers.insert(name.clone(), Arc::new(offer));
         }
         let models = Self(Arc::new(Shared { offers, lineups: lineups.clone(), clients: Default::default() }));
         for name in lineups.keys() {
             models.ladders(Some(name)).map_err(|error| error.within(format_args!("lineup {name}")))?;
         }
         Ok(models)
+    }
+
+    /// Takes over the pacing of each model that `earlier` has with the same settings, so that an edit of
+    /// another setting never lets requests through too fast.
+    pub(crate) fn continuing(self, earlier: &Self) -> Self {
+        let mut offers = self.0.offers.clone();
+        for (name, offer) in &mut offers {
+            if let Some(old) = earlier.0.offers.get(name)
+                && old.model == offer.model
+            {
+                *offer = old.clone();
+            }
+        }
+        Self(Arc::new(Shared { offers, lineups: self.0.lineups.clone(), clients: Default::default() }))
     }
 
     /// A lineup as a run pins it. A model's name stands for a lineup of that model alone.
@@ -120,7 +134,7 @@ impl Models {
     }
 
     fn offer(&self, name: &str) -> Result<&Offer> {
-        self.0.offers.get(name).ok_or_else(|| {
+        self.0.offers.get(name).map(Arc::as_ref).ok_or_else(|| {
             Error::new(Code::UnknownModel, format!("the host has no model `{name}`"))
                 .suggest(name, self.0.offers.keys())
         })

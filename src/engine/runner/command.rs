@@ -55,7 +55,7 @@ impl Attempt {
 
     fn command(&mut self, line: Line, cancel: &CancellationToken) -> Result<(), Failure> {
         confine::require(&self.work.site, self.work.capability.lacks_network())?;
-        let scopes = self.runner.writable(&self.work.site, &self.work.contract.write_scope)?;
+        let scopes = self.executor.writable(&self.work.site, &self.work.contract.write_scope)?;
         for scope in scopes.iter().filter(|scope| !scope.exists()) {
             fs::create_dir_all(scope)
                 .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
@@ -92,7 +92,7 @@ impl Attempt {
                 if cause.kind() == io::ErrorKind::PermissionDenied
                     && let Some(confinement) = &self.confinement
                 {
-                    let diagnosis = confinement.diagnosis(&self.runner, &self.work.site, "", true);
+                    let diagnosis = confinement.diagnosis(&self.executor, &self.work.site, "", true);
                     failure.message +=
                         &format!(" ({})", diagnosis.advice_on_program(&program.to_string_lossy()));
                 }
@@ -108,17 +108,21 @@ impl Attempt {
     }
 
     fn folders(&self) -> Result<Folders, Failure> {
-        let (runner, capability) = (&self.runner, &self.work.capability);
-        let assets = (!capability.assets.is_empty()).then(|| runner.fresh_folder()).transpose()?;
+        let executor = &self.executor;
+        let capability = &self.work.capability;
+        let assets = (!capability.assets.is_empty()).then(|| executor.fresh_folder()).transpose()?;
         if let Some(folder) = &assets {
-            capability.assets.iter().try_for_each(|asset| restore(&runner.0.ledger, asset, &folder.path))?;
+            capability
+                .assets
+                .iter()
+                .try_for_each(|asset| restore(&executor.shared.ledger, asset, &folder.path))?;
         }
-        let workdir = capability.workdir.as_ref().map(|named| runner.readable(&self.work.site, named));
+        let workdir = capability.workdir.as_ref().map(|named| executor.readable(&self.work.site, named));
         let workdir = workdir.transpose().map_err(|error| error.within("workdir"))?;
         if let Some(missing) = workdir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(outage(format_args!("workdir: there is no folder {}", missing.display())));
         }
-        Ok(Folders { job: self.prepare()?, temporary: runner.fresh_folder()?, assets, workdir })
+        Ok(Folders { job: self.prepare()?, temporary: executor.fresh_folder()?, assets, workdir })
     }
 
     fn process(&mut self, folders: &Folders, scopes: Vec<PathBuf>) -> Result<Process, Failure> {
@@ -139,10 +143,10 @@ impl Attempt {
         };
 
         let site = &self.work.site;
-        let mut env = self.runner.environment(&folders.temporary.path, !site.unconfined);
+        let mut env = self.executor.environment(&folders.temporary.path, !site.unconfined);
         let mut sandbox = None;
         if !site.unconfined {
-            let mut read = self.runner.read_scopes(site, &capability)?;
+            let mut read = self.executor.read_scopes(site, &capability)?;
             read.extend(folders.workdir.clone());
             let access = Access {
                 home: folders.temporary.path.clone(),
@@ -154,16 +158,16 @@ impl Attempt {
                 lacks_network: capability.lacks_network(),
                 is_offline: is_offline(&capability),
             };
-            let (confinement, built) = self.runner.confine(site, access)?;
+            let (confinement, built) = self.executor.confine(site, access)?;
             env = confinement.environment(env);
             sandbox = Some(built);
             self.confinement = Some(confinement);
         }
-        self.runner.note_secrets([&*capability]);
+        self.executor.note_secrets([&*capability]);
         for (name, source) in &capability.env {
             let value = match source {
                 Env::Value(text) => render(text)?,
-                Env::Host { from } => self.runner.secret(from)?,
+                Env::Host { from } => self.executor.secret(from)?,
             };
             environment::set(&mut env, name.into(), value);
         }
@@ -173,7 +177,7 @@ impl Attempt {
             env.insert(format!("JOBLEDGER_{}", name.to_uppercase()).into(), path.into());
         }
 
-        let limits = &self.runner.host().limits;
+        let limits = &self.executor.host.limits;
         let mut stdin = serde_json::to_vec(&folders.job.inputs).map_err(outage)?;
         stdin.push(b'\n');
         Ok(Process {
@@ -190,7 +194,7 @@ impl Attempt {
 
     fn judge(&mut self, exit: Exit, places: &Places, cancel: &CancellationToken) -> Result<(), Failure> {
         // Another run may have brought a secret while the command worked.
-        self.secrets = self.runner.with_given(self.runner.secrets(), &self.work.capability);
+        self.secrets = self.executor.with_given(self.executor.secrets(), &self.work.capability);
         let Exit { status, timed_out: is_late, stdout, stderr } = exit;
         self.record.audit.extend(status.code().map(|code| ("exit_code".into(), code.into())));
         self.record.audit.extend(status.signal().map(|signal| ("signal".into(), signal.into())));
@@ -199,7 +203,7 @@ impl Attempt {
         let stderr = self.secrets.hide_capture(stderr);
 
         let result = if is_cut {
-            let limit = self.runner.host().limits.output_bytes;
+            let limit = self.executor.host.limits.output_bytes;
             Err(failed(format_args!(
                 "the output is larger than `limits.output_bytes`, {limit}; write it to a file"
             )))
@@ -219,7 +223,7 @@ impl Attempt {
         // After a success the output itself is the record, unless bytes were lost in making it text.
         let is_recorded = self.work.capability.output.is_some()
             || self.text_of(&stdout).is_some_and(|text| text.as_bytes() == stdout);
-        let mut stdout_log = Capture::new(self.runner.host().limits.log_bytes);
+        let mut stdout_log = Capture::new(self.executor.host.limits.log_bytes);
         if result.is_err() || !is_recorded {
             stdout_log.push(&self.secrets.hide(stdout));
         }
@@ -271,7 +275,7 @@ impl Attempt {
         let is_unstarted = status.code() == Some(NOT_STARTED);
         if let Some(confinement) = &self.confinement
             && let Some(denial) =
-                confinement.diagnosis(&self.runner, &self.work.site, &script, is_unstarted).explain(&logs)
+                confinement.diagnosis(&self.executor, &self.work.site, &script, is_unstarted).explain(&logs)
         {
             let mut advice = denial.advice;
             // A first-edition run could not name what its steps read, so it waits for the host's grant.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::Runner;
+use super::Executor;
 use super::confine::holds_credential;
 use crate::ledger::opens_database;
 
@@ -72,7 +72,7 @@ const ADDRESSES: [&str; 21] = [
     "GOSUMDB",
 ];
 
-impl Runner {
+impl Executor {
     /// The variables that a command starts from. A confined one also gets those of its own home.
     pub(super) fn environment(&self, temporary: &Path, is_confined: bool) -> BTreeMap<OsString, OsString> {
         let mut env = BTreeMap::from([("PATH".into(), PATH_DEFAULT.into())]);
@@ -98,7 +98,7 @@ impl Runner {
     }
 
     fn is_granted(&self, name: &str) -> bool {
-        self.host().grants.env.iter().any(|granted| granted == name)
+        self.host.grants.env.iter().any(|granted| granted == name)
     }
 }
 

@@ -59,10 +59,10 @@ impl JobFolder {
 
 impl Attempt {
     pub(super) fn prepare(&self) -> Result<JobFolder, Failure> {
-        let (contract, ledger) = (&self.work.contract, &self.runner.0.ledger);
+        let (contract, ledger) = (&self.work.contract, &self.executor.shared.ledger);
         let scope = contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
         let Layout { inputs, scope, files } = Layout::of(ledger, contract.inputs.clone(), scope)?;
-        let fresh = self.runner.fresh_folder()?;
+        let fresh = self.executor.fresh_folder()?;
         files.iter().try_for_each(|file| restore(ledger, file, &fresh.path))?;
         Ok(JobFolder { fresh, inputs, scope })
     }

@@ -49,7 +49,7 @@ impl Runner {
     where
         F: Future<Output = Result<Value, CallError>> + Send + 'static,
     {
-        self.0.functions.write().insert(name.to_owned(), Arc::new(move |call| function(call).boxed()));
+        self.shared.functions.write().insert(name.to_owned(), Arc::new(move |call| function(call).boxed()));
         self
     }
 
@@ -74,7 +74,7 @@ impl Runner {
 impl Attempt {
     pub(super) async fn run_function(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let name = self.work.capability.worker.as_ref().unwrap_or(&self.work.capability.name);
-        let function = self.runner.0.functions.read().get(name).cloned();
+        let function = self.executor.shared.functions.read().get(name).cloned();
         let function =
             function.ok_or_else(|| outage(format_args!("no function is registered as `{name}`")))?;
         if !self.has_files() {

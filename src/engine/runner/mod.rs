@@ -15,10 +15,12 @@ mod preflight;
 pub(crate) mod process;
 mod prompt;
 mod report;
+pub(crate) mod resources;
 mod scratch;
 mod script;
 mod secret_like;
 mod secrets;
+mod settings;
 mod store;
 mod traceability;
 mod worktree;
@@ -50,22 +52,33 @@ pub(crate) use handover::{hand_over, take_back};
 pub use report::read as read_report;
 use scratch::{Fresh, Scratch};
 use secrets::Secrets;
+use settings::{FileVersion, SettingsCell};
 pub use worktree::{Checkout, Worktree};
 
 /// Runs jobs on this host, within its grants and limits. Clones share their registered functions.
 #[derive(Clone)]
-pub struct Runner(Arc<Shared>);
+pub struct Runner {
+    shared: Arc<Shared>,
+    settings: Arc<SettingsCell>,
+}
 
+/// A runner under one version of the host's settings. A job keeps the executor that it began with, so it
+/// never mixes the grants of one version with the hidden paths of another.
+struct Executor {
+    shared: Arc<Shared>,
+    host: Arc<Host>,
+    models: Models,
+    machine: machine::Machine,
+    /// Made when a command is first confined.
+    survey: Mutex<Option<Arc<confine::Survey>>>,
+}
+
+/// The part of a runner that outlasts a change of settings.
 struct Shared {
     ledger: Ledger,
-    host: Host,
-    machine: machine::Machine,
-    models: Models,
     functions: RwLock<HashMap<String, function::Function>>,
     /// Made when a job first needs a folder.
     scratch: Mutex<Option<Arc<Scratch>>>,
-    /// Made when a command is first confined.
-    survey: Mutex<Option<Arc<confine::Survey>>>,
     can_cover: OnceLock<bool>,
     /// What git must read outside each checkout that is open.
     borrowed: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
@@ -113,7 +126,7 @@ pub(crate) struct Record {
 
 /// A job on its way from [`Work`] to [`Finished`].
 struct Attempt {
-    runner: Runner,
+    executor: Arc<Executor>,
     work: Work,
     began: Instant,
     secrets: Secrets,
@@ -135,62 +148,66 @@ impl Site {
 }
 
 impl Runner {
-    /// A runner with the settings in the `jobledger.yaml` beside the ledger, if there is one.
+    /// A runner with the settings in the `jobledger.yaml` beside the ledger, if there is one. It follows
+    /// edits of that file: see [`Self::reload`].
     pub fn new(ledger: Ledger) -> Result<Self> {
+        let version = FileVersion::of(ledger.root());
         let host = Host::load(ledger.root())?;
-        Self::with_host(ledger, host)
+        Self::with_source(ledger, host, Some(version))
     }
 
-    /// A runner with the given settings.
+    /// A runner with the given settings, which never change.
     pub fn with_host(ledger: Ledger, host: Host) -> Result<Self> {
-        let machine = machine::Machine::new(&ledger, &host)?;
-        let models = host.models()?;
-        let runner = Self(Arc::new(Shared {
+        Self::with_source(ledger, host, None)
+    }
+
+    fn with_source(ledger: Ledger, host: Host, file: Option<FileVersion>) -> Result<Self> {
+        resources::raise_open_file_limit();
+        let shared = Arc::new(Shared {
             ledger,
-            host,
-            machine,
-            models,
             functions: RwLock::default(),
             scratch: Mutex::default(),
-            survey: Mutex::default(),
             can_cover: OnceLock::new(),
             borrowed: Mutex::default(),
             secrets: Mutex::default(),
-        }));
-        runner.note_host_secrets();
+        });
+        let models = host.models()?;
+        let executor = Executor::new(shared.clone(), host, models)?;
+        let runner = Self { shared, settings: Arc::new(SettingsCell::new(executor, file)) };
         runner.register_blocking(crate::workflow::TRACEABILITY_WORKER, traceability::trace);
         Ok(runner)
     }
 
-    /// The settings that it works under.
-    pub fn host(&self) -> &Host {
-        &self.0.host
+    /// The settings as they were last read.
+    pub fn host(&self) -> Arc<Host> {
+        self.executor().host.clone()
     }
 
     /// The folder from which the workspace that a run pins leads.
-    pub(super) fn workspace(&self) -> &Path {
-        &self.0.machine.workspace
+    pub(super) fn workspace(&self) -> PathBuf {
+        self.executor().machine.workspace.clone()
     }
 
-    /// The host's models. Every run on this runner shares their pacing.
-    pub fn models(&self) -> &Models {
-        &self.0.models
+    /// The host's models as they were last read. Every run on this runner shares their pacing.
+    pub fn models(&self) -> Models {
+        self.executor().models.clone()
     }
 
     /// Whether this runner does that kind of work, rather than an outside worker.
     pub fn runs(&self, capability: &Capability) -> bool {
-        capability.worker.as_ref().is_none_or(|name| self.0.functions.read().contains_key(name))
+        capability.worker.as_ref().is_none_or(|name| self.shared.functions.read().contains_key(name))
     }
 
     /// Runs a job to its end, its timeout or `cancel`. Whatever goes wrong is in the outcome's `failure`.
     ///
     /// When it returns, none of the job's processes is left. Dropping the future ends them too.
     pub async fn run(&self, work: Work, cancel: &CancellationToken) -> Finished {
+        let executor = self.executor();
         let attempt = Attempt {
-            runner: self.clone(),
+            secrets: executor.secrets(),
+            executor,
             work,
             began: Instant::now(),
-            secrets: self.secrets(),
             confinement: None,
             record: Record::default(),
             outcome: Outcome::default(),
@@ -212,13 +229,22 @@ impl Runner {
             attachments: Attachments::default(),
         })
     }
+}
+
+impl Executor {
+    fn new(shared: Arc<Shared>, host: Host, models: Models) -> Result<Self> {
+        let machine = machine::Machine::new(&shared.ledger, &host)?;
+        let executor = Self { shared, host: Arc::new(host), models, machine, survey: Mutex::default() };
+        executor.note_host_secrets();
+        Ok(executor)
+    }
 
     fn fresh_folder(&self) -> Result<Fresh> {
         let unmade = |cause| Error::io("make a job folder in the temporary folder", cause);
-        let mut slot = self.0.scratch.lock();
+        let mut slot = self.shared.scratch.lock();
         let scratch = match slot.as_ref().filter(|scratch| scratch.exists()) {
             Some(scratch) => scratch.clone(),
-            None => slot.insert(Arc::new(Scratch::create(&self.0.ledger).map_err(unmade)?)).clone(),
+            None => slot.insert(Arc::new(Scratch::create(&self.shared.ledger).map_err(unmade)?)).clone(),
         };
         drop(slot);
         scratch.fresh().map_err(unmade)
@@ -227,13 +253,13 @@ impl Runner {
 
 impl Attempt {
     fn timeout(&self) -> Span {
-        self.runner.host().limits.timeout_for(self.work.capability.timeout)
+        self.executor.host.limits.timeout_for(self.work.capability.timeout)
     }
 
     /// Stores the logs, and removes the secrets from what a failure says.
     fn close(mut self, mut result: Result<(), Failure>) -> Finished {
         for (name, bytes) in std::mem::take(&mut self.record.logs) {
-            match self.runner.0.ledger.attach_bytes(&mut self.attachments, &name, &bytes) {
+            match self.executor.shared.ledger.attach_bytes(&mut self.attachments, &name, &bytes) {
                 Ok(log) => drop(self.outcome.logs.insert(name, log)),
                 Err(error) => result = Err(error.into()),
             }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::confine::{self, Reason, Withheld};
 use super::machine::{locate, require_unprotected};
-use super::{Runner, Site};
+use super::{Executor, Runner, Site};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
 use crate::ledger::opens_database;
@@ -22,8 +22,19 @@ impl Runner {
         capability: &Capability,
         write_scope: &[String],
     ) -> Result<Map<String, Value>> {
+        self.executor().preflight(site, capability, write_scope)
+    }
+}
+
+impl Executor {
+    fn preflight(
+        &self,
+        site: &Site,
+        capability: &Capability,
+        write_scope: &[String],
+    ) -> Result<Map<String, Value>> {
         self.check_timeout(capability)?;
-        let machine = &self.0.machine;
+        let machine = &self.machine;
         let mut launch = Map::from_iter([("host".to_owned(), machine.name.as_str().into())]);
         let mut sandbox = "none";
         if capability.run.is_some() {
@@ -48,7 +59,7 @@ impl Runner {
     /// Where the scopes really lead. A link can change, so this is asked again when the job runs.
     pub(super) fn writable(&self, site: &Site, write_scope: &[String]) -> Result<Vec<PathBuf>> {
         // A missing scope is made, which must not bring back a project or a workspace that has gone.
-        self.0.ledger.require_in_place()?;
+        self.shared.ledger.require_in_place()?;
         if !write_scope.is_empty() && !site.workspace.is_dir() {
             let action = format!("use {} as the workspace", site.workspace.display());
             return Err(Error::io(action, "it was moved or deleted").with_hint(
@@ -58,7 +69,7 @@ impl Runner {
         let admit = |scope: &String| {
             let folder =
                 self.reachable(site, scope, "write", &[]).map_err(|error| error.within("write_scope"))?;
-            let Some(Withheld { path, reason }) = self.0.machine.exposed_by(&folder, site) else {
+            let Some(Withheld { path, reason }) = self.machine.exposed_by(&folder, site) else {
                 self.require_usable(site, &folder).map_err(|error| error.within("write_scope"))?;
                 return check_not_a_new_file(scope, &folder).map(|()| folder);
             };
@@ -75,7 +86,7 @@ impl Runner {
             Err(Error::new(Code::NotGranted, message).with_hint(hint))
         };
         // In a run's own checkout, a step that may edit may also commit.
-        let checkout = self.0.machine.checkout_of(site).filter(|_| !write_scope.is_empty());
+        let checkout = self.machine.checkout_of(site).filter(|_| !write_scope.is_empty());
         write_scope.iter().map(admit).chain(checkout.map(|top| Ok(top.join(".git")))).collect()
     }
 
@@ -98,7 +109,7 @@ impl Runner {
 
     /// Where `named` leads, if a step may ask to read there.
     pub(super) fn readable(&self, site: &Site, named: &str) -> Result<PathBuf> {
-        let path = self.reachable(site, named, "read", &self.0.machine.readable)?;
+        let path = self.reachable(site, named, "read", &self.machine.readable)?;
         self.require_usable(site, &path)?;
         Ok(path)
     }
@@ -107,7 +118,6 @@ impl Runner {
     fn reachable(&self, site: &Site, named: &str, grant: &str, also: &[PathBuf]) -> Result<PathBuf> {
         let folder = locate(named, &site.workspace)?;
         if self
-            .0
             .machine
             .granted
             .iter()
@@ -124,7 +134,7 @@ impl Runner {
 
     /// Refuses a confined step a scope that lies in something protected.
     fn require_usable(&self, site: &Site, scope: &Path) -> Result<()> {
-        let machine = &self.0.machine;
+        let machine = &self.machine;
         if site.unconfined || machine.is_in_checkout(scope, site) {
             return Ok(());
         }
@@ -137,7 +147,7 @@ impl Runner {
             return Err(Error::new(Code::NotGranted, message)
                 .with_hint("give the step a token, or a password of its own in another variable"));
         }
-        let grants = &self.host().grants;
+        let grants = &self.host.grants;
         let lists = |names: &Vec<String>| names.iter().any(|listed| listed == name);
         if !grants.secrets.as_ref().is_none_or(lists) && !lists(&grants.env) {
             let hint = format!("to allow it, list it under `grants.secrets` in {}", Host::FILE);
@@ -150,7 +160,7 @@ impl Runner {
     }
 
     fn check_timeout(&self, capability: &Capability) -> Result<()> {
-        match capability.timeout.zip(self.host().limits.timeout_max) {
+        match capability.timeout.zip(self.host.limits.timeout_max) {
             Some((asked, longest)) if asked > longest => {
                 let message = format!("the step asks for {asked}, and this host allows {longest}");
                 let hint = format!("shorten its `timeout`, or raise `limits.timeout_max` in {}", Host::FILE);

@@ -40,10 +40,10 @@ impl Attempt {
             folder: folder.path(),
             planner: self.work.planner.as_ref(),
             edition: self.work.edition,
-            home: self.runner.0.ledger.root(),
+            home: self.executor.shared.ledger.root(),
         };
         let timeout = self.timeout();
-        let asking = cancel.run_until_cancelled(self.runner.models().ask(&job, record));
+        let asking = cancel.run_until_cancelled(self.executor.models.ask(&job, record));
         // The time may have gone on an outage or on pacing, so it costs no rework and no escalation.
         let late = |_| outage(format_args!("the model did not finish within the step's timeout, {timeout}"));
         tokio::time::timeout(timeout.0, asking).await.map_err(late)?.ok_or_else(cancelled)?
@@ -51,8 +51,8 @@ impl Attempt {
 
     /// A server may quote a key in an error, and a program may print its environment.
     fn hide_keys(&mut self) {
-        let host = self.runner.host();
-        for (name, key) in self.runner.models().keys() {
+        let host = &self.executor.host;
+        for (name, key) in self.executor.models.keys() {
             if !host.grants.env.iter().any(|open| open == name) {
                 self.secrets.add(name, key.as_bytes());
             }

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use super::process::Capture;
 use super::secret_like::is_like_secret;
-use super::{Attempt, Runner};
+use super::{Attempt, Executor, Runner};
 use crate::contract::{Capability, Env};
 
 /// A shorter value, such as `1` or `true`, would match ordinary text.
@@ -33,10 +33,16 @@ impl Runner {
 
     /// Hides the secrets that `capabilities` are given, in every job from here on.
     pub(in crate::engine) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
+        self.executor().note_secrets(capabilities);
+    }
+}
+
+impl Executor {
+    pub(super) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
         for capability in capabilities {
             for (name, from, value) in self.given_to(capability) {
                 if is_like_secret([name, from], &value.to_string_lossy()) {
-                    self.0.secrets.lock().add(from, value.as_encoded_bytes());
+                    self.shared.secrets.lock().add(from, value.as_encoded_bytes());
                 }
             }
         }
@@ -68,10 +74,10 @@ impl Runner {
 
     /// Hides the secrets that the host lists, and the engine's own keys.
     pub(super) fn note_host_secrets(&self) {
-        for name in self.host().grants.secrets.iter().flatten() {
+        for name in self.host.grants.secrets.iter().flatten() {
             self.note_secret(name, SECRET_BYTES_MIN);
         }
-        for (name, _) in self.models().keys() {
+        for (name, _) in self.models.keys() {
             self.note_secret(name, KEY_BYTES_MIN);
         }
         for name in ["JOBLEDGER_TOKEN", "PGPASSWORD"] {
@@ -81,7 +87,7 @@ impl Runner {
 
     /// The secrets noted so far.
     pub(super) fn secrets(&self) -> Secrets {
-        self.0.secrets.lock().clone()
+        self.shared.secrets.lock().clone()
     }
 
     fn note_secret(&self, name: &str, bytes_min: usize) {
@@ -89,7 +95,7 @@ impl Runner {
             && value.len() >= bytes_min
             && !self.is_shared(name, &value)
         {
-            self.0.secrets.lock().add(name, value.as_encoded_bytes());
+            self.shared.secrets.lock().add(name, value.as_encoded_bytes());
         }
     }
 }

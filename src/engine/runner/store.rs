@@ -17,7 +17,7 @@ impl Attempt {
         let unusable = |fault: String| failed(format_args!("{subject} {fault}"));
         let real = places.find(path).map_err(unusable)?;
         self.require_unhidden(&real).and_then(|()| self.inspect(&real)).map_err(unusable)?;
-        let stored = self.runner.0.ledger.attach_path(&mut self.attachments, path, &real);
+        let stored = self.executor.shared.ledger.attach_path(&mut self.attachments, path, &real);
         stored.map_err(|error: Error| match error.code().class() {
             Class::BadInput | Class::TooLarge => unusable(format!("cannot be kept: {error}")),
             _ => error.into(),
@@ -36,7 +36,7 @@ impl Attempt {
 
     /// Refuses what must not be stored. A secret is not cut out, since that would quietly damage the file.
     fn inspect(&self, top: &Path) -> Result<(), String> {
-        let limit_bytes = self.runner.host().limits.file_bytes;
+        let limit_bytes = self.executor.host.limits.file_bytes;
         let mut total_bytes = 0;
         for entry in walkdir::WalkDir::new(top) {
             let entry = entry.map_err(|cause| format!("cannot be read: {cause}"))?;

@@ -13,7 +13,7 @@ use std::{fs, io};
 
 use regex::Regex;
 
-use crate::engine::runner::{Fresh, Runner};
+use crate::engine::runner::{Executor, Fresh};
 use crate::{Error, Result};
 
 /// A tool's settings file.
@@ -95,7 +95,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn gather(runner: &Runner, home: Option<&Path>) -> Result<Self> {
+    pub fn gather(executor: &Executor, home: Option<&Path>) -> Result<Self> {
         let mut settings = Self::default();
         let Some(home) = home else { return Ok(settings) };
         for (variable, usual) in INSTALLED {
@@ -114,14 +114,14 @@ impl Settings {
             let copy = without_credentials(&text);
             settings.note_named_files(&copy);
             match file.variable {
-                Some(variable) => settings.share(runner, variable, &copy)?,
+                Some(variable) => settings.share(executor, variable, &copy)?,
                 None => settings.files.push((file.names[0], copy)),
             }
         }
-        if let Some(copy) = git_settings(home, runner.workspace()) {
+        if let Some(copy) = git_settings(home, &executor.machine.workspace) {
             settings.note_named_files(&copy);
             // As the system's file it leaves a step free to use `git config --global`.
-            settings.share(runner, "GIT_CONFIG_SYSTEM", &copy)?;
+            settings.share(executor, "GIT_CONFIG_SYSTEM", &copy)?;
         }
         Ok(settings)
     }
@@ -174,10 +174,10 @@ impl Settings {
     }
 
     /// Saves a copy for all commands, and has `variable` name it.
-    fn share(&mut self, runner: &Runner, variable: &str, text: &str) -> Result<()> {
+    fn share(&mut self, executor: &Executor, variable: &str, text: &str) -> Result<()> {
         let folder = match &self.folder {
             Some(folder) => folder,
-            None => self.folder.insert(runner.fresh_folder()?),
+            None => self.folder.insert(executor.fresh_folder()?),
         };
         // Conda takes only a file whose name it knows, such as `condarc`.
         let file = folder.path.join(variable.to_lowercase());

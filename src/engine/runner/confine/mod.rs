@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::process::{Network, Sandbox};
-use super::{Runner, Site, environment};
+use super::{Executor, Site, environment};
 use crate::{Code, Error, Result};
 pub(super) use home::holds_credential;
 pub(super) use landlock::guards_signals;
@@ -85,7 +85,7 @@ pub(super) fn require(site: &Site, lacks_network: bool) -> Result<()> {
     if site.unconfined { Ok(()) } else { landlock::require() }
 }
 
-impl Runner {
+impl Executor {
     /// Prepares the home of a command of `site`, and builds its sandbox.
     pub(super) fn confine(&self, site: &Site, access: Access) -> Result<(Confinement, Sandbox)> {
         let survey = self.survey(&site.workspace)?;
@@ -109,7 +109,7 @@ impl Runner {
 
     /// Whether this machine lets a command have mounts of its own. Many containers do not.
     fn can_cover(&self) -> bool {
-        *self.0.can_cover.get_or_init(Sandbox::can_cover)
+        *self.shared.can_cover.get_or_init(Sandbox::can_cover)
     }
 }
 
@@ -132,7 +132,7 @@ impl Confinement {
     }
 
     /// Allows what every command has, and fills its home.
-    fn allow_own(&self, runner: &Runner, ruleset: &Ruleset) -> Result<()> {
+    fn allow_own(&self, executor: &Executor, ruleset: &Ruleset) -> Result<()> {
         let Self { access, survey, .. } = self;
         survey.allow(ruleset, !access.lacks_network)?;
         for folder in access.folder.iter().chain([&access.home]) {
@@ -154,7 +154,7 @@ impl Confinement {
         }
         let scopes = access.read.iter().chain(&access.write);
         let given = scopes.filter(|scope| !scope.starts_with(&self.workspace) && enclosing(scope).is_none());
-        let given = given.chain(&runner.0.machine.readable).chain(&caches);
+        let given = given.chain(&executor.machine.readable).chain(&caches);
         let furnished = survey.settings.furnish(&access.home, users_home, given);
         furnished.map_err(|cause| Error::io("prepare the command's home folder", cause))
     }

@@ -9,7 +9,7 @@ use super::search::{Area, has_login, search};
 use super::withheld::{self, Reason, Withheld};
 use super::{Access, Confinement, Right, SHARED_MEMORY};
 use super::{allow, allow_if_present};
-use crate::engine::runner::{Runner, Site};
+use crate::engine::runner::{Executor, Site};
 use crate::{Code, Error, Result};
 
 /// Tools look for these in every folder above their own, and stop at one that they cannot read.
@@ -37,26 +37,31 @@ type Covered = Vec<(PathBuf, PathBuf)>;
 
 impl Confinement {
     /// Git works on a whole checkout, so a step that may commit, or read the whole workspace, gets all of it.
-    pub(super) fn allow_checkout(&mut self, runner: &Runner, site: &Site, ruleset: &Ruleset) -> Result<()> {
-        let Some(checkout) = runner.0.machine.checkout_of(site) else { return Ok(()) };
+    pub(super) fn allow_checkout(
+        &mut self,
+        executor: &Executor,
+        site: &Site,
+        ruleset: &Ruleset,
+    ) -> Result<()> {
+        let Some(checkout) = executor.machine.checkout_of(site) else { return Ok(()) };
         if self.access.write.is_empty()
             && !self.access.read.iter().any(|scope| site.workspace.starts_with(scope))
         {
             return Ok(());
         }
         self.access.read.push(checkout.to_owned());
-        let borrowed = runner.0.borrowed.lock().get(checkout).cloned().unwrap_or_default();
+        let borrowed = executor.shared.borrowed.lock().get(checkout).cloned().unwrap_or_default();
         borrowed.iter().try_for_each(|path| allow_if_present(ruleset, path, Right::Read))
     }
 
     /// Allows the step's scopes.
     pub(super) fn allow_scopes(
         &mut self,
-        runner: &Runner,
+        executor: &Executor,
         site: &Site,
         ruleset: &Ruleset,
     ) -> Result<Covered> {
-        self.withheld = self.find_withheld(runner.0.machine.checkout_of(site));
+        self.withheld = self.find_withheld(executor.machine.checkout_of(site));
         let left_out: Vec<&Path> = self.withheld.iter().map(|withheld| &*withheld.path).collect();
         for scope in &self.access.read {
             let split = withheld::split(scope, &left_out);
@@ -84,7 +89,7 @@ impl Confinement {
             }
             for withheld in &self.withheld {
                 if withheld.path.starts_with(scope) && withheld.path.exists() {
-                    if !runner.can_cover() {
+                    if !executor.can_cover() {
                         return Err(cannot_cover(scope, withheld));
                     }
                     covered.push((scope.clone(), withheld.path.clone()));
@@ -136,7 +141,7 @@ impl Confinement {
     }
 
     /// Allows the shared memory, unless it holds something withheld that cannot be covered.
-    pub(super) fn allow_shared_memory(&self, runner: &Runner, ruleset: &Ruleset) -> Result<Covered> {
+    pub(super) fn allow_shared_memory(&self, executor: &Executor, ruleset: &Ruleset) -> Result<Covered> {
         let folder = Path::new(SHARED_MEMORY);
         let Some(rule) = &self.survey.shared_memory else { return Ok(Vec::new()) };
         let mut known = self.survey.withheld.iter().map(|withheld| &withheld.path).chain([&self.workspace]);
@@ -149,7 +154,7 @@ impl Confinement {
             found = search(folder, Area::Given);
             found.retain(|withheld| withheld.path.starts_with(folder));
         }
-        if !found.is_empty() && !runner.can_cover() {
+        if !found.is_empty() && !executor.can_cover() {
             return Ok(Vec::new());
         }
         ruleset.add(rule)?;

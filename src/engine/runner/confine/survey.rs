@@ -21,7 +21,7 @@ use super::toolchains::Toolchains;
 use super::withheld::{self, Reason, Withheld};
 use super::{Right, SHARED_MEMORY};
 use crate::Result;
-use crate::engine::runner::{Runner, environment};
+use crate::engine::runner::{Executor, environment};
 
 /// The system's programs, libraries, settings and public data.
 const SYSTEM: [&str; 22] = [
@@ -90,7 +90,7 @@ pub(in crate::engine::runner) struct Survey {
     pub(super) home: Option<PathBuf>,
     /// The home folder, the workspaces and the temporary folder, which are no part of the system around them.
     private: Vec<PathBuf>,
-    /// What [`Runner::survey`] was told to protect, before any link was followed.
+    /// What [`Executor::survey`] was told to protect, before any link was followed.
     protected_as_named: Vec<PathBuf>,
     watched: Vec<(PathBuf, Option<Stamp>)>,
     made: Instant,
@@ -105,13 +105,13 @@ struct Place {
 /// A file's number and the time of its last change.
 type Stamp = (u64, i64, i64);
 
-impl Runner {
+impl Executor {
     /// The survey for a command that works in `workspace`.
     pub(super) fn survey(&self, workspace: &Path) -> Result<Arc<Survey>> {
-        let machine = &self.0.machine;
+        let machine = &self.machine;
         let protected_as_named = machine.changing_paths()?;
         // Jobs that start together wait for one survey.
-        let mut last = self.0.survey.lock();
+        let mut last = self.survey.lock();
         let mut workspaces = vec![workspace.to_owned()];
         if let Some(last) = &*last {
             if last.protected_as_named == protected_as_named && !last.takes_in(workspace) && last.is_current()
@@ -128,8 +128,8 @@ impl Runner {
 }
 
 impl Survey {
-    fn new(runner: &Runner, mut private: Vec<PathBuf>, protected_as_named: Vec<PathBuf>) -> Result<Self> {
-        let machine = &runner.0.machine;
+    fn new(executor: &Executor, mut private: Vec<PathBuf>, protected_as_named: Vec<PathBuf>) -> Result<Self> {
+        let machine = &executor.machine;
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         private.extend([machine.root.clone(), machine.workspace.clone(), machine.temporary.clone()]);
         private.extend(home.clone());
@@ -159,7 +159,7 @@ impl Survey {
         // The first command of every process waits for these three, so they are done side by side.
         let home = survey.home.clone();
         let (settings, private_in_etc) = std::thread::scope(|threads| {
-            let settings = threads.spawn(|| Settings::gather(runner, home.as_deref()));
+            let settings = threads.spawn(|| Settings::gather(executor, home.as_deref()));
             let private_in_etc = threads.spawn(private_in_etc);
             survey.add_system();
             survey.add_toolchains();

@@ -16,6 +16,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Process;
+use crate::engine::runner::resources::restore_open_file_limit;
 
 pub(super) struct Keeper(JoinHandle<io::Result<ExitStatus>>);
 
@@ -42,7 +43,15 @@ impl Keeper {
             .process_group(0)
             .spawn()?;
         let group = Pid::from_child(&leader);
-        let command = Command::new(program)
+        let mut command = Command::new(program);
+        // SAFETY: the closure makes one system call.
+        unsafe {
+            command.pre_exec(|| {
+                restore_open_file_limit();
+                Ok(())
+            })
+        };
+        let command = command
             .args(&process.argv[1..])
             .env_clear()
             .envs(&process.env)

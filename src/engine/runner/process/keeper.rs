@@ -30,6 +30,7 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, RawDir};
 use rustix::process::{self as sys, Pid, Signal, WaitOptions};
 
 use super::{Process, Sandbox};
+use crate::engine::runner::resources::restore_open_file_limit;
 
 /// The time between SIGTERM and SIGKILL, for a tool to remove its lock files.
 const GRACE: Duration = Duration::from_secs(2);
@@ -245,6 +246,7 @@ extern "C" fn execute(memory: *mut c_void) -> c_int {
             && libc::chdir(plan.cwd.as_ptr()) == 0;
         if is_ready {
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
+            restore_open_file_limit();
             mask_signals(libc::sigemptyset);
             libc::execve(plan.program.as_ptr(), plan.argv.pointers.as_ptr(), plan.env.pointers.as_ptr());
         }

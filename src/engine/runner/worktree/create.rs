@@ -9,7 +9,7 @@ use crate::{Code, Error, Result};
 
 impl Worktree {
     pub(super) fn create(&self, source: &Source) -> Result<()> {
-        self.runner.0.ledger.require_in_place()?;
+        self.runner.shared.ledger.require_in_place()?;
         let unmade = |cause| Error::io(format_args!("make {}", self.checkout.display()), cause);
         // It takes its name only when whole, so a kill leaves nothing for a resume to mistake for it.
         let partial = self.checkout.with_extension("partial");

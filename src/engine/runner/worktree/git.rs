@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::engine::runner::confine::Access;
 use crate::engine::runner::process::{Line, Process};
-use crate::engine::runner::{Fresh, Runner, Site};
+use crate::engine::runner::{Executor, Fresh, Runner, Site};
 use crate::{Code, Error, Result};
 
 /// Enough to list the files of the largest repositories.
@@ -35,7 +36,7 @@ pub(super) type Setting = (String, String);
 /// Git, with a folder and an environment to run in. Clones share one temporary folder.
 #[derive(Clone)]
 pub(super) struct Git {
-    runner: Runner,
+    executor: Arc<Executor>,
     temporary: Rc<Fresh>,
     env: BTreeMap<OsString, OsString>,
     folder: PathBuf,
@@ -62,10 +63,11 @@ impl Git {
     }
 
     fn new(runner: &Runner, folder: &Path, confined_as: Option<Site>) -> Result<Self> {
-        let temporary = Rc::new(runner.fresh_folder()?);
+        let executor = runner.executor();
+        let temporary = Rc::new(executor.fresh_folder()?);
         let is_confined = confined_as.as_ref().is_some_and(|site| !site.unconfined);
-        let env = runner.environment(&temporary.path, is_confined);
-        Ok(Self { runner: runner.clone(), temporary, env, folder: folder.to_owned(), confined_as })
+        let env = executor.environment(&temporary.path, is_confined);
+        Ok(Self { executor, temporary, env, folder: folder.to_owned(), confined_as })
     }
 
     /// The same git in another folder.
@@ -132,25 +134,25 @@ impl Git {
 
     /// What a command prints for people to read, which is limited as a step's output is.
     pub fn text(&self, arguments: &[&str]) -> Result<String> {
-        let output = self.execute(arguments, Vec::new(), self.runner.host().limits.output_bytes)?;
+        let output = self.execute(arguments, Vec::new(), self.executor.host.limits.output_bytes)?;
         Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
     fn execute(&self, arguments: &[&str], stdin: Vec<u8>, stdout_bytes: usize) -> Result<Vec<u8>> {
-        let limits = &self.runner.host().limits;
+        let limits = &self.executor.host.limits;
         let _in_use;
         let mut env = self.env.clone();
         let mut rules = None;
         if let Some(site) = self.confined_as.as_ref().filter(|site| !site.unconfined) {
             // Git's home is made anew for each command, and must not be in the way of the next.
-            let home = self.runner.fresh_folder()?;
+            let home = self.executor.fresh_folder()?;
             let access = Access {
                 home: home.path.clone(),
                 folder: Some(self.temporary().to_owned()),
                 read: vec![site.workspace.clone()],
                 ..Access::default()
             };
-            let (confinement, sandbox) = self.runner.confine(site, access)?;
+            let (confinement, sandbox) = self.executor.confine(site, access)?;
             env = confinement.environment(env);
             rules = Some(sandbox);
             _in_use = (home, confinement);

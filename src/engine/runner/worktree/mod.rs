@@ -89,7 +89,7 @@ impl Worktree {
         let git = Git::as_user(runner, &site.workspace)?;
         let repository = ask_repository(&git, &["--show-toplevel"])?.into();
         let name = plain_name(run_id.as_str());
-        let checkout = runner.0.machine.worktrees().join(&name);
+        let checkout = runner.executor().machine.worktrees().join(&name);
         let workspace = checkout.join(ask_repository(&git, &["--show-prefix"])?).components().collect();
         let site = Site { workspace, ..site.clone() };
         Ok(Self { runner: runner.clone(), repository, checkout, site, name })
@@ -117,7 +117,7 @@ impl Worktree {
     /// whatever needs it.
     fn lend(&self) {
         let paths = self.borrowed_paths().unwrap_or_default();
-        let mut borrowed = self.runner.0.borrowed.lock();
+        let mut borrowed = self.runner.shared.borrowed.lock();
         borrowed.retain(|checkout, _| checkout.exists());
         borrowed.insert(self.checkout.clone(), paths);
     }
@@ -149,7 +149,7 @@ impl Worktree {
             }
         }
         self.runner.note_secrets(capabilities);
-        checkout.diff = self.runner.secrets().hide_text(checkout.diff + &beyond);
+        checkout.diff = self.runner.executor().secrets().hide_text(checkout.diff + &beyond);
         Ok(checkout)
     }
 

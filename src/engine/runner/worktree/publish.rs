@@ -59,7 +59,7 @@ impl Worktree {
     }
 
     fn note(&self, status: &WorktreeStatus) -> Result<()> {
-        self.runner.0.ledger.require_in_place()?;
+        self.runner.shared.ledger.require_in_place()?;
         let draft = self.checkout.with_extension("tmp");
         write(&draft, crate::value::to_value(status).to_string())?;
         fs::rename(&draft, note_of(self.checkout.clone()))

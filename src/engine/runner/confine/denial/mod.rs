@@ -14,7 +14,7 @@ use rustix::fs::Access;
 
 use super::{Confinement, Reason, enclosing};
 use crate::engine::runner::machine::resolve;
-use crate::engine::runner::{Runner, Site};
+use crate::engine::runner::{Executor, Site};
 use complaint::{Complaint, says};
 
 /// How tools report `EACCES`, in lower case. It is the error for a file that confinement keeps from them.
@@ -42,7 +42,7 @@ pub(in crate::engine::runner) struct Denial {
 /// Works out what one failed command was denied.
 pub(in crate::engine::runner) struct Diagnosis<'a> {
     confinement: &'a Confinement,
-    runner: &'a Runner,
+    executor: &'a Executor,
     site: &'a Site,
     /// The step's script or arguments, and the values that it sets in `env`.
     script: &'a str,
@@ -70,12 +70,12 @@ impl Confinement {
     /// Prepares to explain the failure of the command that ran `script`.
     pub fn diagnosis<'a>(
         &'a self,
-        runner: &'a Runner,
+        executor: &'a Executor,
         site: &'a Site,
         script: &'a str,
         is_unstarted: bool,
     ) -> Diagnosis<'a> {
-        Diagnosis { confinement: self, runner, site, script, is_unstarted }
+        Diagnosis { confinement: self, executor, site, script, is_unstarted }
     }
 }
 
@@ -227,7 +227,7 @@ impl Diagnosis<'_> {
 
     /// Why `path` is withheld from the command, if it is.
     fn reason_against(&self, path: &Path) -> Option<Reason> {
-        if self.runner.0.machine.is_in_checkout(path, self.site) {
+        if self.executor.machine.is_in_checkout(path, self.site) {
             return None;
         }
         let Confinement { survey, withheld, .. } = self.confinement;
