@@ -13,7 +13,7 @@ use crate::contract::{
 use crate::contract::{DISPATCHER, LAUNCHER, REASON_BYTES_MAX, RUNNER};
 use crate::engine::run_files::{files_in_contract, foreign};
 use crate::ledger::Write;
-use crate::value::{self, Edit, FileRef, Time, from_value};
+use crate::value::{self, Edit, FileRef, Time};
 use crate::workflow::run::{CUT_OFF, Draft, Edition, Ending, Exhausted, queue_of};
 use crate::{Class, Code, Error, Result};
 
@@ -238,11 +238,7 @@ impl Driver {
     fn preflight(&self, ticket: &Ticket) -> Result<Map<String, Value>> {
         super::checkout::require_shown(&ticket.contract)?;
         let site = self.site.as_ref().expect("a driver has its site before its first turn");
-        let write_scope = match &*ticket.contract {
-            Value::Null => ticket.capability.write_scope.clone(),
-            contract => from_value::<Option<_>>(&contract["write_scope"])?.unwrap_or_default(),
-        };
-        self.engine.runner.preflight(site, &ticket.capability, &write_scope)
+        self.engine.runner.preflight(site, &ticket.capability)
     }
 
     /// Takes back the jobs that outside workers could still claim.
@@ -258,7 +254,7 @@ impl Driver {
 
     /// Cancels a job that cannot start. The error may quote values and a reason outlives erasure, so the
     /// reason gives only the error's code.
-    fn refuse(&mut self, turn: &mut Turn, job_id: &Id, error: &Error) {
+    pub(super) fn refuse(&mut self, turn: &mut Turn, job_id: &Id, error: &Error) {
         let failure = Failure::cancelled(format_args!("{error} ({})", error.hint()));
         self.cancel(turn, job_id, &format!("it cannot start: {}", error.code().name()), failure);
     }

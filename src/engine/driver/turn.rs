@@ -123,7 +123,10 @@ impl Driver {
                 let logs = done.outcome.logs.clone();
                 done.outcome = Arc::new(Outcome { logs, ..Outcome::failed(error.message()) });
             }
-            if let Some(ending) = self.finish(&mut turn, &self.done[index])? {
+            let job_id = done.job_id.clone();
+            if let Some(error) = done.refusal.clone().filter(|_| self.projection.jobs.contains_key(&job_id)) {
+                self.refuse(&mut turn, &job_id, &error);
+            } else if let Some(ending) = self.finish(&mut turn, &self.done[index])? {
                 self.take(&mut turn, &self.done[index].job_id.clone(), ending);
             }
             turn.finishes.push(turn.commit.writes.len());
@@ -291,6 +294,7 @@ impl Driver {
             return false;
         }
         *done = Done {
+            refusal: None,
             outcome,
             job_id: done.job_id.clone(),
             audit: mem::take(&mut done.audit),

@@ -25,6 +25,7 @@ pub(super) struct Done {
     pub outcome: Arc<Outcome>,
     pub audit: Map<String, Value>,
     pub attachments: Attachments,
+    pub refusal: Option<crate::Error>,
 }
 
 impl Running {
@@ -111,15 +112,15 @@ impl Done {
     pub fn broken(job_id: Id, message: String) -> Self {
         let failure = Some(Failure { message, machinery: true, ..Failure::default() });
         let outcome = Arc::new(Outcome { failure, ..Outcome::default() });
-        Self { job_id, outcome, audit: Map::new(), attachments: Attachments::default() }
+        Self { job_id, outcome, audit: Map::new(), attachments: Attachments::default(), refusal: None }
     }
 }
 
 async fn run(runner: Runner, work: Work, stop: CancellationToken) -> Done {
     let job_id = work.contract.job_id.clone();
-    let Finished { outcome, mut audit, attachments } = runner.run(work, &stop).await;
+    let Finished { outcome, mut audit, attachments, refusal } = runner.run(work, &stop).await;
     if stop.is_cancelled() && outcome.failure.as_ref().is_some_and(|failure| failure.machinery) {
         audit.insert(CUT_OFF.into(), true.into());
     }
-    Done { job_id, outcome: Arc::new(outcome), audit, attachments }
+    Done { job_id, outcome: Arc::new(outcome), audit, attachments, refusal }
 }

@@ -1,5 +1,6 @@
 //! One model job: ask, judge the reply, and ask again while only its form is wrong.
 
+use std::sync::Arc;
 use std::{collections::BTreeMap, path::Path, sync::atomic::Ordering::Relaxed};
 
 use serde_json::{Map, Value};
@@ -11,6 +12,7 @@ use super::settings::{Model, Rung};
 use super::subset::Bounds;
 use super::{Models, Offer, Planner, Record, prompt};
 use crate::contract::{Capability, Contract, Failure};
+use crate::engine::runner::offload;
 use crate::workflow::run::Edition;
 use crate::{Code, Error, Result, value};
 
@@ -20,7 +22,7 @@ const ASKS_MAX: usize = 3;
 /// A started job whose capability has a `prompt`.
 pub(crate) struct ModelJob<'a> {
     pub contract: &'a Contract,
-    pub capability: &'a Capability,
+    pub capability: &'a Arc<Capability>,
     /// The contract's inputs, with each file's path as it is in `folder`.
     pub inputs: &'a Map<String, Value>,
     pub folder: &'a Path,
@@ -29,6 +31,20 @@ pub(crate) struct ModelJob<'a> {
     pub edition: Edition,
     /// The folder of the host settings.
     pub home: &'a Path,
+}
+
+impl ModelJob<'_> {
+    /// Fills in the template on a job thread, since that reads the input files.
+    async fn render_prompt(&self) -> Result<String, Failure> {
+        let capability = self.capability.clone();
+        let inputs = self.inputs.clone();
+        let folder = self.folder.to_owned();
+        let rendering = offload(move || {
+            let template = capability.prompt.as_deref().unwrap_or_default();
+            prompt::render(template, &inputs, capability.input.as_ref(), &folder)
+        });
+        rendering.await?.map_err(|error| Failure { message: error.to_string(), ..Failure::default() })
+    }
 }
 
 impl Models {
@@ -40,9 +56,7 @@ impl Models {
             machinery: true,
             ..Failure::default()
         })?;
-        let template = capability.prompt.as_deref().unwrap_or_default();
-        let mut prompt = prompt::render(template, job.inputs, capability.input.as_ref(), job.folder)
-            .map_err(|error| Failure { message: error.to_string(), ..Failure::default() })?;
+        let mut prompt = job.render_prompt().await?;
         let paths = output_paths(contract);
         let form = Form::new(capability.output.as_ref(), &paths);
         prompt.extend(form.instructions().map(|instructions| format!("\n\n{instructions}")));

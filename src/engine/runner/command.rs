@@ -14,9 +14,10 @@ use tokio_util::sync::CancellationToken;
 use super::collect::Places;
 use super::confine::Access;
 use super::folder::{JobFolder, restore};
+use super::preflight::Scopes;
 use super::process::{Capture, Exit, Line, Process};
 use super::{Attempt, Finished, Fresh, Site, Work};
-use super::{cancelled, confine, environment, failed, outage, script, timed_out};
+use super::{cancelled, confine, environment, failed, outage, resources, script, timed_out};
 use crate::contract::{Capability, Env, Failure, Program};
 use crate::engine::Host;
 use crate::value::{FileRef, Template, decode, parse_json};
@@ -46,17 +47,19 @@ struct Folders {
 impl Attempt {
     pub(super) async fn run_command(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let stop = cancel.clone();
-        let work = move |line| {
-            let result = self.command(line, &stop);
-            self.close(result)
+        let work = move |line| match self.executor.admit(&self.work) {
+            Ok(scopes) => {
+                let result = self.command(scopes, line, &stop);
+                self.close(result)
+            }
+            Err(refusal) => Finished { refusal: Some(refusal.clone()), ..self.close(Err(refusal.into())) },
         };
-        Line::new().map_err(outage)?.attend(cancel, work).await.map_err(outage)
+        let line = Line::new().map_err(|cause| resources::explain("start the command", &cause))?;
+        Ok(line.attend(cancel, work).await?)
     }
 
-    fn command(&mut self, line: Line, cancel: &CancellationToken) -> Result<(), Failure> {
-        confine::require(&self.work.site, self.work.capability.lacks_network())?;
-        let scopes = self.executor.writable(&self.work.site, &self.work.contract.write_scope)?;
-        for scope in scopes.iter().filter(|scope| !scope.exists()) {
+    fn command(&mut self, scopes: Scopes, line: Line, cancel: &CancellationToken) -> Result<(), Failure> {
+        for scope in scopes.write.iter().filter(|scope| !scope.exists()) {
             fs::create_dir_all(scope)
                 .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
         }
@@ -125,7 +128,7 @@ impl Attempt {
         Ok(Folders { job: self.prepare()?, temporary: executor.fresh_folder()?, assets, workdir })
     }
 
-    fn process(&mut self, folders: &Folders, scopes: Vec<PathBuf>) -> Result<Process, Failure> {
+    fn process(&mut self, folders: &Folders, scopes: Scopes) -> Result<Process, Failure> {
         let capability = self.work.capability.clone();
         let scope = std::cell::LazyCell::new(|| template_scope(folders, &self.work));
         let render = |text: &String| match text.contains("${{") {
@@ -146,7 +149,7 @@ impl Attempt {
         let mut env = self.executor.environment(&folders.temporary.path, !site.unconfined);
         let mut sandbox = None;
         if !site.unconfined {
-            let mut read = self.executor.read_scopes(site, &capability)?;
+            let mut read = scopes.read;
             read.extend(folders.workdir.clone());
             let access = Access {
                 home: folders.temporary.path.clone(),
@@ -154,7 +157,7 @@ impl Attempt {
                 assets: folders.assets.as_ref().map(|assets| assets.path.clone()),
                 workdir: folders.workdir.clone(),
                 read,
-                write: scopes,
+                write: scopes.write,
                 lacks_network: capability.lacks_network(),
                 is_offline: is_offline(&capability),
             };
@@ -362,6 +365,7 @@ fn not_started(program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure
         io::ErrorKind::NotFound if is_in_fresh_folder => {
             outage(format_args!("cannot start `{}`: {cause}{FRESH_FOLDER}", program.display()))
         }
+        _ if resources::is_shortage(cause) => resources::shortage("start the command").into(),
         _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
     }
 }

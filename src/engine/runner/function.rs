@@ -3,8 +3,8 @@
 use std::{
     any::Any,
     fmt,
-    panic::{AssertUnwindSafe, resume_unwind},
-    path::PathBuf,
+    panic::AssertUnwindSafe,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -62,11 +62,8 @@ impl Runner {
         let function = Arc::new(function);
         self.register(name, move |call| {
             let function = function.clone();
-            tokio::task::spawn_blocking(move || function(call)).map(|joined| match joined {
-                Ok(result) => result,
-                Err(fault) if fault.is_panic() => resume_unwind(fault.into_panic()),
-                Err(fault) => Err(Outage(fault.to_string()).into()),
-            })
+            offload(move || function(call))
+                .map(|ran| ran.unwrap_or_else(|error| Err(Outage(error.to_string()).into())))
         })
     }
 }
@@ -86,7 +83,7 @@ impl Attempt {
         let (attempt, mut folder, places) = self.prepare_offloaded().await?;
         let inputs = std::mem::take(&mut folder.inputs);
         let output = attempt.call(&function, inputs, Some(folder.path().to_owned()), cancel).await;
-        attempt.close_offloaded(output, folder, places).await
+        attempt.close_offloaded(|_, _| output, folder, places).await
     }
 
     /// Makes the folder for work that is done in this process.
@@ -99,15 +96,15 @@ impl Attempt {
         .await?
     }
 
-    /// Collects from that folder, and removes it.
+    /// Collects from that folder, and removes it. `output` gives the job's output, and may write its files.
     pub(super) async fn close_offloaded(
         mut self,
-        output: Result<Value, Failure>,
+        output: impl FnOnce(&Self, &Path) -> Result<Value, Failure> + Send + 'static,
         folder: JobFolder,
         places: Places,
     ) -> Result<Finished, Failure> {
         let closing = offload(move || {
-            let result = output.and_then(|output| self.collect(output, &places));
+            let result = output(&self, folder.path()).and_then(|output| self.collect(output, &places));
             drop(folder);
             self.close(result)
         });

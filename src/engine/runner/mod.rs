@@ -22,6 +22,7 @@ mod secret_like;
 mod secrets;
 mod settings;
 mod store;
+mod threads;
 mod traceability;
 mod worktree;
 
@@ -53,6 +54,7 @@ pub use report::read as read_report;
 use scratch::{Fresh, Scratch};
 use secrets::Secrets;
 use settings::{FileVersion, SettingsCell};
+pub(super) use threads::offload;
 pub use worktree::{Checkout, Worktree};
 
 /// Runs jobs on this host, within its grants and limits. Clones share their registered functions.
@@ -115,6 +117,9 @@ pub struct Finished {
     /// The fields of the contract's `audit` section.
     pub audit: Map<String, Value>,
     pub attachments: Attachments,
+    /// Set if the host refused a path that the command asks for, so that it never started. The job is to be
+    /// cancelled, as when [`Runner::preflight`] refuses it, since neither a retry nor `on_error` applies.
+    pub refusal: Option<Error>,
 }
 
 /// What is kept of a job however it ends.
@@ -227,6 +232,7 @@ impl Runner {
             outcome: Outcome { failure: Some(failure), ..Outcome::default() },
             audit: Map::new(),
             attachments: Attachments::default(),
+            refusal: None,
         })
     }
 }
@@ -240,7 +246,7 @@ impl Executor {
     }
 
     fn fresh_folder(&self) -> Result<Fresh> {
-        let unmade = |cause| Error::io("make a job folder in the temporary folder", cause);
+        let unmade = |cause| resources::explain("make a job folder in the temporary folder", &cause);
         let mut slot = self.shared.scratch.lock();
         let scratch = match slot.as_ref().filter(|scratch| scratch.exists()) {
             Some(scratch) => scratch.clone(),
@@ -269,7 +275,12 @@ impl Attempt {
         self.outcome.failure = result.err().map(hidden);
         let duration_ms = u64::try_from(self.began.elapsed().as_millis()).unwrap_or(u64::MAX);
         self.record.audit.insert("duration_ms".into(), duration_ms.into());
-        Finished { outcome: self.outcome, audit: self.record.audit, attachments: self.attachments }
+        Finished {
+            outcome: self.outcome,
+            audit: self.record.audit,
+            attachments: self.attachments,
+            refusal: None,
+        }
     }
 }
 
@@ -296,11 +307,6 @@ fn cancelled() -> Failure {
 
 fn timed_out(timeout: Span) -> Failure {
     failed(format_args!("the job timed out after {timeout}"))
-}
-
-/// Does file work away from the threads that drive runs.
-async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::io("finish a background task", cause))
 }
 
 /// Ends `work` at its timeout or at `cancel`, by dropping it.

@@ -1,4 +1,4 @@
-//! Holds what a contract requests against what the host grants, before the job starts.
+//! Checks what a contract requests against what the host grants, before the job's program starts.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,32 +7,32 @@ use serde_json::{Map, Value};
 
 use super::confine::{self, Reason, Withheld};
 use super::machine::{locate, require_unprotected};
-use super::{Executor, Runner, Site};
+use super::{Executor, Runner, Site, Work};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
 use crate::ledger::opens_database;
 use crate::{Code, Error, Result};
 
 impl Runner {
-    /// The fields of a job's `launch` section. It refuses a job that asks for more than the host grants,
-    /// or that the host cannot confine.
-    pub fn preflight(
-        &self,
-        site: &Site,
-        capability: &Capability,
-        write_scope: &[String],
-    ) -> Result<Map<String, Value>> {
-        self.executor().preflight(site, capability, write_scope)
+    /// The fields of a job's `launch` section. It refuses a job that asks for a timeout or a variable that
+    /// the host does not grant, or that the host cannot confine.
+    ///
+    /// It does no I/O. The job itself checks its paths, and reports them in [`Finished::refusal`].
+    ///
+    /// [`Finished::refusal`]: super::Finished::refusal
+    pub fn preflight(&self, site: &Site, capability: &Capability) -> Result<Map<String, Value>> {
+        self.executor().preflight(site, capability)
     }
 }
 
+/// Where a command's `read_scope` and `write_scope` really lead.
+pub(super) struct Scopes {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+}
+
 impl Executor {
-    fn preflight(
-        &self,
-        site: &Site,
-        capability: &Capability,
-        write_scope: &[String],
-    ) -> Result<Map<String, Value>> {
+    fn preflight(&self, site: &Site, capability: &Capability) -> Result<Map<String, Value>> {
         self.check_timeout(capability)?;
         let machine = &self.machine;
         let mut launch = Map::from_iter([("host".to_owned(), machine.name.as_str().into())]);
@@ -43,11 +43,8 @@ impl Executor {
                     self.secret(from)?;
                 }
             }
-            self.writable(site, write_scope)?;
-            self.read_scopes(site, capability)?;
             confine::require(site, capability.lacks_network())?;
             if !site.unconfined {
-                machine.hidden()?;
                 sandbox = "landlock";
             }
             launch.insert("workspace".into(), site.workspace.to_string_lossy().into());
@@ -56,8 +53,19 @@ impl Executor {
         Ok(launch)
     }
 
-    /// Where the scopes really lead. A link can change, so this is asked again when the job runs.
-    pub(super) fn writable(&self, site: &Site, write_scope: &[String]) -> Result<Vec<PathBuf>> {
+    /// Follows the links in a command's scopes, and refuses those that the host does not grant.
+    pub(super) fn admit(&self, work: &Work) -> Result<Scopes> {
+        let site = &work.site;
+        confine::require(site, work.capability.lacks_network())?;
+        let write = self.writable(site, &work.contract.write_scope)?;
+        let read = self.read_scopes(site, &work.capability)?;
+        if !site.unconfined {
+            self.machine.hidden()?;
+        }
+        Ok(Scopes { read, write })
+    }
+
+    fn writable(&self, site: &Site, write_scope: &[String]) -> Result<Vec<PathBuf>> {
         // A missing scope is made, which must not bring back a project or a workspace that has gone.
         self.shared.ledger.require_in_place()?;
         if !write_scope.is_empty() && !site.workspace.is_dir() {
@@ -91,7 +99,7 @@ impl Executor {
     }
 
     /// Where the step's `read_scope` really leads.
-    pub(super) fn read_scopes(&self, site: &Site, capability: &Capability) -> Result<Vec<PathBuf>> {
+    fn read_scopes(&self, site: &Site, capability: &Capability) -> Result<Vec<PathBuf>> {
         let admit = |scope: &String| {
             let path = self.readable(site, scope)?;
             if !path.exists() {

@@ -23,7 +23,7 @@ impl Attempt {
         for (name, text) in record.logs() {
             attempt.record.logs.insert(name.to_owned(), attempt.secrets.hide(text.into_bytes()));
         }
-        let output = answer.and_then(|answer| attempt.adopt(answer, folder.path()));
+        let output = |attempt: &Self, folder: &Path| attempt.adopt(answer?, folder);
         attempt.close_offloaded(output, folder, places).await
     }
 

@@ -1,8 +1,11 @@
 //! What the operating system allows this process, and how many jobs fit in that.
 
+use std::io;
 use std::sync::{LazyLock, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::Error;
 
 /// The soft limit is raised to the hard one, up to this. A kernel without `close_range` has each keeper
 /// close every possible descriptor, and some containers allow a billion.
@@ -50,4 +53,20 @@ fn measure_capacity() -> usize {
     let by_files = (raise_open_file_limit() / 2).saturating_sub(FILES_RESERVED) / FILES_PER_JOB;
     let by_processes = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX) / PROCESSES_PER_JOB;
     usize::try_from(by_files.min(by_processes)).unwrap_or(usize::MAX).max(1)
+}
+
+/// Whether a call failed for lack of descriptors or processes.
+pub(super) fn is_shortage(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN))
+}
+
+/// The error for a lack of descriptors or processes. `action` completes "cannot …".
+pub(super) fn shortage(action: &str) -> Error {
+    Error::io(action, "this process has run out of open files or of processes")
+        .with_hint("lower `limits.host_jobs` in jobledger.yaml, or raise `ulimit -n` and `ulimit -u`")
+}
+
+/// The error for a call that may have failed for such a lack.
+pub(super) fn explain(action: &str, cause: &io::Error) -> Error {
+    if is_shortage(cause) { shortage(action) } else { Error::io(action, cause) }
 }

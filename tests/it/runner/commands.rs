@@ -109,7 +109,7 @@ async fn a_variable_that_the_host_shares_is_no_secret() {
 #[test]
 fn preflight_refuses_what_the_host_does_not_grant() {
     let desk = Desk::with_settings("grants: {secrets: [NOT_SET_HERE]}\nlimits: {timeout_max: 1m}");
-    let refusal = |yaml| desk.runner.preflight(&desk.site, &capability(yaml), &[]).unwrap_err().code();
+    let refusal = |yaml| desk.runner.preflight(&desk.site, &capability(yaml)).unwrap_err().code();
     assert_eq!(refusal("{run: env, env: {A: {from: CARGO_PKG_LICENSE}}}"), Code::NotGranted);
     assert_eq!(refusal("{run: env, env: {A: {from: NOT_SET_HERE}}}"), Code::MissingVariable);
     assert_eq!(refusal("{run: env, timeout: 2m}"), Code::NotGranted);

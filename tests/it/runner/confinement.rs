@@ -41,9 +41,8 @@ async fn a_command_cannot_change_the_rest_of_the_workspace_unless_unconfined() {
     }
     assert_eq!(fs::read_to_string(desk.path("jobledger.yaml")).unwrap(), "# mine");
 
-    let sandbox = |desk: &Desk| {
-        desk.runner.preflight(&desk.site, &capability("run: ls"), &[]).unwrap()["sandbox"].clone()
-    };
+    let sandbox =
+        |desk: &Desk| desk.runner.preflight(&desk.site, &capability("run: ls")).unwrap()["sandbox"].clone();
     assert_eq!(sandbox(&desk), "landlock");
     desk.site.unconfined = true;
     assert_eq!(sandbox(&desk), "none");
@@ -62,23 +61,21 @@ async fn a_scope_is_judged_by_where_it_leads() {
     for scope in
         [".", "..", "new/..", ".jobledger", ".jobledger/new", "jobledger.yaml", "to_log", "to_other/new"]
     {
-        let refusal = desk.runner.preflight(&desk.site, &capability("run: ls"), &[scope.into()]).unwrap_err();
-        assert_eq!(refusal.code(), Code::NotGranted, "{scope}");
-        assert!(desk.failure(&format!("{{run: ls, write_scope: ['{scope}']}}")).await.machinery, "{scope}");
+        let step = format!("{{run: ls, write_scope: ['{scope}']}}");
+        assert_eq!(desk.refusal(&step).await, Some(Code::NotGranted), "{scope}");
     }
     desk.output("{run: touch a, write_scope: [to_granted], workdir: to_granted}", json!({})).await;
     assert!(granted.path().join("a").exists());
 }
 
-#[test]
-fn a_scope_that_holds_the_target_of_a_linked_settings_file_is_refused() {
+#[tokio::test]
+async fn a_scope_that_holds_the_target_of_a_linked_settings_file_is_refused() {
     let desk = Desk::new();
     fs::create_dir(desk.path("config")).unwrap();
     fs::rename(desk.path("jobledger.yaml"), desk.path("config/host.yaml")).unwrap();
     symlink("config/host.yaml", desk.path("jobledger.yaml")).unwrap();
-    let runner = jobledger::engine::Runner::new(desk.ledger.clone()).unwrap();
-    let refusal = runner.preflight(&desk.site, &capability("run: ls"), &["config".into()]).unwrap_err();
-    assert_eq!(refusal.code(), Code::NotGranted);
+    desk.runner.refresh().await.unwrap();
+    assert_eq!(desk.refusal("{run: ls, write_scope: [config]}").await, Some(Code::NotGranted));
 }
 
 #[test]

@@ -15,6 +15,8 @@ mod reaching;
 #[cfg(target_os = "linux")]
 mod reading;
 mod secrets;
+mod settings;
+mod threads;
 #[cfg(target_os = "linux")]
 mod toolchains;
 mod tools;
@@ -24,6 +26,7 @@ mod worktrees;
 
 use std::{fs, path::PathBuf, sync::Arc};
 
+use jobledger::Code;
 use jobledger::contract::{Actor, Capability, Failure, Outcome};
 use jobledger::engine::{Runner, Site, Work};
 use jobledger::ledger::{Attachments, Commit, Ledger};
@@ -127,6 +130,14 @@ impl Desk {
 
     async fn failure(&self, yaml: &str) -> Failure {
         self.run(yaml, json!({})).await.failure.unwrap_or_else(|| panic!("this should fail: {yaml}"))
+    }
+
+    /// The code with which the host refuses the job's paths, if it does.
+    async fn refusal(&self, yaml: &str) -> Option<Code> {
+        let finished = self.runner.run(self.work(yaml, json!({})), &CancellationToken::new()).await;
+        let refusal = finished.refusal?;
+        assert!(finished.outcome.failure.is_some_and(|failure| failure.machinery));
+        Some(refusal.code())
     }
 
     /// Asserts that the work, not the machinery, fails for the given cause.

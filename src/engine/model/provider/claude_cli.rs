@@ -5,7 +5,9 @@ use std::{ffi::OsStr, path::Path};
 use serde_json::{Value, json};
 
 use super::{Draft, Fault, Question, Usage, anthropic, count, ending, excerpt, program};
+use crate::Error;
 use crate::engine::model::{order::InOrder, settings::Model};
+use crate::engine::runner::offload;
 use crate::ledger::{TempFolder, TempKind};
 use crate::value::footprint;
 
@@ -32,8 +34,9 @@ pub(super) async fn send(
     question: &Question<'_>,
     draft: &mut Draft,
 ) -> Result<(), Fault> {
-    let empty = TempFolder::new(TempKind::Other)
-        .map_err(|cause| Fault::Lasting(format!("cannot make a folder: {cause}")))?;
+    let empty =
+        offload(|| TempFolder::new(TempKind::Other).map_err(|cause| Error::io("make a folder", cause)));
+    let empty = empty.await.flatten().map_err(|error| Fault::Lasting(error.to_string()))?;
     let default = ["claude".to_owned()];
     let mut process =
         program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
@@ -63,7 +66,9 @@ pub(super) async fn send(
         let key = std::env::var_os(name).ok_or_else(|| Fault::no_key(name))?;
         process.env.insert("ANTHROPIC_API_KEY".into(), key);
     }
-    let ended = program::run(process, draft).await?;
+    let ended = program::run(process, draft).await;
+    _ = offload(|| drop(empty)).await;
+    let ended = ended?;
     read(&ended.stdout, draft).unwrap_or(match ended.code {
         Some(1..) => Err(Fault::Lasting(ended.complaint)),
         Some(_) | None => Err(Fault::cut_off()),

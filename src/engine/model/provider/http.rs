@@ -3,16 +3,17 @@
 //! The usual key goes to no other server than the provider's, unless the user says so. Redirects
 //! are never followed.
 
-use std::{sync::OnceLock, time::Duration};
+use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response, Url, redirect};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::{Draft, Fault, Question, events::Events, excerpt};
 use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
-use crate::engine::net;
+use crate::engine::{net, runner::offload};
 use crate::value::footprint;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,8 +46,8 @@ pub(super) struct Protocol {
 /// Connection pools, made on first use. Loopback addresses bypass any proxy.
 #[derive(Debug, Default)]
 pub(in crate::engine::model) struct Clients {
-    direct: OnceLock<Result<Client, String>>,
-    proxied: OnceLock<Result<Client, String>>,
+    direct: OnceCell<Client>,
+    proxied: OnceCell<Client>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,7 +71,7 @@ impl Protocol {
         let target = self.target(model, &|name| std::env::var(name).ok())?;
         let mut body = (self.body)(model, question, target.is_own);
         json_patch::merge(&mut body, &model.options.clone().into());
-        let mut request = clients.to(&target.url)?.post(target.url.clone()).json(&InOrder(&body));
+        let mut request = clients.to(&target.url).await?.post(target.url.clone()).json(&InOrder(&body));
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
@@ -210,9 +211,9 @@ impl Protocol {
 }
 
 impl Clients {
-    fn to(&self, url: &Url) -> Result<&Client, Fault> {
+    async fn to(&self, url: &Url) -> Result<&Client, Fault> {
         let is_loopback = net::is_loopback(url);
-        let build = || {
+        let build = move || {
             net::cryptography();
             let builder = Client::builder()
                 .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
@@ -221,8 +222,11 @@ impl Clients {
                 .read_timeout(IDLE_TIMEOUT);
             if is_loopback { builder.no_proxy() } else { builder }.build().map_err(root_cause)
         };
-        let client = if is_loopback { &self.direct } else { &self.proxied }.get_or_init(build);
-        client.as_ref().map_err(|cause| Fault::Lasting(format!("cannot set up HTTP: {cause}")))
+        // Building a client reads the system's certificates.
+        let build = async || offload(build).await.map_err(|error| error.to_string())?;
+        let cell = if is_loopback { &self.direct } else { &self.proxied };
+        let client = cell.get_or_try_init(build).await;
+        client.map_err(|cause| Fault::Lasting(format!("cannot set up HTTP: {cause}")))
     }
 }
 
@@ -287,6 +291,7 @@ fn root_cause(error: reqwest::Error) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use tokio::sync::OnceCell;
 
     use super::super::{anthropic, openai};
     use super::*;

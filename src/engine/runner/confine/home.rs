@@ -13,6 +13,7 @@ use std::{fs, io};
 
 use regex::Regex;
 
+use super::probe;
 use crate::engine::runner::{Executor, Fresh};
 use crate::{Error, Result};
 
@@ -104,7 +105,7 @@ impl Settings {
             settings.variables.extend(folder.map(|folder| (variable.into(), folder)));
         }
         // `pip install --user` puts programs in `~/.local/bin`, and Python finds their packages through the home.
-        let mut libraries = fs::read_dir(home.join(".local/lib")).into_iter().flatten().flatten();
+        let mut libraries = probe::entries(&home.join(".local/lib"));
         if libraries.any(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python")) {
             settings.variables.insert("PYTHONUSERBASE".into(), home.join(".local").into());
             settings.named_files.push(home.join(".local/lib"));
@@ -199,15 +200,11 @@ impl SettingsFile {
     fn read(&self, home: &Path) -> Option<String> {
         let moved = self.variable.filter(|name| *name != NPM_VARIABLE).and_then(std::env::var_os);
         let usual = self.names.iter().map(|name| in_users_home(home, name));
-        let text = moved
-            .map(PathBuf::from)
-            .into_iter()
-            .chain(usual)
-            .find_map(|file| fs::read_to_string(file).ok())?;
+        let text = moved.map(PathBuf::from).into_iter().chain(usual).find_map(probe::text)?;
         if self.variable != Some(NPM_VARIABLE) {
             return Some(text);
         }
-        let global = NPM_GLOBAL_FILES.iter().filter_map(|file| fs::read_to_string(file).ok());
+        let global = NPM_GLOBAL_FILES.iter().filter_map(probe::text);
         Some(global.chain([text]).collect::<Vec<_>>().join("\n"))
     }
 }
@@ -299,7 +296,7 @@ fn git_settings(home: &Path, workspace: &Path) -> Option<String> {
     // Git is asked, since the user's name often stands in an included file.
     let mut git = Command::new("git");
     git.args(["config", "--list", "--show-scope", "-z"]).current_dir(workspace).stderr(Stdio::null());
-    let listing = String::from_utf8_lossy(&git.output().ok()?.stdout).into_owned();
+    let listing = String::from_utf8_lossy(&git.output().inspect_err(probe::note).ok()?.stdout).into_owned();
     let records: Vec<&str> = listing.split('\0').collect();
     let mut copy = String::new();
     // Git would look for these under the command's home. A setting that names others comes later, and wins.

@@ -10,7 +10,8 @@ use std::sync::LazyLock;
 use landlock::{ABI, Access as _, AccessFs, BitFlags, Scope};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 
-use super::{Right, unavailable};
+use super::{Right, probe, unavailable};
+use crate::engine::runner::resources;
 use crate::{Error, Result};
 
 const ASK_FOR_VERSION: u32 = 1;
@@ -71,7 +72,7 @@ impl Ruleset {
         // Any ruleset stops files from moving between folders, unless it says otherwise.
         let ruleset = Self::new(AccessFs::ReadFile | AccessFs::Refer, BitFlags::EMPTY)?;
         ruleset.add(&Rule {
-            place: open(Path::new("/"), OFlags::empty()).map_err(unconfined)?,
+            place: open(Path::new("/"), OFlags::empty()).map_err(not_confined)?,
             rights: AccessFs::Refer.into(),
         })?;
         Ok(ruleset)
@@ -91,7 +92,7 @@ impl Ruleset {
             )
         };
         if created < 0 {
-            return Err(unconfined(io::Error::last_os_error()));
+            return Err(not_confined(io::Error::last_os_error()));
         }
         // SAFETY: the call returned a new descriptor.
         Ok(Self { file: unsafe { OwnedFd::from_raw_fd(created as RawFd) }, handled })
@@ -113,7 +114,7 @@ impl Ruleset {
                 0u32,
             )
         };
-        if added < 0 { Err(unconfined(io::Error::last_os_error())) } else { Ok(()) }
+        if added < 0 { Err(not_confined(io::Error::last_os_error())) } else { Ok(()) }
     }
 
     pub fn into_file(self) -> OwnedFd {
@@ -149,9 +150,11 @@ impl Rule {
 
 /// A link put in place since the path was checked must not lead a rule elsewhere.
 fn open(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    Ok(openat2(CWD, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+    let opened = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    opened.map_err(io::Error::from).inspect_err(probe::note)
 }
 
-fn unconfined(cause: io::Error) -> Error {
-    Error::io("confine the command", cause)
+fn not_confined(cause: io::Error) -> Error {
+    resources::explain("confine the command", &cause)
 }

@@ -9,6 +9,7 @@ mod denial;
 mod home;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod landlock;
+mod probe;
 mod scopes;
 mod search;
 mod survey;
@@ -21,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::process::{Network, Sandbox};
-use super::{Executor, Site, environment};
+use super::{Executor, Site, environment, resources};
 use crate::{Code, Error, Result};
 pub(super) use home::holds_credential;
 pub(super) use landlock::guards_signals;
@@ -89,6 +90,15 @@ impl Executor {
     /// Prepares the home of a command of `site`, and builds its sandbox.
     pub(super) fn confine(&self, site: &Site, access: Access) -> Result<(Confinement, Sandbox)> {
         let survey = self.survey(&site.workspace)?;
+        probe::complete(|| self.build_sandbox(survey, site, access))
+    }
+
+    fn build_sandbox(
+        &self,
+        survey: Arc<Survey>,
+        site: &Site,
+        access: Access,
+    ) -> Result<(Confinement, Sandbox)> {
         let mut confinement =
             Confinement { access, survey, workspace: site.workspace.clone(), withheld: Vec::new() };
         let ruleset = Ruleset::for_command()?;
@@ -109,7 +119,17 @@ impl Executor {
 
     /// Whether this machine lets a command have mounts of its own. Many containers do not.
     fn can_cover(&self) -> bool {
-        *self.shared.can_cover.get_or_init(Sandbox::can_cover)
+        if let Some(known) = self.shared.can_cover.get() {
+            return *known;
+        }
+        match Sandbox::can_cover() {
+            // The trial says nothing about the machine, so the next command tries again.
+            Err(cause) if resources::is_shortage(&cause) => {
+                probe::note(&cause);
+                false
+            }
+            tried => *self.shared.can_cover.get_or_init(|| tried.unwrap_or(false)),
+        }
     }
 }
 
@@ -156,7 +176,7 @@ impl Confinement {
         let given = scopes.filter(|scope| !scope.starts_with(&self.workspace) && enclosing(scope).is_none());
         let given = given.chain(&executor.machine.readable).chain(&caches);
         let furnished = survey.settings.furnish(&access.home, users_home, given);
-        furnished.map_err(|cause| Error::io("prepare the command's home folder", cause))
+        furnished.map_err(|cause| resources::explain("prepare the command's home folder", &cause))
     }
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::home::{holds_credential, without_xml_comments};
+use super::probe;
 use super::withheld::{Reason, Withheld, ours};
 use crate::engine::Host;
 
@@ -67,7 +68,7 @@ pub(super) fn search(top: &Path, area: Area) -> Vec<Withheld> {
     let mut queue = VecDeque::from([(top.to_owned(), 0)]);
     for _ in 0..area.folders_max() {
         let Some((folder, depth)) = queue.pop_front() else { break };
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten().take(NAMES_SEARCHED_MAX) {
+        for entry in probe::entries(&folder).take(NAMES_SEARCHED_MAX) {
             let name = entry.file_name();
             if let Some(reason) = ours(&name) {
                 found.extend(real(&entry.path(), reason));
@@ -90,7 +91,7 @@ pub(super) fn search(top: &Path, area: Area) -> Vec<Withheld> {
 
 /// Whether a file of settings holds a login, as opposed to a comment on one or a variable's name.
 pub(super) fn has_login(settings: &Path) -> bool {
-    let text = fs::read_to_string(settings).unwrap_or_default();
+    let text = probe::text(settings).unwrap_or_default();
     let is_set = |line: &&str| !line.trim_start().starts_with(['#', ';']) && !line.contains("${");
     without_xml_comments(&text).lines().filter(is_set).any(holds_credential)
 }
@@ -117,7 +118,7 @@ fn is_private(entry: &DirEntry, name: &str, is_at_top: bool) -> bool {
 }
 
 fn has_token(file: &Path) -> bool {
-    let text = fs::read_to_string(file).unwrap_or_default();
+    let text = probe::text(file).unwrap_or_default();
     let digits = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count();
     text.split(TOKEN_PREFIX).skip(1).any(|rest| digits(rest) == TOKEN_DIGITS)
 }

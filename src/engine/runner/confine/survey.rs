@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
@@ -19,9 +20,9 @@ use super::landlock::{Rule, Ruleset};
 use super::search::{Area, search};
 use super::toolchains::Toolchains;
 use super::withheld::{self, Reason, Withheld};
-use super::{Right, SHARED_MEMORY};
+use super::{Right, SHARED_MEMORY, probe};
 use crate::Result;
-use crate::engine::runner::{Executor, environment};
+use crate::engine::runner::{Executor, environment, resources};
 
 /// The system's programs, libraries, settings and public data.
 const SYSTEM: [&str; 22] = [
@@ -121,7 +122,7 @@ impl Executor {
             // Runs in two workspaces must not undo each other's surveys.
             workspaces.extend(last.private.iter().filter(|folder| folder.exists()).cloned());
         }
-        let survey = Arc::new(Survey::new(self, workspaces, protected_as_named)?);
+        let survey = Arc::new(probe::complete(|| Survey::new(self, workspaces, protected_as_named))?);
         *last = Some(survey.clone());
         Ok(survey)
     }
@@ -158,13 +159,16 @@ impl Survey {
         }
         // The first command of every process waits for these three, so they are done side by side.
         let home = survey.home.clone();
-        let (settings, private_in_etc) = std::thread::scope(|threads| {
-            let settings = threads.spawn(|| Settings::gather(executor, home.as_deref()));
-            let private_in_etc = threads.spawn(private_in_etc);
+        let joined = thread::scope(|threads| {
+            let gather = || Settings::gather(executor, home.as_deref());
+            let settings = thread::Builder::new().spawn_scoped(threads, gather)?;
+            let private_in_etc = thread::Builder::new().spawn_scoped(threads, private_in_etc)?;
             survey.add_system();
             survey.add_toolchains();
-            (settings.join(), private_in_etc.join())
+            Ok((settings.join(), private_in_etc.join()))
         });
+        let (settings, private_in_etc) =
+            joined.map_err(|cause| resources::explain("start a thread", &cause))?;
         survey.settings = settings.unwrap_or_else(|panic| resume_unwind(panic))?;
         survey.add_settings();
         survey.add_grants(&machine.readable);
@@ -324,6 +328,9 @@ fn private_in_etc() -> Vec<PathBuf> {
     let mut private = Vec::new();
     let mut walk = walkdir::WalkDir::new("/etc").min_depth(1).into_iter();
     while let Some(entry) = walk.next() {
+        if let Some(cause) = entry.as_ref().err().and_then(walkdir::Error::io_error) {
+            probe::note(cause);
+        }
         let Some(entry) = entry.ok().filter(|entry| !entry.path_is_symlink()) else { continue };
         let for_others = if entry.file_type().is_dir() { 0o001 } else { 0o004 };
         if entry.metadata().is_ok_and(|facts| facts.mode() & for_others != 0) {

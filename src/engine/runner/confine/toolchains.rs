@@ -4,10 +4,11 @@
 //! so only its libraries are taken.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::probe;
 use rustix::fs::Access;
 
 /// The names of the folders in which an installation keeps its programs.
@@ -104,7 +105,7 @@ impl<'a> Toolchains<'a> {
             self.add(folder);
             self.add_installation(folder);
         }
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        for entry in probe::entries(folder) {
             if is_mixed || entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 self.add_program(&entry.path());
             }
@@ -149,7 +150,7 @@ impl<'a> Toolchains<'a> {
             }
         }
         // A virtual environment may hold a copy of its Python, and no link to it.
-        let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
+        let settings = probe::text(prefix.join("pyvenv.cfg")).unwrap_or_default();
         if let Some(base) = settings.lines().find_map(|line| line.strip_prefix("home = ")) {
             self.add_program(&Path::new(base).join("python3"));
         }
@@ -180,6 +181,7 @@ fn is_program(path: &Path) -> bool {
         return false;
     }
     let mut start = [0; 4];
-    let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    let is_read =
+        File::open(path).inspect_err(probe::note).and_then(|mut file| file.read_exact(&mut start)).is_ok();
     is_read && (start == *b"\x7fELF" || start.starts_with(b"#!"))
 }

@@ -4,9 +4,9 @@
 //! each folder above it, as those stand when the command starts.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::probe;
 use crate::ledger::{FOLDER, TempKind};
 
 /// Files in a home folder where tools keep logins.
@@ -120,7 +120,7 @@ pub(super) fn split(top: &Path, left_out: &[&Path]) -> Split {
             split.whole.push(path);
             continue;
         }
-        for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
+        for entry in probe::entries(&path) {
             // A link is judged by where it leads.
             if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) && ours(&entry.file_name()).is_none() {
                 pending.push(entry.path());

@@ -17,6 +17,7 @@ use std::{
     net::Shutdown,
     os::{fd::AsRawFd, unix::net::UnixStream},
     path::PathBuf,
+    pin::pin,
     process::ExitStatus,
     sync::Arc,
     time::{Duration, Instant},
@@ -25,6 +26,7 @@ use std::{
 use rustix::fs::Access;
 use tokio_util::sync::CancellationToken;
 
+use super::offload;
 pub(crate) use capture::Capture;
 use keeper::Keeper;
 pub(super) use keeper::await_writers;
@@ -92,14 +94,14 @@ impl Line {
         self,
         stop: &CancellationToken,
         work: impl FnOnce(Self) -> T + Send + 'static,
-    ) -> io::Result<T> {
+    ) -> crate::Result<T> {
         let guard = StopOnDrop(self.ours.clone());
-        let mut working = tokio::task::spawn_blocking(move || work(self));
+        let mut working = pin!(offload(move || work(self)));
         if let Some(result) = stop.run_until_cancelled(&mut working).await {
-            return Ok(result?);
+            return result;
         }
         drop(guard);
-        Ok(working.await?)
+        working.await
     }
 }
 
@@ -107,7 +109,7 @@ impl Process {
     /// Returns once the program and all its descendants are gone. Cancelling `stop` ends them, and so
     /// does dropping the future. An error means that the program never started.
     pub(crate) async fn run(self, stop: &CancellationToken) -> io::Result<Exit> {
-        Line::new()?.attend(stop, |line| self.run_on(line, || ())).await?
+        Line::new()?.attend(stop, |line| self.run_on(line, || ())).await.map_err(io::Error::other)?
     }
 
     /// The blocking form of [`Self::run`]. `meanwhile` is done while the program starts. It must be brief,

@@ -11,7 +11,7 @@ impl Sandbox {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn can_cover() -> bool {
-        false
+    pub fn can_cover() -> io::Result<bool> {
+        Ok(false)
     }
 }

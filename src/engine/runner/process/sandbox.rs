@@ -79,9 +79,9 @@ impl Sandbox {
     }
 
     /// Whether a command can have paths covered here, which it finds out by trying.
-    pub fn can_cover() -> bool {
+    pub fn can_cover() -> io::Result<bool> {
         let covered = ["/dev/zero", "/sys"].map(|path| (PathBuf::from(path), PathBuf::from(path)));
-        let Ok(sandbox) = Self::new(Vec::new(), Network::Open, &covered) else { return false };
+        let sandbox = Self::new(Vec::new(), Network::Open, &covered)?;
         let process = Process {
             argv: ["/bin/sh", "-c", ":"].map(Into::into).into(),
             env: BTreeMap::new(),
@@ -92,7 +92,7 @@ impl Sandbox {
             stdout_bytes: 0,
             stderr_bytes: 0,
         };
-        Line::new().and_then(|line| process.run_on(line, || ())).is_ok_and(|exit| exit.status.success())
+        Ok(process.run_on(Line::new()?, || ())?.status.success())
     }
 
     /// The descriptors that [`Self::enter`] needs open.
