@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Request, Subject, queries::cut};
+use super::{ApiCall, Request, Subject, queries::cut};
 use crate::contract::{ApprovalState, Id, Phase};
 use crate::engine::review::{Readable, Review, Reviewer};
 use crate::ledger::{JobSummary, Listing};
@@ -50,7 +50,7 @@ pub struct Unapproved {
 impl Request for ListApprovals {
     type Reply = ApprovalPage;
 
-    async fn answer(self, call: Call) -> Result<ApprovalPage> {
+    async fn answer(self, call: ApiCall) -> Result<ApprovalPage> {
         call.blocking(move |call| {
             use ApprovalState::{Pending, Revoked, Stale};
             let size = call.page_size(self.limit);
@@ -83,7 +83,7 @@ impl GetReview {
 impl Request for GetReview {
     type Reply = Review;
 
-    async fn answer(self, call: Call) -> Result<Review> {
+    async fn answer(self, call: ApiCall) -> Result<Review> {
         call.blocking(move |call| {
             let require_readable = |read: Readable| {
                 call.check(&[match read {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Request};
+use super::{ApiCall, Request};
 use crate::Result;
 use crate::contract::{Capability, Id, Pin, Policy};
 use crate::ledger::Write;
@@ -79,7 +79,7 @@ pub struct PinnedCapability {
 impl Request for GetPolicy {
     type Reply = Arc<Policy>;
 
-    async fn answer(self, call: Call) -> Result<Arc<Policy>> {
+    async fn answer(self, call: ApiCall) -> Result<Arc<Policy>> {
         call.blocking(move |call| match self.job_id {
             Some(job_id) => call.ledger().policy_of(&call.ledger().job(&job_id)?),
             None => call.ledger().policy(),
@@ -91,7 +91,7 @@ impl Request for GetPolicy {
 impl Request for SetPolicy {
     type Reply = Recorded;
 
-    async fn answer(self, call: Call) -> Result<Recorded> {
+    async fn answer(self, call: ApiCall) -> Result<Recorded> {
         call.record(Write::Policy { policy: self.policy, reason: self.reason, key: self.key }).await
     }
 }
@@ -99,7 +99,7 @@ impl Request for SetPolicy {
 impl Request for ListCapabilities {
     type Reply = Vec<PinnedCapability>;
 
-    async fn answer(self, call: Call) -> Result<Self::Reply> {
+    async fn answer(self, call: ApiCall) -> Result<Self::Reply> {
         call.blocking(move |call| {
             let ledger = call.ledger();
             ledger
@@ -115,7 +115,7 @@ impl Request for ListCapabilities {
 impl Request for GetCapability {
     type Reply = PinnedCapability;
 
-    async fn answer(self, call: Call) -> Result<PinnedCapability> {
+    async fn answer(self, call: ApiCall) -> Result<PinnedCapability> {
         call.blocking(move |call| call.ledger().capability(&self.name).map(Into::into)).await
     }
 }
@@ -123,7 +123,7 @@ impl Request for GetCapability {
 impl Request for DeclareCapability {
     type Reply = Declared;
 
-    async fn answer(self, call: Call) -> Result<Declared> {
+    async fn answer(self, call: ApiCall) -> Result<Declared> {
         let Self { capability, reason, key } = self;
         let event = call
             .record(Write::Capability { capability: capability.clone(), listed: true, reason, key })
@@ -132,7 +132,7 @@ impl Request for DeclareCapability {
     }
 }
 
-impl Call {
+impl ApiCall {
     /// Commits one write to the ledger's own stream.
     pub(super) async fn record(mut self, write: Write) -> Result<Recorded> {
         let commit = self.commit_of(vec![write]);

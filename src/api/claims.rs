@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, CommitWritten, FinishJob, JobCommand, Request, Routed, Service, off_thread};
+use super::{ApiCall, CommitWritten, FinishJob, JobCommand, Request, Routed, Service, off_thread};
 use crate::contract::{Id, Lease, Phase, Span, check_key};
 use crate::engine::{Claim, Wish, Workers};
 use crate::ledger::{Commit, Listing};
@@ -63,7 +63,7 @@ impl Request for ClaimJob {
     /// A claim that ends without one checks the token itself.
     const ENDS_IN_COMMIT: bool = true;
 
-    async fn answer(self, mut call: Call) -> Result<Claimed> {
+    async fn answer(self, mut call: ApiCall) -> Result<Claimed> {
         let Self { queue, wait, lease, finish, key } = self;
         call.actor.require_queue(&queue)?;
         let (lease, wait) = (
@@ -92,13 +92,13 @@ impl Request for ClaimJob {
 impl Request for Heartbeat {
     type Reply = Lease;
 
-    async fn answer(self, call: Call) -> Result<Lease> {
+    async fn answer(self, call: ApiCall) -> Result<Lease> {
         call.workers()?.heartbeat(&call.actor, &self.job_id, self.audit).await
     }
 }
 
-impl Call {
-    /// Whether only [`Call::finish_claimed`] can finish the job: a worker has claimed it, or the caller is no layer.
+impl ApiCall {
+    /// Whether only [`ApiCall::finish_claimed`] can finish the job: a worker has claimed it, or the caller is no layer.
     pub(super) async fn is_claimed(&self, job_id: &Id) -> bool {
         !self.actor.has_layer() || self.job(job_id).await.is_ok_and(|job| Lease::of(&job).is_some())
     }

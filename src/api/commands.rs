@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Call, Request};
+use super::{ApiCall, Request};
 use crate::contract::{Action, Command, EventType, Failure, Id, Outcome, Status, check_key};
 use crate::ledger::{Commit, Committed, Ledger, Write, Written};
 use crate::value::{self, Edit, FileRef, is_default, pointer};
@@ -37,7 +37,7 @@ macro_rules! commands {
                 type Reply = JobWritten;
                 const ENDS_IN_COMMIT: bool = true;
 
-                async fn answer(self, call: Call) -> Result<JobWritten> {
+                async fn answer(self, call: ApiCall) -> Result<JobWritten> {
                     CommitCommands::of(JobCommand::$variant(self)).answer(call).await.map(CommitWritten::only)
                 }
             }
@@ -181,7 +181,7 @@ impl Request for CommitCommands {
     type Reply = CommitWritten;
     const ENDS_IN_COMMIT: bool = true;
 
-    async fn answer(self, mut call: Call) -> Result<CommitWritten> {
+    async fn answer(self, mut call: ApiCall) -> Result<CommitWritten> {
         if let [JobCommand::Finish(finish)] = self.commands.as_slice()
             && call.is_claimed(&finish.job_id).await
         {
@@ -204,7 +204,7 @@ impl CommitCommands {
         Self { commands: vec![command], key: None }
     }
 
-    fn into_commit(self, call: &mut Call) -> Result<Commit> {
+    fn into_commit(self, call: &mut ApiCall) -> Result<Commit> {
         self.key.as_deref().map_or(Ok(()), check_key)?;
         let count = self.commands.len();
         if count > COMMANDS_MAX {

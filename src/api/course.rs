@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, Definition, Request, Subject, block_on};
+use super::{ApiCall, Definition, Request, Subject, block_on};
 use crate::contract::{ADMIN, Actor, Event, Id};
 use crate::engine::{Driver, Engine, Fork, NewRun, Resume, complete_inputs, files_in_inputs};
 use crate::ledger::{Attachments, Filter, Ledger};
@@ -101,7 +101,7 @@ impl Course {
 impl Request for StartRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
         call.blocking(move |call| {
             let (engine, workflow) = (call.engine()?, Arc::new(self.receive(&call)?));
             unless_overtaken(self.key.is_some(), || {
@@ -152,7 +152,7 @@ impl StartRun {
     }
 
     /// The workflow, if the caller may start it in this way and its input files have arrived.
-    fn receive(&self, call: &Call) -> Result<Workflow> {
+    fn receive(&self, call: &ApiCall) -> Result<Workflow> {
         if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() {
             call.require_admin("start a workflow that is not declared, or other than as declared")?;
         }
@@ -185,7 +185,7 @@ impl StartRun {
 impl Request for ResumeRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
         call.blocking(move |call| {
             if self.budget.is_some() {
                 call.require_admin("change a run's budget")?;
@@ -208,7 +208,7 @@ impl ResumeRun {
 impl Request for ForkRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
         call.blocking(move |call| {
             call.require_allowed(&self.run_id, false)?;
             let engine = call.engine()?;
@@ -236,7 +236,7 @@ impl ForkRun {
     }
 }
 
-impl Call {
+impl ApiCall {
     /// A key, or an id that another request takes first, can lead to a run that is not the caller's.
     fn pursue(&self, engine: &Engine, course: Course) -> Result<RunStatus> {
         if let Course::Resume { run_id, resume, key } = course {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Request};
+use super::{ApiCall, Request};
 use crate::engine::experiment::{self, Heading, Report};
 use crate::{Result, contract::Id};
 
@@ -35,7 +35,7 @@ pub struct ExperimentPage {
 impl Request for ListExperiments {
     type Reply = ExperimentPage;
 
-    async fn answer(self, call: Call) -> Result<ExperimentPage> {
+    async fn answer(self, call: ApiCall) -> Result<ExperimentPage> {
         call.blocking(move |call| {
             let (experiments, next) =
                 experiment::latest(call.ledger(), self.before, call.page_size(self.limit))?;
@@ -48,7 +48,7 @@ impl Request for ListExperiments {
 impl Request for GetExperiment {
     type Reply = Report;
 
-    async fn answer(self, call: Call) -> Result<Report> {
+    async fn answer(self, call: ApiCall) -> Result<Report> {
         call.blocking(move |call| Report::read(call.ledger(), &self.experiment_id)).await
     }
 }

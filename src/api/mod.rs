@@ -42,7 +42,7 @@ pub use queries::*;
 pub use routes::*;
 pub use runs::*;
 #[doc(hidden)]
-pub use service::Call;
+pub use service::ApiCall;
 pub use service::Service;
 pub use tokens::*;
 pub use trust::*;
@@ -67,7 +67,7 @@ pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + '
     const ENDS_IN_COMMIT: bool = false;
 
     /// Answers a caller whose roles and subjects have been checked. Whatever may block goes through
-    /// `Call::blocking`.
+    /// `ApiCall::blocking`.
     #[doc(hidden)]
-    fn answer(self, call: Call) -> impl Future<Output = Result<Self::Reply>> + Send;
+    fn answer(self, call: ApiCall) -> impl Future<Output = Result<Self::Reply>> + Send;
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::access::{list_kept, sees_event, sees_run};
-use super::{Call, Request};
+use super::{ApiCall, Request};
 use crate::contract::{ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, needs};
 use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Ledger, Listing, Page};
 use crate::value::{Time, is_default};
@@ -137,7 +137,7 @@ pub struct JobPage {
 impl Request for GetContract {
     type Reply = Arc<Value>;
 
-    async fn answer(self, call: Call) -> Result<Arc<Value>> {
+    async fn answer(self, call: ApiCall) -> Result<Arc<Value>> {
         call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
     }
 }
@@ -151,7 +151,7 @@ impl GetContract {
 impl Request for GetStatus {
     type Reply = JobStatus;
 
-    async fn answer(self, call: Call) -> Result<JobStatus> {
+    async fn answer(self, call: ApiCall) -> Result<JobStatus> {
         call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
     }
 }
@@ -170,7 +170,7 @@ impl GetStatus {
 impl Request for GetBlame {
     type Reply = Vec<Blame>;
 
-    async fn answer(self, call: Call) -> Result<Vec<Blame>> {
+    async fn answer(self, call: ApiCall) -> Result<Vec<Blame>> {
         call.blocking(move |call| call.ledger().blame(&self.job_id, self.at()?)).await
     }
 }
@@ -178,7 +178,7 @@ impl Request for GetBlame {
 impl Request for GetDiff {
     type Reply = JobDiff;
 
-    async fn answer(self, call: Call) -> Result<JobDiff> {
+    async fn answer(self, call: ApiCall) -> Result<JobDiff> {
         call.blocking(move |call| {
             let Self { job_id, from, to, against } = self;
             let after = call.ledger().job_at(&job_id, to.as_deref().map_or(Ok(At::Latest), str::parse)?)?;
@@ -204,7 +204,7 @@ impl Request for GetDiff {
 impl Request for ListJobs {
     type Reply = JobPage;
 
-    async fn answer(self, call: Call) -> Result<JobPage> {
+    async fn answer(self, call: ApiCall) -> Result<JobPage> {
         call.blocking(move |call| {
             let Self { phase, approval, after, before, limit, newest_first } = self;
             let size = call.page_size(limit);
@@ -229,7 +229,7 @@ impl Request for ListJobs {
 impl Request for ListEvents {
     type Reply = Page;
 
-    async fn answer(self, call: Call) -> Result<Page> {
+    async fn answer(self, call: ApiCall) -> Result<Page> {
         call.blocking(move |call| {
             let limit = Some(call.page_size(self.0.limit));
             let is_seen = |event: &Event| sees_event(call.ledger(), &call.actor, event);

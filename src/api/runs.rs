@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::access::{list_kept, owns};
-use super::{Call, Definition, Request, off_thread, queries::cut};
+use super::{ApiCall, Definition, Request, off_thread, queries::cut};
 use crate::contract::{Event, Id, RunState};
 use crate::ledger::{Filter, Listing, RunSummary};
 use crate::workflow::run::{Replay, RunStatus};
@@ -79,7 +79,7 @@ pub struct RunPage {
 impl Request for CancelRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
         call.blocking(move |call| {
             // The run is the caller's to steer, and its jobs are cancelled as the dispatcher on their behalf.
             engine::cancel_run(call.ledger(), &call.actor.vouched_for(), &self.run_id, &self.reason)
@@ -91,7 +91,7 @@ impl Request for CancelRun {
 impl Request for GetRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
         if let Some(seconds) = self.wait {
             call.wait_for(seconds, call.service.until_at_rest(&self.run_id)).await?;
         }
@@ -102,7 +102,7 @@ impl Request for GetRun {
 impl Request for AwaitRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: Call) -> Result<RunStatus> {
+    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
         let settled = async {
             if let Some(status) = call.service.until_over(&self.run_id).await {
                 return Ok(status);
@@ -137,7 +137,7 @@ fn is_stopped(state: RunState) -> bool {
 impl Request for ListRuns {
     type Reply = RunPage;
 
-    async fn answer(self, call: Call) -> Result<RunPage> {
+    async fn answer(self, call: ApiCall) -> Result<RunPage> {
         call.blocking(move |call| {
             let Self { state, after, before, limit, newest_first } = self;
             let size = call.page_size(limit);
@@ -157,7 +157,7 @@ impl Request for ListRuns {
 impl Request for ReplayRun {
     type Reply = Replay;
 
-    async fn answer(self, call: Call) -> Result<Replay> {
+    async fn answer(self, call: ApiCall) -> Result<Replay> {
         call.blocking(move |call| {
             // An edited workflow could name any declared capability, and the differences would show it.
             let catalog = call.actor.reads_all().then_some(call.ledger());
@@ -168,7 +168,7 @@ impl Request for ReplayRun {
     }
 }
 
-impl Call {
+impl ApiCall {
     /// `None` if the time is up first, or the service stops.
     async fn wait_for<T>(&self, seconds: u64, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let (work, seconds) =

@@ -24,9 +24,9 @@ const THREAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A ledger as its callers see it. Clones share everything.
 #[derive(Clone)]
-pub struct Service(Arc<Shared>);
+pub struct Service(Arc<ServiceState>);
 
-struct Shared {
+struct ServiceState {
     ledger: Ledger,
     stopping: CancellationToken,
     chronicles: Chronicles,
@@ -42,7 +42,7 @@ struct Shared {
 
 /// One request's caller, who may ask what they ask.
 #[derive(Clone)]
-pub struct Call {
+pub struct ApiCall {
     pub(super) service: Service,
     pub(super) actor: Actor,
     /// Small files that the request refers to, which ride in its commit.
@@ -68,7 +68,7 @@ impl Service {
     fn with_drivers(drivers: Drivers, ledger: Ledger) -> Self {
         let threads = Arc::new(Semaphore::new(THREADS_MAX));
         let (began, stopping, workers) = (ledger.now(), CancellationToken::new(), Mutex::default());
-        Self(Arc::new(Shared {
+        Self(Arc::new(ServiceState {
             ledger,
             stopping,
             chronicles: Chronicles::default(),
@@ -139,7 +139,7 @@ impl Service {
     }
 }
 
-impl Call {
+impl ApiCall {
     /// Does work that may block: in place if this thread may, and otherwise on one of the threads for requests.
     pub(super) async fn blocking<T: Send + 'static>(
         self,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Recorded, Request};
+use super::{ApiCall, Recorded, Request};
 use crate::contract::Token;
 use crate::ledger::Write;
 use crate::value::{Time, is_default};
@@ -67,7 +67,7 @@ pub struct Caller {
 impl Request for CreateToken {
     type Reply = NewToken;
 
-    async fn answer(self, call: Call) -> Result<NewToken> {
+    async fn answer(self, call: ApiCall) -> Result<NewToken> {
         let secret = new_secret();
         let token = Token::new(&secret, self.actor, self.roles, self.expires_at);
         let reason = self.reason.unwrap_or_else(|| format!("a token for {}", token.actor));
@@ -82,7 +82,7 @@ impl Request for CreateToken {
 impl Request for ListTokens {
     type Reply = Vec<Token>;
 
-    async fn answer(self, call: Call) -> Result<Vec<Token>> {
+    async fn answer(self, call: ApiCall) -> Result<Vec<Token>> {
         call.blocking(move |call| {
             let mut tokens = call.ledger().tokens()?;
             tokens.sort_by(|a, b| a.actor.cmp(&b.actor));
@@ -95,7 +95,7 @@ impl Request for ListTokens {
 impl Request for RevokeToken {
     type Reply = Recorded;
 
-    async fn answer(self, call: Call) -> Result<Recorded> {
+    async fn answer(self, call: ApiCall) -> Result<Recorded> {
         let reason = self.reason.unwrap_or_else(|| "the token is revoked".into());
         call.record(Write::Revocation { token_id: self.token_id, reason, key: self.key }).await
     }
@@ -104,7 +104,7 @@ impl Request for RevokeToken {
 impl Request for GetCaller {
     type Reply = Caller;
 
-    async fn answer(self, call: Call) -> Result<Caller> {
+    async fn answer(self, call: ApiCall) -> Result<Caller> {
         Ok(Caller { actor: call.actor.name().to_owned(), roles: call.actor.roles().cloned() })
     }
 }

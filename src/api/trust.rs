@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Request};
+use super::{ApiCall, Request};
 use crate::ledger::{Checkpoint, Erasure, Strays, UnsignedReceipt, Verified};
 use crate::{Result, contract::Id, value::Digest};
 
@@ -54,7 +54,7 @@ pub struct EraseValues {
 impl Request for VerifyLedger {
     type Reply = Verified;
 
-    async fn answer(self, call: Call) -> Result<Verified> {
+    async fn answer(self, call: ApiCall) -> Result<Verified> {
         call.blocking(move |call| {
             let _turn = VERIFYING.lock();
             call.ledger().verify()
@@ -66,7 +66,7 @@ impl Request for VerifyLedger {
 impl Request for VerifyCheckpoint {
     type Reply = Verified;
 
-    async fn answer(self, call: Call) -> Result<Verified> {
+    async fn answer(self, call: ApiCall) -> Result<Verified> {
         call.blocking(move |call| {
             let Self { ledger_id, size, root } = self;
             let _turn = VERIFYING.lock();
@@ -79,7 +79,7 @@ impl Request for VerifyCheckpoint {
 impl Request for GetCheckpoint {
     type Reply = Checkpoint;
 
-    async fn answer(self, call: Call) -> Result<Checkpoint> {
+    async fn answer(self, call: ApiCall) -> Result<Checkpoint> {
         call.blocking(move |call| call.ledger().checkpoint()).await
     }
 }
@@ -87,7 +87,7 @@ impl Request for GetCheckpoint {
 impl Request for GetReceipt {
     type Reply = UnsignedReceipt;
 
-    async fn answer(self, call: Call) -> Result<UnsignedReceipt> {
+    async fn answer(self, call: ApiCall) -> Result<UnsignedReceipt> {
         call.blocking(move |call| call.ledger().receipt(&self.job_id)).await
     }
 }
@@ -95,7 +95,7 @@ impl Request for GetReceipt {
 impl Request for EraseValues {
     type Reply = Erasure;
 
-    async fn answer(self, call: Call) -> Result<Erasure> {
+    async fn answer(self, call: ApiCall) -> Result<Erasure> {
         call.blocking(move |call| {
             let strays = if self.strays { Strays::Remove } else { Strays::Keep };
             call.ledger().erase(&call.actor, &self.id, &self.reason, strays)

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Request};
+use super::{ApiCall, Request};
 use crate::engine::run_view::{RunView, Selection};
 use crate::{Result, contract::Id, engine};
 
@@ -34,7 +34,7 @@ impl GetRunView {
 impl Request for GetRunView {
     type Reply = RunView;
 
-    async fn answer(self, call: Call) -> Result<RunView> {
+    async fn answer(self, call: ApiCall) -> Result<RunView> {
         let selection = Selection {
             moment: self.moment,
             step: self.step,

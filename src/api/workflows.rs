@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Call, Client, Files, GetCapability, Recorded, Request};
+use super::{ApiCall, Client, Files, GetCapability, Recorded, Request};
 use crate::contract::Capability;
 use crate::engine::load::{self, Files as Local};
 use crate::ledger::{Ledger, Write};
@@ -73,7 +73,7 @@ pub struct WorkflowSummary {
 impl Request for DeclareWorkflow {
     type Reply = DeclaredWorkflow;
 
-    async fn answer(self, call: Call) -> Result<DeclaredWorkflow> {
+    async fn answer(self, call: ApiCall) -> Result<DeclaredWorkflow> {
         let Self { definition, reason, key } = self;
         let checked = call.clone().blocking(move |call| call.receive(&definition)).await?;
         let (name, workflow) = (checked.name.clone(), Arc::new(value::to_value(&checked)));
@@ -85,7 +85,7 @@ impl Request for DeclareWorkflow {
 impl Request for ListWorkflows {
     type Reply = Vec<WorkflowSummary>;
 
-    async fn answer(self, call: Call) -> Result<Self::Reply> {
+    async fn answer(self, call: ApiCall) -> Result<Self::Reply> {
         call.blocking(move |call| {
             let summarise = |name: &String| {
                 let Workflow { name, description, inputs, .. } =
@@ -103,12 +103,12 @@ impl Request for ListWorkflows {
 impl Request for GetWorkflow {
     type Reply = Arc<Value>;
 
-    async fn answer(self, call: Call) -> Result<Arc<Value>> {
+    async fn answer(self, call: ApiCall) -> Result<Arc<Value>> {
         call.blocking(move |call| call.ledger().workflow(&self.name)).await
     }
 }
 
-impl Call {
+impl ApiCall {
     /// The checked workflow, if its assets have arrived too.
     pub(super) fn receive(&self, definition: &Definition) -> Result<Workflow> {
         definition.assets.values().try_for_each(|asset| self.require_arrived(asset))?;

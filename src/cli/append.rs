@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::write::{Why, report};
+use super::write::{ReasonArgs, report};
 use super::{Context, inputs, named_files::NamedFiles};
 use crate::api::{AppendChange, Assignments, Client, GetCaller, GetContract};
 use crate::contract::{Actor, Id, Pointers};
@@ -19,7 +19,7 @@ use crate::{Code, Error, Result, ledger::At, value::pointer};
   jobledger append episode-12 --layer runner --expect 3 --file job.json --reason \"measured\"")]
 #[command(group = clap::ArgGroup::new("edit").required(true).multiple(true).args(["set", "unset", "patch", "merge", "file"]))]
 #[command(group = clap::ArgGroup::new("document").args(["patch", "merge", "file"]).conflicts_with_all(["set", "unset"]))]
-pub(super) struct Append {
+pub(super) struct AppendArgs {
     /// The job's id
     job: Id,
     /// The layer that makes the change. It must own every field that differs
@@ -45,10 +45,10 @@ pub(super) struct Append {
     #[arg(long)]
     file: Option<PathBuf>,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Append {
+impl AppendArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let layer = self.layer.clone();
@@ -60,7 +60,7 @@ impl Append {
     }
 
     fn send(self, context: &Context, client: &Client) -> Result<()> {
-        let Why { reason, key } = self.why;
+        let ReasonArgs { reason, key } = self.why;
         let mut files = NamedFiles::new(client, Some(&self.job))?;
         let mut set = Vec::new();
         for text in &self.set {

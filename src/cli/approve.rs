@@ -1,7 +1,7 @@
 //! `jobledger approve`
 
 use super::Context;
-use super::write::{Why, report};
+use super::write::{ReasonArgs, report};
 use crate::{Result, api::ApproveJob, contract::Id};
 
 /// Approve a job's covered fields
@@ -9,7 +9,7 @@ use crate::{Result, api::ApproveJob, contract::Id};
 #[command(after_help = "Examples:
   jobledger review episode-12
   jobledger approve episode-12 --revision 3 --reason \"script and budget are fine\"")]
-pub(super) struct Approve {
+pub(super) struct ApproveArgs {
     /// The job's id
     job: Id,
     /// The revision that you read. It is a conflict only if a covered field has changed since
@@ -19,12 +19,12 @@ pub(super) struct Approve {
     #[arg(long)]
     overrule: bool,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Approve {
+impl ApproveArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Why { reason, key } = self.why;
+        let ReasonArgs { reason, key } = self.why;
         let request =
             ApproveJob { job_id: self.job, reason, key, revision: self.revision, overrule: self.overrule };
         report(context, "approved", &context.client()?.send(request)?);

@@ -17,13 +17,13 @@ use crate::{Code, Error, Result};
 #[command(after_help = "Examples:
   jobledger artifact get 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08 > notes.md
   jobledger artifact put notes.md --json")]
-pub(super) struct Artifact {
+pub(super) struct ArtifactArgs {
     #[command(subcommand)]
-    action: Action,
+    action: ArtifactCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum ArtifactCommand {
     /// Print a stored file, checking its digest
     Get {
         /// All 64 digits, as `status` and `show` print them
@@ -42,12 +42,12 @@ enum Action {
     },
 }
 
-impl Artifact {
+impl ArtifactArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self.action {
-            Action::Get { sha256, out: None, .. } => print(&context.out, &client, sha256),
-            Action::Get { sha256, out: Some(path), folder } => {
+            ArtifactCommand::Get { sha256, out: None, .. } => print(&context.out, &client, sha256),
+            ArtifactCommand::Get { sha256, out: Some(path), folder } => {
                 if path.symlink_metadata().is_ok() {
                     return Err(Error::new(Code::AlreadyExists, format!("{} exists", path.display()))
                         .with_hint("name a new path, or remove that one"));
@@ -59,7 +59,7 @@ impl Artifact {
                     .print(&Stored { sha256, size }, |text| _ = text.add("wrote ").line(path.display()));
                 Ok(())
             }
-            Action::Put { path } => {
+            ArtifactCommand::Put { path } => {
                 let mut files = client.files()?;
                 let file = inputs::store(&path, Some(&mut files))?;
                 client.store(files, std::slice::from_ref(&file))?;

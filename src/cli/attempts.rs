@@ -26,7 +26,7 @@ const EVIDENCE_LINES_MAX: usize = 5;
   jobledger attempts calc-1
   jobledger attempts calc-1 implement --out tries
   diff -r tries/implement.1/files tries/implement.2/files")]
-pub(super) struct Attempts {
+pub(super) struct AttemptsArgs {
     /// The run's id
     run: Id,
     /// Only this step's jobs
@@ -37,7 +37,7 @@ pub(super) struct Attempts {
 }
 
 #[derive(Serialize)]
-struct Attempt {
+struct AttemptReport {
     #[serde(flatten)]
     turn: Turn,
     #[serde(flatten)]
@@ -55,7 +55,7 @@ struct JobFacts {
     outcome: Option<Arc<Outcome>>,
 }
 
-impl Attempts {
+impl AttemptsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let steps = client.send(GetRun { run_id: self.run.clone(), wait: None })?.steps;
@@ -75,18 +75,18 @@ impl Attempts {
             let job = job.transpose()?;
             let own = || Some(job.as_ref()?.outcome.as_ref()?.failure.as_ref()?.message.clone());
             turn.failure = turn.failure.or_else(own);
-            attempts.push(Attempt { turn, job });
+            attempts.push(AttemptReport { turn, job });
         }
         context.out.print(&attempts, |text| self.render(text, &attempts));
         Ok(())
     }
 
-    fn render(&self, text: &mut Text, attempts: &[Attempt]) {
+    fn render(&self, text: &mut Text, attempts: &[AttemptReport]) {
         text.table(
             &["ROUND", "JOB", "RESULT", "TIME", "MODEL", "WHY IT RAN"],
-            attempts.iter().map(Attempt::row),
+            attempts.iter().map(AttemptReport::row),
         );
-        for Attempt { turn, job } in attempts {
+        for AttemptReport { turn, job } in attempts {
             render_failure(text, turn, job.as_ref().and_then(|job| job.outcome.as_deref()));
         }
         let next = match &self.out {
@@ -150,7 +150,7 @@ impl JobFacts {
     }
 }
 
-impl Attempt {
+impl AttemptReport {
     fn row(&self) -> Vec<Cell> {
         let Self { turn, job } = self;
         let phase = job.as_ref().map(|job| job.phase).filter(|_| turn.failure.is_none());

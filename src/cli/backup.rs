@@ -13,7 +13,7 @@ use crate::Result;
   jobledger log --ledger /mnt/backups/monday
   jobledger backup 'postgres://aiko@db.example.com/work?schema=podcast'
   jobledger backup rescued --salvage")]
-pub(super) struct Backup {
+pub(super) struct BackupArgs {
     /// Where the copy's .jobledger goes, or a postgres:// URL. It is made if need be, and must hold no ledger
     #[arg(value_name = "FOLDER|URL")]
     folder: PathBuf,
@@ -22,7 +22,7 @@ pub(super) struct Backup {
     salvage: bool,
 }
 
-impl Backup {
+impl BackupArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         context.clean_up_on_interrupt()?;
         let ledger = context.ledger()?;

@@ -1,7 +1,7 @@
 //! `jobledger blame`
 
 use super::text::{DIM, PATH, Styled, brief, time};
-use super::{Context, history::short_pin, show::Point};
+use super::{Context, history::short_pin, show::PointArgs};
 use crate::{Result, api::GetBlame, contract::Id, value::quoted};
 
 /// Show, for each field of a job's contract, who last changed it and why
@@ -9,14 +9,14 @@ use crate::{Result, api::GetBlame, contract::Id, value::quoted};
 #[command(after_help = "Examples:
   jobledger blame episode-12
   jobledger blame episode-12 --snapshot start")]
-pub(super) struct Blame {
+pub(super) struct BlameArgs {
     /// The job's id
     job: Id,
     #[command(flatten)]
-    point: Point,
+    point: PointArgs,
 }
 
-impl Blame {
+impl BlameArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let fields = context.client()?.send(GetBlame::new(&self.job, self.point.at()))?;
         context.out.print(&fields, |text| {

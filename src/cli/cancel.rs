@@ -1,7 +1,7 @@
 //! `jobledger cancel`
 
-use super::status::{Found, find};
-use super::write::{Why, report};
+use super::status::{JobOrRun, find};
+use super::write::{ReasonArgs, report};
 use super::{Context, drive::summary};
 use crate::api::{CancelJob, CancelRun};
 use crate::{Result, contract::Id};
@@ -10,19 +10,19 @@ use crate::{Result, contract::Id};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger cancel episode-12 --reason \"superseded by episode-13\"")]
-pub(super) struct Cancel {
+pub(super) struct CancelArgs {
     /// The id of a job or a run
     #[arg(value_name = "JOB|RUN")]
     id: Id,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Cancel {
+impl CancelArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Why { reason, key } = self.why;
+        let ReasonArgs { reason, key } = self.why;
         let client = context.client()?;
-        if let Found::Run(_) = find(&client, &self.id)? {
+        if let JobOrRun::Run(_) = find(&client, &self.id)? {
             let run = client.send(CancelRun { run_id: self.id, reason, key })?;
             context.out.print(&run, |text| summary::render(text, &run, true));
             return Ok(());

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use super::text::{BOLD, Cell, DIM, Styled};
-use super::{Context, history, write::Why};
+use super::{Context, history, write::ReasonArgs};
 use crate::api::{Client, DeclareCapability, GetCapability, ListCapabilities, PinnedCapability};
 use crate::{Result, contract::Pin, engine, value};
 
@@ -14,19 +14,19 @@ use crate::{Result, contract::Pin, engine, value};
   jobledger capability list
   jobledger capability show write_script
   jobledger capability history write_script")]
-pub(super) struct Capability {
+pub(super) struct CapabilityArgs {
     #[command(subcommand)]
-    action: Action,
+    action: CapabilityCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum CapabilityCommand {
     /// Declare a capability. Jobs that exist keep the version that they pinned
     Add {
         /// The declaration, in YAML or JSON. The file's stem is the name
         file: PathBuf,
         #[command(flatten)]
-        why: Why,
+        why: ReasonArgs,
     },
     /// List the latest version of each capability
     List,
@@ -42,11 +42,11 @@ enum Action {
     },
 }
 
-impl Capability {
+impl CapabilityArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self.action {
-            Action::Add { file, why: Why { reason, key } } => {
+            CapabilityCommand::Add { file, why: ReasonArgs { reason, key } } => {
                 let mut files = client.files()?;
                 let capability =
                     Arc::new(engine::load_capability(&file, Some(&files.ledger), &mut files.attachments)?);
@@ -54,18 +54,18 @@ impl Capability {
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
                 context.out.print(&declared, |text| _ = text.add(verb).line(&declared.pin));
             }
-            Action::List => {
+            CapabilityCommand::List => {
                 let all = client.send(ListCapabilities {})?;
                 context.out.list(&all, "capabilities", &["NAME", "SHA256", "APPROVAL", "DESCRIPTION"], row);
             }
-            Action::Show { name } => {
+            CapabilityCommand::Show { name } => {
                 let found = client.send(GetCapability { name: completed(&client, name)? })?;
                 context.out.print(&found, |text| {
                     text.line((&found.pin).styled(BOLD))
                         .lines(&format!("{:#}", value::to_value(&found.capability)));
                 });
             }
-            Action::History { name } => {
+            CapabilityCommand::History { name } => {
                 let versions = history::of_capability(&client, &name)?;
                 if versions.is_empty() {
                     // For its refusal, which suggests a name.

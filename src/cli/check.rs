@@ -18,7 +18,7 @@ use crate::{Code, Result};
   jobledger check capabilities/pytest.yaml
   jobledger check jobledger.yaml
   jobledger check workflow.yaml --strict --json")]
-pub(super) struct Check {
+pub(super) struct CheckArgs {
     /// A workflow (`-` is standard input), a file in a folder named `capabilities`, or jobledger.yaml
     file: PathBuf,
     /// Refuse it for warnings too
@@ -26,7 +26,7 @@ pub(super) struct Check {
     strict: bool,
 }
 
-impl Check {
+impl CheckArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         if self.file.ends_with(Host::FILE) {
             self.report(check_host(&self.file)?, context)

@@ -12,12 +12,12 @@ use crate::{Result, api::GetCheckpoint};
   jobledger verify --checkpoint monday.checkpoint
 
 Keep checkpoints where the ledger's administrator cannot replace them.")]
-pub(super) struct Checkpoint {
+pub(super) struct CheckpointArgs {
     #[command(flatten)]
     signer: Signer,
 }
 
-impl Checkpoint {
+impl CheckpointArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let checkpoint = context.client()?.send(GetCheckpoint::default())?;
         let key = self.signer.key(context)?;

@@ -14,7 +14,7 @@ use crate::{Code, Error, Result, engine};
 #[command(after_help = "Examples:
   jobledger claim render --wait 1m --into work --json
   jobledger finish episode.render.1 --output result.json --file video=work/out.mp4 --reason \"rendered\"")]
-pub(super) struct Claim {
+pub(super) struct ClaimArgs {
     /// The queue that a capability's `worker` names
     queue: String,
     /// How long to wait for a job
@@ -31,7 +31,7 @@ pub(super) struct Claim {
     key: Option<String>,
 }
 
-impl Claim {
+impl ClaimArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let client = context.client()?;
         self.into.as_deref().map_or(Ok(()), make_empty)?;

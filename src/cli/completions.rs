@@ -10,12 +10,12 @@ use crate::Result;
 #[command(after_help = "Examples:
   source <(jobledger completions bash)
   jobledger completions fish > ~/.config/fish/completions/jobledger.fish")]
-pub(super) struct Completions {
+pub(super) struct CompletionsArgs {
     /// The shell
     shell: clap_complete::Shell,
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "jobledger", &mut script);

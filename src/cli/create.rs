@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::text::{OPEN, Styled};
-use super::write::{Why, report};
+use super::write::{ReasonArgs, report};
 use super::{Context, inputs, named_files::NamedFiles};
 use crate::api::{Client, CreateJob, ListCapabilities};
 use crate::{Result, contract::Id, error::nearest};
@@ -15,7 +15,7 @@ use crate::{Result, contract::Id, error::nearest};
       --reason \"new episode\"
   jobledger create episode-13 --file job-contract.json --reason \"from the planner\"")]
 #[command(group = clap::ArgGroup::new("source").required(true).args(["file", "capability"]))]
-pub(super) struct Create {
+pub(super) struct CreateArgs {
     /// The new job's id
     job: Id,
     /// The contract, in JSON or YAML; - is standard input. Files that its inputs name are found from its folder
@@ -28,12 +28,12 @@ pub(super) struct Create {
     #[arg(long, value_name = "KEY=VALUE", conflicts_with = "file")]
     input: Vec<String>,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Create {
+impl CreateArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (client, Why { reason, key }) = (context.client()?, self.why);
+        let (client, ReasonArgs { reason, key }) = (context.client()?, self.why);
         let request =
             CreateJob { job_id: self.job, reason, key, contract: None, capability: None, inputs: None };
         let (written, name) = if let Some(file) = &self.file {

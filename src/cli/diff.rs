@@ -11,7 +11,7 @@ use crate::{Result, api::GetDiff, contract::Id, ledger::FieldChange};
   jobledger diff episode-12 approval    # everything since it was approved
   jobledger diff episode-12 1 start
   jobledger diff episode-12 --against episode-11")]
-pub(super) struct Diff {
+pub(super) struct DiffArgs {
     /// The job's id
     job: Id,
     /// A revision, or approval, queue, start or finish; by default, the revision before the latest
@@ -23,7 +23,7 @@ pub(super) struct Diff {
     against: Option<Id>,
 }
 
-impl Diff {
+impl DiffArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self { job, from, to, against } = self;
         let diff = context.client()?.send(GetDiff { job_id: job, from, to, against })?;

@@ -1,7 +1,7 @@
 //! `jobledger erase`
 
 use super::text::{BOLD, OPEN, Styled};
-use super::{Context, write::Why};
+use super::{Context, write::ReasonArgs};
 use crate::{Result, api::EraseValues, contract::Id};
 
 /// Remove a closed job's or run's values and files for good
@@ -10,7 +10,7 @@ use crate::{Result, api::EraseValues, contract::Id};
   jobledger erase episode-12 --reason \"the guest withdrew consent\"
 
 Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.")]
-pub(super) struct Erase {
+pub(super) struct EraseArgs {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
     id: Id,
@@ -18,12 +18,12 @@ pub(super) struct Erase {
     #[arg(long)]
     strays: bool,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Erase {
+impl EraseArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Why { reason, key } = self.why;
+        let ReasonArgs { reason, key } = self.why;
         let erasure =
             context.client()?.send(EraseValues { id: self.id, reason, strays: self.strays, key })?;
         context.out.print(&erasure, |text| {

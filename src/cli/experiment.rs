@@ -27,7 +27,7 @@ const GO_ON: &str = "the same command goes on from here";
   jobledger experiment --id sdlc-1f0c93ab --out report/             # report on one again
 
 Exit status: 0 every run has a verdict on its work; 1 some were interrupted; 5 some wait for a person")]
-pub(super) struct Experiment {
+pub(super) struct ExperimentArgs {
     /// A workflow. Without one nothing runs: the experiments are listed, or the one that --id names is shown
     #[arg(requires = "lineups")]
     file: Option<PathBuf>,
@@ -59,7 +59,7 @@ pub(super) struct Experiment {
     spending: Spending,
 }
 
-impl Experiment {
+impl ExperimentArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         match (&self.file, &self.id) {
             (None, None) => list(context),

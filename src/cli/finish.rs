@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::write::{Why, report};
+use super::write::{ReasonArgs, report};
 use super::{Context, inputs};
 use crate::api::{Files, FinishJob};
 use crate::{Result, contract::Id, value::FileRef};
@@ -13,7 +13,7 @@ use crate::{Result, contract::Id, value::FileRef};
 #[command(after_help = "Examples:
   jobledger finish episode-12 --output result.json --file script=out/script.md --reason \"written\"
   jobledger finish episode-12 --failed --log stderr=errors.txt --reason \"the source was offline\"")]
-pub(super) struct Finish {
+pub(super) struct FinishArgs {
     /// The job's id
     job: Id,
     /// The job failed
@@ -29,12 +29,12 @@ pub(super) struct Finish {
     #[arg(long, value_name = "NAME=PATH")]
     log: Vec<String>,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Finish {
+impl FinishArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (client, Why { reason, key }) = (context.client()?, self.why);
+        let (client, ReasonArgs { reason, key }) = (context.client()?, self.why);
         let mut stored = client.files()?;
         let request = FinishJob {
             job_id: self.job,

@@ -9,7 +9,7 @@ use crate::{Result, contract::Id};
 #[command(after_help = "Examples:
   jobledger fork calc-1 --from implement --lineup opus
   jobledger fork week-12 --from report --id week-12b")]
-pub(super) struct Fork {
+pub(super) struct ForkArgs {
     /// The run whose results are shared
     run: Id,
     /// The first step to run again
@@ -28,7 +28,7 @@ pub(super) struct Fork {
     driving: Driving,
 }
 
-impl Fork {
+impl ForkArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let Self { run: run_id, from, id: new_id, lineup, key, driving } = self;
         let request = ForkRun { run_id, from, new_id, lineup, key };

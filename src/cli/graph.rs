@@ -11,7 +11,7 @@ use crate::workflow::Diagram;
 #[command(after_help = "Examples:
   jobledger graph workflow.yaml
   jobledger graph workflow.yaml --format dot | dot -Tsvg > workflow.svg")]
-pub(super) struct Graph {
+pub(super) struct GraphArgs {
     /// A workflow, or `-` for standard input
     file: PathBuf,
     /// The language to draw in
@@ -25,7 +25,7 @@ enum Format {
     Dot,
 }
 
-impl Graph {
+impl GraphArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let diagram = Diagram::of(&check::workflow(&self.file, context)?.into_result()?);
         context.out.print(&diagram, |text| {

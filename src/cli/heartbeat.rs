@@ -9,7 +9,7 @@ use crate::{Result, api, contract::Id};
 #[command(after_help = "Examples:
   jobledger heartbeat episode.render.1
   jobledger heartbeat episode.render.1 --audit tokens=5120")]
-pub(super) struct Heartbeat {
+pub(super) struct HeartbeatArgs {
     /// The job's id
     job: Id,
     /// Record something that you measured in the contract's `audit`
@@ -17,7 +17,7 @@ pub(super) struct Heartbeat {
     audit: Vec<String>,
 }
 
-impl Heartbeat {
+impl HeartbeatArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let field = |text: &String| {
             let (name, value) = inputs::pair(text)?;

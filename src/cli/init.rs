@@ -24,13 +24,13 @@ const SCHEMAS: &str = "../../schemas/";
   jobledger init --example notes
   jobledger init --ledger ~/ledgers/podcast
   jobledger init --ledger postgres://aiko@db.example.com/work")]
-pub(super) struct Init {
+pub(super) struct InitArgs {
     /// Also write an example's files here. No file is ever overwritten
     #[arg(long, value_name = "NAME", value_parser = example_names())]
     example: Option<String>,
 }
 
-impl Init {
+impl InitArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let named = context.folder()?.unwrap_or(Path::new(""));
         let root = named.parent().filter(|_| named.ends_with(FOLDER)).unwrap_or(named);

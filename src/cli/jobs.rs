@@ -11,7 +11,7 @@ use crate::{Result, api::ListJobs, ledger::JobSummary};
   jobledger jobs
   jobledger jobs --phase draft --approval pending
   jobledger jobs --phase failed --last 10")]
-pub(super) struct Jobs {
+pub(super) struct JobsArgs {
     /// Only jobs in this phase
     #[arg(long, value_parser = inputs::word(Phase::ALL, Phase::name))]
     phase: Option<Phase>,
@@ -23,7 +23,7 @@ pub(super) struct Jobs {
     last: Option<usize>,
 }
 
-impl Jobs {
+impl JobsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let (client, Self { phase, approval, last }) = (context.client()?, self);
         let (mut jobs, mut before, count) = (Vec::new(), None, last.unwrap_or(usize::MAX));

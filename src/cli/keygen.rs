@@ -20,7 +20,7 @@ const NAME: &str = "jobledger";
   jobledger keygen /media/token/audit.key --name audit.example.org
 
 The public key is written beside it, with .pub added. Give that to whoever verifies.")]
-pub(super) struct Keygen {
+pub(super) struct KeygenArgs {
     /// Where to write it; by default, ~/.config/jobledger/signing.key
     file: Option<PathBuf>,
     /// The name that appears beside its signatures
@@ -42,7 +42,7 @@ pub(super) struct Trusted {
     public_key: Option<PathBuf>,
 }
 
-impl Keygen {
+impl KeygenArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let path = self.file.map_or_else(default_path, Ok)?;
         let (public, public_path) = (generate(&path, &self.name)?.public(), public_path(&path));

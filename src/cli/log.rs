@@ -23,7 +23,7 @@ const PATHS_SHOWN_MAX: usize = 3;
   jobledger log --json | jq 'select(.approval == \"stale\")'
 
 A TIME is a date, a date and time, or an age such as 2h. It stands for the whole day, minute or second typed.")]
-pub(super) struct Log {
+pub(super) struct LogArgs {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
     id: Option<Id>,
@@ -59,7 +59,7 @@ pub(super) struct Log {
     csv: bool,
 }
 
-impl Log {
+impl LogArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let Self { id, actor, layer, field, kind, since, until, after, last, follow, csv } = self;
         let client = context.client_as(|| context.login())?;

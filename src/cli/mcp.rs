@@ -16,7 +16,7 @@ use crate::{Result, server::Toolbox};
   JOBLEDGER=https://ledger.example JOBLEDGER_TOKEN=… jobledger mcp
 
 No tool approves. On a folder, runs that the agent starts are driven until the session ends.")]
-pub(super) struct Mcp {
+pub(super) struct McpArgs {
     /// A layer that the agent may write as. With no layer, queue or workflow it only reads or, on a server,
     /// has its token's
     #[arg(long, value_name = "LAYER", value_delimiter = ',', num_args = 1..)]
@@ -29,7 +29,7 @@ pub(super) struct Mcp {
     workflow: Vec<String>,
 }
 
-impl Mcp {
+impl McpArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let layers: BTreeSet<_> = self.layer.into_iter().collect();
         let queues: BTreeSet<_> = self.queue.into_iter().collect();

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use super::text::{DIM, PATH, Styled, Text};
-use super::{Context, history, write::Why};
+use super::{Context, history, write::ReasonArgs};
 use crate::api::{GetPolicy, SetPolicy};
 use crate::contract::{self, Id, Transitions};
 use crate::{Result, engine};
@@ -14,19 +14,19 @@ use crate::{Result, engine};
   jobledger policy show
   jobledger policy set policy.yaml --reason \"our own contract shape\"
   jobledger policy history")]
-pub(super) struct Policy {
+pub(super) struct PolicyArgs {
     #[command(subcommand)]
-    action: Action,
+    action: PolicyCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum PolicyCommand {
     /// Set the policy of jobs created from now on
     Set {
         /// The policy, in YAML or JSON; - is standard input
         file: PathBuf,
         #[command(flatten)]
-        why: Why,
+        why: ReasonArgs,
     },
     /// Show the policy that new jobs get
     Show {
@@ -38,22 +38,22 @@ enum Action {
     History,
 }
 
-impl Policy {
+impl PolicyArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self.action {
-            Action::Set { file, why: Why { reason, key } } => {
+            PolicyCommand::Set { file, why: ReasonArgs { reason, key } } => {
                 let policy = Arc::new(engine::load_policy(&file)?);
                 let set = client.send(SetPolicy { policy, reason, key })?;
                 let told =
                     if set.recorded { "set the policy of new jobs" } else { "that is the policy already" };
                 context.out.print(&set, |text| _ = text.line(told));
             }
-            Action::Show { job } => {
+            PolicyCommand::Show { job } => {
                 let policy = client.send(GetPolicy { job_id: job })?;
                 context.out.print(&policy, |text| render(text, &policy));
             }
-            Action::History => history::print(&context.out, &history::of_policy(&client)?),
+            PolicyCommand::History => history::print(&context.out, &history::of_policy(&client)?),
         }
         Ok(())
     }

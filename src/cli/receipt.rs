@@ -22,7 +22,7 @@ const VALUE_CHARS_MAX: usize = 120;
   jobledger verify --receipt episode-12.receipt.json --public-key signing.key.pub
 
 A receipt holds the job's capability, its contract as created, approved and started, and nothing of any other job.")]
-pub(super) struct Receipt {
+pub(super) struct ReceiptArgs {
     /// A job that was approved and has started
     job: Id,
     /// The new file to write, or - for standard output; by default, JOB.receipt.json
@@ -32,7 +32,7 @@ pub(super) struct Receipt {
     signer: Signer,
 }
 
-impl Receipt {
+impl ReceiptArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let path = self.out.unwrap_or_else(|| format!("{}.receipt.json", self.job).into());
         let unsigned = context.client()?.send(GetReceipt { job_id: self.job })?;

@@ -15,7 +15,7 @@ use crate::{Result, contract::Id, ledger::FieldChange};
   jobledger replay calc-1 --workflow edited.yaml
 
 Exit status: 0 everything agrees; 1 a decision or a contract differs")]
-pub(super) struct Replay {
+pub(super) struct ReplayArgs {
     /// The run's id
     run: Id,
     /// Name the first decision or contract that this definition would change
@@ -23,7 +23,7 @@ pub(super) struct Replay {
     workflow: Option<PathBuf>,
 }
 
-impl Replay {
+impl ReplayArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let client = context.client()?;
         let gathered = self.workflow.map(|file| Definition::gather(&file, &client, None)).transpose()?;

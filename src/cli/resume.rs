@@ -10,7 +10,7 @@ use crate::{Result, api::ResumeRun, contract::Id};
   jobledger resume week-12
   jobledger resume calc-1 --rework design --reason \"2++3 is a syntax error\"
   jobledger resume calc-1 --max-usd 20")]
-pub(super) struct Resume {
+pub(super) struct ResumeArgs {
     /// The run's id
     run: Id,
     /// Send the work back to this step, whatever the limit on reworks. It lifts a halt
@@ -28,7 +28,7 @@ pub(super) struct Resume {
     driving: Driving,
 }
 
-impl Resume {
+impl ResumeArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (rework, reason, budget) = (self.rework, self.reason.unwrap_or_default(), self.spending.budget());
         self.driving.resume(context, ResumeRun { run_id: self.run, rework, reason, budget, key: self.key })

@@ -18,7 +18,7 @@ const BRIEF_CHARS: usize = 200;
 #[command(after_help = "Examples:
   jobledger review episode-12
   jobledger review episode-12 --shown 3    # begin with what changed since you read revision 3")]
-pub(super) struct ReviewJob {
+pub(super) struct ReviewArgs {
     /// The job's id
     job: Id,
     /// A revision that you read before
@@ -26,7 +26,7 @@ pub(super) struct ReviewJob {
     shown: Option<u64>,
 }
 
-impl ReviewJob {
+impl ReviewArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let review = context.client()?.send(GetReview { shown: self.shown, ..GetReview::new(&self.job) })?;
         context.out.print(&review, |text| {
@@ -39,7 +39,7 @@ impl ReviewJob {
 
 /// Unless it is `in_full`, long parts are cut short, and say so.
 pub(super) fn render(text: &mut Text, review: &Review, in_full: bool) {
-    let mut page = Page { text, in_full };
+    let mut page = ReviewWriter { text, in_full };
     page.title(review);
     for since in review.comparisons() {
         page.comparison(since, &review.status.job_id);
@@ -92,12 +92,12 @@ fn render_next(text: &mut Text, context: &Context, Review { status, refusal, .. 
 }
 
 /// Writes a review. Whatever has lines of its own is indented, so that none can pass for a heading.
-struct Page<'a> {
+struct ReviewWriter<'a> {
     text: &'a mut Text,
     in_full: bool,
 }
 
-impl Page<'_> {
+impl ReviewWriter<'_> {
     fn title(&mut self, Review { status, .. }: &Review) {
         let approval = &status.approval;
         let standing = match approval.state {

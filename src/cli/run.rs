@@ -16,7 +16,7 @@ use crate::{Class, Error, Result, contract::Id, engine::Engine, value};
   make-plan | jobledger run - --json
 
 Exit status: 0 succeeded; 1 degraded, failed, interrupted or cancelled; 5 waiting or halted")]
-pub(super) struct Run {
+pub(super) struct RunArgs {
     /// A workflow's file, the name of a declared one, or `-` for a one-off plan on standard input
     file: PathBuf,
     /// One of the workflow's inputs. Its declared type decides how VALUE is read; a file is given by its path
@@ -43,7 +43,7 @@ pub(super) struct Run {
     driving: Driving,
 }
 
-impl Run {
+impl RunArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         if context.url().is_none() {
             context.ledger_to_run(

@@ -10,13 +10,13 @@ use crate::{api::ListRuns, ledger::RunSummary};
 #[command(after_help = "Examples:
   jobledger runs
   jobledger runs --state waiting")]
-pub(super) struct Runs {
+pub(super) struct RunsArgs {
     /// Only runs in this state
     #[arg(long, value_parser = inputs::word(RunState::ALL, RunState::name))]
     state: Option<RunState>,
 }
 
-impl Runs {
+impl RunsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         let (mut runs, mut after) = (Vec::new(), Some(0));

@@ -15,13 +15,13 @@ use crate::{Result, engine::Host};
 
 Then begin the workflow's file with:
   # yaml-language-server: $schema=workflow.schema.json")]
-pub(super) struct Schema {
+pub(super) struct SchemaArgs {
     /// `host` is jobledger.yaml
-    kind: Kind,
+    kind: SchemaKind,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Kind {
+pub(super) enum SchemaKind {
     Workflow,
     Capability,
     Policy,
@@ -30,14 +30,14 @@ pub(super) enum Kind {
     Event,
 }
 
-impl Schema {
+impl SchemaArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         context.out.json(&self.kind.schema());
         Ok(())
     }
 }
 
-impl Kind {
+impl SchemaKind {
     pub fn schema(self) -> Value {
         Value::from(match self {
             Self::Workflow => schema_for!(WorkflowFile),

@@ -26,7 +26,7 @@ const OWNER_PAUSE: Duration = Duration::from_millis(200);
   jobledger serve --listen 0.0.0.0:7420 --tls-cert cert.pem --tls-key key.pem
 
 Every request needs a token: see `jobledger token create`. Logs are JSON lines on standard error.")]
-pub(super) struct Serve {
+pub(super) struct ServeArgs {
     /// The address and port, or only a port on loopback. Port 0 takes a free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7420", value_parser = address)]
     listen: SocketAddr,
@@ -56,7 +56,7 @@ pub(super) struct Serve {
     log_level: LevelFilter,
 }
 
-impl Serve {
+impl ServeArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let parent = parent_id();
         let ledger = context.ledger()?;

@@ -13,16 +13,16 @@ use crate::{Result, ledger::At, value::Time};
   jobledger show episode-12 --revision 2
   jobledger show episode-12 --as-of \"2027-01-31 14:05\"
   jobledger show episode-12 --snapshot approval")]
-pub(super) struct Show {
+pub(super) struct ShowArgs {
     /// The job's id
     job: Id,
     #[command(flatten)]
-    point: Point,
+    point: PointArgs,
 }
 
 #[derive(clap::Args)]
 #[group(multiple = false)]
-pub(super) struct Point {
+pub(super) struct PointArgs {
     /// As it stood at this revision
     #[arg(long, value_name = "N")]
     revision: Option<u64>,
@@ -37,7 +37,7 @@ pub(super) struct Point {
     position: Option<u64>,
 }
 
-impl Show {
+impl ShowArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let (client, mut at) = (context.client()?, self.point.at());
         if let At::Time(time) = at {
@@ -52,7 +52,7 @@ impl Show {
     }
 }
 
-impl Point {
+impl PointArgs {
     pub fn at(&self) -> At {
         let (revision, time) = (self.revision.map(At::Revision), self.as_of.map(At::Time));
         revision

@@ -1,7 +1,7 @@
 //! `jobledger start`
 
 use super::Context;
-use super::write::{Why, report};
+use super::write::{ReasonArgs, report};
 use crate::{Result, api::StartJob, contract::Id};
 
 /// Start a queued job, which seals its covered fields
@@ -10,19 +10,19 @@ use crate::{Result, api::StartJob, contract::Id};
   jobledger start episode-12 --revision 4 --reason \"preflight passed\"
 
 Of racing starts, one wins. Racers must not share a --key: a repeat succeeds, and only says that it is one.")]
-pub(super) struct Start {
+pub(super) struct StartArgs {
     /// The job's id
     job: Id,
     /// The revision that you read. It is a conflict only if a covered field has changed since
     #[arg(long, value_name = "N")]
     revision: u64,
     #[command(flatten)]
-    why: Why,
+    why: ReasonArgs,
 }
 
-impl Start {
+impl StartArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Why { reason, key } = self.why;
+        let ReasonArgs { reason, key } = self.why;
         let request = StartJob { job_id: self.job, reason, key, revision: self.revision };
         let written = context.client()?.send(request)?;
         report(

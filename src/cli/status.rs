@@ -12,23 +12,23 @@ use crate::{Code, Error, Result, ledger::At};
 #[command(after_help = "Examples:
   jobledger status episode-12
   jobledger status episode-12 --json | jq -r .approval.state")]
-pub(super) struct Status {
+pub(super) struct StatusArgs {
     /// The id of a job or a run
     #[arg(value_name = "JOB|RUN")]
     id: Id,
 }
 
-impl Status {
+impl StatusArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match find(&client, &self.id)? {
-            Found::Job(job) => context.out.print(&job, |text| {
+            JobOrRun::Job(job) => context.out.print(&job, |text| {
                 render_job(text, &job);
                 if let Some(turn) = judged(&client, &job) {
                     attempts::render_failure(text, &turn, job.outcome.as_deref());
                 }
             }),
-            Found::Run(run) => context.out.print(&run, |text| {
+            JobOrRun::Run(run) => context.out.print(&run, |text| {
                 summary::render(text, &run, true);
                 super::drive::worktree::render(text, &run);
                 summary::render_next(text, context, &run, "");
@@ -42,12 +42,12 @@ impl Status {
 }
 
 /// What an id names.
-pub(super) enum Found {
+pub(super) enum JobOrRun {
     Job(JobStatus),
     Run(Box<RunStatus>),
 }
 
-pub(super) fn find(client: &Client, id: &Id) -> Result<Found> {
+pub(super) fn find(client: &Client, id: &Id) -> Result<JobOrRun> {
     match client.send(GetStatus::new(id, At::Latest)) {
         Err(no_job) if no_job.code() == Code::UnknownJob => {
             match client.send(GetRun { run_id: id.clone(), wait: None }) {
@@ -55,10 +55,10 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<Found> {
                     Err(Error::new(no_job.code(), format!("there is no job or run `{id}`"))
                         .with_hint("`jobledger jobs` and `jobledger runs` list them"))
                 }
-                run => run.map(|run| Found::Run(Box::new(run))),
+                run => run.map(|run| JobOrRun::Run(Box::new(run))),
             }
         }
-        job => job.map(Found::Job),
+        job => job.map(JobOrRun::Job),
     }
 }
 

@@ -13,13 +13,13 @@ use crate::value::{Digest, Time};
   export JOBLEDGER_TOKEN=$(jobledger token create --actor planner-bot --role materializer --expires 30d)
   jobledger token list
   jobledger token revoke 3f9a1c0b77de --reason \"the bot is retired\"")]
-pub(super) struct Token {
+pub(super) struct TokenArgs {
     #[command(subcommand)]
-    action: Action,
+    action: TokenCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum TokenCommand {
     /// Make a token and print its secret, which is stored only as a hash
     Create {
         /// The name under which the token's events are recorded
@@ -46,7 +46,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Why {
+struct TokenReasonArgs {
     /// Why, for whoever audits this later
     #[arg(long, short = 'm', value_name = "TEXT")]
     reason: Option<String>,
@@ -55,10 +55,10 @@ struct Why {
     key: Option<String>,
 }
 
-impl Token {
+impl TokenArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         match self.action {
-            Action::Create { actor, role, expires, why: Why { reason, key } } => {
+            TokenCommand::Create { actor, role, expires, why: TokenReasonArgs { reason, key } } => {
                 let request = CreateToken {
                     actor,
                     roles: role.into_iter().collect(),
@@ -77,11 +77,11 @@ impl Token {
                     text.line(&made.token);
                 });
             }
-            Action::List => {
+            TokenCommand::List => {
                 let tokens = context.client()?.send(ListTokens {})?;
                 context.out.list(&tokens, "tokens", &["ID", "ACTOR", "ROLES", "EXPIRES"], row);
             }
-            Action::Revoke { token, why: Why { reason, key } } => {
+            TokenCommand::Revoke { token, why: TokenReasonArgs { reason, key } } => {
                 let token_id =
                     if token.starts_with("jl_") { contract::Token::id_of(&Digest::of(token)) } else { token };
                 let revoked =

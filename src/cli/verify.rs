@@ -14,7 +14,7 @@ use crate::{Result, value::parse_json};
   jobledger verify
   jobledger verify --checkpoint monday.checkpoint
   jobledger verify --receipt episode-12.receipt.json --public-key signing.key.pub")]
-pub(super) struct Verify {
+pub(super) struct VerifyArgs {
     /// Also require that the history still begins as this checkpoint says
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
@@ -25,7 +25,7 @@ pub(super) struct Verify {
     trusted: Trusted,
 }
 
-impl Verify {
+impl VerifyArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         if let Some(path) = &self.receipt {
             let receipt =

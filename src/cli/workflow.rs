@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::text::{Cell, Styled};
-use super::{Context, write::Why};
+use super::{Context, write::ReasonArgs};
 use crate::Result;
 use crate::api::{DeclareWorkflow, Definition, GetWorkflow, ListWorkflows, WorkflowSummary};
 
@@ -13,19 +13,19 @@ use crate::api::{DeclareWorkflow, Definition, GetWorkflow, ListWorkflows, Workfl
   jobledger workflow add weekly.yaml --reason \"reviewed\"
   jobledger workflow list
   jobledger run weekly --input notes=notes/")]
-pub(super) struct Workflow {
+pub(super) struct WorkflowArgs {
     #[command(subcommand)]
-    action: Action,
+    action: WorkflowCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum WorkflowCommand {
     /// Check a workflow and declare it under its name, with its capabilities, prompts and assets
     Add {
         /// The workflow; - is standard input
         file: PathBuf,
         #[command(flatten)]
-        why: Why,
+        why: ReasonArgs,
     },
     /// List the latest version of each workflow
     List,
@@ -36,11 +36,11 @@ enum Action {
     },
 }
 
-impl Workflow {
+impl WorkflowArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
         match self.action {
-            Action::Add { file, why: Why { reason, key } } => {
+            WorkflowCommand::Add { file, why: ReasonArgs { reason, key } } => {
                 let mut files = client.files()?;
                 let (definition, checked) = Definition::gather(&file, &client, Some(&mut files))?;
                 checked.into_result()?;
@@ -48,7 +48,7 @@ impl Workflow {
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
                 context.out.print(&declared, |text| _ = text.add(verb).line(&declared.name));
             }
-            Action::List => {
+            WorkflowCommand::List => {
                 context.out.list(
                     &client.send(ListWorkflows {})?,
                     "workflows",
@@ -56,7 +56,7 @@ impl Workflow {
                     row,
                 );
             }
-            Action::Show { name } => context.out.json(&client.send(GetWorkflow { name })?),
+            WorkflowCommand::Show { name } => context.out.json(&client.send(GetWorkflow { name })?),
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::text::{BOLD, Styled, state};
 use crate::api::JobWritten;
 
 #[derive(clap::Args)]
-pub(super) struct Why {
+pub(super) struct ReasonArgs {
     /// Why, for whoever audits this later
     #[arg(long, short = 'm', value_name = "TEXT")]
     pub reason: String,

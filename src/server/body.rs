@@ -20,7 +20,7 @@ pub(super) const HELD_BYTES_MAX: usize = 32 << 20;
 pub(super) const PARSED_BYTES_MAX: usize = 64 << 20;
 /// Up to here a body is bounded by the number of connections, and is parsed in place.
 const SMALL_BYTES_MAX: usize = 32 << 10;
-/// Beyond the server's patience, a client gets a second for this many bytes.
+/// Beyond the stall timeout, a client gets a second for this many bytes.
 const BYTES_PER_SECOND_MIN: f64 = 16_384.0;
 
 /// A body's chunks, until it is too long or too slow.
@@ -28,15 +28,21 @@ pub(super) struct Chunks {
     stream: BodyDataStream,
     bytes: u64,
     bytes_max: u64,
-    patience: Duration,
+    stall_timeout: Duration,
     /// How much longer the client may keep us waiting. Bytes earn some back.
     credit: Duration,
 }
 
 impl Chunks {
-    pub fn new(body: Body, bytes_max: u64, patience: Duration) -> Result<Self> {
+    pub fn new(body: Body, bytes_max: u64, stall_timeout: Duration) -> Result<Self> {
         check_length(body.size_hint().lower(), bytes_max)?;
-        Ok(Self { stream: body.into_data_stream(), bytes: 0, bytes_max, patience, credit: patience })
+        Ok(Self {
+            stream: body.into_data_stream(),
+            bytes: 0,
+            bytes_max,
+            stall_timeout,
+            credit: stall_timeout,
+        })
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
@@ -50,7 +56,7 @@ impl Chunks {
         self.bytes += chunk.len() as u64;
         check_length(self.bytes, self.bytes_max)?;
         let earned = Duration::from_secs_f64(chunk.len() as f64 / BYTES_PER_SECOND_MIN);
-        self.credit = (deadline.saturating_duration_since(Instant::now()) + earned).min(self.patience);
+        self.credit = (deadline.saturating_duration_since(Instant::now()) + earned).min(self.stall_timeout);
         Ok(Some(chunk))
     }
 }
@@ -62,7 +68,7 @@ impl App {
         body: Body,
     ) -> Result<(Vec<u8>, Option<[OwnedSemaphorePermit; 2]>)> {
         let length = body.size_hint().exact().unwrap_or(JSON_BYTES_MAX);
-        let mut chunks = Chunks::new(body, JSON_BYTES_MAX, self.patience)?;
+        let mut chunks = Chunks::new(body, JSON_BYTES_MAX, self.stall_timeout)?;
         let (mut whole, mut share) = (Vec::new(), None);
         while let Some(chunk) = chunks.next().await? {
             whole.extend_from_slice(&chunk);
@@ -86,7 +92,7 @@ impl App {
 
     /// The body of a form, which is read before anyone is known to be signed in.
     pub(super) async fn read_form(&self, body: Body) -> Result<Vec<u8>> {
-        let (mut chunks, mut whole) = (Chunks::new(body, FORM_BYTES_MAX, self.patience)?, Vec::new());
+        let (mut chunks, mut whole) = (Chunks::new(body, FORM_BYTES_MAX, self.stall_timeout)?, Vec::new());
         while let Some(chunk) = chunks.next().await? {
             whole.extend_from_slice(&chunk);
         }
@@ -95,7 +101,7 @@ impl App {
 
     /// Waits a while for a share of something scarce.
     pub(super) async fn wait_for<T, E>(&self, share: impl Future<Output = Result<T, E>>) -> Result<T> {
-        let share = tokio::time::timeout(self.patience, share).await.ok().and_then(Result::ok);
+        let share = tokio::time::timeout(self.stall_timeout, share).await.ok().and_then(Result::ok);
         share.ok_or_else(|| {
             Error::new(Code::Busy, "too many large requests are in progress")
                 .with_hint("try again in a moment")

@@ -24,7 +24,7 @@ const BACKLOG: u32 = 4096;
 const HEAD_BYTES_MAX: usize = 64 << 10;
 /// How long a client may leave what it was sent unread.
 #[cfg(target_os = "linux")]
-const UNREAD_PATIENCE: Duration = Duration::from_secs(60);
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the rest of a refused request is discarded, so that its sender gets to read the refusal.
 const LINGER: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
@@ -72,9 +72,9 @@ pub(super) async fn accept_all(
             let _held = (permit, app.metrics.connections.hold());
             tune(&stream);
             match tls {
-                None => converse(stream, router, &app).await,
-                Some(tls) => match timeout(app.patience, tls.accept(stream)).await {
-                    Ok(Ok(stream)) => converse(stream, router, &app).await,
+                None => serve_connection(stream, router, &app).await,
+                Some(tls) => match timeout(app.stall_timeout, tls.accept(stream)).await {
+                    Ok(Ok(stream)) => serve_connection(stream, router, &app).await,
                     Ok(Err(cause)) => tracing::info!(%cause, "a TLS handshake failed"),
                     Err(_stalled) => {}
                 },
@@ -96,14 +96,14 @@ fn room_for_connections() -> usize {
 fn tune(stream: &TcpStream) {
     _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(stream).set_tcp_user_timeout(Some(UNREAD_PATIENCE));
+    let _ = socket2::SockRef::from(stream).set_tcp_user_timeout(Some(UNREAD_TIMEOUT));
 }
 
-async fn converse(mut stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, app: &App) {
+async fn serve_connection(mut stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, app: &App) {
     let stopping = app.service.stopping().child_token();
     {
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(app.patience).max_buf_size(HEAD_BYTES_MAX);
+        http.timer(TokioTimer::new()).header_read_timeout(app.stall_timeout).max_buf_size(HEAD_BYTES_MAX);
         let mut connection =
             pin!(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
         if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {

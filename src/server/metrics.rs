@@ -9,28 +9,28 @@ use super::exchange::{Reply, reply};
 use crate::{Error, Result, api::off_thread, ledger::Ledger};
 
 pub(super) struct Metrics {
-    pub connections: Level,
-    pub subscribers: Level,
+    pub connections: InProgress,
+    pub subscribers: InProgress,
     registry: Registry,
-    requests: Family<Answered, Counter>,
-    seconds: Family<Asked, Histogram, fn() -> Histogram>,
+    requests: Family<ReplyLabels, Counter>,
+    seconds: Family<RequestLabels, Histogram, fn() -> Histogram>,
     position: Gauge,
 }
 
 /// A number of things that are in progress.
 #[derive(Default)]
-pub(super) struct Level(Gauge);
+pub(super) struct InProgress(Gauge);
 
 /// Counts towards a level until it is dropped.
-pub(super) struct Counted(Gauge);
+pub(super) struct InProgressGuard(Gauge);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Asked {
+struct RequestLabels {
     request: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Answered {
+struct ReplyLabels {
     request: &'static str,
     status: u16,
 }
@@ -38,8 +38,8 @@ struct Answered {
 impl Metrics {
     pub fn new() -> Self {
         let mut all = Self {
-            connections: Level::default(),
-            subscribers: Level::default(),
+            connections: InProgress::default(),
+            subscribers: InProgress::default(),
             registry: Registry::with_prefix("jobledger"),
             requests: Family::default(),
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 16))),
@@ -54,8 +54,8 @@ impl Metrics {
     }
 
     pub fn count(&self, request: &'static str, status: u16, seconds: f64) {
-        self.requests.get_or_create(&Answered { request, status }).inc();
-        self.seconds.get_or_create(&Asked { request }).observe(seconds);
+        self.requests.get_or_create(&ReplyLabels { request, status }).inc();
+        self.seconds.get_or_create(&RequestLabels { request }).observe(seconds);
     }
 
     pub async fn reply(&self, ledger: &Ledger) -> Result<Reply> {
@@ -66,14 +66,14 @@ impl Metrics {
     }
 }
 
-impl Level {
-    pub fn hold(&self) -> Counted {
+impl InProgress {
+    pub fn hold(&self) -> InProgressGuard {
         self.0.inc();
-        Counted(self.0.clone())
+        InProgressGuard(self.0.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for InProgressGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -29,7 +29,7 @@ use crate::contract::Actor;
 use crate::{Code, Error, Result, value::Digest};
 
 /// How long requests in progress get to finish once the server is told to stop.
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where and how a server listens.
 #[derive(Clone, Debug)]
@@ -83,7 +83,7 @@ pub struct Server {
 /// What all requests share.
 struct App {
     service: Service,
-    patience: Duration,
+    stall_timeout: Duration,
     metrics: metrics::Metrics,
     console: console::Console,
     /// Tokens that were good when last looked up, by the digest of their secret.
@@ -120,7 +120,7 @@ impl Server {
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let app = App {
             service,
-            patience: patience.min(Duration::from_secs(86_400)),
+            stall_timeout: patience.min(Duration::from_secs(86_400)),
             metrics: metrics::Metrics::new(),
             console: console::Console::new(address.port(), is_encrypted),
             known_tokens: RwLock::default(),
@@ -154,7 +154,7 @@ impl Server {
         }
         tracing::info!("stopping");
         connections.close();
-        _ = tokio::time::timeout(STOP_PATIENCE, async {
+        _ = tokio::time::timeout(STOP_TIMEOUT, async {
             tokio::join!(app.service.stop(), connections.wait())
         })
         .await;

@@ -19,7 +19,7 @@ const REFUSALS: [(u16, &str); 9] = [
     (503, "Nothing was written. Try again after `Retry-After`."),
 ];
 
-struct Document {
+struct OpenApi {
     generator: SchemaGenerator,
     paths: Value,
 }
@@ -28,7 +28,7 @@ struct Document {
 pub fn openapi() -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = SCHEMAS[1..].into());
-    let mut document = Document { generator: settings.into_generator(), paths: json!({}) };
+    let mut document = OpenApi { generator: settings.into_generator(), paths: json!({}) };
     api::visit_requests(&mut document);
     document.add_streams();
 
@@ -52,14 +52,14 @@ pub fn openapi() -> Value {
     })
 }
 
-impl api::Visitor for Document {
+impl api::Visitor for OpenApi {
     fn visit<R: Request>(&mut self) {
         let (request, reply) = (self.spell_out::<R>(), self.refer::<R::Reply>());
         self.add(&R::ROUTE, request, json!({"application/json": {"schema": reply}}));
     }
 }
 
-impl Document {
+impl OpenApi {
     /// Describes a route whose fields are those of the object schema `request`.
     fn add(&mut self, route: &Route, mut request: Value, reply: Value) -> &mut Value {
         let summary = take(&mut request, "description");

@@ -118,7 +118,7 @@ impl Download {
 }
 
 pub(super) async fn upload(app: Arc<App>, admission: Admission, _: Parts, body: Body) -> Result<Reply> {
-    let mut chunks = Chunks::new(body, ARTIFACT_BYTES_MAX, app.patience)?;
+    let mut chunks = Chunks::new(body, ARTIFACT_BYTES_MAX, app.stall_timeout)?;
     let _turn = app.wait_for(app.uploads.acquire()).await?;
     let (sender, mut receiver) = tokio::sync::mpsc::channel::<Option<Bytes>>(16);
     // Only `None` ends the file. If the sender just goes, what has come so far must not be stored.

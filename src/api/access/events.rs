@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{Admission, sees_run};
-use crate::api::Call;
+use crate::api::ApiCall;
 use crate::contract::{Actor, Event, EventType, READER};
 use crate::ledger::{Filter, Follower, Ledger};
 use crate::{Code, Error, Result, value};
 
 /// A subscription to the matching events that its caller may see.
 pub(crate) struct Feed {
-    call: Call,
+    call: ApiCall,
     follower: Follower,
     /// Events that have been taken from the follower. They wait here, so that a cancelled call loses none.
     unsifted: Arc<[Arc<Event>]>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::subject::{claimed, holds, list_kept, owns, sees_run};
-use crate::api::Call;
+use crate::api::ApiCall;
 use crate::contract::{Id, Job, Phase, Pin};
 use crate::engine::{RunFiles, files_in_contract};
 use crate::ledger::{Ledger, Listing, RunSummary};
@@ -23,24 +23,24 @@ pub(in crate::api) struct FileSets(Mutex<VecDeque<Arc<FileSet>>>);
 
 struct FileSet {
     actor: String,
-    source: Source,
+    owner: FileOwner,
     digests: HashSet<Digest>,
 }
 
 #[derive(PartialEq)]
-enum Source {
+enum FileOwner {
     HeldJob(Id),
     OwnRun(Id),
 }
 
-impl Call {
+impl ApiCall {
     /// Whether the file is one of the caller's own.
     pub(super) fn may_read(&self, sha256: &Digest) -> Result<bool> {
         let ledger = self.ledger();
         for set in self.service.file_sets().with(self.actor.name(), sha256) {
-            let is_still_theirs = match &set.source {
-                Source::HeldJob(job_id) => holds(ledger, &self.actor, job_id)?,
-                Source::OwnRun(run_id) => sees_run(ledger, &self.actor, run_id)?,
+            let is_still_theirs = match &set.owner {
+                FileOwner::HeldJob(job_id) => holds(ledger, &self.actor, job_id)?,
+                FileOwner::OwnRun(run_id) => sees_run(ledger, &self.actor, run_id)?,
             };
             if is_still_theirs {
                 return Ok(true);
@@ -96,7 +96,7 @@ impl Call {
         let newest_first = Listing { newest_first: true, ..Listing::default() };
         for started in ledger.jobs(&newest_first, |phase, _| phase == Phase::Started)? {
             if let Some(job) = claimed(ledger, &self.actor, &started.job_id)?
-                && self.keep_if_has(sha256, Source::HeldJob(started.job_id), files_of_job(ledger, &job)?)
+                && self.keep_if_has(sha256, FileOwner::HeldJob(started.job_id), files_of_job(ledger, &job)?)
             {
                 return Ok(true);
             }
@@ -114,7 +114,7 @@ impl Call {
                 return Ok(false);
             }
             let digests = files_of_run(ledger, &run.run_id)?;
-            Ok(self.keep_if_has(sha256, Source::OwnRun(run.run_id.clone()), digests))
+            Ok(self.keep_if_has(sha256, FileOwner::OwnRun(run.run_id.clone()), digests))
         };
         let latest = Listing { limit: Some(1), newest_first: true, ..Listing::default() };
         let found =
@@ -123,10 +123,10 @@ impl Call {
     }
 
     /// Whether `digests` has the file. If so, the caller is likely to want the others next.
-    fn keep_if_has(&self, sha256: &Digest, source: Source, digests: HashSet<Digest>) -> bool {
+    fn keep_if_has(&self, sha256: &Digest, owner: FileOwner, digests: HashSet<Digest>) -> bool {
         let has_file = digests.contains(sha256);
         if has_file {
-            self.service.file_sets().keep(FileSet { actor: self.actor.name().to_owned(), source, digests });
+            self.service.file_sets().keep(FileSet { actor: self.actor.name().to_owned(), owner, digests });
         }
         has_file
     }
@@ -140,7 +140,7 @@ impl FileSets {
 
     fn keep(&self, set: FileSet) {
         let mut sets = self.0.lock();
-        sets.retain(|kept| kept.source != set.source);
+        sets.retain(|kept| kept.owner != set.owner);
         sets.push_front(Arc::new(set));
         sets.truncate(KEPT_SETS_MAX);
     }

@@ -2,7 +2,7 @@
 //!
 //! The [list of requests](super::routes) declares both for each request, and they are checked in that order:
 //! [`Service::admit`] checks the roles before the request is read, and [`Admission`] checks its subjects.
-//! There is no other way to the [`Call`] that answers it.
+//! There is no other way to the [`ApiCall`] that answers it.
 //!
 //! Readers, approvers and layers read every job and run. The roles `run:WORKFLOW` and `worker:QUEUE` read
 //! only their own, and are told of anything else just what they would be told if it did not exist.
@@ -13,7 +13,7 @@ mod subject;
 
 use std::fmt;
 
-use super::{Call, Request, Route, Service, block_on};
+use super::{ApiCall, Request, Route, Service, block_on};
 use crate::contract::{ADMIN, APPROVER, Actor, MATERIALIZER, READER};
 use crate::ledger::Attachments;
 use crate::{Code, Error, Result, error::listed};
@@ -41,7 +41,7 @@ pub enum Role {
 pub struct Access(pub &'static [Role]);
 
 /// A caller whose roles may use a route. What they ask about has yet to be checked.
-pub(crate) struct Admission(Call);
+pub(crate) struct Admission(ApiCall);
 
 impl Role {
     fn is_held_by(self, actor: &Actor) -> bool {
@@ -106,7 +106,7 @@ impl Service {
     /// Refuses an actor whose roles may not use the route.
     pub(crate) fn admit(&self, actor: &Actor, route: &Route) -> Result<Admission> {
         route.access.check(actor)?;
-        Ok(Admission(Call {
+        Ok(Admission(ApiCall {
             service: self.clone(),
             actor: actor.clone(),
             attachments: Attachments::default(),
@@ -119,11 +119,11 @@ impl Service {
 impl Admission {
     /// The same, for a request that brings its small files along.
     pub fn with(self, attachments: Attachments) -> Self {
-        Self(Call { attachments, ..self.0 })
+        Self(ApiCall { attachments, ..self.0 })
     }
 
     /// The call, if its caller may ask about all of `subjects`. It may block.
-    pub fn about(self, subjects: &[Subject]) -> Result<Call> {
+    pub fn about(self, subjects: &[Subject]) -> Result<ApiCall> {
         self.0.check(subjects)?;
         Ok(self.0)
     }
@@ -131,7 +131,7 @@ impl Admission {
     /// Answers the request, if its caller may ask about all that it names.
     pub async fn answer<R: Request>(self, mut request: R) -> Result<R::Reply> {
         if !self.0.passes_at_once(&request.subjects()) {
-            let check = move |call: Call| call.check(&request.subjects()).map(|()| request);
+            let check = move |call: ApiCall| call.check(&request.subjects()).map(|()| request);
             request = self.0.clone().blocking(check).await?;
         }
         request.answer(self.0).await
@@ -139,7 +139,7 @@ impl Admission {
 
     /// Waits for [`Admission::answer`], and lends it this thread for its blocking work.
     pub fn wait_for_answer<R: Request>(self, request: R) -> Result<R::Reply> {
-        block_on(Self(Call { may_block: true, ..self.0 }).answer(request))
+        block_on(Self(ApiCall { may_block: true, ..self.0 }).answer(request))
     }
 
     /// Reads and answers a large request on a thread that may block.
@@ -147,6 +147,6 @@ impl Admission {
         self,
         answer: impl FnOnce(Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        Call { is_large: true, ..self.0 }.blocking(|call| answer(Self(call))).await
+        ApiCall { is_large: true, ..self.0 }.blocking(|call| answer(Self(call))).await
     }
 }

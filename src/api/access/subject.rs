@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::api::{Call, FinishJob};
+use crate::api::{ApiCall, FinishJob};
 use crate::contract::{ADMIN, Actor, Id, Job, Lease, Phase};
 use crate::engine::{files_in_inputs, files_in_result};
 use crate::ledger::{Ledger, Listing, RunSummary};
@@ -44,13 +44,13 @@ pub enum Subject<'a> {
     Finish(&'a FinishJob),
 }
 
-impl Call {
+impl ApiCall {
     /// Refuses a caller who may not ask about one of `subjects`.
     pub(in crate::api) fn check(&self, subjects: &[Subject]) -> Result<()> {
         subjects.iter().try_for_each(|subject| self.check_one(self.ledger(), *subject))
     }
 
-    /// Whether the subjects are found to pass without blocking. If not, [`Call::check`] decides.
+    /// Whether the subjects are found to pass without blocking. If not, [`ApiCall::check`] decides.
     pub(super) fn passes_at_once(&self, subjects: &[Subject]) -> bool {
         subjects.iter().all(|subject| match subject {
             _ if self.is_free_to_name(*subject) => true,

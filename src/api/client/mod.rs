@@ -5,7 +5,7 @@ pub(super) mod remote;
 use std::{io::Write, sync::Arc};
 
 pub use remote::Endpoint;
-use remote::{EventStream, Remote};
+use remote::{Remote, RemoteFeed};
 
 use super::{CancelRun, Files, Request, Route, Routed, Service, Subject, access::Feed, block_on};
 use crate::contract::{Actor, Event, Id};
@@ -27,52 +27,52 @@ use crate::{Class, Result};
 /// # Ok::<(), jobledger::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Client(Way);
+pub struct Client(Target);
 
 #[derive(Clone)]
-enum Way {
+enum Target {
     Local(Service, Actor),
     Remote(Arc<Remote>),
 }
 
 /// Events as they are recorded: each match once, in order, with no gap.
-pub struct Subscription(Source);
+pub struct Subscription(EventSource);
 
-enum Source {
+enum EventSource {
     Local(Box<Feed>),
-    Remote(Box<EventStream>),
+    Remote(Box<RemoteFeed>),
 }
 
 impl Client {
     /// A client that answers its own requests in this process, as `actor`.
     pub fn local(service: Service, actor: Actor) -> Self {
-        Self(Way::Local(service, actor))
+        Self(Target::Local(service, actor))
     }
 
     /// A client of a server. Nothing is sent before the first request.
     pub fn remote(endpoint: Endpoint) -> Result<Self> {
-        Remote::new(endpoint).map(|remote| Self(Way::Remote(Arc::new(remote))))
+        Remote::new(endpoint).map(|remote| Self(Target::Remote(Arc::new(remote))))
     }
 
     /// Sends a request and waits for its reply.
     pub fn send<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.wait_for_answer(request),
-            Way::Remote(remote) => block_on(remote.send(request)),
+            Target::Local(service, actor) => service.admit(actor, &R::ROUTE)?.wait_for_answer(request),
+            Target::Remote(remote) => block_on(remote.send(request)),
         }
     }
 
     /// Whether the caller's roles may use a route. A server's client finds out only by trying.
     pub fn admits(&self, route: &Route) -> bool {
         match &self.0 {
-            Way::Local(_, actor) => route.access.admits(actor),
-            Way::Remote(_) => true,
+            Target::Local(_, actor) => route.access.admits(actor),
+            Target::Remote(_) => true,
         }
     }
 
     /// Likewise, whether the caller may resume, fork and cancel a run.
     pub fn may_steer(&self, run_id: &Id) -> Result<bool> {
-        let Way::Local(service, actor) = &self.0 else { return Ok(true) };
+        let Target::Local(service, actor) = &self.0 else { return Ok(true) };
         let admission = service.admit(actor, &CancelRun::ROUTE);
         match admission.and_then(|admission| admission.about(&[Subject::Steer(run_id)])) {
             Ok(_) => Ok(true),
@@ -98,28 +98,28 @@ impl Client {
     /// Like [`Client::send`], from a Tokio runtime.
     pub async fn send_async<R: Request>(&self, request: R) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer(request).await,
-            Way::Remote(remote) => remote.send(request).await,
+            Target::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer(request).await,
+            Target::Remote(remote) => remote.send(request).await,
         }
     }
 
     /// A place for the files that a request will refer to.
     pub fn files(&self) -> Result<Files> {
         match &self.0 {
-            Way::Local(service, actor) => {
+            Target::Local(service, actor) => {
                 service.admit(actor, &Route::STORE_ARTIFACT).map(|_| Files::within(service.ledger()))
             }
-            Way::Remote(_) => Files::apart(),
+            Target::Remote(_) => Files::apart(),
         }
     }
 
     /// Sends a request together with the files that it refers to.
     pub fn send_with<R: Request>(&self, request: R, files: Files) -> Result<R::Reply> {
         match &self.0 {
-            Way::Local(service, actor) => {
+            Target::Local(service, actor) => {
                 service.admit(actor, &R::ROUTE)?.with(files.attachments).wait_for_answer(request)
             }
-            Way::Remote(_) => {
+            Target::Remote(_) => {
                 self.store(files, &FileRef::all_in(&value::to_value(&request)))?;
                 self.send(request)
             }
@@ -129,15 +129,15 @@ impl Client {
     /// Stores the `named` among `files`, for later requests to refer to.
     pub fn store(&self, mut files: Files, named: &[FileRef]) -> Result<()> {
         match &self.0 {
-            Way::Local(_, actor) => files.ledger.store_uploads(actor, files.attachments),
-            Way::Remote(remote) => files.upload(remote, named),
+            Target::Local(_, actor) => files.ledger.store_uploads(actor, files.attachments),
+            Target::Remote(remote) => files.upload(remote, named),
         }
     }
 
     /// Brings the `named` files and folders within reach, to be read or restored.
     pub fn fetch(&self, named: &[FileRef]) -> Result<Files> {
         match &self.0 {
-            Way::Local(service, actor) => {
+            Target::Local(service, actor) => {
                 let subjects: Vec<_> = named.iter().map(|file| Subject::File(&file.sha256)).collect();
                 let call = service.admit(actor, &Route::GET_ARTIFACT)?.about(&subjects)?;
                 // Whoever names nothing has had nothing checked.
@@ -146,7 +146,7 @@ impl Client {
                 }
                 Ok(Files::within(call.ledger()))
             }
-            Way::Remote(remote) => {
+            Target::Remote(remote) => {
                 let mut files = Files::apart()?;
                 files.download(remote, named).map(|()| files)
             }
@@ -156,11 +156,11 @@ impl Client {
     /// Writes an artifact to `target` and returns its length. Damage is an error, after the last byte.
     pub fn copy_artifact(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
         match &self.0 {
-            Way::Local(service, actor) => {
+            Target::Local(service, actor) => {
                 let call = service.admit(actor, &Route::GET_ARTIFACT)?.about(&[Subject::File(sha256)])?;
                 call.ledger().copy_artifact(sha256, target)
             }
-            Way::Remote(remote) => block_on(remote.download(sha256, target)),
+            Target::Remote(remote) => block_on(remote.download(sha256, target)),
         }
     }
 
@@ -175,10 +175,10 @@ impl Client {
     /// Follows the events after `filter.after` that match it.
     pub fn follow(&self, filter: Filter) -> Result<Subscription> {
         Ok(Subscription(match &self.0 {
-            Way::Local(service, actor) => {
-                Source::Local(Box::new(service.admit(actor, &Route::FOLLOW_EVENTS)?.follow(filter)?))
+            Target::Local(service, actor) => {
+                EventSource::Local(Box::new(service.admit(actor, &Route::FOLLOW_EVENTS)?.follow(filter)?))
             }
-            Way::Remote(remote) => Source::Remote(Box::new(EventStream::new(remote.clone(), filter))),
+            Target::Remote(remote) => EventSource::Remote(Box::new(RemoteFeed::new(remote.clone(), filter))),
         }))
     }
 }
@@ -187,8 +187,8 @@ impl Subscription {
     /// Waits for the next events. A server that goes away is tried again for a minute.
     pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
         match &mut self.0 {
-            Source::Local(follower) => follower.next().await,
-            Source::Remote(stream) => stream.next().await,
+            EventSource::Local(follower) => follower.next().await,
+            EventSource::Remote(stream) => stream.next().await,
         }
     }
 }

@@ -16,12 +16,12 @@ use crate::ledger::Filter;
 use crate::value::{self, Digest};
 use crate::{Class, Code, Error, Result};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the server's, so that no request goes out on a connection that it is closing.
 const IDLE_MAX: Duration = Duration::from_secs(4);
 /// A stream of events carries a sign of life far more often than this.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
-const RECONNECT_PATIENCE: Duration = Duration::from_secs(60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 const CHUNK_BYTES: u64 = 256 << 10;
 
@@ -42,7 +42,7 @@ pub(in crate::api) struct Remote {
 }
 
 /// Server-sent events, taken up again from the last position whenever the connection breaks.
-pub(super) struct EventStream {
+pub(super) struct RemoteFeed {
     remote: Arc<Remote>,
     filter: Filter,
     response: Option<Response>,
@@ -67,7 +67,7 @@ impl Remote {
             .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .pool_idle_timeout(IDLE_MAX)
-            .connect_timeout(CONNECT_PATIENCE);
+            .connect_timeout(CONNECT_TIMEOUT);
         if is_loopback {
             builder = builder.no_proxy();
         }
@@ -183,7 +183,7 @@ impl Remote {
     }
 }
 
-impl EventStream {
+impl RemoteFeed {
     pub fn new(remote: Arc<Remote>, filter: Filter) -> Self {
         Self { remote, filter, response: None, partial: Vec::new() }
     }
@@ -195,7 +195,7 @@ impl EventStream {
                 Ok(Ok(events)) if events.is_empty() => failing_since = None,
                 Ok(Err(error))
                     if error.code().class() == Class::Unavailable
-                        && failing_since.get_or_insert_with(Instant::now).elapsed() < RECONNECT_PATIENCE =>
+                        && failing_since.get_or_insert_with(Instant::now).elapsed() < RECONNECT_TIMEOUT =>
                 {
                     self.response = None;
                     tokio::time::sleep(RECONNECT_PAUSE).await;

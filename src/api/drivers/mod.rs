@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Call, Service, off_thread};
+use super::{ApiCall, Service, off_thread};
 use crate::contract::{ADMIN, Actor, Id, RunState};
 use crate::engine::{self, Drive, Driver, Engine, Handle, Resume, Runner};
 use crate::ledger::{Filter, Ledger};
@@ -69,7 +69,7 @@ impl Drivers {
     }
 }
 
-impl Call {
+impl ApiCall {
     /// The engine outlives the caller's token, so this is the last check of it.
     pub(super) fn engine(&self) -> Result<Engine> {
         self.ledger().check_token(&self.actor)?;

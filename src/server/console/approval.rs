@@ -7,13 +7,13 @@
 use maud::{Markup, html};
 
 use super::changes::{comparison, difference};
+use super::context::{PageContext, Params, path_of, redirect};
 use super::files;
-use super::frame::Page;
+use super::frame::HtmlPage;
 use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, count, job_link, name, pager, refusal,
     run_link, text,
 };
-use super::visit::{Fields, Visit, path_of, redirect};
 use crate::api::{
     ApproveJob, GetReview, GetStatus, RejectJob, Review, RevokeApproval, UnifiedDiff, UpstreamWorker,
 };
@@ -26,7 +26,7 @@ use crate::{Code, Error, Result};
 const OPEN_FILES: usize = 8;
 
 /// What the page's address says.
-struct Address {
+struct ApprovalQuery {
     job_id: Id,
     /// The revision to decide on.
     revision: u64,
@@ -34,35 +34,35 @@ struct Address {
     since: Option<u64>,
 }
 
-pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    let (job_id, since): (Id, _) = (visit.subject()?, visit.query.get("since")?);
-    if let Some(revision) = visit.query.get("revision")? {
-        return page(visit, &Address { job_id, revision, since }, None);
+pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    let (job_id, since): (Id, _) = (context.subject()?, context.query.get("since")?);
+    if let Some(revision) = context.query.get("revision")? {
+        return page(context, &ApprovalQuery { job_id, revision, since }, None);
     }
-    let revision = visit.send(GetStatus::new(&job_id, At::Latest))?.status.contract_revision;
-    Ok(redirect(&Address { job_id, revision, since }.url()))
+    let revision = context.send(GetStatus::new(&job_id, At::Latest))?.status.contract_revision;
+    Ok(redirect(&ApprovalQuery { job_id, revision, since }.url()))
 }
 
-pub(super) fn decide(visit: &Visit) -> Result<Reply> {
+pub(super) fn decide(context: &PageContext) -> Result<Reply> {
     let missing = |what| Error::new(Code::BadInput, format!("the form names no {what}"));
-    let revision = visit.form.get("revision")?.ok_or_else(|| missing("revision"))?;
-    let address = Address { job_id: visit.subject()?, revision, since: visit.query.get("since")? };
-    let (job_id, reason, key) = (address.job_id.clone(), visit.form.reason(), None);
-    let overrule = visit.form.text("overrule").is_some();
-    let decided = match visit.form.text("action") {
-        Some("approve") => visit.send(ApproveJob { job_id, reason, key, revision, overrule }),
-        Some("reject") => visit.send(RejectJob { job_id, reason, key, revision }),
+    let revision = context.form.get("revision")?.ok_or_else(|| missing("revision"))?;
+    let address = ApprovalQuery { job_id: context.subject()?, revision, since: context.query.get("since")? };
+    let (job_id, reason, key) = (address.job_id.clone(), context.form.reason(), None);
+    let overrule = context.form.text("overrule").is_some();
+    let decided = match context.form.text("action") {
+        Some("approve") => context.send(ApproveJob { job_id, reason, key, revision, overrule }),
+        Some("reject") => context.send(RejectJob { job_id, reason, key, revision }),
         Some("revoke") => {
-            let approval = visit.form.get("approval")?.ok_or_else(|| missing("approval"))?;
-            visit.send(RevokeApproval { job_id, reason, key, approval: Some(approval) })
+            let approval = context.form.get("approval")?.ok_or_else(|| missing("approval"))?;
+            context.send(RevokeApproval { job_id, reason, key, approval: Some(approval) })
         }
         // It records nothing. It is a POST only to bring along the reason that was typed.
-        Some("continue") => return page(visit, &address, None),
+        Some("continue") => return page(context, &address, None),
         _ => Err(Error::new(Code::BadInput, "the action must be approve, reject or revoke")),
     };
     match decided {
-        Ok(_) => Ok(redirect(&Address { since: None, ..address }.url())),
-        Err(error) => page(visit, &address, Some(&error)),
+        Ok(_) => Ok(redirect(&ApprovalQuery { since: None, ..address }.url())),
+        Err(error) => page(context, &address, Some(&error)),
     }
 }
 
@@ -82,10 +82,10 @@ pub(super) fn verdict(Status { approval, .. }: &Status) -> Markup {
     }
 }
 
-impl Address {
-    fn query(&self) -> Fields {
+impl ApprovalQuery {
+    fn query(&self) -> Params {
         let since = self.since.map(|since| since.to_string()).unwrap_or_default();
-        Fields::default().with("revision", self.revision).with("since", since)
+        Params::default().with("revision", self.revision).with("since", since)
     }
 
     fn url(&self) -> String {
@@ -93,9 +93,9 @@ impl Address {
     }
 }
 
-fn page(visit: &Visit, address: &Address, refused: Option<&Error>) -> Result<Reply> {
-    let Address { job_id, revision, since } = address;
-    let review_after = |shown| visit.send(GetReview { shown: Some(shown), ..GetReview::new(job_id) });
+fn page(context: &PageContext, address: &ApprovalQuery, refused: Option<&Error>) -> Result<Reply> {
+    let ApprovalQuery { job_id, revision, since } = address;
+    let review_after = |shown| context.send(GetReview { shown: Some(shown), ..GetReview::new(job_id) });
     let mut review = review_after(since.unwrap_or(*revision))?;
     if *revision > review.status.contract_revision {
         return Err(job_id.unknown_revision(*revision, review.status.contract_revision));
@@ -106,14 +106,14 @@ fn page(visit: &Visit, address: &Address, refused: Option<&Error>) -> Result<Rep
     }
     let status = &review.status;
     // The script reads the page with `live`, and takes from it only the parts that decide nothing.
-    let is_live = visit.query.text("live").is_some();
+    let is_live = context.query.text("live").is_some();
     let source = if is_outdated { address.query() } else { address.query().with("live", 1) };
-    let visit = &visit.keeping("revision", revision);
+    let context = &context.keeping("revision", revision);
     let body = html! {
         header.title #title data-live data-source=(source.at(&approval_path(job_id))) {
             h1 { "Review " (job_link(job_id)) }
             (badge(status.phase)) (approval_badge(status.approval.state))
-            p.dim { "Created " (ago(status.created_at, visit)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } }
+            p.dim { "Created " (ago(status.created_at, context)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } }
         }
         #outdated.pinned data-live aria-live="assertive" {
             @if is_outdated && is_live {
@@ -136,24 +136,24 @@ fn page(visit: &Visit, address: &Address, refused: Option<&Error>) -> Result<Rep
         #verdict data-live { (verdict(status)) }
         .with-side {
             @if is_outdated {
-                div { @if let Some(unseen) = &review.unseen { (comparison(visit, "changes", unseen, job_id)?) } }
-                aside { (way_on(visit, address, status)) }
+                div { @if let Some(unseen) = &review.unseen { (comparison(context, "changes", unseen, job_id)?) } }
+                aside { (way_on(context, address, status)) }
             } @else {
                 div {
                     @for (list, since) in ["changes", "earlier", "earliest"].into_iter().zip(review.comparisons()) {
-                        (comparison(visit, list, since, job_id)?)
+                        (comparison(context, list, since, job_id)?)
                     }
                     (workers(&review.workers))
-                    (covered(visit, &review, *revision)?)
+                    (covered(context, &review, *revision)?)
                 }
-                aside { (form(visit, address, &review)) }
+                aside { (form(context, address, &review)) }
             }
         }
     };
-    Ok(Page::new("Inbox", format_args!("Review {job_id}"), body)
-        .live(visit, Some(job_id))
+    Ok(HtmlPage::new("Inbox", format_args!("Review {job_id}"), body)
+        .live(context, Some(job_id))
         .despite(refused)
-        .show(visit))
+        .show(context))
 }
 
 fn workers(workers: &[UpstreamWorker]) -> Markup {
@@ -163,8 +163,8 @@ fn workers(workers: &[UpstreamWorker]) -> Markup {
     }
 }
 
-fn covered(visit: &Visit, review: &Review, revision: u64) -> Result<Markup> {
-    let shown = review.files.iter().skip(visit.query.offset("files")?).take(PAGE_ROWS);
+fn covered(context: &PageContext, review: &Review, revision: u64) -> Result<Markup> {
+    let shown = review.files.iter().skip(context.query.offset("files")?).take(PAGE_ROWS);
     Ok(html! {
         @if let Some(diff) = &review.checkout {
             h2 { "The run's checkout" }
@@ -176,16 +176,16 @@ fn covered(visit: &Visit, review: &Review, revision: u64) -> Result<Markup> {
         @if !review.files.is_empty() {
             h2 #files { "The files that it refers to" span.aside { (count(review.files.len(), "file")) } }
             @for (index, found) in shown.enumerate() { (files::reviewed(found, index < OPEN_FILES)) }
-            (pager(visit, "files", PAGE_ROWS, review.files.len()))
+            (pager(context, "files", PAGE_ROWS, review.files.len()))
         }
     })
 }
 
 /// Leads from an address that is out of date to that of the revision whose changes the page shows.
-fn way_on(visit: &Visit, from: &Address, status: &Status) -> Markup {
+fn way_on(context: &PageContext, from: &ApprovalQuery, status: &Status) -> Markup {
     let since = Some(from.since.unwrap_or(from.revision));
-    let next = Address { job_id: from.job_id.clone(), revision: status.contract_revision, since };
-    let (label, reason) = (format!("Review revision {}", next.revision), visit.form.reason());
+    let next = ApprovalQuery { job_id: from.job_id.clone(), revision: status.contract_revision, since };
+    let (label, reason) = (format!("Review revision {}", next.revision), context.form.reason());
     html! {
         form.card method="post" action=(next.url()) {
             h2 { "Your decision" }
@@ -200,7 +200,7 @@ fn way_on(visit: &Visit, from: &Address, status: &Status) -> Markup {
     }
 }
 
-fn form(visit: &Visit, address: &Address, review: &Review) -> Markup {
+fn form(context: &PageContext, address: &ApprovalQuery, review: &Review) -> Markup {
     let Review { status, refusal, .. } = review;
     let state = status.approval.state;
     let is_open = matches!(status.phase, Phase::Draft | Phase::Queued) && state != ApprovalState::NotRequired;
@@ -221,9 +221,9 @@ fn form(visit: &Visit, address: &Address, review: &Review) -> Markup {
                 input type="hidden" name="revision" value=(address.revision);
                 @if let Some(approval) = standing {
                     input type="hidden" name="approval" value=(approval.position);
-                    p.dim { (actor(&approval.actor)) " approved revision " (approval.revision) " " (ago(approval.at, visit)) "." }
+                    p.dim { (actor(&approval.actor)) " approved revision " (approval.revision) " " (ago(approval.at, context)) "." }
                 }
-                label { "Reason" textarea name="reason" rows="3" required placeholder="Why? It is kept for good." { (visit.form.reason()) } }
+                label { "Reason" textarea name="reason" rows="3" required placeholder="Why? It is kept for good." { (context.form.reason()) } }
                 @if matches!(state, ApprovalState::Rejected | ApprovalState::Revoked) && refusal.is_none() {
                     label.check { input type="checkbox" name="overrule"; "Overrule the earlier decision" }
                 }

@@ -4,12 +4,12 @@ use axum::body::Body;
 use futures_util::stream;
 use maud::{Markup, html};
 
-use super::frame::Page;
+use super::context::{PageContext, attachment, redirect};
+use super::frame::HtmlPage;
 use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, badge, count, empty, exact, job_link, older, refusal, run_link,
     table, text,
 };
-use super::visit::{Visit, attachment, redirect};
 use crate::api::{ListEvents, Routed, VerifyLedger, events_csv, off_thread};
 use crate::contract::{Envelope, Event, EventType, Stream};
 use crate::ledger::{Filter, Verified};
@@ -36,10 +36,10 @@ pub(super) struct Verification {
     found: Result<Verified>,
 }
 
-pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    let searched = filter(visit).and_then(|filter| {
+pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    let searched = filter(context).and_then(|filter| {
         Ok((
-            visit.send(ListEvents(Filter {
+            context.send(ListEvents(Filter {
                 limit: Some(PAGE_ROWS),
                 newest_first: true,
                 ..filter.clone()
@@ -49,48 +49,48 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
     });
     let body = html! {
         h1 { "Audit" }
-        (verification(visit))
+        (verification(context))
         form.search action="/audit" role="search" {
             @for (name, label, example) in SEARCH {
-                label { (label) input name=(name) value=[visit.query.text(name)] placeholder=(example); }
+                label { (label) input name=(name) value=[context.query.text(name)] placeholder=(example); }
             }
             label {
                 "Event"
                 select name="type" {
                     option value="" { "any" }
                     @for kind in EventType::ALL {
-                        option value=(kind) selected[visit.query.text("type") == Some(kind.name())] { (kind.name().replace('_', " ")) }
+                        option value=(kind) selected[context.query.text("type") == Some(kind.name())] { (kind.name().replace('_', " ")) }
                     }
                 }
             }
             button.primary { "Search" }
         }
         @match &searched {
-            Ok((page, filter)) => (results(visit, page, filter)),
+            Ok((page, filter)) => (results(context, page, filter)),
             Err(error) => (refusal("Cannot search:", error)),
         }
     };
-    Ok(Page::new("Audit", "Audit", body).despite(searched.as_ref().err()).show(visit))
+    Ok(HtmlPage::new("Audit", "Audit", body).despite(searched.as_ref().err()).show(context))
 }
 
-pub(super) fn verify(visit: &Visit) -> Result<Reply> {
-    VerifyLedger::ROUTE.access.check(&visit.actor)?;
-    let console = &visit.app.console;
+pub(super) fn verify(context: &PageContext) -> Result<Reply> {
+    VerifyLedger::ROUTE.access.check(&context.actor)?;
+    let console = &context.app.console;
     let _turn = console.verifying.try_lock().ok_or_else(|| {
         Error::new(Code::Busy, "a verification is under way")
             .with_hint("the audit page shows its result once it ends")
     })?;
-    let found = visit.send(VerifyLedger {});
-    *console.verification.lock() = Some(Verification { at: visit.now, found });
+    let found = context.send(VerifyLedger {});
+    *console.verification.lock() = Some(Verification { at: context.now, found });
     Ok(redirect("/audit"))
 }
 
 /// Every match, oldest first and a page at a time. An error breaks the download, so none looks whole that is not.
-pub(super) fn export(visit: &Visit) -> Result<Reply> {
-    let (mut filter, is_csv) = (filter(visit)?, visit.query.text("format") == Some("csv"));
-    (filter.before, filter.limit) = (filter.before.or(Some(visit.position + 1)), Some(EXPORT_PAGE_EVENTS));
-    visit.send(ListEvents(Filter { limit: Some(1), ..filter.clone() }))?;
-    let (client, app, actor) = (visit.client.clone(), visit.app.clone(), visit.actor.clone());
+pub(super) fn export(context: &PageContext) -> Result<Reply> {
+    let (mut filter, is_csv) = (filter(context)?, context.query.text("format") == Some("csv"));
+    (filter.before, filter.limit) = (filter.before.or(Some(context.position + 1)), Some(EXPORT_PAGE_EVENTS));
+    context.send(ListEvents(Filter { limit: Some(1), ..filter.clone() }))?;
+    let (client, app, actor) = (context.client.clone(), context.app.clone(), context.actor.clone());
     let pages = stream::try_unfold(Some(filter), move |filter| {
         let (client, ledger, actor) = (client.clone(), app.service.ledger().clone(), actor.clone());
         off_thread(move || {
@@ -115,7 +115,7 @@ pub(super) fn export(visit: &Visit) -> Result<Reply> {
 }
 
 /// What an event did, in a word. A finish says how it went.
-pub(super) fn deed(event: &Envelope) -> &'static str {
+pub(super) fn action_name(event: &Envelope) -> &'static str {
     event.phase.filter(|_| event.kind == EventType::Finished).map_or(event.kind.name(), |phase| phase.name())
 }
 
@@ -141,10 +141,11 @@ pub(super) fn effects(event: &Envelope) -> Markup {
     }
 }
 
-fn filter(visit: &Visit) -> Result<Filter> {
-    let query = &visit.query;
-    let period =
-        |name| query.text(name).map(|typed| Period::parse_typed(typed, visit.now, &chrono::Utc)).transpose();
+fn filter(context: &PageContext) -> Result<Filter> {
+    let query = &context.query;
+    let period = |name| {
+        query.text(name).map(|typed| Period::parse_typed(typed, context.now, &chrono::Utc)).transpose()
+    };
     Ok(Filter {
         id: query.get("id")?,
         actor: query.get("actor")?,
@@ -158,7 +159,7 @@ fn filter(visit: &Visit) -> Result<Filter> {
     })
 }
 
-fn results(visit: &Visit, page: &crate::ledger::Page, filter: &Filter) -> Markup {
+fn results(context: &PageContext, page: &crate::ledger::Page, filter: &Filter) -> Markup {
     if page.events.is_empty() {
         return empty(
             "No events match",
@@ -169,7 +170,7 @@ fn results(visit: &Visit, page: &crate::ledger::Page, filter: &Filter) -> Markup
     // An age such as `2h` is fixed to a time, so that the link shows others the same.
     let [since, until] =
         [filter.since, filter.until].map(|time| time.map(|time| time.to_string()).unwrap_or_default());
-    let fixed = visit.query.clone().with("since", since).with("until", until);
+    let fixed = context.query.clone().with("since", since).with("until", until);
     let export = |format| fixed.clone().with("before", "").with("format", format).at("/audit/export");
     html! {
         h2 {
@@ -180,7 +181,7 @@ fn results(visit: &Visit, page: &crate::ledger::Page, filter: &Filter) -> Markup
             }
         }
         .events { (table(&["#", "Time (UTC)", "Event", "Job or run", "Who", "Why"], html! { @for event in &page.events { (row(event)) } })) }
-        (older(visit, page.next))
+        (older(context, page.next))
     }
 }
 
@@ -189,7 +190,7 @@ fn row(event: &Event) -> Markup {
         tr {
             td.dim title={ "hash " (event.hash) } { (event.position) }
             td.dim { (exact(event.at)) }
-            td { (badge(deed(event))) }
+            td { (badge(action_name(event))) }
             td {
                 @match &event.stream {
                     Stream::Job(job_id) => { (job_link(job_id)) @if let Some(revision) = event.revision { " " span.dim { "r" (revision) } } }
@@ -203,27 +204,27 @@ fn row(event: &Event) -> Markup {
     }
 }
 
-fn verification(visit: &Visit) -> Markup {
-    if !visit.client.admits(&VerifyLedger::ROUTE) {
+fn verification(context: &PageContext) -> Markup {
+    if !context.client.admits(&VerifyLedger::ROUTE) {
         return html! {};
     }
-    let last = visit.app.console.verification.lock().clone();
+    let last = context.app.console.verification.lock().clone();
     let tone = last.as_ref().map_or("idle", |last| if last.found.is_ok() { "good" } else { "bad" });
     html! {
         form.notice.split.(tone) method="post" action="/audit" {
             .grow {
                 @match &last {
-                    None => p { strong { "Not verified since the server started. " } "The log holds " (count(visit.position, "event")) "." },
+                    None => p { strong { "Not verified since the server started. " } "The log holds " (count(context.position, "event")) "." },
                     Some(Verification { at, found: Ok(found) }) => {
-                        p { strong { "Verified " (ago(*at, visit)) ". " } "The chain of " (count(found.events, "event")) " is intact, with " (count(found.artifacts, "artifact")) "." }
+                        p { strong { "Verified " (ago(*at, context)) ". " } "The chain of " (count(found.events, "event")) " is intact, with " (count(found.artifacts, "artifact")) "." }
                         p.dim {
                             "Head " code { (found.head) }
-                            @if let Some(later @ 1..) = visit.position.checked_sub(found.events) { " · " (count(later, "event")) " since" }
+                            @if let Some(later @ 1..) = context.position.checked_sub(found.events) { " · " (count(later, "event")) " since" }
                             @for id in &found.unfinished_erasures { " · the erasure of " (text(id.as_str())) " is unfinished" }
                         }
                     }
                     Some(Verification { at, found: Err(error) }) => {
-                        p role="alert" { strong { "Verification failed " (ago(*at, visit)) ": " } (text(error.message())) }
+                        p role="alert" { strong { "Verification failed " (ago(*at, context)) ": " } (text(error.message())) }
                         p.dim { (text(error.hint())) }
                     }
                 }

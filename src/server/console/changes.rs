@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 
+use super::context::{PageContext, address, path_of};
 use super::parts::{PAGE_ROWS, actor, ago, count, name, pager, piece, text};
-use super::visit::{Visit, address, path_of};
 use crate::Result;
 use crate::api::{Amendment, Baseline, Since, UnifiedDiff};
 use crate::contract::{Envelope, Id};
@@ -13,25 +13,25 @@ use crate::engine::review::{DiffLine, diff_lines};
 use crate::value::disguises;
 
 /// One comparison in the review of `job_id`. `list` names its section, and its offset in the query.
-pub(super) fn comparison(visit: &Visit, list: &str, since: &Since, job_id: &Id) -> Result<Markup> {
+pub(super) fn comparison(context: &PageContext, list: &str, since: &Since, job_id: &Id) -> Result<Markup> {
     let is_objection = matches!(since.baseline, Baseline::Rejected | Baseline::Revoked);
     let has_several = since.edits.len() > 1;
     Ok(html! {
         section.changes #(list) {
             h2 { span { (text(since.heading(job_id))) } }
             ul.edits {
-                @if let Some(event) = &since.event { li.objection[is_objection] { (deed(visit, event)) } }
+                @if let Some(event) = &since.event { li.objection[is_objection] { (action_name(context, event)) } }
                 @if let Some(unlisted) = since.unlisted() {
                     li { a href=(address("/audit", "id", job_id)) { (text(unlisted)) } }
                 }
                 @for edit in since.edits.iter().rev() {
-                    li { (deed(visit, &edit.event)) @if has_several { (own_changes(edit, job_id)) } }
+                    li { (action_name(context, &edit.event)) @if has_several { (own_changes(edit, job_id)) } }
                 }
             }
             @if since.differences.is_empty() { p.notice { "The covered fields and their files are the same as they were then." } }
             @else if has_several { h3 { "In all" } }
-            @for found in since.differences.iter().skip(visit.query.offset(list)?).take(PAGE_ROWS) { (difference(found)) }
-            (pager(visit, list, PAGE_ROWS, since.differences.len()))
+            @for found in since.differences.iter().skip(context.query.offset(list)?).take(PAGE_ROWS) { (difference(found)) }
+            (pager(context, list, PAGE_ROWS, since.differences.len()))
         }
     })
 }
@@ -70,11 +70,11 @@ pub(super) fn difference(found: &UnifiedDiff) -> Markup {
 }
 
 /// Who did what, when and why.
-fn deed(visit: &Visit, event: &Envelope) -> Markup {
+fn action_name(context: &PageContext, event: &Envelope) -> Markup {
     html! {
         p {
             strong.verb { (event.kind) } " by " (actor(&event.actor))
-            span.dim { " as " (text(&event.layer)) " · revision " (event.revision.unwrap_or(1)) " · " (ago(event.at, visit)) }
+            span.dim { " as " (text(&event.layer)) " · revision " (event.revision.unwrap_or(1)) " · " (ago(event.at, context)) }
         }
         p.prose { (text(&event.reason)) }
     }

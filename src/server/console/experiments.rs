@@ -2,21 +2,22 @@
 
 use maud::html;
 
-use super::frame::Page;
+use super::context::{PageContext, path_of};
+use super::frame::HtmlPage;
 use super::parts::{PAGE_ROWS, ago, badge, count, empty, older, pager, run_link, table, text};
-use super::visit::{Visit, path_of};
 use crate::api::{GetExperiment, ListExperiments};
 use crate::{Result, error::listed, server::exchange::Reply};
 
-pub(super) fn list(visit: &Visit) -> Result<Reply> {
-    let page = visit.send(ListExperiments { before: visit.query.get("before")?, limit: Some(PAGE_ROWS) })?;
+pub(super) fn list(context: &PageContext) -> Result<Reply> {
+    let page =
+        context.send(ListExperiments { before: context.query.get("before")?, limit: Some(PAGE_ROWS) })?;
     let rows = html! {
         @for found in &page.experiments {
             tr {
                 td { a.id href=(path_of("experiments", &found.experiment_id)) { (text(found.experiment_id.as_str())) } }
                 td { (text(&found.workflow)) }
                 td { (text(listed(&found.lineups))) }
-                td.dim { (ago(found.started_at, visit)) }
+                td.dim { (ago(found.started_at, context)) }
             }
         }
     };
@@ -25,17 +26,17 @@ pub(super) fn list(visit: &Visit) -> Result<Reply> {
         @if page.experiments.is_empty() {
             (empty("No experiments here", "An experiment runs one workflow under several lineups of models, and compares them:", "jobledger experiment workflow.yaml --lineup A B --repeat 5"))
         } @else { (table(&["Experiment", "Workflow", "Lineups", "Started"], rows)) }
-        (older(visit, page.next))
+        (older(context, page.next))
     };
-    Ok(Page::new("Experiments", "Experiments", body).show(visit))
+    Ok(HtmlPage::new("Experiments", "Experiments", body).show(context))
 }
 
-pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    let report = visit.send(GetExperiment { experiment_id: visit.subject()? })?;
+pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    let report = context.send(GetExperiment { experiment_id: context.subject()? })?;
     let runs = report.run_table();
     let headings: Vec<_> = runs.header.iter().map(String::as_str).collect();
     let rows = html! {
-        @for (run, cells) in report.runs.iter().zip(&runs.rows).skip(visit.query.offset("runs")?).take(PAGE_ROWS) {
+        @for (run, cells) in report.runs.iter().zip(&runs.rows).skip(context.query.offset("runs")?).take(PAGE_ROWS) {
             tr {
                 td { (run_link(&run.run_id)) }
                 td { (badge(run.state)) }
@@ -53,7 +54,7 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
         @for table in report.tables() { (table.render()) }
         h2 #runs { "Runs" }
         (table(&headings, rows))
-        (pager(visit, "runs", PAGE_ROWS, report.runs.len()))
+        (pager(context, "runs", PAGE_ROWS, report.runs.len()))
     };
-    Ok(Page::new("Experiments", &report.experiment_id, body).show(visit))
+    Ok(HtmlPage::new("Experiments", &report.experiment_id, body).show(context))
 }

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::frame::Page;
+use super::context::{PageContext, Params};
+use super::frame::HtmlPage;
 use super::parts::{PAGE_ROWS, clip, count, name, pager, text};
-use super::visit::{Fields, Visit};
 use crate::Result;
 use crate::api::ReviewedFile;
 use crate::server::exchange::Reply;
@@ -14,19 +14,21 @@ use crate::value::{FileKind, FileRef};
 const PREVIEW_BYTES_MAX: usize = 64 << 10;
 const PAGE_BYTES_MAX: usize = 4 << 20;
 
-pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    let (path, kind) =
-        (visit.query.text("path").unwrap_or("file").to_owned(), visit.query.get("type")?.unwrap_or_default());
-    let file = FileRef { path, sha256: visit.subject()?, size: None, kind };
+pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    let (path, kind) = (
+        context.query.text("path").unwrap_or("file").to_owned(),
+        context.query.get("type")?.unwrap_or_default(),
+    );
+    let file = FileRef { path, sha256: context.subject()?, size: None, kind };
     let content = if kind == FileKind::Folder {
-        let within = visit.client.files_of(&file)?;
+        let within = context.client.files_of(&file)?;
         html! {
             h2 #files { (count(within.len(), "file")) }
-            (listing(within.iter().skip(visit.query.offset("files")?)))
-            (pager(visit, "files", PAGE_ROWS, within.len()))
+            (listing(within.iter().skip(context.query.offset("files")?)))
+            (pager(context, "files", PAGE_ROWS, within.len()))
         }
     } else {
-        let start = read(visit, &file, PAGE_BYTES_MAX)?;
+        let start = read(context, &file, PAGE_BYTES_MAX)?;
         html! {
             figure.file {
                 figcaption { span.grow {} (download(&file)) }
@@ -38,13 +40,13 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
         }
     };
     let body = html! { header.title { h1 { (name(&file.path)) } p.dim { "SHA-256 " code { (file.sha256) } } } (content) };
-    Ok(Page::new("", &file.path, body).show(visit))
+    Ok(HtmlPage::new("", &file.path, body).show(context))
 }
 
 /// A file with the start of its text, or a folder with its first files.
-pub(super) fn preview(visit: &Visit, label: &str, file: &FileRef, is_open: bool) -> Markup {
+pub(super) fn preview(context: &PageContext, label: &str, file: &FileRef, is_open: bool) -> Markup {
     if file.kind == FileKind::Folder
-        && let Ok(within) = visit.client.files_of(file)
+        && let Ok(within) = context.client.files_of(file)
     {
         return html! {
             figure.file {
@@ -53,7 +55,7 @@ pub(super) fn preview(visit: &Visit, label: &str, file: &FileRef, is_open: bool)
             }
         };
     }
-    let start = read(visit, file, PREVIEW_BYTES_MAX).ok().flatten();
+    let start = read(context, file, PREVIEW_BYTES_MAX).ok().flatten();
     let caption = html! {
         span.grow { strong { (text(label)) } " " @if label != file.path { code { (name(&file.path)) } } }
         span.dim { (size(file)) }
@@ -123,7 +125,7 @@ fn listing<'a>(files: impl Iterator<Item = &'a FileRef>) -> Markup {
 
 fn path(file: &FileRef) -> String {
     let kind = if file.kind == FileKind::Folder { file.kind.name() } else { "" };
-    Fields::default().with("path", &file.path).with("type", kind).at(&format!("/files/{}", file.sha256))
+    Params::default().with("path", &file.path).with("type", kind).at(&format!("/files/{}", file.sha256))
 }
 
 fn download(file: &FileRef) -> Markup {
@@ -131,8 +133,8 @@ fn download(file: &FileRef) -> Markup {
 }
 
 /// The start of a file and whether there is more, unless it is not text.
-fn read(visit: &Visit, file: &FileRef, bytes_max: usize) -> Result<Option<(String, bool)>> {
-    let ledger = visit.client.fetch(&[FileRef { kind: FileKind::File, ..file.clone() }])?.ledger;
+fn read(context: &PageContext, file: &FileRef, bytes_max: usize) -> Result<Option<(String, bool)>> {
+    let ledger = context.client.fetch(&[FileRef { kind: FileKind::File, ..file.clone() }])?.ledger;
     let start = ledger.read_artifact_start(&file.sha256, bytes_max as u64 + 1)?;
     let has_more = start.len() > bytes_max;
     if !has_more && crate::value::Digest::of(&start) != file.sha256 {

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use axum::http::{HeaderValue, header};
 use maud::{DOCTYPE, Markup, html};
 
+use super::context::{PageContext, Params};
 use super::parts::{refusal, text};
-use super::visit::{Fields, Visit};
 use crate::api::{ListApprovals, ListEvents, ListExperiments, ListJobs, ListRuns, Route, Routed};
 use crate::contract::{Actor, Id};
 use crate::engine::experiment::charts;
@@ -30,7 +30,7 @@ const SECTIONS: [(&str, &str, Route); 5] = [
     ("Experiments", "/experiments", ListExperiments::ROUTE),
 ];
 
-pub(super) struct Page {
+pub(super) struct HtmlPage {
     title: String,
     section: &'static str,
     body: Markup,
@@ -39,14 +39,14 @@ pub(super) struct Page {
     news: Option<String>,
 }
 
-impl Page {
+impl HtmlPage {
     pub fn new(section: &'static str, title: impl ToString, body: Markup) -> Self {
         Self { title: title.to_string(), section, body, status: 200, news: None }
     }
 
     /// Keeps the parts marked `data-live` up to date with one job or run, or else with the whole ledger.
-    pub fn live(self, visit: &Visit, id: Option<&Id>) -> Self {
-        let filter = Fields::default().with("after", visit.position).with("id", id.map_or("", Id::as_str));
+    pub fn live(self, context: &PageContext, id: Option<&Id>) -> Self {
+        let filter = Params::default().with("after", context.position).with("id", id.map_or("", Id::as_str));
         Self { news: Some(filter.at("/console/news")), ..self }
     }
 
@@ -55,8 +55,8 @@ impl Page {
         Self { status: error.map_or(self.status, |error| status_of(error.code()).as_u16()), ..self }
     }
 
-    pub fn show(self, visit: &Visit) -> Reply {
-        self.reply(Some(&visit.actor))
+    pub fn show(self, context: &PageContext) -> Reply {
+        self.reply(Some(&context.actor))
     }
 
     fn reply(self, actor: Option<&Actor>) -> Reply {
@@ -123,7 +123,7 @@ pub(super) fn sign_in(next: &str, refused: Option<&Error>) -> Reply {
             pre.command { "jobledger token create --actor NAME --role approver" }
         }
     };
-    let mut reply = Page { status: 401, ..Page::new("", "Sign in", body) }.reply(None);
+    let mut reply = HtmlPage { status: 401, ..HtmlPage::new("", "Sign in", body) }.reply(None);
     reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     reply
 }
@@ -135,5 +135,5 @@ pub(super) fn failure(actor: Option<&Actor>, error: &Error) -> Reply {
     }
     let title = status.canonical_reason().unwrap_or_default();
     let body = html! { h1 { (title) } (refusal("", error)) p { a href="/" { "Back to the inbox" } } };
-    Page::new("", title, body).despite(Some(error)).reply(actor)
+    HtmlPage::new("", title, body).despite(Some(error)).reply(actor)
 }

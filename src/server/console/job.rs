@@ -4,12 +4,12 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::changes::difference;
-use super::frame::Page;
+use super::context::{PageContext, Params, address, attachment, path_of};
+use super::frame::HtmlPage;
 use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, exact, older, pager, refusal,
     run_link, table, text, tone,
 };
-use super::visit::{Fields, Visit, address, attachment, path_of};
 use super::{approval, audit, files};
 use crate::Result;
 use crate::api::{GetBlame, GetContract, GetDiff, GetStatus, JobStatus, ListEvents, UnifiedDiff};
@@ -24,17 +24,17 @@ const PAGE_FIELDS: usize = 200;
 const FIELD_BYTES_MAX: usize = 16 << 10;
 const OUTPUT_BYTES_MAX: usize = 256 << 10;
 
-pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    let (job_id, revision): (Id, Option<u64>) = (visit.subject()?, visit.query.get("revision")?);
-    let JobStatus { status, outcome, .. } = visit.send(GetStatus::new(&job_id, At::Latest))?;
+pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    let (job_id, revision): (Id, Option<u64>) = (context.subject()?, context.query.get("revision")?);
+    let JobStatus { status, outcome, .. } = context.send(GetStatus::new(&job_id, At::Latest))?;
     let filter = Filter {
-        before: visit.query.get("before")?,
+        before: context.query.get("before")?,
         limit: Some(PAGE_ROWS),
         newest_first: true,
         ..Filter::of(&job_id)
     };
-    let (events, path) = (visit.send(ListEvents(filter))?, path_of("jobs", &job_id));
-    let is_comparing = visit.query.text("from").or(visit.query.text("to")).is_some();
+    let (events, path) = (context.send(ListEvents(filter))?, path_of("jobs", &job_id));
+    let is_comparing = context.query.text("from").or(context.query.text("to")).is_some();
     let body = html! {
         #title data-live {
             header.title {
@@ -45,7 +45,7 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
                     a.button.end.primary[is_asked] href=(approval_path(&job_id)) { @if is_asked { "Review" } @else { "What the approval covers" } }
                 }
                 p.dim {
-                    "Revision " (status.contract_revision) " · created " (ago(status.created_at, visit))
+                    "Revision " (status.contract_revision) " · created " (ago(status.created_at, context))
                     @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) }
                 }
             }
@@ -54,32 +54,32 @@ pub(super) fn show(visit: &Visit) -> Result<Reply> {
         .with-side {
             #content data-live {
                 @if status.erased { p.notice { "This job's values were erased. Its timeline still says who changed which field, when and why." } }
-                @else if is_comparing { (comparison(visit, &job_id)?) }
+                @else if is_comparing { (comparison(context, &job_id)?) }
                 @else {
-                    @if let Some(outcome) = outcome.filter(|_| revision.is_none()) { (result(visit, &outcome)) }
-                    (contract(visit, &status, revision)?)
+                    @if let Some(outcome) = outcome.filter(|_| revision.is_none()) { (result(context, &outcome)) }
+                    (contract(context, &status, revision)?)
                 }
             }
             aside {
-                @if !status.erased { (compare_form(visit, &status, &path)) }
+                @if !status.erased { (compare_form(context, &status, &path)) }
                 #timeline data-live {
                     h2 { "Timeline" a.aside href=(address("/audit", "id", &job_id)) { "Audit →" } }
                     ol.timeline { @for event in &events.events { (entry(event, &status, &path)) } }
-                    (older(visit, events.next))
+                    (older(context, events.next))
                 }
             }
         }
     };
-    Ok(Page::new("Jobs", &job_id, body).live(visit, Some(&job_id)).show(visit))
+    Ok(HtmlPage::new("Jobs", &job_id, body).live(context, Some(&job_id)).show(context))
 }
 
-pub(super) fn download(visit: &Visit) -> Result<Reply> {
-    let at = visit.query.get("revision")?.map_or(At::Latest, At::Revision);
-    let contract = visit.send(GetContract::new(&visit.subject()?, at))?;
+pub(super) fn download(context: &PageContext) -> Result<Reply> {
+    let at = context.query.get("revision")?.map_or(At::Latest, At::Revision);
+    let contract = context.send(GetContract::new(&context.subject()?, at))?;
     Ok(attachment("attachment; filename=contract.json", "application/json", format!("{contract:#}\n")))
 }
 
-fn result(visit: &Visit, Outcome { output, files, logs, failure }: &Outcome) -> Markup {
+fn result(context: &PageContext, Outcome { output, files, logs, failure }: &Outcome) -> Markup {
     let output = output.as_ref().map(|output| match output.as_object().filter(|fields| fields.len() == 1) {
         Some(fields) if let Some(Value::String(printed)) = fields.get("text") => printed.clone(),
         _ => format!("{output:#}"),
@@ -101,23 +101,23 @@ fn result(visit: &Visit, Outcome { output, files, logs, failure }: &Outcome) -> 
         } @else if failure.is_none() && files.is_empty() { p.dim { "It succeeded, with no output and no files." } }
         @for (title, named, is_open) in [("Files", files, true), ("Logs", logs, false)] {
             @if !named.is_empty() { h3 { (title) } }
-            @for (name, file) in named.iter().take(PAGE_ROWS) { (files::preview(visit, name, file, is_open)) }
+            @for (name, file) in named.iter().take(PAGE_ROWS) { (files::preview(context, name, file, is_open)) }
             @for file in named.values().skip(PAGE_ROWS) { (files::link(file)) " " }
         }
     }
 }
 
-fn contract(visit: &Visit, status: &Status, revision: Option<u64>) -> Result<Markup> {
+fn contract(context: &PageContext, status: &Status, revision: Option<u64>) -> Result<Markup> {
     let (job_id, shown) = (&status.job_id, revision.unwrap_or(status.contract_revision));
-    let fields = visit.send(GetBlame::new(job_id, At::Revision(shown)))?;
-    let mut fields = rows_of(&fields, 0, &*visit.send(GetContract::new(job_id, At::Revision(shown)))?);
+    let fields = context.send(GetBlame::new(job_id, At::Revision(shown)))?;
+    let mut fields = rows_of(&fields, 0, &*context.send(GetContract::new(job_id, At::Revision(shown)))?);
     fields.sort_by_key(|field| !field.covered);
     let (path, page) =
-        (path_of("jobs", job_id), fields.iter().skip(visit.query.offset("fields")?).take(PAGE_FIELDS));
+        (path_of("jobs", job_id), fields.iter().skip(context.query.offset("fields")?).take(PAGE_FIELDS));
     let rows = html! {
         @for field in page {
             tr {
-                th scope="row" { a href=(Fields::default().with("id", job_id).with("field", &field.path).at("/audit")) { code { (text(&field.path)) } } }
+                th scope="row" { a href=(Params::default().with("id", job_id).with("field", &field.path).at("/audit")) { code { (text(&field.path)) } } }
                 td.value { (value(&field.value)) }
                 td.dim { (text(field.owner.as_deref().unwrap_or("nobody"))) @if field.covered { "\u{a0}" span.covered title="An approval covers this field" { "◆" } } }
                 td.dim title={ (field.reason) " (" (field.at) ")" } { a href=(address(&path, "to", field.revision)) { "r" (field.revision) } " " (actor(&field.actor))
@@ -131,7 +131,7 @@ fn contract(visit: &Visit, status: &Status, revision: Option<u64>) -> Result<Mar
         }
         h2 #fields { "Contract" span.aside { span.covered { "◆" } " covered by approval · " a href=(address(&format!("{path}/contract"), "revision", shown)) { "Download" } } }
         .contract { (table(&["Field", "Value", "Owner", "Last change"], rows)) }
-        (pager(visit, "fields", PAGE_FIELDS, fields.len()))
+        (pager(context, "fields", PAGE_FIELDS, fields.len()))
     })
 }
 
@@ -167,9 +167,9 @@ fn value(value: &Value) -> Markup {
     html! { pre { (text(start)) } @if has_more { span.dim { "… download the contract for the rest" } } }
 }
 
-fn comparison(visit: &Visit, job_id: &Id) -> Result<Markup> {
-    let (from, to, path) = (visit.query.get("from")?, visit.query.get("to")?, path_of("jobs", job_id));
-    let diff = match visit.send(GetDiff { job_id: job_id.clone(), from, to, against: None }) {
+fn comparison(context: &PageContext, job_id: &Id) -> Result<Markup> {
+    let (from, to, path) = (context.query.get("from")?, context.query.get("to")?, path_of("jobs", job_id));
+    let diff = match context.send(GetDiff { job_id: job_id.clone(), from, to, against: None }) {
         Ok(diff) => diff,
         Err(error) => return Ok(refusal("Nothing to compare:", &error)),
     };
@@ -180,19 +180,19 @@ fn comparison(visit: &Visit, job_id: &Id) -> Result<Markup> {
     Ok(html! {
         h2 #changes { "From revision " (diff.from_revision) " to " (diff.to_revision) a.aside href=(path) { "Back to the contract" } }
         @if diff.changes.is_empty() { p.notice { "Nothing differs." } }
-        @for change in diff.changes.iter().skip(visit.query.offset("changes")?).take(PAGE_FIELDS) { (lines(change)) }
-        (pager(visit, "changes", PAGE_FIELDS, diff.changes.len()))
+        @for change in diff.changes.iter().skip(context.query.offset("changes")?).take(PAGE_FIELDS) { (lines(change)) }
+        (pager(context, "changes", PAGE_FIELDS, diff.changes.len()))
     })
 }
 
-fn compare_form(visit: &Visit, status: &Status, path: &str) -> Markup {
+fn compare_form(context: &PageContext, status: &Status, path: &str) -> Markup {
     let kinds: std::collections::BTreeSet<_> =
         status.snapshots.iter().map(|snapshot| snapshot.kind).collect();
     html! {
         h2 { "Compare revisions" }
         form.inline action=(path) {
-            label { "From" input name="from" list="snapshots" size="6" required value=(visit.query.text("from").unwrap_or("1")); }
-            label { "To" input name="to" list="snapshots" size="6" placeholder="latest" value=[visit.query.text("to")]; }
+            label { "From" input name="from" list="snapshots" size="6" required value=(context.query.text("from").unwrap_or("1")); }
+            label { "To" input name="to" list="snapshots" size="6" placeholder="latest" value=[context.query.text("to")]; }
             datalist #snapshots { @for kind in kinds { option value=(kind) {} } }
             button { "Compare" }
         }
@@ -201,7 +201,7 @@ fn compare_form(visit: &Visit, status: &Status, path: &str) -> Markup {
 
 fn entry(event: &Event, status: &Status, path: &str) -> Markup {
     let snapshot = status.snapshots.iter().find(|snapshot| snapshot.position == event.position);
-    let (word, revision) = (audit::deed(event), event.revision.unwrap_or(1));
+    let (word, revision) = (audit::action_name(event), event.revision.unwrap_or(1));
     html! {
         li.(tone(word)) {
             p { strong { (word) } " by " (audit::author(event)) }

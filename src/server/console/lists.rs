@@ -4,12 +4,12 @@ use std::fmt::Display;
 
 use maud::{Markup, html};
 
-use super::frame::Page;
+use super::context::{PageContext, address, path_of, redirect};
+use super::frame::HtmlPage;
 use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, empty, job_link, older, run_link,
     table, text,
 };
-use super::visit::{Visit, address, path_of, redirect};
 use crate::api::{GetRunView, ListApprovals, ListJobs, ListRuns, Routed, Unapproved};
 use crate::contract::{ApprovalState, Phase, RunState};
 use crate::ledger::{JobSummary, RunSummary};
@@ -21,16 +21,16 @@ const RECENT_RUNS: usize = 8;
 const STOPPED_RUNS: usize = 4;
 const REPORT_BYTES_MAX: usize = 1200;
 
-pub(super) fn inbox(visit: &Visit) -> Result<Reply> {
+pub(super) fn inbox(context: &PageContext) -> Result<Reply> {
     // Signing in leads here, and a token that only starts runs has no inbox.
-    if !visit.client.admits(&ListApprovals::ROUTE) {
+    if !context.client.admits(&ListApprovals::ROUTE) {
         return Ok(redirect("/runs"));
     }
     let approvals =
-        visit.send(ListApprovals { before: visit.query.get("before")?, limit: Some(APPROVAL_ROWS) })?;
+        context.send(ListApprovals { before: context.query.get("before")?, limit: Some(APPROVAL_ROWS) })?;
     let (mine, others): (Vec<_>, Vec<_>) = approvals.jobs.iter().partition(|job| job.refusal.is_none());
     let latest = |state, limit| {
-        visit.send(ListRuns { state, limit: Some(limit), newest_first: true, ..ListRuns::default() })
+        context.send(ListRuns { state, limit: Some(limit), newest_first: true, ..ListRuns::default() })
     };
     let stopped = [RunState::Halted, RunState::Interrupted];
     let pages = [latest(Some(stopped[0]), STOPPED_RUNS)?, latest(Some(stopped[1]), STOPPED_RUNS)?];
@@ -42,46 +42,46 @@ pub(super) fn inbox(visit: &Visit) -> Result<Reply> {
             @if mine.is_empty() {
                 @let what = if approvals.next.is_some() { "Nothing on this page waits for you" } else { "Nothing waits for you" };
                 (empty(what, "A job that needs your approval appears here as soon as it is created.", ""))
-            } @else { ul.rows { @for job in &mine { (approval_row(job, visit)) } } }
+            } @else { ul.rows { @for job in &mine { (approval_row(job, context)) } } }
             @if !others.is_empty() {
                 h2 { "Waiting for someone else" }
-                ul.rows { @for job in others { (approval_row(job, visit)) } }
+                ul.rows { @for job in others { (approval_row(job, context)) } }
             }
-            (older(visit, approvals.next))
+            (older(context, approvals.next))
             @if pages.iter().any(|page| !page.runs.is_empty()) {
                 h2 { "Stopped runs" }
-                ul.rows { @for run in pages.iter().flat_map(|page| &page.runs) { (stopped_row(run, visit)) } }
+                ul.rows { @for run in pages.iter().flat_map(|page| &page.runs) { (stopped_row(run, context)) } }
                 @for (state, _) in stopped.iter().zip(&pages).filter(|(_, page)| page.next.is_some()) {
                     p { a href=(address("/runs", "state", state)) { "All " (state) " runs →" } }
                 }
             }
             h2 { "Recent runs" @if recent.next.is_some() { a.aside href="/runs" { "All runs →" } } }
-            (run_table(&recent.runs, visit))
+            (run_table(&recent.runs, context))
         }
     };
-    Ok(Page::new("Inbox", "Inbox", body).live(visit, None).show(visit))
+    Ok(HtmlPage::new("Inbox", "Inbox", body).live(context, None).show(context))
 }
 
-pub(super) fn runs(visit: &Visit) -> Result<Reply> {
-    let (state, before) = (visit.query.get("state")?, visit.query.get("before")?);
+pub(super) fn runs(context: &PageContext) -> Result<Reply> {
+    let (state, before) = (context.query.get("state")?, context.query.get("before")?);
     let page =
-        visit.send(ListRuns { state, before, after: None, limit: Some(PAGE_ROWS), newest_first: true })?;
+        context.send(ListRuns { state, before, after: None, limit: Some(PAGE_ROWS), newest_first: true })?;
     let body = html! {
         h1 { "Runs" }
-        (choices(visit, "/runs", "state", RunState::ALL))
+        (choices(context, "/runs", "state", RunState::ALL))
         #runs data-live {
             @if page.runs.is_empty() && state.is_some() { (empty("No runs match", "Choose another state above.", "")) }
-            @else { (run_table(&page.runs, visit)) }
-            (older(visit, page.next))
+            @else { (run_table(&page.runs, context)) }
+            (older(context, page.next))
         }
     };
-    Ok(Page::new("Runs", "Runs", body).live(visit, None).show(visit))
+    Ok(HtmlPage::new("Runs", "Runs", body).live(context, None).show(context))
 }
 
-pub(super) fn jobs(visit: &Visit) -> Result<Reply> {
+pub(super) fn jobs(context: &PageContext) -> Result<Reply> {
     let (phase, approval, before) =
-        (visit.query.get("phase")?, visit.query.get("approval")?, visit.query.get("before")?);
-    let page = visit.send(ListJobs {
+        (context.query.get("phase")?, context.query.get("approval")?, context.query.get("before")?);
+    let page = context.send(ListJobs {
         phase,
         approval,
         before,
@@ -96,27 +96,27 @@ pub(super) fn jobs(visit: &Visit) -> Result<Reply> {
                 td { (badge(job.phase)) " " (approval_badge(job.approval)) }
                 td.dim { (text(capability(job))) }
                 td { @if let Some(run_id) = &job.run_id { (run_link(run_id)) } }
-                td.dim { (ago(job.updated_at, visit)) }
+                td.dim { (ago(job.updated_at, context)) }
             }
         }
     };
     let body = html! {
         h1 { "Jobs" }
-        (choices(visit, "/jobs", "phase", Phase::ALL))
-        (choices(visit, "/jobs", "approval", ApprovalState::ALL))
+        (choices(context, "/jobs", "phase", Phase::ALL))
+        (choices(context, "/jobs", "approval", ApprovalState::ALL))
         #jobs data-live {
             @if page.jobs.is_empty() && (phase.is_some() || approval.is_some()) {
                 (empty("No jobs match", "Choose another phase or approval above.", ""))
             } @else if page.jobs.is_empty() {
                 (empty("No jobs here", "Every step of a run is a job. To make one of your own:", "jobledger create JOB --capability NAME --reason WHY"))
             } @else { (table(&["Job", "State", "Capability", "Run", "Updated"], rows)) }
-            (older(visit, page.next))
+            (older(context, page.next))
         }
     };
-    Ok(Page::new("Jobs", "Jobs", body).live(visit, None).show(visit))
+    Ok(HtmlPage::new("Jobs", "Jobs", body).live(context, None).show(context))
 }
 
-fn approval_row(Unapproved { job, refusal }: &Unapproved, visit: &Visit) -> Markup {
+fn approval_row(Unapproved { job, refusal }: &Unapproved, context: &PageContext) -> Markup {
     let path = approval_path(&job.job_id);
     html! {
         li {
@@ -125,7 +125,7 @@ fn approval_row(Unapproved { job, refusal }: &Unapproved, visit: &Visit) -> Mark
                 p.dim {
                     (text(capability(job))) " · revision " (job.contract_revision)
                     @if let Some(run_id) = &job.run_id { " · run " (run_link(run_id)) }
-                    " · " (ago(job.updated_at, visit))
+                    " · " (ago(job.updated_at, context))
                     @if let Some(refusal) = refusal { " · " (text(refusal.message())) }
                 }
             }
@@ -134,15 +134,15 @@ fn approval_row(Unapproved { job, refusal }: &Unapproved, visit: &Visit) -> Mark
     }
 }
 
-fn stopped_row(run: &RunSummary, visit: &Visit) -> Markup {
-    let view = visit.send(GetRunView { limit: Some(1), ..GetRunView::new(run.run_id.clone()) });
+fn stopped_row(run: &RunSummary, context: &PageContext) -> Markup {
+    let view = context.send(GetRunView { limit: Some(1), ..GetRunView::new(run.run_id.clone()) });
     let report = view.map_or_else(|error| error.to_string(), |view| view.status.report.unwrap_or_default());
     let (start, has_more) = clip(&report, REPORT_BYTES_MAX);
     html! {
         li {
             .grow {
                 p { (run_link(&run.run_id)) " " (badge(run.state)) }
-                p.dim { (text(&run.workflow)) " · " (ago(run.updated_at, visit)) }
+                p.dim { (text(&run.workflow)) " · " (ago(run.updated_at, context)) }
                 blockquote.prose { (text(start)) @if has_more { "…" } }
             }
             a.button href=(path_of("runs", &run.run_id)) tabindex="-1" { "Open" }
@@ -150,7 +150,7 @@ fn stopped_row(run: &RunSummary, visit: &Visit) -> Markup {
     }
 }
 
-fn run_table(runs: &[RunSummary], visit: &Visit) -> Markup {
+fn run_table(runs: &[RunSummary], context: &PageContext) -> Markup {
     if runs.is_empty() {
         return empty(
             "No runs here",
@@ -165,7 +165,7 @@ fn run_table(runs: &[RunSummary], visit: &Visit) -> Markup {
                 td { (badge(run.state)) }
                 td { (text(&run.workflow)) }
                 td { (actor(&run.actor)) }
-                td.dim { (ago(run.updated_at, visit)) }
+                td.dim { (ago(run.updated_at, context)) }
             }
         }
     };
@@ -173,12 +173,12 @@ fn run_table(runs: &[RunSummary], visit: &Visit) -> Markup {
 }
 
 /// Links that set one field of the query, and go back to the first page.
-fn choices(visit: &Visit, path: &str, name: &str, words: &[impl Display]) -> Markup {
-    let chosen = visit.query.text(name).unwrap_or_default();
+fn choices(context: &PageContext, path: &str, name: &str, words: &[impl Display]) -> Markup {
+    let chosen = context.query.text(name).unwrap_or_default();
     html! {
         nav.choices aria-label=(name) {
             @for word in std::iter::once(String::new()).chain(words.iter().map(ToString::to_string)) {
-                a href=(visit.query.clone().with("before", "").with(name, &word).at(path)) aria-current=[(word == chosen).then_some("true")] {
+                a href=(context.query.clone().with("before", "").with(name, &word).at(path)) aria-current=[(word == chosen).then_some("true")] {
                     @if word.is_empty() { "any " (name) } @else { (word.replace('_', " ")) }
                 }
             }

@@ -5,6 +5,7 @@
 mod approval;
 mod audit;
 mod changes;
+mod context;
 mod experiments;
 mod files;
 mod frame;
@@ -13,7 +14,6 @@ mod lists;
 mod parts;
 mod run;
 mod session;
-mod visit;
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,13 +30,13 @@ use crate::api::{Route, off_thread};
 use crate::contract::Actor;
 use crate::ledger::Filter;
 use crate::{Code, Error, Result};
-use visit::Visit;
+use context::PageContext;
 
 /// No inline script or style, and nothing from another host.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 /// Shorter than the time after which proxies commonly give up.
-const NEWS_PATIENCE: Duration = Duration::from_secs(25);
+const POLL_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// What the console remembers. None of it outlives the process.
 pub(super) struct Console {
@@ -47,7 +47,7 @@ pub(super) struct Console {
 }
 
 /// Draws a page, or acts on its form. It may block.
-type Draw = fn(&Visit) -> Result<Reply>;
+type Draw = fn(&PageContext) -> Result<Reply>;
 
 impl Console {
     pub fn new(port: u16, is_encrypted: bool) -> Self {
@@ -59,8 +59,8 @@ impl Console {
 pub(super) fn router(app: &Arc<App>) -> Router {
     let drawn = |method, draw: Draw| {
         route(app, method, move |app, actor, parts, body| async move {
-            let visit = Visit::new(app, actor?, parts, body).await?;
-            off_thread(move || draw(&visit)).await
+            let context = PageContext::new(app, actor?, parts, body).await?;
+            off_thread(move || draw(&context)).await
         })
     };
     let (page, form) = (|draw| drawn(MethodFilter::GET, draw), |draw| drawn(MethodFilter::POST, draw));
@@ -153,7 +153,7 @@ async fn download(app: Arc<App>, actor: Result<Actor>, parts: Parts, body: Body)
 async fn news(app: Arc<App>, actor: Result<Actor>, mut parts: Parts, _: Body) -> Result<Reply> {
     let call = app.service.admit(&actor?, &Route::FOLLOW_EVENTS)?;
     let mut follower = call.follow(super::routes::from_url::<Filter>(&mut parts).await?)?;
-    let next = tokio::time::timeout(NEWS_PATIENCE, follower.next());
+    let next = tokio::time::timeout(POLL_TIMEOUT, follower.next());
     let events = app.service.stopping().run_until_cancelled(next).await.and_then(Result::ok).transpose()?;
     Ok(reply(if events.is_some() { 200 } else { 204 }, "text/plain", Body::empty()))
 }

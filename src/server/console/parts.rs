@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use maud::{Markup, html};
 
-use super::visit::{Visit, address, path_of};
+use super::context::{PageContext, address, path_of};
 use crate::Error;
 use crate::contract::Id;
 use crate::value::{Disguise, Time, code_point, disguises};
@@ -99,8 +99,8 @@ pub(super) fn exact(at: Time) -> Markup {
     html! { time datetime=(at) title=(at) { (at.utc().format("%Y-%m-%d %H:%M:%S")) } }
 }
 
-pub(super) fn ago(at: Time, visit: &Visit) -> Markup {
-    let words = match visit.now.since(at).as_secs() / 60 {
+pub(super) fn ago(at: Time, context: &PageContext) -> Markup {
+    let words = match context.now.since(at).as_secs() / 60 {
         0 => "just now".to_owned(),
         minutes @ 1..60 => format!("{minutes} min ago"),
         minutes @ 60..2880 => format!("{} h ago", minutes / 60),
@@ -137,22 +137,22 @@ pub(super) fn table(headings: &[&str], rows: Markup) -> Markup {
 }
 
 /// Links through a list that runs newest first, by the position in the query's `before`.
-pub(super) fn older(visit: &Visit, next: Option<u64>) -> Markup {
-    let is_first = visit.query.text("before").is_none();
+pub(super) fn older(context: &PageContext, next: Option<u64>) -> Markup {
+    let is_first = context.query.text("before").is_none();
     html! {
         @if !is_first || next.is_some() {
             nav.pager aria-label="Pages" {
-                @if !is_first { a.button href=(visit.with("before", "")) { "← Newest" } }
-                @if let Some(next) = next { a.button rel="next" href=(visit.with("before", next)) { "Older →" } }
+                @if !is_first { a.button href=(context.with("before", "")) { "← Newest" } }
+                @if let Some(next) = next { a.button rel="next" href=(context.with("before", next)) { "Older →" } }
             }
         }
     }
 }
 
 /// Links through `total` things, `size` at a time, by the offset in the query's field `name`.
-pub(super) fn pager(visit: &Visit, name: &str, size: usize, total: usize) -> Markup {
-    let (skip, last) = (visit.query.offset(name).unwrap_or(0), total.saturating_sub(1) / size * size);
-    let link = |label, to| html! { a.button href={ (visit.with(name, to)) "#" (name) } { (label) } };
+pub(super) fn pager(context: &PageContext, name: &str, size: usize, total: usize) -> Markup {
+    let (skip, last) = (context.query.offset(name).unwrap_or(0), total.saturating_sub(1) / size * size);
+    let link = |label, to| html! { a.button href={ (context.with(name, to)) "#" (name) } { (label) } };
     html! {
         @if total > size || skip > 0 {
             nav.pager aria-label={ "Pages of " (name) } {

@@ -10,8 +10,8 @@ use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, Method, header, request::Parts};
 use parking_lot::Mutex;
 
+use super::context::{Params, redirect};
 use super::frame;
-use super::visit::{Fields, redirect};
 use crate::api::off_thread;
 use crate::contract::Actor;
 use crate::server::{App, exchange::Reply};
@@ -27,21 +27,21 @@ pub(in crate::server) struct Sessions {
     /// It has the port in it, so that two servers on one host do not sign each other's users out.
     cookie_name: String,
     is_encrypted: bool,
-    sessions: Passes,
-    links: Passes,
+    sessions: KeyTable,
+    links: KeyTable,
 }
 
 /// Actors and when their time is up, by the digest of a random key.
 #[derive(Default)]
-struct Passes(Mutex<HashMap<Digest, (Actor, Instant)>>);
+struct KeyTable(Mutex<HashMap<Digest, (Actor, Instant)>>);
 
 impl Sessions {
     pub fn new(port: u16, is_encrypted: bool) -> Self {
         Self {
             cookie_name: format!("jobledger_{port}"),
             is_encrypted,
-            sessions: Passes::default(),
-            links: Passes::default(),
+            sessions: KeyTable::default(),
+            links: KeyTable::default(),
         }
     }
 
@@ -67,17 +67,17 @@ impl Sessions {
     }
 }
 
-impl Passes {
+impl KeyTable {
     fn issue(&self, actor: Actor, life: Duration) -> String {
-        let (key, now, mut passes) =
+        let (key, now, mut keys) =
             (const_hex::encode(rand::random::<[u8; 32]>()), Instant::now(), self.0.lock());
-        passes.retain(|_, (_, ends)| *ends > now);
-        let own = passes.iter().filter(|(_, (holder, _))| holder.name() == actor.name());
+        keys.retain(|_, (_, ends)| *ends > now);
+        let own = keys.iter().filter(|(_, (holder, _))| holder.name() == actor.name());
         let own: Vec<_> = own.map(|(digest, (_, ends))| (*ends, *digest)).collect();
         if let Some((_, oldest)) = own.iter().min().filter(|_| own.len() >= SESSIONS_PER_ACTOR_MAX) {
-            passes.remove(oldest);
+            keys.remove(oldest);
         }
-        passes.insert(Digest::of(&key), (actor, now + life));
+        keys.insert(Digest::of(&key), (actor, now + life));
         key
     }
 
@@ -118,13 +118,13 @@ pub(super) fn check_origin(Parts { method, headers, .. }: &Parts) -> Result<()> 
 
 /// Trades a link's code, or a token from the form, for a session.
 pub(super) async fn sign_in(app: Arc<App>, parts: Parts, body: Body) -> Result<Reply> {
-    let (sessions, form) = (&app.console.sessions, Fields::of_form(&app, body).await?);
+    let (sessions, form) = (&app.console.sessions, Params::of_form(&app, body).await?);
     let next = form.text("next").filter(|next| is_own_path(next)).unwrap_or("/");
     let found = if parts.method == Method::POST {
         let (service, secret) =
             (app.service.clone(), form.text("token").unwrap_or_default().trim().to_owned());
         off_thread(move || service.authenticate(&secret)).await
-    } else if let Some(code) = Fields::of_query(&parts).text("code") {
+    } else if let Some(code) = Params::of_query(&parts).text("code") {
         sessions
             .links
             .take(code)

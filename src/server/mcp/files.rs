@@ -39,7 +39,7 @@ pub(super) struct ReadFile {
 }
 
 /// Keeps one page of what is written to it.
-struct Window {
+struct PageWriter {
     skip: u64,
     page: Vec<u8>,
 }
@@ -60,12 +60,12 @@ impl FinishWithText {
 
 impl ReadFile {
     pub fn answer(self, client: &Client) -> Result<Value> {
-        let mut window = Window { skip: self.offset, page: Vec::new() };
-        let size = client.copy_artifact(&self.sha256, &mut window)?;
-        let text = window.page.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let mut writer = PageWriter { skip: self.offset, page: Vec::new() };
+        let size = client.copy_artifact(&self.sha256, &mut writer)?;
+        let text = writer.page.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         // A page may end within a character, which the next one then begins with.
-        let cut_max = if window.page.len() == FILE_BYTES_MAX { char::MAX.len_utf8() - 1 } else { 0 };
-        if window.page.len() - text.len() > cut_max {
+        let cut_max = if writer.page.len() == FILE_BYTES_MAX { char::MAX.len_utf8() - 1 } else { 0 };
+        if writer.page.len() - text.len() > cut_max {
             return Err(Error::new(
                 Code::BadEncoding,
                 format!("that is not UTF-8 text; it has {size} bytes"),
@@ -77,7 +77,7 @@ impl ReadFile {
     }
 }
 
-impl io::Write for Window {
+impl io::Write for PageWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let skipped = self.skip.min(bytes.len() as u64);
         self.skip -= skipped;

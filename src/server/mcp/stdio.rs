@@ -28,7 +28,7 @@ pub(super) struct Stdio {
 
 /// As much of a message as it takes to answer it.
 #[derive(Deserialize)]
-struct Head {
+struct MessageHead {
     id: Option<RequestId>,
     method: Option<String>,
 }
@@ -93,7 +93,7 @@ async fn next_line(
 }
 
 /// Why a message must not be parsed, if it must not. Any other fault is for `rmcp` to report.
-fn fault_in(line: &[u8]) -> Option<(Head, Error)> {
+fn fault_in(line: &[u8]) -> Option<(MessageHead, Error)> {
     let error = value::parse_json(&value::decode(line).ok()?).err()?;
     if !matches!(error.code(), Code::TooLarge | Code::UnsafeInteger) {
         return None;

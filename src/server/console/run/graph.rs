@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use maud::{Markup, html};
 
-use super::layout::{HEIGHT, Layout, ROW_GAP, WIDTH};
+use super::layout::{GraphLayout, HEIGHT, ROW_GAP, WIDTH};
 use crate::api::RunView;
 use crate::engine::run_view::VIEW_STEPS;
 use crate::server::console::parts::{clip, tone};
@@ -33,7 +33,7 @@ pub(super) fn draw(view: &RunView, chosen: Option<&str>, step_path: &dyn Fn(&str
         edges(view).into_iter().partition(|edge| edge.drawn.kind == EdgeKind::Rework);
     let (nodes, forward) = (&view.diagram.nodes, without_shortcuts(forward));
     let layout =
-        Layout::new(nodes.len(), &forward.iter().map(|edge| (edge.from, edge.to)).collect::<Vec<_>>());
+        GraphLayout::new(nodes.len(), &forward.iter().map(|edge| (edge.from, edge.to)).collect::<Vec<_>>());
     // Many steps may redo themselves and few do, so until one has, its loop is only a sign in its box.
     let looping: Vec<_> = back
         .extract_if(.., |edge| edge.from == edge.to && edge.taken == 0)
@@ -127,7 +127,7 @@ fn step(node: &DiagramNode, status: &StepStatus, may_loop: bool) -> Markup {
     }
 }
 
-fn flow(edge: &Edge, line: &[usize], layout: &Layout) -> Markup {
+fn flow(edge: &Edge, line: &[usize], layout: &GraphLayout) -> Markup {
     let mut path = String::new();
     for pair in line.windows(2) {
         let (from, to) = (layout.slots[pair[0]], layout.slots[pair[1]]);
@@ -140,7 +140,7 @@ fn flow(edge: &Edge, line: &[usize], layout: &Layout) -> Markup {
 }
 
 /// Out of one box's side, up the lane, and into the other's. A box with a neighbour there is reached around it.
-fn rework(edge: &Edge, lane: f64, layout: &Layout) -> Markup {
+fn rework(edge: &Edge, lane: f64, layout: &GraphLayout) -> Markup {
     let [from, to] =
         [edge.from, edge.to].map(|node| (layout.slots[node].x + WIDTH / 2.0, layout.slots[node].top()));
     let mut points = match layout.is_last_in_row(edge.from) {

@@ -10,8 +10,8 @@ const GAP: f64 = 14.0;
 const ROW_BOXES_MAX: usize = 4;
 
 /// The first slots are the boxes, in their order. The others are the lanes that lines pass through.
-pub(super) struct Layout {
-    pub slots: Vec<Slot>,
+pub(super) struct GraphLayout {
+    pub slots: Vec<GraphSlot>,
     /// For each edge, the slots that it joins, from its start to its end.
     pub lines: Vec<Vec<usize>>,
     pub width: f64,
@@ -19,18 +19,18 @@ pub(super) struct Layout {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Slot {
+pub(super) struct GraphSlot {
     /// Of its middle.
     pub x: f64,
     pub row: usize,
     width: f64,
 }
 
-impl Layout {
+impl GraphLayout {
     /// The edges are pairs of boxes, and form no cycle.
     pub fn new(boxes: usize, edges: &[(usize, usize)]) -> Self {
         let mut slots: Vec<_> =
-            rows(boxes, edges).into_iter().map(|row| Slot { x: 0.0, row, width: WIDTH }).collect();
+            rows(boxes, edges).into_iter().map(|row| GraphSlot { x: 0.0, row, width: WIDTH }).collect();
         let mut lanes = HashMap::new();
         let mut line = |&(from, to): &(usize, usize)| {
             // The lines of a wide fan share their lanes.
@@ -40,7 +40,7 @@ impl Layout {
             for row in slots[from].row + 1..slots[to].row {
                 line.push(*lanes.entry((row, fans_out, if fans_out { from } else { to })).or_insert_with(
                     || {
-                        slots.push(Slot { x: 0.0, row, width: 0.0 });
+                        slots.push(GraphSlot { x: 0.0, row, width: 0.0 });
                         slots.len() - 1
                     },
                 ));
@@ -103,7 +103,7 @@ impl Layout {
     }
 }
 
-impl Slot {
+impl GraphSlot {
     pub fn top(self) -> f64 {
         self.row as f64 * (HEIGHT + ROW_GAP)
     }

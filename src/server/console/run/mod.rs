@@ -6,11 +6,11 @@ mod waterfall;
 
 use maud::{Markup, html};
 
-use super::frame::Page;
+use super::context::{PageContext, address, path_of, redirect};
+use super::frame::HtmlPage;
 use super::parts::{
     PAGE_ROWS, actor, ago, approval_path, badge, count, exact, job_link, pager, refusal, run_link, text, tone,
 };
-use super::visit::{Visit, address, path_of, redirect};
 use crate::api::{CancelRun, GateRounds, GetRunView, ReplayRun, ResumeRun, RunView};
 use crate::contract::{Id, RunState};
 use crate::engine::experiment::{dollars, score, time, tokens};
@@ -23,22 +23,22 @@ use crate::{Code, Error, Result};
 /// How many of the jobs that wait are named above the graph.
 const WAITING_SHOWN_MAX: usize = 5;
 
-pub(super) fn show(visit: &Visit) -> Result<Reply> {
-    page(visit, html! {}, None)
+pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    page(context, html! {}, None)
 }
 
-pub(super) fn act(visit: &Visit) -> Result<Reply> {
-    let (id, reason): (Id, _) = (visit.subject()?, visit.form.reason());
-    let (run_id, rework) = (id.clone(), visit.form.get("rework")?.into_iter().collect());
-    let acted = match visit.form.text("action") {
-        Some("cancel") => visit.send(CancelRun { run_id, reason, key: None }),
+pub(super) fn act(context: &PageContext) -> Result<Reply> {
+    let (id, reason): (Id, _) = (context.subject()?, context.form.reason());
+    let (run_id, rework) = (id.clone(), context.form.get("rework")?.into_iter().collect());
+    let acted = match context.form.text("action") {
+        Some("cancel") => context.send(CancelRun { run_id, reason, key: None }),
         Some("resume") => {
-            visit.send(ResumeRun { run_id, rework, reason, budget: None, key: visit.form.get("key")? })
+            context.send(ResumeRun { run_id, rework, reason, budget: None, key: context.form.get("key")? })
         }
         Some("replay") => {
             return page(
-                visit,
-                replayed(&visit.send(ReplayRun { run_id, definition: None, key: None })?),
+                context,
+                replayed(&context.send(ReplayRun { run_id, definition: None, key: None })?),
                 None,
             );
         }
@@ -46,15 +46,15 @@ pub(super) fn act(visit: &Visit) -> Result<Reply> {
     };
     match acted {
         Ok(_) => Ok(redirect(&path_of("runs", id))),
-        Err(error) => page(visit, refusal("That did not work:", &error), Some(&error)),
+        Err(error) => page(context, refusal("That did not work:", &error), Some(&error)),
     }
 }
 
-fn page(visit: &Visit, news: Markup, refused: Option<&Error>) -> Result<Reply> {
-    let (run_id, query): (Id, _) = (visit.subject()?, &visit.query);
+fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<Reply> {
+    let (run_id, query): (Id, _) = (context.subject()?, &context.query);
     let (moment, step) = (query.get("moment")?, query.get::<String>("step")?);
     let (skip_steps, skip_jobs) = (Some(query.offset("steps")?), Some(query.offset("jobs")?));
-    let view = visit.send(GetRunView {
+    let view = context.send(GetRunView {
         run_id: run_id.clone(),
         moment,
         step: step.clone(),
@@ -65,17 +65,17 @@ fn page(visit: &Visit, news: Markup, refused: Option<&Error>) -> Result<Reply> {
     let (status, path) = (&view.status, path_of("runs", &run_id));
     let step_path = |step: &str| query.clone().with("jobs", "").with("step", step).at(&path) + "#jobs";
     let body = html! {
-        #title data-live { (title(visit, status, &path)) (figures(visit, &view, moment.is_some())) }
+        #title data-live { (title(context, status, &path)) (figures(context, &view, moment.is_some())) }
         // Above whatever comes and goes with the moment, so that the slider stays under the pointer.
-        (history(visit, &view, moment, &path))
+        (history(context, &view, moment, &path))
         (news)
         #standing data-live { (standing(status, moment.is_some())) }
-        #actions data-live { @if moment.is_none() && visit.client.may_steer(&run_id)? { (actions(visit, &view, &path)) } }
+        #actions data-live { @if moment.is_none() && context.client.may_steer(&run_id)? { (actions(context, &view, &path)) } }
         .columns {
             section #steps data-live {
                 h2 { "Steps" span.aside { (count(view.step_count, "step")) } }
                 (graph::draw(&view, step.as_deref(), &step_path))
-                (pager(visit, "steps", VIEW_STEPS, view.step_count))
+                (pager(context, "steps", VIEW_STEPS, view.step_count))
             }
             div {
                 section #gates data-live {
@@ -86,16 +86,16 @@ fn page(visit: &Visit, news: Markup, refused: Option<&Error>) -> Result<Reply> {
                         "Jobs" @if let Some(step) = &step { " of " (text(step)) }
                         span.aside { (count(view.job_count, "job")) @if step.is_some() { " · " a href=(step_path("")) { "Show all" } } }
                     }
-                    (waterfall::draw(&view, if moment.is_some() { view.moment.at } else { visit.now }))
-                    (pager(visit, "jobs", PAGE_ROWS, view.job_count))
+                    (waterfall::draw(&view, if moment.is_some() { view.moment.at } else { context.now }))
+                    (pager(context, "jobs", PAGE_ROWS, view.job_count))
                 }
             }
         }
     };
-    Ok(Page::new("Runs", &run_id, body).live(visit, Some(&run_id)).despite(refused).show(visit))
+    Ok(HtmlPage::new("Runs", &run_id, body).live(context, Some(&run_id)).despite(refused).show(context))
 }
 
-fn title(visit: &Visit, status: &RunStatus, path: &str) -> Markup {
+fn title(context: &PageContext, status: &RunStatus, path: &str) -> Markup {
     html! {
         header.title {
             h1 { (text(status.run_id.as_str())) }
@@ -105,7 +105,7 @@ fn title(visit: &Visit, status: &RunStatus, path: &str) -> Markup {
                 button name="action" value="replay" title="Decide the run again from its record, and compare. Nothing is run." { "Replay" }
             }
             p.dim {
-                (text(&status.workflow)) " · started " (ago(status.started_at, visit))
+                (text(&status.workflow)) " · started " (ago(status.started_at, context))
                 @if let Some(lineup) = &status.lineup { " · lineup " (text(lineup)) }
                 @if let Some(origin) = &status.fork { " · forked from " (run_link(&origin.run_id)) " at " (text(&origin.from)) }
             }
@@ -113,8 +113,8 @@ fn title(visit: &Visit, status: &RunStatus, path: &str) -> Markup {
     }
 }
 
-fn figures(visit: &Visit, RunView { status, .. }: &RunView, is_past: bool) -> Markup {
-    let end = if status.state == RunState::Running && !is_past { visit.now } else { status.updated_at };
+fn figures(context: &PageContext, RunView { status, .. }: &RunView, is_past: bool) -> Markup {
+    let end = if status.state == RunState::Running && !is_past { context.now } else { status.updated_at };
     let figures = [
         ("Score", status.score.map(score)),
         ("Reworks", Some(status.reworks.to_string())),
@@ -141,11 +141,11 @@ fn standing(status: &RunStatus, is_past: bool) -> Markup {
     }
 }
 
-fn actions(visit: &Visit, RunView { status, moment, .. }: &RunView, path: &str) -> Markup {
+fn actions(context: &PageContext, RunView { status, moment, .. }: &RunView, path: &str) -> Markup {
     if status.state.is_closed() {
         return html! {};
     }
-    let (is_halted, typed) = (status.state == RunState::Halted, visit.form.reason());
+    let (is_halted, typed) = (status.state == RunState::Halted, context.form.reason());
     let has_run = |state| !matches!(state, StepState::Pending | StepState::Skipped);
     let steps = status.steps.iter().filter(|(_, step)| has_run(step.state) && !step.called);
     html! {
@@ -160,7 +160,7 @@ fn actions(visit: &Visit, RunView { status, moment, .. }: &RunView, path: &str) 
                             "Send the work back to"
                             select #rework name="rework" required[is_halted] {
                                 option value="" { @if is_halted { "Choose a step" } @else { "No step: just go on" } }
-                                @for (name, _) in steps { option selected[visit.form.text("rework") == Some(name)] { (name) } }
+                                @for (name, _) in steps { option selected[context.form.text("rework") == Some(name)] { (name) } }
                             }
                         }
                         label { "Feedback for that step" textarea #feedback name="reason" rows="2" required[is_halted] { (typed) } }
@@ -195,10 +195,10 @@ fn replayed(replay: &Replay) -> Markup {
 }
 
 /// The control that steps through the run's moments. Its last stop is the present.
-fn history(visit: &Visit, view: &RunView, moment: Option<usize>, path: &str) -> Markup {
+fn history(context: &PageContext, view: &RunView, moment: Option<usize>, path: &str) -> Markup {
     let (last, shown) = (view.moment_count, moment.unwrap_or(view.moment_count));
     let link = |id, label, to: Option<usize>| {
-        let to = to.map(|to| if to < last { visit.with("moment", to) } else { visit.with("moment", "") });
+        let to = to.map(|to| if to < last { context.with("moment", to) } else { context.with("moment", "") });
         html! { a.button id=(id) href=[to] data-in-place { (label) } }
     };
     html! {

@@ -7,8 +7,8 @@ use maud::{Markup, html};
 use crate::api::RunView;
 use crate::contract::{ApprovalState, Phase};
 use crate::engine::experiment::{dollars, time, tokens};
+use crate::server::console::context::path_of;
 use crate::server::console::parts::{empty, text, tone};
-use crate::server::console::visit::path_of;
 use crate::value::Time;
 use crate::workflow::run::Attempt;
 

@@ -13,12 +13,12 @@ use crate::server::exchange::{Reply, reply};
 use crate::{Code, Error, Result, value::Time};
 
 #[derive(Clone)]
-pub(super) struct Visit {
+pub(super) struct PageContext {
     pub app: Arc<App>,
     pub actor: Actor,
     pub client: Client,
-    pub query: Fields,
-    pub form: Fields,
+    pub query: Params,
+    pub form: Params,
     /// The log's last position before anything was read, so that no later event is missed.
     pub position: u64,
     pub now: Time,
@@ -29,17 +29,17 @@ pub(super) struct Visit {
 
 /// The fields of a query or a form. An empty one counts as absent.
 #[derive(Clone, Default)]
-pub(super) struct Fields(Vec<(String, String)>);
+pub(super) struct Params(Vec<(String, String)>);
 
-impl Visit {
+impl PageContext {
     pub async fn new(app: Arc<App>, actor: Actor, mut parts: Parts, body: Body) -> Result<Self> {
         let named = RawPathParams::from_request_parts(&mut parts, &()).await;
         let named = named.map_err(|cause| Error::new(Code::BadInput, cause.body_text()))?;
         let ledger = app.service.ledger().clone();
         Ok(Self {
             client: Client::local(app.service.clone(), actor.clone()),
-            query: Fields::of_query(&parts),
-            form: Fields::of_form(&app, body).await?,
+            query: Params::of_query(&parts),
+            form: Params::of_form(&app, body).await?,
             now: ledger.now(),
             position: off_thread(move || ledger.position()).await?,
             path: parts.uri.path().to_owned(),
@@ -57,7 +57,7 @@ impl Visit {
         self.subject.parse()
     }
 
-    /// The same visit, with a field that every link made by [`Self::with`] passes on.
+    /// The same context, with a field that every link made by [`Self::with`] passes on.
     pub fn keeping(&self, name: &str, value: impl Display) -> Self {
         Self { query: self.query.clone().with(name, value), ..self.clone() }
     }
@@ -68,7 +68,7 @@ impl Visit {
     }
 }
 
-impl Fields {
+impl Params {
     pub fn of_query(parts: &Parts) -> Self {
         Self::read(parts.uri.query().unwrap_or_default().as_bytes())
     }
@@ -115,7 +115,7 @@ impl Fields {
 
 /// The address of `path` with one field.
 pub(super) fn address(path: &str, name: &str, value: impl Display) -> String {
-    Fields::default().with(name, value).at(path)
+    Params::default().with(name, value).at(path)
 }
 
 /// The path of one member of a collection, such as `/jobs/ID`.
