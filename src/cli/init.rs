@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
-use super::{Context, inputs::folder_of, output::write_new, schema::Kind};
+use super::{Context, inputs::folder_of, output::write_new, schema::SchemaKind};
 use crate::{Code, Error, Result, error::listed};
 use crate::{engine::Host, ledger::FOLDER};
 
@@ -90,7 +90,7 @@ fn collect(folder: &Dir, root: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {
         };
         let (mut bytes, text) = (file.contents().to_vec(), file.contents_utf8().unwrap_or_default());
         if let Some((_, name)) = text.lines().next().and_then(|line| line.split_once(SCHEMAS))
-            && let Ok(kind) = Kind::from_str(name.trim_end_matches(".schema.json"), false)
+            && let Ok(kind) = SchemaKind::from_str(name.trim_end_matches(".schema.json"), false)
         {
             files.insert(Path::new("schemas").join(name), format!("{:#}\n", kind.schema()).into());
             bytes = text.replacen(SCHEMAS, "schemas/", 1).into();

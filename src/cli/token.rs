@@ -32,7 +32,7 @@ enum TokenCommand {
         #[arg(long, value_name = "WHEN", value_parser = expiry)]
         expires: Option<Time>,
         #[command(flatten)]
-        why: Why,
+        why: TokenReasonArgs,
     },
     /// List the tokens that have not been revoked
     List,
@@ -41,7 +41,7 @@ enum TokenCommand {
         /// The token's id, or the token itself
         token: String,
         #[command(flatten)]
-        why: Why,
+        why: TokenReasonArgs,
     },
 }
 
