@@ -1,6 +1,9 @@
 //! Lists of jobs and runs, a page at a time, and of those that need a worker or a driver.
 
+use std::sync::Arc;
+
 use super::index::{Key, List, ListRow, PageHeader, StateSet, StreamRecord};
+use super::projection::Projection;
 use super::{JobSummary, Ledger, RunSummary};
 use crate::Result;
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
@@ -24,6 +27,24 @@ pub struct Offers {
     pub position: u64,
 }
 
+/// A run that a driver has, or may have, something to do for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AwakeRun {
+    pub run_id: Id,
+    /// Running or waiting.
+    pub state: RunState,
+    /// The position of the last event of the run or of its jobs.
+    pub position: u64,
+}
+
+impl AwakeRun {
+    fn of(record: Option<Arc<StreamRecord>>) -> Option<Self> {
+        let record = record.filter(|record| record.is_awake_run())?;
+        let run = record.run()?;
+        Some(Self { run_id: run.run_id.clone(), state: run.state, position: record.history.last_position })
+    }
+}
+
 impl Ledger {
     /// Up to `limit` of the jobs on offer in `queue` that were queued beyond the position `after`.
     ///
@@ -39,14 +60,33 @@ impl Ledger {
 
     /// The started jobs that a worker has a [`Lease`] on, in the order of their creation.
     pub fn leased_jobs(&self) -> Result<Vec<Id>> {
-        let jobs = self.list(List::Jobs, &Listing::default(), StateSet::LEASED, StreamRecord::job_summary)?;
+        let jobs = self.list(List::Jobs, &Listing::default(), StateSet::LEASED, job_summary)?;
         Ok(jobs.into_iter().map(|summary| summary.job_id).collect())
     }
 
-    /// The runs that are running or interrupted, and those that wait although one of their jobs has an
-    /// event that their driver has not read. They are in the order of their creation.
-    pub fn awake_runs(&self) -> Result<Vec<RunSummary>> {
-        self.list(List::Runs, &Listing::default(), StateSet::AWAKE, |record| record.run().cloned())
+    /// The runs that are running, and those that wait although one of their jobs has an event that their
+    /// driver has not read. They are in the order of their creation.
+    pub fn awake_runs(&self) -> Result<Vec<AwakeRun>> {
+        // Unlike a summary, a whole record stays in memory, so asking again needs no index.
+        let find = |projection: &mut Projection, key: &Key| Ok(AwakeRun::of(projection.record(key)?));
+        let found = self.list(List::Runs, &Listing::default(), StateSet::AWAKE, find)?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// One run, if it is among the [`Ledger::awake_runs`].
+    pub fn awake_run(&self, run_id: &Id) -> Result<Option<AwakeRun>> {
+        self.read(|projection| Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?)))
+    }
+
+    /// [`Ledger::awake_run`] for a Tokio task.
+    pub async fn awake_run_async(&self, run_id: &Id) -> Result<Option<AwakeRun>> {
+        self.read_async(run_id, Self::awake_run).await
+    }
+
+    /// [`Ledger::offers`] for a Tokio task.
+    pub async fn offers_async(&self, queue: &str, after: u64, limit: usize) -> Result<Offers> {
+        let request = (queue.to_owned(), after, limit);
+        self.read_async(&request, |ledger, (queue, after, limit)| ledger.offers(queue, *after, *limit)).await
     }
 
     /// The jobs whose phase and approval `keep` accepts, in the order of their creation.
@@ -59,7 +99,7 @@ impl Ledger {
             Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
         let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
         let wanted = wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect();
-        let mut jobs = self.list(List::Jobs, listing, wanted, StreamRecord::job_summary)?;
+        let mut jobs = self.list(List::Jobs, listing, wanted, job_summary)?;
         if self.has_moved_capability()? {
             for summary in jobs.iter_mut().filter(|summary| summary.run_id.is_none()) {
                 let job = self.job(&summary.job_id)?;
@@ -86,16 +126,18 @@ impl Ledger {
     /// The runs whose state `keep` accepts, in the order of their creation.
     pub fn runs(&self, listing: &Listing, keep: impl Fn(RunState) -> bool) -> Result<Vec<RunSummary>> {
         let wanted = RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect();
-        self.list(List::Runs, listing, wanted, |record| record.run().cloned())
+        self.list(List::Runs, listing, wanted, |projection, key| {
+            projection.summary(key, |record| record.run().cloned())
+        })
     }
 
     /// Reads one list page at a time, so that a long list does not hold up writers.
-    fn list<T: serde::de::DeserializeOwned>(
+    fn list<T>(
         &self,
         list: List,
         listing: &Listing,
         wanted: StateSet,
-        summarise: fn(&StreamRecord) -> Option<T>,
+        summarise: fn(&mut Projection, &Key) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (after, before) = (listing.after.unwrap_or(0), listing.before.unwrap_or(u64::MAX));
         let mut numbers = self.read(|projection| {
@@ -130,11 +172,15 @@ impl Ledger {
                     rows.reverse();
                 }
                 for row in rows.into_iter().take(limit - found.len()) {
-                    found.push(projection.summary(&Key::listed(list, &row.id), summarise)?);
+                    found.push(summarise(projection, &Key::listed(list, &row.id))?);
                 }
                 Ok(())
             })?;
         }
         Ok(found)
     }
+}
+
+fn job_summary(projection: &mut Projection, key: &Key) -> Result<JobSummary> {
+    projection.summary(key, StreamRecord::job_summary)
 }

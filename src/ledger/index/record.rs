@@ -152,6 +152,10 @@ impl StreamRecord {
         if let StreamState::Run(run) = &self.state { Some(&run.summary) } else { None }
     }
 
+    pub fn is_awake_run(&self) -> bool {
+        matches!(&self.state, StreamState::Run(run) if run.is_awake())
+    }
+
     pub fn job_summary(&self) -> Option<JobSummary> {
         let job = self.job()?;
         let status = &job.status;
@@ -183,9 +187,10 @@ impl RunRecord {
     pub fn is_awake(&self) -> bool {
         match self.summary.state {
             _ if self.is_erased => false,
-            RunState::Running | RunState::Interrupted => true,
+            RunState::Running => true,
             RunState::Waiting => self.read_state.has_unread(),
-            RunState::Halted
+            RunState::Interrupted
+            | RunState::Halted
             | RunState::Succeeded
             | RunState::Degraded
             | RunState::Failed

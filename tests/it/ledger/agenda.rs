@@ -68,11 +68,14 @@ fn a_waiting_run_is_awake_until_a_decision_has_read_what_others_wrote() {
 
     let cancelled = commit(ledger, [command("a", Action::Cancel)]).unwrap();
     assert_eq!(awake(ledger), ["r"]);
+    let run = ledger.awake_run(&id("r")).unwrap().unwrap();
+    assert_eq!((run.state, run.position), (RunState::Waiting, cancelled));
     commit(ledger, [create("c", Some("r"), "label"), decided("r", waiting, read)]).unwrap();
     assert_eq!(awake(ledger), ["r"]);
     commit(ledger, [decided("r", None, cancelled)]).unwrap();
     commit(ledger, [decided("r", None, 0)]).unwrap();
     assert_eq!(awake(ledger), [""; 0]);
+    assert_eq!(ledger.awake_run(&id("r")).unwrap(), None);
 }
 
 #[test]
@@ -207,7 +210,7 @@ impl Agenda {
             .flatten()
             .any(|event| event["run_id"] == name && event["position"].as_u64().unwrap() > read);
         match decisions().filter_map(|event| event["state"].as_str()).next_back().unwrap_or("running") {
-            "running" | "interrupted" => self.awake.push(name.to_owned()),
+            "running" => self.awake.push(name.to_owned()),
             "waiting" if has_unread => {
                 self.awake.push(name.to_owned());
                 self.awake_though_waiting += 1;
