@@ -46,7 +46,7 @@ pub use commit::{Commit, Committed, RunWrite, Write, Written};
 pub use erase::{Erasure, Strays};
 pub use follow::Follower;
 pub use index::{JobSummary, RunSummary};
-pub use list::Listing;
+pub use list::{Listing, Offers};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
 pub(crate) use store::postgres::{is_database_url, may_name_database, opens_database};

@@ -207,6 +207,19 @@ impl Ledger {
         self.read_async(job_id, Self::job).await
     }
 
+    pub(crate) async fn outcome_async(&self, job_id: &Id) -> Result<Option<Arc<Outcome>>> {
+        self.read_async(job_id, Self::outcome).await
+    }
+
+    pub(crate) async fn policy_of_async(&self, job: &Job) -> Result<Arc<Policy>> {
+        self.read_async(job, Self::policy_of).await
+    }
+
+    /// Fails if the ledger cannot be read.
+    pub(crate) async fn check_health_async(&self) -> Result<()> {
+        self.position_async().await.map(drop)
+    }
+
     pub(crate) async fn run_async(&self, run_id: &Id) -> Result<Option<RunSummary>> {
         self.read_async(run_id, Self::run).await
     }
