@@ -19,6 +19,8 @@ use crate::{Code, Error, Result};
 
 /// Small enough for an editor or `jq`, and to rewrite.
 pub(super) const SEGMENT_BYTES: u64 = 64 << 20;
+/// How many segments are kept open for reading. Opening one again costs about as much as a read.
+const READERS_MAX: usize = 32;
 pub(super) const TORN: &str = "torn";
 
 pub(super) struct Segments {
@@ -36,6 +38,8 @@ struct Known {
     segments: Vec<Segment>,
     /// The open files are no older than this generation.
     generation: u64,
+    /// The number of reads so far.
+    reads: u64,
 }
 
 struct Segment {
@@ -44,6 +48,8 @@ struct Segment {
     start: u64,
     /// Its length without padding, as last seen.
     length: u64,
+    /// What [`Known::reads`] was at its latest read.
+    last_read: u64,
     reader: Option<Arc<dyn DiskFile>>,
     writer: Option<Arc<dyn DiskFile>>,
 }
@@ -80,24 +86,26 @@ impl Segments {
         let generation =
             self.disk.length(&self.rewrites).map_err(failed("read", &self.rewrites))?.unwrap_or(0);
         if std::mem::replace(&mut known.generation, generation) != generation || generation % 2 == 1 {
-            known.segments.iter_mut().for_each(|segment| (segment.reader, segment.writer) = (None, None));
+            known.segments.iter_mut().for_each(Segment::close);
         }
         Ok(generation)
     }
 
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut known = self.known.lock();
-        let segment = known.segments.iter_mut().rfind(|segment| segment.start <= offset);
-        let Some(segment) = segment else { return Ok(0) };
-        let (file, start) = (self.reader(segment)?, segment.start);
+        let Some(segment) = known.make_room_to_read(offset) else { return Ok(0) };
+        let start = segment.start;
+        let file = self.reader(segment)?;
         drop(known);
         file.read(offset - start, buffer).map_err(failed("read", &self.folder))
     }
 
     pub fn sync(&self) -> Result<()> {
-        let last =
-            self.known.lock().segments.last_mut().map(|last| Ok((self.reader(last)?, last.path.clone())));
-        let Some((file, path)) = last.transpose()? else { return Ok(()) };
+        let mut known = self.known.lock();
+        let Some(last) = known.segments.last_mut() else { return Ok(()) };
+        let path = last.path.clone();
+        let file = self.reader(last)?;
+        drop(known);
         file.sync().map_err(|cause| {
             // The system may now count unwritten bytes as written. Writing them again makes the next sync real.
             _ = read_from(&file, 0).and_then(|bytes| self.disk.open(&path, true)?.write(0, &bytes));
@@ -111,7 +119,8 @@ impl Segments {
             let error = failed("write to", &self.folder)(cause);
             return Err(if cut(&*file, length).is_ok() { error } else { unknown_outcome(&error) });
         }
-        let (bytes, grown) = (lines.len() as u64, length + lines.len() as u64);
+        let bytes = lines.len() as u64;
+        let grown = length + bytes;
         let padding =
             self.padder.lock().after_append(bytes, offset + bytes, self.full_bytes.saturating_sub(grown));
         // It only saves time, so a disk that has no room for it may still take the lines.
@@ -121,7 +130,9 @@ impl Segments {
             _ = cut(&*file, length);
             unknown_outcome(&failed("sync", &self.folder)(cause))
         })?;
-        self.known.lock().segments.last_mut().into_iter().for_each(|last| last.length = grown);
+        if let Some(last) = self.known.lock().segments.last_mut() {
+            last.length = grown;
+        }
         Ok(())
     }
 
@@ -205,11 +216,11 @@ impl Segments {
             // Its last writer may have shortened it and died.
             if let Some(full) = known.segments.last_mut() {
                 self.reader(full)?.sync().map_err(failed("sync", &full.path))?;
-                full.writer = None;
+                full.close();
             }
             let path = self.folder.join(format!("{position:016}.jsonl"));
             self.disk.create(&path, 0o666).map_err(failed("create", &path))?;
-            known.segments.push(Segment { path, start: offset, length: 0, reader: None, writer: None });
+            known.segments.push(Segment::new(path, offset, 0));
         }
         let may_be_replaced = known.generation > 0;
         let last = known.segments.last_mut().expect("a segment was just ensured");
@@ -234,7 +245,7 @@ impl Segments {
         let (mut listed, mut end) = (Vec::new(), 0);
         for path in paths {
             let length = self.disk.length(&path).map_err(failed("read", &path))?.unwrap_or(0);
-            listed.push(Segment { path, start: end, length, reader: None, writer: None });
+            listed.push(Segment::new(path, end, length));
             end += length;
         }
         *known = listed;
@@ -266,6 +277,36 @@ impl Segments {
     }
 }
 
+impl Known {
+    /// The segment that holds `offset`. If one too many would be open, the one longest unread is closed.
+    fn make_room_to_read(&mut self, offset: u64) -> Option<&mut Segment> {
+        let number = self.segments.partition_point(|segment| segment.start <= offset).checked_sub(1)?;
+        if self.segments[number].reader.is_none() {
+            // The last one stays open, since every request looks at its length.
+            let (_, earlier) = self.segments.split_last_mut()?;
+            let open: Vec<_> = earlier.iter_mut().filter(|segment| segment.reader.is_some()).collect();
+            if open.len() >= READERS_MAX {
+                open.into_iter().min_by_key(|segment| segment.last_read)?.close();
+            }
+        }
+        self.reads += 1;
+        let segment = &mut self.segments[number];
+        segment.last_read = self.reads;
+        Some(segment)
+    }
+}
+
+impl Segment {
+    fn new(path: PathBuf, start: u64, length: u64) -> Self {
+        Self { path, start, length, last_read: 0, reader: None, writer: None }
+    }
+
+    fn close(&mut self) {
+        self.reader = None;
+        self.writer = None;
+    }
+}
+
 /// Ends a file at `length`. The rest is zeroed first, or a crash could blend it with the next write.
 fn cut(file: &dyn DiskFile, length: u64) -> io::Result<()> {
     let surplus = file.length()?.unwrap_or(length).saturating_sub(length);
@@ -282,4 +323,30 @@ fn read_from(file: &Arc<dyn DiskFile>, offset: u64) -> io::Result<Vec<u8>> {
 
 fn unknown_outcome(cause: &Error) -> Error {
     Error::new(Code::OutcomeUnknown, format!("{cause}; the outcome of the last commits is unknown"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::disk::RealDisk;
+    use super::*;
+
+    #[test]
+    fn a_log_of_many_segments_keeps_few_of_them_open() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Arc::new(RealDisk::at(folder.path()).unwrap());
+        let segments = Segments::new(disk, folder.path().into(), 1, Padder::USUAL);
+        let open =
+            || segments.known.lock().segments.iter().filter(|segment| segment.reader.is_some()).count();
+        let count = 2 * READERS_MAX as u64;
+        for number in 0..count {
+            segments.append(number, number + 1, &[b'0' + number as u8]).unwrap();
+        }
+        assert_eq!(open(), 0);
+        for number in (0..count).chain(0..count) {
+            let mut byte = [0];
+            segments.read(number, &mut byte).unwrap();
+            assert_eq!(byte, [b'0' + number as u8]);
+        }
+        assert_eq!(open(), READERS_MAX + 1);
+    }
 }
