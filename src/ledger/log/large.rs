@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use crate::contract::{Content, Outcome};
-use crate::ledger::{artifacts::copy_checked, store::Artifacts};
+use crate::ledger::store::{Artifacts, copy_checked};
 use crate::value::pointer::{self, descend};
 use crate::value::{Digest, to_value, weight};
 use crate::{Code, Error, Result};

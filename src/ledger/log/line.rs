@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{FORMAT, Logged, Mark, Place, damaged, damaged_at, large};
 use crate::contract::{Content, Envelope, Event, EventType};
-use crate::ledger::store::{Artifacts, Overwrite, Store};
+use crate::ledger::store::{Artifacts, Overwrite, WriteArtifacts};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
 
@@ -51,7 +51,7 @@ struct Body<'a> {
 pub(in crate::ledger) fn write(
     mut event: Event,
     previous: &Mark,
-    store: &dyn Store,
+    store: &dyn WriteArtifacts,
     lines: &mut Vec<u8>,
 ) -> Result<Logged> {
     let start = lines.len();
@@ -216,7 +216,7 @@ fn erased_digest(body: &[u8]) -> Option<Digest> {
 }
 
 /// Returns the bytes of the values that went to artifacts.
-fn write_body(event: &Event, store: &dyn Store, lines: &mut Vec<u8>) -> Result<u64> {
+fn write_body(event: &Event, store: &dyn WriteArtifacts, lines: &mut Vec<u8>) -> Result<u64> {
     let (start, mut large_bytes) = (lines.len(), 0);
     if event.content != Content::None || event.request.is_some() {
         lines.extend_from_slice(br#","salt":""#);

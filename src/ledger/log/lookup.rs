@@ -1,7 +1,7 @@
 //! Reads events by their places in the index, each checked against its place rather than the chain.
 
 use super::{Place, damaged, damaged_at, line::Parts};
-use crate::ledger::store::Store;
+use crate::ledger::store::ReadLog;
 use crate::{Result, contract::Event};
 
 /// Lines that start within this of each other are read together: a call costs as much as copying it.
@@ -9,7 +9,7 @@ const NEAR_BYTES: u64 = 6 << 10;
 
 /// Reads the one event at `place`. `unwritten` is what this process is about to append, and its offset.
 pub(in crate::ledger) fn read_line(
-    store: &dyn Store,
+    store: &dyn ReadLog,
     place: &Place,
     unwritten: Option<(u64, &[u8])>,
 ) -> Result<Event> {
@@ -27,7 +27,7 @@ pub(in crate::ledger) fn read_line(
 
 /// Reads the durable events at `places`, which run forwards or backwards.
 pub(in crate::ledger) fn read_lines<'a>(
-    store: &'a dyn Store,
+    store: &'a dyn ReadLog,
     places: &'a [Place],
 ) -> impl Iterator<Item = Result<Event>> + 'a {
     places.chunk_by(|a, b| a.offset.abs_diff(b.offset) <= NEAR_BYTES).flat_map(move |near| {
@@ -43,7 +43,7 @@ pub(in crate::ledger) fn read_lines<'a>(
 }
 
 /// The event at `place`, from `lines` that start at `offset`.
-fn event_within(lines: &[u8], offset: u64, place: &Place, store: &dyn Store) -> Result<Event> {
+fn event_within(lines: &[u8], offset: u64, place: &Place, store: &dyn ReadLog) -> Result<Event> {
     let line = &lines[(place.offset - offset) as usize..][..place.length as usize];
     let parts = line.strip_suffix(b"\n").and_then(Parts::of);
     let parts = parts.filter(|parts| parts.place(place.position, place.offset) == *place);

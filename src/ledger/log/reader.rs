@@ -1,14 +1,14 @@
 //! Reads the log in order, checking the chain, and tells an incomplete final write from damage.
 
 use super::{Logged, Mark, Place, damaged, damaged_at, line::Parts};
-use crate::ledger::store::{Store, padding::PADDING};
+use crate::ledger::store::{ReadLog, padding::PADDING};
 use crate::{Error, Result};
 
 const WINDOW_BYTES: u64 = 256 << 10;
 
 /// The lines from a mark up to a fixed end.
 pub(in crate::ledger) struct Reader<'a> {
-    store: &'a dyn Store,
+    store: &'a dyn ReadLog,
     /// The point after the last whole line returned.
     mark: Mark,
     end: u64,
@@ -19,7 +19,7 @@ pub(in crate::ledger) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(store: &'a dyn Store, from: Mark, end: u64) -> Self {
+    pub fn new(store: &'a dyn ReadLog, from: Mark, end: u64) -> Self {
         Self { store, mark: from, end, window: Vec::new(), window_offset: from.offset, consumed: 0 }
     }
 

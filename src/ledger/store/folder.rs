@@ -1,19 +1,22 @@
 //! A ledger in a folder on one machine.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 use super::attached::Marks;
 use super::disk::{Cursor, Disk, Draft, RealDisk, if_found};
-use super::lock::{self, FairLock};
+use super::holds::FolderHolds;
+use super::lock::FairLock;
 use super::padding::Padder;
 use super::place::Place;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
-use super::{Artifacts, Held, Hold, Overwrite, Purpose, Store, copy_hashing, failed, no_ledger};
-use crate::{Code, Error, Result, contract::Id, value::Digest};
+use super::{Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, WriteArtifacts, WriteLog};
+use super::{copy_hashing, failed, no_ledger};
+use crate::{Result, value::Digest};
+
+const DRIVERS: &str = "drivers";
 
 /// The log and the artifacts go through the disk. Locks die with their process, so they need not.
 pub(in crate::ledger) struct Folder {
@@ -25,14 +28,7 @@ pub(in crate::ledger) struct Folder {
     lock: FairLock,
     patience: Duration,
     artifacts: PathBuf,
-    drivers: PathBuf,
-}
-
-/// A run's lock file, which is removed while still held so that finished runs leave none.
-struct DriverLock {
-    disk: Arc<dyn Disk>,
-    path: PathBuf,
-    _file: File,
+    holds: FolderHolds,
 }
 
 impl Folder {
@@ -73,7 +69,7 @@ impl Folder {
             marks: Marks::new(disk.clone(), folder, &artifacts),
             patience,
             artifacts,
-            drivers: folder.join("drivers"),
+            holds: FolderHolds::new(folder.join(DRIVERS), patience),
             path: folder.to_owned(),
             disk,
         })
@@ -142,7 +138,7 @@ impl Artifacts for Folder {
     }
 }
 
-impl Store for Folder {
+impl Locking for Folder {
     fn lock(&self, _: Purpose) -> Result<()> {
         // A waiter opens the gate by its path, so a move is the likelier cause of a failure.
         self.lock.lock(self.patience).or_else(|error| self.place.check().and(Err(error)))
@@ -155,11 +151,9 @@ impl Store for Folder {
     fn unlock(&self) {
         self.lock.unlock();
     }
+}
 
-    fn require_in_place(&self) -> Result<()> {
-        self.place.check()
-    }
-
+impl ReadLog for Folder {
     fn end(&self) -> Result<u64> {
         self.place.check()?;
         self.segments.end()
@@ -169,6 +163,16 @@ impl Store for Folder {
         self.segments.read(offset, buffer)
     }
 
+    fn generation(&self) -> Result<u64> {
+        self.segments.generation()
+    }
+
+    fn require_in_place(&self) -> Result<()> {
+        self.place.check()
+    }
+}
+
+impl WriteLog for Folder {
     fn sync(&self) -> Result<()> {
         self.segments.sync()
     }
@@ -190,11 +194,9 @@ impl Store for Folder {
         self.place.check()?;
         self.segments.overwrite(changes)
     }
+}
 
-    fn generation(&self) -> Result<u64> {
-        self.segments.generation()
-    }
-
+impl WriteArtifacts for Folder {
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
         self.put(source, |sha256, _| self.marks.remove(sha256))
     }
@@ -241,29 +243,17 @@ impl Store for Folder {
             .into_iter()
             .try_for_each(|folder| self.remove_leftovers(folder))
     }
+}
 
-    fn is_held(&self, run_id: &Id) -> Result<bool> {
+impl Holds for Folder {
+    fn hold_name(&self, name: &str) -> Result<Hold> {
         self.place.check()?;
-        let path = self.drivers.join(Digest::of(run_id.as_str()).hex().as_str());
-        let file = if_found(File::open(&path)).map_err(failed("open", &path))?;
-        Ok(file.is_some_and(|file| file.try_lock_shared().is_err()))
+        self.holds.hold(name, || self.disk.create_folder(&self.path.join(DRIVERS)))
     }
 
-    fn hold(&self, run_id: &Id) -> Result<Hold> {
-        let path = self.drivers.join(Digest::of(run_id.as_str()).hex().as_str());
-        loop {
-            self.place.check()?;
-            self.disk.create_folder(&self.drivers).map_err(failed("create", &self.drivers))?;
-            let file = lock::open_lock_file(&path).map_err(failed("open", &path))?;
-            if !lock::try_lock(&file, &path)? {
-                let message = format!("run {run_id} is being driven by {}", lock::holder(&file));
-                return Err(Error::new(Code::RunHeld, message).with("run_id", run_id));
-            }
-            // The last holder may have removed the file between our opening and locking it.
-            if file.metadata().map_err(failed("read", &path))?.nlink() > 0 {
-                return Ok(Hold(Arc::new(DriverLock { disk: self.disk.clone(), path, _file: file })));
-            }
-        }
+    fn is_name_held(&self, name: &str) -> Result<bool> {
+        self.place.check()?;
+        self.holds.is_held(name)
     }
 }
 
@@ -273,13 +263,5 @@ impl Drop for Folder {
             _ = self.segments.remove_padding();
             self.lock.unlock();
         }
-    }
-}
-
-impl Held for DriverLock {}
-
-impl Drop for DriverLock {
-    fn drop(&mut self) {
-        _ = self.disk.remove(&self.path);
     }
 }

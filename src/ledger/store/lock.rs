@@ -32,10 +32,11 @@ impl FairLock {
         let deadline = Instant::now() + patience;
         let queued = match try_lock(&self.gate, &self.path)? {
             true => None,
-            false if patience.is_zero() => return Err(self.gave_up()),
+            false if patience.is_zero() => return Err(gave_up(&self.lock, &self.path)),
             false => Some(self.queue_at_gate(patience)?),
         };
-        let locked = self.wait_for_lock(deadline);
+        // Only the one who has the gate polls.
+        let locked = wait_for(&self.lock, &self.path, deadline.saturating_duration_since(Instant::now()));
         _ = queued.as_ref().unwrap_or(&self.gate).unlock();
         locked
     }
@@ -61,30 +62,33 @@ impl FairLock {
         let (gate, (sender, reply)) = (open_lock_file(&path), oneshot::channel());
         let wait = move || _ = sender.send(gate.and_then(|gate| gate.lock().map(|()| gate)));
         std::thread::Builder::new().spawn(wait).map_err(failed("wait for", &path))?;
-        reply.recv_timeout(patience).map_err(|_| self.gave_up())?.map_err(failed("lock", &path))
-    }
-
-    /// Only the one who has the gate polls.
-    fn wait_for_lock(&self, deadline: Instant) -> Result<()> {
-        let mut pause = POLL_MIN;
-        while !try_lock(&self.lock, &self.path)? {
-            if Instant::now() >= deadline {
-                return Err(self.gave_up());
-            }
-            std::thread::sleep(pause);
-            pause = POLL_MAX.min(pause + pause / 4);
-        }
-        Ok(())
-    }
-
-    fn gave_up(&self) -> Error {
-        let message = format!("gave up waiting for {}, held by {}", self.path.display(), holder(&self.lock));
-        Error::new(Code::Busy, message)
+        reply
+            .recv_timeout(patience)
+            .map_err(|_| gave_up(&self.lock, &self.path))?
+            .map_err(failed("lock", &path))
     }
 }
 
+/// Polls until it has `file` locked.
+pub(super) fn wait_for(file: &File, path: &Path, timeout: Duration) -> Result<()> {
+    let mut waiting_since = None;
+    let mut pause = POLL_MIN;
+    while !try_lock(file, path)? {
+        if waiting_since.get_or_insert_with(Instant::now).elapsed() >= timeout {
+            return Err(gave_up(file, path));
+        }
+        std::thread::sleep(pause);
+        pause = POLL_MAX.min(pause + pause / 4);
+    }
+    Ok(())
+}
+
+fn gave_up(file: &File, path: &Path) -> Error {
+    Error::new(Code::Busy, format!("gave up waiting for {}, held by {}", path.display(), holder(file)))
+}
+
 /// Reading is enough to lock, so someone who may only read a ledger can still query it.
-pub(super) fn open_lock_file(path: &Path) -> io::Result<File> {
+fn open_lock_file(path: &Path) -> io::Result<File> {
     loop {
         if let Some(file) = if_found(File::open(path))? {
             return Ok(file);
@@ -98,7 +102,7 @@ pub(super) fn open_lock_file(path: &Path) -> io::Result<File> {
     }
 }
 
-pub(super) fn try_lock(file: &File, path: &Path) -> Result<bool> {
+fn try_lock(file: &File, path: &Path) -> Result<bool> {
     file.claim().map_err(failed("lock", path))
 }
 

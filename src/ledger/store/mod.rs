@@ -1,8 +1,11 @@
-//! Where the log's bytes and the large artifacts are kept.
+//! Where the log's bytes and the large artifacts are kept: in a folder, or in PostgreSQL.
+//!
+//! A store knows nothing of events, and uses no other part of the ledger.
 
 mod attached;
 pub(super) mod disk;
 mod folder;
+mod holds;
 pub(super) mod lock;
 pub(super) mod owner;
 pub(super) mod padding;
@@ -18,64 +21,75 @@ use sha2::{Digest as _, Sha256};
 
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
-/// The cause of an error whose read an erasure overtook.
-#[derive(serde::Serialize)]
-struct Overtaken;
+/// Everything that a ledger keeps. Code that needs only one of the jobs takes that job's trait.
+pub(super) trait Store: Locking + ReadLog + WriteLog + WriteArtifacts + Holds {}
 
-/// The cause of an error whose write lost the lock before it began.
-#[derive(serde::Serialize)]
-struct LockLost;
+impl<T: Locking + ReadLog + WriteLog + WriteArtifacts + Holds> Store for T {}
 
-/// A log of bytes, addressed by offset, and artifacts, addressed by digest.
-pub(super) trait Store: Artifacts + Send + Sync {
-    /// Keeps every other process from writing until [`Store::unlock`]. Waits are fair, and time out.
+/// The lock that admits one writer at a time, among all processes.
+pub(super) trait Locking {
+    /// Keeps every other process from writing until [`Locking::unlock`]. Waits are fair, and time out.
     fn lock(&self, purpose: Purpose) -> Result<()>;
     /// Takes the lock for an append, if that and the append need no wait on any other process.
     fn try_lock(&self) -> bool {
         false
     }
     fn unlock(&self);
+}
 
-    /// Fails if the ledger's path no longer leads to this store. [`Store::end`] then fails too.
-    fn require_in_place(&self) -> Result<()> {
-        Ok(())
-    }
-
+/// The log as bytes, addressed by offset. None of this needs the lock.
+pub(super) trait ReadLog: Artifacts + Send + Sync {
     /// The length of the log. Without the lock, its last bytes may not be durable yet.
     fn end(&self) -> Result<u64>;
     /// For a store that never shows a write before it is whole and durable, so that readers need no lock.
     fn durable_tip(&self) -> Option<Result<Tip>> {
         None
     }
+    /// Reads some bytes at `offset`, and none past the end.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+    /// A number that starts at 0, and has risen before any reader can see an overwrite. So whatever is
+    /// read after taking it under the lock is current for as long as it stays the same. Later reads
+    /// see the log as it is now, and no older.
+    fn generation(&self) -> Result<u64>;
     /// How long the current thread may park before it looks for other processes' commits. The store
     /// may unpark it sooner.
     fn watch(&self) -> Duration {
         Duration::from_millis(10)
     }
-    /// Reads some bytes at `offset`, and none past the end.
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
-    /// Makes durable whatever a writer that died has left. Needs the lock.
+    /// Fails if the ledger's path no longer leads to this store. [`ReadLog::end`] then fails too.
+    fn require_in_place(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The changes to the log. Each needs the lock, and is durable on return.
+pub(super) trait WriteLog {
+    /// Makes durable whatever a writer that died has left.
     fn sync(&self) -> Result<()>;
     /// Adds whole commits, the first event of which has `position`, at `offset`, which is the end.
-    /// They are durable on return. After any error but `outcome-unknown`, nothing was added. Needs the lock.
+    /// After any error but `outcome-unknown`, nothing was added.
     fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()>;
-    /// Moves the bytes from `offset` on out of the log, and keeps them. Needs the lock.
+    /// Moves the bytes from `offset` on out of the log, and keeps them.
     fn set_aside(&self, offset: u64) -> Result<()>;
-    /// Replaces bytes of the log, durably. Even after a crash, each change is whole or absent. They are
-    /// in order, and each lies within one line. Needs the lock.
+    /// Replaces bytes of the log. Even after a crash, each change is whole or absent. The changes are in
+    /// order, and each lies within one line.
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()>;
-    /// A number that starts at 0, and has risen before any reader can see an overwrite. So whatever is
-    /// read after taking it under the lock is current for as long as it stays the same. Later reads
-    /// see the log as it is now, and no older.
-    fn generation(&self) -> Result<u64>;
+}
 
-    /// Stores all of `source`, durably, and returns its digest and length.
+/// Large artifacts, addressed by digest. This is all that reading an event needs besides its line.
+pub(super) trait Artifacts {
+    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
+}
+
+/// Storing, listing and removing large artifacts. Each change is durable on return.
+pub(super) trait WriteArtifacts {
+    /// Stores all of `source`, and returns its digest and length.
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)>;
-    /// The same for an artifact that is of no use unless [`Store::keep_attached`] follows.
+    /// The same for an artifact that is of no use unless [`WriteArtifacts::keep_attached`] follows.
     fn put_attached(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
         self.put_artifact(source)
     }
-    /// Notes, durably, that a commit has taken these attached artifacts.
+    /// Notes that a commit has taken these attached artifacts.
     fn keep_attached(&self, _artifacts: &[Digest]) -> Result<()> {
         Ok(())
     }
@@ -83,28 +97,38 @@ pub(super) trait Store: Artifacts + Send + Sync {
     fn abandoned(&self) -> Result<Vec<Digest>> {
         Ok(Vec::new())
     }
-    /// Whether an artifact is stored, durably.
+    /// Whether an artifact is stored durably, so that an event may name it.
     fn has_artifact(&self, sha256: &Digest) -> Result<bool>;
     fn artifacts(&self) -> Result<Vec<Digest>>;
-    /// Removes these artifacts, and all that was set aside or left half written, durably. Needs the lock.
+    /// Removes these artifacts, and all that was set aside or left half written. Needs the lock.
     fn forget(&self, artifacts: &[Digest]) -> Result<()>;
+}
 
-    /// Takes the right to drive a run, or says who has it.
-    fn hold(&self, run_id: &Id) -> Result<Hold>;
-    /// The digests of the ids of runs that are known to have a driver, without trying to take each.
+/// Names that one handle at a time can hold, such as the id of a run that it drives.
+pub(super) trait Holds {
+    /// Takes the hold on a name, or fails with `run-held` and says who has it.
+    fn hold_name(&self, name: &str) -> Result<Hold>;
+    /// Whether anyone holds a name. Asking keeps nobody from taking it.
+    fn is_name_held(&self, name: &str) -> Result<bool>;
+    fn hold(&self, run_id: &Id) -> Result<Hold> {
+        self.hold_name(run_id.as_str())
+    }
+    fn is_held(&self, run_id: &Id) -> Result<bool> {
+        self.is_name_held(run_id.as_str())
+    }
+    /// The digests of the names that are known to be held, without asking about each.
     fn driven(&self) -> Result<HashSet<Digest>> {
         Ok(HashSet::new())
     }
-    /// Whether one run has a driver. A [`Store::hold`] at the same instant may be refused.
-    fn is_held(&self, run_id: &Id) -> Result<bool> {
-        Ok(self.driven()?.contains(&Digest::of(run_id.as_str())))
-    }
 }
 
-/// All that reading an event needs besides its line.
-pub(super) trait Artifacts {
-    fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
-}
+/// The cause of an error whose read an erasure overtook.
+#[derive(serde::Serialize)]
+struct Overtaken;
+
+/// The cause of an error whose write lost the lock before it began.
+#[derive(serde::Serialize)]
+struct LockLost;
 
 /// What the log is locked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -158,6 +182,14 @@ impl Fence {
     }
 }
 
+fn held_by(name: &str, holder: &str) -> Error {
+    match Id::new(name) {
+        Ok(run_id) => Error::new(Code::RunHeld, format!("run {run_id} is being driven by {holder}"))
+            .with("run_id", run_id),
+        Err(_) => Error::new(Code::RunHeld, format!("`{name}` is held by {holder}")),
+    }
+}
+
 /// The store took the lock back before anything was written, so the work may be done again.
 fn lock_lost() -> Error {
     Error::new(Code::Busy, "the ledger's lock was lost to a stall or a broken connection")
@@ -170,7 +202,7 @@ pub(super) fn is_lock_lost(error: &Error) -> bool {
 }
 
 /// Fails if an erasure has touched the log since `generation`, so that what was read must be read again.
-pub(super) fn require_generation(store: &dyn Store, generation: u64) -> Result<()> {
+pub(super) fn require_generation(store: &dyn ReadLog, generation: u64) -> Result<()> {
     if store.generation()? == generation {
         return Ok(());
     }
@@ -211,6 +243,21 @@ pub(super) fn copy_hashing(
         length += taken as u64;
         io::BufRead::consume(&mut source, taken);
     }
+}
+
+/// Copies a stored artifact, and fails if it is not what its name says.
+pub(super) fn copy_checked(
+    mut source: Box<dyn io::Read + Send>,
+    sha256: &Digest,
+    target: &mut dyn io::Write,
+) -> Result<u64> {
+    let (found, length) = copy_hashing(&mut source, target)
+        .map_err(|cause| Error::io(format_args!("copy the artifact {sha256}"), cause))?;
+    if found == *sha256 { Ok(length) } else { Err(changed(sha256)) }
+}
+
+pub(super) fn changed(sha256: &Digest) -> Error {
+    Error::new(Code::Damaged, format!("the artifact {sha256} has changed")).with("sha256", sha256)
 }
 
 /// For `map_err`: "cannot VERB PATH: cause".

@@ -6,6 +6,7 @@ mod artifacts;
 mod clock;
 mod faults;
 mod fold;
+mod holds;
 mod properties;
 mod recovery;
 mod rules;

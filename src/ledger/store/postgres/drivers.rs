@@ -8,11 +8,11 @@ use std::sync::{Arc, Weak};
 
 use super::{Postgres, address::process_name};
 use super::{connection::Parameters, presence::Presence, turn::Turn};
-use crate::ledger::store::{Held, Hold, lock_lost};
-use crate::{Code, Error, Result, contract::Id, value::Digest};
+use crate::ledger::store::{Held, Hold, held_by, lock_lost};
+use crate::{Code, Error, Result, value::Digest};
 
-struct Claim {
-    run_id: Id,
+struct HeldRow {
+    name: String,
     token: i64,
     presence: Arc<Presence>,
     turn: Weak<parking_lot::Mutex<Option<Turn>>>,
@@ -20,20 +20,33 @@ struct Claim {
     confirmed_at: AtomicI64,
 }
 
-pub(super) fn hold(store: &Postgres, run_id: &Id) -> Result<Hold> {
-    let (pool, presence, run) = (&store.pool, &store.presence, Digest::of(run_id.as_str()));
-    let (run, token) = (&run.0[..], rand::random::<i64>());
-    presence.show()?;
+/// The process whose row names it as a holder.
+pub(super) enum Holder {
+    /// With the name that it gave itself.
+    Present(String),
+    /// It has died or fallen silent.
+    Absent,
+}
+
+pub(super) fn holder(store: &Postgres, name: &str) -> Result<Option<Holder>> {
     let find = "SELECT name, pg_try_advisory_xact_lock_shared(process) FROM drivers WHERE run_sha256 = $1";
-    let row: Parameters = &[&run, &token, &presence.process, &process_name()];
+    let rows = store.pool.query(find, &[&&Digest::of(name).0[..]])?;
+    Ok(rows.first().map(|row| if row.get(1) { Holder::Absent } else { Holder::Present(row.get(0)) }))
+}
+
+pub(super) fn hold(store: &Postgres, name: &str) -> Result<Hold> {
+    let Postgres { pool, presence, .. } = store;
+    let sha256 = Digest::of(name);
+    let token = rand::random::<i64>();
+    presence.show()?;
+    let row: Parameters = &[&&sha256.0[..], &token, &presence.process, &process_name()];
     loop {
-        let found = pool.query(find, &[&run])?;
-        if let Some(holder) = found.first().filter(|holder| !holder.get::<_, bool>(1)) {
-            let message = format!("run {run_id} is being driven by {}", holder.get::<_, &str>(0));
-            return Err(Error::new(Code::RunHeld, message).with("run_id", run_id));
+        let found = holder(store, name)?;
+        if let Some(Holder::Present(holder)) = &found {
+            return Err(held_by(name, holder));
         }
         // Each is safe to repeat, since a row with our token is ours.
-        let taken = if found.is_empty() {
+        let taken = if found.is_none() {
             let insert = "INSERT INTO drivers VALUES ($1, $2, $3, $4) ON CONFLICT (run_sha256)
                           DO UPDATE SET token = $2 WHERE drivers.token = $2 RETURNING (SELECT takeovers FROM head)";
             pool.query(insert, row)
@@ -48,22 +61,26 @@ pub(super) fn hold(store: &Postgres, run_id: &Id) -> Result<Hold> {
             })
         };
         if let Some(taken) = taken.inspect_err(|_| presence.release(token))?.first() {
-            let (run_id, presence, turn) = (run_id.clone(), presence.clone(), Arc::downgrade(&store.turn));
-            let confirmed_at = AtomicI64::new(taken.get(0));
-            return Ok(Hold(Arc::new(Claim { run_id, token, presence, turn, confirmed_at })));
+            return Ok(Hold(Arc::new(HeldRow {
+                name: name.to_owned(),
+                token,
+                presence: presence.clone(),
+                turn: Arc::downgrade(&store.turn),
+                confirmed_at: AtomicI64::new(taken.get(0)),
+            })));
         }
     }
 }
 
-impl Held for Claim {
+impl Held for HeldRow {
     fn check(&self) -> Result<()> {
         let takeovers = self.turn.upgrade().and_then(|turn| Some(turn.lock().as_ref()?.seen.takeovers));
         let takeovers = takeovers.ok_or_else(lock_lost)?;
         if takeovers != self.confirmed_at.load(Ordering::Relaxed) {
             if self.presence.pool.query("SELECT FROM drivers WHERE token = $1", &[&self.token])?.is_empty() {
                 let message =
-                    format!("another process took over run {} while this one was silent", self.run_id);
-                return Err(Error::new(Code::RunHeld, message).with("run_id", &self.run_id));
+                    format!("another process took over run {} while this one was silent", self.name);
+                return Err(Error::new(Code::RunHeld, message).with("run_id", &self.name));
             }
             self.confirmed_at.store(takeovers, Ordering::Relaxed);
         }
@@ -71,7 +88,7 @@ impl Held for Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for HeldRow {
     fn drop(&mut self) {
         self.presence.release(self.token);
     }

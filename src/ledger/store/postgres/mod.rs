@@ -22,8 +22,11 @@ pub(crate) use address::{may_name_database, opens_database};
 use parking_lot::Mutex;
 pub(in crate::ledger) use tables::Opening;
 
-use super::{Artifacts, Hold, Overwrite, Purpose, Store, Tip, lock_lost};
-use crate::{Code, Error, Result, contract::Id, value::Digest};
+use super::{
+    Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, Tip, WriteArtifacts, WriteLog, lock_lost,
+};
+use crate::{Code, Error, Result, value::Digest};
+use drivers::Holder;
 use pool::Pool;
 use presence::Presence;
 use tail::{LOOK, Tail};
@@ -51,6 +54,10 @@ impl Postgres {
     /// Tells this log from every other, even from a copy that has the same ledger id.
     pub fn identity(&self) -> Digest {
         Digest::of(format!("{} {}", self.instance, self.pool.address.place()))
+    }
+
+    pub fn end(&self) -> Result<u64> {
+        ReadLog::end(self)
     }
 
     pub fn no_ledger(&self) -> Error {
@@ -102,7 +109,7 @@ impl Artifacts for Postgres {
     }
 }
 
-impl Store for Postgres {
+impl Locking for Postgres {
     fn lock(&self, purpose: Purpose) -> Result<()> {
         Turn::begin(self, purpose).map(|turn| *self.turn.lock() = Some(turn))
     }
@@ -112,18 +119,15 @@ impl Store for Postgres {
             turn.end(self);
         }
     }
+}
 
+impl ReadLog for Postgres {
     fn end(&self) -> Result<u64> {
         Ok(self.tip()?.end)
     }
 
     fn durable_tip(&self) -> Option<Result<Tip>> {
         Some(self.tip())
-    }
-
-    fn watch(&self) -> Duration {
-        self.presence.watch();
-        WATCH_PAUSE
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
@@ -153,6 +157,17 @@ impl Store for Postgres {
         Ok(length)
     }
 
+    fn generation(&self) -> Result<u64> {
+        Ok(self.tip()?.generation)
+    }
+
+    fn watch(&self) -> Duration {
+        self.presence.watch();
+        WATCH_PAUSE
+    }
+}
+
+impl WriteLog for Postgres {
     fn sync(&self) -> Result<()> {
         Ok(())
     }
@@ -168,11 +183,9 @@ impl Store for Postgres {
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()> {
         self.change(|turn| turn.overwrite(self, changes))
     }
+}
 
-    fn generation(&self) -> Result<u64> {
-        Ok(self.tip()?.generation)
-    }
-
+impl WriteArtifacts for Postgres {
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
         artifacts::put(self.pool(), source)
     }
@@ -188,9 +201,15 @@ impl Store for Postgres {
     fn forget(&self, artifacts: &[Digest]) -> Result<()> {
         self.change(|turn| turn.forget(self, artifacts.iter().map(|sha256| &sha256.0[..]).collect()))
     }
+}
 
-    fn hold(&self, run_id: &Id) -> Result<Hold> {
-        drivers::hold(self, run_id)
+impl Holds for Postgres {
+    fn hold_name(&self, name: &str) -> Result<Hold> {
+        drivers::hold(self, name)
+    }
+
+    fn is_name_held(&self, name: &str) -> Result<bool> {
+        Ok(matches!(drivers::holder(self, name)?, Some(Holder::Present(_))))
     }
 
     fn driven(&self) -> Result<HashSet<Digest>> {
