@@ -4,8 +4,8 @@ use std::{io::IsTerminal, os::fd::AsFd, sync::Arc};
 
 use super::text::{Cell, DIM, PATH, Styled, state, time};
 use super::{Context, Output, history::short_pin, inputs};
-use crate::api::{Client, GetPolicy, ListEvents, events_csv};
-use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, Stream};
+use crate::api::{Client, GetPolicy, ListEvents};
+use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, Stream, events_csv};
 use crate::value::Time;
 use crate::{Result, ledger::Filter};
 

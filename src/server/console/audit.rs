@@ -10,8 +10,8 @@ use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, badge, count, empty, exact, job_link, older, refusal, run_link,
     table, text,
 };
-use crate::api::{ListEvents, Routed, VerifyLedger, events_csv, off_thread};
-use crate::contract::{Envelope, Event, EventType, Stream};
+use crate::api::{ListEvents, Routed, VerifyLedger, off_thread};
+use crate::contract::{Envelope, Event, EventType, Stream, events_csv};
 use crate::ledger::{Filter, Verified};
 use crate::server::exchange::Reply;
 use crate::value::{Period, Time, to_value};

@@ -10,10 +10,11 @@ use reqwest::{Client, Response, Url, redirect};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Draft, Fault, Question, events::Events, excerpt};
+use super::{Draft, Fault, Question, excerpt};
 use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
-use crate::engine::{net, runner::offload};
+use crate::engine::net::{self, SseReader};
+use crate::engine::runner::offload;
 use crate::value::footprint;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -93,8 +94,8 @@ impl Protocol {
     }
 
     pub fn read_all(&self, stream: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        self.read(&mut Events::default(), stream, draft)?;
-        self.close(Events::default(), draft)
+        self.read(&mut SseReader::default(), stream, draft)?;
+        self.close(SseReader::default(), draft)
     }
 
     /// Many services speak these protocols, and one provider's key must not reach another by default.
@@ -145,7 +146,8 @@ impl Protocol {
             let message = format!("the server sent {kind} and not a stream of events: {}", excerpt(&body));
             return Err(Fault::Lasting(format!("{message}; check the model's `url`")));
         }
-        let (mut events, mut received_bytes) = (Events::default(), 0);
+        let mut events = SseReader::default();
+        let mut received_bytes = 0;
         while !draft.is_closed {
             let chunk = response.chunk().await;
             let broke = |error| Fault::passing(format!("the reply was cut off: {}", root_cause(error)));
@@ -162,7 +164,7 @@ impl Protocol {
         self.close(events, draft)
     }
 
-    fn read(&self, events: &mut Events, bytes: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    fn read(&self, events: &mut SseReader, bytes: &[u8], draft: &mut Draft) -> Result<(), Fault> {
         for data in events.feed(bytes) {
             draft.is_closed |= data.trim_ascii() == b"[DONE]";
             if draft.is_closed {
@@ -183,7 +185,7 @@ impl Protocol {
     }
 
     /// Some servers leave out the blank line after their last event.
-    fn close(&self, mut events: Events, draft: &mut Draft) -> Result<(), Fault> {
+    fn close(&self, mut events: SseReader, draft: &mut Draft) -> Result<(), Fault> {
         self.read(&mut events, b"\n\n", draft)?;
         (self.verdict)(draft)
     }

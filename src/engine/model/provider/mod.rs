@@ -6,7 +6,6 @@ mod anthropic;
 mod claude_cli;
 mod cut_prompt;
 mod ending;
-mod events;
 mod http;
 mod openai;
 mod program;

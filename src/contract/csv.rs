@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::contract::{Content, Event};
+use super::{Content, Event};
 use crate::value;
 
 /// Named as in an event's JSON form.

@@ -1,14 +1,14 @@
 //! Server-sent events, from bytes that arrive in any pieces.
 
-/// Gathers the `data` of each event. Both providers repeat an event's name inside its data.
+/// Gathers the `data` of each event. The model providers and our own server repeat an event's name inside it.
 #[derive(Default)]
-pub(super) struct Events {
+pub(crate) struct SseReader {
     line: Vec<u8>,
     data: Vec<u8>,
     after_return: bool,
 }
 
-impl Events {
+impl SseReader {
     /// The events that `bytes` complete.
     pub fn feed(&mut self, mut bytes: &[u8]) -> Vec<Vec<u8>> {
         let mut complete = Vec::new();
@@ -46,7 +46,7 @@ mod tests {
         let stream =
             ": ping\r\nevent: a\r\ndata: 海\r\ndata:2\r\n\r\ndata: b\r\rdata: c\n\ndata: half".as_bytes();
         for at in 0..=stream.len() {
-            let mut events = Events::default();
+            let mut events = SseReader::default();
             let found = [events.feed(&stream[..at]), events.feed(&stream[at..])].concat();
             assert_eq!(found, [" 海\n2\n".as_bytes(), b" b\n", b" c\n"], "split at {at}");
         }

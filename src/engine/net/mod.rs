@@ -1,9 +1,13 @@
 //! What every client and server of ours agrees on about the network.
 
+mod sse;
+
 use std::{net::IpAddr, sync::Arc};
 
 use reqwest::Url;
 use rustls::crypto::CryptoProvider;
+
+pub(crate) use sse::SseReader;
 
 /// The process's cryptography for TLS. It is ours unless the program has chosen its own.
 pub(crate) fn cryptography() -> Arc<CryptoProvider> {
