@@ -407,13 +407,8 @@ impl Case<'_> {
         if !job.status.approval.state.allows_start() {
             return Err(approval_error(Code::NotApproved, job));
         }
-        let mut unmet = Vec::new();
-        for need in shape::needs(job.contract()?, self.policy)? {
-            match self.facts.phase(&need)? {
-                Some(Phase::Succeeded) => {}
-                phase => unmet.push((need, phase)),
-            }
-        }
+        let needs = shape::needs(job.contract()?, self.policy)?;
+        let unmet = unmet_needs(needs, |need| self.facts.phase(need))?;
         if unmet.is_empty() {
             return Ok(());
         }
@@ -432,6 +427,21 @@ impl Case<'_> {
         let Command { job_id, reason, .. } = self.command;
         Event::new(Stream::Job(job_id.clone()), kind, self.actor, self.layer, reason, content)
     }
+}
+
+/// The needs that have not succeeded, each with its phase, or `None` if there is no such job.
+pub(crate) fn unmet_needs(
+    needs: Vec<Id>,
+    mut phase_of: impl FnMut(&Id) -> Result<Option<Phase>>,
+) -> Result<Vec<(Id, Option<Phase>)>> {
+    let mut unmet = Vec::new();
+    for need in needs {
+        let phase = phase_of(&need)?;
+        if phase != Some(Phase::Succeeded) {
+            unmet.push((need, phase));
+        }
+    }
+    Ok(unmet)
 }
 
 fn approval_after_change(job: &Job, covered: bool, needs_approval: bool) -> Option<ApprovalState> {

@@ -242,6 +242,11 @@ impl Job {
 }
 
 impl Status {
+    /// Whether the job waits for an approver.
+    pub fn awaits_approval(&self) -> bool {
+        self.phase.awaits_approval(self.approval.state)
+    }
+
     /// The latest snapshot of a kind.
     pub fn snapshot(&self, kind: SnapshotKind) -> Option<&Snapshot> {
         self.snapshots.iter().rfind(|snapshot| snapshot.kind == kind)
@@ -249,6 +254,13 @@ impl Status {
 }
 
 impl Phase {
+    /// Whether a job in this phase waits for an approver. A rejected one has had its answer, and a revoked
+    /// one may still be queued.
+    pub(crate) fn awaits_approval(self, approval: ApprovalState) -> bool {
+        matches!(self, Self::Draft | Self::Queued)
+            && matches!(approval, ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked)
+    }
+
     /// Whether the job is over for good.
     pub fn is_closed(self) -> bool {
         match self {

@@ -28,7 +28,7 @@ pub use capability::{Capability, Env, Pin, Program, Retry, Span};
 pub use command::{Action, Command};
 pub(crate) use csv::events_csv;
 pub use decide::{Facts, decide};
-pub(crate) use decide::{StaleRead, check_approver};
+pub(crate) use decide::{StaleRead, check_approver, unmet_needs};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
 pub use id::Id;
 pub(crate) use id::check_key;

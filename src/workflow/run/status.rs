@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::node::{NodeId, Phase};
 use super::{Origin, Projection, Run, queue_of};
-use crate::contract::{self, ApprovalState, Id, Job, RunState};
+use crate::contract::{self, Id, Job, RunState};
 use crate::error::listed;
 use crate::value::{Time, is_default, words};
 
@@ -177,7 +177,7 @@ impl Projection {
         let mut waiting: Vec<_> =
             self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
         waiting.sort_by_key(|job| (job.status.created_at, job.status.position));
-        let unapproved = waiting.iter().filter(|job| !job.status.approval.state.allows_start());
+        let unapproved = waiting.iter().filter(|job| job.status.awaits_approval());
         RunStatus {
             run_id: run.id.clone(),
             workflow: start.workflow.name.clone(),
@@ -291,9 +291,5 @@ impl Run {
 }
 
 fn is_waiting(job: &Job) -> bool {
-    match (job.status.phase, job.status.approval.state) {
-        (_, ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked) => true,
-        (contract::Phase::Queued, _) => queue_of(job).is_some(),
-        _ => false,
-    }
+    job.status.awaits_approval() || job.status.phase == contract::Phase::Queued && queue_of(job).is_some()
 }
