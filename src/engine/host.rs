@@ -7,11 +7,12 @@ use std::{collections::BTreeMap, fs, io, num::NonZeroUsize, path::Path, time::Du
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::model::{Lineup, Model, Models};
+use super::model::{Lineup, Model, Models, Provider};
 use super::runner::resources::job_capacity;
 use crate::contract::Span;
+use crate::error::nearest;
 use crate::value::pointer;
-use crate::workflow::{Checked, Problem, read_settings};
+use crate::workflow::{Checked, Excerpt, Problem, read_settings};
 use crate::{Code, Error, Result};
 
 const HOST_JOBS_DEFAULT: usize = 512;
@@ -104,13 +105,13 @@ impl Host {
     pub(super) fn read(bytes: &[u8], path: &Path) -> Checked<Self> {
         let mut checked = read_settings::<Self>(bytes, path);
         for problem in &mut checked.problems {
+            if let Some(advice) = advice(problem) {
+                problem.hint = advice.to_owned();
+            }
             // People do paste keys into this file, and errors end up in logs.
             if let Some(excerpt) = &mut problem.excerpt {
                 excerpt.source = Default::default();
                 excerpt.marked = Default::default();
-            }
-            if let Some(advice) = advice(problem) {
-                problem.hint = advice.to_owned();
             }
         }
         checked
@@ -125,12 +126,19 @@ fn advice(problem: &Problem) -> Option<&'static str> {
         }
         ["models", _, "model" | "name"] => "the provider's name for the model is `id`",
         ["models", _, "temperature" | "top_p" | "seed"] => "put it under `options`",
-        ["models", _, "provider"] if problem.hint.starts_with("write") => {
+        ["models", _, "provider"] if !is_misspelt_provider(problem) => {
             "write anthropic, claude_cli, command or openai; with a `url`, the last serves Ollama and the like"
         }
         ["lineups", _] | ["lineups", _, "0"] => "write a lineup as `NAME: {models: [first, second]}`",
         _ => return None,
     })
+}
+
+/// Whether the offending word is a slip away from a provider's name, which the usual hint then suggests.
+fn is_misspelt_provider(problem: &Problem) -> bool {
+    let Some(Excerpt { source, marked: [start, end], .. }) = &problem.excerpt else { return false };
+    let word = source.get(*start..*end).unwrap_or_default();
+    nearest(word, Provider::ALL.iter().map(|provider| provider.name())).is_some()
 }
 
 impl Default for Limits {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, cell::Cell, fmt};
 
+use serde::Serialize;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
@@ -16,6 +17,20 @@ pub const VALUE_BYTES_MAX: usize = 64 << 20;
 const EXACT_MAX: u64 = 1 << 53;
 /// serde_json reads an object with this key as something else, so a log that held one would not open.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
+/// The cause of an error at which a parser stopped. Lines and columns count from 1.
+#[derive(Serialize)]
+pub(crate) struct ParserStop {
+    pub line: usize,
+    pub column: usize,
+    /// What the parser said, without the place.
+    #[serde(skip)]
+    pub complaint: String,
+}
+
+/// Marks a syntax error whose hint names the likely slip.
+#[derive(Serialize)]
+pub(crate) struct Explained;
 
 /// The text of a file: UTF-8, or whatever its byte order mark says.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
@@ -49,20 +64,30 @@ pub(crate) fn parse_stored_json(text: &str) -> Result<Value> {
 
 fn json_error(error: serde_json::Error) -> Error {
     let code = if error.to_string().starts_with("recursion") { Code::TooLarge } else { Code::BadSyntax };
-    Error::new(code, error.to_string()).with("line", error.line()).with("column", error.column())
+    parser_error(code, error.to_string(), error.line(), error.column())
+}
+
+fn parser_error(code: Code, message: String, line: usize, column: usize) -> Error {
+    // Both parsers end their message with the place.
+    let complaint = message.rsplit_once(" at line ").map_or(&*message, |(start, _)| start).to_owned();
+    Error::new(code, message).caused_by(ParserStop { line, column, complaint })
 }
 
 /// Reads a file of JSON or YAML. It must be JSON if `name` ends in `.json`, or if it opens as a program's
 /// output does and `name` does not say YAML.
 pub fn parse_document(bytes: &[u8], name: &str) -> Result<Value> {
-    let parsed = check_length(bytes.len()).and_then(|()| decode(bytes)).and_then(|text| {
-        let parsed = match parse_json(&text) {
-            Err(error) if error.code() == Code::BadSyntax && !must_be_json(&text, name) => parse_yaml(&text),
-            parsed => parsed,
-        };
-        parsed.map_err(|error| with_likely_cause(error, &text))
-    });
-    parsed.map_err(|error| error.within(name).with("file", name))
+    parse_json_or_yaml(bytes, name).map_err(|error| error.within(name).with("file", name))
+}
+
+/// As [`parse_document`], for a caller who names the file in its own way.
+pub(crate) fn parse_json_or_yaml(bytes: &[u8], name: &str) -> Result<Value> {
+    check_length(bytes.len())?;
+    let text = decode(bytes)?;
+    let parsed = match parse_json(&text) {
+        Err(error) if error.code() == Code::BadSyntax && !must_be_json(&text, name) => parse_yaml(&text),
+        parsed => parsed,
+    };
+    parsed.map_err(|error| with_likely_cause(error, &text))
 }
 
 /// Broken JSON can be valid YAML of another meaning: there `NaN` and `None` are text.
@@ -81,8 +106,9 @@ fn must_be_json(text: &str, name: &str) -> bool {
 
 /// A parser says what it expected, and seldom what it met instead.
 fn with_likely_cause(error: Error, text: &str) -> Error {
-    let number = |name| error.field(name).and_then(Value::as_u64).unwrap_or(0).saturating_sub(1) as usize;
-    let rest = text.lines().nth(number("line")).and_then(|line| line.get(number("column")..)).unwrap_or("");
+    let (line, column) = error.cause::<ParserStop>().map_or((1, 1), |stop| (stop.line, stop.column));
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(column.saturating_sub(1)..).unwrap_or_default();
     let meets = |words: &[&str]| words.iter().any(|word| rest.starts_with(word));
     let hint = match error.code() {
         Code::BadSyntax if text.trim().is_empty() => "the file is empty",
@@ -100,7 +126,7 @@ fn with_likely_cause(error: Error, text: &str) -> Error {
         }
         _ => return error,
     };
-    error.with_hint(hint)
+    error.with_hint(hint).caused_by(Explained)
 }
 
 /// Reads a parsed document as one of our types, naming the place that does not fit.
@@ -178,11 +204,12 @@ fn parse_yaml(text: &str) -> Result<Value> {
     });
     footprint::check(seen.bytes.get(), seen.bytes_max)?;
     let value = parsed.map_err(|cause| {
-        let error =
-            Error::new(Code::BadSyntax, cause.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+        let message = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         match cause.location() {
-            Some(place) => error.with("line", place.line()).with("column", place.column()),
-            None => error,
+            Some(place) => {
+                parser_error(Code::BadSyntax, message, place.line() as usize, place.column() as usize)
+            }
+            None => Error::new(Code::BadSyntax, message),
         }
     })?;
     finish(value, text, seen.has_huge_number.get())

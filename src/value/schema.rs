@@ -32,6 +32,23 @@ struct Compiled {
     may_have_defaults: bool,
 }
 
+/// The cause of a `schema-violation`.
+#[derive(Serialize)]
+pub(crate) struct Violations {
+    pub violations: Vec<Violation>,
+}
+
+/// What is wrong at one place of a value.
+#[derive(Serialize)]
+pub(crate) struct Violation {
+    pub path: String,
+    pub message: String,
+}
+
+/// The cause of a `bad-schema`: the JSON Pointer of the fault within the schema.
+#[derive(Serialize)]
+pub(crate) struct InvalidAt(pub String);
+
 impl Schema {
     /// The schema as JSON.
     pub fn source(&self) -> &Value {
@@ -78,9 +95,9 @@ impl Schema {
             "" => message.clone(),
             path => format!("{path}: {message}"),
         });
-        let fields: Vec<_> =
-            found.iter().map(|(path, message)| json!({"path": path, "message": message})).collect();
-        Error::new(Code::SchemaViolation, listed(lines)).with("violations", fields)
+        let error = Error::new(Code::SchemaViolation, listed(lines));
+        let violations = found.into_iter().map(|(path, message)| Violation { path, message }).collect();
+        error.caused_by(Violations { violations })
     }
 
     /// Adds each missing property that has a default, at any depth.
@@ -144,6 +161,7 @@ impl Schema {
                 .map_err(|error| {
                     let place = error.instance_path().to_string();
                     Error::new(Code::BadSchema, format!("the schema is invalid at `{place}`: {error}"))
+                        .caused_by(InvalidAt(place))
                 })
         };
         self.0.validator.get_or_init(compile).as_ref().map_err(Error::clone)

@@ -9,7 +9,7 @@ use super::infer::Inference;
 use super::types::{Others, Presence, Shape, TEXT, Type};
 use crate::contract::{Capability, Report};
 use crate::error::{listed, nearest};
-use crate::value::{Expr, Schema, ValueTemplate, pointer};
+use crate::value::{Expr, Schema, ValueTemplate, Violations, pointer};
 use crate::workflow::findings::{Findings, Place, fault};
 use crate::workflow::{Severity, Step};
 
@@ -199,11 +199,11 @@ fn report_violations(
     let mut filled = Value::Object(values.clone());
     schema.fill_defaults(&mut filled);
     let Err(error) = schema.validate(&filled, "") else { return };
-    for violation in error.field("violations").and_then(Value::as_array).into_iter().flatten() {
-        if let (Some(path), Some(message)) = (violation["path"].as_str(), violation["message"].as_str())
-            && pointer::segments(path).next().is_some_and(|name| values.contains_key(name))
-        {
-            findings.error(place(path), fault(message, "change the value to fit the input's schema"));
+    let Some(Violations { violations }) = error.cause() else { return };
+    for violation in violations {
+        if pointer::segments(&violation.path).next().is_some_and(|name| values.contains_key(name)) {
+            let hint = "change the value to fit the input's schema";
+            findings.error(place(&violation.path), fault(&violation.message, hint));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::schema::{self, Subject};
 use super::written::{CapabilityFile, Command, Declaration, Retries, SchemaSource, Variables};
 use super::{Loader, Origin, files};
 use crate::contract::{Capability, Env, Program, ReportPaths, Requirement, Retry};
-use crate::value::{Schema, decode, is_inside};
+use crate::value::{InvalidAt, Schema, decode, is_inside};
 use crate::workflow::findings::{Place, fault};
 use crate::{Code, Error, Result};
 
@@ -216,8 +216,8 @@ impl Loader<'_> {
         let schema = self.compiled.entry(expanded.to_string()).or_insert_with(|| expanded.into()).clone();
         let is_shorthand = *schema.source() != written;
         if let Err(error) = schema.check() {
-            let at = error.message().split('`').nth(1).unwrap_or_default();
-            let at = at.strip_prefix("/properties").filter(|_| is_shorthand).unwrap_or(at);
+            let at = error.cause::<InvalidAt>().map(|at| at.0.clone()).unwrap_or_default();
+            let at = at.strip_prefix("/properties").filter(|_| is_shorthand).unwrap_or(&at);
             let hint = "the types are string, integer, number, boolean, array, object, null and file";
             let is_type = at.ends_with("/type");
             self.findings

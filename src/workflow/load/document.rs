@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::value::{decode, parse_document, pointer, respelt_numbers};
+use crate::value::{Explained, ParserStop, decode, parse_json_or_yaml, pointer, respelt_numbers};
 use crate::workflow::findings::{Findings, Place, fault};
 use crate::workflow::outline;
 use crate::{Code, Error};
@@ -19,10 +19,11 @@ pub(super) struct Document {
 
 impl Document {
     pub(super) fn parse(bytes: &[u8], name: &str, findings: &mut Findings) -> Option<Self> {
-        let (parsed, text) = (parse_document(bytes, name), decode(bytes).ok());
+        let parsed = parse_json_or_yaml(bytes, name);
+        let text = decode(bytes).ok();
         let root = findings.add_file(name, text.as_deref().map(str::to_owned));
         let mut value =
-            parsed.map_err(|error| report_syntax(&error, name, text.as_deref(), &root, findings)).ok()?;
+            parsed.map_err(|error| report_syntax(&error, text.as_deref(), &root, findings)).ok()?;
         let (text, mut step_order) = (text?, Vec::new());
         let (mut quoted, mut copied) = (String::new(), 0);
         outline::scan(&text, |path, extent| {
@@ -49,7 +50,7 @@ impl Document {
         });
         if copied > 0 {
             // Quoting the text, as opposed to changing the value, also reaches the aliases of a command.
-            value = findings.ok(&root, parse_document((quoted + &text[copied..]).as_bytes(), name))?;
+            value = findings.ok(&root, parse_json_or_yaml((quoted + &text[copied..]).as_bytes(), name))?;
         }
         for (path, error) in respelt_numbers(&text, &value, is_data) {
             findings.error(root.below(&path), error);
@@ -72,15 +73,19 @@ fn is_command_word(path: &str) -> bool {
     matches!(segments.next(), Some("run" | "env")) && segments.nth(1).is_none()
 }
 
-fn report_syntax(error: &Error, name: &str, text: Option<&str>, root: &Place, findings: &mut Findings) {
-    let [line, column] = ["line", "column"].map(|field| usize::try_from(error.field(field)?.as_u64()?).ok());
-    let source = text.zip(line).map_or("", |(text, line)| &text[outline::line_range(text, line)]);
-    let message = error.message().strip_prefix(name).unwrap_or(error.message()).trim_start_matches(": ");
-    let message =
-        message.rsplit_once(" at line ").filter(|_| line.is_some()).map_or(message, |parts| parts.0);
-    let is_unexplained = error.hint() == Code::BadSyntax.hint();
-    let hint = is_unexplained.then(|| syntax_hint(message, source)).flatten().unwrap_or(error.hint());
-    let place = line.map_or_else(|| root.clone(), |line| root.line(line, column.unwrap_or(1)));
+fn report_syntax(error: &Error, text: Option<&str>, root: &Place, findings: &mut Findings) {
+    let mut message = error.message();
+    let mut source = "";
+    let mut place = root.clone();
+    if let Some(stop) = error.cause::<ParserStop>() {
+        message = &stop.complaint;
+        source = text.map_or("", |text| &text[outline::line_range(text, stop.line)]);
+        place = root.line(stop.line, stop.column);
+    }
+    let mut hint = error.hint();
+    if error.code() == Code::BadSyntax && error.cause::<Explained>().is_none() {
+        hint = syntax_hint(message, source).unwrap_or(hint);
+    }
     findings.error(place, fault(message, hint));
 }
 

@@ -293,7 +293,6 @@ fn root_cause(error: reqwest::Error) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tokio::sync::OnceCell;
 
     use super::super::{anthropic, openai};
     use super::*;
