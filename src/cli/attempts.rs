@@ -14,7 +14,7 @@ use crate::contract::{EventType, Id, Outcome, Phase, SnapshotKind};
 use crate::engine::write_attempt;
 use crate::ledger::{At, Filter};
 use crate::value::{Time, quoted};
-use crate::workflow::{Rounds, Turn, evidence, run::Projection};
+use crate::workflow::{Attempts, RoundEntry, evidence, run::Projection};
 use crate::{Code, Error, Result};
 
 /// The failed tests and findings that are named under one failure.
@@ -39,7 +39,7 @@ pub(super) struct AttemptsArgs {
 #[derive(Serialize)]
 struct AttemptReport {
     #[serde(flatten)]
-    turn: Turn,
+    entry: RoundEntry,
     #[serde(flatten)]
     job: Option<JobFacts>,
 }
@@ -58,36 +58,38 @@ struct JobFacts {
 impl AttemptsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let steps = client.send(GetRun { run_id: self.run.clone(), wait: None })?.steps;
+        let status = client.send(GetRun { run_id: self.run.clone(), wait: None })?;
+        let steps = &status.steps;
         if let Some(name) = self.step.as_ref().filter(|name| !steps.contains_key(*name)) {
             return Err(Error::new(Code::UnknownStep, format!("{} has no step `{name}`", self.run))
                 .suggest(name, steps.keys()));
         }
-        let mut turns = turns(&client, &self.run)?;
-        turns.retain(|turn| self.step.as_ref().is_none_or(|wanted| *wanted == *turn.step));
-        let (mut attempts, mut counts) = (Vec::new(), HashMap::<_, usize>::new());
-        for mut turn in turns {
-            let job = turn.job_id.as_ref().map(|job_id| {
-                let number = counts.entry(turn.step.clone()).and_modify(|count| *count += 1).or_insert(1);
-                let folder = self.out.as_ref().map(|out| out.join(format!("{}.{number}", turn.step)));
+        let mut entries = entries(&client, &self.run)?;
+        entries.retain(|entry| self.step.as_ref().is_none_or(|wanted| *wanted == *entry.step));
+        let mut attempts = Vec::new();
+        let mut counts = HashMap::<_, usize>::new();
+        for mut entry in entries {
+            let job = entry.job_id.as_ref().map(|job_id| {
+                let number = counts.entry(entry.step.clone()).and_modify(|count| *count += 1).or_insert(1);
+                let folder = self.out.as_ref().map(|out| out.join(format!("{}.{number}", entry.step)));
                 JobFacts::read(&client, job_id, folder.as_deref())
             });
             let job = job.transpose()?;
             let own = || Some(job.as_ref()?.outcome.as_ref()?.failure.as_ref()?.message.clone());
-            turn.failure = turn.failure.or_else(own);
-            attempts.push(AttemptReport { turn, job });
+            entry.failure = entry.failure.or_else(own);
+            attempts.push(AttemptReport { entry, job });
         }
-        context.out.print(&attempts, |text| self.render(text, &attempts));
+        context.out.print(&attempts, |text| self.render(text, &attempts, status.measured_to()));
         Ok(())
     }
 
-    fn render(&self, text: &mut Text, attempts: &[AttemptReport]) {
+    fn render(&self, text: &mut Text, attempts: &[AttemptReport], now: Time) {
         text.table(
             &["ROUND", "JOB", "RESULT", "TIME", "MODEL", "WHY IT RAN"],
-            attempts.iter().map(AttemptReport::row),
+            attempts.iter().map(|attempt| attempt.row(now)),
         );
-        for AttemptReport { turn, job } in attempts {
-            render_failure(text, turn, job.as_ref().and_then(|job| job.outcome.as_deref()));
+        for AttemptReport { entry, job } in attempts {
+            render_failure(text, entry, job.as_ref().and_then(|job| job.outcome.as_deref()));
         }
         let next = match &self.out {
             Some(out) => format!("each job's contract, outcome, files and logs are in {}", out.display()),
@@ -98,20 +100,22 @@ impl AttemptsArgs {
 }
 
 /// A run's jobs and failures, in the order in which it decided them.
-pub(super) fn turns(client: &Client, run_id: &Id) -> Result<Vec<Turn>> {
-    let mut rounds = Rounds::default();
+pub(super) fn entries(client: &Client, run_id: &Id) -> Result<Vec<RoundEntry>> {
+    let mut attempts = Attempts::default();
     client.visit(Filter { kind: Some(EventType::RunDecided), ..Filter::of(run_id) }, |event| {
-        Projection::read_record(event)?.decisions.into_iter().for_each(|decision| rounds.apply(decision));
+        for decision in &Projection::read_record(event)?.decisions {
+            attempts.apply(decision, event.at);
+        }
         Ok(())
     })?;
-    Ok(rounds.turns)
+    Ok(attempts.into_entries())
 }
 
-/// Why the turn failed, if it did, with the tests and findings behind that.
-pub(super) fn render_failure(text: &mut Text, turn: &Turn, outcome: Option<&Outcome>) {
-    let Some(failure) = &turn.failure else { return };
+/// Why the step failed, if it did, with the tests and findings behind that.
+pub(super) fn render_failure(text: &mut Text, entry: &RoundEntry, outcome: Option<&Outcome>) {
+    let Some(failure) = &entry.failure else { return };
     text.line("")
-        .line(format_args!("{} failed in round {}", name(turn), turn.round).styled(BAD))
+        .line(format_args!("{} failed in round {}", name(entry), entry.round).styled(BAD))
         .lines(failure);
     let mut lines = outcome.and_then(|outcome| outcome.output.as_ref()).into_iter().flat_map(evidence);
     lines.by_ref().take(EVIDENCE_LINES_MAX).for_each(|line| _ = text.add("  ").line(line));
@@ -126,8 +130,8 @@ pub(super) fn point_to(text: &mut Text, run_id: &Id) {
         .line(format_args!("`jobledger attempts {run}` shows what failed in each round").styled(DIM));
 }
 
-fn name(turn: &Turn) -> &str {
-    turn.job_id.as_ref().map_or(&turn.step, Id::as_str)
+fn name(entry: &RoundEntry) -> &str {
+    entry.job_id.as_ref().map_or(&entry.step, Id::as_str)
 }
 
 impl JobFacts {
@@ -151,12 +155,14 @@ impl JobFacts {
 }
 
 impl AttemptReport {
-    fn row(&self) -> Vec<Cell> {
-        let Self { turn, job } = self;
-        let phase = job.as_ref().map(|job| job.phase).filter(|_| turn.failure.is_none());
-        let mut row = vec![turn.round.plain(), name(turn).plain(), state(phase.unwrap_or(Phase::Failed))];
+    /// A job at work is measured to `now`.
+    fn row(&self, now: Time) -> Vec<Cell> {
+        let Self { entry, job } = self;
+        let phase = job.as_ref().map(|job| job.phase).filter(|_| entry.failure.is_none());
+        let mut row = vec![entry.round.plain(), name(entry).plain(), state(phase.unwrap_or(Phase::Failed))];
         if let Some(job) = job {
-            let took = job.started_at.zip(job.finished_at).map(|(start, end)| elapsed(end.since(start)));
+            let end = if job.phase == Phase::Started { Some(now) } else { job.finished_at };
+            let took = job.started_at.zip(end).map(|(start, end)| elapsed(end.since(start)));
             let facts = [took.as_deref(), job.model.as_deref(), Some(job.reason.as_str())];
             row.extend(facts.map(|fact| fact.unwrap_or_default().plain()));
         }

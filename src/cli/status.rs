@@ -4,7 +4,7 @@ use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
 use super::{Context, attempts, drive::summary};
 use crate::api::{Client, GetRun, GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Phase, RunState, Snapshot};
-use crate::workflow::{Turn, run::RunStatus};
+use crate::workflow::{RoundEntry, run::RunStatus};
 use crate::{Code, Error, Result, ledger::At};
 
 /// Show where a job or a run stands, and what it produced
@@ -24,8 +24,8 @@ impl StatusArgs {
         match find(&client, &self.id)? {
             JobOrRun::Job(job) => context.out.print(&job, |text| {
                 render_job(text, &job);
-                if let Some(turn) = judged(&client, &job) {
-                    attempts::render_failure(text, &turn, job.outcome.as_deref());
+                if let Some(entry) = judged(&client, &job) {
+                    attempts::render_failure(text, &entry, job.outcome.as_deref());
                 }
             }),
             JobOrRun::Run(run) => context.out.print(&run, |text| {
@@ -64,10 +64,10 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<JobOrRun> {
 
 /// What its run made of a job that succeeded, which may be that its gate failed. A job's status does
 /// not depend on its run's record, so there is none if that cannot be read.
-fn judged(client: &Client, JobStatus { status, .. }: &JobStatus) -> Option<Turn> {
+fn judged(client: &Client, JobStatus { status, .. }: &JobStatus) -> Option<RoundEntry> {
     let run_id = status.run_id.as_ref().filter(|_| status.phase == Phase::Succeeded)?;
-    let turns = attempts::turns(client, run_id).ok()?;
-    turns.into_iter().find(|turn| turn.job_id.as_ref() == Some(&status.job_id))
+    let entries = attempts::entries(client, run_id).ok()?;
+    entries.into_iter().find(|entry| entry.job_id.as_ref() == Some(&status.job_id))
 }
 
 fn render_job(text: &mut Text, JobStatus { status, outcome, unmet_needs }: &JobStatus) {

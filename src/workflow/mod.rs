@@ -1,5 +1,6 @@
 //! Workflows: their definition, the checker, and the projection that decides what runs next. Pure.
 
+mod attempts;
 mod check;
 mod definition;
 mod diagram;
@@ -8,9 +9,9 @@ mod load;
 mod measures;
 mod outline;
 mod problem;
-mod rounds;
 pub mod run;
 
+pub(crate) use attempts::{Attempts, RoundEntry};
 pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
 pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
 pub(crate) use load::{CapabilityFile, WorkflowFile, read_settings};
@@ -18,4 +19,3 @@ pub use load::{Checked, NoSources, Sources};
 pub use load::{read_capability, read_policy, read_workflow};
 pub(crate) use measures::{TRACEABILITY_WORKER, evidence};
 pub use problem::{Excerpt, Problem, Severity};
-pub(crate) use rounds::{Rounds, Turn};

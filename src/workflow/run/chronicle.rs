@@ -3,49 +3,27 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::node::NodeId;
 use super::{Decision, Projection, Start, scope::StepScope};
 use crate::Result;
-use crate::contract::{ApprovalState, Event, EventType, Id, Phase, Stream};
+use crate::contract::{Event, EventType, Id, Phase, Stream};
 use crate::value::Time;
-use crate::workflow::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
+pub use crate::workflow::attempts::Attempt;
+use crate::workflow::{Attempts, Diagram, DiagramEdge, DiagramNode, EdgeKind};
 
 pub(crate) struct Chronicle {
     pub projection: Projection,
-    /// In the order of their creation.
-    pub attempts: IndexMap<Id, Attempt>,
-    /// Each step's gate, round by round.
+    pub attempts: Attempts,
+    /// Each step's gate, every time that it was judged.
     pub rounds: HashMap<Arc<str>, Vec<Vec<GateReading>>>,
     /// How often each step has sent the work to each other, by a rework or a call.
     pub routes: BTreeMap<(Arc<str>, Arc<str>), u32>,
     pub moments: Vec<Moment>,
     /// The last event did not end its commit, which began the last moment.
     is_mid_moment: bool,
-}
-
-/// One job of a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Attempt {
-    pub job_id: Id,
-    pub step: Arc<str>,
-    /// The `index` of its item in a `for_each`, or 0.
-    pub item: usize,
-    pub phase: Phase,
-    pub approval: ApprovalState,
-    pub created_at: Time,
-    pub started_at: Option<Time>,
-    pub ended_at: Option<Time>,
-    pub model: Option<String>,
-    pub tokens: Option<u64>,
-    /// In US dollars.
-    pub cost: Option<f64>,
-    /// The tokens, and so their cost, are estimated.
-    #[serde(default, skip_serializing_if = "crate::value::is_default")]
-    pub estimated: bool,
 }
 
 /// One condition of a gate, in one round.
@@ -73,8 +51,14 @@ pub struct Moment {
 impl Chronicle {
     /// Starts from the projection after `started`, which is the run's first event.
     pub fn new(projection: Projection, started: &Event) -> Self {
-        let (attempts, rounds, routes, moments) = Default::default();
-        let mut chronicle = Self { projection, attempts, rounds, routes, moments, is_mid_moment: false };
+        let mut chronicle = Self {
+            projection,
+            attempts: Attempts::default(),
+            rounds: HashMap::new(),
+            routes: BTreeMap::new(),
+            moments: Vec::new(),
+            is_mid_moment: false,
+        };
         chronicle.note_moment(started);
         chronicle
     }
@@ -90,7 +74,8 @@ impl Chronicle {
         self.note_job(event);
         for decision in self.projection.admit(event)?.iter().flat_map(|record| &record.decisions) {
             self.projection.run.apply(decision);
-            self.note_decision(decision, event.at);
+            self.attempts.apply(decision, event.at);
+            self.note_decision(decision);
         }
         Ok(())
     }
@@ -164,34 +149,18 @@ impl Chronicle {
             };
             let audit = &contract["audit"];
             attempt.model = audit["model"].as_str().map(str::to_owned);
-            (attempt.tokens, attempt.cost) = (audit["tokens"].as_u64(), audit["cost"].as_f64());
+            attempt.tokens = audit["tokens"].as_u64();
+            attempt.cost = audit["cost"].as_f64();
             attempt.estimated = audit["estimated"] == true;
         }
     }
 
-    fn note_decision(&mut self, decision: &Decision, at: Time) {
+    fn note_decision(&mut self, decision: &Decision) {
         let mut count =
             |from: &Arc<str>, to: &Arc<str>| *self.routes.entry((from.clone(), to.clone())).or_default() += 1;
         match decision {
             Decision::SentBack { step, to } => to.iter().for_each(|to| count(step, to)),
             Decision::Called { step, callee, .. } => count(step, callee),
-            Decision::Created { step, job_id, item, .. } => {
-                let attempt = Attempt {
-                    job_id: job_id.clone(),
-                    step: step.clone(),
-                    item: *item,
-                    phase: Phase::Draft,
-                    approval: ApprovalState::NotRequired,
-                    created_at: at,
-                    started_at: None,
-                    ended_at: None,
-                    model: None,
-                    tokens: None,
-                    cost: None,
-                    estimated: false,
-                };
-                self.attempts.insert(job_id.clone(), attempt);
-            }
             Decision::Judged { step, gates, .. } if !gates.is_empty() => {
                 let round = self.read_gate(step, gates);
                 self.rounds.entry(step.clone()).or_default().extend(round);

@@ -1,6 +1,7 @@
 //! Where a run stands, as people and programs read it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -61,6 +62,9 @@ pub struct RunStatus {
     pub worktree: Option<WorktreeStatus>,
     pub started_at: Time,
     pub updated_at: Time,
+    /// From its start to the present while it is running or waiting, and otherwise to its last event.
+    #[serde(default)]
+    pub duration_ms: u64,
 }
 
 /// Where the work of a run with its own checkout is kept.
@@ -133,6 +137,24 @@ words! {
 }
 
 impl RunStatus {
+    /// How long the run has taken.
+    pub fn duration(&self) -> Duration {
+        Duration::from_millis(self.duration_ms)
+    }
+
+    /// The moment at which its duration ends, and so that of its open jobs.
+    pub(crate) fn measured_to(&self) -> Time {
+        let duration_micros = i64::try_from(self.duration().as_micros()).unwrap_or(i64::MAX);
+        Time::from_micros(self.started_at.micros().saturating_add(duration_micros)).max(self.updated_at)
+    }
+
+    /// Extends the duration of a run that is going on to `now`. To be called once `abandoned` is known.
+    pub(crate) fn measure_to(&mut self, now: Time) {
+        if matches!(self.state, RunState::Running | RunState::Waiting) && !self.abandoned {
+            self.duration_ms = millis_between(self.started_at, now.max(self.updated_at));
+        }
+    }
+
     /// The run's `tokens` as `figure` writes them, with a `~` before an estimate.
     pub(crate) fn marked_tokens(&self, figure: impl Fn(u64) -> String) -> Option<String> {
         let mark = if self.estimated { "~" } else { "" };
@@ -201,6 +223,7 @@ impl Projection {
             worktree: None,
             started_at: self.started_at,
             updated_at: self.updated_at,
+            duration_ms: millis_between(self.started_at, self.updated_at),
         }
     }
 
@@ -288,6 +311,10 @@ impl Run {
         let halt = self.halt.as_ref().map(|(_, report)| report);
         self.failure.as_ref().or(halt).or(self.pause.as_ref()).cloned().or(stuck)
     }
+}
+
+fn millis_between(start: Time, end: Time) -> u64 {
+    u64::try_from(end.since(start).as_millis()).unwrap_or(u64::MAX)
 }
 
 fn is_waiting(job: &Job) -> bool {

@@ -143,6 +143,7 @@ class _RunStatus(TypedDict):
 
 
 class RunStatus(_RunStatus, total=False):
+    duration_ms: int
     abandoned: bool
     attended: bool
     approvals: dict[str, int]

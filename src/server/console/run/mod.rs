@@ -65,7 +65,7 @@ fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<
     let (status, path) = (&view.status, path_of("runs", &run_id));
     let step_path = |step: &str| query.clone().with("jobs", "").with("step", step).at(&path) + "#jobs";
     let body = html! {
-        #title data-live { (title(context, status, &path)) (figures(context, &view, moment.is_some())) }
+        #title data-live { (title(context, status, &path)) (figures(&view)) }
         // Above whatever comes and goes with the moment, so that the slider stays under the pointer.
         (history(context, &view, moment, &path))
         (news)
@@ -86,7 +86,7 @@ fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<
                         "Jobs" @if let Some(step) = &step { " of " (text(step)) }
                         span.aside { (count(view.job_count, "job")) @if step.is_some() { " · " a href=(step_path("")) { "Show all" } } }
                     }
-                    (waterfall::draw(&view, if moment.is_some() { view.moment.at } else { context.now }))
+                    (waterfall::draw(&view))
                     (pager(context, "jobs", PAGE_ROWS, view.job_count))
                 }
             }
@@ -113,12 +113,11 @@ fn title(context: &PageContext, status: &RunStatus, path: &str) -> Markup {
     }
 }
 
-fn figures(context: &PageContext, RunView { status, .. }: &RunView, is_past: bool) -> Markup {
-    let end = if status.state == RunState::Running && !is_past { context.now } else { status.updated_at };
+fn figures(RunView { status, .. }: &RunView) -> Markup {
     let figures = [
         ("Score", status.score.map(score)),
         ("Reworks", Some(status.reworks.to_string())),
-        ("Time", Some(time(end.since(status.started_at).as_secs_f64()))),
+        ("Time", Some(time(status.duration().as_secs_f64()))),
         ("Tokens", status.marked_tokens(|count| tokens(count as f64))),
         ("Cost", status.marked_cost(dollars)),
     ];

@@ -18,8 +18,9 @@ const IDLE_SHARE_MAX: f64 = 0.1;
 /// Where each moment that matters lies along the axis, in percent.
 struct Axis(BTreeMap<Time, f64>);
 
-/// Open jobs reach to `now`.
-pub(super) fn draw(view: &RunView, now: Time) -> Markup {
+/// Open jobs reach as far as the run's own duration.
+pub(super) fn draw(view: &RunView) -> Markup {
+    let now = view.status.measured_to();
     if view.jobs.is_empty() {
         return empty("No jobs here", "A step gets its job once the steps that it needs have settled.", "");
     }
@@ -42,6 +43,7 @@ pub(super) fn draw(view: &RunView, now: Time) -> Markup {
                             }
                             td.took {
                                 @if word == Phase::Succeeded.name() { (time(ended.since(started).as_secs_f64())) } @else { span { (word) } }
+                                @if job.phase == Phase::Started { " " (time(ended.since(started).as_secs_f64())) }
                             }
                             @if has_models { td.dim.spend { (text(spend(job))) } }
                         }
@@ -88,10 +90,10 @@ fn times(job: &Attempt, now: Time) -> [Time; 3] {
 }
 
 fn state(job: &Attempt, view: &RunView) -> &'static str {
-    let rounds = view.gates.get(&*job.step).into_iter().flat_map(|gate| &gate.rounds);
-    let fell_short = rounds.flatten().any(|gate| !gate.passed && gate.job_id.as_ref() == Some(&job.job_id));
+    let has_gates = view.gates.contains_key(&*job.step);
     match (job.phase, job.approval) {
-        (Phase::Succeeded, _) if fell_short && job.item == 0 => "gate failed",
+        (Phase::Succeeded, _) if job.failure.is_some() && has_gates => "gate failed",
+        (Phase::Succeeded, _) if job.failure.is_some() => "failed",
         (_, ApprovalState::Rejected) => "rejected",
         (Phase::Draft | Phase::Queued, _) => "waiting",
         (Phase::Started, _) => "running",
