@@ -1,17 +1,16 @@
 //! A `postgres://` URL. No message quotes any part of one that could be a misplaced password.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::{collections::BTreeMap, ffi::OsStr, fmt, sync::Arc, time::Duration};
+use std::sync::atomic::AtomicBool;
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
 
 use super::tls::Tls;
+use crate::ledger::store::database_url;
 use crate::{Code, Error, Result};
 
-const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
-const PASSWORD_VARIABLE: &str = "PGPASSWORD";
 /// The parameters that the driver does not know, or knows only in part.
 const OWN_PARAMETERS: [&str; 5] = ["schema", "sslmode", "sslrootcert", "sslcert", "sslkey"];
 /// The variables that stand in for a parameter that the URL leaves out, apart from the password's and TLS's.
@@ -28,8 +27,6 @@ const PORT_DEFAULT: &str = "5432";
 /// How long a network may be silent before a connection counts as lost.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 
-static USES_PASSWORD_VARIABLE: AtomicBool = AtomicBool::new(false);
-
 /// Where a ledger is, and how to get in. It displays as its URL without the password.
 #[derive(Clone)]
 pub(in crate::ledger) struct Address {
@@ -40,24 +37,6 @@ pub(in crate::ledger) struct Address {
     /// Set once a connection has been seen to keep its server process. Clones share it.
     pub(super) keeps_sessions: Arc<AtomicBool>,
     shown: String,
-}
-
-/// Whether `location` names a ledger in PostgreSQL, and not a folder or a server.
-pub fn is_database_url(location: &str) -> bool {
-    SCHEMES.iter().any(|scheme| location.starts_with(scheme))
-}
-
-/// Whether `text` is meant to name a database, even wrongly or in libpq's other form, and so must not be quoted.
-pub(crate) fn may_name_database(text: &str) -> bool {
-    let is_url = |word: &str| word.split_once(":/").is_some_and(|(scheme, _)| scheme.contains("postgres"));
-    let is_keyword = |word: &str| word.starts_with("password=") || word.starts_with("dbname=");
-    text.to_lowercase().split([' ', ';']).any(|word| is_url(word) || is_keyword(word))
-}
-
-/// Whether a variable of this process opens a ledger's database, so that no step may have it.
-pub(crate) fn opens_database(variable: &OsStr) -> bool {
-    variable == "JOBLEDGER" && std::env::var(variable).is_ok_and(|value| is_database_url(&value))
-        || variable == PASSWORD_VARIABLE && USES_PASSWORD_VARIABLE.load(Ordering::Relaxed)
 }
 
 impl Address {
@@ -187,8 +166,9 @@ fn with_defaults(mut config: Config) -> Result<Config> {
     if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
         return Err(bad("names no host"));
     }
-    if let (None, Some(password)) = (config.get_password(), std::env::var_os(PASSWORD_VARIABLE)) {
-        USES_PASSWORD_VARIABLE.store(true, Ordering::Relaxed);
+    if config.get_password().is_none()
+        && let Some(password) = database_url::use_password_variable()
+    {
         config.password(password.as_encoded_bytes());
     }
     if config.get_application_name().is_none() {
