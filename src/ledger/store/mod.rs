@@ -3,6 +3,7 @@
 //! A store knows nothing of events, and uses no other part of the ledger.
 
 mod attached;
+pub(super) mod database_url;
 pub(super) mod disk;
 mod folder;
 mod holds;

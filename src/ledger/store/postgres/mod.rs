@@ -17,11 +17,10 @@ mod turn;
 use std::{collections::HashSet, io, sync::Arc, thread, time::Duration};
 
 pub(in crate::ledger) use address::Address;
-pub use address::is_database_url;
-pub(crate) use address::{may_name_database, opens_database};
 use parking_lot::Mutex;
 pub(in crate::ledger) use tables::Opening;
 
+pub(crate) use super::database_url::{is_database_url, may_name_database, opens_database};
 use super::{
     Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, Tip, WriteArtifacts, WriteLog, lock_lost,
 };
