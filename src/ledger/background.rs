@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::shared::Shared;
+use super::replica::Shared;
 
 /// Does one round of work, and says how soon to do another. `None` waits to be woken.
 type Round = fn(&Arc<Shared>) -> Option<Duration>;

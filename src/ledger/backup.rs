@@ -7,8 +7,8 @@ use std::{fs, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::extent::Extent;
 use super::log::{Mark, is_damage};
+use super::replica::extent::Extent;
 use super::store::postgres::{Address, Opening, Postgres};
 use super::store::{Folder, Purpose, Store, despite_erasures, failed};
 use super::{Ledger, TempFolder, TempKind, database, own_folder};

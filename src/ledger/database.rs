@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc};
 
 use super::log::{Mark, Reader, damaged};
-use super::shared::Shared;
+use super::replica::Shared;
 use super::store::postgres::{Address, Opening, Postgres, is_database_url};
 use super::store::{Store, failed};
 use super::{Commit, FOLDER, Ledger, Options, TempFolder, TempKind, last_ack};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use tokio::{sync::SetOnce, task::JoinHandle};
 
-use super::{Filter, HashMap, Ledger, log::Logged, shared::Shared};
+use super::{Filter, HashMap, Ledger, log::Logged, replica::Shared};
 use crate::contract::{Actor, Event, EventType, Id};
 use crate::{Error, Result};
 

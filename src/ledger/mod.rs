@@ -10,10 +10,8 @@ mod artifacts;
 mod audit;
 mod background;
 mod backup;
-mod commit;
 mod database;
 mod erase;
-mod extent;
 mod follow;
 mod grants;
 mod index;
@@ -24,11 +22,9 @@ mod log;
 mod projection;
 mod proof;
 mod query;
-mod refused;
-mod shared;
+mod replica;
 #[cfg(test)]
 mod simulation;
-mod stage;
 mod store;
 mod temporary;
 mod uploads;
@@ -38,15 +34,13 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
-pub use artifacts::Attachments;
-pub(crate) use artifacts::hash_path;
+pub use artifacts::*;
 pub use audit::{Filter, Page};
 pub use backup::Backup;
-pub use commit::{Commit, Committed, RunWrite, Write, Written};
 pub use erase::{Erasure, Strays};
 pub use follow::Follower;
 pub use index::{JobSummary, RunSummary};
-pub use list::{Listing, Offers};
+pub use list::{AwakeRun, Listing, Offers};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
 pub(crate) use store::postgres::{is_database_url, may_name_database, opens_database};
@@ -54,10 +48,11 @@ pub use store::{Fence, Hold};
 pub(crate) use temporary::{TempFolder, TempKind, remove_folder};
 pub use verify::Verified;
 pub(crate) use writer::let_ready_tasks_run;
+pub use writer::{Commit, Committed, RunWrite, Write, Written};
 
 use crate::contract::{Actor, Id};
 use crate::{Code, Error, Result, value::Time};
-use shared::Shared;
+use replica::Shared;
 
 /// The name of a ledger's own folder.
 pub(crate) const FOLDER: &str = ".jobledger";

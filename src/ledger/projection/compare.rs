@@ -11,7 +11,7 @@ use super::Projection;
 use crate::ledger::index::{Index, Item, Key, Stored};
 use crate::ledger::log::{Logged, Reader};
 use crate::ledger::store::{Store, failed};
-use crate::ledger::{TempFolder, TempKind, shared::Shared};
+use crate::ledger::{TempFolder, TempKind, replica::Shared};
 use crate::{Code, Error, Result};
 
 /// The fold first lets go of what it no longer needs when it holds this many items.

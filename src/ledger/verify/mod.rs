@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::artifacts::copy_checked;
-use super::extent::Extent;
 use super::log::{Logged, read_beside};
 use super::projection::{Comparison, IndexCopy};
+use super::replica::extent::Extent;
 use super::store::despite_erasures;
 use super::{Checkpoint, Ledger};
 use crate::contract::Id;

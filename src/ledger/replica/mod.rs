@@ -1,5 +1,7 @@
 //! What all handles on one ledger share, and how it catches up with the log.
 
+pub(super) mod extent;
+
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -8,17 +8,17 @@ use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use super::shared::Shared;
-use super::store::{disk::Disk, failed};
-use super::{Commit, Write};
 use crate::Result;
 use crate::contract::Id;
+use crate::ledger::replica::Shared;
+use crate::ledger::store::{disk::Disk, failed};
+use crate::ledger::{Commit, Write};
 use crate::value::{self, Digest, FileRef};
 
 const FOLDER: &str = "refused";
 
 /// A file that a refused commit named.
-pub(super) struct RefusedFile {
+pub(in crate::ledger) struct RefusedFile {
     pub sha256: Digest,
     note: PathBuf,
 }

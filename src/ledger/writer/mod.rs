@@ -3,6 +3,10 @@
 //! One thread leads at a time. A caller who finds no leader writes on its own thread, so a lone
 //! writer pays for no thread switch. Under load the lead passes to a background thread.
 
+mod commit;
+pub(super) mod refused;
+mod stage;
+
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,15 +16,17 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 
+pub use commit::{Commit, Committed, RunWrite, Write, Written};
+
+use super::Ledger;
 use super::log::{Logged, line};
 use super::projection::Projection;
-use super::shared::{Locked, Shared, State};
-use super::stage::{Decided, Verdict, decide_commit};
+use super::replica::{Locked, Shared, State};
 use super::store::{Purpose, is_lock_lost};
-use super::{Commit, Committed, Ledger, Write, Written};
 use crate::contract::{Actor, Capability, Command, Pin, Policy, Status};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
+use stage::{Decided, Verdict, decide_commit};
 
 /// Past this many waiting commits, callers are told to come back.
 const WAITING_MAX: usize = 65_536;

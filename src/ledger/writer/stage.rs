@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::artifacts::files_within;
-use super::grants::TOKENS_MAX;
-use super::index::Key;
-use super::log::FORMAT;
-use super::projection::Projection;
-use super::{Attachments, Commit, HashMap, HashSet, RunWrite, Write, Written};
 use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
 use crate::contract::{LEDGER, Phase, Pin, Policy, StaleRead, Stream, Token, decide};
+use crate::ledger::artifacts::files_within;
+use crate::ledger::grants::TOKENS_MAX;
+use crate::ledger::index::Key;
+use crate::ledger::log::FORMAT;
+use crate::ledger::projection::Projection;
+use crate::ledger::{Attachments, Commit, HashMap, HashSet, RunWrite, Write, Written};
 use crate::value::{Digest, FileKind, FileRef, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -19,12 +19,12 @@ use crate::{Code, Error, Result, error::listed};
 const MISSED_CHANGES_MAX: usize = 20;
 
 /// A commit that passed.
-pub(super) struct Decided {
+pub(in crate::ledger) struct Decided {
     pub events: Vec<Event>,
     pub writes: Vec<Verdict>,
 }
 
-pub(super) enum Verdict {
+pub(in crate::ledger) enum Verdict {
     /// The write records the event at this index.
     Records(usize),
     /// The write records nothing, and this is its result.
@@ -58,7 +58,7 @@ struct StagedJob {
 }
 
 /// `requests` holds each write's fingerprint, if it has a key.
-pub(super) fn decide_commit(
+pub(in crate::ledger) fn decide_commit(
     commit: &Commit,
     requests: &[Option<Digest>],
     projection: &mut Projection,

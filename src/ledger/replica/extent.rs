@@ -1,13 +1,13 @@
 //! Reads the whole log beside its writers, trusting no projection.
 
-use super::log::{Logged, Mark, Reader};
-use super::projection::lost_events;
-use super::shared::Shared;
-use super::store::{Purpose, Store, require_generation};
+use crate::ledger::log::{Logged, Mark, Reader};
+use crate::ledger::projection::lost_events;
+use crate::ledger::replica::Shared;
+use crate::ledger::store::{Purpose, Store, require_generation};
 use crate::{Result, value::Digest};
 
 /// The log as it stood, durably, at one moment.
-pub(super) struct Extent<'a> {
+pub(in crate::ledger) struct Extent<'a> {
     pub store: &'a dyn Store,
     pub end: u64,
     pub generation: u64,
