@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::index::{Block, Entry, Key};
-use super::log::{self, Mark, Reader, is_damage, read_beside};
+use super::index::{Block, Entry, Key, Terms};
+use super::log::{self, Mark, Reader, is_damage, read_ahead};
 use super::projection::Projection;
 use super::store::despite_erasures;
 use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
@@ -155,7 +155,7 @@ impl Ledger {
             return Ok(());
         };
         let rest = Filter { after: Some(after), ..filter.clone() };
-        read_beside(
+        read_ahead(
             |pass| self.try_scan(&rest, usize::MAX, pass).map(drop),
             |event: &Arc<Event>| ENVELOPE_BYTES + content_bytes(&event.content) as u64,
             |event| visit(event),
@@ -265,7 +265,7 @@ impl Ledger {
                         break;
                     };
                     let block = projection.block(number)?;
-                    if block.may_match(filter) {
+                    if block.may_match(&filter.terms()) {
                         return Ok(Some(block.start));
                     }
                 }
@@ -329,6 +329,15 @@ impl Filter {
             && self.since.is_none_or(|since| event.at >= since)
             && self.until.is_none_or(|until| event.at <= until)
             && self.field.as_ref().is_none_or(|field| event.touches(field))
+    }
+
+    fn terms(&self) -> Terms<'_> {
+        Terms {
+            actor: self.actor.as_deref(),
+            layer: self.layer.as_deref(),
+            kind: self.kind,
+            field: self.field.as_deref(),
+        }
     }
 }
 

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log::{Mark, is_damage};
 use super::replica::extent::Extent;
-use super::store::postgres::{Address, Opening, Postgres};
-use super::store::{Folder, Purpose, Store, despite_erasures, failed};
+use super::store::{Folder, Purpose, Store, changed, despite_erasures, failed};
 use super::{Ledger, TempFolder, TempKind, database, own_folder};
 use crate::{Code, Error, Result, value::Digest};
 
@@ -50,19 +49,11 @@ impl Ledger {
     }
 
     fn copy_to(&self, location: &Path, on_damage: OnDamage) -> Result<Backup> {
-        match database::address(location)? {
-            Some(address) => self.copy_to_database(&address, on_damage),
-            None => self.copy_to_folder(location, on_damage),
-        }
-    }
-
-    fn copy_to_database(&self, address: &Address, on_damage: OnDamage) -> Result<Backup> {
-        let options = self.shared.options.clone();
-        let target = Arc::new(Postgres::open(address, Opening::Draft, options.patience)?);
+        let Some(address) = database::address(location)? else {
+            return self.copy_to_folder(location, on_damage);
+        };
         let fill = |draft| self.fill(draft, address.to_string(), on_damage);
-        let backup =
-            database::in_passing(target.clone(), options, fill).inspect_err(|_| _ = target.discard())?;
-        target.publish().map(|()| backup)
+        database::create_filled(&address, self.shared.options.clone(), fill)
     }
 
     fn copy_to_folder(&self, folder: &Path, on_damage: OnDamage) -> Result<Backup> {
@@ -137,7 +128,7 @@ fn copy_artifacts(
         let Some(mut file) = source.open_artifact(sha256)? else { continue };
         let (found, _) = target.put_artifact(&mut file)?;
         if found != *sha256 {
-            note(Err(super::artifacts::changed(sha256)))?;
+            note(Err(changed(sha256)))?;
             target.forget(Some(found).filter(|found| !artifacts.contains(found)).as_slice())?;
         }
     }

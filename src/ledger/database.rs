@@ -9,8 +9,8 @@ use std::{fs, sync::Arc};
 
 use super::log::{Mark, Reader, damaged};
 use super::replica::Shared;
-use super::store::postgres::{Address, Opening, Postgres, is_database_url};
-use super::store::{Store, failed};
+use super::store::postgres::{Address, Opening, Postgres};
+use super::store::{ReadLog, database_url::is_database_url, failed};
 use super::{Commit, FOLDER, Ledger, Options, TempFolder, TempKind, last_ack};
 use crate::contract::{Actor, Content};
 use crate::{Error, Result};
@@ -43,8 +43,20 @@ pub(super) fn open(address: &Address, options: Options) -> Result<Ledger> {
     settle(Arc::new(Postgres::open(address, Opening::Existing, options.patience)?), address, options)
 }
 
+/// Makes a ledger that nobody can open until `fill` has succeeded on it.
+pub(super) fn create_filled<T>(
+    address: &Address,
+    options: Options,
+    fill: impl FnOnce(Ledger) -> Result<T>,
+) -> Result<T> {
+    let store = Arc::new(Postgres::open(address, Opening::Draft, options.patience)?);
+    let filled = in_passing(store.clone(), options, fill).inspect_err(|_| _ = store.discard())?;
+    store.publish()?;
+    Ok(filled)
+}
+
 /// Uses a store through a handle that leaves nothing on this machine.
-pub(super) fn in_passing<T>(
+fn in_passing<T>(
     store: Arc<Postgres>,
     options: Options,
     work: impl FnOnce(Ledger) -> Result<T>,

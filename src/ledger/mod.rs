@@ -43,7 +43,7 @@ pub use index::{JobSummary, RunSummary};
 pub use list::{AwakeRun, Listing, Offers};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
-pub(crate) use store::postgres::{is_database_url, may_name_database, opens_database};
+pub(crate) use store::database_url::{is_database_url, may_name_database, opens_database};
 pub use store::{Fence, Hold};
 pub(crate) use temporary::{TempFolder, TempKind, remove_folder};
 pub use verify::Verified;
@@ -211,12 +211,22 @@ impl Ledger {
     /// Makes this process the run's one driver until the hold is dropped or the process ends. In
     /// PostgreSQL a process that falls silent loses it too, which [`Hold::fence`] guards against.
     pub fn hold_run(&self, run_id: &Id) -> Result<Hold> {
-        self.shared.store.hold(run_id)
+        self.shared.store.hold_name(run_id.as_str())
     }
 
     /// Whether any process holds the run now. It writes nothing, and takes the run from nobody.
     pub fn has_driver(&self, run_id: &Id) -> Result<bool> {
-        self.shared.store.is_held(run_id)
+        self.shared.store.is_name_held(run_id.as_str())
+    }
+
+    /// Like [`Ledger::hold_run`], for a name that no run can have, such as one with a space.
+    pub(crate) fn hold_name(&self, name: &str) -> Result<Hold> {
+        self.shared.store.hold_name(name)
+    }
+
+    /// Whether any process holds the name now.
+    pub(crate) fn is_name_held(&self, name: &str) -> Result<bool> {
+        self.shared.store.is_name_held(name)
     }
 
     /// Tells which runs are known to have a driver now. Only a database knows of any.

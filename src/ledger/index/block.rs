@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::contract::Envelope;
-use crate::ledger::{Filter, log::Mark};
+use crate::contract::{Envelope, EventType};
+use crate::ledger::log::Mark;
 use crate::value::pointer;
 
 /// Deeper fields share their ancestor's bit, which keeps data with many keys from filling the filter.
@@ -16,6 +16,14 @@ pub(in crate::ledger) struct Block {
     pub start: Mark,
     /// A Bloom filter of the block's actors, layers, types and changed fields.
     terms: [u64; WORDS],
+}
+
+/// The parts of a search that a block's Bloom filter can rule out.
+pub(in crate::ledger) struct Terms<'a> {
+    pub actor: Option<&'a str>,
+    pub layer: Option<&'a str>,
+    pub kind: Option<EventType>,
+    pub field: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,15 +60,12 @@ impl Block {
         }
     }
 
-    pub fn may_match(&self, filter: &Filter) -> bool {
+    pub fn may_match(&self, wanted: &Terms) -> bool {
         let has = |term, text| bits(term, text).all(|(word, bit)| self.terms[word] & bit != 0);
-        filter.actor.as_deref().is_none_or(|actor| has(Term::Actor, actor))
-            && filter.layer.as_deref().is_none_or(|layer| has(Term::Layer, layer))
-            && filter.kind.is_none_or(|kind| has(Term::Type, kind.name()))
-            && filter
-                .field
-                .as_deref()
-                .is_none_or(|field| has(Term::Field, shallow(field)) || has(Term::AnyField, ""))
+        wanted.actor.is_none_or(|actor| has(Term::Actor, actor))
+            && wanted.layer.is_none_or(|layer| has(Term::Layer, layer))
+            && wanted.kind.is_none_or(|kind| has(Term::Type, kind.name()))
+            && wanted.field.is_none_or(|field| has(Term::Field, shallow(field)) || has(Term::AnyField, ""))
     }
 }
 

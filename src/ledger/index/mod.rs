@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(super) use block::Block;
+pub(super) use block::{Block, Terms};
 use front::Front;
 pub(super) use item::{Catalog, Item, Key, Root, Stored};
 pub(super) use list_page::{List, ListPage, ListRow, PageHeader, StateSet};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use lookup::{read_line, read_lines};
-pub(super) use read_ahead::read_beside;
+pub(super) use read_ahead::read_ahead;
 pub(super) use reader::Reader;
 use serde::{Deserialize, Serialize};
 

@@ -9,7 +9,7 @@ const BATCH_BYTES: u64 = 64 << 10;
 const BATCHES_WAITING_MAX: usize = 16;
 
 /// Runs `read` on another thread, and visits each event that it passes on. `bytes_of` says how large one is.
-pub(in crate::ledger) fn read_beside<E: Send, T: Send>(
+pub(in crate::ledger) fn read_ahead<E: Send, T: Send>(
     read: impl FnOnce(&mut dyn FnMut(E) -> Result<()>) -> Result<T> + Send,
     bytes_of: fn(&E) -> u64,
     mut visit: impl FnMut(&E) -> Result<()>,

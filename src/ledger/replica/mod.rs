@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::database::Database;
 use super::index::Index;
 use super::last_ack::{self, LastAck};
-use super::log::{Logged, Reader, read_beside};
+use super::log::{Logged, Reader, read_ahead};
 use super::projection::{Projection, lost_events};
 use super::store::{Purpose, Store, Tip, despite_erasures, disk::RealDisk, failed, is_overtaken};
 use super::{Options, TempFolder, TempKind, background::Background, follow::Recent, writer::Queue};
@@ -289,7 +289,7 @@ impl Shared {
             }
             Ok(())
         };
-        read_beside(read, |logged: &Logged| logged.bytes, |logged| self.fold(projection, logged))
+        read_ahead(read, |logged: &Logged| logged.bytes, |logged| self.fold(projection, logged))
     }
 
     fn catch_up(&self, state: &mut State, for_writing: bool) -> Result<()> {

@@ -7,11 +7,10 @@ use std::io;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::artifacts::copy_checked;
-use super::log::{Logged, read_beside};
+use super::log::{Logged, read_ahead};
 use super::projection::{Comparison, IndexCopy};
 use super::replica::extent::Extent;
-use super::store::despite_erasures;
+use super::store::{copy_checked, despite_erasures};
 use super::{Checkpoint, Ledger};
 use crate::contract::Id;
 use crate::{Result, value::Digest};
@@ -63,7 +62,7 @@ impl Ledger {
         let read = |pass: &mut dyn FnMut(_) -> _| {
             extent.read(|commit, _| commit.into_iter().try_for_each(&mut *pass))
         };
-        let head = read_beside(
+        let head = read_ahead(
             read,
             |logged: &Logged| logged.bytes,
             |logged| {
