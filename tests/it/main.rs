@@ -17,6 +17,7 @@ mod runs;
 pub mod schemas;
 mod sdlc;
 mod server;
+mod structure;
 mod support;
 mod trust;
 mod workers;
