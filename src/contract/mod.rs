@@ -9,6 +9,7 @@ mod authority;
 mod capability;
 mod command;
 mod compile;
+#[cfg(feature = "engine")]
 mod csv;
 mod decide;
 mod event;
@@ -26,6 +27,7 @@ pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
 pub(crate) use authority::starters;
 pub use capability::{Capability, Env, Pin, Program, Retry, Span};
 pub use command::{Action, Command};
+#[cfg(feature = "engine")]
 pub(crate) use csv::events_csv;
 pub use decide::{Facts, decide};
 pub(crate) use decide::{StaleRead, check_approver, unmet_needs};

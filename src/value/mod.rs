@@ -4,6 +4,7 @@ mod canonical;
 mod diff;
 mod digest;
 mod edit;
+#[cfg(feature = "engine")]
 pub(crate) mod expr;
 mod file;
 pub(crate) mod footprint;
@@ -15,9 +16,11 @@ pub mod pointer;
 mod schema;
 mod schema_cost;
 mod spelling;
+#[cfg(feature = "engine")]
 mod spreadsheet;
 mod text;
 mod time;
+#[cfg(feature = "engine")]
 mod visible;
 
 pub use canonical::canonical;
@@ -25,6 +28,7 @@ pub(crate) use diff::diff_fields;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
 pub use digest::Digest;
 pub use edit::Edit;
+#[cfg(feature = "engine")]
 pub use expr::{Expr, Scope, Template, ValueTemplate};
 pub(crate) use file::is_inside;
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry};
@@ -35,9 +39,11 @@ pub(crate) use period::Period;
 pub use schema::Schema;
 pub(crate) use schema::{InvalidAt, Violations};
 pub(crate) use spelling::{check_spelling, is_respelt, respelt_numbers};
+#[cfg(feature = "engine")]
 pub(crate) use spreadsheet::csv;
 pub(crate) use text::{is_unsafe, quoted};
 pub use time::Time;
+#[cfg(feature = "engine")]
 pub(crate) use visible::{Disguise, code_point, disguises};
 
 use serde::{Deserialize, Deserializer, Serialize};

@@ -11,6 +11,7 @@ pub(super) mod lock;
 pub(super) mod owner;
 pub(super) mod padding;
 mod place;
+#[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod segments;
 

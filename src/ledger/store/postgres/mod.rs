@@ -20,7 +20,6 @@ pub(in crate::ledger) use address::Address;
 use parking_lot::Mutex;
 pub(in crate::ledger) use tables::Opening;
 
-pub(crate) use super::database_url::{is_database_url, may_name_database, opens_database};
 use super::{
     Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, Tip, WriteArtifacts, WriteLog, lock_lost,
 };
