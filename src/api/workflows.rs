@@ -7,13 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ApiCall, Client, Files, GetCapability, Recorded, Request};
+use super::{ApiCall, Recorded, Request};
+use crate::Result;
 use crate::contract::Capability;
-use crate::engine::load::{self, Files as Local};
+use crate::engine::load::Files as Local;
 use crate::ledger::{Ledger, Write};
 use crate::value::{self, FileRef, Schema, is_default};
-use crate::workflow::{Checked, Sources, Workflow, read_workflow};
-use crate::{Class, Code, Result};
+use crate::workflow::{Sources, Workflow, read_workflow};
 
 /// A workflow as it was written, with the files that it names. Whoever receives it checks it, and
 /// reads no file of their own for it.
@@ -125,69 +125,11 @@ impl ApiCall {
 }
 
 impl Definition {
-    /// Reads the workflow at `path` and all that it names, and checks it against the client's ledger.
-    /// Its assets are attached to `files`, or else only hashed.
-    pub fn gather(
-        path: &Path,
-        client: &Client,
-        files: Option<&mut Files>,
-    ) -> Result<(Self, Checked<Workflow>)> {
-        let bytes = load::read_named(path)?;
-        let (ledger, attachments) =
-            files.map(|Files { ledger, attachments, .. }| (&*ledger, attachments)).unzip();
-        let mut gatherer =
-            Gatherer { local: Local { ledger, attachments }, client, definition: Self::default() };
-        let checked = read_workflow(&bytes, path, &mut gatherer);
-        // Text that cannot be decoded is among the problems.
-        let source = value::decode(&bytes).unwrap_or_default().into_owned();
-        Ok((Self { source, path: Some(name_of(path)), ..gatherer.definition }, checked))
-    }
-
     /// The workflow, which may use the capabilities that are declared in `ledger`.
     pub(super) fn check(&self, ledger: Option<&Ledger>) -> Result<Workflow> {
         let mut sources = Received { definition: self, local: Local { ledger, attachments: None } };
         let path = Path::new(self.path.as_deref().unwrap_or("workflow"));
         read_workflow(self.source.as_bytes(), path, &mut sources).into_result()
-    }
-}
-
-/// The sender's own files, noted as they are read.
-struct Gatherer<'a> {
-    local: Local<'a>,
-    client: &'a Client,
-    definition: Definition,
-}
-
-impl Sources for Gatherer<'_> {
-    fn read(&mut self, path: &Path) -> Result<Option<Vec<u8>>> {
-        let bytes = self.local.read(path)?;
-        let text = bytes.as_deref().and_then(|bytes| value::decode(bytes).ok());
-        self.definition.files.extend(text.map(|text| (name_of(path), text.into_owned())));
-        Ok(bytes)
-    }
-
-    fn asset(&mut self, path: &Path, name: &str) -> Result<Option<FileRef>> {
-        let asset = self.local.asset(path, name)?;
-        self.definition.assets.extend(asset.clone().map(|asset| (name_of(path), asset)));
-        Ok(asset)
-    }
-
-    fn declared(&mut self, name: &str) -> Result<Option<Arc<Capability>>> {
-        match self.client.send(GetCapability { name: name.to_owned() }) {
-            // A token that may not read the declared capabilities can still use the built-in ones.
-            Err(error) if error.code().class() == Class::NotFound || error.code() == Code::MissingRole => {
-                self.local.declared(name)
-            }
-            found => found.map(|found| Some(found.capability)),
-        }
-    }
-
-    fn list(&self, folder: &Path) -> Vec<String> {
-        self.local.list(folder)
-    }
-
-    fn declared_names(&self) -> Vec<String> {
-        self.local.declared_names()
     }
 }
 
@@ -219,6 +161,7 @@ impl Sources for Received<'_> {
     }
 }
 
-fn name_of(path: &Path) -> String {
+/// How a definition names a file.
+pub(super) fn name_of(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }

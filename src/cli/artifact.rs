@@ -62,7 +62,7 @@ impl ArtifactArgs {
             ArtifactCommand::Put { path } => {
                 let mut files = client.files()?;
                 let file = inputs::store(&path, Some(&mut files))?;
-                client.store(files, std::slice::from_ref(&file))?;
+                client.store(files)?;
                 context.out.print(&file, |text| _ = text.add(file.sha256).add("  ").line(&file.path));
                 Ok(())
             }
@@ -108,9 +108,7 @@ fn save(client: &Client, sha256: Digest, path: &Path) -> Result<u64> {
 
 fn restore(client: &Client, sha256: Digest, path: &Path) -> Result<u64> {
     let folder = FileRef { path: ".".into(), sha256, size: None, kind: FileKind::Folder };
-    let files = client.fetch(std::slice::from_ref(&folder))?;
-    let size = files.ledger.files_of(&folder)?.iter().filter_map(|file| file.size).sum();
-    std::fs::create_dir_all(path)
-        .map_err(|cause| Error::io(format_args!("make {}", path.display()), cause))?;
-    files.ledger.restore(&folder, path).map(|()| size)
+    let size = client.files_of(&folder)?.iter().filter_map(|file| file.size).sum();
+    client.restore(&folder, path)?;
+    Ok(size)
 }

@@ -142,9 +142,7 @@ impl JobFacts {
         let contract =
             (!status.erased).then(|| client.send(GetContract::new(job_id, At::Latest))).transpose()?;
         if let Some((folder, contract)) = folder.zip(contract.as_ref()) {
-            let kept = outcome.iter().flat_map(|outcome| outcome.files.values().chain(outcome.logs.values()));
-            let files = client.fetch(&kept.cloned().collect::<Vec<_>>())?;
-            write_attempt(&files.ledger, contract, outcome.as_deref(), folder)?;
+            write_attempt(client, contract, outcome.as_deref(), folder)?;
         }
         let model = contract.and_then(|contract| Some(contract["audit"]["model"].as_str()?.to_owned()));
         let [started_at, finished_at] =

@@ -48,8 +48,7 @@ impl CapabilityArgs {
         match self.action {
             CapabilityCommand::Add { file, why: ReasonArgs { reason, key } } => {
                 let mut files = client.files()?;
-                let capability =
-                    Arc::new(engine::load_capability(&file, Some(&files.ledger), &mut files.attachments)?);
+                let capability = Arc::new(client.load_capability(&file, &mut files)?);
                 let declared = client.send_with(DeclareCapability { capability, reason, key }, files)?;
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
                 context.out.print(&declared, |text| _ = text.add(verb).line(&declared.pin));

@@ -41,8 +41,9 @@ impl ClaimArgs {
             return Ok(Exit::Waiting);
         };
         if let Some(folder) = &self.into {
-            let files = client.fetch(&claim.files)?;
-            claim.files.iter().try_for_each(|file| files.ledger.restore(file, folder))?;
+            for file in &claim.files {
+                client.restore(file, folder)?;
+            }
         }
         context.out.print(&claim, |text| _ = text.line((&claim.job_id).styled(BOLD)));
         Ok(Exit::Done)

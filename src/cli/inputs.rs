@@ -144,7 +144,7 @@ pub(super) fn store(source: &Path, files: Option<&mut Files>) -> Result<FileRef>
     let whole = source.file_name().map_or_else(|| source.canonicalize().ok(), |_| Some(source.to_owned()));
     let name = whole.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
     match files {
-        Some(Files { ledger, attachments, .. }) => ledger.attach_path(attachments, &name, source),
+        Some(files) => files.add_path(&name, source),
         None => hash_path(&name, source),
     }
 }

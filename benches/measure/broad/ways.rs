@@ -108,8 +108,8 @@ impl Way {
             Self::Client { client, .. } => {
                 let put = seconds(|| {
                     let mut files = client.files()?;
-                    let named = files.ledger.attach_path(&mut files.attachments, "large", file)?;
-                    Ok(client.store(files, &[named])?)
+                    files.add_path("large", file)?;
+                    Ok(client.store(files)?)
                 })?;
                 [put, seconds(|| Ok(client.copy_artifact(&sha256, &mut std::io::sink())?))?]
             }

@@ -1,16 +1,18 @@
 //! Sends requests, alike to a ledger in this process and to a server.
 
-pub(super) mod remote;
+mod definition;
+mod files;
+mod remote;
 
-use std::{io::Write, sync::Arc};
+use std::sync::Arc;
 
+pub use files::Files;
 pub use remote::Endpoint;
 use remote::{Remote, RemoteFeed};
 
-use super::{CancelRun, Files, Request, Route, Routed, Service, Subject, access::Feed, block_on};
+use super::{CancelRun, Request, Route, Routed, Service, Subject, access::Feed, block_on};
 use crate::contract::{Actor, Event, Id};
 use crate::ledger::Filter;
-use crate::value::{self, Digest, FileKind, FileRef};
 use crate::{Class, Result};
 
 /// One caller's way to a ledger. It is cheap to clone. All methods but [`Client::send_async`] and
@@ -101,75 +103,6 @@ impl Client {
             Target::Local(service, actor) => service.admit(actor, &R::ROUTE)?.answer(request).await,
             Target::Remote(remote) => remote.send(request).await,
         }
-    }
-
-    /// A place for the files that a request will refer to.
-    pub fn files(&self) -> Result<Files> {
-        match &self.0 {
-            Target::Local(service, actor) => {
-                service.admit(actor, &Route::STORE_ARTIFACT).map(|_| Files::within(service.ledger()))
-            }
-            Target::Remote(_) => Files::apart(),
-        }
-    }
-
-    /// Sends a request together with the files that it refers to.
-    pub fn send_with<R: Request>(&self, request: R, files: Files) -> Result<R::Reply> {
-        match &self.0 {
-            Target::Local(service, actor) => {
-                service.admit(actor, &R::ROUTE)?.with(files.attachments).wait_for_answer(request)
-            }
-            Target::Remote(_) => {
-                self.store(files, &FileRef::all_in(&value::to_value(&request)))?;
-                self.send(request)
-            }
-        }
-    }
-
-    /// Stores the `named` among `files`, for later requests to refer to.
-    pub fn store(&self, mut files: Files, named: &[FileRef]) -> Result<()> {
-        match &self.0 {
-            Target::Local(_, actor) => files.ledger.store_uploads(actor, files.attachments),
-            Target::Remote(remote) => files.upload(remote, named),
-        }
-    }
-
-    /// Brings the `named` files and folders within reach, to be read or restored.
-    pub fn fetch(&self, named: &[FileRef]) -> Result<Files> {
-        match &self.0 {
-            Target::Local(service, actor) => {
-                let subjects: Vec<_> = named.iter().map(|file| Subject::File(&file.sha256)).collect();
-                let call = service.admit(actor, &Route::GET_ARTIFACT)?.about(&subjects)?;
-                // Whoever names nothing has had nothing checked.
-                if named.is_empty() && !actor.reads_all() {
-                    return Files::apart();
-                }
-                Ok(Files::within(call.ledger()))
-            }
-            Target::Remote(remote) => {
-                let mut files = Files::apart()?;
-                files.download(remote, named).map(|()| files)
-            }
-        }
-    }
-
-    /// Writes an artifact to `target` and returns its length. Damage is an error, after the last byte.
-    pub fn copy_artifact(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
-        match &self.0 {
-            Target::Local(service, actor) => {
-                let call = service.admit(actor, &Route::GET_ARTIFACT)?.about(&[Subject::File(sha256)])?;
-                call.ledger().copy_artifact(sha256, target)
-            }
-            Target::Remote(remote) => block_on(remote.download(sha256, target)),
-        }
-    }
-
-    /// The files that a reference stands for, without their bytes.
-    pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
-        if file.kind != FileKind::Folder {
-            return Ok(vec![file.clone()]);
-        }
-        self.fetch(&[FileRef { kind: FileKind::File, ..file.clone() }])?.ledger.files_of(file)
     }
 
     /// Follows the events after `filter.after` that match it.

@@ -1,18 +1,20 @@
 //! The client's side of HTTP.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 use std::{path::PathBuf, sync::Arc};
 
-use reqwest::{Certificate, RequestBuilder, Response, Url, header};
+use reqwest::{Body, Certificate, RequestBuilder, Response, StatusCode, Url, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
 
 use crate::api::{Request, Route, Stored, routes::path_field};
 use crate::contract::Event;
 use crate::engine::net;
-use crate::ledger::Filter;
+use crate::ledger::{Filter, Unstored};
 use crate::value::{self, Digest};
 use crate::{Class, Code, Error, Result};
 
@@ -35,7 +37,7 @@ pub struct Endpoint {
     pub ca: Option<PathBuf>,
 }
 
-pub(in crate::api) struct Remote {
+pub(super) struct Remote {
     http: reqwest::Client,
     base: Url,
     token: String,
@@ -90,23 +92,46 @@ impl Remote {
         self.read_json(&R::ROUTE, response).await
     }
 
-    pub async fn upload(&self, mut source: Box<dyn Read + Send>) -> Result<Stored> {
-        let chunks = std::iter::from_fn(move || {
-            let mut chunk = Vec::new();
-            let read = source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk);
-            read.map(|length| (length > 0).then_some(chunk)).transpose()
-        });
+    /// Stores the bytes that were found to have the digest `sha256`.
+    pub async fn upload(&self, sha256: Digest, bytes: Unstored) -> Result<()> {
+        let mut name = sha256.to_string();
+        let body = match bytes {
+            Unstored::Bytes(bytes) => Body::from(bytes),
+            Unstored::File { path, size } => {
+                name = path.display().to_string();
+                let file =
+                    tokio::fs::File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(&path).await;
+                let file = file.map_err(|cause| Error::io(format_args!("read {name}"), cause))?;
+                let chunk_bytes = size.clamp(1, CHUNK_BYTES) as usize;
+                Body::wrap_stream(ReaderStream::with_capacity(file.take(size), chunk_bytes))
+            }
+        };
         let route = &Route::STORE_ARTIFACT;
         let request =
             self.address(route, &mut Value::Null).header(header::CONTENT_TYPE, "application/octet-stream");
-        let request = request.body(reqwest::Body::wrap_stream(futures_util::stream::iter(chunks)));
-        self.read_json(route, self.exchange(route, request).await?).await
+        let response = self.exchange(route, request.body(body)).await?;
+        let stored: Stored = self.read_json(route, response).await?;
+        if stored.sha256 != sha256 {
+            return Err(Error::new(Code::BadInput, format!("{name} changed while it was being sent"))
+                .with_hint("try again once nothing is writing to it"));
+        }
+        Ok(())
+    }
+
+    /// False if the server lacks the artifact. The reply to a HEAD has no body to name any other fault, so
+    /// that is left for the download to report.
+    pub async fn has_artifact(&self, sha256: &Digest) -> Result<bool> {
+        let route = &Route::GET_ARTIFACT;
+        let request = self.address(&Route { method: "HEAD", ..*route }, &mut json!({"sha256": sha256}));
+        let response = request.send().await.map_err(|cause| self.broken(route, cause))?;
+        Ok(response.status() != StatusCode::NOT_FOUND)
     }
 
     pub async fn download(&self, sha256: &Digest, target: &mut dyn Write) -> Result<u64> {
         let route = &Route::GET_ARTIFACT;
         let mut response = self.exchange(route, self.build(route, json!({"sha256": sha256}))).await?;
-        let (mut hasher, mut length) = (Sha256::new(), 0);
+        let mut hasher = Sha256::new();
+        let mut length = 0;
         while let Some(chunk) = response.chunk().await.map_err(|cause| self.broken(route, cause))? {
             target
                 .write_all(&chunk)

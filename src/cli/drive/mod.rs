@@ -162,14 +162,12 @@ impl Driving {
 
     fn conclude(&self, context: &Context, client: &Client, status: RunStatus) -> Result<Exit> {
         let folder = self.out.clone().unwrap_or_else(|| Path::new("runs").join(status.run_id.as_str()));
-        let fetched = client.fetch(&status.outputs.values().flat_map(FileRef::all_in).collect::<Vec<_>>());
-        let files =
-            fetched.and_then(|files| write_outputs(&files.ledger, &status, &folder)).map_err(|error| {
-                error.with_hint(format!(
-                    "the run is recorded; `jobledger resume {} --out DIR` copies its files",
-                    status.run_id
-                ))
-            })?;
+        let files = write_outputs(client, &status, &folder).map_err(|error| {
+            error.with_hint(format!(
+                "the run is recorded; `jobledger resume {} --out DIR` copies its files",
+                status.run_id
+            ))
+        })?;
         let branch = status.worktree.as_ref().and_then(|kept| kept.branch.clone());
         let driven =
             Driven { status, files: files.iter().map(|path| path.display().to_string()).collect(), branch };

@@ -5,10 +5,11 @@
 
 mod restore;
 mod scan;
+mod source;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -17,7 +18,10 @@ use super::{Ledger, index::Key, log::large};
 use crate::contract::{Content, Event};
 use crate::value::{Digest, FileKind, FileRef, Manifest, ManifestEntry};
 use crate::{Code, Error, Result};
+pub(crate) use restore::restore;
 use scan::refer_to_path;
+pub use source::ArtifactSource;
+pub(crate) use source::files_of;
 
 /// Past this, small artifacts become files too, which bounds a commit's memory.
 const ATTACHED_BYTES_MAX: usize = 32 << 20;
@@ -100,7 +104,7 @@ impl Ledger {
     /// Stores the file or folder at `source`, to appear as `path`. A folder keeps its empty folders and
     /// its links, but not its ledgers. One with a link that leaves it is refused.
     pub fn attach_path(&self, attachments: &mut Attachments, path: &str, source: &Path) -> Result<FileRef> {
-        refer_to_path(path, source, &mut |path, bytes| self.attach_reader(attachments, path, bytes))
+        refer_to_path(path, source, &mut |path, bytes, _| self.attach_reader(attachments, path, bytes))
     }
 
     /// Whether an artifact with this digest is stored.
@@ -143,20 +147,45 @@ impl Ledger {
     /// The files that a reference stands for: itself, or the files, links and empty folders within a
     /// folder, with paths under the folder's.
     pub fn files_of(&self, file: &FileRef) -> Result<Vec<FileRef>> {
-        if file.kind != FileKind::Folder {
-            return Ok(vec![file.clone()]);
-        }
-        let manifest: Manifest = serde_json::from_slice(&self.read_artifact(&file.sha256)?)
-            .map_err(|_| Error::new(Code::BadInput, format!("{} is not a stored folder", file.path)))?;
-        file.check_manifest(&manifest)?;
-        Ok(listed_in(file, manifest))
+        files_of(self, file)
     }
+
+    /// Writes a file or folder to its path under `folder`, replacing files and links of the same names.
+    /// It refuses to write through a link beneath `folder`, and to make a link that leaves it.
+    pub fn restore(&self, file: &FileRef, folder: &Path) -> Result<()> {
+        restore(self, file, folder)
+    }
+}
+
+/// Where the bytes of an artifact that has yet to be stored can be read.
+pub(crate) enum Unstored {
+    /// The first `size` bytes of a file, which may be a log that grows.
+    File {
+        path: PathBuf,
+        size: u64,
+    },
+    Bytes(Vec<u8>),
 }
 
 /// The reference that [`Ledger::attach_path`] would give, without storing anything.
 pub(crate) fn hash_path(path: &str, source: &Path) -> Result<FileRef> {
-    refer_to_path(path, source, &mut |path, bytes| {
-        let (sha256, size) = copy_hashing(bytes, &mut io::sink()).map_err(failed("read", source))?;
+    scan_path(path, source, &mut |_, _| {})
+}
+
+/// Like [`hash_path`], and tells `found` of each artifact that the reference needs.
+pub(crate) fn scan_path(
+    path: &str,
+    source: &Path,
+    found: &mut dyn FnMut(Digest, Unstored),
+) -> Result<FileRef> {
+    refer_to_path(path, source, &mut |path, reader, on_disk| {
+        let mut bytes = Vec::new();
+        let copy: &mut dyn io::Write = if on_disk.is_some() { &mut io::sink() } else { &mut bytes };
+        let (sha256, size) = copy_hashing(reader, copy).map_err(failed("read", source))?;
+        match on_disk {
+            Some(file) => found(sha256, Unstored::File { path: file.to_owned(), size }),
+            None => found(sha256, Unstored::Bytes(bytes)),
+        }
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
     })
 }

@@ -9,62 +9,66 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use crate::ledger::{Ledger, store::failed};
-use crate::value::{Digest, FileKind, FileRef, ManifestEntry, is_inside};
+use super::{ArtifactSource, files_of};
+use crate::ledger::store::failed;
+use crate::value::{FileKind, FileRef, ManifestEntry, is_inside};
 use crate::{Code, Error, Result};
 
-/// No system takes a longer target.
-const LINK_BYTES_MAX: u64 = 4096;
+/// No system takes a target this long.
+const LINK_BYTES_MAX: usize = 4096;
 
-impl Ledger {
-    /// Writes a file or folder to its path under `folder`, replacing files and links of the same names.
-    /// It refuses to write through a link beneath `folder`, and to make a link that leaves it.
-    pub fn restore(&self, file: &FileRef, folder: &Path) -> Result<()> {
-        let top = relative(file)?;
-        let members = self.files_of(file)?;
-        fs::create_dir_all(folder).map_err(failed("write in", folder))?;
-        if file.kind == FileKind::Folder {
-            make_folders(folder, &top)?;
-        }
-        let mut made = PathBuf::new();
-        for member in members {
-            let path = relative(&member)?;
-            let parent = path.parent().unwrap_or(&path);
-            if parent != made {
-                make_folders(folder, parent)?;
-                made = parent.to_owned();
-            }
-            let place = folder.join(&path);
-            match member.kind {
-                FileKind::Folder => make_folders(folder, &path)?,
-                FileKind::Link => self.restore_link(&member, &place)?,
-                FileKind::File => self.restore_file(&member, &place, 0o666)?,
-                FileKind::Executable => self.restore_file(&member, &place, 0o777)?,
-            }
-        }
-        Ok(())
+/// [`crate::ledger::Ledger::restore`], for any source.
+pub(crate) fn restore(source: &dyn ArtifactSource, file: &FileRef, folder: &Path) -> Result<()> {
+    let top = relative(file)?;
+    let members = files_of(source, file)?;
+    fs::create_dir_all(folder).map_err(failed("write in", folder))?;
+    if file.kind == FileKind::Folder {
+        make_folders(folder, &top)?;
     }
+    let mut made = PathBuf::new();
+    for member in members {
+        let path = relative(&member)?;
+        let parent = path.parent().unwrap_or(&path);
+        if parent != made {
+            make_folders(folder, parent)?;
+            made = parent.to_owned();
+        }
+        let place = folder.join(&path);
+        match member.kind {
+            FileKind::Folder => make_folders(folder, &path)?,
+            FileKind::Link => restore_link(source, &member, &place)?,
+            FileKind::File => restore_file(source, &member, &place, 0o666)?,
+            FileKind::Executable => restore_file(source, &member, &place, 0o777)?,
+        }
+    }
+    Ok(())
+}
 
-    fn restore_file(&self, file: &FileRef, place: &Path, mode: u32) -> Result<()> {
-        // A new file, so that nothing is written through a link.
-        _ = fs::remove_file(place);
-        let created = File::options().write(true).create_new(true).mode(mode).open(place);
-        self.copy_artifact(&file.sha256, &mut created.map_err(failed("write", place))?)?;
-        Ok(())
+/// The file takes its place only once it is whole and has the right digest. Renaming follows no link.
+fn restore_file(source: &dyn ArtifactSource, file: &FileRef, place: &Path, mode: u32) -> Result<()> {
+    let unfinished = place.with_file_name(format!(".{:016x}.tmp", rand::random::<u64>()));
+    let created = File::options().write(true).create_new(true).mode(mode).open(&unfinished);
+    let copied = source.copy_artifact(&file.sha256, &mut created.map_err(failed("write", place))?);
+    let placed = copied.and_then(|_| fs::rename(&unfinished, place).map_err(failed("write", place)));
+    if placed.is_err() {
+        _ = fs::remove_file(&unfinished);
     }
+    placed
+}
 
-    fn restore_link(&self, link: &FileRef, place: &Path) -> Result<()> {
-        let bytes = self.read_artifact_start(&link.sha256, LINK_BYTES_MAX)?;
-        if Digest::of(&bytes) != link.sha256 {
-            return Err(Error::new(Code::BadInput, format!("`{}` is not a stored link", link.path)));
-        }
-        let target = str::from_utf8(&bytes).unwrap_or_default();
-        if !ManifestEntry::link_stays_inside(&link.path, target) {
-            return Err(Error::new(Code::BadInput, format!("the link `{}` leaves its folder", link.path)));
-        }
-        _ = fs::remove_file(place);
-        symlink(target, place).map_err(failed("write", place))
+fn restore_link(source: &dyn ArtifactSource, link: &FileRef, place: &Path) -> Result<()> {
+    let mut buffer = [0; LINK_BYTES_MAX];
+    let mut room = &mut buffer[..];
+    let copied = source.copy_artifact(&link.sha256, &mut room);
+    if room.is_empty() {
+        return Err(Error::new(Code::BadInput, format!("`{}` is not a stored link", link.path)));
     }
+    let target = str::from_utf8(&buffer[..copied? as usize]).unwrap_or_default();
+    if !ManifestEntry::link_stays_inside(&link.path, target) {
+        return Err(Error::new(Code::BadInput, format!("the link `{}` leaves its folder", link.path)));
+    }
+    _ = fs::remove_file(place);
+    symlink(target, place).map_err(failed("write", place))
 }
 
 /// A reference's path, with nothing in it but names.

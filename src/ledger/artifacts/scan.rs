@@ -11,8 +11,9 @@ use crate::{Code, Error, Result};
 
 const FOLDER_FILES_MAX: usize = 200_000;
 
-/// Takes in a file's bytes, and refers to them by the given path.
-type Keep<'a> = &'a mut dyn FnMut(&str, &mut dyn Read) -> Result<FileRef>;
+/// Takes in an artifact's bytes, and refers to them by the given path. The last argument is the file that
+/// they come from, which a link's target and a folder's listing lack.
+type Keep<'a> = &'a mut dyn FnMut(&str, &mut dyn Read, Option<&Path>) -> Result<FileRef>;
 
 /// Something within a folder that its manifest lists.
 enum Member {
@@ -33,10 +34,10 @@ pub(super) fn refer_to_path(path: &str, source: &Path, store: Keep) -> Result<Fi
         let mut link = None;
         let stored = match member {
             Member::File => refer_to_file(&name, &root.join(&name), store)?,
-            Member::Link { target } => store(&name, &mut link.insert(target).as_bytes())?,
+            Member::Link { target } => store(&name, &mut link.insert(target).as_bytes(), None)?,
             Member::EmptyFolder => FileRef {
                 kind: FileKind::Folder,
-                ..store(&name, &mut ManifestEntry::EMPTY_FOLDER.as_bytes())?
+                ..store(&name, &mut ManifestEntry::EMPTY_FOLDER.as_bytes(), None)?
             },
         };
         let entry = ManifestEntry {
@@ -48,7 +49,7 @@ pub(super) fn refer_to_path(path: &str, source: &Path, store: Keep) -> Result<Fi
         };
         manifest.insert(name, entry);
     }
-    let stored = store(path, &mut value::canonical(&value::to_value(&manifest)).as_slice())?;
+    let stored = store(path, &mut value::canonical(&value::to_value(&manifest)).as_slice(), None)?;
     let size = manifest.values().map(|entry| entry.size).sum();
     Ok(FileRef { size: Some(size), kind: FileKind::Folder, ..stored })
 }
@@ -107,7 +108,7 @@ fn refer_to_file(path: &str, source: &Path, store: Keep) -> Result<FileRef> {
         return Err(unusable(source, "it is not a regular file"));
     }
     let opened = File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(source);
-    let stored = store(path, &mut opened.map_err(|cause| unusable(source, cause))?)?;
+    let stored = store(path, &mut opened.map_err(|cause| unusable(source, cause))?, Some(source))?;
     let is_executable = metadata.permissions().mode() & 0o100 != 0;
     Ok(FileRef { kind: if is_executable { FileKind::Executable } else { FileKind::File }, ..stored })
 }

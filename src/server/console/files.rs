@@ -6,7 +6,7 @@ use super::context::{PageContext, Params};
 use super::frame::HtmlPage;
 use super::parts::{PAGE_ROWS, clip, count, name, pager, text};
 use crate::Result;
-use crate::api::ReviewedFile;
+use crate::api::{ReviewedFile, Route};
 use crate::server::exchange::Reply;
 use crate::value::{FileKind, FileRef};
 
@@ -134,8 +134,8 @@ fn download(file: &FileRef) -> Markup {
 
 /// The start of a file and whether there is more, unless it is not text.
 fn read(context: &PageContext, file: &FileRef, bytes_max: usize) -> Result<Option<(String, bool)>> {
-    let ledger = context.client.fetch(&[FileRef { kind: FileKind::File, ..file.clone() }])?.ledger;
-    let start = ledger.read_artifact_start(&file.sha256, bytes_max as u64 + 1)?;
+    let admission = context.app.service.admit(&context.actor, &Route::GET_ARTIFACT)?;
+    let start = admission.read_artifact_start(&file.sha256, bytes_max as u64 + 1)?;
     let has_more = start.len() > bytes_max;
     if !has_more && crate::value::Digest::of(&start) != file.sha256 {
         return Err(crate::Error::new(

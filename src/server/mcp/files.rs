@@ -47,9 +47,10 @@ struct PageWriter {
 impl FinishWithText {
     pub fn answer(self, client: &Client) -> Result<Value> {
         let Self { job_id, reason, failed, output, files: texts, key } = self;
-        let (mut stored, mut files) = (client.files()?, BTreeMap::new());
+        let mut stored = client.files()?;
+        let mut files = BTreeMap::new();
         for (name, text) in texts {
-            let file = stored.ledger.attach_bytes(&mut stored.attachments, &name, text.as_bytes())?;
+            let file = stored.add_bytes(&name, text.as_bytes())?;
             files.insert(name, file);
         }
         let finish =

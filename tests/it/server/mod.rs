@@ -3,6 +3,7 @@
 mod abuse;
 mod access;
 mod console;
+mod files;
 mod http;
 mod outside;
 mod runs;
