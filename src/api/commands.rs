@@ -214,9 +214,8 @@ impl CommitCommands {
             ));
         }
         let write = |(index, command): (usize, JobCommand)| {
-            let command = command.into_command(call.ledger());
             let mut command =
-                command.map_err(|error| if count > 1 { error.with("index", index) } else { error })?;
+                command.into_command(call.ledger()).map_err(|error| error.at_write(index, count))?;
             command.key = command.key.or_else(|| self.key.as_ref().map(|key| format!("{key}#{index}")));
             Ok(Write::Job(command))
         };

@@ -3,6 +3,7 @@
 
 mod access;
 mod approvals;
+mod call;
 mod catalog;
 mod claims;
 mod client;
@@ -29,6 +30,8 @@ pub(crate) use access::Admission;
 pub use access::Subject;
 pub use access::{Access, Role};
 pub use approvals::*;
+#[doc(hidden)]
+pub use call::ApiCall;
 pub use catalog::*;
 pub use claims::*;
 pub use client::{Client, Endpoint, Files, Subscription};
@@ -39,8 +42,6 @@ pub use files::Stored;
 pub use queries::*;
 pub use routes::*;
 pub use runs::*;
-#[doc(hidden)]
-pub use service::ApiCall;
 pub use service::Service;
 pub use tokens::*;
 pub use trust::*;
@@ -56,7 +57,7 @@ pub use crate::engine::run_view::{GateRounds, RunView};
 use runtime::block_on;
 
 /// Something that can be asked, with [`Client::send`]. Its JSON form and its reply's are the same on every interface.
-pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + 'static {
+pub trait Request: Routed + Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// What a success returns.
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
 

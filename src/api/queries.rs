@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::access::{list_kept, sees_event, sees_run};
+use super::access::{if_known, list_kept, sees_event, sees_run};
 use super::{ApiCall, Request};
-use crate::contract::{ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, needs};
-use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Ledger, Listing, Page};
+use crate::contract::{
+    ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, needs, unmet_needs,
+};
+use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page};
 use crate::value::{Time, is_default};
 use crate::{Code, Error, Result};
 
@@ -138,13 +140,7 @@ impl Request for GetContract {
     type Reply = Arc<Value>;
 
     async fn answer(self, call: ApiCall) -> Result<Arc<Value>> {
-        call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
-    }
-}
-
-impl GetContract {
-    fn read(&self, ledger: &Ledger) -> Result<Arc<Value>> {
-        ledger.job_at(&self.job_id, self.at()?)?.contract().cloned()
+        call.job_at(&self.job_id, self.at()?).await?.contract().cloned()
     }
 }
 
@@ -152,17 +148,16 @@ impl Request for GetStatus {
     type Reply = JobStatus;
 
     async fn answer(self, call: ApiCall) -> Result<JobStatus> {
-        call.read(self.at()? == At::Latest, move |ledger| self.read(ledger)).await
-    }
-}
-
-impl GetStatus {
-    fn read(&self, ledger: &Ledger) -> Result<JobStatus> {
-        let job = ledger.job_at(&self.job_id, self.at()?)?;
-        let has_outcome = job.snapshot(SnapshotKind::Finish).is_some() && !job.status.erased;
-        let outcome = if has_outcome { ledger.outcome(&self.job_id)? } else { None };
-        let waits = matches!((self.at()?, job.status.phase), (At::Latest, Phase::Draft | Phase::Queued));
-        let unmet_needs = if waits { unmet_needs(ledger, &job)? } else { BTreeMap::new() };
+        let at = self.at()?;
+        let job = call.job_at(&self.job_id, at).await?;
+        let mut outcome = None;
+        if job.snapshot(SnapshotKind::Finish).is_some() && !job.status.erased {
+            outcome = call.outcome(&self.job_id).await?;
+        }
+        let mut unmet_needs = BTreeMap::new();
+        if at == At::Latest && matches!(job.status.phase, Phase::Draft | Phase::Queued) {
+            unmet_needs = call.unmet_needs(&job).await?;
+        }
         Ok(JobStatus { status: job.status, outcome, unmet_needs })
     }
 }
@@ -246,16 +241,27 @@ pub(super) fn cut<T>(items: &mut Vec<T>, size: usize) -> Option<&T> {
     items.last().filter(|_| has_more)
 }
 
-fn unmet_needs(ledger: &Ledger, job: &Job) -> Result<BTreeMap<Id, Option<Phase>>> {
-    let mut unmet = BTreeMap::new();
-    for need in needs(job.contract()?, &*ledger.policy_of(job)?)? {
-        let phase = match ledger.job(&need) {
-            Err(error) if error.code() == Code::UnknownJob => None,
-            found => Some(found?.status.phase),
-        };
-        unmet.extend((phase != Some(Phase::Succeeded)).then_some((need, phase)));
+impl ApiCall {
+    async fn job_at(&self, job_id: &Id, at: At) -> Result<Job> {
+        if at == At::Latest {
+            return self.job(job_id).await;
+        }
+        let job_id = job_id.clone();
+        self.clone().blocking(move |call| call.ledger().job_at(&job_id, at)).await
     }
-    Ok(unmet)
+
+    async fn unmet_needs(&self, job: &Job) -> Result<BTreeMap<Id, Option<Phase>>> {
+        let policy = self.policy_of(job).await?;
+        let needs = needs(job.contract()?, &policy)?;
+        let mut phases = BTreeMap::new();
+        for need in &needs {
+            if let Some(needed) = if_known(self.job(need).await)? {
+                phases.insert(need.clone(), needed.status.phase);
+            }
+        }
+        let unmet = unmet_needs(needs, |need| Ok(phases.get(need).copied()))?;
+        Ok(unmet.into_iter().collect())
+    }
 }
 
 fn one_point(points: [Option<At>; 4]) -> Result<At> {

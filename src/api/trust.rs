@@ -8,7 +8,8 @@ use crate::ledger::{Checkpoint, Erasure, Strays, UnsignedReceipt, Verified};
 use crate::{Result, contract::Id, value::Digest};
 
 /// Any reader may ask for a verification, and each builds projections of its own, so they take turns.
-static VERIFYING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+/// Those that wait hold no thread.
+static VERIFYING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// Checks the hash chain, every artifact and the index. A fault is an error that names its position.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -55,8 +56,9 @@ impl Request for VerifyLedger {
     type Reply = Verified;
 
     async fn answer(self, call: ApiCall) -> Result<Verified> {
+        let turn = VERIFYING.lock().await;
         call.blocking(move |call| {
-            let _turn = VERIFYING.lock();
+            let _turn = turn;
             call.ledger().verify()
         })
         .await
@@ -67,9 +69,10 @@ impl Request for VerifyCheckpoint {
     type Reply = Verified;
 
     async fn answer(self, call: ApiCall) -> Result<Verified> {
+        let Self { ledger_id, size, root } = self;
+        let turn = VERIFYING.lock().await;
         call.blocking(move |call| {
-            let Self { ledger_id, size, root } = self;
-            let _turn = VERIFYING.lock();
+            let _turn = turn;
             call.ledger().verify_against(&Checkpoint { ledger_id, size, root })
         })
         .await

@@ -80,7 +80,8 @@ impl App {
         let Some(text) = share.and_then(|mut share| share.split(whole.len())) else {
             return Ok((whole, None));
         };
-        let parsed_bytes = footprint::of_json(value::decode(&whole)?.as_bytes());
+        let measure = move || Ok((footprint::of_json(value::decode(&whole)?.as_bytes()), whole));
+        let (parsed_bytes, whole) = self.service.on_thread(measure).await?;
         footprint::check(parsed_bytes, PARSED_BYTES_MAX)?;
         let parsed = self.share_of(&self.parsed_bytes, parsed_bytes).await?;
         Ok((whole, Some([text, parsed])))

@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::App;
-use crate::api::off_thread;
 use crate::contract::Actor;
 use crate::{Class, Code, Error, Result, value::Digest};
 
@@ -17,13 +16,9 @@ pub(super) type Reply = Response<Body>;
 impl App {
     /// The bearer of the request's token, as the ledger knows it at this moment.
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Actor> {
-        let (secret, ledger) = (secret(headers)?.to_owned(), self.service.ledger().clone());
-        let sha256 = Digest::of(&secret);
-        let at_once = || ledger.at_once(|ledger| ledger.authenticate(&secret));
-        let found = match self.service.private_bearer(&secret).or_else(at_once) {
-            Some(actor) => Ok(actor),
-            None => off_thread(move || ledger.authenticate(&secret)).await,
-        };
+        let secret = secret(headers)?;
+        let sha256 = Digest::of(secret);
+        let found = self.service.authenticate(secret).await;
         match &found {
             Ok(actor) => self.known_tokens.write().insert(sha256, actor.clone()),
             Err(_) => self.known_tokens.write().remove(&sha256),
@@ -38,8 +33,7 @@ impl App {
 
     /// Fails if a recalled token no longer holds, so that its bearer is told that and nothing else.
     pub(super) async fn confirm(&self, actor: &Actor) -> Result<()> {
-        let (ledger, bearer) = (self.service.ledger().clone(), actor.clone());
-        let checked = off_thread(move || ledger.check_token(&bearer)).await;
+        let checked = self.service.ledger().check_token_async(actor).await;
         checked
             .inspect_err(|_| _ = actor.token().map(|token| self.known_tokens.write().remove(&token.sha256)))
     }
@@ -114,7 +108,7 @@ pub(super) fn header_text<'h>(headers: &'h HeaderMap, name: &'static str) -> Res
     text.map_err(|_| Error::new(Code::BadInput, format!("the header {name} is not UTF-8")))
 }
 
-fn refusal(error: &Error) -> Reply {
+pub(super) fn refusal(error: &Error) -> Reply {
     let status = status_of(error.code());
     let mut reply = json_reply(status.as_u16(), &json!({"error": error}));
     let advice = match status {

@@ -6,7 +6,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use prometheus_client::registry::Registry;
 
 use super::exchange::{Reply, reply};
-use crate::{Error, Result, api::off_thread, ledger::Ledger};
+use crate::{Error, Result, ledger::Ledger};
 
 pub(super) struct Metrics {
     pub connections: InProgress,
@@ -59,8 +59,8 @@ impl Metrics {
     }
 
     pub async fn reply(&self, ledger: &Ledger) -> Result<Reply> {
-        let (ledger, mut text) = (ledger.clone(), String::new());
-        self.position.set(off_thread(move || ledger.position()).await?.cast_signed());
+        let mut text = String::new();
+        self.position.set(ledger.position_async().await?.cast_signed());
         encode(&mut text, &self.registry).map_err(|cause| Error::io("write the metrics", cause))?;
         Ok(reply(200, "application/openmetrics-text; version=1.0.0; charset=utf-8", text))
     }

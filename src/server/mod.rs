@@ -24,7 +24,7 @@ pub use exchange::http_status;
 pub use mcp::Toolbox;
 pub use openapi::openapi;
 
-use crate::api::Service;
+use crate::api::{Service, off_thread};
 use crate::contract::Actor;
 use crate::{Code, Error, Result, value::Digest};
 
@@ -101,7 +101,9 @@ impl Server {
     pub async fn bind(service: Service, Options { listen, transport, patience }: Options) -> Result<Self> {
         let is_encrypted = !matches!(transport, Transport::Loopback);
         let tls = match transport {
-            Transport::Tls { certificates, key } => Some(connection::tls(&certificates, &key)?),
+            Transport::Tls { certificates, key } => {
+                Some(off_thread(move || connection::tls(&certificates, &key)).await?)
+            }
             Transport::Loopback if !listen.ip().is_loopback() => {
                 return Err(Error::new(
                     Code::BadInput,

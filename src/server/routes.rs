@@ -10,7 +10,7 @@ use axum::routing::{MethodFilter, get, on};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::exchange::{Reply, header_text, json_reply, reply};
+use super::exchange::{Reply, header_text, json_reply, refusal, reply};
 use super::{App, openapi, streams};
 use crate::api::{self, Admission, Request, Route, off_thread};
 use crate::contract::Actor;
@@ -41,11 +41,10 @@ pub(super) fn router(app: Arc<App>) -> Router {
     };
     let (unknown, misused) =
         (refuse(Code::UnknownRoute, "is not a route"), refuse(Code::WrongMethod, "has the wrong method"));
-    static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_string());
     routes
         .router
         .merge(super::console::router(&app))
-        .route("/openapi.json", get(async || reply(200, "application/json", DOCUMENT.as_str())))
+        .route("/openapi.json", get(openapi_document))
         .route("/health", get(async move || app.account("GetHealth", async |_| health(&app).await).await))
         .fallback(unknown)
         .method_not_allowed_fallback(misused)
@@ -177,10 +176,18 @@ fn misfit(cause: impl std::fmt::Display) -> Error {
         .with_hint("/openapi.json describes each request's fields")
 }
 
+async fn openapi_document() -> Reply {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi().to_string());
+    // Making the document takes too long for a thread of the runtime.
+    match off_thread(|| Ok(DOCUMENT.as_str())).await {
+        Ok(document) => reply(200, "application/json", document),
+        Err(error) => refusal(&error),
+    }
+}
+
 async fn health(app: &App) -> Result<Reply> {
-    let ledger = app.service.ledger().clone();
     // Anyone may ask, so the cause stays in the log.
-    off_thread(move || ledger.position()).await.map_err(|error| {
+    app.service.ledger().check_health_async().await.map_err(|error| {
         tracing::error!(%error, "the ledger cannot be read");
         Error::new(error.code(), "the ledger cannot be read")
     })?;

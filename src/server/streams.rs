@@ -68,14 +68,19 @@ fn encode(events: &mut impl Iterator<Item = Arc<Event>>) -> Vec<u8> {
 }
 
 /// An artifact, always as a download. Damage is an error, or breaks the stream before its last bytes.
-pub(super) async fn download(_: Arc<App>, admission: Admission, mut parts: Parts, _: Body) -> Result<Reply> {
+pub(super) async fn download(
+    app: Arc<App>,
+    admission: Admission,
+    mut parts: Parts,
+    _: Body,
+) -> Result<Reply> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Named {
         sha256: Digest,
     }
     let Named { sha256 } = from_url(&mut parts).await?;
-    let first = off_thread(move || {
+    let first = app.service.on_thread(move || {
         Download { source: admission.open_artifact(&sha256)?, hasher: Sha256::new(), sha256 }.read()
     });
     let body = match first.await? {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Admission, sees_run};
 use crate::api::ApiCall;
-use crate::contract::{Actor, Event, EventType, READER};
+use crate::contract::{Actor, Event, EventType, Id, READER};
 use crate::ledger::{Filter, Follower, Ledger};
 use crate::{Code, Error, Result, value};
 
@@ -13,7 +13,7 @@ pub(crate) struct Feed {
     call: ApiCall,
     follower: Follower,
     /// Events that have been taken from the follower. They wait here, so that a cancelled call loses none.
-    unsifted: Arc<[Arc<Event>]>,
+    unchecked: Arc<[Arc<Event>]>,
 }
 
 impl Admission {
@@ -27,7 +27,7 @@ impl Admission {
         filter.field.as_deref().map_or(Ok(()), value::pointer::check)?;
         // The filter's id is not checked, because its job or run may be yet to come.
         let follower = self.0.ledger().follow(filter).on_behalf_of(&self.0.actor);
-        Ok(Feed { call: self.0, follower, unsifted: Arc::default() })
+        Ok(Feed { call: self.0, follower, unchecked: Arc::default() })
     }
 }
 
@@ -38,13 +38,20 @@ impl Feed {
             return self.follower.next().await;
         }
         loop {
-            if self.unsifted.is_empty() {
-                self.unsifted = self.follower.next().await?.into();
+            if self.unchecked.is_empty() {
+                self.unchecked = self.follower.next().await?.into();
             }
-            let actor = self.call.actor.clone();
-            let events = self.unsifted.clone();
-            let seen = self.call.clone().read(true, move |ledger| sift(ledger, &actor, &events)).await?;
-            self.unsifted = Arc::default();
+            let mut seen = Vec::new();
+            for event in self.unchecked.iter() {
+                let is_seen = match visibility(&self.call.actor, event) {
+                    Visibility::Decided(is_seen) => is_seen,
+                    Visibility::IfOwnRun(run_id) => self.call.owns_run(run_id).await?,
+                };
+                if is_seen {
+                    seen.push(event.clone());
+                }
+            }
+            self.unchecked = Arc::default();
             if !seen.is_empty() {
                 return Ok(seen);
             }
@@ -52,23 +59,27 @@ impl Feed {
     }
 }
 
-/// Whether the actor may read the event. Who has which token concerns only admins and auditors.
+/// Whether the actor may read the event.
 pub(in crate::api) fn sees_event(ledger: &Ledger, actor: &Actor, event: &Event) -> Result<bool> {
-    if matches!(event.kind, EventType::TokenCreated | EventType::TokenRevoked) {
-        return Ok(actor.has(READER));
-    }
-    match event.run() {
-        Some(run_id) => sees_run(ledger, actor, run_id),
-        None => Ok(actor.reads_all()),
+    match visibility(actor, event) {
+        Visibility::Decided(is_seen) => Ok(is_seen),
+        Visibility::IfOwnRun(run_id) => sees_run(ledger, actor, run_id),
     }
 }
 
-fn sift(ledger: &Ledger, actor: &Actor, events: &[Arc<Event>]) -> Result<Vec<Arc<Event>>> {
-    let mut seen = Vec::new();
-    for event in events {
-        if sees_event(ledger, actor, event)? {
-            seen.push(event.clone());
-        }
+/// What an actor's roles say about reading an event.
+enum Visibility<'a> {
+    Decided(bool),
+    IfOwnRun(&'a Id),
+}
+
+fn visibility<'a>(actor: &Actor, event: &'a Event) -> Visibility<'a> {
+    // Who has which token concerns only admins and auditors.
+    if matches!(event.kind, EventType::TokenCreated | EventType::TokenRevoked) {
+        return Visibility::Decided(actor.has(READER));
     }
-    Ok(seen)
+    match event.run() {
+        Some(run_id) if !actor.reads_all() => Visibility::IfOwnRun(run_id),
+        _ => Visibility::Decided(actor.reads_all()),
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::subject::{claimed, holds, list_kept, owns, sees_run};
+use super::subject::{has_claimed, holds, if_known, list_kept, owns, sees_run};
 use crate::api::ApiCall;
 use crate::contract::{Id, Job, Phase, Pin};
 use crate::engine::{RunFiles, files_in_contract};
@@ -39,7 +39,9 @@ impl ApiCall {
         let ledger = self.ledger();
         for set in self.service.file_sets().with(self.actor.name(), sha256) {
             let is_still_theirs = match &set.owner {
-                FileOwner::HeldJob(job_id) => holds(ledger, &self.actor, job_id)?,
+                FileOwner::HeldJob(job_id) => {
+                    if_known(ledger.job(job_id))?.is_some_and(|job| holds(&self.actor, &job))
+                }
                 FileOwner::OwnRun(run_id) => sees_run(ledger, &self.actor, run_id)?,
             };
             if is_still_theirs {
@@ -58,7 +60,8 @@ impl ApiCall {
         let ledger = self.ledger();
         let mut given = HashSet::new();
         if let Some(job_id) = finishing
-            && let Some(job) = claimed(ledger, &self.actor, job_id)?
+            && let Some(job) = if_known(ledger.job(job_id))?
+            && has_claimed(&self.actor, &job)
         {
             given = files_of_job(ledger, &job)?;
         }
@@ -95,7 +98,8 @@ impl ApiCall {
         let ledger = self.ledger();
         let newest_first = Listing { newest_first: true, ..Listing::default() };
         for started in ledger.jobs(&newest_first, |phase, _| phase == Phase::Started)? {
-            if let Some(job) = claimed(ledger, &self.actor, &started.job_id)?
+            let job = ledger.job(&started.job_id)?;
+            if has_claimed(&self.actor, &job)
                 && self.keep_if_has(sha256, FileOwner::HeldJob(started.job_id), files_of_job(ledger, &job)?)
             {
                 return Ok(true);

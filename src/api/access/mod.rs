@@ -21,7 +21,7 @@ pub(crate) use events::Feed;
 pub(super) use events::sees_event;
 pub(super) use files::FileSets;
 pub use subject::Subject;
-pub(super) use subject::{list_kept, owns, sees_run};
+pub(super) use subject::{if_known, list_kept, owns, sees_run};
 
 /// A kind of role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,16 +124,14 @@ impl Admission {
 
     /// The call, if its caller may ask about all of `subjects`. It may block.
     pub fn about(self, subjects: &[Subject]) -> Result<ApiCall> {
-        self.0.check(subjects)?;
-        Ok(self.0)
+        let call = ApiCall { may_block: true, ..self.0 };
+        call.check(subjects)?;
+        Ok(call)
     }
 
     /// Answers the request, if its caller may ask about all that it names.
-    pub async fn answer<R: Request>(self, mut request: R) -> Result<R::Reply> {
-        if !self.0.passes_at_once(&request.subjects()) {
-            let check = move |call: ApiCall| call.check(&request.subjects()).map(|()| request);
-            request = self.0.clone().blocking(check).await?;
-        }
+    pub async fn answer<R: Request>(self, request: R) -> Result<R::Reply> {
+        self.0.check_async(&request.subjects()).await?;
         request.answer(self.0).await
     }
 

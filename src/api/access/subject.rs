@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::api::{ApiCall, FinishJob};
+use crate::api::{ApiCall, FinishJob, block_on};
 use crate::contract::{ADMIN, Actor, Id, Job, Lease, Phase};
 use crate::engine::{files_in_inputs, files_in_result};
 use crate::ledger::{Ledger, Listing, RunSummary};
@@ -46,46 +46,43 @@ pub enum Subject<'a> {
 
 impl ApiCall {
     /// Refuses a caller who may not ask about one of `subjects`.
-    pub(in crate::api) fn check(&self, subjects: &[Subject]) -> Result<()> {
-        subjects.iter().try_for_each(|subject| self.check_one(self.ledger(), *subject))
+    pub(in crate::api) async fn check_async(&self, subjects: &[Subject<'_>]) -> Result<()> {
+        for subject in subjects {
+            if !self.is_free_to_name(*subject) {
+                self.check_one(*subject).await?;
+            }
+        }
+        Ok(())
     }
 
-    /// Whether the subjects are found to pass without blocking. If not, [`ApiCall::check`] decides.
-    pub(super) fn passes_at_once(&self, subjects: &[Subject]) -> bool {
-        subjects.iter().all(|subject| match subject {
-            _ if self.is_free_to_name(*subject) => true,
-            Subject::File(_) | Subject::Files(_) | Subject::Inputs(_) | Subject::Finish(_) => false,
-            _ => self.ledger().at_once(|ledger| self.check_one(ledger, *subject)).is_some(),
-        })
+    /// The same, within [`ApiCall::blocking`].
+    pub(in crate::api) fn check(&self, subjects: &[Subject]) -> Result<()> {
+        block_on(self.check_async(subjects))
     }
 
     /// Whether the caller's roles settle it, with no look at the ledger.
     fn is_free_to_name(&self, subject: Subject) -> bool {
         match subject {
             Subject::Start(_) | Subject::NewRun(_) | Subject::Steer(_) => self.actor.has(ADMIN),
-            Subject::Finish(finish) => self.actor.reads_all() || files_in(finish).is_empty(),
             _ => self.actor.reads_all(),
         }
     }
 
-    fn check_one(&self, ledger: &Ledger, subject: Subject) -> Result<()> {
-        if self.is_free_to_name(subject) {
-            return Ok(());
-        }
+    async fn check_one(&self, subject: Subject<'_>) -> Result<()> {
         let actor = &self.actor;
         match subject {
-            Subject::Job(id) if sees_job(ledger, actor, id)? => Ok(()),
-            Subject::Task(id) if holds(ledger, actor, id)? || sees_job(ledger, actor, id)? => Ok(()),
-            Subject::Stream(id) if sees_run(ledger, actor, id)? || sees_job(ledger, actor, id)? => Ok(()),
+            Subject::Job(id) if self.sees_job(id).await? => Ok(()),
+            Subject::Task(id) if self.holds(id).await? || self.sees_job(id).await? => Ok(()),
+            Subject::Stream(id) if self.owns_run(id).await? || self.sees_job(id).await? => Ok(()),
             Subject::Job(id) | Subject::Task(id) | Subject::Stream(id) => Err(unseen(id.unknown_job())),
-            Subject::Run(id) if sees_run(ledger, actor, id)? => Ok(()),
+            Subject::Run(id) if self.owns_run(id).await? => Ok(()),
             Subject::Run(id) => Err(unseen(id.unknown_run())),
             Subject::Workflow(name) | Subject::Start(name) => actor.require_workflow(name),
-            Subject::NewRun(id) => match ledger.run(id)? {
+            Subject::NewRun(id) => match self.run(id).await? {
                 Some(run) if !owns(actor, &run) => Err(id.taken()),
                 _ => Ok(()),
             },
-            Subject::Steer(id) => match ledger.run(id)? {
+            Subject::Steer(id) => match self.run(id).await? {
                 Some(run) if owns(actor, &run) => Ok(()),
                 Some(run) if actor.reads_all() => {
                     actor.require_workflow(&run.workflow)?;
@@ -94,14 +91,39 @@ impl ApiCall {
                 None if actor.reads_all() => Err(id.unknown_run()),
                 _ => Err(unseen(id.unknown_run())),
             },
-            Subject::File(sha256) if self.may_read(sha256)? => Ok(()),
-            Subject::File(sha256) => {
+            Subject::File(&sha256) => {
+                if self.clone().blocking(move |call| call.may_read(&sha256)).await? {
+                    return Ok(());
+                }
                 Err(unseen(Error::new(Code::UnknownArtifact, format!("there is no artifact {sha256}"))))
             }
-            Subject::Inputs(inputs) => self.require_readable(&files_in_inputs(inputs), None),
-            Subject::Files(files) => self.require_readable(files, None),
-            Subject::Finish(finish) => self.require_readable(&files_in(finish), Some(&finish.job_id)),
+            Subject::Inputs(inputs) => self.check_files(files_in_inputs(inputs), None).await,
+            Subject::Files(files) => self.check_files(files.to_vec(), None).await,
+            Subject::Finish(finish) => self.check_files(files_in(finish), Some(finish.job_id.clone())).await,
         }
+    }
+
+    async fn check_files(&self, named: Vec<FileRef>, finishing: Option<Id>) -> Result<()> {
+        if named.is_empty() {
+            return Ok(());
+        }
+        self.clone().blocking(move |call| call.require_readable(&named, finishing.as_ref())).await
+    }
+
+    pub(super) async fn owns_run(&self, run_id: &Id) -> Result<bool> {
+        Ok(self.run(run_id).await?.is_some_and(|run| owns(&self.actor, &run)))
+    }
+
+    /// Whether the job is of one of the caller's own runs.
+    async fn sees_job(&self, job_id: &Id) -> Result<bool> {
+        match if_known(self.job(job_id).await)?.and_then(|job| job.status.run_id) {
+            Some(run_id) => self.owns_run(&run_id).await,
+            None => Ok(false),
+        }
+    }
+
+    async fn holds(&self, job_id: &Id) -> Result<bool> {
+        Ok(if_known(self.job(job_id).await)?.is_some_and(|job| holds(&self.actor, &job)))
     }
 }
 
@@ -116,14 +138,13 @@ pub(in crate::api) fn sees_run(ledger: &Ledger, actor: &Actor, run_id: &Id) -> R
 }
 
 /// Whether the job is started under a lease of the actor's.
-pub(super) fn holds(ledger: &Ledger, actor: &Actor, job_id: &Id) -> Result<bool> {
-    Ok(claimed(ledger, actor, job_id)?.is_some_and(|job| job.status.phase == Phase::Started))
+pub(super) fn holds(actor: &Actor, job: &Job) -> bool {
+    job.status.phase == Phase::Started && has_claimed(actor, job)
 }
 
-/// The job if the actor claimed it, even if it has ended since.
-pub(super) fn claimed(ledger: &Ledger, actor: &Actor, job_id: &Id) -> Result<Option<Job>> {
-    let is_theirs = |job: &Job| Lease::of(job).is_some_and(|lease| lease.belongs_to(actor));
-    Ok(find_job(ledger, job_id)?.filter(is_theirs))
+/// Whether the actor claimed the job, even if it has ended since.
+pub(super) fn has_claimed(actor: &Actor, job: &Job) -> bool {
+    Lease::of(job).is_some_and(|lease| lease.belongs_to(actor))
 }
 
 /// The rows of a list that `keep` accepts, up to the listing's limit. `read` gives a stretch of the list.
@@ -156,15 +177,9 @@ pub(in crate::api) fn list_kept<T>(
     }
 }
 
-fn sees_job(ledger: &Ledger, actor: &Actor, job_id: &Id) -> Result<bool> {
-    match find_job(ledger, job_id)?.and_then(|job| job.status.run_id) {
-        Some(run_id) => sees_run(ledger, actor, &run_id),
-        None => Ok(false),
-    }
-}
-
-fn find_job(ledger: &Ledger, job_id: &Id) -> Result<Option<Job>> {
-    match ledger.job(job_id) {
+/// The job that was read, or `None` if there is no such job.
+pub(in crate::api) fn if_known(read: Result<Job>) -> Result<Option<Job>> {
+    match read {
         Err(error) if error.code() == Code::UnknownJob => Ok(None),
         found => found.map(Some),
     }

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::store::{Store, copy_hashing, failed};
+pub(super) use super::store::{changed, copy_checked};
 use super::{Ledger, index::Key, log::large};
 use crate::contract::{Content, Event};
 use crate::value::{Digest, FileKind, FileRef, Manifest, ManifestEntry};
@@ -228,19 +229,4 @@ fn listed_in(folder: &FileRef, manifest: Manifest) -> Vec<FileRef> {
         kind: entry.kind(),
     };
     manifest.into_iter().map(within).collect()
-}
-
-pub(super) fn changed(sha256: &Digest) -> Error {
-    Error::new(Code::Damaged, format!("the artifact {sha256} has changed")).with("sha256", sha256)
-}
-
-/// Copies a stored artifact, and fails if it is not what its name says.
-pub(super) fn copy_checked(
-    mut source: Box<dyn Read + Send>,
-    sha256: &Digest,
-    target: &mut dyn io::Write,
-) -> Result<u64> {
-    let (found, length) = copy_hashing(&mut source, target)
-        .map_err(|cause| Error::io(format_args!("copy the artifact {sha256}"), cause))?;
-    if found == *sha256 { Ok(length) } else { Err(changed(sha256)) }
 }

@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::{HeaderValue, header, request::Parts};
 
-use crate::api::{Client, Request, off_thread};
+use crate::api::{Client, Request};
 use crate::contract::Actor;
 use crate::server::App;
 use crate::server::exchange::{Reply, reply};
@@ -35,13 +35,13 @@ impl PageContext {
     pub async fn new(app: Arc<App>, actor: Actor, mut parts: Parts, body: Body) -> Result<Self> {
         let named = RawPathParams::from_request_parts(&mut parts, &()).await;
         let named = named.map_err(|cause| Error::new(Code::BadInput, cause.body_text()))?;
-        let ledger = app.service.ledger().clone();
+        let ledger = app.service.ledger();
         Ok(Self {
             client: Client::local(app.service.clone(), actor.clone()),
             query: Params::of_query(&parts),
             form: Params::of_form(&app, body).await?,
             now: ledger.now(),
-            position: off_thread(move || ledger.position()).await?,
+            position: ledger.position_async().await?,
             path: parts.uri.path().to_owned(),
             subject: named.iter().map(|(_, text)| text).collect(),
             app,

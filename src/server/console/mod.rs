@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 
 use super::exchange::{Reply, reply};
 use super::{App, streams};
-use crate::api::{Route, off_thread};
+use crate::api::Route;
 use crate::contract::Actor;
 use crate::ledger::Filter;
 use crate::{Code, Error, Result};
@@ -60,7 +60,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
     let drawn = |method, draw: Draw| {
         route(app, method, move |app, actor, parts, body| async move {
             let context = PageContext::new(app, actor?, parts, body).await?;
-            off_thread(move || draw(&context)).await
+            context.app.service.clone().on_thread(move || draw(&context)).await
         })
     };
     let (page, form) = (|draw| drawn(MethodFilter::GET, draw), |draw| drawn(MethodFilter::POST, draw));

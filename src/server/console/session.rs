@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 
 use super::context::{Params, redirect};
 use super::frame;
-use crate::api::off_thread;
 use crate::contract::Actor;
 use crate::server::{App, exchange::Reply};
 use crate::{Code, Error, Result, value::Digest};
@@ -121,9 +120,7 @@ pub(super) async fn sign_in(app: Arc<App>, parts: Parts, body: Body) -> Result<R
     let (sessions, form) = (&app.console.sessions, Params::of_form(&app, body).await?);
     let next = form.text("next").filter(|next| is_own_path(next)).unwrap_or("/");
     let found = if parts.method == Method::POST {
-        let (service, secret) =
-            (app.service.clone(), form.text("token").unwrap_or_default().trim().to_owned());
-        off_thread(move || service.authenticate(&secret)).await
+        app.service.authenticate(form.text("token").unwrap_or_default().trim()).await
     } else if let Some(code) = Params::of_query(&parts).text("code") {
         sessions
             .links
