@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use super::text::{BOLD, Cell, DIM, Styled};
 use super::{Context, history, write::ReasonArgs};
 use crate::api::{Client, DeclareCapability, GetCapability, ListCapabilities, PinnedCapability};
-use crate::{Result, contract::Pin, engine, value};
+use crate::{Result, contract::Pin, value};
 
 /// Declare and show kinds of work
 #[derive(clap::Args)]

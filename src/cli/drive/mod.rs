@@ -20,7 +20,7 @@ use crate::api::{Client, Course, ResumeRun};
 use crate::contract::RunState;
 use crate::engine::{Drive, Driver, Engine, Progress, Runner, write_outputs};
 use crate::workflow::{Budget, run::RunStatus};
-use crate::{Code, Error, Result, ledger::Ledger, value::FileRef};
+use crate::{Code, Error, Result, ledger::Ledger};
 use board::Board;
 use prompt::Prompter;
 
