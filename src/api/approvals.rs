@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ApiCall, Request, Subject, queries::cut};
-use crate::contract::{ApprovalState, Id, Phase};
+use crate::contract::{Id, Phase};
 use crate::engine::review::{Readable, Review, Reviewer};
 use crate::ledger::{JobSummary, Listing};
 use crate::{Error, Result};
@@ -52,15 +52,10 @@ impl Request for ListApprovals {
 
     async fn answer(self, call: ApiCall) -> Result<ApprovalPage> {
         call.blocking(move |call| {
-            use ApprovalState::{Pending, Revoked, Stale};
             let size = call.page_size(self.limit);
             let listing =
                 Listing { after: None, before: self.before, limit: size.checked_add(1), newest_first: true };
-            // A revocation leaves a queued job in its queue, where it cannot start.
-            let is_waiting = |phase, approval| {
-                matches!(phase, Phase::Draft | Phase::Queued) && matches!(approval, Pending | Stale | Revoked)
-            };
-            let mut jobs = call.ledger().jobs(&listing, is_waiting)?;
+            let mut jobs = call.ledger().jobs(&listing, Phase::awaits_approval)?;
             let next = cut(&mut jobs, size).map(|last| last.created_position);
             let judged = |job: JobSummary| {
                 let refusal =

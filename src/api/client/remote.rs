@@ -13,7 +13,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::api::{Request, Route, Stored, routes::path_field};
 use crate::contract::Event;
-use crate::engine::net;
+use crate::engine::net::{self, SseReader};
 use crate::ledger::{Filter, Unstored};
 use crate::value::{self, Digest};
 use crate::{Class, Code, Error, Result};
@@ -48,8 +48,7 @@ pub(super) struct RemoteFeed {
     remote: Arc<Remote>,
     filter: Filter,
     response: Option<Response>,
-    /// The start of a line whose end has yet to arrive.
-    partial: Vec<u8>,
+    reader: SseReader,
 }
 
 impl Remote {
@@ -210,7 +209,7 @@ impl Remote {
 
 impl RemoteFeed {
     pub fn new(remote: Arc<Remote>, filter: Filter) -> Self {
-        Self { remote, filter, response: None, partial: Vec::new() }
+        Self { remote, filter, response: None, reader: SseReader::default() }
     }
 
     pub async fn next(&mut self) -> Result<Vec<Arc<Event>>> {
@@ -233,25 +232,27 @@ impl RemoteFeed {
 
     /// The events that the next chunk completes.
     async fn read(&mut self) -> Result<Vec<Arc<Event>>> {
-        let (remote, route) = (&self.remote, &Route::FOLLOW_EVENTS);
+        let remote = &self.remote;
+        let route = &Route::FOLLOW_EVENTS;
         let response = match &mut self.response {
             Some(response) => response,
             unconnected => {
-                self.partial.clear();
+                self.reader = SseReader::default();
                 unconnected
                     .insert(remote.exchange(route, remote.build(route, value::to_value(&self.filter))).await?)
             }
         };
         let chunk = response.chunk().await.map_err(|cause| remote.broken(route, cause))?;
         let chunk = chunk.ok_or_else(|| remote.failed(false, "it closed the stream".into()))?;
-        let complete = memchr::memrchr(b'\n', &chunk).map_or(0, |last| self.partial.len() + last + 1);
-        self.partial.extend_from_slice(&chunk);
-        let lines: Vec<u8> = self.partial.drain(..complete).collect();
-        let data = lines.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
-        let events: Result<Vec<Arc<Event>>, _> = data.map(serde_json::from_slice).collect();
-        let events = events
-            .map_err(|cause| Error::new(Code::UnknownFormat, format!("cannot read an event: {cause}")))?;
-        self.filter.after = events.last().map(|event| event.position).or(self.filter.after);
+        let mut events = Vec::new();
+        for data in self.reader.feed(&chunk) {
+            let event: Arc<Event> = serde_json::from_slice(&data)
+                .map_err(|cause| Error::new(Code::UnknownFormat, format!("cannot read an event: {cause}")))?;
+            events.push(event);
+        }
+        if let Some(last) = events.last() {
+            self.filter.after = Some(last.position);
+        }
         Ok(events)
     }
 }
