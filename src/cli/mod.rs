@@ -51,6 +51,7 @@ mod status;
 mod text;
 mod token;
 mod verify;
+mod wait_notes;
 mod workflow;
 mod write;
 
@@ -174,6 +175,9 @@ enum Exit {
 pub fn main() -> ExitCode {
     let exit = match arguments::parse() {
         Ok(Cli { command, globals }) => {
+            if !matches!(command, Command::Serve(_)) {
+                wait_notes::show();
+            }
             let context = Context::new(globals);
             let ended = command.run(&context).and_then(|exit| context.out.finish().map(|()| exit));
             ended.unwrap_or_else(|error| {

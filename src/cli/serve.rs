@@ -59,6 +59,7 @@ pub(super) struct ServeArgs {
 impl ServeArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let parent = parent_id();
+        log_to_stderr(self.log_level);
         let ledger = context.ledger()?;
         let transport = match self.tls_cert.zip(self.tls_key) {
             Some((certificates, key)) => Transport::Tls { certificates, key },
@@ -72,7 +73,6 @@ impl ServeArgs {
         let token = if self.private { Some(service.private_token(context.actor()?.name())?) } else { None };
         // Only on a terminal, since the link would otherwise end up in a log.
         let owner = std::io::stdout().is_terminal().then(|| context.actor()).transpose()?;
-        log_to_stderr(self.log_level);
         context.block_on(async {
             let mut signals = Signals::listen()?;
             let server = Server::bind(service, options).await?;
