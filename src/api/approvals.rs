@@ -32,6 +32,7 @@ pub struct GetReview {
 
 /// One page of the jobs that wait for an approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ApprovalPage {
     pub jobs: Vec<Unapproved>,
     /// If there are more: the `before` of the next page.
@@ -40,6 +41,7 @@ pub struct ApprovalPage {
 
 /// A job that waits for an approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Unapproved {
     #[serde(flatten)]
     pub job: JobSummary,

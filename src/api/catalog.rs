@@ -52,6 +52,7 @@ pub struct DeclareCapability {
 
 /// What a write to the ledger's own stream did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Recorded {
     /// False if the request changed nothing, and so recorded nothing.
     pub recorded: bool,
@@ -61,6 +62,7 @@ pub struct Recorded {
 
 /// A capability that has been declared, and the pin that its name now means.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Declared {
     pub name: String,
     pub pin: Pin,
@@ -70,6 +72,7 @@ pub struct Declared {
 
 /// One version of a capability, with the pin that names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct PinnedCapability {
     pub name: String,
     pub pin: Pin,

@@ -46,6 +46,7 @@ macro_rules! commands {
         /// One command of a commit. Its `type` says which.
         #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
         #[serde(tag = "type", rename_all = "snake_case")]
+        #[non_exhaustive]
         pub enum JobCommand { $($variant($request),)* }
     };
 }
@@ -143,6 +144,7 @@ commands! {
 /// Values by JSON Pointer. Missing parents are made as objects.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Assignments {
     ByPointer(Map<String, Value>),
     InOrder(Vec<(String, Value)>),
@@ -160,6 +162,7 @@ pub struct CommitCommands {
 
 /// Where a job stands after a command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct JobWritten {
     #[serde(flatten)]
     pub status: Status,
@@ -172,6 +175,7 @@ pub struct JobWritten {
 
 /// Where each job stands after a commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct CommitWritten {
     /// One for each command, in order.
     pub results: Vec<JobWritten>,

@@ -26,6 +26,7 @@ pub struct GetExperiment {
 
 /// One page of the list of experiments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ExperimentPage {
     pub experiments: Vec<Heading>,
     /// If there may be more: the `before` of the next page.

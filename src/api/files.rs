@@ -10,6 +10,7 @@ use crate::{Result, value::Digest};
 
 /// A stored artifact. With a `path` added, it is a reference to a file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Stored {
     pub sha256: Digest,
     pub size: u64,

@@ -28,7 +28,7 @@ use serde::{Serialize, de::DeserializeOwned};
 pub(crate) use access::Admission;
 #[doc(hidden)]
 pub use access::Subject;
-pub use access::{Access, Role};
+pub(crate) use access::{Access, Role};
 pub use approvals::*;
 #[doc(hidden)]
 pub use call::ApiCall;

@@ -105,6 +105,7 @@ pub struct ListEvents(pub Filter);
 
 /// Where a job stands and, once it has finished, what it produced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct JobStatus {
     #[serde(flatten)]
     pub status: Status,
@@ -118,6 +119,7 @@ pub struct JobStatus {
 
 /// The fields that differ between two revisions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct JobDiff {
     pub job_id: Id,
     /// The job that `from_revision` belongs to, if it is another.
@@ -130,6 +132,7 @@ pub struct JobDiff {
 
 /// One page of the list of jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct JobPage {
     pub jobs: Vec<JobSummary>,
     /// If there are more: the `after` of the next page or, newest first, its `before`.

@@ -24,7 +24,7 @@ pub struct Route {
     pub path: &'static str,
     /// The HTTP status of success.
     pub status: u16,
-    pub access: Access,
+    pub(crate) access: Access,
 }
 
 /// What the list says about a request.
@@ -38,6 +38,7 @@ pub trait Routed {
 }
 
 /// Something to do for every request, such as serving it or describing it.
+#[doc(hidden)]
 pub trait Visitor {
     /// Called once for each type of request.
     fn visit<R: Request>(&mut self);
@@ -64,6 +65,7 @@ macro_rules! requests {
         })*
 
         /// Shows `visitor` each request that is answered in JSON.
+        #[doc(hidden)]
         pub fn visit_requests(visitor: &mut impl Visitor) {
             $(visitor.visit::<$request>();)*
         }

@@ -70,6 +70,7 @@ pub struct ReplayRun {
 
 /// One page of the list of runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RunPage {
     pub runs: Vec<RunSummary>,
     /// If there are more: the `after` of the next page or, newest first, its `before`.

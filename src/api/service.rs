@@ -86,7 +86,7 @@ impl Service {
     }
 
     /// Cancelled once the service is stopping, so that whatever waits for long should end.
-    pub fn stopping(&self) -> &CancellationToken {
+    pub(crate) fn stopping(&self) -> &CancellationToken {
         &self.0.stopping
     }
 

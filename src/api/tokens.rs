@@ -49,6 +49,7 @@ pub struct GetCaller {}
 
 /// A token with its secret, which is never shown again.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct NewToken {
     /// The secret, for `Authorization: Bearer …`.
     pub token: String,
@@ -58,6 +59,7 @@ pub struct NewToken {
 
 /// Whom the ledger takes the sender of a request to be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Caller {
     pub actor: String,
     /// Null for someone with direct access, who may act in any role.

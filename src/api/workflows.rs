@@ -56,6 +56,7 @@ pub struct GetWorkflow {
 
 /// A workflow that can now be started by its name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct DeclaredWorkflow {
     pub name: String,
     #[serde(flatten)]
@@ -64,6 +65,7 @@ pub struct DeclaredWorkflow {
 
 /// What a caller needs in order to start a workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct WorkflowSummary {
     pub name: String,
     pub description: Option<String>,

@@ -20,6 +20,7 @@ const ROUNDS_MAX: usize = 12;
 
 /// The part of a run that one page can show.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RunView {
     /// Its `steps` are those of the diagram, without their outputs, files and lists of jobs.
     pub status: RunStatus,
@@ -41,6 +42,7 @@ pub struct RunView {
 
 /// How a step's gates were judged, round by round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct GateRounds {
     /// The number of the first of `rounds`, which are the latest 12.
     pub first: usize,

@@ -20,8 +20,9 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
+#[doc(hidden)]
 pub use exchange::http_status;
-pub use mcp::Toolbox;
+pub(crate) use mcp::Toolbox;
 pub use openapi::openapi;
 
 use crate::api::{Service, off_thread};
@@ -42,6 +43,7 @@ pub struct Options {
 
 /// What keeps tokens from being read on the way.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Transport {
     /// They never leave the machine. Any other address is refused.
     Loopback,

@@ -25,7 +25,7 @@ pub(super) use subject::{if_known, list_kept, owns, sees_run};
 
 /// A kind of role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Reader,
     Approver,
     /// Any layer. For a job's command, the job's policy then says which.
@@ -38,7 +38,7 @@ pub enum Role {
 
 /// The roles that may send a request. An `admin` may send any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access(pub &'static [Role]);
+pub(crate) struct Access(pub &'static [Role]);
 
 /// A caller whose roles may use a route. What they ask about has yet to be checked.
 pub(crate) struct Admission(ApiCall);

@@ -29,7 +29,7 @@ impl Definition {
 
 impl Client {
     /// Reads and checks the capability at `path`. Its assets are added to `files`.
-    pub fn load_capability(&self, path: &Path, files: &mut Files) -> Result<Capability> {
+    pub(crate) fn load_capability(&self, path: &Path, files: &mut Files) -> Result<Capability> {
         let mut gatherer = Gatherer { client: self, files: Some(files), definition: Definition::default() };
         read_capability(&load::read_named(path)?, path, &mut gatherer).into_result()
     }

@@ -65,7 +65,7 @@ impl Client {
     }
 
     /// Whether the caller's roles may use a route. A server's client finds out only by trying.
-    pub fn admits(&self, route: &Route) -> bool {
+    pub(crate) fn admits(&self, route: &Route) -> bool {
         match &self.0 {
             Target::Local(_, actor) => route.access.admits(actor),
             Target::Remote(_) => true,
@@ -73,7 +73,7 @@ impl Client {
     }
 
     /// Likewise, whether the caller may resume, fork and cancel a run.
-    pub fn may_steer(&self, run_id: &Id) -> Result<bool> {
+    pub(crate) fn may_steer(&self, run_id: &Id) -> Result<bool> {
         let Target::Local(service, actor) = &self.0 else { return Ok(true) };
         let admission = service.admit(actor, &CancelRun::ROUTE);
         match admission.and_then(|admission| admission.about(&[Subject::Steer(run_id)])) {

@@ -22,6 +22,7 @@ const EDITS_BYTES_MAX: usize = 16 << 20;
 
 /// The comparison with an earlier contract: the job's own, or that of an earlier job of its step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Since {
     pub job_id: Id,
     pub revision: u64,
@@ -41,6 +42,7 @@ pub struct Since {
 
 /// An event that wrote a covered field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Amendment {
     #[serde(flatten)]
     pub event: Envelope,
@@ -51,6 +53,7 @@ pub struct Amendment {
 
 words! {
     /// What a comparison starts from.
+    #[non_exhaustive]
     Baseline {
         /// The job as the engine, or whoever created it, wrote it.
         Written = "written",
@@ -78,7 +81,7 @@ pub(super) struct History<'a> {
 
 impl Since {
     /// What the comparison is, in words, within the review of `job_id`.
-    pub fn heading(&self, job_id: &Id) -> String {
+    pub(crate) fn heading(&self, job_id: &Id) -> String {
         let earlier = if self.job_id == *job_id {
             format!("revision {}", self.revision)
         } else {
@@ -99,7 +102,7 @@ impl Since {
     }
 
     /// The edits that are not listed, in words, if there are any.
-    pub fn unlisted(&self) -> Option<String> {
+    pub(crate) fn unlisted(&self) -> Option<String> {
         if self.earlier_edits.is_empty() {
             return None;
         }

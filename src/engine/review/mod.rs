@@ -36,6 +36,7 @@ const EARLIER_JOBS_MAX: usize = 20;
 
 /// All that an approver should read before deciding on a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Review {
     /// Its `contract_revision` is the one to approve.
     pub status: Status,
@@ -65,6 +66,7 @@ pub struct Review {
 
 /// A file, a link or an empty folder that an approval would cover.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ReviewedFile {
     #[serde(flatten)]
     pub file: FileRef,
@@ -157,7 +159,7 @@ impl Reviewer<'_> {
 
 impl Review {
     /// The comparisons that have something to tell, in the order in which to read them.
-    pub fn comparisons(&self) -> Vec<&Since> {
+    pub(crate) fn comparisons(&self) -> Vec<&Since> {
         let mut found: Vec<&Since> = self.unseen.iter().collect();
         match &self.since {
             Some(since) if since.job_id != self.status.job_id => {
@@ -173,7 +175,7 @@ impl Review {
     }
 
     /// A warning, if the approval covers files that the review cannot show.
-    pub fn gaps(&self) -> Option<String> {
+    pub(crate) fn gaps(&self) -> Option<String> {
         let is_gap = |file: &&ReviewedFile| file.not_shown.is_some_and(|why| why != NotShown::EmptyFolder);
         let mut paths: Vec<&str> = self.files.iter().filter(is_gap).map(|found| &*found.file.path).collect();
         for line in diff_lines(self.checkout.as_deref().unwrap_or_default()) {

@@ -10,6 +10,7 @@ const FILE_BYTES_MIN: u64 = 4 << 10;
 
 words! {
     /// Why a review has no text for a file.
+    #[non_exhaustive]
     NotShown {
         EmptyFolder = "empty_folder",
         /// It is not UTF-8, or it holds a NUL.

@@ -19,6 +19,7 @@ pub(super) const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A field or a file that differs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct UnifiedDiff {
     /// A key of `fields`, or a file's path.
     pub name: String,

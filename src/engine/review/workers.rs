@@ -16,6 +16,7 @@ const NAMED_JOBS_MAX: usize = 5;
 
 /// An outside worker who finished jobs that the reviewed one needs, directly or through others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct UpstreamWorker {
     pub actor: String,
     /// The nearest first.

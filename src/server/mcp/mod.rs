@@ -20,7 +20,7 @@ use crate::{Code, Error, Result, error::listed};
 use tools::Tool;
 
 /// The tools that one agent gets. None of them approves.
-pub struct Toolbox {
+pub(crate) struct Toolbox {
     client: Client,
     tools: Vec<Tool>,
     instructions: String,
