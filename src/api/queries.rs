@@ -54,7 +54,8 @@ macro_rules! at_a_point {
             }
 
             fn at(&self) -> Result<At> {
-                let (revision, time) = (self.revision.map(At::Revision), self.as_of.map(At::Time));
+                let revision = self.revision.map(At::Revision);
+                let time = self.as_of.map(At::Time);
                 one_point([revision, time, self.snapshot.map(At::Snapshot), self.position.map(At::Position)])
             }
         }
@@ -239,9 +240,11 @@ impl Request for ListEvents {
 
 /// Cuts a list to a page. If that leaves something out, returns the page's last item.
 pub(super) fn cut<T>(items: &mut Vec<T>, size: usize) -> Option<&T> {
-    let has_more = items.len() > size;
+    if items.len() <= size {
+        return None;
+    }
     items.truncate(size);
-    items.last().filter(|_| has_more)
+    items.last()
 }
 
 impl ApiCall {

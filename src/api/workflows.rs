@@ -78,7 +78,8 @@ impl Request for DeclareWorkflow {
     async fn answer(self, call: ApiCall) -> Result<DeclaredWorkflow> {
         let Self { definition, reason, key } = self;
         let checked = call.clone().blocking(move |call| call.receive(&definition)).await?;
-        let (name, workflow) = (checked.name.clone(), Arc::new(value::to_value(&checked)));
+        let name = checked.name.clone();
+        let workflow = Arc::new(value::to_value(&checked));
         let event = call.record(Write::Workflow { name: name.clone(), workflow, reason, key }).await?;
         Ok(DeclaredWorkflow { name, event })
     }

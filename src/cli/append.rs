@@ -104,7 +104,10 @@ fn read_value(client: &Client, job: &Id, pointers: &Pointers, path: &str, text: 
     let below_inputs = path.strip_prefix(&pointers.inputs).and_then(|rest| rest.strip_prefix('/'));
     // Other values are read the same way whatever their type, so they cost no request.
     let is_number = text.trim().parse::<f64>().is_ok();
-    let Some(place) = below_inputs.filter(|_| is_number) else { return inputs::untyped(text) };
+    let place = match below_inputs {
+        Some(place) if is_number => place,
+        _ => return inputs::untyped(text),
+    };
     let contract = client.send(GetContract::new(job, At::Latest))?;
     let schema = match pointers.capability_in(&contract) {
         Some(name) => inputs::declared_schema(client, name)?,

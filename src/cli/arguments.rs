@@ -40,7 +40,8 @@ fn takes_one_value(option: &Arg) -> bool {
 fn require_values(command: &Command, words: &[OsString]) -> Result<(), clap::Error> {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     for pair in words.windows(2) {
-        let (name, value) = (&pair[0], &pair[1]);
+        let name = &pair[0];
+        let value = &pair[1];
         let Some(option) = find_option(command, name).filter(|option| takes_one_value(option)) else {
             continue;
         };

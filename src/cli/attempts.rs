@@ -156,8 +156,11 @@ impl AttemptReport {
     /// A job at work is measured to `now`.
     fn row(&self, now: Time) -> Vec<Cell> {
         let Self { entry, job } = self;
-        let phase = job.as_ref().map(|job| job.phase).filter(|_| entry.failure.is_none());
-        let mut row = vec![entry.round.plain(), name(entry).plain(), state(phase.unwrap_or(Phase::Failed))];
+        let phase = match job {
+            Some(job) if entry.failure.is_none() => job.phase,
+            _ => Phase::Failed,
+        };
+        let mut row = vec![entry.round.plain(), name(entry).plain(), state(phase)];
         if let Some(job) = job {
             let end = if job.phase == Phase::Started { Some(now) } else { job.finished_at };
             let took = job.started_at.zip(end).map(|(start, end)| elapsed(end.since(start)));

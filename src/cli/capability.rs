@@ -79,13 +79,17 @@ impl CapabilityArgs {
 
 /// The one pin that starts with `typed`, if that is part of a pin. Otherwise `typed` as it is.
 fn completed(client: &Client, typed: String) -> Result<String> {
-    let Some((name, _)) = typed.split_once('@').filter(|_| typed.parse::<Pin>().is_err()) else {
-        return Ok(typed);
+    let name = match typed.split_once('@') {
+        Some((name, _)) if typed.parse::<Pin>().is_err() => name,
+        _ => return Ok(typed),
     };
     let pins = history::of_capability(client, name)?.into_iter().filter_map(|version| version.pin);
     let mut matches: BTreeSet<_> =
         pins.map(|pin| pin.to_string()).filter(|pin| pin.starts_with(&typed)).collect();
-    Ok(matches.pop_first().filter(|_| matches.is_empty()).unwrap_or(typed))
+    match matches.pop_first() {
+        Some(only) if matches.is_empty() => Ok(only),
+        _ => Ok(typed),
+    }
 }
 
 fn row(PinnedCapability { name, pin, capability }: &PinnedCapability) -> Vec<Cell> {

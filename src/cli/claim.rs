@@ -54,7 +54,8 @@ impl ClaimArgs {
         let began = Instant::now();
         loop {
             let wait = Some(Span(self.wait.0.saturating_sub(began.elapsed())));
-            let (queue, key) = (self.queue.clone(), self.key.clone());
+            let queue = self.queue.clone();
+            let key = self.key.clone();
             let claim =
                 client.send(ClaimJob { queue, wait, lease: Some(self.lease), finish: None, key })?.claim;
             if claim.is_some() || began.elapsed() >= self.wait.0 {

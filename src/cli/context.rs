@@ -104,7 +104,9 @@ impl Context {
         if !is_pipe {
             let workflow = check_workflow(file, None)?.into_result()?;
             complete_inputs(&workflow, inputs::parse(pairs, workflow.inputs.as_ref(), Some(file), None)?)?;
-            if let Some(models) = models.filter(|_| lineups.is_empty()) {
+            if let Some(models) = models
+                && lineups.is_empty()
+            {
                 models.lineup_for(&workflow, None)?;
             }
         }

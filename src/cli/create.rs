@@ -42,10 +42,12 @@ impl CreateArgs {
             let name = files.pointers.capability_in(&contract).unwrap_or_default().to_owned();
             (files.send(CreateJob { contract: Some(contract), ..request })?, name)
         } else {
-            let (name, mut files) = (self.capability.unwrap_or_default(), client.files()?);
+            let name = self.capability.unwrap_or_default();
+            let mut files = client.files()?;
             let schema = inputs::declared_schema(&client, &name)?;
             let given = inputs::parse(&self.input, schema.as_ref(), None, Some(&mut files))?;
-            let (capability, inputs) = (Some(name.clone()), Some(given).filter(|given| !given.is_empty()));
+            let capability = Some(name.clone());
+            let inputs = Some(given).filter(|given| !given.is_empty());
             (client.send_with(CreateJob { capability, inputs, ..request }, files)?, name)
         };
         report(context, "created", &written);

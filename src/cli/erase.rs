@@ -27,7 +27,9 @@ impl EraseArgs {
         let erasure =
             context.client()?.send(EraseValues { id: self.id, reason, strays: self.strays, key })?;
         context.out.print(&erasure, |text| {
-            let (events, artifacts, kept) = (erasure.events, erasure.artifacts, erasure.artifacts_kept);
+            let events = erasure.events;
+            let artifacts = erasure.artifacts;
+            let kept = erasure.artifacts_kept;
             text.add("erased ").add((&erasure.id).styled(BOLD));
             text.line(format_args!(": the values of {events} events, and {artifacts} artifacts"));
             if kept > 0 {
@@ -37,9 +39,10 @@ impl EraseArgs {
             }
             if erasure.strays_kept > 0 {
                 let strays = format!("{} artifacts that no event names stay", erasure.strays_kept);
-                let next = match self.strays {
-                    true => "erase again when no job is running",
-                    false => "they may be uploads for later, and erasing again with --strays removes them",
+                let next = if self.strays {
+                    "erase again when no job is running"
+                } else {
+                    "they may be uploads for later, and erasing again with --strays removes them"
                 };
                 text.line(format_args!("{strays}; {next}").styled(OPEN));
             }

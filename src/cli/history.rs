@@ -67,13 +67,15 @@ fn versions(
     kind: EventType,
     read: impl Fn(&Content) -> Option<(Option<Pin>, Value)>,
 ) -> Result<Vec<Version>> {
-    let (mut versions, mut previous) = (Vec::new(), None);
+    let mut versions = Vec::new();
+    let mut previous = None;
     client.visit(Filter { kind: Some(kind), ..Filter::default() }, |event| {
         let Some((pin, declared)) = read(&event.content) else { return Ok(()) };
         let changes = previous.as_ref().map(|before| FieldChange::between(before, &declared));
         previous = Some(declared);
-        let (actor, reason, changes) =
-            (event.actor.clone(), event.reason.clone(), changes.unwrap_or_default());
+        let actor = event.actor.clone();
+        let reason = event.reason.clone();
+        let changes = changes.unwrap_or_default();
         versions.push(Version { pin, position: event.position, at: event.at, actor, reason, changes });
         Ok(())
     })?;

@@ -33,7 +33,10 @@ pub(super) struct InitArgs {
 impl InitArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let named = context.folder()?.unwrap_or(Path::new(""));
-        let root = named.parent().filter(|_| named.ends_with(FOLDER)).unwrap_or(named);
+        let root = match named.parent() {
+            Some(parent) if named.ends_with(FOLDER) => parent,
+            _ => named,
+        };
         let mut files = BTreeMap::new();
         if let Some(example) = self.example.as_ref().and_then(|name| EXAMPLES.get_dir(name)) {
             collect(example, example.path(), &mut files);
@@ -88,7 +91,8 @@ fn collect(folder: &Dir, root: &Path, files: &mut BTreeMap<PathBuf, Vec<u8>>) {
             }
             DirEntry::File(file) => file,
         };
-        let (mut bytes, text) = (file.contents().to_vec(), file.contents_utf8().unwrap_or_default());
+        let mut bytes = file.contents().to_vec();
+        let text = file.contents_utf8().unwrap_or_default();
         if let Some((_, name)) = text.lines().next().and_then(|line| line.split_once(SCHEMAS))
             && let Ok(kind) = SchemaKind::from_str(name.trim_end_matches(".schema.json"), false)
         {

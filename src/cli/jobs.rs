@@ -26,7 +26,9 @@ pub(super) struct JobsArgs {
 impl JobsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let (client, Self { phase, approval, last }) = (context.client()?, self);
-        let (mut jobs, mut before, count) = (Vec::new(), None, last.unwrap_or(usize::MAX));
+        let mut jobs = Vec::new();
+        let mut before = None;
+        let count = last.unwrap_or(usize::MAX);
         while jobs.len() < count {
             let limit = Some(count - jobs.len());
             let mut page =

@@ -45,8 +45,10 @@ pub(super) struct Trusted {
 impl KeygenArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let path = self.file.map_or_else(default_path, Ok)?;
-        let (public, public_path) = (generate(&path, &self.name)?.public(), public_path(&path));
-        let (path, public_path) = (path.to_string_lossy(), public_path.to_string_lossy());
+        let public = generate(&path, &self.name)?.public();
+        let public_path = public_path(&path);
+        let path = path.to_string_lossy();
+        let public_path = public_path.to_string_lossy();
         let reply = json!({"public_key": public.to_string(), "files": [path, public_path]});
         context.out.print(&reply, |text| {
             text.add("wrote ").add(&path).add(" and ").line(&public_path).line(&public);
@@ -92,7 +94,8 @@ fn generate(path: &Path, name: &str) -> Result<SigningKey> {
         )
         .with_hint("name a file outside .jobledger"));
     }
-    let (key, folder) = (SigningKey::generate(name)?, inputs::folder_of(path));
+    let key = SigningKey::generate(name)?;
+    let folder = inputs::folder_of(path);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     made.map_err(|cause| Error::io(format_args!("make {}", folder.display()), cause))?;
     write_new(path, format!("{}\n", key.secret_text()).as_bytes(), 0o600)?;

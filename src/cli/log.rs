@@ -70,11 +70,13 @@ impl LogArgs {
         }
         let mut widths = Vec::new();
         let mut is_first = true;
-        let mut print = |events: &[Arc<Event>]| match context.out.is_json {
-            _ if csv => print_csv(&context.out, std::mem::take(&mut is_first), events),
-            true => context.out.json_lines(events),
-            false => {
-                context.out.text(|text| _ = text.rows(&mut widths, events.iter().map(|event| row(event))))
+        let mut print = |events: &[Arc<Event>]| {
+            if csv {
+                print_csv(&context.out, std::mem::take(&mut is_first), events);
+            } else if context.out.is_json {
+                context.out.json_lines(events);
+            } else {
+                context.out.text(|text| _ = text.rows(&mut widths, events.iter().map(|event| row(event))));
             }
         };
         // The end is fixed by the first page, so a busy ledger cannot keep the listing going.
@@ -130,9 +132,10 @@ async fn reader_gone() {
 
 fn print_csv(out: &Output, has_header: bool, events: &[Arc<Event>]) {
     let csv = events_csv(events, has_header);
-    match std::io::stdout().is_terminal() {
-        true => out.text(|text| _ = text.lines(&csv)),
-        false => out.bytes(csv.as_bytes()),
+    if std::io::stdout().is_terminal() {
+        out.text(|text| _ = text.lines(&csv))
+    } else {
+        out.bytes(csv.as_bytes())
     }
 }
 
@@ -151,7 +154,9 @@ fn row(event: &Event) -> Vec<Cell> {
         effects.extend(event.approval.map(|approval| format!("(approval {approval})")));
     }
     effects.extend(declared(&event.content));
-    effects.extend(event.phase.filter(|_| event.kind == EventType::Finished).map(|phase| phase.to_string()));
+    if event.kind == EventType::Finished {
+        effects.extend(event.phase.map(|phase| phase.to_string()));
+    }
     effects.extend(event.state.map(|state| state.to_string()));
     vec![
         event.position.styled(DIM),

@@ -204,9 +204,10 @@ fn report_usage(usage: &clap::Error) -> Exit {
         return if is_bare { Exit::BadInput } else { Exit::Done };
     }
     let rendered = usage.render().to_string();
-    let (message, rest) = match is_bare {
-        true => ("a command is needed", ""),
-        false => rendered.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&rendered, "")),
+    let (message, rest) = if is_bare {
+        ("a command is needed", "")
+    } else {
+        rendered.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&rendered, ""))
     };
     let quotes_database =
         usage.context().any(|(_, part)| crate::ledger::may_name_database(&part.to_string()));

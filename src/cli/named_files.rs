@@ -62,7 +62,8 @@ impl<'a> NamedFiles<'a> {
     /// The same for a value that is to go at the pointer `path`. Its paths lead from `base`.
     pub fn value(&mut self, path: &str, value: Value, base: &Path) -> Result<Value> {
         Edit::set(path, value.clone()).check()?;
-        let (mut part, list) = (json!({}), path.strip_suffix("/-"));
+        let mut part = json!({});
+        let list = path.strip_suffix("/-");
         let place = list.map_or_else(|| path.to_owned(), |list| format!("{list}/0"));
         list.map_or(Ok(()), |list| pointer::set(&mut part, list, json!([])))?;
         pointer::set(&mut part, &place, value.clone())?;

@@ -38,9 +38,12 @@ impl Output {
         headings: &[&str],
         row: impl Fn(&T) -> Vec<Cell>,
     ) {
-        self.print(&items, |text| match items.is_empty() {
-            true => self.note(|note| _ = note.line(format_args!("no {things}").styled(DIM))),
-            false => _ = text.table(headings, items.iter().map(row)),
+        self.print(&items, |text| {
+            if items.is_empty() {
+                self.note(|note| _ = note.line(format_args!("no {things}").styled(DIM)));
+            } else {
+                text.table(headings, items.iter().map(row));
+            }
         });
     }
 

@@ -18,8 +18,8 @@ pub(super) fn render(text: &mut Text, problems: &[Problem]) {
         if let Some(at) = excerpt {
             // A tab or an escape would push the line away from its underline.
             let shown = |range| at.source.get(range).unwrap_or("").replace(is_unsafe, " ");
-            let (indent, length) =
-                (shown(0..at.marked[0]).width(), shown(at.marked[0]..at.marked[1]).width());
+            let indent = shown(0..at.marked[0]).width();
+            let length = shown(at.marked[0]..at.marked[1]).width();
             text.add(format_args!("{number} | ").styled(DIM)).line(shown(0..at.source.len()));
             text.add(format_args!("{gutter} | ").styled(DIM)).add(" ".repeat(indent));
             text.line("^".repeat(length.max(1)).styled(style));

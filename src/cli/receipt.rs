@@ -58,8 +58,8 @@ pub(super) fn render_claims(text: &mut Text, claims: &Claims) {
     text.add((&claims.job_id).styled(BOLD)).line(" started with the covered fields that were approved");
     let row = |what: &str, attested: &Attested| {
         let named = if attested.authenticated { "" } else { " (not authenticated)" };
-        let (revision, actor) =
-            (format!("revision {}", attested.revision), format!("{}{named}", attested.actor));
+        let revision = format!("revision {}", attested.revision);
+        let actor = format!("{}{named}", attested.actor);
         vec![what.styled(DIM), revision.plain(), time(attested.at), actor.plain(), (&attested.reason).plain()]
     };
     text.table(&[], [row("approved", &claims.approval), row("started", &claims.start)]);

@@ -67,7 +67,8 @@ fn render_next(text: &mut Text, context: &Context, Review { status, refusal, .. 
     if !matches!(status.phase, Phase::Draft | Phase::Queued) || state == ApprovalState::NotRequired {
         return;
     }
-    let (job, revision) = (quoted(status.job_id.as_str()), status.contract_revision);
+    let job = quoted(status.job_id.as_str());
+    let revision = status.contract_revision;
     let mut commands = Vec::new();
     if state == ApprovalState::Valid {
         let approval = status.snapshot(SnapshotKind::Approval).map_or(0, |snapshot| snapshot.position);
@@ -107,7 +108,8 @@ impl ReviewWriter<'_> {
             _ if status.phase.is_closed() => "was closed with no valid approval",
             ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked => "needs your approval",
         };
-        let (job_id, revision) = (spelt(status.job_id.as_str()), status.contract_revision);
+        let job_id = spelt(status.job_id.as_str());
+        let revision = status.contract_revision;
         self.text.line(format_args!("{job_id} {standing} (revision {revision})").styled(BOLD));
         let (verb, style) = match approval.state {
             ApprovalState::Valid => ("Approved", GOOD),
@@ -211,7 +213,7 @@ impl ReviewWriter<'_> {
         let lines: Vec<_> = body.split_terminator('\n').collect();
         let shown = self.lines_shown(lines.len());
         for line in &lines[..shown] {
-            let cut = line.char_indices().nth(BRIEF_CHARS).filter(|_| !self.in_full);
+            let cut = if self.in_full { None } else { line.char_indices().nth(BRIEF_CHARS) };
             self.text.add("  ");
             match cut {
                 Some((end, _)) => {

@@ -19,7 +19,8 @@ pub(super) struct RunsArgs {
 impl RunsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let (mut runs, mut after) = (Vec::new(), Some(0));
+        let mut runs = Vec::new();
+        let mut after = Some(0);
         while after.is_some() {
             let page = client.send(ListRuns {
                 state: self.state,

@@ -39,10 +39,12 @@ pub(super) struct PointArgs {
 
 impl ShowArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (client, mut at) = (context.client()?, self.point.at());
+        let client = context.client()?;
+        let mut at = self.point.at();
         if let At::Time(time) = at {
             let status = client.send(GetStatus::new(&self.job, at))?.status;
-            let (revision, position) = (status.contract_revision, status.position);
+            let revision = status.contract_revision;
+            let position = status.position;
             let used = format!("as of {time}: revision {revision}, after the event at position {position}");
             context.out.note(|text| _ = text.line(used.styled(DIM)));
             at = At::Position(position);
@@ -54,7 +56,8 @@ impl ShowArgs {
 
 impl PointArgs {
     pub fn at(&self) -> At {
-        let (revision, time) = (self.revision.map(At::Revision), self.as_of.map(At::Time));
+        let revision = self.revision.map(At::Revision);
+        let time = self.as_of.map(At::Time);
         revision
             .or(time)
             .or(self.snapshot.map(At::Snapshot))

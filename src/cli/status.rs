@@ -65,7 +65,10 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<JobOrRun> {
 /// What its run made of a job that succeeded, which may be that its gate failed. A job's status does
 /// not depend on its run's record, so there is none if that cannot be read.
 fn judged(client: &Client, JobStatus { status, .. }: &JobStatus) -> Option<RoundEntry> {
-    let run_id = status.run_id.as_ref().filter(|_| status.phase == Phase::Succeeded)?;
+    if status.phase != Phase::Succeeded {
+        return None;
+    }
+    let run_id = status.run_id.as_ref()?;
     let entries = attempts::entries(client, run_id).ok()?;
     entries.into_iter().find(|entry| entry.job_id.as_ref() == Some(&status.job_id))
 }

@@ -64,7 +64,8 @@ fn render(text: &mut Text, verified: &Verified, checkpoint: Option<&Checkpoint>)
         text.line(format_args!("the first {} events are those that the checkpoint signed", checkpoint.size));
     }
     if verified.incomplete_bytes > 0 {
-        let (bytes, position) = (verified.incomplete_bytes, verified.events + 1);
+        let bytes = verified.incomplete_bytes;
+        let position = verified.events + 1;
         let warning =
             format!("{bytes} bytes from position {position} are an incomplete commit, as a crash leaves");
         text.line(format_args!("{warning}; the next write sets them aside").styled(OPEN));

@@ -69,7 +69,8 @@ impl App {
     ) -> Result<(Vec<u8>, Option<[OwnedSemaphorePermit; 2]>)> {
         let length = body.size_hint().exact().unwrap_or(JSON_BYTES_MAX);
         let mut chunks = Chunks::new(body, JSON_BYTES_MAX, self.stall_timeout)?;
-        let (mut whole, mut share) = (Vec::new(), None);
+        let mut whole = Vec::new();
+        let mut share = None;
         while let Some(chunk) = chunks.next().await? {
             whole.extend_from_slice(&chunk);
             if whole.len() > SMALL_BYTES_MAX && share.is_none() {
@@ -93,7 +94,8 @@ impl App {
 
     /// The body of a form, which is read before anyone is known to be signed in.
     pub(super) async fn read_form(&self, body: Body) -> Result<Vec<u8>> {
-        let (mut chunks, mut whole) = (Chunks::new(body, FORM_BYTES_MAX, self.stall_timeout)?, Vec::new());
+        let mut chunks = Chunks::new(body, FORM_BYTES_MAX, self.stall_timeout)?;
+        let mut whole = Vec::new();
         while let Some(chunk) = chunks.next().await? {
             whole.extend_from_slice(&chunk);
         }

@@ -57,7 +57,8 @@ pub(super) async fn accept_all(
     app: &Arc<App>,
     tasks: &TaskTracker,
 ) {
-    let (router, room) = (routes::router(app.clone()), Arc::new(Semaphore::new(room_for_connections())));
+    let router = routes::router(app.clone());
+    let room = Arc::new(Semaphore::new(room_for_connections()));
     while let Ok(permit) = room.clone().acquire_owned().await {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -67,7 +68,9 @@ pub(super) async fn accept_all(
                 continue;
             }
         };
-        let (app, router, tls) = (app.clone(), router.clone(), tls.clone());
+        let app = app.clone();
+        let router = router.clone();
+        let tls = tls.clone();
         tasks.spawn(repolling(async move {
             let _held = (permit, app.metrics.connections.hold());
             tune(&stream);

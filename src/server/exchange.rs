@@ -44,11 +44,13 @@ impl App {
         name: &'static str,
         exchange: impl AsyncFnOnce(&mut Option<Actor>) -> Result<Reply>,
     ) -> Reply {
-        let (began, mut actor) = (Instant::now(), None);
+        let began = Instant::now();
+        let mut actor = None;
         let answered = exchange(&mut actor).await;
         let status =
             answered.as_ref().map_or_else(|error| status_of(error.code()), Response::status).as_u16();
-        let (seconds, actor) = (began.elapsed().as_secs_f64(), actor.as_ref().map(Actor::name));
+        let seconds = began.elapsed().as_secs_f64();
+        let actor = actor.as_ref().map(Actor::name);
         self.metrics.count(name, status, seconds);
         match &answered {
             Ok(_) => tracing::debug!(request = name, status, actor, seconds, "answered"),

@@ -54,7 +54,8 @@ pub fn openapi() -> Value {
 
 impl api::Visitor for OpenApi {
     fn visit<R: Request>(&mut self) {
-        let (request, reply) = (self.spell_out::<R>(), self.refer::<R::Reply>());
+        let request = self.spell_out::<R>();
+        let reply = self.refer::<R::Reply>();
         self.add(&R::ROUTE, request, json!({"application/json": {"schema": reply}}));
     }
 }

@@ -24,7 +24,8 @@ struct Alarm {
 }
 
 pub(super) async fn repolling<T>(work: impl Future<Output = T>) -> T {
-    let (mut work, alarm) = (pin!(work), Arc::new(Alarm::default()));
+    let mut work = pin!(work);
+    let alarm = Arc::new(Alarm::default());
     let waker = Waker::from(alarm.clone());
     poll_fn(|task| {
         alarm.task.register(task.waker());

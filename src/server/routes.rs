@@ -39,8 +39,8 @@ pub(super) fn router(app: Arc<App>) -> Router {
             app.account("Unknown", async |_| Err(error)).await
         }
     };
-    let (unknown, misused) =
-        (refuse(Code::UnknownRoute, "is not a route"), refuse(Code::WrongMethod, "has the wrong method"));
+    let unknown = refuse(Code::UnknownRoute, "is not a route");
+    let misused = refuse(Code::WrongMethod, "has the wrong method");
     routes
         .router
         .merge(super::console::router(&app))

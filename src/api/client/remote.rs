@@ -199,10 +199,11 @@ impl Remote {
     }
 
     fn failed(&self, may_have_written: bool, cause: String) -> Error {
-        match may_have_written {
-            true => Error::new(Code::OutcomeUnknown, format!("no answer came from {}: {cause}", self.base))
-                .with_hint("look whether it was recorded; with an idempotency key, it is safe to send again"),
-            false => Error::new(Code::Unreachable, format!("cannot use {}: {cause}", self.base)),
+        if may_have_written {
+            Error::new(Code::OutcomeUnknown, format!("no answer came from {}: {cause}", self.base))
+                .with_hint("look whether it was recorded; with an idempotency key, it is safe to send again")
+        } else {
+            Error::new(Code::Unreachable, format!("cannot use {}: {cause}", self.base))
         }
     }
 }

@@ -21,7 +21,8 @@ pub(super) fn differences(texts: &mut Texts, old: &Covered, new: &Covered) -> Ve
     let removed = old.fields.keys().filter(|name| !new.fields.contains_key(*name));
     let mut names = GoneNames::new(removed.clone());
     for name in new.fields.keys().chain(removed) {
-        let (before, after) = (old.fields.get(name), new.fields.get(name));
+        let before = old.fields.get(name);
+        let after = new.fields.get(name);
         if before.zip(after).is_some_and(|(before, after)| value::equal(&before.value, &after.value)) {
             continue;
         }
@@ -99,7 +100,8 @@ fn reference_differences(
         let within = |member: &FileRef| member.path[file.path.trim_end_matches('/').len()..].to_owned();
         opened(texts.ledger, file).into_iter().map(|member| (within(&member), member)).collect()
     };
-    let (before, after) = (members(old), members(new));
+    let before = members(old);
+    let after = members(new);
     let removed = || before.iter().filter(|(name, _)| !after.contains_key(*name));
     let mut names = GoneNames::new(removed().map(|(_, file)| &file.path));
     let mut found = Vec::new();
@@ -134,7 +136,8 @@ fn file_difference(
             Some((_, Ok(text))) => Ok(text),
             Some((file, Err(why))) => Err(format!("{} (sha256 {})", why.phrase(), file.sha256)),
         };
-        let (before, after) = (read(old), read(new));
+        let before = read(old);
+        let after = read(new);
         // A side that is text is shown whole if the other cannot be.
         difference =
             UnifiedDiff::between(path, before.as_deref().unwrap_or(""), after.as_deref().unwrap_or(""));

@@ -38,7 +38,8 @@ pub(super) struct Reference {
 impl Covered {
     /// `edition` is that of the job's run, if it has one.
     pub fn of(ledger: &Ledger, job: &Job, edition: Option<Edition>) -> Result<Self> {
-        let (contract, policy) = (job.contract()?, ledger.policy_of(job)?);
+        let contract = job.contract()?;
+        let policy = ledger.policy_of(job)?;
         let mut covered = Self { fields: IndexMap::new() };
         // A label is not a pin, even if a capability of that name is declared later.
         if let Some(pin) = policy.pointers.capability_in(contract).filter(|name| name.parse::<Pin>().is_ok())
@@ -109,7 +110,8 @@ impl Covered {
 
     /// Adds the members of each section, or the parts of them that the policy covers.
     fn add(&mut self, policy: &Policy, path: &mut String, value: &Value) {
-        let (mut some, mut all) = (false, true);
+        let mut some = false;
+        let mut all = true;
         leaves(value, path, &mut |leaf, _| if policy.is_covered(leaf) { some = true } else { all = false });
         let is_near_top = pointer::segments(path).count() < 2 || path == engine::CHECKOUT;
         let is_section =

@@ -47,7 +47,9 @@ pub(super) fn decide(context: &PageContext) -> Result<Reply> {
     let missing = |what| Error::new(Code::BadInput, format!("the form names no {what}"));
     let revision = context.form.get("revision")?.ok_or_else(|| missing("revision"))?;
     let address = ApprovalQuery { job_id: context.subject()?, revision, since: context.query.get("since")? };
-    let (job_id, reason, key) = (address.job_id.clone(), context.form.reason(), None);
+    let job_id = address.job_id.clone();
+    let reason = context.form.reason();
+    let key = None;
     let overrule = context.form.text("overrule").is_some();
     let decided = match context.form.text("action") {
         Some("approve") => context.send(ApproveJob { job_id, reason, key, revision, overrule }),
@@ -185,7 +187,8 @@ fn covered(context: &PageContext, review: &Review, revision: u64) -> Result<Mark
 fn way_on(context: &PageContext, from: &ApprovalQuery, status: &Status) -> Markup {
     let since = Some(from.since.unwrap_or(from.revision));
     let next = ApprovalQuery { job_id: from.job_id.clone(), revision: status.contract_revision, since };
-    let (label, reason) = (format!("Review revision {}", next.revision), context.form.reason());
+    let label = format!("Review revision {}", next.revision);
+    let reason = context.form.reason();
     html! {
         form.card method="post" action=(next.url()) {
             h2 { "Your decision" }
@@ -206,7 +209,7 @@ fn form(context: &PageContext, address: &ApprovalQuery, review: &Review) -> Mark
     let is_open = matches!(status.phase, Phase::Draft | Phase::Queued) && state != ApprovalState::NotRequired;
     // Someone who wrote part of a job may not approve it, but may still stop it.
     let may_stop = refusal.as_ref().is_none_or(|refusal| refusal.code() == Code::OwnWork);
-    let standing = status.snapshot(SnapshotKind::Approval).filter(|_| state == ApprovalState::Valid);
+    let standing = if state == ApprovalState::Valid { status.snapshot(SnapshotKind::Approval) } else { None };
     let has_more_pages = review.files.len() > PAGE_ROWS
         || review.comparisons().iter().any(|since| since.differences.len() > PAGE_ROWS);
     html! {

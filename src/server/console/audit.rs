@@ -87,36 +87,42 @@ pub(super) fn verify(context: &PageContext) -> Result<Reply> {
 
 /// Every match, oldest first and a page at a time. An error breaks the download, so none looks whole that is not.
 pub(super) fn export(context: &PageContext) -> Result<Reply> {
-    let (mut filter, is_csv) = (filter(context)?, context.query.text("format") == Some("csv"));
+    let mut filter = filter(context)?;
+    let is_csv = context.query.text("format") == Some("csv");
     (filter.before, filter.limit) = (filter.before.or(Some(context.position + 1)), Some(EXPORT_PAGE_EVENTS));
     context.send(ListEvents(Filter { limit: Some(1), ..filter.clone() }))?;
-    let (client, app, actor) = (context.client.clone(), context.app.clone(), context.actor.clone());
+    let client = context.client.clone();
+    let app = context.app.clone();
+    let actor = context.actor.clone();
     let pages = stream::try_unfold(Some(filter), move |filter| {
-        let (client, ledger, actor) = (client.clone(), app.service.ledger().clone(), actor.clone());
+        let client = client.clone();
+        let ledger = app.service.ledger().clone();
+        let actor = actor.clone();
         off_thread(move || {
             let Some(filter) = filter else { return Ok(None) };
             ledger.check_token(&actor)?;
             let page = client.send(ListEvents(filter.clone()))?;
-            let lines = match is_csv {
-                true => events_csv(&page.events, filter.after.is_none()),
-                false => page.events.iter().map(|event| format!("{}\n", to_value(event))).collect(),
+            let lines = if is_csv {
+                events_csv(&page.events, filter.after.is_none())
+            } else {
+                page.events.iter().map(|event| format!("{}\n", to_value(event))).collect()
             };
             Ok(Some((lines, page.next.map(|next| Filter { after: Some(next), ..filter }))))
         })
     });
-    Ok(match is_csv {
-        true => {
-            attachment("attachment; filename=audit.csv", "text/csv; charset=utf-8", Body::from_stream(pages))
-        }
-        false => {
-            attachment("attachment; filename=audit.jsonl", "application/jsonl", Body::from_stream(pages))
-        }
+    Ok(if is_csv {
+        attachment("attachment; filename=audit.csv", "text/csv; charset=utf-8", Body::from_stream(pages))
+    } else {
+        attachment("attachment; filename=audit.jsonl", "application/jsonl", Body::from_stream(pages))
     })
 }
 
 /// What an event did, in a word. A finish says how it went.
 pub(super) fn action_name(event: &Envelope) -> &'static str {
-    event.phase.filter(|_| event.kind == EventType::Finished).map_or(event.kind.name(), |phase| phase.name())
+    match event.phase {
+        Some(phase) if event.kind == EventType::Finished => phase.name(),
+        _ => event.kind.name(),
+    }
 }
 
 pub(super) fn author(event: &Envelope) -> Markup {

@@ -108,7 +108,8 @@ fn marked(line: &str, other: Option<&str>) -> Markup {
         let mut offset = 0;
         let mut drawn = Vec::new();
         for (whole, disguise) in &pieces {
-            let (from, to) = (offset.max(range.start), range.end.min(offset + whole.len()));
+            let from = offset.max(range.start);
+            let to = range.end.min(offset + whole.len());
             if from < to {
                 drawn.push(piece(&line[from..to], *disguise));
             }

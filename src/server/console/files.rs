@@ -15,10 +15,8 @@ const PREVIEW_BYTES_MAX: usize = 64 << 10;
 const PAGE_BYTES_MAX: usize = 4 << 20;
 
 pub(super) fn show(context: &PageContext) -> Result<Reply> {
-    let (path, kind) = (
-        context.query.text("path").unwrap_or("file").to_owned(),
-        context.query.get("type")?.unwrap_or_default(),
-    );
+    let path = context.query.text("path").unwrap_or("file").to_owned();
+    let kind = context.query.get("type")?.unwrap_or_default();
     let file = FileRef { path, sha256: context.subject()?, size: None, kind };
     let content = if kind == FileKind::Folder {
         let within = context.client.files_of(&file)?;

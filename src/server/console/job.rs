@@ -33,7 +33,8 @@ pub(super) fn show(context: &PageContext) -> Result<Reply> {
         newest_first: true,
         ..Filter::of(&job_id)
     };
-    let (events, path) = (context.send(ListEvents(filter))?, path_of("jobs", &job_id));
+    let events = context.send(ListEvents(filter))?;
+    let path = path_of("jobs", &job_id);
     let is_comparing = context.query.text("from").or(context.query.text("to")).is_some();
     let body = html! {
         #title data-live {
@@ -56,7 +57,7 @@ pub(super) fn show(context: &PageContext) -> Result<Reply> {
                 @if status.erased { p.notice { "This job's values were erased. Its timeline still says who changed which field, when and why." } }
                 @else if is_comparing { (comparison(context, &job_id)?) }
                 @else {
-                    @if let Some(outcome) = outcome.filter(|_| revision.is_none()) { (result(context, &outcome)) }
+                    @if let Some(outcome) = outcome && revision.is_none() { (result(context, &outcome)) }
                     (contract(context, &status, revision)?)
                 }
             }
@@ -108,12 +109,13 @@ fn result(context: &PageContext, Outcome { output, files, logs, failure }: &Outc
 }
 
 fn contract(context: &PageContext, status: &Status, revision: Option<u64>) -> Result<Markup> {
-    let (job_id, shown) = (&status.job_id, revision.unwrap_or(status.contract_revision));
+    let job_id = &status.job_id;
+    let shown = revision.unwrap_or(status.contract_revision);
     let fields = context.send(GetBlame::new(job_id, At::Revision(shown)))?;
     let mut fields = rows_of(&fields, 0, &*context.send(GetContract::new(job_id, At::Revision(shown)))?);
     fields.sort_by_key(|field| !field.covered);
-    let (path, page) =
-        (path_of("jobs", job_id), fields.iter().skip(context.query.offset("fields")?).take(PAGE_FIELDS));
+    let path = path_of("jobs", job_id);
+    let page = fields.iter().skip(context.query.offset("fields")?).take(PAGE_FIELDS);
     let rows = html! {
         @for field in page {
             tr {
@@ -168,7 +170,9 @@ fn value(value: &Value) -> Markup {
 }
 
 fn comparison(context: &PageContext, job_id: &Id) -> Result<Markup> {
-    let (from, to, path) = (context.query.get("from")?, context.query.get("to")?, path_of("jobs", job_id));
+    let from = context.query.get("from")?;
+    let to = context.query.get("to")?;
+    let path = path_of("jobs", job_id);
     let diff = match context.send(GetDiff { job_id: job_id.clone(), from, to, against: None }) {
         Ok(diff) => diff,
         Err(error) => return Ok(refusal("Nothing to compare:", &error)),
@@ -201,7 +205,8 @@ fn compare_form(context: &PageContext, status: &Status, path: &str) -> Markup {
 
 fn entry(event: &Event, status: &Status, path: &str) -> Markup {
     let snapshot = status.snapshots.iter().find(|snapshot| snapshot.position == event.position);
-    let (word, revision) = (audit::action_name(event), event.revision.unwrap_or(1));
+    let word = audit::action_name(event);
+    let revision = event.revision.unwrap_or(1);
     html! {
         li.(tone(word)) {
             p { strong { (word) } " by " (audit::author(event)) }

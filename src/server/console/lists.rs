@@ -63,7 +63,8 @@ pub(super) fn inbox(context: &PageContext) -> Result<Reply> {
 }
 
 pub(super) fn runs(context: &PageContext) -> Result<Reply> {
-    let (state, before) = (context.query.get("state")?, context.query.get("before")?);
+    let state = context.query.get("state")?;
+    let before = context.query.get("before")?;
     let page =
         context.send(ListRuns { state, before, after: None, limit: Some(PAGE_ROWS), newest_first: true })?;
     let body = html! {
@@ -79,8 +80,9 @@ pub(super) fn runs(context: &PageContext) -> Result<Reply> {
 }
 
 pub(super) fn jobs(context: &PageContext) -> Result<Reply> {
-    let (phase, approval, before) =
-        (context.query.get("phase")?, context.query.get("approval")?, context.query.get("before")?);
+    let phase = context.query.get("phase")?;
+    let approval = context.query.get("approval")?;
+    let before = context.query.get("before")?;
     let page = context.send(ListJobs {
         phase,
         approval,

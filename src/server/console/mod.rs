@@ -63,7 +63,8 @@ pub(super) fn router(app: &Arc<App>) -> Router {
             context.app.service.clone().on_thread(move || draw(&context)).await
         })
     };
-    let (page, form) = (|draw| drawn(MethodFilter::GET, draw), |draw| drawn(MethodFilter::POST, draw));
+    let page = |draw| drawn(MethodFilter::GET, draw);
+    let form = |draw| drawn(MethodFilter::POST, draw);
     let sign_in = |method| route(app, method, |app, _, parts, body| session::sign_in(app, parts, body));
     Router::new()
         .route("/", page(lists::inbox))
@@ -121,8 +122,8 @@ where
 {
     let (parts, body) = http.into_parts();
     let exchange = async |caller: &mut Option<Actor>| {
-        let (asked, origin) =
-            (parts.uri.path_and_query().map(ToString::to_string), session::check_origin(&parts));
+        let asked = parts.uri.path_and_query().map(ToString::to_string);
+        let origin = session::check_origin(&parts);
         let actor = session::identify(app, &parts.headers).await;
         *caller = actor.as_ref().ok().cloned();
         let answered = match origin {

@@ -151,7 +151,8 @@ pub(super) fn older(context: &PageContext, next: Option<u64>) -> Markup {
 
 /// Links through `total` things, `size` at a time, by the offset in the query's field `name`.
 pub(super) fn pager(context: &PageContext, name: &str, size: usize, total: usize) -> Markup {
-    let (skip, last) = (context.query.offset(name).unwrap_or(0), total.saturating_sub(1) / size * size);
+    let skip = context.query.offset(name).unwrap_or(0);
+    let last = total.saturating_sub(1) / size * size;
     let link = |label, to| html! { a.button href={ (context.with(name, to)) "#" (name) } { (label) } };
     html! {
         @if total > size || skip > 0 {

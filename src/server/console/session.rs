@@ -58,7 +58,8 @@ impl Sessions {
 
     /// Lax, so that a link from a chat or a mail opens signed in. No GET acts in the user's name.
     fn with_cookie(&self, mut reply: Reply, key: &str, life: Duration) -> Reply {
-        let (name, secure) = (&self.cookie_name, if self.is_encrypted { "; Secure" } else { "" });
+        let name = &self.cookie_name;
+        let secure = if self.is_encrypted { "; Secure" } else { "" };
         let cookie =
             format!("{name}={key}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}", life.as_secs());
         reply.headers_mut().insert(header::SET_COOKIE, HeaderValue::try_from(cookie).expect("it is ASCII"));
@@ -68,12 +69,15 @@ impl Sessions {
 
 impl KeyTable {
     fn issue(&self, actor: Actor, life: Duration) -> String {
-        let (key, now, mut keys) =
-            (const_hex::encode(rand::random::<[u8; 32]>()), Instant::now(), self.0.lock());
+        let key = const_hex::encode(rand::random::<[u8; 32]>());
+        let now = Instant::now();
+        let mut keys = self.0.lock();
         keys.retain(|_, (_, ends)| *ends > now);
         let own = keys.iter().filter(|(_, (holder, _))| holder.name() == actor.name());
         let own: Vec<_> = own.map(|(digest, (_, ends))| (*ends, *digest)).collect();
-        if let Some((_, oldest)) = own.iter().min().filter(|_| own.len() >= SESSIONS_PER_ACTOR_MAX) {
+        if own.len() >= SESSIONS_PER_ACTOR_MAX
+            && let Some((_, oldest)) = own.iter().min()
+        {
             keys.remove(oldest);
         }
         keys.insert(Digest::of(&key), (actor, now + life));
@@ -110,14 +114,16 @@ pub(super) fn check_origin(Parts { method, headers, .. }: &Parts) -> Result<()> 
         (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text("host")),
         (None, None) => has_bearer(headers),
     };
-    is_own
-        .then_some(())
-        .ok_or_else(|| Error::new(Code::CrossOrigin, "the form was not sent from this console"))
+    if !is_own {
+        return Err(Error::new(Code::CrossOrigin, "the form was not sent from this console"));
+    }
+    Ok(())
 }
 
 /// Trades a link's code, or a token from the form, for a session.
 pub(super) async fn sign_in(app: Arc<App>, parts: Parts, body: Body) -> Result<Reply> {
-    let (sessions, form) = (&app.console.sessions, Params::of_form(&app, body).await?);
+    let sessions = &app.console.sessions;
+    let form = Params::of_form(&app, body).await?;
     let next = form.text("next").filter(|next| is_own_path(next)).unwrap_or("/");
     let found = if parts.method == Method::POST {
         app.service.authenticate(form.text("token").unwrap_or_default().trim()).await

@@ -63,9 +63,10 @@ impl Toolbox {
         if !workflows.is_empty() {
             tools.extend(tools::running(&workflows));
         }
-        let powers = match layers.is_empty() {
-            true => "may change no contract".to_owned(),
-            false => format!("may change the fields owned by: {}", listed(&layers)),
+        let powers = if layers.is_empty() {
+            "may change no contract".to_owned()
+        } else {
+            format!("may change the fields owned by: {}", listed(&layers))
         };
         let mut duty = String::new();
         if !queues.is_empty() {

@@ -27,8 +27,8 @@ pub(super) struct Tool {
 }
 
 pub(super) fn reading() -> Vec<Tool> {
-    let (point, page) =
-        (["job_id", "revision", "snapshot", "as_of"], ["after", "before", "limit", "newest_first"]);
+    let point = ["job_id", "revision", "snapshot", "as_of"];
+    let page = ["after", "before", "limit", "newest_first"];
     let paged = |fields: &[&'static str]| [fields, &page].concat();
     vec![
         Tool::of::<api::ListJobs>(

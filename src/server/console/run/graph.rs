@@ -31,7 +31,8 @@ struct Edge<'a> {
 pub(super) fn draw(view: &RunView, chosen: Option<&str>, step_path: &dyn Fn(&str) -> String) -> Markup {
     let (mut back, forward): (Vec<_>, Vec<_>) =
         edges(view).into_iter().partition(|edge| edge.drawn.kind == EdgeKind::Rework);
-    let (nodes, forward) = (&view.diagram.nodes, without_shortcuts(forward));
+    let nodes = &view.diagram.nodes;
+    let forward = without_shortcuts(forward);
     let layout =
         GraphLayout::new(nodes.len(), &forward.iter().map(|edge| (edge.from, edge.to)).collect::<Vec<_>>());
     // Many steps may redo themselves and few do, so until one has, its loop is only a sign in its box.
@@ -46,7 +47,8 @@ pub(super) fn draw(view: &RunView, chosen: Option<&str>, step_path: &dyn Fn(&str
     back.sort_by_key(|edge| edge.taken);
     let lane = |index: usize| layout.width + 18.0 + LANE * index as f64;
     let right = if back.is_empty() { layout.width } else { lane(targets.len()) };
-    let (width, height) = (right + 2.0 * MARGIN, layout.height + 2.0 * MARGIN);
+    let width = right + 2.0 * MARGIN;
+    let height = layout.height + 2.0 * MARGIN;
     html! {
         .card.graph {
             svg width=(width) height=(height) viewBox={ (-MARGIN) " " (-MARGIN) " " (width) " " (height) } role="group" aria-label="The run's steps" {
@@ -66,14 +68,16 @@ pub(super) fn draw(view: &RunView, chosen: Option<&str>, step_path: &dyn Fn(&str
 
 /// One edge for each pair of steps and kind, however many routes lead there.
 fn edges(view: &RunView) -> Vec<Edge<'_>> {
-    let (mut seen, steps) = (std::collections::HashSet::new(), &view.status.steps);
+    let mut seen = std::collections::HashSet::new();
+    let steps = &view.status.steps;
     let distinct = view.diagram.edges.iter().filter(|edge| seen.insert((&edge.from, &edge.to, edge.kind)));
     let placed = distinct.filter_map(|drawn| {
         let taken = view
             .taken
             .iter()
             .find(|(from, to, _)| drawn.is_route() && **from == drawn.from && **to == drawn.to);
-        let (from, to) = (steps.get_index_of(&drawn.from)?, steps.get_index_of(&drawn.to)?);
+        let from = steps.get_index_of(&drawn.from)?;
+        let to = steps.get_index_of(&drawn.to)?;
         Some(Edge { from, to, drawn, taken: taken.map_or(0, |(.., count)| *count) })
     });
     placed.collect()
@@ -130,8 +134,11 @@ fn step(node: &DiagramNode, status: &StepStatus, may_loop: bool) -> Markup {
 fn flow(edge: &Edge, line: &[usize], layout: &GraphLayout) -> Markup {
     let mut path = String::new();
     for pair in line.windows(2) {
-        let (from, to) = (layout.slots[pair[0]], layout.slots[pair[1]]);
-        let (start, middle, end) = (from.top() + HEIGHT, to.top() - ROW_GAP / 2.0 - 2.0, to.top() - 5.0);
+        let from = layout.slots[pair[0]];
+        let to = layout.slots[pair[1]];
+        let start = from.top() + HEIGHT;
+        let middle = to.top() - ROW_GAP / 2.0 - 2.0;
+        let end = to.top() - 5.0;
         let reach = if path.is_empty() { 'M' } else { 'L' };
         _ = write!(path, "{reach}{0} {start}C{0} {middle} {1} {middle} {1} {end}", from.x, to.x);
     }
@@ -143,9 +150,10 @@ fn flow(edge: &Edge, line: &[usize], layout: &GraphLayout) -> Markup {
 fn rework(edge: &Edge, lane: f64, layout: &GraphLayout) -> Markup {
     let [from, to] =
         [edge.from, edge.to].map(|node| (layout.slots[node].x + WIDTH / 2.0, layout.slots[node].top()));
-    let mut points = match layout.is_last_in_row(edge.from) {
-        true => vec![(from.0, from.1 + 32.0)],
-        false => vec![(from.0 - 16.0, from.1 + HEIGHT), (from.0 - 16.0, from.1 + HEIGHT + 8.0)],
+    let mut points = if layout.is_last_in_row(edge.from) {
+        vec![(from.0, from.1 + 32.0)]
+    } else {
+        vec![(from.0 - 16.0, from.1 + HEIGHT), (from.0 - 16.0, from.1 + HEIGHT + 8.0)]
     };
     let out = points[points.len() - 1];
     points.push((lane, out.1));
@@ -184,7 +192,8 @@ fn rounded(points: &[Point]) -> String {
     let corner = |at: &[Point]| {
         format!("L{}Q{} {} {}", towards(at[1], at[0]), at[1].0, at[1].1, towards(at[1], at[2]))
     };
-    let (first, last) = (points[0], points[points.len() - 1]);
+    let first = points[0];
+    let last = points[points.len() - 1];
     format!(
         "M{} {}{}L{} {}",
         first.0,

@@ -63,12 +63,14 @@ impl GraphLayout {
     /// Draws each slot towards those that it is joined to: down the rows, up, and down again.
     fn spread(&mut self) {
         let count = self.slots.iter().map(|slot| slot.row + 1).max().unwrap_or(0);
-        let (mut above, mut below) = (vec![Vec::new(); self.slots.len()], vec![Vec::new(); self.slots.len()]);
+        let mut above = vec![Vec::new(); self.slots.len()];
+        let mut below = vec![Vec::new(); self.slots.len()];
         for pair in self.lines.iter().flat_map(|line| line.windows(2)) {
             below[pair[0]].push(pair[1]);
             above[pair[1]].push(pair[0]);
         }
-        let (down, up) = ((0..count).map(|row| (row, &above)), (0..count).rev().map(|row| (row, &below)));
+        let down = (0..count).map(|row| (row, &above));
+        let up = (0..count).rev().map(|row| (row, &below));
         for (row, joined) in down.clone().chain(up).chain(down) {
             let wish = |slot: usize| match joined[slot].len() {
                 0 => self.slots[slot].x,
@@ -91,7 +93,8 @@ impl GraphLayout {
         for &(slot, wish) in wishes {
             let slot = &mut self.slots[slot];
             (slot.x, end) = (end + slot.width / 2.0, end + slot.width + GAP);
-            let (mut shift, mut size) = (wish - slot.x, 1);
+            let mut shift = wish - slot.x;
+            let mut size = 1;
             while let Some((other, others)) = groups.pop_if(|(other, _)| *other > shift) {
                 shift = (shift * size as f64 + other * others as f64) / (size + others) as f64;
                 size += others;

@@ -29,7 +29,8 @@ pub(super) fn show(context: &PageContext) -> Result<Reply> {
 
 pub(super) fn act(context: &PageContext) -> Result<Reply> {
     let (id, reason): (Id, _) = (context.subject()?, context.form.reason());
-    let (run_id, rework) = (id.clone(), context.form.get("rework")?.into_iter().collect());
+    let run_id = id.clone();
+    let rework = context.form.get("rework")?.into_iter().collect();
     let acted = match context.form.text("action") {
         Some("cancel") => context.send(CancelRun { run_id, reason, key: None }),
         Some("resume") => {
@@ -52,8 +53,10 @@ pub(super) fn act(context: &PageContext) -> Result<Reply> {
 
 fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<Reply> {
     let (run_id, query): (Id, _) = (context.subject()?, &context.query);
-    let (moment, step) = (query.get("moment")?, query.get::<String>("step")?);
-    let (skip_steps, skip_jobs) = (Some(query.offset("steps")?), Some(query.offset("jobs")?));
+    let moment = query.get("moment")?;
+    let step = query.get::<String>("step")?;
+    let skip_steps = Some(query.offset("steps")?);
+    let skip_jobs = Some(query.offset("jobs")?);
     let view = context.send(GetRunView {
         run_id: run_id.clone(),
         moment,
@@ -62,7 +65,8 @@ fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<
         skip_jobs,
         limit: Some(PAGE_ROWS),
     })?;
-    let (status, path) = (&view.status, path_of("runs", &run_id));
+    let status = &view.status;
+    let path = path_of("runs", &run_id);
     let step_path = |step: &str| query.clone().with("jobs", "").with("step", step).at(&path) + "#jobs";
     let body = html! {
         #title data-live { (title(context, status, &path)) (figures(&view)) }
@@ -144,7 +148,8 @@ fn actions(context: &PageContext, RunView { status, moment, .. }: &RunView, path
     if status.state.is_closed() {
         return html! {};
     }
-    let (is_halted, typed) = (status.state == RunState::Halted, context.form.reason());
+    let is_halted = status.state == RunState::Halted;
+    let typed = context.form.reason();
     let has_run = |state| !matches!(state, StepState::Pending | StepState::Skipped);
     let steps = status.steps.iter().filter(|(_, step)| has_run(step.state) && !step.called);
     html! {
@@ -195,7 +200,8 @@ fn replayed(replay: &Replay) -> Markup {
 
 /// The control that steps through the run's moments. Its last stop is the present.
 fn history(context: &PageContext, view: &RunView, moment: Option<usize>, path: &str) -> Markup {
-    let (last, shown) = (view.moment_count, moment.unwrap_or(view.moment_count));
+    let last = view.moment_count;
+    let shown = moment.unwrap_or(view.moment_count);
     let link = |id, label, to: Option<usize>| {
         let to = to.map(|to| if to < last { context.with("moment", to) } else { context.with("moment", "") });
         html! { a.button id=(id) href=[to] data-in-place { (label) } }

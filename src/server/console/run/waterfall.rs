@@ -24,7 +24,8 @@ pub(super) fn draw(view: &RunView) -> Markup {
     if view.jobs.is_empty() {
         return empty("No jobs here", "A step gets its job once the steps that it needs have settled.", "");
     }
-    let (axis, has_models) = (Axis::new(&view.jobs, now), view.status.tokens > 0);
+    let axis = Axis::new(&view.jobs, now);
+    let has_models = view.status.tokens > 0;
     html! {
         .card.flush {
             table.waterfall {
@@ -61,14 +62,17 @@ impl Axis {
         for (at, change) in jobs.iter().flat_map(|job| times(job, now).into_iter().zip([0, 1, -1])) {
             *changes.entry(at).or_default() += change;
         }
-        let (mut stretches, mut working, mut last) = (Vec::new(), 0, None);
+        let mut stretches = Vec::new();
+        let mut working = 0;
+        let mut last = None;
         for (&at, change) in &changes {
             stretches.push((at, at.since(last.unwrap_or(at)).as_secs_f64(), working > 0));
             (working, last) = (working + change, Some(at));
         }
         let busy: f64 =
             stretches.iter().filter(|(.., is_busy)| *is_busy).map(|(_, seconds, _)| seconds).sum();
-        let (mut places, mut end) = (BTreeMap::new(), 0.0);
+        let mut places = BTreeMap::new();
+        let mut end = 0.0;
         for (at, seconds, is_busy) in stretches {
             end += if is_busy || busy == 0.0 { seconds } else { seconds.min(busy * IDLE_SHARE_MAX) };
             places.insert(at, end);
