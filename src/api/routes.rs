@@ -11,7 +11,8 @@ const LAYERS: Access = Access(&[Layer]);
 const WORKERS: Access = Access(&[Worker]);
 const STARTERS: Access = Access(&[Role::Run]);
 const READERS: Access = Access(&[Reader, Approver, Layer]);
-/// Those, and `run:WORKFLOW`. A request for these either names its subjects, or filters its reply.
+/// Readers, and `run:WORKFLOW`. That role sees only its own runs, so each such request names its subjects or
+/// filters its reply.
 const WITH_STARTERS: Access = Access(&[Reader, Approver, Layer, Role::Run]);
 const EVERYONE: Access = Access(&[Reader, Approver, Layer, Role::Run, Worker]);
 

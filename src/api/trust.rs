@@ -8,7 +8,7 @@ use crate::ledger::{Checkpoint, Erasure, Strays, UnsignedReceipt, Verified};
 use crate::{Result, contract::Id, value::Digest};
 
 /// Any reader may ask for a verification, and each builds projections of its own, so they take turns.
-/// Those that wait hold no thread.
+/// A request that waits for its turn holds no thread.
 static VERIFYING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// Checks the hash chain, every artifact and the index. A fault is an error that names its position.

@@ -53,7 +53,8 @@ impl AppendArgs {
         let client = context.client()?;
         let layer = self.layer.clone();
         match self.send(context, &client) {
-            // A look-up that prepares the change may be refused first, and name a role that cannot amend.
+            // The reads that prepare a change may be refused first. Their error would name a role that is not
+            // enough to write.
             Err(error) if error.code() == Code::MissingRole => Err(lack_of(&client, &layer).unwrap_or(error)),
             sent => sent,
         }

@@ -67,7 +67,7 @@ impl CapabilityArgs {
             CapabilityCommand::History { name } => {
                 let versions = history::of_capability(&client, &name)?;
                 if versions.is_empty() {
-                    // For its refusal, which suggests a name.
+                    // This request is sent only for its error, which suggests the name that was meant.
                     client.send(GetCapability { name })?;
                 }
                 history::print(&context.out, &versions);

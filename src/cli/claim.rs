@@ -49,7 +49,7 @@ impl ClaimArgs {
         Ok(Exit::Done)
     }
 
-    /// One request waits only so long.
+    /// Repeats the claim until a job comes or `--wait` is over, since one request waits at most 50 seconds.
     fn wait_for_job(&self, client: &Client) -> Result<Option<engine::Claim>> {
         let began = Instant::now();
         loop {
@@ -65,7 +65,7 @@ impl ClaimArgs {
     }
 }
 
-/// A file left over from another job could pass for this one's.
+/// Makes sure that the folder is empty, since a file left over from another job could pass for this one's.
 fn make_empty(folder: &Path) -> Result<()> {
     let entries = std::fs::create_dir_all(folder).and_then(|()| folder.read_dir());
     match entries.map_err(|cause| Error::io(format_args!("use {}", folder.display()), cause))?.next() {

@@ -49,7 +49,7 @@ impl Context {
         Actor::local(&name.unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw())))
     }
 
-    /// The way to the ledger, wherever it is. It never makes one.
+    /// A client of the ledger, whether that is a folder, a database or a server. It never makes a ledger.
     pub fn client(&self) -> Result<Client> {
         self.client_as(|| self.actor())
     }

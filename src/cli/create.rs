@@ -62,7 +62,8 @@ impl CreateArgs {
     }
 }
 
-/// A misspelt capability is accepted as a label. The job exists by now, so a failure to look is no error.
+/// The declared capability that `name` may be a misspelling of, since the ledger accepts any name as a label.
+/// The job exists already, so a failed look-up is ignored.
 fn likely_meant(client: &Client, name: &str) -> Option<String> {
     let declared = client.send(ListCapabilities {}).ok()?.into_iter().map(|one| one.name);
     nearest(name, declared).filter(|meant| meant != name && !name.contains('@'))

@@ -19,7 +19,7 @@ pub(super) struct Version {
     at: Time,
     actor: String,
     reason: String,
-    /// Since the version before, if there was one.
+    /// What changed since the previous version, if there was one.
     changes: Vec<FieldChange>,
 }
 

@@ -13,7 +13,7 @@ use crate::{Class, Code, Error, Result, engine};
 /// Reads a file of JSON or YAML. `-` is standard input.
 pub(super) fn document(path: &Path) -> Result<Value> {
     let (bytes, name) = read(path)?;
-    // As YAML it would be `null`, but it is what a program that failed leaves in a pipe.
+    // Empty input would parse as `null` in YAML, but it usually means that a program earlier in the pipe failed.
     if bytes.trim_ascii().is_empty() {
         return Err(Error::new(Code::BadInput, format!("{name} is empty"))
             .with_hint("check the program that should have written it"));
@@ -155,7 +155,8 @@ pub(super) fn declared_schema(client: &Client, name: &str) -> Result<Option<Sche
         Ok(declared) => Ok(declared.capability.input.clone()),
         // Any other name is a label, and some labels cannot even be asked for in a URL.
         Err(error) if error.code().class() == Class::NotFound => Ok(None),
-        // Every layer may read it. Anyone else is better told which role their write lacks.
+        // Every layer may read capabilities. For anyone else, the refusal of the write itself names the missing
+        // role better.
         Err(error) if error.code() == Code::MissingRole => Ok(None),
         Err(error) => Err(error),
     }

@@ -9,7 +9,7 @@ use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, St
 use crate::value::Time;
 use crate::{Result, ledger::Filter};
 
-/// Small enough that the first lines come at once, and memory stays flat however long the log is.
+/// Few enough that the first lines come at once, and that memory stays flat however long the log is.
 const PAGE_EVENTS: usize = 1000;
 const PATHS_SHOWN_MAX: usize = 3;
 
@@ -183,7 +183,8 @@ fn declared(content: &Content) -> Option<String> {
     }
 }
 
-/// A misspelt layer must not pass for one that did nothing. An earlier policy may have had others.
+/// Checks the layer of a filter, so that a misspelt one does not pass for one without events. An earlier policy may
+/// have had other layers.
 fn check_layer(client: &Client, layer: &str) -> Result<()> {
     let Err(unknown) = client.send(GetPolicy::default())?.check_layer(layer) else { return Ok(()) };
     let any = Filter { layer: Some(layer.to_owned()), limit: Some(1), ..Filter::default() };

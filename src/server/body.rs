@@ -14,11 +14,12 @@ use crate::{Code, Error, Result};
 pub(super) const JSON_BYTES_MAX: u64 = 16 << 20;
 /// Room for the longest reason, with every byte of it encoded.
 const FORM_BYTES_MAX: u64 = 64 << 10;
-/// The text of all large bodies together.
+/// The most bytes of large bodies that the server holds at once.
 pub(super) const HELD_BYTES_MAX: usize = 32 << 20;
-/// The same once they are parsed, which can take a hundred times the memory.
+/// The most memory that those bodies may take once parsed, which can be a hundred times their text.
 pub(super) const PARSED_BYTES_MAX: usize = 64 << 20;
-/// Up to here a body is bounded by the number of connections, and is parsed in place.
+/// A body up to this size reserves no memory, since the cap on connections bounds their sum. It is parsed on the
+/// runtime's thread.
 const SMALL_BYTES_MAX: usize = 32 << 10;
 /// Beyond the stall timeout, a client gets a second for this many bytes.
 const BYTES_PER_SECOND_MIN: f64 = 16_384.0;
@@ -29,7 +30,7 @@ pub(super) struct Chunks {
     bytes: u64,
     bytes_max: u64,
     stall_timeout: Duration,
-    /// How much longer the client may keep us waiting. Bytes earn some back.
+    /// How much longer the client may keep the server waiting. Each chunk adds time in proportion to its length.
     credit: Duration,
 }
 
@@ -102,7 +103,7 @@ impl App {
         Ok(whole)
     }
 
-    /// Waits a while for a share of something scarce.
+    /// Waits for a permit, and fails with `busy` after the stall timeout.
     pub(super) async fn wait_for<T, E>(&self, share: impl Future<Output = Result<T, E>>) -> Result<T> {
         let share = tokio::time::timeout(self.stall_timeout, share).await.ok().and_then(Result::ok);
         share.ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! What every exchange has: a bearer, a status, an error's body, a line in the log and a count.
+//! What all HTTP requests share: authentication, statuses, the body of an error, logging and metrics.
 
 use std::time::Instant;
 
@@ -38,7 +38,8 @@ impl App {
             .inspect_err(|_| _ = actor.token().map(|token| self.known_tokens.write().remove(&token.sha256)))
     }
 
-    /// Runs an exchange to its reply, and accounts for it under `name`. It says who the actor was.
+    /// Runs a handler, and logs and counts its reply under `name`. The handler fills in the actor once it knows
+    /// them.
     pub(super) async fn account(
         &self,
         name: &'static str,

@@ -21,7 +21,7 @@ pub(super) struct Metrics {
 #[derive(Default)]
 pub(super) struct InProgress(Gauge);
 
-/// Counts towards a level until it is dropped.
+/// Counts as one thing in progress until it is dropped.
 pub(super) struct InProgressGuard(Gauge);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]

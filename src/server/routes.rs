@@ -105,7 +105,7 @@ async fn answer<R: Request>(
     let outside = fields_outside_body(&mut parts).await?;
     match app.read_whole(body).await? {
         (small, None) => admission.answer(from_body::<R>(small, outside)?).await.map(succeed),
-        // The work goes on if the client leaves, so the shares go with it.
+        // The thread works on even if the client disconnects, so it owns the memory permits.
         (large, Some(shares)) => {
             let answer = move |admission: Admission| {
                 let _shares = shares;
@@ -186,7 +186,7 @@ async fn openapi_document() -> Reply {
 }
 
 async fn health(app: &App) -> Result<Reply> {
-    // Anyone may ask, so the cause stays in the log.
+    // This route needs no token, so the cause is logged and not returned.
     app.service.ledger().check_health_async().await.map_err(|error| {
         tracing::error!(%error, "the ledger cannot be read");
         Error::new(error.code(), "the ledger cannot be read")

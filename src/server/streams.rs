@@ -17,7 +17,7 @@ use crate::contract::Event;
 use crate::ledger::Filter;
 use crate::{Code, Error, Result, value::Digest};
 
-/// Each holds a thread, and reads must never run out of those.
+/// The most uploads at once. Each holds a blocking thread, and other requests need the rest of those.
 pub(super) const UPLOADS_MAX: usize = 128;
 const ARTIFACT_BYTES_MAX: u64 = 4 << 30;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -126,7 +126,8 @@ pub(super) async fn upload(app: Arc<App>, admission: Admission, _: Parts, body: 
     let mut chunks = Chunks::new(body, ARTIFACT_BYTES_MAX, app.stall_timeout)?;
     let _turn = app.wait_for(app.uploads.acquire()).await?;
     let (sender, mut receiver) = tokio::sync::mpsc::channel::<Option<Bytes>>(16);
-    // Only `None` ends the file. If the sender just goes, what has come so far must not be stored.
+    // Only `None` ends the file. A sender that is dropped without it means a broken upload, which must not be
+    // stored.
     let received = stream::poll_fn(move |context| {
         receiver.poll_recv(context).map(|chunk| chunk.ok_or(io::ErrorKind::ConnectionAborted).transpose())
     });

@@ -15,7 +15,7 @@ use crate::contract::{Actor, Event, Id};
 use crate::ledger::Filter;
 use crate::{Class, Result};
 
-/// One caller's way to a ledger. It is cheap to clone. All methods but [`Client::send_async`] and
+/// One caller's access to a ledger. It is cheap to clone. All methods but [`Client::send_async`] and
 /// [`Client::follow`] block, so they cannot be used on a Tokio runtime that has only one thread.
 ///
 /// ```

@@ -21,7 +21,7 @@ use crate::{Class, Code, Error, Result};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the server's, so that no request goes out on a connection that it is closing.
 const IDLE_MAX: Duration = Duration::from_secs(4);
-/// A stream of events carries a sign of life far more often than this.
+/// A stream that is silent for this long is reconnected. The server sends a keep-alive far more often.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -263,7 +263,7 @@ fn plain(field: &Value) -> String {
     field.as_str().map_or_else(|| field.to_string(), str::to_owned)
 }
 
-/// The library's own message names only the stage that failed.
+/// The innermost cause of an error, since reqwest's own message names only the stage that failed.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -58,7 +58,7 @@ pub(super) fn decide(context: &PageContext) -> Result<Reply> {
             let approval = context.form.get("approval")?.ok_or_else(|| missing("approval"))?;
             context.send(RevokeApproval { job_id, reason, key, approval: Some(approval) })
         }
-        // It records nothing. It is a POST only to bring along the reason that was typed.
+        // Moving on to the next revision records nothing. It is a POST only to keep the reason that was typed.
         Some("continue") => return page(context, &address, None),
         _ => Err(Error::new(Code::BadInput, "the action must be approve, reject or revoke")),
     };

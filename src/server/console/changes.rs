@@ -41,7 +41,7 @@ pub(super) fn difference(found: &UnifiedDiff) -> Markup {
     let lines: Vec<_> = diff_lines(&found.diff).filter(|line| !line.is_obvious_start()).collect();
     let at = |index: usize, offset: isize| lines.get(index.checked_add_signed(offset)?).copied();
     let is_change = |line| matches!(line, Some(DiffLine::Removed(_) | DiffLine::Added(_)));
-    // The line that is one `step` away, if the two are a block by themselves.
+    // The neighbouring line to compare with, if exactly one line replaces one other.
     let partner = |index, step: isize| match at(index, step) {
         _ if is_change(at(index, -step)) || is_change(at(index, 2 * step)) => None,
         Some(DiffLine::Added(other)) if step > 0 => Some(other),
@@ -102,7 +102,7 @@ fn marked(line: &str, other: Option<&str>) -> Markup {
     let Some(other) = other else { return text(line) };
     let start = shared(line.chars().zip(other.chars()));
     let end = line.len() - shared(line[start..].chars().rev().zip(other[start..].chars().rev()));
-    // Whether a character is in disguise depends on its neighbours, so the line is judged whole.
+    // Whether a character counts as a look-alike depends on its neighbours, so the whole line is checked.
     let pieces = disguises(line);
     let part = |range: Range<usize>| {
         let mut offset = 0;

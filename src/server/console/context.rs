@@ -1,4 +1,4 @@
-//! One request for a page: who is asking, what they asked for, and their way to the API.
+//! One request for a page: who is asking, what they asked for, and their client of the API.
 
 use std::{fmt::Display, str::FromStr, sync::Arc};
 

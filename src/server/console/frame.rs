@@ -17,7 +17,7 @@ pub(super) static STYLE: LazyLock<String> =
     LazyLock::new(|| [charts::STYLE, include_str!("style.css")].concat());
 pub(super) const SCRIPT: &str = include_str!("script.js");
 pub(super) const ICON: &str = include_str!("icon.svg");
-/// It is in the assets' addresses, so that browsers may keep them for good.
+/// A digest of the assets. It is part of their URLs, so that browsers can cache them for ever.
 static VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{:.8}", Digest::of([&STYLE, SCRIPT, ICON].concat())));
 
@@ -35,19 +35,19 @@ pub(super) struct HtmlPage {
     section: &'static str,
     body: Markup,
     status: u16,
-    /// Where the script waits for a reason to read the page again.
-    news: Option<String>,
+    /// The URL that the page's script long-polls, to learn when to reload the page.
+    poll_url: Option<String>,
 }
 
 impl HtmlPage {
     pub fn new(section: &'static str, title: impl ToString, body: Markup) -> Self {
-        Self { title: title.to_string(), section, body, status: 200, news: None }
+        Self { title: title.to_string(), section, body, status: 200, poll_url: None }
     }
 
     /// Keeps the parts marked `data-live` up to date with one job or run, or else with the whole ledger.
     pub fn live(self, context: &PageContext, id: Option<&Id>) -> Self {
         let filter = Params::default().with("after", context.position).with("id", id.map_or("", Id::as_str));
-        Self { news: Some(filter.at("/console/news")), ..self }
+        Self { poll_url: Some(filter.at("/console/poll")), ..self }
     }
 
     /// Gives the page the status of the error that it shows, if it shows one.
@@ -72,7 +72,7 @@ impl HtmlPage {
                     link rel="icon" href=(asset("icon.svg"));
                     script defer src=(asset("script.js")) {}
                 }
-                body data-news=[&self.news] {
+                body data-poll=[&self.poll_url] {
                     a.skip href="#main" { "Skip to the content" }
                     header.top {
                         a.brand href="/" { img src=(asset("icon.svg")) alt="" width="22" height="22"; "jobledger" }

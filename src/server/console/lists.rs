@@ -17,7 +17,8 @@ use crate::{Result, server::exchange::Reply};
 
 const APPROVAL_ROWS: usize = 25;
 const RECENT_RUNS: usize = 8;
-/// Of the halted runs, and again of the interrupted ones. Each one's report costs a fold of the run.
+/// The most halted runs, and the most interrupted ones, that the inbox lists. Each report costs a read of its whole
+/// run.
 const STOPPED_RUNS: usize = 4;
 const REPORT_BYTES_MAX: usize = 1200;
 

@@ -85,7 +85,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
             "/sign-out",
             route(app, MethodFilter::POST, async |app, _, parts, _| Ok(session::sign_out(&app, &parts))),
         )
-        .route("/console/news", route(app, MethodFilter::GET, news))
+        .route("/console/poll", route(app, MethodFilter::GET, poll))
         .route("/console/style.css", get(async || frame::asset("text/css; charset=utf-8", &frame::STYLE)))
         .route(
             "/console/script.js",
@@ -151,7 +151,7 @@ async fn download(app: Arc<App>, actor: Result<Actor>, parts: Parts, body: Body)
 }
 
 /// Answers 200 once a matching event is recorded, or 204 after a quiet while. The script then reads the page again.
-async fn news(app: Arc<App>, actor: Result<Actor>, mut parts: Parts, _: Body) -> Result<Reply> {
+async fn poll(app: Arc<App>, actor: Result<Actor>, mut parts: Parts, _: Body) -> Result<Reply> {
     let call = app.service.admit(&actor?, &Route::FOLLOW_EVENTS)?;
     let mut follower = call.follow(super::routes::from_url::<Filter>(&mut parts).await?)?;
     let next = tokio::time::timeout(POLL_TIMEOUT, follower.next());

@@ -35,7 +35,7 @@ pub(super) fn piece(part: &str, disguise: Option<Disguise>) -> Markup {
     html! {
         @match disguise {
             None => (part),
-            // These are common and mostly harmless, so they are drawn quietly.
+            // These characters are common and mostly harmless, so their marks are faint.
             Some(_) if part == " " => mark.blank title="a space at the end of the line" { " " },
             Some(_) if part == "\r" => mark.hidden.mild title="a carriage return" { "CR" },
             Some(Disguise::Space) => mark.hidden.mild { (number()) },

@@ -1,5 +1,5 @@
 // Keeps the parts of a page that are marked `data-live` up to date, by reading the page again when the ledger
-// has news. It draws nothing itself, and every page works without it.
+// has a new event. It draws nothing itself, and every page works without it.
 "use strict";
 
 const PAUSE_MS = 400;
@@ -35,7 +35,7 @@ async function read() {
   if (!reply.ok) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (turn !== reads) return;
-  document.body.dataset.news = page.body.dataset.news;
+  document.body.dataset.poll = page.body.dataset.poll;
   for (const fresh of page.querySelectorAll("[data-live]")) {
     if (sent.get(fresh.id) === fresh.innerHTML) continue;
     sent.set(fresh.id, fresh.innerHTML);
@@ -59,10 +59,10 @@ async function follow() {
       continue;
     }
     try {
-      const news = await fetch(document.body.dataset.news, { signal: waiting.signal });
-      if (!news.ok) throw new Error(news.statusText);
+      const reply = await fetch(document.body.dataset.poll, { signal: waiting.signal });
+      if (!reply.ok) throw new Error(reply.statusText);
       const began = performance.now();
-      if (news.status === 200) await read();
+      if (reply.status === 200) await read();
       offline.hidden = true;
       // A page that is slow to draw is read less often.
       await pause(PAUSE_MS + 3 * (performance.now() - began));
@@ -99,7 +99,7 @@ document.addEventListener("click", (event) => {
 
 const graph = document.querySelector(".graph");
 if (graph) graph.scrollLeft = (graph.scrollWidth - graph.clientWidth) / 2;
-if (document.body.dataset.news) {
+if (document.body.dataset.poll) {
   follow();
   // A page that comes back from the browser's cache is as old as when it was left.
   addEventListener("pageshow", (event) => event.persisted && read().catch(() => {}));

@@ -17,7 +17,7 @@ use crate::server::{App, exchange::Reply};
 use crate::{Code, Error, Result, value::Digest};
 
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
-/// A link stays on a terminal, where others may come to read it.
+/// A sign-in link is printed on a terminal, where others may read it later, so it expires soon.
 const LINK_LIFE: Duration = Duration::from_secs(3600);
 /// Beyond this, an actor's oldest session ends.
 const SESSIONS_PER_ACTOR_MAX: usize = 50;
@@ -56,7 +56,8 @@ impl Sessions {
         cookies.find_map(|cookie| cookie.trim().strip_prefix(&self.cookie_name)?.strip_prefix('='))
     }
 
-    /// Lax, so that a link from a chat or a mail opens signed in. No GET acts in the user's name.
+    /// Sets the session cookie. It is `SameSite=Lax`, so that a link from a chat or a mail opens signed in. That is
+    /// safe because no GET changes anything.
     fn with_cookie(&self, mut reply: Reply, key: &str, life: Duration) -> Reply {
         let name = &self.cookie_name;
         let secure = if self.is_encrypted { "; Secure" } else { "" };

@@ -43,7 +43,7 @@ fn every_page_needs_a_caller_and_has_the_policy() {
     let served = with_job();
     let (reader, file) = (served.token("ben", "reader"), served.ask("POST /v1/artifacts", "text").is(201));
     let file = format!("/files/{}", file["sha256"].as_str().unwrap());
-    let pages = "/ /jobs /jobs/x /jobs/x/approval?revision=1 /jobs/x/contract /runs /audit /audit/export /experiments /console/news";
+    let pages = "/ /jobs /jobs/x /jobs/x/approval?revision=1 /jobs/x/contract /runs /audit /audit/export /experiments /console/poll";
     for page in pages.split(' ').chain([&*file, &format!("{file}/download")]) {
         let request = format!("GET {page}");
         let (stranger, known) = (browse(&served, &request, &[], ""), served.ask_as(&reader, &request, ""));

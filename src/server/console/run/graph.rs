@@ -14,7 +14,7 @@ use crate::workflow::{DiagramEdge, DiagramNode, EdgeKind};
 const MARGIN: f64 = 16.0;
 const LANE: f64 = 14.0;
 const CORNER: f64 = 6.0;
-/// What fits in a box.
+/// How much of a name fits in a step's box.
 const NAME_BYTES_MAX: usize = 17;
 const FAILURE_BYTES_MAX: usize = 400;
 
@@ -35,7 +35,7 @@ pub(super) fn draw(view: &RunView, chosen: Option<&str>, step_path: &dyn Fn(&str
     let forward = without_shortcuts(forward);
     let layout =
         GraphLayout::new(nodes.len(), &forward.iter().map(|edge| (edge.from, edge.to)).collect::<Vec<_>>());
-    // Many steps may redo themselves and few do, so until one has, its loop is only a sign in its box.
+    // Many steps can rework themselves and few do, so an unused loop is only a symbol in the box.
     let looping: Vec<_> = back
         .extract_if(.., |edge| edge.from == edge.to && edge.taken == 0)
         .map(|edge| &edge.drawn.to)
@@ -146,7 +146,8 @@ fn flow(edge: &Edge, line: &[usize], layout: &GraphLayout) -> Markup {
     arrow(edge, &path, &head_down((end.x, end.top())), None)
 }
 
-/// Out of one box's side, up the lane, and into the other's. A box with a neighbour there is reached around it.
+/// The line of a rework: out of one box's right side, up the lane, and into the other's. It goes around a box's
+/// right-hand neighbour.
 fn rework(edge: &Edge, lane: f64, layout: &GraphLayout) -> Markup {
     let [from, to] =
         [edge.from, edge.to].map(|node| (layout.slots[node].x + WIDTH / 2.0, layout.slots[node].top()));

@@ -20,7 +20,7 @@ pub(super) struct GraphLayout {
 
 #[derive(Clone, Copy)]
 pub(super) struct GraphSlot {
-    /// Of its middle.
+    /// The horizontal position of the slot's centre.
     pub x: f64,
     pub row: usize,
     width: f64,
@@ -33,7 +33,7 @@ impl GraphLayout {
             rows(boxes, edges).into_iter().map(|row| GraphSlot { x: 0.0, row, width: WIDTH }).collect();
         let mut lanes = HashMap::new();
         let mut line = |&(from, to): &(usize, usize)| {
-            // The lines of a wide fan share their lanes.
+            // Edges that fan out or in share their lanes, which keeps the graph narrow.
             let fans_out = edges.iter().filter(|edge| edge.0 == from).count()
                 > edges.iter().filter(|edge| edge.1 == to).count();
             let mut line = vec![from];
@@ -72,14 +72,15 @@ impl GraphLayout {
         let down = (0..count).map(|row| (row, &above));
         let up = (0..count).rev().map(|row| (row, &below));
         for (row, joined) in down.clone().chain(up).chain(down) {
-            let wish = |slot: usize| match joined[slot].len() {
+            let preference = |slot: usize| match joined[slot].len() {
                 0 => self.slots[slot].x,
                 count => joined[slot].iter().map(|other| self.slots[*other].x).sum::<f64>() / count as f64,
             };
             let members = (0..self.slots.len()).filter(|slot| self.slots[*slot].row == row);
-            let mut wishes: Vec<_> = members.map(|slot| (slot, wish(slot))).collect();
-            wishes.sort_by(|a, b| a.1.total_cmp(&b.1).then(self.slots[a.0].x.total_cmp(&self.slots[b.0].x)));
-            self.pack(&wishes);
+            let mut preferred: Vec<_> = members.map(|slot| (slot, preference(slot))).collect();
+            preferred
+                .sort_by(|a, b| a.1.total_cmp(&b.1).then(self.slots[a.0].x.total_cmp(&self.slots[b.0].x)));
+            self.pack(&preferred);
         }
         let left = self.slots.iter().map(|slot| slot.x - slot.width / 2.0).fold(f64::INFINITY, f64::min);
         self.slots.iter_mut().for_each(|slot| slot.x = (slot.x - left).round());
@@ -87,13 +88,14 @@ impl GraphLayout {
         self.height = (count as f64 * (HEIGHT + ROW_GAP) - ROW_GAP).max(0.0);
     }
 
-    /// Puts a row's slots as near to their wishes as they can be without touching. Those that would, move as one.
-    fn pack(&mut self, wishes: &[(usize, f64)]) {
+    /// Puts a row's slots as near to their preferred positions as they can be without overlapping. Slots that would
+    /// overlap move as one block.
+    fn pack(&mut self, preferred: &[(usize, f64)]) {
         let (mut groups, mut end): (Vec<(f64, usize)>, _) = (Vec::new(), 0.0);
-        for &(slot, wish) in wishes {
+        for &(slot, preference) in preferred {
             let slot = &mut self.slots[slot];
             (slot.x, end) = (end + slot.width / 2.0, end + slot.width + GAP);
-            let mut shift = wish - slot.x;
+            let mut shift = preference - slot.x;
             let mut size = 1;
             while let Some((other, others)) = groups.pop_if(|(other, _)| *other > shift) {
                 shift = (shift * size as f64 + other * others as f64) / (size + others) as f64;
@@ -102,7 +104,7 @@ impl GraphLayout {
             groups.push((shift, size));
         }
         let shifts = groups.into_iter().flat_map(|(shift, size)| std::iter::repeat_n(shift, size));
-        wishes.iter().zip(shifts).for_each(|((slot, _), shift)| self.slots[*slot].x += shift);
+        preferred.iter().zip(shifts).for_each(|((slot, _), shift)| self.slots[*slot].x += shift);
     }
 }
 

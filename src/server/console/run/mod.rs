@@ -51,7 +51,7 @@ pub(super) fn act(context: &PageContext) -> Result<Reply> {
     }
 }
 
-fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<Reply> {
+fn page(context: &PageContext, notice: Markup, refused: Option<&Error>) -> Result<Reply> {
     let (run_id, query): (Id, _) = (context.subject()?, &context.query);
     let moment = query.get("moment")?;
     let step = query.get::<String>("step")?;
@@ -70,9 +70,9 @@ fn page(context: &PageContext, news: Markup, refused: Option<&Error>) -> Result<
     let step_path = |step: &str| query.clone().with("jobs", "").with("step", step).at(&path) + "#jobs";
     let body = html! {
         #title data-live { (title(context, status, &path)) (figures(&view)) }
-        // Above whatever comes and goes with the moment, so that the slider stays under the pointer.
+        // The slider comes before the parts whose height depends on the moment, so that it stays under the pointer.
         (history(context, &view, moment, &path))
-        (news)
+        (notice)
         #standing data-live { (standing(status, moment.is_some())) }
         #actions data-live { @if moment.is_none() && context.client.may_steer(&run_id)? { (actions(context, &view, &path)) } }
         .columns {

@@ -12,10 +12,10 @@ use crate::server::console::parts::{empty, text, tone};
 use crate::value::Time;
 use crate::workflow::run::Attempt;
 
-/// A stretch in which no job works is drawn as at most this share of the time in which some do.
+/// An idle period is shortened to at most this share of the time in which jobs were at work.
 const IDLE_SHARE_MAX: f64 = 0.1;
 
-/// Where each moment that matters lies along the axis, in percent.
+/// The position on the axis, in percent, of each time at which a job was created, started or ended.
 struct Axis(BTreeMap<Time, f64>);
 
 /// Open jobs reach as far as the run's own duration.

@@ -123,7 +123,7 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("GET /experiments/{absent}", "", "all"),
     ("GET /files/{file}", "", "all run=own worker=own"),
     ("GET /files/{file}/download", "", "all run=own worker=own"),
-    ("GET /console/news", "", "all run"),
+    ("GET /console/poll", "", "all run"),
     ("GET /sign-in", "", "public"),
     ("POST /sign-out", "", "public"),
     ("GET /console/style.css", "", "public"),
