@@ -22,7 +22,8 @@ pub(super) fn require_no_stale_copy(before: &Value, after: &Proposal, started: &
     let names =
         [&before["inputs"], inputs].into_iter().filter_map(Value::as_object).flat_map(|all| all.keys());
     for name in names {
-        let (old, new) = (before["inputs"].get(name), inputs.get(name));
+        let old = before["inputs"].get(name);
+        let new = inputs.get(name);
         let is_changed = old.zip(new).is_none_or(|(old, new)| !equal(old, new));
         let namesake = scope["inputs"].get(name).filter(|copy| new.is_none_or(|new| !equal(copy, new)));
         let copy = if namesake.is_some() && (is_changed || !has_copies) {

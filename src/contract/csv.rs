@@ -33,8 +33,10 @@ const CSV_COLUMNS: [&str; 18] = [
 pub(crate) fn events_csv(events: &[Arc<Event>], has_header: bool) -> String {
     let row = |event: &Arc<Event>| {
         let mut fields = value::to_value(&event.envelope);
-        (fields["job_id"], fields["run_id"]) = (json!(event.job_id()), json!(event.run()));
-        (fields["paths"], fields["hash"]) = (json!(event.paths.join(" ")), json!(event.hash));
+        fields["job_id"] = json!(event.job_id());
+        fields["run_id"] = json!(event.run());
+        fields["paths"] = json!(event.paths.join(" "));
+        fields["hash"] = json!(event.hash);
         fields["erased"] = json!(event.content == Content::Erased);
         let cell = |name| match &fields[name] {
             Value::Null => String::new(),

@@ -80,7 +80,8 @@ pub fn decide(
     };
     if let Some(Event { envelope, .. }) = &mut event {
         job.map_or(Ok(()), |job| respect_engine(job, envelope, actor))?;
-        (envelope.run_id, envelope.key) = (run_id.clone(), command.key.clone());
+        envelope.run_id = run_id.clone();
+        envelope.key = command.key.clone();
         envelope.revision = envelope.revision.or(job.map(Job::revision));
     }
     Ok(event)
@@ -119,7 +120,8 @@ impl Case<'_> {
         let contract = Proposal::whole(contract);
         contract.check_limits()?;
 
-        let (mut paths, mut claimed) = (Vec::new(), Vec::new());
+        let mut paths = Vec::new();
+        let mut claimed = Vec::new();
         value::leaves(&contract.edited, &mut String::new(), &mut |path, leaf| {
             let allowed = match path {
                 "/job_id" => leaf == id.as_str(),
@@ -147,8 +149,10 @@ impl Case<'_> {
         let envelope = &mut event.envelope;
         paths.sort_unstable();
         (envelope.paths, envelope.abridged) = ownership::abridge(paths);
-        (envelope.expected_revision, envelope.revision) = (Some(0), Some(1));
-        (envelope.covered, envelope.phase) = (true, Some(Phase::Draft));
+        envelope.expected_revision = Some(0);
+        envelope.revision = Some(1);
+        envelope.covered = true;
+        envelope.phase = Some(Phase::Draft);
         envelope.approval =
             Some(if needs_approval { ApprovalState::Pending } else { ApprovalState::NotRequired });
         Ok(event)
@@ -176,7 +180,8 @@ impl Case<'_> {
                     .get(path)
                     .is_some_and(|new| (new.is_object() || new.is_array()) && !is_placeholder(new))
         };
-        let (mut foreign, mut covered) = (Vec::new(), false);
+        let mut foreign = Vec::new();
+        let mut covered = false;
         for path in &difference.leaves {
             match self.policy.field(path) {
                 Some(field) if field.owner == self.layer && !is_ledgers(path) => covered |= field.approval,
@@ -247,7 +252,8 @@ impl Case<'_> {
         if let Some(valid) = job.snapshot(SnapshotKind::Approval)
             && read_position.is_some_and(|read| read != valid.position)
         {
-            let (actor, revision) = (&valid.actor, valid.revision);
+            let actor = &valid.actor;
+            let revision = valid.revision;
             let message = format!(
                 "that is not the approval of {} any more: {actor} has since approved revision {revision}",
                 job.id()
@@ -277,7 +283,8 @@ impl Case<'_> {
         self.require_ready(job)?;
         require_phase(job, &[Phase::Queued], "start").map_err(|error| error.with_hint("queue it first"))?;
         let mut event = self.snapshot(EventType::Started, job)?;
-        (event.envelope.expected_revision, event.envelope.phase) = (Some(revision), Some(Phase::Started));
+        event.envelope.expected_revision = Some(revision);
+        event.envelope.phase = Some(Phase::Started);
         Ok(event)
     }
 
@@ -330,12 +337,14 @@ impl Case<'_> {
     /// The contract after `edit`, and the revision that a whole contract says it was read at.
     fn edited<'c>(&mut self, job: &'c Job, edit: &'c Edit) -> Result<(Proposal<'c>, u64)> {
         let before = job.contract()?;
-        let (mut after, mut read_revision) = (Proposal::new(before, edit, self.policy)?, job.revision());
+        let mut after = Proposal::new(before, edit, self.policy)?;
+        let mut read_revision = job.revision();
         if matches!(edit, Edit::Replace(_)) {
             add_missing(&mut after.edited, "job_id", || job.id().as_str().into());
             let claimed = after.field("contract_revision").map_or(Some(read_revision), Value::as_u64);
             if let Some(claimed) = claimed.filter(|claimed| *claimed <= read_revision) {
-                (read_revision, after.edited["contract_revision"]) = (claimed, job.revision().into());
+                read_revision = claimed;
+                after.edited["contract_revision"] = job.revision().into();
             }
         }
         let place = &self.policy.pointers.capability;

@@ -231,7 +231,9 @@ pub struct Failure {
 impl Event {
     /// The refusal of another request under this event's idempotency key.
     pub(crate) fn key_reused(&self) -> crate::Error {
-        let (key, actor, position) = (self.key.as_deref().unwrap_or_default(), &self.actor, self.position);
+        let key = self.key.as_deref().unwrap_or_default();
+        let actor = &self.actor;
+        let position = self.position;
         let message =
             format!("the key `{key}` was used by {actor} at position {position} for another request");
         crate::Error::new(crate::Code::KeyReused, message).with("key", key).with("position", position)

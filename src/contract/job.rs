@@ -136,13 +136,15 @@ impl Job {
             }
         }
         if let Content::Contract { policy, contract, .. } = &event.content {
-            (self.policy, self.contract) = (*policy, contract.clone());
+            self.policy = *policy;
+            self.contract = contract.clone();
         } else if let Content::Patch { patch } = &event.content
             && !self.status.erased
         {
             self.apply(patch, event.position);
         } else if matches!(event.content, Content::Erased | Content::Erasure { .. }) {
-            (self.status.erased, self.contract) = (true, Arc::new(Value::Null));
+            self.status.erased = true;
+            self.contract = Arc::new(Value::Null);
         }
     }
 
@@ -184,7 +186,8 @@ impl Job {
 
     fn evolve_status(&mut self, event: &Event) {
         let status = &mut self.status;
-        (status.position, status.updated_at) = (event.position, event.at);
+        status.position = event.position;
+        status.updated_at = event.at;
         status.contract_revision = event.revision.unwrap_or(status.contract_revision);
         status.phase = event.phase.unwrap_or(status.phase);
         if let Some(state) = event.approval {
@@ -203,7 +206,9 @@ impl Job {
             Content::Snapshot { sha256 } | Content::Finish { sha256, .. } => Some(*sha256),
             _ => None,
         };
-        let (actor, reason, revision) = (event.actor.clone(), event.reason.clone(), status.contract_revision);
+        let actor = event.actor.clone();
+        let reason = event.reason.clone();
+        let revision = status.contract_revision;
         status.snapshots.push(Snapshot {
             kind,
             revision,

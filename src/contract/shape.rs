@@ -68,7 +68,8 @@ pub(super) fn check_capability(
     let inputs = contract.get(place).unwrap_or(&no_inputs);
     capability.check_inputs(inputs, place)?;
 
-    let (mut files, mut faults) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut faults = Vec::new();
     for path in capability.input.iter().flat_map(|schema| schema.file_places(inputs)) {
         match pointer::get(inputs, &path).filter(|file| file.is_object()).map(FileRef::from_value) {
             Some(Some(file)) if is_inside(&file.path) => files.push(file),
@@ -147,7 +148,8 @@ fn declaration_faults(contract: &Proposal, capability: &Capability) -> Vec<(Stri
 }
 
 fn is_narrower(scope: &str, declared: &str) -> bool {
-    let (scope, declared) = (std::path::Path::new(".").join(scope), std::path::Path::new(".").join(declared));
+    let scope = std::path::Path::new(".").join(scope);
+    let declared = std::path::Path::new(".").join(declared);
     let rest = scope.strip_prefix(declared).ok().and_then(|rest| rest.to_str());
     rest.is_some_and(|rest| rest.is_empty() || is_inside(rest))
 }

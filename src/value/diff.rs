@@ -58,7 +58,8 @@ pub(crate) fn diff_fields<'n>(
     after: &Value,
     names: impl Iterator<Item = &'n str>,
 ) -> Difference {
-    let (mut difference, mut path) = (Difference::default(), String::with_capacity(64));
+    let mut difference = Difference::default();
+    let mut path = String::with_capacity(64);
     let mut added = Vec::new();
     for name in names {
         match before.get(name) {
@@ -112,7 +113,8 @@ impl Difference {
         match (before, after) {
             (Some(Value::Object(before)), Some(Value::Object(after))) => {
                 // Most objects keep their keys, and so need no search.
-                let (mut alongside, mut kept) = (after.iter(), 0);
+                let mut alongside = after.iter();
+                let mut kept = 0;
                 for (key, old) in before {
                     let same = alongside.next().filter(|(other, _)| *other == key);
                     let new = same.map(|(_, new)| new).or_else(|| after.get(key));

@@ -30,7 +30,8 @@ struct Open {
 
 /// Visits every value with its JSON Pointer, each as it ends. An alias counts as a scalar.
 pub(crate) fn scan(text: &str, mut visit: impl FnMut(&str, Extent)) {
-    let (mut path, mut open) = (String::new(), Vec::<Open>::new());
+    let mut path = String::new();
+    let mut open = Vec::<Open>::new();
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let range = span.byte_range().unwrap_or_default();
         let (value, is_scalar) = match (&event, open.last_mut()) {

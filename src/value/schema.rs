@@ -316,7 +316,8 @@ fn expand_files(schema: &mut Value) {
 
 impl From<Value> for Schema {
     fn from(source: Value) -> Self {
-        let (may_have_files, may_have_defaults) = (mentions(&source, "file"), mentions(&source, "default"));
+        let may_have_files = mentions(&source, "file");
+        let may_have_defaults = mentions(&source, "default");
         Self(Arc::new(Compiled { source, validator: OnceLock::new(), may_have_files, may_have_defaults }))
     }
 }

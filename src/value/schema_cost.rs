@@ -12,7 +12,8 @@ const NESTING_MAX: usize = 1000;
 
 /// Whether every fault of `value` can be listed in time and memory that follow its size.
 pub(super) fn can_explain(schema: &Value, value: &Value) -> bool {
-    let (mut visits_left, mut waiting) = (VISITS_MAX + super::weight(value), vec![(schema, value, 0)]);
+    let mut visits_left = VISITS_MAX + super::weight(value);
+    let mut waiting = vec![(schema, value, 0)];
     while let Some((part, value, nesting)) = waiting.pop() {
         let Some(next) = applied(schema, part, value) else { return false };
         if next.len() > visits_left || nesting > NESTING_MAX {
@@ -27,11 +28,11 @@ pub(super) fn can_explain(schema: &Value, value: &Value) -> bool {
 /// The schemas that `part` may apply next, each with its value, unless a reference is not a local pointer.
 fn applied<'a>(root: &'a Value, part: &'a Value, value: &'a Value) -> Option<Vec<(&'a Value, &'a Value)>> {
     let mut next = Vec::new();
-    let (fields, items) =
-        (|| value.as_object().into_iter().flatten(), || value.as_array().into_iter().flatten());
+    let fields = || value.as_object().into_iter().flatten();
+    let items = || value.as_array().into_iter().flatten();
     for (keyword, argument) in part.as_object().into_iter().flatten() {
-        let (listed, named) =
-            (argument.as_array().into_iter().flatten(), argument.as_object().into_iter().flatten());
+        let listed = argument.as_array().into_iter().flatten();
+        let named = argument.as_object().into_iter().flatten();
         match keyword.as_str() {
             "$ref" => next.push((root.pointer(argument.as_str()?.strip_prefix('#')?)?, value)),
             "$dynamicRef" | "$recursiveRef" => return None,

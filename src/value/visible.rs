@@ -61,7 +61,8 @@ fn in_line(line: &str) -> Vec<(usize, char, Disguise)> {
     let has_own_script = line.chars().any(|c| is_greek_or_cyrillic(c) && !LIKE_LATIN.contains(c));
     let mut found = Vec::new();
     for (at, c) in line.char_indices() {
-        let (before, after) = (&line[..at], &line[at + c.len_utf8()..]);
+        let before = &line[..at];
+        let after = &line[at + c.len_utf8()..];
         let disguise = match c {
             ' ' | '\t' | WIDE_SPACE if at >= blanks_start => Disguise::Space,
             ' ' | '\t' => continue,

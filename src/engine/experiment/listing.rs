@@ -40,7 +40,8 @@ pub(crate) fn latest(
             next = Some(run.created_position + 1);
             break;
         }
-        let (workflow, started_at) = (status.workflow, status.started_at);
+        let workflow = status.workflow;
+        let started_at = status.started_at;
         let blank = Heading { experiment_id: experiment.clone(), workflow, lineups: Vec::new(), started_at };
         found.entry(experiment).or_insert(blank).lineups.insert(0, lineup);
     }

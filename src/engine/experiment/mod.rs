@@ -99,7 +99,8 @@ impl Experiment {
             }
         }
         // After an error, the runs under way stop as they would for Ctrl-C, and can be resumed.
-        let (stop, mut first_error) = (stop.child_token(), None);
+        let stop = stop.child_token();
+        let mut first_error = None;
         let mut runs = stream::iter(open)
             .take_while(|_| std::future::ready(!stop.is_cancelled()))
             .map(|planned| self.drive(engine, planned, &stop))

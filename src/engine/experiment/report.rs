@@ -113,7 +113,8 @@ impl LineupSummary {
     fn of(name: &str, runs: &[&Trial], gates: &IndexSet<&String>) -> Self {
         let with = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
         let counted: Vec<&Trial> = runs.iter().copied().filter(|run| run.verdict.counts()).collect();
-        let (succeeded, total) = (with(Verdict::Succeeded), counted.len());
+        let succeeded = with(Verdict::Succeeded);
+        let total = counted.len();
         let spread = |measure: fn(&Trial) -> Option<f64>| {
             Spread::of(counted.iter().map(|run| measure(run)).collect::<Option<_>>()?)
         };
@@ -153,7 +154,8 @@ impl LineupSummary {
 impl Spread {
     fn of(mut values: Vec<f64>) -> Option<Self> {
         values.sort_by(f64::total_cmp);
-        let (min, max) = (*values.first()?, *values.last()?);
+        let min = *values.first()?;
+        let max = *values.last()?;
         Some(Self { median: values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), min, max })
     }
 }

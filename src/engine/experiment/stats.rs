@@ -5,7 +5,8 @@ const Z: f64 = 1.959_964;
 
 /// The Wilson score interval of a rate, at 95%. It stays honest at 0 of 3 and 3 of 3.
 pub(super) fn interval(hits: usize, total: usize) -> (f64, f64) {
-    let (hits, total) = (hits as f64, total as f64);
+    let hits = hits as f64;
+    let total = total as f64;
     let centre = hits + Z * Z / 2.0;
     let margin = Z * (hits * (total - hits) / total + Z * Z / 4.0).sqrt();
     let bound = |value: f64| (value / (total + Z * Z)).clamp(0.0, 1.0);

@@ -33,7 +33,8 @@ impl Report {
         findings.extend(too_few(&untold, told.is_empty()));
         let with = |verdict| self.runs.iter().filter(move |run| run.verdict == verdict);
         if let Some(first) = with(Verdict::Machinery).next() {
-            let (count, all) = (with(Verdict::Machinery).count(), self.runs.len());
+            let count = with(Verdict::Machinery).count();
+            let all = self.runs.len();
             let cause = first.report.as_deref().unwrap_or("unknown");
             findings.push(format!(
                 "The machinery stopped {count} of {all} runs, which count for no lineup. The first: {cause}"

@@ -88,7 +88,8 @@ impl Member {
     /// A fork may carry the labels too, but it has another id.
     fn of(status: RunStatus) -> Option<Self> {
         let experiment = Id::new(status.labels.get(EXPERIMENT)?).ok()?;
-        let (lineup, repeat) = (status.lineup.clone()?, status.labels.get(REPEAT)?.parse().ok()?);
+        let lineup = status.lineup.clone()?;
+        let repeat = status.labels.get(REPEAT)?.parse().ok()?;
         let is_member = status.run_id.as_str() == run_id(experiment.as_str(), &lineup, repeat);
         is_member.then_some(Self { experiment, lineup, repeat, status })
     }
@@ -149,7 +150,8 @@ fn working_span(job: &Job, duration_ms: Option<i64>) -> Option<(i64, i64)> {
 /// The length of the spans' union.
 fn covered_micros(mut spans: Vec<(i64, i64)>) -> i64 {
     spans.sort_unstable();
-    let (mut total, mut reached) = (0, i64::MIN);
+    let mut total = 0;
+    let mut reached = i64::MIN;
     for (start, end) in spans {
         total += end.saturating_sub(start.max(reached)).max(0);
         reached = reached.max(end);

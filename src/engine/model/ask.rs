@@ -97,7 +97,8 @@ impl Models {
             None => self.ladders(None)?.models.swap_remove(0),
         };
         let rung: Rung = value::from_value(&rung).map_err(|error| error.within("/settings/model"))?;
-        let (name, offer) = (rung.name.clone(), self.offer(&rung.name)?);
+        let name = rung.name.clone();
+        let offer = self.offer(&rung.name)?;
         Ok((name, offer, offer.model.pinned(rung)?))
     }
 }

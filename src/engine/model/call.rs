@@ -28,7 +28,8 @@ impl Caller<'_> {
     /// A whole reply, or the fault that ended the tries.
     pub async fn call(&self, question: &mut Question<'_>, record: &mut Record) -> Result<String, Fault> {
         let retries_max = self.retry.map_or(RETRIES_DEFAULT, |retry| retry.times);
-        let (mut retries, mut pause) = (0, Duration::ZERO);
+        let mut retries = 0;
+        let mut pause = Duration::ZERO;
         loop {
             let began = Instant::now();
             if !pause.is_zero() {

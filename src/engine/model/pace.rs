@@ -33,7 +33,8 @@ impl Pacer {
 
     /// Takes the next slot if it has come, and otherwise says when it will.
     fn take_slot(&self) -> Option<Instant> {
-        let (mut next, now) = (self.next.lock(), Instant::now());
+        let mut next = self.next.lock();
+        let now = Instant::now();
         if *next > now {
             return Some(*next);
         }

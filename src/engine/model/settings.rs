@@ -112,7 +112,9 @@ impl Model {
     /// This model as a run pinned it.
     pub(super) fn pinned(&self, rung: Rung) -> Result<Self> {
         if rung.provider != self.provider {
-            let (name, then, now) = (&rung.name, rung.provider, self.provider);
+            let name = &rung.name;
+            let then = rung.provider;
+            let now = self.provider;
             let message =
                 format!("the run pinned `{name}` to the provider {then}, and the host now has {now}");
             return Err(Error::new(Code::UnknownModel, message));

@@ -59,7 +59,8 @@ impl JobFolder {
 
 impl Attempt {
     pub(super) fn prepare(&self) -> Result<JobFolder, Failure> {
-        let (contract, ledger) = (&self.work.contract, &self.executor.shared.ledger);
+        let contract = &self.work.contract;
+        let ledger = &self.executor.shared.ledger;
         let scope = contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
         let Layout { inputs, scope, files } = Layout::of(ledger, contract.inputs.clone(), scope)?;
         let fresh = self.executor.fresh_folder()?;
@@ -88,7 +89,8 @@ impl Layout {
         }
         separate(ledger, &mut wanted)?;
 
-        let (mut placed, mut files) = (HashSet::new(), Vec::new());
+        let mut placed = HashSet::new();
+        let mut files = Vec::new();
         for Wanted { value, file, .. } in wanted {
             value["path"] = file.path.as_str().into();
             if placed.insert(normal(&file.path)) {
@@ -108,7 +110,8 @@ impl Wanted<'_> {
     fn move_under_input(&mut self) {
         let is_index = |part: &&std::ffi::OsStr| part.as_encoded_bytes().iter().all(u8::is_ascii_digit);
         let mut parts = self.aside.iter();
-        let (input, index) = (parts.next(), parts.next().filter(is_index));
+        let input = parts.next();
+        let index = parts.next().filter(is_index);
         self.move_under(&input.into_iter().chain(index).collect::<PathBuf>());
     }
 }
@@ -129,7 +132,8 @@ fn find<'v>(
 ) -> Result<(), Failure> {
     if let Some(file) = FileRef::from_value(value) {
         if !is_inside(&file.path) {
-            let (place, path) = (place.join("."), file.path);
+            let place = place.join(".");
+            let path = file.path;
             return Err(failed(format_args!(
                 "the file in `{place}` has the path `{path}`, outside the job's folder"
             )));

@@ -112,7 +112,8 @@ impl Attempt {
     }
 
     fn has_files(&self) -> bool {
-        let (contract, capability) = (&self.work.contract, &self.work.capability);
+        let contract = &self.work.contract;
+        let capability = &self.work.capability;
         !contract.outputs.is_empty()
             || !capability.reports.is_empty()
             || capability.output.as_ref().is_some_and(|schema| schema.mentions("file"))

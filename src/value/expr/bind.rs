@@ -63,7 +63,8 @@ impl Part {
 /// Descends from the `value` at the first `reached` keys of `path` for as long as the keys exist.
 pub(super) fn follow<'v>(mut value: &'v Value, path: &[String], mut reached: usize) -> (usize, &'v Value) {
     while let Some(inner) = path.get(reached).and_then(|key| value.get(key)) {
-        (value, reached) = (inner, reached + 1);
+        value = inner;
+        reached = reached + 1;
     }
     (reached, value)
 }

@@ -117,7 +117,8 @@ fn split(mut rest: &str) -> Result<Vec<Piece>> {
 
 /// Where the first `}}` stands that is in none of the expression's own strings and maps.
 fn expression_end(source: &[u8]) -> Option<usize> {
-    let (mut at, mut depth) = (0, 0_usize);
+    let mut at = 0;
+    let mut depth = 0_usize;
     loop {
         match source.get(at)? {
             b'}' if depth == 0 && source[at..].starts_with(CLOSE.as_bytes()) => return Some(at),

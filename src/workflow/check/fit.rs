@@ -78,7 +78,8 @@ impl Comparison {
     fn objects(&mut self, name: &str, found: &Shape, wanted: &Shape) -> Verdict {
         let mut verdicts = Vec::new();
         for (key, (wanted, need)) in &wanted.fields {
-            let (name, is_required) = (format!("{name}.{key}"), *need == Presence::Required);
+            let name = format!("{name}.{key}");
+            let is_required = *need == Presence::Required;
             match found.fields.get(key) {
                 Some((found, presence)) => {
                     verdicts.push(self.compare(&name, found, wanted));

@@ -223,7 +223,8 @@ impl<'a> Inference<'a> {
                 fault(format!("cannot loop over {range}"), "use a list or a map"),
             ),
         };
-        let (outer, start) = (self.names.len(), self.node(&each.accu_init));
+        let outer = self.names.len();
+        let start = self.node(&each.accu_init);
         self.bind(&each.accu_var, start.clone());
         self.bind(&each.iter_var, item);
         let step = self.node(&each.loop_step);
@@ -243,7 +244,8 @@ impl<'a> Inference<'a> {
     }
 
     fn map<'e>(&mut self, entries: impl Iterator<Item = &'e EntryExpr>) -> Type {
-        let (mut fields, mut has_fixed_keys) = (Vec::new(), true);
+        let mut fields = Vec::new();
+        let mut has_fixed_keys = true;
         for entry in entries {
             let EntryExpr::MapEntry(entry) = entry else { continue };
             match (self.node(&entry.key), self.node(&entry.value)) {

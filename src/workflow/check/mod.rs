@@ -136,7 +136,8 @@ impl Checker<'_> {
     }
 
     fn step(&self, at: usize, place: &Place, findings: &mut Findings) {
-        let (step, signature) = (&self.workflow.steps[at], &self.signatures[at]);
+        let step = &self.workflow.steps[at];
+        let signature = &self.signatures[at];
         let mut inference = self.inference(Some(at), findings);
         for need in step.needs.iter().filter_map(|need| self.order.index.get(need.as_str())) {
             inference.guards.inherit(&self.workflow.steps[*need]);
@@ -165,7 +166,8 @@ impl Checker<'_> {
 
     /// Checks that the inputs which a job is given serve its schema, its prompt and its command.
     fn check_job(&self, inference: &mut Inference, at: usize, mut inputs: Shape, place: &Place) {
-        let (step, declared) = (&self.workflow.steps[at], self.signatures[at].inputs.as_deref());
+        let step = &self.workflow.steps[at];
+        let declared = self.signatures[at].inputs.as_deref();
         let (Some(key), Some(capability)) = (&step.capability, self.workflow.capability(step)) else {
             return;
         };
@@ -177,7 +179,8 @@ impl Checker<'_> {
                 inputs.fields.insert(name.clone(), (kind.clone(), given.map_or(*presence, |given| given.1)));
             }
         }
-        let (origin, uses) = (&self.source.origins[key], place.at("uses"));
+        let origin = &self.source.origins[key];
+        let uses = place.at("uses");
         let prompt = origin.prompt.as_ref().unwrap_or(&uses);
         prompt::check(&self.prompts[key.as_str()], &inputs, &step.name, prompt, inference.findings);
         if capability.prompt.is_some() {
@@ -209,7 +212,8 @@ fn signatures(workflow: &Workflow, source: &Source) -> Vec<Rc<Signature>> {
         if lost_key || source.partial_steps.contains(&step.name) {
             return Rc::default();
         }
-        let (is_list, plans) = (step.for_each.is_some(), !step.plan.is_empty());
+        let is_list = step.for_each.is_some();
+        let plans = !step.plan.is_empty();
         let new = || Rc::new(Signature::new(workflow.capability(step).map(|found| &**found), is_list, plans));
         Rc::clone(shared.entry((step.capability.clone(), is_list, plans)).or_insert_with(new))
     };
@@ -269,7 +273,8 @@ fn check_verdicts(inference: &mut Inference, step: &Step, place: &Place) {
     }
     for (key, routes) in [("then", &step.then), ("on_fail", &step.on_fail)] {
         for (at, route) in routes.iter().enumerate() {
-            let (place, mark) = (place.at(key).at(at), inference.guards.mark());
+            let place = place.at(key).at(at);
+            let mark = inference.guards.mark();
             route.condition.iter().for_each(|condition| inference.condition(condition, &place.at("if")));
             if let Effect::Halt(report) = &route.effect {
                 inference.assume(route.condition.as_ref());

@@ -66,8 +66,18 @@ impl<'w> Order<'w> {
             is_unsound[at] = steps[at].all_needs().any(|need| find(need).is_none())
                 || upstream.edges[at].iter().any(|need| is_unsound[*need]);
         }
-        let (proposed, spreads) = Default::default();
-        Self { steps, index, callers, cycles, upstream, certain, is_skippable, is_unsound, proposed, spreads }
+        Self {
+            steps,
+            index,
+            callers,
+            cycles,
+            upstream,
+            certain,
+            is_skippable,
+            is_unsound,
+            proposed: Default::default(),
+            spreads: Default::default(),
+        }
     }
 
     pub(super) fn is_upstream(&self, earlier: usize, of: usize) -> bool {
@@ -76,7 +86,8 @@ impl<'w> Order<'w> {
 
     /// A step whose `if` can skip `earlier` and yet let `reader` run.
     pub(super) fn skipped_by(&self, earlier: usize, reader: usize) -> Option<&'w Step> {
-        let (mut stack, mut seen) = (vec![earlier], HashSet::new());
+        let mut stack = vec![earlier];
+        let mut seen = HashSet::new();
         while let Some(at) = stack.pop() {
             if !self.is_skippable[at] || !seen.insert(at) || self.certain.leads(reader, at) {
                 continue;
@@ -130,7 +141,8 @@ impl Reach {
     fn new(mut edges: Vec<Vec<usize>>, cycles: &mut Vec<Vec<usize>>) -> Self {
         const UNSET: usize = usize::MAX;
         edges.iter_mut().for_each(|next| next.sort_unstable());
-        let (mut sorted, mut spans) = (Vec::new(), vec![(UNSET, UNSET); edges.len()]);
+        let mut sorted = Vec::new();
+        let mut spans = vec![(UNSET, UNSET); edges.len()];
         // Starting from the last steps makes the spans as wide as they can be.
         let needed: HashSet<usize> = edges.iter().flatten().copied().collect();
         for root in (0..edges.len()).rev().filter(|node| !needed.contains(node)).chain(0..edges.len()) {
@@ -158,7 +170,8 @@ impl Reach {
 
     fn leads(&self, from: usize, to: usize) -> bool {
         let target = self.spans[to].1;
-        let (mut stack, mut seen) = (vec![from], HashSet::new());
+        let mut stack = vec![from];
+        let mut seen = HashSet::new();
         while let Some(node) = stack.pop() {
             if (self.spans[node].0..=self.spans[node].1).contains(&target)
                 || self.edges[node].binary_search(&to).is_ok()

@@ -171,7 +171,8 @@ impl Inference<'_> {
 
     /// Reports a step whose result is read although it may have been skipped, or have failed and gone on.
     fn check_has_result(&mut self, order: &Order, step: usize, reader: usize, key: &str) {
-        let (producer, name) = (&order.steps[step], &order.steps[step].name);
+        let producer = &order.steps[step];
+        let name = &order.steps[step].name;
         // Conditions on steps or on the run are how a workflow tells which branch it is on.
         let is_guarded = self.guards.reads(&["steps"]) || self.guards.reads(&["run"]);
         if is_guarded || self.guards.proves(&["steps", name, key]) || !order.cycles.is_empty() {
@@ -202,7 +203,8 @@ impl Inference<'_> {
 }
 
 fn undeclared_hint(shape: &Shape, path: &[&str]) -> String {
-    let (fields, key) = (&shape.fields, path[path.len() - 1]);
+    let fields = &shape.fields;
+    let key = path[path.len() - 1];
     match path {
         ["steps", _, "output"] => {
             "a gate alone has none, nor has a prompt with `files` unless it declares `output`".into()

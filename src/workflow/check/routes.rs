@@ -139,8 +139,8 @@ impl Order<'_> {
     }
 
     pub(super) fn unknown(&self, name: &str) -> crate::Error {
-        let (names, message) =
-            (|| self.steps.iter().map(|step| &step.name), format!("there is no step `{name}`"));
+        let names = || self.steps.iter().map(|step| &step.name);
+        let message = format!("there is no step `{name}`");
         match name.contains(',') {
             true => fault(message, format!("write a list in brackets: `[{name}]`")),
             false => fault(message, format!("the steps are {}", listed(names()))).suggest(name, names()),
@@ -148,7 +148,8 @@ impl Order<'_> {
     }
 
     pub(super) fn not_upstream(&self, name: &str, of: usize) -> crate::Error {
-        let (own, other) = (&self.steps[of].name, self.index[name]);
+        let own = &self.steps[of].name;
+        let other = self.index[name];
         let waiter = self.callers[of].first().map_or(own, |caller| &self.steps[*caller].name);
         let hint = if other == of {
             "name an earlier step; in a gate or a route, a step's own result is `output`".into()

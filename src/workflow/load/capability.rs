@@ -90,7 +90,8 @@ impl Loader<'_> {
             ("output", written.output, Subject::Output, &mut capability.output),
         ] {
             if let Some(source) = source {
-                let (home, place) = (folder.join(files::folder_of(&source)), place.at(key));
+                let home = folder.join(files::folder_of(&source));
+                let place = place.at(key);
                 *slot = self.schema(source, subject, folder, &place).map(|schema| match subject {
                     Subject::Inputs => self.pin_defaults(schema, &home, &place),
                     Subject::Output => schema,

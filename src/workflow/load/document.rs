@@ -24,8 +24,10 @@ impl Document {
         let root = findings.add_file(name, text.as_deref().map(str::to_owned));
         let mut value =
             parsed.map_err(|error| report_syntax(&error, text.as_deref(), &root, findings)).ok()?;
-        let (text, mut step_order) = (text?, Vec::new());
-        let (mut quoted, mut copied) = (String::new(), 0);
+        let text = text?;
+        let mut step_order = Vec::new();
+        let mut quoted = String::new();
+        let mut copied = 0;
         outline::scan(&text, |path, extent| {
             let step = path.strip_prefix("/steps/").filter(|step| !step.contains('/'));
             step_order.extend(step.map(|step| pointer::unescape(step).into_owned()));

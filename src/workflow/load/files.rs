@@ -53,7 +53,8 @@ pub(super) fn rebase_defaults(schema: Schema, folder: &Path) -> Schema {
 }
 
 fn replace_defaults(schema: Schema, mut replace: impl FnMut(&str, &str) -> Option<Value>) -> Schema {
-    let (mut defaults, mut source) = (json!({}), None);
+    let mut defaults = json!({});
+    let mut source = None;
     schema.fill_defaults(&mut defaults);
     for (name, default) in defaults.as_object().into_iter().flatten() {
         if let Some(replaced) = replace_paths(&schema, name, default.clone(), |path| replace(name, path)) {
@@ -74,12 +75,14 @@ fn replace_paths(
     value: Value,
     mut replace: impl FnMut(&str) -> Option<Value>,
 ) -> Option<Value> {
-    let (mut inputs, mut is_changed) = (json!({name: value}), false);
+    let mut inputs = json!({name: value});
+    let mut is_changed = false;
     for place in schema.file_places(&inputs) {
         if let Some(file) = inputs.pointer_mut(&place)
             && let Some(replaced) = file.as_str().and_then(&mut replace)
         {
-            (*file, is_changed) = (replaced, true);
+            *file = replaced;
+            is_changed = true;
         }
     }
     is_changed.then(|| inputs[name].take())

@@ -26,7 +26,9 @@ where
     if let Ok(whole) = T::deserialize(value) {
         return (whole, false);
     }
-    let (known, mut kept, mut blanks) = (keys_of::<T>(), Map::new(), 0);
+    let known = keys_of::<T>();
+    let mut kept = Map::new();
+    let mut blanks = 0;
     for (key, field) in given {
         if findings.is_full() {
             break;
@@ -93,7 +95,8 @@ struct Misfit {
 /// Why `T` cannot have this value at this key.
 fn try_key<T: DeserializeOwned>(key: &str, value: &Value) -> Option<Misfit> {
     let error = serde_path_to_error::deserialize::<_, T>(&json!({key: value})).err()?;
-    let (mut inner, mut name) = (String::new(), key.to_owned());
+    let mut inner = String::new();
+    let mut name = key.to_owned();
     for segment in error.path().iter().skip(1) {
         if let Segment::Map { key } = segment {
             name.clone_from(key);
@@ -120,7 +123,8 @@ impl Misfit {
     }
 
     fn report(&self, map: &Place, findings: &mut Findings) {
-        let (name, mut place) = (&self.name, map.at(&self.key).below(&self.inner));
+        let name = &self.name;
+        let mut place = map.at(&self.key).below(&self.inner);
         let (found, wanted) = self.cause.rsplit_once("expected ").unwrap_or((&self.cause, ""));
         let found = found.trim_end_matches(", ");
         let quoted = |start: &str| found.strip_prefix(start)?.strip_suffix('`');

@@ -81,7 +81,8 @@ impl<T> Checked<T> {
     /// Turns every warning into an error.
     pub(crate) fn deny_warnings(&mut self) {
         for problem in &mut self.problems {
-            (problem.severity, self.value) = (Severity::Error, None);
+            problem.severity = Severity::Error;
+            self.value = None;
         }
     }
 

@@ -46,7 +46,8 @@ pub(super) fn expand(written: &Value, subject: Subject) -> Value {
     let Some(fields) = written.as_object().filter(|fields| !is_whole(fields, subject)) else {
         return written.clone();
     };
-    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut properties = Map::new();
+    let mut required = Vec::new();
     for (name, property) in fields {
         let mut property = match property {
             Value::String(_) => json!({"type": property}),

@@ -96,9 +96,11 @@ impl Chronicle {
         let run = &self.projection.run;
         let shown: Vec<NodeId> = steps.filter_map(|name| run.names.get(name).copied()).collect();
         let name = |node: NodeId| run.nodes[node].name.to_string();
-        let (mut nodes, mut edges) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut edges = Vec::new();
         for &node in &shown {
-            let (group, step) = (&run.groups[run.nodes[node].group], run.step(node));
+            let group = &run.groups[run.nodes[node].group];
+            let step = run.step(node);
             nodes.push(DiagramNode { name: name(node), ..DiagramNode::of(&group.workflow, step) });
             let mut link = |from, to, kind, condition| {
                 if shown.contains(&from) && shown.contains(&to) {
@@ -127,7 +129,8 @@ impl Chronicle {
         match self.moments.last_mut() {
             Some(last) if self.is_mid_moment && !is_own => last.position = event.position,
             _ if is_own => {
-                let (actor, reason) = (event.actor.clone(), event.reason.clone());
+                let actor = event.actor.clone();
+                let reason = event.reason.clone();
                 self.moments.push(Moment { position: event.position, at: event.at, actor, reason });
             }
             _ => return,

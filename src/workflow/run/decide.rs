@@ -76,7 +76,8 @@ impl Run {
     }
 
     fn decide_start(&self, node: NodeId, excerpt: Excerpt) -> Option<Next> {
-        let (state, definition) = (&self.nodes[node], self.step(node));
+        let state = &self.nodes[node];
+        let definition = self.step(node);
         let is_due = if state.is_called() { state.caller.is_some() } else { state.unsettled_needs == 0 };
         if !is_due || self.is_held(node) {
             return None;
@@ -151,7 +152,9 @@ impl Run {
 
     /// What to do about an item whose latest job did not succeed.
     fn decide_trouble(&self, node: NodeId, work: &Work, item: usize, excerpt: Excerpt) -> Option<Next> {
-        let (slot, definition, step) = (&work.slots[item], self.step(node), self.nodes[node].name.clone());
+        let slot = &work.slots[item];
+        let definition = self.step(node);
+        let step = self.nodes[node].name.clone();
         let is_held = self.is_held(node);
         let replace = |backoff| (!is_held).then(|| self.create(node, Some(work), item, backoff, excerpt));
         let (Some(ending), Some(failure)) = (&slot.ending, slot.failure()) else { return replace(None) };
@@ -197,7 +200,8 @@ impl Run {
     ) -> Next {
         match self.draft(node, work, item, excerpt) {
             Ok(draft) => {
-                let (step, job_id) = (self.nodes[node].name.clone(), draft.job_id.clone());
+                let step = self.nodes[node].name.clone();
+                let job_id = draft.job_id.clone();
                 let is_weighed = self.start.edition > Edition::First && self.step(node).for_each.is_some();
                 let bytes = if is_weighed { weight(&draft.contract) } else { 0 };
                 let bytes = if bytes >= CONTRACT_BYTES_NOTED_MIN { bytes } else { 0 };
@@ -217,7 +221,8 @@ impl Run {
 
     /// Judges a step by its jobs, then by its plan, then by its gate.
     fn verdict(&self, node: NodeId, slots: &[Slot]) -> Decision {
-        let (definition, step) = (self.step(node), self.nodes[node].name.clone());
+        let definition = self.step(node);
+        let step = self.nodes[node].name.clone();
         let is_list = definition.for_each.is_some();
         let failures: Vec<(usize, &Failure)> =
             slots.iter().enumerate().filter_map(|(item, slot)| Some((item, slot.failure()?))).collect();

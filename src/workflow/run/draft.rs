@@ -42,7 +42,8 @@ impl Run {
         item: usize,
         excerpt: Excerpt,
     ) -> Result<Draft> {
-        let (state, step) = (&self.nodes[node], self.step(node));
+        let state = &self.nodes[node];
+        let step = self.step(node);
         let pin = step.capability.as_ref().and_then(|name| self.groups[state.group].pins.get(name));
         let (capability, pin) = self.capability(node).cloned().zip(pin).ok_or_else(|| {
             Error::new(
@@ -155,8 +156,8 @@ impl Feedback {
                 (reason, result.output(), result.telling_slot())
             }
         };
-        let (job_id, log) =
-            (slot.map(|slot| &slot.latest), slot.map(|slot| slot.log(excerpt)).unwrap_or_default());
+        let job_id = slot.map(|slot| &slot.latest);
+        let log = slot.map(|slot| slot.log(excerpt)).unwrap_or_default();
         json!({"step": self.name(), "reason": reason, "output": output, "log": log, "job_id": job_id})
     }
 }

@@ -19,14 +19,18 @@ impl Run {
         let lost = self.downstream(lost, &BTreeSet::new());
         for &node in &lost {
             let state = &mut self.nodes[node];
-            (state.result, state.frozen_at) = (None, None);
+            state.result = None;
+            state.frozen_at = None;
         }
         self.reset_all(&lost);
         for node in self.all_nodes() {
             let state = &mut self.nodes[node];
-            (state.rung, state.doomed_by) = (0, 0);
+            state.rung = 0;
+            state.doomed_by = 0;
             if state.is_called() {
-                (state.phase, state.result, state.caller) = (Phase::Pending, None, None);
+                state.phase = Phase::Pending;
+                state.result = None;
+                state.caller = None;
             }
             (state.feedback, state.unanswered, state.unrevised) = Default::default();
             state.open_jobs.clear();

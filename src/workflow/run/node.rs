@@ -173,7 +173,8 @@ impl Run {
 
     /// Adds a workflow's steps, and puts those that need nothing on the agenda.
     pub(super) fn add_group(&mut self, workflow: Arc<Workflow>, planner: Option<NodeId>) -> GroupId {
-        let (group, first) = (self.groups.len(), self.nodes.len());
+        let group = self.groups.len();
+        let first = self.nodes.len();
         let prefix = self.prefix(planner);
         let mut by_name = HashMap::new();
         for (index, step) in workflow.steps.iter().enumerate() {

@@ -148,7 +148,8 @@ impl Run {
             if planned.contains(&node) || is_gone {
                 continue;
             }
-            let (state, step) = (&self.nodes[node], self.step(node));
+            let state = &self.nodes[node];
+            let step = self.step(node);
             let is_plain = step.plan.is_empty() && step.then.is_empty();
             if !(is_plain || state.phase.is_settled() || matches!(state.phase, Phase::Pending)) {
                 self.nodes[node].frozen_at = None;
@@ -185,7 +186,8 @@ impl Run {
 
     /// `seeds` and every step that rests on them, apart from those `known`.
     pub(super) fn downstream(&self, mut seeds: Vec<NodeId>, known: &BTreeSet<NodeId>) -> BTreeSet<NodeId> {
-        let (mut found, mut opened) = (BTreeSet::new(), HashSet::new());
+        let mut found = BTreeSet::new();
+        let mut opened = HashSet::new();
         while let Some(node) = seeds.pop() {
             if known.contains(&node) || !found.insert(node) {
                 continue;
@@ -207,7 +209,9 @@ impl Run {
 
     /// A step's result, then its caller's, and for a step that is only a gate the failures behind it.
     pub(super) fn feedback_from(&self, node: NodeId) -> Vec<Feedback> {
-        let (mut feedback, mut seen, mut stack) = (Vec::new(), HashSet::new(), vec![node]);
+        let mut feedback = Vec::new();
+        let mut seen = HashSet::new();
+        let mut stack = vec![node];
         while let Some(node) = stack.pop() {
             let state = &self.nodes[node];
             let Some(result) = state.current().filter(|_| seen.insert(node)) else { continue };

@@ -12,9 +12,11 @@ use crate::workflow::{Effect, Route, Step};
 impl Run {
     /// Takes the first of a step's routes that applies, from index `from` on.
     pub(super) fn decide_route(&self, node: NodeId, from: usize, excerpt: Excerpt) -> Option<Decision> {
-        let (state, definition) = (&self.nodes[node], self.step(node));
+        let state = &self.nodes[node];
+        let definition = self.step(node);
         let result = state.current().filter(|_| !self.is_stopping())?;
-        let (step, is_obsolete) = (state.name.clone(), state.doomed_by > 0);
+        let step = state.name.clone();
+        let is_obsolete = state.doomed_by > 0;
         let routes: Vec<&Route> = match result.failure {
             _ if result.machinery => Vec::new(),
             Some(_) if result.is_overturned => definition.routes().collect(),
@@ -142,7 +144,8 @@ impl Run {
 
     /// Lets a step go on, or the caller that it decides for.
     fn go_on(&self, node: NodeId) -> Decision {
-        let (step, subject) = (self.nodes[node].name.clone(), self.nodes[node].caller.unwrap_or(node));
+        let step = self.nodes[node].name.clone();
+        let subject = self.nodes[node].caller.unwrap_or(node);
         let passed = self.nodes[subject].current().filter(|result| result.failure.is_none());
         match passed.map_or(Ok(None), |result| self.plan(subject, result)) {
             Ok(None) => Decision::Settled { step },

@@ -135,7 +135,8 @@ impl Run {
     pub(super) fn standing(&self, nodes: &[NodeId]) -> Standing {
         let mut standing = Standing::default();
         for &node in nodes {
-            let (state, step) = (&self.nodes[node], self.step(node));
+            let state = &self.nodes[node];
+            let step = self.step(node);
             if state.is_called() || step.optional && matches!(state.phase, Phase::Skipped) {
                 continue;
             }
@@ -157,7 +158,8 @@ impl Run {
 
     /// Every step that `node` rests on: its needs and their plans, its planners, and its caller.
     fn upstream(&self, node: NodeId) -> Vec<NodeId> {
-        let (mut found, mut stack) = (BTreeSet::new(), vec![node]);
+        let mut found = BTreeSet::new();
+        let mut stack = vec![node];
         while let Some(node) = stack.pop() {
             let state = &self.nodes[node];
             let needs = self.with_descendants(state.needs.iter().copied());

@@ -194,7 +194,8 @@ impl Projection {
     }
 
     fn status_with(&self, nodes: &[NodeId], steps: impl Iterator<Item = (NodeId, StepStatus)>) -> RunStatus {
-        let (run, start) = (&self.run, &self.run.start);
+        let run = &self.run;
+        let start = &self.run.start;
         let spent = self.spent();
         let mut waiting: Vec<_> =
             self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
@@ -228,7 +229,8 @@ impl Projection {
     }
 
     fn step_status(&self, node: NodeId) -> StepStatus {
-        let (run, result) = (&self.run, self.run.nodes[node].current());
+        let run = &self.run;
+        let result = self.run.nodes[node].current();
         StepStatus {
             output: result.and_then(|result| result.output()).cloned().unwrap_or_default(),
             files: result.and_then(|result| run.files(node, result).as_object().cloned()).unwrap_or_default(),
@@ -239,7 +241,8 @@ impl Projection {
 
     fn step_outline(&self, node: NodeId) -> StepStatus {
         let run = &self.run;
-        let (state, result) = (&run.nodes[node], run.nodes[node].current());
+        let state = &run.nodes[node];
+        let result = run.nodes[node].current();
         let latest = run.attempts.get(&state.name).and_then(|jobs| jobs.last());
         let gates = run.step(node).gate.iter().enumerate().map(|(index, gate)| GateStatus {
             name: gate.name.clone(),
@@ -275,7 +278,8 @@ impl Projection {
     }
 
     fn step_state(&self, node: NodeId) -> StepState {
-        let (run, state) = (&self.run, &self.run.nodes[node]);
+        let run = &self.run;
+        let state = &self.run.nodes[node];
         let mut open = state.open_jobs.iter().filter_map(|job_id| self.jobs.get(job_id)).peekable();
         match state.phase {
             Phase::Working(_) | Phase::Planning if run.is_over() => StepState::Cancelled,

@@ -38,7 +38,8 @@ fn body(model: &Model, question: &Question<'_>, _is_own: bool) -> Value {
 }
 
 fn event(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
-    let (block, delta) = (&event["content_block"], &event["delta"]);
+    let block = &event["content_block"];
+    let delta = &event["delta"];
     match event["type"].as_str().unwrap_or_default() {
         "message_start" => {
             draft.model = event["message"]["model"].as_str().map(|id| excerpt(id).to_owned());

@@ -134,7 +134,8 @@ impl Protocol {
     async fn receive(&self, mut response: Response, draft: &mut Draft) -> Result<(), Fault> {
         let kind = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or("text/event-stream");
         if kind.starts_with("application/json") || kind.starts_with("text/html") {
-            let (kind, body) = (kind.to_owned(), start_of_body(response).await);
+            let kind = kind.to_owned();
+            let body = start_of_body(response).await;
             // A gateway that has already sent its status reports an error in the body.
             if let Some(error) = error_in(&body) {
                 return Err((self.fault)(
@@ -191,7 +192,8 @@ impl Protocol {
     }
 
     async fn refusal(&self, response: Response, target: &Target) -> Fault {
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         if response.status().is_redirection() {
             return Fault::Lasting(format!("HTTP {status}: redirects are not followed; correct the `url`"));
         }

@@ -189,7 +189,8 @@ impl Plan {
 fn mask_signals(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int) -> libc::sigset_t {
     // SAFETY: a set of zeros is valid, and both outlive the calls.
     unsafe {
-        let (mut wanted, mut before) = (mem::zeroed(), mem::zeroed());
+        let mut wanted = mem::zeroed();
+        let mut before = mem::zeroed();
         fill(&mut wanted);
         libc::pthread_sigmask(libc::SIG_SETMASK, &wanted, &mut before);
         before

@@ -115,7 +115,8 @@ impl Process {
     /// The blocking form of [`Self::run`]. `meanwhile` is done while the program starts. It must be brief,
     /// and leave `errno` to the keeper.
     pub(super) fn run_on(mut self, line: Line, meanwhile: impl FnOnce()) -> io::Result<Exit> {
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        let (stdout, stdout_end) = io::pipe()?;
+        let (stderr, stderr_end) = io::pipe()?;
         let mut stdin = keeper::unnamed_file()?;
         stdin.write_all(&self.stdin)?;
         stdin.rewind()?;

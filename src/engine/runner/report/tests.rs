@@ -226,7 +226,8 @@ fn coverage_is_merged_by_lines() {
             <line number="1" hits="1"/><line number="2" hits="0"/></class></coverage>"#
         )
     };
-    let (one, other) = (cobertura("one"), cobertura("other"));
+    let one = cobertura("one");
+    let other = cobertura("other");
     let lcov = (Report::Lcov, "SF:one/a.py\nDA:1,0\nDA:2,5\nend_of_record");
     assert_eq!(merged(&[(Report::Cobertura, &one), lcov]).unwrap(), 100.0);
     assert_eq!(merged(&[(Report::Cobertura, &one), (Report::Cobertura, &other), lcov]).unwrap(), 75.0);

@@ -18,7 +18,8 @@ pub(super) fn walk_xml(
 ) -> Result<(), String> {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
-    let (mut depth, mut has_root) = (0, false);
+    let mut depth = 0;
+    let mut has_root = false;
     loop {
         let event = reader.read_event();
         match event.map_err(|cause| format!("at byte {}: {cause}", reader.error_position()))? {
@@ -30,7 +31,8 @@ pub(super) fn walk_xml(
                 if depth == DEPTH_MAX {
                     return Err(format!("it nests deeper than {DEPTH_MAX} levels"));
                 }
-                (depth, has_root) = (depth + 1, true);
+                depth = depth + 1;
+                has_root = true;
                 visit(Xml::Open(&element))?;
             }
             Event::End(element) => {
