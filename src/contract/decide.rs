@@ -58,7 +58,8 @@ pub fn decide(
     actor.require(layer)?;
     job.map_or(Ok(()), |job| respect_lease(job, command, layer, actor))?;
 
-    let mut case = Case { command, actor, layer, policy: &policy, is_of_run: run_id.is_some(), facts };
+    let mut case =
+        CommandContext { command, actor, layer, policy: &policy, is_of_run: run_id.is_some(), facts };
     let mut event = match (job, &command.action) {
         (_, Action::Create { contract, .. }) => Some(case.create(contract, policy_position)?),
         (None, _) => return Err(id.unknown_job()),
@@ -101,7 +102,7 @@ const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
 const UNSTARTED: &[Phase] = &[Phase::Draft, Phase::Queued];
 
 /// One command under consideration.
-struct Case<'a> {
+struct CommandContext<'a> {
     command: &'a Command,
     actor: &'a Actor,
     layer: &'a str,
@@ -111,7 +112,7 @@ struct Case<'a> {
     facts: &'a mut dyn Facts,
 }
 
-impl Case<'_> {
+impl CommandContext<'_> {
     fn create(&mut self, written: &Value, policy_position: u64) -> Result<Event> {
         let id = &self.command.job_id;
         let declared = self.declared(self.policy.pointers.capability_in(written), true)?;

@@ -8,7 +8,7 @@ use super::pointer;
 
 /// A value, by its byte ranges.
 #[derive(Clone)]
-pub(crate) struct Extent {
+pub(crate) struct ByteRanges {
     /// Its key, if it is in a map.
     pub(crate) key: Option<Range<usize>>,
     pub(crate) value: Range<usize>,
@@ -29,7 +29,7 @@ struct Open {
 }
 
 /// Visits every value with its JSON Pointer, each as it ends. An alias counts as a scalar.
-pub(crate) fn scan(text: &str, mut visit: impl FnMut(&str, Extent)) {
+pub(crate) fn scan(text: &str, mut visit: impl FnMut(&str, ByteRanges)) {
     let mut path = String::new();
     let mut open = Vec::<Open>::new();
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
@@ -58,7 +58,12 @@ pub(crate) fn scan(text: &str, mut visit: impl FnMut(&str, Extent)) {
         let is_tagged = matches!(&event, Event::Scalar { tag: Some(tag), .. } if !tag.is_yaml_core_schema());
         visit(
             &path,
-            Extent { key: open.last_mut().and_then(|parent| parent.key.take()), value, is_scalar, is_tagged },
+            ByteRanges {
+                key: open.last_mut().and_then(|parent| parent.key.take()),
+                value,
+                is_scalar,
+                is_tagged,
+            },
         );
         path.truncate(open.last().map_or(0, |parent| parent.depth));
     }

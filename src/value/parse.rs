@@ -55,7 +55,7 @@ pub fn parse_json(text: &str) -> Result<Value> {
 /// The same without the limit on memory, for a document that repeats what a ledger has stored.
 pub(crate) fn parse_stored_json(text: &str) -> Result<Value> {
     check_length(text.len())?;
-    let seen = Seen::new(usize::MAX);
+    let seen = ParseTotals::new(usize::MAX);
     let mut source = serde_json::Deserializer::from_str(text);
     let value = Strict(&seen).deserialize(&mut source).map_err(json_error)?;
     source.end().map_err(json_error)?;
@@ -198,7 +198,7 @@ pub(crate) fn yaml_options() -> serde_saphyr::Options {
 
 fn parse_yaml(text: &str) -> Result<Value> {
     // Aliases hide a YAML value's size, so its memory is counted as it is built.
-    let seen = Seen::new(footprint::allowance(text.len()));
+    let seen = ParseTotals::new(footprint::allowance(text.len()));
     let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |source| {
         Strict(&seen).deserialize(source)
     });
@@ -252,10 +252,10 @@ fn check_length(bytes: usize) -> Result<()> {
 
 /// Builds a value without duplicate keys.
 #[derive(Clone, Copy)]
-struct Strict<'a>(&'a Seen);
+struct Strict<'a>(&'a ParseTotals);
 
 /// What has gone into a value so far.
-struct Seen {
+struct ParseTotals {
     /// Whether any number was past 64 bits.
     has_huge_number: Cell<bool>,
     /// About the value's memory, and the most that it may take.
@@ -263,7 +263,7 @@ struct Seen {
     bytes_max: usize,
 }
 
-impl Seen {
+impl ParseTotals {
     fn new(bytes_max: usize) -> Self {
         Self { has_huge_number: Cell::new(false), bytes: Cell::new(0), bytes_max }
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 pub(super) use key_order::KeyOrder;
 
-use super::outline::{self, Extent};
+use super::outline::{self, ByteRanges};
 use super::{Problem, Severity};
 use crate::value::pointer;
 use crate::{Code, Error};
@@ -170,7 +170,7 @@ impl Findings {
     }
 }
 
-fn extents<'p>(text: &str, places: impl Iterator<Item = &'p Place>) -> HashMap<&'p str, Extent> {
+fn extents<'p>(text: &str, places: impl Iterator<Item = &'p Place>) -> HashMap<&'p str, ByteRanges> {
     let parsed = places.filter(|place| matches!(place.focus, Focus::Key | Focus::Value));
     let wanted: HashSet<&str> = parsed.flat_map(|place| pointer::ancestors(&place.pointer)).collect();
     let mut extents = HashMap::new();
@@ -181,8 +181,9 @@ fn extents<'p>(text: &str, places: impl Iterator<Item = &'p Place>) -> HashMap<&
 }
 
 /// A shorthand or a missing key leaves a pointer without a value, and then its nearest ancestor stands in.
-fn locate(text: &str, place: &Place, extents: &HashMap<&str, Extent>) -> Option<Range<usize>> {
-    let whole = |range: Range<usize>| Extent { key: None, value: range, is_scalar: true, is_tagged: false };
+fn locate(text: &str, place: &Place, extents: &HashMap<&str, ByteRanges>) -> Option<Range<usize>> {
+    let whole =
+        |range: Range<usize>| ByteRanges { key: None, value: range, is_scalar: true, is_tagged: false };
     let extent = match place.focus {
         Focus::Text => whole(0..text.len()),
         Focus::Line(line, column) => {

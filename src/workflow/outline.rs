@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Excerpt;
-pub(super) use crate::value::outline::{Extent, scan};
+pub(super) use crate::value::outline::{ByteRanges, scan};
 
 /// Keeps a problem in a one-line JSON file from quoting the whole file.
 const CONTEXT_BYTES_MAX: usize = 200;

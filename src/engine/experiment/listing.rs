@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::trial::Member;
+use super::trial::ExperimentRun;
 use crate::ledger::{Ledger, Listing};
 use crate::{Result, contract::Id, value::Time};
 
@@ -33,7 +33,9 @@ pub(crate) fn latest(
     let mut next = runs.last().filter(|_| runs.len() == SEARCHED_RUNS_MAX).map(|run| run.created_position);
     let mut found = IndexMap::new();
     for run in runs.iter().filter(|run| run.run_id.as_str().ends_with("-1")) {
-        let Some(Member { experiment, lineup, status, .. }) = Member::read(ledger, &run.run_id)? else {
+        let Some(ExperimentRun { experiment, lineup, status, .. }) =
+            ExperimentRun::read(ledger, &run.run_id)?
+        else {
             continue;
         };
         if found.len() == limit && !found.contains_key(&experiment) {

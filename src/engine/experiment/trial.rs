@@ -54,7 +54,8 @@ pub(super) fn read(ledger: &Ledger, id: &Id) -> Result<(String, Vec<Trial>)> {
     let mut members = Vec::new();
     for run in ledger.runs(&Listing::default(), |_| true)? {
         if run.run_id.as_str().starts_with(&format!("{id}-")) {
-            members.extend(Member::read(ledger, &run.run_id)?.filter(|member| member.experiment == *id));
+            members
+                .extend(ExperimentRun::read(ledger, &run.run_id)?.filter(|member| member.experiment == *id));
         }
     }
     let unknown = || Error::new(Code::UnknownExperiment, format!("there is no experiment `{id}`"));
@@ -70,14 +71,14 @@ impl Verdict {
 }
 
 /// A run that belongs to an experiment.
-pub(super) struct Member {
+pub(super) struct ExperimentRun {
     pub experiment: Id,
     pub lineup: String,
     repeat: u32,
     pub status: RunStatus,
 }
 
-impl Member {
+impl ExperimentRun {
     pub fn read(ledger: &Ledger, run_id: &Id) -> Result<Option<Self>> {
         match run_status(ledger, run_id) {
             Err(error) if error.code() == Code::Erased => Ok(None),

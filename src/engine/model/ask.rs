@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, path::Path, sync::atomic::Ordering::Relaxed};
 
 use serde_json::{Map, Value};
 
-use super::call::Caller;
+use super::call::ModelCaller;
 use super::form::{Answer, Form};
-use super::provider::{Connection, Fault, Message, Question};
+use super::provider::{CallFault, Message, ModelConnection, Question};
 use super::settings::{Model, Rung};
 use super::subset::Bounds;
-use super::{Models, Offer, Planner, Record, prompt};
+use super::{CallRecord, Models, OfferedModel, Planner, prompt};
 use crate::contract::{Capability, Contract, Failure};
 use crate::engine::runner::offload;
 use crate::workflow::run::Edition;
@@ -49,7 +49,7 @@ impl ModelJob<'_> {
 
 impl Models {
     /// Does the job. Dropping the future ends the call, and leaves what was spent in `record`.
-    pub(crate) async fn ask(&self, job: &ModelJob<'_>, record: &mut Record) -> Result<Answer, Failure> {
+    pub(crate) async fn ask(&self, job: &ModelJob<'_>, record: &mut CallRecord) -> Result<Answer, Failure> {
         let ModelJob { contract, capability, .. } = job;
         let (name, offer, model) = self.chosen(contract).map_err(|error| Failure {
             message: format!("{error}; {}", error.hint()),
@@ -66,8 +66,8 @@ impl Models {
             ("JOBLEDGER_JOB", contract.job_id.to_string()),
             ("JOBLEDGER_MODEL", model.id.clone().unwrap_or_else(|| name.clone())),
         ];
-        let caller = Caller {
-            connection: Connection { model: &model, clients: &self.0.clients, home: job.home },
+        let caller = ModelCaller {
+            connection: ModelConnection { model: &model, clients: &self.0.clients, home: job.home },
             pacer: &offer.pacer,
             refuses_max_tokens: &offer.refuses_max_tokens,
             retry: capability.retry.as_ref(),
@@ -85,13 +85,13 @@ impl Models {
         }
         converse(&caller, question, &form, job, record).await.map_err(|fault| Failure {
             message: format!("model {name}: {}", fault.message()),
-            machinery: !matches!(fault, Fault::Unusable(_) | Fault::Malformed(_)),
+            machinery: !matches!(fault, CallFault::Unusable(_) | CallFault::Malformed(_)),
             ..Failure::default()
         })
     }
 
     /// The model that the contract names, or else the first of the default lineup.
-    fn chosen(&self, contract: &Contract) -> Result<(String, &Offer, Model)> {
+    fn chosen(&self, contract: &Contract) -> Result<(String, &OfferedModel, Model)> {
         let rung = match contract.settings.get("model") {
             Some(pinned) => pinned.clone(),
             None => self.ladders(None)?.models.swap_remove(0),
@@ -104,17 +104,17 @@ impl Models {
 }
 
 async fn converse(
-    caller: &Caller<'_>,
+    caller: &ModelCaller<'_>,
     mut question: Question<'_>,
     form: &Form<'_>,
     job: &ModelJob<'_>,
-    record: &mut Record,
-) -> Result<Answer, Fault> {
+    record: &mut CallRecord,
+) -> Result<Answer, CallFault> {
     let mut objection = Error::new(Code::ModelFailed, "");
     for _ in 0..ASKS_MAX {
         let reply = match caller.call(&mut question, record).await {
             Ok(reply) => reply,
-            Err(Fault::Malformed(message)) => {
+            Err(CallFault::Malformed(message)) => {
                 objection = Error::new(Code::ModelFailed, message);
                 continue;
             }
@@ -132,7 +132,7 @@ async fn converse(
             question.messages.extend([Message::Assistant(reply), Message::User(again)]);
         }
     }
-    Err(Fault::Unusable(format!("no usable reply in {ASKS_MAX} tries: {objection}")))
+    Err(CallFault::Unusable(format!("no usable reply in {ASKS_MAX} tries: {objection}")))
 }
 
 /// The answer in a whole reply, or the objection that the model is asked again with.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::pace::Pacer;
-use super::provider::{Connection, Fault, Message, Question};
-use super::record::{Record, Request};
+use super::provider::{CallFault, Message, ModelConnection, Question};
+use super::record::{CallRecord, RequestRecord};
 use crate::contract::Retry;
 
 /// With the backoff below, rides out an outage of about a minute.
@@ -17,16 +17,20 @@ const BACKOFF_MAX: Duration = Duration::from_secs(60);
 /// A longer `retry-after` interrupts the run, which frees its driver and loses nothing.
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(300);
 
-pub(super) struct Caller<'a> {
-    pub connection: Connection<'a>,
+pub(super) struct ModelCaller<'a> {
+    pub connection: ModelConnection<'a>,
     pub pacer: &'a Pacer,
     pub refuses_max_tokens: &'a AtomicBool,
     pub retry: Option<&'a Retry>,
 }
 
-impl Caller<'_> {
+impl ModelCaller<'_> {
     /// A whole reply, or the fault that ended the tries.
-    pub async fn call(&self, question: &mut Question<'_>, record: &mut Record) -> Result<String, Fault> {
+    pub async fn call(
+        &self,
+        question: &mut Question<'_>,
+        record: &mut CallRecord,
+    ) -> Result<String, CallFault> {
         let retries_max = self.retry.map_or(RETRIES_DEFAULT, |retry| retry.times);
         let mut retries = 0;
         let mut pause = Duration::ZERO;
@@ -39,10 +43,10 @@ impl Caller<'_> {
             record.waited += began.elapsed();
 
             let (message, asked_wait) = match self.send(question, record).await {
-                Err(Fault::Passing { message, wait }) => (message, wait),
-                Err(Fault::BadRequest { message, names_max_tokens }) => {
+                Err(CallFault::Transient { message, wait }) => (message, wait),
+                Err(CallFault::BadRequest { message, names_max_tokens }) => {
                     if !self.rephrase(question, names_max_tokens) {
-                        return Err(Fault::Lasting(message));
+                        return Err(CallFault::Permanent(message));
                     }
                     pause = Duration::ZERO;
                     continue;
@@ -51,11 +55,16 @@ impl Caller<'_> {
             };
             if let Some(wait) = asked_wait.filter(|wait| *wait > RETRY_AFTER_MAX) {
                 let wait = humantime::format_duration(Duration::from_secs(wait.as_secs()));
-                return Err(Fault::Lasting(format!("{message}; the provider asks for a wait of {wait}")));
+                return Err(CallFault::Permanent(format!(
+                    "{message}; the provider asks for a wait of {wait}"
+                )));
             }
             self.pacer.hold(asked_wait.unwrap_or_default());
             if retries == retries_max {
-                return Err(Fault::Lasting(format!("{message} (try {0} of {0})", u64::from(retries) + 1)));
+                return Err(CallFault::Permanent(format!(
+                    "{message} (try {0} of {0})",
+                    u64::from(retries) + 1
+                )));
             }
             pause = if asked_wait.is_some() { Duration::ZERO } else { self.backoff(retries) };
             retries += 1;
@@ -74,15 +83,15 @@ impl Caller<'_> {
         bounded.is_some() && bounded != question.schema
     }
 
-    async fn send(&self, question: &Question<'_>, record: &mut Record) -> Result<String, Fault> {
-        let request = record.requests.push_mut(Request {
+    async fn send(&self, question: &Question<'_>, record: &mut CallRecord) -> Result<String, CallFault> {
+        let request = record.requests.push_mut(RequestRecord {
             message: question.messages.last().map(Message::text).unwrap_or_default().to_owned(),
             sent_bytes: question.bytes(),
-            ..Request::default()
+            ..RequestRecord::default()
         });
-        let sent = self.connection.send(question, &mut request.draft).await;
+        let sent = self.connection.send(question, &mut request.partial).await;
         request.fault = sent.as_ref().err().map(|fault| fault.message().to_owned());
-        sent.map(|()| request.draft.text.clone())
+        sent.map(|()| request.partial.text.clone())
     }
 
     /// Doubles each time. Jitter keeps parallel steps that failed together from returning together.

@@ -29,7 +29,7 @@ static LITERAL: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A line that opens or closes a block of code in Markdown.
 #[derive(Clone, Copy)]
-struct Fence<'a> {
+struct CodeFence<'a> {
     mark: char,
     width: usize,
     language: &'a str,
@@ -62,7 +62,7 @@ pub(super) fn unfenced(text: &str) -> &str {
     unwrap(text).map_or(text, |(_, inner)| inner)
 }
 
-impl<'a> Fence<'a> {
+impl<'a> CodeFence<'a> {
     fn read(line: &'a str) -> Option<Self> {
         let mark = line.chars().next().filter(|first| matches!(first, '`' | '~'))?;
         let rest = line.trim_start_matches(mark);
@@ -83,18 +83,18 @@ impl<'a> Fence<'a> {
 }
 
 /// The fence that surrounds all of `text`, and what is inside it.
-fn unwrap(text: &str) -> Option<(Fence<'_>, &str)> {
+fn unwrap(text: &str) -> Option<(CodeFence<'_>, &str)> {
     let (first_line, rest) = text.trim().split_once('\n')?;
     let (inner, last_line) = rest.split_at(rest.rfind('\n').map_or(0, |end| end + 1));
-    let opening = Fence::read(first_line)?;
-    let closing = Fence::read(last_line)?;
+    let opening = CodeFence::read(first_line)?;
+    let closing = CodeFence::read(last_line)?;
     if !closing.matches(opening) || !closing.language.is_empty() {
         return None;
     }
     // A document may begin with one block and end with another. Models nest fences of equal width,
     // so one that names a language opens a block, and a bare one closes it.
     let mut depth = 0;
-    for fence in inner.lines().filter_map(Fence::read).filter(|fence| fence.matches(opening)) {
+    for fence in inner.lines().filter_map(CodeFence::read).filter(|fence| fence.matches(opening)) {
         depth += if fence.language.is_empty() { -1 } else { 1 };
         if depth < 0 && !opening.holds_markdown() {
             return None;
@@ -117,7 +117,7 @@ fn is_document(path: &str) -> bool {
 /// Whether a text hands over a document as a block of Markdown, with remarks before or after it.
 fn introduces_markdown(text: &str) -> bool {
     for line in text.lines() {
-        if let Some(fence) = Fence::read(line) {
+        if let Some(fence) = CodeFence::read(line) {
             return fence.holds_markdown();
         }
         // After a heading or front matter the document has begun, and a block is an example in it.
@@ -130,13 +130,14 @@ fn introduces_markdown(text: &str) -> bool {
 
 /// Whether a block follows the first line, blank lines apart.
 fn second_line_is_a_fence(text: &str) -> bool {
-    text.lines().filter(|line| !line.trim().is_empty()).nth(1).and_then(Fence::read).is_some()
+    text.lines().filter(|line| !line.trim().is_empty()).nth(1).and_then(CodeFence::read).is_some()
 }
 
 /// Whether code has a fence that is neither in one of its literals nor narrower than the fence around it.
-fn has_stray_fence(code: &str, wrapper: Option<Fence<'_>>) -> bool {
-    let is_stray = |fence: Fence<'_>| wrapper.is_none_or(|wrapper| fence.matches(wrapper));
-    let has_fence = |part: &str| part.lines().filter_map(|line| Fence::read(line.trim_start())).any(is_stray);
+fn has_stray_fence(code: &str, wrapper: Option<CodeFence<'_>>) -> bool {
+    let is_stray = |fence: CodeFence<'_>| wrapper.is_none_or(|wrapper| fence.matches(wrapper));
+    let has_fence =
+        |part: &str| part.lines().filter_map(|line| CodeFence::read(line.trim_start())).any(is_stray);
     let mut rest = code;
     while let Some(opening) = LITERAL.captures(rest) {
         let found = opening.get_match();

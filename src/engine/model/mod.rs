@@ -23,7 +23,7 @@ pub(crate) use ask::ModelJob;
 pub(crate) use form::Answer;
 pub use planner::Planner;
 pub use provider::read_reply;
-pub(crate) use record::Record;
+pub(crate) use record::CallRecord;
 pub use settings::{Lineup, Model, Price, Provider};
 
 use crate::error::{listed, nearest};
@@ -40,13 +40,13 @@ pub struct Models(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    offers: BTreeMap<String, Arc<Offer>>,
+    offers: BTreeMap<String, Arc<OfferedModel>>,
     lineups: BTreeMap<String, Lineup>,
     clients: provider::Clients,
 }
 
 #[derive(Debug)]
-struct Offer {
+struct OfferedModel {
     model: Model,
     pacer: pace::Pacer,
     /// Whether the server has refused `max_tokens`, so that only the first job has to find that out.
@@ -60,7 +60,8 @@ impl Models {
         for (name, model) in models {
             model.check().map_err(|error| error.within(format_args!("model {name}")))?;
             let pacer = pace::Pacer::new(model.interval());
-            let offer = Offer { model: model.clone(), pacer, refuses_max_tokens: AtomicBool::new(false) };
+            let offer =
+                OfferedModel { model: model.clone(), pacer, refuses_max_tokens: AtomicBool::new(false) };
             offers.insert(name.clone(), Arc::new(offer));
         }
         let models = Self(Arc::new(Shared { offers, lineups: lineups.clone(), clients: Default::default() }));
@@ -133,7 +134,7 @@ impl Models {
         self.0.offers.values().flat_map(|offer| provider::keys(&offer.model))
     }
 
-    fn offer(&self, name: &str) -> Result<&Offer> {
+    fn offer(&self, name: &str) -> Result<&OfferedModel> {
         self.0.offers.get(name).map(Arc::as_ref).ok_or_else(|| {
             Error::new(Code::UnknownModel, format!("the host has no model `{name}`"))
                 .suggest(name, self.0.offers.keys())

@@ -28,7 +28,7 @@ pub(super) fn render(
     let template = environment.template_from_named_str("prompt", template).map_err(fault)?;
     let mentioned = template.undeclared_variables(false);
 
-    let mut files = Files { folder, bytes_left: PROMPT_BYTES_MAX as u64 };
+    let mut files = InputReader { folder, bytes_left: PROMPT_BYTES_MAX as u64 };
     let is_wanted = |name: &str| mentioned.contains(name) || mentioned.contains("inputs");
     let wanted = inputs
         .iter()
@@ -96,12 +96,12 @@ fn described(schema: &Schema, is_shown: &dyn Fn(&str) -> bool) -> Option<String>
 }
 
 /// Reads the files of a job's folder, up to a total.
-struct Files<'a> {
+struct InputReader<'a> {
     folder: &'a Path,
     bytes_left: u64,
 }
 
-impl Files<'_> {
+impl InputReader<'_> {
     /// `input` with each file as its text. One that has none is an error only where a template uses it.
     fn expand(&mut self, name: &str, input: &Value) -> Jinja {
         match (FileRef::from_value(input).filter(|file| is_inside(&file.path)), input) {

@@ -7,17 +7,17 @@ use std::{fs, io, path::Path};
 use serde_json::Value;
 
 use super::judge::judge;
-use super::report::{Declared, Measurement};
+use super::report::{DeclaredReport, Measurement};
 use super::{Attempt, failed};
 use crate::contract::{Failure, Report};
 use crate::value::{self, FileRef};
-pub(super) use places::Places;
+pub(super) use places::OutputFolders;
 
 impl Attempt {
     /// Keeps what a job has produced, and checks it against the capability.
     ///
     /// A command with reports comes here whatever its exit status, and fails unless they explain that.
-    pub(super) fn collect(&mut self, output: Value, places: &Places) -> Result<(), Failure> {
+    pub(super) fn collect(&mut self, output: Value, places: &OutputFolders) -> Result<(), Failure> {
         let files = self.keep_files(places);
         let measurement = self.read_reports(places).map_err(failed)?;
         let exit_code = self.record.audit.get("exit_code").and_then(Value::as_i64);
@@ -33,7 +33,7 @@ impl Attempt {
     }
 
     /// Stores each declared file that it can, and reports the first that it cannot.
-    pub(super) fn keep_files(&mut self, places: &Places) -> Result<(), Failure> {
+    pub(super) fn keep_files(&mut self, places: &OutputFolders) -> Result<(), Failure> {
         let mut result = Ok(());
         for (name, declared) in self.work.contract.outputs.clone() {
             let path = declared["path"].as_str().unwrap_or_default();
@@ -46,20 +46,20 @@ impl Attempt {
     }
 
     /// Reads every report, and keeps each as a log. One that is unusable does not lose the others.
-    fn read_reports(&mut self, places: &Places) -> Result<Measurement, String> {
+    fn read_reports(&mut self, places: &OutputFolders) -> Result<Measurement, String> {
         let capability = self.work.capability.clone();
         let mut measurement = Measurement::new(places.roots());
         let mut faults = Vec::new();
-        for declared in Declared::all(&capability) {
+        for declared in DeclaredReport::all(&capability) {
             let files = places.find_reports(declared.pattern).unwrap_or_else(|fault| {
-                faults.push(declared.blame(declared.pattern, &fault));
+                faults.push(declared.describe_fault(declared.pattern, &fault));
                 Vec::new()
             });
             for (file, number) in files.iter().zip(1..) {
                 let bytes = self.load_report(declared.format, &file.real, &mut measurement);
-                let bytes = bytes.map_err(|fault| declared.blame(&file.path, &fault))?;
+                let bytes = bytes.map_err(|fault| declared.describe_fault(&file.path, &fault))?;
                 if let Err(fault) = measurement.add(&declared, &file.path, &bytes) {
-                    faults.push(declared.blame(&file.path, &format!("is unreadable: {fault}")));
+                    faults.push(declared.describe_fault(&file.path, &format!("is unreadable: {fault}")));
                 }
                 let log = if files.len() == 1 {
                     declared.log.clone()
@@ -88,7 +88,7 @@ impl Attempt {
     }
 
     /// Replaces each file that the output names, or claims a hash for, by what is really in the folder.
-    fn measure_references(&mut self, output: &mut Value, places: &Places) -> Result<(), Failure> {
+    fn measure_references(&mut self, output: &mut Value, places: &OutputFolders) -> Result<(), Failure> {
         let schema = self.work.capability.output.as_ref().filter(|_| !places.roots().is_empty());
         let typed = schema.map(|schema| schema.file_places(output)).unwrap_or_default();
         for place in typed {

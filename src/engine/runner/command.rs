@@ -11,11 +11,11 @@ use std::{
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::collect::Places;
-use super::confine::Access;
+use super::collect::OutputFolders;
+use super::confine::CommandAccess;
 use super::folder::{JobFolder, restore};
 use super::preflight::Scopes;
-use super::process::{Capture, Exit, Line, Process};
+use super::process::{Capture, ControlSocket, Process, ProcessExit};
 use super::{Attempt, Finished, Fresh, Site, Work};
 use super::{cancelled, confine, environment, failed, outage, resources, script, timed_out};
 use crate::contract::{Capability, Env, Failure, Program};
@@ -47,18 +47,24 @@ struct Folders {
 impl Attempt {
     pub(super) async fn run_command(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let stop = cancel.clone();
-        let work = move |line| match self.executor.admit(&self.work) {
+        let work = move |control| match self.executor.admit(&self.work) {
             Ok(scopes) => {
-                let result = self.command(scopes, line, &stop);
+                let result = self.command(scopes, control, &stop);
                 self.close(result)
             }
             Err(refusal) => Finished { refusal: Some(refusal.clone()), ..self.close(Err(refusal.into())) },
         };
-        let line = Line::new().map_err(|cause| resources::explain("start the command", &cause))?;
-        Ok(line.attend(cancel, work).await?)
+        let control =
+            ControlSocket::new().map_err(|cause| resources::explain("start the command", &cause))?;
+        Ok(control.run_cancellable(cancel, work).await?)
     }
 
-    fn command(&mut self, scopes: Scopes, line: Line, cancel: &CancellationToken) -> Result<(), Failure> {
+    fn command(
+        &mut self,
+        scopes: Scopes,
+        control: ControlSocket,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
         for scope in scopes.write.iter().filter(|scope| !scope.exists()) {
             fs::create_dir_all(scope)
                 .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
@@ -66,19 +72,19 @@ impl Attempt {
         let folders = self.folders()?;
         let process = self.process(&folders, scopes)?;
         let roots = [folders.job.path().to_owned()].into_iter().chain(folders.workdir.clone()).collect();
-        let places = Places::new(roots, self.work.capability.reports.values());
+        let places = OutputFolders::new(roots, self.work.capability.reports.values());
         if cancel.is_cancelled() {
             return Err(cancelled());
         }
 
         let assets = folders.assets.as_ref().map(|assets| &*assets.path);
-        let missaved = script::missaved(&process.argv, &process.cwd, assets);
-        if let Some(script) = missaved.iter().find(|script| script.is_for_shell && script.is_started) {
+        let unrunnable = script::unrunnable(&process.argv, &process.cwd, assets);
+        if let Some(script) = unrunnable.iter().find(|script| script.is_for_shell && script.is_started) {
             return Err(failed(&script.message));
         }
 
         let program = process.argv[0].clone();
-        let result = match process.run_on(line, || folders.temporary.restock()) {
+        let result = match process.run_on(control, || folders.temporary.make_spares()) {
             Ok(exit) => {
                 // A command that could kill its keeper could also leave a process behind.
                 let left_no_process =
@@ -103,7 +109,7 @@ impl Attempt {
             }
         };
         result.map_err(|mut failure| {
-            for script in missaved {
+            for script in unrunnable {
                 failure.message += &format!(" ({})", script.message);
             }
             failure
@@ -151,7 +157,7 @@ impl Attempt {
         if !site.unconfined {
             let mut read = scopes.read;
             read.extend(folders.workdir.clone());
-            let access = Access {
+            let access = CommandAccess {
                 home: folders.temporary.path.clone(),
                 folder: Some(folders.job.path().to_owned()),
                 assets: folders.assets.as_ref().map(|assets| assets.path.clone()),
@@ -195,10 +201,15 @@ impl Attempt {
         })
     }
 
-    fn judge(&mut self, exit: Exit, places: &Places, cancel: &CancellationToken) -> Result<(), Failure> {
+    fn judge(
+        &mut self,
+        exit: ProcessExit,
+        places: &OutputFolders,
+        cancel: &CancellationToken,
+    ) -> Result<(), Failure> {
         // Another run may have brought a secret while the command worked.
         self.secrets = self.executor.with_given(self.executor.secrets(), &self.work.capability);
-        let Exit { status, timed_out: is_late, stdout, stderr } = exit;
+        let ProcessExit { status, timed_out: is_late, stdout, stderr } = exit;
         self.record.audit.extend(status.code().map(|code| ("exit_code".into(), code.into())));
         self.record.audit.extend(status.signal().map(|signal| ("signal".into(), signal.into())));
         let is_cut = stdout.is_cut();
@@ -237,7 +248,12 @@ impl Attempt {
         result
     }
 
-    fn judge_status(&mut self, status: ExitStatus, stdout: &[u8], places: &Places) -> Result<(), Failure> {
+    fn judge_status(
+        &mut self,
+        status: ExitStatus,
+        stdout: &[u8],
+        places: &OutputFolders,
+    ) -> Result<(), Failure> {
         let exit = match status.code() {
             Some(0) => return self.read_output(stdout).and_then(|output| self.collect(output, places)),
             Some(NOT_FOUND) => {

@@ -31,7 +31,7 @@ pub(crate) struct Layout {
 }
 
 /// One reference in the contract.
-struct Wanted<'v> {
+struct Placement<'v> {
     value: &'v mut Value,
     file: FileRef,
     /// The folder that it goes under if it cannot have its own path.
@@ -40,7 +40,7 @@ struct Wanted<'v> {
 
 /// What a path holds, as far as two references can share it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Content {
+enum PathContent {
     Folder,
     File(Digest),
     Link(Digest),
@@ -75,23 +75,23 @@ impl Layout {
         mut inputs: Map<String, Value>,
         mut scope: Map<String, Value>,
     ) -> Result<Self, Failure> {
-        let mut wanted = Vec::new();
+        let mut placements = Vec::new();
         for (name, value) in &mut inputs {
-            let start = wanted.len();
-            find(value, &mut vec![name.clone()], &mut wanted)?;
+            let start = placements.len();
+            find(value, &mut vec![name.clone()], &mut placements)?;
             if Capability::REWORK_INPUTS.contains(&name.as_str()) {
                 // An old result at its usual path would pass for a new one.
-                wanted[start..].iter_mut().for_each(Wanted::move_under_input);
+                placements[start..].iter_mut().for_each(Placement::move_under_input);
             }
         }
         for (name, value) in &mut scope {
-            find(value, &mut vec![name.clone()], &mut wanted)?;
+            find(value, &mut vec![name.clone()], &mut placements)?;
         }
-        separate(ledger, &mut wanted)?;
+        separate(ledger, &mut placements)?;
 
         let mut placed = HashSet::new();
         let mut files = Vec::new();
-        for Wanted { value, file, .. } in wanted {
+        for Placement { value, file, .. } in placements {
             value["path"] = file.path.as_str().into();
             if placed.insert(normal(&file.path)) {
                 files.push(file);
@@ -101,7 +101,7 @@ impl Layout {
     }
 }
 
-impl Wanted<'_> {
+impl Placement<'_> {
     fn move_under(&mut self, folder: &Path) {
         self.file.path = folder.join(normal(&self.file.path)).to_string_lossy().into_owned();
     }
@@ -128,7 +128,7 @@ pub(super) fn restore(ledger: &Ledger, file: &FileRef, folder: &Path) -> Result<
 fn find<'v>(
     value: &'v mut Value,
     place: &mut Vec<String>,
-    wanted: &mut Vec<Wanted<'v>>,
+    placements: &mut Vec<Placement<'v>>,
 ) -> Result<(), Failure> {
     if let Some(file) = FileRef::from_value(value) {
         if !is_inside(&file.path) {
@@ -140,12 +140,12 @@ fn find<'v>(
         }
         let plain = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
         let aside = place.iter().map(|key| key.chars().map(plain).collect::<String>()).collect();
-        wanted.push(Wanted { value, file, aside });
+        placements.push(Placement { value, file, aside });
         return Ok(());
     }
     let mut descend = |key: String, inner: &'v mut Value| {
         place.push(key);
-        find(inner, place, wanted).map(|()| drop(place.pop()))
+        find(inner, place, placements).map(|()| drop(place.pop()))
     };
     let may_hold_files = |inner: &Value| inner.is_object() || inner.is_array();
     match value {
@@ -162,15 +162,15 @@ fn find<'v>(
 }
 
 /// Moves aside every party to a clash, so that none of them passes for the other.
-fn separate(ledger: &Ledger, wanted: &mut [Wanted]) -> Result<(), Failure> {
-    let clashing = clashes(ledger, wanted)?;
+fn separate(ledger: &Ledger, placements: &mut [Placement]) -> Result<(), Failure> {
+    let clashing = clashes(ledger, placements)?;
     if clashing.is_empty() {
         return Ok(());
     }
-    for one in wanted.iter_mut().filter(|one| clashing.contains(&normal(&one.file.path))) {
+    for one in placements.iter_mut().filter(|one| clashing.contains(&normal(&one.file.path))) {
         one.move_under(&one.aside.clone());
     }
-    match clashes(ledger, wanted)?.into_iter().min() {
+    match clashes(ledger, placements)?.into_iter().min() {
         Some(path) => {
             Err(failed(format_args!("two different input files need the path `{}`", path.display())))
         }
@@ -180,10 +180,10 @@ fn separate(ledger: &Ledger, wanted: &mut [Wanted]) -> Result<(), Failure> {
 
 /// The paths of references that cannot be restored together. One may lie within another's folder, so
 /// long as it replaces nothing there.
-fn clashes(ledger: &Ledger, wanted: &[Wanted]) -> Result<HashSet<PathBuf>> {
+fn clashes(ledger: &Ledger, placements: &[Placement]) -> Result<HashSet<PathBuf>> {
     let mut clashing = HashSet::new();
     let mut by_path: BTreeMap<PathBuf, &FileRef> = BTreeMap::new();
-    for Wanted { file, .. } in wanted {
+    for Placement { file, .. } in placements {
         if by_path.insert(normal(&file.path), file).is_some_and(|other| other.sha256 != file.sha256) {
             clashing.insert(normal(&file.path));
         }
@@ -192,7 +192,7 @@ fn clashes(ledger: &Ledger, wanted: &[Wanted]) -> Result<HashSet<PathBuf>> {
     if !by_path.keys().any(is_nested) {
         return Ok(clashing);
     }
-    let mut members: Vec<(PathBuf, Content, &PathBuf)> = Vec::new();
+    let mut members: Vec<(PathBuf, PathContent, &PathBuf)> = Vec::new();
     for (path, file) in &by_path {
         for member in ledger.files_of(file)?.iter().chain([*file]) {
             members.push((normal(&member.path), content(member), path));
@@ -206,7 +206,7 @@ fn clashes(ledger: &Ledger, wanted: &[Wanted]) -> Result<HashSet<PathBuf>> {
         let is_clash = if first == second {
             first_content != second_content
         } else {
-            second.starts_with(first) && *first_content != Content::Folder
+            second.starts_with(first) && *first_content != PathContent::Folder
         };
         if is_clash {
             clashing.extend([one.to_path_buf(), other.to_path_buf()]);
@@ -215,11 +215,11 @@ fn clashes(ledger: &Ledger, wanted: &[Wanted]) -> Result<HashSet<PathBuf>> {
     Ok(clashing)
 }
 
-fn content(file: &FileRef) -> Content {
+fn content(file: &FileRef) -> PathContent {
     match file.kind {
-        FileKind::Folder => Content::Folder,
-        FileKind::File | FileKind::Executable => Content::File(file.sha256),
-        FileKind::Link => Content::Link(file.sha256),
+        FileKind::Folder => PathContent::Folder,
+        FileKind::File | FileKind::Executable => PathContent::File(file.sha256),
+        FileKind::Link => PathContent::Link(file.sha256),
     }
 }
 

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Attempt, Finished, Runner, bounded, collect::Places, failed, folder::JobFolder, offload, outage,
+    Attempt, Finished, Runner, bounded, collect::OutputFolders, failed, folder::JobFolder, offload, outage,
 };
 use crate::contract::{Failure, Id};
 use crate::value::FileRef;
@@ -77,7 +77,7 @@ impl Attempt {
         if !self.has_files() {
             let inputs = std::mem::take(&mut self.work.contract.inputs);
             let output = self.call(&function, inputs, None, cancel).await;
-            let result = output.and_then(|output| self.collect(output, &Places::default()));
+            let result = output.and_then(|output| self.collect(output, &OutputFolders::default()));
             return Ok(self.close(result));
         }
         let (attempt, mut folder, places) = self.prepare_offloaded().await?;
@@ -87,10 +87,11 @@ impl Attempt {
     }
 
     /// Makes the folder for work that is done in this process.
-    pub(super) async fn prepare_offloaded(self) -> Result<(Self, JobFolder, Places), Failure> {
+    pub(super) async fn prepare_offloaded(self) -> Result<(Self, JobFolder, OutputFolders), Failure> {
         offload(move || {
             let folder = self.prepare()?;
-            let places = Places::new(vec![folder.path().to_owned()], self.work.capability.reports.values());
+            let places =
+                OutputFolders::new(vec![folder.path().to_owned()], self.work.capability.reports.values());
             Ok((self, folder, places))
         })
         .await?
@@ -101,7 +102,7 @@ impl Attempt {
         mut self,
         output: impl FnOnce(&Self, &Path) -> Result<Value, Failure> + Send + 'static,
         folder: JobFolder,
-        places: Places,
+        places: OutputFolders,
     ) -> Result<Finished, Failure> {
         let closing = offload(move || {
             let result = output(&self, folder.path()).and_then(|output| self.collect(output, &places));

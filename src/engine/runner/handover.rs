@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::judge::{drop_unfit_output, judge};
-use super::report::{Declared, Measurement};
+use super::report::{DeclaredReport, Measurement};
 use super::{Layout, offload};
 use crate::contract::{Capability, Failure, Id, Job, Outcome};
 use crate::engine::Limits;
@@ -44,7 +44,7 @@ pub struct Claim {
 /// What the worker who has claimed `job` is given. It takes a thread only if the job has files.
 pub(crate) async fn hand_over(ledger: &Ledger, job: &Job, capability: &Capability) -> Result<Claim, Failure> {
     let contract = job.contract()?.clone();
-    let reports = Declared::all(capability).into_iter();
+    let reports = DeclaredReport::all(capability).into_iter();
     let mut claim = Claim {
         job_id: job.id().clone(),
         key: key_of(job.id(), &contract).to_owned(),
@@ -118,7 +118,7 @@ impl Uploads<'_> {
         for (name, file) in &mut outcome.files {
             match declared.get(name) {
                 Some(path) if path.ends_with('/') && file.kind != FileKind::Folder => {
-                    return Err(misfit(
+                    return Err(unfit_result(
                         job,
                         format_args!("declares `{name}` as the folder {path}, not a file"),
                     ));
@@ -126,9 +126,8 @@ impl Uploads<'_> {
                 Some(path) => file.path = (*path).to_owned(),
                 None if capability.name.is_empty() => {}
                 None => {
-                    return Err(
-                        misfit(job, format_args!("declares no file `{name}`")).suggest(name, declared.keys())
-                    );
+                    return Err(unfit_result(job, format_args!("declares no file `{name}`"))
+                        .suggest(name, declared.keys()));
                 }
             }
         }
@@ -150,7 +149,7 @@ impl Uploads<'_> {
         }
         let missing: Vec<_> = declared.keys().filter(|name| !outcome.files.contains_key(**name)).collect();
         if !missing.is_empty() {
-            return Err(misfit(job, format_args!("must come back with the files {}", listed(missing))));
+            return Err(unfit_result(job, format_args!("must come back with the files {}", listed(missing))));
         }
         self.read_reports(job, capability, &mut outcome)?;
         Ok(outcome)
@@ -162,19 +161,19 @@ impl Uploads<'_> {
         if capability.reports.is_empty() {
             return Ok(());
         }
-        let unusable = |fault: &str| misfit(job, format_args!("cannot succeed, because {fault}"));
+        let unusable = |fault: &str| unfit_result(job, format_args!("cannot succeed, because {fault}"));
         let mut measurement = Measurement::default();
-        for declared in Declared::all(capability) {
+        for declared in DeclaredReport::all(capability) {
             let logs: Vec<_> = outcome.logs.iter().filter(|(name, _)| declared.owns(name)).collect();
             if logs.is_empty() {
                 let fault = format_args!("must come back with its report as the log `{}`", declared.log);
-                return Err(misfit(job, fault));
+                return Err(unfit_result(job, fault));
             }
             for (_, log) in logs {
-                let blame = |fault: String| unusable(&declared.blame(&log.path, &fault));
-                measurement.reserve(declared.format, log.size.unwrap_or(0)).map_err(blame)?;
+                let describe_fault = |fault: String| unusable(&declared.describe_fault(&log.path, &fault));
+                measurement.reserve(declared.format, log.size.unwrap_or(0)).map_err(describe_fault)?;
                 let added = measurement.add(&declared, &log.path, &self.read(log)?);
-                added.map_err(|fault| blame(format!("is unreadable: {fault}")))?;
+                added.map_err(|fault| describe_fault(format!("is unreadable: {fault}")))?;
             }
         }
         judge(capability, outcome, &measurement, measurement.fields(None), None)
@@ -232,7 +231,7 @@ impl Uploads<'_> {
     }
 }
 
-fn misfit(job: &Job, fault: impl std::fmt::Display) -> Error {
+fn unfit_result(job: &Job, fault: impl std::fmt::Display) -> Error {
     Error::new(Code::SchemaViolation, format!("{} {fault}", job.id()))
         .with_hint("you still hold the job: send what it declares, or finish it as failed")
 }

@@ -7,13 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Attempt, Finished, cancelled, failed, folder::JobFolder, outage};
 use crate::contract::Failure;
-use crate::engine::model::{Answer, ModelJob, Record};
+use crate::engine::model::{Answer, CallRecord, ModelJob};
 
 impl Attempt {
     pub(super) async fn run_prompt(self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let (mut attempt, folder, places) = self.prepare_offloaded().await?;
         attempt.hide_keys();
-        let mut record = Record::default();
+        let mut record = CallRecord::default();
         let answer = attempt.ask(&folder, &mut record, cancel).await;
 
         attempt.record.audit.extend(record.audit());
@@ -30,7 +30,7 @@ impl Attempt {
     async fn ask(
         &self,
         folder: &JobFolder,
-        record: &mut Record,
+        record: &mut CallRecord,
         cancel: &CancellationToken,
     ) -> Result<Answer, Failure> {
         let job = ModelJob {

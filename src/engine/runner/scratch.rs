@@ -77,7 +77,7 @@ impl Fresh {
     }
 
     /// Makes the next command's folders, for a caller who has time to spare.
-    pub(super) fn restock(&self) {
+    pub(super) fn make_spares(&self) {
         while self.within.spares.lock().len() < SPARES
             && let Ok(path) = self.within.make_folder()
         {

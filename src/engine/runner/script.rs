@@ -69,7 +69,7 @@ fn guarded(script: &str) -> String {
 }
 
 /// A script file that Windows or an editor has saved in a form that stops it from running.
-pub(super) struct Missaved {
+pub(super) struct UnrunnableScript {
     /// Names the file, the cause and the remedy.
     pub message: String,
     /// A shell takes a carriage return for part of the word before it, so the script may even seem to work.
@@ -79,7 +79,7 @@ pub(super) struct Missaved {
 }
 
 /// The missaved scripts among the files that `argv` names, in the job's `assets` or from its `cwd`.
-pub(super) fn missaved(argv: &[OsString], cwd: &Path, assets: Option<&Path>) -> Vec<Missaved> {
+pub(super) fn unrunnable(argv: &[OsString], cwd: &Path, assets: Option<&Path>) -> Vec<UnrunnableScript> {
     let mut found = Vec::new();
     for command in simple_commands(argv) {
         let is_shell =
@@ -111,7 +111,7 @@ fn simple_commands(argv: &[OsString]) -> Vec<Vec<String>> {
     commands.map(|command| command.split_whitespace().map(str::to_owned).collect()).collect()
 }
 
-fn inspect(path: &Path, is_started: bool) -> Option<Missaved> {
+fn inspect(path: &Path, is_started: bool) -> Option<UnrunnableScript> {
     if !path.is_file() {
         return None;
     }
@@ -136,7 +136,7 @@ fn inspect(path: &Path, is_started: bool) -> Option<Missaved> {
         return None;
     };
     let name = path.file_name()?.display();
-    Some(Missaved {
+    Some(UnrunnableScript {
         message: format!("the script `{name}` {fault}; save it {remedy}"),
         is_for_shell,
         is_started,

@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use super::collect::{Places, unreadable};
+use super::collect::{OutputFolders, unreadable};
 use super::confine::Withheld;
 use super::{Attempt, failed};
 use crate::contract::Failure;
@@ -13,7 +13,12 @@ use crate::value::FileRef;
 use crate::{Class, Error};
 
 impl Attempt {
-    pub(super) fn store(&mut self, path: &str, places: &Places, subject: &str) -> Result<FileRef, Failure> {
+    pub(super) fn store(
+        &mut self,
+        path: &str,
+        places: &OutputFolders,
+        subject: &str,
+    ) -> Result<FileRef, Failure> {
         let unusable = |fault: String| failed(format_args!("{subject} {fault}"));
         let real = places.find(path).map_err(unusable)?;
         self.require_unhidden(&real).and_then(|()| self.inspect(&real)).map_err(unusable)?;
@@ -41,16 +46,16 @@ impl Attempt {
         for entry in walkdir::WalkDir::new(top) {
             let entry = entry.map_err(|cause| format!("cannot be read: {cause}"))?;
             let inner = entry.path().strip_prefix(top).unwrap_or(top).to_string_lossy();
-            let blame = |fault: String| {
+            let describe_fault = |fault: String| {
                 if inner.is_empty() { fault } else { format!("holds `{inner}`, which {fault}") }
             };
             if let Some(name) = self.secrets.found_in(inner.as_bytes()) {
                 return Err(format!("holds a file named after the secret {name}"));
             }
             if entry.file_type().is_symlink() {
-                let target = fs::read_link(entry.path()).map_err(unreadable).map_err(blame)?;
+                let target = fs::read_link(entry.path()).map_err(unreadable).map_err(describe_fault)?;
                 if let Some(name) = self.secrets.found_in(target.as_os_str().as_encoded_bytes()) {
-                    return Err(blame(format!("is a link named after the secret {name}")));
+                    return Err(describe_fault(format!("is a link named after the secret {name}")));
                 }
                 continue;
             }
@@ -58,9 +63,9 @@ impl Attempt {
                 continue;
             }
             if !entry.file_type().is_file() {
-                return Err(blame("is a pipe, socket or device, not a regular file".into()));
+                return Err(describe_fault("is a pipe, socket or device, not a regular file".into()));
             }
-            let file = File::open(entry.path()).map_err(unreadable).map_err(blame)?;
+            let file = File::open(entry.path()).map_err(unreadable).map_err(describe_fault)?;
             total_bytes += file.metadata().map_err(unreadable)?.len();
             if total_bytes > limit_bytes {
                 return Err(format!("is larger than `limits.file_bytes`, {limit_bytes}"));
@@ -69,7 +74,7 @@ impl Attempt {
                 && let Some(name) = self.secrets.found_in_stream(file).map_err(unreadable)?
             {
                 let advice = "if that is no secret, list it under `grants.env` in jobledger.yaml";
-                return Err(blame(format!("holds the value of the secret {name}; {advice}")));
+                return Err(describe_fault(format!("holds the value of the secret {name}; {advice}")));
             }
         }
         Ok(())

@@ -11,16 +11,16 @@ use crate::error::nearest;
 /// The variables for one evaluation.
 #[derive(Default)]
 pub(super) struct Bindings<'t> {
-    roots: Part,
+    roots: BoundValue,
     /// The mentioned paths whose last key is not there, each with a similar key that is.
     pub(super) missing: Vec<(&'t [String], Option<String>)>,
 }
 
 /// A value, or the keys of it that were asked for.
 #[derive(Default)]
-struct Part {
+struct BoundValue {
     whole: Option<cel::Value>,
-    keys: HashMap<Key, Part>,
+    keys: HashMap<Key, BoundValue>,
 }
 
 impl<'t> Bindings<'t> {
@@ -50,7 +50,7 @@ impl<'t> Bindings<'t> {
     }
 }
 
-impl Part {
+impl BoundValue {
     fn at(&mut self, key: Key) -> &mut Self {
         self.keys.entry(key).or_default()
     }

@@ -15,7 +15,7 @@ use std::{convert::Infallible, fmt, str::FromStr};
 pub(crate) use runtime::{CONVERSION_HINT, ENV, MIXED_NUMBERS_HINT};
 use serde_json::Value;
 pub use template::{Template, ValueTemplate};
-use tree::Tree;
+use tree::SyntaxTree;
 
 use crate::{Code, Error, Result};
 
@@ -35,7 +35,7 @@ impl Scope for Value {
 
 /// A CEL expression. It is compiled on first use, and clones share that work.
 #[derive(Clone)]
-pub struct Expr(Arc<(String, OnceLock<Result<Tree>>)>);
+pub struct Expr(Arc<(String, OnceLock<Result<SyntaxTree>>)>);
 
 impl Expr {
     /// It is compiled on first use, so this cannot fail.
@@ -84,8 +84,8 @@ impl Expr {
         runtime::evaluate(self.tree()?, scope).map_err(|error| error.within(format_args!("`{self}`")))
     }
 
-    pub(crate) fn tree(&self) -> Result<&Tree> {
-        self.0.1.get_or_init(|| Tree::parse(self.source())).as_ref().map_err(Error::clone)
+    pub(crate) fn tree(&self) -> Result<&SyntaxTree> {
+        self.0.1.get_or_init(|| SyntaxTree::parse(self.source())).as_ref().map_err(Error::clone)
     }
 }
 

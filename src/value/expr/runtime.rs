@@ -10,7 +10,7 @@ use serde_json::{Number, Value};
 
 use super::Scope;
 use super::bind::{Bindings, follow};
-use super::tree::{IN_ORDER, Tree, WEIGHED};
+use super::tree::{IN_ORDER, SyntaxTree, WEIGHED};
 use crate::value::VALUE_BYTES_MAX;
 use crate::{Code, Error, Result};
 
@@ -32,7 +32,7 @@ pub(crate) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 });
 
 /// The tree's value, or `None` for an empty optional.
-pub(super) fn evaluate(tree: &Tree, scope: &dyn Scope) -> Result<Option<Value>> {
+pub(super) fn evaluate(tree: &SyntaxTree, scope: &dyn Scope) -> Result<Option<Value>> {
     if let (true, [mention]) = (tree.is_path, tree.mentions.as_slice())
         && let Some((known, value)) = scope.lookup(&mention.path)
         && let (reached, value) = follow(&value, &mention.path, known)

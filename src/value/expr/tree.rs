@@ -16,7 +16,7 @@ pub(crate) const IN_ORDER: &str = "@in_order";
 /// Wraps what could multiply a value's size, so that evaluation can count it against a budget.
 pub(crate) const WEIGHED: &str = "@weighed";
 
-pub(crate) struct Tree {
+pub(crate) struct SyntaxTree {
     pub(crate) root: IdedExpr,
     pub(super) mentions: Vec<Mention>,
     /// Whether the expression is its one mention and nothing else.
@@ -29,7 +29,7 @@ pub(super) struct Mention {
     pub(super) indexed_by: Option<String>,
 }
 
-impl Tree {
+impl SyntaxTree {
     pub(super) fn parse(source: &str) -> Result<Self> {
         let too_large = |what: String| {
             Error::new(Code::TooLarge, format!("the expression is {what}")).with_hint("compute it in a step")

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::types::{Others, Presence, Shape, Type};
+use super::types::{FieldPresence, Others, Shape, Type};
 use crate::Error;
 use crate::error::listed;
 use crate::workflow::findings::fault;
@@ -12,7 +12,7 @@ const COMPARISONS_MAX: usize = 10_000;
 
 /// Why a value does not fit, from the least certain to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Misfit {
+pub(super) enum Mismatch {
     /// Some values of the type do not.
     Sometimes,
     /// It may be absent or null where it is required.
@@ -20,23 +20,23 @@ pub(super) enum Misfit {
     Always,
 }
 
-type Verdict = Option<(Misfit, Error)>;
+type FitResult = Option<(Mismatch, Error)>;
 
 /// The worst way in which `found` fails to be a `wanted`, for the value called `name`.
-pub(super) fn misfit(name: &str, found: &Type, wanted: &Type) -> Verdict {
-    Comparison { left: COMPARISONS_MAX }.compare(name, found, wanted)
+pub(super) fn mismatch(name: &str, found: &Type, wanted: &Type) -> FitResult {
+    TypeComparison { left: COMPARISONS_MAX }.compare(name, found, wanted)
 }
 
-struct Comparison {
+struct TypeComparison {
     left: usize,
 }
 
-impl Comparison {
-    fn compare(&mut self, name: &str, found: &Type, wanted: &Type) -> Verdict {
+impl TypeComparison {
+    fn compare(&mut self, name: &str, found: &Type, wanted: &Type) -> FitResult {
         self.left = self.left.checked_sub(1)?;
-        let wrong = |misfit| {
+        let wrong = |mismatch| {
             Some((
-                misfit,
+                mismatch,
                 fault(format!("`{name}` must be {wanted}, but is {found}"), conversion(found, wanted)),
             ))
         };
@@ -50,7 +50,7 @@ impl Comparison {
                 let hint = "give it a fallback, as in `x == null ? … : x`, or allow null here";
                 match verdicts.into_iter().min_by_key(rank).flatten() {
                     None if refuses_null => Some((
-                        Misfit::Optional,
+                        Mismatch::Optional,
                         fault(format!("`{name}` may be null, but must be {wanted}"), hint),
                     )),
                     best => best,
@@ -61,34 +61,35 @@ impl Comparison {
                 let candidates =
                     members.iter().filter(|one| !alike || discriminant(*one) == discriminant(found));
                 let best = candidates.map(|one| self.compare(name, found, one)).min_by_key(rank).flatten();
-                if alike || rank(&best) < Some(Misfit::Always) { best } else { wrong(Misfit::Always) }
+                if alike || rank(&best) < Some(Mismatch::Always) { best } else { wrong(Mismatch::Always) }
             }
             (Type::Text(Some(given)), Type::Text(Some(allowed))) => texts(name, given, allowed),
             (Type::Int | Type::Double, Type::Number) | (Type::Int | Type::Number, Type::Double) => None,
-            (Type::Number | Type::Double, Type::Int) => wrong(Misfit::Sometimes),
+            (Type::Number | Type::Double, Type::Int) => wrong(Mismatch::Sometimes),
             (Type::List(item), Type::List(wanted)) => self.compare(&format!("{name}[]"), item, wanted),
             (Type::Object(shape), Type::Object(wanted)) => self.objects(name, shape, wanted),
             (Type::File, Type::Object(_)) => None,
             (Type::Object(shape), Type::File) if shape.field("sha256").is_some() => None,
             _ if discriminant(found) == discriminant(wanted) => None,
-            _ => wrong(Misfit::Always),
+            _ => wrong(Mismatch::Always),
         }
     }
 
-    fn objects(&mut self, name: &str, found: &Shape, wanted: &Shape) -> Verdict {
+    fn objects(&mut self, name: &str, found: &Shape, wanted: &Shape) -> FitResult {
         let mut verdicts = Vec::new();
         for (key, (wanted, need)) in &wanted.fields {
             let name = format!("{name}.{key}");
-            let is_required = *need == Presence::Required;
+            let is_required = *need == FieldPresence::Required;
             match found.fields.get(key) {
                 Some((found, presence)) => {
                     verdicts.push(self.compare(&name, found, wanted));
-                    verdicts.push((is_required && *presence == Presence::Optional).then(|| optional(&name)));
+                    verdicts
+                        .push((is_required && *presence == FieldPresence::Optional).then(|| optional(&name)));
                 }
                 None if is_required && found.field(key).is_none() => {
                     let hint = format!("supply it; the value has {}", listed(found.fields.keys()));
                     verdicts.push(Some((
-                        Misfit::Always,
+                        Mismatch::Always,
                         fault(format!("`{name}` is required, but not supplied"), hint),
                     )));
                 }
@@ -100,9 +101,9 @@ impl Comparison {
             let name = format!("{name}.{key}");
             verdicts.push(match &wanted.others {
                 Others::Allowed(wanted) => self.compare(&name, found, wanted),
-                Others::Forbidden if *presence == Presence::Required => {
+                Others::Forbidden if *presence == FieldPresence::Required => {
                     let error = fault(format!("`{name}` is not allowed"), "leave it out, or declare it");
-                    Some((Misfit::Always, error.suggest(key, wanted.fields.keys())))
+                    Some((Mismatch::Always, error.suggest(key, wanted.fields.keys())))
                 }
                 Others::Forbidden | Others::Undeclared => None,
             });
@@ -111,21 +112,21 @@ impl Comparison {
     }
 }
 
-pub(super) fn optional(name: &str) -> (Misfit, Error) {
+pub(super) fn optional(name: &str) -> (Mismatch, Error) {
     let hint = "give it a fallback with `.orValue(…)` or a `default`, or require it of its producer";
-    (Misfit::Optional, fault(format!("`{name}` is required, but the value for it may be absent"), hint))
+    (Mismatch::Optional, fault(format!("`{name}` is required, but the value for it may be absent"), hint))
 }
 
-fn rank(verdict: &Verdict) -> Option<Misfit> {
-    verdict.as_ref().map(|(misfit, _)| *misfit)
+fn rank(verdict: &FitResult) -> Option<Mismatch> {
+    verdict.as_ref().map(|(mismatch, _)| *mismatch)
 }
 
-fn texts(name: &str, given: &[String], allowed: &[String]) -> Verdict {
+fn texts(name: &str, given: &[String], allowed: &[String]) -> FitResult {
     let stray = given.iter().find(|text| !allowed.contains(text))?;
-    let misfit =
-        if given.iter().any(|text| allowed.contains(text)) { Misfit::Sometimes } else { Misfit::Always };
+    let mismatch =
+        if given.iter().any(|text| allowed.contains(text)) { Mismatch::Sometimes } else { Mismatch::Always };
     let error = fault(format!("`{name}` cannot be \"{stray}\""), format!("it is one of {}", listed(allowed)));
-    Some((misfit, error.suggest(stray, allowed)))
+    Some((mismatch, error.suggest(stray, allowed)))
 }
 
 fn conversion(found: &Type, wanted: &Type) -> &'static str {

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use super::fit::{self, Misfit};
+use super::fit::{self, Mismatch};
 use super::infer::Inference;
-use super::types::{Others, Presence, Shape, TEXT, Type};
+use super::types::{FieldPresence, Others, Shape, TEXT, Type};
 use crate::contract::{Capability, Report};
 use crate::error::{listed, nearest};
 use crate::value::{Expr, Schema, ValueTemplate, Violations, pointer};
@@ -62,10 +62,10 @@ fn output(capability: &Capability) -> Type {
     let measured = capability
         .reports
         .keys()
-        .map(|report| (report.output_key().into(), (measure(*report), Presence::Required)));
+        .map(|report| (report.output_key().into(), (measure(*report), FieldPresence::Required)));
     shape.fields.extend(measured);
     if capability.has_exit_code() {
-        shape.fields.insert(Capability::EXIT_CODE.into(), (Type::Int, Presence::Required));
+        shape.fields.insert(Capability::EXIT_CODE.into(), (Type::Int, FieldPresence::Required));
     }
     shape.into()
 }
@@ -110,15 +110,16 @@ pub(super) fn check_with(
             continue;
         }
         let wanted = declared.and_then(|declared| declared.field(name));
-        inference.is_required = wanted.as_ref().is_some_and(|(_, presence)| *presence == Presence::Required);
+        inference.is_required =
+            wanted.as_ref().is_some_and(|(_, presence)| *presence == FieldPresence::Required);
         let found = inference.value(value, &at);
         let is_absent = inference.is_required && matches!(found, Type::Optional(_));
-        let misfit = wanted.and_then(|(wanted, _)| fit::misfit(name, &found, &wanted));
-        if let Some((misfit, error)) = misfit.or_else(|| is_absent.then(|| fit::optional(name))) {
-            match misfit {
-                Misfit::Optional if is_guarded(inference, value) => {}
-                Misfit::Sometimes => inference.findings.warn(at, error),
-                Misfit::Optional | Misfit::Always => inference.findings.error(at, error),
+        let mismatch = wanted.and_then(|(wanted, _)| fit::mismatch(name, &found, &wanted));
+        if let Some((mismatch, error)) = mismatch.or_else(|| is_absent.then(|| fit::optional(name))) {
+            match mismatch {
+                Mismatch::Optional if is_guarded(inference, value) => {}
+                Mismatch::Sometimes => inference.findings.warn(at, error),
+                Mismatch::Optional | Mismatch::Always => inference.findings.error(at, error),
             }
         }
         given.push((name, found));
@@ -139,7 +140,7 @@ fn is_guarded(inference: &Inference, value: &ValueTemplate) -> bool {
 /// Reports the inputs that `with` lacks, and those that it should not have.
 pub(super) fn check_names(step: &Step, declared: &Shape, place: &Place, findings: &mut Findings) {
     let is_ours = |name: &String| !Capability::REWORK_INPUTS.contains(&name.as_str());
-    let is_required = |name: &String| declared.fields[name].1 == Presence::Required;
+    let is_required = |name: &String| declared.fields[name].1 == FieldPresence::Required;
     let mut lacking: Vec<_> = declared.fields.keys().filter(|name| !step.with.contains_key(*name)).collect();
     for name in step.with.keys().filter(|name| is_ours(name) && declared.field(name).is_none()) {
         let meant = nearest(name, lacking.iter().copied());

@@ -9,7 +9,7 @@ use cel::common::ast::{
 };
 
 use super::guard::Guards;
-use super::order::Order;
+use super::order::StepOrder;
 use super::types::{Shape, TEXT, Type};
 use super::{functions, handoff::Signature};
 use crate::Error;
@@ -21,7 +21,7 @@ use crate::workflow::findings::{Findings, Place, fault};
 /// The steps that `steps` holds.
 #[derive(Clone, Copy)]
 pub(super) struct Graph<'a> {
-    pub(super) order: &'a Order<'a>,
+    pub(super) order: &'a StepOrder<'a>,
     pub(super) signatures: &'a [Rc<Signature>],
     /// The step whose expressions these are. The workflow's outputs have none, and see every step.
     pub(super) reader: Option<usize>,

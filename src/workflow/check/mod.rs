@@ -21,8 +21,8 @@ use std::rc::Rc;
 
 use handoff::Signature;
 use infer::{Graph, Inference};
-use order::Order;
-use types::{Presence, Shape, TEXT, Type};
+use order::StepOrder;
+use types::{FieldPresence, Shape, TEXT, Type};
 
 use super::findings::{Findings, Place, fault};
 use super::{Effect, Severity, Step, Workflow};
@@ -31,7 +31,7 @@ use crate::value::{Template, ValueTemplate};
 
 /// Where a capability was written. One from the ledger has no places.
 #[derive(Clone, Default)]
-pub(super) struct Origin {
+pub(super) struct CapabilityPlaces {
     pub(super) declaration: Option<Place>,
     pub(super) prompt: Option<Place>,
     /// Whether an error cost it a key, so that what it takes and gives is unknown.
@@ -39,9 +39,9 @@ pub(super) struct Origin {
 }
 
 /// Where a workflow's parts were written, and which of them could not be read.
-pub(super) struct Source<'a> {
+pub(super) struct WorkflowPlaces<'a> {
     pub(super) root: &'a Place,
-    pub(super) origins: &'a HashMap<String, Origin>,
+    pub(super) origins: &'a HashMap<String, CapabilityPlaces>,
     pub(super) partial_steps: &'a HashSet<String>,
     pub(super) lost_inputs: bool,
     /// Whether a step wrote it, as opposed to the user.
@@ -50,8 +50,8 @@ pub(super) struct Source<'a> {
     pub(super) slip: Severity,
 }
 
-pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Findings) {
-    let order = Order::new(&workflow.steps);
+pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &mut Findings) {
+    let order = StepOrder::new(&workflow.steps);
     let steps = source.root.at("steps");
     routes::check_cycles(&order, &steps, findings);
     let inputs = match &workflow.inputs {
@@ -91,7 +91,7 @@ pub(super) fn workflow(workflow: &Workflow, source: &Source, findings: &mut Find
 }
 
 /// Checks a capability apart from any step.
-pub(super) fn capability(capability: &Capability, origin: &Origin, findings: &mut Findings) {
+pub(super) fn capability(capability: &Capability, origin: &CapabilityPlaces, findings: &mut Findings) {
     let declared = Signature::new(Some(capability), false, false).inputs.filter(|_| !origin.is_partial);
     let inputs = declared.map_or_else(Shape::open, Rc::unwrap_or_clone);
     let variables = prompt_variables(capability, origin, findings);
@@ -108,11 +108,11 @@ pub(super) fn capability(capability: &Capability, origin: &Origin, findings: &mu
 
 struct Checker<'a> {
     workflow: &'a Workflow,
-    source: &'a Source<'a>,
-    order: Order<'a>,
+    source: &'a WorkflowPlaces<'a>,
+    order: StepOrder<'a>,
     signatures: Vec<Rc<Signature>>,
     /// The variables of each capability's prompt.
-    prompts: HashMap<&'a str, prompt::Variables>,
+    prompts: HashMap<&'a str, prompt::PromptVariables>,
     inputs: Type,
     run: Type,
 }
@@ -175,7 +175,7 @@ impl Checker<'_> {
             handoff::check_names(step, declared, place, inference.findings);
             handoff::check_constants(step, schema, place, inference.findings);
             for (name, (kind, presence)) in &declared.fields {
-                let given = inputs.field(name).filter(|_| *presence == Presence::Optional);
+                let given = inputs.field(name).filter(|_| *presence == FieldPresence::Optional);
                 inputs.fields.insert(name.clone(), (kind.clone(), given.map_or(*presence, |given| given.1)));
             }
         }
@@ -205,7 +205,7 @@ impl Checker<'_> {
     }
 }
 
-fn signatures(workflow: &Workflow, source: &Source) -> Vec<Rc<Signature>> {
+fn signatures(workflow: &Workflow, source: &WorkflowPlaces) -> Vec<Rc<Signature>> {
     let mut shared = HashMap::new();
     let signature = |step: &Step| {
         let lost_key = step.capability.as_ref().is_some_and(|key| source.origins[key].is_partial);
@@ -220,8 +220,12 @@ fn signatures(workflow: &Workflow, source: &Source) -> Vec<Rc<Signature>> {
     workflow.steps.iter().map(signature).collect()
 }
 
-fn prompt_variables(capability: &Capability, origin: &Origin, findings: &mut Findings) -> prompt::Variables {
-    let Some(text) = &capability.prompt else { return prompt::Variables::default() };
+fn prompt_variables(
+    capability: &Capability,
+    origin: &CapabilityPlaces,
+    findings: &mut Findings,
+) -> prompt::PromptVariables {
+    let Some(text) = &capability.prompt else { return prompt::PromptVariables::default() };
     origin.declaration.iter().for_each(|place| prompt::check_files(capability, place, findings));
     prompt::variables(text, &origin.prompt.clone().unwrap_or_default(), findings)
 }
@@ -251,7 +255,7 @@ fn check_command(
     place: impl Fn(&str) -> Place,
 ) {
     for name in Capability::REWORK_INPUTS {
-        inputs.fields.entry(name.to_owned()).or_insert((Type::Any, Presence::Optional));
+        inputs.fields.entry(name.to_owned()).or_insert((Type::Any, FieldPresence::Optional));
     }
     inference.bind("inputs", inputs.into());
     ["workspace", "assets", "folder"].into_iter().for_each(|name| inference.bind(name, TEXT));

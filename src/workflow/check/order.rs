@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::workflow::{Effect, Step};
 
-pub(super) struct Order<'w> {
+pub(super) struct StepOrder<'w> {
     pub(super) steps: &'w [Step],
     pub(super) index: HashMap<&'w str, usize>,
     pub(super) callers: Vec<Vec<usize>>,
@@ -27,7 +27,7 @@ pub(super) struct Order<'w> {
     spreads: RefCell<HashMap<usize, (usize, HashSet<usize>)>>,
 }
 
-impl<'w> Order<'w> {
+impl<'w> StepOrder<'w> {
     pub(super) fn new(steps: &'w [Step]) -> Self {
         let index: HashMap<&str, usize> = steps.iter().map(|step| step.name.as_str()).zip(0..).collect();
         let find = |name: &String| index.get(name.as_str()).copied();

@@ -16,13 +16,13 @@ const OPERATORS_MAX: usize = 200;
 
 /// What a prompt reads.
 #[derive(Default)]
-pub(super) struct Variables {
+pub(super) struct PromptVariables {
     mentioned: BTreeSet<String>,
     /// Those that it cannot do without, and that only a job's inputs can supply.
     required: BTreeSet<String>,
 }
 
-pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> Variables {
+pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> PromptVariables {
     if text.contains("${{") {
         let hint = "a prompt is a Jinja template: pass the value through `with`, and write {{ NAME }}";
         findings
@@ -32,7 +32,7 @@ pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> V
     if let Some(tag) = tags.iter().find(|tag| operators(tag) > OPERATORS_MAX) {
         let message = format!("a tag of the prompt has more than {OPERATORS_MAX} operators");
         findings.error(place.near(tag), fault(message, "split it, or move its text out of the tag"));
-        return Variables::default();
+        return PromptVariables::default();
     }
     let environment = Environment::new();
     let template = environment.template_from_str(text).map_err(|cause| {
@@ -55,7 +55,7 @@ pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> V
             && !environment.globals().any(|(global, _)| global == *name)
             && !first.is_some_and(|(_, is_test)| *is_test)
     };
-    Variables { required: mentioned.iter().filter(is_required).cloned().collect(), mentioned }
+    PromptVariables { required: mentioned.iter().filter(is_required).cloned().collect(), mentioned }
 }
 
 /// What stands within each `{{ }}` and `{% %}`, in order.
@@ -75,7 +75,7 @@ fn operators(tag: &str) -> usize {
 
 /// Reports each required variable that is not among `inputs`, which belong to `owner`.
 pub(super) fn check(
-    variables: &Variables,
+    variables: &PromptVariables,
     inputs: &Shape,
     owner: &str,
     place: &Place,
@@ -94,7 +94,7 @@ pub(super) fn check(
 
 /// Reports each value in a step's `with` that its model would never see.
 pub(super) fn check_unused(
-    variables: &Variables,
+    variables: &PromptVariables,
     step: &Step,
     place: &Place,
     severity: Severity,

@@ -3,8 +3,8 @@
 use cel::common::ast::{Expr as Node, IdedExpr, LiteralValue, operators};
 
 use super::infer::{Graph, Inference};
-use super::order::Order;
-use super::types::{Presence, Shape, Type};
+use super::order::StepOrder;
+use super::types::{FieldPresence, Shape, Type};
 use crate::error::{listed, nearest};
 use crate::value::Expr;
 use crate::value::expr::{ENV, tree::path_of};
@@ -13,7 +13,7 @@ use crate::workflow::{Effect, OnError, Severity};
 
 /// How a selection treats a field that is not there.
 #[derive(Clone, Copy, PartialEq)]
-enum Access {
+enum Selection {
     Demand,
     Probe,
 }
@@ -59,7 +59,7 @@ impl Inference<'_> {
         let owner = self.node(operand);
         let is_optional = matches!(owner, Type::Optional(_))
             || matches!(&node.expr, Node::Call(call) if call.func_name != operators::INDEX);
-        let access = if is_test || is_optional { Access::Probe } else { Access::Demand };
+        let access = if is_test || is_optional { Selection::Probe } else { Selection::Demand };
         let field = match owner.unwrapped() {
             Type::Steps => self.step(key),
             Type::Step(step) => self.step_field(step, key, access),
@@ -73,7 +73,7 @@ impl Inference<'_> {
     }
 
     /// The type of the last key of `path` within its `owner`.
-    fn field(&mut self, owner: &Type, path: &[&str], access: Access) -> Type {
+    fn field(&mut self, owner: &Type, path: &[&str], access: Selection) -> Type {
         let (key, parent) = path.split_last().expect("a path has its own key");
         if owner.is_unknown() || owner.members().iter().any(|one| matches!(one, Type::Optional(_))) {
             return Type::Any;
@@ -98,15 +98,15 @@ impl Inference<'_> {
             };
             let is_misspelt = nearest(key, shapes.iter().flat_map(|shape| shape.fields.keys())).is_some();
             let severity = match access {
-                Access::Demand => Severity::Error,
-                Access::Probe if is_misspelt => self.slip,
-                Access::Probe => Severity::Warning,
+                Selection::Demand => Severity::Error,
+                Selection::Probe if is_misspelt => self.slip,
+                Selection::Probe => Severity::Warning,
             };
             return self.report(severity, key, error);
         }
         let may_lack =
-            found.len() < owner.members().len() || found.iter().any(|(_, p)| *p == Presence::Optional);
-        if may_lack && access == Access::Demand && !parent.is_empty() && !self.guards.proves(path) {
+            found.len() < owner.members().len() || found.iter().any(|(_, p)| *p == FieldPresence::Optional);
+        if may_lack && access == Selection::Demand && !parent.is_empty() && !self.guards.proves(path) {
             self.report_optional(key, parent, owner.members().len() > 1);
         }
         if found.is_empty() { Type::Any } else { Type::any_of(found.into_iter().map(|(kind, _)| kind)) }
@@ -161,16 +161,16 @@ impl Inference<'_> {
         }
     }
 
-    fn step_field(&mut self, step: usize, key: &str, access: Access) -> Type {
+    fn step_field(&mut self, step: usize, key: &str, access: Selection) -> Type {
         let Some(graph) = self.graph else { return Type::Any };
-        if let (Some(reader), Access::Demand, "output" | "files" | "steps") = (graph.reader, access, key) {
+        if let (Some(reader), Selection::Demand, "output" | "files" | "steps") = (graph.reader, access, key) {
             self.check_has_result(graph.order, step, reader, key);
         }
         self.field(&graph.signatures[step].result, &["steps", &graph.order.steps[step].name, key], access)
     }
 
     /// Reports a step whose result is read although it may have been skipped, or have failed and gone on.
-    fn check_has_result(&mut self, order: &Order, step: usize, reader: usize, key: &str) {
+    fn check_has_result(&mut self, order: &StepOrder, step: usize, reader: usize, key: &str) {
         let producer = &order.steps[step];
         let name = &order.steps[step].name;
         // Conditions on steps or on the run are how a workflow tells which branch it is on.

@@ -1,11 +1,11 @@
 //! The rules for `needs`, routes and `frozen_to`.
 
-use super::order::Order;
+use super::order::StepOrder;
 use crate::error::listed;
 use crate::workflow::findings::{Findings, PROBLEMS_MAX, Place, fault};
 use crate::workflow::{Effect, Route};
 
-pub(super) fn check_cycles(order: &Order, steps: &Place, findings: &mut Findings) {
+pub(super) fn check_cycles(order: &StepOrder, steps: &Place, findings: &mut Findings) {
     for cycle in &order.cycles {
         let names: Vec<_> = cycle.iter().map(|at| order.steps[*at].name.as_str()).collect();
         // A cycle through a call is reported as a need of a called step, or a call by one.
@@ -23,7 +23,7 @@ pub(super) fn check_cycles(order: &Order, steps: &Place, findings: &mut Findings
 
 /// Checks the names of other steps in one step.
 pub(super) struct Links<'a> {
-    pub(super) order: &'a Order<'a>,
+    pub(super) order: &'a StepOrder<'a>,
     pub(super) at: usize,
     pub(super) findings: &'a mut Findings,
 }
@@ -125,7 +125,7 @@ impl Links<'_> {
     }
 }
 
-impl Order<'_> {
+impl StepOrder<'_> {
     /// Whether to report that `other` is not upstream. A cycle or a misspelt need is the better report,
     /// and so is a missing need further up whose fix would mend this too.
     pub(super) fn is_out_of_reach(&self, other: usize, from: usize) -> bool {

@@ -42,12 +42,12 @@ pub(super) enum Type {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shape {
-    pub(super) fields: BTreeMap<String, (Type, Presence)>,
+    pub(super) fields: BTreeMap<String, (Type, FieldPresence)>,
     pub(super) others: Others,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Presence {
+pub(super) enum FieldPresence {
     Required,
     Optional,
     /// Filled in by default, or required under conditions. Nobody need supply it or guard it.
@@ -86,8 +86,8 @@ impl Type {
     /// An object with exactly these fields, of which an optional one may be absent.
     pub(super) fn object<S: Into<String>>(fields: impl IntoIterator<Item = (S, Self)>) -> Self {
         let field = |(name, kind): (S, Self)| match kind {
-            Self::Optional(_) => (name.into(), (kind.unwrapped(), Presence::Optional)),
-            kind => (name.into(), (kind, Presence::Required)),
+            Self::Optional(_) => (name.into(), (kind.unwrapped(), FieldPresence::Optional)),
+            kind => (name.into(), (kind, FieldPresence::Required)),
         };
         Shape { fields: fields.into_iter().map(field).collect(), others: Others::Forbidden }.into()
     }
@@ -113,11 +113,12 @@ impl Type {
 
     /// The type of inputs, whose defaults are filled in.
     pub(super) fn of_inputs(schema: &Schema) -> Self {
-        Reader { root: schema.source(), fills_defaults: true, known: HashMap::new() }.read(schema.source(), 0)
+        SchemaReader { root: schema.source(), fills_defaults: true, known: HashMap::new() }
+            .read(schema.source(), 0)
     }
 
     pub(super) fn of_output(schema: &Schema) -> Self {
-        Reader { root: schema.source(), fills_defaults: false, known: HashMap::new() }
+        SchemaReader { root: schema.source(), fills_defaults: false, known: HashMap::new() }
             .read(schema.source(), 0)
     }
 
@@ -205,10 +206,10 @@ impl Shape {
     }
 
     /// A field that the shape names, or allows.
-    pub(super) fn field(&self, key: &str) -> Option<(Type, Presence)> {
+    pub(super) fn field(&self, key: &str) -> Option<(Type, FieldPresence)> {
         match &self.others {
             Others::Allowed(kind) if !self.fields.contains_key(key) => {
-                Some((kind.clone(), Presence::Assumed))
+                Some((kind.clone(), FieldPresence::Assumed))
             }
             _ => self.fields.get(key).cloned(),
         }
@@ -239,14 +240,14 @@ impl fmt::Display for Type {
 }
 
 /// Turns one schema into a type.
-struct Reader<'s> {
+struct SchemaReader<'s> {
     root: &'s Value,
     fills_defaults: bool,
     /// Each reference is read once at each depth, or a few lines could make exponential work.
     known: HashMap<(&'s str, usize), Type>,
 }
 
-impl<'s> Reader<'s> {
+impl<'s> SchemaReader<'s> {
     fn read(&mut self, schema: &'s Value, depth: usize) -> Type {
         if depth > DEPTH_MAX {
             return Type::Any;
@@ -307,16 +308,16 @@ impl<'s> Reader<'s> {
         let is_composed = COMPOSING.iter().any(|keyword| schema.get(keyword).is_some());
         let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let mut fields: BTreeMap<_, _> =
-            required.map(|name| (name.to_owned(), (Type::Any, Presence::Required))).collect();
+            required.map(|name| (name.to_owned(), (Type::Any, FieldPresence::Required))).collect();
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
             let referred = property["$ref"].as_str().and_then(|to| self.root.pointer(to.strip_prefix('#')?));
             let has_default =
                 [Some(property), referred].into_iter().flatten().any(|p| p.get("default").is_some());
             let presence = match fields.contains_key(name) {
-                _ if self.fills_defaults && has_default => Presence::Assumed,
-                true => Presence::Required,
-                false if is_composed => Presence::Assumed,
-                false => Presence::Optional,
+                _ if self.fills_defaults && has_default => FieldPresence::Assumed,
+                true => FieldPresence::Required,
+                false if is_composed => FieldPresence::Assumed,
+                false => FieldPresence::Optional,
             };
             fields.insert(name.clone(), (self.read(property, depth + 1), presence));
         }

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::document::{Document, check_name, stem};
 use super::keys::read_keys;
-use super::schema::{self, Subject};
-use super::written::{CapabilityFile, Command, Declaration, Retries, SchemaSource, Variables};
-use super::{Loader, Origin, files};
+use super::schema::{self, SchemaSubject};
+use super::written::{CapabilityFile, Declaration, Retries, RunEntry, SchemaSource, Variables};
+use super::{CapabilityPlaces, Loader, files};
 use crate::contract::{Capability, Env, Program, ReportPaths, Requirement, Retry};
 use crate::value::{InvalidAt, Schema, decode, is_inside};
 use crate::workflow::findings::{Place, fault};
@@ -19,7 +19,11 @@ const FOLDER: &str = "capabilities";
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 impl Loader<'_> {
-    pub(super) fn capability_file(&mut self, bytes: &[u8], path: &Path) -> Option<(Capability, Origin)> {
+    pub(super) fn capability_file(
+        &mut self,
+        bytes: &[u8],
+        path: &Path,
+    ) -> Option<(Capability, CapabilityPlaces)> {
         let Document { value, root, .. } =
             Document::parse(bytes, &path.to_string_lossy(), &mut self.findings)?;
         let (file, is_partial) = read_keys::<CapabilityFile>(&value, &root, &mut self.findings);
@@ -30,7 +34,7 @@ impl Loader<'_> {
                 fault("the capability has no name", "add `name`, since there is no file to name it after");
             self.findings.error(root.clone(), error);
         }
-        let mut origin = Origin { declaration: Some(root.clone()), prompt: None, is_partial };
+        let mut origin = CapabilityPlaces { declaration: Some(root.clone()), prompt: None, is_partial };
         let folder = path.parent().unwrap_or(Path::new(""));
         self.declare(&mut capability, &mut origin, file.declaration, folder, &root);
         self.pin_property_order(&mut capability, folder, &root);
@@ -38,7 +42,7 @@ impl Loader<'_> {
     }
 
     /// The capability that `uses` or `plan` names: a file beside the workflow, or else a declared one.
-    pub(super) fn named(&mut self, name: &str, place: &Place) -> Option<(Arc<Capability>, Origin)> {
+    pub(super) fn named(&mut self, name: &str, place: &Place) -> Option<(Arc<Capability>, CapabilityPlaces)> {
         if !self.named.contains_key(name) {
             let found = self.find(name);
             let found = self.findings.ok(&place.near(name), found)?;
@@ -47,7 +51,7 @@ impl Loader<'_> {
         self.named.get(name)?.clone()
     }
 
-    fn find(&mut self, name: &str) -> Result<Option<(Arc<Capability>, Origin)>> {
+    fn find(&mut self, name: &str) -> Result<Option<(Arc<Capability>, CapabilityPlaces)>> {
         if self.is_plan {
             let hint = format!("the plan may use {}", crate::error::listed(self.named.keys()));
             return Err(fault(format!("`{name}` is not among the plan's capabilities"), hint));
@@ -71,14 +75,14 @@ impl Loader<'_> {
             fault(format!("there is no capability `{name}`"), hint)
                 .suggest(name, files.chain(self.sources.declared_names()))
         })?;
-        Ok(Some((declared, Origin::default())))
+        Ok(Some((declared, CapabilityPlaces::default())))
     }
 
     /// Adds what `written` declares to `capability`. It can take nothing away.
     pub(super) fn declare(
         &mut self,
         capability: &mut Capability,
-        origin: &mut Origin,
+        origin: &mut CapabilityPlaces,
         written: Declaration,
         folder: &Path,
         place: &Place,
@@ -86,15 +90,15 @@ impl Loader<'_> {
         self.check_declaration(capability, &written, place);
         let mut is_whole = true;
         for (key, source, subject, slot) in [
-            ("input", written.input, Subject::Inputs, &mut capability.input),
-            ("output", written.output, Subject::Output, &mut capability.output),
+            ("input", written.input, SchemaSubject::Inputs, &mut capability.input),
+            ("output", written.output, SchemaSubject::Output, &mut capability.output),
         ] {
             if let Some(source) = source {
                 let home = folder.join(files::folder_of(&source));
                 let place = place.at(key);
                 *slot = self.schema(source, subject, folder, &place).map(|schema| match subject {
-                    Subject::Inputs => self.pin_defaults(schema, &home, &place),
-                    Subject::Output => schema,
+                    SchemaSubject::Inputs => self.pin_defaults(schema, &home, &place),
+                    SchemaSubject::Output => schema,
                 });
                 is_whole &= slot.is_some();
             }
@@ -145,12 +149,12 @@ impl Loader<'_> {
             refuse(place.at("network"), message, "remove `network`");
         }
         match &written.run {
-            Some(Command::Shell(text)) if text.contains("${{") => refuse(
+            Some(RunEntry::Shell(text)) if text.contains("${{") => refuse(
                 place.at("run").near("${{"),
                 "a `run` string goes to the shell, so it cannot hold `${{ }}`".into(),
                 "set `env: {NAME: \"${{ … }}\"}` and write \"$NAME\", or make `run` a list",
             ),
-            Some(Command::Argv(argv)) if argv.is_empty() => {
+            Some(RunEntry::Argv(argv)) if argv.is_empty() => {
                 refuse(
                     place.at("run"),
                     "`run` names no program".into(),
@@ -205,7 +209,7 @@ impl Loader<'_> {
     pub(super) fn schema(
         &mut self,
         source: SchemaSource,
-        subject: Subject,
+        subject: SchemaSubject,
         folder: &Path,
         place: &Place,
     ) -> Option<Schema> {
@@ -229,7 +233,7 @@ impl Loader<'_> {
         schema::check_spelling(schema.source(), &place, &declared, &mut self.findings);
         for name in schema.source()["properties"]
             .as_object()
-            .filter(|_| subject == Subject::Inputs)
+            .filter(|_| subject == SchemaSubject::Inputs)
             .into_iter()
             .flat_map(|all| all.keys())
         {
@@ -290,8 +294,8 @@ fn is_file_name(prompt: &str) -> bool {
 /// Adds the keys that refer to no file.
 fn add_plain(capability: &mut Capability, written: Declaration) {
     let run = written.run.map(|command| match command {
-        Command::Shell(text) => Program::Shell(text),
-        Command::Argv(argv) => Program::Argv(argv),
+        RunEntry::Shell(text) => Program::Shell(text),
+        RunEntry::Argv(argv) => Program::Argv(argv),
     });
     let retry = written.retry.map(|retries| match retries {
         Retries::Times(times) => Retry { times, backoff: None },

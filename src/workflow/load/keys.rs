@@ -44,7 +44,7 @@ where
             None => drop(kept.insert(meant.clone(), field.clone())),
             // A key whose entries are all commented out.
             Some(_) if field.is_null() => blanks += 1,
-            Some(misfit) if meant == key => misfit.retried_as_text::<T>(field).report(place, findings),
+            Some(refused) if meant == key => refused.retried_as_text::<T>(field).report(place, findings),
             Some(_) => {}
         }
     }
@@ -83,7 +83,7 @@ fn keys_of<T: JsonSchema>() -> Vec<String> {
 }
 
 /// A value that serde refused.
-struct Misfit {
+struct RefusedValue {
     key: String,
     /// Where it is within that key's value.
     inner: String,
@@ -93,7 +93,7 @@ struct Misfit {
 }
 
 /// Why `T` cannot have this value at this key.
-fn try_key<T: DeserializeOwned>(key: &str, value: &Value) -> Option<Misfit> {
+fn try_key<T: DeserializeOwned>(key: &str, value: &Value) -> Option<RefusedValue> {
     let error = serde_path_to_error::deserialize::<_, T>(&json!({key: value})).err()?;
     let mut inner = String::new();
     let mut name = key.to_owned();
@@ -104,10 +104,10 @@ fn try_key<T: DeserializeOwned>(key: &str, value: &Value) -> Option<Misfit> {
         let step = if let Segment::Seq { index } = segment { &index.to_string() } else { &name };
         inner = pointer::descend(&mut inner, step, |path| path.clone());
     }
-    Some(Misfit { key: key.to_owned(), inner, name, cause: error.inner().to_string() })
+    Some(RefusedValue { key: key.to_owned(), inner, name, cause: error.inner().to_string() })
 }
 
-impl Misfit {
+impl RefusedValue {
     /// Of `timeout: 30`, serde says only that it wants text. Of that text, it says what is wrong.
     fn retried_as_text<T: DeserializeOwned>(self, value: &Value) -> Self {
         let wants_text =

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use written::{CapabilityFile, WorkflowFile};
 
-use super::check::{self, Origin, Source};
+use super::check::{self, CapabilityPlaces, WorkflowPlaces};
 use super::findings::{Findings, Place, fault};
 use super::run::Edition;
 use super::{Problem, Severity, Step, Workflow};
@@ -156,7 +156,10 @@ impl Workflow {
         loader.is_plan = true;
         loader.edition = edition;
         let allowed = planner.plan.iter().map(|name| {
-            (name.clone(), self.capabilities.get(name).map(|found| (Arc::clone(found), Origin::default())))
+            (
+                name.clone(),
+                self.capabilities.get(name).map(|found| (Arc::clone(found), CapabilityPlaces::default())),
+            )
         });
         loader.named = allowed.collect();
         loader.workflow = Self { name: self.name.clone(), inputs: self.inputs.clone(), ..Self::default() };
@@ -179,11 +182,11 @@ struct Loader<'s> {
     edition: Edition,
     findings: Findings,
     workflow: Workflow,
-    origins: HashMap<String, Origin>,
+    origins: HashMap<String, CapabilityPlaces>,
     /// The steps that lost a key to an error.
     partial_steps: HashSet<String>,
     /// The capabilities and schema files read so far. `None` is one that did not parse.
-    named: BTreeMap<String, Option<(Arc<Capability>, Origin)>>,
+    named: BTreeMap<String, Option<(Arc<Capability>, CapabilityPlaces)>>,
     schemas: HashMap<PathBuf, Option<(Value, Place)>>,
     /// Equal schemas share one validator.
     compiled: HashMap<String, Schema>,
@@ -227,7 +230,7 @@ impl<'s> Loader<'s> {
         let folder = self.folder.clone();
         let inputs = file.inputs.map(|source| {
             let home = files::folder_of(&source);
-            let schema = self.schema(source, schema::Subject::Inputs, &folder, &root.at("inputs"))?;
+            let schema = self.schema(source, schema::SchemaSubject::Inputs, &folder, &root.at("inputs"))?;
             Some(files::rebase_defaults(schema, &home))
         });
         self.lost_inputs = inputs.as_ref().map_or(is_partial, Option::is_none);
@@ -270,7 +273,7 @@ impl<'s> Loader<'s> {
             let step = self.step(name, entry, &place);
             self.workflow.steps.push(step);
         }
-        let source = Source {
+        let source = WorkflowPlaces {
             root,
             origins: &self.origins,
             partial_steps: &self.partial_steps,

@@ -35,14 +35,14 @@ const COMMON_KEYWORDS: [&str; 18] = [
 
 /// What a schema describes.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Subject {
+pub(super) enum SchemaSubject {
     /// Always an object. A map of properties allows no others.
     Inputs,
     Output,
 }
 
 /// The JSON Schema that `written` stands for.
-pub(super) fn expand(written: &Value, subject: Subject) -> Value {
+pub(super) fn expand(written: &Value, subject: SchemaSubject) -> Value {
     let Some(fields) = written.as_object().filter(|fields| !is_whole(fields, subject)) else {
         return written.clone();
     };
@@ -64,19 +64,19 @@ pub(super) fn expand(written: &Value, subject: Subject) -> Value {
         properties.insert(name.clone(), property);
     }
     let mut schema = json!({"type": "object", "properties": properties, "required": required});
-    if subject == Subject::Inputs {
+    if subject == SchemaSubject::Inputs {
         schema["additionalProperties"] = false.into();
     }
     schema
 }
 
-fn is_whole(fields: &Map<String, Value>, subject: Subject) -> bool {
+fn is_whole(fields: &Map<String, Value>, subject: SchemaSubject) -> bool {
     let names_type = fields.get("type").is_some_and(|named| match subject {
-        Subject::Inputs => named == "object",
-        Subject::Output => !named.is_object(),
+        SchemaSubject::Inputs => named == "object",
+        SchemaSubject::Output => !named.is_object(),
     });
     names_type
-        || fields.is_empty() && subject == Subject::Output
+        || fields.is_empty() && subject == SchemaSubject::Output
         || fields.get("required").is_some_and(Value::is_array)
         || fields.keys().any(|key| key.starts_with('$') || KEYWORDS.contains(&key.as_str()))
 }

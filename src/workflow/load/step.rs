@@ -8,7 +8,7 @@ use super::capability::runs;
 use super::document::check_name;
 use super::keys::read_keys;
 use super::written::{Condition, Declaration, Ending, GateEntry, Names, RouteEntry, StepEntry};
-use super::{Loader, Origin, schema};
+use super::{CapabilityPlaces, Loader, schema};
 use crate::value::{Digest, Expr, Template, ValueTemplate, to_value};
 use crate::workflow::findings::{Place, fault};
 use crate::workflow::{Effect, Gate, Route, Step};
@@ -114,7 +114,10 @@ impl Loader<'_> {
         }
         let (mut capability, mut origin) =
             base.map(|(base, origin)| (Arc::unwrap_or_clone(base), origin)).unwrap_or_else(|| {
-                (Default::default(), Origin { declaration: Some(place.clone()), ..Origin::default() })
+                (
+                    Default::default(),
+                    CapabilityPlaces { declaration: Some(place.clone()), ..CapabilityPlaces::default() },
+                )
             });
         let folder = self.folder.clone();
         if step.in_place {

@@ -102,7 +102,7 @@ pub(super) struct Declaration {
     /// A command. A list is argv and may hold `${{ }}`. A string may not: it is a script for bash, or for
     /// the interpreter that its `#!` line names.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) run: Option<Command>,
+    pub(super) run: Option<RunEntry>,
     /// A Jinja template for a model: a file's name, or the text itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) prompt: Option<String>,
@@ -196,7 +196,8 @@ pub(super) enum Condition {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected shell text, or a list of strings (quote any that holds `: `)")]
-pub(super) enum Command {
+#[schemars(rename = "Command")]
+pub(super) enum RunEntry {
     Shell(#[schemars(with = "Word")] String),
     Argv(#[schemars(with = "Vec<Word>")] Vec<String>),
 }

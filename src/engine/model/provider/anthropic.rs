@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, Fault, Question, count, ending, excerpt, http::Protocol};
+use super::{CallFault, PartialReply, Question, count, ending, excerpt, http::Protocol};
 use crate::engine::model::settings::Model;
 
 /// The API demands a limit. This one leaves room for thinking and a long file, and every model takes it.
@@ -37,39 +37,39 @@ fn body(model: &Model, question: &Question<'_>, _is_own: bool) -> Value {
     body
 }
 
-fn event(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn event(event: &Value, partial: &mut PartialReply) -> Result<(), CallFault> {
     let block = &event["content_block"];
     let delta = &event["delta"];
     match event["type"].as_str().unwrap_or_default() {
         "message_start" => {
-            draft.model = event["message"]["model"].as_str().map(|id| excerpt(id).to_owned());
-            read_usage(&event["message"]["usage"], draft);
+            partial.model = event["message"]["model"].as_str().map(|id| excerpt(id).to_owned());
+            read_usage(&event["message"]["usage"], partial);
         }
         "content_block_start" if block["type"] == "text" => {
-            draft.text += block["text"].as_str().unwrap_or_default();
+            partial.text += block["text"].as_str().unwrap_or_default();
         }
         "content_block_delta" if delta["type"] == "text_delta" => {
-            draft.text += delta["text"].as_str().ok_or_else(Fault::cut_off)?;
+            partial.text += delta["text"].as_str().ok_or_else(CallFault::cut_off)?;
         }
         "content_block_delta" if delta["type"] == "thinking_delta" => {
-            draft.reasoning += delta["thinking"].as_str().unwrap_or_default();
+            partial.reasoning += delta["thinking"].as_str().unwrap_or_default();
         }
         "message_delta" => {
-            draft.refusal += delta["stop_details"]["explanation"].as_str().unwrap_or_default();
-            draft.stop = delta["stop_reason"].as_str().map(str::to_owned).or(draft.stop.take());
+            partial.refusal += delta["stop_details"]["explanation"].as_str().unwrap_or_default();
+            partial.stop = delta["stop_reason"].as_str().map(str::to_owned).or(partial.stop.take());
             // A server that does not count sends zeros, which would never spend a budget.
-            draft.is_counted |= count(&event["usage"]["output_tokens"]).is_some_and(|tokens| tokens > 0);
-            read_usage(&event["usage"], draft);
+            partial.is_counted |= count(&event["usage"]["output_tokens"]).is_some_and(|tokens| tokens > 0);
+            read_usage(&event["usage"], partial);
         }
-        "message_stop" => draft.is_closed = true,
+        "message_stop" => partial.is_closed = true,
         _ => {}
     }
     Ok(())
 }
 
 /// The numbers are running totals, and `input_tokens` leaves out what the cache read or wrote.
-pub(super) fn read_usage(reported: &Value, draft: &mut Draft) {
-    let usage = &mut draft.usage;
+pub(super) fn read_usage(reported: &Value, partial: &mut PartialReply) {
+    let usage = &mut partial.usage;
     for (key, total) in [
         ("input_tokens", &mut usage.input),
         ("output_tokens", &mut usage.output),
@@ -80,18 +80,18 @@ pub(super) fn read_usage(reported: &Value, draft: &mut Draft) {
     }
 }
 
-fn verdict(draft: &Draft) -> Result<(), Fault> {
-    match &draft.stop {
-        Some(reason) if draft.is_closed => ending::check(reason, &draft.refusal),
-        _ => Err(Fault::cut_off()),
+fn verdict(partial: &PartialReply) -> Result<(), CallFault> {
+    match &partial.stop {
+        Some(reason) if partial.is_closed => ending::check(reason, &partial.refusal),
+        _ => Err(CallFault::cut_off()),
     }
 }
 
-fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
+fn fault(error: &Value, status: Option<u64>, message: String) -> CallFault {
     let kind = error["type"].as_str().unwrap_or_default();
     let code = error["details"]["error_code"].as_str().unwrap_or_default();
     if kind == "billing_error" || code.ends_with("spend_limit_reached") {
-        return Fault::spent(&message);
+        return CallFault::spent(&message);
     }
     // An error inside a stream has only its type to tell what happened.
     let implied = match kind {
@@ -99,5 +99,5 @@ fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
         "request_too_large" => 413,
         _ => 500,
     };
-    Fault::of_status(status.unwrap_or(implied), message)
+    CallFault::of_status(status.unwrap_or(implied), message)
 }

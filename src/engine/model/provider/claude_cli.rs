@@ -4,7 +4,7 @@ use std::{ffi::OsStr, path::Path};
 
 use serde_json::{Value, json};
 
-use super::{Draft, Fault, Question, Usage, anthropic, count, ending, excerpt, program};
+use super::{CallFault, PartialReply, Question, Usage, anthropic, count, ending, excerpt, program};
 use crate::Error;
 use crate::engine::model::{order::InOrder, settings::Model};
 use crate::engine::runner::offload;
@@ -32,11 +32,11 @@ pub(super) async fn send(
     model: &Model,
     home: &Path,
     question: &Question<'_>,
-    draft: &mut Draft,
-) -> Result<(), Fault> {
+    partial: &mut PartialReply,
+) -> Result<(), CallFault> {
     let empty =
         offload(|| TempFolder::new(TempKind::Other).map_err(|cause| Error::io("make a folder", cause)));
-    let empty = empty.await.flatten().map_err(|error| Fault::Lasting(error.to_string()))?;
+    let empty = empty.await.flatten().map_err(|error| CallFault::Permanent(error.to_string()))?;
     let default = ["claude".to_owned()];
     let mut process =
         program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
@@ -63,29 +63,29 @@ pub(super) async fn send(
         process.env.remove(OsStr::new(name));
     }
     if let Some(name) = &model.key_env {
-        let key = std::env::var_os(name).ok_or_else(|| Fault::no_key(name))?;
+        let key = std::env::var_os(name).ok_or_else(|| CallFault::no_key(name))?;
         process.env.insert("ANTHROPIC_API_KEY".into(), key);
     }
-    let ended = program::run(process, draft).await;
+    let ended = program::run(process, partial).await;
     _ = offload(|| drop(empty)).await;
     let ended = ended?;
-    read(&ended.stdout, draft).unwrap_or(match ended.code {
-        Some(1..) => Err(Fault::Lasting(ended.complaint)),
-        Some(_) | None => Err(Fault::cut_off()),
+    read(&ended.stdout, partial).unwrap_or(match ended.code {
+        Some(1..) => Err(CallFault::Permanent(ended.complaint)),
+        Some(_) | None => Err(CallFault::cut_off()),
     })
 }
 
 /// Reads the result object, if there is one.
-pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>> {
+pub(super) fn read(stdout: &[u8], partial: &mut PartialReply) -> Option<Result<(), CallFault>> {
     if let Err(error) = footprint::check_json(stdout) {
-        return Some(Err(Fault::Lasting(error.to_string())));
+        return Some(Err(CallFault::Permanent(error.to_string())));
     }
     let messages = serde_json::Deserializer::from_slice(stdout).into_iter::<Value>().map_while(Result::ok);
     let mut result = None;
     for message in messages {
         let blocks = message["message"]["content"].as_array().into_iter().flatten();
-        draft.reasoning.extend(blocks.filter_map(|block| block["thinking"].as_str()));
-        draft.has_begun |= message["type"] == "assistant";
+        partial.reasoning.extend(blocks.filter_map(|block| block["thinking"].as_str()));
+        partial.has_begun |= message["type"] == "assistant";
         if message["type"] == "result" {
             result = Some(message);
         }
@@ -96,18 +96,19 @@ pub(super) fn read(stdout: &[u8], draft: &mut Draft) -> Option<Result<(), Fault>
     let by_model = result["modelUsage"].as_object().into_iter().flatten();
     let by_model: Vec<_> = by_model.map(|(id, reported)| (id, usage(reported))).collect();
     match by_model.iter().map(|(_, usage)| *usage).reduce(Usage::plus) {
-        Some(sum) => draft.usage = sum,
-        None => anthropic::read_usage(&result["usage"], draft),
+        Some(sum) => partial.usage = sum,
+        None => anthropic::read_usage(&result["usage"], partial),
     }
-    draft.is_counted = draft.usage.total() > 0;
-    draft.has_begun = draft.is_counted || result["is_error"] != true;
-    draft.model = by_model.iter().max_by_key(|(_, usage)| usage.output).map(|(id, _)| excerpt(id).to_owned());
+    partial.is_counted = partial.usage.total() > 0;
+    partial.has_begun = partial.is_counted || result["is_error"] != true;
+    partial.model =
+        by_model.iter().max_by_key(|(_, usage)| usage.output).map(|(id, _)| excerpt(id).to_owned());
 
     if result["subtype"] != "success" || result["is_error"] == true {
         return Some(Err(fault(&result)));
     }
     let structured = Some(&result["structured_output"]).filter(|output| !output.is_null());
-    draft.text = structured.map(Value::to_string).or(result["result"].as_str().map(str::to_owned))?;
+    partial.text = structured.map(Value::to_string).or(result["result"].as_str().map(str::to_owned))?;
     Some(match result["stop_reason"].as_str() {
         // Structured output is delivered by a call of a built-in tool.
         Some("tool_use") if structured.is_some() => Ok(()),
@@ -125,7 +126,7 @@ fn usage(reported: &Value) -> Usage {
     }
 }
 
-fn fault(result: &Value) -> Fault {
+fn fault(result: &Value) -> CallFault {
     let errors = result["errors"].as_array().into_iter().flatten();
     let words: Vec<&str> = errors.chain([&result["result"]]).filter_map(Value::as_str).collect();
     let subtype = result["subtype"].as_str().unwrap_or_default();
@@ -137,18 +138,18 @@ fn fault(result: &Value) -> Fault {
 
     match (subtype, result["api_error_status"].as_u64()) {
         _ if is_spent || matches!(reason, "five_hour_line_reached" | "budget_exhausted") => {
-            Fault::spent(&message)
+            CallFault::spent(&message)
         }
-        ("error_max_structured_output_retries", _) => Fault::Malformed(message),
+        ("error_max_structured_output_retries", _) => CallFault::Malformed(message),
         _ if result["stop_reason"] == "refusal" => {
-            Fault::Unusable(format!("the model refused to answer: {message}"))
+            CallFault::Unusable(format!("the model refused to answer: {message}"))
         }
         _ if result["stop_reason"] == "max_tokens" => {
-            Fault::Unusable(format!("the reply reached the limit of its length: {message}"))
+            CallFault::Unusable(format!("the reply reached the limit of its length: {message}"))
         }
-        (_, Some(status)) => Fault::of_status(status, format!("HTTP {status}: {message}")),
-        ("error_during_execution", None) => Fault::passing(message),
-        (_, None) if matches!(reason, "api_error" | "aborted_streaming") => Fault::passing(message),
-        (_, None) => Fault::Lasting(message),
+        (_, Some(status)) => CallFault::of_status(status, format!("HTTP {status}: {message}")),
+        ("error_during_execution", None) => CallFault::transient(message),
+        (_, None) if matches!(reason, "api_error" | "aborted_streaming") => CallFault::transient(message),
+        (_, None) => CallFault::Permanent(message),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Draft, Fault, Question};
+use super::{CallFault, PartialReply, Question};
 
 /// No context is smaller than this, so a shorter prompt is never cut.
 const CUT_TOKENS_MIN: usize = 512;
@@ -23,17 +23,17 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Refuses a reply whose server counted far fewer tokens than the question has.
-pub(super) fn check(question: &Question<'_>, draft: &Draft) -> Result<(), Fault> {
-    let reported = draft.usage.prompt();
+pub(super) fn check(question: &Question<'_>, partial: &PartialReply) -> Result<(), CallFault> {
+    let reported = partial.usage.prompt();
     // No piece is shorter than a byte, which spares a short prompt the counting.
-    if reported == 0 || !draft.is_counted || question.bytes() < CUT_TOKENS_MIN {
+    if reported == 0 || !partial.is_counted || question.bytes() < CUT_TOKENS_MIN {
         return Ok(());
     }
     let least: usize = question.messages.iter().map(|message| fewest_tokens(message.text())).sum();
     if least < CUT_TOKENS_MIN || reported >= least as u64 {
         return Ok(());
     }
-    Err(Fault::Lasting(format!(
+    Err(CallFault::Permanent(format!(
         "the server read {reported} tokens of a prompt that has at least {least}, so it has cut the prompt; \
          raise its context size (for Ollama, OLLAMA_CONTEXT_LENGTH)"
     )))

@@ -1,12 +1,12 @@
 //! What the reason for a reply's end means. Gateways pass on each other's words, so one list serves all protocols.
 
-use super::{Fault, excerpt};
+use super::{CallFault, excerpt};
 
 /// Judges why a reply ended. A reason that is new to us never passes for a whole reply.
 ///
 /// `refusal` holds whatever the provider said about a refusal.
-pub(super) fn check(reason: &str, refusal: &str) -> Result<(), Fault> {
-    let unusable = |message: &str| Err(Fault::Unusable(message.to_owned()));
+pub(super) fn check(reason: &str, refusal: &str) -> Result<(), CallFault> {
+    let unusable = |message: &str| Err(CallFault::Unusable(message.to_owned()));
     match reason.to_ascii_lowercase().as_str() {
         "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" | "complete" => Ok(()),
         "length" | "max_tokens" => unusable(
@@ -26,9 +26,9 @@ pub(super) fn check(reason: &str, refusal: &str) -> Result<(), Fault> {
         | "timeout"
         | "network_error"
         | "insufficient_system_resource" => {
-            Err(Fault::passing(format!("the server broke off the reply, with the reason `{reason}`")))
+            Err(CallFault::transient(format!("the server broke off the reply, with the reason `{reason}`")))
         }
-        "schema_enforcement_failed" => Err(Fault::Malformed("the reply does not fit its schema".into())),
+        "schema_enforcement_failed" => Err(CallFault::Malformed("the reply does not fit its schema".into())),
         _ => unusable(&format!("the reply stopped early, with the reason `{}`", excerpt(reason))),
     }
 }

@@ -10,7 +10,7 @@ use reqwest::{Client, Response, Url, redirect};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Draft, Fault, Question, excerpt};
+use super::{CallFault, PartialReply, Question, excerpt};
 use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
 use crate::engine::net::{self, SseReader};
@@ -37,11 +37,11 @@ pub(super) struct Protocol {
     /// The request's body. The flag says that it goes to the provider itself.
     pub body: fn(&Model, &Question<'_>, bool) -> Value,
     /// Adds one event of the stream to the draft.
-    pub event: fn(&Value, &mut Draft) -> Result<(), Fault>,
+    pub event: fn(&Value, &mut PartialReply) -> Result<(), CallFault>,
     /// Judges the draft once the stream has ended.
-    pub verdict: fn(&Draft) -> Result<(), Fault>,
+    pub verdict: fn(&PartialReply) -> Result<(), CallFault>,
     /// The fault for an `error` object, given the HTTP status if it came with one, and a message.
-    pub fault: fn(&Value, Option<u64>, String) -> Fault,
+    pub fault: fn(&Value, Option<u64>, String) -> CallFault,
 }
 
 /// Connection pools, made on first use. Loopback addresses bypass any proxy.
@@ -52,7 +52,7 @@ pub(in crate::engine::model) struct Clients {
 }
 
 #[derive(Debug, PartialEq)]
-struct Target {
+struct RequestTarget {
     url: Url,
     /// The key, or how to supply one if the server turns out to want it.
     key: Result<String, String>,
@@ -67,8 +67,8 @@ impl Protocol {
         clients: &Clients,
         model: &Model,
         question: &Question<'_>,
-        draft: &mut Draft,
-    ) -> Result<(), Fault> {
+        partial: &mut PartialReply,
+    ) -> Result<(), CallFault> {
         let target = self.target(model, &|name| std::env::var(name).ok())?;
         let mut body = (self.body)(model, question, target.is_own);
         json_patch::merge(&mut body, &model.options.clone().into());
@@ -84,24 +84,28 @@ impl Protocol {
         }
         let response = request.send().await.map_err(|error| {
             let origin = target.url.origin().ascii_serialization();
-            Fault::passing(format!("cannot reach {origin}: {}", root_cause(error)))
+            CallFault::transient(format!("cannot reach {origin}: {}", root_cause(error)))
         })?;
         if response.status().is_success() {
-            self.receive(response, draft).await
+            self.receive(response, partial).await
         } else {
             Err(self.refusal(response, &target).await)
         }
     }
 
-    pub fn read_all(&self, stream: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        self.read(&mut SseReader::default(), stream, draft)?;
-        self.close(SseReader::default(), draft)
+    pub fn read_all(&self, stream: &[u8], partial: &mut PartialReply) -> Result<(), CallFault> {
+        self.read(&mut SseReader::default(), stream, partial)?;
+        self.close(SseReader::default(), partial)
     }
 
     /// Many services speak these protocols, and one provider's key must not reach another by default.
-    fn target(&self, model: &Model, env: &dyn Fn(&str) -> Option<String>) -> Result<Target, Fault> {
+    fn target(
+        &self,
+        model: &Model,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<RequestTarget, CallFault> {
         let read = |name: &str| env(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let parse = |text: &str| base_url(text).map_err(|error| Fault::Lasting(error.to_string()));
+        let parse = |text: &str| base_url(text).map_err(|error| CallFault::Permanent(error.to_string()));
         let base = model.url.clone().or_else(|| read(self.url_variable));
         let mut url = parse(base.as_deref().unwrap_or(self.url))?;
         let is_own = url.origin() == parse(self.url)?.origin();
@@ -118,7 +122,7 @@ impl Protocol {
         let key_header = self.older_key_header.filter(|_| !is_own && !is_token);
         let key = match found {
             Some((_, key)) => Ok(key),
-            None if is_own || model.key_env.is_some() => return Err(Fault::no_key(variables[0])),
+            None if is_own || model.key_env.is_some() => return Err(CallFault::no_key(variables[0])),
             None if variables.is_empty() => Err(format!(
                 "a model with a `url` gets only the key that `key_env` names, as in `key_env: {usual}`"
             )),
@@ -128,10 +132,10 @@ impl Protocol {
         let base = url.path().trim_end_matches('/');
         let base = if self.path.starts_with("/v1") { base.trim_end_matches("/v1") } else { base };
         url.set_path(&format!("{base}{}", self.path));
-        Ok(Target { url, key, key_header, is_own })
+        Ok(RequestTarget { url, key, key_header, is_own })
     }
 
-    async fn receive(&self, mut response: Response, draft: &mut Draft) -> Result<(), Fault> {
+    async fn receive(&self, mut response: Response, partial: &mut PartialReply) -> Result<(), CallFault> {
         let kind = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or("text/event-stream");
         if kind.starts_with("application/json") || kind.starts_with("text/html") {
             let kind = kind.to_owned();
@@ -145,57 +149,65 @@ impl Protocol {
                 ));
             }
             let message = format!("the server sent {kind} and not a stream of events: {}", excerpt(&body));
-            return Err(Fault::Lasting(format!("{message}; check the model's `url`")));
+            return Err(CallFault::Permanent(format!("{message}; check the model's `url`")));
         }
         let mut events = SseReader::default();
         let mut received_bytes = 0;
-        while !draft.is_closed {
+        while !partial.is_closed {
             let chunk = response.chunk().await;
-            let broke = |error| Fault::passing(format!("the reply was cut off: {}", root_cause(error)));
+            let broke = |error| CallFault::transient(format!("the reply was cut off: {}", root_cause(error)));
             let Some(chunk) = chunk.map_err(broke)? else { break };
             received_bytes += chunk.len();
             if received_bytes > STREAM_BYTES_MAX {
-                return Err(Fault::Unusable(format!(
+                return Err(CallFault::Unusable(format!(
                     "the reply's stream is over {} MiB",
                     STREAM_BYTES_MAX >> 20
                 )));
             }
-            self.read(&mut events, &chunk, draft)?;
+            self.read(&mut events, &chunk, partial)?;
         }
-        self.close(events, draft)
+        self.close(events, partial)
     }
 
-    fn read(&self, events: &mut SseReader, bytes: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    fn read(
+        &self,
+        events: &mut SseReader,
+        bytes: &[u8],
+        partial: &mut PartialReply,
+    ) -> Result<(), CallFault> {
         for data in events.feed(bytes) {
-            draft.is_closed |= data.trim_ascii() == b"[DONE]";
-            if draft.is_closed {
+            partial.is_closed |= data.trim_ascii() == b"[DONE]";
+            if partial.is_closed {
                 break;
             }
-            footprint::check_json(&data).map_err(|error| Fault::Lasting(error.to_string()))?;
-            let event: Value = serde_json::from_slice(&data)
-                .map_err(|cause| Fault::passing(format!("an event of the reply is damaged: {cause}")))?;
+            footprint::check_json(&data).map_err(|error| CallFault::Permanent(error.to_string()))?;
+            let event: Value = serde_json::from_slice(&data).map_err(|cause| {
+                CallFault::transient(format!("an event of the reply is damaged: {cause}"))
+            })?;
             let errors = [&event["error"], &event["choices"][0]["error"]];
             if let Some(error) = errors.into_iter().find(|error| !error.is_null()) {
                 let message = format!("the reply broke off with an error: {}", explanation(error));
                 return Err((self.fault)(error, None, message));
             }
-            draft.has_begun = true;
-            (self.event)(&event, draft)?;
+            partial.has_begun = true;
+            (self.event)(&event, partial)?;
         }
         Ok(())
     }
 
     /// Some servers leave out the blank line after their last event.
-    fn close(&self, mut events: SseReader, draft: &mut Draft) -> Result<(), Fault> {
-        self.read(&mut events, b"\n\n", draft)?;
-        (self.verdict)(draft)
+    fn close(&self, mut events: SseReader, partial: &mut PartialReply) -> Result<(), CallFault> {
+        self.read(&mut events, b"\n\n", partial)?;
+        (self.verdict)(partial)
     }
 
-    async fn refusal(&self, response: Response, target: &Target) -> Fault {
+    async fn refusal(&self, response: Response, target: &RequestTarget) -> CallFault {
         let status = response.status().as_u16();
         let headers = response.headers().clone();
         if response.status().is_redirection() {
-            return Fault::Lasting(format!("HTTP {status}: redirects are not followed; correct the `url`"));
+            return CallFault::Permanent(format!(
+                "HTTP {status}: redirects are not followed; correct the `url`"
+            ));
         }
         let body = start_of_body(response).await;
         let error = error_in(&body).unwrap_or_else(|| body.into());
@@ -204,10 +216,12 @@ impl Protocol {
             message += &format!("; no key was sent: {advice}");
         }
         match ((self.fault)(&error, Some(status.into()), message), header(&headers, "x-should-retry")) {
-            (Fault::Passing { message, .. }, Some("false")) => Fault::Lasting(message),
-            (Fault::Passing { message, .. }, _) => Fault::Passing { message, wait: retry_after(&headers) },
+            (CallFault::Transient { message, .. }, Some("false")) => CallFault::Permanent(message),
+            (CallFault::Transient { message, .. }, _) => {
+                CallFault::Transient { message, wait: retry_after(&headers) }
+            }
             (fault, Some("true")) => {
-                Fault::Passing { message: fault.message().to_owned(), wait: retry_after(&headers) }
+                CallFault::Transient { message: fault.message().to_owned(), wait: retry_after(&headers) }
             }
             (fault, _) => fault,
         }
@@ -215,7 +229,7 @@ impl Protocol {
 }
 
 impl Clients {
-    async fn to(&self, url: &Url) -> Result<&Client, Fault> {
+    async fn to(&self, url: &Url) -> Result<&Client, CallFault> {
         let is_loopback = net::is_loopback(url);
         let build = move || {
             net::cryptography();
@@ -230,7 +244,7 @@ impl Clients {
         let build = async || offload(build).await.map_err(|error| error.to_string())?;
         let cell = if is_loopback { &self.direct } else { &self.proxied };
         let client = cell.get_or_try_init(build).await;
-        client.map_err(|cause| Fault::Lasting(format!("cannot set up HTTP: {cause}")))
+        client.map_err(|cause| CallFault::Permanent(format!("cannot set up HTTP: {cause}")))
     }
 }
 
@@ -244,9 +258,9 @@ async fn start_of_body(mut response: Response) -> String {
     String::from_utf8_lossy(&body).into_owned()
 }
 
-fn secret(text: &str) -> Result<HeaderValue, Fault> {
+fn secret(text: &str) -> Result<HeaderValue, CallFault> {
     let mut value = HeaderValue::try_from(text)
-        .map_err(|_| Fault::Lasting("the key holds a character that no key has".into()))?;
+        .map_err(|_| CallFault::Permanent("the key holds a character that no key has".into()))?;
     value.set_sensitive(true);
     Ok(value)
 }
@@ -300,7 +314,7 @@ mod tests {
     use super::*;
 
     /// Where a request would go and with which key. Nothing is sent.
-    fn target(protocol: &Protocol, mut model: Value, env: &Value) -> Result<Target, Fault> {
+    fn target(protocol: &Protocol, mut model: Value, env: &Value) -> Result<RequestTarget, CallFault> {
         model["provider"] = "openai".into();
         let model = serde_json::from_value(model).unwrap();
         protocol.target(&model, &|name| env[name].as_str().map(str::to_owned))
@@ -326,12 +340,12 @@ mod tests {
 
     #[test]
     fn a_key_is_demanded_only_where_it_is_needed() {
-        let missing = |name| Err(Fault::Lasting(format!("there is no key; set the variable {name}")));
+        let missing = |name| Err(CallFault::Permanent(format!("there is no key; set the variable {name}")));
         let find = |model| target(&anthropic::PROTOCOL, model, &json!({}));
         assert_eq!(find(json!({})), missing("ANTHROPIC_API_KEY"));
         assert_eq!(find(json!({"url": "http://localhost:1", "key_env": "MINE"})), missing("MINE"));
         for url in ["http://localhost:1", "http://localhost:1/v1/"] {
-            let Target { url, key, .. } = find(json!({"url": url})).unwrap();
+            let RequestTarget { url, key, .. } = find(json!({"url": url})).unwrap();
             assert_eq!((url.as_str(), key.ok()), ("http://localhost:1/v1/messages", None));
         }
     }

@@ -1,6 +1,6 @@
-//! The four protocols. Each turns a question into one request, and what comes back into a [`Draft`].
+//! The four protocols. Each turns a question into one request, and what comes back into a [`PartialReply`].
 //!
-//! A reply is whole only if its provider says so. Anything less is a [`Fault`].
+//! A reply is whole only if its provider says so. Anything less is a [`CallFault`].
 
 mod anthropic;
 mod claude_cli;
@@ -46,7 +46,7 @@ pub(super) enum Message {
 
 /// As much of a reply as has arrived.
 #[derive(Debug, Default)]
-pub(super) struct Draft {
+pub(super) struct PartialReply {
     pub text: String,
     /// What the model thought before it answered, which is never part of a result.
     pub reasoning: String,
@@ -76,11 +76,11 @@ pub(super) struct Usage {
 
 /// Why a request gave no reply to adopt.
 #[derive(Debug, PartialEq)]
-pub(super) enum Fault {
+pub(super) enum CallFault {
     /// The same request may succeed later, perhaps after a wait that the provider names.
-    Passing { message: String, wait: Option<Duration> },
+    Transient { message: String, wait: Option<Duration> },
     /// The machinery failed, and asking again will not help: a bad request, a spent quota.
-    Lasting(String),
+    Permanent(String),
     /// The server refused the request's form, and may take the same question in another.
     BadRequest { message: String, names_max_tokens: bool },
     /// The model failed at the work: it refused, or ran out of room.
@@ -90,7 +90,7 @@ pub(super) enum Fault {
 }
 
 /// The way to one model.
-pub(super) struct Connection<'a> {
+pub(super) struct ModelConnection<'a> {
     pub model: &'a Model,
     pub clients: &'a Clients,
     /// The folder of the host settings, which a `run` is relative to.
@@ -102,15 +102,17 @@ pub(super) struct Connection<'a> {
 /// # Errors
 /// [`Code::ModelFailed`] if the reply is cut off, refused or truncated, or reports an error.
 pub fn read_reply(provider: Provider, bytes: &[u8]) -> Result<String> {
-    let mut draft = Draft::default();
+    let mut partial = PartialReply::default();
     let read = match provider {
-        Provider::Anthropic => anthropic::PROTOCOL.read_all(bytes, &mut draft),
-        Provider::OpenAi => openai::PROTOCOL.read_all(bytes, &mut draft),
-        Provider::ClaudeCli => claude_cli::read(bytes, &mut draft).unwrap_or_else(|| Err(Fault::cut_off())),
-        Provider::Command => program::read(bytes, &mut draft),
+        Provider::Anthropic => anthropic::PROTOCOL.read_all(bytes, &mut partial),
+        Provider::OpenAi => openai::PROTOCOL.read_all(bytes, &mut partial),
+        Provider::ClaudeCli => {
+            claude_cli::read(bytes, &mut partial).unwrap_or_else(|| Err(CallFault::cut_off()))
+        }
+        Provider::Command => program::read(bytes, &mut partial),
     };
-    let read = read.and_then(|()| reasoning::set_aside(&mut draft, ""));
-    read.map(|()| draft.text).map_err(|fault| Error::new(Code::ModelFailed, fault.message()))
+    let read = read.and_then(|()| reasoning::set_aside(&mut partial, ""));
+    read.map(|()| partial.text).map_err(|fault| Error::new(Code::ModelFailed, fault.message()))
 }
 
 /// The keys that a call of this model could give away, each after the name of its variable.
@@ -130,19 +132,19 @@ fn is_placeholder(key: &str) -> bool {
     key.len() <= BYTES_MAX && key.chars().all(|c| c.is_ascii_alphabetic() || matches!(c, '-' | '_'))
 }
 
-impl Connection<'_> {
-    /// Makes one request. `draft` holds what arrived, also after a fault or a cancel.
-    pub async fn send(&self, question: &Question<'_>, draft: &mut Draft) -> Result<(), Fault> {
+impl ModelConnection<'_> {
+    /// Makes one request. `partial` holds what arrived, also after a fault or a cancel.
+    pub async fn send(&self, question: &Question<'_>, partial: &mut PartialReply) -> Result<(), CallFault> {
         let Self { model, clients, home } = *self;
         let sent = match model.provider {
-            Provider::Anthropic => anthropic::PROTOCOL.send(clients, model, question, draft).await,
-            Provider::OpenAi => openai::PROTOCOL.send(clients, model, question, draft).await,
-            Provider::ClaudeCli => claude_cli::send(model, home, question, draft).await,
-            Provider::Command => program::send(model, home, question, draft).await,
+            Provider::Anthropic => anthropic::PROTOCOL.send(clients, model, question, partial).await,
+            Provider::OpenAi => openai::PROTOCOL.send(clients, model, question, partial).await,
+            Provider::ClaudeCli => claude_cli::send(model, home, question, partial).await,
+            Provider::Command => program::send(model, home, question, partial).await,
         };
-        let separated = reasoning::set_aside(draft, question.messages.first().map_or("", Message::text));
+        let separated = reasoning::set_aside(partial, question.messages.first().map_or("", Message::text));
         // A cut prompt comes first, since it also explains a reply that is wrong in other ways.
-        cut_prompt::check(question, draft)?;
+        cut_prompt::check(question, partial)?;
         sent.and(separated)
     }
 }
@@ -192,40 +194,40 @@ impl Usage {
     }
 }
 
-impl Fault {
+impl CallFault {
     pub fn message(&self) -> &str {
         match self {
-            Self::Passing { message, .. }
+            Self::Transient { message, .. }
             | Self::BadRequest { message, .. }
-            | Self::Lasting(message)
+            | Self::Permanent(message)
             | Self::Unusable(message)
             | Self::Malformed(message) => message,
         }
     }
 
-    fn passing(message: impl Into<String>) -> Self {
-        Self::Passing { message: message.into(), wait: None }
+    fn transient(message: impl Into<String>) -> Self {
+        Self::Transient { message: message.into(), wait: None }
     }
 
     fn cut_off() -> Self {
-        Self::passing("the reply was cut off before its end")
+        Self::transient("the reply was cut off before its end")
     }
 
     /// The fault that an HTTP status stands for, by the rule of both providers' own clients.
     fn of_status(status: u64, message: String) -> Self {
         if matches!(status, 408 | 409 | 429 | 500..) {
-            Self::passing(message)
+            Self::transient(message)
         } else {
-            Self::Lasting(message)
+            Self::Permanent(message)
         }
     }
 
     fn no_key(variable: &str) -> Self {
-        Self::Lasting(format!("there is no key; set the variable {variable}"))
+        Self::Permanent(format!("there is no key; set the variable {variable}"))
     }
 
     fn spent(message: &str) -> Self {
-        Self::Lasting(format!("the quota is spent: {message}"))
+        Self::Permanent(format!("the quota is spent: {message}"))
     }
 }
 

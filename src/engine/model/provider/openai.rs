@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, Fault, Question, Usage, count, ending, excerpt, http::Protocol};
+use super::{CallFault, PartialReply, Question, Usage, count, ending, excerpt, http::Protocol};
 use crate::engine::model::{settings::Model, subset};
 
 const SPENT_CODES: [&str; 5] = [
@@ -48,55 +48,59 @@ fn body(model: &Model, question: &Question<'_>, is_own: bool) -> Value {
     body
 }
 
-fn event(chunk: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn event(chunk: &Value, partial: &mut PartialReply) -> Result<(), CallFault> {
     let choice = &chunk["choices"][0];
-    if draft.model.is_none() {
-        draft.model = chunk["model"].as_str().filter(|id| !id.is_empty()).map(|id| excerpt(id).to_owned());
+    if partial.model.is_none() {
+        partial.model = chunk["model"].as_str().filter(|id| !id.is_empty()).map(|id| excerpt(id).to_owned());
     }
     if choice["index"].as_u64().is_some_and(|index| index > 0) {
-        return Err(Fault::Lasting("the server sent several replies; leave `n` out of `options`".into()));
+        return Err(CallFault::Permanent(
+            "the server sent several replies; leave `n` out of `options`".into(),
+        ));
     }
     let delta = &choice["delta"];
-    let bytes_before = draft.reasoning.len() + draft.text.len();
+    let bytes_before = partial.reasoning.len() + partial.text.len();
     // Some servers send the same reasoning under both names.
     let reasoning = [&delta["reasoning_content"], &delta["reasoning"]].into_iter().filter_map(Value::as_str);
-    draft.reasoning += reasoning.max_by_key(|text| text.len()).unwrap_or_default();
-    read_content(&delta["content"], draft)?;
-    draft.refusal += delta["refusal"].as_str().unwrap_or_default();
+    partial.reasoning += reasoning.max_by_key(|text| text.len()).unwrap_or_default();
+    read_content(&delta["content"], partial)?;
+    partial.refusal += delta["refusal"].as_str().unwrap_or_default();
 
     // Any ending but a whole one stands, whatever is sent after it.
-    let is_whole = draft.stop.as_ref().is_none_or(|reason| ending::check(reason, "").is_ok());
+    let is_whole = partial.stop.as_ref().is_none_or(|reason| ending::check(reason, "").is_ok());
     if is_whole && let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
-        draft.stop = Some(reason.to_owned());
+        partial.stop = Some(reason.to_owned());
     }
 
     // A running count does not cover what arrives after it.
-    if draft.reasoning.len() + draft.text.len() > bytes_before {
-        draft.is_counted = false;
+    if partial.reasoning.len() + partial.text.len() > bytes_before {
+        partial.is_counted = false;
     }
     // A server that does not count sends zeros, which would never spend a budget.
     let usage = usage(&chunk["usage"]);
     if usage.total() > 0 {
-        draft.usage = usage;
-        draft.is_counted = usage.output > 0;
+        partial.usage = usage;
+        partial.is_counted = usage.output > 0;
     }
     Ok(())
 }
 
 /// Adds content, which is text or a list of parts. To skip an unknown part would be to adopt a reply with a gap.
-fn read_content(content: &Value, draft: &mut Draft) -> Result<(), Fault> {
+fn read_content(content: &Value, partial: &mut PartialReply) -> Result<(), CallFault> {
     match (content, content["type"].as_str()) {
         (Value::Null, _) => {}
-        (Value::String(text), _) => draft.text += text,
-        (Value::Array(parts), _) => parts.iter().try_for_each(|part| read_content(part, draft))?,
+        (Value::String(text), _) => partial.text += text,
+        (Value::Array(parts), _) => parts.iter().try_for_each(|part| read_content(part, partial))?,
         (_, Some("text" | "output_text")) if content["text"].is_string() => {
-            read_content(&content["text"], draft)?
+            read_content(&content["text"], partial)?
         }
-        (_, Some("thinking" | "reasoning")) => add_reasoning(content, &mut draft.reasoning),
-        (_, Some("refusal")) => draft.refusal += content["refusal"].as_str().unwrap_or("no reason was given"),
+        (_, Some("thinking" | "reasoning")) => add_reasoning(content, &mut partial.reasoning),
+        (_, Some("refusal")) => {
+            partial.refusal += content["refusal"].as_str().unwrap_or("no reason was given")
+        }
         _ => {
             let shown = content.to_string();
-            return Err(Fault::Lasting(format!(
+            return Err(CallFault::Permanent(format!(
                 "the server sent content that is not text: {}",
                 excerpt(&shown)
             )));
@@ -139,21 +143,21 @@ fn usage(reported: &Value) -> Usage {
     usage
 }
 
-fn verdict(draft: &Draft) -> Result<(), Fault> {
+fn verdict(partial: &PartialReply) -> Result<(), CallFault> {
     // A refusal ends with the ordinary reason, `stop`.
-    if !draft.refusal.is_empty() {
-        return ending::check("refusal", &draft.refusal);
+    if !partial.refusal.is_empty() {
+        return ending::check("refusal", &partial.refusal);
     }
-    ending::check(draft.stop.as_deref().ok_or_else(Fault::cut_off)?, "")
+    ending::check(partial.stop.as_deref().ok_or_else(CallFault::cut_off)?, "")
 }
 
-fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
+fn fault(error: &Value, status: Option<u64>, message: String) -> CallFault {
     if SPENT_CODES.iter().any(|spent| error["code"] == *spent || error["type"] == *spent) {
-        return Fault::spent(&message);
+        return CallFault::spent(&message);
     }
     // llama.cpp reports a prompt that is too long under status 500 too, and gives its status as `code`.
     if error["type"] == "exceed_context_size_error" {
-        return Fault::Lasting(message);
+        return CallFault::Permanent(message);
     }
     let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
     let is_invalid = error["type"] == "invalid_request_error" || error["type"] == "BadRequestError";
@@ -163,8 +167,8 @@ fn fault(error: &Value, status: Option<u64>, message: String) -> Fault {
             let is_unsupported = error["param"] == "max_tokens" && error["code"] == "unsupported_parameter";
             let names_max_tokens =
                 is_unsupported || message.contains("max_completion_tokens") && message.contains("support");
-            Fault::BadRequest { message, names_max_tokens }
+            CallFault::BadRequest { message, names_max_tokens }
         }
-        status => Fault::of_status(status, message),
+        status => CallFault::of_status(status, message),
     }
 }

@@ -1,6 +1,6 @@
 //! Reasoning that a server has left at the start of a reply's text, between a model's own tags.
 
-use super::{Draft, Fault};
+use super::{CallFault, PartialReply};
 
 /// The tags with which models open and close their reasoning.
 const TAGS: [(&str, &str); 12] = [
@@ -21,11 +21,11 @@ const TAGS: [(&str, &str); 12] = [
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 /// Moves the reasoning from the draft's text to its `reasoning`. `prompt` tells whether the work is about such tags.
-pub(super) fn set_aside(draft: &mut Draft, prompt: &str) -> Result<(), Fault> {
-    let text = std::mem::take(&mut draft.text);
+pub(super) fn set_aside(partial: &mut PartialReply, prompt: &str) -> Result<(), CallFault> {
+    let text = std::mem::take(&mut partial.text);
     let mut rest = text.as_str();
     if let Some((reasoning, answer)) = split_prefilled(rest, prompt) {
-        draft.reasoning += reasoning;
+        partial.reasoning += reasoning;
         rest = answer;
     }
     while let Some((opening, closing)) =
@@ -35,22 +35,22 @@ pub(super) fn set_aside(draft: &mut Draft, prompt: &str) -> Result<(), Fault> {
         let mut ends = inner.match_indices(closing).map(|(at, _)| at);
         let unquoted = ends.find(|at| !is_quoted(inner, *at, closing));
         let Some(end) = unquoted.or_else(|| inner.find(closing)) else {
-            draft.reasoning += inner;
-            return Err(Fault::Malformed("the reply ended before its reasoning did".into()));
+            partial.reasoning += inner;
+            return Err(CallFault::Malformed("the reply ended before its reasoning did".into()));
         };
         let answer = &inner[end + closing.len()..];
         // The element is the answer if it was asked for and nothing follows it.
         if answer.trim().is_empty() && prompt.contains(opening) {
             break;
         }
-        draft.reasoning += &inner[..end];
+        partial.reasoning += &inner[..end];
         rest = answer.trim_start_matches(' ');
     }
     // The blank lines that set reasoning apart would push a script's `#!` off its first line.
-    if !draft.reasoning.is_empty() || rest.len() < text.len() {
+    if !partial.reasoning.is_empty() || rest.len() < text.len() {
         rest = rest.trim_start_matches(['\r', '\n']);
     }
-    draft.text = rest.to_owned();
+    partial.text = rest.to_owned();
     Ok(())
 }
 
@@ -88,9 +88,9 @@ mod tests {
     use super::*;
 
     fn split(reply: &str, prompt: &str) -> [String; 2] {
-        let mut draft = Draft { text: reply.into(), ..Draft::default() };
-        set_aside(&mut draft, prompt).unwrap();
-        [draft.reasoning.trim().to_owned(), draft.text]
+        let mut partial = PartialReply { text: reply.into(), ..PartialReply::default() };
+        set_aside(&mut partial, prompt).unwrap();
+        [partial.reasoning.trim().to_owned(), partial.text]
     }
 
     #[test]

@@ -14,14 +14,14 @@ use crate::value::is_inside;
 
 /// The folders in which a job may have left its files: its own first, then its `workdir`.
 #[derive(Default)]
-pub(in crate::engine::runner) struct Places {
+pub(in crate::engine::runner) struct OutputFolders {
     roots: Vec<PathBuf>,
     /// The reports that were there before the job ran.
-    leftovers: HashSet<Stamp>,
+    leftovers: HashSet<WriteStamp>,
 }
 
 /// A report that the job wrote.
-pub(in crate::engine::runner) struct Written {
+pub(in crate::engine::runner) struct WrittenReport {
     /// As the job would name it.
     pub path: String,
     pub real: PathBuf,
@@ -29,14 +29,14 @@ pub(in crate::engine::runner) struct Written {
 
 /// Tells one writing of a file from another. A `chmod` or a rename does not make a report new.
 #[derive(PartialEq, Eq, Hash)]
-struct Stamp {
+struct WriteStamp {
     device: u64,
     inode: u64,
     size_bytes: u64,
     modified: (i64, i64),
 }
 
-impl Places {
+impl OutputFolders {
     /// To be called before the job runs.
     pub(in crate::engine::runner) fn new<'p>(
         roots: Vec<PathBuf>,
@@ -47,7 +47,7 @@ impl Places {
             for root in &roots {
                 // What cannot be searched is reported when the job's own reports are looked for.
                 let found = matches(root, pattern).into_iter().flatten();
-                leftovers.extend(found.filter_map(|path| Stamp::of(&path.ok()?)));
+                leftovers.extend(found.filter_map(|path| WriteStamp::of(&path.ok()?)));
             }
         }
         Self { roots, leftovers }
@@ -68,7 +68,10 @@ impl Places {
     }
 
     /// The files that the job wrote at a path or glob. There is at least one.
-    pub(in crate::engine::runner) fn find_reports(&self, pattern: &str) -> Result<Vec<Written>, String> {
+    pub(in crate::engine::runner) fn find_reports(
+        &self,
+        pattern: &str,
+    ) -> Result<Vec<WrittenReport>, String> {
         if !is_inside(pattern) {
             return Err("is outside the job's folder".into());
         }
@@ -78,12 +81,12 @@ impl Places {
             for path in matches(root, pattern)? {
                 let path = path?;
                 let real = within(&path, root)?;
-                if Stamp::of(&real).is_some_and(|stamp| self.leftovers.contains(&stamp)) {
+                if WriteStamp::of(&real).is_some_and(|stamp| self.leftovers.contains(&stamp)) {
                     has_leftover = true;
                     continue;
                 }
                 let path = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
-                written.push(Written { path, real });
+                written.push(WrittenReport { path, real });
             }
         }
         if !written.is_empty() {
@@ -96,7 +99,7 @@ impl Places {
     }
 }
 
-impl Stamp {
+impl WriteStamp {
     fn of(path: &Path) -> Option<Self> {
         let facts = path.metadata().ok()?;
         let modified = (facts.mtime(), facts.mtime_nsec());

@@ -85,7 +85,7 @@ const NAMING_FILES: [&str; 8] =
 
 /// What every confined command gets of the user's settings.
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct ToolSettings {
     /// Holds the copies that variables lead to.
     folder: Option<Fresh>,
     variables: BTreeMap<OsString, OsString>,
@@ -95,7 +95,7 @@ pub(super) struct Settings {
     pub named_files: Vec<PathBuf>,
 }
 
-impl Settings {
+impl ToolSettings {
     pub fn gather(executor: &Executor, home: Option<&Path>) -> Result<Self> {
         let mut settings = Self::default();
         let Some(home) = home else { return Ok(settings) };
@@ -149,7 +149,7 @@ impl Settings {
 
     /// Fills a job's `home`. Each of the `given` paths in the user's home gets a link in the same place, where
     /// tools look for it.
-    pub fn furnish<'p>(
+    pub fn fill_home<'p>(
         &self,
         home: &Path,
         users_home: &Path,

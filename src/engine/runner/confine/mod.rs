@@ -49,7 +49,7 @@ enum Right {
 
 /// What one command is given. No path holds a symlink.
 #[derive(Default)]
-pub(super) struct Access {
+pub(super) struct CommandAccess {
     /// Its temporary folder, which is also its home.
     pub home: PathBuf,
     /// The job's folder.
@@ -66,7 +66,7 @@ pub(super) struct Access {
 
 /// The limits that one command is under.
 pub(super) struct Confinement {
-    access: Access,
+    access: CommandAccess,
     survey: Arc<Survey>,
     workspace: PathBuf,
     /// What lies inside its scopes, and is kept from it.
@@ -88,7 +88,7 @@ pub(super) fn require(site: &Site, lacks_network: bool) -> Result<()> {
 
 impl Executor {
     /// Prepares the home of a command of `site`, and builds its sandbox.
-    pub(super) fn confine(&self, site: &Site, access: Access) -> Result<(Confinement, Sandbox)> {
+    pub(super) fn confine(&self, site: &Site, access: CommandAccess) -> Result<(Confinement, Sandbox)> {
         let survey = self.survey(&site.workspace)?;
         probe::complete(|| self.build_sandbox(survey, site, access))
     }
@@ -97,7 +97,7 @@ impl Executor {
         &self,
         survey: Arc<Survey>,
         site: &Site,
-        access: Access,
+        access: CommandAccess,
     ) -> Result<(Confinement, Sandbox)> {
         let mut confinement =
             Confinement { access, survey, workspace: site.workspace.clone(), withheld: Vec::new() };
@@ -175,7 +175,7 @@ impl Confinement {
         let scopes = access.read.iter().chain(&access.write);
         let given = scopes.filter(|scope| !scope.starts_with(&self.workspace) && enclosing(scope).is_none());
         let given = given.chain(&executor.machine.readable).chain(&caches);
-        let furnished = survey.settings.furnish(&access.home, users_home, given);
+        let furnished = survey.settings.fill_home(&access.home, users_home, given);
         furnished.map_err(|cause| resources::explain("prepare the command's home folder", &cause))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::landlock::Ruleset;
 use super::search::{Area, has_login, search};
 use super::withheld::{self, Reason, Withheld};
-use super::{Access, Confinement, Right, SHARED_MEMORY};
+use super::{CommandAccess, Confinement, Right, SHARED_MEMORY};
 use super::{allow, allow_if_present};
 use crate::engine::runner::{Executor, Site};
 use crate::{Code, Error, Result};
@@ -33,7 +33,7 @@ const MANIFESTS: [&str; 16] = [
 ];
 
 /// The paths that a mount must cover, each after the writable folder that holds it.
-type Covered = Vec<(PathBuf, PathBuf)>;
+type CoveredPaths = Vec<(PathBuf, PathBuf)>;
 
 impl Confinement {
     /// Git works on a whole checkout, so a step that may commit, or read the whole workspace, gets all of it.
@@ -60,7 +60,7 @@ impl Confinement {
         executor: &Executor,
         site: &Site,
         ruleset: &Ruleset,
-    ) -> Result<Covered> {
+    ) -> Result<CoveredPaths> {
         self.withheld = self.find_withheld(executor.machine.checkout_of(site));
         let left_out: Vec<&Path> = self.withheld.iter().map(|withheld| &*withheld.path).collect();
         for scope in &self.access.read {
@@ -100,7 +100,7 @@ impl Confinement {
     }
 
     fn find_withheld(&self, checkout: Option<&Path>) -> Vec<Withheld> {
-        let Access { read, write, .. } = &self.access;
+        let CommandAccess { read, write, .. } = &self.access;
         let scopes = || read.iter().chain(write);
         let is_in_scope = |withheld: &Withheld| scopes().any(|scope| withheld.path.starts_with(scope));
         let mut found: Vec<_> =
@@ -141,7 +141,7 @@ impl Confinement {
     }
 
     /// Allows the shared memory, unless it holds something withheld that cannot be covered.
-    pub(super) fn allow_shared_memory(&self, executor: &Executor, ruleset: &Ruleset) -> Result<Covered> {
+    pub(super) fn allow_shared_memory(&self, executor: &Executor, ruleset: &Ruleset) -> Result<CoveredPaths> {
         let folder = Path::new(SHARED_MEMORY);
         let Some(rule) = &self.survey.shared_memory else { return Ok(Vec::new()) };
         let mut known = self.survey.withheld.iter().map(|withheld| &withheld.path).chain([&self.workspace]);

@@ -50,7 +50,7 @@ impl Area {
     }
 
     /// Whether to look into a folder of this name, which lies `depth` levels below the top.
-    fn takes_in(self, name: &str, depth: usize) -> bool {
+    fn searches(self, name: &str, depth: usize) -> bool {
         let is_installed = NOT_SEARCHED_IN_INSTALLATIONS.contains(&name) || name.starts_with("linux-");
         let is_wanted = match self {
             Self::Given => true,
@@ -76,7 +76,7 @@ pub(super) fn search(top: &Path, area: Area) -> Vec<Withheld> {
                     found.extend(real(&folder.join(Host::FILE), Reason::Settings));
                 }
             } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                if area.takes_in(&name.to_string_lossy(), depth + 1) {
+                if area.searches(&name.to_string_lossy(), depth + 1) {
                     queue.push_back((entry.path(), depth + 1));
                 }
             } else if is_private(&entry, &name.to_string_lossy(), area == Area::Given && depth == 0) {

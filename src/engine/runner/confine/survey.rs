@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
 
-use super::home::Settings;
+use super::home::ToolSettings;
 use super::landlock::{Rule, Ruleset};
 use super::search::{Area, search};
 use super::toolchains::Toolchains;
@@ -76,13 +76,13 @@ const PLACES_KEPT_OPEN_MAX: usize = 96;
 const AGE_MAX: Duration = Duration::from_secs(60);
 
 pub(in crate::engine::runner) struct Survey {
-    places: Vec<Place>,
+    places: Vec<AllowedPath>,
     /// A second ruleset, which keeps back the private files in `/etc`. It has a rule for nearly every name
     /// there, and as a layer of its own it is built only once.
     pub(super) etc_layer: Option<Arc<OwnedFd>>,
     /// What the runner protects, and the credentials that were found.
     pub(super) withheld: Vec<Withheld>,
-    pub(super) settings: Settings,
+    pub(super) settings: ToolSettings,
     /// The rule for the shared memory, which not every command gets.
     pub(super) shared_memory: Option<Rule>,
     /// What `grants.read` names.
@@ -93,18 +93,18 @@ pub(in crate::engine::runner) struct Survey {
     private: Vec<PathBuf>,
     /// What [`Executor::survey`] was told to protect, before any link was followed.
     protected_as_named: Vec<PathBuf>,
-    watched: Vec<(PathBuf, Option<Stamp>)>,
+    watched: Vec<(PathBuf, Option<ChangeStamp>)>,
     made: Instant,
 }
 
-struct Place {
+struct AllowedPath {
     path: PathBuf,
     right: Right,
     rule: Option<Rule>,
 }
 
 /// A file's number and the time of its last change.
-type Stamp = (u64, i64, i64);
+type ChangeStamp = (u64, i64, i64);
 
 impl Executor {
     /// The survey for a command that works in `workspace`.
@@ -115,7 +115,7 @@ impl Executor {
         let mut last = self.survey.lock();
         let mut workspaces = vec![workspace.to_owned()];
         if let Some(last) = &*last {
-            if last.protected_as_named == protected_as_named && !last.takes_in(workspace) && last.is_current()
+            if last.protected_as_named == protected_as_named && !last.exposes(workspace) && last.is_current()
             {
                 return Ok(last.clone());
             }
@@ -143,7 +143,7 @@ impl Survey {
             places: Vec::new(),
             etc_layer: None,
             withheld,
-            settings: Settings::default(),
+            settings: ToolSettings::default(),
             shared_memory: Rule::open(Path::new(SHARED_MEMORY), Right::Write).ok(),
             granted: machine.readable.clone(),
             home,
@@ -160,7 +160,7 @@ impl Survey {
         // The first command of every process waits for these three, so they are done side by side.
         let home = survey.home.clone();
         let joined = thread::scope(|threads| {
-            let gather = || Settings::gather(executor, home.as_deref());
+            let gather = || ToolSettings::gather(executor, home.as_deref());
             let settings = thread::Builder::new().spawn_scoped(threads, gather)?;
             let private_in_etc = thread::Builder::new().spawn_scoped(threads, private_in_etc)?;
             survey.add_system();
@@ -173,7 +173,7 @@ impl Survey {
         survey.add_settings();
         survey.add_grants(&machine.readable);
         let private_in_etc = private_in_etc.unwrap_or_else(|panic| resume_unwind(panic));
-        survey.shield_etc(private_in_etc, machine.readable.iter().chain(&machine.granted).collect())?;
+        survey.withhold_etc(private_in_etc, machine.readable.iter().chain(&machine.granted).collect())?;
         Ok(survey)
     }
 
@@ -260,7 +260,7 @@ impl Survey {
     }
 
     /// Keeps back the `private` files in `/etc`, unless they are `granted`.
-    fn shield_etc(&mut self, mut private: Vec<PathBuf>, granted: Vec<&PathBuf>) -> Result<()> {
+    fn withhold_etc(&mut self, mut private: Vec<PathBuf>, granted: Vec<&PathBuf>) -> Result<()> {
         // Jobs come and go in a workspace or a temporary folder, which this layer could not follow.
         let exempt: Vec<_> =
             granted.into_iter().chain(&self.private).filter(|named| named.starts_with("/etc")).collect();
@@ -303,7 +303,7 @@ impl Survey {
         if self.places.len() < PLACES_KEPT_OPEN_MAX {
             rule = Rule::open(&path, right).ok();
         }
-        self.places.push(Place { path, right, rule });
+        self.places.push(AllowedPath { path, right, rule });
     }
 
     fn watch(&mut self, path: PathBuf) {
@@ -312,7 +312,7 @@ impl Survey {
     }
 
     /// Whether a workspace that the survey did not know of is readable as part of something else.
-    fn takes_in(&self, workspace: &Path) -> bool {
+    fn exposes(&self, workspace: &Path) -> bool {
         !self.private.iter().any(|known| known == workspace) && self.can_read(workspace)
     }
 
@@ -346,7 +346,7 @@ fn private_in_etc() -> Vec<PathBuf> {
     private
 }
 
-fn stamp(path: &Path) -> Option<Stamp> {
+fn stamp(path: &Path) -> Option<ChangeStamp> {
     let facts = fs::metadata(path).ok()?;
     Some((facts.ino(), facts.ctime(), facts.ctime_nsec()))
 }

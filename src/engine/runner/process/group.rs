@@ -1,5 +1,5 @@
 //! The keeper on systems other than Linux: a shell that leads the command's process group, and kills it
-//! when the line ends. A descendant that leaves the group escapes.
+//! when the control socket ends. A descendant that leaves the group escapes.
 
 use std::{
     fs::File,
@@ -32,14 +32,14 @@ impl Keeper {
         program: &Path,
         process: &mut Process,
         [stdin, stdout, stderr]: [OwnedFd; 3],
-        line: UnixStream,
+        control: UnixStream,
     ) -> io::Result<Self> {
         if process.rules.is_some() {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let mut leader = Command::new("/bin/sh")
             .args(["-c", "read line; kill -s KILL -- -$$"])
-            .stdin(OwnedFd::from(line))
+            .stdin(OwnedFd::from(control))
             .process_group(0)
             .spawn()?;
         let group = Pid::from_child(&leader);
@@ -61,12 +61,12 @@ impl Keeper {
             .stderr(stderr)
             .process_group(group.as_raw_pid())
             .spawn();
-        let attend = move || {
+        let wait = move || {
             let status = command.and_then(|mut command| command.wait());
             let _ = kill_process_group(group, Signal::KILL);
             leader.wait().and(status)
         };
-        thread::Builder::new().spawn(attend).map(Self)
+        thread::Builder::new().spawn(wait).map(Self)
     }
 
     /// How the command ended, or why it never started.

@@ -6,7 +6,7 @@
 //!
 //! - It only makes system calls. It never allocates, locks or panics, since the engine may die holding
 //!   any lock.
-//! - It reads its [`Plan`], which the starting thread keeps alive until it has reaped the keeper.
+//! - It reads its [`KeeperState`], which the starting thread keeps alive until it has reaped the keeper.
 //! - It borrows that thread's `errno`. So the thread has every signal blocked, which leaves none of
 //!   its own calls a reason to fail meanwhile.
 
@@ -42,20 +42,20 @@ const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32
 /// A running keeper. It stays on the thread that started it.
 pub(super) struct Keeper {
     pid: Option<Pid>,
-    plan: *mut Plan,
+    state: *mut KeeperState,
     signals_before: libc::sigset_t,
 }
 
 /// The memory through which the engine instructs the keeper, and the keeper answers.
-struct Plan {
+struct KeeperState {
     program: CString,
     cwd: CString,
     argv: Strings,
     env: Strings,
     streams: [RawFd; 3],
-    line: RawFd,
+    control: RawFd,
     sandbox: Option<Sandbox>,
-    /// The line and the sandbox's files, in ascending order.
+    /// The control socket and the sandbox's files, in ascending order.
     kept_files: Vec<RawFd>,
     /// The keeper's stack, and the command's until it executes. Only their capacity is used.
     stacks: [Vec<u8>; 2],
@@ -97,23 +97,23 @@ impl Keeper {
         program: &Path,
         process: &mut Process,
         streams: [OwnedFd; 3],
-        line: UnixStream,
+        control: UnixStream,
     ) -> io::Result<Self> {
         let sandbox = process.rules.take();
         let mut kept_files: Vec<_> =
-            sandbox.iter().flat_map(Sandbox::files).chain([line.as_raw_fd()]).collect();
+            sandbox.iter().flat_map(Sandbox::files).chain([control.as_raw_fd()]).collect();
         kept_files.sort_unstable();
         let variables = process
             .env
             .iter()
             .map(|(name, value)| [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat());
-        let plan = Box::into_raw(Box::new(Plan {
+        let state = Box::into_raw(Box::new(KeeperState {
             program: CString::new(program.as_os_str().as_encoded_bytes())?,
             cwd: CString::new(process.cwd.as_os_str().as_encoded_bytes())?,
             argv: Strings::new(process.argv.iter().map(|word| word.as_encoded_bytes().to_vec()))?,
             env: Strings::new(variables)?,
             streams: streams.each_ref().map(AsRawFd::as_raw_fd),
-            line: line.as_raw_fd(),
+            control: control.as_raw_fd(),
             sandbox,
             kept_files,
             stacks: [(); 2].map(|()| Vec::with_capacity(STACK_BYTES)),
@@ -121,10 +121,10 @@ impl Keeper {
             status: AtomicI32::new(NO_STATUS),
             start_errno: AtomicI32::new(0),
         }));
-        let mut keeper = Self { pid: None, plan, signals_before: mask_signals(libc::sigfillset) };
-        // SAFETY: `keep` follows the module's rules, and `Drop` reaps it before freeing the plan. It gets
+        let mut keeper = Self { pid: None, state, signals_before: mask_signals(libc::sigfillset) };
+        // SAFETY: `keep` follows the module's rules, and `Drop` reaps it before freeing the state. It gets
         // its own copy of the open files. It sends no SIGCHLD, so the host program never reaps it.
-        let pid = unsafe { libc::clone(keep, (*plan).stack_top(0), libc::CLONE_VM, plan.cast()) };
+        let pid = unsafe { libc::clone(keep, (*state).stack_top(0), libc::CLONE_VM, state.cast()) };
         keeper.pid = Some(Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?);
         Ok(keeper)
     }
@@ -132,12 +132,12 @@ impl Keeper {
     /// How the command ended, or why it never started.
     pub(super) fn finish(mut self) -> io::Result<ExitStatus> {
         self.reap();
-        // SAFETY: the plan lives until `Drop`.
-        let plan = unsafe { &*self.plan };
-        match (plan.start_errno.load(SeqCst), plan.status.load(SeqCst)) {
+        // SAFETY: the state lives until `Drop`.
+        let state = unsafe { &*self.state };
+        match (state.start_errno.load(SeqCst), state.status.load(SeqCst)) {
             (0, NO_STATUS) => {
                 // Someone killed the keeper. The command's group is all that can still be found.
-                if let Some(command) = Pid::from_raw(plan.command.load(SeqCst)) {
+                if let Some(command) = Pid::from_raw(state.command.load(SeqCst)) {
                     let _ = sys::kill_process_group(command, Signal::KILL);
                 }
                 Ok(ExitStatus::from_raw(libc::SIGKILL))
@@ -157,9 +157,9 @@ impl Keeper {
 impl Drop for Keeper {
     fn drop(&mut self) {
         self.reap();
-        // SAFETY: the plan came from a box, and its only other user has ended.
+        // SAFETY: the state came from a box, and its only other user has ended.
         unsafe {
-            drop(Box::from_raw(self.plan));
+            drop(Box::from_raw(self.state));
             libc::pthread_sigmask(libc::SIG_SETMASK, &self.signals_before, ptr::null_mut());
         }
     }
@@ -173,7 +173,7 @@ impl Strings {
     }
 }
 
-impl Plan {
+impl KeeperState {
     fn stack_top(&self, which: usize) -> *mut c_void {
         self.stacks[which].as_ptr().wrapping_add(STACK_BYTES).map_addr(|top| top & !15).cast_mut().cast()
     }
@@ -199,9 +199,9 @@ fn mask_signals(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int) -> lib
 
 /// The keeper's whole life.
 extern "C" fn keep(memory: *mut c_void) -> c_int {
-    // SAFETY: `memory` is the plan, and the calls touch only this process's own files and signals.
+    // SAFETY: `memory` is the state, and the calls touch only this process's own files and signals.
     unsafe {
-        let plan = &*memory.cast::<Plan>();
+        let state = &*memory.cast::<KeeperState>();
         // In its own session it survives whatever ends the engine's group or terminal.
         libc::setsid();
         libc::prctl(libc::PR_SET_NAME, c"job-keeper".as_ptr());
@@ -209,53 +209,53 @@ extern "C" fn keep(memory: *mut c_void) -> c_int {
             libc::signal(signal, libc::SIG_DFL);
         }
         if libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1usize) < 0 {
-            return plan.refuse();
+            return state.refuse();
         }
-        for (stream, target) in plan.streams.into_iter().zip(0..) {
+        for (stream, target) in state.streams.into_iter().zip(0..) {
             if libc::dup2(stream, target) < 0 {
-                return plan.refuse();
+                return state.refuse();
             }
         }
-        close_all_but(&plan.kept_files);
+        close_all_but(&state.kept_files);
 
         let mut endings = mem::zeroed();
         libc::sigaddset(&mut endings, libc::SIGCHLD);
         let endings = libc::signalfd(-1, &endings, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
         if endings < 0 {
-            return plan.refuse();
+            return state.refuse();
         }
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        let Some(command) = Pid::from_raw(libc::clone(execute, plan.stack_top(1), flags, memory).max(0))
+        let Some(command) = Pid::from_raw(libc::clone(execute, state.stack_top(1), flags, memory).max(0))
         else {
-            return plan.refuse();
+            return state.refuse();
         };
-        plan.command.store(command.as_raw_pid(), SeqCst);
-        attend(plan, command, endings);
-        end_descendants(plan, command);
+        state.command.store(command.as_raw_pid(), SeqCst);
+        wait_for_command(state, command, endings);
+        end_descendants(state, command);
     }
     0
 }
 
 /// The command's life until it executes its program.
 extern "C" fn execute(memory: *mut c_void) -> c_int {
-    // SAFETY: `memory` is the plan, whose lists of strings end with null.
+    // SAFETY: `memory` is the state, whose lists of strings end with null.
     unsafe {
-        let plan = &*memory.cast::<Plan>();
+        let state = &*memory.cast::<KeeperState>();
         // The folder is entered last, so that it is reached through the sandbox's mounts.
         let is_ready = libc::setpgid(0, 0) == 0
-            && plan.sandbox.as_ref().is_none_or(Sandbox::enter)
-            && libc::chdir(plan.cwd.as_ptr()) == 0;
+            && state.sandbox.as_ref().is_none_or(Sandbox::enter)
+            && libc::chdir(state.cwd.as_ptr()) == 0;
         if is_ready {
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as usize);
             restore_open_file_limit();
             mask_signals(libc::sigemptyset);
-            libc::execve(plan.program.as_ptr(), plan.argv.pointers.as_ptr(), plan.env.pointers.as_ptr());
+            libc::execve(state.program.as_ptr(), state.argv.pointers.as_ptr(), state.env.pointers.as_ptr());
         }
-        plan.refuse()
+        state.refuse()
     }
 }
 
-/// Lets go of the engine's files, above all its locks and the lines of other jobs.
+/// Lets go of the engine's files, above all its locks and the control sockets of other jobs.
 unsafe fn close_all_but(kept: &[RawFd]) {
     let mut first = 3;
     for next_kept in kept.iter().copied().chain([RawFd::MAX]) {
@@ -274,10 +274,11 @@ unsafe fn close_all_but(kept: &[RawFd]) {
 
 /// Waits until the command ends or the engine dies. After a stop it waits, within the grace, for the
 /// descendants too: a shell dies of SIGTERM at once, while the tool that it ran is still tidying up.
-fn attend(plan: &Plan, command: Pid, endings: RawFd) {
-    let mut watched = [plan.line, endings].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+fn wait_for_command(state: &KeeperState, command: Pid, endings: RawFd) {
+    let mut watched =
+        [state.control, endings].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     let mut stopped_at: Option<Instant> = None;
-    while plan.status.load(SeqCst) == NO_STATUS || stopped_at.is_some() {
+    while state.status.load(SeqCst) == NO_STATUS || stopped_at.is_some() {
         let wait_ms = stopped_at.map_or(-1, |at| GRACE.saturating_sub(at.elapsed()).as_millis() as c_int);
         let mut notice = [0u8; size_of::<libc::signalfd_siginfo>()];
         // SAFETY: both buffers have the stated lengths.
@@ -294,17 +295,17 @@ fn attend(plan: &Plan, command: Pid, endings: RawFd) {
             stopped_at = Some(Instant::now());
             watched[0].events = 0;
         }
-        if !reap_ended(plan, command) {
+        if !reap_ended(state, command) {
             return;
         }
     }
 }
 
 /// Reaps the children that have ended, and says whether any remain.
-fn reap_ended(plan: &Plan, command: Pid) -> bool {
+fn reap_ended(state: &KeeperState, command: Pid) -> bool {
     loop {
         match sys::wait(WaitOptions::NOHANG | ANY_CHILD) {
-            Ok(Some((pid, status))) if pid == command => plan.status.store(status.as_raw(), SeqCst),
+            Ok(Some((pid, status))) if pid == command => state.status.store(status.as_raw(), SeqCst),
             Ok(Some(_)) => {}
             Ok(None) => return true,
             Err(_) => return false,
@@ -313,8 +314,8 @@ fn reap_ended(plan: &Plan, command: Pid) -> bool {
 }
 
 /// Every orphan becomes the keeper's child, so killing children until none is left reaches the whole tree.
-fn end_descendants(plan: &Plan, command: Pid) {
-    if reap_ended(plan, command) {
+fn end_descendants(state: &KeeperState, command: Pid) {
+    if reap_ended(state, command) {
         let _ = sys::kill_process_group(command, Signal::KILL);
         while kill_children() {}
     }

@@ -1,6 +1,6 @@
 //! Runs one program with bounded output, and leaves none of its processes behind.
 //!
-//! A keeper stands between the engine and the program. The two hold the ends of one socket, the *line*.
+//! A keeper stands between the engine and the program. The two hold the ends of a control socket.
 //! The engine shuts its end down to ask for a stop, and its death closes it. The keeper's end closes
 //! once every process is gone.
 
@@ -58,15 +58,15 @@ pub(crate) enum Network {
     None,
 }
 
-pub(crate) struct Exit {
+pub(crate) struct ProcessExit {
     pub status: ExitStatus,
     pub timed_out: bool,
     pub stdout: Capture,
     pub stderr: Capture,
 }
 
-/// Both ends of a line, before a process has been started on it.
-pub(super) struct Line {
+/// Both ends of a control socket, before a process has been started on it.
+pub(super) struct ControlSocket {
     ours: Arc<UnixStream>,
     keepers: UnixStream,
 }
@@ -83,14 +83,14 @@ impl Network {
     ));
 }
 
-impl Line {
+impl ControlSocket {
     pub(super) fn new() -> io::Result<Self> {
         UnixStream::pair().map(|(ours, keepers)| Self { ours: Arc::new(ours), keepers })
     }
 
-    /// Does blocking `work` that starts a process on this line. Cancelling `stop` ends that process, and
+    /// Does blocking `work` that starts a process on this socket. Cancelling `stop` ends that process, and
     /// so does dropping the future.
-    pub(super) async fn attend<T: Send + 'static>(
+    pub(super) async fn run_cancellable<T: Send + 'static>(
         self,
         stop: &CancellationToken,
         work: impl FnOnce(Self) -> T + Send + 'static,
@@ -108,13 +108,20 @@ impl Line {
 impl Process {
     /// Returns once the program and all its descendants are gone. Cancelling `stop` ends them, and so
     /// does dropping the future. An error means that the program never started.
-    pub(crate) async fn run(self, stop: &CancellationToken) -> io::Result<Exit> {
-        Line::new()?.attend(stop, |line| self.run_on(line, || ())).await.map_err(io::Error::other)?
+    pub(crate) async fn run(self, stop: &CancellationToken) -> io::Result<ProcessExit> {
+        ControlSocket::new()?
+            .run_cancellable(stop, |control| self.run_on(control, || ()))
+            .await
+            .map_err(io::Error::other)?
     }
 
     /// The blocking form of [`Self::run`]. `meanwhile` is done while the program starts. It must be brief,
     /// and leave `errno` to the keeper.
-    pub(super) fn run_on(mut self, line: Line, meanwhile: impl FnOnce()) -> io::Result<Exit> {
+    pub(super) fn run_on(
+        mut self,
+        control: ControlSocket,
+        meanwhile: impl FnOnce(),
+    ) -> io::Result<ProcessExit> {
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
         let mut stdin = keeper::unnamed_file()?;
@@ -124,13 +131,13 @@ impl Process {
         let mut captures = [Capture::new(self.stdout_bytes), Capture::new(self.stderr_bytes)];
 
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let keeper = Keeper::start(&self.find_program()?, &mut self, streams, line.keepers)?;
+        let keeper = Keeper::start(&self.find_program()?, &mut self, streams, control.keepers)?;
         // The keeper may be waiting for this core, and it is the one that the step waits for.
         std::thread::yield_now();
         meanwhile();
-        let timed_out = pump(&line.ours, [stdout, stderr], &mut captures, deadline);
+        let timed_out = pump(&control.ours, [stdout, stderr], &mut captures, deadline);
         let [stdout, stderr] = captures;
-        Ok(Exit { status: keeper.finish()?, timed_out, stdout, stderr })
+        Ok(ProcessExit { status: keeper.finish()?, timed_out, stdout, stderr })
     }
 
     /// The file that `argv` starts.
@@ -163,17 +170,14 @@ impl Drop for StopOnDrop {
 /// It does not wait for the pipes to end, since a program can hand them to a daemon that is not ours,
 /// as ssh does.
 fn pump(
-    line: &UnixStream,
+    control: &UnixStream,
     pipes: [PipeReader; 2],
     captures: &mut [Capture; 2],
     deadline: Option<Instant>,
 ) -> bool {
     const IGNORED: i32 = -1;
-    let mut watched = [pipes[0].as_raw_fd(), pipes[1].as_raw_fd(), line.as_raw_fd()].map(|fd| libc::pollfd {
-        fd,
-        events: libc::POLLIN,
-        revents: 0,
-    });
+    let mut watched = [pipes[0].as_raw_fd(), pipes[1].as_raw_fd(), control.as_raw_fd()]
+        .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     let mut chunk = [0; 1 << 15];
     // The most that a pipe can hold, which bounds the reading once the keeper has gone.
     let mut last_chunks = (1 << 20) / chunk.len() + 1;
@@ -200,7 +204,7 @@ fn pump(
             watched[2].fd = IGNORED;
         } else if wait_ms == 0 || captures[0].is_cut() {
             timed_out |= wait_ms == 0;
-            let _ = line.shutdown(Shutdown::Write);
+            let _ = control.shutdown(Shutdown::Write);
         }
     }
     timed_out

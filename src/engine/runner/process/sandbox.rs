@@ -11,7 +11,7 @@ use std::{io, ptr};
 
 use libc::{sock_filter, sock_fprog};
 
-use super::{Line, Network, Process};
+use super::{ControlSocket, Network, Process};
 
 /// What a confined command keeps of root's powers, to treat files and users as root does anywhere:
 /// CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE and NET_RAW.
@@ -92,7 +92,7 @@ impl Sandbox {
             stdout_bytes: 0,
             stderr_bytes: 0,
         };
-        Ok(process.run_on(Line::new()?, || ())?.status.success())
+        Ok(process.run_on(ControlSocket::new()?, || ())?.status.success())
     }
 
     /// The descriptors that [`Self::enter`] needs open.

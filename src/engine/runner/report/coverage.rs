@@ -10,12 +10,12 @@ use super::relative;
 use super::xml::{Xml, attribute, count, walk_xml};
 
 /// Whether each line ran, by source file and line number.
-type Files = HashMap<String, HashMap<u64, bool>>;
+type LineHits = HashMap<String, HashMap<u64, bool>>;
 
 /// What one report measured.
 #[derive(Default)]
 pub(super) struct Lines {
-    files: Files,
+    files: LineHits,
     /// The report's own count of the lines that ran, and of all lines.
     totals: Option<(f64, f64)>,
     /// The report's own share of the lines that ran.
@@ -25,7 +25,7 @@ pub(super) struct Lines {
 /// What all of a job's reports measured. A line counts once, and has run if any report says so.
 #[derive(Default)]
 pub(super) struct Coverage {
-    files: Files,
+    files: LineHits,
     /// The totals of the reports that list no lines.
     unlisted: (f64, f64),
     reports: usize,

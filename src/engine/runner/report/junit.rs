@@ -20,24 +20,24 @@ pub(super) struct Tests {
     passed: u32,
     pub failed: u32,
     skipped: u32,
-    cases: Vec<Case>,
+    cases: Vec<TestCase>,
 }
 
 #[derive(Default, Serialize)]
-struct Case {
+struct TestCase {
     name: String,
     class: String,
-    status: Status,
+    status: TestStatus,
     #[serde(skip_serializing_if = "String::is_empty")]
     message: String,
     #[serde(skip)]
-    kind: Kind,
+    kind: CaseKind,
 }
 
 /// In the order in which one overrides another.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+enum TestStatus {
     #[default]
     Passed,
     Skipped,
@@ -46,7 +46,7 @@ enum Status {
 
 /// What a case stands for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Kind {
+enum CaseKind {
     #[default]
     Test,
     /// Tests that the tool could not load or start.
@@ -66,13 +66,13 @@ struct Suite {
     /// The failures that its cases, and the suites within it, account for.
     shown_failures: u64,
     /// Its own cases, without those of the suites within it.
-    cases: Vec<Case>,
+    cases: Vec<TestCase>,
 }
 
 /// A `<testcase>` that is being read.
 #[derive(Default)]
 struct OpenCase {
-    case: Case,
+    case: TestCase,
     /// The `message` and the text of each element that gave the case its status.
     details: Vec<(String, String)>,
     /// The `type` of the last such element.
@@ -129,22 +129,22 @@ impl Tests {
     /// Why the report holds only some of the tests, given the tool's exit status.
     pub fn unfinished(&self, status: i64) -> Option<String> {
         self.cases.iter().find_map(|case| match case.kind {
-            Kind::Interrupted => Some("the tool was interrupted".to_owned()),
+            CaseKind::Interrupted => Some("the tool was interrupted".to_owned()),
             // With 0 or 1, the tool was told to count this as an ordinary failure and to go on.
-            Kind::NotStarted if status > 1 => {
+            CaseKind::NotStarted if status > 1 => {
                 Some(format!("{}: {}", case.name, case.message.lines().next().unwrap_or_default()))
             }
-            Kind::Test | Kind::NotStarted | Kind::Totals(_) => None,
+            CaseKind::Test | CaseKind::NotStarted | CaseKind::Totals(_) => None,
         })
     }
 
-    fn push(&mut self, case: Case) {
+    fn push(&mut self, case: TestCase) {
         let total = match case.status {
-            Status::Passed => &mut self.passed,
-            Status::Skipped => &mut self.skipped,
-            Status::Failed => &mut self.failed,
+            TestStatus::Passed => &mut self.passed,
+            TestStatus::Skipped => &mut self.skipped,
+            TestStatus::Failed => &mut self.failed,
         };
-        *total = total.saturating_add(if let Kind::Totals(count) = case.kind { count } else { 1 });
+        *total = total.saturating_add(if let CaseKind::Totals(count) = case.kind { count } else { 1 });
         self.cases.push(case);
     }
 }
@@ -165,12 +165,12 @@ impl Parser {
             "failure" | "error" => {
                 let open = self.open.get_or_insert_with(OpenCase::stray);
                 open.faults += 1;
-                self.sink = open.mark(Status::Failed, element)?;
+                self.sink = open.mark(TestStatus::Failed, element)?;
             }
             _ => {
                 let Some(open) = &mut self.open else { return Ok(()) };
                 match name {
-                    "skipped" => self.sink = open.mark(Status::Skipped, element)?,
+                    "skipped" => self.sink = open.mark(TestStatus::Skipped, element)?,
                     "flakyFailure" | "flakyError" | "rerunFailure" | "rerunError" => open.faults += 1,
                     "system-out" | "system-err" => self.sink = Sink::Printed,
                     _ => {}
@@ -203,7 +203,7 @@ impl Parser {
         let (Some(open), Some(suite)) = (self.open.take(), self.suites.last_mut()) else { return };
         let faults = open.faults;
         let case = open.finish();
-        let shown = faults.max(u64::from(case.status == Status::Failed));
+        let shown = faults.max(u64::from(case.status == TestStatus::Failed));
         suite.shown_failures = suite.shown_failures.saturating_add(shown);
         suite.cases.push(case);
     }
@@ -219,12 +219,12 @@ impl Parser {
                 outer.shown_failures.saturating_add(suite.shown_failures.max(suite.claimed_failures));
         }
         if unshown > 0 {
-            self.tests.push(Case {
+            self.tests.push(TestCase {
                 name: if suite.name.is_empty() { "(outside any test)".into() } else { suite.name },
-                status: Status::Failed,
+                status: TestStatus::Failed,
                 message: format!("failures or errors that only the suite's totals show: {unshown}"),
-                kind: Kind::Totals(unshown.try_into().unwrap_or(u32::MAX)),
-                ..Case::default()
+                kind: CaseKind::Totals(unshown.try_into().unwrap_or(u32::MAX)),
+                ..TestCase::default()
             });
         }
     }
@@ -244,20 +244,20 @@ impl Suite {
 
     /// One case for each test. pytest writes every try that it repeated as a case with no result, which
     /// reads as a pass. Other tools let two tests share a name, and count both in the suite's total.
-    fn take_final_cases(&mut self) -> Vec<Case> {
+    fn take_final_cases(&mut self) -> Vec<TestCase> {
         let cases = std::mem::take(&mut self.cases);
         let lists_tries =
             self.name == "pytest" || self.claimed_tests.is_some_and(|tests| tests < cases.len() as u64);
         if !lists_tries && self.claimed_tests.is_some() {
             return cases;
         }
-        let mut kept: Vec<Case> = Vec::new();
+        let mut kept: Vec<TestCase> = Vec::new();
         let mut latest = HashMap::new();
         for case in cases {
             if let Entry::Occupied(at) = latest.entry((case.class.clone(), case.name.clone())) {
-                let earlier: &mut Case = &mut kept[*at.get()];
+                let earlier: &mut TestCase = &mut kept[*at.get()];
                 // Without a total to go by, only a pass and a failure of one name are taken for one test.
-                let disagree = (earlier.status == Status::Failed) != (case.status == Status::Failed);
+                let disagree = (earlier.status == TestStatus::Failed) != (case.status == TestStatus::Failed);
                 if lists_tries || disagree {
                     if case.status > earlier.status {
                         *earlier = case;
@@ -276,22 +276,22 @@ impl OpenCase {
     fn new(element: &BytesStart) -> Result<Self, String> {
         let status =
             match (attribute(element, "status")?.as_deref(), attribute(element, "result")?.as_deref()) {
-                (Some("fail" | "failed" | "failure" | "error"), _) => Status::Failed,
-                (Some("notrun" | "disabled" | "skipped"), _) | (_, Some("skipped")) => Status::Skipped,
-                _ => Status::Passed,
+                (Some("fail" | "failed" | "failure" | "error"), _) => TestStatus::Failed,
+                (Some("notrun" | "disabled" | "skipped"), _) | (_, Some("skipped")) => TestStatus::Skipped,
+                _ => TestStatus::Passed,
             };
         let name = attribute(element, "name")?.unwrap_or_default();
         let class = attribute(element, "classname")?.unwrap_or_default();
-        Ok(Self { case: Case { name, class, status, ..Case::default() }, ..Self::default() })
+        Ok(Self { case: TestCase { name, class, status, ..TestCase::default() }, ..Self::default() })
     }
 
     fn stray() -> Self {
-        let case = Case { name: "(outside any test)".into(), ..Case::default() };
+        let case = TestCase { name: "(outside any test)".into(), ..TestCase::default() };
         Self { case, is_stray: true, ..Self::default() }
     }
 
     /// Takes a status from `element`, unless the case has a worse one.
-    fn mark(&mut self, status: Status, element: &BytesStart) -> Result<Sink, String> {
+    fn mark(&mut self, status: TestStatus, element: &BytesStart) -> Result<Sink, String> {
         if status < self.case.status {
             return Ok(Sink::Nowhere);
         }
@@ -304,22 +304,28 @@ impl OpenCase {
         Ok(Sink::Details)
     }
 
-    fn finish(self) -> Case {
+    fn finish(self) -> TestCase {
         let Self { mut case, details, fault_type, printed, .. } = self;
-        if case.name.is_empty() && case.status == Status::Passed {
+        if case.name.is_empty() && case.status == TestStatus::Passed {
             let name = "(unnamed)".into();
             let message = "the tool stopped before this test had a result".into();
-            return Case { name, status: Status::Failed, message, kind: Kind::Interrupted, ..case };
+            return TestCase {
+                name,
+                status: TestStatus::Failed,
+                message,
+                kind: CaseKind::Interrupted,
+                ..case
+            };
         }
         let headline = details.first().map_or("", |(message, _)| message);
         let could_not_start = match case.status {
-            Status::Skipped => CTEST_NOT_RUN.iter().any(|start| headline.starts_with(start)),
-            Status::Failed => PYTEST_STOPPED.contains(&headline),
-            Status::Passed => false,
+            TestStatus::Skipped => CTEST_NOT_RUN.iter().any(|start| headline.starts_with(start)),
+            TestStatus::Failed => PYTEST_STOPPED.contains(&headline),
+            TestStatus::Passed => false,
         };
         if could_not_start {
-            case.status = Status::Failed;
-            case.kind = Kind::NotStarted;
+            case.status = TestStatus::Failed;
+            case.kind = CaseKind::NotStarted;
         }
 
         let mut parts = Vec::new();
@@ -330,7 +336,7 @@ impl OpenCase {
             parts.push(body.trim());
         }
         // CTest gives the cause only as the test's output, and nextest a timeout only as the type.
-        if case.status == Status::Failed && details.iter().all(|(_, body)| body.trim().is_empty()) {
+        if case.status == TestStatus::Failed && details.iter().all(|(_, body)| body.trim().is_empty()) {
             if headline.is_empty() {
                 parts.push(&fault_type);
             }

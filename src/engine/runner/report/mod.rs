@@ -20,7 +20,7 @@ use crate::contract::{Capability, Report};
 use crate::value::{Digest, decode, to_value};
 use coverage::Coverage;
 use junit::Tests;
-use sarif::Findings;
+use sarif::SarifFindings;
 
 /// The most that one job's reports of one format may hold together.
 const REPORT_BYTES_MAX: u64 = 256 << 20;
@@ -34,7 +34,7 @@ const MESSAGE_CHARS_MAX: usize = 2000;
 const ABNORMAL_STATUS_MIN: i64 = 124;
 
 /// One path or glob under a capability's `reports`.
-pub(super) struct Declared<'c> {
+pub(super) struct DeclaredReport<'c> {
     pub format: Report,
     pub pattern: &'c str,
     /// The name of its log: `junit`, then `junit-2` and so on. Several files are `junit.1`, `junit.2`….
@@ -48,7 +48,7 @@ pub(super) struct Measurement {
     roots: Vec<PathBuf>,
     tests: Option<Tests>,
     coverage: Option<Coverage>,
-    findings: Option<Findings>,
+    findings: Option<SarifFindings>,
     /// The format and size of each report.
     sizes: Vec<(Report, u64)>,
     /// The path and content of each report, so that one which two globs match counts once.
@@ -60,11 +60,11 @@ pub(super) struct Measurement {
 /// The value that one report gives its job's output, or why it is unreadable.
 pub fn read(format: Report, bytes: &[u8]) -> Result<Value, String> {
     let mut measurement = Measurement::default();
-    measurement.add(&Declared { format, pattern: "", log: String::new() }, "", bytes)?;
+    measurement.add(&DeclaredReport { format, pattern: "", log: String::new() }, "", bytes)?;
     Ok(measurement.fields(None)[format.output_key()].take())
 }
 
-impl<'c> Declared<'c> {
+impl<'c> DeclaredReport<'c> {
     pub fn all(capability: &'c Capability) -> Vec<Self> {
         let mut declared = Vec::new();
         for (&format, paths) in &capability.reports {
@@ -82,7 +82,7 @@ impl<'c> Declared<'c> {
     }
 
     /// A sentence about the file at `path`, or about the whole pattern.
-    pub fn blame(&self, path: &str, fault: &str) -> String {
+    pub fn describe_fault(&self, path: &str, fault: &str) -> String {
         format!("the {} report `{path}` {fault}", self.format)
     }
 }
@@ -106,7 +106,7 @@ impl Measurement {
     }
 
     /// Adds the report at `path`, or says why it is unreadable.
-    pub fn add(&mut self, declared: &Declared, path: &str, bytes: &[u8]) -> Result<(), String> {
+    pub fn add(&mut self, declared: &DeclaredReport, path: &str, bytes: &[u8]) -> Result<(), String> {
         let text = decode(bytes).map_err(|error| error.to_string())?;
         let path = path.trim_start_matches("./");
         let is_new = self.seen.insert((declared.format, path.to_owned(), Digest::of(bytes)));
@@ -136,9 +136,9 @@ impl Measurement {
 
     /// Why the job has failed whatever a gate would say, if it has. Only a command has an `exit_code`.
     pub fn failure(&self, capability: &Capability, exit_code: Option<i64>) -> Option<String> {
-        for declared in Declared::all(capability) {
+        for declared in DeclaredReport::all(capability) {
             if declared.format == Report::Junit && !self.tested.contains(&declared.log) {
-                return Some(declared.blame(declared.pattern, "shows no test that ran"));
+                return Some(declared.describe_fault(declared.pattern, "shows no test that ran"));
             }
         }
         let status = exit_code.unwrap_or(0);

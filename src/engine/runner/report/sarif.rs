@@ -17,7 +17,7 @@ const BASES_MAX: usize = 16;
 const FILLED_BYTES_MAX: usize = 16 << 10;
 
 #[derive(Default, Serialize)]
-pub(super) struct Findings {
+pub(super) struct SarifFindings {
     pub error: usize,
     warning: usize,
     note: usize,
@@ -46,32 +46,32 @@ enum Level {
 
 /// A report, of which only one result at a time is built as a [`Value`], since real ones are large.
 #[derive(Deserialize)]
-struct Log<'t> {
+struct SarifLog<'t> {
     #[serde(borrow)]
     runs: Option<Vec<HashMap<String, &'t RawValue>>>,
 }
 
 /// The descriptors of one kind in a run: its rules, or its notifications.
-struct Catalog<'r> {
+struct Descriptors<'r> {
     run: &'r Value,
     /// The key of the descriptors in each component of the tool.
     kind: &'static str,
     /// The driver, then the extensions.
     components: Vec<&'r Value>,
     /// The places of the descriptors with each id or GUID.
-    by_name: HashMap<&'r str, Vec<Place>>,
+    by_name: HashMap<&'r str, Vec<DescriptorIndex>>,
     /// The levels that an invocation, by its index, gave to descriptors.
-    overrides: HashMap<(usize, Place), &'r Value>,
+    overrides: HashMap<(usize, DescriptorIndex), &'r Value>,
 }
 
 /// A descriptor's component, and its index there.
-type Place = (usize, usize);
+type DescriptorIndex = (usize, usize);
 
 /// Paths in the findings are made relative to the first of `roots` that holds them.
-pub(super) fn read(text: &str, roots: &[PathBuf]) -> Result<Findings, String> {
-    let log: Log = serde_json::from_str(text).map_err(|cause| cause.to_string())?;
+pub(super) fn read(text: &str, roots: &[PathBuf]) -> Result<SarifFindings, String> {
+    let log: SarifLog = serde_json::from_str(text).map_err(|cause| cause.to_string())?;
     let runs = log.runs.filter(|runs| !runs.is_empty()).ok_or("it has no `runs`")?;
-    let mut findings = Findings::default();
+    let mut findings = SarifFindings::default();
     for parts in runs {
         let run = &mut Value::Null;
         for key in ["tool", "invocations", "artifacts", "originalUriBaseIds", "properties"] {
@@ -96,7 +96,7 @@ pub(super) fn read(text: &str, roots: &[PathBuf]) -> Result<Findings, String> {
         {
             return Err("it says that no file was analysed".into());
         }
-        let rules = Catalog::new(run, "rules", "ruleConfigurationOverrides");
+        let rules = Descriptors::new(run, "rules", "ruleConfigurationOverrides");
         for result in results {
             let result = build(result)?;
             if stands(&result) {
@@ -108,7 +108,7 @@ pub(super) fn read(text: &str, roots: &[PathBuf]) -> Result<Findings, String> {
     Ok(findings)
 }
 
-impl Findings {
+impl SarifFindings {
     pub fn merge(&mut self, other: Self) {
         other.results.into_iter().for_each(|finding| self.push(finding));
     }
@@ -142,7 +142,7 @@ fn build(part: &RawValue) -> Result<Value, String> {
 
 /// The notifications at the level `error`. Each says that something was not analysed (3.20.21).
 fn tool_errors(run: &Value, roots: &[PathBuf]) -> Vec<Finding> {
-    let catalog = Catalog::new(run, "notifications", "notificationConfigurationOverrides");
+    let catalog = Descriptors::new(run, "notifications", "notificationConfigurationOverrides");
     let mut errors = Vec::new();
     for (index, invocation) in items(&run["invocations"]).iter().enumerate() {
         for key in ["toolExecutionNotifications", "toolConfigurationNotifications"] {
@@ -171,7 +171,7 @@ fn stands(result: &Value) -> bool {
         && !items(&result["suppressions"]).iter().any(accepted)
 }
 
-impl<'r> Catalog<'r> {
+impl<'r> Descriptors<'r> {
     fn new(run: &'r Value, kind: &'static str, overrides_key: &str) -> Self {
         let components: Vec<_> =
             [&run["tool"]["driver"]].into_iter().chain(items(&run["tool"]["extensions"])).collect();
@@ -213,7 +213,7 @@ impl<'r> Catalog<'r> {
     }
 
     /// The descriptor that a reference leads to: by its index, else its GUID, else its id (3.52.3).
-    fn find(&self, reference: &Value, id: Option<&str>, index: Option<usize>) -> Option<Place> {
+    fn find(&self, reference: &Value, id: Option<&str>, index: Option<usize>) -> Option<DescriptorIndex> {
         let component = self.component(&reference["toolComponent"]);
         if let Some(index) = index {
             let place = (component.unwrap_or(0), index);
@@ -241,7 +241,7 @@ impl<'r> Catalog<'r> {
         self.components.iter().position(|component| component[key] == reference[key])
     }
 
-    fn descriptor(&self, (component, index): Place) -> &'r Value {
+    fn descriptor(&self, (component, index): DescriptorIndex) -> &'r Value {
         self.components.get(component).map_or(&Value::Null, |component| &component[self.kind][index])
     }
 
@@ -250,7 +250,7 @@ impl<'r> Catalog<'r> {
         &self,
         item: &Value,
         id: Option<&str>,
-        place: Option<Place>,
+        place: Option<DescriptorIndex>,
         invocation: Option<usize>,
         roots: &[PathBuf],
     ) -> Finding {

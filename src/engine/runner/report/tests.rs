@@ -213,7 +213,7 @@ fn what_an_analyser_could_not_read_is_an_error() {
 fn merged(reports: &[(Report, &str)]) -> Result<Value, String> {
     let mut measurement = Measurement::new(&["/job".into()]);
     for &(format, text) in reports {
-        measurement.add(&Declared { format, pattern: "", log: String::new() }, "", text.as_bytes())?;
+        measurement.add(&DeclaredReport { format, pattern: "", log: String::new() }, "", text.as_bytes())?;
     }
     Ok(measurement.fields(None)["coverage"].take())
 }

@@ -9,9 +9,9 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{Entry, Git, setting, text};
+use super::git::{Git, TreeEntry, setting, text};
 use super::publish::other_refs;
-use super::snapshot::{Files, PLAIN_DIFF, Snapshot};
+use super::snapshot::{CheckoutSnapshot, PLAIN_DIFF, WorkingFiles};
 use crate::{Code, Error, Result};
 
 /// The settings that git and Git LFS write by themselves, and those that can only name an author.
@@ -34,9 +34,9 @@ const HOOKS_MAX: usize = 200;
 /// Past this many, every commit is shown whole, since the paths would not fit on a command line.
 const PATHS_MAX: usize = 500;
 
-impl Snapshot<'_> {
+impl CheckoutSnapshot<'_> {
     /// Everything but `files` that the next step could commit or run.
-    pub fn beyond(&self, head: &str, files: &Files) -> Result<String> {
+    pub fn beyond(&self, head: &str, files: &WorkingFiles) -> Result<String> {
         // These two store files, so they come before the steps' objects are borrowed.
         let mut shown = self.conversions(files)?;
         shown += &self.ignored(files)?;
@@ -61,7 +61,7 @@ impl Snapshot<'_> {
     ) -> Result<String> {
         self.borrow_commits()?;
         let index = self.with_new_index("");
-        Entry::stage(&index, &Entry::list(&self.clone, &["ls-files", "-z", "--stage"])?)?;
+        TreeEntry::stage(&index, &TreeEntry::list(&self.clone, &["ls-files", "-z", "--stage"])?)?;
         let staged = index.line(&["write-tree"])?;
         let mut tip =
             self.git.line(&["commit-tree", "-p", head, "-m", "Staged, and not committed", &staged])?;
@@ -83,7 +83,7 @@ impl Snapshot<'_> {
             walk.push(id);
         }
 
-        let entries = Entry::list(&self.git, &["ls-tree", "-r", "-z", tree])?;
+        let entries = TreeEntry::list(&self.git, &["ls-tree", "-r", "-z", tree])?;
         let present: HashMap<_, _> = entries.iter().map(|entry| (&entry.path, entry)).collect();
         let raw = ["log", "--format=", "--raw", "-z", "--no-abbrev", "--ignore-submodules=none"];
         let mut paths = BTreeSet::new();

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use super::source::{Source, write};
+use super::source::{SourceRepository, write};
 use super::{Worktree, lfs};
 use crate::{Code, Error, Result};
 
 impl Worktree {
-    pub(super) fn create(&self, source: &Source) -> Result<()> {
+    pub(super) fn create(&self, source: &SourceRepository) -> Result<()> {
         self.runner.shared.ledger.require_in_place()?;
         let unmade = |cause| Error::io(format_args!("make {}", self.checkout.display()), cause);
         // It takes its name only when whole, so a kill leaves nothing for a resume to mistake for it.
@@ -30,7 +30,7 @@ impl Worktree {
     }
 
     /// Points the checkout at the user's objects again, if their folder has moved.
-    pub(super) fn reconnect(&self, source: &Source) -> Result<()> {
+    pub(super) fn reconnect(&self, source: &SourceRepository) -> Result<()> {
         for source in source.all() {
             let file = self.checkout.join(&source.prefix).join(".git/objects/info/alternates");
             // A step may have put a link or a pipe in its place.
@@ -46,7 +46,7 @@ impl Worktree {
         Ok(())
     }
 
-    fn mark_start(&self, source: &Source) -> Result<()> {
+    fn mark_start(&self, source: &SourceRepository) -> Result<()> {
         // This also keeps the borrowed objects safe from the repository's garbage collection.
         let mut updates = format!("update {} {}\n", self.marker("base"), source.base);
         updates += &format!("delete {}\n", self.marker("published"));
@@ -60,7 +60,7 @@ impl Worktree {
     }
 
     /// No step has been in `folder` yet, so git runs there as the user.
-    fn check_out(&self, source: &Source, folder: &Path) -> Result<()> {
+    fn check_out(&self, source: &SourceRepository, folder: &Path) -> Result<()> {
         let git = source.git.at(folder);
         let git_dir = folder.join(".git");
         source.init_borrower(&git, &[], &git_dir)?;

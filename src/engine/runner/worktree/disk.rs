@@ -11,8 +11,8 @@ use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 use sha2::{Digest as _, Sha256};
 
 use super::beyond::section;
-use super::git::{Entry, Git};
-use super::snapshot::{Files, Snapshot};
+use super::git::{Git, TreeEntry};
+use super::snapshot::{CheckoutSnapshot, WorkingFiles};
 use crate::Result;
 use crate::value::Digest;
 
@@ -27,15 +27,15 @@ const CONVERTING: [&str; 4] = ["eol", "ident", "filter", "working-tree-encoding"
 
 /// A file or a link in the checkout.
 #[derive(Clone)]
-pub(super) struct DiskFile {
+pub(super) struct UnconvertedFile {
     pub path: Vec<u8>,
     pub metadata: Metadata,
 }
 
-impl Snapshot<'_> {
+impl CheckoutSnapshot<'_> {
     /// How the files on disk differ from what git would check out for `files`.
-    pub fn conversions(&self, files: &Files) -> Result<String> {
-        let mut stored = Entry::list(&self.git, &["ls-tree", "-r", "-z", &files.tree])?;
+    pub fn conversions(&self, files: &WorkingFiles) -> Result<String> {
+        let mut stored = TreeEntry::list(&self.git, &["ls-tree", "-r", "-z", &files.tree])?;
         stored.extend(files.linked.iter().cloned());
         stored.retain(|entry| self.disk_file(&entry.path).is_some_and(|file| file.metadata.is_file()));
         let ids = raw_ids(&self.git, &[], stored.iter().map(|entry| &entry.path))?;
@@ -66,7 +66,7 @@ impl Snapshot<'_> {
         let chosen_paths: HashSet<_> = chosen.iter().map(|file| &file.path).collect();
         let (shown, left_out): (Vec<_>, Vec<_>) =
             differing.into_iter().partition(|entry| chosen_paths.contains(&entry.path));
-        let mut expected: Vec<Entry> = shown.into_iter().cloned().collect();
+        let mut expected: Vec<TreeEntry> = shown.into_iter().cloned().collect();
         let checked_out = expected.iter().map(|entry| &entry.path).filter(|p| expected_ids.contains_key(*p));
         raw_ids(&scratch, &["-w"], checked_out)?;
         for entry in &mut expected {
@@ -93,13 +93,13 @@ impl Snapshot<'_> {
     /// folder, and the id of each file's bytes there. Attributes that steps wrote have no say in this.
     fn check_out_converted(
         &self,
-        files: &Files,
-        stored: &[Entry],
+        files: &WorkingFiles,
+        stored: &[TreeEntry],
         disk_ids: &HashMap<&Vec<u8>, String>,
     ) -> Result<(Git, HashMap<Vec<u8>, String>)> {
         let scratch = self.with_scratch_tree()?;
         let rules = self.original_rules(files, ATTRIBUTES)?;
-        Entry::stage(&scratch, &rules)?;
+        TreeEntry::stage(&scratch, &rules)?;
         let with_attributes = with_attribute(&scratch, stored, &CONVERTING, |value| {
             !matches!(value, b"unspecified" | b"unset" | b"lf")
         })?;
@@ -113,14 +113,14 @@ impl Snapshot<'_> {
             let is_steps_rule = entry.is_named(ATTRIBUTES) && !rules.contains(entry);
             let may_convert =
                 converts_all || with_attributes.contains(&entry.path) || disk_ids[&entry.path] != entry.id;
-            if may_convert && !is_steps_rule && entry.mode != Entry::LINK {
+            if may_convert && !is_steps_rule && entry.mode != TreeEntry::LINK {
                 chosen.push(entry);
             }
         }
         if chosen.is_empty() {
             return Ok((scratch, HashMap::new()));
         }
-        Entry::stage(&scratch, chosen.iter().copied())?;
+        TreeEntry::stage(&scratch, chosen.iter().copied())?;
         let paths = || chosen.iter().map(|entry| &entry.path);
         scratch.feed(&["checkout-index", "-z", "--stdin"], nul_ended(paths()))?;
         let ids = raw_ids(&scratch, &[], paths())?;
@@ -132,24 +132,25 @@ impl Snapshot<'_> {
     pub(super) fn show_disk(
         &self,
         heading: &str,
-        old: &[Entry],
-        new: &[DiskFile],
+        old: &[TreeEntry],
+        new: &[UnconvertedFile],
     ) -> Result<(String, HashSet<Vec<u8>>)> {
         if new.is_empty() {
             return Ok(Default::default());
         }
         let before = self.with_new_index("");
-        Entry::stage(&before, old)?;
+        TreeEntry::stage(&before, old)?;
 
         let after = self.with_new_index("");
         let (links, plain): (Vec<_>, Vec<_>) = new.iter().partition(|file| file.metadata.is_symlink());
         let ids = raw_ids(&after, &["-w"], plain.iter().map(|file| &file.path))?;
         let mut entries = Vec::new();
         for (file, id) in plain.into_iter().zip(ids) {
-            let mode = if file.metadata.mode() & 0o100 == 0 { Entry::FILE } else { Entry::EXECUTABLE };
-            entries.push(Entry { mode: mode.into(), id, path: file.path.clone() });
+            let mode =
+                if file.metadata.mode() & 0o100 == 0 { TreeEntry::FILE } else { TreeEntry::EXECUTABLE };
+            entries.push(TreeEntry { mode: mode.into(), id, path: file.path.clone() });
         }
-        Entry::stage(&after, &entries)?;
+        TreeEntry::stage(&after, &entries)?;
         let links = nul_ended(links.iter().map(|link| &link.path));
         after.feed(&["update-index", "--add", "-z", "--stdin"], links)?;
 
@@ -176,14 +177,14 @@ impl Snapshot<'_> {
         lines
     }
 
-    fn disk_file(&self, path: &[u8]) -> Option<DiskFile> {
+    fn disk_file(&self, path: &[u8]) -> Option<UnconvertedFile> {
         let metadata = fs::symlink_metadata(self.git.folder().join(OsStr::from_bytes(path))).ok()?;
-        Some(DiskFile { path: path.to_vec(), metadata })
+        Some(UnconvertedFile { path: path.to_vec(), metadata })
     }
 }
 
 /// As many of `files` as a diff has room for, the smallest first.
-pub(super) fn within_limit(mut files: Vec<DiskFile>) -> Vec<DiskFile> {
+pub(super) fn within_limit(mut files: Vec<UnconvertedFile>) -> Vec<UnconvertedFile> {
     files.sort_by_key(|file| file.metadata.len());
     let mut total_bytes = 0_u64;
     files.retain(|file| {
@@ -196,7 +197,7 @@ pub(super) fn within_limit(mut files: Vec<DiskFile>) -> Vec<DiskFile> {
 /// The paths for which the attributes in git's index give one of `names` a value that passes `test`.
 fn with_attribute(
     git: &Git,
-    entries: &[Entry],
+    entries: &[TreeEntry],
     names: &[&str],
     test: impl Fn(&[u8]) -> bool,
 ) -> Result<HashSet<Vec<u8>>> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::engine::runner::confine::Access;
-use crate::engine::runner::process::{Line, Process};
+use crate::engine::runner::confine::CommandAccess;
+use crate::engine::runner::process::{ControlSocket, Process};
 use crate::engine::runner::{Executor, Fresh, Runner, Site};
 use crate::{Code, Error, Result};
 
@@ -146,11 +146,11 @@ impl Git {
         if let Some(site) = self.confined_as.as_ref().filter(|site| !site.unconfined) {
             // Git's home is made anew for each command, and must not be in the way of the next.
             let home = self.executor.fresh_folder()?;
-            let access = Access {
+            let access = CommandAccess {
                 home: home.path.clone(),
                 folder: Some(self.temporary().to_owned()),
                 read: vec![site.workspace.clone()],
-                ..Access::default()
+                ..CommandAccess::default()
             };
             let (confinement, sandbox) = self.executor.confine(site, access)?;
             env = confinement.environment(env);
@@ -167,8 +167,8 @@ impl Git {
             stdout_bytes,
             stderr_bytes: limits.log_bytes,
         };
-        let exit = Line::new()
-            .and_then(|line| process.run_on(line, || ()))
+        let exit = ControlSocket::new()
+            .and_then(|control| process.run_on(control, || ()))
             .map_err(|cause| Error::io("run git", cause))?;
         let command = arguments[0];
         if exit.stdout.is_cut() {
@@ -196,13 +196,13 @@ pub(super) fn setting(record: &[u8]) -> Setting {
 
 /// A file or a submodule, in a tree or an index.
 #[derive(Clone, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct TreeEntry {
     pub mode: String,
     pub id: String,
     pub path: Vec<u8>,
 }
 
-impl Entry {
+impl TreeEntry {
     /// The mode of an entry that names a commit of another repository.
     pub const SUBMODULE: &str = "160000";
     /// The mode of a plain file.

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
 
-use super::disk::{DiskFile, within_limit};
-use super::git::{Entry, text};
-use super::snapshot::{Files, Snapshot};
+use super::disk::{UnconvertedFile, within_limit};
+use super::git::{TreeEntry, text};
+use super::snapshot::{CheckoutSnapshot, WorkingFiles};
 use super::source::write;
 use crate::Result;
 
@@ -25,12 +25,12 @@ const TOOL_MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 struct Ignored {
     /// A folder's has a final slash.
     name: Vec<u8>,
-    files: Vec<DiskFile>,
+    files: Vec<UnconvertedFile>,
 }
 
-impl Snapshot<'_> {
+impl CheckoutSnapshot<'_> {
     /// Shows or names each file on disk that is not among `files`.
-    pub fn ignored(&self, files: &Files) -> Result<String> {
+    pub fn ignored(&self, files: &WorkingFiles) -> Result<String> {
         let all = self.list_ignored(files)?;
         if all.is_empty() {
             return Ok(String::new());
@@ -73,10 +73,10 @@ impl Snapshot<'_> {
     }
 
     /// Whatever the tree lacks counts as ignored, so that no file can fall between two sets of rules.
-    fn list_ignored(&self, files: &Files) -> Result<Vec<Ignored>> {
+    fn list_ignored(&self, files: &WorkingFiles) -> Result<Vec<Ignored>> {
         let git = self.with_new_index("");
         git.run(&["read-tree", &files.tree])?;
-        Entry::stage(&git, &files.linked)?;
+        TreeEntry::stage(&git, &files.linked)?;
         let mut all = Vec::new();
         for name in git.records(&["ls-files", "-z", "--others", "--directory"])? {
             let top: PathBuf = git.folder().join(OsStr::from_bytes(&name)).components().collect();
@@ -86,7 +86,7 @@ impl Snapshot<'_> {
             {
                 let Some(metadata) = entry.metadata().ok().filter(|facts| !facts.is_dir()) else { continue };
                 let path = entry.path().strip_prefix(git.folder()).unwrap_or(entry.path());
-                found.push(DiskFile { path: path.as_os_str().as_bytes().to_vec(), metadata });
+                found.push(UnconvertedFile { path: path.as_os_str().as_bytes().to_vec(), metadata });
             }
             if !found.is_empty() {
                 all.push(Ignored { name, files: found });
@@ -96,16 +96,20 @@ impl Snapshot<'_> {
     }
 
     /// The paths among `all` that the rules with which the run began would ignore.
-    fn ignored_by_user(&self, files: &Files, all: &[Ignored]) -> Result<HashSet<Vec<u8>>> {
+    fn ignored_by_user(&self, files: &WorkingFiles, all: &[Ignored]) -> Result<HashSet<Vec<u8>>> {
         let git = self.with_scratch_tree()?;
-        Entry::stage(&git, &self.original_rules(files, ".gitignore")?)?;
+        TreeEntry::stage(&git, &self.original_rules(files, ".gitignore")?)?;
         git.run(&["checkout-index", "--all"])?;
         // Git matches the paths in its index, and never reads the object that an entry names.
         let mut entries = Vec::new();
         for file in all.iter().flat_map(|ignored| &ignored.files) {
-            entries.push(Entry { mode: Entry::FILE.into(), id: files.tree.clone(), path: file.path.clone() });
+            entries.push(TreeEntry {
+                mode: TreeEntry::FILE.into(),
+                id: files.tree.clone(),
+                path: file.path.clone(),
+            });
         }
-        Entry::stage(&git, &entries)?;
+        TreeEntry::stage(&git, &entries)?;
 
         // Steps can write the checkout's `info/exclude`, so the user's own stands in for it.
         let excludes = self.git_dir.join("info/users-exclude");
@@ -138,7 +142,7 @@ impl Ignored {
 }
 
 /// The outermost of `folders` that holds `file`.
-fn outermost<'f>(folders: &HashSet<&[u8]>, file: &'f DiskFile) -> Option<&'f [u8]> {
+fn outermost<'f>(folders: &HashSet<&[u8]>, file: &'f UnconvertedFile) -> Option<&'f [u8]> {
     let mut parents = memchr::memchr_iter(b'/', &file.path).map(|slash| &file.path[..=slash]);
     parents.find(|parent| folders.contains(parent))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest as _, Sha256};
 
-use super::source::Source;
+use super::source::SourceRepository;
 use crate::value::Digest;
 use crate::{Code, Error, Result};
 
@@ -15,7 +15,7 @@ use crate::{Code, Error, Result};
 pub(super) const STORE: &str = "lfs/objects";
 
 /// Fetches the content that the base commit needs. Returns a file whose content is still missing.
-pub(super) fn fetch(source: &Source) -> Result<Option<String>> {
+pub(super) fn fetch(source: &SourceRepository) -> Result<Option<String>> {
     let mut files = files_of(source)?;
     if files.is_empty() {
         return Ok(None);
@@ -31,7 +31,7 @@ pub(super) fn fetch(source: &Source) -> Result<Option<String>> {
 
 /// Copies the content that the base commit needs into a new checkout's `store`. Left to itself, Git LFS
 /// would make hard links, through which a step could change the user's copies.
-pub(super) fn copy_in(source: &Source, store: &Path) -> Result<()> {
+pub(super) fn copy_in(source: &SourceRepository, store: &Path) -> Result<()> {
     let files = files_of(source)?;
     if files.is_empty() {
         return Ok(());
@@ -41,7 +41,7 @@ pub(super) fn copy_in(source: &Source, store: &Path) -> Result<()> {
 }
 
 /// Copies all the content in `store` that the user's repository lacks.
-pub(super) fn copy_out(store: &Path, source: &Source) -> Result<()> {
+pub(super) fn copy_out(store: &Path, source: &SourceRepository) -> Result<()> {
     let mut found = Vec::new();
     for entry in
         walkdir::WalkDir::new(store).into_iter().flatten().filter(|entry| entry.file_type().is_file())
@@ -58,7 +58,7 @@ pub(super) fn copy_out(store: &Path, source: &Source) -> Result<()> {
 }
 
 /// The LFS files of the base commit, each as its content's digest and its path.
-fn files_of(source: &Source) -> Result<Vec<(Digest, String)>> {
+fn files_of(source: &SourceRepository) -> Result<Vec<(Digest, String)>> {
     let has_filter = source.settings.iter().any(|(key, _)| key.starts_with("filter.lfs."));
     let search = ["grep", "-q", "filter=lfs", &source.base, "--", ":(glob)**/.gitattributes"];
     if !has_filter || source.git.run(&search).is_err() {
@@ -74,7 +74,7 @@ fn files_of(source: &Source) -> Result<Vec<(Digest, String)>> {
     Ok(listing.lines().filter_map(parse).filter(|(id, _)| *id != Digest::of("")).collect())
 }
 
-fn store_of(source: &Source) -> Result<PathBuf> {
+fn store_of(source: &SourceRepository) -> Result<PathBuf> {
     let report = source.git.line(&["lfs", "env"])?;
     let store = report.lines().find_map(|line| line.strip_prefix("LocalMediaDir="));
     let store = store.ok_or_else(|| Error::new(Code::GitFailed, "`git lfs env` does not name its store"))?;

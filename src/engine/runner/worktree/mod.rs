@@ -21,7 +21,7 @@ use crate::contract::{Capability, Id};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
 use git::Git;
-use source::Source;
+use source::SourceRepository;
 
 /// The folder in the ledger's own that holds the worktrees of runs, and nothing of the record.
 pub(super) const WORKTREES: &str = "worktrees";
@@ -82,7 +82,7 @@ impl Worktree {
 
     /// Refuses a workspace of which no whole checkout could be made.
     pub(in crate::engine) fn require_repository(runner: &Runner, site: &Site) -> Result<()> {
-        current_source(runner, site)?.all().into_iter().try_for_each(Source::make_whole)
+        current_source(runner, site)?.all().into_iter().try_for_each(SourceRepository::make_whole)
     }
 
     fn of(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
@@ -154,10 +154,10 @@ impl Worktree {
     }
 
     /// The user's repository, at the commit where the run began.
-    fn source(&self) -> Result<Source> {
+    fn source(&self) -> Result<SourceRepository> {
         let git = Git::as_user(&self.runner, &self.repository)?;
         let base = git.line(&["rev-parse", "--verify", &self.marker("base")])?;
-        Source::new(git, String::new(), base)
+        SourceRepository::new(git, String::new(), base)
     }
 
     fn branch(&self) -> String {
@@ -171,11 +171,11 @@ impl Worktree {
 }
 
 /// The repository that holds `site`'s workspace, at its current commit.
-fn current_source(runner: &Runner, site: &Site) -> Result<Source> {
+fn current_source(runner: &Runner, site: &Site) -> Result<SourceRepository> {
     let git = Git::as_user(runner, &site.workspace)?;
     let base = ask_repository(&git, &["--verify", "HEAD^{commit}"])?;
     let top = ask_repository(&git, &["--show-toplevel"])?;
-    Source::new(git.at(Path::new(&top)), String::new(), base)
+    SourceRepository::new(git.at(Path::new(&top)), String::new(), base)
 }
 
 /// Asks `git rev-parse` about the repository that holds git's folder.

@@ -8,8 +8,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::git::text;
-use super::snapshot::Snapshot;
-use super::source::{Source, write};
+use super::snapshot::CheckoutSnapshot;
+use super::source::{SourceRepository, write};
 use super::{WORKTREES, Worktree, lfs, plain_name};
 use crate::contract::Id;
 use crate::workflow::run::WorktreeStatus;
@@ -66,7 +66,7 @@ impl Worktree {
             .map_err(|cause| Error::io(format_args!("rename {}", draft.display()), cause))
     }
 
-    fn publish_one(&self, snapshot: &Snapshot, status: &mut WorktreeStatus) -> Result<()> {
+    fn publish_one(&self, snapshot: &CheckoutSnapshot, status: &mut WorktreeStatus) -> Result<()> {
         let source = snapshot.source;
         let files = snapshot.files();
         snapshot.borrow_commits()?;
@@ -107,7 +107,7 @@ impl Worktree {
     }
 
     /// Makes the run's refs in the user's repository be exactly `refs`, with all the content that they need.
-    fn fetch(&self, snapshot: &Snapshot, refs: &BTreeMap<String, String>) -> Result<()> {
+    fn fetch(&self, snapshot: &CheckoutSnapshot, refs: &BTreeMap<String, String>) -> Result<()> {
         let clones_store = snapshot.clone.path_of("objects")?.with_file_name(lfs::STORE);
         lfs::copy_out(&clones_store, snapshot.source)?;
         lfs::copy_out(&snapshot.git_dir.join(lfs::STORE), snapshot.source)?;
@@ -120,7 +120,7 @@ impl Worktree {
     }
 
     /// A fetch moves it, since a fetch refuses a branch that is checked out.
-    fn move_branch(&self, snapshot: &Snapshot, head: &str) -> Result<()> {
+    fn move_branch(&self, snapshot: &CheckoutSnapshot, head: &str) -> Result<()> {
         let source = snapshot.source;
         let branch = format!("refs/heads/{}", self.branch());
         let published = self.marker("published");
@@ -143,8 +143,8 @@ impl Worktree {
 }
 
 /// The branches, tags, notes and stashes that steps made and `head` does not hold, by name.
-pub(super) fn other_refs(snapshot: &Snapshot, head: &str) -> Result<BTreeMap<String, String>> {
-    let Snapshot { clone, source, .. } = snapshot;
+pub(super) fn other_refs(snapshot: &CheckoutSnapshot, head: &str) -> Result<BTreeMap<String, String>> {
+    let CheckoutSnapshot { clone, source, .. } = snapshot;
     let list = |options: &[&str]| {
         clone.line(&[&["for-each-ref", "--format=%(objectname) %(refname)"], options].concat())
     };
@@ -167,7 +167,7 @@ pub(super) fn other_refs(snapshot: &Snapshot, head: &str) -> Result<BTreeMap<Str
     Ok(refs)
 }
 
-fn fetch(source: &Source, arguments: &[&str]) -> Result<()> {
+fn fetch(source: &SourceRepository, arguments: &[&str]) -> Result<()> {
     let quietly = [
         "fetch",
         "--no-tags",

@@ -6,8 +6,8 @@ use std::os::unix::{ffi::OsStrExt, fs::symlink};
 use std::path::{Path, PathBuf};
 
 use super::Worktree;
-use super::git::{Entry, Git, text};
-use super::source::{Source, write};
+use super::git::{Git, TreeEntry, text};
+use super::source::{SourceRepository, write};
 use crate::{Error, Result};
 
 /// These outrank the user's settings, which could hide a change, run a program or refuse a file.
@@ -34,9 +34,9 @@ pub(super) const PLAIN_DIFF: [&str; 5] =
 const STEPS_OBJECTS: &str = "steps-objects";
 
 /// One repository of a checkout, with a temporary repository that takes in its files.
-pub(super) struct Snapshot<'a> {
+pub(super) struct CheckoutSnapshot<'a> {
     pub worktree: &'a Worktree,
-    pub source: &'a Source,
+    pub source: &'a SourceRepository,
     /// Reads the repository that the steps control.
     pub clone: Git,
     /// Works in the temporary repository, on the checkout's files.
@@ -46,21 +46,24 @@ pub(super) struct Snapshot<'a> {
 }
 
 /// What a working tree holds.
-pub(super) struct Files {
+pub(super) struct WorkingFiles {
     /// Git's id for what `git add --all` would stage. A repository that a step made counts by its files.
     pub tree: String,
     /// The paths of the repositories that steps made in it, each with a final slash.
     pub nested: Vec<String>,
     /// The files of those that `tree` holds as a commit, since they are as the base commit names them.
-    pub linked: Vec<Entry>,
+    pub linked: Vec<TreeEntry>,
 }
 
 impl Worktree {
     /// Snapshots of the checkout's own repository, and then of its submodules.
-    pub(super) fn snapshots<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = Result<Snapshot<'a>>> {
+    pub(super) fn snapshots<'a>(
+        &'a self,
+        source: &'a SourceRepository,
+    ) -> impl Iterator<Item = Result<CheckoutSnapshot<'a>>> {
         let present =
             source.all().into_iter().filter(|source| source.prefix.is_empty() || self.holds(source));
-        present.map(|source| Snapshot::new(self, source))
+        present.map(|source| CheckoutSnapshot::new(self, source))
     }
 
     /// Git in a repository that the steps control.
@@ -71,13 +74,13 @@ impl Worktree {
         Ok(git.with_settings([("core.fsmonitor", "false")]))
     }
 
-    fn holds(&self, submodule: &Source) -> bool {
+    fn holds(&self, submodule: &SourceRepository) -> bool {
         self.checkout.join(&submodule.prefix).join(".git").exists() && submodule.has_base()
     }
 }
 
-impl<'a> Snapshot<'a> {
-    fn new(worktree: &'a Worktree, source: &'a Source) -> Result<Self> {
+impl<'a> CheckoutSnapshot<'a> {
+    fn new(worktree: &'a Worktree, source: &'a SourceRepository) -> Result<Self> {
         let folder: PathBuf = worktree.checkout.join(&source.prefix).components().collect();
         let clone = worktree.git_in(&folder)?;
         let git = Git::confined(&worktree.runner, &worktree.site, &folder)?;
@@ -108,7 +111,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Stores the working tree's files.
-    pub fn files(&self) -> Result<Files> {
+    pub fn files(&self) -> Result<WorkingFiles> {
         self.files_in("", &self.clone)
     }
 
@@ -142,20 +145,20 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The files of rules called `name`, such as `.gitignore`, as they were before any step.
-    pub fn original_rules(&self, files: &Files, name: &str) -> Result<Vec<Entry>> {
-        let mut entries = Entry::list(&self.git, &["ls-tree", "-r", "-z", &self.source.base])?;
+    pub fn original_rules(&self, files: &WorkingFiles, name: &str) -> Result<Vec<TreeEntry>> {
+        let mut entries = TreeEntry::list(&self.git, &["ls-tree", "-r", "-z", &self.source.base])?;
         entries.extend(files.linked.iter().cloned());
         entries.retain(|entry| entry.is_named(name));
         Ok(entries)
     }
 
     /// Stores the files of the repository at `within`, which `clone` reads.
-    fn files_in(&self, within: &str, clone: &Git) -> Result<Files> {
+    fn files_in(&self, within: &str, clone: &Git) -> Result<WorkingFiles> {
         let git = self.with_new_index(within);
         // Starting from the steps' index takes in the ignored files that they have added by force.
-        let staged = Entry::list(clone, &["ls-files", "-z", "--stage"])?;
-        let (mut submodules, files): (Vec<_>, Vec<_>) = staged.into_iter().partition(Entry::is_submodule);
-        Entry::stage(&git, &files)?;
+        let staged = TreeEntry::list(clone, &["ls-files", "-z", "--stage"])?;
+        let (mut submodules, files): (Vec<_>, Vec<_>) = staged.into_iter().partition(TreeEntry::is_submodule);
+        TreeEntry::stage(&git, &files)?;
 
         // Git lists another repository as a folder. It is kept out of those, since it would obey their settings.
         let mut repositories = git.records(&["ls-files", "-z", "--others", "--exclude-standard"])?;
@@ -185,8 +188,11 @@ impl<'a> Snapshot<'a> {
             let name = text(Path::new(OsStr::from_bytes(&path)))?;
             let inner_path = format!("{within}{name}");
             let inner = self.worktree.git_in(&folder_of(&path))?;
-            let link_to =
-                |id| Entry { mode: Entry::SUBMODULE.into(), id, path: name.trim_end_matches('/').into() };
+            let link_to = |id| TreeEntry {
+                mode: TreeEntry::SUBMODULE.into(),
+                id,
+                path: name.trim_end_matches('/').into(),
+            };
             if self.is_submodule(&inner_path) {
                 submodules.push(link_to(inner.line(&["rev-parse", "--verify", "HEAD^{commit}"])?));
                 continue;
@@ -195,8 +201,9 @@ impl<'a> Snapshot<'a> {
             match self.unchanged_commit(&inner_path, &inner, &files) {
                 Some(commit) => {
                     submodules.push(link_to(commit));
-                    for entry in Entry::list(&self.git, &["ls-tree", "-r", "-z", &files.tree])? {
-                        linked.push(Entry { path: [inner_path.as_bytes(), &entry.path].concat(), ..entry });
+                    for entry in TreeEntry::list(&self.git, &["ls-tree", "-r", "-z", &files.tree])? {
+                        linked
+                            .push(TreeEntry { path: [inner_path.as_bytes(), &entry.path].concat(), ..entry });
                     }
                 }
                 None => git.run(&["read-tree", &format!("--prefix={name}"), &files.tree])?,
@@ -205,8 +212,8 @@ impl<'a> Snapshot<'a> {
             nested.extend(files.nested);
             linked.extend(files.linked);
         }
-        Entry::stage(&git, &submodules)?;
-        Ok(Files { tree: git.line(&["write-tree"])?, nested, linked })
+        TreeEntry::stage(&git, &submodules)?;
+        Ok(WorkingFiles { tree: git.line(&["write-tree"])?, nested, linked })
     }
 
     /// Whether the repository at `path` has a snapshot of its own.
@@ -219,7 +226,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The commit of a submodule that a step has checked out, if it holds just what the base commit names.
-    fn unchanged_commit(&self, path: &str, inner: &Git, files: &Files) -> Option<String> {
+    fn unchanged_commit(&self, path: &str, inner: &Git, files: &WorkingFiles) -> Option<String> {
         let named = format!("{}:{}", self.source.base, path.trim_end_matches('/'));
         let commit = self.source.git.line(&["rev-parse", "--verify", "-q", &named]).ok()?;
         let tree = inner.line(&["rev-parse", "--verify", "-q", &format!("{commit}^{{tree}}")]).ok()?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{Entry, Git, Setting, setting, text};
+use super::git::{Git, Setting, TreeEntry, setting, text};
 use super::lfs;
 use crate::{Code, Error, Result};
 
@@ -18,7 +18,7 @@ const RULE_FILES: [(&str, &str); 2] =
     [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")];
 
 /// A repository of the user's, at the commit where a run began. No step can write to it.
-pub(super) struct Source {
+pub(super) struct SourceRepository {
     /// Runs at the top of its working tree.
     pub git: Git,
     /// Where it lies in the outermost repository: empty, or a submodule's path with a final slash.
@@ -28,15 +28,15 @@ pub(super) struct Source {
     /// What git would use here, from whichever file, of the settings that a checkout inherits.
     pub settings: Vec<Setting>,
     /// Those that the user has checked out. The others stay empty folders, as they are for the user.
-    pub submodules: Vec<Source>,
+    pub submodules: Vec<SourceRepository>,
 }
 
-impl Source {
+impl SourceRepository {
     pub fn new(git: Git, prefix: String, base: String) -> Result<Self> {
         let mut submodules = Vec::new();
         // A submodule may lack its commit. `make_whole` refuses to start a run from that.
-        let entries = Entry::list(&git, &["ls-tree", "-r", "-d", "-z", &base]).unwrap_or_default();
-        for entry in entries.into_iter().filter(Entry::is_submodule) {
+        let entries = TreeEntry::list(&git, &["ls-tree", "-r", "-d", "-z", &base]).unwrap_or_default();
+        for entry in entries.into_iter().filter(TreeEntry::is_submodule) {
             let path = Path::new(OsStr::from_bytes(&entry.path));
             let folder = git.folder().join(path);
             if folder.join(".git").exists() {

@@ -2,49 +2,51 @@
 
 use std::path::Path;
 
-use super::{Diagnosis, GENERAL, Lack};
+use super::{Diagnosis, GENERAL, MissingRight};
 use crate::engine::Host;
 
 impl Diagnosis<'_> {
-    pub(super) fn advice(&self, path: &Path, lack: Lack) -> String {
+    pub(super) fn advice(&self, path: &Path, lack: MissingRight) -> String {
         let shown = path.display();
         let parent = path.parent().unwrap_or(path);
         match lack {
-            Lack::Forbidden(reason) => format!("no step may use {shown}, which {}", reason.text()),
-            Lack::Read => self.advice_on_reading(path),
-            Lack::Home => format!(
+            MissingRight::Forbidden(reason) => format!("no step may use {shown}, which {}", reason.text()),
+            MissingRight::Read => self.advice_on_reading(path),
+            MissingRight::Home => format!(
                 "a step has a home folder of its own; to give it {shown}, list that under `grants.read` in {}",
                 Host::FILE
             ),
-            Lack::Connect => format!("to let the step connect to {shown}, {}", self.write_grant(path)),
-            Lack::NewFile | Lack::NewFolder if self.is_temporary_folder(parent) => {
+            MissingRight::Connect => {
+                format!("to let the step connect to {shown}, {}", self.write_grant(path))
+            }
+            MissingRight::NewFile | MissingRight::NewFolder if self.is_temporary_folder(parent) => {
                 format!("the step cannot write {shown}; its temporary files belong in $TMPDIR")
             }
-            Lack::Entries if self.is_temporary_folder(path) => {
+            MissingRight::Entries if self.is_temporary_folder(path) => {
                 format!("the step cannot write in {shown}; its temporary files belong in $TMPDIR")
             }
-            Lack::Change if self.can_be_scope(path) => {
+            MissingRight::Change if self.can_be_scope(path) => {
                 format!("to let the step change {shown}, {}", self.write_grant(path))
             }
-            Lack::Entries if self.can_be_scope(path) => {
+            MissingRight::Entries if self.can_be_scope(path) => {
                 format!("to let the step add and remove files in {shown}, {}", self.write_grant(path))
             }
-            Lack::Change | Lack::Entries => format!(
+            MissingRight::Change | MissingRight::Entries => format!(
                 "no step can add, remove or replace a file directly in {shown}; \
                  write over a file that `write_scope` names, or work in a folder below{}",
                 self.or_worktree(path)
             ),
-            Lack::NewFile | Lack::NewFolder if self.can_be_scope(parent) => {
+            MissingRight::NewFile | MissingRight::NewFolder if self.can_be_scope(parent) => {
                 format!("to let the step write {shown}, {}", self.write_grant(parent))
             }
-            Lack::NewFile | Lack::NewFolder if !self.can_be_scope(path) => GENERAL.into(),
-            Lack::NewFolder => {
+            MissingRight::NewFile | MissingRight::NewFolder if !self.can_be_scope(path) => GENERAL.into(),
+            MissingRight::NewFolder => {
                 // A missing scope with an extension is taken for a file, unless it ends with a slash.
                 let scope = if path.extension().is_some() { path.join("") } else { path.to_owned() };
                 let grant = self.write_grant(&scope);
                 format!("to let the step write in {shown}, {grant}; the folder is then made for it")
             }
-            Lack::NewFile => format!(
+            MissingRight::NewFile => format!(
                 "no step can add a file directly to {}; create {shown} first and {}, or write in a folder below{}",
                 parent.display(),
                 self.write_grant(path),

@@ -6,24 +6,24 @@ use std::path::{Path, PathBuf};
 
 use super::super::landlock;
 use super::complaint::{Complaint, says};
-use super::{Diagnosis, Lack};
+use super::{Diagnosis, MissingRight};
 
 impl Diagnosis<'_> {
     /// What the command lacks, if `line` says that something is missing which the user has.
-    pub(super) fn lack_behind(&self, line: &str) -> Option<(PathBuf, Lack)> {
+    pub(super) fn lack_behind(&self, line: &str) -> Option<(PathBuf, MissingRight)> {
         if says(line, &["not a git repository"]) {
-            return Some((self.unread_repository()?, Lack::Read));
+            return Some((self.unread_repository()?, MissingRight::Read));
         }
         if let Some((_, rest)) = line.split_once("No module named ") {
             let module = rest.trim_start_matches('\'').split(['\'', '.', ' ']).next()?;
-            return Some((self.unread_editable_install(module)?, Lack::Read));
+            return Some((self.unread_editable_install(module)?, MissingRight::Read));
         }
         if says(line, &["no such file", "enoent"]) {
             let path =
                 Complaint(line).candidates().find_map(|path| self.only_in_users_home(Path::new(path)))?;
             let lack = match self.reason_against(&path) {
-                None | Some(super::Reason::Credentials) => Lack::Home,
-                Some(reason) => Lack::Forbidden(reason),
+                None | Some(super::Reason::Credentials) => MissingRight::Home,
+                Some(reason) => MissingRight::Forbidden(reason),
             };
             return Some((path, lack));
         }
@@ -39,7 +39,7 @@ impl Diagnosis<'_> {
         let paths = words.filter(|word| word.contains(['/', '.'])).filter_map(|word| self.locate(word));
         let sockets = paths.filter(|path| path.metadata().is_ok_and(|facts| facts.file_type().is_socket()));
         let mut lacks = sockets.filter_map(|socket| self.lack_at(socket.to_str()?, Complaint("")));
-        lacks.find(|(_, lack)| *lack == Lack::Connect).map(|(socket, _)| socket)
+        lacks.find(|(_, lack)| *lack == MissingRight::Connect).map(|(socket, _)| socket)
     }
 
     /// Git takes a repository that it cannot read for none at all.

@@ -52,7 +52,7 @@ pub(in crate::engine::runner) struct Diagnosis<'a> {
 
 /// What a command lacks at a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lack {
+enum MissingRight {
     /// Nothing can grant it.
     Forbidden(Reason),
     Read,
@@ -88,9 +88,9 @@ impl Diagnosis<'_> {
             found.extend(self.lack_in(line, &lines[number.saturating_sub(LINES_BEFORE_MAX)..number]));
         }
         // While a command needs something that is forbidden, no grant makes it work.
-        let forbidden = found.iter().rfind(|(_, lack)| matches!(lack, Lack::Forbidden(_)));
+        let forbidden = found.iter().rfind(|(_, lack)| matches!(lack, MissingRight::Forbidden(_)));
         if let Some((path, lack)) = forbidden.or(found.last()) {
-            let unread = matches!(lack, Lack::Read | Lack::Home).then(|| path.clone());
+            let unread = matches!(lack, MissingRight::Read | MissingRight::Home).then(|| path.clone());
             return Some(Denial { advice: self.advice(path, *lack), unread });
         }
 
@@ -100,7 +100,7 @@ impl Diagnosis<'_> {
                 return Some(Denial { advice: "the step has `network: false`".into(), unread: None });
             }
             if let Some(socket) = self.socket_in_script() {
-                return Some(Denial { advice: self.advice(&socket, Lack::Connect), unread: None });
+                return Some(Denial { advice: self.advice(&socket, MissingRight::Connect), unread: None });
             }
         }
         is_denied.then(|| Denial { advice: GENERAL.into(), unread: None })
@@ -109,13 +109,15 @@ impl Diagnosis<'_> {
     /// Why the command's own program, which it calls `named`, may not have started.
     pub fn advice_on_program(&self, named: &str) -> String {
         match self.lack_at(named, Complaint("")) {
-            Some((path, lack @ (Lack::Forbidden(_) | Lack::Read))) => self.advice(&path, lack),
+            Some((path, lack @ (MissingRight::Forbidden(_) | MissingRight::Read))) => {
+                self.advice(&path, lack)
+            }
             _ => "it must be executable, and it and its interpreter must lie where the step can read".into(),
         }
     }
 
     /// What a line of the log, with the lines `before` it, shows the command to lack.
-    fn lack_in(&self, line: &str, before: &[&str]) -> Option<(PathBuf, Lack)> {
+    fn lack_in(&self, line: &str, before: &[&str]) -> Option<(PathBuf, MissingRight)> {
         if !says(line, &DENIED) {
             return self.lack_behind(line);
         }
@@ -130,7 +132,7 @@ impl Diagnosis<'_> {
             for named in earlier.candidates().filter(|named| named.starts_with('/')) {
                 // A traceback names the source files, which the command had no wish to change.
                 match self.lack_at(named, earlier) {
-                    Some((_, Lack::Change)) if !earlier.is_of_writing() => {}
+                    Some((_, MissingRight::Change)) if !earlier.is_of_writing() => {}
                     Some(found) => return Some(found),
                     None => {}
                 }
@@ -155,7 +157,7 @@ impl Diagnosis<'_> {
     }
 
     /// What the command may not do at the path that a `complaint` calls `named`, and where.
-    fn lack_at(&self, named: &str, complaint: Complaint) -> Option<(PathBuf, Lack)> {
+    fn lack_at(&self, named: &str, complaint: Complaint) -> Option<(PathBuf, MissingRight)> {
         let access = &self.confinement.access;
         let path = self.locate(named)?;
         let mut own = access.folder.iter().chain(&access.assets).chain([&access.home]);
@@ -166,14 +168,14 @@ impl Diagnosis<'_> {
         let reason = self.reason_against(&path);
         let parent = path.parent().unwrap_or(&path).to_owned();
         let lack = match (reason, path.metadata()) {
-            (Some(Reason::Credentials), _) if !is_written => Lack::Read,
+            (Some(Reason::Credentials), _) if !is_written => MissingRight::Read,
             (Some(Reason::Credentials) | None, Ok(_)) if complaint.is_of_removing() => {
-                return self.if_confinement_denies(parent, Lack::Entries);
+                return self.if_confinement_denies(parent, MissingRight::Entries);
             }
-            (Some(Reason::Credentials), _) => Lack::Change,
-            (Some(reason), _) => Lack::Forbidden(reason),
+            (Some(Reason::Credentials), _) => MissingRight::Change,
+            (Some(reason), _) => MissingRight::Forbidden(reason),
             (None, Err(_)) if complaint.is_of_temporary_file() => {
-                return self.if_confinement_denies(parent, Lack::Entries);
+                return self.if_confinement_denies(parent, MissingRight::Entries);
             }
             (None, Err(_)) => {
                 let (new, lack) = first_missing(&path, complaint);
@@ -183,12 +185,12 @@ impl Diagnosis<'_> {
                 }
                 return self.if_confinement_denies(new, lack);
             }
-            (None, Ok(facts)) if facts.file_type().is_socket() => Lack::Connect,
-            (None, Ok(_)) if is_written => Lack::Change,
-            (None, Ok(_)) if !self.can_read(&path) => Lack::Read,
+            (None, Ok(facts)) if facts.file_type().is_socket() => MissingRight::Connect,
+            (None, Ok(_)) if is_written => MissingRight::Change,
+            (None, Ok(_)) if !self.can_read(&path) => MissingRight::Read,
             // A script lacks the permission to be run, or a tool begins its complaint with its own path.
             (None, Ok(facts)) if self.is_unstarted || facts.permissions().mode() & 0o111 != 0 => return None,
-            (None, Ok(_)) => Lack::Change,
+            (None, Ok(_)) => MissingRight::Change,
         };
         if reason.is_some() {
             return Some((path, lack));
@@ -197,12 +199,12 @@ impl Diagnosis<'_> {
     }
 
     /// Leaves out what the step has already, and what the file's own permissions deny the user too.
-    fn if_confinement_denies(&self, path: PathBuf, lack: Lack) -> Option<(PathBuf, Lack)> {
+    fn if_confinement_denies(&self, path: PathBuf, lack: MissingRight) -> Option<(PathBuf, MissingRight)> {
         let access = &self.confinement.access;
-        if is_in(&path, &access.write) || lack == Lack::Connect && access.lacks_network {
+        if is_in(&path, &access.write) || lack == MissingRight::Connect && access.lacks_network {
             return None;
         }
-        let needed = if lack == Lack::Read { Access::READ_OK } else { Access::WRITE_OK };
+        let needed = if lack == MissingRight::Read { Access::READ_OK } else { Access::WRITE_OK };
         let existing = path.ancestors().find(|place| place.exists())?;
         rustix::fs::access(existing, needed).ok()?;
         Some((path, lack))
@@ -242,13 +244,13 @@ fn is_in(path: &Path, scopes: &[PathBuf]) -> bool {
 }
 
 /// The first thing that must be made on the way to `path`, which does not exist.
-fn first_missing(path: &Path, complaint: Complaint) -> (PathBuf, Lack) {
+fn first_missing(path: &Path, complaint: Complaint) -> (PathBuf, MissingRight) {
     let first = path.ancestors().take_while(|place| !place.exists()).last().unwrap_or(path);
     // Cargo makes `target` under a name with six more characters, and then renames it.
     let name = first.file_name().unwrap_or_default().to_string_lossy();
     if name.strip_prefix("target").is_some_and(|rest| rest.len() == 6) && complaint.0.contains(" at path ") {
-        return (first.with_file_name("target"), Lack::NewFolder);
+        return (first.with_file_name("target"), MissingRight::NewFolder);
     }
     let is_folder = first != path || complaint.is_of_folder();
-    (first.to_owned(), if is_folder { Lack::NewFolder } else { Lack::NewFile })
+    (first.to_owned(), if is_folder { MissingRight::NewFolder } else { MissingRight::NewFile })
 }
