@@ -123,7 +123,7 @@ impl Command {
     pub(crate) fn fingerprint(&self, actor: &Actor) -> Digest {
         let mut action = value::to_value(&self.action);
         if let Action::Revoke { .. } = self.action {
-            // The form that the keys of stored revocations were recorded with.
+            // Stored revocations have their keys' fingerprints in this form, so it must not change.
             action = "revoke".into();
         }
         // A whole contract carries its revision, which a retry may have refreshed.

@@ -174,7 +174,7 @@ impl CommandContext<'_> {
         if read_revision != job.revision() {
             return Err(conflict(job, read_revision));
         }
-        // An unowned placeholder has to give way to the owned fields beneath it.
+        // A placeholder that nobody owns may be replaced, so that the owned fields beneath it can be set.
         let gives_way = |path: &str| {
             pointer::get(before, path).is_some_and(is_placeholder)
                 && after

@@ -50,7 +50,7 @@ impl<'c> Proposal<'c> {
     /// Whether the top-level field of this name may have changed.
     pub fn reaches(&self, name: &str) -> bool {
         self.rest.as_ref().is_none_or(|(_, reach)| match &reach[..] {
-            // Nearly every edit stays in one section, and lengths tell most names apart.
+            // Nearly every edit stays in one section, and comparing lengths first rules out most names cheaply.
             [only] => only == name,
             several => several.binary_search_by(|other| (**other).cmp(name)).is_ok(),
         })

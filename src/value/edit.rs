@@ -106,7 +106,7 @@ fn apply_patch(document: &mut Value, patch: &Value) -> Result<()> {
                 .with("operation", index)
                 .with("path", path)
         };
-        // The library would read a list as one too, whose paths `reach` does not see.
+        // `json_patch` would also read a list as an operation, and `reach` would not see its paths.
         if !written.is_object() {
             return Err(failed("", &"an operation is an object, with `op` and `path`"));
         }
@@ -114,7 +114,7 @@ fn apply_patch(document: &mut Value, patch: &Value) -> Result<()> {
             .map_err(|error| failed(written["path"].as_str().unwrap_or_default(), &error))?;
         let path = operation.path().as_str();
         let placed = match &operation {
-            // The library's own test tells 1 from 1.0.
+            // `json_patch`'s own `test` tells 1 from 1.0, which the ledger does not.
             PatchOperation::Test(test) => match document.pointer(path) {
                 Some(found) if equal(found, &test.value) => continue,
                 _ => return Err(failed(path, &"the value is not the one tested for")),

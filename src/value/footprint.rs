@@ -19,7 +19,7 @@ const GROWTH_ALLOWED: usize = 4;
 /// Refuses JSON that would take too much memory, without building any of it.
 pub(crate) fn check_json(json: &[u8]) -> Result<()> {
     let bytes_max = allowance(json.len());
-    // No byte costs more than an object does, so a short text needs no look.
+    // No byte of JSON costs more memory than an object does, so a short text needs no scan.
     if json.len().saturating_mul(OBJECT_BYTES + 1) <= bytes_max {
         return Ok(());
     }

@@ -86,7 +86,8 @@ impl Attempt {
         let program = process.argv[0].clone();
         let result = match process.run_on(control, || folders.temporary.make_spares()) {
             Ok(exit) => {
-                // A command that could kill its keeper could also leave a process behind.
+                // The folders are reused only if no process can still write in them. A command that could
+                // kill its keeper might have left one behind.
                 let left_no_process =
                     exit.status.code().is_some() && self.confinement.is_some() && confine::guards_signals();
                 let result = self.judge(exit, &places, cancel);
@@ -231,7 +232,7 @@ impl Attempt {
         };
 
         if result.is_err() && self.outcome.files.is_empty() {
-            // What it did write is kept, for whoever redoes the work.
+            // The files that a failed command wrote are kept, for whoever redoes the work.
             let _ = self.keep_files(places);
         }
         // After a success the output itself is the record, unless bytes were lost in making it text.

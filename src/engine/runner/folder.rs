@@ -19,7 +19,7 @@ pub(crate) struct JobFolder {
     fresh: Fresh,
     /// The contract's inputs, with each file's path in this folder.
     pub inputs: Map<String, Value>,
-    /// Likewise `settings.scope`: what the templates in `run` and `env` read.
+    /// `settings.scope`, with the same paths. The templates in `run` and `env` read it.
     pub(super) scope: Map<String, Value>,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Layout {
     pub files: Vec<FileRef>,
 }
 
-/// One reference in the contract.
+/// One file reference in the contract, and where its file goes.
 struct Placement<'v> {
     value: &'v mut Value,
     file: FileRef,
@@ -80,7 +80,8 @@ impl Layout {
             let start = placements.len();
             find(value, &mut vec![name.clone()], &mut placements)?;
             if Capability::REWORK_INPUTS.contains(&name.as_str()) {
-                // An old result at its usual path would pass for a new one.
+                // A rework's `previous` files go in a folder of their own. At its usual path, an old result
+                // would be collected as the new one.
                 placements[start..].iter_mut().for_each(Placement::move_under_input);
             }
         }

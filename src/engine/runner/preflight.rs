@@ -66,7 +66,7 @@ impl Executor {
     }
 
     fn writable(&self, site: &Site, write_scope: &[String]) -> Result<Vec<PathBuf>> {
-        // A missing scope is made, which must not bring back a project or a workspace that has gone.
+        // A missing scope is created with its parents, which must not recreate a deleted project or workspace.
         self.shared.ledger.require_in_place()?;
         if !write_scope.is_empty() && !site.workspace.is_dir() {
             let action = format!("use {} as the workspace", site.workspace.display());

@@ -54,7 +54,7 @@ impl Runner {
         }
 
         let old_stamp = self.settings.current.read().file.and_then(|file| file.stamp);
-        // A new executor surveys the machine again, which an untouched file is no reason for.
+        // A new executor would survey the machine again, so an untouched file keeps the old one.
         let executor = if old_stamp == version.stamp && *old.host == host {
             old
         } else {

@@ -140,7 +140,7 @@ fn explain(cause: &ExecutionError, bindings: &Bindings) -> Error {
             Error::new(Code::TooLarge, format!("it builds more than {} MiB", VALUE_BYTES_MAX >> 20))
                 .with_hint("compute it in a step")
         }
-        // The library's other messages may quote whole values.
+        // The CEL library's other messages may quote whole values.
         other => failure(other.to_string().chars().take(200).collect()),
     }
 }

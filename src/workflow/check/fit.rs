@@ -15,7 +15,7 @@ const COMPARISONS_MAX: usize = 10_000;
 pub(super) enum Mismatch {
     /// Some values of the type do not.
     Sometimes,
-    /// It may be absent or null where it is required.
+    /// The value may be absent or null where it is required.
     Optional,
     Always,
 }

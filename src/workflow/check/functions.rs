@@ -168,7 +168,7 @@ fn declared(inference: &mut Inference, name: &str, is_method: bool, args: &[Type
     });
     match Type::any_of(fitting.map(|overload| from_declared(overload.result_type()))) {
         Type::Nothing => inference.report(Severity::Error, name, mismatch(name, args)),
-        // Which overload runs is not known, as opposed to varying from value to value.
+        // The checker cannot tell which overload runs. That differs from a type that varies with the value.
         Type::Number | Type::Union(_) => Type::Any,
         result => result,
     }

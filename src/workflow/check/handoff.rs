@@ -31,7 +31,7 @@ impl Signature {
         let each = |kind| if is_list { Type::list(kind) } else { kind };
         let files = capability.iter().flat_map(|capability| capability.files.keys());
         fields.push(("files", Type::object(files.map(|name| (name, each(Type::File))))));
-        // A model that writes files has replied with those.
+        // When a model step declares files, its reply goes into them.
         let has_output =
             |found: &&Capability| found.prompt.is_none() || found.files.is_empty() || found.output.is_some();
         fields.extend(capability.filter(has_output).map(|capability| ("output", each(output(capability)))));

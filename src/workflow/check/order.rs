@@ -50,7 +50,7 @@ impl<'w> StepOrder<'w> {
         };
         let mut cycles = Vec::new();
         let upstream = Reach::new(edges(&|step| step.all_needs().filter_map(find).collect()), &mut cycles);
-        // A join is taken to run, since its branches may well cover every case.
+        // A step that joins branches is assumed to run, since the branches may cover every case.
         let certain = edges(&|step| {
             let only_choice = step.needs_any.iter().filter(|_| step.needs_any.len() == 1);
             step.needs.iter().chain(only_choice).filter_map(find).collect()

@@ -18,7 +18,7 @@ const OPERATORS_MAX: usize = 200;
 #[derive(Default)]
 pub(super) struct PromptVariables {
     mentioned: BTreeSet<String>,
-    /// Those that it cannot do without, and that only a job's inputs can supply.
+    /// The variables that the prompt cannot do without, and that only a job's inputs can supply.
     required: BTreeSet<String>,
 }
 

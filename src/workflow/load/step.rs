@@ -100,7 +100,7 @@ impl Loader<'_> {
             added.prompt.is_some() || base.as_ref().is_some_and(|(base, _)| base.prompt.is_some());
         let reply = if is_prompt { self.findings.key_order(&place.at("output")) } else { None };
         let digest = match reply {
-            // To a model, the same properties in another order are another question.
+            // The order of an output's properties changes what a model is asked, so it is part of the comparison.
             Some(reply) => Digest::of_json(&(&added_keys, &step.plan, reply.all_keys())).to_string(),
             None => Digest::of_json(&(&added_keys, &step.plan)).to_string(),
         };
@@ -126,7 +126,7 @@ impl Loader<'_> {
         self.declare(&mut capability, &mut origin, added, &folder, place);
         self.pin_property_order(&mut capability, &folder, place);
         if !step.in_place {
-            // A name of its own, or declaring it would replace its base in the ledger.
+            // The changed capability needs a name of its own, or declaring it would replace its base in the ledger.
             let plans = (!step.plan.is_empty()).then_some("plan");
             added_keys
                 .keys()

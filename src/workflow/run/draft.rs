@@ -75,7 +75,7 @@ impl Run {
         let mut inputs = self.inputs(node, item, &scope, excerpt)?;
         let defaulted =
             capability.input.as_ref().map(|schema| schema.fill_and_list_defaults(&mut inputs, "/inputs"));
-        // The ledger would refuse the whole commit. Here the fault is this step's alone.
+        // Bad inputs that are caught here fail only this step. The ledger would refuse the whole commit.
         capability.check_inputs(&inputs, "/inputs")?;
         if step.in_place {
             settings.extend(command_scope::settings(self.start.edition, step, &capability, &scope, &inputs));

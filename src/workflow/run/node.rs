@@ -25,7 +25,7 @@ pub(super) struct Group {
     pub by_name: HashMap<String, NodeId>,
     /// The steps yet to settle, apart from those that run only when called.
     pub unsettled: usize,
-    /// Deciding fills it in, since applying reads no expression.
+    /// Which outputs the group's gates read. Deciding fills it in, since applying reads no expression.
     pub judged: OnceLock<Judged>,
     /// The pin of each of the workflow's capabilities, once a job has needed it.
     pub pins: HashMap<String, OnceLock<Arc<str>>>,
@@ -45,7 +45,7 @@ pub(super) struct Node {
 
     pub phase: Phase,
     pub unsettled_needs: usize,
-    /// The pending reworks that will take this step's result away.
+    /// How many pending reworks will take this step's result away.
     pub doomed_by: u32,
     pub open_jobs: HashSet<Id>,
     /// The latest result. It is current only in a phase that has one.
@@ -54,14 +54,14 @@ pub(super) struct Node {
     pub plan: Option<GroupId>,
     /// The step whose call it is answering.
     pub caller: Option<NodeId>,
-    /// Why it runs again, or was called.
+    /// Why the step runs again, or was called.
     pub feedback: Vec<Feedback>,
-    /// If its model's last reply was not adopted: what that job was given, for the next one.
+    /// The feedback of a job whose model's reply was not adopted. The next job is given it again.
     pub unanswered: Vec<Feedback>,
     pub unrevised: Option<Arc<StepResult>>,
     /// How many results it has had.
     pub round: u32,
-    /// How many reworks have named it.
+    /// How many reworks have named the step. That is also its rung on its ladder of models.
     pub rung: u32,
     /// For a frozen step whose result may be kept: the round of its anchor that the result goes with.
     pub frozen_at: Option<u32>,
@@ -69,20 +69,20 @@ pub(super) struct Node {
 
 #[derive(Default)]
 pub(super) enum Phase {
-    /// It waits for its needs, or for a call.
+    /// The step waits for its needs, or for a call.
     #[default]
     Pending,
     Working(Box<Work>),
-    /// It has a result, and its routes from this index on are yet to be tried.
+    /// The step has a result, and its routes from this index on are yet to be tried.
     Routing(usize),
-    /// It waits for a called step, and then goes on with the route at `next_route`.
+    /// The step waits for a called step, and then goes on with the route at `next_route`.
     Calling {
         callee: NodeId,
         next_route: usize,
     },
-    /// It waits for the steps of its plan.
+    /// The step waits for the steps of its plan.
     Planning,
-    /// It has a result that leads nowhere: it asked for a rework, stopped the run, or answered a call.
+    /// The step has a result that leads nowhere: it asked for a rework, stopped the run, or answered a call.
     Spent,
     Settled,
     Skipped,
@@ -118,7 +118,7 @@ pub(super) struct OpenJob {
     pub node: NodeId,
     pub item: usize,
     pub backoff: Option<Span>,
-    /// Its share of [`Work::open_bytes`].
+    /// The job's share of [`Work::open_bytes`].
     pub bytes: usize,
 }
 
@@ -135,7 +135,7 @@ pub(crate) struct Ending {
 pub(super) enum Cause {
     Finished,
     CutOff,
-    /// It was rejected or cancelled, which no retry would mend.
+    /// The job was rejected or cancelled, which no retry would mend.
     Stopped,
 }
 
@@ -150,7 +150,7 @@ pub(super) struct StepResult {
     pub gates: Vec<bool>,
     pub failure: Option<String>,
     pub machinery: bool,
-    /// It passed, and failed only while it was trying its `then` routes.
+    /// The step passed its gate, and failed only while it was trying its `then` routes.
     pub is_overturned: bool,
     /// The succeeded jobs that it rests on, for the `needs` of later contracts.
     pub basis: Vec<Id>,

@@ -1,7 +1,7 @@
 //! Reworks: what they take away, how requests merge, and the feedback that they carry.
 //!
-//! A request dooms the steps downstream of its targets. A doomed step starts nothing, and the rework
-//! begins once the doomed steps' jobs have ended.
+//! A request *dooms* the steps downstream of its targets: their results will be taken away. A doomed step
+//! starts nothing, and the rework begins once the doomed steps' jobs have ended.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
@@ -19,7 +19,7 @@ pub(super) struct Rework {
     pub doomed: BTreeSet<NodeId>,
     /// The doomed steps' open jobs.
     pub awaited: HashSet<Id>,
-    /// A person asked for it, which restarts the count behind `stalled`.
+    /// A person asked for the rework, which restarts the count behind `stalled`.
     is_ordered: bool,
 }
 

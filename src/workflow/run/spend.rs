@@ -47,7 +47,7 @@ impl Spend {
 
     pub(crate) fn add(&mut self, more: Self) {
         self.tokens = self.tokens.saturating_add(more.tokens);
-        // To a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
+        // The sum is rounded to a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
         self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
         self.unpriced |= more.unpriced;
         self.estimated |= more.estimated;

@@ -132,7 +132,7 @@ fn fault(result: &Value) -> CallFault {
     let subtype = result["subtype"].as_str().unwrap_or_default();
     let message = excerpt(&if words.is_empty() { subtype.to_owned() } else { words.join("; ") }).to_owned();
     let reason = result["terminal_reason"].as_str().unwrap_or_default();
-    // A subscription's window that is used up has the status of a passing limit, but lasts for hours.
+    // A subscription's window that is used up has the status of a brief rate limit, but lasts for hours.
     let lowered = message.to_lowercase();
     let is_spent = ["usage limit", "hit your"].iter().any(|phrase| lowered.contains(phrase));
 

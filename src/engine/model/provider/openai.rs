@@ -34,7 +34,7 @@ fn body(model: &Model, question: &Question<'_>, is_own: bool) -> Value {
         "stream_options": {"include_usage": true},
     });
     if let Some(limit) = model.max_tokens {
-        // OpenAI's reasoning models refuse the old name, and Ollama reads no other.
+        // OpenAI's reasoning models refuse `max_tokens`, and Ollama reads no other name for the limit.
         let name = if is_own || question.avoids_max_tokens { "max_completion_tokens" } else { "max_tokens" };
         body[name] = json!(limit);
     }
@@ -66,7 +66,7 @@ fn event(chunk: &Value, partial: &mut PartialReply) -> Result<(), CallFault> {
     read_content(&delta["content"], partial)?;
     partial.refusal += delta["refusal"].as_str().unwrap_or_default();
 
-    // Any ending but a whole one stands, whatever is sent after it.
+    // A finish reason that marks the reply as incomplete is final, whatever is sent after it.
     let is_whole = partial.stop.as_ref().is_none_or(|reason| ending::check(reason, "").is_ok());
     if is_whole && let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
         partial.stop = Some(reason.to_owned());

@@ -116,7 +116,8 @@ fn matches(root: &Path, pattern: &str) -> Result<Vec<Result<PathBuf, String>>, S
     }
     let matcher = ReportPaths::matcher(pattern).map_err(|fault| format!("is not a glob: {fault}"))?;
     let parts: Vec<_> = matcher.glob().glob().split('/').collect();
-    // A `workdir` may be a large tree, so the search starts as far down as it can, and stops as soon.
+    // A `workdir` may be a large tree, so the search starts below the pattern's fixed folders,
+    // and goes no deeper than the pattern does.
     let fixed_count = parts.iter().take_while(|part| !part.contains(['*', '?', '['])).count();
     let start = root.join(parts[..fixed_count].join("/"));
     if !start.is_dir() {

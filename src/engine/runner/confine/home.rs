@@ -29,7 +29,7 @@ const FILES: [SettingsFile; 7] = [
     SettingsFile { names: &[".config/pip/pip.conf", ".pip/pip.conf"], variable: Some("PIP_CONFIG_FILE") },
     SettingsFile { names: &[".condarc", ".mambarc"], variable: Some("CONDARC") },
     SettingsFile { names: &[".config/go/env"], variable: Some("GOENV") },
-    // As the global file it leaves a step free to write a `~/.npmrc` of its own.
+    // Our copy is npm's global file, which leaves a step free to write a `~/.npmrc` of its own.
     SettingsFile { names: &[".npmrc"], variable: Some(NPM_VARIABLE) },
     SettingsFile { names: &[".config/uv/uv.toml"], variable: None },
     SettingsFile { names: &[".cargo/config.toml", ".cargo/config"], variable: None },
@@ -121,7 +121,7 @@ impl ToolSettings {
         }
         if let Some(copy) = git_settings(home, &executor.machine.workspace) {
             settings.note_named_files(&copy);
-            // As the system's file it leaves a step free to use `git config --global`.
+            // Our copy is git's system file, which leaves a step free to use `git config --global`.
             settings.share(executor, "GIT_CONFIG_SYSTEM", &copy)?;
         }
         Ok(settings)

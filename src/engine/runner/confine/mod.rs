@@ -50,17 +50,17 @@ enum Right {
 /// What one command is given. No path holds a symlink.
 #[derive(Default)]
 pub(super) struct CommandAccess {
-    /// Its temporary folder, which is also its home.
+    /// The command's temporary folder, which is also its home.
     pub home: PathBuf,
     /// The job's folder.
     pub folder: Option<PathBuf>,
     pub assets: Option<PathBuf>,
     pub workdir: Option<PathBuf>,
-    /// Its `workdir` and `read_scope`.
+    /// The step's `workdir` and `read_scope`.
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub lacks_network: bool,
-    /// It says that it downloads nothing, so it needs the packages that the user has.
+    /// The command says that it downloads nothing, so it may read the user's package caches.
     pub is_offline: bool,
 }
 

@@ -70,7 +70,7 @@ impl Confinement {
             }
             split.whole.iter().try_for_each(|path| allow_if_present(ruleset, path, Right::Read))?;
         }
-        // Without the file that has git ignore a ledger, git would try to add the ledger, and fail.
+        // A ledger's `.gitignore` stays readable. Without it, git would try to add the ledger, and fail.
         for ledger in self.withheld.iter().filter(|withheld| withheld.reason == Reason::Ledger) {
             allow_if_present(ruleset, &ledger.path.join(".gitignore"), Right::Read)?;
         }

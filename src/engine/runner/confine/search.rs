@@ -12,7 +12,7 @@ use crate::engine::Host;
 
 /// Folders that hold many files, and no project of the user's.
 const NOT_SEARCHED: [&str; 4] = [".git", "node_modules", "site-packages", "__pycache__"];
-/// Likewise, among installed programs.
+/// The folders of installed programs that hold many files, and no project of the user's.
 const NOT_SEARCHED_IN_INSTALLATIONS: [&str; 12] =
     ["bin", "sbin", "shims", "lib", "lib64", "libexec", "include", "share", "man", "pkg", "pkgs", "test"];
 /// A folder with more names than this holds data, and reading them all would delay every step.

@@ -157,7 +157,8 @@ impl Survey {
                 survey.add(path, right);
             }
         }
-        // The first command of every process waits for these three, so they are done side by side.
+        // The first command of every process waits for the tools' settings, `/etc` and the toolchains, so
+        // the three are searched in parallel.
         let home = survey.home.clone();
         let joined = thread::scope(|threads| {
             let gather = || ToolSettings::gather(executor, home.as_deref());
@@ -235,7 +236,7 @@ impl Survey {
     }
 
     fn add_installed(&mut self, paths: BTreeSet<PathBuf>) {
-        // They are sorted, so a folder comes before what it holds.
+        // The paths are sorted, so a folder comes before what it holds.
         for path in paths {
             if self.can_read(&path) {
                 continue;

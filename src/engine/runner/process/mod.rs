@@ -132,7 +132,7 @@ impl Process {
 
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let keeper = Keeper::start(&self.find_program()?, &mut self, streams, control.keepers)?;
-        // The keeper may be waiting for this core, and it is the one that the step waits for.
+        // The keeper may be waiting for this core. It goes first, because `meanwhile` is less urgent.
         std::thread::yield_now();
         meanwhile();
         let timed_out = pump(&control.ours, [stdout, stderr], &mut captures, deadline);

@@ -214,7 +214,7 @@ pub(super) fn read_jacoco(text: &str) -> Result<Lines, String> {
 
 /// To two places, rounded down so that a gate is never passed by rounding. Nothing measured is 0.
 pub(in crate::engine::runner) fn percent(part: f64, whole: f64) -> f64 {
-    // 0.57 * 10,000 is a hair under 5,700 in binary.
+    // 0.57 * 10,000 is slightly under 5,700 in binary.
     const HAIR: f64 = 1e-9;
     if whole == 0.0 { 0.0 } else { (part * 10_000.0 / whole + HAIR).floor() / 100.0 }
 }

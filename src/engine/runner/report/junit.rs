@@ -130,7 +130,7 @@ impl Tests {
     pub fn unfinished(&self, status: i64) -> Option<String> {
         self.cases.iter().find_map(|case| match case.kind {
             CaseKind::Interrupted => Some("the tool was interrupted".to_owned()),
-            // With 0 or 1, the tool was told to count this as an ordinary failure and to go on.
+            // With an exit status of 0 or 1, the tool was told to count this as an ordinary failure and to go on.
             CaseKind::NotStarted if status > 1 => {
                 Some(format!("{}: {}", case.name, case.message.lines().next().unwrap_or_default()))
             }

@@ -11,7 +11,7 @@ impl Worktree {
     pub(super) fn create(&self, source: &SourceRepository) -> Result<()> {
         self.runner.shared.ledger.require_in_place()?;
         let unmade = |cause| Error::io(format_args!("make {}", self.checkout.display()), cause);
-        // It takes its name only when whole, so a kill leaves nothing for a resume to mistake for it.
+        // The checkout gets its name only once it is whole, so a resume after a kill never finds half of one.
         let partial = self.checkout.with_extension("partial");
         if partial.exists() {
             fs::remove_dir_all(&partial).map_err(unmade)?;

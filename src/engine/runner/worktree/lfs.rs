@@ -23,7 +23,7 @@ pub(super) fn fetch(source: &SourceRepository) -> Result<Option<String>> {
     let store = store_of(source)?;
     files.retain(|(id, _)| !place(&store, id).exists());
     if !files.is_empty() {
-        // What counts is whether the content has come.
+        // The fetch's own status is ignored: what counts is whether the LFS content has arrived.
         _ = source.git.run(&["lfs", "fetch", "--include=", "--exclude="]);
     }
     Ok(files.into_iter().find(|(id, _)| !place(&store, id).exists()).map(|(_, path)| path))

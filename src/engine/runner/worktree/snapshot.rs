@@ -10,7 +10,7 @@ use super::git::{Git, TreeEntry, text};
 use super::source::{SourceRepository, write};
 use crate::{Error, Result};
 
-/// These outrank the user's settings, which could hide a change, run a program or refuse a file.
+/// Settings that outrank the user's, which could hide a change, run a program or refuse a file.
 const SETTINGS: [(&str, &str); 11] = [
     ("core.fsmonitor", "false"),
     ("core.hookspath", "/dev/null"),

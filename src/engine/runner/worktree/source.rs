@@ -27,7 +27,7 @@ pub(super) struct SourceRepository {
     pub objects: PathBuf,
     /// What git would use here, from whichever file, of the settings that a checkout inherits.
     pub settings: Vec<Setting>,
-    /// Those that the user has checked out. The others stay empty folders, as they are for the user.
+    /// The submodules that the user has checked out. The others stay empty folders, as they are for the user.
     pub submodules: Vec<SourceRepository>,
 }
 
@@ -121,7 +121,7 @@ impl SourceRepository {
         }
     }
 
-    /// Its own objects, those that it borrows in turn, and the user's files of rules.
+    /// The repository's objects, those that it borrows in turn, and the user's ignore and attribute files.
     pub fn lent_paths(&self) -> Result<Vec<PathBuf>> {
         let mut paths = vec![self.objects.clone()];
         let git = self.git.clone().with_settings([("core.quotepath", "false")]);
