@@ -61,6 +61,7 @@ pub struct Capability {
 /// A command to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Program {
     /// A script: for bash, or for the interpreter that its `#!` line names. It never holds `${{ }}`, so no
     /// value becomes code.
@@ -72,6 +73,7 @@ pub enum Program {
 /// Where an environment variable's value comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Env {
     Value(String),
     /// The host's variable of this name. Its value never reaches the ledger.
@@ -119,7 +121,7 @@ impl Capability {
     }
 
     /// Whether its command must run without the network.
-    pub fn lacks_network(&self) -> bool {
+    pub(crate) fn lacks_network(&self) -> bool {
         self.network == Some(false)
     }
 

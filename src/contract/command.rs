@@ -22,6 +22,7 @@ pub struct Command {
 /// Its JSON form is what an idempotency key is compared on, so revisions are left out of it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Action {
     /// Creates the job. The compiler completes the contract if its capability is declared.
     Create {

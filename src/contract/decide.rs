@@ -21,7 +21,7 @@ pub(crate) struct StaleRead {
 }
 
 /// What the rules need to know beyond the job itself, as of the commit being decided.
-pub trait Facts {
+pub(crate) trait Facts {
     /// The position of the policy that new jobs get, or 0 for the default one.
     fn current_policy(&self) -> u64;
     /// The policy set at `position`, or its form for the jobs of runs.
@@ -40,7 +40,7 @@ pub trait Facts {
 
 /// The event that `command` causes, `None` if it changes nothing, or the reason that it is refused.
 /// The command must have passed [`Command::check`].
-pub fn decide(
+pub(crate) fn decide(
     job: Option<&Job>,
     command: &Command,
     actor: &Actor,

@@ -17,6 +17,7 @@ use crate::{Code, Error, Result};
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "EventJson")]
 #[schemars(into = "EventJson")]
+#[non_exhaustive]
 pub struct Event {
     pub envelope: Envelope,
     /// The chain's hash up to and including this event.
@@ -28,6 +29,7 @@ pub struct Event {
 
 /// Who did what, where, when and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Envelope {
     /// The event's place in the log, from 1 and without gaps.
     pub position: u64,
@@ -79,6 +81,7 @@ pub struct Envelope {
 
 /// What an event is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Stream {
     /// The ledger itself: its policy, capabilities and small artifacts.
     Ledger,
@@ -88,6 +91,7 @@ pub enum Stream {
 
 words! {
     /// What an event records.
+    #[non_exhaustive]
     EventType {
         LedgerCreated = "ledger_created",
         PolicySet = "policy_set",
@@ -113,6 +117,7 @@ words! {
 
 words! {
     /// Where a run is in its life.
+    #[non_exhaustive]
     RunState {
         Running = "running",
         Waiting = "waiting",
@@ -128,6 +133,7 @@ words! {
 /// An event's values. The event's type says which variant it has.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Content {
     /// The event has no values.
     None,
@@ -294,7 +300,7 @@ impl Envelope {
     }
 
     /// Whether the event changed `field` or anything beneath it. If its paths are abridged, whether it may have.
-    pub fn touches(&self, field: &str) -> bool {
+    pub(crate) fn touches(&self, field: &str) -> bool {
         let reaches = |path: &String| {
             pointer::is_within(path, field) || self.abridged && pointer::is_within(field, path)
         };
@@ -337,7 +343,7 @@ impl Failure {
 
 impl Content {
     /// Reads the content of an event of type `kind`.
-    pub fn read<'de, D: Deserializer<'de>>(kind: EventType, source: D) -> Result<Self, D::Error> {
+    pub(crate) fn read<'de, D: Deserializer<'de>>(kind: EventType, source: D) -> Result<Self, D::Error> {
         macro_rules! read {
             ($variant:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* }) => {{
                 #[derive(Deserialize)]

@@ -31,6 +31,7 @@ pub struct Job {
 
 /// Where a job stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Status {
     pub job_id: Id,
     pub contract_revision: u64,
@@ -50,6 +51,7 @@ pub struct Status {
 
 /// The state of a job's approval, and who brought it about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Approval {
     pub state: ApprovalState,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -60,6 +62,7 @@ pub struct Approval {
 
 /// The contract as it stood at a moment that matters. It never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Snapshot {
     pub kind: SnapshotKind,
     pub revision: u64,
@@ -102,7 +105,7 @@ words! {
 
 impl Job {
     /// The job that `first` creates, before that event is applied.
-    pub fn blank(job_id: &Id, first: &Event) -> Self {
+    pub(crate) fn blank(job_id: &Id, first: &Event) -> Self {
         let status = Status {
             job_id: job_id.clone(),
             contract_revision: 0,
@@ -127,7 +130,7 @@ impl Job {
     }
 
     /// Applies the job's next event.
-    pub fn evolve(&mut self, event: &Event) {
+    pub(crate) fn evolve(&mut self, event: &Event) {
         self.evolve_status(event);
         if event.covered {
             self.covered_revision = self.status.contract_revision;

@@ -10,6 +10,7 @@ use crate::{Code, Error};
 /// What a claim writes at `/launch/claim`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Lease {
     /// The actor who holds the job.
     pub worker: String,

@@ -1,6 +1,6 @@
 //! Contracts and the rules that govern them. Pure: the caller passes in every fact.
 //!
-//! [`decide`] may refuse a command and changes nothing. [`Job::evolve`] applies the resulting event,
+//! `decide` may refuse a command and changes nothing. `Job::evolve` applies the resulting event,
 //! cannot refuse and evaluates no rule, so an old log folds the same way for ever.
 
 mod actor;
@@ -29,8 +29,7 @@ pub use capability::{Capability, Env, Pin, Program, Retry, Span};
 pub use command::{Action, Command};
 #[cfg(feature = "engine")]
 pub(crate) use csv::events_csv;
-pub use decide::{Facts, decide};
-pub(crate) use decide::{StaleRead, check_approver, unmet_needs};
+pub(crate) use decide::{Facts, StaleRead, check_approver, decide, unmet_needs};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
 pub use id::Id;
 pub(crate) use id::check_key;

@@ -8,6 +8,7 @@ use crate::value::words;
 
 words! {
     /// A format of tool report.
+    #[non_exhaustive]
     Report { Junit = "junit", Cobertura = "cobertura", Lcov = "lcov", Sarif = "sarif", Jacoco = "jacoco", }
 }
 
@@ -32,7 +33,7 @@ impl Report {
 
 impl ReportPaths {
     /// Each path or glob, in the written order.
-    pub fn as_slice(&self) -> &[String] {
+    pub(crate) fn as_slice(&self) -> &[String] {
         match self {
             Self::One(path) => std::slice::from_ref(path),
             Self::Several(paths) => paths,

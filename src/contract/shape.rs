@@ -13,6 +13,7 @@ use crate::value::{FileRef, Schema, is_inside, pointer};
 /// A contract under the default policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Contract {
     pub job_id: Id,
     /// 1 at creation, and one more after each real change.

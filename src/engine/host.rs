@@ -20,6 +20,7 @@ const HOST_JOBS_DEFAULT: usize = 512;
 /// The host's settings. Every one is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Host {
     /// The workspace of runs that name none, such as a server's: absolute, under `~/`, or relative to this
     /// file. By default it is the folder that holds this file.
@@ -39,6 +40,7 @@ pub struct Host {
 /// What steps may use beyond their job folder and the workspace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Grants {
     /// Files and folders that every command may read: absolute, under `~/`, or relative to this file.
     pub read: Vec<String>,
@@ -55,6 +57,7 @@ pub struct Grants {
 /// Bounds on what a job may use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Limits {
     /// The jobs of one run that may work at once.
     pub jobs: NonZeroUsize,

@@ -36,7 +36,7 @@ super::words! {
 
 impl Change {
     /// Applies the change to the value that it was computed from.
-    pub fn apply(&self, document: &mut Value) {
+    pub(crate) fn apply(&self, document: &mut Value) {
         match &self.value {
             // Lists only grow at their end here, so adding and replacing are the same.
             Some(value) => drop(pointer::set(document, &self.path, value.clone())),

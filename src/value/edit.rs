@@ -48,7 +48,7 @@ impl Edit {
     }
 
     /// The edited copy of `document`.
-    pub fn apply(&self, document: &Value) -> Result<Value> {
+    pub(crate) fn apply(&self, document: &Value) -> Result<Value> {
         self.apply_to(if matches!(self, Self::Replace(_)) { Value::Null } else { document.clone() })
     }
 

@@ -26,6 +26,7 @@ pub struct FileRef {
 super::words! {
     /// What a reference stands for.
     #[derive(Default)]
+    #[non_exhaustive]
     FileKind {
         #[default]
         File = "file",

@@ -12,6 +12,7 @@ use crate::value::{Expr, Schema, Template, ValueTemplate, is_default, words};
 /// A graph of steps, with the capabilities that they use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Workflow {
     pub name: String,
     #[serde(skip_serializing_if = "is_default")]
@@ -52,6 +53,7 @@ pub struct Budget {
 /// One node of the graph. Each execution of it is a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Step {
     pub name: String,
     /// A key of [`Workflow::capabilities`]. A step without one is only a gate.
@@ -94,6 +96,7 @@ pub struct Step {
 /// One condition of a step's gate. A gate written as a bare condition has its step's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Gate {
     pub name: String,
     #[serde(rename = "if")]
@@ -105,6 +108,7 @@ pub struct Gate {
 /// Where the work goes after a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Route {
     #[serde(rename = "if", default, skip_serializing_if = "is_default")]
     pub condition: Option<Expr>,
@@ -114,6 +118,7 @@ pub struct Route {
 /// What taking a route does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Effect {
     /// Runs these steps again, and everything downstream of them.
     Rework(Vec<String>),
@@ -130,6 +135,7 @@ pub enum Effect {
 words! {
     /// What a failure of the machinery does to the run.
     #[derive(Default)]
+    #[non_exhaustive]
     OnError { #[default] Interrupt = "interrupt", Continue = "continue", }
 }
 

@@ -14,6 +14,7 @@ const LABEL_CHARS_MAX: usize = 48;
 
 /// The steps of a workflow and the edges between them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Diagram {
     pub name: String,
     pub nodes: Vec<DiagramNode>,
@@ -22,6 +23,7 @@ pub struct Diagram {
 
 /// One box of a diagram.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct DiagramNode {
     pub name: String,
     pub gate: bool,
@@ -31,6 +33,7 @@ pub struct DiagramNode {
 
 /// An edge in the direction that the work moves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct DiagramEdge {
     pub from: String,
     pub to: String,
@@ -42,6 +45,7 @@ pub struct DiagramEdge {
 
 words! {
     /// The key that an edge comes from.
+    #[non_exhaustive]
     EdgeKind { Needs = "needs", NeedsAny = "needs_any", Rework = "rework", Call = "call", }
 }
 

@@ -10,6 +10,7 @@ use crate::{Code, Error};
 
 /// One thing that is wrong with a declaration, with its place and a fix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Problem {
     pub severity: Severity,
     pub message: String,
@@ -24,6 +25,7 @@ pub struct Problem {
 
 /// The text that a problem points at. Lines and columns count from 1, in characters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Excerpt {
     pub line: usize,
     pub column: usize,

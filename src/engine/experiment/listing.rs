@@ -13,6 +13,7 @@ const SEARCHED_RUNS_MAX: usize = 10_000;
 
 /// What an experiment's first runs say about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Heading {
     pub experiment_id: Id,
     pub workflow: String,

@@ -20,8 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub use listing::Heading;
 pub(crate) use listing::latest;
 pub use report::{Comparison, GateRate, LineupSummary, Report, ReworkOutcome, Spread};
-pub use tables::Table;
-pub(crate) use tables::{dollars, score, time, tokens};
+pub(crate) use tables::{Table, dollars, score, time, tokens};
 pub use trial::{Trial, Verdict};
 
 use super::{Drive, Engine, NewRun, model, run_status};
@@ -43,7 +42,7 @@ const SUBJECT: &str = "experiment.subject";
 const LINEUP: &str = "experiment.lineup";
 
 /// What to run, and how often.
-pub struct Experiment {
+pub(crate) struct Experiment {
     /// `None` derives it from the workflow and the inputs, so that the same request resumes.
     pub id: Option<Id>,
     pub workflow: Arc<Workflow>,

@@ -69,7 +69,7 @@ impl Report {
     }
 
     /// The whole report as a self-contained page.
-    pub fn html(&self) -> String {
+    pub(crate) fn html(&self) -> String {
         let findings = self.findings();
         let unsuccessful: Vec<_> =
             self.runs.iter().filter_map(|run| Some((run, run.report.as_ref()?))).collect();

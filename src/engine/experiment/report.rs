@@ -15,6 +15,7 @@ const LEVEL: f64 = 0.05;
 
 /// Everything that the ledger says about an experiment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Report {
     pub experiment_id: Id,
     /// The workflow's name.
@@ -27,6 +28,7 @@ pub struct Report {
 
 /// How one lineup did. Rates and spreads cover the runs that `succeeded` or `failed`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct LineupSummary {
     pub lineup: String,
     pub succeeded: usize,
@@ -52,6 +54,7 @@ pub struct LineupSummary {
 
 /// The median and range of a measure.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Spread {
     pub median: f64,
     pub min: f64,
@@ -60,6 +63,7 @@ pub struct Spread {
 
 /// How the runs with one count of reworks ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ReworkOutcome {
     pub reworks: u32,
     pub succeeded: usize,
@@ -68,6 +72,7 @@ pub struct ReworkOutcome {
 
 /// How often a gate had passed when its run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct GateRate {
     pub passed: usize,
     pub failed: usize,
@@ -78,6 +83,7 @@ pub struct GateRate {
 
 /// Whether two lineups' success rates can be told apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Comparison {
     /// The lineup with the higher rate, then the other.
     pub lineups: (String, String),

@@ -9,7 +9,7 @@ pub(super) const NONE: &str = "-";
 
 /// Plain text in rows. Whoever shows it escapes it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Table {
+pub(crate) struct Table {
     pub title: &'static str,
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
@@ -17,13 +17,13 @@ pub struct Table {
 
 impl Report {
     /// The lineups, the gates and the reworks, as far as they have rows.
-    pub fn tables(&self) -> Vec<Table> {
+    pub(crate) fn tables(&self) -> Vec<Table> {
         let tables = [self.lineup_table(), self.gate_table(), self.rework_table()];
         tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
     }
 
     /// What the figures do and do not show, in sentences.
-    pub fn findings(&self) -> Vec<String> {
+    pub(crate) fn findings(&self) -> Vec<String> {
         let (told, untold): (Vec<_>, Vec<_>) = self.comparisons.iter().partition(|pair| pair.distinguishable);
         let ahead = |Comparison { lineups: (a, b), p_value, .. }: &Comparison| {
             let p = if *p_value < 0.0001 { "< 0.0001".to_owned() } else { format!("= {p_value:.4}") };
@@ -55,7 +55,7 @@ impl Report {
     }
 
     /// One row for each run, with a column for each gate.
-    pub fn runs_csv(&self) -> String {
+    pub(crate) fn runs_csv(&self) -> String {
         let fixed = "run_id lineup repeat state verdict score reworks tokens estimated cost_usd seconds";
         let row = |run: &Trial| {
             let gates = self.gate_names().map(|name| cell(run.gates.get(name).copied().flatten()));
@@ -78,7 +78,7 @@ impl Report {
     }
 
     /// One row for each lineup, with a column for each gate's pass rate.
-    pub fn lineups_csv(&self) -> String {
+    pub(crate) fn lineups_csv(&self) -> String {
         let fixed = "lineup succeeded failed machinery unfinished success_rate score_median score_min score_max \
                      tokens_median cost_usd_median seconds_median";
         let row = |lineup: &LineupSummary| {

@@ -14,6 +14,7 @@ use crate::{Code, Error, Result};
 
 /// One run of an experiment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Trial {
     pub run_id: Id,
     pub lineup: String,
@@ -38,6 +39,7 @@ pub struct Trial {
 
 words! {
     /// What a run says about its lineup.
+    #[non_exhaustive]
     Verdict {
         Succeeded = "succeeded",
         /// The work fell short: a gate or a step failed, or the run halted.

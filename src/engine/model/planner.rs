@@ -10,6 +10,7 @@ use crate::{Code, Error, Result};
 
 /// A step with `plan`, and the workflow whose inputs and capabilities its plan may use.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Planner {
     workflow: Arc<Workflow>,
     step: Step,

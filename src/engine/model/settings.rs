@@ -15,6 +15,7 @@ const REQUESTS_PER_MINUTE_MIN: f64 = 1.0 / 1440.0;
 
 words! {
     /// The protocol that a model speaks.
+    #[non_exhaustive]
     Provider {
         /// Anthropic's Messages API.
         Anthropic = "anthropic",
@@ -30,6 +31,7 @@ words! {
 /// A model that the host offers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Model {
     pub provider: Provider,
     /// The provider's name for the model.
@@ -66,6 +68,7 @@ pub struct Model {
 /// US dollars per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Price {
     pub input: f64,
     pub output: f64,
@@ -80,6 +83,7 @@ pub struct Price {
 /// A ladder of models for each step. A step climbs one rung each time a rework names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Lineup {
     /// The ladder of every step that `steps` does not name.
     pub models: Vec<String>,

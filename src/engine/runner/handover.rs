@@ -22,6 +22,7 @@ const ASSETS: &str = ".assets";
 
 /// A job that a worker holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Claim {
     pub job_id: Id,
     /// The same for a job and for those that replace it, for making side effects idempotent.

@@ -20,6 +20,7 @@ impl Runner {
     /// It does no I/O. The job itself checks its paths, and reports them in [`Finished::refusal`].
     ///
     /// [`Finished::refusal`]: super::Finished::refusal
+    #[doc(hidden)]
     pub fn preflight(&self, site: &Site, capability: &Capability) -> Result<Map<String, Value>> {
         self.executor().preflight(site, capability)
     }

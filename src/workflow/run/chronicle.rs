@@ -28,6 +28,7 @@ pub(crate) struct Chronicle {
 
 /// One condition of a gate, in one round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct GateReading {
     pub name: String,
     pub condition: String,
@@ -40,6 +41,7 @@ pub struct GateReading {
 
 /// A commit in which the run started, or decided something.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Moment {
     /// The position of the commit's last event.
     pub position: u64,

@@ -16,6 +16,7 @@ use crate::value::{Time, is_default, words};
 
 /// Where a run stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RunStatus {
     pub run_id: Id,
     /// The workflow's name.
@@ -70,6 +71,7 @@ pub struct RunStatus {
 /// Where the work of a run with its own checkout is kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct WorktreeStatus {
     /// The checkout's folder.
     pub checkout: String,
@@ -85,6 +87,7 @@ pub struct WorktreeStatus {
 
 /// Where one step of a run stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct StepStatus {
     pub state: StepState,
     /// The output of its current result, or `null`.
@@ -112,6 +115,7 @@ pub struct StepStatus {
 
 /// One condition of a step's gate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct GateStatus {
     pub name: String,
     pub weight: f64,
@@ -121,6 +125,7 @@ pub struct GateStatus {
 
 words! {
     /// A step's state in a run.
+    #[non_exhaustive]
     StepState {
         Pending = "pending",
         Running = "running",

@@ -101,6 +101,7 @@ pub(super) struct ModelConnection<'a> {
 ///
 /// # Errors
 /// [`Code::ModelFailed`] if the reply is cut off, refused or truncated, or reports an error.
+#[doc(hidden)]
 pub fn read_reply(provider: Provider, bytes: &[u8]) -> Result<String> {
     let mut partial = PartialReply::default();
     let read = match provider {

@@ -58,6 +58,7 @@ pub(super) struct Measurement {
 }
 
 /// The value that one report gives its job's output, or why it is unreadable.
+#[doc(hidden)]
 pub fn read(format: Report, bytes: &[u8]) -> Result<Value, String> {
     let mut measurement = Measurement::default();
     measurement.add(&DeclaredReport { format, pattern: "", log: String::new() }, "", bytes)?;

@@ -28,6 +28,7 @@ pub(super) const WORKTREES: &str = "worktrees";
 
 /// A run's checkout, which lasts until someone deletes its folder. Every method blocks.
 #[derive(Clone)]
+#[doc(hidden)]
 pub struct Worktree {
     runner: Runner,
     repository: PathBuf,
@@ -39,6 +40,7 @@ pub struct Worktree {
 
 /// What a checkout holds at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Checkout {
     /// The commit at which the run began.
     pub base: String,
