@@ -66,11 +66,6 @@ impl ApiCall {
         self.service.ledger()
     }
 
-    /// Whether the request came to a server, rather than from this process.
-    pub(super) fn is_served(&self) -> bool {
-        self.actor.token().is_some() || self.service.is_private()
-    }
-
     /// The caller's commit of `writes`, with the request's files.
     pub(super) fn commit_of(&mut self, writes: Vec<Write>) -> Commit {
         Commit { writes, attachments: std::mem::take(&mut self.attachments), ..Commit::new(&self.actor) }

@@ -1,25 +1,18 @@
-//! Requests that set a run going. Each comes down to a [`Course`], which the answering process drives
-//! in the background, and which the command line drives itself on a ledger in a folder.
+//! Requests that set a run going, and who may send each. The answering process drives the run in the background.
 
-use std::time::{Duration, Instant};
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ApiCall, Definition, Request, Subject, block_on};
-use crate::contract::{ADMIN, Actor, Event, Id};
-use crate::engine::{Driver, Engine, Fork, NewRun, Resume, complete_inputs, files_in_inputs};
-use crate::ledger::{Attachments, Filter, Ledger};
+use super::{ApiCall, Definition, Request, Subject};
+use crate::contract::{ADMIN, Actor, Id};
+use crate::engine::{Engine, Fork, NewRun, Opened, Resume, complete_inputs, files_in_inputs, first_event};
 use crate::value::{self, FileRef};
 use crate::workflow::run::{Projection, RunStatus};
 use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result};
-
-/// How long, and how often, a repeat looks for the result of a first request that is still in progress.
-const REPEAT_PATIENCE: Duration = Duration::from_secs(5);
-const REPEAT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Starts a run of a declared `workflow` or, for an admin, of a `definition`. The reply comes at once.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -77,80 +70,30 @@ pub struct ForkRun {
     pub key: Option<String>,
 }
 
-/// What the engine is to do for a request, once its key and any earlier run have been considered.
-pub(crate) enum Course {
-    Start(Box<NewRun>),
-    Fork { source: Id, fork: Fork, as_declared: bool },
-    Resume { run_id: Id, resume: Resume, key: Option<String> },
-}
-
-impl Course {
-    pub async fn driver(self, engine: &Engine) -> Result<Driver> {
-        match self {
-            Self::Start(run) => engine.start(*run).await,
-            Self::Fork { source, fork, as_declared } => engine.fork_with(&source, fork, as_declared).await,
-            Self::Resume { run_id, resume, key } => engine.resume_once(&run_id, resume, key).await,
-        }
-    }
-
-    fn go_on(run_id: Id, budget: Option<Budget>) -> Self {
-        Self::Resume { run_id, resume: Resume { budget, ..Resume::default() }, key: None }
-    }
-}
-
 impl Request for StartRun {
     type Reply = RunStatus;
 
-    async fn answer(self, call: ApiCall) -> Result<RunStatus> {
-        call.blocking(move |call| {
-            let (engine, workflow) = (call.engine()?, Arc::new(self.receive(&call)?));
-            unless_overtaken(self.key.is_some(), || {
-                let course = self.course(&engine, workflow.clone(), call.attachments.clone(), None)?;
-                if let Course::Resume { run_id, .. } = &course {
-                    call.require_allowed(run_id, true)?;
-                }
-                call.pursue(&engine, course)
-            })
-        })
-        .await
+    async fn answer(self, mut call: ApiCall) -> Result<RunStatus> {
+        let engine = call.engine().await?;
+        let receiving = call.clone().blocking(move |call| Ok((self.receive(&call)?, self)));
+        let (workflow, request) = receiving.await?;
+        let run = NewRun {
+            id: request.run_id,
+            inputs: request.inputs,
+            attachments: std::mem::take(&mut call.attachments),
+            lineup: engine.lineup(request.lineup.as_deref())?,
+            budget: request.budget,
+            concurrency: request.concurrency,
+            workspace: call.service.settings().start_in.clone(),
+            worktree: request.worktree,
+            ..NewRun::new(Arc::new(workflow))
+        };
+        let opened = engine.open(run, request.key.as_deref()).await?;
+        call.set_going(&engine, opened, request.budget).await
     }
 }
 
 impl StartRun {
-    /// The course for the checked `workflow`.
-    pub(crate) fn course(
-        &self,
-        engine: &Engine,
-        workflow: Arc<Workflow>,
-        attachments: Attachments,
-        workspace: Option<PathBuf>,
-    ) -> Result<Course> {
-        let keyed = self.key.as_ref().map(|key| engine.keyed_id(&workflow.name, key)).transpose()?;
-        let run = NewRun {
-            id: self.run_id.clone().or(keyed),
-            inputs: self.inputs.clone(),
-            attachments,
-            lineup: engine.lineup(self.lineup.as_deref())?,
-            budget: self.budget,
-            concurrency: self.concurrency,
-            workspace,
-            worktree: self.worktree,
-            ..NewRun::new(workflow)
-        };
-        let run_id = match &run.id {
-            Some(run_id) if engine.ledger().run(run_id)?.is_some() => run_id.clone(),
-            _ => return Ok(Course::Start(run.into())),
-        };
-        let pinned = Projection::read_start(&*first_event(engine.ledger(), &run_id)?)?;
-        match engine.require_same(&run_id, &run, &pinned) {
-            Ok(()) => Ok(Course::go_on(run_id, self.budget)),
-            Err(error) if self.key.is_some() && error.code() == Code::RunDiffers => {
-                Err(Error::new(Code::KeyReused, error.message()))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
     /// The workflow, if the caller may start it in this way and its input files have arrived.
     fn receive(&self, call: &ApiCall) -> Result<Workflow> {
         if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() {
@@ -186,22 +129,13 @@ impl Request for ResumeRun {
     type Reply = RunStatus;
 
     async fn answer(self, call: ApiCall) -> Result<RunStatus> {
-        call.blocking(move |call| {
-            if self.budget.is_some() {
-                call.require_admin("change a run's budget")?;
-            }
-            call.require_allowed(&self.run_id, true)?;
-            let engine = call.engine()?;
-            unless_overtaken(self.key.is_some(), || call.pursue(&engine, self.clone().course()))
-        })
-        .await
-    }
-}
-
-impl ResumeRun {
-    pub(crate) fn course(self) -> Course {
         let Self { run_id, rework, reason, budget, key } = self;
-        Course::Resume { run_id, resume: Resume { rework, reason, budget }, key }
+        if budget.is_some() {
+            call.require_admin("change a run's budget")?;
+        }
+        let id = run_id.clone();
+        call.clone().blocking(move |call| call.require_allowed(&id, true)).await?;
+        call.engine().await?.set_going(&run_id, Resume { rework, reason, budget }, key).await
     }
 }
 
@@ -209,45 +143,39 @@ impl Request for ForkRun {
     type Reply = RunStatus;
 
     async fn answer(self, call: ApiCall) -> Result<RunStatus> {
-        call.blocking(move |call| {
-            call.require_allowed(&self.run_id, false)?;
-            let engine = call.engine()?;
-            let as_declared = !call.actor.has(ADMIN);
-            unless_overtaken(self.key.is_some(), || {
-                call.pursue(&engine, self.clone().course_with(&engine, as_declared)?)
-            })
-        })
-        .await
-    }
-}
-
-impl ForkRun {
-    /// The course for someone with direct access.
-    pub(crate) fn course(self, engine: &Engine) -> Result<Course> {
-        self.course_with(engine, false)
-    }
-
-    fn course_with(self, engine: &Engine, as_declared: bool) -> Result<Course> {
+        let source = self.run_id.clone();
+        call.clone().blocking(move |call| call.require_allowed(&source, false)).await?;
+        let engine = call.engine().await?;
         let fork = Fork { id: self.new_id, from: self.from, lineup: engine.lineup(self.lineup.as_deref())? };
-        Ok(match engine.keyed_fork(&self.run_id, fork, self.key.as_deref())? {
-            (_, Some(made)) => Course::go_on(made, None),
-            (fork, None) => Course::Fork { source: self.run_id, fork, as_declared },
-        })
+        let as_declared = !call.actor.has(ADMIN);
+        let opened = engine.open_fork(&self.run_id, fork, self.key.as_deref(), as_declared).await?;
+        call.set_going(&engine, opened, None).await
     }
 }
 
 impl ApiCall {
-    /// A key, or an id that another request takes first, can lead to a run that is not the caller's.
-    fn pursue(&self, engine: &Engine, course: Course) -> Result<RunStatus> {
-        if let Course::Resume { run_id, resume, key } = course {
-            self.check(&[Subject::NewRun(&run_id)])?;
-            return block_on(self.go_on(&run_id, resume, key));
-        }
-        block_on(self.drive(async {
-            let driver = course.driver(engine).await?;
-            self.check(&[Subject::NewRun(driver.id())])?;
-            Ok(driver)
-        }))
+    /// An engine that records a run in the caller's name. It outlives their token, so this is the last check of that.
+    async fn engine(&self) -> Result<Engine> {
+        self.ledger().check_token_async(&self.actor).await?;
+        let actor = Actor::engine_for(self.actor.name(), self.actor.is_authenticated());
+        let engine = Engine::on(self.service.supervisor().await?.clone(), actor);
+        // A request may name a lineup that has just been added to the host's settings.
+        engine.runner().refresh().await?;
+        Ok(engine)
+    }
+
+    async fn set_going(self, engine: &Engine, opened: Opened, budget: Option<Budget>) -> Result<RunStatus> {
+        let run_id = match opened {
+            Opened::New(driver) => return driver.spawn().await,
+            Opened::Earlier(run_id) => run_id,
+        };
+        // A key, or an id that another request took first, can lead to a run that is not the caller's.
+        let id = run_id.clone();
+        self.blocking(move |call| {
+            call.check(&[Subject::NewRun(&id)]).and_then(|()| call.require_allowed(&id, true))
+        })
+        .await?;
+        engine.set_going(&run_id, Resume { budget, ..Resume::default() }, None).await
     }
 
     fn require_admin(&self, action: &str) -> Result<()> {
@@ -261,6 +189,9 @@ impl ApiCall {
     /// Whether the caller may set a run going again: one of a declared workflow in the server's own
     /// workspace or, if `own_suffices`, whatever they started here themselves.
     fn require_allowed(&self, run_id: &Id, own_suffices: bool) -> Result<()> {
+        if self.actor.has(ADMIN) {
+            return Ok(());
+        }
         let first = first_event(self.ledger(), run_id)?;
         let pinned = Projection::read_start(&first)?;
         let is_own =
@@ -273,24 +204,5 @@ impl ApiCall {
             return Ok(());
         }
         self.require_admin("go on with a run of a workflow that is not declared")
-    }
-}
-
-fn first_event(ledger: &Ledger, run_id: &Id) -> Result<Arc<Event>> {
-    ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
-    let first = ledger.log(&Filter { limit: Some(1), ..Filter::of(run_id) })?.events.pop();
-    first.ok_or_else(|| run_id.unknown_run())
-}
-
-/// A repeat under a key can arrive while the first request is recording the run, and so has it.
-fn unless_overtaken<T>(has_key: bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        match attempt() {
-            Err(error) if has_key && error.code() == Code::RunHeld && began.elapsed() < REPEAT_PATIENCE => {
-                std::thread::sleep(REPEAT_PAUSE);
-            }
-            answered => return answered,
-        }
     }
 }

@@ -9,7 +9,6 @@ mod claims;
 mod client;
 mod commands;
 mod course;
-mod drivers;
 mod experiments;
 mod files;
 mod queries;

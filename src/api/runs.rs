@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::access::{list_kept, owns};
-use super::{ApiCall, Definition, Request, off_thread, queries::cut};
-use crate::contract::{Event, Id, RunState};
-use crate::ledger::{Filter, Listing, RunSummary};
+use super::{ApiCall, Definition, Request, queries::cut};
+use crate::contract::{Id, RunState};
+use crate::engine::Until;
+use crate::ledger::{Listing, RunSummary};
 use crate::workflow::run::{Replay, RunStatus};
 use crate::{Result, engine};
 
@@ -93,10 +94,7 @@ impl Request for GetRun {
     type Reply = RunStatus;
 
     async fn answer(self, call: ApiCall) -> Result<RunStatus> {
-        if let Some(seconds) = self.wait {
-            call.wait_for(seconds, call.service.until_at_rest(&self.run_id)).await?;
-        }
-        call.run_status(self.run_id, None).await
+        call.run_status(self.run_id, self.wait, Until::AtRest).await
     }
 }
 
@@ -104,35 +102,8 @@ impl Request for AwaitRun {
     type Reply = RunStatus;
 
     async fn answer(self, call: ApiCall) -> Result<RunStatus> {
-        let settled = async {
-            if let Some(status) = call.service.until_over(&self.run_id).await {
-                return Ok(status);
-            }
-            loop {
-                call.service.until_at_rest(&self.run_id).await?;
-                let (ledger, run_id) = (call.ledger().clone(), self.run_id.clone());
-                let (after, status) =
-                    off_thread(move || Ok((Some(ledger.position()?), engine::run_status(&ledger, &run_id)?)))
-                        .await?;
-                if is_stopped(status.state) || !status.approvals.is_empty() {
-                    return Ok(status);
-                }
-                // A status costs the whole run, so it is not read again for each worker's job.
-                let mut news = call.ledger().follow(Filter { after, ..Filter::of(&self.run_id) });
-                let may_settle = |event: &Arc<Event>| {
-                    event.state.is_some_and(is_stopped)
-                        || event.approval.is_some_and(|state| !state.allows_start())
-                };
-                while !news.next().await?.iter().any(may_settle) {}
-            }
-        };
-        let settled = call.wait_for(self.wait, settled).await?;
-        call.run_status(self.run_id, settled).await
+        call.run_status(self.run_id, Some(self.wait), Until::NeedsPerson).await
     }
-}
-
-fn is_stopped(state: RunState) -> bool {
-    !matches!(state, RunState::Running | RunState::Waiting)
 }
 
 impl Request for ListRuns {
@@ -170,18 +141,22 @@ impl Request for ReplayRun {
 }
 
 impl ApiCall {
-    /// `None` if the time is up first, or the service stops.
-    async fn wait_for<T>(&self, seconds: u64, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-        let (work, seconds) =
-            (self.service.stopping().run_until_cancelled(work), seconds.min(WAIT_SECONDS_MAX));
-        tokio::time::timeout(Duration::from_secs(seconds), work).await.ok().flatten().transpose()
-    }
-
-    /// A run's status after a wait, during which the token may have been revoked.
-    async fn run_status(self, run_id: Id, known: Option<RunStatus>) -> Result<RunStatus> {
+    /// A run's status once it is as `until` says, or when the time is up or the service stops.
+    async fn run_status(self, run_id: Id, seconds: Option<u64>, until: Until) -> Result<RunStatus> {
+        if let Some(seconds) = seconds {
+            let watching = engine::watch(self.ledger(), self.service.supervisor_if_made(), &run_id, until);
+            let watching = self.service.stopping().run_until_cancelled(watching);
+            let watched =
+                tokio::time::timeout(Duration::from_secs(seconds.min(WAIT_SECONDS_MAX)), watching).await;
+            // The token may have been revoked during the wait.
+            self.ledger().check_token_async(&self.actor).await?;
+            if let Ok(Some(status)) = watched {
+                return status;
+            }
+        }
         self.blocking(move |call| {
             call.ledger().check_token(&call.actor)?;
-            known.map_or_else(|| engine::run_status(call.ledger(), &run_id), Ok)
+            engine::run_status(call.ledger(), &run_id)
         })
         .await
     }

@@ -3,15 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::{access::FileSets, drivers::Drivers, off_thread};
+use super::{access::FileSets, off_thread};
 use crate::contract::{ADMIN, Actor};
-use crate::engine::{Runner, Workers, chronicles::Chronicles};
+use crate::engine::{Runner, Settings, Supervisor, chronicles::Chronicles};
 use crate::ledger::Ledger;
-use crate::value::{Digest, Time};
+use crate::value::Digest;
 use crate::{Code, Error, Result};
 
 /// Half of Tokio's threads for blocking work. A request may wait for another of them, so if requests
@@ -25,51 +24,58 @@ pub struct Service(Arc<ServiceState>);
 
 struct ServiceState {
     ledger: Ledger,
-    stopping: CancellationToken,
+    settings: Settings,
     chronicles: Chronicles,
     file_sets: FileSets,
     /// The digest of the private token's secret, and its bearer.
     private: OnceLock<(Digest, Actor)>,
-    drivers: Drivers,
-    began: Time,
-    /// Made when the first worker comes.
-    workers: Mutex<Option<Arc<Workers>>>,
+    /// Made on first use, since most commands drive no run and serve no worker.
+    supervisor: OnceCell<Arc<Supervisor>>,
     threads: Arc<Semaphore>,
 }
 
 impl Service {
     /// A service that reads the host's settings when it is first asked to drive a run.
     pub fn new(ledger: Ledger) -> Self {
-        Self::with_drivers(Drivers::default(), ledger)
+        Self::with_settings(ledger, None, Settings::default())
     }
 
     /// A service that drives runs with `runner`, and its registered functions. If `unconfined`,
     /// their commands may write wherever this process can.
     pub fn with_runner(ledger: Ledger, runner: Runner, unconfined: bool) -> Self {
-        Self::with_drivers(Drivers::new(runner, &ledger, unconfined), ledger)
+        Self::with_settings(ledger, Some(runner), Settings { unconfined, ..Settings::default() })
     }
 
-    fn with_drivers(drivers: Drivers, ledger: Ledger) -> Self {
+    pub(crate) fn with_settings(ledger: Ledger, runner: Option<Runner>, settings: Settings) -> Self {
+        let supervisor = runner.map(|runner| Supervisor::new(ledger.clone(), runner, settings.clone()));
         Self(Arc::new(ServiceState {
-            began: ledger.now(),
             ledger,
-            stopping: CancellationToken::new(),
+            settings,
             chronicles: Chronicles::default(),
             file_sets: FileSets::default(),
             private: OnceLock::new(),
-            drivers,
-            workers: Mutex::default(),
+            supervisor: OnceCell::new_with(supervisor),
             threads: Arc::new(Semaphore::new(THREADS_MAX)),
         }))
     }
 
-    /// When the service began, and the place of its workers' board.
-    pub(super) fn workers(&self) -> (Time, MutexGuard<'_, Option<Arc<Workers>>>) {
-        (self.0.began, self.0.workers.lock())
+    /// What drives this service's runs and meets its workers.
+    pub(crate) async fn supervisor(&self) -> Result<&Arc<Supervisor>> {
+        let make = async || {
+            let ledger = self.0.ledger.clone();
+            let settings = self.0.settings.clone();
+            off_thread(move || Ok(Supervisor::new(ledger.clone(), Runner::new(ledger)?, settings))).await
+        };
+        self.0.supervisor.get_or_try_init(make).await
     }
 
-    pub(super) fn drivers(&self) -> &Drivers {
-        &self.0.drivers
+    /// The supervisor, if anything has needed one.
+    pub(super) fn supervisor_if_made(&self) -> Option<&Supervisor> {
+        self.0.supervisor.get().map(|supervisor| &**supervisor)
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.0.settings
     }
 
     pub(super) fn chronicles(&self) -> &Chronicles {
@@ -87,14 +93,15 @@ impl Service {
 
     /// Cancelled once the service is stopping, so that whatever waits for long should end.
     pub(crate) fn stopping(&self) -> &CancellationToken {
-        &self.0.stopping
+        &self.0.settings.stopping
     }
 
     /// Stops the jobs of the runs that it drives, and returns once that is recorded.
     pub async fn stop(&self) {
-        self.0.stopping.cancel();
-        self.0.drivers.tasks.close();
-        self.0.drivers.tasks.wait().await;
+        self.stopping().cancel();
+        if let Some(supervisor) = self.supervisor_if_made() {
+            supervisor.stopped().await;
+        }
     }
 
     /// Does blocking work for a request, once one of the threads for that is free.
@@ -131,8 +138,8 @@ impl Service {
         Ok(secret)
     }
 
-    /// Whether a private token has been made, which only a server does.
-    pub(super) fn is_private(&self) -> bool {
+    /// Whether it serves only the program that was given its private token.
+    pub(crate) fn is_private(&self) -> bool {
         self.0.private.get().is_some()
     }
 

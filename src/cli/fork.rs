@@ -1,7 +1,7 @@
 //! `jobledger fork`
 
 use super::{Context, Exit, drive::Driving};
-use crate::api::{Client, ForkRun};
+use crate::api::ForkRun;
 use crate::{Result, contract::Id};
 
 /// Start a new run from another's results, running one step and all downstream of it again
@@ -32,6 +32,6 @@ impl ForkArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let Self { run: run_id, from, id: new_id, lineup, key, driving } = self;
         let request = ForkRun { run_id, from, new_id, lineup, key };
-        driving.set_going(context, request, Client::send, ForkRun::course)
+        driving.set_going(context, None, |client| client.send(request))
     }
 }

@@ -31,6 +31,7 @@ pub(super) struct ResumeArgs {
 impl ResumeArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (rework, reason, budget) = (self.rework, self.reason.unwrap_or_default(), self.spending.budget());
-        self.driving.resume(context, ResumeRun { run_id: self.run, rework, reason, budget, key: self.key })
+        let request = ResumeRun { run_id: self.run, rework, reason, budget, key: self.key };
+        self.driving.set_going(context, None, |client| client.send(request))
     }
 }

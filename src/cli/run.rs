@@ -6,7 +6,7 @@ use super::drive::{Driving, Spending};
 use super::{Context, Exit, inputs, problems};
 use crate::api::{Client, Definition, Files, GetRun, GetWorkflow, StartRun};
 use crate::workflow::Workflow;
-use crate::{Class, Error, Result, contract::Id, engine::Engine, value};
+use crate::{Class, Error, Result, contract::Id, value};
 
 /// Run a workflow, or go on with the run that has the same id
 #[derive(clap::Args)]
@@ -55,18 +55,14 @@ impl RunArgs {
         }
         let client = context.client()?;
         let mut files = client.files()?;
-        let (request, workflow) =
+        let request =
             self.read(context, &client, &mut files).map_err(|error| self.point_to_resume(&client, error))?;
-        let send = |client: &Client, (request, files): (StartRun, Files)| client.send_with(request, files);
-        let course = |(request, files): (StartRun, Files), engine: &Engine| {
-            let workspace = self.driving.workspace.clone().unwrap_or_else(|| ".".into());
-            request.course(engine, workflow.into(), files.attachments, Some(workspace))
-        };
-        self.driving.set_going(context, (request, files), send, course)
+        let start_in = self.driving.workspace.clone().unwrap_or_else(|| ".".into());
+        self.driving.set_going(context, Some(start_in), |client| client.send_with(request, files))
     }
 
-    /// The request and its checked workflow. The files that they name are added to `files`.
-    fn read(&self, context: &Context, client: &Client, files: &mut Files) -> Result<(StartRun, Workflow)> {
+    /// The request, once its workflow has been checked. The files that it names are added to `files`.
+    fn read(&self, context: &Context, client: &Client, files: &mut Files) -> Result<StartRun> {
         let (definition, workflow) = match self.declared(client)? {
             Some(declared) => (None, declared),
             None => {
@@ -75,7 +71,7 @@ impl RunArgs {
             }
         };
         let (schema, file) = (workflow.inputs.as_ref(), definition.as_ref().map(|_| &*self.file));
-        let request = StartRun {
+        Ok(StartRun {
             run_id: self.id.clone(),
             inputs: inputs::parse(&self.inputs, schema, file, Some(files))?,
             workflow: definition.is_none().then(|| workflow.name.clone()),
@@ -85,8 +81,7 @@ impl RunArgs {
             concurrency: self.concurrency,
             worktree: self.worktree,
             key: self.key.clone(),
-        };
-        Ok((request, workflow))
+        })
     }
 
     /// The declared workflow that the argument names, unless it names a file.

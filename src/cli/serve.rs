@@ -12,7 +12,7 @@ use super::text::{BOLD, Styled};
 use super::{Context, drive::Signals};
 use crate::api::Service;
 use crate::contract::Span;
-use crate::engine::Runner;
+use crate::engine::{Runner, Settings};
 use crate::server::{Options, Server, Transport};
 use crate::{Code, Error, Result};
 
@@ -45,7 +45,7 @@ pub(super) struct ServeArgs {
     /// Serve the program that started it: print an admin's token that ends with the server, and stop when that program ends or closes standard input
     #[arg(long)]
     private: bool,
-    /// The most runs to drive at once, counting those that wait. More are refused as busy
+    /// The most runs at work at once, not counting those that wait. A request for one more is refused as busy
     #[arg(long, value_name = "COUNT", default_value_t = 1000)]
     max_runs: usize,
     /// How long a client may stall in sending a request
@@ -68,8 +68,9 @@ impl ServeArgs {
         };
         let options = Options { listen: self.listen, transport, patience: self.patience.0 };
         let has_tokens = self.private || !ledger.tokens()?.is_empty();
-        let service = Service::with_runner(ledger.clone(), Runner::new(ledger.clone())?, self.unconfined);
-        service.limit_runs(self.max_runs);
+        let settings =
+            Settings { unconfined: self.unconfined, runs_max: self.max_runs, ..Settings::default() };
+        let service = Service::with_settings(ledger.clone(), Some(Runner::new(ledger.clone())?), settings);
         let token = if self.private { Some(service.private_token(context.actor()?.name())?) } else { None };
         // Only on a terminal, since the link would otherwise end up in a log.
         let owner = std::io::stdout().is_terminal().then(|| context.actor()).transpose()?;

@@ -47,6 +47,17 @@ impl Actor {
         Ok(Self { name: name.into(), roles: Some(Arc::new(roles)), bearer: None, is_authenticated: true })
     }
 
+    /// An actor in any role, in whose name the engine records a run. It is `is_authenticated` as they were, but
+    /// holds no token, so the run outlives theirs.
+    pub(crate) fn engine_for(name: &str, is_authenticated: bool) -> Self {
+        Self { name: name.into(), roles: None, bearer: None, is_authenticated }
+    }
+
+    /// The same for whoever recorded an event.
+    pub(crate) fn behind(event: &super::Event) -> Self {
+        Self::engine_for(&event.actor, event.authenticated)
+    }
+
     /// Whether two actors' names stand for one person, however Unicode writes each.
     pub fn same_person(a: &str, b: &str) -> bool {
         name::is_same(a, b)

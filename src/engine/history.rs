@@ -2,18 +2,17 @@
 
 use std::{cell::OnceCell, sync::Arc};
 
-use super::runs::closed;
-use crate::contract::{Action, Actor, Command, Content, DISPATCHER, Event, EventType, Id, RunState};
-use crate::ledger::{Attachments, Commit, Filter, Ledger, RunWrite};
-use crate::value::to_value;
+use super::machine::record_write;
+use super::supervisor::has_server;
+use crate::contract::{Action, Actor, Command, Content, DISPATCHER, Event, Id, RunState};
+use crate::ledger::{Commit, Filter, Ledger};
+use crate::value::FileRef;
 use crate::workflow::Workflow;
 use crate::workflow::run::{
-    Chronicle, Excerpt, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start, erased,
+    Chronicle, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start, erased, excerpt_of,
 };
-use crate::{Class, Result};
+use crate::{Class, Code, Error, Result};
 
-/// How much of the end of a log goes into feedback. Replay depends on it.
-const EXCERPT_BYTES: usize = 4000;
 /// A cancel can lose a race with a job's own end, and then looks again.
 const CANCEL_TRIES_MAX: usize = 20;
 
@@ -22,14 +21,18 @@ pub fn run_status(ledger: &Ledger, run_id: &Id) -> Result<RunStatus> {
     note_driver(ledger, load(ledger, run_id)?.status())
 }
 
-/// Marks a present status if the run is recorded as running but has no driver, or waits and has one.
+/// Completes a present status with what the log cannot say: whether anyone is there to take the run further,
+/// where its checkout's work is, and how long it has taken so far.
 pub(crate) fn note_driver(ledger: &Ledger, mut status: RunStatus) -> Result<RunStatus> {
-    status.worktree = super::Worktree::status(ledger, &status.run_id);
-    status.attended = status.state == RunState::Waiting && ledger.has_driver(&status.run_id)?;
-    // Its driver may have recorded the run's end and left since it was read.
-    if status.state == RunState::Running && !ledger.has_driver(&status.run_id)? {
-        status.abandoned = ledger.run(&status.run_id)?.is_some_and(|run| run.state == RunState::Running);
+    let run_id = &status.run_id;
+    status.worktree = super::Worktree::status(ledger, run_id);
+    if status.state == RunState::Waiting {
+        status.attended = ledger.has_driver(run_id)? || has_server(ledger, run_id)?;
+    } else if status.state == RunState::Running && !ledger.has_driver(run_id)? {
+        // Its driver may have recorded the run's end and left since it was read.
+        status.abandoned = ledger.run(run_id)?.is_some_and(|run| run.state == RunState::Running);
     }
+    status.measure_to(ledger.now());
     Ok(status)
 }
 
@@ -39,12 +42,20 @@ pub fn replay(ledger: &Ledger, run_id: &Id, edited: Option<Arc<Workflow>>) -> Re
     let projection = begin(ledger, run_id, edited.as_ref())?;
     let later = Filter { after: Some(projection.position), ..Filter::of(run_id) };
     let mut replayer = Replayer::new(projection);
-    with_excerpts(ledger, &Attachments::default(), |excerpt| {
-        ledger.visit(&later, |event| match event.content {
-            Content::Erased => Err(erased(event)),
-            _ => replayer.feed(event, excerpt),
-        })
-    })??;
+    // The core cannot fail, so a log that cannot be read is reported afterwards.
+    let fault = OnceCell::new();
+    let excerpt = |log: &FileRef| match ledger.read_artifact(&log.sha256) {
+        Ok(bytes) => excerpt_of(&bytes),
+        Err(error) => {
+            _ = fault.set(error);
+            String::new()
+        }
+    };
+    let fed = ledger.visit(&later, |event| match event.content {
+        Content::Erased => Err(erased(event)),
+        _ => replayer.feed(event, &excerpt),
+    });
+    fault.into_inner().map_or(fed, Err)?;
     Ok(replayer.finish())
 }
 
@@ -108,33 +119,16 @@ pub(super) fn load(ledger: &Ledger, run_id: &Id) -> Result<Projection> {
     catch_up(ledger, &mut projection, None).map(|()| projection)
 }
 
-pub(super) fn record_write(
-    run_id: &Id,
-    expected_revision: Option<u64>,
-    record: &Record,
-    state: Option<RunState>,
-    reason: String,
-) -> RunWrite {
-    let (run_id, kind, layer) = (run_id.clone(), EventType::RunDecided, DISPATCHER.to_owned());
-    RunWrite { run_id, expected_revision, kind, state, layer, reason, content: to_value(record), key: None }
+/// A run's `run_started` event.
+pub(crate) fn first_event(ledger: &Ledger, run_id: &Id) -> Result<Arc<Event>> {
+    ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
+    let first = ledger.log(&Filter { limit: Some(1), ..Filter::of(run_id) })?.events.pop();
+    first.ok_or_else(|| run_id.unknown_run())
 }
 
-/// Lets the core read the ends of logs, which may be in a commit that is yet to be sent. The core
-/// cannot fail, so a log that cannot be read is reported afterwards.
-pub(super) fn with_excerpts<T>(
-    ledger: &Ledger,
-    unsent: &Attachments,
-    work: impl FnOnce(Excerpt) -> T,
-) -> Result<T> {
-    let end = |bytes: &[u8]| {
-        String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(EXCERPT_BYTES)..]).into_owned()
-    };
-    let fault = OnceCell::new();
-    let worked = work(&|log| match unsent.get(&log.sha256) {
-        Some(bytes) => end(bytes),
-        None => end(&ledger.read_artifact(&log.sha256).map_err(|error| fault.set(error)).unwrap_or_default()),
-    });
-    fault.into_inner().map_or(Ok(worked), Err)
+pub(super) fn closed(projection: &Projection) -> Error {
+    let message = format!("{} has ended as {}", projection.run.id(), projection.state);
+    Error::new(Code::RunClosed, message).with("state", projection.state)
 }
 
 /// The projection after a run's first event. A fork's rests on those of the runs that it came from.
@@ -159,9 +153,7 @@ fn read_start(
     run_id: &Id,
     edited: Option<&Arc<Workflow>>,
 ) -> Result<(Arc<Event>, Arc<Start>)> {
-    ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
-    let started = ledger.log(&Filter { limit: Some(1), ..Filter::of(run_id) })?.events.pop();
-    let started = started.ok_or_else(|| run_id.unknown_run())?;
+    let started = first_event(ledger, run_id)?;
     let mut start = Projection::read_start(&started)?;
     if let Some(workflow) = edited {
         let start = Arc::make_mut(&mut start);
@@ -171,7 +163,8 @@ fn read_start(
     Ok((started, start))
 }
 
-fn catch_up(ledger: &Ledger, projection: &mut Projection, before: Option<u64>) -> Result<()> {
+/// Applies the run's later events, or those of them `before` a position.
+pub(super) fn catch_up(ledger: &Ledger, projection: &mut Projection, before: Option<u64>) -> Result<()> {
     let unseen = Filter { after: Some(projection.position), before, ..Filter::of(projection.run.id()) };
     ledger.visit(&unseen, |event| projection.evolve(event))
 }

@@ -9,11 +9,12 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use super::history::first_event;
+use crate::Result;
 use crate::contract::{Content, EventType, Id, Outcome};
 use crate::ledger::{At, Filter, Ledger};
 use crate::value::{Digest, FileKind, FileRef, from_value};
 use crate::workflow::run::Origin;
-use crate::{Code, Error, Result};
 
 /// A digest, and whether it is opened as a folder. The bytes of a plain file could list anyone's digests.
 type Key = (Digest, bool);
@@ -137,16 +138,8 @@ fn files_brought_by(ledger: &Ledger, job_id: &Id, revision: u64) -> Result<Vec<F
 
 /// The run that this one was forked from, if it is a fork.
 fn origin_of(ledger: &Ledger, run_id: &Id) -> Result<Option<Origin>> {
-    let first = ledger.log(&Filter { limit: Some(1), ..Filter::of(run_id) })?.events.pop();
-    match first.as_ref().map(|event| &event.content) {
-        Some(Content::Run(start)) => from_value(&start["fork"]),
+    match &first_event(ledger, run_id)?.content {
+        Content::Run(start) => from_value(&start["fork"]),
         _ => Ok(None),
     }
-}
-
-/// The refusal of a job whose contract names a file that is not its run's.
-pub(super) fn foreign(file: &FileRef) -> Error {
-    let message = format!("{} ({}) is not one of the run's files", file.path, file.sha256);
-    Error::new(Code::UnknownArtifact, message)
-        .with_hint("give the run the file itself as an input, and not its `path` and `sha256` as text")
 }

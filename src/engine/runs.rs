@@ -1,26 +1,19 @@
-//! Starts, resumes and forks runs. Each of these gives a [`Driver`], which does the work.
+//! The engine as programs see it, and what a new run pins.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::driver::{Drive, Driver};
-use super::history::load;
-use super::{Runner, Site, Worktree};
-use crate::contract::{Actor, EventType, Id, MATERIALIZER, RunState, check_reason};
-use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
+use super::supervisor::{Drive, Driver, Opened, Settings, Supervisor};
+use super::{Runner, Site};
+use crate::contract::{Actor, Id};
+use crate::ledger::{Attachments, Ledger};
 use crate::value::{Schema, diff, equal, pointer, quoted, to_value};
-use crate::workflow::run::{Edition, Ladders, Order, Origin, Projection, Run, RunStatus, Start};
+use crate::workflow::run::{Edition, Ladders, RunStatus, Start};
 use crate::workflow::{Budget, Workflow};
-use crate::{Class, Code, Error, Result, error::listed};
-
-/// Leaves room in a job's id for its step and number.
-const RUN_ID_CHARS_MAX: usize = 128;
-/// Outlasts a status query, which takes a dead driver's lock for a moment to see that it is free.
-const PROBE_PAUSE: Duration = Duration::from_millis(100);
+use crate::{Code, Error, Result, error::listed};
 
 /// Runs workflows on a ledger. Clones are cheap, and one engine drives any number of runs at once.
 ///
@@ -50,8 +43,7 @@ const PROBE_PAUSE: Duration = Duration::from_millis(100);
 /// ```
 #[derive(Clone)]
 pub struct Engine {
-    pub(super) ledger: Ledger,
-    pub(super) runner: Runner,
+    pub(super) supervisor: Arc<Supervisor>,
     pub(super) actor: Actor,
 }
 
@@ -102,37 +94,45 @@ pub struct Fork {
 impl NewRun {
     /// A run with no inputs, and every default.
     pub fn new(workflow: Arc<Workflow>) -> Self {
-        let (id, inputs, attachments, lineup, budget, concurrency, labels, workspace, worktree) =
-            Default::default();
-        Self { id, workflow, inputs, attachments, lineup, budget, concurrency, labels, workspace, worktree }
+        Self {
+            id: None,
+            workflow,
+            inputs: Map::new(),
+            attachments: Attachments::default(),
+            lineup: None,
+            budget: None,
+            concurrency: None,
+            labels: BTreeMap::new(),
+            workspace: None,
+            worktree: false,
+        }
     }
 }
 
 impl Engine {
     /// An engine whose events are recorded as `actor`'s. The actor must be local, or an admin.
     pub fn new(ledger: Ledger, runner: Runner, actor: Actor) -> Self {
-        Self { ledger, runner, actor }
+        Self::on(Supervisor::new(ledger, runner, Settings::default()), actor)
     }
 
-    /// The same engine, with its events recorded as another actor's.
-    #[must_use]
-    pub(crate) fn acting_as(&self, actor: Actor) -> Self {
-        Self { actor, ..self.clone() }
+    /// An engine that shares its runs, and the host's cap on jobs, with the others on `supervisor`.
+    pub(crate) fn on(supervisor: Arc<Supervisor>, actor: Actor) -> Self {
+        Self { supervisor, actor }
     }
 
     /// The ledger that it records runs in.
     pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+        &self.supervisor.ledger
     }
 
     /// What does its jobs. Functions can be registered there at any time.
     pub fn runner(&self) -> &Runner {
-        &self.runner
+        &self.supervisor.runner
     }
 
     /// The host's models by that name, or `None` to leave the choice to the run.
     pub fn lineup(&self, name: Option<&str>) -> Result<Option<Ladders>> {
-        name.map(|name| self.runner.models().ladders(Some(name))).transpose()
+        name.map(|name| self.runner().models().ladders(Some(name))).transpose()
     }
 
     /// Starts a run and drives it until it ends, stops, or has to wait.
@@ -141,98 +141,28 @@ impl Engine {
     }
 
     /// Records a run, or takes up the one that has its id.
-    pub async fn start(&self, mut run: NewRun) -> Result<Driver> {
-        let id = run.id.clone().map_or_else(|| self.fresh_id(&run.workflow.name), Ok)?;
-        let (hold, attachments) = (self.hold(&id).await?, std::mem::take(&mut run.attachments));
-        // Looking for the run first would keep this thread for as long as others are writing.
-        let recording = async {
-            // A workflow that an earlier release declared has not been through today's checks.
-            run.workflow.require_no_code_from_values()?;
-            let start = self.pin(&run)?;
-            if start.worktree {
-                let (runner, site) =
-                    (self.runner.clone(), site_in(&self.runner.workspace().join(&start.workspace))?);
-                off_thread(move || Worktree::require_repository(&runner, &site)).await?;
-            }
-            let new = Run::new(id.clone(), Arc::new(start));
-            self.record(new, attachments, format!("run {}", run.workflow.name)).await
-        };
-        match recording.await {
-            Ok(projection) => Ok(Driver::new(self, projection, hold, None)),
-            Err(error) if error.code().class() == Class::Fault || self.ledger.run(&id)?.is_none() => {
-                Err(error)
-            }
-            Err(_) => {
-                let projection = self.load(&id).await?;
-                self.require_same(&id, &run, projection.run.start())?;
-                self.take_up(projection, hold, Resume { budget: run.budget, ..Resume::default() })
-            }
-        }
-    }
-
-    /// Takes up a run after a crash, a wait, an interruption or a halt.
-    pub async fn resume(&self, run_id: &Id, resume: Resume) -> Result<Driver> {
-        self.ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?;
-        let hold = self.hold(run_id).await?;
-        self.take_up(self.load(run_id).await?, hold, resume)
+    pub async fn start(&self, run: NewRun) -> Result<Driver> {
+        let resume = Resume { budget: run.budget, ..Resume::default() };
+        let opened = self.open(run, None).await?;
+        self.driver_of(opened, resume).await
     }
 
     /// Records a run that shares every current result of `source` that is not downstream of a step.
     pub async fn fork(&self, source: &Id, fork: Fork) -> Result<Driver> {
-        self.fork_with(source, fork, false).await
+        let opened = self.open_fork(source, fork, None, false).await?;
+        self.driver_of(opened, Resume::default()).await
     }
 
-    /// The same. If `as_declared`, the fork gets the workflow's own budget and concurrency, not the other run's.
-    pub(crate) async fn fork_with(&self, source: &Id, fork: Fork, as_declared: bool) -> Result<Driver> {
-        let Projection { run, position, .. } = self.load(source).await?;
-        let mut start = Start::clone(run.start());
-        if as_declared {
-            start.budget = start.workflow.budget;
-            start.concurrency = self.concurrency_of(&start.workflow);
-        }
-        let reason = format!("fork {source} from {}", fork.from);
-        start.fork = Some(Origin { run_id: source.clone(), position, from: fork.from.clone() });
-        start.lineup = self.runner.models().lineup_for(&start.workflow, fork.lineup.or(start.lineup))?;
-        self.runner.models().check_budget(start.lineup.as_ref(), start.budget)?;
-        start.labels.clear();
-        let id = fork.id.map_or_else(|| self.fresh_id(&start.workflow.name), Ok)?;
-        let run = run.fork(id, Arc::new(start), &fork.from)?;
-        let hold = self.hold(run.id()).await?;
-        Ok(Driver::new(self, self.record(run, Attachments::default(), reason).await?, hold, None))
-    }
-
-    pub(super) async fn load(&self, run_id: &Id) -> Result<Projection> {
-        let (ledger, run_id) = (self.ledger.clone(), run_id.clone());
-        off_thread(move || load(&ledger, &run_id)).await
-    }
-
-    pub(super) async fn hold(&self, run_id: &Id) -> Result<Hold> {
-        if run_id.as_str().chars().count() > RUN_ID_CHARS_MAX {
-            return Err(Error::new(
-                Code::BadId,
-                format!("a run's id has at most {RUN_ID_CHARS_MAX} characters"),
-            ));
-        }
-        match self.ledger.hold_run(run_id) {
-            Err(error) if error.code() == Code::RunHeld => tokio::time::sleep(PROBE_PAUSE).await,
-            held => return held,
-        }
-        self.ledger.hold_run(run_id)
-    }
-
-    fn fresh_id(&self, workflow: &str) -> Result<Id> {
-        let name = id_stem(workflow);
-        loop {
-            let id = Id::new(&format!("{name}-{:08x}", rand::random::<u32>()))?;
-            if self.ledger.run(&id)?.is_none() {
-                return Ok(id);
-            }
+    async fn driver_of(&self, opened: Opened, resume: Resume) -> Result<Driver> {
+        match opened {
+            Opened::New(driver) => Ok(*driver),
+            Opened::Earlier(run_id) => self.resume(&run_id, resume).await,
         }
     }
 
     /// Refuses a request that is not the one which started the run `run_id`, since the run would ignore
     /// whatever differs. A budget may differ: it is passed on, as by a resume.
-    pub(crate) fn require_same(&self, run_id: &Id, run: &NewRun, pinned: &Start) -> Result<()> {
+    pub(super) fn require_same(&self, run_id: &Id, run: &NewRun, pinned: &Start) -> Result<()> {
         let (theirs, ours) = (&pinned.workflow.name, &run.workflow.name);
         if theirs != ours {
             return Err(Error::new(
@@ -265,7 +195,7 @@ impl Engine {
         Err(started_otherwise(run_id, &difference))
     }
 
-    fn pin(&self, run: &NewRun) -> Result<Start> {
+    pub(super) fn pin(&self, run: &NewRun) -> Result<Start> {
         let NewRun { workflow, inputs, lineup, labels, .. } = run.clone();
         let worktree = run.worktree || workflow.worktree;
         let inputs = complete_inputs(&workflow, inputs)?;
@@ -273,8 +203,8 @@ impl Engine {
         let workspace =
             run.workspace.as_ref().map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
         let budget = run.budget.unwrap_or_default().or(workflow.budget);
-        let lineup = self.runner.models().lineup_for(&workflow, lineup)?;
-        self.runner.models().check_budget(lineup.as_ref(), budget)?;
+        let lineup = self.runner().models().lineup_for(&workflow, lineup)?;
+        self.runner().models().check_budget(lineup.as_ref(), budget)?;
         Ok(Start {
             edition: Edition::CURRENT,
             workflow,
@@ -290,68 +220,16 @@ impl Engine {
     }
 
     /// The lower of the workflow's limit and the host's.
-    fn concurrency_of(&self, workflow: &Workflow) -> u32 {
-        let granted = u32::try_from(self.runner.host().limits.jobs.get()).unwrap_or(u32::MAX);
+    pub(super) fn concurrency_of(&self, workflow: &Workflow) -> u32 {
+        let granted = u32::try_from(self.runner().host().limits.jobs.get()).unwrap_or(u32::MAX);
         workflow.concurrency.unwrap_or(granted).clamp(1, granted)
     }
 
     fn workspace_name(&self, folder: &Path) -> Result<String> {
-        let (root, folder) = (self.runner.workspace(), site_in(folder)?.workspace);
+        let root = self.runner().workspace();
+        let folder = site_in(folder)?.workspace;
         let name = folder.strip_prefix(root).unwrap_or(&folder).to_str().map(str::to_owned);
         name.ok_or_else(|| Error::new(Code::BadInput, format!("the path {} is not UTF-8", folder.display())))
-    }
-
-    async fn record(&self, run: Run, attachments: Attachments, reason: String) -> Result<Projection> {
-        let write = RunWrite {
-            run_id: run.id().clone(),
-            expected_revision: Some(0),
-            kind: EventType::RunStarted,
-            state: Some(RunState::Running),
-            layer: MATERIALIZER.into(),
-            reason,
-            content: to_value(run.start()),
-            key: None,
-        };
-        let committed =
-            self.ledger.commit_async(Commit { attachments, ..Commit::new(&self.actor) }.with(write)).await?;
-        let started = committed.events().last().expect("a run's write always records an event");
-        Ok(Projection::new(run, started))
-    }
-
-    pub(super) fn take_up(&self, projection: Projection, hold: Hold, resume: Resume) -> Result<Driver> {
-        let order = self.order_for(&projection, resume)?;
-        Ok(Driver::new(self, projection, hold, order))
-    }
-
-    /// Fails as [`Engine::resume`] would for what `resume` asks, without taking the run from its driver.
-    pub(crate) async fn check_resume(&self, run_id: &Id, resume: &Resume) -> Result<()> {
-        self.order_for(&self.load(run_id).await?, resume.clone()).map(drop)
-    }
-
-    fn order_for(&self, projection: &Projection, resume: Resume) -> Result<Option<Order>> {
-        let (run, Resume { rework: steps, reason, budget }) = (&projection.run, resume);
-        self.runner.models().check_budget(run.start().lineup.as_ref(), budget.unwrap_or_default())?;
-        let order = if steps.is_empty() {
-            (!run.is_over() && (run.is_interrupted() || budget.is_some())).then_some(Order::Resume { budget })
-        } else if run.is_over() {
-            return Err(closed(projection));
-        } else {
-            check_reason(&reason)?;
-            run.check_rework(&steps)?;
-            Some(Order::Rework { steps, by: self.actor.name().to_owned(), reason, budget })
-        };
-        Ok(order)
-    }
-}
-
-/// The start of a made-up id for a run of this workflow.
-pub(super) fn id_stem(workflow: &str) -> String {
-    let name: String =
-        workflow.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
-    let name = Id::plain_text(&name);
-    match name.trim_start_matches('-') {
-        "" => "run".to_owned(),
-        stem => stem.to_owned(),
     }
 }
 
@@ -392,11 +270,6 @@ fn started_otherwise(run_id: &Id, difference: &str) -> Error {
     Error::new(Code::RunDiffers, format!("the run {run_id} exists, and {difference}")).with_hint(format!(
         "go on with it as it was started by `jobledger resume {run}`, or start another run under a new id"
     ))
-}
-
-pub(super) fn closed(projection: &Projection) -> Error {
-    let message = format!("{} has ended as {}", projection.run.id(), projection.state);
-    Error::new(Code::RunClosed, message).with("state", projection.state)
 }
 
 /// A folder that is not there is the caller's mistake, not a fault.

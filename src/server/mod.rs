@@ -149,10 +149,11 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { listener, tls, url, app } = self;
         let connections = TaskTracker::new();
-        app.service.pick_up_runs().await?;
-        app.service.pick_up_leases().await?;
+        let supervising = app.service.supervisor().await?.clone().serve(!app.service.is_private());
         tracing::info!(url, "listening");
         tokio::select! {
+            biased;
+            failed = supervising => failed?,
             () = connection::accept_all(listener, tls, &app, &connections) => {}
             () = stop => {}
         }

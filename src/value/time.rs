@@ -11,6 +11,12 @@ use crate::{Code, Error, Result};
 pub struct Time(i64);
 
 impl Time {
+    /// The time that much later. A century is for ever, and can still be written as a date.
+    pub(crate) fn plus(self, span: Duration) -> Self {
+        let span = span.min(Duration::from_hours(100 * 365 * 24));
+        Self::from_micros(self.micros() + span.as_micros() as i64)
+    }
+
     /// The time that many microseconds after the Unix epoch.
     pub fn from_micros(since_epoch: i64) -> Self {
         Self(since_epoch)

@@ -233,7 +233,9 @@ fn a_wait_for_the_result_outlasts_a_worker_and_ends_with_the_run_or_at_an_approv
             waiting.join().unwrap()
         });
         assert_eq!([&result["state"], &result["steps"]["first"]["output"]], [&json!(state), &json!(1)]);
-        assert_eq!(result, served.ask(&format!("GET /v1/runs/{run}"), "").is(200));
+        let mut status = served.ask(&format!("GET /v1/runs/{run}"), "").is(200);
+        status["duration_ms"] = result["duration_ms"].clone();
+        assert_eq!(result, status);
     }
 }
 

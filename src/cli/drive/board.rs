@@ -88,7 +88,6 @@ impl<'a> Board<'a> {
     fn note(&mut self, event: &Progress) -> Option<Line> {
         let (step, verb, detail) = match event {
             Progress::Decided(decision) => return self.note_decision(decision),
-            Progress::Idle { .. } => return None,
             Progress::NeedsApproval { step, job_id } => {
                 self.active.entry(step.clone()).or_default().waits_for = Some("an approval".into());
                 (step, "waiting".styled(OPEN), format!("{job_id} needs an approval"))

@@ -2,8 +2,8 @@
 
 mod board;
 mod prompt;
-mod served;
 pub(super) mod summary;
+mod watch;
 pub(super) mod worktree;
 
 use std::path::{Path, PathBuf};
@@ -11,21 +11,18 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use super::text::{DIM, PATH, Styled};
 use super::{Context, Exit};
-use crate::api::{Client, Course, ResumeRun};
+use crate::api::{Client, GetRun, ListEvents, Service};
 use crate::contract::RunState;
-use crate::engine::{Drive, Driver, Engine, Progress, Runner, write_outputs};
+use crate::engine::{Engine, Runner, Settings, write_outputs};
+use crate::ledger::{Filter, Ledger};
 use crate::workflow::{Budget, run::RunStatus};
-use crate::{Code, Error, Result, ledger::Ledger};
-use board::Board;
+use crate::{Code, Error, Result};
 use prompt::Prompter;
-
-const REDRAW_PAUSE: Duration = Duration::from_millis(100);
-const EVENTS_PER_DRAW_MAX: usize = 4096;
+use watch::Watcher;
 
 #[derive(clap::Args)]
 pub(super) struct Driving {
@@ -83,81 +80,103 @@ pub(super) fn elapsed(time: Duration) -> String {
 }
 
 impl Driving {
-    /// Sets a run going and shows it. A server is sent the request, and drives the run. On any other
-    /// ledger this process takes the request's course, so that the run stops with it.
-    pub fn set_going<R>(
+    /// Sends the request that sets a run going, and shows the run as far as it goes. A server drives the runs
+    /// that it is sent. On any other ledger this process does, so the run stops with it. A new run works in
+    /// `start_in` there.
+    pub fn set_going(
         &self,
         context: &Context,
-        request: R,
-        send: impl FnOnce(&Client, R) -> Result<RunStatus>,
-        course: impl FnOnce(R, &Engine) -> Result<Course>,
+        start_in: Option<PathBuf>,
+        send: impl FnOnce(&Client) -> Result<RunStatus>,
     ) -> Result<Exit> {
         if context.url().is_some() {
-            return self.attend(context, |client| send(client, request));
+            let client = context.client()?;
+            let status = context.block_on(self.watch_server(context, &client, send))?;
+            return self.conclude(context, &client, status);
         }
-        let engine = engine(context, context.ledger()?)?;
-        let course = course(request, &engine)?;
-        context.block_on(async { self.drive(context, course.driver(&engine).await?).await })
-    }
-
-    pub fn resume(&self, context: &Context, request: ResumeRun) -> Result<Exit> {
-        self.set_going(context, request, Client::send, |request, _| Ok(request.course()))
-    }
-
-    /// Drives the run as far as it goes, copies its outputs and prints where it stands.
-    async fn drive(&self, context: &Context, mut driver: Driver) -> Result<Exit> {
-        let before = driver.status();
-        driver.locate(self.workspace.as_deref(), self.unconfined).await?;
-        let mut signals = Signals::listen()?;
-        let client = context.client()?;
-        let mut prompter = Prompter::at_terminal(context, &client);
-        let (progress, mut events) = unbounded_channel();
-        let options = Drive {
-            wait: self.wait || prompter.is_some(),
-            stop: CancellationToken::new(),
-            progress: Some(progress),
+        let settings = Settings {
+            unconfined: self.unconfined,
+            start_in,
+            workspace: self.workspace.clone(),
+            stays: self.wait || Prompter::has_person(),
+            hands_over: !self.unconfined,
+            ..Settings::default()
         };
-        let (stop, mut board) = (options.stop.clone(), Board::new(&context.out, &before, self.quiet));
-        let driving = tokio::spawn(driver.drive(options));
-
-        let watching = self.watch(&mut events, &mut board, prompter.as_mut(), &stop);
-        tokio::select! {
-            watched = watching => watched?,
-            () = signals.stop_then_insist(&stop) => {
-                driving.abort();
-                let message = format!("{} was left before its jobs had stopped", before.run_id);
-                return Err(Error::new(Code::Io, message).with_hint("`jobledger resume RUN` replaces those jobs"));
-            }
-        }
-        drop(board);
-        let status = driving.await.map_err(|cause| Error::io("drive the run", cause))??;
+        let ledger = context.ledger()?;
+        let service = Service::with_settings(ledger.clone(), Some(Runner::new(ledger.clone())?), settings);
+        let client = Client::local(service.clone(), context.actor()?);
+        let status = context.block_on(self.drive_here(context, &service, &client, send))?;
         self.conclude(context, &client, status)
     }
 
-    /// Shows progress and asks for approvals until the driver has gone.
-    async fn watch(
+    /// Leaving early, as by Ctrl-C, does not stop the run.
+    async fn watch_server(
         &self,
-        events: &mut UnboundedReceiver<Progress>,
-        board: &mut Board<'_>,
-        mut prompter: Option<&mut Prompter<'_>>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
-        let mut batch = Vec::new();
-        while tokio::time::timeout(REDRAW_PAUSE, events.recv_many(&mut batch, EVENTS_PER_DRAW_MAX)).await
-            != Ok(0)
-        {
-            board.show(&batch);
-            if let Some(prompter) = prompter.as_deref_mut() {
-                prompter.ask_all(&batch, board, stop).await?;
-                // The driver stays only for the answers, unless it was told to wait.
-                let has_heard = matches!(batch.last(), Some(Progress::Idle { position }) if *position >= prompter.answered_at);
-                if has_heard && events.is_empty() && !self.wait {
-                    stop.cancel();
+        context: &Context,
+        client: &Client,
+        send: impl FnOnce(&Client) -> Result<RunStatus>,
+    ) -> Result<RunStatus> {
+        if self.workspace.is_some() || self.unconfined {
+            return Err(Error::new(
+                Code::BadInput,
+                "a server decides where its steps run, and how they are confined",
+            )
+            .with_hint("leave out --workspace and --unconfined"));
+        }
+        let mut watcher = self.begin(context, client, send).await?;
+        let hint =
+            format!("the run is on the server; `jobledger resume {}` watches it again", watcher.run_id);
+        watcher.watch(self.wait, &CancellationToken::new()).await.map_err(|error| error.with_hint(hint))
+    }
+
+    /// The first Ctrl-C stops the run's jobs and records that, and the second leaves at once.
+    async fn drive_here(
+        &self,
+        context: &Context,
+        service: &Service,
+        client: &Client,
+        send: impl FnOnce(&Client) -> Result<RunStatus>,
+    ) -> Result<RunStatus> {
+        let mut signals = Signals::listen()?;
+        let mut watcher = self.begin(context, client, send).await?;
+        let run_id = watcher.run_id.clone();
+        let driving = async {
+            let supervisor = service.supervisor().await?;
+            let watched = tokio::select! {
+                watched = watcher.watch(self.wait, service.stopping()) => watched,
+                error = supervisor.until_failure(&run_id) => Err(error),
+            };
+            service.stop().await;
+            supervisor.failure(&run_id).map_or(Ok(()), Err)?;
+            match watched? {
+                status if status.state.is_closed() && status.worktree.is_none() => Ok(status),
+                // Letting the run go may have stopped its jobs, and has left it unattended.
+                _ => {
+                    watcher.show_the_rest().await?;
+                    client.send_async(GetRun { run_id: run_id.clone(), wait: None }).await
                 }
             }
-            batch.clear();
+        };
+        tokio::select! {
+            status = driving => status,
+            () = signals.stop_then_insist(service.stopping()) => {
+                Err(Error::new(Code::Io, format!("{run_id} was left before its jobs had stopped"))
+                    .with_hint("`jobledger resume RUN` replaces those jobs"))
+            }
         }
-        Ok(())
+    }
+
+    /// Sends the request, and returns a watcher of all that follows from it.
+    async fn begin<'a>(
+        &self,
+        context: &'a Context,
+        client: &'a Client,
+        send: impl FnOnce(&Client) -> Result<RunStatus>,
+    ) -> Result<Watcher<'a>> {
+        // No event matches, so this costs nothing and gives only the log's last position.
+        let before = client.send(ListEvents(Filter { before: Some(1), ..Filter::default() }))?.position;
+        let status = send(client)?;
+        Watcher::new(context, client, &status, before, self.quiet).await
     }
 
     fn conclude(&self, context: &Context, client: &Client, status: RunStatus) -> Result<Exit> {

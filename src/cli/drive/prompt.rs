@@ -27,22 +27,23 @@ pub(super) struct Prompter<'a> {
     shown: HashMap<Id, u64>,
     /// Each job is asked about once for each state that it is in.
     asked: HashSet<(Id, u64)>,
-    /// The position of the last event that answered a question.
-    pub answered_at: u64,
 }
 
 impl<'a> Prompter<'a> {
-    /// `None` unless a person can both see the question and answer it.
+    /// Whether a person can both see a question and answer it.
+    pub fn has_person() -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    /// `None` unless a person is there.
     pub fn at_terminal(context: &'a Context, client: &'a Client) -> Option<Self> {
-        let prompter = Self {
-            context,
-            client,
-            lines: None,
-            shown: HashMap::new(),
-            asked: HashSet::new(),
-            answered_at: 0,
-        };
-        (io::stdin().is_terminal() && io::stderr().is_terminal()).then_some(prompter)
+        let prompter = Self { context, client, lines: None, shown: HashMap::new(), asked: HashSet::new() };
+        Self::has_person().then_some(prompter)
+    }
+
+    /// Grows with each question, during which the run may have changed.
+    pub fn asked_count(&self) -> usize {
+        self.asked.len()
     }
 
     pub async fn ask_all(
@@ -54,7 +55,7 @@ impl<'a> Prompter<'a> {
         for event in events {
             let Progress::NeedsApproval { job_id, .. } = event else { continue };
             let job = status_of(self.client, job_id)?;
-            if is_open_question(&job)
+            if job.awaits_approval()
                 && !stop.is_cancelled()
                 && self.asked.insert((job_id.clone(), job.position))
             {
@@ -64,7 +65,6 @@ impl<'a> Prompter<'a> {
                     None => self.context.out.note(|text| _ = text.line("")),
                 }
             }
-            self.answered_at = self.answered_at.max(status_of(self.client, job_id)?.position);
         }
         Ok(())
     }
@@ -74,7 +74,7 @@ impl<'a> Prompter<'a> {
         let review = self.client.send(GetReview { shown, ..GetReview::new(&job.job_id) })?;
         // The job may have moved on since it was found to wait. The question is about what is shown.
         let job = &review.status;
-        if !is_open_question(job) {
+        if !job.awaits_approval() {
             return Ok(());
         }
         let (out, revision) = (&self.context.out, job.contract_revision);
@@ -140,11 +140,6 @@ impl<'a> Prompter<'a> {
 
 fn status_of(client: &Client, job_id: &Id) -> Result<Status> {
     Ok(client.send(GetStatus::new(job_id, At::Latest))?.status)
-}
-
-fn is_open_question(job: &Status) -> bool {
-    let approval = job.approval.state;
-    !job.phase.is_closed() && !approval.allows_start() && approval != ApprovalState::Rejected
 }
 
 fn read_lines() -> UnboundedReceiver<String> {

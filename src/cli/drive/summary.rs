@@ -13,7 +13,7 @@ const LINE_CHARS_MAX: usize = 160;
 
 /// A run that has just been driven has shown its steps already, so it is told without them.
 pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bool) {
-    let mut facts = vec![elapsed(status.updated_at.since(status.started_at))];
+    let mut facts = vec![elapsed(status.duration())];
     facts.extend(status.score.map(|score| format!("score {score}")));
     facts.extend(
         (status.reworks > 0)

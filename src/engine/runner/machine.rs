@@ -175,7 +175,7 @@ pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
-fn host_name() -> String {
+pub(in crate::engine) fn host_name() -> String {
     let mut name = [0u8; 256];
     // SAFETY: the buffer is longer than the stated length.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };

@@ -27,10 +27,10 @@ const PLACES_MAX: usize = 64;
 #[derive(Clone, Default)]
 pub(super) struct Secrets(Arc<Vec<(String, Vec<u8>)>>);
 
-impl Runner {
-    /// The field of a job's `audit` that lists where its output was masked, and for which secrets.
-    pub(in crate::engine) const MASKED: &str = "masked";
+/// The field of a job's `audit` that lists where its output was masked, and for which secrets.
+pub(crate) const MASKED: &str = "masked";
 
+impl Runner {
     /// Hides the secrets that `capabilities` are given, in every job from here on.
     pub(in crate::engine) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
         self.executor().note_secrets(capabilities);
@@ -108,10 +108,10 @@ impl Attempt {
         if masked.is_empty() {
             return output;
         }
-        if let Some(Value::Object(earlier)) = self.record.audit.remove(Runner::MASKED) {
+        if let Some(Value::Object(earlier)) = self.record.audit.remove(MASKED) {
             masked.extend(earlier);
         }
-        self.record.audit.insert(Runner::MASKED.into(), masked.into());
+        self.record.audit.insert(MASKED.into(), masked.into());
         self.secrets.hide_value(output)
     }
 }

@@ -17,6 +17,12 @@ pub(crate) type Excerpt<'a> = &'a dyn Fn(&FileRef) -> String;
 /// The most jobs that the contract of one item lists, since every item repeats the list.
 const ITEM_NEEDS_MAX: usize = 10;
 
+/// The end of a log, as feedback quotes it. Replay depends on its length.
+pub(crate) fn excerpt_of(log: &[u8]) -> String {
+    const EXCERPT_BYTES: usize = 4000;
+    String::from_utf8_lossy(&log[log.len().saturating_sub(EXCERPT_BYTES)..]).into_owned()
+}
+
 /// A job to create.
 pub(crate) struct Draft {
     pub job_id: Id,

@@ -46,7 +46,9 @@ impl Run {
     pub(crate) fn obey(&mut self, order: &Order) {
         match order {
             _ if self.is_over() => {}
-            Order::Pause { reason } => self.pause = Some(reason.clone()),
+            Order::Pause { reason, cause } => {
+                self.pause = Some((reason.clone(), cause.unwrap_or_else(|| Order::cause_in(reason))));
+            }
             Order::Resume { budget } => self.resume(*budget),
             Order::Rework { steps, by, reason, budget } => {
                 self.resume(*budget);

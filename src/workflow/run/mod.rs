@@ -32,12 +32,12 @@ use std::sync::Arc;
 pub(crate) use chronicle::Chronicle;
 pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use command_scope::with_inputs;
-pub(crate) use draft::{Draft, Excerpt, key_of};
+pub(crate) use draft::{Draft, Excerpt, excerpt_of, key_of};
 pub use edition::Edition;
 pub(crate) use node::{CUT_OFF, Ending};
 use node::{Group, GroupId, Node, NodeId, OpenJob};
-pub(crate) use projection::{Projection, erased, queue_of};
-pub use record::{Decision, Ladders, Order, Origin, Record, Start};
+pub(crate) use projection::{Projection, erased, failure_in, queue_of};
+pub use record::{Decision, Ladders, Order, Origin, PauseCause, Record, Start};
 pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};
 use rework::Rework;
@@ -85,7 +85,7 @@ pub(crate) struct Run {
     /// The steps whose machinery failed, and how.
     stuck: BTreeMap<NodeId, String>,
     halt: Option<(NodeId, String)>,
-    pause: Option<String>,
+    pause: Option<(String, PauseCause)>,
     /// Why the run will end as failed once its running jobs are over.
     failure: Option<String>,
     end: Option<End>,
@@ -151,6 +151,11 @@ impl Run {
     /// Whether a plain [`Order::Resume`] would let the run go on.
     pub(crate) fn is_interrupted(&self) -> bool {
         self.pause.is_some() || !self.stuck.is_empty()
+    }
+
+    /// Why the run is paused, if it is.
+    pub(crate) fn paused_by(&self) -> Option<PauseCause> {
+        self.pause.as_ref().map(|(_, cause)| *cause)
     }
 
     /// The run's state, given whether any of its jobs is running or about to.

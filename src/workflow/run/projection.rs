@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{Ending, Exhausted, Record, Run, Spend, Start};
-use crate::contract::{Content, Event, EventType, Failure, Id, Job, RunState, Stream};
+use crate::contract::{ApprovalState, Content, Event, EventType, Failure, Id, Job, Phase, RunState, Stream};
 use crate::value::{Time, from_value};
 use crate::workflow::Budget;
 use crate::{Code, Error, Result};
@@ -60,6 +60,22 @@ impl Projection {
             record.decisions.iter().for_each(|decision| self.run.apply(decision));
         }
         Ok(())
+    }
+
+    /// Whether a driver has something to do: the run is at work, or has news that it has not acted on.
+    pub fn can_go_on(&self) -> bool {
+        let needs_dispatch = |job: &Job| {
+            let is_on_offer = job.status.phase == Phase::Queued && queue_of(job).is_some();
+            let is_rejected = job.status.approval.state == ApprovalState::Rejected;
+            job.status.phase != Phase::Started
+                && !job.status.awaits_approval()
+                && (is_rejected || !is_on_offer)
+        };
+        match self.state {
+            RunState::Running => true,
+            RunState::Waiting => !self.endings.is_empty() || self.jobs.values().any(needs_dispatch),
+            _ => false,
+        }
     }
 
     /// The run's budget, if it is spent. What open jobs have reported so far counts too.
@@ -128,11 +144,7 @@ impl Projection {
         let audit = audit.unwrap_or(&no_audit);
         let ending = match (&event.content, event.kind) {
             (Content::Finish { outcome, .. }, _) => Ending::finished(outcome.clone(), audit),
-            (Content::Cancel { failure }, _) => Ending::cancelled(failure.clone(), audit),
-            (_, EventType::Cancelled) => Ending::cancelled(failure_in(&event.reason), audit),
-            (_, EventType::Finished) => {
-                Ending::cancelled(Failure::cancelled("its outcome was erased"), audit)
-            }
+            (_, EventType::Cancelled | EventType::Finished) => Ending::cancelled(failure_in(event), audit),
             _ => {
                 let mut job = job.unwrap_or_else(|| Job::blank(job_id, event));
                 job.evolve(event);
@@ -149,13 +161,16 @@ pub(crate) fn queue_of(job: &Job) -> Option<&str> {
     job.contract().ok()?["dispatch"]["queue"].as_str()
 }
 
-/// The failure behind a cancel whose event holds none, because release 0.1 wrote it or it was erased.
-/// That release marked a rejection only by the start of the reason.
-fn failure_in(reason: &str) -> Failure {
-    if reason.starts_with("rejected by ") {
-        Failure { message: reason.to_owned(), ..Failure::default() }
-    } else {
-        Failure::cancelled(reason)
+/// The failure of a job that `event` closes without an outcome.
+pub(crate) fn failure_in(event: &Event) -> Failure {
+    match &event.content {
+        Content::Cancel { failure } => failure.clone(),
+        _ if event.kind == EventType::Finished => Failure::cancelled("its outcome was erased"),
+        // Release 0.1 recorded no failure, and marked a rejection only by the start of the reason.
+        _ if event.reason.starts_with("rejected by ") => {
+            Failure { message: event.reason.clone(), ..Failure::default() }
+        }
+        _ => Failure::cancelled(&event.reason),
     }
 }
 

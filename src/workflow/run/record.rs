@@ -65,7 +65,8 @@ pub struct Origin {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Record {
-    /// The position of the last event that had been read.
+    /// The driver had read every event of the run up to this position. It is 0 in a record that only notes an
+    /// order or a recovery, which any process may append.
     pub read: u64,
     /// The jobs whose endings were taken, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -76,6 +77,9 @@ pub struct Record {
     /// A server is about to take the run up, because its last driver ended without a word.
     #[serde(skip_serializing_if = "is_default")]
     pub recovery: bool,
+    /// The machine whose servers may take the run up, if a terminal there drove it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// Applied after the endings, and before the decisions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
@@ -90,6 +94,9 @@ pub enum Order {
     /// Start nothing until the run is resumed.
     Pause {
         reason: String,
+        /// Release 0.1 recorded none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<PauseCause>,
     },
     /// Replace the jobs whose machinery failed, and go on.
     Resume {
@@ -107,6 +114,19 @@ pub enum Order {
     Cancel {
         reason: String,
     },
+}
+
+/// Why a run was paused.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PauseCause {
+    /// A person or a program stopped its driver.
+    Person,
+    /// Its server was stopping. The next server resumes it.
+    Shutdown,
+    /// Something went wrong that a person should look at.
+    Fault,
 }
 
 /// One step of the core. A planned step's name is `PLANNER.STEP`.
@@ -221,7 +241,32 @@ pub enum Decision {
 impl Record {
     /// Whether it only notes something for the driver, so that the core took no turn for it.
     pub(super) fn is_note(&self) -> bool {
-        self.recovery || !self.spent.is_nothing()
+        self.read == 0 || !self.spent.is_nothing()
+    }
+}
+
+impl Order {
+    const STOPPED: &str = "it was stopped before it had finished";
+
+    /// The pause of a run whose driver has been told to stop.
+    pub(crate) fn stop(cause: PauseCause) -> Self {
+        Self::Pause { reason: Self::STOPPED.to_owned(), cause: Some(cause) }
+    }
+
+    /// The cause of a pause that release 0.1 recorded, which marked a stop only by its reason.
+    pub(super) fn cause_in(reason: &str) -> PauseCause {
+        if reason == Self::STOPPED { PauseCause::Shutdown } else { PauseCause::Fault }
+    }
+}
+
+/// The reason of the order's event. A pause's own may quote values, and an event's reason outlives erasure.
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pause { .. } => "stop until resumed",
+            Self::Resume { .. } => "resume",
+            Self::Rework { reason, .. } | Self::Cancel { reason } => reason,
+        })
     }
 }
 

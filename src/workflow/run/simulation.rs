@@ -135,7 +135,7 @@ impl World {
             match self.run.state(!self.open.is_empty()) {
                 RunState::Running if self.dice.one_in(12) => self.crash(),
                 RunState::Running if self.dice.one_in(40) => {
-                    self.turn(Vec::new(), Some(Order::Pause { reason: "tea".into() }))
+                    self.turn(Vec::new(), Some(Order::stop(super::PauseCause::Person)))
                 }
                 RunState::Running => {
                     let took = (0..=self.dice.below(self.open.len())).map(|_| self.end_a_job()).collect();

@@ -318,7 +318,7 @@ impl Run {
         }
         let stuck = (!self.stuck.is_empty()).then(|| listed(self.stuck.values()));
         let halt = self.halt.as_ref().map(|(_, report)| report);
-        self.failure.as_ref().or(halt).or(self.pause.as_ref()).cloned().or(stuck)
+        self.failure.as_ref().or(halt).or(self.pause.as_ref().map(|(reason, _)| reason)).cloned().or(stuck)
     }
 }
 

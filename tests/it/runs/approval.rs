@@ -126,12 +126,12 @@ async fn a_revocation_that_races_the_start_wins_and_loses_no_result() {
 }
 
 #[tokio::test]
-async fn an_overrule_that_the_driver_has_not_seen_leaves_a_record_that_replays() {
+async fn an_overrule_counts_until_the_driver_has_acted_on_the_rejection() {
     let rig = Rig::new();
     rig.run("steps:\n  a: {worker: echo, approval: required}").await;
     rig.send("r.a.1", Action::Reject { revision: 1 }, "no");
     let driver = rig.engine.resume(&id("r"), Resume::default()).await.unwrap();
     rig.send("r.a.1", Action::Approve { revision: 1, overrule: true }, "yes");
     let status = rig.checked(driver.drive(Drive::default()).await.unwrap());
-    assert_eq!((status.report.unwrap().as_str(), rig.called().len()), ("a failed: rejected by ben: no", 0));
+    assert_eq!((status.state, rig.called().len()), (RunState::Succeeded, 1));
 }

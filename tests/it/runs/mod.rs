@@ -14,7 +14,7 @@ mod spent_routes;
 
 use std::sync::{Arc, Mutex};
 
-use jobledger::contract::{Action, Actor, Command, Id};
+use jobledger::contract::{Action, Actor, Command, Id, RunState};
 use jobledger::engine::{self, Call, Drive, Engine, NewRun, Resume, Runner};
 use jobledger::ledger::Ledger;
 use jobledger::workflow::{Workflow, run::RunStatus};
@@ -107,8 +107,14 @@ impl Rig {
     }
 
     /// Whatever a driver reports, the ledger alone says the same, and replay agrees with it.
-    fn checked(&self, status: RunStatus) -> RunStatus {
-        assert_eq!(engine::run_status(self.ledger(), &status.run_id).unwrap(), status);
+    fn checked(&self, mut status: RunStatus) -> RunStatus {
+        let mut recorded = engine::run_status(self.ledger(), &status.run_id).unwrap();
+        if status.state == RunState::Waiting {
+            // A waiting run is measured to the moment of asking.
+            status.duration_ms = 0;
+            recorded.duration_ms = 0;
+        }
+        assert_eq!(recorded, status);
         assert_eq!(engine::replay(self.ledger(), &status.run_id, None).unwrap().divergence, None);
         status
     }

@@ -8,6 +8,7 @@ mod http;
 mod outside;
 mod runs;
 mod streams;
+mod supervision;
 mod times;
 
 use std::io::{BufRead, BufReader, Read, Write};

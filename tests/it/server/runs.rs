@@ -152,7 +152,7 @@ fn a_server_picks_up_its_own_runs_and_no_others() {
         served.ask("POST /v1/runs", json!({"run_id": "busy", "definition": {"source": source}})).is(201);
         served.write("waits.yaml", "steps: {a: {run: 'true', approval: required}}");
         served.run("run waits.yaml --id served").exits(5);
-        served.run("run waits.yaml --id local --ledger .").exits(5);
+        served.run("run waits.yaml --id local --ledger . --unconfined").exits(5);
         eventually(|| served.json("status busy")["steps"]["a"]["state"] == "running");
 
         served.end(signal);
@@ -279,21 +279,6 @@ fn start_waiting(served: &Served, run_id: &str) -> Answer {
 }
 
 #[test]
-fn a_run_past_the_limit_is_refused_until_another_ends() {
-    let project = Project::new();
-    project.write("halts.yaml", HALTS);
-    project.run("run halts.yaml --id halted").exits(5);
-    let served = Served::start(project, "--max-runs 1");
-    start_waiting(&served, "first").is(201);
-    start_waiting(&served, "second").refuses(503, "busy");
-    served.ask("GET /v1/runs/second", "").refuses(404, "unknown-run");
-    served.ask("POST /v1/runs/halted/resume", json!({"rework": ["try"], "reason": "r"})).refuses(503, "busy");
-    served.ask("POST /v1/runs/first/resume", "{}").is(200);
-    served.ok("cancel first --reason enough");
-    eventually(|| start_waiting(&served, "second").status == 201);
-}
-
-#[test]
 fn nobody_can_take_the_id_of_a_runs_next_job() {
     let served = Served::new();
     let bot = served.token("bot", "materializer");
@@ -315,7 +300,7 @@ fn status_suggests_a_resume_only_for_a_run_that_nobody_drives() {
     let served = Served::new();
     served.write("w.yaml", "steps: {a: {run: 'true', approval: required}}");
     served.run("run w.yaml --id served").exits(5);
-    served.run("run w.yaml --id left --ledger .").exits(5);
+    served.run("run w.yaml --id left --ledger . --unconfined").exits(5);
     for ledger in ["", "--ledger ."] {
         assert!(!served.ok(&format!("status served {ledger}")).contains("jobledger resume"));
         assert!(served.ok(&format!("status left {ledger}")).contains("jobledger resume left"));

@@ -1,0 +1,291 @@
+//! The materializer, the dispatcher and the launcher, as commands to the ledger. Each writes only its own
+//! section of a contract. The runner's part is in `results.rs`.
+
+use std::{mem, sync::Arc};
+
+use serde_json::{Map, Value, json};
+
+use super::turn::Turn;
+use super::{Effect, Lookup, RunMachine, checkout};
+use crate::contract::{Action, ApprovalState, Capability, Command, Failure, Id, Job, Phase, SnapshotKind};
+use crate::contract::{DISPATCHER, LAUNCHER, REASON_BYTES_MAX};
+use crate::engine::files_in_contract;
+use crate::ledger::Write;
+use crate::value::{self, Edit, FileRef};
+use crate::workflow::run::{Draft, Edition, Ending, Exhausted, queue_of};
+use crate::{Class, Code, Error, Result};
+
+impl RunMachine {
+    /// Creates a job that the core has decided on, declaring its capability first if need be.
+    pub(super) fn materialize(&mut self, turn: &mut Turn, draft: Draft) -> Result<()> {
+        let Draft { job_id, pin, capability, mut contract, defaulted, reason } = draft;
+        let run_id = self.projection.run.id().clone();
+        // The compiler fills the defaults in again, and records that they are the capability's.
+        for path in &defaulted {
+            value::pointer::remove(&mut contract, path);
+        }
+        if self.capabilities.insert(pin, capability.clone()).is_none() {
+            let reason = format!("used by {run_id}");
+            turn.commit.push(Write::Capability { capability, listed: false, reason, key: None });
+        }
+        self.apply(turn, Command::new(&job_id, Action::Create { contract, run_id: Some(run_id) }, reason))?;
+        self.unreviewed.insert(job_id);
+        Ok(())
+    }
+
+    /// Cancels the unstarted jobs that are obsolete, rejected or unaffordable, and queues those that may start.
+    pub(super) async fn dispatch(&mut self, turn: &mut Turn, lookup: &mut impl Lookup) -> Result<()> {
+        for job_id in self.projection.run.withdrawn().clone() {
+            if self.is_unstarted(turn, &job_id) {
+                let reason = "its work is no longer wanted";
+                self.cancel(turn, &job_id, reason, Failure::cancelled(reason));
+            }
+        }
+        let exhausted = self.projection.exhausted_budget();
+        // Workers' outputs can be recorded without the machine, and so take a run past its room.
+        let room = self.projection.run.require_room_for(None);
+        if let Some(error) = exhausted.as_ref().map(budget_spent).or(room.clone().err()) {
+            self.withdraw_offers(turn, &error);
+        }
+        if self.projection.run.is_stopping() {
+            return Ok(());
+        }
+        for job_id in mem::take(&mut self.unreviewed) {
+            if !self.is_unstarted(turn, &job_id) {
+                continue;
+            }
+            let Some(capability) = self.capability_or_cancel(turn, &job_id, lookup).await? else { continue };
+            let Some(job) = self.job(turn, &job_id) else { continue };
+            if job.status.approval.state == ApprovalState::Rejected {
+                let reason = rejection(job);
+                self.cancel(
+                    turn,
+                    &job_id,
+                    &reason,
+                    Failure { message: reason.clone(), ..Failure::default() },
+                );
+                continue;
+            }
+            let may_start = job.status.approval.state.allows_start();
+            let files = files_in_contract(job.contract()?);
+            if let Err(error) = require_budget(&capability, exhausted.as_ref()).and(room.clone()) {
+                self.refuse(turn, &job_id, &error);
+            } else if let Some(file) = self.foreign_file(turn, files, lookup).await? {
+                self.refuse(turn, &job_id, &foreign(&file));
+            } else if may_start && !self.backs_off(turn, &job_id) {
+                let queue = capability.worker.clone().filter(|_| !lookup.runs_here(&capability));
+                self.queue(turn, &job_id, queue, capability)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts queued jobs while the run and the host have room. One that the host refuses is cancelled.
+    pub(super) async fn launch(&mut self, turn: &mut Turn, lookup: &mut impl Lookup) -> Result<()> {
+        if self.projection.run.is_stopping() {
+            return Ok(());
+        }
+        let concurrency = self.projection.run.start().concurrency as usize;
+        let exhausted = self.projection.exhausted_budget();
+        while let Some(job_id) = self.ready.pop_front() {
+            let Some(capability) = self.capability_or_cancel(turn, &job_id, lookup).await? else { continue };
+            let has_room = self.running.len() + turn.started.len() < concurrency;
+            if !has_room || self.waits_for_checkout(turn, &job_id) {
+                self.ready.push_front(job_id);
+                break;
+            }
+            if !lookup.reserve_slot(&job_id, &capability) {
+                turn.effects.push(Effect::AwaitSlot);
+                self.ready.push_front(job_id);
+                break;
+            }
+            let Some(job) = self.job(turn, &job_id) else { continue };
+            let revision = job.revision();
+            let launch = require_budget(&capability, exhausted.as_ref())
+                .and(checkout::require_shown(job.contract()?))
+                .and_then(|()| lookup.preflight(&capability));
+            match launch {
+                Ok(launch) => {
+                    let edit = section_edit("launch", launch);
+                    let reason = "the host grants what it asks for";
+                    turn.commit.push(Command::append(&job_id, LAUNCHER, revision, edit, reason));
+                    turn.commit.push(Command::new(&job_id, Action::Start { revision }, "preflight passed"));
+                    turn.effects.push(Effect::Start(job_id.clone()));
+                    turn.started.push(job_id);
+                }
+                Err(error) => self.refuse(turn, &job_id, &error),
+            }
+        }
+        Ok(())
+    }
+
+    /// The capability of an open job. The supervisor needs it to run one that the last step started.
+    pub fn known_capability(&self, job: &Job) -> Option<&Arc<Capability>> {
+        self.capabilities.get(job.contract().ok()?["capability"].as_str()?)
+    }
+
+    /// The capability that an open job pins now, which an amendment may have changed. If there is no such
+    /// capability, the job is cancelled.
+    pub(super) async fn capability_or_cancel(
+        &mut self,
+        turn: &mut Turn,
+        job_id: &Id,
+        lookup: &mut impl Lookup,
+    ) -> Result<Option<Arc<Capability>>> {
+        let Some(job) = self.job(turn, job_id) else { return Ok(None) };
+        if let Some(capability) = self.known_capability(job) {
+            return Ok(Some(capability.clone()));
+        }
+        let pin = job.contract()?["capability"].as_str().unwrap_or_default().to_owned();
+        match lookup.capability(pin.clone()).await {
+            Ok(capability) => {
+                self.capabilities.insert(pin.into(), capability.clone());
+                Ok(Some(capability))
+            }
+            Err(error) if error.code().class() == Class::NotFound => {
+                self.refuse(turn, job_id, &error);
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn is_unstarted(&self, turn: &Turn, job_id: &Id) -> bool {
+        let is_unstarted = |job: &Job| job.status.phase != Phase::Started;
+        self.job(turn, job_id).is_some_and(is_unstarted) && !turn.started.contains(job_id)
+    }
+
+    /// Hands a job to this engine or, given a `queue`, to its outside workers.
+    fn queue(
+        &mut self,
+        turn: &mut Turn,
+        job_id: &Id,
+        queue: Option<String>,
+        capability: Arc<Capability>,
+    ) -> Result<()> {
+        let Some(job) = self.job(turn, job_id) else { return Ok(()) };
+        let is_draft = job.status.phase == Phase::Draft;
+        let approval = job.snapshot(SnapshotKind::Approval);
+        let queue_reason = match approval {
+            Some(_) => "it is approved, and its needs are met",
+            None => "its needs are met",
+        };
+        let mut dispatch = Map::new();
+        if queue.is_some() || queue_of(job).is_some() {
+            dispatch.insert("queue".into(), queue.clone().into());
+        }
+        if let Some(approval) = approval {
+            let reference =
+                json!({"actor": approval.actor, "revision": approval.revision, "sha256": approval.sha256});
+            dispatch.insert("approval".into(), reference);
+        }
+        if !dispatch.is_empty() {
+            let reason = match queue {
+                Some(_) => "an outside worker does this work",
+                None => "the engine does this work",
+            };
+            let edit = section_edit("dispatch", dispatch);
+            self.apply(turn, Command::append(job_id, DISPATCHER, job.revision(), edit, reason))?;
+        }
+        if is_draft {
+            turn.commit.push(Command::new(job_id, Action::Queue, queue_reason));
+        }
+        match queue {
+            None => self.ready.push_back(job_id.clone()),
+            Some(queue) if is_draft => turn.offered.push((job_id.clone(), queue, capability)),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether the job is a retry whose backoff has yet to end. If so, this sets its timer.
+    fn backs_off(&mut self, turn: &mut Turn, job_id: &Id) -> bool {
+        let Some(backoff) = self.projection.run.backoff(job_id) else { return false };
+        let Some(job) = self.job(turn, job_id) else { return false };
+        // A wrong clock may have dated the job ahead. It then waits from now.
+        let due = job.status.created_at.min(turn.now).plus(backoff);
+        if due <= turn.now || self.backed_off.contains(job_id) {
+            self.backing_off.remove(job_id);
+            return false;
+        }
+        if self.backing_off.insert(job_id.clone()) {
+            turn.effects.push(Effect::SetTimer { job_id: job_id.clone(), due });
+        }
+        true
+    }
+
+    /// The first of a job's files that does not belong to the run.
+    async fn foreign_file(
+        &mut self,
+        turn: &mut Turn,
+        files: Vec<FileRef>,
+        lookup: &mut impl Lookup,
+    ) -> Result<Option<FileRef>> {
+        // A run of the first edition could name any stored file, and an open one has to go on.
+        if files.is_empty() || self.projection.run.start().edition == Edition::First {
+            return Ok(None);
+        }
+        lookup.foreign_file(files, &turn.commit).await
+    }
+
+    /// Takes back the jobs that outside workers could still claim.
+    fn withdraw_offers(&mut self, turn: &mut Turn, error: &Error) {
+        let mut offered = Vec::new();
+        for job in self.projection.jobs.values() {
+            if job.status.phase == Phase::Queued && queue_of(job).is_some() {
+                offered.push((job.status.position, job.id().clone()));
+            }
+        }
+        offered.sort_unstable();
+        for (_, job_id) in offered {
+            self.refuse(turn, &job_id, error);
+        }
+    }
+
+    /// Cancels a job that cannot start. The error may quote values and a reason outlives erasure, so the
+    /// reason gives only the error's code.
+    pub(super) fn refuse(&mut self, turn: &mut Turn, job_id: &Id, error: &Error) {
+        let failure = Failure::cancelled(format_args!("{error} ({})", error.hint()));
+        self.cancel(turn, job_id, &format!("it cannot start: {}", error.code().name()), failure);
+    }
+
+    fn cancel(&mut self, turn: &mut Turn, job_id: &Id, reason: &str, failure: Failure) {
+        turn.commit.push(Command::new(job_id, Action::Withdraw(failure.clone()), reason));
+        self.take_ending(turn, job_id, Ending::cancelled(failure, &Map::new()));
+    }
+}
+
+/// The edit that sets fields in one section of a contract.
+pub(super) fn section_edit(section: &str, fields: Map<String, Value>) -> Edit {
+    let set = fields.into_iter().map(|(name, field)| (format!("/{section}/{name}"), field)).collect();
+    Edit::Fields { set, unset: Vec::new() }
+}
+
+/// Refuses a job that the run's budget has no room for. A command spends nothing that is recorded, so
+/// only a budget that has been exceeded stops it.
+fn require_budget(capability: &Capability, exhausted: Option<&Exhausted>) -> Result<()> {
+    match exhausted {
+        Some(exhausted) if exhausted.is_exceeded || capability.run.is_none() => Err(budget_spent(exhausted)),
+        Some(_) | None => Ok(()),
+    }
+}
+
+fn budget_spent(exhausted: &Exhausted) -> Error {
+    Error::new(Code::BudgetSpent, format!("the run's budget is spent: {}", exhausted.amount))
+}
+
+/// The refusal of a job whose contract names a file that is not its run's.
+fn foreign(file: &FileRef) -> Error {
+    let message = format!("{} ({}) is not one of the run's files", file.path, file.sha256);
+    Error::new(Code::UnknownArtifact, message)
+        .with_hint("give the run the file itself as an input, and not its `path` and `sha256` as text")
+}
+
+/// The reason for cancelling a rejected job, which becomes its step's feedback.
+fn rejection(job: &Job) -> String {
+    let actor = job.status.approval.actor.as_deref().unwrap_or_default();
+    let reason = job.status.approval.reason.as_deref().unwrap_or_default();
+    let mut text = format!("rejected by {actor}: {reason}");
+    text.truncate(text.floor_char_boundary(REASON_BYTES_MAX));
+    text
+}

@@ -1,0 +1,69 @@
+//! The jobs of one run that are at work in this process.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::task::{self, JoinError, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::slots::Slot;
+use crate::contract::Id;
+use crate::engine::machine::JobResult;
+use crate::engine::{Finished, Runner, Work};
+use crate::workflow::run::CUT_OFF;
+
+/// Dropping it ends the jobs, as a crash would.
+#[derive(Default)]
+pub(super) struct Jobs {
+    tasks: JoinSet<JobResult>,
+    /// Which job each task runs, for when one panics.
+    job_ids: HashMap<task::Id, Id>,
+    stops: HashMap<Id, CancellationToken>,
+}
+
+impl Jobs {
+    /// Starts a job, which keeps its slot until it has ended.
+    pub fn start(&mut self, runner: Runner, work: Work, slot: Option<Slot>) {
+        let job_id = work.contract.job_id.clone();
+        let stop = CancellationToken::new();
+        self.stops.insert(job_id.clone(), stop.clone());
+        let task = self.tasks.spawn(async move {
+            let job_id = work.contract.job_id.clone();
+            let Finished { outcome, mut audit, attachments, refusal } = runner.run(work, &stop).await;
+            drop(slot);
+            if stop.is_cancelled() && outcome.failure.as_ref().is_some_and(|failure| failure.machinery) {
+                audit.insert(CUT_OFF.into(), true.into());
+            }
+            JobResult { job_id, outcome: Arc::new(outcome), audit, attachments, refusal }
+        });
+        self.job_ids.insert(task.id(), job_id);
+    }
+
+    pub fn stop(&self, job_id: &Id) {
+        if let Some(stop) = self.stops.get(job_id) {
+            stop.cancel();
+        }
+    }
+
+    /// The next job to end, or `None` at once if none is at work.
+    pub async fn next(&mut self) -> Option<JobResult> {
+        let joined = self.tasks.join_next_with_id().await?;
+        self.result_of(joined)
+    }
+
+    /// A job that has ended already.
+    pub fn try_next(&mut self) -> Option<JobResult> {
+        let joined = self.tasks.try_join_next_with_id()?;
+        self.result_of(joined)
+    }
+
+    fn result_of(&mut self, joined: Result<(task::Id, JobResult), JoinError>) -> Option<JobResult> {
+        let task_id = joined.as_ref().map_or_else(JoinError::id, |(task_id, _)| *task_id);
+        let job_id = self.job_ids.remove(&task_id)?;
+        self.stops.remove(&job_id);
+        Some(match joined {
+            Ok((_, result)) => result,
+            Err(panic) => JobResult::broken(job_id, panic.to_string()),
+        })
+    }
+}

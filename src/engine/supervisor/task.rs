@@ -1,0 +1,452 @@
+//! The task of a resident run: it feeds the run's machine, sends each step's commit, and then performs the
+//! step's effects.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::recovery::may_pass;
+use super::{Driver, Supervisor, jobs::Jobs, slots::Slot, timers::Timer, workplace::Workplace};
+use crate::contract::{Event, Id, Phase, RunState};
+use crate::engine::Work;
+use crate::engine::history::{catch_up, load};
+use crate::engine::machine::{Effect, Input, RunMachine, WorkerFinish};
+use crate::engine::model::Planner;
+use crate::ledger::{Commit, Committed, Filter, Hold, Written};
+use crate::value::{Time, from_value};
+use crate::workflow::run::{PauseCause, RunStatus, WorktreeStatus, key_of, queue_of};
+use crate::{Class, Code, Error, Result};
+
+/// How long a server keeps a run whose jobs are on offer. A worker that is there claims within this time,
+/// and parking the run would cost a fold of all its events for each step.
+const LINGER: Duration = Duration::from_secs(1);
+/// The pauses after failures of the ledger double from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// After this many failures in a row, a person or a program that awaits the run is told. A server goes on trying.
+const FAILURES_MAX: u32 = 6;
+
+/// What the rest of the process sends to a resident run.
+pub(super) enum Message {
+    /// The run's next events, its own among them.
+    Events(Vec<Arc<Event>>),
+    /// The backoff of this job has ended.
+    Timer(Id),
+    /// The reply is dropped if the task does not commit the finish.
+    WorkerFinish(Box<WorkerFinish>, WorkerReply),
+    /// Read the log now, and then reply.
+    CatchUp(Option<oneshot::Sender<()>>),
+    /// Reply once no job is at work.
+    WhenIdle(oneshot::Sender<()>),
+}
+
+/// Gets the results of a worker's writes, and the job that was claimed for them beside those.
+pub(super) type WorkerReply = oneshot::Sender<Result<(Vec<Written>, Option<Id>)>>;
+
+/// How long a task goes on.
+pub(super) struct Terms {
+    /// Whether it stays while the run waits.
+    pub stays: bool,
+    pub stop: CancellationToken,
+}
+
+pub(super) struct RunTask {
+    supervisor: Arc<Supervisor>,
+    machine: RunMachine,
+    workplace: Workplace,
+    jobs: Jobs,
+    terms: Terms,
+    is_stopped: bool,
+    admission: Option<OwnedSemaphorePermit>,
+    /// The run's place in the line for a slot.
+    slot_wait: Option<Pin<Box<dyn Future<Output = Slot> + Send>>>,
+    /// One for each worker's finish that the machine has taken since its last step.
+    worker_replies: Vec<Option<WorkerReply>>,
+    /// Cleared after a refusal that a worker's claim may have caused. Workers at another server take the same
+    /// jobs, and each such refusal costs a fold of the whole run.
+    takes_claims: bool,
+    // Fields are dropped in this order, and those who wait must find the run free when they hear.
+    hold: Hold,
+    mailbox: Mailbox,
+    idle_waiters: Vec<oneshot::Sender<()>>,
+}
+
+/// Where a task left its run.
+pub(super) struct Left {
+    machine: RunMachine,
+    published: Option<WorktreeStatus>,
+}
+
+/// A run's entry among the supervisor's residents.
+struct Mailbox {
+    supervisor: Arc<Supervisor>,
+    run_id: Id,
+    sender: mpsc::UnboundedSender<Message>,
+    messages: mpsc::UnboundedReceiver<Message>,
+}
+
+impl RunTask {
+    /// Makes the run resident at once, and returns the work of driving it, which needs the router beside it.
+    pub fn run(driver: Driver, terms: Terms) -> impl Future<Output = Result<Left>> + Send {
+        let mailbox = Mailbox::register(&driver.supervisor, driver.id());
+        Box::pin(async move {
+            let mut task = Self::new(driver, terms, mailbox).await?;
+            let driven = task.drive().await;
+            task.jobs = Jobs::default();
+            let published = task.workplace.publish().await;
+            driven.and(published)?;
+            Ok(Left { machine: task.machine, published: task.workplace.published })
+        })
+    }
+
+    async fn new(driver: Driver, terms: Terms, mailbox: Mailbox) -> Result<Self> {
+        let Driver { supervisor, actor, mut projection, workplace, hold, admission } = driver;
+        // Events may have come between the driver's reading and the mailbox. A new run can have had only an order.
+        let summary = supervisor.ledger.run_async(projection.run.id()).await?;
+        if !projection.jobs.is_empty()
+            || summary.is_none_or(|summary| summary.revision != projection.revision)
+        {
+            let reading =
+                supervisor.read(move |ledger| catch_up(ledger, &mut projection, None).map(|()| projection));
+            projection = reading.await?;
+        }
+        let workplace = match workplace {
+            Some(workplace) => workplace,
+            None => Workplace::open(&supervisor, &projection, None, false).await?,
+        };
+        // An earlier process may have run the step that was given a secret.
+        let capabilities = projection.run.start().workflow.capabilities.values();
+        supervisor.runner.note_secrets(capabilities.map(|shared| &**shared));
+        for job in projection.jobs.values() {
+            supervisor.watch_lease(job);
+        }
+        Ok(Self {
+            machine: RunMachine::new(projection, actor, supervisor.succession()),
+            supervisor,
+            workplace,
+            jobs: Jobs::default(),
+            terms,
+            is_stopped: false,
+            admission,
+            slot_wait: None,
+            worker_replies: Vec::new(),
+            takes_claims: true,
+            hold,
+            mailbox,
+            idle_waiters: Vec::new(),
+        })
+    }
+
+    async fn drive(&mut self) -> Result<()> {
+        let mut needs_step = true;
+        loop {
+            needs_step |= self.notice_stop()?;
+            if self.machine.may_leave() {
+                return Ok(());
+            }
+            if needs_step {
+                self.step().await?;
+            }
+            if !self.machine.is_idle() {
+                needs_step = self.wait().await?;
+                continue;
+            }
+            self.admission = None;
+            self.workplace.publish().await?;
+            if self.machine.projection().state != RunState::Waiting || self.is_stopped {
+                return Ok(());
+            }
+            match self.wait_while_idle().await? {
+                Some(has_news) => needs_step = has_news,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Like [`RunTask::wait`], for a run that can only wait for others. `None` if the task should end instead.
+    async fn wait_while_idle(&mut self) -> Result<Option<bool>> {
+        if self.terms.stays {
+            self.idle_waiters.clear();
+            return self.wait().await.map(Some);
+        }
+        if !self.supervisor.is_server() {
+            // Nothing will wake the run, so it must not miss what has just been recorded.
+            return Ok(self.catch_up().await?.then_some(true));
+        }
+        let Some(linger) = self.linger_time() else { return Ok(None) };
+        let Ok(_permit) = self.supervisor.lingering.clone().try_acquire_owned() else { return Ok(None) };
+        self.idle_waiters.clear();
+        match tokio::time::timeout(linger, self.next_input()).await {
+            Ok(first) => self.take_inputs(first).await.map(Some),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// How long a server keeps an idle run before it parks it: while outside workers are busy with its jobs.
+    fn linger_time(&self) -> Option<Duration> {
+        let outside_jobs = self.machine.projection().jobs.values().filter(|job| queue_of(job).is_some());
+        outside_jobs.map(|job| if job.status.phase == Phase::Started { Duration::MAX } else { LINGER }).max()
+    }
+
+    /// Waits for an input, takes in all that have come, and returns whether any calls for a step.
+    async fn wait(&mut self) -> Result<bool> {
+        let first = self.next_input().await;
+        self.take_inputs(first).await
+    }
+
+    /// It loses nothing if cancelled.
+    async fn next_input(&mut self) -> Arrival {
+        let slot_wait = &mut self.slot_wait;
+        tokio::select! {
+            biased;
+            () = self.terms.stop.cancelled(), if !self.is_stopped => Arrival::Stop,
+            Some(result) = self.jobs.next() => Arrival::Input(Input::JobEnded(result)),
+            Some(message) = self.mailbox.messages.recv() => Arrival::Message(message),
+            Some(slot) = async { Some(slot_wait.as_mut()?.await) } => Arrival::Slot(slot),
+        }
+    }
+
+    async fn take_inputs(&mut self, first: Arrival) -> Result<bool> {
+        let mut needs_step = match first {
+            Arrival::Stop => false,
+            Arrival::Input(input) => self.machine.take(input)?,
+            Arrival::Message(message) => self.take_message(message).await?,
+            Arrival::Slot(slot) => {
+                self.slot_wait = None;
+                self.workplace.spare_slot = Some(slot);
+                true
+            }
+        };
+        while let Some(result) = self.jobs.try_next() {
+            needs_step |= self.machine.take(Input::JobEnded(result))?;
+        }
+        while let Ok(message) = self.mailbox.messages.try_recv() {
+            needs_step |= self.take_message(message).await?;
+        }
+        Ok(needs_step)
+    }
+
+    async fn take_message(&mut self, message: Message) -> Result<bool> {
+        match message {
+            Message::Events(events) => self.take_events(events),
+            Message::Timer(job_id) => self.machine.take(Input::Timer(job_id)),
+            Message::WorkerFinish(finish, reply) => {
+                let has_claim = finish.commit.writes.len() > 1;
+                // A worker who has gone must not be given a job.
+                if reply.is_closed() || has_claim && !self.takes_claims {
+                    return Ok(false);
+                }
+                self.worker_replies.push(Some(reply));
+                self.machine.take(Input::WorkerFinish(*finish))
+            }
+            Message::CatchUp(reply) => {
+                let has_news = self.catch_up().await?;
+                if let Some(reply) = reply {
+                    _ = reply.send(());
+                }
+                Ok(has_news)
+            }
+            Message::WhenIdle(reply) => {
+                self.idle_waiters.retain(|waiter| !waiter.is_closed());
+                self.idle_waiters.push(reply);
+                Ok(false)
+            }
+        }
+    }
+
+    fn take_events(&mut self, events: Vec<Arc<Event>>) -> Result<bool> {
+        let mut has_news = false;
+        for event in events {
+            has_news |= self.machine.take(Input::Event(event))?;
+        }
+        Ok(has_news)
+    }
+
+    /// Reads the events that the router has yet to bring, and returns whether any was news.
+    async fn catch_up(&mut self) -> Result<bool> {
+        let mut failures = 0;
+        loop {
+            let unheard = Filter { after: Some(self.machine.heard()), ..Filter::of(&self.mailbox.run_id) };
+            match self.supervisor.read(move |ledger| ledger.log(&unheard)).await {
+                Ok(page) => return self.take_events(page.events),
+                Err(error) => self.pause_after(error, &mut failures).await?,
+            }
+        }
+    }
+
+    /// Tells the machine once that it must stop, and returns whether it has just done so.
+    fn notice_stop(&mut self) -> Result<bool> {
+        if self.is_stopped || !self.terms.stop.is_cancelled() {
+            return Ok(false);
+        }
+        self.is_stopped = true;
+        let cause = if self.supervisor.is_server() { PauseCause::Shutdown } else { PauseCause::Person };
+        self.machine.take(Input::Stop(cause))
+    }
+
+    /// Commits all that can be done now. If that fails, the run is read again and the step is made anew, while
+    /// its jobs go on working.
+    async fn step(&mut self) -> Result<()> {
+        let mut failures = 0;
+        loop {
+            let tried = self.try_step().await;
+            self.workplace.reserved_slots.clear();
+            self.workplace.spare_slot = None;
+            let unanswered = std::mem::take(&mut self.worker_replies);
+            let Err(error) = tried else { return Ok(()) };
+            let is_refusal = !matches!(error.code().class(), Class::Fault | Class::Unavailable)
+                && error.code() != Code::RunHeld;
+            for reply in unanswered.into_iter().flatten() {
+                self.takes_claims &= !is_refusal;
+                if !is_refusal {
+                    _ = reply.send(Err(error.clone()));
+                }
+            }
+            if !is_refusal {
+                self.pause_after(error.clone(), &mut failures).await?;
+            }
+            let projection = loop {
+                let run_id = self.mailbox.run_id.clone();
+                match self.supervisor.read(move |ledger| load(ledger, &run_id)).await {
+                    Ok(projection) => break projection,
+                    Err(error) => self.pause_after(error, &mut failures).await?,
+                }
+            };
+            if is_refusal {
+                self.machine.refused(error, projection)?;
+            } else {
+                self.machine.reload(projection);
+            }
+        }
+    }
+
+    async fn try_step(&mut self) -> Result<()> {
+        let step = self.machine.step(self.supervisor.ledger.now(), &mut self.workplace).await?;
+        let committed = match step.commit {
+            Some(commit) => Some(self.commit(commit).await?),
+            None => None,
+        };
+        self.machine.committed(committed.as_ref())?;
+        let line_place = self.slot_wait.take();
+        if step.effects.iter().any(|effect| matches!(effect, Effect::AwaitSlot)) {
+            self.slot_wait = line_place.or_else(|| Some(Box::pin(self.supervisor.slots.take())));
+        }
+        for effect in step.effects {
+            self.perform(effect, committed.as_ref()).await?;
+        }
+        Ok(())
+    }
+
+    async fn perform(&mut self, effect: Effect, committed: Option<&Committed>) -> Result<()> {
+        match effect {
+            Effect::Start(job_id) => {
+                self.workplace.note_unpublished().await?;
+                self.start_job(&job_id)?;
+            }
+            Effect::Stop(job_id) => self.jobs.stop(&job_id),
+            Effect::Offer(queue) => self.supervisor.queues.announce(&queue),
+            Effect::SetTimer { job_id, due } => {
+                self.supervisor
+                    .timers
+                    .set(Timer::Backoff { run_id: self.mailbox.run_id.clone(), job_id }, due);
+            }
+            // The place in line outlives the step, so it is taken above.
+            Effect::AwaitSlot => {}
+            Effect::Reply { number, writes, claimed } => {
+                if let (Some(reply), Some(committed)) = (self.worker_replies[number].take(), committed) {
+                    _ = reply.send(Ok((committed.writes[writes].to_vec(), claimed)));
+                }
+            }
+            Effect::Salvage(commit) => {
+                if let Err(error) = self.commit(commit).await {
+                    tracing::warn!(run_id = %self.mailbox.run_id, %error, "cannot keep the logs of a cancelled job");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn start_job(&mut self, job_id: &Id) -> Result<()> {
+        let projection = self.machine.projection();
+        let Some(job) = projection.jobs.get(job_id) else { return Ok(()) };
+        let Some(capability) = self.machine.known_capability(job).cloned() else { return Ok(()) };
+        let contract = job.contract()?;
+        let edition = projection.run.start().edition;
+        let definition = projection.run.definition_of(job_id);
+        let work = Work {
+            edition,
+            contract: from_value(contract)?,
+            capability,
+            site: self.workplace.site.clone(),
+            key: key_of(job_id, contract).to_owned(),
+            planner: definition.and_then(|(workflow, step)| Planner::of(edition, workflow, step)),
+        };
+        self.jobs.start(self.supervisor.runner.clone(), work, self.workplace.reserved_slots.remove(job_id));
+        self.machine.started(job_id);
+        Ok(())
+    }
+
+    fn commit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + '_ {
+        self.supervisor.commit(Commit { fence: self.hold.fence(), ..commit })
+    }
+
+    /// Waits before the next try after a failure of the ledger, or returns the error if none should follow.
+    async fn pause_after(&mut self, error: Error, failures: &mut u32) -> Result<()> {
+        *failures += 1;
+        let keeps_trying = self.supervisor.is_server() && !self.terms.stop.is_cancelled();
+        if !may_pass(&self.supervisor.ledger, &error) || *failures >= FAILURES_MAX && !keeps_trying {
+            return Err(error);
+        }
+        if failures.is_power_of_two() {
+            tracing::warn!(run_id = %self.mailbox.run_id, %error, "cannot record a run's next step, and will try again");
+        }
+        tokio::time::sleep(FIRST_PAUSE.saturating_mul(1 << (*failures - 1).min(16)).min(LONGEST_PAUSE)).await;
+        Ok(())
+    }
+}
+
+/// What ends a task's wait.
+enum Arrival {
+    Stop,
+    Input(Input),
+    Message(Message),
+    Slot(Slot),
+}
+
+impl Left {
+    pub fn state(&self) -> RunState {
+        self.machine.projection().state
+    }
+
+    pub fn status(self, now: Time) -> RunStatus {
+        let mut status = RunStatus { worktree: self.published, ..self.machine.projection().status() };
+        status.measure_to(now);
+        status
+    }
+}
+
+impl Mailbox {
+    fn register(supervisor: &Arc<Supervisor>, run_id: &Id) -> Self {
+        let (sender, messages) = mpsc::unbounded_channel();
+        supervisor.residents.lock().insert(run_id.clone(), sender.clone());
+        Self { supervisor: supervisor.clone(), run_id: run_id.clone(), sender, messages }
+    }
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        let mut residents = self.supervisor.residents.lock();
+        // The run may have its next task already.
+        if residents.get(&self.run_id).is_some_and(|sender| sender.same_channel(&self.sender)) {
+            residents.remove(&self.run_id);
+        }
+        drop(residents);
+        // What came while the task was ending is news for a parked run.
+        if !self.messages.is_empty() {
+            self.supervisor.wake(&self.run_id);
+        }
+    }
+}

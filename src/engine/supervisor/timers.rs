@@ -1,0 +1,96 @@
+//! The one queue of things to do at a time.
+//!
+//! A timer is only a reminder. Its time follows from the log, and whoever it wakes looks again at what is due.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::{contract::Id, ledger::Ledger, value::Time};
+
+/// The longest sleep between two readings of the clock, which may be set, or stop while a machine sleeps.
+const CLOCK_PAUSE: Duration = Duration::from_millis(250);
+/// A clock that goes back by more than this has been set, and every due time may be wrong.
+const CLOCK_SLIP_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Timer {
+    /// A retry's backoff ends.
+    Backoff { run_id: Id, job_id: Id },
+    /// A worker's lease on this job, or its time for the job, may have run out.
+    Lease(Id),
+    /// This run could not be taken up before.
+    TakeUp(Id),
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    queue: Mutex<Queue>,
+    /// Notified when a timer becomes the first.
+    has_new_first: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    by_time: BTreeSet<(Time, Timer)>,
+    times: HashMap<Timer, Time>,
+    last_reading: Option<Time>,
+}
+
+impl Timers {
+    /// Sets a timer, in place of any that is equal to it.
+    pub fn set(&self, timer: Timer, due: Time) {
+        let mut queue = self.queue.lock();
+        queue.remove(&timer);
+        if queue.by_time.first().is_none_or(|(first, _)| due < *first) {
+            self.has_new_first.notify_one();
+        }
+        queue.times.insert(timer.clone(), due);
+        queue.by_time.insert((due, timer));
+    }
+
+    pub fn cancel(&self, timer: &Timer) {
+        self.queue.lock().remove(timer);
+    }
+
+    /// Waits for the next timer to be due by the ledger's clock, and takes it out. It loses none if cancelled.
+    pub async fn next(&self, ledger: &Ledger) -> Timer {
+        loop {
+            let now = ledger.now();
+            let first_due = {
+                let mut queue = self.queue.lock();
+                queue.note_clock(now);
+                match queue.by_time.first().cloned() {
+                    Some((due, timer)) if due <= now => {
+                        queue.remove(&timer);
+                        return timer;
+                    }
+                    first => first.map(|(due, _)| due),
+                }
+            };
+            let changed = self.has_new_first.notified();
+            match first_due {
+                Some(due) => _ = tokio::time::timeout(due.since(now).min(CLOCK_PAUSE), changed).await,
+                None => changed.await,
+            }
+        }
+    }
+}
+
+impl Queue {
+    fn remove(&mut self, timer: &Timer) {
+        if let Some((timer, due)) = self.times.remove_entry(timer) {
+            self.by_time.remove(&(due, timer));
+        }
+    }
+
+    /// Makes every timer due at once if the clock has been set back.
+    fn note_clock(&mut self, now: Time) {
+        if self.last_reading.replace(now).is_some_and(|last| last.since(now) > CLOCK_SLIP_MAX) {
+            self.times.values_mut().for_each(|due| *due = now);
+            self.by_time = self.times.keys().map(|timer| (now, timer.clone())).collect();
+        }
+    }
+}
