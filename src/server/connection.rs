@@ -14,7 +14,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
-use super::{App, repoll::repolling, routes};
+use super::{App, routes};
 use crate::{Code, Error, Result, engine::net};
 
 const CONNECTIONS_MAX: u64 = 10_000;
@@ -71,7 +71,7 @@ pub(super) async fn accept_all(
         let app = app.clone();
         let router = router.clone();
         let tls = tls.clone();
-        tasks.spawn(repolling(async move {
+        tasks.spawn(async move {
             let _held = (permit, app.metrics.connections.hold());
             tune(&stream);
             match tls {
@@ -82,7 +82,7 @@ pub(super) async fn accept_all(
                     Err(_stalled) => {}
                 },
             }
-        }));
+        });
     }
 }
 

@@ -7,7 +7,6 @@ mod exchange;
 mod mcp;
 mod metrics;
 mod openapi;
-mod repoll;
 mod routes;
 mod streams;
 

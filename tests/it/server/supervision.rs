@@ -74,8 +74,9 @@ fn runs_that_are_approved_at_once_take_turns_under_the_hosts_cap() {
     for run_id in &run_ids {
         start(&served, run_id, &source).is(201);
         at_rest(&served, run_id);
-        approvals
-            .push(json!({"type": "approve", "job_id": format!("{run_id}.a.1"), "revision": 1, "reason": "fine"}));
+        approvals.push(
+            json!({"type": "approve", "job_id": format!("{run_id}.a.1"), "revision": 1, "reason": "fine"}),
+        );
     }
     served.ask("POST /v1/commits", json!({"commands": approvals})).is(200);
     for run_id in &run_ids {
