@@ -6,7 +6,6 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -15,7 +14,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use super::{App, routes};
-use crate::{Code, Error, Result, engine::net};
+use crate::engine::{net, raise_open_file_limit};
+use crate::{Code, Error, Result};
 
 const CONNECTIONS_MAX: u64 = 10_000;
 /// Connections that wait for their turn to be accepted.
@@ -88,12 +88,7 @@ pub(super) async fn accept_all(
 
 /// Half of the files that the process may open, so that clients can never starve the ledger of them.
 fn room_for_connections() -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(2 * CONNECTIONS_MAX);
-    if current.is_some_and(|current| current < wanted) {
-        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    }
-    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2).min(CONNECTIONS_MAX) as usize
+    (raise_open_file_limit() / 2).min(CONNECTIONS_MAX) as usize
 }
 
 fn tune(stream: &TcpStream) {
