@@ -258,9 +258,10 @@ impl JobCommand {
             Self::Queue(queue) => command!(queue, Action::Queue),
             Self::Start(start) => command!(start, Action::Start { revision: start.revision }),
             Self::Finish(finish) => {
-                let failure = finish
-                    .failure
-                    .or_else(|| Outcome::failed(&finish.reason).failure.filter(|_| finish.failed));
+                let mut failure = finish.failure;
+                if finish.failed && failure.is_none() {
+                    failure = Outcome::failed(&finish.reason).failure;
+                }
                 let outcome =
                     Outcome { output: finish.output, files: finish.files, logs: finish.logs, failure };
                 command!(finish, Action::Finish(outcome))
@@ -275,7 +276,8 @@ impl CreateJob {
         match (self.contract.take(), self.capability.take(), self.inputs.take()) {
             (Some(contract), None, None) => Ok(contract),
             (None, Some(capability), inputs) => {
-                let (policy, mut contract) = (ledger.policy()?, json!({}));
+                let policy = ledger.policy()?;
+                let mut contract = json!({});
                 pointer::set(&mut contract, &policy.pointers.capability, capability.into())?;
                 if let Some(inputs) = inputs {
                     pointer::set(&mut contract, &policy.pointers.inputs, inputs.into())?;
@@ -297,14 +299,17 @@ impl AppendChange {
             },
             unset: self.unset.take().unwrap_or_default(),
         });
-        let (patch, merge) = (self.patch.take().map(Edit::Patch), self.merge.take().map(Edit::Merge));
-        let mut given = [patch, merge, self.contract.take().map(Edit::Replace), fields].into_iter().flatten();
-        given.next().filter(|_| given.next().is_none()).ok_or_else(|| {
-            Error::new(
+        let patch = self.patch.take().map(Edit::Patch);
+        let merge = self.merge.take().map(Edit::Merge);
+        let whole = self.contract.take().map(Edit::Replace);
+        let mut given = [patch, merge, whole, fields].into_iter().flatten();
+        match (given.next(), given.next()) {
+            (Some(only), None) => Ok(only),
+            _ => Err(Error::new(
                 Code::BadInput,
                 "give exactly one of `patch`, `merge`, `contract`, or `set` and `unset`",
-            )
-        })
+            )),
+        }
     }
 }
 

@@ -71,7 +71,8 @@ impl ExperimentArgs {
                 let ledger =
                     context.ledger_to_run(file, &self.inputs, &self.lineups, Some(&self.workspace))?;
                 let engine = engine(context, ledger)?;
-                let (experiment, stop) = (self.read(context, file, &engine)?, CancellationToken::new());
+                let experiment = self.read(context, file, &engine)?;
+                let stop = CancellationToken::new();
                 let report = context.block_on(drive(context, &engine, &experiment, &stop))?;
                 let folder = Path::new("runs").join(report.experiment_id.as_str());
                 show(context, &report, Some(self.out.as_ref().unwrap_or(&folder)))?;
@@ -136,7 +137,9 @@ fn exit(report: &Report) -> Exit {
 }
 
 fn list(context: &Context) -> Result<Exit> {
-    let (client, mut experiments, mut before) = (context.client()?, Vec::new(), None);
+    let client = context.client()?;
+    let mut experiments = Vec::new();
+    let mut before = None;
     loop {
         let page = client.send(ListExperiments { before, limit: None })?;
         experiments.extend(page.experiments);
@@ -151,7 +154,8 @@ fn list(context: &Context) -> Result<Exit> {
         "experiments",
         &["EXPERIMENT", "WORKFLOW", "LINEUPS", "STARTED"],
         |found| {
-            let (id, lineups) = (found.experiment_id.as_str(), found.lineups.join(", "));
+            let id = found.experiment_id.as_str();
+            let lineups = found.lineups.join(", ");
             vec![
                 id.styled(BOLD),
                 found.workflow.as_str().plain(),

@@ -30,7 +30,9 @@ pub(super) struct ResumeArgs {
 
 impl ResumeArgs {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let (rework, reason, budget) = (self.rework, self.reason.unwrap_or_default(), self.spending.budget());
+        let rework = self.rework;
+        let reason = self.reason.unwrap_or_default();
+        let budget = self.spending.budget();
         let request = ResumeRun { run_id: self.run, rework, reason, budget, key: self.key };
         self.driving.set_going(context, None, |client| client.send(request))
     }

@@ -70,7 +70,8 @@ impl RunArgs {
                 (Some(definition), problems::warn(context, checked)?)
             }
         };
-        let (schema, file) = (workflow.inputs.as_ref(), definition.as_ref().map(|_| &*self.file));
+        let schema = workflow.inputs.as_ref();
+        let file = definition.as_ref().map(|_| &*self.file);
         Ok(StartRun {
             run_id: self.id.clone(),
             inputs: inputs::parse(&self.inputs, schema, file, Some(files))?,

@@ -26,20 +26,24 @@ impl App {
         found
     }
 
-    /// The bearer as last looked up. That is enough for a request whose commit checks the token again.
-    pub(super) fn recall(&self, headers: &HeaderMap) -> Option<Actor> {
+    /// The bearer as last looked up. That is enough for a request whose commit checks the token again, and in
+    /// PostgreSQL it saves that request a round trip to the database.
+    pub(super) fn cached_bearer(&self, headers: &HeaderMap) -> Option<Actor> {
         self.known_tokens.read().get(&Digest::of(secret(headers).ok()?)).cloned()
     }
 
-    /// Fails if a recalled token no longer holds, so that its bearer is told that and nothing else.
-    pub(super) async fn confirm(&self, actor: &Actor) -> Result<()> {
+    /// Fails if a cached token no longer holds, so that its bearer is told that and nothing else.
+    pub(super) async fn check_token(&self, actor: &Actor) -> Result<()> {
         let checked = self.service.ledger().check_token_async(actor).await;
+        if checked.is_err()
+            && let Some(token) = actor.token()
+        {
+            self.known_tokens.write().remove(&token.sha256);
+        }
         checked
-            .inspect_err(|_| _ = actor.token().map(|token| self.known_tokens.write().remove(&token.sha256)))
     }
 
-    /// Runs a handler, and logs and counts its reply under `name`. The handler fills in the actor once it knows
-    /// them.
+    /// Runs a handler, and logs and counts its reply under `name`. The handler fills in who the actor is.
     pub(super) async fn account(
         &self,
         name: &'static str,

@@ -51,8 +51,8 @@ pub(super) fn router(app: Arc<App>) -> Router {
 }
 
 impl Routes {
-    /// Serves a route to the callers whom it admits. If `ends_in_commit`, a token that was good before
-    /// is not looked up first: a lookup would wait for the sync in progress.
+    /// Serves a route to the callers whom it admits. If `ends_in_commit`, the commit checks the token, so
+    /// one that was good before is not looked up first.
     fn add<F, Fut>(&mut self, route: Route, ends_in_commit: bool, answer: F)
     where
         F: Fn(Arc<App>, Admission, Parts, Body) -> Fut + Copy + Send + Sync + 'static,
@@ -62,9 +62,9 @@ impl Routes {
         let handler = async move |http: Http| {
             let (parts, body) = http.into_parts();
             let exchange = async |caller: &mut Option<Actor>| {
-                let recalled = ends_in_commit.then(|| app.recall(&parts.headers)).flatten();
-                let is_recalled = recalled.is_some();
-                let actor = caller.insert(match recalled {
+                let cached = if ends_in_commit { app.cached_bearer(&parts.headers) } else { None };
+                let is_cached = cached.is_some();
+                let actor = caller.insert(match cached {
                     Some(actor) => actor,
                     None => app.authenticate(&parts.headers).await?,
                 });
@@ -72,8 +72,8 @@ impl Routes {
                     Ok(admission) => answer(app.clone(), admission, parts, body).await,
                     Err(refusal) => Err(refusal),
                 };
-                if is_recalled && answered.is_err() {
-                    app.confirm(actor).await?;
+                if is_cached && answered.is_err() {
+                    app.check_token(actor).await?;
                 }
                 answered
             };

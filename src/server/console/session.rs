@@ -102,7 +102,7 @@ pub(super) async fn identify(app: &App, headers: &HeaderMap) -> Result<Actor> {
     let sessions = &app.console.sessions;
     let actor = sessions.key(headers).and_then(|key| sessions.sessions.holder(key));
     let actor = actor.ok_or_else(|| Error::new(Code::Unauthenticated, "nobody is signed in"))?;
-    app.confirm(&actor).await.map(|()| actor)
+    app.check_token(&actor).await.map(|()| actor)
 }
 
 /// Refuses a write unless the browser vouches that it came from this server, or no browser sent it.
