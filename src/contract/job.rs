@@ -131,7 +131,7 @@ impl Job {
 
     /// Applies the job's next event.
     pub(crate) fn evolve(&mut self, event: &Event) {
-        self.evolve_status(event);
+        self.status.evolve(event);
         if event.covered {
             self.covered_revision = self.status.contract_revision;
             if !self.authors.contains(&event.actor) {
@@ -187,42 +187,6 @@ impl Job {
         Ok(found)
     }
 
-    fn evolve_status(&mut self, event: &Event) {
-        let status = &mut self.status;
-        status.position = event.position;
-        status.updated_at = event.at;
-        status.contract_revision = event.revision.unwrap_or(status.contract_revision);
-        status.phase = event.phase.unwrap_or(status.phase);
-        if let Some(state) = event.approval {
-            let cause = Some(event).filter(|event| event.kind != EventType::Created);
-            let (actor, reason) = cause.map(|event| (event.actor.clone(), event.reason.clone())).unzip();
-            status.approval = Approval { state, actor, reason };
-        }
-        let kind = match event.kind {
-            EventType::Approved => SnapshotKind::Approval,
-            EventType::Queued => SnapshotKind::Queue,
-            EventType::Started => SnapshotKind::Start,
-            EventType::Finished => SnapshotKind::Finish,
-            _ => return,
-        };
-        let sha256 = match &event.content {
-            Content::Snapshot { sha256 } | Content::Finish { sha256, .. } => Some(*sha256),
-            _ => None,
-        };
-        let actor = event.actor.clone();
-        let reason = event.reason.clone();
-        let revision = status.contract_revision;
-        status.snapshots.push(Snapshot {
-            kind,
-            revision,
-            sha256,
-            actor,
-            reason,
-            at: event.at,
-            position: event.position,
-        });
-    }
-
     fn apply(&mut self, patch: &[Change], position: u64) {
         let contract = Arc::make_mut(&mut self.contract);
         for change in patch {
@@ -258,6 +222,42 @@ impl Status {
     /// The latest snapshot of a kind.
     pub fn snapshot(&self, kind: SnapshotKind) -> Option<&Snapshot> {
         self.snapshots.iter().rfind(|snapshot| snapshot.kind == kind)
+    }
+
+    /// Applies the part of a job's next event that concerns its status.
+    pub(crate) fn evolve(&mut self, event: &Event) {
+        self.position = event.position;
+        self.updated_at = event.at;
+        self.contract_revision = event.revision.unwrap_or(self.contract_revision);
+        self.phase = event.phase.unwrap_or(self.phase);
+        if let Some(state) = event.approval {
+            let cause = Some(event).filter(|event| event.kind != EventType::Created);
+            let (actor, reason) = cause.map(|event| (event.actor.clone(), event.reason.clone())).unzip();
+            self.approval = Approval { state, actor, reason };
+        }
+        let kind = match event.kind {
+            EventType::Approved => SnapshotKind::Approval,
+            EventType::Queued => SnapshotKind::Queue,
+            EventType::Started => SnapshotKind::Start,
+            EventType::Finished => SnapshotKind::Finish,
+            _ => return,
+        };
+        let sha256 = match &event.content {
+            Content::Snapshot { sha256 } | Content::Finish { sha256, .. } => Some(*sha256),
+            _ => None,
+        };
+        let actor = event.actor.clone();
+        let reason = event.reason.clone();
+        let revision = self.contract_revision;
+        self.snapshots.push(Snapshot {
+            kind,
+            revision,
+            sha256,
+            actor,
+            reason,
+            at: event.at,
+            position: event.position,
+        });
     }
 }
 

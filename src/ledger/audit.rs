@@ -1,6 +1,6 @@
 //! Searches of the log: who changed what, a page at a time.
 //!
-//! A search holds the projections only to find where to read, so a long one does not hold up writers.
+//! A search takes a view only to find where to read, so a long one keeps no old view in memory.
 
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
@@ -12,7 +12,6 @@ use super::Ledger;
 use super::index::{Block, Entry, Key, Terms};
 use super::log::{self, Mark, Reader, is_damage, read_ahead};
 use super::projection::Projection;
-use super::store::despite_erasures;
 use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
 use crate::value::{Period, Time, pointer, to_value, weight};
 use crate::{Error, Result};
@@ -66,7 +65,7 @@ pub struct Page {
 impl Ledger {
     /// The events that match `filter`.
     pub fn log(&self, filter: &Filter) -> Result<Page> {
-        despite_erasures(|| self.log_until(filter, |_| Ok(true), |_| false))
+        self.log_until(filter, |_| Ok(true), |_| false)
     }
 
     /// The events that match `filter` and that `keep` accepts. The page ends early with the event that takes
@@ -77,12 +76,10 @@ impl Ledger {
         bytes_max: usize,
         keep: impl Fn(&Event) -> Result<bool>,
     ) -> Result<Page> {
-        despite_erasures(|| {
-            let mut bytes = 0;
-            self.log_until(filter, &keep, |event| {
-                bytes += content_bytes(&event.content) + event.reason.len();
-                bytes > bytes_max
-            })
+        let mut bytes = 0;
+        self.log_until(filter, keep, |event| {
+            bytes += content_bytes(&event.content) + event.reason.len();
+            bytes > bytes_max
         })
     }
 
@@ -181,7 +178,7 @@ impl Ledger {
 
     /// Searches a log that cannot be folded. It ends in `damage`, unless the search is over before that.
     fn scan_to_damage(&self, filter: &Filter, damage: Error, offer: &mut Offer) -> Result<u64> {
-        let extent = self.shared.extent()?;
+        let extent = self.replica().extent()?;
         let (mut reader, end) =
             (Reader::new(extent.store, Mark::default(), extent.end), damage_position(&damage));
         let commits = std::iter::from_fn(|| reader.next_commit().ok().filter(|commit| !commit.is_empty()));
@@ -209,6 +206,7 @@ impl Ledger {
         loop {
             let mut places = Vec::new();
             self.read(|projection| {
+                places.clear();
                 let Some(record) = Key::record(stream).map_or(Ok(None), |key| projection.record(&key))?
                 else {
                     return Ok(());
@@ -233,7 +231,7 @@ impl Ledger {
                     ControlFlow::Continue(())
                 })
             })?;
-            for event in log::read_lines(&*self.shared.store, &places) {
+            for event in log::read_lines(self.store(), &places) {
                 if offer(Arc::new(event?)).is_break() {
                     return Ok(());
                 }
@@ -255,16 +253,15 @@ impl Ledger {
     ) -> Result<()> {
         let all = Block::number_of(*positions.start())..=Block::number_of(*positions.end());
         let ranges = self.read(|projection| blocks_in_time(projection, all.clone(), filter))?;
-        let mut numbers = ranges.into_iter().flatten().peekable();
-        while numbers.peek().is_some() {
+        let mut numbers = ranges.into_iter().flatten();
+        let mut next_number = || if filter.newest_first { numbers.next_back() } else { numbers.next() };
+        let mut number = next_number();
+        while number.is_some() {
             let start = self.read(|projection| {
                 for _ in 0..STRIDE {
-                    let Some(number) =
-                        (if filter.newest_first { numbers.next_back() } else { numbers.next() })
-                    else {
-                        break;
-                    };
-                    let block = projection.block(number)?;
+                    let Some(current) = number else { break };
+                    let block = projection.block(current)?;
+                    number = next_number();
                     if block.may_match(&filter.terms()) {
                         return Ok(Some(block.start));
                     }
@@ -272,7 +269,7 @@ impl Ledger {
                 Ok(None)
             })?;
             let Some(start) = start else { continue };
-            let store = &*self.shared.store;
+            let store = self.store();
             let mut reader = Reader::new(store, start, head.offset);
             let last = (start.position + Block::EVENTS).min(*positions.end());
             let is_wanted = |event: &Envelope| positions.contains(&event.position) && filter.matches(event);

@@ -7,24 +7,23 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::replica::Shared;
-
 /// Does one round of work, and says how soon to do another. `None` waits to be woken.
-type Round = fn(&Arc<Shared>) -> Option<Duration>;
+type Round<T> = fn(&Arc<T>) -> Option<Duration>;
 
-pub(super) struct Background {
+/// The thread keeps its owner, a `T`, alive until it is stopped.
+pub(super) struct Background<T> {
     name: &'static str,
-    round: Round,
+    round: Round<T>,
     thread: Mutex<Option<JoinHandle<()>>>,
     is_stopping: Arc<AtomicBool>,
 }
 
-impl Background {
-    pub fn new(name: &'static str, round: Round) -> Self {
+impl<T: Send + Sync + 'static> Background<T> {
+    pub fn new(name: &'static str, round: Round<T>) -> Self {
         Self { name, round, thread: Mutex::new(None), is_stopping: Arc::default() }
     }
 
-    pub fn wake(&self, shared: &Arc<Shared>) {
+    pub fn wake(&self, owner: &Arc<T>) {
         let mut running = self.thread.lock();
         if let Some(running) = &*running {
             return running.thread().unpark();
@@ -32,12 +31,14 @@ impl Background {
         if self.is_stopping.load(Ordering::Acquire) {
             return;
         }
-        let (shared, round, is_stopping) = (shared.clone(), self.round, self.is_stopping.clone());
+        let owner = owner.clone();
+        let round = self.round;
+        let is_stopping = self.is_stopping.clone();
         let work = move || {
             loop {
                 // Read first, so that work handed over before the stop still gets its round.
                 let is_last = is_stopping.load(Ordering::Acquire);
-                match round(&shared) {
+                match round(&owner) {
                     _ if is_last => break,
                     Some(pause) => thread::park_timeout(pause),
                     None => thread::park(),

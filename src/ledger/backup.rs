@@ -7,6 +7,7 @@ use std::{fs, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::last_ack::Ack;
 use super::log::{Mark, is_damage};
 use super::replica::extent::Extent;
 use super::store::{Folder, Purpose, Store, changed, despite_erasures, failed};
@@ -53,12 +54,12 @@ impl Ledger {
             return self.copy_to_folder(location, on_damage);
         };
         let fill = |draft| self.fill(draft, address.to_string(), on_damage);
-        database::create_filled(&address, self.shared.options.clone(), fill)
+        database::create_filled(&address, self.inner.options.clone(), fill)
     }
 
     fn copy_to_folder(&self, folder: &Path, on_damage: OnDamage) -> Result<Backup> {
         let folder = own_folder(folder)?;
-        let (draft, options) = (self.draft_beside(&folder)?, self.shared.options.clone());
+        let (draft, options) = (self.draft_beside(&folder)?, self.inner.options.clone());
         Folder::create(draft.path())?;
         let target = Arc::new(Folder::open(draft.path(), options.patience)?);
         let copy = Ledger::on(target, draft.path().to_owned(), options)?;
@@ -72,7 +73,7 @@ impl Ledger {
 
     /// Fills and verifies `draft`, which is empty and is to become `ledger`.
     fn fill(&self, draft: Ledger, ledger: String, on_damage: OnDamage) -> Result<Backup> {
-        let (extent, mut damage) = (self.shared.extent()?, Vec::new());
+        let (extent, mut damage) = (self.replica().extent()?, Vec::new());
         let mut note = |result: Result<()>| match result {
             Err(error) if on_damage != OnDamage::Fail && is_damage(&error) => {
                 damage.push(error);
@@ -80,8 +81,8 @@ impl Ledger {
             }
             result => result,
         };
-        let head = extent.unless_erased(copy(&extent, &*draft.shared.store, &mut note))?;
-        draft.shared.note_copied(head.position, &head.hash);
+        let head = extent.unless_erased(copy(&extent, draft.store(), &mut note))?;
+        draft.replica().note_copied(Ack { position: head.position, hash: head.hash });
         note(draft.verify().map(drop))?;
         Ok(Backup { ledger, events: head.position, head: head.hash, damage })
     }

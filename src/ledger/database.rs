@@ -8,22 +8,12 @@ use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc};
 
 use super::log::{Mark, Reader, damaged};
-use super::replica::Shared;
+use super::replica::Database;
 use super::store::postgres::{Address, Opening, Postgres};
 use super::store::{ReadLog, database_url::is_database_url, failed};
 use super::{Commit, FOLDER, Ledger, Options, TempFolder, TempKind, last_ack};
 use crate::contract::{Actor, Content};
 use crate::{Error, Result};
-
-/// What a handle on a database has beyond its folder.
-pub(super) struct Database {
-    /// Without the password.
-    pub url: String,
-    /// Copies of a ledger have its id and share its settings, but go their own ways, so not its index.
-    pub index: PathBuf,
-    /// Nor its note of the last commit.
-    pub last_ack: PathBuf,
-}
 
 /// The database that `location` names, if it is not a folder.
 pub(super) fn address(location: &Path) -> Result<Option<Address>> {
@@ -77,7 +67,7 @@ fn settle(store: Arc<Postgres>, address: &Address, options: Options) -> Result<L
     make_private(&index).map_err(with_state_hint)?;
     let last_ack = folder.join(format!("{}-{identity}", last_ack::FILE));
     let database = Database { url: address.to_string(), index, last_ack };
-    Ok(Ledger::of(Shared::new(store, folder, Some(database), options)?))
+    Ledger::new(store, folder, Some(database), options)
 }
 
 /// It is parsed, because it becomes part of a path.

@@ -4,29 +4,33 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Ledger, index::Catalog, log};
+use super::{Ledger, log, projection::Projection};
 use crate::contract::{Actor, Content, Token};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};
-
-/// Every process keeps all of them in memory.
-pub(super) const TOKENS_MAX: usize = 10_000;
 
 impl Ledger {
     /// The actor whose token has this secret. Each of their commits checks the token again, under the
     /// ledger's lock, so none is recorded after the token's revocation or expiry.
     pub fn authenticate(&self, secret: &str) -> Result<Actor> {
-        let (sha256, now) = (Digest::of(secret), self.now());
-        self.read(|projection| {
-            let token = projection.root.catalog.live_token(&Token::id_of(&sha256), &sha256, now)?;
-            Actor::holding(token.clone(), secret)
-        })
+        let now = self.now();
+        self.read(|projection| bearer_of(projection, secret, now))
+    }
+
+    pub(crate) async fn authenticate_async(&self, secret: &str) -> Result<Actor> {
+        let now = self.now();
+        self.read_async(secret, move |projection, secret| bearer_of(projection, secret, now)).await
     }
 
     /// Fails if the actor came with a token that no longer holds.
     pub(crate) fn check_token(&self, actor: &Actor) -> Result<()> {
         let now = self.now();
         self.read(|projection| projection.root.catalog.check_token(actor, now))
+    }
+
+    pub(crate) async fn check_token_async(&self, actor: &Actor) -> Result<()> {
+        let now = self.now();
+        self.read_async(actor, move |projection, actor| projection.root.catalog.check_token(actor, now)).await
     }
 
     /// The tokens that have not been revoked.
@@ -55,19 +59,8 @@ impl Ledger {
     }
 }
 
-impl Catalog {
-    pub(super) fn check_token(&self, actor: &Actor, now: Time) -> Result<()> {
-        actor.token().map_or(Ok(()), |token| self.live_token(&token.token_id, &token.sha256, now).map(drop))
-    }
-
-    fn live_token(&self, token_id: &str, sha256: &Digest, now: Time) -> Result<&Token> {
-        match self.tokens.get(token_id).filter(|token| token.sha256 == *sha256) {
-            Some(token) if token.has_expired(now) => {
-                Err(Error::new(Code::Unauthenticated, "the token has expired"))
-            }
-            found => {
-                found.ok_or_else(|| Error::new(Code::Unauthenticated, "the token is unknown, or was revoked"))
-            }
-        }
-    }
+fn bearer_of(projection: &Projection, secret: &str, now: Time) -> Result<Actor> {
+    let sha256 = Digest::of(secret);
+    let token = projection.root.catalog.live_token(&Token::id_of(&sha256), &sha256, now)?;
+    Actor::holding(token.clone(), secret)
 }

@@ -2,6 +2,8 @@
 //!
 //! The note is never synced, so it may lag, but it is never ahead. A log that falls short of it has lost
 //! acknowledged events. It lies outside the index, so that deleting the index takes no proof away.
+//!
+//! While a process has the log's lock, readers in other processes take the note for the end of what is durable.
 
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -13,6 +15,13 @@ use crate::value::Digest;
 pub(super) const FILE: &str = "acknowledged";
 const BYTES: usize = 8 + 32 + 4;
 
+/// The last event of an acknowledged commit. The default is the point before the log's first event.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ack {
+    pub position: u64,
+    pub hash: Digest,
+}
+
 pub(super) struct LastAck {
     disk: Arc<RealDisk>,
     path: PathBuf,
@@ -21,26 +30,36 @@ pub(super) struct LastAck {
     file: Option<Arc<dyn DiskFile>>,
 }
 
+impl Ack {
+    /// Whether another event stands in this one's place.
+    pub fn contradicts(&self, position: u64, hash: &Digest) -> bool {
+        position == self.position && *hash != self.hash
+    }
+}
+
 impl LastAck {
     pub fn new(disk: Arc<RealDisk>, path: PathBuf, index_folder: &Path) -> Self {
         Self { disk, path, path_in_index: index_folder.join(FILE), file: None }
     }
 
-    /// The position and hash, if they were noted and are intact.
-    pub fn read(&self) -> Option<(u64, Digest)> {
+    /// The note, if there is one and it is intact.
+    pub fn read(&self) -> Option<Ack> {
         self.read_at(&self.path).max(self.read_at(&self.path_in_index))
     }
 
-    /// A failure is ignored: the commit is durable, and only this extra check is weakened.
-    pub fn note(&mut self, position: u64, hash: &Digest) {
-        _ = self.write(position, hash);
+    /// The commit is durable even if this fails. The old note must then go, or readers would stop short at it.
+    pub fn note(&mut self, ack: Ack) {
+        if self.write(ack).is_err() {
+            self.close();
+            _ = self.disk.remove(&self.path);
+        }
     }
 
     /// Takes a note out of the index, if there is one. Needs the log's lock.
     pub fn move_out_of_index(&mut self) {
         if self.read_at(&self.path_in_index).is_some()
-            && let Some((position, hash)) = self.read()
-            && self.write(position, &hash).is_ok()
+            && let Some(ack) = self.read()
+            && self.write(ack).is_ok()
         {
             _ = self.disk.remove(&self.path_in_index);
         }
@@ -51,15 +70,15 @@ impl LastAck {
         self.file = None;
     }
 
-    fn read_at(&self, path: &Path) -> Option<(u64, Digest)> {
+    fn read_at(&self, path: &Path) -> Option<Ack> {
         let mut bytes = [0; BYTES];
         Cursor { file: self.disk.open(path, false).ok()?, offset: 0 }.read_exact(&mut bytes).ok()?;
         let (position, rest) = bytes.split_first_chunk()?;
-        let noted = (u64::from_le_bytes(*position), Digest(*rest.first_chunk()?));
-        (encode(noted.0, &noted.1) == bytes).then_some(noted)
+        let noted = Ack { position: u64::from_le_bytes(*position), hash: Digest(*rest.first_chunk()?) };
+        (encode(noted) == bytes).then_some(noted)
     }
 
-    fn write(&mut self, position: u64, hash: &Digest) -> std::io::Result<()> {
+    fn write(&mut self, ack: Ack) -> std::io::Result<()> {
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(match self.disk.open(&self.path, true) {
@@ -67,11 +86,11 @@ impl LastAck {
                 opened => opened?,
             }),
         };
-        file.write(0, &encode(position, hash))
+        file.write(0, &encode(ack))
     }
 }
 
-fn encode(position: u64, hash: &Digest) -> [u8; BYTES] {
+fn encode(Ack { position, hash }: Ack) -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
     bytes[..8].copy_from_slice(&position.to_le_bytes());
     bytes[8..40].copy_from_slice(&hash.0);

@@ -51,11 +51,7 @@ impl Ledger {
     /// A queued job is on offer in the queue at its `/dispatch/queue`. Outside a run, its capability's
     /// `worker` will do. A job that a change moves to another queue keeps its position.
     pub fn offers(&self, queue: &str, after: u64, limit: usize) -> Result<Offers> {
-        let queue = Lease::queue_key(queue);
-        self.read(|projection| {
-            let jobs = projection.offers(&queue, after, limit)?;
-            Ok(Offers { jobs, position: projection.head().position })
-        })
+        self.read(|projection| offers(projection, queue, after, limit))
     }
 
     /// The started jobs that a worker has a [`Lease`] on, in the order of their creation.
@@ -75,18 +71,17 @@ impl Ledger {
 
     /// One run, if it is among the [`Ledger::awake_runs`].
     pub fn awake_run(&self, run_id: &Id) -> Result<Option<AwakeRun>> {
-        self.read(|projection| Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?)))
+        self.read(|projection| awake_run(projection, run_id))
     }
 
     /// [`Ledger::awake_run`] for a Tokio task.
     pub async fn awake_run_async(&self, run_id: &Id) -> Result<Option<AwakeRun>> {
-        self.read_async(run_id, Self::awake_run).await
+        self.read_async(run_id, awake_run).await
     }
 
     /// [`Ledger::offers`] for a Tokio task.
     pub async fn offers_async(&self, queue: &str, after: u64, limit: usize) -> Result<Offers> {
-        let request = (queue.to_owned(), after, limit);
-        self.read_async(&request, |ledger, (queue, after, limit)| ledger.offers(queue, *after, *limit)).await
+        self.read_async(queue, move |projection, queue| offers(projection, queue, after, limit)).await
     }
 
     /// The jobs whose phase and approval `keep` accepts, in the order of their creation.
@@ -131,7 +126,7 @@ impl Ledger {
         })
     }
 
-    /// Reads one list page at a time, so that a long list does not hold up writers.
+    /// Reads one list page at a time, so that a long list keeps no old view in memory.
     fn list<T>(
         &self,
         list: List,
@@ -139,7 +134,8 @@ impl Ledger {
         wanted: StateSet,
         summarise: fn(&mut Projection, &Key) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let (after, before) = (listing.after.unwrap_or(0), listing.before.unwrap_or(u64::MAX));
+        let after = listing.after.unwrap_or(0);
+        let before = listing.before.unwrap_or(u64::MAX);
         let mut numbers = self.read(|projection| {
             let headers = projection.root.headers(list);
             let first = headers.partition_point(|header| header.first_position <= after).saturating_sub(1);
@@ -157,7 +153,8 @@ impl Ledger {
         if listing.newest_first {
             numbers.reverse();
         }
-        let (mut found, limit) = (Vec::new(), listing.limit.unwrap_or(usize::MAX));
+        let limit = listing.limit.unwrap_or(usize::MAX);
+        let mut found = Vec::new();
         let is_wanted = |row: &&ListRow| {
             after < row.created_position && row.created_position < before && row.states.meets(wanted)
         };
@@ -165,20 +162,28 @@ impl Ledger {
             if found.len() == limit {
                 break;
             }
-            self.read(|projection| {
+            let summaries: Vec<T> = self.read(|projection| {
                 let page = projection.list_page(list, number)?;
                 let mut rows: Vec<_> = page.rows.iter().filter(is_wanted).collect();
                 if listing.newest_first {
                     rows.reverse();
                 }
-                for row in rows.into_iter().take(limit - found.len()) {
-                    found.push(summarise(projection, &Key::listed(list, &row.id))?);
-                }
-                Ok(())
+                rows.truncate(limit - found.len());
+                rows.iter().map(|row| summarise(projection, &Key::listed(list, &row.id))).collect()
             })?;
+            found.extend(summaries);
         }
         Ok(found)
     }
+}
+
+fn offers(projection: &mut Projection, queue: &str, after: u64, limit: usize) -> Result<Offers> {
+    let jobs = projection.offers(&Lease::queue_key(queue), after, limit)?;
+    Ok(Offers { jobs, position: projection.head().position })
+}
+
+fn awake_run(projection: &mut Projection, run_id: &Id) -> Result<Option<AwakeRun>> {
+    Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?))
 }
 
 fn job_summary(projection: &mut Projection, key: &Key) -> Result<JobSummary> {

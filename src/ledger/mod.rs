@@ -1,15 +1,17 @@
 //! The ledger: a hash-chained log that is the only truth, and projections that answer queries.
 //!
 //! Any number of processes share one ledger by one protocol: lock, catch up with the log, decide,
-//! append, sync, unlock. Nothing is acknowledged, readable or delivered before its sync.
+//! append, sync, publish, unlock. Nothing is acknowledged, readable or delivered before its sync.
 //!
-//! Locks are taken in one order: the log's, this process's state, the index's. A process gives up
-//! the index without needing the log's lock, so two processes cannot wait for each other.
+//! The layers are `store`, `log`, `index`, `projection`, `replica` and `writer`, and each uses only those before
+//! it. The other files put methods on [`Ledger`], or are small parts of one layer.
 
 mod artifacts;
+mod attachments;
 mod audit;
 mod background;
 mod backup;
+#[cfg_attr(not(feature = "postgres"), path = "no_database.rs")]
 mod database;
 mod erase;
 mod follow;
@@ -29,12 +31,15 @@ mod store;
 mod temporary;
 mod uploads;
 mod verify;
+mod write;
 mod writer;
 
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 pub use artifacts::*;
+pub use attachments::Attachments;
 pub use audit::{Filter, Page};
 pub use backup::Backup;
 pub use erase::{Erasure, Strays};
@@ -52,7 +57,10 @@ pub use writer::{Commit, Committed, RunWrite, Write, Written};
 
 use crate::contract::{Actor, Id};
 use crate::{Code, Error, Result, value::Time};
-use replica::Shared;
+use projection::Projection;
+use replica::{Database, Replica};
+use store::Store;
+use writer::Writer;
 
 /// The name of a ledger's own folder.
 pub(crate) const FOLDER: &str = ".jobledger";
@@ -78,10 +86,7 @@ pub(crate) const FOLDER: &str = ".jobledger";
 /// ```
 #[derive(Clone)]
 pub struct Ledger {
-    shared: Arc<Shared>,
-    /// Only the handle that [`Ledger::at_once`] lends may not.
-    may_wait: bool,
-    _last_handle: Arc<Closer>,
+    inner: Arc<Inner>,
 }
 
 /// Settings for a handle. The defaults suit nearly everyone.
@@ -100,8 +105,12 @@ pub struct Options {
 type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;
 
-/// Stops the background threads, which hold the shared state too, when the last handle goes.
-struct Closer(Arc<Shared>);
+/// What all clones of a handle share. The background threads do not hold it, so it can stop them when dropped.
+struct Inner {
+    replica: Arc<Replica>,
+    writer: Arc<Writer>,
+    options: Options,
+}
 
 impl Ledger {
     /// Opens the ledger in `folder`, or at a `postgres://` URL, making it first if there is none.
@@ -137,12 +146,19 @@ impl Ledger {
     }
 
     /// The ledger in `store`, with its index under `folder`.
-    fn on(store: Arc<dyn store::Store>, folder: PathBuf, options: Options) -> Result<Self> {
-        Shared::new(store, folder, None, options).map(Self::of)
+    fn on(store: Arc<dyn Store>, folder: PathBuf, options: Options) -> Result<Self> {
+        Self::new(store, folder, None, options)
     }
 
-    fn of(shared: Arc<Shared>) -> Self {
-        Self { _last_handle: Arc::new(Closer(shared.clone())), may_wait: true, shared }
+    fn new(
+        store: Arc<dyn Store>,
+        folder: PathBuf,
+        database: Option<Database>,
+        options: Options,
+    ) -> Result<Self> {
+        let replica = Replica::new(store, folder, database, options.patience)?;
+        let writer = Writer::new(replica.clone(), options.clock.clone());
+        Ok(Self { inner: Arc::new(Inner { replica, writer, options }) })
     }
 
     /// Opens the nearest ledger in `start` or a folder above it, as git finds a repository.
@@ -156,12 +172,12 @@ impl Ledger {
 
     /// The database's URL without its password, if the ledger is in PostgreSQL.
     pub fn database(&self) -> Option<&str> {
-        self.shared.database.as_ref().map(|database| database.url.as_str())
+        self.replica().database.as_ref().map(|database| database.url.as_str())
     }
 
     /// The ledger's own `.jobledger` folder. For a database it is this machine's, and holds no record.
     pub fn folder(&self) -> &Path {
-        &self.shared.folder
+        &self.replica().folder
     }
 
     /// The folder that holds the ledger and its `jobledger.yaml`.
@@ -172,66 +188,79 @@ impl Ledger {
     /// Fails with `ledger-moved` unless [`Ledger::folder`] still leads to this ledger. Ask before making
     /// anything at a path that was derived from it.
     pub(crate) fn require_in_place(&self) -> Result<()> {
-        self.shared.store.require_in_place()
+        self.store().require_in_place()
     }
 
     /// The time by this handle's clock.
     pub fn now(&self) -> Time {
-        (self.shared.options.clock)()
+        (self.inner.options.clock)()
     }
 
-    /// The answer to a brief `query`, unless it fails or would have to wait. It spares a task two thread
-    /// switches, which take longer than such a query.
-    pub(crate) fn at_once<T>(&self, query: impl FnOnce(&Self) -> Result<T>) -> Option<T> {
-        query(&Self { may_wait: false, ..self.clone() }).ok()
+    fn replica(&self) -> &Arc<Replica> {
+        &self.inner.replica
     }
 
-    /// Answers `query` on this thread if memory can, and on a blocking thread otherwise.
-    async fn read_async<A, T>(&self, argument: &A, query: fn(&Self, &A) -> Result<T>) -> Result<T>
+    fn store(&self) -> &dyn Store {
+        &*self.inner.replica.store
+    }
+
+    /// Answers a query from one view. It may be asked more than once.
+    fn read<T>(&self, query: impl FnMut(&mut Projection) -> Result<T>) -> Result<T> {
+        self.replica().read(query)
+    }
+
+    /// Answers a query on this thread if memory can, and on a blocking thread otherwise.
+    async fn read_async<A, T>(
+        &self,
+        argument: &A,
+        query: impl Fn(&mut Projection, &A) -> Result<T> + Send + 'static,
+    ) -> Result<T>
     where
         A: ToOwned<Owned: Send> + ?Sized + 'static,
         T: Send + 'static,
     {
         // A caller who polls in a loop must not keep other tasks from running.
         tokio::task::coop::consume_budget().await;
-        if let Some(answer) = self.at_once(|ledger| query(ledger, argument)) {
-            return Ok(answer);
+        if let Some(answer) = self.replica().read_memory(|projection| query(projection, argument)) {
+            return answer;
         }
-        let ledger = self.clone();
         let argument = argument.to_owned();
-        let answer =
-            tokio::task::spawn_blocking(move || query(&ledger, std::borrow::Borrow::borrow(&argument)));
-        answer.await.map_err(|cause| Error::io("read the ledger", cause))?
+        self.on_thread(move |ledger| ledger.read(|projection| query(projection, argument.borrow()))).await
     }
 
-    fn read<T>(&self, query: impl FnOnce(&mut projection::Projection) -> Result<T>) -> Result<T> {
-        if self.may_wait { self.shared.read(query) } else { self.shared.read_if_free(query) }
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let ledger = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&ledger)).await;
+        done.map_err(|cause| Error::io("read the ledger", cause))?
     }
 
     /// Makes this process the run's one driver until the hold is dropped or the process ends. In
     /// PostgreSQL a process that falls silent loses it too, which [`Hold::fence`] guards against.
     pub fn hold_run(&self, run_id: &Id) -> Result<Hold> {
-        self.shared.store.hold_name(run_id.as_str())
+        self.store().hold_name(run_id.as_str())
     }
 
     /// Whether any process holds the run now. It writes nothing, and takes the run from nobody.
     pub fn has_driver(&self, run_id: &Id) -> Result<bool> {
-        self.shared.store.is_name_held(run_id.as_str())
+        self.store().is_name_held(run_id.as_str())
     }
 
     /// Like [`Ledger::hold_run`], for a name that no run can have, such as one with a space.
     pub(crate) fn hold_name(&self, name: &str) -> Result<Hold> {
-        self.shared.store.hold_name(name)
+        self.store().hold_name(name)
     }
 
     /// Whether any process holds the name now.
     pub(crate) fn is_name_held(&self, name: &str) -> Result<bool> {
-        self.shared.store.is_name_held(name)
+        self.store().is_name_held(name)
     }
 
     /// Tells which runs are known to have a driver now. Only a database knows of any.
     pub(crate) fn driven_runs(&self) -> Result<impl Fn(&Id) -> bool + use<>> {
-        let driven = self.shared.store.driven()?;
+        let driven = self.store().driven()?;
         Ok(move |run_id: &Id| driven.contains(&crate::value::Digest::of(run_id.as_str())))
     }
 }
@@ -246,9 +275,17 @@ impl Default for Options {
     }
 }
 
-impl Drop for Closer {
+impl Drop for Inner {
     fn drop(&mut self) {
-        self.0.close();
+        self.writer.close();
+        self.replica.close();
+    }
+}
+
+impl TempFolder {
+    /// Lets an erasure in `ledger` find the folder, should this process be killed.
+    pub fn noted_in(self, ledger: &Ledger) -> Self {
+        self.noted_on(&ledger.replica().disk)
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::index::Key;
+use super::projection::Projection;
 use super::{Ledger, RunSummary};
 use crate::contract::{APPROVER, Actor, Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
 use crate::contract::{check_approver, is_ledgers, starters};
@@ -105,14 +106,7 @@ impl Ledger {
 
     /// What a job produced, if it has finished.
     pub fn outcome(&self, job_id: &Id) -> Result<Option<Arc<Outcome>>> {
-        let job = self.job(job_id)?;
-        job.contract()?;
-        let Some(finish) = job.snapshot(SnapshotKind::Finish) else { return Ok(None) };
-        let event =
-            self.read(|projection| projection.job_events_back_from(job_id, finish.position, 1))?.pop();
-        Ok(event.and_then(|event| {
-            if let Content::Finish { outcome, .. } = event.content { Some(outcome) } else { None }
-        }))
+        self.read(|projection| outcome(projection, job_id))
     }
 
     /// Why the rules would refuse this actor's approval of the job as it stands, if they would.
@@ -125,10 +119,11 @@ impl Ledger {
     /// For each field of a job's contract, who last changed it, when and why.
     pub fn blame(&self, job_id: &Id, at: At) -> Result<Vec<Blame>> {
         let job = self.job_at(job_id, at)?;
-        let (policy, fields) = (self.policy_of(&job)?, job.last_changes()?);
         self.read(|projection| {
-            let (mut events, mut blamed) = (HashMap::new(), Vec::new());
-            for (path, value, position) in fields {
+            let policy = projection.policy_of(&job)?;
+            let mut events = HashMap::new();
+            let mut blamed = Vec::new();
+            for (path, value, position) in job.last_changes()? {
                 if let hash_map::Entry::Vacant(slot) = events.entry(position) {
                     let event = projection.job_events_back_from(job_id, position, 1)?.pop();
                     let event = event.ok_or_else(|| job_id.unknown_job())?;
@@ -162,8 +157,7 @@ impl Ledger {
 
     /// The run with this id, if there is one. No job has a run's id.
     pub fn run(&self, run_id: &Id) -> Result<Option<RunSummary>> {
-        let record = self.read(|projection| projection.record(&Key::Run(run_id.clone())))?;
-        Ok(record.and_then(|record| record.run().cloned()))
+        self.read(|projection| run(projection, run_id))
     }
 
     /// The policy that new jobs get.
@@ -173,7 +167,7 @@ impl Ledger {
 
     /// The policy that governs a job: the one in force when it was created.
     pub fn policy_of(&self, job: &Job) -> Result<Arc<Policy>> {
-        self.read(|projection| projection.policy(job.policy, job.status.run_id.is_some()))
+        self.read(|projection| projection.policy_of(job))
     }
 
     /// The latest version of each listed capability, by name.
@@ -183,58 +177,70 @@ impl Ledger {
 
     /// A capability by its pin, or the latest listed under a name.
     pub fn capability(&self, name_or_pin: &str) -> Result<Arc<Capability>> {
-        self.read(|projection| {
-            let pin = name_or_pin
-                .parse()
-                .ok()
-                .or_else(|| projection.root.catalog.capabilities.get(name_or_pin).cloned());
-            pin.map_or(Ok(None), |pin| projection.capability(&pin))?.ok_or_else(|| {
-                Error::new(Code::UnknownCapability, format!("there is no capability `{name_or_pin}`"))
-                    .suggest(name_or_pin, projection.root.catalog.capabilities.keys())
-            })
-        })
+        self.read(|projection| capability(projection, name_or_pin))
     }
 }
 
 /// The same queries for a Tokio task. They never block its thread, and take no other if memory can answer.
-#[allow(dead_code)]
 impl Ledger {
     pub(crate) async fn position_async(&self) -> Result<u64> {
-        self.read_async(&(), |ledger, ()| ledger.position()).await
+        self.read_async(&(), |projection, ()| Ok(projection.head().position)).await
     }
 
     pub(crate) async fn job_async(&self, job_id: &Id) -> Result<Job> {
-        self.read_async(job_id, Self::job).await
+        self.read_async(job_id, Projection::job).await
     }
 
     pub(crate) async fn outcome_async(&self, job_id: &Id) -> Result<Option<Arc<Outcome>>> {
-        self.read_async(job_id, Self::outcome).await
+        self.read_async(job_id, outcome).await
     }
 
     pub(crate) async fn policy_of_async(&self, job: &Job) -> Result<Arc<Policy>> {
-        self.read_async(job, Self::policy_of).await
-    }
-
-    /// Fails if the ledger cannot be read.
-    pub(crate) async fn check_health_async(&self) -> Result<()> {
-        self.position_async().await.map(drop)
+        self.read_async(job, Projection::policy_of).await
     }
 
     pub(crate) async fn run_async(&self, run_id: &Id) -> Result<Option<RunSummary>> {
-        self.read_async(run_id, Self::run).await
+        self.read_async(run_id, run).await
     }
 
     pub(crate) async fn capability_async(&self, name_or_pin: &str) -> Result<Arc<Capability>> {
-        self.read_async(name_or_pin, Self::capability).await
+        self.read_async(name_or_pin, capability).await
     }
 
-    pub(crate) async fn check_token_async(&self, actor: &Actor) -> Result<()> {
-        self.read_async(actor, Self::check_token).await
+    /// Fails if the ledger cannot be read. It does not wait for another process that keeps a lock.
+    pub(crate) async fn check_health_async(&self) -> Result<()> {
+        match self.replica().read_memory(|_| Ok(())) {
+            Some(health) => health,
+            None => self.on_thread(|ledger| ledger.replica().check_health()).await,
+        }
     }
+}
 
-    pub(crate) async fn authenticate_async(&self, secret: &str) -> Result<Actor> {
-        self.read_async(secret, Self::authenticate).await
+fn outcome(projection: &mut Projection, job_id: &Id) -> Result<Option<Arc<Outcome>>> {
+    let job = projection.job(job_id)?;
+    job.contract()?;
+    let Some(finish) = job.snapshot(SnapshotKind::Finish) else { return Ok(None) };
+    let event = projection.job_events_back_from(job_id, finish.position, 1)?.pop();
+    match event.map(|event| event.content) {
+        Some(Content::Finish { outcome, .. }) => Ok(Some(outcome)),
+        _ => Ok(None),
     }
+}
+
+fn run(projection: &mut Projection, run_id: &Id) -> Result<Option<RunSummary>> {
+    let record = projection.record(&Key::Run(run_id.clone()))?;
+    Ok(record.and_then(|record| record.run().cloned()))
+}
+
+fn capability(projection: &mut Projection, name_or_pin: &str) -> Result<Arc<Capability>> {
+    let listed = || projection.root.catalog.capabilities.get(name_or_pin).cloned();
+    if let Some(pin) = name_or_pin.parse().ok().or_else(listed)
+        && let Some(capability) = projection.capability(&pin)?
+    {
+        return Ok(capability);
+    }
+    Err(Error::new(Code::UnknownCapability, format!("there is no capability `{name_or_pin}`"))
+        .suggest(name_or_pin, projection.root.catalog.capabilities.keys()))
 }
 
 /// The inputs that a job's creation filled in, with the capability that they came from.

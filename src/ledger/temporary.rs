@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Ledger;
 use super::store::disk::{Cursor, Disk, DiskFile, RealDisk, if_found};
 use crate::{Error, Result, error::listed};
 
@@ -68,12 +67,8 @@ impl TempFolder {
         Ok(Self { path, lock, note: None })
     }
 
-    /// Lets an erasure in `ledger` find the folder, should this process be killed.
-    pub fn noted_in(self, ledger: &Ledger) -> Self {
-        self.noted_on(&ledger.shared.disk)
-    }
-
-    /// Someone who may only read the ledger leaves no note.
+    /// Lets an erasure find the folder, should this process be killed. Someone who may only read the ledger
+    /// on `disk` leaves no note.
     pub(super) fn noted_on(mut self, disk: &Arc<RealDisk>) -> Self {
         _ = remove_noted(disk);
         self.note = Note::write(disk, &self.path).ok();

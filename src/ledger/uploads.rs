@@ -7,7 +7,7 @@
 //! A note is keyed by the token's secret, so it says nothing about a file that has been erased. It counts
 //! only if the ledger itself stored it, so a token cannot upload one.
 
-use super::{Attachments, Commit, Ledger, index::Key};
+use super::{Attachments, Commit, Ledger};
 use crate::Result;
 use crate::contract::{Actor, Content, Envelope, Event, LEDGER};
 use crate::value::Digest;
@@ -48,17 +48,7 @@ impl Ledger {
     }
 
     fn storing_event(&self, sha256: &Digest) -> Result<Option<Event>> {
-        self.read(|projection| match projection.place(&Key::Artifact(*sha256))? {
-            Some(place) => projection.event(&place).map(Some),
-            None => Ok(None),
-        })
-    }
-}
-
-impl Attachments {
-    /// Whether the artifact is waiting here, or was stored on the way.
-    pub(crate) fn holds(&self, sha256: &Digest) -> bool {
-        self.get(sha256).is_some() || self.files.contains(sha256)
+        self.read(|projection| projection.artifact_event(sha256))
     }
 }
 

@@ -7,68 +7,18 @@ mod restore;
 mod scan;
 mod source;
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use super::store::{Store, copy_hashing, failed};
-pub(super) use super::store::{changed, copy_checked};
-use super::{Ledger, index::Key, log::large};
-use crate::contract::{Content, Event};
-use crate::value::{Digest, FileKind, FileRef, Manifest, ManifestEntry};
+use super::attachments::{Attachments, attached_bytes};
+use super::store::{copy_checked, copy_hashing, failed};
+use super::{Ledger, log::large};
+use crate::value::{Digest, FileKind, FileRef};
 use crate::{Code, Error, Result};
 pub(crate) use restore::restore;
 use scan::refer_to_path;
 pub use source::ArtifactSource;
 pub(crate) use source::files_of;
-
-/// Past this, small artifacts become files too, which bounds a commit's memory.
-const ATTACHED_BYTES_MAX: usize = 32 << 20;
-
-/// Small artifacts that wait for a commit. Until then their digests name nothing.
-#[derive(Clone, Debug, Default)]
-pub struct Attachments {
-    bytes: BTreeMap<Digest, Vec<u8>>,
-    total_bytes: usize,
-    /// The large artifacts that were stored on the way, which an erasure may remove before the commit.
-    pub(super) files: Vec<Digest>,
-}
-
-impl Attachments {
-    /// Whether nothing is waiting.
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    /// The bytes of an artifact that is waiting here.
-    pub fn get(&self, sha256: &Digest) -> Option<&[u8]> {
-        self.bytes.get(sha256).map(Vec::as_slice)
-    }
-
-    /// Takes over the artifacts of `other`.
-    pub fn extend(&mut self, other: Attachments) {
-        self.total_bytes += other.total_bytes;
-        self.bytes.extend(other.bytes);
-        self.files.extend(other.files);
-    }
-
-    /// Each digest, with a way to make the content of its event.
-    pub(super) fn contents(&self) -> impl Iterator<Item = (&Digest, impl FnOnce() -> Content)> {
-        self.bytes.iter().map(|(sha256, bytes)| {
-            let content = move || match str::from_utf8(bytes) {
-                Ok(text) => Content::Artifact { sha256: *sha256, text: Some(text.to_owned()), base64: None },
-                Err(_) => Content::Artifact {
-                    sha256: *sha256,
-                    text: None,
-                    base64: Some(BASE64_STANDARD.encode(bytes)),
-                },
-            };
-            (sha256, content)
-        })
-    }
-}
 
 impl Ledger {
     /// Stores `bytes` as the file `path`. The reference holds once `attachments` is committed.
@@ -88,16 +38,13 @@ impl Ledger {
             .take(large::BYTES_MIN as u64)
             .read_to_end(&mut start)
             .map_err(failed("read", path.as_ref()))?;
-        let (sha256, size) = if start.len() < large::BYTES_MIN && attachments.total_bytes < ATTACHED_BYTES_MAX
-        {
-            let (sha256, size) = (Digest::of(&start), start.len());
-            attachments.total_bytes += attachments.bytes.insert(sha256, start).map_or(size, |_| 0);
-            (sha256, size as u64)
+        let (sha256, size) = if attachments.has_room_for(start.len()) {
+            let size = start.len() as u64;
+            (attachments.add(start), size)
         } else {
-            self.shared
-                .store
-                .put_attached(&mut start.chain(source))
-                .inspect(|(sha256, _)| attachments.files.push(*sha256))?
+            let (sha256, size) = self.store().put_attached(&mut start.chain(source))?;
+            attachments.files.push(sha256);
+            (sha256, size)
         };
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
     }
@@ -115,12 +62,10 @@ impl Ledger {
 
     /// An artifact's bytes as they are stored. [`Ledger::copy_artifact`] also checks them.
     pub fn open_artifact(&self, sha256: &Digest) -> Result<Box<dyn Read + Send>> {
-        if let Some(file) = self.shared.store.open_artifact(sha256)? {
+        if let Some(file) = self.store().open_artifact(sha256)? {
             return Ok(file);
         }
-        let event = self.read(|projection| {
-            projection.place(&Key::Artifact(*sha256))?.map(|place| projection.event(&place)).transpose()
-        })?;
+        let event = self.read(|projection| projection.artifact_event(sha256))?;
         let bytes = event.and_then(|event| attached_bytes(&event.content));
         let bytes = bytes
             .ok_or_else(|| Error::new(Code::UnknownArtifact, format!("there is no artifact {sha256}")))?;
@@ -189,44 +134,4 @@ pub(crate) fn scan_path(
         }
         Ok(FileRef { path: path.to_owned(), sha256, size: Some(size), kind: FileKind::File })
     })
-}
-
-/// The bytes that an `artifact_stored` event carries.
-pub(super) fn attached_bytes(content: &Content) -> Option<Vec<u8>> {
-    match content {
-        Content::Artifact { text: Some(text), .. } => Some(text.clone().into_bytes()),
-        Content::Artifact { base64: Some(encoded), .. } => BASE64_STANDARD.decode(encoded).ok(),
-        _ => None,
-    }
-}
-
-/// The files within a folder, or none if `artifact` is anything else.
-pub(super) fn members(artifact: impl Read) -> Result<Manifest> {
-    serde_json::from_reader(io::BufReader::new(artifact)).or_else(|cause| match cause.is_io() {
-        true => Err(Error::io("read an artifact", cause)),
-        false => Ok(Manifest::new()),
-    })
-}
-
-/// The files that a folder lists. `event` is the one that stored it, if it is small.
-pub(super) fn files_within(
-    folder: &FileRef,
-    event: Option<&Event>,
-    store: &dyn Store,
-) -> Result<Vec<FileRef>> {
-    let manifest = match event {
-        Some(event) => attached_bytes(&event.content).map(|bytes| members(&*bytes)),
-        None => store.open_artifact(&folder.sha256)?.map(members),
-    };
-    Ok(listed_in(folder, manifest.transpose()?.unwrap_or_default()))
-}
-
-fn listed_in(folder: &FileRef, manifest: Manifest) -> Vec<FileRef> {
-    let within = |(name, entry): (String, ManifestEntry)| FileRef {
-        path: format!("{}/{name}", folder.path.trim_end_matches('/')),
-        sha256: entry.sha256,
-        size: Some(entry.size),
-        kind: entry.kind(),
-    };
-    manifest.into_iter().map(within).collect()
 }

@@ -2,8 +2,8 @@
 
 use std::{io::Write, ops::Deref};
 
-use super::listed_in;
 use crate::ledger::Ledger;
+use crate::ledger::attachments::listed_in;
 use crate::value::{Digest, FileKind, FileRef, Manifest};
 use crate::{Code, Error, Result};
 

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::index::Key;
 use super::log::{line, line::Parts};
 use super::projection::Projection;
-use super::replica::State;
+use super::replica::Locked;
 use super::store::{Purpose, despite_erasures, require_generation};
-use super::writer::refused::RefusedFile;
+use super::writer::refused::{RefusedFile, forget_refused, refused_files};
 use super::{Ledger, temporary};
 use crate::contract::{ADMIN, Actor, Content, Event, EventType, Id, Stream, check_reason};
 use crate::{Code, Error, Result};
@@ -57,76 +57,84 @@ impl Ledger {
     }
 
     fn try_erase(&self, actor: &Actor, id: &Id, reason: &str, strays: Strays) -> Result<Erasure> {
-        let (shared, store) = (&self.shared, &*self.shared.store);
-        let (head, generation) = shared.read(|projection| {
-            erasure_event(projection, actor, id, reason)
-                .map(|_| (projection.head(), projection.root.generation))
+        let replica = self.replica();
+        let root = self.read(|projection| {
+            erasure_event(projection, actor, id, reason)?;
+            Ok(projection.root.clone())
         })?;
         // Most of the reading is done before the lock, so that writers wait only for the rewriting.
-        let mut survey = Survey::new(store, id);
-        let surveyed = survey.read_to(&head);
-        let (_lock, mut state) = shared.lock_at_head(Purpose::Steps)?;
-        require_generation(store, generation).and(surveyed)?;
-        survey.read_to(&state.projection.head())?;
-        let event = erasure_event(&mut state.projection, actor, id, reason)?;
-        survey.forks.require_none_broken(&event, id, &mut state.projection)?;
-        let refused = shared.refused_files(survey.subjects())?;
+        let mut survey = Survey::new(self.store(), id);
+        let surveyed = survey.read_to(&root.head);
+        let mut locked = replica.lock(Purpose::Steps)?;
+        require_generation(self.store(), root.generation).and(surveyed)?;
+        let mut projection = locked.projection(replica.timeout);
+        let head = projection.head();
+        survey.read_to(&head)?;
+        let event = erasure_event(&mut projection, actor, id, reason)?;
+        survey.forks.require_none_broken(&event, id, &mut projection)?;
+        // It would keep the index open.
+        drop(projection);
+
+        let refused = refused_files(replica, survey.subjects())?;
         let plan = survey.plan(strays, &refused.iter().map(|file| file.sha256).collect())?;
-        let Plan { events, artifacts_kept, strays_kept, .. } = plan;
-        let (artifacts, run_id) = (plan.artifacts.len() as u64, event.run_id.clone());
-        let position = match plan.finished_at {
-            Some(position) => {
-                store.forget(&[])?;
-                self.remove_copies(id, &refused, &mut state)?;
-                position
-            }
-            None => {
-                let erased = self.carry_out(id, plan, event, &refused, &mut state);
-                shared.forget(&mut state);
-                shared.unless_failed(&mut state, erased)?
-            }
+        let erasure = Erasure {
+            id: id.clone(),
+            run_id: event.run_id.clone(),
+            position: plan.finished_at.unwrap_or(head.position + 1),
+            events: plan.events,
+            artifacts: plan.artifacts.len() as u64,
+            artifacts_kept: plan.artifacts_kept,
+            strays_kept: plan.strays_kept,
         };
-        Ok(Erasure { id: id.clone(), run_id, position, events, artifacts, artifacts_kept, strays_kept })
+        if plan.finished_at.is_some() {
+            self.store().forget(&[])?;
+            self.remove_copies(id, &refused, &mut locked)?;
+        } else {
+            let erased = self.carry_out(id, plan, event, &refused, &mut locked);
+            locked.restart();
+            erased.inspect_err(|error| locked.fail(error))?;
+        }
+        Ok(erasure)
     }
 
-    /// Returns the position of the erasure's event. Needs the lock.
+    /// Appends the erasure's event, and removes what the plan lists.
     fn carry_out(
         &self,
         id: &Id,
         mut plan: Plan,
         mut event: Event,
         refused: &[RefusedFile],
-        state: &mut State,
-    ) -> Result<u64> {
-        let store = &*self.shared.store;
-        let head = state.projection.head();
+        locked: &mut Locked,
+    ) -> Result<()> {
+        let store = self.store();
+        let head = self.replica().projector().head();
         event.content = Content::Erasure { artifacts: plan.artifacts.clone() };
-        let envelope = &mut event.envelope;
-        (envelope.position, envelope.at) = (head.position + 1, head.next_time(self.now()));
-        (envelope.erases, envelope.end) = (plan.artifact_positions, Some(head.position));
+        event.envelope.position = head.position + 1;
+        event.envelope.at = head.next_time(self.now());
+        event.envelope.erases = plan.artifact_positions;
+        event.envelope.end = Some(head.position);
         let mut text = Vec::new();
         let mark = line::write(event, &head, store, &mut text)?.mark();
-        store.append(head.offset, mark.position, &text)?;
-        state.witness.note(mark.position, &mark.hash);
+        locked.append_lines(head, &text, mark)?;
 
         store.overwrite(&plan.blanks)?;
         store.forget(&plan.artifacts)?;
-        self.remove_copies(id, refused, state)?;
+        self.remove_copies(id, refused, locked)?;
         plan.last_blanks
             .extend(Parts::of(&text[..text.len() - 1]).and_then(|parts| parts.erasure(head.offset)));
-        store.overwrite(&plan.last_blanks).map(|()| mark.position)
+        store.overwrite(&plan.last_blanks)
     }
 
-    /// Removes what this machine keeps beside the store. Needs the lock.
-    fn remove_copies(&self, id: &Id, refused: &[RefusedFile], state: &mut State) -> Result<()> {
-        let shared = &self.shared;
+    /// Removes what this machine keeps beside the store.
+    fn remove_copies(&self, id: &Id, refused: &[RefusedFile], locked: &mut Locked) -> Result<()> {
+        let replica = self.replica();
         // This closes the index, if we have it open.
-        shared.forget(state);
+        locked.restart();
         // Each is tried, so that as little as possible is left.
         let removals = [
-            shared.remove_indexes(),
-            temporary::remove_leftovers(&shared.disk),
-            shared.forget_refused(refused),
+            replica.remove_indexes(),
+            temporary::remove_leftovers(&replica.disk),
+            forget_refused(replica, refused),
         ];
         removals.into_iter().collect::<Result<()>>().map_err(|error| match error.code() {
             Code::Io => error
@@ -147,9 +155,9 @@ fn erasure_event(projection: &mut Projection, actor: &Actor, id: &Id, reason: &s
         if !status.phase.is_closed() {
             return Err(still_open(id, status.phase));
         }
-        let envelope = &mut event.envelope;
-        envelope.stream = Stream::Job(id.clone());
-        (envelope.run_id, envelope.revision) = (status.run_id.clone(), Some(status.contract_revision));
+        event.envelope.stream = Stream::Job(id.clone());
+        event.envelope.run_id = status.run_id.clone();
+        event.envelope.revision = Some(status.contract_revision);
     }
     let record = event.run().map_or(Ok(None), |run_id| projection.record(&Key::Run(run_id.clone())))?;
     match record.as_ref().and_then(|record| record.run()) {

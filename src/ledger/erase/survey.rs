@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::{Strays, forks::Forks, still_open};
 use crate::Result;
 use crate::contract::{Content, EventType, Id, Phase, Stream};
-use crate::ledger::artifacts::{attached_bytes, members};
+use crate::ledger::attachments::{attached_bytes, members};
 use crate::ledger::log::{Logged, Mark, Reader, line::Parts};
 use crate::ledger::store::{Overwrite, Store};
 use crate::value::{Digest, Manifest};

@@ -53,17 +53,17 @@ pub(in crate::ledger) enum Stored {
     ShortJob(Id, History),
 }
 
-/// How far the projections reach, and the little that every process needs from them.
+/// How far the projections reach, and the little that every process needs from them. It is cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::ledger) struct Root {
     pub head: Mark,
     /// The position of the last event that ended a commit. A rebuild may save the index within a commit.
     pub committed: u64,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     /// The store's generation when the log was read. Under any other, the projections may hold erased values.
     pub generation: u64,
     pub offers: Arc<OfferDirectory>,
-    headers: [Vec<PageHeader>; 2],
+    headers: [Arc<Vec<PageHeader>>; 2],
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -237,7 +237,7 @@ impl Root {
     }
 
     pub fn headers_mut(&mut self, list: List) -> &mut Vec<PageHeader> {
-        &mut self.headers[list as usize]
+        Arc::make_mut(&mut self.headers[list as usize])
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

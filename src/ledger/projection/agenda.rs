@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Projection, Slot};
+use super::Projection;
 use crate::Result;
 use crate::contract::{Event, EventType, Id, Job, Lease, Phase, SnapshotKind};
 use crate::ledger::index::{Block, Item, Key, OfferPage};
@@ -73,17 +73,14 @@ impl Projection {
         if queue.is_none() && !self.root.offers.has_offers_in(number) {
             return Ok(());
         }
-        self.offer_page(number)?;
-        if let Some(Slot { item: Item::Offers(page), changed_at }) = self.items.get_mut(&Key::Offers(number))
-        {
-            *changed_at = position;
-            if page.queue_at(queued_at) != queue {
-                Arc::make_mut(page).set(queued_at, job_id, queue);
-            }
-            // A page that is ahead may differ from the directory even though this event did not change it.
-            if !self.root.offers.describes(number, page) {
-                Arc::make_mut(&mut self.root.offers).update(number, page);
-            }
+        let Item::Offers(page) = self.item_mut(&Key::Offers(number), position)? else { return Ok(()) };
+        if page.queue_at(queued_at) != queue {
+            Arc::make_mut(page).set(queued_at, job_id, queue);
+        }
+        // A page that is ahead may differ from the directory even though this event did not change it.
+        let page = page.clone();
+        if !self.root.offers.describes(number, &page) {
+            Arc::make_mut(&mut self.root.offers).update(number, &page);
         }
         Ok(())
     }

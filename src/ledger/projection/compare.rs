@@ -4,14 +4,14 @@
 //! log's end as any process would, and so holds exactly what queries would answer from.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
-use super::Projection;
+use super::{Projection, Projector, next_batch};
 use crate::ledger::index::{Index, Item, Key, Stored};
 use crate::ledger::log::{Logged, Reader};
-use crate::ledger::store::{Store, failed};
-use crate::ledger::{TempFolder, TempKind, replica::Shared};
+use crate::ledger::store::{Store, disk::RealDisk, failed};
+use crate::ledger::temporary::{TempFolder, TempKind};
 use crate::{Code, Error, Result};
 
 /// The fold first lets go of what it no longer needs when it holds this many items.
@@ -33,15 +33,19 @@ pub(in crate::ledger) struct Comparison {
 }
 
 impl IndexCopy {
-    /// Copies the ledger's index, if there is one.
-    pub fn take(shared: &Shared) -> Result<Option<Self>> {
-        let folder = shared.index_folder();
+    /// Copies the index in `folder`, if there is one. The copy's temporary folder is noted on `disk`.
+    pub fn take(
+        folder: &Path,
+        store: &dyn Store,
+        disk: &Arc<RealDisk>,
+        timeout: Duration,
+    ) -> Result<Option<Self>> {
         if !Index::exists(folder) {
             return Ok(None);
         }
-        let _lock = Index::lock(folder, &*shared.store, shared.options.patience)?;
+        let _lock = Index::lock(folder, store, timeout)?;
         let copy = || {
-            let within = TempFolder::new(TempKind::Other)?.noted_on(&shared.disk);
+            let within = TempFolder::new(TempKind::Other)?.noted_on(disk);
             let copy = within.path().join("index");
             fs::create_dir(&copy)?;
             // An erasure may have removed it while we waited.
@@ -58,42 +62,39 @@ impl IndexCopy {
     }
 
     fn open_at(&self, store: Arc<dyn Store>, generation: u64, end: u64) -> Result<Arc<Index>> {
-        let mut kept = Projection::new(store.clone(), self.folder.clone(), Duration::ZERO);
-        kept.root.generation = generation;
-        kept.start_from_index()?;
+        let kept = Projector::new(store.clone(), self.folder.clone(), generation);
+        // Nobody else knows of the copy, so there is nobody to wait for.
+        let timeout = Duration::ZERO;
+        kept.start_from_index(timeout)?;
         // A sled that fails has the copy rebuilt, front and all, while queries still believe the original front.
-        let answers = kept.open_index()?.answers();
-        if !kept.ask_index(|index, _| index.require_tree().map(|()| index.bears_out(&answers)))? {
+        let answers = kept.index.ask(timeout, |index| Ok(index.answers()))?;
+        if !kept.index.ask(timeout, |index| index.require_tree().map(|()| index.bears_out(&answers)))? {
             return Err(differs_at(kept.head().position));
         }
         let mut reader = Reader::new(&*store, kept.head(), end);
-        loop {
-            let commit = reader.next_commit()?;
-            commit.iter().try_for_each(|logged| kept.apply(logged))?;
-            if commit.is_empty() || kept.is_behind(2) {
-                kept.update_index()?;
-            }
-            if commit.is_empty() {
-                return kept.open_index();
-            }
+        while let batch = next_batch(&mut reader, u64::MAX)?
+            && !batch.is_empty()
+        {
+            kept.fold(&batch, timeout)?;
         }
+        kept.update_index(timeout)?;
+        kept.index.ask(timeout, |index| Ok(index.clone()))
     }
 }
 
 impl Comparison {
     /// Starts a fold of the log up to `end`. Without an index, it only folds.
     pub fn new(store: Arc<dyn Store>, copy: Option<IndexCopy>, generation: u64, end: u64) -> Self {
-        // It is whole from the start, so it never opens an index of its own.
-        let mut fresh = Projection::new(store.clone(), PathBuf::new(), Duration::ZERO);
-        fresh.root.generation = generation;
+        // It is never published, so its changes are all that it has.
+        let fresh = Projector::new(store.clone(), PathBuf::new(), generation).read(None);
         let index = copy.as_ref().map(|copy| copy.open_at(store, generation, end));
         Self { fresh, index, matched: 0, items_held_max: ITEMS_HELD_MIN, _copy: copy }
     }
 
     pub fn apply(&mut self, logged: &Logged) -> Result<()> {
-        if self.fresh.items.len() >= self.items_held_max {
+        if self.fresh.changes.len() >= self.items_held_max {
             self.drop_settled();
-            self.items_held_max = ITEMS_HELD_MIN.max(2 * self.fresh.items.len());
+            self.items_held_max = ITEMS_HELD_MIN.max(2 * self.fresh.changes.len());
         }
         self.fresh.apply(logged)
     }
@@ -101,10 +102,10 @@ impl Comparison {
     pub fn finish(self) -> Result<()> {
         let (Some(index), fresh) = (self.index.transpose()?, self.fresh) else { return Ok(()) };
         let mut first_wrong = None;
-        for (key, slot) in &fresh.items {
-            let is_same = index.has_bytes_of(key, &slot.item, &*fresh.store)
+        for (key, slot) in &fresh.changes {
+            let is_same = index.has_bytes_of(key, &slot.item, fresh.store())
                 || index
-                    .get(key, &*fresh.store)
+                    .get(key, fresh.store())
                     .is_ok_and(|kept| matches!(kept, Some(Stored::Whole(item)) if item == slot.item));
             if !is_same {
                 first_wrong =
@@ -113,7 +114,7 @@ impl Comparison {
         }
         let is_whole = || {
             let root = index.root().is_ok_and(|root| root == fresh.root || fresh.head().position == 0);
-            root && index.items().is_ok_and(|items| items == self.matched + fresh.items.len())
+            root && index.items().is_ok_and(|items| items == self.matched + fresh.changes.len())
         };
         let wrong = first_wrong.or_else(|| (!is_whole()).then_some(fresh.head().position));
         wrong.map_or(Ok(()), |position| Err(differs_at(position)))
@@ -122,15 +123,15 @@ impl Comparison {
     /// A job that already equals its copy in the index has no more events, unless the index is wrong.
     /// Then its next event starts a record that matches nothing.
     fn drop_settled(&mut self) {
-        let (store, held) = (&*self.fresh.store, self.fresh.items.len());
-        self.fresh.items.retain(|key, slot| match (key, &self.index, &slot.item) {
+        let (store, held) = (&*self.fresh.projector.store, self.fresh.changes.len());
+        self.fresh.changes.retain(|key, slot| match (key, &self.index, &slot.item) {
             (Key::Job(_) | Key::Chunk(..), Some(Ok(index)), item) => !index.has_bytes_of(key, item, store),
             (Key::Job(_), _, Item::Record(record)) => {
                 !record.job().is_some_and(|job| job.status.phase.is_closed())
             }
             (key, ..) => !matches!(key, Key::Chunk(..)),
         });
-        self.matched += held - self.fresh.items.len();
+        self.matched += held - self.fresh.changes.len();
     }
 }
 

@@ -116,7 +116,7 @@ impl Projection {
     }
 
     fn keyed_position(&mut self, job_id: &Id, key: &str) -> Result<Option<u64>> {
-        if !self.keys.contains_key(job_id) {
+        if !self.scratch.keys.contains_key(job_id) {
             let record = self.record(&Key::Job(job_id.clone()))?;
             let Some(record) = record.filter(|record| record.history.has_keys) else { return Ok(None) };
             let mut keys = HashMap::default();
@@ -130,9 +130,9 @@ impl Projection {
                     ControlFlow::Continue(())
                 },
             )?;
-            self.keys.insert(job_id.clone(), keys);
+            self.scratch.keys.insert(job_id.clone(), keys);
         }
-        Ok(self.keys[job_id].get(&key_hash(key)).copied())
+        Ok(self.scratch.keys[job_id].get(&key_hash(key)).copied())
     }
 
     /// The number of the first chunk that does not lie wholly within the prefix that `is_before` accepts.

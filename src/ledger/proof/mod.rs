@@ -39,7 +39,7 @@ impl Ledger {
         despite_erasures(|| {
             let (head, ledger_id) =
                 self.read(|projection| Ok((projection.head(), projection.root.catalog.ledger_id.clone())))?;
-            let extent = self.shared.extent()?;
+            let extent = self.replica().extent()?;
             let (mut reader, mut hashes) =
                 (Reader::new(extent.store, Mark::default(), head.offset), Vec::new());
             extent.unless_erased((1..=head.position).try_for_each(|position| {

@@ -1,10 +1,11 @@
 //! Reads the whole log beside its writers, trusting no projection.
 
+use super::Replica;
+use crate::Result;
+use crate::ledger::last_ack::Ack;
 use crate::ledger::log::{Logged, Mark, Reader};
 use crate::ledger::projection::lost_events;
-use crate::ledger::replica::Shared;
 use crate::ledger::store::{Purpose, Store, require_generation};
-use crate::{Result, value::Digest};
 
 /// The log as it stood, durably, at one moment.
 pub(in crate::ledger) struct Extent<'a> {
@@ -12,26 +13,32 @@ pub(in crate::ledger) struct Extent<'a> {
     pub end: u64,
     pub generation: u64,
     /// The last commit that anyone noted as acknowledged.
-    witnessed: (u64, Digest),
+    ack: Ack,
 }
 
-impl Shared {
+impl Replica {
     pub fn extent(&self) -> Result<Extent<'_>> {
-        let (store, _lock) = (&*self.store, self.lock_log(Purpose::Read)?);
-        let (generation, end) = (store.generation()?, store.end()?);
+        let store = &*self.store;
+        let _lock = self.lock_log(Purpose::Read)?;
+        let generation = store.generation()?;
+        let end = store.end()?;
         store.sync()?;
-        Ok(Extent { store, end, generation, witnessed: self.witnessed().unwrap_or_default() })
+        let ack = self.state.lock().last_ack.read().unwrap_or_default();
+        Ok(Extent { store, end, generation, ack })
     }
 }
 
 impl Extent<'_> {
     /// Passes each whole commit and its lines to `visit`, and returns the point after the last.
     pub fn read(&self, mut visit: impl FnMut(Vec<Logged>, &[u8]) -> Result<()>) -> Result<Mark> {
-        let (mut reader, mut head) = (Reader::new(self.store, Mark::default(), self.end), Mark::default());
-        let (mut commit, mut lines) = (Vec::new(), Vec::new());
+        let mut head = Mark::default();
+        let mut reader = Reader::new(self.store, head, self.end);
+        let mut commit = Vec::new();
+        let mut lines = Vec::new();
         while let Some(logged) = reader.next_event()? {
-            let (mark, is_last) = (logged.mark(), logged.event.end.is_some());
-            if mark.position == self.witnessed.0 && mark.hash != self.witnessed.1 {
+            let mark = logged.mark();
+            let is_last = logged.event.end.is_some();
+            if self.ack.contradicts(mark.position, &mark.hash) {
                 return Err(lost_events(mark.position));
             }
             commit.push(logged);
@@ -42,10 +49,10 @@ impl Extent<'_> {
                 head = mark;
             }
         }
-        match head.position < self.witnessed.0 {
-            true => Err(lost_events(reader.mark().position + 1)),
-            false => Ok(head),
+        if head.position < self.ack.position {
+            return Err(lost_events(reader.mark().position + 1));
         }
+        Ok(head)
     }
 
     /// Passes on what reading the extent gave, unless an erasure has made it meaningless.

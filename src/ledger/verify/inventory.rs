@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 
 use crate::contract::{Content, Event, EventType, Id, Stream};
-use crate::ledger::artifacts::{attached_bytes, files_within};
+use crate::ledger::attachments::{attached_bytes, files_within};
 use crate::ledger::log::{Logged, Place, damaged, read_line};
 use crate::ledger::{projection::Projection, store::Store};
 use crate::value::{Change, Digest, FileKind, FileRef};

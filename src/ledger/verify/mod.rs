@@ -43,9 +43,10 @@ impl Ledger {
     }
 
     fn try_verify(&self, checkpoint: Option<&Checkpoint>) -> Result<Verified> {
+        let replica = self.replica();
         // Taken first, so that it cannot be ahead of the extent.
-        let index = IndexCopy::take(&self.shared)?;
-        let extent = self.shared.extent()?;
+        let index = IndexCopy::take(replica.index_folder(), self.store(), &replica.disk, replica.timeout)?;
+        let extent = replica.extent()?;
         extent.unless_erased(self.check(&extent, index, checkpoint))
     }
 
@@ -58,7 +59,7 @@ impl Ledger {
         let (files, has_index) = (extent.store.artifacts()?, index.is_some());
         let mut inventory = Inventory::new(extent.store, &files);
         let (mut hashes, checkpoint_size) = (Vec::new(), checkpoint.map_or(0, |checkpoint| checkpoint.size));
-        let mut fold = Comparison::new(self.shared.store.clone(), index, extent.generation, extent.end);
+        let mut fold = Comparison::new(self.replica().store.clone(), index, extent.generation, extent.end);
         let read = |pass: &mut dyn FnMut(_) -> _| {
             extent.read(|commit, _| commit.into_iter().try_for_each(&mut *pass))
         };

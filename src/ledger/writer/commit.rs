@@ -8,7 +8,7 @@ use crate::contract::{
     ADMIN, Actor, Capability, Command, Event, EventType, Id, Policy, RunState, Status, Stream, Token,
 };
 use crate::contract::{check_key, check_reason};
-use crate::ledger::{Attachments, Fence};
+use crate::ledger::{attachments::Attachments, store::Fence};
 use crate::value::{self, Digest};
 use crate::{Error, Result};
 
@@ -124,7 +124,7 @@ impl Commit {
     }
 
     /// Says which write was refused.
-    pub(in crate::ledger) fn locate(&self, index: usize, error: Error) -> Error {
+    pub(super) fn locate(&self, index: usize, error: Error) -> Error {
         error.at_write(index, self.writes.len())
     }
 }
@@ -139,7 +139,7 @@ impl Committed {
 impl Write {
     /// Refuses what is wrong whatever the ledger's state, and fingerprints a write that has a key.
     /// This runs on the caller's thread, before the write holds anyone up.
-    pub(in crate::ledger) fn prepare(&self, actor: &Actor) -> Result<Option<Digest>> {
+    pub(super) fn prepare(&self, actor: &Actor) -> Result<Option<Digest>> {
         let (reason, content) = match self {
             Self::Job(command) | Self::JobAs(_, command) => {
                 let actor = if let Self::JobAs(own, _) = self { own } else { actor };
@@ -179,7 +179,7 @@ impl Write {
         Ok(content.map(|content| Digest::of_json(&(actor.name(), reason, content))))
     }
 
-    pub(in crate::ledger) fn key(&self) -> Option<&str> {
+    pub(super) fn key(&self) -> Option<&str> {
         match self {
             Self::Job(Command { key, .. })
             | Self::JobAs(_, Command { key, .. })
@@ -192,7 +192,7 @@ impl Write {
         }
     }
 
-    pub(in crate::ledger) fn stream(&self) -> Stream {
+    pub(super) fn stream(&self) -> Stream {
         match self {
             Self::Job(command) | Self::JobAs(_, command) => Stream::Job(command.job_id.clone()),
             Self::Run(run) => Stream::Run(run.run_id.clone()),

@@ -2,6 +2,13 @@
 //!
 //! One thread leads at a time. A caller who finds no leader writes on its own thread, so a lone
 //! writer pays for no thread switch. Under load the lead passes to a background thread.
+//!
+//! Invariants:
+//! - Commits are decided in the order of their arrival, under the log's lock, each on what those before it left.
+//! - A commit applies whole or not at all, and its refusal fails no other commit of its group.
+//! - A group is one append. Its view is published after the sync, and its callers are answered after that.
+//! - After any error but `outcome-unknown`, nothing of the commit is stored, and it may be sent again.
+//! - While a commit is waiting there is a leader, so every caller gets an answer.
 
 mod commit;
 pub(super) mod refused;
@@ -18,14 +25,14 @@ use parking_lot::Mutex;
 
 pub use commit::{Commit, Committed, RunWrite, Write, Written};
 
-use super::Ledger;
+use super::background::Background;
 use super::log::{Logged, line};
 use super::projection::Projection;
-use super::replica::{Locked, Shared, State};
+use super::replica::{Locked, Replica};
 use super::store::{Purpose, is_lock_lost};
-use crate::contract::{Actor, Capability, Command, Pin, Policy, Status};
-use crate::value::Digest;
+use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};
+use refused::account_for_files;
 use stage::{Decided, Verdict, decide_commit};
 
 /// Past this many waiting commits, callers are told to come back.
@@ -40,10 +47,12 @@ const RETRIES_MAX: usize = 3;
 /// Yielding wakes another of the runtime's threads, which is too dear for each commit of a lone caller.
 const YIELD_EVERY: u32 = 7;
 
-#[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct Writer {
+    replica: Arc<Replica>,
+    clock: Arc<dyn Fn() -> Time + Send + Sync>,
+    thread: Background<Self>,
     waiting: Mutex<Waiting>,
-    /// Each call of [`Ledger::commit_async`] in progress holds a clone.
+    /// Each call of [`Writer::commit_async`] in progress holds a clone.
     callers: Arc<()>,
     lone_calls: AtomicU32,
 }
@@ -87,117 +96,77 @@ struct Bell(Arc<OnceLock<()>>);
 /// A commit goes back with its result, because memory is freed fastest by the thread that took it.
 type Reply = (Result<Committed>, Prepared);
 
-impl Ledger {
-    /// Applies all of a commit's writes or none, and returns once they are durable.
-    pub fn commit(&self, commit: Commit) -> Result<Committed> {
-        let (shared, prepared) = (&self.shared, prepare(commit)?);
-        let mut waiting = shared.queue.waiting.lock();
+impl Writer {
+    pub fn new(replica: Arc<Replica>, clock: Arc<dyn Fn() -> Time + Send + Sync>) -> Arc<Self> {
+        Arc::new(Self {
+            replica,
+            clock,
+            thread: Background::new("jobledger-writer", Self::write_handed_over),
+            waiting: Mutex::default(),
+            callers: Arc::default(),
+            lone_calls: AtomicU32::new(0),
+        })
+    }
+
+    pub fn commit(self: &Arc<Self>, commit: Commit) -> Result<Committed> {
+        let prepared = prepare(commit)?;
+        let mut waiting = self.waiting.lock();
         if !waiting.may_write_alone() {
-            let (reply, bell) = (shared.enqueue(&mut waiting, prepared)?, waiting.bell.0.clone());
+            let reply = self.enqueue(&mut waiting, prepared)?;
+            let bell = waiting.bell.0.clone();
             drop(waiting);
             bell.wait();
             return result_of(reply.recv());
         }
         waiting.leader = Leader::Caller;
         drop(waiting);
-        let result = shared.write_group(&mut Group::of(prepared)).pop().unwrap_or_else(|| Err(writer_lost()));
-        shared.step_down();
+        let result = self.write_group(&mut Group::of(prepared)).pop().unwrap_or_else(|| Err(writer_lost()));
+        self.step_down();
         result
     }
 
-    /// Like [`Ledger::commit`], from a Tokio runtime. A caller who has nobody to share a sync with
-    /// keeps its thread for that sync, since two thread switches would cost as much again. It never
-    /// keeps it to wait for another thread or process.
-    pub async fn commit_async(&self, commit: Commit) -> Result<Committed> {
-        let (shared, prepared) = (&self.shared, prepare(commit)?);
-        let callers = shared.queue.callers.clone();
+    pub async fn commit_async(self: &Arc<Self>, commit: Commit) -> Result<Committed> {
+        let prepared = prepare(commit)?;
+        let callers = self.callers.clone();
         let is_alone = || Arc::strong_count(&callers) == 2;
-        if is_alone() && shared.queue.lone_calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(YIELD_EVERY) {
+        if is_alone() && self.lone_calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(YIELD_EVERY) {
             // Tasks that are ready to commit too get to show themselves.
             let_ready_tasks_run().await;
         }
         let mut own = Group::of(prepared);
         if is_alone()
-            && let Some(written) = shared.write_at_once(&mut own)
+            && let Some(written) = self.write_at_once(&mut own)
         {
             return written;
         }
-        let reply = shared.enqueue(&mut shared.queue.waiting.lock(), own.commits.remove(0))?;
+        let reply = self.enqueue(&mut self.waiting.lock(), own.commits.remove(0))?;
         result_of(reply.await)
     }
 
-    /// Like [`Ledger::commit`], without blocking. The commit goes ahead even if the future is dropped.
-    pub fn submit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + use<> {
-        let reply = prepare(commit)
-            .and_then(|prepared| self.shared.enqueue(&mut self.shared.queue.waiting.lock(), prepared));
+    pub fn submit(
+        self: &Arc<Self>,
+        commit: Commit,
+    ) -> impl Future<Output = Result<Committed>> + Send + use<> {
+        let reply = prepare(commit).and_then(|prepared| self.enqueue(&mut self.waiting.lock(), prepared));
         async move { result_of(reply?.await) }
     }
 
-    /// Commits one command, and returns its job's status.
-    pub fn send(&self, actor: &Actor, command: Command) -> Result<Status> {
-        let mut committed = self.commit(Commit::new(actor).with(command))?;
-        Ok(committed
-            .writes
-            .pop()
-            .and_then(|written| written.status)
-            .expect("a job's command returns a status"))
+    /// Writes well-formed commits as one group, on this thread.
+    #[cfg(test)]
+    pub fn commit_group(&self, commits: Vec<Commit>) -> Vec<Result<Committed>> {
+        let commits = commits.into_iter().map(|commit| prepare(commit).unwrap()).collect();
+        self.write_group(&mut Group { commits, ..Group::default() })
     }
 
-    /// Sets the policy of jobs created from now on.
-    pub fn set_policy(&self, actor: &Actor, policy: Policy, reason: &str) -> Result<()> {
-        let write = Write::Policy { policy: Arc::new(policy), reason: reason.to_owned(), key: None };
-        self.commit(Commit::new(actor).with(write)).map(drop)
+    /// Writes the commits that are waiting, and stops the thread.
+    pub fn close(&self) {
+        self.thread.stop();
     }
 
-    /// Declares a capability under its name. Its assets must be stored already.
-    pub fn declare(&self, actor: &Actor, capability: Capability, reason: &str) -> Result<Pin> {
-        let pin = capability.pin();
-        let write = Write::Capability {
-            capability: Arc::new(capability),
-            listed: true,
-            reason: reason.to_owned(),
-            key: None,
-        };
-        self.commit(Commit::new(actor).with(write)).map(|_| pin)
-    }
-}
-
-impl Group {
-    fn of(own: Prepared) -> Self {
-        Self { commits: vec![own], ..Self::default() }
-    }
-
-    fn take_in(&mut self, waiting: &mut Waiting) {
-        let count = waiting.commits.len().min(GROUP_COMMITS_MAX - self.commits.len());
-        for (prepared, sender) in waiting.commits.drain(..count) {
-            self.commits.push(prepared);
-            self.senders.push(sender);
-        }
-        if Arc::strong_count(&waiting.bell.0) > 1 {
-            self.bells.push(std::mem::take(&mut waiting.bell));
-        }
-        waiting.was_shared = self.commits.len() > 1;
-    }
-}
-
-impl Drop for Bell {
-    fn drop(&mut self) {
-        _ = self.0.set(());
-    }
-}
-
-impl Waiting {
-    /// After a shared group, its other callers are about to come back and share the next sync too.
-    fn may_write_alone(&self) -> bool {
-        self.leader == Leader::Nobody && !self.was_shared
-    }
-}
-
-impl Shared {
     /// The background writer's round: it leads until nobody is waiting.
-    pub fn write_handed_over(self: &Arc<Self>) -> Option<Duration> {
+    fn write_handed_over(self: &Arc<Self>) -> Option<Duration> {
         loop {
-            let mut waiting = self.queue.waiting.lock();
+            let mut waiting = self.waiting.lock();
             if waiting.leader != Leader::Background {
                 return None;
             }
@@ -232,22 +201,24 @@ impl Shared {
 
     /// Writes a commit on this thread, or writes nothing and returns `None` if that would take a wait.
     fn write_at_once(self: &Arc<Self>, own: &mut Group) -> Option<Result<Committed>> {
-        let mut waiting = self.queue.waiting.lock();
+        let mut waiting = self.waiting.lock();
         if !waiting.may_write_alone() {
             return None;
         }
         waiting.leader = Leader::Caller;
         drop(waiting);
-        let written = self.lock_if_free().map(|locked| self.write_locked(locked, own, Duration::ZERO));
+        let written = self.replica.try_lock().map(|locked| self.write_locked(locked, own, Duration::ZERO));
         self.step_down();
         let written = written?.and_then(|mut results| results.pop().unwrap_or_else(|| Err(writer_lost())));
-        // Another process has the index, which a conflict also needs in order to list what was missed.
-        let may_lack_index = |error: &Error| matches!(error.code(), Code::Busy | Code::RevisionConflict);
-        Some(written).filter(|written| !written.as_ref().is_err_and(may_lack_index))
+        match written {
+            // Another process may have the index, which a conflict also needs in order to list what was missed.
+            Err(error) if matches!(error.code(), Code::Busy | Code::RevisionConflict) => None,
+            written => Some(written),
+        }
     }
 
     fn step_down(self: &Arc<Self>) {
-        let mut waiting = self.queue.waiting.lock();
+        let mut waiting = self.waiting.lock();
         waiting.leader = Leader::Nobody;
         self.hand_over(&mut waiting);
     }
@@ -255,76 +226,121 @@ impl Shared {
     fn hand_over(self: &Arc<Self>, waiting: &mut Waiting) {
         if waiting.leader == Leader::Nobody && !waiting.commits.is_empty() {
             waiting.leader = Leader::Background;
-            self.writer.wake(self);
+            self.thread.wake(self);
         }
     }
 
-    /// Lock, catch up, decide, append, sync, unlock. Returns a result for each commit.
-    fn write_group(self: &Arc<Self>, group: &mut Group) -> Vec<Result<Committed>> {
+    /// Lock, catch up, decide, append, sync, publish, unlock. Returns a result for each commit.
+    fn write_group(&self, group: &mut Group) -> Vec<Result<Committed>> {
         let mut written = self.try_write_group(group);
         for _ in 0..RETRIES_MAX {
             if written.as_ref().is_err_and(is_lock_lost) {
                 written = self.try_write_group(group);
             }
         }
+        self.replica.bound_memory();
         written.unwrap_or_else(|error| vec![Err(error); group.commits.len()])
     }
 
-    fn try_write_group(self: &Arc<Self>, group: &mut Group) -> Result<Vec<Result<Committed>>> {
-        self.write_locked(self.lock_at_head(Purpose::Append)?, group, self.options.patience)
+    fn try_write_group(&self, group: &mut Group) -> Result<Vec<Result<Committed>>> {
+        self.write_locked(self.replica.lock(Purpose::Append)?, group, self.replica.timeout)
     }
 
-    /// `patience` is how long to wait for the index, if memory cannot answer.
     fn write_locked(
-        self: &Arc<Self>,
-        (lock, mut state): Locked,
+        &self,
+        mut locked: Locked,
         group: &mut Group,
-        patience: Duration,
+        index_timeout: Duration,
     ) -> Result<Vec<Result<Committed>>> {
-        state.projection.patience = patience;
         // A bug in a rule must not leave every later caller waiting for a leader that is gone.
-        let written = catch_unwind(AssertUnwindSafe(|| self.append_group(group, &mut state)));
-        state.projection.patience = self.options.patience;
-        let written = self.unless_failed(&mut state, written.unwrap_or_else(|_| Err(writer_lost())));
-        drop(lock);
-        self.release(state);
-        written
+        let written = catch_unwind(AssertUnwindSafe(|| self.append_group(&mut locked, group, index_timeout)));
+        written.unwrap_or_else(|_| {
+            locked.fail(&writer_lost());
+            Err(writer_lost())
+        })
     }
 
-    /// The projections run ahead of the log here, and nobody sees them until the two agree again.
-    fn append_group(&self, group: &mut Group, state: &mut State) -> Result<Vec<Result<Committed>>> {
-        let (projection, mut now) = (&mut state.projection, (self.options.clock)());
-        let synced = projection.head();
-        let (mut results, mut appended) = (Vec::new(), Vec::new());
-        while let Some(Prepared { commit, requests }) = group.commits.get(results.len()) {
-            let staged = commit
-                .fence
-                .check()
-                .and_then(|()| {
-                    self.account_for_files(commit, decide_commit(commit, requests, projection, now))
-                })
-                .and_then(|decided| encode(decided, projection, synced.position));
-            results.push(match staged {
-                Ok((events, verdicts)) => Ok(apply(events, verdicts, projection, &mut appended)?),
-                Err(refusal) => Err(refusal),
-            });
-            // Only an append shows that the lock still held when the late ones came.
-            let is_open = (1..OPEN_GROUP_BYTES_MAX).contains(&projection.unwritten.len());
+    fn append_group(
+        &self,
+        locked: &mut Locked,
+        group: &mut Group,
+        index_timeout: Duration,
+    ) -> Result<Vec<Result<Committed>>> {
+        let mut projection = locked.projection(index_timeout);
+        let synced = projection.head().position;
+        let mut now = (self.clock)();
+        let mut results = Vec::new();
+        let mut appended = Vec::new();
+        while let Some(prepared) = group.commits.get(results.len()) {
+            match self.decide(prepared, &mut projection, now, synced) {
+                Ok((events, verdicts)) => {
+                    results.push(Ok(apply(events, verdicts, &mut projection, &mut appended)?))
+                }
+                Err(refusal) => {
+                    // One wait in vain for the index is enough for a group.
+                    if refusal.code() == Code::Busy {
+                        projection.index_timeout = Some(Duration::ZERO);
+                    }
+                    results.push(Err(refusal));
+                }
+            }
+            // The lock may have been lost before a late commit came. An append would find that out, so a group
+            // with nothing to append takes in no more.
+            let is_open = (1..OPEN_GROUP_BYTES_MAX).contains(&projection.scratch.unwritten.len());
             if is_open && results.len() == group.senders.len() {
-                group.take_in(&mut self.queue.waiting.lock());
+                group.take_in(&mut self.waiting.lock());
                 // A commit is never judged as of a time before it came, when its token may still have held.
                 if results.len() < group.commits.len() {
-                    now = (self.options.clock)();
+                    now = (self.clock)();
                 }
             }
         }
-        if !appended.is_empty() {
-            self.store.append(synced.offset, synced.position + 1, &projection.unwritten)?;
-            projection.unwritten.clear();
-            state.witness.note(projection.head().position, &projection.head().hash);
-            self.recent.publish(appended);
-        }
+        locked.append(projection, appended)?;
         Ok(results)
+    }
+
+    /// Decides and encodes a commit that follows the durable position `synced`.
+    fn decide(
+        &self,
+        Prepared { commit, requests }: &Prepared,
+        projection: &mut Projection,
+        now: Time,
+        synced: u64,
+    ) -> Result<(Vec<Logged>, Vec<Verdict>)> {
+        commit.fence.check()?;
+        let decided = decide_commit(commit, requests, projection, now);
+        encode(account_for_files(&self.replica, commit, decided)?, projection, synced)
+    }
+}
+
+impl Group {
+    fn of(own: Prepared) -> Self {
+        Self { commits: vec![own], ..Self::default() }
+    }
+
+    fn take_in(&mut self, waiting: &mut Waiting) {
+        let count = waiting.commits.len().min(GROUP_COMMITS_MAX - self.commits.len());
+        for (prepared, sender) in waiting.commits.drain(..count) {
+            self.commits.push(prepared);
+            self.senders.push(sender);
+        }
+        if Arc::strong_count(&waiting.bell.0) > 1 {
+            self.bells.push(std::mem::take(&mut waiting.bell));
+        }
+        waiting.was_shared = self.commits.len() > 1;
+    }
+}
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        _ = self.0.set(());
+    }
+}
+
+impl Waiting {
+    /// After a shared group, its other callers are about to come back and share the next sync too.
+    fn may_write_alone(&self) -> bool {
+        self.leader == Leader::Nobody && !self.was_shared
     }
 }
 
@@ -351,13 +367,14 @@ fn encode(
     if let Some(last) = events.last_mut() {
         last.envelope.end = Some(synced);
     }
-    let (mut head, length) = (projection.head(), projection.unwritten.len());
+    let mut head = projection.head();
+    let length = projection.scratch.unwritten.len();
     let logged = events.into_iter().map(|event| {
-        line::write(event, &head, &*projection.store, &mut projection.unwritten)
+        line::write(event, &head, &*projection.projector.store, &mut projection.scratch.unwritten)
             .inspect(|logged| head = logged.mark())
     });
     let logged: Result<Vec<_>> = logged.collect();
-    logged.map(|logged| (logged, writes)).inspect_err(|_| projection.unwritten.truncate(length))
+    logged.map(|logged| (logged, writes)).inspect_err(|_| projection.scratch.unwritten.truncate(length))
 }
 
 fn apply(
@@ -369,7 +386,7 @@ fn apply(
     let mut recorded = Vec::with_capacity(events.len());
     for logged in events {
         projection.apply(&logged)?;
-        let status = logged.event.job_id().and_then(|id| projection.applied_status(id)).cloned();
+        let status = logged.event.job_id().and_then(|id| projection.applied_status(id));
         recorded.push(Written { event: Some(logged.event.clone()), status, repeated: false });
         appended.push(logged);
     }

@@ -4,27 +4,31 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::{Commit, RunWrite, Write, Written};
 use crate::contract::{ADMIN, Action, Actor, Capability, Command, Content, Event, EventType, Facts, Id, Job};
 use crate::contract::{LEDGER, Phase, Pin, Policy, StaleRead, Stream, Token, decide};
-use crate::ledger::artifacts::files_within;
-use crate::ledger::grants::TOKENS_MAX;
+use crate::ledger::attachments::{Attachments, files_within};
 use crate::ledger::index::Key;
 use crate::ledger::log::FORMAT;
 use crate::ledger::projection::Projection;
-use crate::ledger::{Attachments, Commit, HashMap, HashSet, RunWrite, Write, Written};
+use crate::ledger::{HashMap, HashSet};
 use crate::value::{Digest, FileKind, FileRef, Time};
 use crate::{Code, Error, Result, error::listed};
 
 /// A conflict lists at most this many of the changes that the caller missed, the latest ones.
 const MISSED_CHANGES_MAX: usize = 20;
+/// Every process keeps all tokens in memory.
+const TOKENS_MAX: usize = 10_000;
+/// How many stored folders are remembered as having all their files.
+const WHOLE_FOLDERS_MAX: usize = 4096;
 
 /// A commit that passed.
-pub(in crate::ledger) struct Decided {
+pub(super) struct Decided {
     pub events: Vec<Event>,
     pub writes: Vec<Verdict>,
 }
 
-pub(in crate::ledger) enum Verdict {
+pub(super) enum Verdict {
     /// The write records the event at this index.
     Records(usize),
     /// The write records nothing, and this is its result.
@@ -58,7 +62,7 @@ struct StagedJob {
 }
 
 /// `requests` holds each write's fingerprint, if it has a key.
-pub(in crate::ledger) fn decide_commit(
+pub(super) fn decide_commit(
     commit: &Commit,
     requests: &[Option<Digest>],
     projection: &mut Projection,
@@ -85,7 +89,7 @@ pub(in crate::ledger) fn decide_commit(
         stage.record(stage.ledger_event(EventType::LedgerCreated, LEDGER, "a new ledger", content));
     }
     for sha256 in commit.attachments.files.iter().filter(|_| stage.projection.root.generation > 0) {
-        if stage.projection.store.open_artifact(sha256)?.is_none() {
+        if stage.projection.store().open_artifact(sha256)?.is_none() {
             return Err(Error::new(
                 Code::UnknownArtifact,
                 format!("the artifact {sha256} was erased after it was attached"),
@@ -423,18 +427,23 @@ impl Facts for Stage<'_> {
             self.attachments.get(&file.sha256).is_some() || self.attachments.files.contains(&file.sha256);
         if file.kind != FileKind::Folder
             || is_attached
-            || self.projection.whole_folders.contains(&file.sha256)
+            || self.projection.scratch.whole_folders.contains(&file.sha256)
         {
             return Ok(());
         }
-        let place = self.projection.place(&Key::Artifact(file.sha256))?;
-        let event = place.map(|place| self.projection.event(&place)).transpose()?;
+        let event = self.projection.artifact_event(&file.sha256)?;
         let mut is_whole_already = true;
-        for within in files_within(file, event.as_ref(), &*self.projection.store)? {
+        for within in files_within(file, event.as_ref(), self.projection.store())? {
             is_whole_already &= !self.artifacts.contains(&within.sha256);
             self.require_stored(&within)?;
         }
-        self.projection.whole_folders.extend(is_whole_already.then_some(file.sha256));
+        if is_whole_already {
+            let whole_folders = &mut self.projection.scratch.whole_folders;
+            if whole_folders.len() >= WHOLE_FOLDERS_MAX {
+                whole_folders.clear();
+            }
+            whole_folders.insert(file.sha256);
+        }
         Ok(())
     }
 }
