@@ -13,7 +13,7 @@ const OPEN_FILES_MAX: u64 = if cfg!(target_os = "macos") { 10_240 } else { 65_53
 /// For the ledger, its index, the runtime and the survey's open places.
 const FILES_RESERVED: u64 = 160;
 /// While a command starts, it holds both ends of two pipes and of a socket, its input and its ruleset.
-/// It holds three descriptors from then on.
+/// It holds four descriptors from then on.
 const FILES_PER_JOB: u64 = 8;
 /// A command's thread, its keeper, its shell and a few children, with as many left for other programs.
 const PROCESSES_PER_JOB: u64 = 12;
