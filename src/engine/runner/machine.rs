@@ -32,7 +32,8 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new(ledger: &Ledger, host: &Host) -> Result<Self> {
-        let (root, ledger_folder) = (resolve(ledger.root())?, resolve(ledger.folder())?);
+        let root = resolve(ledger.root())?;
+        let ledger_folder = resolve(ledger.folder())?;
         let mut guarded = vec![Withheld::new(&ledger_folder, Reason::Ledger)];
         for part in fs::read_dir(&ledger_folder).into_iter().flatten().flatten() {
             if part.file_name() != WORKTREES

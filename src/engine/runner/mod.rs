@@ -102,7 +102,7 @@ pub struct Site {
 /// A job that has been started in the ledger.
 #[derive(Clone, Debug)]
 pub struct Work {
-    /// That of the job's run.
+    /// The edition of the job's run.
     pub edition: Edition,
     pub contract: Contract,
     pub capability: Arc<Capability>,
@@ -149,7 +149,7 @@ impl Site {
     pub fn new(workspace: impl AsRef<Path>) -> Result<Self> {
         let named = workspace.as_ref();
         let unusable = |cause| Error::io(format_args!("use {} as the workspace", named.display()), cause);
-        // The trailing dot refuses a file.
+        // With the trailing dot, the path of a plain file fails to resolve.
         Ok(Self { workspace: named.join(".").canonicalize().map_err(unusable)?, unconfined: false })
     }
 }

@@ -143,7 +143,8 @@ impl Secrets {
 
     pub(super) fn hide(&self, mut bytes: Vec<u8>) -> Vec<u8> {
         for (name, spelling) in self.0.iter() {
-            let (mut hidden, mut copied) = (Vec::new(), 0);
+            let mut hidden = Vec::new();
+            let mut copied = 0;
             for start in memmem::find_iter(&bytes, spelling) {
                 hidden.extend_from_slice(&bytes[copied..start]);
                 hidden.extend(format!("[secret {name}]").bytes());

@@ -87,7 +87,8 @@ impl Run {
                 drop(self.stuck.insert(node, reason.clone()))
             }
             (Decision::Judged { gates, failure, machinery, .. }, Some(node)) => {
-                let (gates, failure) = (gates.clone(), failure.clone());
+                let gates = gates.clone();
+                let failure = failure.clone();
                 self.judge(
                     node,
                     StepResult { gates, failure, machinery: *machinery, ..StepResult::default() },
@@ -184,7 +185,9 @@ impl Run {
                 for &item in &work.troubled {
                     let slot = &mut work.slots[item];
                     if slot.failure().is_some_and(|failure| failure.machinery) {
-                        (slot.ending, slot.failures, slot.cut_offs) = (None, 0, 0);
+                        slot.ending = None;
+                        slot.failures = 0;
+                        slot.cut_offs = 0;
                     }
                 }
             }
@@ -219,7 +222,8 @@ impl Run {
         match work.slots.get_mut(item) {
             Some(slot) => (slot.latest, slot.ending) = (job_id.clone(), None),
             None => {
-                let (first, latest) = (job_id.clone(), job_id.clone());
+                let first = job_id.clone();
+                let latest = job_id.clone();
                 work.slots.push(Slot { first, latest, ending: None, failures: 0, cut_offs: 0 });
             }
         }
@@ -255,11 +259,12 @@ impl Run {
             && result.slots.iter().all(|slot| slot.product().is_none());
 
         let state = &mut self.nodes[node];
-        let (feedback, before) =
-            (mem::take(&mut state.feedback), state.unrevised.take().or(state.result.take()));
+        let feedback = mem::take(&mut state.feedback);
+        let before = state.unrevised.take().or(state.result.take());
         (state.unanswered, state.unrevised) =
             if has_no_reply && !feedback.is_empty() { (feedback, before) } else { Default::default() };
-        (state.result, state.frozen_at) = (Some(Arc::new(result)), frozen_at);
+        state.result = Some(Arc::new(result));
+        state.frozen_at = frozen_at;
         state.round += 1;
         self.withdrawn.extend(state.open_jobs.iter().cloned());
         self.enter(node, Phase::Routing(0));

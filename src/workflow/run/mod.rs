@@ -233,7 +233,8 @@ impl Run {
 
     /// `nodes`, each followed by what its plan added.
     fn with_descendants(&self, nodes: impl DoubleEndedIterator<Item = NodeId>) -> Vec<NodeId> {
-        let (mut found, mut stack): (_, Vec<_>) = (Vec::new(), nodes.rev().collect());
+        let mut found = Vec::new();
+        let mut stack: Vec<_> = nodes.rev().collect();
         while let Some(node) = stack.pop() {
             found.push(node);
             stack.extend(self.children(node).rev());

@@ -80,12 +80,14 @@ fn random_step(dice: &mut Dice, name: &str, needs: &[String], upstream: &[String
 
 /// A workflow whose first step is upstream of every other, and each step's upstream.
 fn random_workflow(dice: &mut Dice) -> (Workflow, BTreeMap<String, Vec<String>>) {
-    let (mut steps, mut upstreams) = (Vec::new(), BTreeMap::<String, Vec<String>>::new());
+    let mut steps = Vec::new();
+    let mut upstreams = BTreeMap::<String, Vec<String>>::new();
     for index in 0..2 + dice.below(8) {
         let needs: BTreeSet<_> = (0..index.min(2)).map(|_| format!("s{}", dice.below(index))).collect();
         let upstream: BTreeSet<_> =
             needs.iter().flat_map(|need| upstreams[need].iter().chain([need])).cloned().collect();
-        let (name, upstream) = (format!("s{index}"), Vec::from_iter(upstream));
+        let name = format!("s{index}");
+        let upstream = Vec::from_iter(upstream);
         steps.push(random_step(dice, &name, &Vec::from_iter(needs), &upstream));
         upstreams.insert(name, upstream);
     }
@@ -259,7 +261,8 @@ impl World {
     /// Success means that the last job of every gate and review passed, and that all work but frozen work is current.
     fn check_success(&self) {
         for node in self.run.all_nodes() {
-            let (state, step) = (&self.run.nodes[node], self.run.step(node));
+            let state = &self.run.nodes[node];
+            let step = self.run.step(node);
             let reviews = !state.is_called()
                 && self.run.start.edition > Edition::First
                 && step.then.iter().any(|route| matches!(route.effect, Effect::Rework(_)));
@@ -304,7 +307,8 @@ impl World {
 
 #[test]
 fn random_runs_end_on_current_results_and_replay_agrees() {
-    let (mut ends, mut kinds) = (BTreeSet::new(), BTreeSet::new());
+    let mut ends = BTreeSet::new();
+    let mut kinds = BTreeSet::new();
     for seed in 0..SEEDS {
         let outcome = std::panic::catch_unwind(|| {
             let mut world = World::new(seed);
