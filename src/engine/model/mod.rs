@@ -36,10 +36,10 @@ const DEFAULT: &str = "default";
 
 /// The host's models and lineups. Clones share connections and pacing.
 #[derive(Clone, Debug)]
-pub struct Models(Arc<Shared>);
+pub struct Models(Arc<ModelTable>);
 
 #[derive(Debug)]
-struct Shared {
+struct ModelTable {
     offers: BTreeMap<String, Arc<OfferedModel>>,
     lineups: BTreeMap<String, Lineup>,
     clients: provider::Clients,
@@ -64,7 +64,8 @@ impl Models {
                 OfferedModel { model: model.clone(), pacer, refuses_max_tokens: AtomicBool::new(false) };
             offers.insert(name.clone(), Arc::new(offer));
         }
-        let models = Self(Arc::new(Shared { offers, lineups: lineups.clone(), clients: Default::default() }));
+        let models =
+            Self(Arc::new(ModelTable { offers, lineups: lineups.clone(), clients: Default::default() }));
         for name in lineups.keys() {
             models.ladders(Some(name)).map_err(|error| error.within(format_args!("lineup {name}")))?;
         }
@@ -82,14 +83,14 @@ impl Models {
                 *offer = old.clone();
             }
         }
-        Self(Arc::new(Shared { offers, lineups: self.0.lineups.clone(), clients: Default::default() }))
+        Self(Arc::new(ModelTable { offers, lineups: self.0.lineups.clone(), clients: Default::default() }))
     }
 
     /// A lineup as a run pins it. A model's name stands for a lineup of that model alone.
     ///
     /// Without a name it is the lineup `default`, or else the only model.
     pub fn ladders(&self, name: Option<&str>) -> Result<Ladders> {
-        let Shared { offers, lineups, .. } = &*self.0;
+        let ModelTable { offers, lineups, .. } = &*self.0;
         let only_model = offers.keys().next().filter(|_| offers.len() == 1 && !lineups.contains_key(DEFAULT));
         let name = name.or(only_model.map(String::as_str)).unwrap_or(DEFAULT);
         let alone = Lineup { models: vec![name.to_owned()], steps: BTreeMap::new() };
@@ -142,7 +143,7 @@ impl Models {
     }
 
     fn unknown_lineup(&self, name: &str) -> Error {
-        let Shared { offers, lineups, .. } = &*self.0;
+        let ModelTable { offers, lineups, .. } = &*self.0;
         if offers.is_empty() {
             return Error::new(Code::UnknownModel, "the host has no models");
         }

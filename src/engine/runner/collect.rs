@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::judge::judge;
 use super::report::{DeclaredReport, Measurement};
-use super::{Attempt, failed};
+use super::{Execution, failed};
 use crate::contract::{Failure, Report};
 use crate::value::{self, FileRef};
 pub(super) use places::OutputFolders;
 
-impl Attempt {
+impl Execution {
     /// Keeps what a job has produced, and checks it against the capability.
     ///
     /// A command with reports comes here whatever its exit status, and fails unless they explain that.

@@ -16,7 +16,7 @@ use super::confine::CommandAccess;
 use super::folder::{JobFolder, restore};
 use super::preflight::Scopes;
 use super::process::{Capture, ControlSocket, Process, ProcessExit};
-use super::{Attempt, Finished, Fresh, Site, Work};
+use super::{Execution, Finished, FreshFolder, Site, Work};
 use super::{cancelled, confine, environment, failed, outage, resources, script, timed_out};
 use crate::contract::{Capability, Env, Failure, Program};
 use crate::engine::Host;
@@ -39,12 +39,12 @@ const FRESH_FOLDER: &str = " (a job starts in a fresh folder with only its input
 /// The folders of one command, which last until its files are stored.
 struct Folders {
     job: JobFolder,
-    temporary: Fresh,
-    assets: Option<Fresh>,
+    temporary: FreshFolder,
+    assets: Option<FreshFolder>,
     workdir: Option<PathBuf>,
 }
 
-impl Attempt {
+impl Execution {
     pub(super) async fn run_command(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let stop = cancel.clone();
         let work = move |control| match self.executor.admit(&self.work) {

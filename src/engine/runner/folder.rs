@@ -10,13 +10,13 @@ use std::{
 
 use serde_json::{Map, Value};
 
-use super::{Attempt, Fresh, failed, process};
+use super::{Execution, FreshFolder, failed, process};
 use crate::contract::{Capability, Failure};
 use crate::value::{Digest, FileKind, FileRef, is_inside};
 use crate::{Result, ledger::Ledger};
 
 pub(crate) struct JobFolder {
-    fresh: Fresh,
+    fresh: FreshFolder,
     /// The contract's inputs, with each file's path in this folder.
     pub inputs: Map<String, Value>,
     /// `settings.scope`, with the same paths. The templates in `run` and `env` read it.
@@ -57,7 +57,7 @@ impl JobFolder {
     }
 }
 
-impl Attempt {
+impl Execution {
     pub(super) fn prepare(&self) -> Result<JobFolder, Failure> {
         let contract = &self.work.contract;
         let ledger = &self.executor.shared.ledger;

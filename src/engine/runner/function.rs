@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Attempt, Finished, Runner, bounded, collect::OutputFolders, failed, folder::JobFolder, offload, outage,
+    Execution, Finished, Runner, bounded, collect::OutputFolders, failed, folder::JobFolder, offload, outage,
 };
 use crate::contract::{Failure, Id};
 use crate::value::FileRef;
@@ -68,7 +68,7 @@ impl Runner {
     }
 }
 
-impl Attempt {
+impl Execution {
     pub(super) async fn run_function(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
         let name = self.work.capability.worker.as_ref().unwrap_or(&self.work.capability.name);
         let function = self.executor.shared.functions.read().get(name).cloned();
@@ -80,10 +80,10 @@ impl Attempt {
             let result = output.and_then(|output| self.collect(output, &OutputFolders::default()));
             return Ok(self.close(result));
         }
-        let (attempt, mut folder, places) = self.prepare_offloaded().await?;
+        let (execution, mut folder, places) = self.prepare_offloaded().await?;
         let inputs = std::mem::take(&mut folder.inputs);
-        let output = attempt.call(&function, inputs, Some(folder.path().to_owned()), cancel).await;
-        attempt.close_offloaded(|_, _| output, folder, places).await
+        let output = execution.call(&function, inputs, Some(folder.path().to_owned()), cancel).await;
+        execution.close_offloaded(|_, _| output, folder, places).await
     }
 
     /// Makes the folder for work that is done in this process.

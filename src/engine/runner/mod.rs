@@ -9,8 +9,8 @@ mod environment;
 mod folder;
 mod function;
 mod handover;
+mod host_paths;
 mod judge;
-mod machine;
 mod preflight;
 pub(crate) mod process;
 mod prompt;
@@ -50,9 +50,9 @@ pub(super) use folder::Layout;
 pub use function::{Call, CallError, Outage};
 pub use handover::Claim;
 pub(crate) use handover::{hand_over, take_back};
-pub(super) use machine::host_name;
+pub(super) use host_paths::host_name;
 pub use report::read as read_report;
-use scratch::{Fresh, Scratch};
+use scratch::{FreshFolder, Scratch};
 pub(crate) use secrets::MASKED;
 use secrets::Secrets;
 use settings::{FileVersion, SettingsCell};
@@ -62,23 +62,23 @@ pub use worktree::{Checkout, Worktree};
 /// Runs jobs on this host, within its grants and limits. Clones share their registered functions.
 #[derive(Clone)]
 pub struct Runner {
-    shared: Arc<Shared>,
+    shared: Arc<RunnerState>,
     settings: Arc<SettingsCell>,
 }
 
 /// A runner under one version of the host's settings. A job keeps the executor that it began with, so it
 /// never mixes the grants of one version with the hidden paths of another.
 struct Executor {
-    shared: Arc<Shared>,
+    shared: Arc<RunnerState>,
     host: Arc<Host>,
     models: Models,
-    machine: machine::Machine,
+    paths: host_paths::HostPaths,
     /// Made when a command is first confined.
     survey: Mutex<Option<Arc<confine::Survey>>>,
 }
 
 /// The part of a runner that outlasts a change of settings.
-struct Shared {
+struct RunnerState {
     ledger: Ledger,
     functions: RwLock<HashMap<String, function::Function>>,
     /// Made when a job first needs a folder.
@@ -92,6 +92,7 @@ struct Shared {
 
 /// Where a run's commands work, and whether they are confined.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Site {
     /// The user's own folder, as an absolute path without symlinks.
     pub workspace: PathBuf,
@@ -101,6 +102,7 @@ pub struct Site {
 
 /// A job that has been started in the ledger.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Work {
     /// The edition of the job's run.
     pub edition: Edition,
@@ -114,6 +116,7 @@ pub struct Work {
 }
 
 /// What a job produced. The attachments belong in the commit that finishes it.
+#[doc(hidden)]
 pub struct Finished {
     pub outcome: Outcome,
     /// The fields of the contract's `audit` section.
@@ -126,20 +129,20 @@ pub struct Finished {
 
 /// What is kept of a job however it ends.
 #[derive(Default)]
-pub(crate) struct Record {
+pub(crate) struct AuditAndLogs {
     pub audit: Map<String, Value>,
     pub logs: BTreeMap<String, Vec<u8>>,
 }
 
 /// A job on its way from [`Work`] to [`Finished`].
-struct Attempt {
+struct Execution {
     executor: Arc<Executor>,
     work: Work,
     began: Instant,
     secrets: Secrets,
     /// Set once a command has been confined.
     confinement: Option<confine::Confinement>,
-    record: Record,
+    record: AuditAndLogs,
     outcome: Outcome,
     attachments: Attachments,
 }
@@ -170,7 +173,7 @@ impl Runner {
 
     fn with_source(ledger: Ledger, host: Host, file: Option<FileVersion>) -> Result<Self> {
         resources::raise_open_file_limit();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(RunnerState {
             ledger,
             functions: RwLock::default(),
             scratch: Mutex::default(),
@@ -192,7 +195,7 @@ impl Runner {
 
     /// The folder from which the workspace that a run pins leads.
     pub(super) fn workspace(&self) -> PathBuf {
-        self.executor().machine.workspace.clone()
+        self.executor().paths.workspace.clone()
     }
 
     /// The host's models as they were last read. Every run on this runner shares their pacing.
@@ -208,27 +211,28 @@ impl Runner {
     /// Runs a job to its end, its timeout or `cancel`. Whatever goes wrong is in the outcome's `failure`.
     ///
     /// When it returns, none of the job's processes is left. Dropping the future ends them too.
+    #[doc(hidden)]
     pub async fn run(&self, work: Work, cancel: &CancellationToken) -> Finished {
         let executor = self.executor();
-        let attempt = Attempt {
+        let execution = Execution {
             secrets: executor.secrets(),
             executor,
             work,
             began: Instant::now(),
             confinement: None,
-            record: Record::default(),
+            record: AuditAndLogs::default(),
             outcome: Outcome::default(),
             attachments: Attachments::default(),
         };
-        let capability = &attempt.work.capability;
+        let capability = &execution.work.capability;
         let finished = if cancel.is_cancelled() {
             Err(cancelled())
         } else if capability.run.is_some() {
-            attempt.run_command(cancel).await
+            execution.run_command(cancel).await
         } else if capability.prompt.is_some() {
-            Box::pin(attempt.run_prompt(cancel)).await
+            Box::pin(execution.run_prompt(cancel)).await
         } else {
-            attempt.run_function(cancel).await
+            execution.run_function(cancel).await
         };
         finished.unwrap_or_else(|failure| Finished {
             outcome: Outcome { failure: Some(failure), ..Outcome::default() },
@@ -240,14 +244,14 @@ impl Runner {
 }
 
 impl Executor {
-    fn new(shared: Arc<Shared>, host: Host, models: Models) -> Result<Self> {
-        let machine = machine::Machine::new(&shared.ledger, &host)?;
-        let executor = Self { shared, host: Arc::new(host), models, machine, survey: Mutex::default() };
+    fn new(shared: Arc<RunnerState>, host: Host, models: Models) -> Result<Self> {
+        let paths = host_paths::HostPaths::new(&shared.ledger, &host)?;
+        let executor = Self { shared, host: Arc::new(host), models, paths, survey: Mutex::default() };
         executor.note_host_secrets();
         Ok(executor)
     }
 
-    fn fresh_folder(&self) -> Result<Fresh> {
+    fn fresh_folder(&self) -> Result<FreshFolder> {
         let unmade = |cause| resources::explain("make a job folder in the temporary folder", &cause);
         let mut slot = self.shared.scratch.lock();
         let scratch = match slot.as_ref().filter(|scratch| scratch.exists()) {
@@ -259,7 +263,7 @@ impl Executor {
     }
 }
 
-impl Attempt {
+impl Execution {
     fn timeout(&self) -> Span {
         self.executor.host.limits.timeout_for(self.work.capability.timeout)
     }

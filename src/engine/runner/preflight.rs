@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::confine::{self, Reason, Withheld};
-use super::machine::{locate, require_unprotected};
+use super::host_paths::{locate, require_unprotected};
 use super::{Executor, Runner, Site, Work};
 use crate::contract::{Capability, Env};
 use crate::engine::Host;
@@ -35,8 +35,8 @@ pub(super) struct Scopes {
 impl Executor {
     fn preflight(&self, site: &Site, capability: &Capability) -> Result<Map<String, Value>> {
         self.check_timeout(capability)?;
-        let machine = &self.machine;
-        let mut launch = Map::from_iter([("host".to_owned(), machine.name.as_str().into())]);
+        let paths = &self.paths;
+        let mut launch = Map::from_iter([("host".to_owned(), paths.host_name.as_str().into())]);
         let mut sandbox = "none";
         if capability.run.is_some() {
             for source in capability.env.values() {
@@ -61,7 +61,7 @@ impl Executor {
         let write = self.writable(site, &work.contract.write_scope)?;
         let read = self.read_scopes(site, &work.capability)?;
         if !site.unconfined {
-            self.machine.hidden()?;
+            self.paths.hidden()?;
         }
         Ok(Scopes { read, write })
     }
@@ -78,7 +78,7 @@ impl Executor {
         let admit = |scope: &String| {
             let folder =
                 self.reachable(site, scope, "write", &[]).map_err(|error| error.within("write_scope"))?;
-            let Some(Withheld { path, reason }) = self.machine.exposed_by(&folder, site) else {
+            let Some(Withheld { path, reason }) = self.paths.exposed_by(&folder, site) else {
                 self.require_usable(site, &folder).map_err(|error| error.within("write_scope"))?;
                 return check_not_a_new_file(scope, &folder).map(|()| folder);
             };
@@ -95,7 +95,7 @@ impl Executor {
             Err(Error::new(Code::NotGranted, message).with_hint(hint))
         };
         // In a run's own checkout, a step that may edit may also commit.
-        let checkout = self.machine.checkout_of(site).filter(|_| !write_scope.is_empty());
+        let checkout = self.paths.checkout_of(site).filter(|_| !write_scope.is_empty());
         write_scope.iter().map(admit).chain(checkout.map(|top| Ok(top.join(".git")))).collect()
     }
 
@@ -118,7 +118,7 @@ impl Executor {
 
     /// Where `named` leads, if a step may ask to read there.
     pub(super) fn readable(&self, site: &Site, named: &str) -> Result<PathBuf> {
-        let path = self.reachable(site, named, "read", &self.machine.readable)?;
+        let path = self.reachable(site, named, "read", &self.paths.readable)?;
         self.require_usable(site, &path)?;
         Ok(path)
     }
@@ -126,13 +126,7 @@ impl Executor {
     /// Where `named` leads, if that is in the workspace, in a folder under `grants.write`, or in one of `also`.
     fn reachable(&self, site: &Site, named: &str, grant: &str, also: &[PathBuf]) -> Result<PathBuf> {
         let folder = locate(named, &site.workspace)?;
-        if self
-            .machine
-            .granted
-            .iter()
-            .chain(also)
-            .chain([&site.workspace])
-            .any(|open| folder.starts_with(open))
+        if self.paths.granted.iter().chain(also).chain([&site.workspace]).any(|open| folder.starts_with(open))
         {
             return Ok(folder);
         }
@@ -143,11 +137,11 @@ impl Executor {
 
     /// Refuses a confined step a scope that lies in something protected.
     fn require_usable(&self, site: &Site, scope: &Path) -> Result<()> {
-        let machine = &self.machine;
-        if site.unconfined || machine.is_in_checkout(scope, site) {
+        let paths = &self.paths;
+        if site.unconfined || paths.is_in_checkout(scope, site) {
             return Ok(());
         }
-        require_unprotected(scope, &machine.protected()?)
+        require_unprotected(scope, &paths.protected()?)
     }
 
     pub(super) fn secret(&self, name: &str) -> Result<OsString> {

@@ -5,26 +5,26 @@ use std::{fs, io, path::Path};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Attempt, Finished, cancelled, failed, folder::JobFolder, outage};
+use super::{Execution, Finished, cancelled, failed, folder::JobFolder, outage};
 use crate::contract::Failure;
 use crate::engine::model::{Answer, CallRecord, ModelJob};
 
-impl Attempt {
+impl Execution {
     pub(super) async fn run_prompt(self, cancel: &CancellationToken) -> Result<Finished, Failure> {
-        let (mut attempt, folder, places) = self.prepare_offloaded().await?;
-        attempt.hide_keys();
+        let (mut execution, folder, places) = self.prepare_offloaded().await?;
+        execution.hide_keys();
         let mut record = CallRecord::default();
-        let answer = attempt.ask(&folder, &mut record, cancel).await;
+        let answer = execution.ask(&folder, &mut record, cancel).await;
 
-        attempt.record.audit.extend(record.audit());
-        if let Some(Value::String(id)) = attempt.record.audit.get_mut("model_id") {
-            *id = attempt.secrets.hide_text(std::mem::take(id));
+        execution.record.audit.extend(record.audit());
+        if let Some(Value::String(id)) = execution.record.audit.get_mut("model_id") {
+            *id = execution.secrets.hide_text(std::mem::take(id));
         }
         for (name, text) in record.logs() {
-            attempt.record.logs.insert(name.to_owned(), attempt.secrets.hide(text.into_bytes()));
+            execution.record.logs.insert(name.to_owned(), execution.secrets.hide(text.into_bytes()));
         }
-        let output = |attempt: &Self, folder: &Path| attempt.adopt(answer?, folder);
-        attempt.close_offloaded(output, folder, places).await
+        let output = |execution: &Self, folder: &Path| execution.adopt(answer?, folder);
+        execution.close_offloaded(output, folder, places).await
     }
 
     async fn ask(

@@ -27,7 +27,7 @@ pub(super) struct Scratch {
 }
 
 /// A new, empty folder, which is removed when this is dropped.
-pub(super) struct Fresh {
+pub(super) struct FreshFolder {
     pub path: PathBuf,
     within: Arc<Scratch>,
     is_handed_back: bool,
@@ -44,10 +44,10 @@ impl Scratch {
         self.folder.exists()
     }
 
-    pub(super) fn fresh(self: &Arc<Self>) -> io::Result<Fresh> {
+    pub(super) fn fresh(self: &Arc<Self>) -> io::Result<FreshFolder> {
         let spare = self.spares.lock().pop();
         let path = spare.filter(|path| path.is_dir()).map_or_else(|| self.make_folder(), Ok)?;
-        Ok(Fresh { path, within: self.clone(), is_handed_back: false })
+        Ok(FreshFolder { path, within: self.clone(), is_handed_back: false })
     }
 
     /// This sets no `errno`, so that it can be called beside a keeper.
@@ -61,7 +61,7 @@ impl Scratch {
     }
 }
 
-impl Fresh {
+impl FreshFolder {
     /// Keeps the folder for another job if it is still as it was made. Most commands leave their temporary
     /// folder so, and removing it is a large part of their cost. No process may still have a right to it.
     pub(super) fn hand_back(mut self) {
@@ -86,7 +86,7 @@ impl Fresh {
     }
 }
 
-impl Drop for Fresh {
+impl Drop for FreshFolder {
     fn drop(&mut self) {
         if !self.is_handed_back
             && let Err(cause) = remove_folder(&self.path)

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use super::process::Capture;
 use super::secret_like::is_like_secret;
-use super::{Attempt, Executor, Runner};
+use super::{Execution, Executor, Runner};
 use crate::contract::{Capability, Env};
 
 /// A shorter value, such as `1` or `true`, would match ordinary text.
@@ -100,7 +100,7 @@ impl Executor {
     }
 }
 
-impl Attempt {
+impl Execution {
     /// Hides the secrets in the job's output, and records where, so that no expression reads those places.
     pub(super) fn hide_output(&mut self, output: Value) -> Value {
         let mut masked = Map::new();

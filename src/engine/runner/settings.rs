@@ -18,12 +18,12 @@ const TIMESTAMP_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// The settings in force.
 pub(super) struct SettingsCell {
-    current: RwLock<Current>,
+    current: RwLock<ActiveSettings>,
     /// Held during a reload, so that an older reading never replaces a newer one.
     reloading: Mutex<()>,
 }
 
-struct Current {
+struct ActiveSettings {
     executor: Arc<Executor>,
     /// The file that the settings came from. `None` if a program gave them.
     file: Option<FileVersion>,
@@ -61,7 +61,7 @@ impl Runner {
             let models = host.models()?.continuing(&old.models);
             Arc::new(Executor::new(self.shared.clone(), host, models)?)
         };
-        *self.settings.current.write() = Current { executor, file: Some(version) };
+        *self.settings.current.write() = ActiveSettings { executor, file: Some(version) };
         Ok(())
     }
 
@@ -89,7 +89,7 @@ impl Runner {
 
 impl SettingsCell {
     pub(super) fn new(executor: Executor, file: Option<FileVersion>) -> Self {
-        let current = Current { executor: Arc::new(executor), file };
+        let current = ActiveSettings { executor: Arc::new(executor), file };
         Self { current: RwLock::new(current), reloading: Mutex::default() }
     }
 }

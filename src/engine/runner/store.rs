@@ -7,12 +7,12 @@ use std::{
 
 use super::collect::{OutputFolders, unreadable};
 use super::confine::Withheld;
-use super::{Attempt, failed};
+use super::{Execution, failed};
 use crate::contract::Failure;
 use crate::value::FileRef;
 use crate::{Class, Error};
 
-impl Attempt {
+impl Execution {
     pub(super) fn store(
         &mut self,
         path: &str,

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Map, Value};
 
-use super::node::{Cause, NodeId, Phase, Slot, StepResult, Work};
+use super::node::{EndCause, ItemSlot, NodeId, NodePhase, RoundJobs, StepResult};
 use super::scope::StepScope;
-use super::{Decision, Draft, Edition, Excerpt, ROOT, Run, Turn};
+use super::{Decision, Draft, Edition, Priority, ROOT, ReadLogEnd, Run};
 use crate::contract::{Failure, RunState, Span};
 use crate::value::{VALUE_BYTES_MAX, ValueTemplate, weight};
 use crate::workflow::measures::{Judged, measures, unjudged_failure};
@@ -36,14 +36,14 @@ pub(crate) type Next = (Decision, Option<Draft>);
 
 impl Run {
     /// The next decision, or `None` until the run takes an ending or an order.
-    pub(crate) fn decide(&mut self, excerpt: Excerpt) -> Option<Next> {
+    pub(crate) fn decide(&mut self, excerpt: ReadLogEnd) -> Option<Next> {
         if self.is_over() {
             return None;
         }
         // Results go first, so that a rework has heard every request, and dooms a step before it starts.
-        self.first_decision(Turn::Result, excerpt)
+        self.first_decision(Priority::Result, excerpt)
             .or_else(|| self.due_rework().filter(|_| !self.is_stopping()).map(|rework| (rework, None)))
-            .or_else(|| self.first_decision(Turn::Start, excerpt))
+            .or_else(|| self.first_decision(Priority::Start, excerpt))
             .or_else(|| self.ending().map(|ending| (ending, None)))
     }
 
@@ -52,20 +52,24 @@ impl Run {
         self.is_stopping() || self.nodes[node].doomed_by > 0 || self.stuck.contains_key(&node)
     }
 
-    fn first_decision(&mut self, turn: Turn, excerpt: Excerpt) -> Option<Next> {
-        while let Some(&(_, node)) = self.agenda.first().filter(|(first, _)| *first == turn) {
+    fn first_decision(&mut self, priority: Priority, excerpt: ReadLogEnd) -> Option<Next> {
+        while let Some(&(_, node)) = self.agenda.first().filter(|(first, _)| *first == priority) {
             let state = &self.nodes[node];
             let next = match &state.phase {
-                phase if phase.turn() != turn => None,
-                Phase::Pending => self.decide_start(node, excerpt),
-                Phase::Working(work) => self.decide_work(node, work, excerpt),
-                Phase::Routing(from) => self.decide_route(node, *from, excerpt).map(|route| (route, None)),
-                Phase::Planning => {
+                phase if phase.priority() != priority => None,
+                NodePhase::Pending => self.decide_start(node, excerpt),
+                NodePhase::Working(work) => self.decide_work(node, work, excerpt),
+                NodePhase::Routing(from) => {
+                    self.decide_route(node, *from, excerpt).map(|route| (route, None))
+                }
+                NodePhase::Planning => {
                     let is_done = state.plan.is_none_or(|group| self.groups[group].unsettled == 0);
                     (is_done && !self.is_held(node))
                         .then(|| (Decision::Settled { step: state.name.clone() }, None))
                 }
-                Phase::Calling { .. } | Phase::Spent | Phase::Settled | Phase::Skipped => None,
+                NodePhase::Calling { .. } | NodePhase::Spent | NodePhase::Settled | NodePhase::Skipped => {
+                    None
+                }
             };
             if next.is_some() {
                 return next;
@@ -75,7 +79,7 @@ impl Run {
         None
     }
 
-    fn decide_start(&self, node: NodeId, excerpt: Excerpt) -> Option<Next> {
+    fn decide_start(&self, node: NodeId, excerpt: ReadLogEnd) -> Option<Next> {
         let state = &self.nodes[node];
         let definition = self.step(node);
         let is_due = if state.is_called() { state.caller.is_some() } else { state.unsettled_needs == 0 };
@@ -105,7 +109,7 @@ impl Run {
     fn reason_to_skip(&self, node: NodeId) -> Result<Option<String>> {
         let step = self.step(node);
         let is_skipped = |name: &&String| {
-            self.sibling(node, name).is_some_and(|need| matches!(self.nodes[need].phase, Phase::Skipped))
+            self.sibling(node, name).is_some_and(|need| matches!(self.nodes[need].phase, NodePhase::Skipped))
         };
         if let Some(need) = step.needs.iter().find(is_skipped) {
             return Ok(Some(format!("{need} was skipped")));
@@ -133,7 +137,7 @@ impl Run {
         self.capability(node).is_some_and(|work| work.needs_approval() || work.worker.is_some())
     }
 
-    fn decide_work(&self, node: NodeId, work: &Work, excerpt: Excerpt) -> Option<Next> {
+    fn decide_work(&self, node: NodeId, work: &RoundJobs, excerpt: ReadLogEnd) -> Option<Next> {
         if let Some(&item) = work.troubled.first() {
             return self.decide_trouble(node, work, item, excerpt);
         }
@@ -151,7 +155,13 @@ impl Run {
     }
 
     /// What to do about an item whose latest job did not succeed.
-    fn decide_trouble(&self, node: NodeId, work: &Work, item: usize, excerpt: Excerpt) -> Option<Next> {
+    fn decide_trouble(
+        &self,
+        node: NodeId,
+        work: &RoundJobs,
+        item: usize,
+        excerpt: ReadLogEnd,
+    ) -> Option<Next> {
         let slot = &work.slots[item];
         let definition = self.step(node);
         let step = self.nodes[node].name.clone();
@@ -161,8 +171,8 @@ impl Run {
         // A model call retries within its job.
         let retry = self.capability(node).filter(|c| c.prompt.is_none()).and_then(|c| c.retry.as_ref());
         match (ending.cause, retry.filter(|retry| slot.failures <= retry.times)) {
-            (Cause::CutOff, _) if slot.cut_offs <= CUT_OFFS_MAX => return replace(None),
-            (Cause::Finished, Some(retry)) => {
+            (EndCause::CutOff, _) if slot.cut_offs <= CUT_OFFS_MAX => return replace(None),
+            (EndCause::Finished, Some(retry)) => {
                 let first = retry.backoff.map_or(BACKOFF, |span| span.0);
                 let doubled = first.saturating_mul(2_u32.saturating_pow(slot.failures.saturating_sub(1)));
                 return replace(Some(Span(doubled.min(BACKOFF_MAX.max(first)))));
@@ -178,7 +188,7 @@ impl Run {
             return None;
         } else if failure.machinery && !goes_on {
             let mut reason = format!("{}: {}", slot.latest, failure.message);
-            if ending.cause == Cause::CutOff && self.start.edition > Edition::First {
+            if ending.cause == EndCause::CutOff && self.start.edition > Edition::First {
                 reason += &format!(", {} times in a row; the job itself may be the cause", slot.cut_offs);
             }
             Decision::Interrupted { step, reason }
@@ -193,10 +203,10 @@ impl Run {
     fn create(
         &self,
         node: NodeId,
-        work: Option<&Work>,
+        work: Option<&RoundJobs>,
         item: usize,
         backoff: Option<Span>,
-        excerpt: Excerpt,
+        excerpt: ReadLogEnd,
     ) -> Next {
         match self.draft(node, work, item, excerpt) {
             Ok(draft) => {
@@ -220,7 +230,7 @@ impl Run {
     }
 
     /// Judges a step by its jobs, then by its plan, then by its gate.
-    fn verdict(&self, node: NodeId, slots: &[Slot]) -> Decision {
+    fn verdict(&self, node: NodeId, slots: &[ItemSlot]) -> Decision {
         let definition = self.step(node);
         let step = self.nodes[node].name.clone();
         let is_list = definition.for_each.is_some();
@@ -273,7 +283,7 @@ impl Run {
     }
 
     /// What a step's tools found wrong, unless some gate reads it.
-    fn unjudged_failure(&self, node: NodeId, slots: &[Slot]) -> Option<String> {
+    fn unjudged_failure(&self, node: NodeId, slots: &[ItemSlot]) -> Option<String> {
         let step = self.step(node);
         let only_measures = match self.start.edition {
             Edition::First => !step.gate.is_empty(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::node::{Feedback, NodeId, Slot, StepResult, Work};
+use super::node::{Feedback, ItemSlot, NodeId, RoundJobs, StepResult};
 use super::scope::StepScope;
 use super::{Run, command_scope};
 use crate::contract::{Capability, Id};
@@ -12,7 +12,7 @@ use crate::value::{self, FileRef, to_value};
 use crate::{Code, Error, Result};
 
 /// Reads the end of a stored log. Logs are stored by content, so it always gives the same text.
-pub(crate) type Excerpt<'a> = &'a dyn Fn(&FileRef) -> String;
+pub(crate) type ReadLogEnd<'a> = &'a dyn Fn(&FileRef) -> String;
 
 /// The most jobs that the contract of one item lists, since every item repeats the list.
 const ITEM_NEEDS_MAX: usize = 10;
@@ -44,9 +44,9 @@ impl Run {
     pub(super) fn draft(
         &self,
         node: NodeId,
-        work: Option<&Work>,
+        work: Option<&RoundJobs>,
         item: usize,
-        excerpt: Excerpt,
+        excerpt: ReadLogEnd,
     ) -> Result<Draft> {
         let state = &self.nodes[node];
         let step = self.step(node);
@@ -112,7 +112,7 @@ impl Run {
         jobs.into_iter().collect()
     }
 
-    fn inputs(&self, node: NodeId, item: usize, scope: &StepScope, excerpt: Excerpt) -> Result<Value> {
+    fn inputs(&self, node: NodeId, item: usize, scope: &StepScope, excerpt: ReadLogEnd) -> Result<Value> {
         let state = &self.nodes[node];
         let mut inputs = Map::new();
         for (name, template) in &self.step(node).with {
@@ -130,7 +130,7 @@ impl Run {
         Ok(inputs.into())
     }
 
-    fn reason_to_create(&self, node: NodeId, item: usize, replaced: Option<&Slot>) -> String {
+    fn reason_to_create(&self, node: NodeId, item: usize, replaced: Option<&ItemSlot>) -> String {
         let state = &self.nodes[node];
         match (replaced, state.caller, state.feedback.first()) {
             (Some(slot), ..) => format!("takes the place of {}", slot.latest),
@@ -154,7 +154,7 @@ impl Feedback {
     }
 
     /// Every entry has the same fields, so that a prompt or a script need not test for them.
-    fn value(&self, excerpt: Excerpt) -> Value {
+    fn value(&self, excerpt: ReadLogEnd) -> Value {
         let (reason, output, slot) = match self {
             Self::Person { reason, .. } => (reason.as_str(), None, None),
             Self::Step { result, .. } => {
@@ -170,15 +170,15 @@ impl Feedback {
 
 impl StepResult {
     /// The job that best explains the result: the first that failed, or the only one.
-    pub(super) fn telling_slot(&self) -> Option<&Slot> {
+    pub(super) fn telling_slot(&self) -> Option<&ItemSlot> {
         let failed = self.slots.iter().find(|slot| slot.failure().is_some());
         failed.or(self.slots.first().filter(|_| !self.is_list))
     }
 }
 
-impl Slot {
+impl ItemSlot {
     /// The end of what the job printed.
-    pub(super) fn log(&self, excerpt: Excerpt) -> String {
+    pub(super) fn log(&self, excerpt: ReadLogEnd) -> String {
         match (self.failure(), self.outcome()) {
             (Some(failure), _) => failure.log.clone(),
             (None, Some(outcome)) => {

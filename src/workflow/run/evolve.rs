@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use super::node::{Cause, Feedback, NodeId, OpenJob, Phase, Slot, StepResult, Work};
+use super::node::{EndCause, Feedback, ItemSlot, NodeId, NodePhase, OpenJob, RoundJobs, StepResult};
 use super::{Decision, End, Ending, Order, Run, Spend};
 use crate::contract::{Id, RunState};
 use crate::value::footprint;
@@ -23,14 +23,14 @@ impl Run {
         }
         let node = &mut self.nodes[job.node];
         node.open_jobs.remove(job_id);
-        if let Phase::Working(work) = &mut node.phase
+        if let NodePhase::Working(work) = &mut node.phase
             && let Some(slot) = work.slots.get_mut(job.item).filter(|slot| slot.latest == *job_id)
         {
             work.open_bytes -= job.bytes;
             match (ending.failure(), ending.cause) {
                 (None, _) => work.done += 1,
-                (Some(_), Cause::CutOff) => slot.cut_offs += 1,
-                (Some(_), Cause::Finished | Cause::Stopped) => slot.failures += 1,
+                (Some(_), EndCause::CutOff) => slot.cut_offs += 1,
+                (Some(_), EndCause::Finished | EndCause::Stopped) => slot.failures += 1,
             }
             work.troubled.extend(ending.failure().map(|_| job.item));
             slot.ending = Some(ending);
@@ -73,13 +73,13 @@ impl Run {
             }
             (_, None) => {}
             (Decision::Skipped { .. }, Some(node)) => self.skip(node),
-            (Decision::Kept { .. }, Some(node)) => self.settle(node, Phase::Settled),
+            (Decision::Kept { .. }, Some(node)) => self.settle(node, NodePhase::Settled),
             (Decision::Expanded { items, .. }, Some(node)) => self.begin(node, *items),
             (Decision::Created { job_id, item, backoff, bytes, .. }, Some(node)) => {
                 self.open(job_id, OpenJob { node, item: *item, backoff: *backoff, bytes: *bytes });
             }
             (Decision::ItemFailed { item, .. }, Some(node)) => {
-                if let Phase::Working(work) = &mut self.nodes[node].phase {
+                if let NodePhase::Working(work) = &mut self.nodes[node].phase {
                     work.done += usize::from(work.troubled.remove(item));
                 }
             }
@@ -99,29 +99,29 @@ impl Run {
                 self.call(node, callee, *route, *stalled);
             }
             (Decision::Returned { .. }, Some(node)) => {
-                self.nodes[node].phase = Phase::Spent;
+                self.nodes[node].phase = NodePhase::Spent;
                 self.release(node);
             }
             (Decision::SentBack { to, .. }, Some(node)) => {
-                self.nodes[node].phase = Phase::Spent;
+                self.nodes[node].phase = NodePhase::Spent;
                 self.request_rework(Some(node), self.named(to), self.feedback_from(node), false);
             }
-            (Decision::Dropped { .. }, Some(node)) => self.nodes[node].phase = Phase::Spent,
+            (Decision::Dropped { .. }, Some(node)) => self.nodes[node].phase = NodePhase::Spent,
             (Decision::Planned { plan, .. }, Some(node)) => {
                 let planner = self.answer_for(node);
                 self.nodes[planner].plan = Some(self.add_group(plan.clone(), Some(planner)));
-                self.enter(planner, Phase::Planning);
+                self.enter(planner, NodePhase::Planning);
             }
             (Decision::Settled { .. }, Some(node)) => {
                 let node = self.answer_for(node);
-                self.settle(node, Phase::Settled);
+                self.settle(node, NodePhase::Settled);
             }
             (Decision::Halted { report, .. }, Some(node)) => {
-                self.nodes[node].phase = Phase::Spent;
+                self.nodes[node].phase = NodePhase::Spent;
                 self.halt = Some((node, report.clone()));
             }
             (Decision::Failed { reason, .. }, Some(node)) => {
-                self.nodes[node].phase = Phase::Spent;
+                self.nodes[node].phase = NodePhase::Spent;
                 self.failure = Some(reason.clone());
                 self.withdrawn.extend(self.jobs.keys().cloned());
             }
@@ -132,7 +132,7 @@ impl Run {
         names.iter().filter_map(|name| self.names.get(name.as_ref()).copied()).collect()
     }
 
-    pub(super) fn enter(&mut self, node: NodeId, phase: Phase) {
+    pub(super) fn enter(&mut self, node: NodeId, phase: NodePhase) {
         self.nodes[node].phase = phase;
         self.wake(node);
     }
@@ -140,15 +140,15 @@ impl Run {
     /// Ends the call that `callee` is answering. Its caller goes on with the next route.
     pub(super) fn release(&mut self, callee: NodeId) {
         let Some(caller) = self.nodes[callee].caller.take() else { return };
-        if let Phase::Calling { next_route, .. } = self.nodes[caller].phase {
-            self.nodes[caller].phase = Phase::Routing(next_route);
+        if let NodePhase::Calling { next_route, .. } = self.nodes[caller].phase {
+            self.nodes[caller].phase = NodePhase::Routing(next_route);
         }
         for waiting in self.nodes[callee].callers.clone() {
             self.wake(waiting);
         }
     }
 
-    pub(super) fn settle(&mut self, node: NodeId, phase: Phase) {
+    pub(super) fn settle(&mut self, node: NodeId, phase: NodePhase) {
         if mem::replace(&mut self.nodes[node].phase, phase).is_settled() || self.nodes[node].is_called() {
             return;
         }
@@ -171,7 +171,7 @@ impl Run {
         for child in self.with_descendants(self.children(planner)) {
             self.names.remove(&self.nodes[child].name);
             self.stuck.remove(&child);
-            self.nodes[child].phase = Phase::Spent;
+            self.nodes[child].phase = NodePhase::Spent;
         }
         self.nodes[planner].plan = None;
     }
@@ -181,7 +181,7 @@ impl Run {
         self.pause = None;
         self.stuck.clear();
         for node in self.all_nodes() {
-            if let Phase::Working(work) = &mut self.nodes[node].phase {
+            if let NodePhase::Working(work) = &mut self.nodes[node].phase {
                 for &item in &work.troubled {
                     let slot = &mut work.slots[item];
                     if slot.failure().is_some_and(|failure| failure.machinery) {
@@ -200,23 +200,23 @@ impl Run {
             self.nodes[node].frozen_at = None;
             self.drop_plan(node);
         }
-        self.settle(node, Phase::Skipped);
+        self.settle(node, NodePhase::Skipped);
         self.release(node);
     }
 
     fn begin(&mut self, node: NodeId, items: usize) {
         self.drop_plan(node);
         self.nodes[node].frozen_at = None;
-        self.enter(node, Phase::Working(Work::new(items)));
+        self.enter(node, NodePhase::Working(RoundJobs::new(items)));
     }
 
     fn open(&mut self, job_id: &Id, job: OpenJob) {
         let OpenJob { node, item, .. } = job;
-        if matches!(self.nodes[node].phase, Phase::Pending) {
+        if matches!(self.nodes[node].phase, NodePhase::Pending) {
             self.begin(node, 1);
         }
         let state = &mut self.nodes[node];
-        let Phase::Working(work) = &mut state.phase else { return };
+        let NodePhase::Working(work) = &mut state.phase else { return };
         work.troubled.remove(&item);
         work.open_bytes += job.bytes;
         match work.slots.get_mut(item) {
@@ -224,7 +224,7 @@ impl Run {
             None => {
                 let first = job_id.clone();
                 let latest = job_id.clone();
-                work.slots.push(Slot { first, latest, ending: None, failures: 0, cut_offs: 0 });
+                work.slots.push(ItemSlot { first, latest, ending: None, failures: 0, cut_offs: 0 });
             }
         }
         state.open_jobs.insert(job_id.clone());
@@ -236,7 +236,7 @@ impl Run {
     fn judge(&mut self, node: NodeId, verdict: StepResult) {
         self.drop_plan(node);
         let (slots, count) = match mem::take(&mut self.nodes[node].phase) {
-            Phase::Working(work) => (work.slots, work.count),
+            NodePhase::Working(work) => (work.slots, work.count),
             _ => (Vec::new(), 0),
         };
         let step = self.step(node);
@@ -267,7 +267,7 @@ impl Run {
         state.frozen_at = frozen_at;
         state.round += 1;
         self.withdrawn.extend(state.open_jobs.iter().cloned());
-        self.enter(node, Phase::Routing(0));
+        self.enter(node, NodePhase::Routing(0));
     }
 
     /// Makes a step's result a failure. The step stays where it is among its routes.
@@ -286,14 +286,14 @@ impl Run {
         }
         self.nodes[callee].feedback = self.feedback_from(caller);
         self.nodes[callee].caller = Some(caller);
-        self.nodes[caller].phase = Phase::Calling { callee, next_route: route + 1 };
-        self.enter(callee, Phase::Pending);
+        self.nodes[caller].phase = NodePhase::Calling { callee, next_route: route + 1 };
+        self.enter(callee, NodePhase::Pending);
     }
 
     /// The step that a route of `node` lets go on: its caller, whose call ends, or else itself.
     fn answer_for(&mut self, node: NodeId) -> NodeId {
         let Some(caller) = self.nodes[node].caller else { return node };
-        self.nodes[node].phase = Phase::Spent;
+        self.nodes[node].phase = NodePhase::Spent;
         self.release(node);
         caller
     }

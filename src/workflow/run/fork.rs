@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::node::{NodeId, Phase};
+use super::node::{NodeId, NodePhase};
 use super::{Run, Start};
 use crate::contract::Id;
 use crate::{Code, Error, Result};
@@ -13,7 +13,7 @@ impl Run {
         let mut lost = vec![self.find_step(from)?];
         lost.extend(self.all_nodes().into_iter().filter(|node| {
             let state = &self.nodes[*node];
-            let is_current = state.phase.is_settled() || matches!(state.phase, Phase::Planning);
+            let is_current = state.phase.is_settled() || matches!(state.phase, NodePhase::Planning);
             !state.is_called() && (state.doomed_by > 0 || !is_current)
         }));
         let lost = self.downstream(lost, &BTreeSet::new());
@@ -28,7 +28,7 @@ impl Run {
             state.rung = 0;
             state.doomed_by = 0;
             if state.is_called() {
-                state.phase = Phase::Pending;
+                state.phase = NodePhase::Pending;
                 state.result = None;
                 state.caller = None;
             }

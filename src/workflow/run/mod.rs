@@ -32,10 +32,10 @@ use std::sync::Arc;
 pub(crate) use chronicle::Chronicle;
 pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use command_scope::with_inputs;
-pub(crate) use draft::{Draft, Excerpt, excerpt_of, key_of};
+pub(crate) use draft::{Draft, ReadLogEnd, excerpt_of, key_of};
 pub use edition::Edition;
 pub(crate) use node::{CUT_OFF, Ending};
-use node::{Group, GroupId, Node, NodeId, OpenJob};
+use node::{GroupId, Node, NodeId, OpenJob, StepGroup};
 pub(crate) use projection::{Projection, erased, failure_in, queue_of};
 pub use record::{Decision, Ladders, Order, Origin, PauseCause, Record, Start};
 pub(crate) use replay::Replayer;
@@ -61,7 +61,7 @@ pub(crate) struct Run {
     id: Id,
     start: Arc<Start>,
     nodes: Vec<Node>,
-    groups: Vec<Group>,
+    groups: Vec<StepGroup>,
     /// The current node of each step's full name.
     names: HashMap<Arc<str>, NodeId>,
     /// Every job that a step's name has had, oldest first.
@@ -72,7 +72,7 @@ pub(crate) struct Run {
     withdrawn: BTreeSet<Id>,
     /// Every node that may have something to decide, those with results first. Since the next
     /// decision is that of the first node that has one, spare entries change nothing.
-    agenda: BTreeSet<(Turn, NodeId)>,
+    agenda: BTreeSet<(Priority, NodeId)>,
     /// The reworks that wait for running jobs.
     pending: Vec<Rework>,
     reworks: u32,
@@ -91,8 +91,9 @@ pub(crate) struct Run {
     end: Option<End>,
 }
 
+/// Steps that have a result to act on are decided before those that may start.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum Priority {
     Result,
     Start,
 }
@@ -247,6 +248,6 @@ impl Run {
     }
 
     fn wake(&mut self, node: NodeId) {
-        self.agenda.insert((self.nodes[node].phase.turn(), node));
+        self.agenda.insert((self.nodes[node].phase.priority(), node));
     }
 }

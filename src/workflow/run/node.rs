@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
-use super::{Run, Spend, Turn};
+use super::{Priority, Run, Spend};
 use crate::contract::{Failure, Id, Outcome, Span};
 use crate::value::to_value;
 use crate::workflow::{Effect, Workflow, measures::Judged};
@@ -18,7 +18,7 @@ pub(super) type NodeId = usize;
 pub(super) type GroupId = usize;
 
 /// The steps of the workflow, or of one plan. A step names only the steps of its own group.
-pub(super) struct Group {
+pub(super) struct StepGroup {
     pub workflow: Arc<Workflow>,
     pub planner: Option<NodeId>,
     pub nodes: Range<NodeId>,
@@ -43,7 +43,7 @@ pub(super) struct Node {
     /// The steps with a route that calls this one. If there are any, it never starts by itself.
     pub callers: Vec<NodeId>,
 
-    pub phase: Phase,
+    pub phase: NodePhase,
     pub unsettled_needs: usize,
     /// How many pending reworks will take this step's result away.
     pub doomed_by: u32,
@@ -68,11 +68,11 @@ pub(super) struct Node {
 }
 
 #[derive(Default)]
-pub(super) enum Phase {
+pub(super) enum NodePhase {
     /// The step waits for its needs, or for a call.
     #[default]
     Pending,
-    Working(Box<Work>),
+    Working(Box<RoundJobs>),
     /// The step has a result, and its routes from this index on are yet to be tried.
     Routing(usize),
     /// The step waits for a called step, and then goes on with the route at `next_route`.
@@ -89,12 +89,12 @@ pub(super) enum Phase {
 }
 
 /// The jobs of one round of a step. A step without `for_each` has one item.
-pub(super) struct Work {
+pub(super) struct RoundJobs {
     pub count: usize,
     /// The size of the large contracts among the open jobs.
     pub open_bytes: usize,
     /// One for each item that has had a job.
-    pub slots: Vec<Slot>,
+    pub slots: Vec<ItemSlot>,
     /// The items whose latest job did not succeed, and about which nothing has been decided.
     pub troubled: BTreeSet<usize>,
     /// The items that need no more jobs.
@@ -104,7 +104,7 @@ pub(super) struct Work {
 }
 
 #[derive(Clone)]
-pub(super) struct Slot {
+pub(super) struct ItemSlot {
     /// The item's first job, whose id is the key of all its jobs.
     pub first: Id,
     pub latest: Id,
@@ -118,7 +118,7 @@ pub(super) struct OpenJob {
     pub node: NodeId,
     pub item: usize,
     pub backoff: Option<Span>,
-    /// The job's share of [`Work::open_bytes`].
+    /// The job's share of [`RoundJobs::open_bytes`].
     pub bytes: usize,
 }
 
@@ -126,13 +126,13 @@ pub(super) struct OpenJob {
 #[derive(Clone, Debug)]
 pub(crate) struct Ending {
     pub(super) outcome: Arc<Outcome>,
-    pub(super) cause: Cause,
+    pub(super) cause: EndCause,
     pub(super) spend: Spend,
     pub(super) exit_code: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Cause {
+pub(super) enum EndCause {
     Finished,
     CutOff,
     /// The job was rejected or cancelled, which no retry would mend.
@@ -142,7 +142,7 @@ pub(super) enum Cause {
 /// What one round of a step came to.
 #[derive(Clone, Default)]
 pub(super) struct StepResult {
-    pub slots: Vec<Slot>,
+    pub slots: Vec<ItemSlot>,
     /// How many items there were, counting those that never got a job.
     pub count: usize,
     /// Whether its output and files are lists, with an entry for each item.
@@ -200,9 +200,9 @@ impl Run {
         let nodes = first..self.nodes.len();
         let unsettled = self.nodes[first..].iter().filter(|node| !node.is_called()).count();
         let sources = nodes.clone().filter(|node| self.nodes[*node].needs.is_empty());
-        self.agenda.extend(sources.map(|node| (Turn::Start, node)));
+        self.agenda.extend(sources.map(|node| (Priority::Start, node)));
         let pins = workflow.capabilities.keys().map(|name| (name.clone(), OnceLock::new())).collect();
-        self.groups.push(Group {
+        self.groups.push(StepGroup {
             workflow,
             planner,
             nodes,
@@ -229,7 +229,7 @@ impl Node {
     }
 }
 
-impl Phase {
+impl NodePhase {
     fn has_result(&self) -> bool {
         match self {
             Self::Pending | Self::Working(_) | Self::Skipped => false,
@@ -241,12 +241,12 @@ impl Phase {
         matches!(self, Self::Settled | Self::Skipped)
     }
 
-    pub fn turn(&self) -> Turn {
-        if matches!(self, Self::Pending) { Turn::Start } else { Turn::Result }
+    pub fn priority(&self) -> Priority {
+        if matches!(self, Self::Pending) { Priority::Start } else { Priority::Result }
     }
 }
 
-impl Work {
+impl RoundJobs {
     pub fn new(count: usize) -> Box<Self> {
         Box::new(Self {
             count,
@@ -259,7 +259,7 @@ impl Work {
     }
 }
 
-impl Slot {
+impl ItemSlot {
     pub fn outcome(&self) -> Option<&Outcome> {
         self.ending.as_ref().map(|ending| &*ending.outcome)
     }
@@ -280,7 +280,7 @@ impl Ending {
         let is_cut_off = outcome.failure.is_some() && audit.get(CUT_OFF) == Some(&Value::Bool(true));
         Self {
             outcome,
-            cause: if is_cut_off { Cause::CutOff } else { Cause::Finished },
+            cause: if is_cut_off { EndCause::CutOff } else { EndCause::Finished },
             spend: Spend::of(audit),
             exit_code: audit.get("exit_code").and_then(Value::as_i64),
         }
@@ -289,7 +289,7 @@ impl Ending {
     /// A job that was cancelled. A `failure` of the machinery interrupts its step, and any other fails it.
     pub(crate) fn cancelled(failure: Failure, audit: &Map<String, Value>) -> Self {
         let outcome = Outcome { failure: Some(failure), ..Outcome::default() };
-        Self { cause: Cause::Stopped, ..Self::finished(Arc::new(outcome), audit) }
+        Self { cause: EndCause::Stopped, ..Self::finished(Arc::new(outcome), audit) }
     }
 
     pub(crate) fn failure(&self) -> Option<&Failure> {
@@ -301,7 +301,7 @@ impl StepResult {
     /// A failed item's entry in a list is `null`.
     pub fn output(&self) -> Option<&Value> {
         let output =
-            |slot: &Slot| slot.product().and_then(|outcome| outcome.output.clone()).unwrap_or_default();
+            |slot: &ItemSlot| slot.product().and_then(|outcome| outcome.output.clone()).unwrap_or_default();
         match self.is_list {
             true => Some(self.output_list.get_or_init(|| self.slots.iter().map(output).collect())),
             false => self.slots.first()?.product()?.output.as_ref(),
@@ -311,7 +311,7 @@ impl StepResult {
     /// The files by name. `declared` lets a list of no items still have its names.
     pub fn files(&self, declared: Option<&BTreeMap<String, String>>) -> &Value {
         let file =
-            |slot: &Slot, name| slot.product().and_then(|outcome| outcome.files.get(name)).map(to_value);
+            |slot: &ItemSlot, name| slot.product().and_then(|outcome| outcome.files.get(name)).map(to_value);
         let named = |name| match self.is_list {
             true => Some(self.slots.iter().map(|slot| file(slot, name).unwrap_or_default()).collect()),
             false => file(self.slots.first()?, name),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Decision, Excerpt, Projection};
+use super::{Decision, Projection, ReadLogEnd};
 use crate::contract::{Content, Event, Id};
 use crate::value::{self, to_value};
 use crate::{Result, error::listed};
@@ -54,7 +54,7 @@ impl Replayer {
     }
 
     /// Compares the run's next event. After a divergence, the rest are ignored.
-    pub fn feed(&mut self, event: &Event, excerpt: Excerpt) -> Result<()> {
+    pub fn feed(&mut self, event: &Event, excerpt: ReadLogEnd) -> Result<()> {
         if !self.found.agrees {
             return Ok(());
         }
@@ -76,7 +76,7 @@ impl Replayer {
         &mut self,
         decisions: &[Decision],
         position: u64,
-        excerpt: Excerpt,
+        excerpt: ReadLogEnd,
     ) -> Option<Divergence> {
         for recorded in decisions.iter().map(Some).chain([None]) {
             let (replayed, draft) = self.projection.run.decide(excerpt).unzip();

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
 
-use super::node::{Feedback, NodeId, Phase};
+use super::node::{Feedback, NodeId, NodePhase};
 use super::{Decision, Run};
 use crate::contract::Id;
 use crate::{Code, Error, Result};
@@ -151,7 +151,7 @@ impl Run {
             let state = &self.nodes[node];
             let step = self.step(node);
             let is_plain = step.plan.is_empty() && step.then.is_empty();
-            if !(is_plain || state.phase.is_settled() || matches!(state.phase, Phase::Pending)) {
+            if !(is_plain || state.phase.is_settled() || matches!(state.phase, NodePhase::Pending)) {
                 self.nodes[node].frozen_at = None;
             }
             if self.nodes[node].frozen_at.is_none() {
@@ -160,9 +160,9 @@ impl Run {
             if self.nodes[node].caller.is_some_and(|caller| nodes.contains(&caller)) {
                 self.release(node);
             }
-            self.unsettle(node, Phase::Pending);
+            self.unsettle(node, NodePhase::Pending);
             while let Some(planner) = self.settled_planner(node) {
-                self.unsettle(planner, Phase::Planning);
+                self.unsettle(planner, NodePhase::Planning);
             }
         }
     }
@@ -172,7 +172,7 @@ impl Run {
         self.planners(node).filter(|planner| self.nodes[*planner].phase.is_settled()).last()
     }
 
-    fn unsettle(&mut self, node: NodeId, phase: Phase) {
+    fn unsettle(&mut self, node: NodeId, phase: NodePhase) {
         let before = mem::replace(&mut self.nodes[node].phase, phase);
         self.wake(node);
         if before.is_settled() && !self.nodes[node].is_called() {
@@ -195,7 +195,7 @@ impl Run {
             let state = &self.nodes[node];
             seeds.extend(state.dependents.iter().filter(|dependent| !self.nodes[**dependent].is_called()));
             seeds.extend(self.children(node));
-            if let Phase::Calling { callee, .. } = state.phase {
+            if let NodePhase::Calling { callee, .. } = state.phase {
                 seeds.push(callee);
             }
             for planner in self.planners(node) {

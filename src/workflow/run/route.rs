@@ -4,14 +4,14 @@ use std::fmt::Write as _;
 
 use super::node::{Feedback, NodeId, StepResult};
 use super::scope::StepScope;
-use super::{Decision, Edition, Excerpt, Run};
+use super::{Decision, Edition, ReadLogEnd, Run};
 use crate::Result;
 use crate::value::Template;
 use crate::workflow::{Effect, Route, Step};
 
 impl Run {
     /// Takes the first of a step's routes that applies, from index `from` on.
-    pub(super) fn decide_route(&self, node: NodeId, from: usize, excerpt: Excerpt) -> Option<Decision> {
+    pub(super) fn decide_route(&self, node: NodeId, from: usize, excerpt: ReadLogEnd) -> Option<Decision> {
         let state = &self.nodes[node];
         let definition = self.step(node);
         let result = state.current().filter(|_| !self.is_stopping())?;
@@ -171,7 +171,7 @@ impl Run {
     }
 
     /// The route's text, then each failure that led to it, with the end of its log.
-    fn report(&self, node: NodeId, text: &Template, scope: &StepScope, excerpt: Excerpt) -> String {
+    fn report(&self, node: NodeId, text: &Template, scope: &StepScope, excerpt: ReadLogEnd) -> String {
         let mut report = text.render(scope).unwrap_or_else(|error| format!("{text} ({error})"));
         for feedback in self.feedback_from(node) {
             let Feedback::Step { name, result } = feedback else { continue };

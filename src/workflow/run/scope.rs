@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::node::{GroupId, NodeId, Phase, StepResult};
+use super::node::{GroupId, NodeId, NodePhase, StepResult};
 use super::{ROOT, Run};
 use crate::error::listed;
 use crate::value::{Expr, Scope, weight};
@@ -137,7 +137,7 @@ impl Run {
         for &node in nodes {
             let state = &self.nodes[node];
             let step = self.step(node);
-            if state.is_called() || step.optional && matches!(state.phase, Phase::Skipped) {
+            if state.is_called() || step.optional && matches!(state.phase, NodePhase::Skipped) {
                 continue;
             }
             let held = state.current().map_or(&[][..], |result| &result.gates);

@@ -132,28 +132,30 @@ impl World {
     }
 
     fn play(&mut self) {
-        self.turn(Vec::new(), None);
+        self.priority(Vec::new(), None);
         for _ in 0..TURNS_MAX {
             match self.run.state(!self.open.is_empty()) {
                 RunState::Running if self.dice.one_in(12) => self.crash(),
                 RunState::Running if self.dice.one_in(40) => {
-                    self.turn(Vec::new(), Some(Order::stop(super::PauseCause::Person)))
+                    self.priority(Vec::new(), Some(Order::stop(super::PauseCause::Person)))
                 }
                 RunState::Running => {
                     let took = (0..=self.dice.below(self.open.len())).map(|_| self.end_a_job()).collect();
-                    self.turn(took, None);
+                    self.priority(took, None);
                 }
-                RunState::Interrupted => self.turn(Vec::new(), Some(Order::Resume { budget: None })),
+                RunState::Interrupted => self.priority(Vec::new(), Some(Order::Resume { budget: None })),
                 RunState::Halted if self.ordered_reworks < 2 => {
                     let steps = vec!["s0".to_owned()];
                     self.run.check_rework(&steps).unwrap();
                     self.ordered_reworks += 1;
-                    self.turn(
+                    self.priority(
                         Vec::new(),
                         Some(Order::Rework { steps, by: "a".into(), reason: "b".into(), budget: None }),
                     );
                 }
-                RunState::Halted => self.turn(Vec::new(), Some(Order::Cancel { reason: "enough".into() })),
+                RunState::Halted => {
+                    self.priority(Vec::new(), Some(Order::Cancel { reason: "enough".into() }))
+                }
                 RunState::Waiting => panic!("the run has nothing to wait for"),
                 RunState::Succeeded | RunState::Degraded | RunState::Failed | RunState::Cancelled => return,
             }
@@ -189,10 +191,10 @@ impl World {
         let audit = Map::from_iter([(CUT_OFF.to_owned(), true.into())]);
         let cut_off = self.open.split_off(self.dice.below(self.open.len() + 1));
         let ending = Ending::finished(Arc::new(Outcome::failed("cut off")), &audit);
-        self.turn(cut_off.into_iter().map(|job_id| (job_id, ending.clone())).collect(), None);
+        self.priority(cut_off.into_iter().map(|job_id| (job_id, ending.clone())).collect(), None);
     }
 
-    fn turn(&mut self, took: Vec<(Id, Ending)>, order: Option<Order>) {
+    fn priority(&mut self, took: Vec<(Id, Ending)>, order: Option<Order>) {
         let mut record = Record { order, ..Record::default() };
         for (job_id, ending) in took {
             self.run.take(&job_id, ending.clone());

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::node::{NodeId, Phase};
+use super::node::{NodeId, NodePhase};
 use super::{Origin, Projection, Run, queue_of};
 use crate::contract::{self, Id, Job, RunState};
 use crate::error::listed;
@@ -255,7 +255,7 @@ impl Projection {
             passed: result.map(|result| result.gates.get(index) == Some(&true)),
         });
         let items = match (&state.phase, result) {
-            (Phase::Working(work), _) => Some((work.done, work.count)),
+            (NodePhase::Working(work), _) => Some((work.done, work.count)),
             (_, result) => result.map(|result| {
                 (result.slots.iter().filter(|slot| slot.ending.is_some()).count(), result.count)
             }),
@@ -287,10 +287,10 @@ impl Projection {
         let state = &self.run.nodes[node];
         let mut open = state.open_jobs.iter().filter_map(|job_id| self.jobs.get(job_id)).peekable();
         match state.phase {
-            Phase::Working(_) | Phase::Planning if run.is_over() => StepState::Cancelled,
-            Phase::Working(_) if run.stuck.contains_key(&node) => StepState::Interrupted,
-            Phase::Working(_) if open.peek().is_some() && open.all(is_waiting) => StepState::Waiting,
-            Phase::Working(_) | Phase::Planning => match self.state {
+            NodePhase::Working(_) | NodePhase::Planning if run.is_over() => StepState::Cancelled,
+            NodePhase::Working(_) if run.stuck.contains_key(&node) => StepState::Interrupted,
+            NodePhase::Working(_) if open.peek().is_some() && open.all(is_waiting) => StepState::Waiting,
+            NodePhase::Working(_) | NodePhase::Planning => match self.state {
                 RunState::Interrupted | RunState::Halted => StepState::Interrupted,
                 RunState::Waiting => StepState::Waiting,
                 _ => StepState::Running,
@@ -307,7 +307,7 @@ impl Run {
         match state.current() {
             Some(_) if state.has_failed() => StepState::Failed,
             Some(_) => StepState::Succeeded,
-            None if matches!(state.phase, Phase::Skipped) => StepState::Skipped,
+            None if matches!(state.phase, NodePhase::Skipped) => StepState::Skipped,
             None => StepState::Pending,
         }
     }

@@ -2,13 +2,13 @@
 //! workflow reads the value, which it would otherwise find missing without knowing why.
 
 use super::Run;
-use super::node::{NodeId, Slot};
+use super::node::{ItemSlot, NodeId};
 
 impl Run {
     /// The failure of a step whose `output.text` is read although a job of it printed other bytes.
-    pub(super) fn undecodable_output(&self, node: NodeId, slots: &[Slot]) -> Option<String> {
+    pub(super) fn undecodable_output(&self, node: NodeId, slots: &[ItemSlot]) -> Option<String> {
         self.capability(node).filter(|work| work.run.is_some() && work.output.is_none())?;
-        let lacks_text = |slot: &&Slot| {
+        let lacks_text = |slot: &&ItemSlot| {
             let output = slot.product().and_then(|outcome| outcome.output.as_ref());
             output.is_some_and(|output| output.get("text").is_none())
         };

@@ -14,7 +14,7 @@ use std::{fs, io};
 use regex::Regex;
 
 use super::probe;
-use crate::engine::runner::{Executor, Fresh};
+use crate::engine::runner::{Executor, FreshFolder};
 use crate::{Error, Result};
 
 /// A tool's settings file.
@@ -87,7 +87,7 @@ const NAMING_FILES: [&str; 8] =
 #[derive(Default)]
 pub(super) struct ToolSettings {
     /// Holds the copies that variables lead to.
-    folder: Option<Fresh>,
+    folder: Option<FreshFolder>,
     variables: BTreeMap<OsString, OsString>,
     /// The copies that each job's home gets, by their paths in it.
     files: Vec<(&'static str, String)>,
@@ -119,7 +119,7 @@ impl ToolSettings {
                 None => settings.files.push((file.names[0], copy)),
             }
         }
-        if let Some(copy) = git_settings(home, &executor.machine.workspace) {
+        if let Some(copy) = git_settings(home, &executor.paths.workspace) {
             settings.note_named_files(&copy);
             // Our copy is git's system file, which leaves a step free to use `git config --global`.
             settings.share(executor, "GIT_CONFIG_SYSTEM", &copy)?;

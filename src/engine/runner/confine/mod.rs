@@ -174,7 +174,7 @@ impl Confinement {
         }
         let scopes = access.read.iter().chain(&access.write);
         let given = scopes.filter(|scope| !scope.starts_with(&self.workspace) && enclosing(scope).is_none());
-        let given = given.chain(&executor.machine.readable).chain(&caches);
+        let given = given.chain(&executor.paths.readable).chain(&caches);
         let furnished = survey.settings.fill_home(&access.home, users_home, given);
         furnished.map_err(|cause| resources::explain("prepare the command's home folder", &cause))
     }

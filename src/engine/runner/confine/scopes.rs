@@ -43,7 +43,7 @@ impl Confinement {
         site: &Site,
         ruleset: &Ruleset,
     ) -> Result<()> {
-        let Some(checkout) = executor.machine.checkout_of(site) else { return Ok(()) };
+        let Some(checkout) = executor.paths.checkout_of(site) else { return Ok(()) };
         if self.access.write.is_empty()
             && !self.access.read.iter().any(|scope| site.workspace.starts_with(scope))
         {
@@ -61,7 +61,7 @@ impl Confinement {
         site: &Site,
         ruleset: &Ruleset,
     ) -> Result<CoveredPaths> {
-        self.withheld = self.find_withheld(executor.machine.checkout_of(site));
+        self.withheld = self.find_withheld(executor.paths.checkout_of(site));
         let left_out: Vec<&Path> = self.withheld.iter().map(|withheld| &*withheld.path).collect();
         for scope in &self.access.read {
             let split = withheld::split(scope, &left_out);

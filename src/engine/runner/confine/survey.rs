@@ -109,8 +109,8 @@ type ChangeStamp = (u64, i64, i64);
 impl Executor {
     /// The survey for a command that works in `workspace`.
     pub(super) fn survey(&self, workspace: &Path) -> Result<Arc<Survey>> {
-        let machine = &self.machine;
-        let protected_as_named = machine.changing_paths()?;
+        let paths = &self.paths;
+        let protected_as_named = paths.changing_paths()?;
         // Jobs that start together wait for one survey.
         let mut last = self.survey.lock();
         let mut workspaces = vec![workspace.to_owned()];
@@ -130,14 +130,14 @@ impl Executor {
 
 impl Survey {
     fn new(executor: &Executor, mut private: Vec<PathBuf>, protected_as_named: Vec<PathBuf>) -> Result<Self> {
-        let machine = &executor.machine;
+        let paths = &executor.paths;
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        private.extend([machine.root.clone(), machine.workspace.clone(), machine.temporary.clone()]);
+        private.extend([paths.root.clone(), paths.workspace.clone(), paths.temporary.clone()]);
         private.extend(home.clone());
         private.sort();
         private.dedup();
-        let mut withheld = machine.protected()?;
-        machine.check_read_grants(&withheld)?;
+        let mut withheld = paths.protected()?;
+        paths.check_read_grants(&withheld)?;
         withheld.extend(home.iter().flat_map(|home| withheld::credentials_in(home)));
         let mut survey = Self {
             places: Vec::new(),
@@ -145,7 +145,7 @@ impl Survey {
             withheld,
             settings: ToolSettings::default(),
             shared_memory: Rule::open(Path::new(SHARED_MEMORY), Right::Write).ok(),
-            granted: machine.readable.clone(),
+            granted: paths.readable.clone(),
             home,
             private,
             protected_as_named,
@@ -172,9 +172,9 @@ impl Survey {
             joined.map_err(|cause| resources::explain("start a thread", &cause))?;
         survey.settings = settings.unwrap_or_else(|panic| resume_unwind(panic))?;
         survey.add_settings();
-        survey.add_grants(&machine.readable);
+        survey.add_grants(&paths.readable);
         let private_in_etc = private_in_etc.unwrap_or_else(|panic| resume_unwind(panic));
-        survey.withhold_etc(private_in_etc, machine.readable.iter().chain(&machine.granted).collect())?;
+        survey.withhold_etc(private_in_etc, paths.readable.iter().chain(&paths.granted).collect())?;
         Ok(survey)
     }
 

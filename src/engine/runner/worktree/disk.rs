@@ -10,8 +10,8 @@ use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
 
 use sha2::{Digest as _, Sha256};
 
-use super::beyond::section;
 use super::git::{Git, TreeEntry};
+use super::repository_state::section;
 use super::snapshot::{CheckoutSnapshot, WorkingFiles};
 use crate::Result;
 use crate::value::Digest;

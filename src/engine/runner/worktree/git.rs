@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::engine::runner::confine::CommandAccess;
 use crate::engine::runner::process::{ControlSocket, Process};
-use crate::engine::runner::{Executor, Fresh, Runner, Site};
+use crate::engine::runner::{Executor, FreshFolder, Runner, Site};
 use crate::{Code, Error, Result};
 
 /// Enough to list the files of the largest repositories.
@@ -37,7 +37,7 @@ pub(super) type Setting = (String, String);
 #[derive(Clone)]
 pub(super) struct Git {
     executor: Arc<Executor>,
-    temporary: Rc<Fresh>,
+    temporary: Rc<FreshFolder>,
     env: BTreeMap<OsString, OsString>,
     folder: PathBuf,
     /// If set, git is confined as that site's steps are, reads their checkout, and writes only to its

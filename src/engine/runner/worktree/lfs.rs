@@ -92,7 +92,7 @@ fn copy(file: &Path, id: &Digest, store: &Path) -> Result<()> {
     if target.exists() {
         return Ok(());
     }
-    let attempt = || {
+    let execution = || {
         let folder = target.with_file_name("");
         fs::create_dir_all(&folder)?;
         let mut draft =
@@ -111,5 +111,5 @@ fn copy(file: &Path, id: &Digest, store: &Path) -> Result<()> {
         draft.persist(&target)?;
         Ok(())
     };
-    attempt().map_err(|cause| Error::io(format_args!("copy {}", file.display()), cause))
+    execution().map_err(|cause| Error::io(format_args!("copy {}", file.display()), cause))
 }

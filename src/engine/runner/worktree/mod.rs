@@ -4,13 +4,13 @@
 //! takes the right to write the main repository's objects and branches. Steps control the clone's hooks
 //! and settings, so the engine runs git on it only confined.
 
-mod beyond;
 mod create;
 mod disk;
 mod git;
 mod ignored;
 mod lfs;
 mod publish;
+mod repository_state;
 mod snapshot;
 mod source;
 
@@ -91,7 +91,7 @@ impl Worktree {
         let git = Git::as_user(runner, &site.workspace)?;
         let repository = ask_repository(&git, &["--show-toplevel"])?.into();
         let name = plain_name(run_id.as_str());
-        let checkout = runner.executor().machine.worktrees().join(&name);
+        let checkout = runner.executor().paths.worktrees().join(&name);
         let workspace = checkout.join(ask_repository(&git, &["--show-prefix"])?).components().collect();
         let site = Site { workspace, ..site.clone() };
         Ok(Self { runner: runner.clone(), repository, checkout, site, name })

@@ -86,12 +86,12 @@ impl Diagnosis<'_> {
     }
 
     fn can_be_scope(&self, path: &Path) -> bool {
-        self.executor.machine.exposed_by(path, self.site).is_none()
+        self.executor.paths.exposed_by(path, self.site).is_none()
     }
 
     fn is_temporary_folder(&self, folder: &Path) -> bool {
         folder != self.site.workspace
-            && (folder == Path::new("/tmp") || folder == self.executor.machine.temporary)
+            && (folder == Path::new("/tmp") || folder == self.executor.paths.temporary)
     }
 
     /// In a run's own checkout, the whole workspace can be a scope.

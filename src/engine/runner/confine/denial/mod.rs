@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 
 use super::{Confinement, Reason, enclosing};
-use crate::engine::runner::machine::resolve;
+use crate::engine::runner::host_paths::resolve;
 use crate::engine::runner::{Executor, Site};
 use complaint::{Complaint, says};
 
@@ -229,7 +229,7 @@ impl Diagnosis<'_> {
 
     /// Why `path` is withheld from the command, if it is.
     fn reason_against(&self, path: &Path) -> Option<Reason> {
-        if self.executor.machine.is_in_checkout(path, self.site) {
+        if self.executor.paths.is_in_checkout(path, self.site) {
             return None;
         }
         let Confinement { survey, withheld, .. } = self.confinement;

@@ -11,8 +11,8 @@ use crate::ledger::{Ledger, TempKind, key_files};
 use crate::{Code, Error, Result};
 
 /// What a runner learns of its machine once.
-pub(super) struct Machine {
-    pub name: String,
+pub(super) struct HostPaths {
+    pub host_name: String,
     ledger_folder: PathBuf,
     /// The folder that holds the ledger and the settings file.
     pub root: PathBuf,
@@ -30,7 +30,7 @@ pub(super) struct Machine {
     hidden: Vec<PathBuf>,
 }
 
-impl Machine {
+impl HostPaths {
     pub(super) fn new(ledger: &Ledger, host: &Host) -> Result<Self> {
         let root = resolve(ledger.root())?;
         let ledger_folder = resolve(ledger.folder())?;
@@ -53,7 +53,7 @@ impl Machine {
         let locate_all =
             |names: &[String]| names.iter().map(|named| locate(named, &root)).collect::<Result<_>>();
         Ok(Self {
-            name: host_name(),
+            host_name: host_name(),
             ledger_folder,
             workspace: locate(host.workspace.as_deref().unwrap_or_default(), &root)?,
             temporary,
