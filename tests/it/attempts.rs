@@ -1,5 +1,13 @@
-//! Finding out why a round failed.
+//! Finding out why a round failed, and how long a run has taken.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+use jobledger::contract::{Actor, Id, RunState};
+use jobledger::engine::{Engine, NewRun, Runner, cancel_run, run_status};
+use jobledger::ledger::{Ledger, Options};
+use jobledger::value::Time;
+use jobledger::workflow::Workflow;
 use serde_json::{Value, json};
 
 use crate::support::Project;
@@ -46,6 +54,40 @@ fn each_round_names_its_failure_although_the_run_went_on_to_succeed() {
         assert!(printed.contains(cause), "{printed}");
     }
     assert!(!project.ok("status r.unit.2").contains("failed in round"));
+}
+
+#[tokio::test]
+async fn an_open_run_is_measured_to_the_present_and_a_closed_one_to_its_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let seconds = Arc::new(AtomicI64::new(0));
+    let passed = seconds.clone();
+    let clock = Arc::new(move || Time::from_micros((1_800_000_000 + passed.load(SeqCst)) * 1_000_000));
+    let options = Options { clock, ..Options::default() };
+    let actor = Actor::local("tester").unwrap();
+    let ledger = Ledger::init_with(folder.path(), &actor, options).unwrap();
+    let run_id = Id::new("r").unwrap();
+
+    let runner = Runner::new(ledger.clone()).unwrap();
+    let reader = ledger.clone();
+    let clock = seconds.clone();
+    let id = run_id.clone();
+    runner.register_blocking("slow", move |_| {
+        clock.store(5, SeqCst);
+        let status = run_status(&reader, &id)?;
+        Ok(json!({"state": status.state, "ms": status.duration_ms}))
+    });
+    let workflow = "{name: w, steps: {a: {worker: slow}, b: {needs: a, worker: slow, approval: required}}}";
+    let mut run = NewRun::new(Workflow::parse(workflow).unwrap().into());
+    run.id = Some(run_id.clone());
+    let status = Engine::new(ledger.clone(), runner, actor.clone()).run(run).await.unwrap();
+    assert_eq!(status.steps["a"].output, json!({"state": "running", "ms": 5000}));
+
+    let measured = || run_status(&ledger, &run_id).map(|status| (status.state, status.duration_ms)).unwrap();
+    seconds.store(60, SeqCst);
+    assert_eq!(measured(), (RunState::Waiting, 60_000));
+    cancel_run(&ledger, &actor, &run_id, "enough").unwrap();
+    seconds.store(90, SeqCst);
+    assert_eq!(measured(), (RunState::Cancelled, 60_000));
 }
 
 #[test]

@@ -10,14 +10,20 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// Modules, each with children in their order. A child may name those before it, and none after it.
-const ORDERS: &[(&str, &[&str])] =
-    &[("crate", &["value", "contract", "workflow", "ledger", "engine", "api", "server", "cli"])];
+/// `*` stands for all the other children and for the parent's own items.
+const ORDERS: &[(&str, &str)] = &[
+    ("crate", "value contract workflow ledger engine api server cli"),
+    ("crate::engine", "machine supervisor"),
+];
 
 /// What a module may not name although it comes earlier.
 const UNRELATED: &[(&str, &str)] = &[("crate::ledger", "crate::workflow")];
 
 /// They do no I/O, and use no clock, randomness or thread.
-const PURE: &[&str] = &["crate::value", "crate::contract", "crate::workflow"];
+const PURE: &[&str] = &["crate::value", "crate::contract", "crate::workflow", MACHINE];
+
+/// It is `async` only to await the trait through which its caller passes in facts.
+const MACHINE: &str = "crate::engine::machine";
 
 /// The dependencies that pure modules may use. A new one counts as impure until it is listed here.
 const PURE_CRATES: &str = "base64 cel chrono const_hex csv encoding_rs globset humantime icu_normalizer icu_properties \
@@ -26,7 +32,7 @@ const PURE_CRATES: &str = "base64 cel chrono const_hex csv encoding_rs globset h
 
 const IMPURE_PATHS: &str = "std::env std::fs std::net std::os std::process std::thread std::time::Instant \
     std::time::SystemTime std::io::stdin std::io::stdout std::io::stderr std::sync::mpsc chrono::Local \
-    chrono::Utc::now crate::ledger::Ledger";
+    chrono::Utc::now crate::ledger::Ledger crate::engine::Runner crate::engine::runner::Runner";
 
 /// Impure code that needs no path: macros, and the methods of `Path`.
 const IMPURE_WORDS: &str = "async await print!( println!( eprint!( eprintln!( dbg!( .canonicalize( .exists( \
@@ -58,11 +64,12 @@ fn every_top_level_module_has_a_place_in_the_order() {
     let modules = read_crate();
     let top_level: BTreeSet<_> = modules.iter().filter_map(|module| module.path.split("::").nth(1)).collect();
     // All modules use the error and its codes.
-    let placed = ORDERS[0].1.iter().copied().chain(["code", "error"]).collect();
+    let placed = ORDERS[0].1.split(' ').chain(["code", "error"]).collect();
     assert_eq!(top_level, placed);
 
-    let children =
-        ORDERS.iter().flat_map(|(parent, order)| order.iter().map(move |child| format!("{parent}::{child}")));
+    let children = ORDERS.iter().flat_map(|(parent, order)| {
+        order.split(' ').filter(|child| *child != "*").map(move |child| format!("{parent}::{child}"))
+    });
     for path in children.chain(PURE.iter().map(|path| path.to_string())) {
         assert!(modules.iter().any(|module| module.path == path), "there is no {path}");
     }
@@ -101,8 +108,10 @@ fn order_faults(modules: &[Module]) -> Vec<String> {
         for name in &module.names {
             let origin = follow_exports(name, modules);
             let is_later = ORDERS.iter().any(|(parent, order)| {
-                let place =
-                    |path| order.iter().position(|child| is_within(path, &format!("{parent}::{child}")));
+                let place = |path: &str| {
+                    let child = path.strip_prefix(parent)?.strip_prefix("::")?.split("::").next()?;
+                    order.split(' ').position(|listed| listed == child || listed == "*")
+                };
                 place(&module.path).zip(place(&origin)).is_some_and(|(own, other)| own < other)
             });
             let is_unrelated = UNRELATED
@@ -130,7 +139,8 @@ fn purity_faults(modules: &[Module]) -> Vec<String> {
         for name in module.names.iter().filter(|name| impure.iter().any(|path| is_within(name, path))) {
             faults.push(format!("{} names {name}", module.path));
         }
-        for word in IMPURE_WORDS.split(' ') {
+        let may_await = is_within(&module.path, MACHINE);
+        for word in IMPURE_WORDS.split(' ').filter(|word| !(may_await && ["async", "await"].contains(word))) {
             let end = if word.ends_with('(') { "" } else { r"\b" };
             let start = if word.starts_with('.') { "" } else { r"\b" };
             if module.code.contains(word)

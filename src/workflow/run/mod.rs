@@ -1,9 +1,9 @@
 //! A run: the projection of its records, and what it does next.
 //!
-//! The core is a function of the run's [`Start`], of the [`Order`]s that people gave, and of the
+//! The core is a function of the run's `Start`, of the `Order`s that people gave, and of the
 //! endings of its jobs in the order in which it took them. It never sees a clock, or whether a job
 //! has started. Deciding evaluates expressions and changes nothing that a later decision depends on;
-//! applying a [`Decision`] evaluates none, so an old run folds the same way for ever.
+//! applying a `Decision` evaluates none, so an old run folds the same way for ever.
 
 mod chronicle;
 mod command_scope;
@@ -37,13 +37,13 @@ pub use edition::Edition;
 pub(crate) use node::{CUT_OFF, Ending};
 use node::{GroupId, Node, NodeId, OpenJob, StepGroup};
 pub(crate) use projection::{Projection, erased, failure_in, queue_of};
-pub use record::{Decision, Ladders, Order, Origin, PauseCause, Record, Start};
+pub(crate) use record::{Decision, Order, PauseCause, Record, Start};
+pub use record::{Ladders, Origin};
 pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};
 use rework::Rework;
 use serde_json::{Map, Value};
-pub(crate) use spend::Exhausted;
-pub use spend::Spend;
+pub(crate) use spend::{Exhausted, Spend};
 pub use status::{GateStatus, RunStatus, StepState, StepStatus, WorktreeStatus};
 
 use super::{Budget, Step, Workflow};

@@ -9,7 +9,6 @@ use crate::workflow::Budget;
 /// Tokens and US dollars.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Spend {
     pub tokens: u64,
     #[serde(skip_serializing_if = "is_default")]
