@@ -13,8 +13,15 @@ use regex::Regex;
 /// `*` stands for all the other children and for the parent's own items.
 const ORDERS: &[(&str, &str)] = &[
     ("crate", "value contract workflow ledger engine api server cli"),
+    (
+        "crate::ledger",
+        "key_files background store temporary log last_ack index projection attachments replica writer *",
+    ),
     ("crate::engine", "machine supervisor"),
 ];
+
+/// Aliases that any module may name.
+const ALIASES: &[&str] = &["crate::ledger::HashMap", "crate::ledger::HashSet"];
 
 /// What a module may not name although it comes earlier.
 const UNRELATED: &[(&str, &str)] = &[("crate::ledger", "crate::workflow")];
@@ -102,11 +109,25 @@ fn both_rules_see_through_groups_aliases_and_relative_paths() {
     );
 }
 
+#[test]
+fn the_order_sees_through_what_a_parent_passes_on() {
+    let modules = [
+        ("crate::engine", "mod machine; mod supervisor; pub use supervisor::Driver;"),
+        ("crate::engine::machine", "use crate::engine::Driver;"),
+        ("crate::engine::supervisor", "use super::machine::RunMachine;"),
+    ];
+    let modules = modules.map(|(path, source)| Module::parse(path.into(), source));
+    assert_eq!(order_faults(&modules), ["crate::engine::machine names crate::engine::supervisor::Driver"]);
+}
+
 fn order_faults(modules: &[Module]) -> Vec<String> {
     let mut faults = Vec::new();
     for module in modules {
         for name in &module.names {
             let origin = follow_exports(name, modules);
+            if ALIASES.iter().any(|alias| is_within(&origin, alias)) {
+                continue;
+            }
             let is_later = ORDERS.iter().any(|(parent, order)| {
                 let place = |path: &str| {
                     let child = path.strip_prefix(parent)?.strip_prefix("::")?.split("::").next()?;
@@ -160,10 +181,10 @@ fn is_within(path: &str, outer: &str) -> bool {
 /// Where the item at `path` is declared, if a module on the way only passes it on.
 fn follow_exports(path: &str, modules: &[Module]) -> String {
     for (at, _) in path.match_indices("::") {
-        let Some(module) = modules.iter().find(|module| module.path == path[..at]) else { break };
+        let Some(module) = modules.iter().find(|module| module.path == path[..at]) else { continue };
         let name = path[at + 2..].split("::").next().unwrap();
-        let is_child = modules.iter().any(|child| child.path == path[..at + 2 + name.len()]);
-        if let Some(origin) = module.imports.get(name).filter(|_| !is_child) {
+        let own_child = &path[..at + 2 + name.len()];
+        if let Some(origin) = module.imports.get(name).filter(|origin| !is_within(origin, own_child)) {
             return follow_exports(origin, modules);
         }
     }
