@@ -8,6 +8,8 @@
 
 mod code;
 mod error;
+#[cfg(test)]
+mod seeds;
 
 #[cfg(feature = "client")]
 pub mod api;

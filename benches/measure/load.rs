@@ -18,6 +18,7 @@ use crate::appends::{contract, pad};
 use crate::served::Served;
 
 pub const CREATE_JOB: &str = "POST /v1/jobs";
+pub const START_RUN: &str = "POST /v1/runs";
 
 /// Acknowledged work.
 pub struct Load {
@@ -142,7 +143,8 @@ impl Connection {
                 return Err("the server closed the connection".into());
             }
         }
-        let expected = if target == CREATE_JOB { b"HTTP/1.1 201" } else { b"HTTP/1.1 200" };
+        let expected =
+            if [CREATE_JOB, START_RUN].contains(&target) { b"HTTP/1.1 201" } else { b"HTTP/1.1 200" };
         if reply.starts_with(expected) { Ok(()) } else { Err(String::from_utf8_lossy(reply).into()) }
     }
 }

@@ -11,6 +11,7 @@ mod http;
 mod load;
 mod mixed;
 mod options;
+mod parked;
 mod postgres;
 mod python;
 mod report;
@@ -38,6 +39,7 @@ const GROUPS: &[Group] = &[
     ("appends", appends::measure),
     ("http", http::measure),
     ("mixed", mixed::measure),
+    ("parked", parked::measure),
     ("100k", || history::measure(scaled(100_000, 2000))),
     ("1m", || history::measure(scaled(1_000_000, 4000))),
     ("memory", http::measure_memory),

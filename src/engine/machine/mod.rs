@@ -18,6 +18,8 @@
 mod checkout;
 mod layers;
 mod results;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 use std::collections::{HashMap, HashSet, VecDeque};
