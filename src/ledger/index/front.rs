@@ -3,19 +3,21 @@
 //! Opening sled takes longer than the rest of a command, and most commands are about jobs in recent use.
 //! A save is not synced. If the file is missing or torn, the index is what sled holds, which reaches less far.
 
-use std::collections::BTreeMap;
-use std::io::{self, Read};
-use std::{fs::File, os::unix::fs::FileExt, path::Path};
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::pack::Pair;
-use crate::ledger::HashSet;
+use crate::ledger::store::disk::{Disk, DiskFile, if_found};
 
-/// Past this many bytes that sled lacks, they are written to it.
-const PENDING_BYTES_MAX: usize = 256 << 10;
+/// Past this many bytes that sled lacks, they are written to it. The simulation's ledgers are tiny, and must
+/// reach both limits too.
+const PENDING_BYTES_MAX: usize = if cfg!(test) { 3 << 10 } else { 256 << 10 };
 /// How much is kept of what sled has too.
-const COPIED_BYTES_MAX: usize = 192 << 10;
+const COPIED_BYTES_MAX: usize = if cfg!(test) { 2 << 10 } else { 192 << 10 };
 /// About what an entry costs besides its key and value.
 const ENTRY_BYTES: usize = 64;
 
@@ -39,7 +41,7 @@ pub(super) struct Front {
     is_saved: bool,
     /// Kept open once loaded or saved, so that later saves miss any index that replaces a deleted one.
     #[serde(skip)]
-    file: Option<File>,
+    file: Option<Arc<dyn DiskFile>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,31 +61,37 @@ impl Front {
     }
 
     /// The file's content, if it is there and intact.
-    pub fn load(path: &Path) -> Option<Self> {
-        let (mut file, mut bytes) = (File::options().read(true).write(true).open(path).ok()?, Vec::new());
-        file.read_to_end(&mut bytes).ok()?;
+    pub fn load(disk: &dyn Disk, path: &Path) -> Option<Self> {
+        let file = disk.open(path, true).ok()?;
+        let mut bytes = vec![0; file.length().ok()?? as usize];
+        // A short read fails the checksum.
+        file.read(0, &mut bytes).ok()?;
         let (body, _) = bytes.split_last_chunk().filter(|(body, crc)| **crc == checksum(body))?;
         Some(Self { is_settled: true, is_saved: true, file: Some(file), ..postcard::from_bytes(body).ok()? })
     }
 
     /// Needs the index's lock, since it writes in place.
-    pub fn save(&mut self, path: &Path) -> io::Result<()> {
+    pub fn save(&mut self, disk: &dyn Disk, path: &Path) -> io::Result<()> {
         if self.is_saved || !self.is_settled {
             return Ok(());
         }
         self.trim();
         let mut bytes = postcard::to_stdvec(self).expect("stored types have known lengths");
         bytes.extend(checksum(&bytes));
-        let file = self.file.take().map_or_else(|| File::create(path), Ok)?;
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => if_found(disk.open(path, true))?.map_or_else(|| disk.create(path, 0o666), Ok)?,
+        };
         let file = self.file.insert(file);
-        file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64))?;
+        file.write(0, &bytes)?;
+        file.shorten(bytes.len() as u64)?;
         self.is_saved = true;
         Ok(())
     }
 
     /// Makes the file unreadable, durably, so that it is never found over a sled that has moved on.
     pub fn spoil(&self) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| file.set_len(1).and_then(|()| file.sync_data()))
+        self.file.as_ref().map_or(Ok(()), |file| file.shorten(1).and_then(|()| file.sync()))
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&Entry> {
@@ -96,7 +104,7 @@ impl Front {
 
     /// If `new` is too much to keep from sled, the other entries that it lacks.
     pub fn overflow(&self, new: &[Pair]) -> Option<Vec<Pair>> {
-        let replaced: HashSet<_> = new.iter().map(|(key, _)| key).collect();
+        let replaced: HashSet<_, foldhash::fast::RandomState> = new.iter().map(|(key, _)| key).collect();
         let others = self.entries.iter().filter(|(key, entry)| entry.is_pending && !replaced.contains(key));
         let others = others.filter_map(|(key, entry)| Some((key, entry.value.as_ref()?)));
         let all = others.clone().chain(new.iter().map(|(key, value)| (key, value)));
@@ -160,6 +168,7 @@ fn checksum(body: &[u8]) -> [u8; 4] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ledger::store::disk::RealDisk;
 
     fn pair(key: &str, bytes: usize) -> Pair {
         (key.into(), vec![7; bytes])
@@ -190,23 +199,24 @@ mod tests {
     fn copies_from_a_sled_that_may_be_half_written_are_not_saved() {
         let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::over(Some(vec![1]), 10));
         front.copy("a".into(), Some(vec![7]));
-        front.save(&folder.path().join("front")).unwrap();
+        front.save(&RealDisk::at(folder.path()).unwrap(), &folder.path().join("front")).unwrap();
         assert!(!folder.path().join("front").exists());
     }
 
     #[test]
     fn a_save_keeps_what_sled_lacks_and_the_newest_copies_until_it_is_spoilt() {
         let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::default());
+        let disk = RealDisk::at(folder.path()).unwrap();
         let path = folder.path().join("front");
         front.update(Vec::new(), vec![0], Some(10));
         front.update(vec![pair("pending", COPIED_BYTES_MAX)], vec![1], None);
         for (key, value) in ["old", "new"].map(|key| pair(key, COPIED_BYTES_MAX / 2)) {
             front.copy(key, Some(value));
         }
-        front.save(&path).unwrap();
-        let loaded = Front::load(&path).unwrap();
+        front.save(&disk, &path).unwrap();
+        let loaded = Front::load(&disk, &path).unwrap();
         assert_eq!(loaded.entries().map(|(key, _)| &key[..]).collect::<Vec<_>>(), [&b"new"[..], b"pending"]);
         loaded.spoil().unwrap();
-        assert!(Front::load(&path).is_none());
+        assert!(Front::load(&disk, &path).is_none());
     }
 }

@@ -15,7 +15,7 @@ mod record;
 mod tree;
 
 use std::cell::Cell;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ pub(super) use record::{Chunk, Entry, StreamRecord, StreamState, key_hash};
 pub use record::{JobSummary, RunSummary};
 use tree::{PlaceCheck, Tree};
 
-use super::store::{Store, failed, lock::FairLock, owner};
+use super::store::{Store, disk::Disk, failed, lock::FairLock, owner};
 use crate::{Code, Error, Result};
 
 const FRONT: &str = "db/front";
@@ -42,6 +42,7 @@ const HOLD_MIN: Duration = Duration::from_millis(20);
 pub(super) struct Index {
     tree: Tree,
     front: Mutex<Front>,
+    disk: Arc<dyn Disk>,
     folder: PathBuf,
     require_in_place: PlaceCheck,
     lock: FairLock,
@@ -75,10 +76,15 @@ impl Index {
     /// Waits for the index. It opens sled only if there is no front, and starts afresh if that fails.
     pub fn open(folder: &Path, store: Arc<dyn Store>, patience: Duration) -> Result<Self> {
         let lock = Self::lock(folder, &*store, patience)?;
-        let front = Front::load(&folder.join(FRONT));
+        let disk = store.disk_for(folder).map_err(failed("open", folder))?;
+        let front = Front::load(&*disk, &folder.join(FRONT));
         let require_in_place: PlaceCheck = Arc::new(move || store.require_in_place());
-        let tree =
-            Tree::new(folder.join("db"), front.as_ref().map(|front| front.base), require_in_place.clone());
+        let tree = Tree::new(
+            disk.clone(),
+            folder.join("db"),
+            front.as_ref().map(|front| front.base),
+            require_in_place.clone(),
+        );
         let bare = || {
             let root = tree.root()?;
             Root::decode(root.as_deref()).map(|decoded| Front::over(root, decoded.head.position))
@@ -88,6 +94,7 @@ impl Index {
         Ok(Self {
             tree,
             front,
+            disk,
             folder: folder.to_owned(),
             require_in_place,
             lock,
@@ -111,8 +118,10 @@ impl Index {
     /// Removes the index's files, durably. Nothing less takes a value out of sled.
     pub fn remove(folder: &Path, store: &dyn Store, patience: Duration) -> Result<()> {
         let _lock = Self::lock(folder, store, patience)?;
-        tree::remove(&folder.join("db"))?;
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed("sync", folder))
+        let disk = store.disk_for(folder).map_err(failed("open", folder))?;
+        let files = folder.join("db");
+        disk.remove_folder(&files).map_err(failed("remove", &files))?;
+        disk.sync_folder(folder).map_err(failed("sync", folder))
     }
 
     /// Whether another process is waiting, and has waited long enough.
@@ -200,7 +209,7 @@ impl Index {
 
     fn save(&self, front: &mut Front) -> Result<()> {
         (self.require_in_place)()?;
-        let saved = front.save(&self.folder.join(FRONT));
+        let saved = front.save(&*self.disk, &self.folder.join(FRONT));
         owner::hand_over(&self.folder);
         saved.map_err(unreadable)
     }

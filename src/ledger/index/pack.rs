@@ -6,10 +6,13 @@
 //! now holds. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
 //! the process, and that a handle which has failed keeps for ever.
 
-use serde_bytes::Bytes;
-use sled::{Db, IVec};
+use std::io;
 
-/// A change to one entry rewrites its pack, and a read loads about a dozen packs.
+use serde_bytes::Bytes;
+
+use crate::ledger::store::table::{self, Table};
+
+/// A change to one entry rewrites its pack, and a read makes sled load about a dozen packs.
 const PACK_BYTES: usize = 3 << 10;
 /// Above every entry's key, so that the last pack needs no new name as it grows.
 const LAST: &[u8] = &[u8::MAX];
@@ -19,17 +22,19 @@ pub(super) type Pair = (Vec<u8>, Vec<u8>);
 type Entry<'a> = (&'a [u8], &'a [u8]);
 
 /// Passes the value under `key` to `read`, if there is one.
-pub(super) fn get<T>(db: &Db, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> sled::Result<Option<T>> {
-    let (_, pack) = pack_of(db, key)?;
+pub(super) fn get<T>(table: &dyn Table, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
+    let (_, pack) = pack_of(table, key)?;
     let found = entries(&pack).find(|entry| !matches!(entry, Ok((other, _)) if *other != key));
     Ok(found.transpose()?.map(|(_, value)| read(value)))
 }
 
 /// The number of entries from `first` on.
-pub(super) fn count(db: &Db, first: &[u8]) -> sled::Result<usize> {
-    let (mut count, mut previous) = (0, IVec::default());
-    for found in db.range(first..) {
-        let (name, pack) = found?;
+pub(super) fn count(table: &dyn Table, first: &[u8]) -> io::Result<usize> {
+    let mut count = 0;
+    let mut previous = table::Bytes::default();
+    let mut next = first.to_vec();
+    while let Some((name, pack)) = table.first_from(&next)? {
+        next = [&name[..], &[0]].concat();
         count += entries(&pack).flatten().filter(|(key, _)| **key > *previous).count();
         previous = name;
     }
@@ -38,12 +43,12 @@ pub(super) fn count(db: &Db, first: &[u8]) -> sled::Result<usize> {
 
 /// Adds or replaces those of the sorted entries `new` that go into the first one's pack, and returns the
 /// rest. Nobody may read meanwhile.
-pub(super) fn put<'a>(db: &Db, new: &'a [&'a Pair]) -> sled::Result<&'a [&'a Pair]> {
-    let (name, pack) = pack_of(db, &new[0].0)?;
+pub(super) fn put<'a>(table: &dyn Table, new: &'a [&'a Pair]) -> io::Result<&'a [&'a Pair]> {
+    let (name, pack) = pack_of(table, &new[0].0)?;
     let (within, rest) = new.split_at(new.partition_point(|(key, _)| **key <= *name));
     let mut all: Vec<Entry> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
     entries(&pack).try_for_each(|old| old.map(|old| all.push(old)))?;
-    let previous = db.get_lt(&name)?.unwrap_or_default().0;
+    let previous = table.last_before(&name)?.unwrap_or_default();
     all.retain(|(key, _)| **key > *previous);
     // The sort is stable, so of two entries with one key the new one stays.
     all.sort_by_key(|(key, _)| *key);
@@ -54,20 +59,20 @@ pub(super) fn put<'a>(db: &Db, new: &'a [&'a Pair]) -> sled::Result<&'a [&'a Pai
         bytes = postcard::to_extend(&(Bytes::new(entry.0), Bytes::new(entry.1)), bytes).map_err(malformed)?;
         match all.get(at + 1) {
             Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
-            Some(_) => db.insert(entry.0, &*bytes)?,
-            None => db.insert(&name, &*bytes)?,
-        };
+            Some(_) => table.insert(entry.0, &bytes)?,
+            None => table.insert(&name, &bytes)?,
+        }
         bytes.clear();
     }
     Ok(rest)
 }
 
 /// The name and bytes of the pack where `key` belongs.
-fn pack_of(db: &Db, key: &[u8]) -> sled::Result<(IVec, IVec)> {
-    Ok(db.range(key..).next().transpose()?.unwrap_or_else(|| (LAST.into(), IVec::default())))
+fn pack_of(table: &dyn Table, key: &[u8]) -> io::Result<(table::Bytes, table::Bytes)> {
+    Ok(table.first_from(key)?.unwrap_or_else(|| (LAST.into(), table::Bytes::default())))
 }
 
-fn entries(mut pack: &[u8]) -> impl Iterator<Item = sled::Result<Entry<'_>>> {
+fn entries(mut pack: &[u8]) -> impl Iterator<Item = io::Result<Entry<'_>>> {
     std::iter::from_fn(move || {
         let taken = (!pack.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut pack)))?;
         Some(taken.map_err(malformed).map(|(entry, rest)| {
@@ -77,8 +82,8 @@ fn entries(mut pack: &[u8]) -> impl Iterator<Item = sled::Result<Entry<'_>>> {
     })
 }
 
-fn malformed(cause: postcard::Error) -> sled::Error {
-    sled::Error::Unsupported(format!("a pack is malformed: {cause}"))
+fn malformed(cause: postcard::Error) -> io::Error {
+    io::Error::other(format!("a pack is malformed: {cause}"))
 }
 
 #[cfg(test)]
@@ -90,9 +95,9 @@ mod tests {
 
     use super::*;
 
-    fn put<'a>(db: &Db, mut new: &'a [&'a Pair]) -> sled::Result<()> {
+    fn put<'a>(table: &dyn Table, mut new: &'a [&'a Pair]) -> io::Result<()> {
         while !new.is_empty() {
-            new = super::put(db, new)?;
+            new = super::put(table, new)?;
         }
         Ok(())
     }
@@ -105,7 +110,7 @@ mod tests {
         put(&db, &[&entry("a", 1, 10), &entry("b", 1, 10)]).unwrap();
         let unsplit = db.get(LAST).unwrap().unwrap();
         put(&db, &[&entry("a", 2, PACK_BYTES)]).unwrap();
-        db.insert(LAST, unsplit).unwrap();
+        db.insert(LAST, &unsplit).unwrap();
         assert_eq!(count(&db, b"a").unwrap(), 2);
         put(&db, &[&entry("b", 3, PACK_BYTES)]).unwrap();
         assert_eq!([b"a", b"b"].map(|key| get(&db, key, |value| value[0]).unwrap()), [Some(2), Some(3)]);

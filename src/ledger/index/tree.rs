@@ -1,25 +1,19 @@
 //! The index's handle on sled, which is opened when first needed and may fail in any way.
 
-use std::fs;
-use std::io::ErrorKind;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::pack::{self, Pair};
 use super::{Key, Root, unreadable};
 use crate::Result;
-use crate::ledger::store::{disk::if_found, failed, owner};
+use crate::ledger::store::{disk::Disk, failed, table::Table};
 
-/// sled's own cache only needs to cover what ours has dropped.
-const CACHE_BYTES: u64 = 16 << 20;
 /// How much is written at a time. Readers may wait for all of it, if it goes into one pack.
 const BATCH_BYTES: usize = 128 << 10;
-/// sled's own lock can outlive its handle for a moment.
-const LINGER_MAX: Duration = Duration::from_secs(5);
 
 /// Fails if the tree's path may lead into another ledger, or nowhere. sled finds its files by path.
 pub(super) type PlaceCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
@@ -28,6 +22,7 @@ pub(super) struct Tree {
     state: Mutex<State>,
     /// A reader could miss a key while its pack splits, or wait for ever behind a write that fails.
     packs: RwLock<()>,
+    disk: Arc<dyn Disk>,
     folder: PathBuf,
     require_in_place: PlaceCheck,
 }
@@ -35,14 +30,25 @@ pub(super) struct Tree {
 enum State {
     /// With the position that its root must have, if something relies on that.
     Unopened(Option<u64>),
-    Open(sled::Db),
+    Open(Arc<dyn Table>),
     Abandoned,
 }
 
 impl Tree {
     /// The tree in `folder`, which fails unless its root is at the position `base`.
-    pub fn new(folder: PathBuf, base: Option<u64>, require_in_place: PlaceCheck) -> Self {
-        Self { state: Mutex::new(State::Unopened(base)), packs: RwLock::new(()), folder, require_in_place }
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        folder: PathBuf,
+        base: Option<u64>,
+        require_in_place: PlaceCheck,
+    ) -> Self {
+        Self {
+            state: Mutex::new(State::Unopened(base)),
+            packs: RwLock::new(()),
+            disk,
+            folder,
+            require_in_place,
+        }
     }
 
     /// Throws the whole folder away, and starts afresh.
@@ -63,17 +69,17 @@ impl Tree {
     }
 
     pub fn root(&self) -> Result<Option<Vec<u8>>> {
-        self.with_db(|db| db.get(Root::KEY)).map(|root| root.map(|root| root.to_vec()))
+        self.with_table(|table| table.get(Root::KEY)).map(|root| root.map(|root| root.to_vec()))
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let _unsplit = self.packs.read();
-        self.with_db(|db| pack::get(db, key, <[u8]>::to_vec))
+        self.with_table(|table| pack::get(table, key, <[u8]>::to_vec))
     }
 
     /// The number of entries, without the root.
     pub fn count(&self) -> Result<usize> {
-        self.with_db(|db| pack::count(db, Key::FIRST))
+        self.with_table(|table| pack::count(table, Key::FIRST))
     }
 
     /// Stores `entries`, then `root`, in such an order that an update cut off at any point leaves a tree
@@ -89,32 +95,32 @@ impl Tree {
         });
         for mut batch in batches {
             while !batch.is_empty() {
-                batch = self.change(|db| pack::put(db, batch))?;
+                batch = self.change(|table| pack::put(table, batch))?;
             }
         }
-        self.change(|db| db.insert(Root::KEY, root))?;
-        self.with_db(|db| db.flush().map(drop))
+        self.change(|table| table.insert(Root::KEY, root))?;
+        self.with_table(|table| table.flush())
     }
 
     /// Keeps readers out for one change, and then lets in those who waited, since commits wait for them.
-    fn change<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
+    fn change<T>(&self, operation: impl FnOnce(&dyn Table) -> io::Result<T>) -> Result<T> {
         (self.require_in_place)()?;
         let alone = self.packs.write();
-        let changed = self.with_db(operation);
+        let changed = self.with_table(operation);
         RwLockWriteGuard::unlock_fair(alone);
         changed
     }
 
-    fn with_db<T>(&self, operation: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T> {
-        self.db().and_then(|db| guarded(|| operation(&db))).inspect_err(|_| self.abandon())
+    fn with_table<T>(&self, operation: impl FnOnce(&dyn Table) -> io::Result<T>) -> Result<T> {
+        self.table().and_then(|table| guarded(|| operation(&*table))).inspect_err(|_| self.abandon())
     }
 
-    fn db(&self) -> Result<sled::Db> {
+    fn table(&self) -> Result<Arc<dyn Table>> {
         let mut state = self.state.lock();
         if let State::Unopened(base) = *state {
             *state = State::Open(self.open(base)?);
         }
-        if let State::Open(db) = &*state { Ok(db.clone()) } else { Err(unreadable("it is closed")) }
+        if let State::Open(table) = &*state { Ok(table.clone()) } else { Err(unreadable("it is closed")) }
     }
 
     /// Once sled has failed to write a large page, it waits for that page for ever, even to close. So a
@@ -127,40 +133,19 @@ impl Tree {
 
     fn remove_files(&self) -> Result<()> {
         (self.require_in_place)()?;
-        remove(&self.folder)
+        self.disk.remove_folder(&self.folder).map_err(failed("remove", &self.folder))
     }
 
-    fn open(&self, base: Option<u64>) -> Result<sled::Db> {
+    fn open(&self, base: Option<u64>) -> Result<Arc<dyn Table>> {
         (self.require_in_place)()?;
-        let config =
-            || sled::Config::new().path(&self.folder).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-        let deadline = Instant::now() + LINGER_MAX;
-        let db = loop {
-            match guarded(|| config().open()) {
-                Err(error)
-                    if error.message().contains("could not acquire lock") && Instant::now() < deadline =>
-                {
-                    std::thread::sleep(Duration::from_micros(200));
-                }
-                opened => break opened?,
-            }
-        };
-        owner::hand_over(&self.folder);
-        let root = || Root::decode(guarded(|| db.get(Root::KEY))?.as_deref());
+        let table = guarded(|| self.disk.open_table(&self.folder))?;
+        let root = || Root::decode(guarded(|| table.get(Root::KEY))?.as_deref());
         // Neither is synced, so a power cut may leave sled and its front from different times.
         match base.map(|base| root().is_ok_and(|root| root.head.position == base)) {
             Some(false) => Err(unreadable("sled is not where its front left it")),
-            Some(true) | None => Ok(db),
+            Some(true) | None => Ok(table),
         }
     }
-}
-
-pub(super) fn remove(folder: &Path) -> Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(cause) if cause.kind() == ErrorKind::NotADirectory => fs::remove_file(folder),
-        removed => if_found(removed).map(drop),
-    }
-    .map_err(failed("remove", folder))
 }
 
 fn close(state: State) {
@@ -168,7 +153,7 @@ fn close(state: State) {
 }
 
 /// sled panics on some damaged files, and a damaged index must only ever cost a rebuild.
-fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T> {
+fn guarded<T>(operation: impl FnOnce() -> io::Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(operation)).map_err(|_| unreadable("sled panicked"))?.map_err(unreadable)
 }
 
@@ -179,7 +164,8 @@ mod tests {
     #[test]
     fn a_reader_misses_nothing_while_packs_change_and_split() {
         let folder = tempfile::tempdir().unwrap();
-        let tree = Tree::new(folder.path().join("db"), None, Arc::new(|| Ok(())));
+        let disk = Arc::new(crate::ledger::store::disk::RealDisk::at(folder.path()).unwrap());
+        let tree = Tree::new(disk, folder.path().join("db"), None, Arc::new(|| Ok(())));
         let round = |round: usize| -> Vec<Pair> {
             (0..200).map(|number| (format!("j{number}-{round}").into(), vec![7; 300])).collect()
         };

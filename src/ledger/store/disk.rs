@@ -11,6 +11,7 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use super::owner;
+use super::table::{Table, open_sled};
 
 const TEMPORARY: &str = "tmp";
 
@@ -29,7 +30,11 @@ pub(in crate::ledger) trait Disk: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, if it is there.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a folder with all that is in it, if it is there. It goes by the path alone.
+    fn remove_folder(&self, folder: &Path) -> io::Result<()>;
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Opens the table that keeps its files in `folder`, or makes one. It goes by the path alone.
+    fn open_table(&self, folder: &Path) -> io::Result<Arc<dyn Table>>;
 }
 
 pub(in crate::ledger) trait DiskFile: Send + Sync {
@@ -195,6 +200,19 @@ impl Disk for RealDisk {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         self.open_file(folder, OFlags::DIRECTORY)?.sync_all()
+    }
+
+    fn remove_folder(&self, folder: &Path) -> io::Result<()> {
+        match std::fs::remove_dir_all(folder) {
+            Err(cause) if cause.kind() == ErrorKind::NotADirectory => std::fs::remove_file(folder),
+            removed => if_found(removed).map(drop),
+        }
+    }
+
+    fn open_table(&self, folder: &Path) -> io::Result<Arc<dyn Table>> {
+        let db = open_sled(folder)?;
+        owner::hand_over(folder);
+        Ok(Arc::new(db))
     }
 }
 

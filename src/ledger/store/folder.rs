@@ -13,7 +13,7 @@ use super::padding::Padder;
 use super::place::Place;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
 use super::{Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, WriteArtifacts, WriteLog};
-use super::{copy_hashing, failed, no_ledger};
+use super::{LocalFiles, copy_hashing, failed, no_ledger};
 use crate::{Result, value::Digest};
 
 const DRIVERS: &str = "drivers";
@@ -166,10 +166,6 @@ impl ReadLog for Folder {
     fn generation(&self) -> Result<u64> {
         self.segments.generation()
     }
-
-    fn require_in_place(&self) -> Result<()> {
-        self.place.check()
-    }
 }
 
 impl WriteLog for Folder {
@@ -242,6 +238,16 @@ impl WriteArtifacts for Folder {
         [&*self.artifacts, self.segments.folder(), &self.path]
             .into_iter()
             .try_for_each(|folder| self.remove_leftovers(folder))
+    }
+}
+
+impl LocalFiles for Folder {
+    fn require_in_place(&self) -> Result<()> {
+        self.place.check()
+    }
+
+    fn disk_for(&self, _: &Path) -> io::Result<Arc<dyn Disk>> {
+        Ok(self.disk.clone())
     }
 }
 

@@ -14,6 +14,7 @@ mod place;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod segments;
+pub(super) mod table;
 
 use std::sync::{Arc, Weak};
 use std::{collections::HashSet, io, path::Path, time::Duration};
@@ -24,9 +25,9 @@ use sha2::{Digest as _, Sha256};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
 /// Everything that a ledger keeps. Code that needs only one of the jobs takes that job's trait.
-pub(super) trait Store: Locking + ReadLog + WriteLog + WriteArtifacts + Holds {}
+pub(super) trait Store: Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LocalFiles {}
 
-impl<T: Locking + ReadLog + WriteLog + WriteArtifacts + Holds> Store for T {}
+impl<T: Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LocalFiles> Store for T {}
 
 /// The lock that admits one writer at a time, among all processes.
 pub(super) trait Locking {
@@ -57,10 +58,6 @@ pub(super) trait ReadLog: Artifacts + Send + Sync {
     /// may unpark it sooner.
     fn watch(&self) -> Duration {
         Duration::from_millis(10)
-    }
-    /// Fails if the ledger's path no longer leads to this store. [`ReadLog::end`] then fails too.
-    fn require_in_place(&self) -> Result<()> {
-        Ok(())
     }
 }
 
@@ -121,6 +118,18 @@ pub(super) trait Holds {
     /// The digests of the names that are known to be held, without asking about each.
     fn driven(&self) -> Result<HashSet<Digest>> {
         Ok(HashSet::new())
+    }
+}
+
+/// What the index needs in order to keep its files beside the store.
+pub(super) trait LocalFiles {
+    /// Fails if the ledger's path no longer leads to this store. [`ReadLog::end`] then fails too.
+    fn require_in_place(&self) -> Result<()> {
+        Ok(())
+    }
+    /// The disk through which to reach the files in `folder`, which exists.
+    fn disk_for(&self, folder: &Path) -> io::Result<Arc<dyn disk::Disk>> {
+        Ok(Arc::new(disk::RealDisk::at(folder)?))
     }
 }
 

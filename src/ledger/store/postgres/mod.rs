@@ -21,7 +21,8 @@ use parking_lot::Mutex;
 pub(in crate::ledger) use tables::Opening;
 
 use super::{
-    Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, Tip, WriteArtifacts, WriteLog, lock_lost,
+    Artifacts, Hold, Holds, LocalFiles, Locking, Overwrite, Purpose, ReadLog, Tip, WriteArtifacts, WriteLog,
+    lock_lost,
 };
 use crate::{Code, Error, Result, value::Digest};
 use drivers::Holder;
@@ -200,6 +201,8 @@ impl WriteArtifacts for Postgres {
         self.change(|turn| turn.forget(self, artifacts.iter().map(|sha256| &sha256.0[..]).collect()))
     }
 }
+
+impl LocalFiles for Postgres {}
 
 impl Holds for Postgres {
     fn hold_name(&self, name: &str) -> Result<Hold> {
