@@ -109,12 +109,6 @@ pub(super) trait Holds {
     fn hold_name(&self, name: &str) -> Result<Hold>;
     /// Whether anyone holds a name. Asking keeps nobody from taking it.
     fn is_name_held(&self, name: &str) -> Result<bool>;
-    fn hold(&self, run_id: &Id) -> Result<Hold> {
-        self.hold_name(run_id.as_str())
-    }
-    fn is_held(&self, run_id: &Id) -> Result<bool> {
-        self.is_name_held(run_id.as_str())
-    }
     /// The digests of the names that are known to be held, without asking about each.
     fn driven(&self) -> Result<HashSet<Digest>> {
         Ok(HashSet::new())

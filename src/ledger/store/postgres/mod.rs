@@ -55,10 +55,6 @@ impl Postgres {
         Digest::of(format!("{} {}", self.instance, self.pool.address.place()))
     }
 
-    pub fn end(&self) -> Result<u64> {
-        ReadLog::end(self)
-    }
-
     pub fn no_ledger(&self) -> Error {
         super::no_ledger(&self.pool.address)
     }
