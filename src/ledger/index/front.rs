@@ -32,7 +32,7 @@ pub(super) struct Front {
     /// power cut could take away unnoticed, so nothing is saved until an update has moved that root.
     #[serde(skip)]
     is_settled: bool,
-    entries: BTreeMap<Vec<u8>, Entry>,
+    entries: BTreeMap<Vec<u8>, FrontEntry>,
     /// The number of entries ever put in.
     count: u64,
     #[serde(skip)]
@@ -45,7 +45,7 @@ pub(super) struct Front {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct FrontEntry {
     /// `None` says that sled has nothing under the key.
     #[serde(with = "serde_bytes")]
     pub value: Option<Vec<u8>>,
@@ -90,15 +90,15 @@ impl Front {
     }
 
     /// Makes the file unreadable, durably, so that it is never found over a sled that has moved on.
-    pub fn spoil(&self) -> io::Result<()> {
+    pub fn invalidate(&self) -> io::Result<()> {
         self.file.as_ref().map_or(Ok(()), |file| file.shorten(1).and_then(|()| file.sync()))
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+    pub fn get(&self, key: &[u8]) -> Option<&FrontEntry> {
         self.entries.get(key)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&Vec<u8>, &Entry)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&Vec<u8>, &FrontEntry)> {
         self.entries.iter()
     }
 
@@ -137,7 +137,7 @@ impl Front {
 
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, is_pending: bool) {
         self.added_bytes += cost(&key, value.as_ref());
-        self.entries.insert(key, Entry { value, is_pending, number: self.count });
+        self.entries.insert(key, FrontEntry { value, is_pending, number: self.count });
         (self.count, self.is_saved) = (self.count + 1, false);
     }
 
@@ -204,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn a_save_keeps_what_sled_lacks_and_the_newest_copies_until_it_is_spoilt() {
+    fn a_save_keeps_what_sled_lacks_and_the_newest_copies_until_it_is_invalidated() {
         let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::default());
         let disk = RealDisk::at(folder.path()).unwrap();
         let path = folder.path().join("front");
@@ -216,7 +216,7 @@ mod tests {
         front.save(&disk, &path).unwrap();
         let loaded = Front::load(&disk, &path).unwrap();
         assert_eq!(loaded.entries().map(|(key, _)| &key[..]).collect::<Vec<_>>(), [&b"new"[..], b"pending"]);
-        loaded.spoil().unwrap();
+        loaded.invalidate().unwrap();
         assert!(Front::load(&disk, &path).is_none());
     }
 }

@@ -29,7 +29,7 @@ use parking_lot::{Mutex, ReentrantMutex};
 use read_state::ReadState;
 pub(super) use record::{Chunk, Entry, StreamRecord, StreamState, key_hash};
 pub use record::{JobSummary, RunSummary};
-use tree::{PlaceCheck, Tree};
+use tree::{LocationCheck, Tree};
 
 use super::store::{Store, disk::Disk, failed, lock::FairLock, owner};
 use crate::{Code, Error, Result};
@@ -44,7 +44,7 @@ pub(super) struct Index {
     front: Mutex<Front>,
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    require_in_place: PlaceCheck,
+    require_in_place: LocationCheck,
     lock: FairLock,
     opened_at: Instant,
     /// Held through an update or a rebuild, so that the two never interleave.
@@ -74,11 +74,11 @@ impl Index {
     }
 
     /// Waits for the index. It opens sled only if there is no front, and starts afresh if that fails.
-    pub fn open(folder: &Path, store: Arc<dyn Store>, patience: Duration) -> Result<Self> {
-        let lock = Self::lock(folder, &*store, patience)?;
+    pub fn open(folder: &Path, store: Arc<dyn Store>, timeout: Duration) -> Result<Self> {
+        let lock = Self::lock(folder, &*store, timeout)?;
         let disk = store.disk_for(folder).map_err(failed("open", folder))?;
         let front = Front::load(&*disk, &folder.join(FRONT));
-        let require_in_place: PlaceCheck = Arc::new(move || store.require_in_place());
+        let require_in_place: LocationCheck = Arc::new(move || store.require_in_place());
         let tree = Tree::new(
             disk.clone(),
             folder.join("db"),
@@ -104,20 +104,20 @@ impl Index {
     }
 
     /// Waits until no process has the index open, and keeps them out until the lock is dropped.
-    pub fn lock(folder: &Path, store: &dyn Store, patience: Duration) -> Result<FairLock> {
+    pub fn lock(folder: &Path, store: &dyn Store, timeout: Duration) -> Result<FairLock> {
         store.require_in_place()?;
         if !folder.exists() {
             fs::create_dir_all(folder).map_err(failed("create", folder))?;
             owner::hand_over(folder);
         }
         let lock = FairLock::open(folder).map_err(failed("open", folder))?;
-        lock.lock(patience)?;
+        lock.lock(timeout)?;
         store.require_in_place().map(|()| lock)
     }
 
     /// Removes the index's files, durably. Nothing less takes a value out of sled.
-    pub fn remove(folder: &Path, store: &dyn Store, patience: Duration) -> Result<()> {
-        let _lock = Self::lock(folder, store, patience)?;
+    pub fn remove(folder: &Path, store: &dyn Store, timeout: Duration) -> Result<()> {
+        let _lock = Self::lock(folder, store, timeout)?;
         let disk = store.disk_for(folder).map_err(failed("open", folder))?;
         let files = folder.join("db");
         disk.remove_folder(&files).map_err(failed("remove", &files))?;
@@ -199,7 +199,7 @@ impl Index {
         let base = overflow.is_some().then_some(root.head.position);
         if let Some(others) = overflow {
             self.require_tree()?;
-            self.front.lock().spoil().map_err(unreadable)?;
+            self.front.lock().invalidate().map_err(unreadable)?;
             self.tree.write(others.iter().chain(&new).collect(), &root_bytes)?;
         }
         let mut front = self.front.lock();

@@ -19,7 +19,7 @@ const LAST: &[u8] = &[u8::MAX];
 
 /// An encoded key and its value.
 pub(super) type Pair = (Vec<u8>, Vec<u8>);
-type Entry<'a> = (&'a [u8], &'a [u8]);
+type PairRef<'a> = (&'a [u8], &'a [u8]);
 
 /// Passes the value under `key` to `read`, if there is one.
 pub(super) fn get<T>(table: &dyn Table, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
@@ -46,7 +46,7 @@ pub(super) fn count(table: &dyn Table, first: &[u8]) -> io::Result<usize> {
 pub(super) fn put<'a>(table: &dyn Table, new: &'a [&'a Pair]) -> io::Result<&'a [&'a Pair]> {
     let (name, pack) = pack_of(table, &new[0].0)?;
     let (within, rest) = new.split_at(new.partition_point(|(key, _)| **key <= *name));
-    let mut all: Vec<Entry> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
+    let mut all: Vec<PairRef> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
     entries(&pack).try_for_each(|old| old.map(|old| all.push(old)))?;
     let previous = table.last_before(&name)?.unwrap_or_default();
     all.retain(|(key, _)| **key > *previous);
@@ -72,7 +72,7 @@ fn pack_of(table: &dyn Table, key: &[u8]) -> io::Result<(table::Bytes, table::By
     Ok(table.first_from(key)?.unwrap_or_else(|| (LAST.into(), table::Bytes::default())))
 }
 
-fn entries(mut pack: &[u8]) -> impl Iterator<Item = io::Result<Entry<'_>>> {
+fn entries(mut pack: &[u8]) -> impl Iterator<Item = io::Result<PairRef<'_>>> {
     std::iter::from_fn(move || {
         let taken = (!pack.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut pack)))?;
         Some(taken.map_err(malformed).map(|(entry, rest)| {

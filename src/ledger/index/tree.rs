@@ -16,18 +16,18 @@ use crate::ledger::store::{disk::Disk, failed, table::Table};
 const BATCH_BYTES: usize = 128 << 10;
 
 /// Fails if the tree's path may lead into another ledger, or nowhere. sled finds its files by path.
-pub(super) type PlaceCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+pub(super) type LocationCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 pub(super) struct Tree {
-    state: Mutex<State>,
+    state: Mutex<TreeState>,
     /// A reader could miss a key while its pack splits, or wait for ever behind a write that fails.
     packs: RwLock<()>,
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    require_in_place: PlaceCheck,
+    require_in_place: LocationCheck,
 }
 
-enum State {
+enum TreeState {
     /// With the position that its root must have, if something relies on that.
     Unopened(Option<u64>),
     Open(Arc<dyn Table>),
@@ -40,10 +40,10 @@ impl Tree {
         disk: Arc<dyn Disk>,
         folder: PathBuf,
         base: Option<u64>,
-        require_in_place: PlaceCheck,
+        require_in_place: LocationCheck,
     ) -> Self {
         Self {
-            state: Mutex::new(State::Unopened(base)),
+            state: Mutex::new(TreeState::Unopened(base)),
             packs: RwLock::new(()),
             disk,
             folder,
@@ -54,18 +54,18 @@ impl Tree {
     /// Throws the whole folder away, and starts afresh.
     pub fn clear(&self) -> Result<()> {
         let mut state = self.state.lock();
-        close(std::mem::replace(&mut *state, State::Abandoned));
+        close(std::mem::replace(&mut *state, TreeState::Abandoned));
         self.remove_files()?;
-        *state = State::Open(self.open(None)?);
+        *state = TreeState::Open(self.open(None)?);
         Ok(())
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(*self.state.lock(), State::Open(_))
+        matches!(*self.state.lock(), TreeState::Open(_))
     }
 
     pub fn close(&mut self) {
-        close(std::mem::replace(self.state.get_mut(), State::Abandoned));
+        close(std::mem::replace(self.state.get_mut(), TreeState::Abandoned));
     }
 
     pub fn root(&self) -> Result<Option<Vec<u8>>> {
@@ -117,16 +117,16 @@ impl Tree {
 
     fn table(&self) -> Result<Arc<dyn Table>> {
         let mut state = self.state.lock();
-        if let State::Unopened(base) = *state {
-            *state = State::Open(self.open(base)?);
+        if let TreeState::Unopened(base) = *state {
+            *state = TreeState::Open(self.open(base)?);
         }
-        if let State::Open(table) = &*state { Ok(table.clone()) } else { Err(unreadable("it is closed")) }
+        if let TreeState::Open(table) = &*state { Ok(table.clone()) } else { Err(unreadable("it is closed")) }
     }
 
     /// Once sled has failed to write a large page, it waits for that page for ever, even to close. So a
     /// handle that has failed is left to a thread of its own, and its files, which it keeps locked, go.
     fn abandon(&self) {
-        let state = std::mem::replace(&mut *self.state.lock(), State::Abandoned);
+        let state = std::mem::replace(&mut *self.state.lock(), TreeState::Abandoned);
         _ = self.remove_files();
         std::thread::spawn(move || close(state));
     }
@@ -148,7 +148,7 @@ impl Tree {
     }
 }
 
-fn close(state: State) {
+fn close(state: TreeState) {
     _ = catch_unwind(AssertUnwindSafe(|| drop(state)));
 }
 

@@ -16,28 +16,28 @@ use crate::value::Digest;
 
 const MARK: &str = "attached";
 
-pub(super) struct Marks {
+pub(super) struct AttachmentMarks {
     disk: Arc<dyn Disk>,
     ledger_folder: PathBuf,
     artifacts: PathBuf,
     /// Made for the first mark.
-    lease: Mutex<Option<Lease>>,
+    process_file: Mutex<Option<ProcessFile>>,
 }
 
-struct Lease {
+struct ProcessFile {
     name: String,
     _locked: Arc<dyn DiskFile>,
 }
 
-impl Marks {
+impl AttachmentMarks {
     pub fn new(disk: Arc<dyn Disk>, ledger_folder: &Path, artifacts: &Path) -> Self {
-        let lease = Mutex::default();
-        Self { disk, ledger_folder: ledger_folder.to_owned(), artifacts: artifacts.to_owned(), lease }
+        let process_file = Mutex::default();
+        Self { disk, ledger_folder: ledger_folder.to_owned(), artifacts: artifacts.to_owned(), process_file }
     }
 
-    /// Marks an artifact that is about to be stored for the first time.
+    /// AttachmentMarks an artifact that is about to be stored for the first time.
     pub fn mark(&self, sha256: &Digest) -> io::Result<()> {
-        let line = self.lease_line()?;
+        let line = self.process_line()?;
         match self.disk.create(&self.path(sha256), 0o666) {
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => self.join(sha256),
             created => created?.write(0, line.as_bytes()),
@@ -47,7 +47,7 @@ impl Marks {
     /// Adds this process to an artifact's mark, if it has one.
     pub fn join(&self, sha256: &Digest) -> io::Result<()> {
         match if_found(self.disk.open(&self.path(sha256), true)) {
-            Ok(Some(mark)) => mark.write(mark.length()?.unwrap_or(0), self.lease_line()?.as_bytes()),
+            Ok(Some(mark)) => mark.write(mark.length()?.unwrap_or(0), self.process_line()?.as_bytes()),
             Ok(None) => Ok(()),
             // Another user made the mark. Without one, the file is kept like any upload.
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => self.remove(sha256),
@@ -65,7 +65,7 @@ impl Marks {
         for path in self.disk.list(&self.artifacts)? {
             if path.extension().is_some_and(|extension| extension == MARK)
                 && let Some(sha256) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok())
-                && !self.is_leased(&path)?
+                && !self.has_live_process(&path)?
             {
                 abandoned.push(sha256);
             }
@@ -73,15 +73,15 @@ impl Marks {
         Ok(abandoned)
     }
 
-    fn is_leased(&self, mark: &Path) -> io::Result<bool> {
+    fn has_live_process(&self, mark: &Path) -> io::Result<bool> {
         // A mark that has just gone was committed.
         let Some(file) = if_found(self.disk.open(mark, false))? else { return Ok(true) };
-        let mut leases = Vec::new();
-        Cursor { file, offset: 0 }.read_to_end(&mut leases)?;
+        let mut names = Vec::new();
+        Cursor { file, offset: 0 }.read_to_end(&mut names)?;
         // A power cut may have left zeros in the mark.
-        for name in String::from_utf8_lossy(&leases).split(['\n', '\0']).filter(|name| !name.is_empty()) {
-            if let Some(lease) = if_found(self.disk.open(&self.ledger_folder.join(name), false))?
-                && !lease.claim()?
+        for name in String::from_utf8_lossy(&names).split(['\n', '\0']).filter(|name| !name.is_empty()) {
+            if let Some(process_file) = if_found(self.disk.open(&self.ledger_folder.join(name), false))?
+                && !process_file.claim()?
             {
                 return Ok(true);
             }
@@ -89,18 +89,18 @@ impl Marks {
         Ok(false)
     }
 
-    fn lease_line(&self) -> io::Result<String> {
-        let mut lease = self.lease.lock();
-        let lease = match &mut *lease {
-            Some(lease) => lease,
+    fn process_line(&self) -> io::Result<String> {
+        let mut process_file = self.process_file.lock();
+        let process_file = match &mut *process_file {
+            Some(process_file) => process_file,
             empty => {
                 let name = temporary_name();
                 let locked = self.disk.create(&self.ledger_folder.join(&name), 0o444)?;
                 locked.claim()?;
-                empty.insert(Lease { name, _locked: locked })
+                empty.insert(ProcessFile { name, _locked: locked })
             }
         };
-        Ok(format!("{}\n", lease.name))
+        Ok(format!("{}\n", process_file.name))
     }
 
     fn path(&self, sha256: &Digest) -> PathBuf {
@@ -108,10 +108,10 @@ impl Marks {
     }
 }
 
-impl Drop for Marks {
+impl Drop for AttachmentMarks {
     fn drop(&mut self) {
-        if let Some(lease) = self.lease.get_mut() {
-            _ = self.disk.remove(&self.ledger_folder.join(&lease.name));
+        if let Some(process_file) = self.process_file.get_mut() {
+            _ = self.disk.remove(&self.ledger_folder.join(&process_file.name));
         }
     }
 }

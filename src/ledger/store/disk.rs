@@ -45,7 +45,7 @@ pub(in crate::ledger) trait DiskFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// The file's length, unless it has been replaced or removed.
     fn length(&self) -> io::Result<Option<u64>>;
-    /// Marks the file as in use until this handle is closed, unless another handle has.
+    /// AttachmentMarks the file as in use until this handle is closed, unless another handle has.
     fn claim(&self) -> io::Result<bool>;
 }
 
@@ -65,17 +65,17 @@ pub(in crate::ledger) struct Cursor {
 }
 
 /// A file that gets its real name only once its bytes are durable, and is removed otherwise.
-pub(super) struct Draft<'a> {
+pub(super) struct TempFile<'a> {
     disk: &'a dyn Disk,
     path: PathBuf,
     pub cursor: Cursor,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> TempFile<'a> {
     pub fn new(disk: &'a dyn Disk, folder: &Path, mode: u32) -> io::Result<Self> {
         let path = folder.join(temporary_name());
-        let draft = Self { cursor: Cursor { file: disk.create(&path, mode)?, offset: 0 }, disk, path };
-        draft.cursor.file.claim().map(|_| draft)
+        let temporary = Self { cursor: Cursor { file: disk.create(&path, mode)?, offset: 0 }, disk, path };
+        temporary.cursor.file.claim().map(|_| temporary)
     }
 
     /// The name is durable once the folder is synced.
@@ -93,7 +93,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for TempFile<'_> {
     fn drop(&mut self) {
         _ = self.disk.remove(&self.path);
     }

@@ -5,12 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
-use super::attached::Marks;
-use super::disk::{Cursor, Disk, Draft, RealDisk, if_found};
+use super::attached::AttachmentMarks;
+use super::disk::{Cursor, Disk, RealDisk, TempFile, if_found};
 use super::holds::FolderHolds;
+use super::location::Location;
 use super::lock::FairLock;
 use super::padding::Padder;
-use super::place::Place;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
 use super::{Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, WriteArtifacts, WriteLog};
 use super::{LocalFiles, copy_hashing, failed, no_ledger};
@@ -22,11 +22,11 @@ const DRIVERS: &str = "drivers";
 pub(in crate::ledger) struct Folder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    place: Place,
+    location: Location,
     segments: Segments,
-    marks: Marks,
+    marks: AttachmentMarks,
     lock: FairLock,
-    patience: Duration,
+    timeout: Duration,
     artifacts: PathBuf,
     holds: FolderHolds,
 }
@@ -44,10 +44,10 @@ impl Folder {
         fs::write(folder.join(".gitignore"), "*\n").map_err(failed("write to", folder))
     }
 
-    pub fn open(folder: &Path, patience: Duration) -> Result<Self> {
+    pub fn open(folder: &Path, timeout: Duration) -> Result<Self> {
         let disk = if_found(RealDisk::at(folder)).map_err(failed("read", folder))?;
         let disk = disk.ok_or_else(|| no_ledger(folder.display()))?;
-        Self::open_on(Arc::new(disk), SEGMENT_BYTES, Padder::USUAL, folder, patience)
+        Self::open_on(Arc::new(disk), SEGMENT_BYTES, Padder::USUAL, folder, timeout)
     }
 
     pub fn open_on(
@@ -55,7 +55,7 @@ impl Folder {
         segment_bytes: u64,
         padder: Padder,
         folder: &Path,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
         let log = folder.join("log");
         if disk.length(&log).map_err(failed("read", &log))?.is_none() {
@@ -65,11 +65,11 @@ impl Folder {
         Ok(Self {
             segments: Segments::new(disk.clone(), log, segment_bytes, padder),
             lock: FairLock::open(folder).map_err(failed("open the lock in", folder))?,
-            place: Place::of(folder).map_err(failed("read", folder))?,
-            marks: Marks::new(disk.clone(), folder, &artifacts),
-            patience,
+            location: Location::of(folder).map_err(failed("read", folder))?,
+            marks: AttachmentMarks::new(disk.clone(), folder, &artifacts),
+            timeout,
             artifacts,
-            holds: FolderHolds::new(folder.join(DRIVERS), patience),
+            holds: FolderHolds::new(folder.join(DRIVERS), timeout),
             path: folder.to_owned(),
             disk,
         })
@@ -85,20 +85,20 @@ impl Folder {
         source: &mut dyn io::Read,
         before_naming: impl Fn(&Digest, bool) -> io::Result<()>,
     ) -> Result<(Digest, u64)> {
-        self.place.check()?;
+        self.location.check()?;
         let (disk, folder) = (&*self.disk, &self.artifacts);
         let mut put = || -> io::Result<_> {
             if disk.length(folder)?.is_none() {
                 disk.create_folder(folder)?;
                 disk.sync_folder(&self.path)?;
             }
-            let mut draft = Draft::new(disk, folder, 0o444)?;
-            let (sha256, length) = copy_hashing(source, &mut draft.cursor)?;
+            let mut temporary = TempFile::new(disk, folder, 0o444)?;
+            let (sha256, length) = copy_hashing(source, &mut temporary.cursor)?;
             // A name appears only once its bytes are durable, so one that exists can be trusted.
             let is_new = disk.length(&self.artifact_path(&sha256))?.is_none();
             before_naming(&sha256, is_new)?;
             if is_new {
-                draft.keep_as(&self.artifact_path(&sha256))?;
+                temporary.keep_as(&self.artifact_path(&sha256))?;
             }
             Ok((sha256, length))
         };
@@ -122,7 +122,7 @@ impl Folder {
     fn remove_leftovers(&self, folder: &Path) -> Result<()> {
         for path in self.disk.list(folder).map_err(failed("read", folder))? {
             let is_torn = path.extension().is_some_and(|kind| kind == TORN);
-            if is_torn || Draft::is_abandoned(&*self.disk, &path).map_err(failed("remove", &path))? {
+            if is_torn || TempFile::is_abandoned(&*self.disk, &path).map_err(failed("remove", &path))? {
                 self.disk.remove(&path).map_err(failed("remove", &path))?;
             }
         }
@@ -141,7 +141,7 @@ impl Artifacts for Folder {
 impl Locking for Folder {
     fn lock(&self, _: Purpose) -> Result<()> {
         // A waiter opens the gate by its path, so a move is the likelier cause of a failure.
-        self.lock.lock(self.patience).or_else(|error| self.place.check().and(Err(error)))
+        self.lock.lock(self.timeout).or_else(|error| self.location.check().and(Err(error)))
     }
 
     fn try_lock(&self) -> bool {
@@ -155,7 +155,7 @@ impl Locking for Folder {
 
 impl ReadLog for Folder {
     fn end(&self) -> Result<u64> {
-        self.place.check()?;
+        self.location.check()?;
         self.segments.end()
     }
 
@@ -175,7 +175,7 @@ impl WriteLog for Folder {
 
     fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()> {
         // Someone may have deleted the lock of a writer that was suspended, and written since.
-        self.place.check()?;
+        self.location.check()?;
         if offset == 0 {
             self.sync_way_here()?;
         }
@@ -187,7 +187,7 @@ impl WriteLog for Folder {
     }
 
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()> {
-        self.place.check()?;
+        self.location.check()?;
         self.segments.overwrite(changes)
     }
 }
@@ -243,7 +243,7 @@ impl WriteArtifacts for Folder {
 
 impl LocalFiles for Folder {
     fn require_in_place(&self) -> Result<()> {
-        self.place.check()
+        self.location.check()
     }
 
     fn disk_for(&self, _: &Path) -> io::Result<Arc<dyn Disk>> {
@@ -253,12 +253,12 @@ impl LocalFiles for Folder {
 
 impl Holds for Folder {
     fn hold_name(&self, name: &str) -> Result<Hold> {
-        self.place.check()?;
+        self.location.check()?;
         self.holds.hold(name, || self.disk.create_folder(&self.path.join(DRIVERS)))
     }
 
     fn is_name_held(&self, name: &str) -> Result<bool> {
-        self.place.check()?;
+        self.location.check()?;
         self.holds.is_held(name)
     }
 }

@@ -28,12 +28,12 @@ impl FairLock {
         Ok(Self { gate: open_lock_file(&folder.join("gate"))?, lock: open_lock_file(&path)?, path })
     }
 
-    pub fn lock(&self, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
+    pub fn lock(&self, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now() + timeout;
         let queued = match try_lock(&self.gate, &self.path)? {
             true => None,
-            false if patience.is_zero() => return Err(gave_up(&self.lock, &self.path)),
-            false => Some(self.queue_at_gate(patience)?),
+            false if timeout.is_zero() => return Err(gave_up(&self.lock, &self.path)),
+            false => Some(self.queue_at_gate(timeout)?),
         };
         // Only the one who has the gate polls.
         let locked = wait_for(&self.lock, &self.path, deadline.saturating_duration_since(Instant::now()));
@@ -57,13 +57,13 @@ impl FairLock {
 
     /// Waits in the system's queue, since among many who poll, some would starve. That wait cannot time out,
     /// so it gets a thread and a handle of its own, which lets go of the gate if nobody is left to take it.
-    fn queue_at_gate(&self, patience: Duration) -> Result<File> {
+    fn queue_at_gate(&self, timeout: Duration) -> Result<File> {
         let path = self.path.with_file_name("gate");
         let (gate, (sender, reply)) = (open_lock_file(&path), oneshot::channel());
         let wait = move || _ = sender.send(gate.and_then(|gate| gate.lock().map(|()| gate)));
         std::thread::Builder::new().spawn(wait).map_err(failed("wait for", &path))?;
         reply
-            .recv_timeout(patience)
+            .recv_timeout(timeout)
             .map_err(|_| gave_up(&self.lock, &self.path))?
             .map_err(failed("lock", &path))
     }

@@ -7,10 +7,10 @@ pub(super) mod database_url;
 pub(super) mod disk;
 mod folder;
 mod holds;
+mod location;
 pub(super) mod lock;
 pub(super) mod owner;
 pub(super) mod padding;
-mod place;
 #[cfg(feature = "postgres")]
 pub(super) mod postgres;
 mod segments;

@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::disk::{Cursor, Disk, DiskFile, Draft};
+use super::disk::{Cursor, Disk, DiskFile, TempFile};
 use super::padding::{PADDING, Padder, pad, unpadded_length};
-use super::{Overwrite, failed, place::moved};
+use super::{Overwrite, failed, location::moved};
 use crate::{Code, Error, Result};
 
 /// Small enough for an editor or `jq`, and to rewrite.
@@ -29,12 +29,12 @@ pub(super) struct Segments {
     /// Its length is the generation, which is odd from the start of an overwrite until its end.
     rewrites: PathBuf,
     full_bytes: u64,
-    known: Mutex<Known>,
+    known: Mutex<SegmentList>,
     padder: Mutex<Padder>,
 }
 
 #[derive(Default)]
-struct Known {
+struct SegmentList {
     segments: Vec<Segment>,
     /// The open files are no older than this generation.
     generation: u64,
@@ -48,7 +48,7 @@ struct Segment {
     start: u64,
     /// Its length without padding, as last seen.
     length: u64,
-    /// What [`Known::reads`] was at its latest read.
+    /// What [`SegmentList::reads`] was at its latest read.
     last_read: u64,
     reader: Option<Arc<dyn DiskFile>>,
     writer: Option<Arc<dyn DiskFile>>,
@@ -157,7 +157,7 @@ impl Segments {
         let (file, length) = (self.writer(last)?, offset - last.start);
         let kept = last.path.with_extension(format!("{length}.{}.{TORN}", uuid::Uuid::new_v4().simple()));
         let keep = || {
-            let mut copy = Draft::new(&*self.disk, &self.folder, 0o444)?;
+            let mut copy = TempFile::new(&*self.disk, &self.folder, 0o444)?;
             let mut torn = read_from(&file, length)?;
             while torn.pop_if(|byte| *byte == PADDING).is_some() {}
             copy.cursor.write_all(&torn)?;
@@ -192,17 +192,17 @@ impl Segments {
             let place = bytes.get_mut(at..at + change.bytes.len()).ok_or(io::ErrorKind::UnexpectedEof)?;
             place.copy_from_slice(&change.bytes);
         }
-        let mut draft = Draft::new(&*self.disk, &self.folder, 0o600)?;
-        draft.cursor.write_all(&bytes)?;
-        draft.keep_as(path)
+        let mut temporary = TempFile::new(&*self.disk, &self.folder, 0o600)?;
+        temporary.cursor.write_all(&bytes)?;
+        temporary.keep_as(path)
     }
 
     fn set_generation(&self, generation: u64) -> Result<()> {
         let folder = self.rewrites.with_file_name("");
         let raise = || {
-            let mut draft = Draft::new(&*self.disk, &folder, 0o666)?;
-            draft.cursor.write_all(&vec![b'\n'; generation as usize])?;
-            draft.keep_as(&self.rewrites)?;
+            let mut temporary = TempFile::new(&*self.disk, &folder, 0o666)?;
+            temporary.cursor.write_all(&vec![b'\n'; generation as usize])?;
+            temporary.keep_as(&self.rewrites)?;
             self.disk.sync_folder(&folder)
         };
         raise().map_err(failed("write", &self.rewrites))?;
@@ -277,7 +277,7 @@ impl Segments {
     }
 }
 
-impl Known {
+impl SegmentList {
     /// The segment that holds `offset`. If one too many would be open, the one longest unread is closed.
     fn make_room_to_read(&mut self, offset: u64) -> Option<&mut Segment> {
         let number = self.segments.partition_point(|segment| segment.start <= offset).checked_sub(1)?;

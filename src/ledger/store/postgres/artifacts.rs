@@ -3,14 +3,14 @@
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
 
-use super::connection::Fault;
+use super::connection::SqlError;
 use super::pool::Pool;
 use crate::ledger::store::copy_hashing;
 use crate::{Error, Result, value::Digest};
 
 const PART_BYTES: usize = 1 << 20;
 
-struct Parts {
+struct PartReader {
     pool: Arc<Pool>,
     sha256: Digest,
     number: i32,
@@ -26,7 +26,7 @@ pub(super) fn put(pool: &Pool, source: &mut dyn Read) -> Result<(Digest, u64)> {
     if has(pool, &sha256)? {
         return Ok((sha256, length));
     }
-    let unreadable = |cause: io::Error| Fault::Refused(None, format!("a temporary file failed: {cause}"));
+    let unreadable = |cause: io::Error| SqlError::Refused(None, format!("a temporary file failed: {cause}"));
     pool.transact(|connection| {
         spool.rewind().map_err(unreadable)?;
         let mut part = Vec::new();
@@ -45,7 +45,8 @@ pub(super) fn has(pool: &Pool, sha256: &Digest) -> Result<bool> {
 }
 
 pub(super) fn open(pool: &Arc<Pool>, sha256: &Digest) -> Result<Option<Box<dyn Read + Send>>> {
-    let parts = |part| Parts { pool: pool.clone(), sha256: *sha256, number: 0, part: io::Cursor::new(part) };
+    let parts =
+        |part| PartReader { pool: pool.clone(), sha256: *sha256, number: 0, part: io::Cursor::new(part) };
     Ok(fetch(pool, sha256, 0)?.map(|first| Box::new(parts(first)) as _))
 }
 
@@ -55,7 +56,7 @@ fn fetch(pool: &Pool, sha256: &Digest, number: i32) -> Result<Option<Vec<u8>>> {
     Ok(rows.first().map(|row| row.get(0)))
 }
 
-impl Read for Parts {
+impl Read for PartReader {
     /// A missing part ends the artifact early, as if a file had been cut short. Its digest then fails.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.part.position() == PART_BYTES as u64 {

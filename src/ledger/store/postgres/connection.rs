@@ -39,7 +39,7 @@ pub(super) struct Connection {
 
 /// Why a request failed.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum SqlError {
     /// The connection is gone, and the request may or may not have been carried out.
     Lost(String),
     /// The server said no, and will again.
@@ -48,37 +48,37 @@ pub(super) enum Fault {
 
 /// Wakes a blocked thread. Parking would use up the signals that the ledger's own threads wait for.
 #[derive(Default)]
-struct Bell {
-    has_rung: Mutex<bool>,
-    ringing: Condvar,
+struct ThreadWaker {
+    is_woken: Mutex<bool>,
+    woken: Condvar,
 }
 
 impl Connection {
-    pub fn open(address: &Address, patience: Duration, listener: Option<Listener>) -> Result<Self, Fault> {
+    pub fn open(address: &Address, timeout: Duration, listener: Option<Listener>) -> Result<Self, SqlError> {
         let connecting = RUNTIME.spawn(connect_to_session(address.clone(), listener));
         let attempt = connecting.abort_handle();
         let connected = block_on(connecting, ANSWER_MAX).and_then(Result::ok);
         attempt.abort();
-        let (client, socket) = connected.ok_or_else(Fault::silence)??;
-        let (client, answer_max) = (Arc::new(client), patience.saturating_add(ANSWER_MAX));
+        let (client, socket) = connected.ok_or_else(SqlError::silence)??;
+        let (client, answer_max) = (Arc::new(client), timeout.saturating_add(ANSWER_MAX));
         let connection = Self { client, statements: HashMap::new(), socket, answer_max };
-        connection.run(&settings(&address.schema, patience)).map(|()| connection)
+        connection.run(&settings(&address.schema, timeout)).map(|()| connection)
     }
 
     /// Waits for requests on this connection. Those that are joined travel together, in their order.
     pub fn wait<T>(
         &self,
         requests: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<T, Fault> {
-        let answer = block_on(requests, self.answer_max).ok_or_else(Fault::silence);
+    ) -> Result<T, SqlError> {
+        let answer = block_on(requests, self.answer_max).ok_or_else(SqlError::silence);
         let answer = answer.and_then(|answer| Ok(answer?));
-        if let Err(Fault::Lost(_)) = answer {
+        if let Err(SqlError::Lost(_)) = answer {
             self.socket.abort();
         }
         answer
     }
 
-    pub fn prepare(&mut self, sql: &'static str) -> Result<Statement, Fault> {
+    pub fn prepare(&mut self, sql: &'static str) -> Result<Statement, SqlError> {
         if let Some(statement) = self.statements.get(sql) {
             return Ok(statement.clone());
         }
@@ -86,12 +86,12 @@ impl Connection {
         Ok(self.statements.entry(sql).or_insert(statement).clone())
     }
 
-    pub fn query(&mut self, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>, Fault> {
+    pub fn query(&mut self, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>, SqlError> {
         let statement = self.prepare(sql)?;
         self.wait(self.client.query(&statement, parameters))
     }
 
-    pub fn run(&self, script: &str) -> Result<(), Fault> {
+    pub fn run(&self, script: &str) -> Result<(), SqlError> {
         self.wait(self.client.batch_execute(script))
     }
 
@@ -101,7 +101,7 @@ impl Connection {
     }
 }
 
-impl Fault {
+impl SqlError {
     pub fn is(&self, state: &SqlState) -> bool {
         matches!(self, Self::Refused(Some(found), _) if found == state)
     }
@@ -111,7 +111,7 @@ impl Fault {
     }
 }
 
-impl From<tokio_postgres::Error> for Fault {
+impl From<tokio_postgres::Error> for SqlError {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(said) = error.as_db_error() {
             // Classes 28 and 3D are a wrong login and a wrong database.
@@ -127,10 +127,10 @@ impl From<tokio_postgres::Error> for Fault {
     }
 }
 
-impl Wake for Bell {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
-        *self.has_rung.lock() = true;
-        self.ringing.notify_one();
+        *self.is_woken.lock() = true;
+        self.woken.notify_one();
     }
 }
 
@@ -138,7 +138,7 @@ impl Wake for Bell {
 async fn connect_to_session(
     address: Address,
     listener: Option<Listener>,
-) -> Result<(Client, AbortHandle), Fault> {
+) -> Result<(Client, AbortHandle), SqlError> {
     if address.keeps_sessions.load(Ordering::Relaxed) {
         return connect(address, listener).await;
     }
@@ -155,15 +155,20 @@ async fn connect_to_session(
     Ok(first)
 }
 
-async fn connect(mut address: Address, listener: Option<Listener>) -> Result<(Client, AbortHandle), Fault> {
-    let mut first_fault = None;
+async fn connect(
+    mut address: Address,
+    listener: Option<Listener>,
+) -> Result<(Client, AbortHandle), SqlError> {
+    let mut first_error = None;
     for mode in address.tls.attempts {
         match address.config.ssl_mode(*mode).connect(address.tls.connector.clone()).await {
             Ok((client, mut socket)) => {
                 let serving = tokio::spawn(async move {
                     while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
-                        if let (AsyncMessage::Notification(news), Some(listener)) = (message, &listener) {
-                            listener(news.payload());
+                        if let (AsyncMessage::Notification(notification), Some(listener)) =
+                            (message, &listener)
+                        {
+                            listener(notification.payload());
                         }
                     }
                 });
@@ -174,15 +179,15 @@ async fn connect(mut address: Address, listener: Option<Listener>) -> Result<(Cl
                 if let Some(refusal) = tls_refusal(&error) {
                     return Err(refusal);
                 }
-                first_fault.get_or_insert(error.into());
+                first_error.get_or_insert(error.into());
             }
         }
     }
-    Err(first_fault.expect("every mode makes an attempt"))
+    Err(first_error.expect("every mode makes an attempt"))
 }
 
 /// Why TLS could not be set up, if that is what `error` is.
-fn tls_refusal(error: &tokio_postgres::Error) -> Option<Fault> {
+fn tls_refusal(error: &tokio_postgres::Error) -> Option<SqlError> {
     let cause = error.source()?.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref::<rustls::Error>()?;
     let message = if format!("{cause:?}").contains("UnsupportedCertVersion") {
         "its certificate is of X.509 version 1, which cannot be checked; issue it again with an extension \
@@ -191,20 +196,20 @@ fn tls_refusal(error: &tokio_postgres::Error) -> Option<Fault> {
     } else {
         format!("{error}: {cause}")
     };
-    Some(Fault::Refused(None, message))
+    Some(SqlError::Refused(None, message))
 }
 
 /// All that the protocol relies on, whatever the defaults of the server, the database and the role.
 /// Plans are kept for good, so none may be made for a table that happens to be small today.
-fn settings(schema: &str, patience: Duration) -> String {
-    let (stall_ms, patience_ms) = (STALL_MAX.as_millis(), patience.as_millis().clamp(1, i32::MAX as u128));
+fn settings(schema: &str, timeout: Duration) -> String {
+    let (stall_ms, timeout_ms) = (STALL_MAX.as_millis(), timeout.as_millis().clamp(1, i32::MAX as u128));
     format!(
         "SET search_path = \"{schema}\";
          SELECT set_config('synchronous_commit',
              CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false);
          SET default_transaction_isolation = 'read committed';
          SET idle_in_transaction_session_timeout = {stall_ms};
-         SET lock_timeout = {patience_ms};
+         SET lock_timeout = {timeout_ms};
          SET statement_timeout = 0;
          SET plan_cache_mode = force_generic_plan;
          SET enable_seqscan = off;
@@ -214,19 +219,20 @@ fn settings(schema: &str, patience: Duration) -> String {
 
 /// `None` if the future takes longer than `limit`.
 fn block_on<T>(future: impl Future<Output = T>, limit: Duration) -> Option<T> {
-    let (bell, start) = (Arc::new(Bell::default()), Instant::now());
+    let (thread_waker, start) = (Arc::new(ThreadWaker::default()), Instant::now());
     // A caller's task may have used up its turn, and cannot yield from here.
-    let (waker, mut future) = (Waker::from(bell.clone()), pin!(tokio::task::coop::unconstrained(future)));
+    let (waker, mut future) =
+        (Waker::from(thread_waker.clone()), pin!(tokio::task::coop::unconstrained(future)));
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
-        let mut has_rung = bell.has_rung.lock();
-        bell.ringing.wait_while_for(
-            &mut has_rung,
-            |has_rung| !*has_rung,
+        let mut is_woken = thread_waker.is_woken.lock();
+        thread_waker.woken.wait_while_for(
+            &mut is_woken,
+            |is_woken| !*is_woken,
             limit.checked_sub(start.elapsed())?,
         );
-        *has_rung = false;
+        *is_woken = false;
     }
 }

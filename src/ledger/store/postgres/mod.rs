@@ -5,14 +5,14 @@
 mod address;
 mod artifacts;
 mod connection;
-mod drivers;
+mod heartbeat;
+mod holds;
+mod locked;
 mod pool;
 mod pooling;
-mod presence;
 mod tables;
 mod tail;
 mod tls;
-mod turn;
 
 use std::{collections::HashSet, io, sync::Arc, thread, time::Duration};
 
@@ -25,11 +25,11 @@ use super::{
     lock_lost,
 };
 use crate::{Code, Error, Result, value::Digest};
-use drivers::Holder;
+use heartbeat::Heartbeat;
+use holds::Holder;
+use locked::LockedSession;
 use pool::Pool;
-use presence::Presence;
-use tail::{LOOK, Tail};
-use turn::Turn;
+use tail::{TIP_QUERY, Tail};
 
 /// How often the log is looked at in case a notification was missed.
 const WATCH_PAUSE: Duration = Duration::from_millis(500);
@@ -38,16 +38,16 @@ pub(in crate::ledger) struct Postgres {
     pool: Arc<Pool>,
     instance: i64,
     tail: Arc<Tail>,
-    presence: Arc<Presence>,
-    turn: Arc<Mutex<Option<Turn>>>,
+    heartbeat: Arc<Heartbeat>,
+    session: Arc<Mutex<Option<LockedSession>>>,
 }
 
 impl Postgres {
-    pub fn open(address: &Address, opening: Opening, patience: Duration) -> Result<Self> {
-        let (pool, tail) = (Arc::new(Pool::open(address, patience)?), Arc::<Tail>::default());
+    pub fn open(address: &Address, opening: Opening, timeout: Duration) -> Result<Self> {
+        let (pool, tail) = (Arc::new(Pool::open(address, timeout)?), Arc::<Tail>::default());
         let instance = tables::open(&pool, opening)?;
-        let presence = Presence::new(pool.clone(), tail.clone(), instance);
-        Ok(Self { pool, instance, tail, presence, turn: Arc::default() })
+        let heartbeat = Heartbeat::new(pool.clone(), tail.clone(), instance);
+        Ok(Self { pool, instance, tail, heartbeat, session: Arc::default() })
     }
 
     /// Tells this log from every other, even from a copy that has the same ledger id.
@@ -71,10 +71,10 @@ impl Postgres {
 
     /// What the lock found, if this thread holds it. Asking counts as progress, which keeps the lock.
     fn locked_tip(&self) -> Option<Tip> {
-        let mut turn = self.turn.lock();
-        let turn = turn.as_mut().filter(|turn| turn.thread == thread::current().id())?;
-        turn.show_life();
-        Some(turn.seen.tip)
+        let mut session = self.session.lock();
+        let session = session.as_mut().filter(|session| session.thread == thread::current().id())?;
+        session.keep_alive();
+        Some(session.head.tip)
     }
 
     fn tip(&self) -> Result<Tip> {
@@ -82,7 +82,7 @@ impl Postgres {
             return Ok(tip);
         }
         let from = self.tail.end();
-        let rows = self.pool.query(LOOK, &[&self.instance, &(from as i64)])?;
+        let rows = self.pool.query(TIP_QUERY, &[&self.instance, &(from as i64)])?;
         Ok(self.tail.note(from, rows.first().ok_or_else(|| tables::replaced(&self.pool))?).tip)
     }
 
@@ -92,9 +92,9 @@ impl Postgres {
         &self.pool
     }
 
-    fn change(&self, change: impl FnOnce(Turn) -> Result<Option<Turn>>) -> Result<()> {
-        let turn = self.turn.lock().take().ok_or_else(lock_lost)?;
-        change(turn).map(|turn| *self.turn.lock() = turn)
+    fn change(&self, change: impl FnOnce(LockedSession) -> Result<Option<LockedSession>>) -> Result<()> {
+        let session = self.session.lock().take().ok_or_else(lock_lost)?;
+        change(session).map(|session| *self.session.lock() = session)
     }
 }
 
@@ -106,12 +106,12 @@ impl Artifacts for Postgres {
 
 impl Locking for Postgres {
     fn lock(&self, purpose: Purpose) -> Result<()> {
-        Turn::begin(self, purpose).map(|turn| *self.turn.lock() = Some(turn))
+        LockedSession::begin(self, purpose).map(|session| *self.session.lock() = Some(session))
     }
 
     fn unlock(&self) {
-        if let Some(turn) = self.turn.lock().take() {
-            turn.end(self);
+        if let Some(session) = self.session.lock().take() {
+            session.end(self);
         }
     }
 }
@@ -157,7 +157,7 @@ impl ReadLog for Postgres {
     }
 
     fn watch(&self) -> Duration {
-        self.presence.watch();
+        self.heartbeat.watch();
         WATCH_PAUSE
     }
 }
@@ -168,7 +168,7 @@ impl WriteLog for Postgres {
     }
 
     fn append(&self, offset: u64, position: u64, lines: &[u8]) -> Result<()> {
-        self.change(|turn| turn.append(self, offset, position, lines))
+        self.change(|session| session.append(self, offset, position, lines))
     }
 
     fn set_aside(&self, offset: u64) -> Result<()> {
@@ -176,7 +176,7 @@ impl WriteLog for Postgres {
     }
 
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()> {
-        self.change(|turn| turn.overwrite(self, changes))
+        self.change(|session| session.overwrite(self, changes))
     }
 }
 
@@ -194,7 +194,7 @@ impl WriteArtifacts for Postgres {
     }
 
     fn forget(&self, artifacts: &[Digest]) -> Result<()> {
-        self.change(|turn| turn.forget(self, artifacts.iter().map(|sha256| &sha256.0[..]).collect()))
+        self.change(|session| session.forget(self, artifacts.iter().map(|sha256| &sha256.0[..]).collect()))
     }
 }
 
@@ -202,11 +202,11 @@ impl LocalFiles for Postgres {}
 
 impl Holds for Postgres {
     fn hold_name(&self, name: &str) -> Result<Hold> {
-        drivers::hold(self, name)
+        holds::hold(self, name)
     }
 
     fn is_name_held(&self, name: &str) -> Result<bool> {
-        Ok(matches!(drivers::holder(self, name)?, Some(Holder::Present(_))))
+        Ok(matches!(holds::holder(self, name)?, Some(Holder::Present(_))))
     }
 
     fn driven(&self) -> Result<HashSet<Digest>> {

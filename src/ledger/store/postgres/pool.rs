@@ -6,7 +6,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio_postgres::{Row, error::SqlState};
 
 use super::Address;
-use super::connection::{Connection, Fault, Parameters};
+use super::connection::{Connection, Parameters, SqlError};
 use crate::{Code, Error, Result, value::Digest};
 
 /// Requests wait this long for a server that has gone. After that they fail at once, until it is back.
@@ -15,36 +15,36 @@ pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Pool {
     pub address: Address,
-    pub patience: Duration,
+    pub timeout: Duration,
     idle: Mutex<Vec<Connection>>,
     down_since: Mutex<Option<Instant>>,
     /// Each kind of work has its own share of connections, so uploads never hold up queries.
-    brief: Seats,
-    lengthy: Seats,
+    brief: Semaphore,
+    lengthy: Semaphore,
 }
 
-struct Seats {
+struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
 }
 
-struct Seat<'a>(&'a Seats);
+struct Permit<'a>(&'a Semaphore);
 
 impl Pool {
     /// Fails at once if the server cannot be reached, since the address may simply be wrong.
-    pub fn open(address: &Address, patience: Duration) -> Result<Self> {
+    pub fn open(address: &Address, timeout: Duration) -> Result<Self> {
         let (idle, down_since) = Default::default();
-        let (brief, lengthy) = (Seats::new(4), Seats::new(3));
-        let pool = Self { address: address.clone(), patience, idle, down_since, brief, lengthy };
-        pool.give_back(pool.take().map_err(|fault| pool.error(fault))?);
+        let (brief, lengthy) = (Semaphore::new(4), Semaphore::new(3));
+        let pool = Self { address: address.clone(), timeout, idle, down_since, brief, lengthy };
+        pool.give_back(pool.take().map_err(|error| pool.error(error))?);
         Ok(pool)
     }
 
     /// Runs a statement that is safe to repeat.
     pub fn query(&self, sql: &'static str, parameters: Parameters) -> Result<Vec<Row>> {
-        let _seat = self.brief.take();
-        self.persist(|| self.once(|connection| connection.query(sql, parameters)))
-            .map_err(|fault| self.error(fault))
+        let _permit = self.brief.take();
+        self.retry(|| self.once(|connection| connection.query(sql, parameters)))
+            .map_err(|error| self.error(error))
     }
 
     pub fn digests<C: FromIterator<Digest>>(&self, sql: &'static str) -> Result<C> {
@@ -53,28 +53,28 @@ impl Pool {
     }
 
     /// Does work that is safe to repeat, and may take long, in a transaction.
-    pub fn transact<T>(&self, mut work: impl FnMut(&mut Connection) -> Result<T, Fault>) -> Result<T> {
-        let _seat = self.lengthy.take();
+    pub fn transact<T>(&self, mut work: impl FnMut(&mut Connection) -> Result<T, SqlError>) -> Result<T> {
+        let _permit = self.lengthy.take();
         let mut whole = |connection: &mut Connection| {
             connection.run("BEGIN")?;
             let result = work(connection)?;
             connection.run("COMMIT").map(|()| result)
         };
-        self.persist(|| self.once(&mut whole)).map_err(|fault| self.error(fault))
+        self.retry(|| self.once(&mut whole)).map_err(|error| self.error(error))
     }
 
     /// After a failure the connection is closed, which ends any transaction.
-    pub fn once<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub fn once<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T, SqlError>) -> Result<T, SqlError> {
         let mut connection = self.take()?;
         work(&mut connection).inspect(|_| self.give_back(connection))
     }
 
     /// Repeats `attempt` while connections are lost, for as long as an outage is waited out.
-    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T, SqlError>) -> Result<T, SqlError> {
         let mut outage_began = None;
         loop {
             let result = attempt();
-            let Err(Fault::Lost(_)) = result else {
+            let Err(SqlError::Lost(_)) = result else {
                 *self.down_since.lock() = None;
                 return result;
             };
@@ -83,49 +83,51 @@ impl Pool {
             match outage_began {
                 // Only the connection may have been stale, so a new one is always tried.
                 None => outage_began = Some(*self.down_since.lock().get_or_insert_with(Instant::now)),
-                Some(began) if began.elapsed() >= OUTAGE_MAX.min(self.patience) => return result,
+                Some(began) if began.elapsed() >= OUTAGE_MAX.min(self.timeout) => return result,
                 Some(_) => std::thread::sleep(RECONNECT_PAUSE),
             }
         }
     }
 
-    pub fn take(&self) -> Result<Connection, Fault> {
+    pub fn take(&self) -> Result<Connection, SqlError> {
         let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
-        idle.map_or_else(|| Connection::open(&self.address, self.patience, None), Ok)
+        idle.map_or_else(|| Connection::open(&self.address, self.timeout, None), Ok)
     }
 
     pub fn give_back(&self, connection: Connection) {
         self.idle.lock().push(connection);
     }
 
-    pub fn error(&self, fault: Fault) -> Error {
+    pub fn error(&self, error: SqlError) -> Error {
         let address = &self.address;
-        let is_busy = fault.is(&SqlState::LOCK_NOT_AVAILABLE);
-        match fault {
+        let is_busy = error.is(&SqlState::LOCK_NOT_AVAILABLE);
+        match error {
             _ if is_busy => Error::new(Code::Busy, format!("gave up waiting for {address}")),
-            Fault::Lost(cause) => Error::new(Code::Unreachable, format!("cannot reach {address}: {cause}"))
-                .with_hint("check the URL, its sslmode and sslrootcert, and that PostgreSQL is running"),
-            Fault::Refused(_, cause) => Error::io(format_args!("use {address}"), cause).with_hint(
+            SqlError::Lost(cause) => {
+                Error::new(Code::Unreachable, format!("cannot reach {address}: {cause}"))
+                    .with_hint("check the URL, its sslmode and sslrootcert, and that PostgreSQL is running")
+            }
+            SqlError::Refused(_, cause) => Error::io(format_args!("use {address}"), cause).with_hint(
                 "check the URL, the password in PGPASSWORD, the role's rights and the database's own log",
             ),
         }
     }
 }
 
-impl Seats {
+impl Semaphore {
     fn new(count: usize) -> Self {
         Self { free: Mutex::new(count), freed: Condvar::new() }
     }
 
-    fn take(&self) -> Seat<'_> {
+    fn take(&self) -> Permit<'_> {
         let mut free = self.free.lock();
         self.freed.wait_while(&mut free, |free| *free == 0);
         *free -= 1;
-        Seat(self)
+        Permit(self)
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *self.0.free.lock() += 1;
         self.0.freed.notify_one();

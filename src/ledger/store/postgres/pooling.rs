@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::connection::Fault;
+use super::connection::SqlError;
 
 /// A pool that keeps a second client waiting this long has given its last process to the first for good.
 const SECOND_CLIENT_WAIT: Duration = Duration::from_secs(2);
 
 /// Two real sessions each keep a process of their own. In a pool by transaction, `second` takes the one
 /// that `first` has just used, or `first` gets another the next time. Nothing here changes a setting.
-pub(super) async fn require_sessions(first: &Client, second: &Client) -> Result<(), Fault> {
+pub(super) async fn require_sessions(first: &Client, second: &Client) -> Result<(), SqlError> {
     let own = process_of(first, "").await?;
     let Ok(other) = tokio::time::timeout(SECOND_CLIENT_WAIT, process_of(second, "BEGIN;")).await else {
         return Ok(());
@@ -22,13 +22,13 @@ pub(super) async fn require_sessions(first: &Client, second: &Client) -> Result<
     if is_shared {
         let message = "it is behind a pool in transaction mode, where locks and settings do not hold; \
                        connect directly, or through a pool in session mode";
-        return Err(Fault::Refused(None, message.into()));
+        return Err(SqlError::Refused(None, message.into()));
     }
     Ok(())
 }
 
 /// The id of the server process that answers, after the statements in `before`.
-async fn process_of(client: &Client, before: &str) -> Result<Option<String>, Fault> {
+async fn process_of(client: &Client, before: &str) -> Result<Option<String>, SqlError> {
     let messages = client.simple_query(&format!("{before} SELECT pg_backend_pid()")).await?;
     Ok(messages.iter().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),

@@ -1,6 +1,6 @@
 //! Making, finding and dropping the tables of one ledger.
 
-use super::connection::{Connection, Fault};
+use super::connection::{Connection, SqlError};
 use super::pool::Pool;
 use crate::ledger::store::no_ledger;
 use crate::{Code, Error, Result};
@@ -20,7 +20,7 @@ pub(in crate::ledger) enum Opening {
     Draft,
 }
 
-struct Head {
+struct Schema {
     layout: i32,
     instance: i64,
     is_draft: bool,
@@ -30,21 +30,21 @@ struct Head {
 pub(super) fn open(pool: &Pool, opening: Opening) -> Result<i64> {
     let (address, new_instance) = (&pool.address, rand::random());
     let head = match opening {
-        Opening::Existing => pool.persist(|| pool.once(find)).map_err(|fault| pool.error(fault))?,
+        Opening::Existing => pool.retry(|| pool.once(find)).map_err(|error| pool.error(error))?,
         _ => pool.transact(|connection| ensure(connection, &address.schema, new_instance, opening))?,
     };
     let taken =
         |message| Err(Error::new(Code::AlreadyExists, message).with_hint("name another with ?schema=NAME"));
     match head {
         None => Err(no_ledger(&pool.address)),
-        Some(Head { layout, .. }) if layout != LAYOUT => Err(Error::new(
+        Some(Schema { layout, .. }) if layout != LAYOUT => Err(Error::new(
             Code::UnknownFormat,
             format!("the tables at {address} have layout {layout}, and this build reads {LAYOUT}"),
         )),
-        Some(Head { instance, .. }) if instance == new_instance => Ok(instance),
-        Some(Head { is_draft: true, .. }) => taken(format!("a backup into {address} has not finished")),
+        Some(Schema { instance, .. }) if instance == new_instance => Ok(instance),
+        Some(Schema { is_draft: true, .. }) => taken(format!("a backup into {address} has not finished")),
         Some(_) if opening == Opening::Draft => taken(format!("there is already a ledger at {address}")),
-        Some(Head { instance, .. }) => Ok(instance),
+        Some(Schema { instance, .. }) => Ok(instance),
     }
 }
 
@@ -72,7 +72,7 @@ fn ensure(
     schema: &str,
     instance: i64,
     opening: Opening,
-) -> Result<Option<Head>, Fault> {
+) -> Result<Option<Schema>, SqlError> {
     connection.query("SELECT pg_advisory_xact_lock($1)", &[&CREATION_KEY])?;
     match find(connection)? {
         Some(head) if head.is_draft && opening == Opening::Draft => connection.run(DROP)?,
@@ -86,10 +86,10 @@ fn ensure(
     connection.run(include_str!("tables.sql"))?;
     let is_draft = opening == Opening::Draft;
     connection.query("INSERT INTO head VALUES ($1, $2, $3)", &[&LAYOUT, &instance, &is_draft])?;
-    Ok(Some(Head { layout: LAYOUT, instance, is_draft }))
+    Ok(Some(Schema { layout: LAYOUT, instance, is_draft }))
 }
 
-fn find(connection: &mut Connection) -> Result<Option<Head>, Fault> {
+fn find(connection: &mut Connection) -> Result<Option<Schema>, SqlError> {
     // The catalogue is read as a table, since its caches may not have heard of a racing `init`.
     let listed = "SELECT FROM pg_tables WHERE tablename = 'head'
                   AND schemaname = btrim(current_setting('search_path'), '\"')";
@@ -98,7 +98,7 @@ fn find(connection: &mut Connection) -> Result<Option<Head>, Fault> {
     }
     let rows = connection.query("SELECT layout, instance, is_draft FROM head", &[])?;
     let read = |row: &tokio_postgres::Row| {
-        Ok(Head { layout: row.try_get(0)?, instance: row.try_get(1)?, is_draft: row.try_get(2)? })
+        Ok(Schema { layout: row.try_get(0)?, instance: row.try_get(1)?, is_draft: row.try_get(2)? })
     };
     rows.first().map(read).transpose()
 }

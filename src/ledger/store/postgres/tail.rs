@@ -7,7 +7,7 @@ use crate::ledger::store::Tip;
 
 /// It takes the instance and [`Tail::end`]. The limit lets an answer fit a socket's buffer, so that
 /// the server never waits for a stalled client to read it.
-pub(super) const LOOK: &str = "
+pub(super) const TIP_QUERY: &str = "
     SELECT tip.bytes, generation, takeovers, CASE WHEN tip.bytes - $2 BETWEEN 1 AND 131072
         THEN (SELECT string_agg(lines, '' ORDER BY start) FROM log WHERE start >= $2) END
     FROM head, (SELECT coalesce((SELECT start + length(lines) FROM log ORDER BY start DESC LIMIT 1), 0) AS bytes
@@ -17,7 +17,7 @@ const UNREAD_BYTES_MAX: usize = 1 << 20;
 
 /// What a look found.
 #[derive(Clone, Copy)]
-pub(super) struct Seen {
+pub(super) struct HeadRow {
     pub tip: Tip,
     pub takeovers: i64,
 }
@@ -38,8 +38,8 @@ impl Tail {
         self.0.lock().tip.end
     }
 
-    /// Takes in the answer to a [`LOOK`] from `from`. Answers may come in any order.
-    pub fn note(&self, from: u64, row: &Row) -> Seen {
+    /// Takes in the answer to a [`TIP_QUERY`] from `from`. Answers may come in any order.
+    pub fn note(&self, from: u64, row: &Row) -> HeadRow {
         let tip = Tip { end: row.get::<_, i64>(0) as u64, generation: row.get::<_, i64>(1) as u64 };
         let added = row.get::<_, Option<&[u8]>>(3).filter(|added| from + added.len() as u64 == tip.end);
         let mut fetched = self.0.lock();
@@ -56,7 +56,7 @@ impl Tail {
             }
             fetched.tip = tip;
         }
-        Seen { tip, takeovers: row.get(2) }
+        HeadRow { tip, takeovers: row.get(2) }
     }
 
     /// Notes a change by this process, which need not be fetched.

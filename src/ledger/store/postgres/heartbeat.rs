@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::connection::{Connection, Fault, STALL_MAX};
+use super::connection::{Connection, STALL_MAX, SqlError};
 use super::pool::{Pool, RECONNECT_PAUSE};
 use super::tail::Tail;
 use crate::Result;
@@ -17,29 +17,29 @@ const BEAT: Duration = Duration::from_secs(1);
 /// A process that has been silent for this long may lose its runs.
 const SILENCE_MAX: Duration = STALL_MAX.saturating_mul(2);
 
-pub(super) struct Presence {
+pub(super) struct Heartbeat {
     pub pool: Arc<Pool>,
     /// The key of the advisory lock.
     pub process: i64,
     channel: String,
     tail: Arc<Tail>,
     watcher: Arc<Mutex<Option<Thread>>>,
-    line: Mutex<Line>,
+    session: Mutex<Session>,
     /// The tokens of holds that have ended, and whose rows may remain.
     abandoned: Mutex<Vec<i64>>,
 }
 
 #[derive(Default)]
-struct Line {
+struct Session {
     connection: Option<Connection>,
     beaten_at: Option<Instant>,
 }
 
-impl Presence {
+impl Heartbeat {
     pub fn new(pool: Arc<Pool>, tail: Arc<Tail>, instance: i64) -> Arc<Self> {
-        let (watcher, line, abandoned) = Default::default();
+        let (watcher, session, abandoned) = Default::default();
         let channel = format!("jobledger_{instance:016x}");
-        Arc::new(Self { pool, process: rand::random(), channel, tail, watcher, line, abandoned })
+        Arc::new(Self { pool, process: rand::random(), channel, tail, watcher, session, abandoned })
     }
 
     pub fn channel(&self) -> &str {
@@ -47,8 +47,8 @@ impl Presence {
     }
 
     /// Makes the process present from now on. A command that neither follows nor drives never is.
-    pub fn show(self: &Arc<Self>) -> Result<()> {
-        self.pool.persist(|| self.beat()).map_err(|fault| self.pool.error(fault))
+    pub fn start(self: &Arc<Self>) -> Result<()> {
+        self.pool.retry(|| self.beat()).map_err(|error| self.pool.error(error))
     }
 
     /// Has the current thread unparked whenever another process commits.
@@ -66,36 +66,37 @@ impl Presence {
         }
     }
 
-    fn beat(self: &Arc<Self>) -> Result<(), Fault> {
-        let mut line = self.line.lock();
-        if line.beaten_at.is_none() {
-            let presence = Arc::downgrade(self);
+    fn beat(self: &Arc<Self>) -> Result<(), SqlError> {
+        let mut session = self.session.lock();
+        if session.beaten_at.is_none() {
+            let heartbeat = Arc::downgrade(self);
             let thread = thread::Builder::new().name("jobledger-beat".into());
-            thread.spawn(move || keep_beating(&presence)).expect("a thread can start");
+            thread.spawn(move || keep_beating(&heartbeat)).expect("a thread can start");
         }
-        let is_open = line.connection.as_ref().is_some_and(|connection| !connection.client.is_closed());
-        if is_open && line.beaten_at.is_some_and(|at| at.elapsed() < BEAT) {
+        let is_open = session.connection.as_ref().is_some_and(|connection| !connection.client.is_closed());
+        if is_open && session.beaten_at.is_some_and(|at| at.elapsed() < BEAT) {
             return Ok(());
         }
-        line.beaten_at = Some(Instant::now());
-        let mut connection = line.connection.take().filter(|_| is_open).map_or_else(|| self.connect(), Ok)?;
+        session.beaten_at = Some(Instant::now());
+        let mut connection =
+            session.connection.take().filter(|_| is_open).map_or_else(|| self.connect(), Ok)?;
         connection.run("SELECT")?;
         let mut abandoned = self.abandoned.lock();
         if !abandoned.is_empty() && delete(&mut connection, &abandoned).is_ok() {
             abandoned.clear();
         }
-        line.connection = Some(connection);
+        session.connection = Some(connection);
         Ok(())
     }
 
-    fn connect(&self) -> Result<Connection, Fault> {
+    fn connect(&self) -> Result<Connection, SqlError> {
         let (tail, watcher) = (self.tail.clone(), self.watcher.clone());
         let listener = move |end: &str| {
             if end.parse().is_ok_and(|end: u64| end > tail.end()) {
                 watcher.lock().iter().for_each(Thread::unpark);
             }
         };
-        let connection = Connection::open(&self.pool.address, self.pool.patience, Some(Arc::new(listener)))?;
+        let connection = Connection::open(&self.pool.address, self.pool.timeout, Some(Arc::new(listener)))?;
         let (silence_ms, Self { process, channel, .. }) = (SILENCE_MAX.as_millis(), self);
         connection.run(&format!(
             "SET idle_session_timeout = {silence_ms}; SELECT pg_advisory_lock({process}); LISTEN {channel}"
@@ -104,13 +105,13 @@ impl Presence {
     }
 }
 
-fn keep_beating(presence: &Weak<Presence>) {
+fn keep_beating(heartbeat: &Weak<Heartbeat>) {
     // It looks often, so as to be back before others take its runs when the server has restarted.
-    while presence.upgrade().map(|presence| presence.beat()).is_some() {
+    while heartbeat.upgrade().map(|heartbeat| heartbeat.beat()).is_some() {
         thread::sleep(RECONNECT_PAUSE);
     }
 }
 
-fn delete(connection: &mut Connection, tokens: &[i64]) -> Result<(), Fault> {
+fn delete(connection: &mut Connection, tokens: &[i64]) -> Result<(), SqlError> {
     connection.query("DELETE FROM drivers WHERE token = ANY ($1)", &[&tokens]).map(drop)
 }

@@ -10,8 +10,8 @@ use futures_util::{FutureExt, future::try_join3};
 use tokio_postgres::error::SqlState;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::{Connection, Fault, Parameters, RUNTIME, STALL_MAX};
-use super::tail::{LOOK, Seen};
+use super::connection::{Connection, Parameters, RUNTIME, STALL_MAX, SqlError};
+use super::tail::{HeadRow, TIP_QUERY};
 use super::{Postgres, tables};
 use crate::ledger::store::{Overwrite, Purpose, lock_lost};
 use crate::{Code, Error, Result};
@@ -19,24 +19,24 @@ use crate::{Code, Error, Result};
 /// A row takes whole lines until it has this many bytes, which bounds what an erasure rewrites.
 const ROW_BYTES: usize = 64 << 10;
 /// How often a holder that is at work shows the server that it has not stalled.
-const SIGN_OF_LIFE: std::time::Duration = STALL_MAX.checked_div(5).unwrap();
+const KEEP_ALIVE: std::time::Duration = STALL_MAX.checked_div(5).unwrap();
 
-pub(super) struct Turn {
+pub(super) struct LockedSession {
     connection: Connection,
     pub thread: ThreadId,
-    pub seen: Seen,
+    pub head: HeadRow,
     purpose: Purpose,
     heard_at: Instant,
     /// Steps may do long work elsewhere, so they count as stalled only if the whole process is.
-    _pulse: Option<AbortOnDropHandle<()>>,
+    _keep_alive: Option<AbortOnDropHandle<()>>,
 }
 
-impl Turn {
+impl LockedSession {
     pub fn begin(store: &Postgres, purpose: Purpose) -> Result<Self> {
-        let begun = store.pool.persist(|| Self::try_begin(store, purpose));
-        let begun = begun.map_err(|fault| match fault.is(&SqlState::LOCK_NOT_AVAILABLE) {
-            true => store.pool.error(fault).followed_by(&format!(", held by {}", holder(store))),
-            false => store.pool.error(fault),
+        let begun = store.pool.retry(|| Self::try_begin(store, purpose));
+        let begun = begun.map_err(|error| match error.is(&SqlState::LOCK_NOT_AVAILABLE) {
+            true => store.pool.error(error).followed_by(&format!(", held by {}", holder(store))),
+            false => store.pool.error(error),
         });
         begun?.ok_or_else(|| tables::replaced(&store.pool))
     }
@@ -49,8 +49,8 @@ impl Turn {
         store.pool.give_back(self.connection);
     }
 
-    pub fn show_life(&mut self) {
-        if self.heard_at.elapsed() >= SIGN_OF_LIFE {
+    pub fn keep_alive(&mut self) {
+        if self.heard_at.elapsed() >= KEEP_ALIVE {
             self.heard_at = Instant::now();
             self.connection.post("SELECT");
         }
@@ -67,14 +67,14 @@ impl Turn {
         let (write_id, (starts, positions, pieces)) = (rand::random::<i64>(), rows(offset, position, lines));
         let insert = "INSERT INTO log SELECT start, position, $1, lines
                       FROM unnest($2::bigint[], $3::bigint[], $4::bytea[]) AS piece (start, position, lines)";
-        self.seen.tip.end = offset + lines.len() as u64;
+        self.head.tip.end = offset + lines.len() as u64;
         match self.commit(store, insert, &[&write_id, &starts, &positions, &pieces]) {
-            Ok(()) => Ok(self.go_on(store)),
-            Err(Fault::Lost(_)) => {
+            Ok(()) => Ok(self.keep_if_steps(store)),
+            Err(SqlError::Lost(_)) => {
                 drop(self);
                 resolve(store, offset, write_id).map(|()| None)
             }
-            Err(fault) => Err(store.pool.error(fault)),
+            Err(error) => Err(store.pool.error(error)),
         }
     }
 
@@ -83,7 +83,7 @@ impl Turn {
             while let Some(first) = changes.first() {
                 let find = "SELECT start, lines FROM log WHERE start <= $1 ORDER BY start DESC LIMIT 1";
                 let found = self.connection.query(find, &[&(first.offset as i64)])?;
-                let gone = || Fault::Refused(None, "a row of the log is missing".into());
+                let gone = || SqlError::Refused(None, "a row of the log is missing".into());
                 let row = found.first().ok_or_else(gone)?;
                 let (start, mut lines): (i64, Vec<u8>) = (row.get(0), row.get(1));
                 let (end, within) = (start as u64 + lines.len() as u64, changes);
@@ -95,20 +95,20 @@ impl Turn {
                 }
                 self.connection.query("UPDATE log SET lines = $2 WHERE start = $1", &[&start, &lines])?;
             }
-            self.seen.tip.generation += 1;
+            self.head.tip.generation += 1;
             self.commit(store, "UPDATE head SET generation = generation + 1", &[])
         };
-        rewrite().map_err(|fault| store.pool.error(fault))?;
-        Ok(self.go_on(store))
+        rewrite().map_err(|error| store.pool.error(error))?;
+        Ok(self.keep_if_steps(store))
     }
 
     pub fn forget(mut self, store: &Postgres, artifacts: Vec<&[u8]>) -> Result<Option<Self>> {
         let deleted = self.commit(store, "DELETE FROM artifacts WHERE sha256 = ANY ($1)", &[&artifacts]);
-        deleted.map_err(|fault| store.pool.error(fault))?;
-        Ok(self.go_on(store))
+        deleted.map_err(|error| store.pool.error(error))?;
+        Ok(self.keep_if_steps(store))
     }
 
-    fn try_begin(store: &Postgres, purpose: Purpose) -> Result<Option<Self>, Fault> {
+    fn try_begin(store: &Postgres, purpose: Purpose) -> Result<Option<Self>, SqlError> {
         let mut connection = store.pool.take()?;
         let lock = connection.prepare(match purpose {
             Purpose::Read => "SELECT pg_advisory_xact_lock_shared($1)",
@@ -116,17 +116,17 @@ impl Turn {
             Purpose::Steps => "SELECT pg_advisory_lock($1)",
         })?;
         // The look is a statement of its own, so that it sees what was committed during the wait.
-        let (look, client, from) = (connection.prepare(LOOK)?, &connection.client, store.tail.end());
+        let (look, client, from) = (connection.prepare(TIP_QUERY)?, &connection.client, store.tail.end());
         let ((), _, row) = connection.wait(try_join3(
             client.batch_execute("BEGIN"),
             client.execute(&lock, &[&store.instance]),
             client.query_opt(&look, &[&store.instance, &(from as i64)]),
         ))?;
-        let _pulse = (purpose == Purpose::Steps).then(|| {
+        let _keep_alive = (purpose == Purpose::Steps).then(|| {
             let client = client.clone();
             AbortOnDropHandle::new(RUNTIME.spawn(async move {
                 while client.batch_execute("SELECT").await.is_ok() {
-                    tokio::time::sleep(SIGN_OF_LIFE).await;
+                    tokio::time::sleep(KEEP_ALIVE).await;
                 }
             }))
         });
@@ -134,30 +134,35 @@ impl Turn {
         Ok(row.map(|row| Self {
             connection,
             thread,
-            seen: store.tail.note(from, &row),
+            head: store.tail.note(from, &row),
             purpose,
             heard_at,
-            _pulse,
+            _keep_alive,
         }))
     }
 
     /// Runs a last statement and commits, in one round trip.
-    fn commit(&mut self, store: &Postgres, sql: &'static str, parameters: Parameters) -> Result<(), Fault> {
+    fn commit(
+        &mut self,
+        store: &Postgres,
+        sql: &'static str,
+        parameters: Parameters,
+    ) -> Result<(), SqlError> {
         let (statement, client) = (self.connection.prepare(sql)?, &self.connection.client);
         // Steps stay in a transaction, because that is where the server notices a stall.
         let is_last = self.purpose != Purpose::Steps;
         // Inside the transaction, a notification would make all ledgers of the server commit one by one.
-        let notify = format!("NOTIFY {}, '{}'", store.presence.channel(), self.seen.tip.end);
+        let notify = format!("NOTIFY {}, '{}'", store.heartbeat.channel(), self.head.tip.end);
         self.connection.wait(try_join3(
             client.execute(&statement, parameters),
             client.batch_execute(if is_last { "COMMIT" } else { "COMMIT AND CHAIN" }),
             async { Ok(client.batch_execute(&notify).now_or_never()) },
         ))?;
-        store.tail.skip_to(self.seen.tip);
+        store.tail.skip_to(self.head.tip);
         Ok(())
     }
 
-    fn go_on(self, store: &Postgres) -> Option<Self> {
+    fn keep_if_steps(self, store: &Postgres) -> Option<Self> {
         if self.purpose == Purpose::Steps {
             return Some(self);
         }

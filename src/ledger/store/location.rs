@@ -14,7 +14,7 @@ use crate::{Code, Error, Result};
 /// Without the same `log`, a write would be lost. Without the same `lock`, two processes could write at once.
 const PARTS: [&str; 2] = ["log", "lock"];
 
-pub(super) struct Place {
+pub(super) struct Location {
     folder: PathBuf,
     parts: Vec<Part>,
 }
@@ -26,7 +26,7 @@ struct Part {
     identity: (u64, u64),
 }
 
-impl Place {
+impl Location {
     pub fn of(folder: &Path) -> io::Result<Self> {
         let mut parts = Vec::new();
         for path in PARTS.map(|name| folder.join(name)) {

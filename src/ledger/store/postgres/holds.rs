@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
 
 use super::{Postgres, address::process_name};
-use super::{connection::Parameters, presence::Presence, turn::Turn};
+use super::{connection::Parameters, heartbeat::Heartbeat, locked::LockedSession};
 use crate::ledger::store::{Held, Hold, held_by, lock_lost};
 use crate::{Code, Error, Result, value::Digest};
 
 struct HeldRow {
     name: String,
     token: i64,
-    presence: Arc<Presence>,
-    turn: Weak<parking_lot::Mutex<Option<Turn>>>,
+    heartbeat: Arc<Heartbeat>,
+    session: Weak<parking_lot::Mutex<Option<LockedSession>>>,
     /// The head's count of takeovers when the row was last known to be ours.
     confirmed_at: AtomicI64,
 }
@@ -35,11 +35,11 @@ pub(super) fn holder(store: &Postgres, name: &str) -> Result<Option<Holder>> {
 }
 
 pub(super) fn hold(store: &Postgres, name: &str) -> Result<Hold> {
-    let Postgres { pool, presence, .. } = store;
+    let Postgres { pool, heartbeat, .. } = store;
     let sha256 = Digest::of(name);
     let token = rand::random::<i64>();
-    presence.show()?;
-    let row: Parameters = &[&&sha256.0[..], &token, &presence.process, &process_name()];
+    heartbeat.start()?;
+    let row: Parameters = &[&&sha256.0[..], &token, &heartbeat.process, &process_name()];
     loop {
         let found = holder(store, name)?;
         if let Some(Holder::Present(holder)) = &found {
@@ -60,12 +60,12 @@ pub(super) fn hold(store: &Postgres, name: &str) -> Result<Hold> {
                 connection.query(take, row)
             })
         };
-        if let Some(taken) = taken.inspect_err(|_| presence.release(token))?.first() {
+        if let Some(taken) = taken.inspect_err(|_| heartbeat.release(token))?.first() {
             return Ok(Hold(Arc::new(HeldRow {
                 name: name.to_owned(),
                 token,
-                presence: presence.clone(),
-                turn: Arc::downgrade(&store.turn),
+                heartbeat: heartbeat.clone(),
+                session: Arc::downgrade(&store.session),
                 confirmed_at: AtomicI64::new(taken.get(0)),
             })));
         }
@@ -74,10 +74,11 @@ pub(super) fn hold(store: &Postgres, name: &str) -> Result<Hold> {
 
 impl Held for HeldRow {
     fn check(&self) -> Result<()> {
-        let takeovers = self.turn.upgrade().and_then(|turn| Some(turn.lock().as_ref()?.seen.takeovers));
+        let takeovers =
+            self.session.upgrade().and_then(|session| Some(session.lock().as_ref()?.head.takeovers));
         let takeovers = takeovers.ok_or_else(lock_lost)?;
         if takeovers != self.confirmed_at.load(Ordering::Relaxed) {
-            if self.presence.pool.query("SELECT FROM drivers WHERE token = $1", &[&self.token])?.is_empty() {
+            if self.heartbeat.pool.query("SELECT FROM drivers WHERE token = $1", &[&self.token])?.is_empty() {
                 let message =
                     format!("another process took over run {} while this one was silent", self.name);
                 return Err(Error::new(Code::RunHeld, message).with("run_id", &self.name));
@@ -90,6 +91,6 @@ impl Held for HeldRow {
 
 impl Drop for HeldRow {
     fn drop(&mut self) {
-        self.presence.release(self.token);
+        self.heartbeat.release(self.token);
     }
 }
