@@ -48,7 +48,11 @@ impl Block {
     }
 
     pub fn add(&mut self, event: &Envelope) {
-        let mut add = |term, text| bits(term, text).for_each(|(word, bit)| self.terms[word] |= bit);
+        let mut add = |term, text| {
+            for (word, bit) in bits(term, text) {
+                self.terms[word] |= bit;
+            }
+        };
         add(Term::Actor, &event.actor);
         add(Term::Layer, &event.layer);
         add(Term::Type, event.kind.name());
@@ -56,7 +60,9 @@ impl Block {
             add(Term::AnyField, "");
         }
         for path in &event.paths {
-            pointer::ancestors(shallow(path)).for_each(|field| add(Term::Field, field));
+            for field in pointer::ancestors(shallow(path)) {
+                add(Term::Field, field);
+            }
         }
     }
 

@@ -28,18 +28,19 @@ pub(super) struct Front {
     pub root: Option<Vec<u8>>,
     /// The position of sled's own root.
     pub base: u64,
-    /// Whether sled's last update is known to have ended. If not, it may hold entries past its root that a
-    /// power cut could take away unnoticed, so nothing is saved until an update has moved that root.
+    /// Whether sled's last update is known to have ended. If it was cut off, sled holds entries that are ahead
+    /// of its root, and a power cut could take those away without changing `base`. A front must not rely on
+    /// them, so it is not saved until an update has moved sled's root.
     #[serde(skip)]
     is_settled: bool,
     entries: BTreeMap<Vec<u8>, FrontEntry>,
-    /// The number of entries ever put in.
+    /// The number of entries ever put in, which orders them by age.
     count: u64,
     #[serde(skip)]
     added_bytes: usize,
     #[serde(skip)]
     is_saved: bool,
-    /// Kept open once loaded or saved, so that later saves miss any index that replaces a deleted one.
+    /// The file stays open. So if someone deletes the index, a later save cannot land in the one that replaces it.
     #[serde(skip)]
     file: Option<Arc<dyn DiskFile>>,
 }
@@ -51,6 +52,7 @@ pub(super) struct FrontEntry {
     pub value: Option<Vec<u8>>,
     /// Sled does not have the value yet.
     pub is_pending: bool,
+    /// What the front's `count` was when this was put in. The lowest are dropped first.
     number: u64,
 }
 
@@ -70,7 +72,7 @@ impl Front {
         Some(Self { is_settled: true, is_saved: true, file: Some(file), ..postcard::from_bytes(body).ok()? })
     }
 
-    /// Needs the index's lock, since it writes in place.
+    /// Writes the file in place, so the caller must have the index's lock.
     pub fn save(&mut self, disk: &dyn Disk, path: &Path) -> io::Result<()> {
         if self.is_saved || !self.is_settled {
             return Ok(());
@@ -89,7 +91,7 @@ impl Front {
         Ok(())
     }
 
-    /// Makes the file unreadable, durably, so that it is never found over a sled that has moved on.
+    /// Makes the file fail its checksum, durably. This comes before each change to sled.
     pub fn invalidate(&self) -> io::Result<()> {
         self.file.as_ref().map_or(Ok(()), |file| file.shorten(1).and_then(|()| file.sync()))
     }
@@ -102,15 +104,18 @@ impl Front {
         self.entries.iter()
     }
 
-    /// If `new` is too much to keep from sled, the other entries that it lacks.
+    /// `None` if the front can take `new` by itself. Otherwise sled must take `new`, and also the pending entries
+    /// that this returns.
     pub fn overflow(&self, new: &[Pair]) -> Option<Vec<Pair>> {
         let replaced: HashSet<_, foldhash::fast::RandomState> = new.iter().map(|(key, _)| key).collect();
         let others = self.entries.iter().filter(|(key, entry)| entry.is_pending && !replaced.contains(key));
         let others = others.filter_map(|(key, entry)| Some((key, entry.value.as_ref()?)));
         let all = others.clone().chain(new.iter().map(|(key, value)| (key, value)));
         let bytes: usize = all.map(|(key, value)| cost(key, Some(value))).sum();
-        (bytes > PENDING_BYTES_MAX || !self.is_settled)
-            .then(|| others.map(|(key, value)| (key.clone(), value.clone())).collect())
+        if self.is_settled && bytes <= PENDING_BYTES_MAX {
+            return None;
+        }
+        Some(others.map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
     /// Keeps a copy of what sled has under a key.
@@ -123,22 +128,32 @@ impl Front {
 
     /// Takes an update whose most wanted entries come last. With a new `base`, sled has taken its overflow.
     pub fn update(&mut self, new: Vec<Pair>, root: Vec<u8>, base: Option<u64>) {
-        let mut new = new.into_iter();
-        // Readers wait meanwhile, so what sled has and could never fit is not put in.
-        let surplus = base.map_or(0, |_| new.len().saturating_sub(COPIED_BYTES_MAX / ENTRY_BYTES));
-        new.by_ref().take(surplus).for_each(|(key, _)| _ = self.entries.remove(&key));
-        new.for_each(|(key, value)| self.put(key, Some(value), true));
-        if let Some(base) = base {
-            self.entries.values_mut().for_each(|entry| entry.is_pending = false);
-            (self.base, self.is_settled) = (base, true);
+        // Readers wait during this, so entries that sled has and that could never fit are not put in.
+        let skipped =
+            if base.is_some() { new.len().saturating_sub(COPIED_BYTES_MAX / ENTRY_BYTES) } else { 0 };
+        for (number, (key, value)) in new.into_iter().enumerate() {
+            if number < skipped {
+                self.entries.remove(&key);
+            } else {
+                self.put(key, Some(value), true);
+            }
         }
-        (self.root, self.is_saved) = (Some(root), false);
+        if let Some(base) = base {
+            for entry in self.entries.values_mut() {
+                entry.is_pending = false;
+            }
+            self.base = base;
+            self.is_settled = true;
+        }
+        self.root = Some(root);
+        self.is_saved = false;
     }
 
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, is_pending: bool) {
         self.added_bytes += cost(&key, value.as_ref());
         self.entries.insert(key, FrontEntry { value, is_pending, number: self.count });
-        (self.count, self.is_saved) = (self.count + 1, false);
+        self.count = self.count + 1;
+        self.is_saved = false;
     }
 
     /// Keeps the newest copies that fit.
@@ -147,10 +162,14 @@ impl Front {
         let mut copies: Vec<_> = copies.collect();
         copies.sort_unstable_by_key(|(_, entry)| std::cmp::Reverse(entry.number));
         let mut room = COPIED_BYTES_MAX;
-        let surplus = copies.into_iter().filter(|(key, entry)| {
-            room.checked_sub(cost(key, entry.value.as_ref())).map(|left| room = left).is_none()
-        });
-        for key in surplus.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        let mut surplus = Vec::new();
+        for (key, entry) in copies {
+            match room.checked_sub(cost(key, entry.value.as_ref())) {
+                Some(left) => room = left,
+                None => surplus.push(key.clone()),
+            }
+        }
+        for key in surplus {
             self.entries.remove(&key);
         }
         self.added_bytes = 0;
@@ -197,7 +216,8 @@ mod tests {
 
     #[test]
     fn copies_from_a_sled_that_may_be_half_written_are_not_saved() {
-        let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::over(Some(vec![1]), 10));
+        let folder = tempfile::tempdir().unwrap();
+        let mut front = Front::over(Some(vec![1]), 10);
         front.copy("a".into(), Some(vec![7]));
         front.save(&RealDisk::at(folder.path()).unwrap(), &folder.path().join("front")).unwrap();
         assert!(!folder.path().join("front").exists());
@@ -205,7 +225,8 @@ mod tests {
 
     #[test]
     fn a_save_keeps_what_sled_lacks_and_the_newest_copies_until_it_is_invalidated() {
-        let (folder, mut front) = (tempfile::tempdir().unwrap(), Front::default());
+        let folder = tempfile::tempdir().unwrap();
+        let mut front = Front::default();
         let disk = RealDisk::at(folder.path()).unwrap();
         let path = folder.path().join("front");
         front.update(Vec::new(), vec![0], Some(10));

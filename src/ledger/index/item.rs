@@ -190,7 +190,8 @@ impl Stored {
             Self::Whole(item) => return Ok(item),
             Self::ShortJob(job_id, history) => (job_id, history),
         };
-        let (places, mut job) = (history.open.iter().map(|entry| entry.place).collect::<Vec<_>>(), None);
+        let places = history.open.iter().map(|entry| entry.place).collect::<Vec<_>>();
+        let mut job = None;
         for event in read_lines(store, &places) {
             let event = event?;
             job.get_or_insert_with(|| Job::blank(&job_id, &event)).evolve(&event);

@@ -1,8 +1,29 @@
-//! The projections' copy on disk: sled, and a small file in front of it. It is written behind the log,
-//! and is safe to delete.
+//! The projections' copy on disk. It is written behind the log, and is safe to delete.
 //!
-//! sled admits one process, so nobody keeps the index: it is opened when memory cannot answer, and closed
-//! when idle or when another process is waiting.
+//! It maps a [`Key`] to an [`Item`], and has one [`Root`] that says how far into the log it reaches. The
+//! entries live in sled (`tree`), several to a value (`pack`). Opening sled takes longer than the rest of a
+//! command, so one small file (`front`) holds the root and the entries in recent use.
+//!
+//! # Invariants
+//!
+//! 1. **The log is the only truth.** Folding it gives every item again, so any fault here costs a rebuild and
+//!    nothing else. An index of another layout, or from before an erasure, counts as empty.
+//! 2. **Only durable events are indexed.** So a root that the log does not contain proves that events were
+//!    lost. That is reported, and never mended by a rebuild.
+//! 3. **Every item reflects at least the events up to the root.** It may reflect later ones too, because an
+//!    update was cut off or another process took the index further. So folding an event into an item that
+//!    already has it must do no harm.
+//! 4. **What is referred to is written first.** The order is chunks and other leaves, records, list pages and
+//!    then the root. sled recovers a prefix of its inserts, so a cut at any point keeps invariant 3.
+//! 5. **The root only moves forwards, and no key is ever removed,** short of throwing the whole index away.
+//! 6. **A front belongs to one state of sled.** It names the position of sled's root, and a sled with another
+//!    is thrown away. The front's file is invalidated before sled changes, and saved only after sled's update
+//!    has ended. Without an intact front, the index is what sled holds.
+//! 7. **One handle has the index at a time.** It opens the index when memory cannot answer, and closes it when
+//!    idle or when another waits. Closing needs no other lock.
+//! 8. **Erased values leave only with the files,** since sled keeps old versions. See [`Index::remove`].
+//!
+//! Apart from the invalidation in 6 and the removal in 8, nothing here is synced.
 
 mod block;
 mod front;
@@ -79,27 +100,21 @@ impl Index {
         let disk = store.disk_for(folder).map_err(failed("open", folder))?;
         let front = Front::load(&*disk, &folder.join(FRONT));
         let require_in_place: LocationCheck = Arc::new(move || store.require_in_place());
-        let tree = Tree::new(
-            disk.clone(),
-            folder.join("db"),
-            front.as_ref().map(|front| front.base),
-            require_in_place.clone(),
-        );
-        let bare = || {
-            let root = tree.root()?;
-            Root::decode(root.as_deref()).map(|decoded| Front::over(root, decoded.head.position))
+        let base = front.as_ref().map(|front| front.base);
+        let tree = Tree::new(disk.clone(), folder.join("db"), base, require_in_place.clone());
+        let front = match front {
+            Some(front) => front,
+            None => empty_front_for(&tree)?,
         };
-        let front = front.map_or_else(bare, Ok).or_else(|_| tree.clear().map(|()| Front::default()))?;
-        let (front, writing) = (Mutex::new(front), ReentrantMutex::default());
         Ok(Self {
             tree,
-            front,
+            front: Mutex::new(front),
             disk,
             folder: folder.to_owned(),
             require_in_place,
             lock,
             opened_at: Instant::now(),
-            writing,
+            writing: ReentrantMutex::default(),
         })
     }
 
@@ -115,7 +130,7 @@ impl Index {
         store.require_in_place().map(|()| lock)
     }
 
-    /// Removes the index's files, durably. Nothing less takes a value out of sled.
+    /// Removes the index's files, durably. An erasure needs this, because sled keeps overwritten values.
     pub fn remove(folder: &Path, store: &dyn Store, timeout: Duration) -> Result<()> {
         let _lock = Self::lock(folder, store, timeout)?;
         let disk = store.disk_for(folder).map_err(failed("open", folder))?;
@@ -124,7 +139,7 @@ impl Index {
         disk.sync_folder(folder).map_err(failed("sync", folder))
     }
 
-    /// Whether another process is waiting, and has waited long enough.
+    /// Whether another process is waiting, and this one has had the index long enough.
     pub fn should_yield(&self) -> bool {
         (!self.tree.is_open() || self.opened_at.elapsed() >= HOLD_MIN) && self.lock.is_wanted()
     }
@@ -140,7 +155,7 @@ impl Index {
         Root::decode(self.front.lock().root.as_deref())
     }
 
-    /// An item, which the next process will find without opening sled.
+    /// An item. The front keeps a copy, so that the next process finds it without opening sled.
     pub fn get(&self, key: &Key, store: &dyn Store) -> Result<Option<Stored>> {
         self.read(key, true)?.map(|bytes| Stored::decode(key, &bytes, store)).transpose()
     }
@@ -162,13 +177,14 @@ impl Index {
         self.tree.root().map(drop)
     }
 
+    /// What the front would answer now, for [`Index::bears_out`].
     pub fn answers(&self) -> Answers {
         let front = self.front.lock();
         let entries = front.entries().map(|(key, entry)| (key.clone(), entry.value.clone()));
         Answers(front.root.clone(), entries.collect())
     }
 
-    /// Whether the index would still give these answers once the front had dropped its copies.
+    /// Whether sled and the pending entries agree with these answers. That checks the front's copies.
     pub fn bears_out(&self, Answers(root, entries): &Answers) -> bool {
         let front = self.front.lock();
         front.root == *root
@@ -181,26 +197,32 @@ impl Index {
     /// The number of items.
     pub fn items(&self) -> Result<usize> {
         let front = self.front.lock();
-        let mut pending = front.entries().filter(|(_, entry)| entry.is_pending);
-        pending.try_fold(self.tree.count()?, |items, (key, _)| {
-            Ok(items + usize::from(self.tree.get(key)?.is_none()))
-        })
+        let mut count = self.tree.count()?;
+        for (key, entry) in front.entries() {
+            if entry.is_pending && self.tree.get(key)?.is_none() {
+                count += 1;
+            }
+        }
+        Ok(count)
     }
 
     /// Stores `items` and `root`. The caller holds [`Index::writing`].
     pub fn write(&self, items: &[(Key, Item)], root: &Root, store: &dyn Store) -> Result<()> {
-        // The front keeps the last that fit, and few commands read a closed chunk.
+        // The front keeps copies of the last items that fit. So the newest go last, and closed chunks, which few
+        // commands read, go first.
         let mut items: Vec<_> = items.iter().collect();
         items.sort_by_key(|(_, item)| (!matches!(item, Item::Chunk(_)), item.position()));
         let encoded = items.into_iter().map(|(key, item)| Ok((key.encode(), item.encode(store)?)));
-        let (new, root_bytes) = (encoded.collect::<Result<Vec<_>>>()?, root.encode());
+        let new = encoded.collect::<Result<Vec<_>>>()?;
+        let root_bytes = root.encode();
 
         let overflow = self.front.lock().overflow(&new);
-        let base = overflow.is_some().then_some(root.head.position);
+        let mut base = None;
         if let Some(others) = overflow {
             self.require_tree()?;
             self.front.lock().invalidate().map_err(unreadable)?;
             self.tree.write(others.iter().chain(&new).collect(), &root_bytes)?;
+            base = Some(root.head.position);
         }
         let mut front = self.front.lock();
         front.update(new, root_bytes, base);
@@ -214,14 +236,15 @@ impl Index {
         saved.map_err(unreadable)
     }
 
-    fn read(&self, key: &Key, is_kept: bool) -> Result<Option<Vec<u8>>> {
-        // Held throughout, so that no update comes between reading a value and keeping it.
-        let (key, mut front) = (key.encode(), self.front.lock());
+    fn read(&self, key: &Key, keeps_copy: bool) -> Result<Option<Vec<u8>>> {
+        // The front stays locked, so that no update comes between reading a value and copying it.
+        let key = key.encode();
+        let mut front = self.front.lock();
         if let Some(entry) = front.get(&key) {
             return Ok(entry.value.clone());
         }
         let value = self.tree.get(&key)?;
-        if is_kept {
+        if keeps_copy {
             front.copy(key, value.clone());
         }
         Ok(value)
@@ -231,10 +254,21 @@ impl Index {
 impl Drop for Index {
     fn drop(&mut self) {
         self.tree.close();
-        // A failure only costs the next process some time.
+        // If the save fails, the next process only has more of the log to fold.
         _ = self.save(&mut self.front.lock());
         self.lock.unlock();
     }
+}
+
+/// A front with no entries, over whatever sled holds. A sled that cannot be read is thrown away.
+fn empty_front_for(tree: &Tree) -> Result<Front> {
+    if let Ok(bytes) = tree.root()
+        && let Ok(root) = Root::decode(bytes.as_deref())
+    {
+        return Ok(Front::over(bytes, root.head.position));
+    }
+    tree.clear()?;
+    Ok(Front::default())
 }
 
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {

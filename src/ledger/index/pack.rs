@@ -1,9 +1,10 @@
 //! Neighbouring keys share one value in sled, whose time to open follows its number of keys.
 //!
-//! A pack is a sorted run of entries. It holds every key after the previous pack's, up to its own.
+//! A pack is a sorted run of entries, stored under a name. It holds every key after the previous pack's name,
+//! up to its own.
 //!
-//! A pack splits from the front, so a crash may leave it with stale copies of entries that an earlier pack
-//! now holds. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
+//! A pack splits by moving its first entries to a new pack, so a crash may leave it with stale copies of
+//! those entries. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
 //! the process, and that a handle which has failed keeps for ever.
 
 use std::io;
@@ -24,8 +25,13 @@ type PairRef<'a> = (&'a [u8], &'a [u8]);
 /// Passes the value under `key` to `read`, if there is one.
 pub(super) fn get<T>(table: &dyn Table, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
     let (_, pack) = pack_of(table, key)?;
-    let found = entries(&pack).find(|entry| !matches!(entry, Ok((other, _)) if *other != key));
-    Ok(found.transpose()?.map(|(_, value)| read(value)))
+    for entry in entries(&pack) {
+        let (found, value) = entry?;
+        if found == key {
+            return Ok(Some(read(value)));
+        }
+    }
+    Ok(None)
 }
 
 /// The number of entries from `first` on.
@@ -47,7 +53,9 @@ pub(super) fn put<'a>(table: &dyn Table, new: &'a [&'a Pair]) -> io::Result<&'a 
     let (name, pack) = pack_of(table, &new[0].0)?;
     let (within, rest) = new.split_at(new.partition_point(|(key, _)| **key <= *name));
     let mut all: Vec<PairRef> = within.iter().map(|(key, value)| (&**key, &**value)).collect();
-    entries(&pack).try_for_each(|old| old.map(|old| all.push(old)))?;
+    for old in entries(&pack) {
+        all.push(old?);
+    }
     let previous = table.last_before(&name)?.unwrap_or_default();
     all.retain(|(key, _)| **key > *previous);
     // The sort is stable, so of two entries with one key the new one stays.
@@ -74,7 +82,11 @@ fn pack_of(table: &dyn Table, key: &[u8]) -> io::Result<(table::Bytes, table::By
 
 fn entries(mut pack: &[u8]) -> impl Iterator<Item = io::Result<PairRef<'_>>> {
     std::iter::from_fn(move || {
-        let taken = (!pack.is_empty()).then(|| postcard::take_from_bytes(std::mem::take(&mut pack)))?;
+        if pack.is_empty() {
+            return None;
+        }
+        // After an error `pack` stays empty, which ends the entries.
+        let taken = postcard::take_from_bytes(std::mem::take(&mut pack));
         Some(taken.map_err(malformed).map(|(entry, rest)| {
             pack = rest;
             entry
@@ -121,7 +133,8 @@ mod tests {
         #[test]
         fn packs_behave_as_a_map(updates in vec(btree_map(vec(97..101u8, 1..4), 0..2 * PACK_BYTES, 0..30), 1..6)) {
             let folder = tempfile::tempdir().unwrap();
-            let (db, mut model) = (sled::open(folder.path()).unwrap(), BTreeMap::new());
+            let db = sled::open(folder.path()).unwrap();
+            let mut model = BTreeMap::new();
             for (round, update) in updates.into_iter().enumerate() {
                 // Most values are small enough to share a pack.
                 let value = |length: usize| vec![round as u8; if length.is_multiple_of(5) { length } else { length / 10 }];

@@ -118,7 +118,8 @@ impl StreamRecord {
     /// Adds an event of the subject or, for a run, of one of its jobs. Returns the chunk that this closes.
     /// The commit before the event ended at the position `committed`.
     pub fn add(&mut self, logged: &Logged, committed: u64) -> Option<Chunk> {
-        let (event, history) = (&*logged.event, &mut self.history);
+        let event = &*logged.event;
+        let history = &mut self.history;
         let mut key_hash = None;
         match &mut self.state {
             StreamState::Job(job) => {
@@ -140,7 +141,8 @@ impl StreamRecord {
         let checkpoint = if let StreamState::Job(job) = &self.state { Some(job.clone()) } else { None };
         let contract = checkpoint.as_ref().and_then(|job| job.contract().ok());
         history.checkpoint_bytes = contract.map_or(0, |contract| crate::value::weight(contract) as u64);
-        (history.chunks, history.open_bytes) = (history.chunks + 1, 0);
+        history.chunks = history.chunks + 1;
+        history.open_bytes = 0;
         Some(Chunk { entries: history.open.drain(..).collect(), checkpoint })
     }
 

@@ -12,7 +12,7 @@ use super::{Key, Root, unreadable};
 use crate::Result;
 use crate::ledger::store::{disk::Disk, failed, table::Table};
 
-/// How much is written at a time. Readers may wait for all of it, if it goes into one pack.
+/// How many bytes of entries are written at a time. If they all go into one pack, readers wait for them all.
 const BATCH_BYTES: usize = 128 << 10;
 
 /// Fails if the tree's path may lead into another ledger, or nowhere. sled finds its files by path.
@@ -20,7 +20,8 @@ pub(super) type LocationCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 pub(super) struct Tree {
     state: Mutex<TreeState>,
-    /// A reader could miss a key while its pack splits, or wait for ever behind a write that fails.
+    /// Keeps readers out during a change. One could miss a key while its pack splits, or wait for ever in sled
+    /// behind a write that has failed.
     packs: RwLock<()>,
     disk: Arc<dyn Disk>,
     folder: PathBuf,
@@ -28,7 +29,7 @@ pub(super) struct Tree {
 }
 
 enum TreeState {
-    /// With the position that its root must have, if something relies on that.
+    /// With the position that sled's root must have, if there is a front that relies on it.
     Unopened(Option<u64>),
     Open(Arc<dyn Table>),
     Abandoned,
@@ -124,7 +125,7 @@ impl Tree {
     }
 
     /// Once sled has failed to write a large page, it waits for that page for ever, even to close. So a
-    /// handle that has failed is left to a thread of its own, and its files, which it keeps locked, go.
+    /// handle that has failed is closed on a thread of its own. It keeps its files locked, so they are removed.
     fn abandon(&self) {
         let state = std::mem::replace(&mut *self.state.lock(), TreeState::Abandoned);
         _ = self.remove_files();
@@ -140,11 +141,13 @@ impl Tree {
         (self.require_in_place)()?;
         let table = guarded(|| self.disk.open_table(&self.folder))?;
         let root = || Root::decode(guarded(|| table.get(Root::KEY))?.as_deref());
-        // Neither is synced, so a power cut may leave sled and its front from different times.
-        match base.map(|base| root().is_ok_and(|root| root.head.position == base)) {
-            Some(false) => Err(unreadable("sled is not where its front left it")),
-            Some(true) | None => Ok(table),
+        // Neither sled nor its front is synced, so a power cut may leave them from different times.
+        if let Some(base) = base
+            && !root().is_ok_and(|root| root.head.position == base)
+        {
+            return Err(unreadable("sled is not where its front left it"));
         }
+        Ok(table)
     }
 }
 

@@ -51,9 +51,10 @@ pub(super) fn take_out_of(content: &Content, keep: &mut Keep) -> Result<(Value, 
     if path.is_empty() {
         return Ok((split(main, &mut String::new(), keep, &mut places)?, places));
     }
-    let main = match weight(main) >= BYTES_MIN {
-        true => split(main, &mut path.to_owned(), keep, &mut places)?,
-        false => main.clone(),
+    let main = if weight(main) >= BYTES_MIN {
+        split(main, &mut path.to_owned(), keep, &mut places)?
+    } else {
+        main.clone()
     };
     pointer::set(&mut rest, path, main)?;
     if places.is_empty() || weight(&rest) >= BYTES_MIN {
@@ -101,9 +102,11 @@ fn split(
 
     let mut rest = Cow::Borrowed(value);
     if (1..=PARTS_MAX).contains(&large_parts) {
-        let mut cut = |index: usize, key: &str, part: &Value| match weights[index] >= BYTES_MIN {
-            true => descend(path, key, |path| split(part, path, keep, places)),
-            false => Ok(part.clone()),
+        let mut cut = |index: usize, key: &str, part: &Value| {
+            if weights[index] < BYTES_MIN {
+                return Ok(part.clone());
+            }
+            descend(path, key, |path| split(part, path, keep, places))
         };
         if let Value::Object(fields) = value {
             let fields =

@@ -16,7 +16,7 @@ use crate::ledger::store::{Artifacts, Overwrite, WriteArtifacts};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
 
-/// It cannot occur inside a string, where its quotes would be escaped.
+/// What ends the head. These bytes cannot occur inside a JSON string, where the quotes would be escaped.
 const HASH_KEY: &[u8] = br#","hash":""#;
 const HEX_BYTES: usize = 64;
 const ERASED_KEY: &[u8] = br#","erased":""#;
@@ -70,7 +70,8 @@ pub(in crate::ledger) fn write(
     lines[hash_start..][..HEX_BYTES].copy_from_slice(event.hash.hex().as_bytes());
     let crc = crc(&lines[start..head_end], &lines[hash_start..][..HEX_BYTES], &digest);
     lines.push(b'\n');
-    let (offset, length) = (previous.offset, (lines.len() - start) as u32);
+    let offset = previous.offset;
+    let length = (lines.len() - start) as u32;
     let place = Place { position: event.position, offset, length, crc };
     Ok(Logged::new(event, previous, place, large_bytes))
 }
@@ -102,9 +103,11 @@ impl<'a> Parts<'a> {
 
     /// The change that erases the body of this line, which starts at `offset`, if it has one to erase.
     pub fn erasure(&self, offset: u64) -> Option<Overwrite> {
-        let has_values = !self.is_erased && self.body.len() >= BODY_BYTES_MIN;
+        if self.is_erased || self.body.len() < BODY_BYTES_MIN {
+            return None;
+        }
         let offset = offset + self.body_start() as u64;
-        has_values.then(|| Overwrite { offset, bytes: erased_body(&self.digest, self.body.len()) })
+        Some(Overwrite { offset, bytes: erased_body(&self.digest, self.body.len()) })
     }
 
     /// The artifacts that hold the line's large values.
@@ -144,7 +147,11 @@ impl<'a> Parts<'a> {
         is_wanted: impl Fn(&Envelope) -> bool,
     ) -> Result<Option<Event>> {
         let envelope = self.envelope().map_err(|cause| unreadable(position, &cause))?;
-        is_wanted(&envelope).then(|| Ok(self.event_with(envelope, position, store)?.0)).transpose()
+        if !is_wanted(&envelope) {
+            return Ok(None);
+        }
+        let (event, _) = self.event_with(envelope, position, store)?;
+        Ok(Some(event))
     }
 
     fn event_with(&self, envelope: Envelope, position: u64, store: &dyn Artifacts) -> Result<(Event, u64)> {
@@ -155,10 +162,10 @@ impl<'a> Parts<'a> {
         let hash =
             const_hex::decode_to_array(self.hash).map(Digest).map_err(|cause| damaged(position, cause))?;
         if self.is_erased {
-            return match envelope.kind.can_be_erased() {
-                true => Ok((Event { envelope, hash, request: None, content: Content::Erased }, 0)),
-                false => Err(damaged(position, "its content is blank, and that kind is never erased")),
-            };
+            if !envelope.kind.can_be_erased() {
+                return Err(damaged(position, "its content is blank, and that kind is never erased"));
+            }
+            return Ok((Event { envelope, hash, request: None, content: Content::Erased }, 0));
         }
         let Some(fields) = self.body.strip_prefix(b",") else {
             let content = Content::read(envelope.kind, Value::Null).map_err(unreadable)?;
@@ -198,7 +205,9 @@ fn chain(previous: &Digest, body: &Digest, head: &[u8]) -> Digest {
 /// It covers the whole line, yet erasure leaves it the same, so a search can run beside an erasure.
 fn crc(head: &[u8], hash: &[u8], body: &Digest) -> u32 {
     let mut crc = crc32fast::Hasher::new();
-    [head, hash, &body.0].into_iter().for_each(|part| crc.update(part));
+    for part in [head, hash, &body.0] {
+        crc.update(part);
+    }
     crc.finalize()
 }
 
@@ -217,7 +226,8 @@ fn erased_digest(body: &[u8]) -> Option<Digest> {
 
 /// Returns the bytes of the values that went to artifacts.
 fn write_body(event: &Event, store: &dyn WriteArtifacts, lines: &mut Vec<u8>) -> Result<u64> {
-    let (start, mut large_bytes) = (lines.len(), 0);
+    let start = lines.len();
+    let mut large_bytes = 0;
     if event.content != Content::None || event.request.is_some() {
         lines.extend_from_slice(br#","salt":""#);
         lines.extend_from_slice(const_hex::Buffer::<16>::new().format(&rand::random()).as_bytes());

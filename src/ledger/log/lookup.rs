@@ -4,7 +4,8 @@ use super::{Place, damaged, damaged_at, line::Parts};
 use crate::ledger::store::ReadLog;
 use crate::{Result, contract::Event};
 
-/// Lines that start within this of each other are read together: a call costs as much as copying it.
+/// Lines that start within this many bytes of each other are read together, since a system call costs about
+/// as much as copying that many.
 const NEAR_BYTES: u64 = 6 << 10;
 
 /// Reads the one event at `place`. `unwritten` is what this process is about to append, and its offset.
@@ -31,10 +32,11 @@ pub(in crate::ledger) fn read_lines<'a>(
     places: &'a [Place],
 ) -> impl Iterator<Item = Result<Event>> + 'a {
     places.chunk_by(|a, b| a.offset.abs_diff(b.offset) <= NEAR_BYTES).flat_map(move |near| {
-        let (one, other) = (&near[0], &near[near.len() - 1]);
+        let one = &near[0];
+        let other = &near[near.len() - 1];
         let (first, last) = if one.offset <= other.offset { (one, other) } else { (other, one) };
         let mut lines = vec![0; (last.offset - first.offset) as usize + last.length as usize];
-        // A line that this misses, as in the next segment, is read again alone.
+        // One read stays within a segment. A line that it misses fails its check, and is read again alone.
         _ = store.read(first.offset, &mut lines);
         near.iter().map(move |place| {
             event_within(&lines, first.offset, place, store).or_else(|_| read_line(store, place, None))

@@ -1,4 +1,4 @@
-//! A long read in two halves: one thread checks and parses, while the caller's folds.
+//! Reads a long stretch of the log on two threads: one checks and parses, while the caller's thread folds.
 
 use std::sync::mpsc;
 
@@ -15,10 +15,11 @@ pub(in crate::ledger) fn read_ahead<E: Send, T: Send>(
     mut visit: impl FnMut(&E) -> Result<()>,
 ) -> Result<T> {
     let (batches, waiting) = mpsc::sync_channel::<Vec<E>>(BATCHES_WAITING_MAX);
-    // Memory is freed fastest by the thread that took it.
+    // Batches go back to the reading thread, because memory is freed fastest by the thread that allocated it.
     let (visited, spent) = mpsc::channel::<Vec<E>>();
     let read = move || {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         let result = read(&mut |event| {
             bytes += bytes_of(&event);
             batch.push(event);

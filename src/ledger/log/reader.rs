@@ -25,7 +25,8 @@ impl<'a> Reader<'a> {
 
     /// The next event. `None` at the end, or where what remains is a write that never completed.
     pub fn next_event(&mut self) -> Result<Option<Logged>> {
-        let (store, previous) = (self.store, self.mark);
+        let store = self.store;
+        let previous = self.mark;
         let logged = self.next_with(|parts, place| {
             let (event, large_bytes) = parts.event(place.position, store)?;
             Ok(Logged::new(event, &previous, place, large_bytes))
@@ -86,7 +87,7 @@ impl<'a> Reader<'a> {
         let parts = line.strip_suffix(b"\n").and_then(Parts::of);
         let Some((hash, parts)) = parts.and_then(|parts| Some((parts.follows(&previous.hash)?, parts)))
         else {
-            let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.is_vouched_for(position)?;
+            let is_torn = line.is_empty() || looks_torn(line, &previous) && !self.was_synced(position)?;
             return if is_torn {
                 Ok(None)
             } else {
@@ -101,7 +102,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Whether a later commit says that `position` had been synced, which rules out a torn write.
-    fn is_vouched_for(&mut self, position: u64) -> Result<bool> {
+    fn was_synced(&mut self, position: u64) -> Result<bool> {
         loop {
             let line = self.next_line()?;
             if line.is_empty() {

@@ -1,8 +1,8 @@
 //! Tells the files of a request that was never committed from those that someone stored for later.
 //!
 //! A file that an attachment brings in gets a mark, `artifacts/SHA256.attached`, and a commit that
-//! carries the attachment takes the mark away. The mark lists a lease for each process that attached
-//! the file: a temporary file which that process keeps locked. Once none of them is locked, nobody can
+//! carries the attachment takes the mark away. For each process that attached the file, the mark
+//! names a temporary file which that process keeps locked. Once none of them is locked, nobody can
 //! commit the attachment any more.
 
 use std::io::{self, ErrorKind, Read};

@@ -18,7 +18,8 @@ use crate::{Result, value::Digest};
 
 const DRIVERS: &str = "drivers";
 
-/// The log and the artifacts go through the disk. Locks die with their process, so they need not.
+/// The log and the artifacts are reached through a [`Disk`], so that the simulation can stand in for it. Locks
+/// and holds end with their process and need no durability, so they use the real file system.
 pub(in crate::ledger) struct Folder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
@@ -79,14 +80,16 @@ impl Folder {
         self.artifacts.join(sha256.hex().as_str())
     }
 
-    /// Stores an artifact. `before_naming` is told its digest and whether it is new, and shares the folder's sync.
+    /// Stores an artifact. `before_naming` is told its digest and whether it is new. Any name that it makes or
+    /// removes in `artifacts/` becomes durable by the same sync.
     fn put(
         &self,
         source: &mut dyn io::Read,
         before_naming: impl Fn(&Digest, bool) -> io::Result<()>,
     ) -> Result<(Digest, u64)> {
         self.location.check()?;
-        let (disk, folder) = (&*self.disk, &self.artifacts);
+        let disk = &*self.disk;
+        let folder = &self.artifacts;
         let mut put = || -> io::Result<_> {
             if disk.length(folder)?.is_none() {
                 disk.create_folder(folder)?;
@@ -110,12 +113,15 @@ impl Folder {
         self.disk.sync_folder(folder).map_err(failed("sync", folder))
     }
 
-    /// Any of the folders that lead to the ledger may be new.
-    fn sync_way_here(&self) -> Result<()> {
-        let mut levels = self.path.ancestors();
-        levels.by_ref().take(2).try_for_each(|level| self.sync_folder(level))?;
-        // The upper ones may be someone else's, or on a file system that cannot sync.
-        levels.for_each(|level| _ = self.sync_folder(level));
+    /// Syncs the ledger's folder and all those above it, since any of them may be new.
+    fn sync_ancestors(&self) -> Result<()> {
+        for (depth, folder) in self.path.ancestors().enumerate() {
+            let synced = self.sync_folder(folder);
+            // Above the project, a folder may be someone else's, or on a file system that cannot sync.
+            if depth < 2 {
+                synced?;
+            }
+        }
         Ok(())
     }
 
@@ -177,7 +183,7 @@ impl WriteLog for Folder {
         // Someone may have deleted the lock of a writer that was suspended, and written since.
         self.location.check()?;
         if offset == 0 {
-            self.sync_way_here()?;
+            self.sync_ancestors()?;
         }
         self.segments.append(offset, position, lines)
     }

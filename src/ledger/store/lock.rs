@@ -30,10 +30,12 @@ impl FairLock {
 
     pub fn lock(&self, timeout: Duration) -> Result<()> {
         let deadline = Instant::now() + timeout;
-        let queued = match try_lock(&self.gate, &self.path)? {
-            true => None,
-            false if timeout.is_zero() => return Err(gave_up(&self.lock, &self.path)),
-            false => Some(self.queue_at_gate(timeout)?),
+        let queued = if try_lock(&self.gate, &self.path)? {
+            None
+        } else if timeout.is_zero() {
+            return Err(gave_up(&self.lock, &self.path));
+        } else {
+            Some(self.queue_at_gate(timeout)?)
         };
         // Only the one who has the gate polls.
         let locked = wait_for(&self.lock, &self.path, deadline.saturating_duration_since(Instant::now()));
@@ -55,11 +57,13 @@ impl FairLock {
         self.gate.try_lock().and_then(|()| self.gate.unlock().map_err(TryLockError::Error)).is_err()
     }
 
-    /// Waits in the system's queue, since among many who poll, some would starve. That wait cannot time out,
-    /// so it gets a thread and a handle of its own, which lets go of the gate if nobody is left to take it.
+    /// Waits for the gate in the kernel's queue, since polling would starve some of many waiters. That wait
+    /// cannot time out, so it runs on a thread with its own handle. If the caller has given up by the time the
+    /// thread has the gate, the handle is dropped, which frees the gate.
     fn queue_at_gate(&self, timeout: Duration) -> Result<File> {
         let path = self.path.with_file_name("gate");
-        let (gate, (sender, reply)) = (open_lock_file(&path), oneshot::channel());
+        let gate = open_lock_file(&path);
+        let (sender, reply) = oneshot::channel();
         let wait = move || _ = sender.send(gate.and_then(|gate| gate.lock().map(|()| gate)));
         std::thread::Builder::new().spawn(wait).map_err(failed("wait for", &path))?;
         reply
@@ -106,7 +110,7 @@ fn try_lock(file: &File, path: &Path) -> Result<bool> {
     file.claim().map_err(failed("lock", path))
 }
 
-/// Names the process that has `file` locked. Asking the kernel keeps any record off the commit path.
+/// Names the process that has `file` locked. It asks the kernel, so that a commit need not write its name down.
 pub(super) fn holder(file: &File) -> String {
     let named = || {
         let inode = format!(":{}", file.metadata().ok()?.ino());

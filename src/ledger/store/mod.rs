@@ -236,7 +236,8 @@ pub(super) fn copy_hashing(
     target: &mut dyn io::Write,
 ) -> io::Result<(Digest, u64)> {
     let mut source = io::BufReader::with_capacity(256 << 10, source);
-    let (mut hasher, mut length) = (Sha256::new(), 0);
+    let mut hasher = Sha256::new();
+    let mut length = 0;
     loop {
         let bytes = io::BufRead::fill_buf(&mut source)?;
         if bytes.is_empty() {

@@ -65,7 +65,8 @@ pub(super) fn unpadded_length(file: &dyn DiskFile, length: u64, last_seen: u64) 
             return Ok(last_seen);
         }
     }
-    let (mut end, mut tail) = (length, vec![0; 512]);
+    let mut end = length;
+    let mut tail = vec![0; 512];
     while end > 0 {
         let start = end.saturating_sub(tail.len() as u64);
         let read = file.read(start, &mut tail[..(end - start) as usize])?;

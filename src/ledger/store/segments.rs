@@ -26,7 +26,7 @@ pub(super) const TORN: &str = "torn";
 pub(super) struct Segments {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
-    /// Its length is the generation, which is odd from the start of an overwrite until its end.
+    /// The file whose length is the generation, which is odd from the start of an overwrite until its end.
     rewrites: PathBuf,
     full_bytes: u64,
     known: Mutex<SegmentList>,
@@ -123,7 +123,7 @@ impl Segments {
         let grown = length + bytes;
         let padding =
             self.padder.lock().after_append(bytes, offset + bytes, self.full_bytes.saturating_sub(grown));
-        // It only saves time, so a disk that has no room for it may still take the lines.
+        // Padding only saves time, so a disk that has no room for it may still take the lines.
         _ = pad(&*file, grown, padding);
         file.sync().map_err(|cause| {
             // Left in the cache, these lines could pass for durable with the next process.
@@ -154,7 +154,8 @@ impl Segments {
         let Some(last) = known.segments.last_mut().filter(|last| last.start <= offset) else {
             return Err(Error::new(Code::Damaged, "an incomplete commit lies before the last segment"));
         };
-        let (file, length) = (self.writer(last)?, offset - last.start);
+        let file = self.writer(last)?;
+        let length = offset - last.start;
         let kept = last.path.with_extension(format!("{length}.{}.{TORN}", uuid::Uuid::new_v4().simple()));
         let keep = || {
             let mut copy = TempFile::new(&*self.disk, &self.folder, 0o444)?;
@@ -213,7 +214,7 @@ impl Segments {
     fn writer_at(&self, offset: u64, position: u64) -> Result<(Arc<dyn DiskFile>, u64)> {
         let mut known = self.known.lock();
         if known.segments.last().is_none_or(|last| offset - last.start >= self.full_bytes) {
-            // Its last writer may have shortened it and died.
+            // The last writer of the full segment may have shortened it and died before the sync.
             if let Some(full) = known.segments.last_mut() {
                 self.reader(full)?.sync().map_err(failed("sync", &full.path))?;
                 full.close();
@@ -242,7 +243,8 @@ impl Segments {
             return Err(moved(&self.folder));
         }
         paths.sort_unstable();
-        let (mut listed, mut end) = (Vec::new(), 0);
+        let mut listed = Vec::new();
+        let mut end = 0;
         for path in paths {
             let length = self.disk.length(&path).map_err(failed("read", &path))?.unwrap_or(0);
             listed.push(Segment::new(path, end, length));

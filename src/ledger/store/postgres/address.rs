@@ -111,7 +111,8 @@ pub(super) fn process_name() -> String {
 fn parameters_before_query(authority: &str, path: &str) -> BTreeMap<String, String> {
     let (login, servers) = authority.split_once('@').unwrap_or(("", authority));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut ports = Vec::new();
     for server in servers.split(',') {
         // An IPv6 address has colons of its own, within brackets.
         let with_port = server.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
@@ -119,7 +120,8 @@ fn parameters_before_query(authority: &str, path: &str) -> BTreeMap<String, Stri
         hosts.push(host.trim_matches(['[', ']']));
         ports.push(port);
     }
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let database = path.trim_start_matches('/');
     let parts =
         [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];

@@ -60,7 +60,8 @@ impl Connection {
         let connected = block_on(connecting, ANSWER_MAX).and_then(Result::ok);
         attempt.abort();
         let (client, socket) = connected.ok_or_else(SqlError::silence)??;
-        let (client, answer_max) = (Arc::new(client), timeout.saturating_add(ANSWER_MAX));
+        let client = Arc::new(client);
+        let answer_max = timeout.saturating_add(ANSWER_MAX);
         let connection = Self { client, statements: HashMap::new(), socket, answer_max };
         connection.run(&settings(&address.schema, timeout)).map(|()| connection)
     }
@@ -202,7 +203,8 @@ fn tls_refusal(error: &tokio_postgres::Error) -> Option<SqlError> {
 /// All that the protocol relies on, whatever the defaults of the server, the database and the role.
 /// Plans are kept for good, so none may be made for a table that happens to be small today.
 fn settings(schema: &str, timeout: Duration) -> String {
-    let (stall_ms, timeout_ms) = (STALL_MAX.as_millis(), timeout.as_millis().clamp(1, i32::MAX as u128));
+    let stall_ms = STALL_MAX.as_millis();
+    let timeout_ms = timeout.as_millis().clamp(1, i32::MAX as u128);
     format!(
         "SET search_path = \"{schema}\";
          SELECT set_config('synchronous_commit',
@@ -219,10 +221,11 @@ fn settings(schema: &str, timeout: Duration) -> String {
 
 /// `None` if the future takes longer than `limit`.
 fn block_on<T>(future: impl Future<Output = T>, limit: Duration) -> Option<T> {
-    let (thread_waker, start) = (Arc::new(ThreadWaker::default()), Instant::now());
-    // A caller's task may have used up its turn, and cannot yield from here.
-    let (waker, mut future) =
-        (Waker::from(thread_waker.clone()), pin!(tokio::task::coop::unconstrained(future)));
+    let thread_waker = Arc::new(ThreadWaker::default());
+    let start = Instant::now();
+    // The caller's task may have used up its Tokio budget, and cannot yield from here.
+    let waker = Waker::from(thread_waker.clone());
+    let mut future = pin!(tokio::task::coop::unconstrained(future));
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(output);

@@ -37,16 +37,23 @@ struct Session {
 
 impl Heartbeat {
     pub fn new(pool: Arc<Pool>, tail: Arc<Tail>, instance: i64) -> Arc<Self> {
-        let (watcher, session, abandoned) = Default::default();
         let channel = format!("jobledger_{instance:016x}");
-        Arc::new(Self { pool, process: rand::random(), channel, tail, watcher, session, abandoned })
+        Arc::new(Self {
+            pool,
+            process: rand::random(),
+            channel,
+            tail,
+            watcher: Arc::default(),
+            session: Mutex::default(),
+            abandoned: Mutex::default(),
+        })
     }
 
     pub fn channel(&self) -> &str {
         &self.channel
     }
 
-    /// Makes the process present from now on. A command that neither follows nor drives never is.
+    /// Starts the heartbeat, unless it is going. A command that neither follows nor drives never needs one.
     pub fn start(self: &Arc<Self>) -> Result<()> {
         self.pool.retry(|| self.beat()).map_err(|error| self.pool.error(error))
     }
@@ -90,14 +97,18 @@ impl Heartbeat {
     }
 
     fn connect(&self) -> Result<Connection, SqlError> {
-        let (tail, watcher) = (self.tail.clone(), self.watcher.clone());
+        let tail = self.tail.clone();
+        let watcher = self.watcher.clone();
         let listener = move |end: &str| {
-            if end.parse().is_ok_and(|end: u64| end > tail.end()) {
-                watcher.lock().iter().for_each(Thread::unpark);
+            if end.parse().is_ok_and(|end: u64| end > tail.end())
+                && let Some(thread) = &*watcher.lock()
+            {
+                thread.unpark();
             }
         };
         let connection = Connection::open(&self.pool.address, self.pool.timeout, Some(Arc::new(listener)))?;
-        let (silence_ms, Self { process, channel, .. }) = (SILENCE_MAX.as_millis(), self);
+        let silence_ms = SILENCE_MAX.as_millis();
+        let Self { process, channel, .. } = self;
         connection.run(&format!(
             "SET idle_session_timeout = {silence_ms}; SELECT pg_advisory_lock({process}); LISTEN {channel}"
         ))?;
@@ -106,7 +117,7 @@ impl Heartbeat {
 }
 
 fn keep_beating(heartbeat: &Weak<Heartbeat>) {
-    // It looks often, so as to be back before others take its runs when the server has restarted.
+    // The pause is short, so that after a restart of the server this process is back before others take its runs.
     while heartbeat.upgrade().map(|heartbeat| heartbeat.beat()).is_some() {
         thread::sleep(RECONNECT_PAUSE);
     }

@@ -1,6 +1,6 @@
-//! One turn with the head row, and the changes made in it.
+//! A session that has the log's lock, which is the lock on the head row, and the changes that it makes.
 //!
-//! A group commit is two round trips: begin, lock and look; then insert, commit and notify. Writers
+//! A group commit is two round trips: begin, lock and read the tip; then insert, commit and notify. Writers
 //! queue for the row on an advisory lock, because PostgreSQL serves those in order and rows not.
 
 use std::thread::{self, ThreadId};
@@ -27,16 +27,19 @@ pub(super) struct LockedSession {
     pub head: HeadRow,
     purpose: Purpose,
     heard_at: Instant,
-    /// Steps may do long work elsewhere, so they count as stalled only if the whole process is.
+    /// Under [`Purpose::Steps`] the holder may work elsewhere for long. This task keeps the server from ending the
+    /// session, unless the whole process stalls.
     _keep_alive: Option<AbortOnDropHandle<()>>,
 }
 
 impl LockedSession {
     pub fn begin(store: &Postgres, purpose: Purpose) -> Result<Self> {
         let begun = store.pool.retry(|| Self::try_begin(store, purpose));
-        let begun = begun.map_err(|error| match error.is(&SqlState::LOCK_NOT_AVAILABLE) {
-            true => store.pool.error(error).followed_by(&format!(", held by {}", holder(store))),
-            false => store.pool.error(error),
+        let begun = begun.map_err(|error| {
+            if error.is(&SqlState::LOCK_NOT_AVAILABLE) {
+                return store.pool.error(error).followed_by(&format!(", held by {}", holder(store)));
+            }
+            store.pool.error(error)
         });
         begun?.ok_or_else(|| tables::replaced(&store.pool))
     }
@@ -56,7 +59,7 @@ impl LockedSession {
         }
     }
 
-    /// Returns the turn, unless the commit has ended it.
+    /// Returns the session, unless the commit has released its lock.
     pub fn append(
         mut self,
         store: &Postgres,
@@ -64,7 +67,8 @@ impl LockedSession {
         position: u64,
         lines: &[u8],
     ) -> Result<Option<Self>> {
-        let (write_id, (starts, positions, pieces)) = (rand::random::<i64>(), rows(offset, position, lines));
+        let write_id = rand::random::<i64>();
+        let (starts, positions, pieces) = rows(offset, position, lines);
         let insert = "INSERT INTO log SELECT start, position, $1, lines
                       FROM unnest($2::bigint[], $3::bigint[], $4::bytea[]) AS piece (start, position, lines)";
         self.head.tip.end = offset + lines.len() as u64;
@@ -85,8 +89,10 @@ impl LockedSession {
                 let found = self.connection.query(find, &[&(first.offset as i64)])?;
                 let gone = || SqlError::Refused(None, "a row of the log is missing".into());
                 let row = found.first().ok_or_else(gone)?;
-                let (start, mut lines): (i64, Vec<u8>) = (row.get(0), row.get(1));
-                let (end, within) = (start as u64 + lines.len() as u64, changes);
+                let start: i64 = row.get(0);
+                let mut lines: Vec<u8> = row.get(1);
+                let end = start as u64 + lines.len() as u64;
+                let within = changes;
                 let count = changes.partition_point(|change| change.offset < end).max(1);
                 changes = &changes[count..];
                 for Overwrite { offset, bytes } in &within[..count] {
@@ -115,12 +121,14 @@ impl LockedSession {
             Purpose::Append => "SELECT FROM head WHERE pg_advisory_xact_lock($1) IS NOT NULL FOR UPDATE",
             Purpose::Steps => "SELECT pg_advisory_lock($1)",
         })?;
-        // The look is a statement of its own, so that it sees what was committed during the wait.
-        let (look, client, from) = (connection.prepare(TIP_QUERY)?, &connection.client, store.tail.end());
+        // The query for the tip is a statement of its own, so that it sees what was committed during the wait.
+        let tip_query = connection.prepare(TIP_QUERY)?;
+        let client = &connection.client;
+        let from = store.tail.end();
         let ((), _, row) = connection.wait(try_join3(
             client.batch_execute("BEGIN"),
             client.execute(&lock, &[&store.instance]),
-            client.query_opt(&look, &[&store.instance, &(from as i64)]),
+            client.query_opt(&tip_query, &[&store.instance, &(from as i64)]),
         ))?;
         let _keep_alive = (purpose == Purpose::Steps).then(|| {
             let client = client.clone();
@@ -130,7 +138,8 @@ impl LockedSession {
                 }
             }))
         });
-        let (thread, heard_at) = (thread::current().id(), Instant::now());
+        let thread = thread::current().id();
+        let heard_at = Instant::now();
         Ok(row.map(|row| Self {
             connection,
             thread,
@@ -148,8 +157,9 @@ impl LockedSession {
         sql: &'static str,
         parameters: Parameters,
     ) -> Result<(), SqlError> {
-        let (statement, client) = (self.connection.prepare(sql)?, &self.connection.client);
-        // Steps stay in a transaction, because that is where the server notices a stall.
+        let statement = self.connection.prepare(sql)?;
+        let client = &self.connection.client;
+        // Between steps the session stays in a transaction, because only there does the server notice a stall.
         let is_last = self.purpose != Purpose::Steps;
         // Inside the transaction, a notification would make all ledgers of the server commit one by one.
         let notify = format!("NOTIFY {}, '{}'", store.heartbeat.channel(), self.head.tip.end);
@@ -201,7 +211,8 @@ fn holder(store: &Postgres) -> String {
 
 /// The start, first position and bytes of each row.
 fn rows(offset: u64, position: u64, mut lines: &[u8]) -> (Vec<i64>, Vec<i64>, Vec<&[u8]>) {
-    let (mut start, mut position) = (offset as i64, position as i64);
+    let mut start = offset as i64;
+    let mut position = position as i64;
     let next = || {
         let beyond = lines.get(ROW_BYTES..).and_then(|rest| memchr::memchr(b'\n', rest));
         let piece = lines.split_off(..beyond.map_or(lines.len(), |at| ROW_BYTES + at + 1))?;

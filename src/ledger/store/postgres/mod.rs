@@ -44,7 +44,8 @@ pub(in crate::ledger) struct Postgres {
 
 impl Postgres {
     pub fn open(address: &Address, opening: Opening, timeout: Duration) -> Result<Self> {
-        let (pool, tail) = (Arc::new(Pool::open(address, timeout)?), Arc::<Tail>::default());
+        let pool = Arc::new(Pool::open(address, timeout)?);
+        let tail = Arc::<Tail>::default();
         let instance = tables::open(&pool, opening)?;
         let heartbeat = Heartbeat::new(pool.clone(), tail.clone(), instance);
         Ok(Self { pool, instance, tail, heartbeat, session: Arc::default() })
@@ -69,7 +70,7 @@ impl Postgres {
         tables::discard(&self.pool, self.instance)
     }
 
-    /// What the lock found, if this thread holds it. Asking counts as progress, which keeps the lock.
+    /// The tip as of the log's lock, if this thread holds that. Asking keeps the lock alive.
     fn locked_tip(&self) -> Option<Tip> {
         let mut session = self.session.lock();
         let session = session.as_mut().filter(|session| session.thread == thread::current().id())?;
@@ -86,7 +87,7 @@ impl Postgres {
         Ok(self.tail.note(from, rows.first().ok_or_else(|| tables::replaced(&self.pool))?).tip)
     }
 
-    /// The pool, for work that may be part of a turn.
+    /// The pool, for work that may be done under the log's lock. Asking for it keeps that lock alive.
     fn pool(&self) -> &Arc<Pool> {
         self.locked_tip();
         &self.pool
@@ -134,10 +135,12 @@ impl ReadLog for Postgres {
                    substring(lines FROM (greatest(start, $1) - start + 1)::int FOR ($2 - greatest(start, $1))::int)
             FROM log WHERE start >= (SELECT coalesce(max(start), 0) FROM log WHERE start <= $1) AND start < $2
             ORDER BY start";
-        let (known_end, mut length) = (self.tail.end(), 0);
+        let known_end = self.tail.end();
+        let mut length = 0;
         for row in self.pool().query(slices, &[&(offset as i64), &(offset as i64 + buffer.len() as i64)])? {
-            let (at, slice): (_, &[u8]) = ((row.get::<_, i64>(0) as u64 - offset) as usize, row.get(1));
-            // A row that overlaps the one before is read too, so that the chain finds it out.
+            let at = (row.get::<_, i64>(0) as u64 - offset) as usize;
+            let slice: &[u8] = row.get(1);
+            // A row that overlaps the one before is read too, so that the hash chain shows the damage.
             if at <= length {
                 length = at + slice.len();
                 buffer[at..length].copy_from_slice(slice);

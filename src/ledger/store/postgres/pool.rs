@@ -33,9 +33,14 @@ struct Permit<'a>(&'a Semaphore);
 impl Pool {
     /// Fails at once if the server cannot be reached, since the address may simply be wrong.
     pub fn open(address: &Address, timeout: Duration) -> Result<Self> {
-        let (idle, down_since) = Default::default();
-        let (brief, lengthy) = (Semaphore::new(4), Semaphore::new(3));
-        let pool = Self { address: address.clone(), timeout, idle, down_since, brief, lengthy };
+        let pool = Self {
+            address: address.clone(),
+            timeout,
+            idle: Mutex::default(),
+            down_since: Mutex::default(),
+            brief: Semaphore::new(4),
+            lengthy: Semaphore::new(3),
+        };
         pool.give_back(pool.take().map_err(|error| pool.error(error))?);
         Ok(pool)
     }
@@ -78,7 +83,7 @@ impl Pool {
                 *self.down_since.lock() = None;
                 return result;
             };
-            // The others have most likely gone the same way.
+            // The idle connections have most likely been lost too.
             self.idle.lock().clear();
             match outage_began {
                 // Only the connection may have been stale, so a new one is always tried.

@@ -28,7 +28,8 @@ struct Schema {
 
 /// Returns the instance of the tables.
 pub(super) fn open(pool: &Pool, opening: Opening) -> Result<i64> {
-    let (address, new_instance) = (&pool.address, rand::random());
+    let address = &pool.address;
+    let new_instance = rand::random();
     let head = match opening {
         Opening::Existing => pool.retry(|| pool.once(find)).map_err(|error| pool.error(error))?,
         _ => pool.transact(|connection| ensure(connection, &address.schema, new_instance, opening))?,

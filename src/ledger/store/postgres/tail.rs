@@ -1,11 +1,11 @@
-//! One look at the end of the log, which also fetches what others have added since the last.
+//! The query for the log's tip, which also fetches the bytes that others have added since it was last made.
 
 use parking_lot::Mutex;
 use tokio_postgres::Row;
 
 use crate::ledger::store::Tip;
 
-/// It takes the instance and [`Tail::end`]. The limit lets an answer fit a socket's buffer, so that
+/// Its parameters are the instance and [`Tail::end`]. The limit lets an answer fit a socket's buffer, so that
 /// the server never waits for a stalled client to read it.
 pub(super) const TIP_QUERY: &str = "
     SELECT tip.bytes, generation, takeovers, CASE WHEN tip.bytes - $2 BETWEEN 1 AND 131072
@@ -15,7 +15,7 @@ pub(super) const TIP_QUERY: &str = "
     WHERE instance = $1";
 const UNREAD_BYTES_MAX: usize = 1 << 20;
 
-/// What a look found.
+/// What [`TIP_QUERY`] found.
 #[derive(Clone, Copy)]
 pub(super) struct HeadRow {
     pub tip: Tip,

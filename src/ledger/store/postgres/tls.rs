@@ -35,7 +35,8 @@ impl Tls {
             let variable = || std::env::var(format!("PG{}", name.to_uppercase())).ok();
             parameters.get(name).cloned().or_else(variable).filter(|value| !value.is_empty())
         };
-        let (mode, roots) = (setting("sslmode"), setting("sslrootcert"));
+        let mode = setting("sslmode");
+        let roots = setting("sslrootcert");
         let uses_system = roots.as_deref() == Some("system");
         let mode = mode.as_deref().unwrap_or(if uses_system { "verify-full" } else { "prefer" });
         let attempts: &[_] = match mode {
