@@ -60,6 +60,12 @@ pub(super) struct Logged {
     ordered_from: u64,
 }
 
+/// The cause of an error about one event of the log.
+#[derive(Serialize)]
+pub(super) struct AtPosition {
+    pub position: u64,
+}
+
 impl Mark {
     /// The time of an event that is written at this point, when the clock says `now`. If the clock is far
     /// behind the log then it has been set back, and it is believed.
@@ -96,7 +102,7 @@ pub(super) fn is_damage(error: &Error) -> bool {
 
 pub(super) fn damaged(position: u64, fault: impl std::fmt::Display) -> Error {
     Error::new(Code::Damaged, format!("the log is damaged at position {position}: {fault}"))
-        .with("position", position)
+        .caused_by(AtPosition { position })
 }
 
 /// Gives its position to damage that a store found, and lets any other error pass.

@@ -109,7 +109,7 @@ impl FolderHolds {
 
     fn lock_folder(&self) -> Result<LockedFolder> {
         let folder = File::open(&self.path).map_err(failed("open", &self.path))?;
-        lock::wait_for(&folder, &self.path, self.timeout)?;
+        lock::Wait::new(&folder, &self.path, self.timeout).poll()?;
         Ok(LockedFolder(folder))
     }
 }

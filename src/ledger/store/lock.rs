@@ -14,6 +14,8 @@ use crate::{Code, Error, Result};
 
 const POLL_MIN: Duration = Duration::from_micros(50);
 const POLL_MAX: Duration = Duration::from_millis(2);
+/// A longer wait is reported, so that a person knows why nothing happens.
+const SILENT_WAIT_MAX: Duration = Duration::from_millis(250);
 
 pub(in crate::ledger) struct FairLock {
     path: PathBuf,
@@ -29,16 +31,11 @@ impl FairLock {
     }
 
     pub fn lock(&self, timeout: Duration) -> Result<()> {
-        let deadline = Instant::now() + timeout;
-        let queued = if try_lock(&self.gate, &self.path)? {
-            None
-        } else if timeout.is_zero() {
-            return Err(gave_up(&self.lock, &self.path));
-        } else {
-            Some(self.queue_at_gate(timeout)?)
-        };
+        let mut wait = Wait::new(&self.lock, &self.path, timeout);
+        let queued =
+            if try_lock(&self.gate, &self.path)? { None } else { Some(self.queue_at_gate(&mut wait)?) };
         // Only the one who has the gate polls.
-        let locked = wait_for(&self.lock, &self.path, deadline.saturating_duration_since(Instant::now()));
+        let locked = wait.poll();
         _ = queued.as_ref().unwrap_or(&self.gate).unlock();
         locked
     }
@@ -60,35 +57,61 @@ impl FairLock {
     /// Waits for the gate in the kernel's queue, since polling would starve some of many waiters. That wait
     /// cannot time out, so it runs on a thread with its own handle. If the caller has given up by the time the
     /// thread has the gate, the handle is dropped, which frees the gate.
-    fn queue_at_gate(&self, timeout: Duration) -> Result<File> {
+    fn queue_at_gate(&self, wait: &mut Wait) -> Result<File> {
+        let mut left = wait.time_left()?;
         let path = self.path.with_file_name("gate");
-        let gate = open_lock_file(&path);
+        let gate = open_lock_file(&path).map_err(failed("lock", &path))?;
         let (sender, reply) = oneshot::channel();
-        let wait = move || _ = sender.send(gate.and_then(|gate| gate.lock().map(|()| gate)));
-        std::thread::Builder::new().spawn(wait).map_err(failed("wait for", &path))?;
-        reply
-            .recv_timeout(timeout)
-            .map_err(|_| gave_up(&self.lock, &self.path))?
-            .map_err(failed("lock", &path))
-    }
-}
-
-/// Polls until it has `file` locked.
-pub(super) fn wait_for(file: &File, path: &Path, timeout: Duration) -> Result<()> {
-    let mut waiting_since = None;
-    let mut pause = POLL_MIN;
-    while !try_lock(file, path)? {
-        if waiting_since.get_or_insert_with(Instant::now).elapsed() >= timeout {
-            return Err(gave_up(file, path));
+        let queue = move || _ = sender.send(gate.lock().map(|()| gate));
+        std::thread::Builder::new().spawn(queue).map_err(failed("wait for", &path))?;
+        loop {
+            if let Ok(gate) = reply.recv_timeout(left.min(SILENT_WAIT_MAX)) {
+                return gate.map_err(failed("lock", &path));
+            }
+            left = wait.time_left()?;
         }
-        std::thread::sleep(pause);
-        pause = POLL_MAX.min(pause + pause / 4);
     }
-    Ok(())
 }
 
-fn gave_up(file: &File, path: &Path) -> Error {
-    Error::new(Code::Busy, format!("gave up waiting for {}, held by {}", path.display(), holder(file)))
+/// One wait for the lock on a file.
+pub(super) struct Wait<'a> {
+    file: &'a File,
+    path: &'a Path,
+    timeout: Duration,
+    /// The clock is first read when the lock turns out to be taken.
+    began_at: Option<Instant>,
+    is_reported: bool,
+}
+
+impl<'a> Wait<'a> {
+    pub fn new(file: &'a File, path: &'a Path, timeout: Duration) -> Self {
+        Self { file, path, timeout, began_at: None, is_reported: false }
+    }
+
+    /// Polls until it has the file locked.
+    pub fn poll(&mut self) -> Result<()> {
+        let mut pause = POLL_MIN;
+        while !try_lock(self.file, self.path)? {
+            self.time_left()?;
+            std::thread::sleep(pause);
+            pause = POLL_MAX.min(pause + pause / 4);
+        }
+        Ok(())
+    }
+
+    /// Fails once the time is up. Before that, it reports a long wait once.
+    fn time_left(&mut self) -> Result<Duration> {
+        let waited = self.began_at.get_or_insert_with(Instant::now).elapsed();
+        let what = || format!("{}, held by {}", self.path.display(), holder(self.file));
+        if waited >= self.timeout {
+            return Err(Error::new(Code::Busy, format!("gave up waiting for {}", what())));
+        }
+        if waited >= SILENT_WAIT_MAX && !self.is_reported {
+            tracing::warn!(target: "jobledger::wait", "waiting for {}", what());
+            self.is_reported = true;
+        }
+        Ok(self.timeout - waited)
+    }
 }
 
 /// Reading is enough to lock, so someone who may only read a ledger can still query it.

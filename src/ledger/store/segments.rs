@@ -10,7 +10,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::disk::{Cursor, Disk, DiskFile, TempFile};
 use super::padding::{PADDING, Padder, pad, unpadded_length};
@@ -29,6 +29,7 @@ pub(super) struct Segments {
     /// The file whose length is the generation, which is odd from the start of an overwrite until its end.
     rewrites: PathBuf,
     full_bytes: u64,
+    /// Readers need this, so it is never held during a sync.
     known: Mutex<SegmentList>,
     padder: Mutex<Padder>,
 }
@@ -156,7 +157,9 @@ impl Segments {
         };
         let file = self.writer(last)?;
         let length = offset - last.start;
-        let kept = last.path.with_extension(format!("{length}.{}.{TORN}", uuid::Uuid::new_v4().simple()));
+        let path = last.path.clone();
+        drop(known);
+        let kept = path.with_extension(format!("{length}.{}.{TORN}", uuid::Uuid::new_v4().simple()));
         let keep = || {
             let mut copy = TempFile::new(&*self.disk, &self.folder, 0o444)?;
             let mut torn = read_from(&file, length)?;
@@ -166,7 +169,7 @@ impl Segments {
             self.disk.sync_folder(&self.folder)
         };
         keep().map_err(failed("write", &kept))?;
-        cut(&*file, length).map_err(failed("shorten", &last.path))
+        cut(&*file, length).map_err(failed("shorten", &path))
     }
 
     /// Replaces whole files, since a write in place could be torn in the middle of a line.
@@ -214,22 +217,33 @@ impl Segments {
     fn writer_at(&self, offset: u64, position: u64) -> Result<(Arc<dyn DiskFile>, u64)> {
         let mut known = self.known.lock();
         if known.segments.last().is_none_or(|last| offset - last.start >= self.full_bytes) {
-            // The last writer of the full segment may have shortened it and died before the sync.
-            if let Some(full) = known.segments.last_mut() {
-                self.reader(full)?.sync().map_err(failed("sync", &full.path))?;
-                full.close();
-            }
-            let path = self.folder.join(format!("{position:016}.jsonl"));
-            self.disk.create(&path, 0o666).map_err(failed("create", &path))?;
-            known.segments.push(Segment::new(path, offset, 0));
+            self.start_segment(&mut known, offset, position)?;
         }
-        let may_be_replaced = known.generation > 0;
-        let last = known.segments.last_mut().expect("a segment was just ensured");
+        let last = known.segments.last().expect("a segment was just ensured");
         // Whoever made or replaced the file may have died before its name was durable.
-        if offset == last.start || may_be_replaced && last.writer.is_none() {
-            self.disk.sync_folder(&self.folder).map_err(failed("sync", &self.folder))?;
+        if offset == last.start || known.generation > 0 && last.writer.is_none() {
+            MutexGuard::unlocked(&mut known, || self.disk.sync_folder(&self.folder))
+                .map_err(failed("sync", &self.folder))?;
         }
+        let last = known
+            .segments
+            .last_mut()
+            .filter(|last| last.start <= offset)
+            .ok_or_else(|| moved(&self.folder))?;
         Ok((self.writer(last)?, offset - last.start))
+    }
+
+    fn start_segment(&self, known: &mut MutexGuard<SegmentList>, offset: u64, position: u64) -> Result<()> {
+        if let Some(full) = known.segments.last_mut() {
+            // The last writer of the full segment may have shortened it and died before the sync.
+            let file = self.reader(full)?;
+            full.close();
+            MutexGuard::unlocked(known, || file.sync()).map_err(failed("sync", &self.folder))?;
+        }
+        let path = self.folder.join(format!("{position:016}.jsonl"));
+        self.disk.create(&path, 0o666).map_err(failed("create", &path))?;
+        known.segments.push(Segment::new(path, offset, 0));
+        Ok(())
     }
 
     fn list(&self, known: &mut Vec<Segment>) -> Result<u64> {

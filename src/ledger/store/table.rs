@@ -31,7 +31,7 @@ pub(in crate::ledger) trait Table: Send + Sync {
 pub(super) fn open_sled(folder: &Path) -> io::Result<sled::Db> {
     let path = folder.join("db");
     if let Some(file) = if_found(File::open(&path))? {
-        lock::wait_for(&file, &path, LINGER_MAX).map_err(io::Error::other)?;
+        lock::Wait::new(&file, &path, LINGER_MAX).poll().map_err(io::Error::other)?;
         file.unlock()?;
     }
     Ok(sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?)
