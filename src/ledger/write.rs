@@ -55,7 +55,6 @@ impl Ledger {
 
 /// What the background threads do, for a simulation to do on its own thread.
 #[cfg(test)]
-#[allow(dead_code)]
 impl Ledger {
     pub(super) fn commit_group(&self, commits: Vec<Commit>) -> Vec<Result<Committed>> {
         self.inner.writer.commit_group(commits)

@@ -8,7 +8,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Dice;
+use super::table::FileTable;
 use crate::ledger::store::disk::{Disk, DiskFile};
+use crate::ledger::store::table::Table;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
@@ -21,8 +23,17 @@ pub(super) enum Fault {
     Full,
 }
 
+/// Which steps count towards a fault. Most steps are reads, where a fault shows little.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Aim {
+    AnyStep,
+    /// The writes and syncs of the files in the folder of this name.
+    ChangesIn(&'static str),
+}
+
 pub(super) struct Machine {
     dice: Dice,
+    root: PathBuf,
     sector_bytes: usize,
     files: Vec<Inode>,
     names: Names,
@@ -32,8 +43,9 @@ pub(super) struct Machine {
     is_dead: Vec<bool>,
     /// Each fault, and the steps to go until it strikes.
     pub faults: Vec<(u64, Fault)>,
+    pub aim: Aim,
     pub is_off: bool,
-    pub is_full: bool,
+    is_full: bool,
     /// Syncs of the paths that this accepts do nothing, to show that their absence would be noticed.
     pub skips_sync: fn(&Path) -> bool,
 }
@@ -77,12 +89,14 @@ impl Machine {
         Self {
             sector_bytes: dice.pick(&[64, 512]),
             dice,
+            root: root.to_owned(),
             files: Vec::new(),
             durable_names: names.clone(),
             names,
             unsynced_names: Vec::new(),
             is_dead: Vec::new(),
             faults: Vec::new(),
+            aim: Aim::AnyStep,
             is_off: false,
             is_full: false,
             skips_sync: |_| false,
@@ -107,11 +121,54 @@ impl Machine {
         }
     }
 
-    /// The path and bytes of every file.
+    pub fn clear_faults(&mut self) {
+        self.faults.clear();
+        self.is_full = false;
+    }
+
+    pub fn sync_everything(&mut self) {
+        self.sync_names();
+        for inode in &mut self.files {
+            inode.sync(self.sector_bytes);
+        }
+    }
+
+    fn sync_names(&mut self) {
+        self.unsynced_names.clear();
+        self.durable_names.clone_from(&self.names);
+    }
+
+    /// Writes some of what is unsynced to the disk, as the system does in its own time.
+    pub fn write_back(&mut self) {
+        if self.dice.one_in(2) {
+            self.sync_names();
+        }
+        for inode in &mut self.files {
+            if self.dice.one_in(2) {
+                inode.sync(self.sector_bytes);
+            }
+        }
+    }
+
+    /// `verify` copies the index to a temporary folder on the real disk, where the simulated files are not.
+    /// So they are copied here, when it first looks for one.
+    fn copy_index_to(&mut self, folder: &Path) {
+        let index = self.root.join("project/.jobledger/index/db");
+        let files = self.contents().filter(|(path, _)| path.parent() == Some(&index));
+        let copies: Vec<_> =
+            files.map(|(path, bytes)| (folder.join(path.file_name().unwrap()), bytes.to_vec())).collect();
+        self.names.insert(folder.to_owned(), Node::Folder);
+        for (path, cached) in copies {
+            self.names.insert(path, Node::File(self.files.len()));
+            self.files.push(Inode { cached, ..Inode::default() });
+        }
+    }
+
+    /// The path and bytes of every file of the project.
     pub fn contents(&self) -> impl Iterator<Item = (&PathBuf, &[u8])> {
         self.names.iter().filter_map(|(path, node)| match node {
-            Node::File(inode) => Some((path, &*self.files[*inode].cached)),
-            Node::Folder => None,
+            Node::File(inode) if path.starts_with(&self.root) => Some((path, &*self.files[*inode].cached)),
+            Node::File(_) | Node::Folder => None,
         })
     }
 
@@ -134,12 +191,21 @@ impl Machine {
 }
 
 impl Inode {
+    fn sync(&mut self, sector_bytes: usize) {
+        self.versions.clear();
+        self.durable.resize(self.cached.len(), 0);
+        for sector in std::mem::take(&mut self.dirty_sectors) {
+            copy_sector(&self.cached, &mut self.durable, sector, sector_bytes);
+        }
+    }
+
     /// Lets the disk keep any mixture of the unsynced versions, with zeros where a version has nothing.
     fn settle(&mut self, dice: &mut Dice, sector_bytes: usize) {
         let mut versions = std::mem::take(&mut self.versions);
         versions.push(self.durable.clone());
         let mut any_length = || versions[dice.below(versions.len() as u64) as usize].len();
-        let (one, other) = (any_length(), any_length());
+        let one = any_length();
+        let other = any_length();
         let length = if dice.one_in(2) {
             one
         } else {
@@ -170,11 +236,16 @@ impl Process {
         self.machine.lock().is_dead[self.number]
     }
 
-    /// Takes one step, and says which fault strikes during it.
-    fn step(&self) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
+    /// Takes one step, and says which fault strikes during it. `changed` is the file that it writes or syncs.
+    fn step(&self, changed: Option<&Path>) -> io::Result<(MutexGuard<'_, Machine>, Option<Fault>)> {
         let mut machine = self.machine.lock();
         if machine.is_dead[self.number] || machine.is_off {
             return Err(io::Error::other("the process is dead"));
+        }
+        if let Aim::ChangesIn(folder) = machine.aim
+            && !changed.and_then(Path::parent).is_some_and(|parent| parent.ends_with(folder))
+        {
+            return Ok((machine, None));
         }
         machine.faults.iter_mut().for_each(|(steps, _)| *steps -= 1);
         let fault = machine.faults.extract_if(.., |(steps, _)| *steps == 0).last().map(|(_, fault)| fault);
@@ -186,7 +257,7 @@ impl Process {
 
     /// A step that does nothing if a fault strikes.
     fn whole_step(&self) -> io::Result<MutexGuard<'_, Machine>> {
-        self.step().and_then(|(machine, fault)| struck(fault).map(|()| machine))
+        self.step(None).and_then(|(machine, fault)| struck(fault).map(|()| machine))
     }
 
     fn handle(&self, path: &Path, inode: usize) -> Arc<dyn DiskFile> {
@@ -196,7 +267,12 @@ impl Process {
 
 impl Disk for Process {
     fn open(&self, path: &Path, _: bool) -> io::Result<Arc<dyn DiskFile>> {
-        match self.whole_step()?.names.get(path) {
+        let mut machine = self.whole_step()?;
+        let folder = path.parent().unwrap();
+        if !path.starts_with(&machine.root) && !machine.names.contains_key(folder) {
+            machine.copy_index_to(folder);
+        }
+        match machine.names.get(path) {
             Some(Node::File(inode)) => Ok(self.handle(path, *inode)),
             _ => Err(ErrorKind::NotFound.into()),
         }
@@ -206,6 +282,9 @@ impl Disk for Process {
         let mut machine = self.whole_step()?;
         if machine.names.contains_key(path) {
             return Err(ErrorKind::AlreadyExists.into());
+        }
+        if !machine.names.contains_key(path.parent().unwrap()) {
+            return Err(ErrorKind::NotFound.into());
         }
         let inode = machine.files.len();
         machine.files.push(Inode::default());
@@ -255,6 +334,33 @@ impl Disk for Process {
         Ok(())
     }
 
+    fn remove_folder(&self, folder: &Path) -> io::Result<()> {
+        for path in self.list(folder)? {
+            self.remove(&path)?;
+        }
+        let machine = &mut *self.whole_step()?;
+        if !machine.names.contains_key(folder) {
+            return Ok(());
+        }
+        // A later folder of this name is another one, so nothing that was in this one may turn up in it.
+        let is_within = |path: &PathBuf| path.parent() == Some(folder);
+        for change in machine.unsynced_names.extract_if(.., |change| is_within(&change[0].0)) {
+            if machine.dice.one_in(2) {
+                rename(&mut machine.durable_names, &change);
+            }
+        }
+        let mut change = vec![(folder.to_owned(), None)];
+        change.extend(
+            machine.durable_names.keys().filter(|path| is_within(path)).map(|path| (path.clone(), None)),
+        );
+        machine.change_names(change);
+        Ok(())
+    }
+
+    fn open_table(&self, folder: &Path) -> io::Result<Arc<dyn Table>> {
+        Ok(Arc::new(FileTable::open(self, folder)?))
+    }
+
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         // The number of folders above the project differs between machines, and a seed's steps must not.
         let machine = &mut *if !folder.iter().any(|part| part == "project") {
@@ -282,7 +388,8 @@ impl DiskFile for Handle {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let ((mut machine, fault), start) = (self.process.step()?, offset as usize);
+        let (mut machine, fault) = self.process.step(Some(&self.path))?;
+        let start = offset as usize;
         let lacks_room = machine.is_full && start + bytes.len() > machine.files[self.inode].cached.len();
         let fault = fault.or(lacks_room.then_some(Fault::Full));
         let end = start
@@ -302,17 +409,13 @@ impl DiskFile for Handle {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let (mut machine, fault) = self.process.step()?;
+        let (mut machine, fault) = self.process.step(Some(&self.path))?;
         let Machine { files, dice, sector_bytes, skips_sync, .. } = &mut *machine;
         let inode = &mut files[self.inode];
         if fault == Some(Fault::Failure) && dice.one_in(2) {
             inode.settle(dice, *sector_bytes);
         } else if fault.is_none() && !skips_sync(&self.path) {
-            inode.versions.clear();
-            inode.durable.resize(inode.cached.len(), 0);
-            for sector in std::mem::take(&mut inode.dirty_sectors) {
-                copy_sector(&inode.cached, &mut inode.durable, sector, *sector_bytes);
-            }
+            inode.sync(*sector_bytes);
         }
         struck(fault)
     }
@@ -346,7 +449,8 @@ fn rename(names: &mut Names, change: &[(PathBuf, Option<Node>)]) {
 fn copy_sector(from: &[u8], to: &mut [u8], sector: usize, sector_bytes: usize) {
     let within =
         |file: &[u8]| (sector * sector_bytes).min(file.len())..((sector + 1) * sector_bytes).min(file.len());
-    let (from, place) = (&from[within(from)], within(to));
+    let from = &from[within(from)];
+    let place = within(to);
     let (copied, rest) = to[place.clone()].split_at_mut(from.len().min(place.len()));
     copied.copy_from_slice(&from[..copied.len()]);
     rest.fill(0);

@@ -1,8 +1,13 @@
-//! The real ledger on a simulated disk: two processes commit, read and erase while faults strike.
+//! The real ledger on a simulated disk: two processes commit, alone and in groups, read, erase and write the
+//! index while faults strike.
+//!
+//! Only the lock files, the note of the last commit and sled's own code are not simulated. `table` stands in for sled.
 //!
 //! `SEEDS=100000 cargo test --lib simulation` runs more, and `SEEDS=41..42` replays one.
 
 mod disk;
+mod open_jobs;
+mod table;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,23 +18,47 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::store::{Folder, disk::Disk, padding::Padder};
-use super::{Commit, FOLDER, Ledger, Options, Strays, last_ack, log::large};
+use super::{Commit, Committed, FOLDER, Ledger, Options, Strays, Verified, last_ack, log::large};
 use crate::contract::{Action, Actor, Command, Id};
 use crate::value::{Digest, FileRef, Time};
 use crate::{Code, Error, Result};
-use disk::{Fault, Machine, Process};
+use disk::{Aim, Fault, Machine, Process};
+use open_jobs::OpenJobs;
 
-const OPERATIONS: usize = 10;
+const OPERATIONS: usize = 16;
+/// An erasure removes the index, so some worlds have none and let the index grow old.
+const MIXES: [&[Operation]; 2] = {
+    use Operation::*;
+    [
+        &[Commit, Commit, Commit, CommitGroup, CommitGroup, Read, Erase, Erase, UpdateIndex],
+        &[
+            Commit,
+            CommitGroup,
+            ChangeOpenJob,
+            ChangeOpenJob,
+            ChangeOpenJob,
+            Read,
+            UpdateIndex,
+            UpdateIndex,
+            UpdateIndex,
+        ],
+    ]
+};
 
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_is_partial() {
-    assert_eq!(first_failure(seeds(0..200), |_| false), None);
+    assert_eq!(first_failure(seeds(0..200), World::run, |_| false), None);
 }
 
 #[test]
-#[ignore = "needs half a minute; tests/all runs it"]
+#[ignore = "needs two minutes; tests/all runs it"]
 fn the_same_holds_for_thousands_of_seeds() {
-    assert_eq!(first_failure(200..3000, |_| false), None);
+    assert_eq!(first_failure(200..3000, World::run, |_| false), None);
+}
+
+#[test]
+fn nothing_is_built_on_an_update_of_the_index_that_was_cut_off() {
+    assert_eq!(first_failure(seeds(0..100), World::run_cut_off_update, |_| false), None);
 }
 
 #[test]
@@ -45,7 +74,7 @@ fn a_sync_that_is_left_out_is_noticed() {
         |path| path.ends_with("project"),
     ];
     for (number, is_skipped) in kinds.into_iter().enumerate() {
-        assert!(first_failure(0..500, is_skipped).is_some(), "kind {number}");
+        assert!(first_failure(0..500, World::run, is_skipped).is_some(), "kind {number}");
     }
 }
 
@@ -55,11 +84,14 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-fn first_failure(mut seeds: Range<u64>, skips_sync: fn(&Path) -> bool) -> Option<u64> {
+fn first_failure(mut seeds: Range<u64>, run: fn(World), skips_sync: fn(&Path) -> bool) -> Option<u64> {
     let root = tempfile::tempdir().unwrap();
-    std::fs::create_dir_all(root.path().join("project").join(FOLDER).join("log")).unwrap();
+    // The ledger looks for its index on the real disk, before it turns to the simulated one.
+    for part in ["log", "index/db"] {
+        std::fs::create_dir_all(root.path().join("project").join(FOLDER).join(part)).unwrap();
+    }
     seeds.find(|seed| {
-        catch_unwind(AssertUnwindSafe(|| World::new(*seed, root.path(), skips_sync).run())).is_err()
+        catch_unwind(AssertUnwindSafe(|| run(World::new(*seed, root.path(), skips_sync)))).is_err()
     })
 }
 
@@ -69,12 +101,26 @@ struct Dice(u64);
 struct World {
     dice: Dice,
     machine: Arc<Mutex<Machine>>,
-    /// Locks and the index, which may be lost at any time, are in the real folder of this name.
+    /// The locks are in the real folder of this name.
     folder: PathBuf,
     segment_bytes: u64,
+    /// What this world draws its operations from.
+    operations: &'static [Operation],
     processes: [Option<(Process, Ledger)>; 2],
     actor: Actor,
     commits: Vec<Attempt>,
+    open_jobs: OpenJobs,
+}
+
+/// What a process does next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operation {
+    Commit,
+    CommitGroup,
+    ChangeOpenJob,
+    Read,
+    Erase,
+    UpdateIndex,
 }
 
 /// A commit that creates and closes some jobs.
@@ -96,14 +142,27 @@ struct Expected {
 
 impl World {
     fn new(seed: u64, root: &Path, skips_sync: fn(&Path) -> bool) -> Self {
-        let (mut dice, folder) = (Dice(seed), root.join("project").join(FOLDER));
+        let mut dice = Dice(seed);
+        let folder = root.join("project").join(FOLDER);
         let mut machine = Machine::new(Dice(dice.below(u64::MAX)), root);
         machine.skips_sync = skips_sync;
         _ = std::fs::remove_file(folder.join(last_ack::FILE));
         _ = std::fs::remove_dir_all(folder.join("refused"));
-        let (machine, segment_bytes) = (Arc::new(Mutex::new(machine)), dice.pick(&[1, 1500, 5000, 1 << 20]));
+        let machine = Arc::new(Mutex::new(machine));
+        let segment_bytes = dice.pick(&[1, 1500, 5000, 1 << 20]);
         let actor = Actor::local("aiko").unwrap();
-        Self { dice, machine, folder, segment_bytes, processes: [None, None], actor, commits: Vec::new() }
+        let operations = dice.pick(&MIXES);
+        Self {
+            dice,
+            machine,
+            folder,
+            segment_bytes,
+            operations,
+            processes: [None, None],
+            actor,
+            commits: Vec::new(),
+            open_jobs: OpenJobs::default(),
+        }
     }
 
     fn run(mut self) {
@@ -111,9 +170,7 @@ impl World {
             self.operate_under_faults();
         }
         self.reboot();
-        let ledger = self.ledger(0).unwrap();
-        self.read_everything(&ledger).unwrap();
-        ledger.verify().unwrap();
+        let (ledger, _) = self.recover(0);
         for job in
             self.commits.iter_mut().flat_map(|commit| &mut commit.jobs).filter(|job| job.is_owed_erasure)
         {
@@ -121,10 +178,9 @@ impl World {
             job.is_erased = Some(true);
         }
         self.commit(&ledger).unwrap();
+        drop(ledger);
         self.reboot();
-        let ledger = self.ledger(1).unwrap();
-        self.read_everything(&ledger).unwrap();
-        let verified = ledger.verify().unwrap();
+        let (ledger, verified) = self.recover(1);
         assert_eq!((verified.incomplete_bytes, verified.unfinished_erasures), (0, Vec::new()));
 
         self.erase(&ledger).unwrap();
@@ -133,43 +189,93 @@ impl World {
         }
     }
 
+    /// An update of the index is cut off, another process builds on what it left, and then the power fails.
+    /// Random operations hardly ever line up like this.
+    fn run_cut_off_update(mut self) {
+        use Operation::*;
+        for operation in [ChangeOpenJob, ChangeOpenJob, UpdateIndex] {
+            self.operate(0, operation, Aim::AnyStep, Vec::new());
+        }
+        self.machine.lock().sync_everything();
+        for _ in 0..4 {
+            self.operate(0, ChangeOpenJob, Aim::AnyStep, Vec::new());
+        }
+        let kill = (1 + self.dice.below(6), Fault::Kill);
+        self.operate(0, UpdateIndex, Aim::ChangesIn("db"), vec![kill]);
+        let next = self.dice.pick(&[Read, UpdateIndex]);
+        self.operate(1, next, Aim::AnyStep, Vec::new());
+        self.reboot();
+        self.recover(0);
+    }
+
+    /// Starts a process after a reboot, and checks all that it finds.
+    fn recover(&mut self, which: usize) -> (Ledger, Verified) {
+        let ledger = self.ledger(which).unwrap();
+        // `verify` goes first, since a read that finds the index wanting has it rebuilt.
+        let verified = ledger.verify().unwrap();
+        self.read_everything(&ledger).unwrap();
+        ledger.close_index();
+        (ledger, verified)
+    }
+
     fn operate_under_faults(&mut self) {
-        let (which, kind) = (self.dice.below(2) as usize, self.dice.below(8));
-        let steps_max = self.dice.pick(&[10, 25, if kind < 2 { 150 } else { 50 }]);
+        use Operation::*;
+        let which = self.dice.below(2) as usize;
+        let operation = self.dice.pick(self.operations);
+        let (aim, steps_max) = match operation {
+            _ if self.dice.one_in(3) => (Aim::AnyStep, self.dice.pick(&[10, 25, 50])),
+            Commit | CommitGroup | ChangeOpenJob => (Aim::ChangesIn("log"), 3),
+            UpdateIndex | Read => (Aim::ChangesIn("db"), 8),
+            Erase => (Aim::AnyStep, self.dice.pick(&[50, 150])),
+        };
         let steps = 1 + self.dice.below(steps_max);
         let fault = self.dice.pick(&[Fault::Kill, Fault::Kill, Fault::PowerCut, Fault::Failure, Fault::Full]);
         let mut faults = Vec::from_iter((!self.dice.one_in(4)).then_some((steps, fault)));
         // The power may also fail while the first fault is being dealt with.
         faults.extend(self.dice.one_in(8).then(|| (steps + 1 + self.dice.below(5), Fault::PowerCut)));
-        self.machine.lock().faults = faults;
+        self.operate(which, operation, aim, faults);
+        if self.machine.lock().is_off || self.dice.one_in(12) {
+            self.reboot();
+        } else if self.dice.one_in(3) {
+            self.machine.lock().write_back();
+        }
+    }
 
-        let result = self.ledger(which).and_then(|ledger| match kind {
-            0 | 1 => self.erase(&ledger),
-            2 => self.read_everything(&ledger),
-            _ => self.commit(&ledger),
+    /// `faults` gives each fault with the number of the step at which it strikes.
+    fn operate(&mut self, which: usize, operation: Operation, aim: Aim, faults: Vec<(u64, Fault)>) {
+        use Operation::*;
+        self.machine.lock().faults = faults;
+        self.machine.lock().aim = aim;
+
+        let result = self.ledger(which).and_then(|ledger| {
+            let result = match operation {
+                Commit => self.commit(&ledger),
+                CommitGroup => self.commit_group(&ledger),
+                ChangeOpenJob => self.open_jobs.change_one(&ledger, &self.actor, &mut self.dice),
+                Read => self.read_everything(&ledger),
+                Erase => self.erase(&ledger),
+                UpdateIndex => ledger.update_index(),
+            };
+            // No indexer runs, so nothing else would let the other process have the index.
+            ledger.close_index();
+            result
         });
         // A process that closes the ledger removes its padding, and the faults may strike then too.
         if self.dice.one_in(5) {
             self.processes[which] = None;
         }
-        let is_off = {
-            let mut machine = self.machine.lock();
-            (machine.faults, machine.is_full) = (Vec::new(), false);
-            machine.is_off
-        };
+        self.machine.lock().clear_faults();
         let code = result.as_ref().err().map(Error::code);
         let is_fault =
             |error: &Error| ["simulated", "is dead"].iter().any(|word| error.message().contains(word));
         assert!(result.as_ref().err().is_none_or(is_fault), "{result:?}");
         self.processes[which].take_if(|(process, _)| process.is_dead() || code == Some(Code::OutcomeUnknown));
-        if is_off || self.dice.one_in(12) {
-            self.reboot();
-        }
     }
 
     fn reboot(&mut self) {
-        self.processes = [None, None];
+        // The processes end first for the disk, so that closing their ledgers writes nothing.
         self.machine.lock().reboot();
+        self.processes = [None, None];
         if self.dice.one_in(2) {
             _ = std::fs::remove_file(self.folder.join(last_ack::FILE));
         }
@@ -190,17 +296,51 @@ impl World {
                 &self.folder,
                 options.patience,
             )?;
-            self.processes[which] =
-                Some((process, Ledger::on(Arc::new(store), self.folder.clone(), options)?));
+            let ledger = Ledger::on(Arc::new(store), self.folder.clone(), options)?;
+            // A thread would touch the disk at moments that no seed decides.
+            ledger.stop_indexer();
+            self.processes[which] = Some((process, ledger));
         }
         Ok(self.processes[which].as_ref().unwrap().1.clone())
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
-        let (mut commit, mut jobs) = (Commit::new(&self.actor), Vec::new());
+        let (commit, jobs) = self.new_commit(ledger)?;
+        self.note(jobs, ledger.commit(commit))
+    }
+
+    /// Several commits share one write and one sync. Some are refused at their last write.
+    fn commit_group(&mut self, ledger: &Ledger) -> Result<()> {
+        let mut commits = Vec::new();
+        let mut expected = Vec::new();
+        for _ in 0..2 + self.dice.below(3) {
+            let (mut commit, jobs) = self.new_commit(ledger)?;
+            let is_refused = self.dice.one_in(4);
+            if is_refused {
+                commit.push(Command::new(&jobs[0].id, Action::Queue, "too late"));
+            }
+            commits.push(commit);
+            expected.push((jobs, is_refused));
+        }
+        let mut faults = Vec::new();
+        for ((jobs, is_refused), result) in expected.into_iter().zip(ledger.commit_group(commits)) {
+            assert!(!is_refused || result.is_err());
+            match self.note(jobs, result) {
+                Err(error) if !is_refused || error.code() != Code::WrongPhase => faults.push(error),
+                Ok(()) | Err(_) => {}
+            }
+        }
+        // An unknown outcome ends the process, so it goes before any other fault.
+        faults.into_iter().max_by_key(|error| error.code() == Code::OutcomeUnknown).map_or(Ok(()), Err)
+    }
+
+    fn new_commit(&mut self, ledger: &Ledger) -> Result<(Commit, Vec<Expected>)> {
+        let mut commit = Commit::new(&self.actor);
+        let mut jobs = Vec::new();
         for _ in 0..self.dice.pick(&[1, 1, 2]) {
             let id = Id::new(&format!("job-{:x}", self.dice.below(u64::MAX)))?;
-            let (secret, mut files) = (format!("<secret of {id}>"), Vec::new());
+            let secret = format!("<secret of {id}>");
+            let mut files = Vec::new();
             for _ in 0..self.dice.below(3) {
                 let start = if self.dice.one_in(2) { &secret } else { "shared by many" };
                 let bytes = self.dice.padded(start, 3).into_bytes();
@@ -212,7 +352,11 @@ impl World {
             commit.push(Command::new(&id, Action::Cancel, "over"));
             jobs.push(Expected { id, secret, files, is_erased: Some(false), is_owed_erasure: false });
         }
-        let result = ledger.commit(commit);
+        Ok((commit, jobs))
+    }
+
+    /// Keeps what the caller of a commit was told.
+    fn note(&mut self, jobs: Vec<Expected>, result: Result<Committed>) -> Result<()> {
         // A process that is dead tells nobody anything.
         let is_told = |error: &Error| error.code() != Code::OutcomeUnknown && !self.machine.lock().is_off;
         let is_stored = result.as_ref().map_or_else(|error| is_told(error).then_some(false), |_| Some(true));
@@ -258,7 +402,7 @@ impl World {
                 }
             }
         }
-        Ok(())
+        self.open_jobs.check(ledger)
     }
 }
 
