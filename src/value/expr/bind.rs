@@ -64,7 +64,7 @@ impl BoundValue {
 pub(super) fn follow<'v>(mut value: &'v Value, path: &[String], mut reached: usize) -> (usize, &'v Value) {
     while let Some(inner) = path.get(reached).and_then(|key| value.get(key)) {
         value = inner;
-        reached = reached + 1;
+        reached += 1;
     }
     (reached, value)
 }

@@ -31,7 +31,7 @@ pub(super) fn walk_xml(
                 if depth == DEPTH_MAX {
                     return Err(format!("it nests deeper than {DEPTH_MAX} levels"));
                 }
-                depth = depth + 1;
+                depth += 1;
                 has_root = true;
                 visit(Xml::Open(&element))?;
             }
