@@ -29,6 +29,8 @@ mod replica;
 mod simulation;
 mod store;
 mod temporary;
+#[cfg(test)]
+mod tests;
 mod uploads;
 mod verify;
 mod write;
@@ -52,7 +54,6 @@ pub(crate) use store::database_url::{is_database_url, may_name_database, opens_d
 pub use store::{Fence, Hold};
 pub(crate) use temporary::{TempFolder, TempKind, remove_folder};
 pub use verify::Verified;
-pub(crate) use writer::let_ready_tasks_run;
 pub use writer::{Commit, Committed, RunWrite, Write, Written};
 
 use crate::contract::{Actor, Id};

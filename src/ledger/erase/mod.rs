@@ -65,9 +65,9 @@ impl Ledger {
         // Most of the reading is done before the lock, so that writers wait only for the rewriting.
         let mut survey = Survey::new(self.store(), id);
         let surveyed = survey.read_to(&root.head);
-        let mut locked = replica.lock(Purpose::Steps)?;
+        let mut locked = replica.lock(Purpose::Steps, replica.timeout)?;
         require_generation(self.store(), root.generation).and(surveyed)?;
-        let mut projection = locked.projection(replica.timeout);
+        let mut projection = locked.projection(Some(replica.timeout));
         let head = projection.head();
         survey.read_to(&head)?;
         let event = erasure_event(&mut projection, actor, id, reason)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Projector, next_batch};
+use super::{Projector, index_in_use, next_batch};
 use crate::ledger::index::{Index, Item, Key, Root, Stored, unreadable};
 use crate::ledger::log::{Mark, Reader, damaged, damaged_at, line::Parts};
 use crate::ledger::store::{Store, require_generation};
@@ -57,11 +57,10 @@ impl IndexHandle {
         self.needed.fetch_max(position, Ordering::Relaxed);
     }
 
-    /// Asks the index, and rebuilds it once if it cannot answer. With no `timeout`, it waits for nobody.
+    /// Asks the index, and rebuilds it once if it cannot answer.
     pub fn ask<T>(&self, timeout: Duration, ask: impl Fn(&Arc<Index>) -> Result<T>) -> Result<T> {
         let began_at = Instant::now();
-        let open = if timeout.is_zero() { self.open.try_lock() } else { Some(self.open.lock()) };
-        let mut open = open.ok_or_else(|| Error::new(Code::Busy, "the index is in use"))?;
+        let mut open = self.open.try_lock_for(timeout).ok_or_else(index_in_use)?;
         // After an error it stays closed. It may be half rebuilt, which opening it again will mend.
         let index = match open.take() {
             Some(open) => open.index,

@@ -33,7 +33,8 @@ use view::{Compiled, View};
 
 use super::index::{Block, Catalog, Index, Item, Key, List, ListPage, Root, StreamRecord};
 use super::log::{self, Mark, Place};
-use super::{HashMap, HashSet, store::Store};
+use super::store::{Store, is_overtaken};
+use super::{HashMap, HashSet};
 use crate::contract::{Actor, Capability, Content, Event, Id, Job, Pin, Policy, Token};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};
@@ -68,9 +69,9 @@ pub(super) struct Scratch {
     evictions: u64,
 }
 
-/// The cause of an error from a projection that needed the index, and may not use it.
+/// The cause of an error from a projection that needed the index, and could not wait until it was free.
 #[derive(serde::Serialize)]
-pub(super) struct NotInMemory;
+struct NeedsIndex;
 
 impl Projection {
     pub fn head(&self) -> Mark {
@@ -214,10 +215,11 @@ impl Projection {
     }
 
     fn ask_index<T>(&self, ask: impl Fn(&Arc<Index>) -> Result<T>) -> Result<T> {
-        match self.index_timeout {
+        let answer = match self.index_timeout {
             Some(timeout) => self.projector.index.ask(timeout, ask),
-            None => Err(Error::new(Code::Busy, "memory cannot answer").caused_by(NotInMemory)),
-        }
+            None => Err(index_in_use()),
+        };
+        answer.map_err(mark_if_waited)
     }
 }
 
@@ -237,6 +239,25 @@ impl Catalog {
             Some(token) => Ok(token),
         }
     }
+}
+
+/// Whether the same work may succeed once the index is free.
+pub(super) fn needs_index(error: &Error) -> bool {
+    error.cause::<NeedsIndex>().is_some()
+}
+
+/// Whether a wait for another process or thread ran out.
+pub(super) fn is_timeout(error: &Error) -> bool {
+    error.code() == Code::Busy && !is_overtaken(error)
+}
+
+/// Gives its cause to an error from the index that says only that it was not free.
+fn mark_if_waited(error: Error) -> Error {
+    if is_timeout(&error) { error.caused_by(NeedsIndex) } else { error }
+}
+
+fn index_in_use() -> Error {
+    Error::new(Code::Busy, "the ledger's index is in use")
 }
 
 fn missing(key: &Key) -> Error {

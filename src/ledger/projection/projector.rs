@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::index_handle::IndexHandle;
 use super::view::View;
-use super::{Projection, Scratch};
+use super::{Projection, Scratch, mark_if_waited};
 use crate::Result;
 use crate::ledger::index::{Key, Root};
 use crate::ledger::log::{Logged, Mark, Reader};
@@ -80,8 +80,8 @@ impl Projector {
     }
 
     /// A projection to apply events to. The caller sees to it that there is one at a time.
-    pub fn write(self: &Arc<Self>, index_timeout: Duration) -> Projection {
-        let mut projection = self.read(Some(index_timeout));
+    pub fn write(self: &Arc<Self>, index_timeout: Option<Duration>) -> Projection {
+        let mut projection = self.read(index_timeout);
         let mut scratch = std::mem::take(&mut *self.scratch.lock());
         let view = &projection.view;
         if scratch.evictions != view.evictions {
@@ -94,12 +94,12 @@ impl Projector {
 
     /// Applies and publishes durable commits that follow the head.
     pub fn fold(self: &Arc<Self>, commits: &[Logged], timeout: Duration) -> Result<()> {
-        let mut projection = self.write(timeout);
+        let mut projection = self.write(Some(timeout));
         for logged in commits {
             projection.apply(logged)?;
         }
         projection.publish();
-        if self.is_behind(2) { self.update_index(timeout) } else { Ok(()) }
+        if self.is_behind(2) { self.update_index(timeout).map_err(mark_if_waited) } else { Ok(()) }
     }
 
     /// Fails if an erasure has begun since these projections were started. They must then be thrown away.
@@ -124,6 +124,11 @@ impl Projector {
             self.update_index(timeout)?;
         }
         if self.index.should_close() { self.close_index(timeout) } else { Ok(()) }
+    }
+
+    /// Waits for the index, which then stays open for a moment.
+    pub fn open_index(&self, timeout: Duration) -> Result<()> {
+        self.index.ask(timeout, |_| Ok(()))
     }
 
     /// Saves the tail if that is worth it, and lets the next process in.

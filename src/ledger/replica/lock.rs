@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::{Replica, SHORT_BACKLOG_BYTES_MAX, State, is_timeout};
+use super::{Replica, SHORT_BACKLOG_BYTES_MAX, State};
 use crate::ledger::last_ack::Ack;
 use crate::ledger::log::{Logged, Mark, Reader};
-use crate::ledger::projection::{Projection, lost_events, next_batch};
+use crate::ledger::projection::{Projection, is_timeout, lost_events, next_batch};
 use crate::ledger::store::{Purpose, Store, despite_erasures, is_overtaken};
 use crate::{Code, Error, Result};
 
@@ -28,7 +28,7 @@ pub(super) struct LogLock<'a> {
 
 impl Replica {
     /// Waits for the log's lock. For writing, it also sets aside whatever follows the last whole commit.
-    pub fn lock(self: &Arc<Self>, purpose: Purpose) -> Result<Locked<'_>> {
+    pub fn lock(self: &Arc<Self>, purpose: Purpose, index_timeout: Duration) -> Result<Locked<'_>> {
         despite_erasures(|| {
             if self.started_projector().is_none() {
                 self.read_backlog()?;
@@ -36,7 +36,7 @@ impl Replica {
             }
             let lock = self.lock_log(purpose)?;
             let mut locked = Locked { replica: self, _lock: lock, state: self.state()? };
-            self.catch_up(&mut locked.state, purpose, self.timeout)?;
+            self.catch_up(&mut locked.state, purpose, index_timeout)?;
             Ok(locked.begin(purpose))
         })
     }
@@ -144,7 +144,7 @@ impl Replica {
 
 impl Locked<'_> {
     /// A projection of the log's end, to decide on and apply events to.
-    pub fn projection(&self, index_timeout: Duration) -> Projection {
+    pub fn projection(&self, index_timeout: Option<Duration>) -> Projection {
         self.replica.projector().write(index_timeout)
     }
 

@@ -25,8 +25,8 @@ use super::background::Background;
 use super::index::Index;
 use super::last_ack::{self, Ack, LastAck};
 use super::log::{Logged, Reader, read_ahead};
-use super::projection::{Projector, lost_events, next_batch};
-use super::store::{Store, disk::RealDisk, failed, is_overtaken};
+use super::projection::{Projector, is_timeout, lost_events, next_batch};
+use super::store::{Store, disk::RealDisk, failed};
 use super::temporary::{TempFolder, TempKind};
 use crate::{Code, Error, Result};
 
@@ -152,6 +152,14 @@ impl Replica {
         }
     }
 
+    /// Waits until the index is free. It needs no other lock.
+    pub fn open_index(self: &Arc<Self>) -> Result<()> {
+        let opened = self.projector().open_index(self.timeout);
+        self.wake_indexer();
+        // Whoever uses the index next meets any other failure too, and can deal with it.
+        opened.or_else(|error| if is_timeout(&error) { Err(error) } else { Ok(()) })
+    }
+
     pub fn close(&self) {
         self.watcher.stop();
         self.indexer.stop();
@@ -275,9 +283,4 @@ impl Replica {
         self.recent.set_stale(self.read(|_| Ok(())).is_err());
         Some(pause)
     }
-}
-
-/// Whether a wait for another process or thread ran out.
-fn is_timeout(error: &Error) -> bool {
-    error.code() == Code::Busy && !is_overtaken(error)
 }

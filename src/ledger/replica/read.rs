@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::{Replica, State, is_timeout};
+use super::{Replica, State};
 use crate::contract::EventType;
 use crate::ledger::last_ack::Ack;
 use crate::ledger::log::Logged;
-use crate::ledger::projection::{NotInMemory, Projection, Projector};
+use crate::ledger::projection::{Projection, Projector, is_timeout, needs_index};
 use crate::ledger::store::{Purpose, Tip, despite_erasures, is_overtaken};
 use crate::{Code, Error, Result};
 
@@ -52,7 +52,7 @@ impl Replica {
         let answer = query(&mut projection);
         projection.finish();
         match answer {
-            Err(error) if error.cause::<NotInMemory>().is_some() => None,
+            Err(error) if needs_index(&error) => None,
             answer => Some(answer),
         }
     }
@@ -88,7 +88,7 @@ impl Replica {
                 }
             }
         }
-        let _locked = self.lock(Purpose::Read)?;
+        let _locked = self.lock(Purpose::Read, self.timeout)?;
         Ok(self.projector())
     }
 

@@ -10,7 +10,7 @@ use crate::contract::{LEDGER, Phase, Pin, Policy, StaleRead, Stream, Token, deci
 use crate::ledger::attachments::{Attachments, files_within};
 use crate::ledger::index::Key;
 use crate::ledger::log::FORMAT;
-use crate::ledger::projection::Projection;
+use crate::ledger::projection::{Projection, needs_index};
 use crate::ledger::{HashMap, HashSet};
 use crate::value::{Digest, FileKind, FileRef, Time};
 use crate::{Code, Error, Result, error::listed};
@@ -88,8 +88,9 @@ pub(super) fn decide_commit(
         let content = Content::Ledger { ledger_id: uuid::Uuid::new_v4().to_string(), format: FORMAT };
         stage.record(stage.ledger_event(EventType::LedgerCreated, LEDGER, "a new ledger", content));
     }
-    for sha256 in commit.attachments.files.iter().filter(|_| stage.projection.root.generation > 0) {
-        if stage.projection.store().open_artifact(sha256)?.is_none() {
+    let has_had_erasure = stage.projection.root.generation > 0;
+    for sha256 in &commit.attachments.files {
+        if has_had_erasure && stage.projection.store().open_artifact(sha256)?.is_none() {
             return Err(Error::new(
                 Code::UnknownArtifact,
                 format!("the artifact {sha256} was erased after it was attached"),
@@ -136,7 +137,8 @@ impl Stage<'_> {
             Write::Run(run) => Some(self.run(run)?),
         };
         let Some(mut event) = event else { return Ok(Verdict::Answered(Written::default())) };
-        (event.envelope.key, event.request) = (write.key().map(str::to_owned), request);
+        event.envelope.key = write.key().map(str::to_owned);
+        event.request = request;
         Ok(Verdict::Records(self.record(event)))
     }
 
@@ -158,8 +160,13 @@ impl Stage<'_> {
         if event.request != request {
             return Err(event.key_reused());
         }
-        let then = |job_id| self.projection.job_after(job_id, |entry| entry.place.position <= event.position);
-        let status = event.job_id().map(then).transpose()?.flatten().map(|job| job.status);
+        let job = match event.job_id() {
+            Some(job_id) => {
+                self.projection.job_after(job_id, |entry| entry.place.position <= event.position)?
+            }
+            None => None,
+        };
+        let status = job.map(|job| job.status);
         Ok(Some(Written { event: Some(Arc::new(event)), status, repeated: true }))
     }
 
@@ -242,7 +249,8 @@ impl Stage<'_> {
     }
 
     fn declare_workflow(&self, name: &str, workflow: &Arc<Value>, reason: &str) -> Option<Event> {
-        let (sha256, latest) = (Digest::of_value(workflow), self.projection.root.catalog.workflows.get(name));
+        let sha256 = Digest::of_value(workflow);
+        let latest = self.projection.root.catalog.workflows.get(name);
         let is_staged = self.events.iter().any(|event| event.kind == EventType::WorkflowDeclared);
         if !is_staged && latest.is_some_and(|(latest, _)| *latest == sha256) {
             return None;
@@ -294,9 +302,9 @@ impl Stage<'_> {
         self.run_revisions.insert(run_id.clone(), revision + 1);
         let content = Content::Run(Arc::new(content.clone()));
         let mut event = Event::new(Stream::Run(run_id.clone()), *kind, self.actor, layer, reason, content);
-        let envelope = &mut event.envelope;
-        (envelope.expected_revision, envelope.revision) = (*expected_revision, Some(revision + 1));
-        envelope.state = *state;
+        event.envelope.expected_revision = *expected_revision;
+        event.envelope.revision = Some(revision + 1);
+        event.envelope.state = *state;
         Ok(event)
     }
 
@@ -329,10 +337,10 @@ impl Stage<'_> {
         let Some(&StaleRead { expected_revision: read }) = error.cause() else {
             return error;
         };
-        let recorded = self
-            .projection
-            .job_events_back_from(job_id, u64::MAX, 2 * MISSED_CHANGES_MAX)
-            .unwrap_or_default();
+        let recorded = match self.projection.job_events_back_from(job_id, u64::MAX, 2 * MISSED_CHANGES_MAX) {
+            Err(busy) if needs_index(&busy) => return busy,
+            recorded => recorded.unwrap_or_default(),
+        };
         let newest_first =
             self.events.iter().rev().filter(|event| event.job_id() == Some(job_id)).chain(&recorded);
         let is_missed = |event: &&Event| {
@@ -341,7 +349,8 @@ impl Stage<'_> {
         let mut missed: Vec<_> = newest_first.filter(is_missed).take(MISSED_CHANGES_MAX).collect();
         missed.reverse();
         let told = missed.iter().rev().take(3).rev().map(|event| {
-            let (revision, paths) = (event.revision.unwrap_or(0), listed(&event.paths));
+            let revision = event.revision.unwrap_or(0);
+            let paths = listed(&event.paths);
             format!(
                 "; in revision {revision}, {} as {} changed {paths} ({})",
                 event.actor, event.layer, event.reason
@@ -390,10 +399,10 @@ impl Facts for Stage<'_> {
     }
 
     fn capability(&mut self, pin: &Pin) -> Result<Option<Arc<Capability>>> {
-        self.capabilities
-            .get(pin)
-            .cloned()
-            .map_or_else(|| self.projection.capability(pin), |staged| Ok(Some(staged)))
+        match self.capabilities.get(pin) {
+            Some(staged) => Ok(Some(staged.clone())),
+            None => self.projection.capability(pin),
+        }
     }
 
     fn phase(&mut self, job_id: &Id) -> Result<Option<Phase>> {
