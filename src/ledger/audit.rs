@@ -89,7 +89,9 @@ impl Ledger {
         keep: impl Fn(&Event) -> Result<bool>,
         mut is_last: impl FnMut(&Event) -> bool,
     ) -> Result<Page> {
-        let (mut events, mut next, limit) = (Vec::new(), None, filter.limit.unwrap_or(usize::MAX));
+        let mut events = Vec::new();
+        let mut next = None;
+        let limit = filter.limit.unwrap_or(usize::MAX);
         let mut fault = None;
         let scanned = self.scan(filter, |event| {
             if limit == 0 {
@@ -103,7 +105,9 @@ impl Ledger {
                     return ControlFlow::Break(());
                 }
             }
-            next = Some(event.position).filter(|_| events.len() + 1 == limit || is_last(&event));
+            if events.len() + 1 == limit || is_last(&event) {
+                next = Some(event.position);
+            }
             events.push(event);
             if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
@@ -179,8 +183,8 @@ impl Ledger {
     /// Searches a log that cannot be folded. It ends in `damage`, unless the search is over before that.
     fn scan_to_damage(&self, filter: &Filter, damage: Error, offer: &mut Offer) -> Result<u64> {
         let extent = self.replica().extent()?;
-        let (mut reader, end) =
-            (Reader::new(extent.store, Mark::default(), extent.end), damage_position(&damage));
+        let mut reader = Reader::new(extent.store, Mark::default(), extent.end);
+        let end = damage_position(&damage);
         let commits = std::iter::from_fn(|| reader.next_commit().ok().filter(|commit| !commit.is_empty()));
         for event in commits.flatten().map(|logged| logged.event).take_while(|event| event.position < end) {
             let is_wanted = filter.after < Some(event.position) && filter.matches(&event);

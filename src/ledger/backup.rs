@@ -59,7 +59,8 @@ impl Ledger {
 
     fn copy_to_folder(&self, folder: &Path, on_damage: OnDamage) -> Result<Backup> {
         let folder = own_folder(folder)?;
-        let (draft, options) = (self.draft_beside(&folder)?, self.inner.options.clone());
+        let draft = self.draft_beside(&folder)?;
+        let options = self.inner.options.clone();
         Folder::create(draft.path())?;
         let target = Arc::new(Folder::open(draft.path(), options.patience)?);
         let copy = Ledger::on(target, draft.path().to_owned(), options)?;
@@ -73,7 +74,8 @@ impl Ledger {
 
     /// Fills and verifies `draft`, which is empty and is to become `ledger`.
     fn fill(&self, draft: Ledger, ledger: String, on_damage: OnDamage) -> Result<Backup> {
-        let (extent, mut damage) = (self.replica().extent()?, Vec::new());
+        let extent = self.replica().extent()?;
+        let mut damage = Vec::new();
         let mut note = |result: Result<()>| match result {
             Err(error) if on_damage != OnDamage::Fail && is_damage(&error) => {
                 damage.push(error);
@@ -96,7 +98,8 @@ impl Ledger {
             )
             .with_hint("name a new folder; a backup never overwrites"));
         }
-        let (parent, resolved) = (folder.with_file_name(""), |path: &Path| path.canonicalize().ok());
+        let parent = folder.with_file_name("");
+        let resolved = |path: &Path| path.canonicalize().ok();
         let nearest = parent.ancestors().find_map(resolved);
         if nearest.zip(resolved(self.folder())).is_some_and(|(nearest, own)| nearest.starts_with(own)) {
             return Err(Error::new(Code::BadInput, "a backup cannot lie inside the ledger's own folder")
@@ -141,7 +144,9 @@ fn copy_log(
     target: &dyn Store,
     note: &mut dyn FnMut(Result<()>) -> Result<()>,
 ) -> Result<Mark> {
-    let (mut written, mut head, mut batch) = (Mark::default(), Mark::default(), Vec::new());
+    let mut written = Mark::default();
+    let mut head = Mark::default();
+    let mut batch = Vec::new();
     let read = source.read(|commit, lines| {
         if batch.len() >= BATCH_BYTES {
             target.append(written.offset, written.position + 1, &batch)?;

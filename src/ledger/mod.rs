@@ -75,7 +75,8 @@ pub(crate) const FOLDER: &str = ".jobledger";
 /// use serde_json::json;
 ///
 /// # let folder = tempfile::tempdir().unwrap();
-/// let (actor, job) = (Actor::local("planner")?, Id::new("episode-12")?);
+/// let actor = Actor::local("planner")?;
+/// let job = Id::new("episode-12")?;
 /// let ledger = Ledger::init(folder.path(), &actor)?;
 /// ledger.send(&actor, Command::create(&job, json!({"capability": "write_script"}), "new episode"))?;
 ///

@@ -101,7 +101,8 @@ impl<'a> Survey<'a> {
         if let Some((job_id, phase)) = self.phases.iter().find(|(_, phase)| !phase.is_closed()) {
             return Err(still_open(job_id, phase));
         }
-        let (released, held) = (self.stored_among(&self.released), self.stored_among(&self.held));
+        let released = self.stored_among(&self.released);
+        let held = self.stored_among(&self.held);
         let mut unwanted = self.stored_among(refused);
         unwanted.extend(self.store.abandoned()?);
         let mut plan = self.plan;
@@ -134,7 +135,8 @@ impl<'a> Survey<'a> {
         if crate::ledger::uploads::is_note(&logged.event) {
             return Ok(());
         }
-        let (event, offset) = (&*logged.event, logged.place.offset);
+        let event = &*logged.event;
+        let offset = logged.place.offset;
         let parts = || Parts::of(&line[..line.len() - 1]);
         let blank = || parts()?.erasure(offset);
         let is_subjects = event.job_id() == Some(self.subject) || event.run() == Some(self.subject);
@@ -175,10 +177,15 @@ impl<'a> Survey<'a> {
         if is_subjects {
             self.phases.extend(event.job_id().cloned().zip(event.phase));
             let is_own = matches!(&event.stream, Stream::Job(id) | Stream::Run(id) if id == self.subject);
-            let (is_erasure, blank) = (event.kind == EventType::Erased, blank());
+            let is_erasure = event.kind == EventType::Erased;
+            let blank = blank();
             self.plan.finished_at = (is_own && is_erasure).then_some(event.position);
             self.plan.events += u64::from(!is_erasure && blank.is_some());
-            if is_erasure { &mut self.plan.last_blanks } else { &mut self.plan.blanks }.extend(blank);
+            if is_erasure {
+                self.plan.last_blanks.extend(blank);
+            } else {
+                self.plan.blanks.extend(blank);
+            }
         }
         Ok(())
     }

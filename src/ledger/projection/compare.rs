@@ -100,7 +100,8 @@ impl Comparison {
     }
 
     pub fn finish(self) -> Result<()> {
-        let (Some(index), fresh) = (self.index.transpose()?, self.fresh) else { return Ok(()) };
+        let Some(index) = self.index.transpose()? else { return Ok(()) };
+        let fresh = self.fresh;
         let mut first_wrong = None;
         for (key, slot) in &fresh.changes {
             let is_same = index.has_bytes_of(key, &slot.item, fresh.store())
@@ -123,7 +124,8 @@ impl Comparison {
     /// A job that already equals its copy in the index has no more events, unless the index is wrong.
     /// Then its next event starts a record that matches nothing.
     fn drop_settled(&mut self) {
-        let (store, held) = (&*self.fresh.projector.store, self.fresh.changes.len());
+        let store = &*self.fresh.projector.store;
+        let held = self.fresh.changes.len();
         self.fresh.changes.retain(|key, slot| match (key, &self.index, &slot.item) {
             (Key::Job(_) | Key::Chunk(..), Some(Ok(index)), item) => !index.has_bytes_of(key, item, store),
             (Key::Job(_), _, Item::Record(record)) => {

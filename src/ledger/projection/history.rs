@@ -12,7 +12,8 @@ use crate::value::Time;
 impl Projection {
     /// The job after the last of its events that `is_included` accepts, which must be a prefix of them.
     pub fn job_after(&mut self, job_id: &Id, is_included: impl Fn(&Entry) -> bool) -> Result<Option<Job>> {
-        let (stream, record) = (Stream::Job(job_id.clone()), self.job_record(job_id)?);
+        let stream = Stream::Job(job_id.clone());
+        let record = self.job_record(job_id)?;
         if record.history.open.last().is_some_and(&is_included) {
             return Ok(record.job().cloned());
         }
@@ -79,8 +80,9 @@ impl Projection {
 
     /// Up to `limit` of a job's events, from the one at `position` backwards.
     pub fn job_events_back_from(&mut self, job_id: &Id, position: u64, limit: usize) -> Result<Vec<Event>> {
-        let (stream, record, mut places) =
-            (Stream::Job(job_id.clone()), self.job_record(job_id)?, Vec::new());
+        let stream = Stream::Job(job_id.clone());
+        let record = self.job_record(job_id)?;
+        let mut places = Vec::new();
         self.walk(
             &stream,
             &record,
@@ -142,7 +144,8 @@ impl Projection {
         record: &StreamRecord,
         is_before: impl Fn(&Entry) -> bool,
     ) -> Result<u64> {
-        let (mut low, mut high) = (0, record.history.chunks);
+        let mut low = 0;
+        let mut high = record.history.chunks;
         if record.history.open.first().is_some_and(&is_before) {
             return Ok(high);
         }

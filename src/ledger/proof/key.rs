@@ -61,7 +61,8 @@ impl PublicKey {
             Error::new(Code::BadInput, "this is not a signed checkpoint")
                 .with_hint("give what `jobledger checkpoint` printed")
         })?;
-        let (text, ours) = (format!("{text}\n"), format!("{SIGNATURE_MARK}{} ", self.name));
+        let text = format!("{text}\n");
+        let ours = format!("{SIGNATURE_MARK}{} ", self.name);
         let holds = |line: &str| {
             let bytes = BASE64_STANDARD.decode(line.strip_prefix(&ours)?).ok()?;
             let signature = Signature::from_slice(bytes.strip_prefix(&self.id())?).ok()?;

@@ -35,7 +35,8 @@ pub(super) fn root_from(leaf: Digest, index: u64, size: u64, proof: &[Digest]) -
     if size == 1 {
         return proof.is_empty().then_some(leaf);
     }
-    let ((other, below), left) = (proof.split_last()?, left_size(size));
+    let (other, below) = proof.split_last()?;
+    let left = left_size(size);
     Some(match index.checked_sub(left) {
         None => node(&root_from(leaf, index, left, below)?, other),
         Some(index) => node(other, &root_from(leaf, index, size - left, below)?),

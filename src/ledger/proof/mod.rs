@@ -40,8 +40,8 @@ impl Ledger {
             let (head, ledger_id) =
                 self.read(|projection| Ok((projection.head(), projection.root.catalog.ledger_id.clone())))?;
             let extent = self.replica().extent()?;
-            let (mut reader, mut hashes) =
-                (Reader::new(extent.store, Mark::default(), head.offset), Vec::new());
+            let mut reader = Reader::new(extent.store, Mark::default(), head.offset);
+            let mut hashes = Vec::new();
             extent.unless_erased((1..=head.position).try_for_each(|position| {
                 reader.expect_with(|_, _| Ok(()))?;
                 hashes.push(reader.mark().hash);
@@ -69,7 +69,8 @@ impl Checkpoint {
 
     /// Requires that a ledger, whose first events have `hashes`, has this history.
     pub(super) fn require(&self, ledger_id: &str, hashes: &[Digest]) -> Result<()> {
-        let (size, found) = (self.size, hashes.len() as u64);
+        let size = self.size;
+        let found = hashes.len() as u64;
         let fault = if ledger_id != self.ledger_id {
             format!("the checkpoint is of the ledger {}, and this is {ledger_id}", self.ledger_id)
         } else if found < size {
@@ -94,8 +95,8 @@ impl Checkpoint {
     fn parse(text: &str) -> Result<Self> {
         let mut lines = text.lines();
         let mut read = || {
-            let (ledger_id, size) =
-                (lines.next()?.strip_prefix(ORIGIN)?.to_owned(), lines.next()?.parse().ok()?);
+            let ledger_id = lines.next()?.strip_prefix(ORIGIN)?.to_owned();
+            let size = lines.next()?.parse().ok()?;
             Some(Self {
                 ledger_id,
                 size,

@@ -95,7 +95,8 @@ impl Ledger {
                 .with_hint("`jobledger checkpoint` vouches for the whole history")
         })?;
         let created = self.read(|projection| Ok(projection.job_record(job_id)?.history.first_position))?;
-        let (wanted, mut lines) = ([job.policy, created, approval.position, start.position], BTreeMap::new());
+        let wanted = [job.policy, created, approval.position, start.position];
+        let mut lines = BTreeMap::new();
         let (checkpoint, hashes) = self.read_tree(|position, line| {
             if wanted.contains(&position) {
                 lines.insert(position, String::from_utf8_lossy(line).trim_end().to_owned());
@@ -118,7 +119,8 @@ impl Ledger {
                 .insert(sha256, String::from_utf8_lossy(&self.read_artifact(&sha256)?).into_owned());
         }
         let contract = |position| self.job_at(job_id, At::Position(position))?.contract().cloned();
-        let (approved, started) = (contract(approval.position)?, contract(start.position)?);
+        let approved = contract(approval.position)?;
+        let started = contract(start.position)?;
         let capability = match self
             .policy_of(&job)?
             .pointers
@@ -158,7 +160,8 @@ impl Receipt {
         if !self.evidence.large.keys().eq(&self.evidence.large_values()) {
             return Err(unproven("its large values are not those of its events"));
         }
-        let (approved, started) = (&self.claims.approval.contract, &self.claims.start.contract);
+        let approved = &self.claims.approval.contract;
+        let started = &self.claims.start.contract;
         match self.evidence.supports(&checkpoint, approved, started, self.claims.capability.clone())?
             == self.claims
         {
@@ -201,7 +204,8 @@ impl Evidence {
         let job_id =
             job_id.ok_or_else(|| unproven("its events are not one job's creation, approval and start"))?;
         let policy = policy_of(created, policy)?;
-        let (approval, start) = (Attested::of(approval, approved)?, Attested::of(start, started)?);
+        let approval = Attested::of(approval, approved)?;
+        let start = Attested::of(start, started)?;
         let mut changes = value::diff(approved, started).leaves;
         changes.retain(|path| path != "/contract_revision");
         let covered: Vec<_> = changes.iter().filter(|path| policy.is_covered(path)).collect();
@@ -215,7 +219,8 @@ impl Evidence {
         if capability.as_ref().is_some_and(|capability| Some(Digest::of_value(capability)) != pinned) {
             return Err(unproven("its capability is not the one that the contract pins"));
         }
-        let (ledger_id, job_id) = (checkpoint.ledger_id.clone(), job_id.clone());
+        let ledger_id = checkpoint.ledger_id.clone();
+        let job_id = job_id.clone();
         Ok(Claims { ledger_id, job_id, capability, approval, start, uncovered_changes: changes })
     }
 

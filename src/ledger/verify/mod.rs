@@ -56,9 +56,11 @@ impl Ledger {
         index: Option<IndexCopy>,
         checkpoint: Option<&Checkpoint>,
     ) -> Result<Verified> {
-        let (files, has_index) = (extent.store.artifacts()?, index.is_some());
+        let files = extent.store.artifacts()?;
+        let has_index = index.is_some();
         let mut inventory = Inventory::new(extent.store, &files);
-        let (mut hashes, checkpoint_size) = (Vec::new(), checkpoint.map_or(0, |checkpoint| checkpoint.size));
+        let mut hashes = Vec::new();
+        let checkpoint_size = checkpoint.map_or(0, |checkpoint| checkpoint.size);
         let mut fold = Comparison::new(self.replica().store.clone(), index, extent.generation, extent.end);
         let read = |pass: &mut dyn FnMut(_) -> _| {
             extent.read(|commit, _| commit.into_iter().try_for_each(&mut *pass))
@@ -67,25 +69,26 @@ impl Ledger {
             read,
             |logged: &Logged| logged.bytes,
             |logged| {
-                hashes.extend((logged.event.position <= checkpoint_size).then_some(logged.event.hash));
+                if logged.event.position <= checkpoint_size {
+                    hashes.push(logged.event.hash);
+                }
                 fold.apply(logged)?;
                 inventory.add(logged, &mut fold.fresh)
             },
         )?;
-        checkpoint
-            .map_or(Ok(()), |checkpoint| checkpoint.require(&fold.fresh.root.catalog.ledger_id, &hashes))?;
+        if let Some(checkpoint) = checkpoint {
+            checkpoint.require(&fold.fresh.root.catalog.ledger_id, &hashes)?;
+        }
         for sha256 in &files {
-            let copy = |file| copy_checked(file, sha256, &mut io::sink());
-            extent
-                .store
-                .open_artifact(sha256)?
-                .map(copy)
-                .transpose()
-                .map_err(|error| inventory.locate(sha256, error))?;
+            if let Some(file) = extent.store.open_artifact(sha256)? {
+                copy_checked(file, sha256, &mut io::sink())
+                    .map_err(|error| inventory.locate(sha256, error))?;
+            }
         }
         let (artifacts, unfinished_erasures) = inventory.finish()?;
         fold.finish()?;
-        let (events, incomplete_bytes) = (head.position, extent.end - head.offset);
+        let events = head.position;
+        let incomplete_bytes = extent.end - head.offset;
         Ok(Verified {
             events,
             head: head.hash,
