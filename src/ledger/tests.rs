@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -32,6 +33,9 @@ struct Faults {
     stall: Mutex<Option<(mpsc::Sender<()>, mpsc::Receiver<()>)>>,
     is_full: Mutex<Option<IsFull>>,
     refused_writes: Mutex<usize>,
+    /// A sync takes this long, and does nothing.
+    sync_time: Mutex<Duration>,
+    last_synced_by: Mutex<Option<ThreadId>>,
 }
 
 struct FaultyDisk(RealDisk, Arc<Faults>);
@@ -59,6 +63,32 @@ fn no_read_waits_for_a_sync_or_sees_what_it_has_not_made_durable() {
 
     stalled().unwrap();
     assert_eq!([revision(&fixture.ledger), revision(&other)], [3, 3]);
+}
+
+#[test]
+fn a_task_syncs_on_its_own_thread_only_if_it_is_alone_and_the_disk_is_quick() {
+    let fixture = Fixture::new();
+    let ledger = &fixture.ledger;
+    let synced_here = || *fixture.faults.last_synced_by.lock() == Some(thread::current().id());
+    let next = || ledger.commit_async(append(revision(ledger)));
+    // A busy machine can make any one append look slow.
+    let is_ever_alone = || (0..1000).any(|_| wait(next()).is_ok() && synced_here());
+    assert!(is_ever_alone());
+
+    let pair_is_handed_over = |round| {
+        let other = ledger.commit_async(Commit::new(&actor()).with(create(&format!("other-{round}"))));
+        wait(async { tokio::try_join!(biased; next(), other) }).unwrap();
+        !synced_here()
+    };
+    assert!((0..8).any(pair_is_handed_over));
+    assert!(is_ever_alone());
+
+    *fixture.faults.sync_time.lock() = Duration::from_millis(2);
+    wait(next()).unwrap();
+    for _ in 0..10 {
+        wait(next()).unwrap();
+        assert!(!synced_here());
+    }
 }
 
 #[test]
@@ -322,13 +352,15 @@ impl DiskFile for FaultyFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let Self(file, path, faults) = self;
+        let Self(_, path, faults) = self;
         let stall = faults.stall.lock().take_if(|_| is_log(path));
         if let Some((began, is_released)) = stall {
             began.send(()).unwrap();
             _ = is_released.recv();
         }
-        file.sync()
+        thread::sleep(*faults.sync_time.lock());
+        *faults.last_synced_by.lock() = Some(thread::current().id());
+        Ok(())
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {

@@ -12,9 +12,9 @@ impl Ledger {
         self.inner.writer.commit(commit)
     }
 
-    /// Like [`Ledger::commit`], from a Tokio runtime. A caller who has nobody to share a sync with
-    /// keeps its thread for that sync, since two thread switches would cost as much again. It never
-    /// keeps it to wait for another thread or process.
+    /// Like [`Ledger::commit`], from a Tokio runtime. While syncs take under a millisecond, a caller who has
+    /// nobody to share one with keeps its thread for it, since two thread switches would cost as much again.
+    /// It never keeps it to wait for another thread or process.
     pub async fn commit_async(&self, commit: Commit) -> Result<Committed> {
         self.inner.writer.commit_async(commit).await
     }

@@ -1,7 +1,8 @@
 //! Writes one group of commits: lock, catch up, decide, append, sync, publish, unlock.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use super::refused::account_for_files;
 use super::stage::{Decided, Verdict, decide_commit};
@@ -16,6 +17,8 @@ use crate::value::{Digest, Time};
 /// Up to this size, a group also takes the commits that arrive while it is decided. Past it, a shared sync
 /// saves little, and its callers had better be making their next commits meanwhile.
 const OPEN_GROUP_BYTES_MAX: usize = 64 << 10;
+/// Beside an append that takes longer than this, a switch of threads costs nothing to speak of.
+const QUICK_APPEND_MAX: Duration = Duration::from_millis(1);
 /// How often a group is decided again because the lock was lost before it was stored.
 const RETRIES_MAX: usize = 3;
 
@@ -117,7 +120,11 @@ impl Writer {
                 }
             }
         }
+        let began_at = (!events.is_empty()).then(Instant::now);
         locked.append(projection, events)?;
+        if let Some(began_at) = began_at {
+            self.is_disk_slow.store(began_at.elapsed() > QUICK_APPEND_MAX, Ordering::Relaxed);
+        }
         Ok(results)
     }
 

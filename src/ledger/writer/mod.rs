@@ -18,7 +18,7 @@ pub(super) mod refused;
 mod stage;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -49,6 +49,8 @@ pub(super) struct Writer {
     thread: Background<Self>,
     /// It waits for the index on behalf of the parked commits, and holds no lock meanwhile.
     index_waiter: Background<Self>,
+    /// Whether the last append took so long that it must not be done on a runtime's thread.
+    is_disk_slow: AtomicBool,
     /// Each call of [`Writer::commit_async`] in progress holds a clone.
     callers: Arc<()>,
     lone_calls: AtomicU32,
@@ -98,6 +100,7 @@ impl Writer {
             queue: Mutex::default(),
             thread: Background::new("jobledger-writer", Self::write_queued),
             index_waiter: Background::new("jobledger-parked", Self::wait_for_index),
+            is_disk_slow: AtomicBool::new(false),
             callers: Arc::default(),
             lone_calls: AtomicU32::new(0),
         })
@@ -126,7 +129,7 @@ impl Writer {
             // Tasks that are ready to commit too get to show themselves.
             let_ready_tasks_run().await;
         }
-        if is_alone() && self.take_lead() {
+        if is_alone() && !self.is_disk_slow.load(Ordering::Relaxed) && self.take_lead() {
             let result = self.replica.try_lock().map(|locked| self.write_locked(locked, &mut own).remove(0));
             self.step_down();
             if let Some(result) = result

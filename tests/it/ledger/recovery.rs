@@ -440,15 +440,9 @@ fn even_one_lost_or_replaced_commit_is_noticed() {
 }
 
 #[tokio::test]
-async fn only_a_lone_caller_commits_on_its_own_thread_and_never_waits_there_for_the_index() {
+async fn a_lone_caller_never_waits_for_the_index_on_its_own_thread() {
     let site = indexed();
-    let (options, writers) = (site.options(), Arc::new(std::sync::Mutex::new(Vec::new())));
-    let (seen, clock) = (writers.clone(), options.clock.clone());
-    let clock = Arc::new(move || (seen.lock().unwrap().push(std::thread::current().id()), clock()).1);
-    let ledger = Ledger::open_with(&site.location, Options { clock, ..options }).unwrap();
-    let wrote_here = || writers.lock().unwrap().drain(..).any(|writer| writer == std::thread::current().id());
-    let commit = |job, from| ledger.commit_async(commit_by("cy", counting(job, from, 1, 1)));
-
+    let ledger = site.handle();
     ledger.job(&id("j")).unwrap();
     let index = std::fs::File::open(site.path("index/lock")).unwrap();
     index.lock().unwrap();
@@ -456,24 +450,7 @@ async fn only_a_lone_caller_commits_on_its_own_thread_and_never_waits_there_for_
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         index.unlock().unwrap();
     };
-    tokio::join!(commit("other", 1), release).0.unwrap();
-
-    // The index's keeper, or the writer that has just answered, may be in the way of any one commit.
-    let mut revision = 201;
-    while revision == 201 || !wrote_here() {
-        assert!(revision < 1000, "no commit was written on its caller's thread");
-        writers.lock().unwrap().clear();
-        commit("j", revision).await.unwrap();
-        revision += 1;
-    }
-    // A lone caller looks for company only now and then.
-    for round in 0.. {
-        assert!(round < 8, "two callers never shared the writer");
-        tokio::try_join!(biased; commit("j", revision + round), commit("other", 2 + round)).unwrap();
-        if !wrote_here() {
-            break;
-        }
-    }
+    tokio::join!(ledger.commit_async(commit_by("cy", counting("other", 1, 1, 1))), release).0.unwrap();
 }
 
 #[tokio::test]
