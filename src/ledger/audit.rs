@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use super::index::{Block, Entry, Key, Terms};
-use super::log::{self, Mark, Reader, is_damage, read_ahead};
+use super::log::{self, AtPosition, Mark, Reader, is_damage, read_ahead};
 use super::projection::Projection;
 use crate::contract::{Content, Envelope, Event, EventType, Id, Stream};
 use crate::value::{Period, Time, pointer, to_value, weight};
@@ -343,7 +343,7 @@ impl Filter {
 }
 
 fn damage_position(damage: &Error) -> u64 {
-    damage.field("position").and_then(|position| position.as_u64()).unwrap_or(0)
+    damage.cause::<AtPosition>().map_or(0, |at| at.position)
 }
 
 fn stream_of(id: &Id, projection: &mut Projection) -> Result<Stream> {

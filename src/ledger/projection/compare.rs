@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Projection, Projector, next_batch};
 use crate::ledger::index::{Index, Item, Key, Stored};
-use crate::ledger::log::{Logged, Reader};
+use crate::ledger::log::{AtPosition, Logged, Reader};
 use crate::ledger::store::{Store, disk::RealDisk, failed};
 use crate::ledger::temporary::{TempFolder, TempKind};
 use crate::{Code, Error, Result};
@@ -143,5 +143,5 @@ fn differs_at(position: u64) -> Error {
         format!("the log is sound, but the index differs from it at position {position}"),
     )
     .with_hint("delete .jobledger/index/db; it is rebuilt from the log")
-    .with("position", position)
+    .caused_by(AtPosition { position })
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Projector, index_in_use, next_batch};
 use crate::ledger::index::{Index, Item, Key, Root, Stored, unreadable};
-use crate::ledger::log::{Mark, Reader, damaged, damaged_at, line::Parts};
+use crate::ledger::log::{AtPosition, Mark, Reader, damaged, damaged_at, line::Parts};
 use crate::ledger::store::{Store, require_generation};
 use crate::{Code, Error, Result};
 
@@ -156,5 +156,5 @@ fn require_in_log(head: &Mark, store: &dyn Store) -> Result<()> {
 pub(in crate::ledger) fn lost_events(position: u64) -> Error {
     let message =
         format!("the event acknowledged at position {position} is no longer in its place in the log");
-    Error::new(Code::LostEvents, message).with("position", position)
+    Error::new(Code::LostEvents, message).caused_by(AtPosition { position })
 }
