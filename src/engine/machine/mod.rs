@@ -81,7 +81,7 @@ pub(crate) enum Input {
     /// The run's next event. People's orders and approvals arrive this way, from any process.
     Event(Arc<Event>),
     /// An outside worker hands back a job, and waits for a [`Effect::Reply`].
-    WorkerFinish(WorkerFinish),
+    WorkerFinish(Box<WorkerFinish>),
     /// The timer of an [`Effect::SetTimer`] has fired.
     Timer(Id),
     /// This process must stop the run's jobs and let it go.
@@ -200,7 +200,7 @@ impl RunMachine {
                 self.running.swap_remove(&result.job_id);
                 self.results.push(result);
             }
-            Input::WorkerFinish(finish) => self.worker_finishes.push(finish),
+            Input::WorkerFinish(finish) => self.worker_finishes.push(*finish),
             Input::Timer(job_id) => {
                 self.backing_off.remove(&job_id);
                 self.backed_off.insert(job_id.clone());

@@ -240,7 +240,7 @@ impl RunTask {
                     return Ok(false);
                 }
                 self.worker_replies.push(Some(reply));
-                self.machine.take(Input::WorkerFinish(*finish))
+                self.machine.take(Input::WorkerFinish(finish))
             }
             Message::CatchUp(reply) => {
                 let has_news = self.catch_up().await?;
