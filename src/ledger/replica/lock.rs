@@ -88,17 +88,25 @@ impl Replica {
         }
         // Another process has written, and may have made the note anew.
         state.last_ack.close();
-        self.store.sync()?;
 
         let ack = state.last_ack.read().unwrap_or_default();
         if ack.contradicts(head.position, &head.hash) {
             return Err(lost_events(ack.position));
         }
         let mut reader = Reader::new(&*self.store, head, end);
-        while let batch = next_batch(&mut reader, u64::MAX)?
-            && !batch.is_empty()
-        {
-            self.fold(&projector, &batch, ack, timeout)?;
+        let mut fold_up_to = |last| -> Result<()> {
+            while let batch = next_batch(&mut reader, last)?
+                && !batch.is_empty()
+            {
+                self.fold(&projector, &batch, ack, timeout)?;
+            }
+            Ok(())
+        };
+        fold_up_to(ack.position)?;
+        // A writer may have died before its sync.
+        if projector.head().offset < end {
+            self.store.sync()?;
+            fold_up_to(u64::MAX)?;
         }
         let head = projector.head();
         if head.position < ack.position {
