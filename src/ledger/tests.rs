@@ -135,7 +135,7 @@ fn health_does_not_wait_for_the_index_that_catching_up_needs() {
 }
 
 #[test]
-fn closing_writes_the_commits_that_are_parked() {
+fn closing_writes_the_commits_that_are_deferred() {
     let fixture = Fixture::indexed();
     let ledger = fixture.other_process();
     ledger.commit(append(301)).unwrap();

@@ -20,7 +20,7 @@ pub(super) struct Change {
     pub item: Item,
     /// The position of the last event that changed the item, or 0 if it was only read.
     pub changed_at: u64,
-    deferred: Option<Addition>,
+    pending: Option<Addition>,
 }
 
 /// An event that is to be added to the record of `stream`.
@@ -57,7 +57,7 @@ impl Projection {
         let change = self.changes.get(&Key::Job(job_id.clone()))?;
         let Item::Record(record) = &change.item else { return None };
         let mut status = record.job()?.status.clone();
-        if let Some(addition) = &change.deferred {
+        if let Some(addition) = &change.pending {
             status.evolve(&addition.logged.event);
         }
         Some(status)
@@ -80,7 +80,7 @@ impl Projection {
     /// This projection's own version of an item, with every event added.
     pub(super) fn own_change(&mut self, key: &Key) -> Option<&mut Change> {
         let change = self.changes.get_mut(key)?;
-        if let Some(addition) = change.deferred.take()
+        if let Some(addition) = change.pending.take()
             && let Some((chunk_key, chunk)) = addition.add_to(&mut change.item)
         {
             self.insert(chunk_key, chunk.item, chunk.changed_at);
@@ -97,7 +97,7 @@ impl Projection {
 
     pub(super) fn insert(&mut self, key: Key, item: Item, changed_at: u64) {
         self.added_bytes += item.memory_bytes();
-        self.changes.insert(key, Change { item, changed_at, deferred: None });
+        self.changes.insert(key, Change { item, changed_at, pending: None });
     }
 
     /// Makes an item one of this projection's own, if it exists.
@@ -106,7 +106,7 @@ impl Projection {
             return Ok(self.own_change(key));
         }
         let Some(item) = self.load(key, must_exist)? else { return Ok(None) };
-        let change = Change { item, changed_at: 0, deferred: None };
+        let change = Change { item, changed_at: 0, pending: None };
         Ok(Some(self.changes.entry(key.clone()).or_insert(change)))
     }
 
@@ -127,13 +127,13 @@ impl Projection {
         if !self.compiled.is_empty() {
             Arc::make_mut(&mut view.compiled).extend(self.compiled);
         }
-        for (key, Change { item, changed_at, deferred }) in self.changes {
+        for (key, Change { item, changed_at, pending }) in self.changes {
             // An item that was only read is out of date if it has changed since, and perhaps been evicted.
             if changed_at == 0 && (view.evictions != evictions || view.items.get(&key).is_some()) {
                 continue;
             }
             let slot = view.items.insert(key, Slot { item, changed_at });
-            if let Some(addition) = deferred
+            if let Some(addition) = pending
                 && let Some((chunk_key, chunk)) = addition.add_to(&mut slot.item)
             {
                 view.added_bytes += chunk.item.memory_bytes();
@@ -176,7 +176,7 @@ impl Projection {
         change.changed_at = position;
         let addition = Addition { stream: stream.clone(), logged: logged.clone(), committed };
         if matches!(&change.item, Item::Record(record) if Arc::strong_count(record) > 1) {
-            change.deferred = Some(addition);
+            change.pending = Some(addition);
         } else if let Some((chunk_key, chunk)) = addition.add_to(&mut change.item) {
             self.insert(chunk_key, chunk.item, position);
         }

@@ -5,7 +5,7 @@
 //!
 //! Invariants:
 //! - Commits are decided under the log's lock, each on what those before it left.
-//! - They are decided in the order of their arrival, except that one which must wait for the index is parked,
+//! - They are decided in the order of their arrival, except that one which must wait for the index is deferred,
 //!   and lets those pass that memory can decide.
 //! - A commit applies whole or not at all, and its refusal fails no other commit of its group.
 //! - A group is one append. Its view is published after the sync, and its callers are answered after that.
@@ -37,7 +37,7 @@ use crate::{Code, Error, Result};
 const QUEUED_MAX: usize = 65_536;
 /// Bounds how long one group keeps the lock from other processes.
 const GROUP_COMMITS_MAX: usize = 1024;
-/// How long a commit waits for the index before it is parked. A process that is at work hands it over sooner.
+/// How long a commit waits for the index before it is deferred. A process that is at work hands it over sooner.
 const INDEX_WAIT_MAX: Duration = Duration::from_millis(100);
 /// Yielding wakes another of the runtime's threads, which is too dear for each commit of a lone caller.
 const YIELD_EVERY: u32 = 7;
@@ -47,7 +47,7 @@ pub(super) struct Writer {
     clock: Arc<dyn Fn() -> Time + Send + Sync>,
     queue: Mutex<Queue>,
     thread: Background<Self>,
-    /// It waits for the index on behalf of the parked commits, and holds no lock meanwhile.
+    /// It waits for the index on behalf of the deferred commits, and holds no lock meanwhile.
     index_waiter: Background<Self>,
     /// Whether the last append took so long that it must not be done on a runtime's thread.
     is_disk_slow: AtomicBool,
@@ -59,9 +59,9 @@ pub(super) struct Writer {
 #[derive(Default)]
 struct Queue {
     commits: VecDeque<Queued>,
-    parked: Vec<Queued>,
-    /// The first commits have been parked already, so they wait for the index for as long as it takes.
-    has_unparked: bool,
+    deferred: Vec<Queued>,
+    /// The first commits have been deferred already, so they wait for the index for as long as it takes.
+    has_requeued: bool,
     leader: Leader,
     /// Whether the background writer's last group held several commits.
     was_shared: bool,
@@ -99,7 +99,7 @@ impl Writer {
             clock,
             queue: Mutex::default(),
             thread: Background::new("jobledger-writer", Self::write_queued),
-            index_waiter: Background::new("jobledger-parked", Self::wait_for_index),
+            index_waiter: Background::new("jobledger-defer", Self::wait_for_index),
             is_disk_slow: AtomicBool::new(false),
             callers: Arc::default(),
             lone_calls: AtomicU32::new(0),
@@ -166,7 +166,7 @@ impl Writer {
         self.index_waiter.stop();
         loop {
             self.write_queued();
-            if self.queue.lock().parked.is_empty() {
+            if self.queue.lock().deferred.is_empty() {
                 return;
             }
             self.wait_for_index();
@@ -180,7 +180,7 @@ impl Writer {
         if queue.was_shared {
             return false;
         }
-        let is_free = queue.leader == Leader::Nobody && queue.parked.is_empty();
+        let is_free = queue.leader == Leader::Nobody && queue.deferred.is_empty();
         if is_free {
             queue.leader = Leader::Caller;
         }
@@ -196,7 +196,7 @@ impl Writer {
     fn enqueue(self: &Arc<Self>, prepared: Prepared) -> Result<oneshot::Receiver<Reply>> {
         let (sender, reply) = oneshot::channel();
         let mut queue = self.queue.lock();
-        if queue.commits.len() + queue.parked.len() >= QUEUED_MAX {
+        if queue.commits.len() + queue.deferred.len() >= QUEUED_MAX {
             return Err(Error::new(Code::Busy, format!("{QUEUED_MAX} commits are already waiting")));
         }
         queue.commits.push_back((prepared, sender));
@@ -227,56 +227,56 @@ impl Writer {
                 queue.leader = Leader::Nobody;
                 return None;
             }
-            let may_park = !std::mem::take(&mut queue.has_unparked);
+            let may_defer = !std::mem::take(&mut queue.has_requeued);
             let mut group = Group::default();
-            if !may_park {
+            if !may_defer {
                 group.index_timeout = Some(self.replica.timeout);
-            } else if queue.parked.is_empty() {
+            } else if queue.deferred.is_empty() {
                 group.index_timeout = self.brief_index_timeout();
             }
             queue.move_to(&mut group);
             drop(queue);
 
             let results = self.write_group(&mut group);
-            let mut parked = Vec::new();
+            let mut deferred = Vec::new();
             for ((prepared, sender), result) in group.commits.into_iter().zip(group.senders).zip(results) {
-                if may_park && result.as_ref().is_err_and(needs_index) {
-                    parked.push((prepared, sender));
+                if may_defer && result.as_ref().is_err_and(needs_index) {
+                    deferred.push((prepared, sender));
                 } else {
                     _ = sender.send((result, prepared));
                 }
             }
             drop(group.bells);
-            if !parked.is_empty() {
-                self.queue.lock().parked.extend(parked);
+            if !deferred.is_empty() {
+                self.queue.lock().deferred.extend(deferred);
                 self.index_waiter.wake(self);
             }
         }
     }
 
-    /// The index waiter's round: it puts the parked commits back at the front of the queue, or fails them.
+    /// The index waiter's round: it puts the deferred commits back at the front of the queue, or fails them.
     fn wait_for_index(self: &Arc<Self>) -> Option<Duration> {
-        if self.queue.lock().parked.is_empty() {
+        if self.queue.lock().deferred.is_empty() {
             return None;
         }
         let opened = self.replica.open_index();
         let mut queue = self.queue.lock();
-        for (prepared, sender) in std::mem::take(&mut queue.parked).into_iter().rev() {
+        for (prepared, sender) in std::mem::take(&mut queue.deferred).into_iter().rev() {
             match &opened {
                 Ok(()) => queue.commits.push_front((prepared, sender)),
                 Err(error) => _ = sender.send((Err(error.clone()), prepared)),
             }
         }
-        queue.has_unparked |= opened.is_ok();
+        queue.has_requeued |= opened.is_ok();
         self.hand_over(&mut queue);
         None
     }
 }
 
 impl Queue {
-    /// Moves as many commits to a group as it has room for. Those that were parked need a new group.
+    /// Moves as many commits to a group as it has room for. Those that were deferred need a new group.
     fn move_to(&mut self, group: &mut Group) {
-        if self.has_unparked {
+        if self.has_requeued {
             return;
         }
         let count = self.commits.len().min(GROUP_COMMITS_MAX - group.commits.len());
