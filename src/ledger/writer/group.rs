@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::refused::account_for_files;
 use super::stage::{Decided, Verdict, decide_commit};
-use super::{Bell, Commit, Committed, Reply, Writer, Written, writer_lost};
+use super::{Commit, Committed, Reply, Writer, Written, writer_lost};
 use crate::Result;
 use crate::ledger::log::{Logged, line};
 use crate::ledger::projection::{Projection, needs_index};
@@ -30,7 +30,6 @@ pub(super) struct Group {
     pub senders: Vec<oneshot::Sender<Reply>>,
     /// How long to wait for the index. With `None`, a commit that needs it fails.
     pub index_timeout: Option<Duration>,
-    pub bells: Vec<Bell>,
 }
 
 /// A commit that has passed the checks which need no lock.

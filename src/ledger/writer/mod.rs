@@ -18,8 +18,8 @@ pub(super) mod refused;
 mod stage;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use commit::{Commit, Committed, RunWrite, Write, Written};
@@ -65,8 +65,6 @@ struct Queue {
     leader: Leader,
     /// Whether the background writer's last group held several commits.
     was_shared: bool,
-    /// For the threads that are blocked on these commits.
-    bell: Bell,
 }
 
 #[derive(Default, PartialEq)]
@@ -81,16 +79,6 @@ type Queued = (Prepared, oneshot::Sender<Reply>);
 
 /// A commit goes back with its result, because memory is freed fastest by the thread that took it.
 type Reply = (Result<Committed>, Prepared);
-
-/// Wakes all who wait for it when it is dropped. Woken one by one, they would keep interrupting the writer.
-#[derive(Default)]
-struct Bell(Arc<OnceLock<()>>);
-
-impl Drop for Bell {
-    fn drop(&mut self) {
-        _ = self.0.set(());
-    }
-}
 
 impl Writer {
     pub fn new(replica: Arc<Replica>, clock: Arc<dyn Fn() -> Time + Send + Sync>) -> Arc<Self> {
@@ -115,10 +103,7 @@ impl Writer {
                 return result;
             }
         }
-        let bell = self.queue.lock().bell.0.clone();
-        let reply = self.enqueue(own.commits.remove(0))?;
-        bell.wait();
-        result_of(reply.recv())
+        result_of(self.enqueue(own.commits.remove(0))?.recv())
     }
 
     pub async fn commit_async(self: &Arc<Self>, commit: Commit) -> Result<Committed> {
@@ -246,7 +231,6 @@ impl Writer {
                     _ = sender.send((result, prepared));
                 }
             }
-            drop(group.bells);
             if !deferred.is_empty() {
                 self.queue.lock().deferred.extend(deferred);
                 self.index_waiter.wake(self);
@@ -283,9 +267,6 @@ impl Queue {
         for (prepared, sender) in self.commits.drain(..count) {
             group.commits.push(prepared);
             group.senders.push(sender);
-        }
-        if Arc::strong_count(&self.bell.0) > 1 {
-            group.bells.push(std::mem::take(&mut self.bell));
         }
         self.was_shared = group.commits.len() > 1;
     }
