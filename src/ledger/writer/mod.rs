@@ -23,7 +23,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use commit::{Commit, Committed, RunWrite, Write, Written};
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use group::{Group, Prepared};
 use parking_lot::Mutex;
 
@@ -108,7 +107,7 @@ impl Writer {
         let is_alone = || Arc::strong_count(&callers) == 2;
         if is_alone() {
             // Tasks that are ready to commit too get to show themselves.
-            let_ready_tasks_run().await;
+            tokio::task::yield_now().await;
         }
         if is_alone() && !self.is_disk_slow.load(Ordering::Relaxed) && self.take_lead() {
             let result = self.replica.try_lock().map(|locked| self.write_locked(locked, &mut own).remove(0));
@@ -266,11 +265,6 @@ impl Queue {
         }
         self.was_shared = group.commits.len() > 1;
     }
-}
-
-/// A bare yield ends as soon as anything wakes its task, so this one has a waker to itself.
-async fn let_ready_tasks_run() {
-    FuturesUnordered::from_iter([tokio::task::yield_now()]).next().await;
 }
 
 fn result_of(reply: Result<Reply, oneshot::RecvError>) -> Result<Committed> {

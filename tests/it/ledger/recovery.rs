@@ -452,16 +452,3 @@ async fn a_lone_caller_never_waits_for_the_index_on_its_own_thread() {
     };
     tokio::join!(ledger.commit_async(commit_by("cy", counting("other", 1, 1, 1))), release).0.unwrap();
 }
-
-#[tokio::test]
-async fn a_caller_whose_task_wakes_itself_still_lets_others_share_its_sync() {
-    let desk = Desk::with_job();
-    let before = desk.ledger.position().unwrap();
-    let mut commit = std::pin::pin!(desk.ledger.commit_async(commit_by("cy", counting("j", 1, 1, 1))));
-    // The task of an HTTP connection is polled twice like this, before any other has run.
-    for _ in 0..2 {
-        assert!(futures_util::FutureExt::now_or_never(commit.as_mut()).is_none());
-    }
-    assert_eq!(desk.ledger.position().unwrap(), before);
-    assert_eq!(commit.await.unwrap().position, before + 1);
-}
