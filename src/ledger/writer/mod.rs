@@ -59,8 +59,6 @@ struct Queue {
     /// The first commits have been deferred already, so they wait for the index for as long as it takes.
     has_requeued: bool,
     leader: Leader,
-    /// Whether the background writer's last group held several commits.
-    was_shared: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -156,10 +154,6 @@ impl Writer {
     /// Makes the caller the leader, if it may write on its own thread.
     fn take_lead(&self) -> bool {
         let mut queue = self.queue.lock();
-        // After a shared group, its other callers are about to come back and share the next sync too.
-        if queue.was_shared {
-            return false;
-        }
         let is_free = queue.leader == Leader::Nobody && queue.deferred.is_empty();
         if is_free {
             queue.leader = Leader::Caller;
@@ -263,7 +257,6 @@ impl Queue {
             group.commits.push(prepared);
             group.senders.push(sender);
         }
-        self.was_shared = group.commits.len() > 1;
     }
 }
 
