@@ -71,8 +71,7 @@ enum Leader {
 
 type Queued = (Prepared, oneshot::Sender<Reply>);
 
-/// A commit goes back with its result, because memory is freed fastest by the thread that took it.
-type Reply = (Result<Committed>, Prepared);
+type Reply = Result<Committed>;
 
 impl Writer {
     pub fn new(replica: Arc<Replica>, clock: Arc<dyn Fn() -> Time + Send + Sync>) -> Arc<Self> {
@@ -217,7 +216,7 @@ impl Writer {
                 if may_defer && result.as_ref().is_err_and(needs_index) {
                     deferred.push((prepared, sender));
                 } else {
-                    _ = sender.send((result, prepared));
+                    _ = sender.send(result);
                 }
             }
             if !deferred.is_empty() {
@@ -237,7 +236,7 @@ impl Writer {
         for (prepared, sender) in std::mem::take(&mut queue.deferred).into_iter().rev() {
             match &opened {
                 Ok(()) => queue.commits.push_front((prepared, sender)),
-                Err(error) => _ = sender.send((Err(error.clone()), prepared)),
+                Err(error) => _ = sender.send(Err(error.clone())),
             }
         }
         queue.has_requeued |= opened.is_ok();
@@ -261,8 +260,7 @@ impl Queue {
 }
 
 fn result_of(reply: Result<Reply, oneshot::RecvError>) -> Result<Committed> {
-    let (result, _) = reply.map_err(|_| writer_lost())?;
-    result
+    reply.map_err(|_| writer_lost())?
 }
 
 fn writer_lost() -> Error {
