@@ -11,8 +11,6 @@ use crate::ledger::{HashMap, log::Logged};
 
 /// The bytes of log whose events stay in memory, so that followers who keep up read nothing back.
 const RECENT_BYTES_MAX: u64 = 1 << 20;
-/// With no follower awake, enough for one that is about to begin. More would crowd the processor's cache.
-const UNFOLLOWED_BYTES_MAX: u64 = 32 << 10;
 
 /// Set when a follower is woken, to the last position that it may skip.
 pub(in crate::ledger) type Wakeup = Arc<SetOnce<u64>>;
@@ -32,7 +30,6 @@ pub(in crate::ledger) struct Recent {
 struct Sleepers {
     of_all: Vec<Sleeper>,
     by_id: HashMap<Id, Vec<Sleeper>>,
-    count: usize,
 }
 
 struct Sleeper {
@@ -55,10 +52,6 @@ impl Recent {
     pub fn publish(&self, events: impl IntoIterator<Item = Logged>) {
         let mut sleepers = self.sleepers.lock();
         let mut window = self.window.write();
-        // Trimming first leaves these events for the writer to free, which is cheaper than if their callers did.
-        if sleepers.count >= self.follower_count() {
-            window.trim(UNFOLLOWED_BYTES_MAX);
-        }
         for logged in events {
             // Memory was thrown away and is being read again, or has skipped ahead to the index.
             let is_gap = logged.event.position != window.position + 1;
@@ -133,7 +126,6 @@ impl Recent {
             Some(id) => sleepers.by_id.entry(id.clone()).or_default().push(sleeper),
             None => sleepers.of_all.push(sleeper),
         }
-        sleepers.count += 1;
         Some(wakeup)
     }
 
@@ -150,10 +142,9 @@ impl Recent {
 impl Sleepers {
     /// Wakes those who want `event`.
     fn wake_for(&mut self, event: &Event) {
-        let mut wake_among = |sleepers: &mut Vec<Sleeper>| {
+        let wake_among = |sleepers: &mut Vec<Sleeper>| {
             for sleeper in sleepers.extract_if(.., |sleeper| (sleeper.wanted)(event)) {
                 _ = sleeper.wakeup.set(event.position - 1);
-                self.count -= 1;
             }
         };
         wake_among(&mut self.of_all);
@@ -173,10 +164,8 @@ impl Sleepers {
     }
 
     fn prune(&mut self) {
-        self.count = 0;
-        let mut prune = |sleepers: &mut Vec<Sleeper>| {
+        let prune = |sleepers: &mut Vec<Sleeper>| {
             sleepers.retain(|sleeper| Arc::strong_count(&sleeper.wakeup) > 1);
-            self.count += sleepers.len();
             !sleepers.is_empty()
         };
         prune(&mut self.of_all);
