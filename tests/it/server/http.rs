@@ -1,4 +1,5 @@
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -163,4 +164,32 @@ fn tls_works_for_a_client_that_trusts_the_certificate() {
     let mut look = served.command("run look.yaml --json");
     let seen = Ran::from(look.env("JOBLEDGER_CA", "cert.pem").output().unwrap()).exits(0).stdout;
     assert!(seen.contains("BEGIN CERTIFICATE") && !seen.contains("PRIVATE KEY"), "{seen}");
+}
+
+#[test]
+fn health_and_statuses_are_answered_while_another_process_keeps_the_locks() {
+    let served = Served::new();
+    served.ask("POST /v1/jobs", create("j")).is(201);
+    let lock = |name: &str| {
+        let file = std::fs::File::create(served.path().join(".jobledger").join(name)).unwrap();
+        file.lock().unwrap();
+        file
+    };
+    let held = [lock("lock"), lock("index/lock")];
+    let append = served.begin(&served.admin, "POST /v1/jobs/j/changes", &change(1, 1).to_string());
+
+    // A command says whom it waits for, while it still waits.
+    let mut command = served.command("--ledger . create k --capability label -m new");
+    let mut waiter = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(waiter.stderr.take().unwrap()).lines();
+    let note = notes.next().unwrap().unwrap();
+    assert!(note.starts_with("note: waiting for "), "{note}");
+
+    assert_eq!(served.ask("GET /health", "").is(200), json!({"status": "ok"}));
+    assert_eq!(served.ask("GET /v1/jobs/j/status", "").is(200)["contract_revision"], 1);
+    assert_eq!(served.ask("GET /metrics", "").status, 200);
+
+    drop(held);
+    assert_eq!(Answer::read(append).is(200)["contract_revision"], 2);
+    assert!(waiter.wait().unwrap().success());
 }
