@@ -191,7 +191,8 @@ fn no_layers_token_can_redirect_start_or_finish_a_job_of_a_run() {
     served.write("other.yaml", "{name: other, run: 'true'}");
     served.ok("capability add other.yaml --reason r");
     served.write("w.yaml", "steps: {gate: {run: 'false', approval: required}, offered: {worker: outside}}");
-    served.run("run w.yaml --id r --ledger .").exits(5);
+    // A server leaves a run that was started unconfined, so the approval below does not end this one.
+    served.run("run w.yaml --id r --ledger . --unconfined").exits(5);
     let bot = served.token("bot", "materializer,dispatcher,launcher,runner,approver");
     let ask = |step: &str, mut body: Value| {
         body["reason"] = "r".into();
