@@ -168,10 +168,15 @@ fn tls_works_for_a_client_that_trusts_the_certificate() {
 
 #[test]
 fn health_and_statuses_are_answered_while_another_process_keeps_the_locks() {
-    let served = Served::new();
+    let mut served = Served::new();
+    // Enough jobs for the ledger to have an index, which a server writes as it stops.
+    let commands: Vec<_> = (0..1000).map(|n| typed("create", &format!("job-{n}"), create(""))).collect();
+    served.ask("POST /v1/commits", json!({"commands": commands})).is(200);
+    assert!(served.end(Signal::TERM));
+    served.restart();
     served.ask("POST /v1/jobs", create("j")).is(201);
     let lock = |name: &str| {
-        let file = std::fs::File::create(served.path().join(".jobledger").join(name)).unwrap();
+        let file = std::fs::File::open(served.path().join(".jobledger").join(name)).unwrap();
         file.lock().unwrap();
         file
     };
