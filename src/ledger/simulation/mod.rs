@@ -20,6 +20,7 @@ use serde_json::json;
 use super::store::{Folder, disk::Disk, padding::Padder};
 use super::{Commit, Committed, FOLDER, Ledger, Options, Strays, Verified, last_ack, log::large};
 use crate::contract::{Action, Actor, Command, Id};
+use crate::seeds::seeds;
 use crate::value::{Digest, FileRef, Time};
 use crate::{Code, Error, Result};
 use disk::{Aim, Fault, Machine, Process};
@@ -76,12 +77,6 @@ fn a_sync_that_is_left_out_is_noticed() {
     for (number, is_skipped) in kinds.into_iter().enumerate() {
         assert!(first_failure(0..500, World::run, is_skipped).is_some(), "kind {number}");
     }
-}
-
-fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(asked) = std::env::var("SEEDS") else { return usual };
-    let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
-    first.parse().unwrap()..end.parse().unwrap()
 }
 
 fn first_failure(mut seeds: Range<u64>, run: fn(World), skips_sync: fn(&Path) -> bool) -> Option<u64> {
