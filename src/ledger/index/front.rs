@@ -152,7 +152,7 @@ impl Front {
     fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>, is_pending: bool) {
         self.added_bytes += cost(&key, value.as_ref());
         self.entries.insert(key, FrontEntry { value, is_pending, number: self.count });
-        self.count = self.count + 1;
+        self.count += 1;
         self.is_saved = false;
     }
 

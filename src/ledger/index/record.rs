@@ -141,7 +141,7 @@ impl StreamRecord {
         let checkpoint = if let StreamState::Job(job) = &self.state { Some(job.clone()) } else { None };
         let contract = checkpoint.as_ref().and_then(|job| job.contract().ok());
         history.checkpoint_bytes = contract.map_or(0, |contract| crate::value::weight(contract) as u64);
-        history.chunks = history.chunks + 1;
+        history.chunks += 1;
         history.open_bytes = 0;
         Some(Chunk { entries: history.open.drain(..).collect(), checkpoint })
     }

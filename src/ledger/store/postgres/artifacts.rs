@@ -61,7 +61,7 @@ impl Read for PartReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.part.position() == PART_BYTES as u64 {
             let next = fetch(&self.pool, &self.sha256, self.number + 1).map_err(io::Error::other)?;
-            self.number = self.number + 1;
+            self.number += 1;
             self.part = io::Cursor::new(next.unwrap_or_default());
         }
         self.part.read(buffer)
