@@ -53,11 +53,6 @@ impl Actor {
         Self { name: name.into(), roles: None, bearer: None, is_authenticated }
     }
 
-    /// The same for whoever recorded an event.
-    pub(crate) fn behind(event: &super::Event) -> Self {
-        Self::engine_for(&event.actor, event.authenticated)
-    }
-
     /// Whether two actors' names stand for one person, however Unicode writes each.
     pub fn same_person(a: &str, b: &str) -> bool {
         name::is_same(a, b)

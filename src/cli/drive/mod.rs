@@ -94,12 +94,14 @@ impl Driving {
             let status = context.block_on(self.watch_server(context, &client, send))?;
             return self.conclude(context, &client, status);
         }
+        // A server would use neither `--unconfined` nor a workspace that the run has not pinned.
+        let hands_over = !self.unconfined && (self.workspace.is_none() || start_in.is_some());
         let settings = Settings {
             unconfined: self.unconfined,
             start_in,
             workspace: self.workspace.clone(),
             stays: self.wait || Prompter::has_person(),
-            hands_over: !self.unconfined,
+            hands_over,
             ..Settings::default()
         };
         let ledger = context.ledger()?;

@@ -218,9 +218,14 @@ impl RunMachine {
     async fn foreign_file(
         &mut self,
         turn: &mut Turn,
-        files: Vec<FileRef>,
+        mut files: Vec<FileRef>,
         lookup: &mut impl Lookup,
     ) -> Result<Option<FileRef>> {
+        // The checkout's diff is the engine's own, and the log does not show that until this turn is committed.
+        if let Some(checkout) = &turn.checkout {
+            let diff = FileRef::all_in(&checkout.fields);
+            files.retain(|file| !diff.contains(file));
+        }
         // A run of the first edition could name any stored file, and an open one has to go on.
         if files.is_empty() || self.projection.run.start().edition == Edition::First {
             return Ok(None);

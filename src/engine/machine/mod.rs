@@ -42,9 +42,7 @@ use crate::workflow::run::{Order, PauseCause, Projection, queue_of};
 /// The state of one run between two of its commits.
 pub(crate) struct RunMachine {
     projection: Projection,
-    /// In whose name the commits are made.
-    actor: Actor,
-    succession: Succession,
+    mandate: Mandate,
     /// Every event of the run up to this position has been taken in.
     heard: u64,
     /// The declared capabilities that the run has used, by pin.
@@ -106,7 +104,7 @@ pub(crate) enum Effect {
     Offer(String),
     /// Send [`Input::Timer`] for this job when its backoff ends.
     SetTimer { job_id: Id, due: Time },
-    /// Step again once the host has a free slot.
+    /// Step again once the host has room for another job.
     AwaitSlot,
     /// Answer the `number`th of the workers' finishes since the last step, counting from 0. Its writes
     /// are at `writes` in the commit. A finish that gets no reply has not been committed.
@@ -131,8 +129,19 @@ pub(crate) trait Lookup {
     fn runs_here(&self, capability: &Capability) -> bool;
     /// How long such a job may take.
     fn timeout(&self, capability: &Capability) -> Span;
-    /// Reserves what the job needs of the host's cap on jobs, if there is room.
+    /// Reserves what the job needs under the host's caps on runs and jobs, if there is room.
     fn reserve_slot(&mut self, job_id: &Id, capability: &Capability) -> bool;
+}
+
+/// On whose behalf a process drives a run.
+pub(crate) struct Mandate {
+    /// In whose name the commits are made, until someone else resumes the run.
+    pub actor: Actor,
+    /// The run's revision when that actor was chosen.
+    pub as_of: u64,
+    pub succession: Succession,
+    /// Whether the next turn must leave a record even if it does nothing, to show that this process has the run.
+    pub must_record: bool,
 }
 
 /// When a server on this machine may take the run over. Any server may if the actor is authenticated.
@@ -159,12 +168,11 @@ struct LastTry {
 
 impl RunMachine {
     /// The machine for a run that no other process drives. `projection` must have missed no event.
-    pub fn new(projection: Projection, actor: Actor, succession: Succession) -> Self {
+    pub fn new(projection: Projection, mandate: Mandate) -> Self {
         let mut machine = Self {
             heard: projection.position,
             projection,
-            actor,
-            succession,
+            mandate,
             capabilities: HashMap::new(),
             unreviewed: IndexSet::new(),
             backing_off: HashSet::new(),
@@ -217,6 +225,7 @@ impl RunMachine {
             self.cancelled.remove(&result.job_id);
         }
         self.pause = None;
+        self.mandate.must_record = false;
         self.was_overtaken = false;
         self.last_try = LastTry::default();
         for event in committed.into_iter().flat_map(Committed::events) {
@@ -248,6 +257,11 @@ impl RunMachine {
         self.running.is_empty() && self.results.is_empty() && !self.has_due_jobs()
     }
 
+    /// Whether any of the run's jobs is at work here, or waits only for room to start.
+    pub fn is_at_work(&self) -> bool {
+        !self.running.is_empty() || !self.ready.is_empty() && !self.projection.run.is_stopping()
+    }
+
     /// Whether a process that was told to stop can let the run go without another step.
     pub fn may_leave(&self) -> bool {
         self.stopped_by.is_some() && self.is_idle() && self.projection.state != RunState::Running
@@ -270,15 +284,23 @@ impl RunMachine {
             self.review(job_id.clone());
         } else if event.revision > Some(self.projection.revision) {
             self.was_overtaken = true;
-            if let Some(Order::Resume { .. } | Order::Rework { .. }) = Projection::read_record(event)?.order {
-                // The jobs that follow are the work of whoever ordered them, who may not then approve them.
-                self.actor = Actor::behind(event);
-            }
         } else {
             return Ok(false);
         }
         self.projection.evolve(event)?;
         Ok(true)
+    }
+
+    /// Takes the name of whoever has resumed the run since the actor was chosen. The jobs that follow are that
+    /// person's work, which they may not approve. A run that began without authentication never gains it.
+    fn adopt_last_resumer(&mut self) {
+        let Some(resume) = self.projection.last_resume.take() else { return };
+        let Some(revision) = resume.revision.filter(|revision| *revision > self.mandate.as_of) else {
+            return;
+        };
+        let is_authenticated = resume.authenticated && self.mandate.actor.is_authenticated();
+        self.mandate.actor = Actor::engine_for(&resume.actor, is_authenticated);
+        self.mandate.as_of = revision;
     }
 
     /// Whether the event creates a job that the core has decided on and the projection lacks.

@@ -91,7 +91,8 @@ impl RunMachine {
             if !result.outcome.logs.is_empty() || !result.outcome.files.is_empty() {
                 let salvage = Action::Salvage(Outcome::clone(&result.outcome));
                 let command = Command::new(&result.job_id, salvage, "what it had done when it was cancelled");
-                let commit = Commit { attachments: result.attachments.clone(), ..Commit::new(&self.actor) };
+                let commit =
+                    Commit { attachments: result.attachments.clone(), ..Commit::new(&self.mandate.actor) };
                 turn.effects.push(Effect::Salvage(commit.with(command)));
             }
         }

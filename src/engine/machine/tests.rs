@@ -10,7 +10,7 @@ use crate::contract::{Action, Command, Outcome};
 use crate::engine::history::load;
 use crate::engine::{Engine, NewRun, Runner};
 use crate::ledger::Ledger;
-use crate::workflow::Workflow;
+use crate::workflow::{Workflow, run::Record};
 use crate::{Code, Error};
 
 /// A machine for the run `r`, and its ledger.
@@ -68,7 +68,8 @@ impl Bench {
         let workflow = Workflow::parse(&format!("{{name: w, steps: {{{steps}}}}}")).unwrap();
         let engine = Engine::new(ledger.clone(), Runner::new(ledger.clone()).unwrap(), aiko());
         engine.start(NewRun { id: Some(id("r")), ..NewRun::new(workflow.into()) }).await.unwrap();
-        let machine = RunMachine::new(load(&ledger, &id("r")).unwrap(), aiko(), Succession::Never);
+        let mandate = Mandate { actor: aiko(), as_of: 1, succession: Succession::Never, must_record: false };
+        let machine = RunMachine::new(load(&ledger, &id("r")).unwrap(), mandate);
         Self { machine, host: FakeHost { ledger, slots: 9 }, _folder: folder }
     }
 
@@ -194,4 +195,18 @@ async fn a_job_whose_stored_file_an_erasure_has_removed_is_run_again() {
         bench.machine.refused(erased, bench.fresh()).unwrap();
     }
     assert_eq!(bench.step().last().unwrap(), "-> start r.a.2");
+}
+
+#[tokio::test]
+async fn the_jobs_after_a_rework_are_the_orderers_even_if_only_a_reload_shows_the_order() {
+    let mut bench = Bench::new("a: {worker: here, approval: required}").await;
+    bench.step();
+    let order =
+        Order::Rework { steps: vec!["a".into()], by: "kim".into(), reason: "again".into(), budget: None };
+    let record = Record { order: Some(order), ..Record::default() };
+    let write = record_write(&id("r"), None, &record, Some(RunState::Running), "again".into());
+    bench.host.ledger.commit(Commit::new(&Actor::engine_for("kim", true)).with(write)).unwrap();
+    bench.machine.reload(bench.fresh());
+    let actor = bench.plan().commit.unwrap().actor;
+    assert_eq!((actor.name(), actor.is_authenticated()), ("kim", false));
 }

@@ -37,9 +37,10 @@ pub(super) struct Turn {
 impl RunMachine {
     /// Works out all that can be committed now. After an error, the machine must be reloaded.
     pub async fn step(&mut self, now: Time, lookup: &mut impl Lookup) -> Result<Step> {
+        self.adopt_last_resumer();
         let mut turn = Turn {
             now,
-            commit: Commit::new(&self.actor),
+            commit: Commit::new(&self.mandate.actor),
             effects: Vec::new(),
             jobs: HashMap::new(),
             started: Vec::new(),
@@ -174,9 +175,9 @@ impl RunMachine {
         let has_changed = mem::replace(&mut self.projection.state, state) != state;
         // Without a record, the index would take this turn's events for news that the run has not read.
         let needs_mark = state == RunState::Waiting && !turn.commit.writes.is_empty();
-        if !turn.has_record && (has_changed || needs_mark) {
+        if !turn.has_record && (has_changed || needs_mark || self.mandate.must_record) {
             let reason = match state {
-                RunState::Running => "the wait is over".to_owned(),
+                RunState::Running if has_changed => "the wait is over".to_owned(),
                 _ => format!("the run is {state}"),
             };
             self.record(turn, Record::default(), reason);
@@ -189,8 +190,8 @@ impl RunMachine {
         if has_changed {
             last_record.state = Some(state);
         }
-        match &self.succession {
-            _ if self.actor.is_authenticated() => {}
+        match &self.mandate.succession {
+            _ if self.mandate.actor.is_authenticated() => {}
             Succession::Never => {}
             Succession::OnceWaiting { .. } if state != RunState::Waiting => {}
             Succession::OnceWaiting { host } | Succession::Always { host } => {
@@ -222,7 +223,7 @@ impl RunMachine {
     pub(super) fn apply(&self, turn: &mut Turn, command: Command) -> Result<()> {
         let job_id = &command.job_id;
         let job = turn.jobs.remove(job_id).or_else(|| self.projection.jobs.get(job_id).cloned());
-        let Some(mut event) = self.ask(turn, job.as_ref(), &command, &self.actor)? else {
+        let Some(mut event) = self.ask(turn, job.as_ref(), &command, &self.mandate.actor)? else {
             turn.jobs.extend(job.map(|job| (job_id.clone(), job)));
             return Ok(());
         };

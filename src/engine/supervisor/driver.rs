@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::task::{RunTask, Terms};
 use super::{Supervisor, workplace::Workplace};
-use crate::contract::{Actor, Id};
+use crate::contract::Id;
+use crate::engine::machine::Mandate;
 use crate::engine::progress::{Progress, narrate};
 use crate::engine::{Engine, Worktree};
 use crate::ledger::Hold;
@@ -18,7 +19,7 @@ use crate::{Code, Error, Result};
 /// The one driver of a run. Dropping it lets the run go, and ends its jobs as a crash would.
 pub struct Driver {
     pub(super) supervisor: Arc<Supervisor>,
-    pub(super) actor: Actor,
+    pub(super) mandate: Mandate,
     pub(super) projection: Projection,
     /// Chosen by [`Driver::locate`].
     pub(super) workplace: Option<Workplace>,
@@ -41,7 +42,9 @@ pub struct Drive {
 impl Driver {
     pub(super) fn new(engine: &Engine, projection: Projection, hold: Hold) -> Self {
         let Engine { supervisor, actor } = engine.clone();
-        Self { supervisor, actor, projection, workplace: None, hold, admission: None }
+        let succession = supervisor.succession();
+        let mandate = Mandate { actor, as_of: projection.revision, succession, must_record: false };
+        Self { supervisor, mandate, projection, workplace: None, hold, admission: None }
     }
 
     /// The run's id.
@@ -88,23 +91,24 @@ impl Driver {
             .status(supervisor.ledger.now()))
     }
 
-    /// Drives the run in the background, as the supervisor's settings say, and returns where it stood.
-    pub(crate) async fn spawn(self) -> Result<RunStatus> {
+    /// Drives the run in the background, as the supervisor's settings say, and returns where it stood. It waits
+    /// for nothing but the run's workspace, so that the caller hears if that cannot be used.
+    pub(crate) async fn spawn(mut self) -> Result<RunStatus> {
+        let supervisor = self.supervisor.clone();
+        let settings = &supervisor.settings;
+        if let Err(error) = self.locate(settings.workspace.as_deref(), settings.unconfined).await {
+            supervisor.fail(self.id(), error.clone());
+            return Err(error);
+        }
         let status = self.status();
-        let unconfined = self.supervisor.settings.unconfined;
-        self.spawn_with(unconfined).await?;
+        self.spawn_located();
         Ok(status)
     }
 
-    /// Waits for nothing but the run's workspace, so that the caller hears if that cannot be used.
-    pub(super) async fn spawn_with(mut self, unconfined: bool) -> Result<()> {
+    pub(super) fn spawn_located(self) {
         let supervisor = self.supervisor.clone();
         let run_id = self.id().clone();
         supervisor.failures.lock().remove(&run_id);
-        if let Err(error) = self.locate(supervisor.settings.workspace.as_deref(), unconfined).await {
-            supervisor.fail(&run_id, error.clone());
-            return Err(error);
-        }
         let stays = supervisor.settings.stays && !supervisor.is_server();
         let task = RunTask::run(self, Terms { stays, stop: supervisor.settings.stopping.clone() });
         supervisor.clone().spawn(async move {
@@ -118,6 +122,5 @@ impl Driver {
                 Err(error) => supervisor.fail(&run_id, error),
             }
         });
-        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::{Supervisor, task::Message, timers::Timer};
-use crate::contract::{Action, Actor, Command, Failure, Id, Job, Lease, Outcome, Phase, SnapshotKind};
+use crate::contract::{Action, Actor, Command, Event, Failure, Id, Job, Lease, Outcome, Phase, SnapshotKind};
 use crate::contract::{LAUNCHER, LEDGER, RUNNER};
 use crate::engine::machine::{LeaseRequest, WorkerFinish};
 use crate::engine::runner::take_back;
@@ -28,12 +28,14 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Leases {
     watched: Mutex<Watched>,
-    /// Whether those are all of the ledger's, rather than only the resident runs'.
+    /// Whether the ledger's leases have all been read.
     is_loaded: tokio::sync::Mutex<bool>,
 }
 
 #[derive(Default)]
 struct Watched {
+    /// Whether it takes in every lease of the ledger, rather than only those of the resident runs.
+    is_whole_ledger: bool,
     jobs: HashMap<Id, Option<ClaimKey>>,
     by_claim: HashMap<ClaimKey, Id>,
 }
@@ -154,12 +156,20 @@ impl Supervisor {
     pub(super) async fn load_leases(&self) -> Result<()> {
         let mut is_loaded = self.leases.is_loaded.lock().await;
         if !*is_loaded {
+            self.leases.watched.lock().is_whole_ledger = true;
             for job_id in self.read(|ledger| ledger.leased_jobs()).await? {
                 self.check_lease(&job_id).await?;
             }
             *is_loaded = true;
         }
         Ok(())
+    }
+
+    /// Whether this process should watch the lease of the event's job. A terminal leaves other runs' leases to
+    /// their server, which gives workers time after a restart.
+    pub(super) fn answers_for_lease(&self, event: &Event) -> bool {
+        let is_whole_ledger = self.leases.watched.lock().is_whole_ledger;
+        is_whole_ledger || event.run().is_some_and(|run_id| self.is_resident(run_id))
     }
 
     /// Sets the timer for the job's lease, if it is held by one.

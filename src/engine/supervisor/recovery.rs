@@ -51,8 +51,9 @@ enum Cause {
 
 /// Who may drive a run next, by its latest records.
 struct Heritage {
-    /// Whoever started or last resumed it.
+    /// Whoever started or last resumed it, as of this revision.
     actor: Actor,
+    revision: u64,
     heirs: Heirs,
     /// How many of the latest records only note that a server was taking it up.
     fruitless_recoveries: usize,
@@ -60,9 +61,11 @@ struct Heritage {
 
 #[derive(PartialEq)]
 enum Heirs {
-    /// Only a server records a run's decisions as authenticated.
+    /// A server drove it last. Only a server records a run's turns as authenticated.
     AnyServer,
+    /// A terminal on this machine handed it over.
     ServersOn(String),
+    /// It needs the program or the terminal that drove it.
     Nobody,
 }
 
@@ -157,6 +160,7 @@ impl Supervisor {
                 let taking_up = Box::pin(supervisor.take_up(server, &run_id, even_if_running));
                 if let Some(Err(error)) = supervisor.settings.stopping.run_until_cancelled(taking_up).await {
                     if error.code() == Code::RunHeld || may_pass(&supervisor.ledger, &error) {
+                        server.dealt_with.lock().remove(&run_id);
                         let due = supervisor.ledger.now().plus(SWEEP_PAUSE);
                         supervisor.timers.set(Timer::TakeUp(run_id.clone()), due);
                     } else {
@@ -190,14 +194,26 @@ impl Supervisor {
             return Ok(());
         }
         let hold = self.hold(run_id).await?;
-        let Some(mut driver) = self.recover(run_id, hold).await? else { return Ok(()) };
+        let id = run_id.clone();
+        let heritage = self.read(move |ledger| heritage(ledger, &id)).await?;
+        let Some(mut driver) = self.recover(run_id, hold, &heritage).await? else { return Ok(()) };
         driver.admission = admission;
-        // A run that a terminal started stays as confined as it was there.
-        let unconfined = self.settings.unconfined && driver.actor.is_authenticated();
+        // A run that a terminal handed over stays as confined as it was there.
+        let is_servers_own = heritage.heirs == Heirs::AnyServer;
+        match driver.locate(None, self.settings.unconfined && is_servers_own).await {
+            Ok(_) => {}
+            // A server on another machine may have the workspace or the checkout that this one lacks.
+            Err(error) if is_servers_own && self.ledger.database().is_some() => return Err(error),
+            Err(error) => {
+                let reason = format!("the server cannot take the run up: {error} ({})", error.hint());
+                return self.note_recovery(run_id, &driver.hold, &heritage.actor, Some(reason)).await;
+            }
+        }
         if cause != Cause::News {
             tracing::info!(%run_id, "picked up a run");
         }
-        driver.spawn_with(unconfined).await
+        driver.spawn_located();
+        Ok(())
     }
 
     /// The cause, and for an awake run the position of its last event.
@@ -215,36 +231,56 @@ impl Supervisor {
     ///
     /// A recovery is recorded before the run is read, since reading it may be what exhausts the host. A job
     /// that kills its host once it has started is bounded by the run core's count of cut-offs.
-    async fn recover(self: &Arc<Self>, run_id: &Id, hold: Hold) -> Result<Option<Driver>> {
-        let id = run_id.clone();
-        let Heritage { actor, fruitless_recoveries, .. } =
-            self.read(move |ledger| heritage(ledger, &id)).await?;
-        if self.ledger.run_async(run_id).await?.is_some_and(|run| run.state == RunState::Running) {
-            let gives_up = fruitless_recoveries >= FRUITLESS_RECOVERIES_MAX;
-            let mut record = Record { recovery: true, ..Record::default() };
-            let mut reason = "take the run up after its driver ended".to_owned();
-            if gives_up {
-                reason = format!(
-                    "the server ended {FRUITLESS_RECOVERIES_MAX} times in a row as it took this run up, perhaps for lack of memory"
-                );
-                record.order = Some(Order::Pause { reason: reason.clone(), cause: Some(PauseCause::Fault) });
-            }
-            let write =
-                record_write(run_id, None, &record, gives_up.then_some(RunState::Interrupted), reason);
-            self.commit(Commit { fence: hold.fence(), ..Commit::new(&actor) }.with(write)).await?;
-            if gives_up {
-                tracing::warn!(%run_id, "left a run interrupted, because the server ends whenever it takes it up");
-                return Ok(None);
-            }
+    async fn recover(
+        self: &Arc<Self>,
+        run_id: &Id,
+        hold: Hold,
+        heritage: &Heritage,
+    ) -> Result<Option<Driver>> {
+        let is_abandoned =
+            self.ledger.run_async(run_id).await?.is_some_and(|run| run.state == RunState::Running);
+        if is_abandoned && heritage.fruitless_recoveries >= FRUITLESS_RECOVERIES_MAX {
+            let reason = format!(
+                "the server ended {FRUITLESS_RECOVERIES_MAX} times in a row as it took this run up, perhaps for lack of memory"
+            );
+            return self.note_recovery(run_id, &hold, &heritage.actor, Some(reason)).await.map(|()| None);
+        }
+        if is_abandoned {
+            self.note_recovery(run_id, &hold, &heritage.actor, None).await?;
         }
         // A file that is broken now leaves the last good settings in force, and a person hears of it at a start.
         _ = self.runner.refresh().await;
-        let engine = Engine { supervisor: self.clone(), actor };
+        let engine = Engine { supervisor: self.clone(), actor: heritage.actor.clone() };
         let projection = engine.load(run_id).await?;
         if projection.run.paused_by() == Some(PauseCause::Shutdown) && !projection.run.is_over() {
             engine.record_order(run_id, Order::Resume { budget: None }, None).await?;
         }
-        Ok(Some(Driver::new(&engine, projection, hold)))
+        let mut driver = Driver::new(&engine, projection, hold);
+        driver.mandate.as_of = heritage.revision;
+        // The record shows that this recovery was not fruitless, even if the run only waits out a backoff.
+        driver.mandate.must_record = is_abandoned;
+        Ok(Some(driver))
+    }
+
+    /// Records that a server is taking the run up or, given a `failure`, that it leaves the run for a person.
+    async fn note_recovery(
+        &self,
+        run_id: &Id,
+        hold: &Hold,
+        actor: &Actor,
+        failure: Option<String>,
+    ) -> Result<()> {
+        let mut record = Record { recovery: true, ..Record::default() };
+        let mut state = None;
+        let mut reason = "take the run up after its driver ended";
+        if let Some(failure) = failure {
+            tracing::warn!(%run_id, failure, "left a run interrupted");
+            record.order = Some(Order::Pause { reason: failure, cause: Some(PauseCause::Fault) });
+            state = Some(RunState::Interrupted);
+            reason = "the server cannot take the run up";
+        }
+        let write = record_write(run_id, None, &record, state, reason.to_owned());
+        self.commit(Commit { fence: hold.fence(), ..Commit::new(actor) }.with(write)).await.map(drop)
     }
 }
 
@@ -287,7 +323,7 @@ fn is_servers_to_drive(ledger: &Ledger, run_id: &Id, host: Option<String>, cause
             || load(ledger, run_id)?.run.paused_by() == Some(PauseCause::Shutdown)))
 }
 
-/// Reads the run's records back to its last turn. Orders and recoveries after that are no driver's word.
+/// Reads the run's records back to its last turn, which names its heirs. Any process may have added an order since.
 fn heritage(ledger: &Ledger, run_id: &Id) -> Result<Heritage> {
     let mut latest = Vec::new();
     let records = Filter { kind: Some(EventType::RunDecided), newest_first: true, ..Filter::of(run_id) };
@@ -301,12 +337,18 @@ fn heritage(ledger: &Ledger, run_id: &Id) -> Result<Heritage> {
     if latest.last().is_none_or(|(_, record)| record.read == 0) {
         latest.push((first_event(ledger, run_id)?, Record::default()));
     }
-    let heirs = if latest.iter().any(|(event, _)| event.authenticated) {
-        Heirs::AnyServer
-    } else {
-        latest.iter().find_map(|(_, record)| record.host.clone()).map_or(Heirs::Nobody, Heirs::ServersOn)
+    let (turn_event, turn) = &latest[latest.len() - 1];
+    let heirs = match &turn.host {
+        Some(host) => Heirs::ServersOn(host.clone()),
+        None if turn_event.authenticated => Heirs::AnyServer,
+        None => Heirs::Nobody,
     };
     let is_fruitless = |record: &Record| record.recovery && record.order.is_none();
-    let fruitless_recoveries = latest.iter().take_while(|(_, record)| is_fruitless(record)).count();
-    Ok(Heritage { actor: Actor::behind(&latest[0].0), heirs, fruitless_recoveries })
+    let (newest, _) = &latest[0];
+    Ok(Heritage {
+        actor: Actor::engine_for(&newest.actor, newest.authenticated && turn_event.authenticated),
+        revision: newest.revision.unwrap_or_default(),
+        heirs,
+        fruitless_recoveries: latest.iter().take_while(|(_, record)| is_fruitless(record)).count(),
+    })
 }

@@ -106,7 +106,9 @@ impl Supervisor {
                     self.forget_lease(job_id);
                 }
                 _ if may_offer(event) => _ = offered.insert(job_id),
-                _ if changes(event, Lease::PLACE) => _ = leased.insert(job_id),
+                _ if changes(event, Lease::PLACE) && self.answers_for_lease(event) => {
+                    _ = leased.insert(job_id)
+                }
                 _ => {}
             }
         }

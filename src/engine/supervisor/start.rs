@@ -132,7 +132,12 @@ impl Engine {
             }
         }
         match held {
-            Ok(hold) => Driver { admission, ..Driver::new(self, projection, hold) }.spawn().await,
+            Ok(hold) => {
+                let mut driver = Driver { admission, ..Driver::new(self, projection, hold) };
+                // A server must leave its mark on a run that was not its own, or it would not wake the run later.
+                driver.mandate.must_record = self.supervisor.is_server() && !self.has_server(run_id).await?;
+                driver.spawn().await
+            }
             Err(_) => {
                 let status = projection.status();
                 self.supervisor.read(move |ledger| note_driver(ledger, status)).await
@@ -209,12 +214,16 @@ impl Engine {
         Ok(true)
     }
 
-    /// Whether a plain resume of a run that has a driver is a wish to see it through, and no second driver's
-    /// mistake. It is if a server has the run, since a server takes runs up without being asked.
+    /// Whether a plain resume of a run that has a driver only watches it, rather than failing with `run-held`.
+    /// It does if that driver may be a server, which takes runs up without being asked.
     async fn may_only_watch(&self, run_id: &Id) -> Result<bool> {
         if self.supervisor.is_server() || self.supervisor.is_resident(run_id) {
             return Ok(true);
         }
+        self.has_server(run_id).await
+    }
+
+    async fn has_server(&self, run_id: &Id) -> Result<bool> {
         let run_id = run_id.clone();
         self.supervisor.read(move |ledger| has_server(ledger, &run_id)).await
     }

@@ -1,15 +1,20 @@
 //! The task of a resident run: it feeds the run's machine, sends each step's commit, and then performs the
 //! step's effects.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use futures_util::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::recovery::may_pass;
-use super::{Driver, Supervisor, jobs::Jobs, slots::Slot, timers::Timer, workplace::Workplace};
+use super::{
+    Driver, Supervisor,
+    jobs::Jobs,
+    timers::Timer,
+    workplace::{Room, Workplace},
+};
 use crate::contract::{Event, Id, Phase, RunState};
 use crate::engine::Work;
 use crate::engine::history::{catch_up, load};
@@ -60,9 +65,8 @@ pub(super) struct RunTask {
     jobs: Jobs,
     terms: Terms,
     is_stopped: bool,
-    admission: Option<OwnedSemaphorePermit>,
-    /// The run's place in the line for a slot.
-    slot_wait: Option<Pin<Box<dyn Future<Output = Slot> + Send>>>,
+    /// The run's place in the line for room to start a job.
+    room_wait: Option<BoxFuture<'static, Room>>,
     /// One for each worker's finish that the machine has taken since its last step.
     worker_replies: Vec<Option<WorkerReply>>,
     /// Cleared after a refusal that a worker's claim may have caused. Workers at another server take the same
@@ -103,8 +107,8 @@ impl RunTask {
     }
 
     async fn new(driver: Driver, terms: Terms, mailbox: Mailbox) -> Result<Self> {
-        let Driver { supervisor, actor, mut projection, workplace, hold, admission } = driver;
-        // Events may have come between the driver's reading and the mailbox. A new run can have had only an order.
+        let Driver { supervisor, mandate, mut projection, workplace, hold, admission } = driver;
+        // Events may have been recorded since the driver read the run. With no open job, they can only be records.
         let summary = supervisor.ledger.run_async(projection.run.id()).await?;
         if !projection.jobs.is_empty()
             || summary.is_none_or(|summary| summary.revision != projection.revision)
@@ -113,10 +117,11 @@ impl RunTask {
                 supervisor.read(move |ledger| catch_up(ledger, &mut projection, None).map(|()| projection));
             projection = reading.await?;
         }
-        let workplace = match workplace {
+        let mut workplace = match workplace {
             Some(workplace) => workplace,
             None => Workplace::open(&supervisor, &projection, None, false).await?,
         };
+        workplace.admission = admission;
         // An earlier process may have run the step that was given a secret.
         let capabilities = projection.run.start().workflow.capabilities.values();
         supervisor.runner.note_secrets(capabilities.map(|shared| &**shared));
@@ -124,14 +129,13 @@ impl RunTask {
             supervisor.watch_lease(job);
         }
         Ok(Self {
-            machine: RunMachine::new(projection, actor, supervisor.succession()),
+            machine: RunMachine::new(projection, mandate),
             supervisor,
             workplace,
             jobs: Jobs::default(),
             terms,
             is_stopped: false,
-            admission,
-            slot_wait: None,
+            room_wait: None,
             worker_replies: Vec::new(),
             takes_claims: true,
             hold,
@@ -150,11 +154,13 @@ impl RunTask {
             if needs_step {
                 self.step().await?;
             }
+            if !self.machine.is_at_work() {
+                self.workplace.admission = None;
+            }
             if !self.machine.is_idle() {
                 needs_step = self.wait().await?;
                 continue;
             }
-            self.admission = None;
             self.workplace.publish().await?;
             if self.machine.projection().state != RunState::Waiting || self.is_stopped {
                 return Ok(());
@@ -199,13 +205,13 @@ impl RunTask {
 
     /// It loses nothing if cancelled.
     async fn next_input(&mut self) -> Arrival {
-        let slot_wait = &mut self.slot_wait;
+        let room_wait = &mut self.room_wait;
         tokio::select! {
             biased;
             () = self.terms.stop.cancelled(), if !self.is_stopped => Arrival::Stop,
             Some(result) = self.jobs.next() => Arrival::Input(Input::JobEnded(result)),
             Some(message) = self.mailbox.messages.recv() => Arrival::Message(message),
-            Some(slot) = async { Some(slot_wait.as_mut()?.await) } => Arrival::Slot(slot),
+            Some(room) = async { Some(room_wait.as_mut()?.await) } => Arrival::Room(room),
         }
     }
 
@@ -214,9 +220,9 @@ impl RunTask {
             Arrival::Stop => false,
             Arrival::Input(input) => self.machine.take(input)?,
             Arrival::Message(message) => self.take_message(message).await?,
-            Arrival::Slot(slot) => {
-                self.slot_wait = None;
-                self.workplace.spare_slot = Some(slot);
+            Arrival::Room(room) => {
+                self.room_wait = None;
+                self.workplace.take_room(room);
                 true
             }
         };
@@ -330,9 +336,9 @@ impl RunTask {
             None => None,
         };
         self.machine.committed(committed.as_ref())?;
-        let line_place = self.slot_wait.take();
+        let line_place = self.room_wait.take();
         if step.effects.iter().any(|effect| matches!(effect, Effect::AwaitSlot)) {
-            self.slot_wait = line_place.or_else(|| Some(Box::pin(self.supervisor.slots.take())));
+            self.room_wait = line_place.or_else(|| Some(self.workplace.await_room()));
         }
         for effect in step.effects {
             self.perform(effect, committed.as_ref()).await?;
@@ -413,7 +419,7 @@ enum Arrival {
     Stop,
     Input(Input),
     Message(Message),
-    Slot(Slot),
+    Room(Room),
 }
 
 impl Left {

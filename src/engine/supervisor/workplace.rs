@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::{mem, sync::Arc};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Map, Value, json};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Supervisor, slots::Slot};
 use crate::Result;
@@ -27,10 +29,18 @@ pub(super) struct Workplace {
     pub published: Option<WorktreeStatus>,
     /// Read only when a job names a file that is not yet among them.
     files: RunFiles,
+    /// The run's place among those that may be at work. It starts no job without one.
+    pub admission: Option<OwnedSemaphorePermit>,
     /// The slot that the run has waited for.
     pub spare_slot: Option<Slot>,
     /// The slots of the jobs that the step in progress starts.
     pub reserved_slots: HashMap<Id, Slot>,
+}
+
+/// What a run may have to wait for before it starts a job.
+pub(super) enum Room {
+    Admission(Option<OwnedSemaphorePermit>),
+    Slot(Slot),
 }
 
 impl Workplace {
@@ -53,6 +63,7 @@ impl Workplace {
             worktree: None,
             published: None,
             files: RunFiles::default(),
+            admission: None,
             spare_slot: None,
             reserved_slots: HashMap::new(),
         };
@@ -68,6 +79,27 @@ impl Workplace {
             workplace.open_checkout(projection.revision > 1).await?;
         }
         Ok(workplace)
+    }
+
+    /// Waits in line for what [`Lookup::reserve_slot`] lacked.
+    pub fn await_room(&self) -> BoxFuture<'static, Room> {
+        match self.admission {
+            None => self
+                .supervisor
+                .admission
+                .clone()
+                .acquire_owned()
+                .map(|permit| Room::Admission(permit.ok()))
+                .boxed(),
+            Some(_) => self.supervisor.slots.take().map(Room::Slot).boxed(),
+        }
+    }
+
+    pub fn take_room(&mut self, room: Room) {
+        match room {
+            Room::Admission(permit) => self.admission = permit,
+            Room::Slot(slot) => self.spare_slot = Some(slot),
+        }
     }
 
     /// Copies the checkout's work to the user's repository, unless nothing has run since it last did.
@@ -194,9 +226,12 @@ impl Lookup for Workplace {
     }
 
     fn reserve_slot(&mut self, job_id: &Id, capability: &Capability) -> bool {
-        // A registered function takes no process and no descriptor.
-        if capability.worker.is_some() {
-            return true;
+        if self.admission.is_none() {
+            self.admission = self.supervisor.admission.clone().try_acquire_owned().ok();
+        }
+        // A registered function takes no process and no descriptor, and so no slot.
+        if self.admission.is_none() || capability.worker.is_some() {
+            return self.admission.is_some();
         }
         let cap = self.supervisor.runner.host().limits.host_jobs();
         let Some(slot) = self.spare_slot.take().or_else(|| self.supervisor.slots.try_take(cap)) else {

@@ -6,8 +6,10 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Ending, Exhausted, Record, Run, Spend, Start};
-use crate::contract::{ApprovalState, Content, Event, EventType, Failure, Id, Job, Phase, RunState, Stream};
+use super::{Ending, Exhausted, Order, Record, Run, Spend, Start};
+use crate::contract::{
+    ApprovalState, Content, Envelope, Event, EventType, Failure, Id, Job, Phase, RunState, Stream,
+};
 use crate::value::{Time, from_value};
 use crate::workflow::Budget;
 use crate::{Code, Error, Result};
@@ -25,6 +27,8 @@ pub(crate) struct Projection {
     pub position: u64,
     /// The state that was last recorded.
     pub state: RunState,
+    /// The event of the latest order to resume or to rework.
+    pub last_resume: Option<Box<Envelope>>,
     pub started_at: Time,
     pub updated_at: Time,
 }
@@ -39,6 +43,7 @@ impl Projection {
             revision: 1,
             position: started.position,
             state: RunState::Running,
+            last_resume: None,
             started_at: started.at,
             updated_at: started.at,
         }
@@ -118,7 +123,12 @@ impl Projection {
                     self.run.take(job_id, ending);
                 }
                 self.run.spend(record.spent);
-                record.order.iter().for_each(|order| self.run.obey(order));
+                if let Some(order) = &record.order {
+                    self.run.obey(order);
+                }
+                if let Some(Order::Resume { .. } | Order::Rework { .. }) = record.order {
+                    self.last_resume = Some(Box::new(event.envelope.clone()));
+                }
                 return Ok(Some(record));
             }
             Stream::Run(_) | Stream::Ledger => {}

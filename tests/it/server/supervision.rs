@@ -208,3 +208,54 @@ fn a_run_shows_the_same_lines_through_a_server_as_on_a_folder() {
         assert_eq!(lines("resume r"), [&["run r"], &waiting[..]].concat());
     }
 }
+
+#[test]
+fn a_tokens_rework_leaves_a_terminals_run_as_confined_as_it_was() {
+    let served = Served::start(Project::new(), "--unconfined");
+    let steps = format!("a: {}, b: {{needs: a, run: 'true', approval: required}}", until_go(&served));
+    served.write("w.yaml", format!("steps: {{{steps}}}"));
+    let mut terminal =
+        served.command("run w.yaml --id r --ledger . -q").stdout(Stdio::null()).spawn().unwrap();
+    eventually(|| served.run("status r.a.1 --json").json()["phase"] == "started");
+    let kim = served.token("kim", "admin");
+    served.ask_as(&kim, "POST /v1/runs/r/resume", json!({"rework": ["a"], "reason": "again"})).is(200);
+    served.write("go/now", "");
+    assert_eq!(terminal.wait().unwrap().code(), Some(5));
+    approve(&served, "r.b.1");
+    assert_eq!(at_rest(&served, "r")["state"], "succeeded");
+    assert_eq!(served.json("show r.b.1")["launch"]["sandbox"], "landlock");
+    assert_eq!(served.ask("GET /v1/events?id=r.b.1&limit=1", "").is(200)["events"][0]["actor"], "kim");
+}
+
+#[test]
+fn a_takeover_that_fails_interrupts_the_run_and_says_why() {
+    let served = Served::new();
+    served.write("w.yaml", WAITS);
+    served.write("place/.keep", "");
+    served.run("run w.yaml --id r --workspace place --ledger .").exits(5);
+    std::fs::remove_dir_all(served.path().join("place")).unwrap();
+    approve(&served, "r.a.1");
+    let status = at_rest(&served, "r");
+    assert_eq!(status["state"], "interrupted");
+    assert!(status["report"].as_str().unwrap().contains("as the workspace"), "{status}");
+    served.write("place/.keep", "");
+    served.ok("resume r");
+    served.ok("replay r");
+}
+
+#[test]
+fn a_run_in_a_backoff_takes_no_place_and_outlasts_any_number_of_crashes() {
+    let mut served = Served::start(Project::new(), "--max-runs 1");
+    start(&served, "r", "steps: {a: {run: 'false', retry: {times: 1, backoff: 1h}}}").is(201);
+    eventually(|| served.run("status r.a.2").status == 0);
+    eventually(|| start(&served, "other", WAITS).status == 201);
+    let revision =
+        |served: &Served| served.ask("GET /v1/runs?limit=1", "").is(200)["runs"][0]["revision"].as_u64();
+    for _ in 0..5 {
+        let before = revision(&served).unwrap();
+        served.end(Signal::KILL);
+        served.restart();
+        eventually(|| revision(&served) == Some(before + 2));
+    }
+    assert_eq!(served.json("status r")["state"], "running");
+}
