@@ -26,6 +26,14 @@ pub struct Capability {
     /// The queue that outside workers claim from, or the name of a registered function.
     #[serde(skip_serializing_if = "is_default")]
     pub worker: Option<String>,
+    /// The text of a Jinja template: a question for a person.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ask: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait: Option<Wait>,
+    /// The output of a question, or of a wait for a signal, whose `timeout` has passed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub default: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub input: Option<Schema>,
     #[serde(skip_serializing_if = "is_default")]
@@ -33,6 +41,9 @@ pub struct Capability {
     /// The files or folders that a job produces: their paths in its folder, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub files: BTreeMap<String, String>,
+    /// The schemas that some of `files`, which hold JSON or YAML, must fit, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub file_schemas: BTreeMap<String, Schema>,
     /// The paths of tool reports to read into the output.
     #[serde(skip_serializing_if = "is_default")]
     pub reports: BTreeMap<Report, ReportPaths>,
@@ -56,6 +67,32 @@ pub struct Capability {
     pub timeout: Option<Span>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry: Option<Retry>,
+}
+
+/// Who or what does a capability's jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkKind {
+    Command,
+    Model,
+    /// An outside worker or a registered function. A capability that names no way to do its work is of this kind.
+    Worker,
+    /// A person, who answers a question.
+    Ask,
+    /// Nobody: the job ends at a time, or on a signal.
+    Wait,
+}
+
+/// What a job waits for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Wait {
+    /// A length of time.
+    For(Span),
+    /// A time in RFC 3339. The text may hold `${{ }}`, which sees what a command's arguments see.
+    Until(String),
+    /// The signal of this name.
+    Signal(String),
 }
 
 /// A command to run.
@@ -115,6 +152,21 @@ impl Capability {
         Pin { name: self.name.clone(), digest: Digest::of_json(self) }
     }
 
+    /// Who or what does its jobs.
+    pub fn kind(&self) -> WorkKind {
+        if self.run.is_some() {
+            WorkKind::Command
+        } else if self.prompt.is_some() {
+            WorkKind::Model
+        } else if self.ask.is_some() {
+            WorkKind::Ask
+        } else if self.wait.is_some() {
+            WorkKind::Wait
+        } else {
+            WorkKind::Worker
+        }
+    }
+
     /// Whether its jobs must be approved before they are queued.
     pub fn needs_approval(&self) -> bool {
         self.approval == Some(Requirement::Required)
@@ -139,13 +191,18 @@ impl Capability {
         if self.name.contains('@') {
             return bad("a name cannot hold `@`".into());
         }
-        if [self.run.is_some(), self.prompt.is_some(), self.worker.is_some()]
-            .iter()
-            .filter(|has| **has)
-            .count()
-            > 1
-        {
-            return bad("it can have only one of `run`, `prompt` and `worker`".into());
+        let ways = [
+            self.run.is_some(),
+            self.prompt.is_some(),
+            self.worker.is_some(),
+            self.ask.is_some(),
+            self.wait.is_some(),
+        ];
+        if ways.iter().filter(|has| **has).count() > 1 {
+            return bad("it can have only one of `run`, `prompt`, `worker`, `ask` and `wait`".into());
+        }
+        if let Some(name) = self.file_schemas.keys().find(|name| !self.files.contains_key(*name)) {
+            return bad(format!("`{name}` has a schema, but is not among its `files`"));
         }
         if self.lacks_network() && self.run.is_none() {
             return bad("`network: false` can be enforced only on a command, which has `run`".into());
@@ -167,7 +224,7 @@ impl Capability {
             _ => {}
         }
         crate::value::check(&crate::value::to_value(self))?;
-        self.input.iter().chain(&self.output).try_for_each(Schema::check)
+        self.input.iter().chain(&self.output).chain(self.file_schemas.values()).try_for_each(Schema::check)
     }
 
     /// Validates a job's inputs, which sit at the pointer `place` in its contract.

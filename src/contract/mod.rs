@@ -25,7 +25,7 @@ mod token;
 
 pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
 pub(crate) use authority::starters;
-pub use capability::{Capability, Env, Pin, Program, Retry, Span};
+pub use capability::{Capability, Env, Pin, Program, Retry, Span, Wait, WorkKind};
 pub use command::{Action, Command};
 #[cfg(feature = "engine")]
 pub(crate) use csv::events_csv;

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::contract::{Capability, Env, Program};
+use crate::contract::{Capability, Env, Program, Span, Wait};
 use crate::value::{Expr, Schema, Template, ValueTemplate, is_default, words};
 
 /// A graph of steps, with the capabilities that they use.
@@ -33,10 +33,56 @@ pub struct Workflow {
     /// Whether each run gets its own checkout of the workspace's git repository.
     #[serde(skip_serializing_if = "is_default")]
     pub worktree: bool,
+    /// When a server starts a run of it, once it is declared.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schedule: Option<Schedule>,
+    /// Where each input that has a `from` gets its value when the run is not given one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub input_sources: BTreeMap<String, InputSource>,
+    /// In the order in which they were written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metrics: Vec<Metric>,
     /// In the order in which they were written.
     pub steps: Vec<Step>,
+    /// The steps that run once the end is known. They need only each other, and share no name with `steps`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finally: Vec<Step>,
     /// Each distinct capability, by the key that [`Step::capability`] and [`Step::plan`] hold.
     pub capabilities: BTreeMap<String, Arc<Capability>>,
+    /// Each workflow that one of its own steps includes, by the key that [`Step::workflow`] holds. Each is
+    /// whole: it has its own capabilities and included workflows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workflows: BTreeMap<String, Arc<Workflow>>,
+}
+
+/// The times at which a workflow is due.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Schedule {
+    /// Five fields: minute, hour, day of the month, month and day of the week.
+    pub cron: String,
+    /// The name of the zone in which `cron` is read, such as `Asia/Tokyo` or `UTC`.
+    pub timezone: String,
+}
+
+/// The earlier runs from which an input takes its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum InputSource {
+    /// That output of the workflow's latest run that succeeded.
+    Last { workflow: String, output: String },
+    /// A list of that output of each run that succeeded within `since`.
+    All { workflow: String, since: Span, output: String },
+}
+
+/// One of a workflow's own numbers. Its expression sees what the workflow's `outputs` see.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Metric {
+    pub name: String,
+    pub value: Expr,
 }
 
 /// What a run's jobs may spend.
@@ -51,14 +97,17 @@ pub struct Budget {
 }
 
 /// One node of the graph. Each execution of it is a job.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Step {
     pub name: String,
-    /// A key of [`Workflow::capabilities`]. A step without one is only a gate.
+    /// A key of [`Workflow::capabilities`]. A step with neither this nor `workflow` is only a gate.
     #[serde(skip_serializing_if = "is_default")]
     pub capability: Option<String>,
+    /// A key of [`Workflow::workflows`]: the workflow whose steps this one runs as a group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workflow: Option<String>,
     /// Whether the capability was spelt out in the step, so that its `run` and `env` see the step's scope.
     #[serde(skip_serializing_if = "is_default")]
     pub in_place: bool,
@@ -91,6 +140,25 @@ pub struct Step {
     pub frozen_to: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub on_error: OnError,
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeat: Option<Repeat>,
+    /// Whether `--reuse` may give the step an earlier run's result.
+    #[serde(skip_serializing_if = "Clone::clone")]
+    pub reuse: bool,
+}
+
+/// Does a step again until a condition holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Repeat {
+    /// Sees a turn's result as a gate does, and `turn` and `previous`.
+    pub until: Expr,
+    /// The most turns, at least 1. The step fails if `until` is still false after the last.
+    pub max: u32,
+    /// The wait between turns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub every: Option<Span>,
 }
 
 /// One condition of a step's gate. A gate written as a bare condition has its step's name.
@@ -113,6 +181,9 @@ pub struct Route {
     #[serde(rename = "if", default, skip_serializing_if = "is_default")]
     pub condition: Option<Expr>,
     pub effect: Effect,
+    /// How often a rework route may be taken. With this, it leaves `max_reworks` alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max: Option<u32>,
 }
 
 /// What taking a route does.
@@ -126,6 +197,8 @@ pub enum Effect {
     Call(String),
     /// Records the failure and goes on.
     Continue,
+    /// Goes on with a null result, and the run can still succeed.
+    Ignore,
     /// Hands the run to a person, with this report.
     Halt(Template),
     /// Ends the run.
@@ -145,10 +218,35 @@ impl Workflow {
         self.capabilities.get(step.capability.as_ref()?)
     }
 
-    /// Every expression in the workflow that can read a step's result.
+    /// The workflow that `step` includes, if it includes one.
+    pub fn included(&self, step: &Step) -> Option<&Arc<Self>> {
+        self.workflows.get(step.workflow.as_ref()?)
+    }
+
+    /// Those in `steps`, then those in `finally`.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().chain(&self.finally)
+    }
+
+    /// This workflow, then each that it includes at any depth.
+    pub fn all_workflows(&self) -> Vec<&Self> {
+        let mut all = vec![self];
+        for included in self.workflows.values() {
+            all.extend(included.all_workflows());
+        }
+        all
+    }
+
+    /// The capabilities of this workflow and of each that it includes at any depth.
+    pub fn all_capabilities(&self) -> impl Iterator<Item = &Arc<Capability>> {
+        self.all_workflows().into_iter().flat_map(|workflow| workflow.capabilities.values())
+    }
+
+    /// Every expression in the workflow that can read a result of one of its own steps.
     pub(crate) fn exprs(&self) -> Vec<Expr> {
         let mut exprs: Vec<Expr> = self.outputs.values().flat_map(ValueTemplate::exprs).cloned().collect();
-        for step in &self.steps {
+        exprs.extend(self.metrics.iter().map(|metric| metric.value.clone()));
+        for step in self.all_steps() {
             let values = step.with.values().chain(&step.for_each).flat_map(ValueTemplate::exprs);
             exprs.extend(values.chain(&step.condition).chain(step.verdict_exprs()).cloned());
             exprs.extend(self.capability(step).into_iter().flat_map(|work| command_exprs(work)));
@@ -157,7 +255,7 @@ impl Workflow {
     }
 }
 
-/// The expressions in a capability's `run` and `env`.
+/// The expressions in a capability's `run`, `env` and `wait`.
 pub(crate) fn command_exprs(capability: &Capability) -> Vec<Expr> {
     let arguments = match &capability.run {
         Some(Program::Argv(arguments)) => arguments.as_slice(),
@@ -167,8 +265,12 @@ pub(crate) fn command_exprs(capability: &Capability) -> Vec<Expr> {
         Env::Value(text) => Some(text),
         Env::Host { .. } => None,
     });
+    let time = match &capability.wait {
+        Some(Wait::Until(time)) => Some(time),
+        Some(Wait::For(_) | Wait::Signal(_)) | None => None,
+    };
     let mut exprs = Vec::new();
-    for text in arguments.iter().chain(variables) {
+    for text in arguments.iter().chain(variables).chain(time) {
         exprs.extend(Template::new(text).exprs().cloned());
     }
     exprs
@@ -194,8 +296,39 @@ impl Default for Workflow {
             concurrency: None,
             budget: Budget::default(),
             worktree: false,
+            schedule: None,
+            input_sources: BTreeMap::new(),
+            metrics: Vec::new(),
             steps: Vec::new(),
+            finally: Vec::new(),
             capabilities: BTreeMap::new(),
+            workflows: BTreeMap::new(),
+        }
+    }
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            capability: None,
+            workflow: None,
+            in_place: false,
+            needs: Vec::new(),
+            needs_any: Vec::new(),
+            condition: None,
+            with: BTreeMap::new(),
+            for_each: None,
+            concurrency: None,
+            plan: Vec::new(),
+            gate: Vec::new(),
+            optional: false,
+            then: Vec::new(),
+            on_fail: Vec::new(),
+            frozen_to: None,
+            on_error: OnError::default(),
+            repeat: None,
+            reuse: true,
         }
     }
 }
@@ -206,15 +339,16 @@ impl Step {
         self.needs.iter().chain(&self.needs_any)
     }
 
-    /// The expressions that see the step's own result: those of its gate and its routes.
+    /// The expressions that see the step's own result: those of its gate, its routes and its `repeat`.
     pub(crate) fn verdict_exprs(&self) -> impl Iterator<Item = &Expr> {
         let gates = self.gate.iter().map(|gate| &gate.condition);
         let conditions = self.routes().flat_map(|route| &route.condition);
         let reports = self.routes().filter_map(|route| match &route.effect {
             Effect::Halt(report) => Some(report),
-            Effect::Rework(_) | Effect::Call(_) | Effect::Continue | Effect::Fail => None,
+            Effect::Rework(_) | Effect::Call(_) | Effect::Continue | Effect::Ignore | Effect::Fail => None,
         });
-        gates.chain(conditions).chain(reports.flat_map(Template::exprs))
+        let until = self.repeat.iter().map(|repeat| &repeat.until);
+        gates.chain(conditions).chain(until).chain(reports.flat_map(Template::exprs))
     }
 
     /// The routes in `then`, then those in `on_fail`.

@@ -155,7 +155,7 @@ impl DiagramEdge {
             let (targets, kind) = match &route.effect {
                 Effect::Rework(targets) => (targets.as_slice(), EdgeKind::Rework),
                 Effect::Call(callee) => (std::slice::from_ref(callee), EdgeKind::Call),
-                Effect::Continue | Effect::Halt(_) | Effect::Fail => continue,
+                Effect::Continue | Effect::Ignore | Effect::Halt(_) | Effect::Fail => continue,
             };
             let condition = || route.condition.as_ref().map(ToString::to_string);
             edges.extend(targets.iter().map(|to| Self {

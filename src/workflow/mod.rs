@@ -12,7 +12,9 @@ mod problem;
 pub mod run;
 
 pub(crate) use attempts::{Attempts, RoundEntry};
-pub use definition::{Budget, Effect, Gate, OnError, Route, Step, Workflow};
+pub use definition::{
+    Budget, Effect, Gate, InputSource, Metric, OnError, Repeat, Route, Schedule, Step, Workflow,
+};
 pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
 pub(crate) use load::{CapabilityFile, WorkflowFile, read_settings};
 pub use load::{Checked, NoSources, Sources};

@@ -95,13 +95,13 @@ impl Links<'_> {
                         self.findings.error(place, fault("a called step cannot call a step", hint));
                     }
                 }
-                Effect::Continue | Effect::Halt(_) | Effect::Fail
+                Effect::Continue | Effect::Ignore | Effect::Halt(_) | Effect::Fail
                     if route.condition.is_none() && at + 1 < routes.len() =>
                 {
                     let hint = "put it earlier, or give the route before it an `if`";
                     self.findings.warn(list.at(at + 1), fault("this route is never reached", hint));
                 }
-                Effect::Continue | Effect::Halt(_) | Effect::Fail => {}
+                Effect::Continue | Effect::Ignore | Effect::Halt(_) | Effect::Fail => {}
             }
         }
     }

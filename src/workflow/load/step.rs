@@ -218,7 +218,7 @@ impl Loader<'_> {
                 Ending::Fail => Effect::Fail,
                 Ending::Halt => Effect::Halt(Template::new("the workflow halts here")),
             };
-            return Some(Route { condition: None, effect });
+            return Some(Route { condition: None, effect, max: None });
         }
         let (entry, is_partial) = read_keys::<RouteEntry>(written, place, &mut self.findings);
         let targets = entry.rework.map(|names| names.as_slice().to_vec()).filter(|names| !names.is_empty());
@@ -236,7 +236,7 @@ impl Loader<'_> {
         if effect.is_none() && !is_partial {
             self.findings.error(place.clone(), fault("the route needs exactly one effect", ROUTES_HINT));
         }
-        Some(Route { condition: entry.condition.map(expression), effect: effect? })
+        Some(Route { condition: entry.condition.map(expression), effect: effect?, max: None })
     }
 }
 

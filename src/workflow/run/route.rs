@@ -59,7 +59,9 @@ impl Run {
                         route.condition.as_ref().is_some_and(|condition| condition.mentions("stalled"));
                     Decision::Called { step, callee, route: index, stalled }
                 }
-                Effect::Continue => self.pass_failure_to_caller(node).unwrap_or_else(|| self.go_on(node)),
+                Effect::Continue | Effect::Ignore => {
+                    self.pass_failure_to_caller(node).unwrap_or_else(|| self.go_on(node))
+                }
                 Effect::Halt(text) => {
                     Decision::Halted { step, report: self.report(node, text, &scope, excerpt) }
                 }
