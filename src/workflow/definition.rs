@@ -33,6 +33,9 @@ pub struct Workflow {
     /// Whether each run gets its own checkout of the workspace's git repository.
     #[serde(skip_serializing_if = "is_default")]
     pub worktree: bool,
+    /// The files and folders that git ignores and that a new checkout gets a copy of, from the repository's top.
+    #[serde(skip_serializing_if = "is_default")]
+    pub worktree_copy: Vec<String>,
     /// When a server starts a run of it, once it is declared.
     #[serde(skip_serializing_if = "is_default")]
     pub schedule: Option<Schedule>,
@@ -296,6 +299,7 @@ impl Default for Workflow {
             concurrency: None,
             budget: Budget::default(),
             worktree: false,
+            worktree_copy: Vec::new(),
             schedule: None,
             input_sources: BTreeMap::new(),
             metrics: Vec::new(),

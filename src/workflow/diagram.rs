@@ -141,6 +141,10 @@ impl DiagramNode {
 }
 
 impl DiagramEdge {
+    pub(super) fn new(from: String, to: String, kind: EdgeKind) -> Self {
+        Self { from, to, kind, condition: None }
+    }
+
     pub(super) fn all_of(step: &Step) -> Vec<Self> {
         let mut edges = Vec::new();
         for (needs, kind) in [(&step.needs, EdgeKind::Needs), (&step.needs_any, EdgeKind::NeedsAny)] {
