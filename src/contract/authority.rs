@@ -77,7 +77,9 @@ pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Resu
                 .ok_or_else(|| Error::new(Code::BadInput, "a change needs a layer"))?;
             return policy.check_layer(layer).map(|()| layer);
         }
-        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke { .. } => APPROVER,
+        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke { .. } | Action::Answer(_) => {
+            APPROVER
+        }
         Action::Create { .. } => &steps.create,
         Action::Queue => &steps.queue,
         Action::Start { .. } => &steps.start,
@@ -112,6 +114,7 @@ pub(super) fn respect_engine(job: &Job, event: &Envelope, actor: &Actor) -> Resu
         EventType::Approved | EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
             return Ok(());
         }
+        EventType::Finished if event.layer == APPROVER => return Ok(()),
         EventType::Changed if !event.covered => "write in the engine's sections of",
         EventType::Changed if job.status.approval.state == ApprovalState::NotRequired => {
             "amend, with no approver to see it,"

@@ -167,6 +167,11 @@ impl Capability {
         }
     }
 
+    /// Whether its jobs are questions or waits, which nothing works on.
+    pub(crate) fn only_waits(&self) -> bool {
+        matches!(self.kind(), WorkKind::Ask | WorkKind::Wait)
+    }
+
     /// Whether its jobs must be approved before they are queued.
     pub fn needs_approval(&self) -> bool {
         self.approval == Some(Requirement::Required)

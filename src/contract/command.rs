@@ -57,6 +57,8 @@ pub enum Action {
         revision: u64,
     },
     Finish(Outcome),
+    /// Finishes a question with a person's answer. It takes an approver.
+    Answer(Outcome),
     Cancel,
     /// Cancels a run's job on its engine's behalf, and says what that means for the job's step.
     Withdraw(Failure),
@@ -106,7 +108,7 @@ impl Command {
             Action::Create { contract, .. } => value::check(contract),
             Action::Append { edit, .. } => edit.check(),
             Action::Withdraw(failure) => value::check(&value::to_value(failure)),
-            Action::Finish(outcome) | Action::Salvage(outcome) => {
+            Action::Finish(outcome) | Action::Answer(outcome) | Action::Salvage(outcome) => {
                 let Outcome { output, files, logs, failure } = outcome;
                 value::check(&value::to_value(&(files, logs, failure)))?;
                 output.as_ref().map_or(Ok(()), value::check)

@@ -8,7 +8,7 @@ use super::authority::{self, acting_layer, require_listed, respect_engine, respe
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
 use super::proposal::Proposal;
-use super::{ADMIN, Failure, amendment};
+use super::{ADMIN, Failure, Waiting, amendment};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
@@ -71,7 +71,14 @@ pub(crate) fn decide(
         (Some(job), Action::Revoke { approval }) => Some(case.revoke(job, *approval)?),
         (Some(job), Action::Queue) => Some(case.queue(job)?),
         (Some(job), Action::Start { revision }) => Some(case.start(job, *revision)?),
-        (Some(job), Action::Finish(outcome)) => Some(case.finish(job, outcome)?),
+        (Some(job), Action::Finish(outcome)) => {
+            require_no_open_question(job)?;
+            Some(case.finish(job, outcome)?)
+        }
+        (Some(job), Action::Answer(outcome)) => {
+            check_answerer(job, actor, &policy)?;
+            Some(case.finish(job, outcome)?)
+        }
         (Some(job), Action::Cancel) => Some(case.cancel(job, &Failure::cancelled(&command.reason))?),
         (Some(job), Action::Withdraw(failure)) => {
             actor.require(ADMIN)?;
@@ -96,6 +103,13 @@ pub(crate) fn check_approver(job: &Job, actor: &Actor, policy: &Policy, starters
         authority::require_no_author(job, actor, starters)?;
     }
     Ok(())
+}
+
+/// Whether the policy lets this approver answer the job as it stands. Unlike an approval, an answer may come from
+/// whoever started the run: it is an input, and vouches for nothing.
+pub(crate) fn check_answerer(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    require_listed(actor, policy)?;
+    Waiting::require_open_question(job)
 }
 
 const OPEN: &[Phase] = &[Phase::Draft, Phase::Queued, Phase::Started];
@@ -472,6 +486,15 @@ fn require_phase(job: &Job, allowed: &[Phase], verb: &str) -> Result<()> {
     }
     Err(Error::new(Code::WrongPhase, format!("{} cannot {verb}: its phase is {phase}", job.id()))
         .with("phase", phase))
+}
+
+/// A plain finish would answer a question with no regard for the policy's approvers.
+fn require_no_open_question(job: &Job) -> Result<()> {
+    if !Waiting::of_open(job).is_some_and(|waiting| waiting.question.is_some() && !waiting.expired) {
+        return Ok(());
+    }
+    Err(Error::new(Code::WrongLayer, format!("{} is a question, which only an answer finishes", job.id()))
+        .with_hint("use `jobledger answer JOB`"))
 }
 
 /// Whoever approves or starts may have missed changes, as long as none was to a covered field.

@@ -22,6 +22,7 @@ mod proposal;
 mod report;
 mod shape;
 mod token;
+mod waiting;
 
 pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
 pub(crate) use authority::starters;
@@ -29,7 +30,7 @@ pub use capability::{Capability, Env, Pin, Program, Retry, Span, Wait, WorkKind}
 pub use command::{Action, Command};
 #[cfg(feature = "engine")]
 pub(crate) use csv::events_csv;
-pub(crate) use decide::{Facts, StaleRead, check_approver, decide, unmet_needs};
+pub(crate) use decide::{Facts, StaleRead, check_answerer, check_approver, decide, unmet_needs};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
 pub use id::Id;
 pub(crate) use id::check_key;
@@ -43,3 +44,4 @@ pub use report::{Report, ReportPaths};
 pub use shape::Contract;
 pub(crate) use shape::needs;
 pub use token::Token;
+pub use waiting::Waiting;

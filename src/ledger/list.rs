@@ -7,6 +7,7 @@ use super::projection::Projection;
 use super::{JobSummary, Ledger, RunSummary};
 use crate::Result;
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
+use crate::value::Time;
 
 /// Which part of a list to return. The bounds are on a summary's `created_position`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -25,6 +26,15 @@ pub struct Offers {
     pub jobs: Vec<(u64, Id)>,
     /// The position in the log that the answer is as of.
     pub position: u64,
+}
+
+/// A started job that ends at a time, unless something else ends it first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimedJob {
+    pub job_id: Id,
+    pub due: Time,
+    /// Whether the time is that of a worker's [`Lease`], rather than of a question or a wait.
+    pub is_leased: bool,
 }
 
 /// A run that a driver has, or may have, something to do for.
@@ -54,17 +64,27 @@ impl Ledger {
         self.read(|projection| offers(projection, queue, after, limit))
     }
 
-    /// The started jobs that a worker has a [`Lease`] on, in the order of their creation.
-    pub fn leased_jobs(&self) -> Result<Vec<Id>> {
-        let jobs = self.list(List::Jobs, &Listing::default(), StateSet::LEASED, job_summary)?;
-        Ok(jobs.into_iter().map(|summary| summary.job_id).collect())
+    /// The jobs whose lease or wait has a due time, in the order of their creation. It reads none of them.
+    pub fn timed_jobs(&self) -> Result<Vec<TimedJob>> {
+        self.list(List::Jobs, &Listing::default(), StateSet::TIMED, |_, row| {
+            Ok(TimedJob {
+                job_id: row.id.clone(),
+                due: Time::from_micros(row.due_micros.unwrap_or_default()),
+                is_leased: row.states.meets(StateSet::LEASED),
+            })
+        })
+    }
+
+    /// The questions that wait for an answer, in the order of their creation.
+    pub fn open_questions(&self, listing: &Listing) -> Result<Vec<JobSummary>> {
+        self.list(List::Jobs, listing, StateSet::QUESTION, job_summary)
     }
 
     /// The runs that are running, and those that wait although one of their jobs has an event that their
     /// driver has not read. They are in the order of their creation.
     pub fn awake_runs(&self) -> Result<Vec<AwakeRun>> {
         // Unlike a summary, a whole record stays in memory, so asking again needs no index.
-        let find = |projection: &mut Projection, key: &Key| Ok(AwakeRun::of(projection.record(key)?));
+        let find = |projection: &mut Projection, row: &ListRow| awake_run(projection, &row.id);
         let found = self.list(List::Runs, &Listing::default(), StateSet::AWAKE, find)?;
         Ok(found.into_iter().flatten().collect())
     }
@@ -121,8 +141,8 @@ impl Ledger {
     /// The runs whose state `keep` accepts, in the order of their creation.
     pub fn runs(&self, listing: &Listing, keep: impl Fn(RunState) -> bool) -> Result<Vec<RunSummary>> {
         let wanted = RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect();
-        self.list(List::Runs, listing, wanted, |projection, key| {
-            projection.summary(key, |record| record.run().cloned())
+        self.list(List::Runs, listing, wanted, |projection, row| {
+            projection.summary(&Key::listed(List::Runs, &row.id), |record| record.run().cloned())
         })
     }
 
@@ -132,7 +152,7 @@ impl Ledger {
         list: List,
         listing: &Listing,
         wanted: StateSet,
-        summarise: fn(&mut Projection, &Key) -> Result<T>,
+        summarise: fn(&mut Projection, &ListRow) -> Result<T>,
     ) -> Result<Vec<T>> {
         let after = listing.after.unwrap_or(0);
         let before = listing.before.unwrap_or(u64::MAX);
@@ -169,7 +189,7 @@ impl Ledger {
                     rows.reverse();
                 }
                 rows.truncate(limit - found.len());
-                rows.iter().map(|row| summarise(projection, &Key::listed(list, &row.id))).collect()
+                rows.iter().map(|row| summarise(projection, row)).collect()
             })?;
             found.extend(summaries);
         }
@@ -186,6 +206,6 @@ fn awake_run(projection: &mut Projection, run_id: &Id) -> Result<Option<AwakeRun
     Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?))
 }
 
-fn job_summary(projection: &mut Projection, key: &Key) -> Result<JobSummary> {
-    projection.summary(key, StreamRecord::job_summary)
+fn job_summary(projection: &mut Projection, row: &ListRow) -> Result<JobSummary> {
+    projection.summary(&Key::listed(List::Jobs, &row.id), StreamRecord::job_summary)
 }

@@ -47,7 +47,7 @@ pub use backup::Backup;
 pub use erase::{Erasure, Strays};
 pub use follow::Follower;
 pub use index::{JobSummary, RunSummary};
-pub use list::{AwakeRun, Listing, Offers};
+pub use list::{AwakeRun, Listing, Offers, TimedJob};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
 pub(crate) use store::database_url::{is_database_url, may_name_database, opens_database};

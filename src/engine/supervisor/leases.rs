@@ -157,8 +157,13 @@ impl Supervisor {
         let mut is_loaded = self.leases.is_loaded.lock().await;
         if !*is_loaded {
             self.leases.watched.lock().is_whole_ledger = true;
-            for job_id in self.read(|ledger| ledger.leased_jobs()).await? {
-                self.check_lease(&job_id).await?;
+            for job in self.read(|ledger| ledger.timed_jobs()).await? {
+                if job.is_leased {
+                    // A repeated claim is known by its key, which only the contract has.
+                    self.check_lease(&job.job_id).await?;
+                } else {
+                    self.timers.set(Timer::Lease(job.job_id), job.due);
+                }
             }
             *is_loaded = true;
         }

@@ -19,7 +19,7 @@ use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 7;
+const LAYOUT: u32 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -153,7 +153,7 @@ impl Item {
             Self::Record(record) => 4096 + 4 * record.history.checkpoint_bytes + record.history.open_bytes,
             Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
             Self::Block(_) => 512,
-            Self::ListPage(_) => 80 * u64::from(ListPage::ROWS_MAX),
+            Self::ListPage(_) => 96 * u64::from(ListPage::ROWS_MAX),
             Self::Offers(page) => 128 + 80 * page.count() as u64,
             Self::Place(_) => 128,
         }

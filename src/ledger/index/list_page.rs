@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{StreamRecord, StreamState};
-use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
+use crate::contract::{ApprovalState, Id, Lease, Phase, RunState, Waiting};
+use crate::value::Time;
 
 /// Which list a list page is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub(in crate::ledger) struct ListRow {
     pub created_position: u64,
     pub id: Id,
     pub states: StateSet,
+    /// For a job that is [`StateSet::TIMED`]: when its lease or its wait ends.
+    pub due_micros: Option<i64>,
 }
 
 /// What lets a search skip a list page without reading it.
@@ -52,11 +55,23 @@ impl ListPage {
 
 impl ListRow {
     pub fn of(record: &StreamRecord) -> (List, Self) {
+        let mut due = None;
         let (list, id, states) = match &record.state {
             StreamState::Job(job) => {
                 let mut states = StateSet::job(job.status.phase, job.status.approval.state);
-                if job.status.phase == Phase::Started && Lease::of(job).is_some() {
+                if let Some(waiting) = Waiting::of_open(job).filter(|waiting| !waiting.expired) {
+                    due = waiting.due;
+                    if waiting.question.is_some() {
+                        states.0 |= StateSet::QUESTION.0;
+                    }
+                } else if job.status.phase == Phase::Started
+                    && let Some(lease) = Lease::of(job)
+                {
+                    due = Some(lease.until.min(lease.deadline));
                     states.0 |= StateSet::LEASED.0;
+                }
+                if due.is_some() {
+                    states.0 |= StateSet::TIMED.0;
                 }
                 (List::Jobs, job.id(), states)
             }
@@ -68,13 +83,18 @@ impl ListRow {
                 (List::Runs, &run.summary.run_id, states)
             }
         };
-        (list, Self { created_position: record.history.first_position, id: id.clone(), states })
+        let created_position = record.history.first_position;
+        (list, Self { created_position, id: id.clone(), states, due_micros: due.map(Time::micros) })
     }
 }
 
 impl StateSet {
     /// A started job that a worker has a lease on.
     pub const LEASED: Self = Self(1 << (Phase::ALL.len() * ApprovalState::ALL.len()));
+    /// A started job that ends at a time, unless something else ends it first.
+    pub const TIMED: Self = Self(Self::LEASED.0 << 1);
+    /// A question that waits for its answer.
+    pub const QUESTION: Self = Self(Self::LEASED.0 << 2);
     /// A run that a driver has, or may have, something to do for.
     pub const AWAKE: Self = Self(1 << RunState::ALL.len());
 

@@ -188,7 +188,7 @@ impl Projection {
             || event.approval.is_some()
             || event.state.is_some()
             || matches!(event.kind, EventType::Created | EventType::RunStarted | EventType::Erased)
-            || self.may_change_lease(event)
+            || self.may_change_due_time(event)
         {
             self.update_list_row(&event.stream, event.position)?;
         }
@@ -204,7 +204,7 @@ impl Projection {
     }
 
     /// Whether an event that was just applied changed `/launch` of a started job.
-    fn may_change_lease(&self, event: &Event) -> bool {
+    fn may_change_due_time(&self, event: &Event) -> bool {
         if event.kind != EventType::Changed || !event.touches("/launch") {
             return false;
         }

@@ -231,7 +231,8 @@ impl Agenda {
                 after = page.last().map_or(after, |(position, _)| *position);
             }
         }
-        assert_eq!(ledger.leased_jobs().unwrap(), self.leased);
+        let timed: Vec<_> = ledger.timed_jobs().unwrap().into_iter().map(|job| job.job_id).collect();
+        assert_eq!(timed, self.leased);
         assert_eq!(awake(ledger), self.awake);
     }
 }
