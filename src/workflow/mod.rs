@@ -10,6 +10,7 @@ mod measures;
 mod outline;
 mod problem;
 pub mod run;
+mod schedule;
 
 pub(crate) use attempts::{Attempts, RoundEntry};
 pub use definition::{
@@ -21,3 +22,4 @@ pub use load::{Checked, NoSources, Sources};
 pub use load::{read_capability, read_policy, read_workflow};
 pub(crate) use measures::{TRACEABILITY_WORKER, evidence};
 pub use problem::{Excerpt, Problem, Severity};
+pub(crate) use schedule::Timetable;

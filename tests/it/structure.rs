@@ -33,13 +33,14 @@ const PURE: &[&str] = &["crate::value", "crate::contract", "crate::workflow", MA
 const MACHINE: &str = "crate::engine::machine";
 
 /// The dependencies that pure modules may use. A new one counts as impure until it is listed here.
-const PURE_CRATES: &str = "base64 cel chrono const_hex csv encoding_rs globset humantime icu_normalizer icu_properties \
-    indexmap json_patch jsonschema memchr minijinja regex ryu_js schemars serde serde_json serde_path_to_error \
-    serde_saphyr sha2 strsim unicode_width";
+const PURE_CRATES: &str = "base64 cel chrono const_hex croner csv encoding_rs globset humantime icu_normalizer \
+    icu_properties indexmap jiff json_patch jsonschema memchr minijinja regex ryu_js schemars serde serde_json \
+    serde_path_to_error serde_saphyr sha2 strsim unicode_width";
 
 const IMPURE_PATHS: &str = "std::env std::fs std::net std::os std::process std::thread std::time::Instant \
     std::time::SystemTime std::io::stdin std::io::stdout std::io::stderr std::sync::mpsc chrono::Local \
-    chrono::Utc::now crate::ledger::Ledger crate::engine::Runner crate::engine::runner::Runner";
+    chrono::Utc::now jiff::Timestamp::now jiff::ZonedDateTime::now \
+    crate::ledger::Ledger crate::engine::Runner crate::engine::runner::Runner";
 
 /// Impure code that needs no path: macros, and the methods of `Path`.
 const IMPURE_WORDS: &str = "async await print!( println!( eprint!( eprintln!( dbg!( .canonicalize( .exists( \
