@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// How long a run may be quiet before the watcher asks whether anyone still drives it.
 const QUIET_MAX: Duration = Duration::from_millis(250);
+/// The least time between two batches of events, so that a quick run does not wake its watcher at each step.
+const BATCH_PAUSE: Duration = Duration::from_millis(2);
 
 /// What a watcher waits for.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +55,9 @@ pub(crate) async fn watch(
                 Some(status) => return Ok(status),
                 None => projection = current,
             }
+        }
+        if !is_quiet {
+            tokio::time::sleep(BATCH_PAUSE).await;
         }
         let events = tokio::time::timeout(QUIET_MAX, follower.next()).await;
         is_quiet = events.is_err();

@@ -129,7 +129,7 @@ impl Supervisor {
         finished: Option<&Job>,
         commit: Commit,
         next: Option<&LeaseRequest>,
-    ) -> Result<(Vec<Written>, Option<Id>)> {
+    ) -> Result<(Vec<Written>, Option<Job>)> {
         if let Some(job) = finished
             && let Some(run_id) = job.status.run_id.as_ref().filter(|run_id| self.is_resident(run_id))
         {

@@ -55,7 +55,7 @@ use crate::{Error, Result};
 use task::Message;
 
 /// How many runs may stay resident between two moves of their outside workers. The others park at once.
-const LINGERING_RUNS_MAX: usize = 1024;
+const LINGERING_RUNS_MAX: usize = 256;
 /// How many runs may have git at work on their checkouts at once. Each takes processes and descriptors.
 const GIT_USERS_MAX: usize = 8;
 

@@ -19,12 +19,16 @@ use crate::ledger::{Commit, Write};
 use crate::workflow::run::queue_of;
 use crate::{Class, Code, Error, Result};
 
+const CAPABILITIES_CACHED_MAX: usize = 1000;
+
 #[derive(Default)]
 pub(super) struct Queues {
     /// The jobs that a claim in this process is committing.
     being_claimed: Mutex<HashSet<Id>>,
     /// What wakes the claims that wait, by their queue's key.
     waiters: Mutex<HashMap<String, Weak<Notify>>>,
+    /// By pin, which always means the same. Asking the ledger would cost system calls at each claim and finish.
+    capabilities: Mutex<HashMap<String, Arc<Capability>>>,
 }
 
 /// A job that other claims pass over. They get another look at it if this is dropped before it is taken.
@@ -92,13 +96,22 @@ impl Supervisor {
     /// The capability that a job pins. A mere label demands nothing.
     pub(super) async fn capability_of(&self, job: &Job) -> Result<Arc<Capability>> {
         let pin = job.contract()?["capability"].as_str().unwrap_or_default();
+        if let Some(capability) = self.queues.capabilities.lock().get(pin) {
+            return Ok(capability.clone());
+        }
         if pin.parse::<Pin>().is_err() {
             return Ok(Arc::default());
         }
-        match self.ledger.capability_async(pin).await {
-            Err(error) if error.code() == Code::UnknownCapability => Ok(Arc::default()),
-            found => found,
+        let capability = match self.ledger.capability_async(pin).await {
+            Err(error) if error.code() == Code::UnknownCapability => return Ok(Arc::default()),
+            found => found?,
+        };
+        let mut cached = self.queues.capabilities.lock();
+        if cached.len() == CAPABILITIES_CACHED_MAX {
+            cached.clear();
         }
+        cached.insert(pin.to_owned(), capability.clone());
+        Ok(capability)
     }
 
     /// A job that the worker now holds, if one can be had without waiting. It commits `finish` either way.
@@ -119,10 +132,7 @@ impl Supervisor {
         if let Some(finish) = finish.take().filter(|_| claimed.is_none()) {
             claimed = self.commit_for_worker(Some(&finish.job), finish.commit, Some(request)).await?.1;
         }
-        let Some(job_id) = claimed else { return Ok(None) };
-        let job = self.ledger.job_async(&job_id).await?;
-        self.watch_lease(&job);
-        Ok(Some(job))
+        Ok(claimed.inspect(|job| self.watch_lease(job)))
     }
 
     /// Claims the oldest job on offer, in one commit with `finish`. If there is none, it commits nothing.
@@ -131,10 +141,10 @@ impl Supervisor {
         worker: &Actor,
         request: &LeaseRequest,
         finish: Option<&HeldFinish>,
-    ) -> Result<Option<Id>> {
+    ) -> Result<Option<Job>> {
         let mut after = 0;
         while let Some(mut reservation) = self.reserve_next(&request.queue, &mut after).await? {
-            let job = self.ledger.job_async(&reservation.job_id).await?;
+            let mut job = self.ledger.job_async(&reservation.job_id).await?;
             if job.status.phase != Phase::Queued || !job.status.approval.state.allows_start() {
                 reservation.is_settled = true;
                 continue;
@@ -150,9 +160,13 @@ impl Supervisor {
                     && error.write_index().is_some_and(|index| index >= first_of_claim)
             };
             match self.commit_for_worker(finish.map(|finish| &finish.job), commit, None).await {
-                Ok(_) => {
+                Ok((written, _)) => {
                     reservation.is_settled = true;
-                    return Ok(Some(job.id().clone()));
+                    for event in written[first_of_claim..].iter().filter_map(|written| written.event.as_ref())
+                    {
+                        job.evolve(event);
+                    }
+                    return Ok(Some(job));
                 }
                 Err(error) if is_about_the_job(&error) => {
                     reservation.is_settled = true;

@@ -17,7 +17,7 @@ use crate::contract::{Event, EventType, Id, Lease, Phase};
 
 /// The pause after each batch of events. A busy run's own events come back too, and would otherwise wake the
 /// router at every commit.
-const BATCH_PAUSE: Duration = Duration::from_millis(1);
+const BATCH_PAUSE: Duration = Duration::from_millis(2);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ use super::{
     timers::Timer,
     workplace::{Room, Workplace},
 };
-use crate::contract::{Event, Id, Phase, RunState};
+use crate::contract::{Event, Id, Job, Phase, RunState};
 use crate::engine::Work;
 use crate::engine::history::{catch_up, load};
 use crate::engine::machine::{Effect, Input, RunMachine, WorkerFinish};
@@ -49,7 +49,7 @@ pub(super) enum Message {
 }
 
 /// Gets the results of a worker's writes, and the job that was claimed for them beside those.
-pub(super) type WorkerReply = oneshot::Sender<Result<(Vec<Written>, Option<Id>)>>;
+pub(super) type WorkerReply = oneshot::Sender<Result<(Vec<Written>, Option<Job>)>>;
 
 /// How long a task goes on.
 pub(super) struct Terms {
@@ -363,6 +363,8 @@ impl RunTask {
             Effect::AwaitSlot => {}
             Effect::Reply { number, writes, claimed } => {
                 if let (Some(reply), Some(committed)) = (self.worker_replies[number].take(), committed) {
+                    let claimed =
+                        claimed.and_then(|job_id| self.machine.projection().jobs.get(&job_id).cloned());
                     _ = reply.send(Ok((committed.writes[writes].to_vec(), claimed)));
                 }
             }

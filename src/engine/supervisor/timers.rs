@@ -28,8 +28,8 @@ pub(super) enum Timer {
 #[derive(Default)]
 pub(super) struct Timers {
     queue: Mutex<Queue>,
-    /// Notified when a timer becomes the first.
-    has_new_first: Notify,
+    /// Notified when a timer is due before the next reading of the clock.
+    must_look: Notify,
 }
 
 #[derive(Default)]
@@ -37,6 +37,8 @@ struct Queue {
     by_time: BTreeSet<(Time, Timer)>,
     times: HashMap<Timer, Time>,
     last_reading: Option<Time>,
+    /// When the clock will next be read, unless nothing is due at all.
+    next_reading: Option<Time>,
 }
 
 impl Timers {
@@ -44,8 +46,8 @@ impl Timers {
     pub fn set(&self, timer: Timer, due: Time) {
         let mut queue = self.queue.lock();
         queue.remove(&timer);
-        if queue.by_time.first().is_none_or(|(first, _)| due < *first) {
-            self.has_new_first.notify_one();
+        if queue.next_reading.is_none_or(|next_reading| due < next_reading) {
+            self.must_look.notify_one();
         }
         queue.times.insert(timer.clone(), due);
         queue.by_time.insert((due, timer));
@@ -59,7 +61,7 @@ impl Timers {
     pub async fn next(&self, ledger: &Ledger) -> Timer {
         loop {
             let now = ledger.now();
-            let first_due = {
+            let next_reading = {
                 let mut queue = self.queue.lock();
                 queue.note_clock(now);
                 match queue.by_time.first().cloned() {
@@ -67,12 +69,13 @@ impl Timers {
                         queue.remove(&timer);
                         return timer;
                     }
-                    first => first.map(|(due, _)| due),
+                    first => queue.next_reading = first.map(|(due, _)| due.min(now.plus(CLOCK_PAUSE))),
                 }
+                queue.next_reading
             };
-            let changed = self.has_new_first.notified();
-            match first_due {
-                Some(due) => _ = tokio::time::timeout(due.since(now).min(CLOCK_PAUSE), changed).await,
+            let changed = self.must_look.notified();
+            match next_reading {
+                Some(time) => _ = tokio::time::timeout(time.since(now), changed).await,
                 None => changed.await,
             }
         }
