@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::refused::account_for_files;
 use super::stage::{Decided, Verdict, decide_commit};
-use super::{Commit, Committed, Writer, Written, writer_lost};
+use super::{Commit, Committed, Reply, Writer, Written, writer_lost};
 use crate::Result;
 use crate::ledger::log::{Logged, line};
 use crate::ledger::projection::{Projection, needs_index};
@@ -14,6 +14,9 @@ use crate::ledger::replica::Locked;
 use crate::ledger::store::{Purpose, is_lock_lost};
 use crate::value::{Digest, Time};
 
+/// Up to this size, a group also takes the commits that arrive while it is decided. Past it, a shared sync
+/// saves little, and its callers had better be making their next commits meanwhile.
+const OPEN_GROUP_BYTES_MAX: usize = 64 << 10;
 /// Beside an append that takes longer than this, a switch of threads costs nothing to speak of.
 const QUICK_APPEND_MAX: Duration = Duration::from_millis(1);
 /// How often a group is decided again because the lock was lost before it was stored.
@@ -23,6 +26,8 @@ const RETRIES_MAX: usize = 3;
 #[derive(Default)]
 pub(super) struct Group {
     pub commits: Vec<Prepared>,
+    /// One for each commit, unless the group is the leader's own commit.
+    pub senders: Vec<oneshot::Sender<Reply>>,
     /// How long to wait for the index. With `None`, a commit that needs it fails.
     pub index_timeout: Option<Duration>,
 }
@@ -42,7 +47,7 @@ struct Encoded {
 
 impl Group {
     pub fn of(own: Prepared, index_timeout: Option<Duration>) -> Self {
-        Self { commits: vec![own], index_timeout }
+        Self { commits: vec![own], index_timeout, ..Self::default() }
     }
 }
 
@@ -58,7 +63,7 @@ impl Prepared {
 
 impl Writer {
     /// Returns a result for each commit.
-    pub(super) fn write_group(&self, group: &Group) -> Vec<Result<Committed>> {
+    pub(super) fn write_group(&self, group: &mut Group) -> Vec<Result<Committed>> {
         let mut retries = 0;
         loop {
             let locked = self.replica.lock(Purpose::Append, group.index_timeout.unwrap_or_default());
@@ -74,11 +79,11 @@ impl Writer {
     }
 
     /// The same for a caller who has the lock already.
-    pub(super) fn write_locked(&self, locked: Locked, group: &Group) -> Vec<Result<Committed>> {
+    pub(super) fn write_locked(&self, locked: Locked, group: &mut Group) -> Vec<Result<Committed>> {
         self.try_write(locked, group).unwrap_or_else(|error| vec![Err(error); group.commits.len()])
     }
 
-    fn try_write(&self, mut locked: Locked, group: &Group) -> Result<Vec<Result<Committed>>> {
+    fn try_write(&self, mut locked: Locked, group: &mut Group) -> Result<Vec<Result<Committed>>> {
         // A bug in a rule must not leave every later caller waiting for a leader that is gone.
         let written = catch_unwind(AssertUnwindSafe(|| self.decide_and_append(&mut locked, group)));
         written.unwrap_or_else(|_| {
@@ -87,13 +92,13 @@ impl Writer {
         })
     }
 
-    fn decide_and_append(&self, locked: &mut Locked, group: &Group) -> Result<Vec<Result<Committed>>> {
+    fn decide_and_append(&self, locked: &mut Locked, group: &mut Group) -> Result<Vec<Result<Committed>>> {
         let mut projection = locked.projection(group.index_timeout);
         let synced = projection.head().position;
-        let now = (self.clock)();
+        let mut now = (self.clock)();
         let mut results = Vec::new();
         let mut events = Vec::new();
-        for prepared in &group.commits {
+        while let Some(prepared) = group.commits.get(results.len()) {
             let result = match self.decide(prepared, &mut projection, now, synced) {
                 Ok(encoded) => Ok(apply(encoded, &mut projection, &mut events)?),
                 Err(refusal) => Err(refusal),
@@ -103,6 +108,16 @@ impl Writer {
                 projection.index_timeout = None;
             }
             results.push(result);
+            // The lock may have been lost before a late commit came. An append would find that out, so a group
+            // with nothing to append takes in no more.
+            let is_open = (1..OPEN_GROUP_BYTES_MAX).contains(&projection.scratch.unwritten.len());
+            if is_open && results.len() == group.senders.len() {
+                self.queue.lock().move_to(group);
+                // A commit is never judged as of a time before it came, when its token may still have held.
+                if results.len() < group.commits.len() {
+                    now = (self.clock)();
+                }
+            }
         }
         let began_at = (!events.is_empty()).then(Instant::now);
         locked.append(projection, events)?;

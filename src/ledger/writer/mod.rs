@@ -89,7 +89,7 @@ impl Writer {
     pub fn commit(self: &Arc<Self>, commit: Commit) -> Result<Committed> {
         let mut own = Group::of(Prepared::new(commit)?, self.brief_index_timeout());
         if self.take_lead() {
-            let result = self.write_group(&own).remove(0);
+            let result = self.write_group(&mut own).remove(0);
             self.step_down();
             if !result.as_ref().is_err_and(needs_index) {
                 return result;
@@ -107,7 +107,7 @@ impl Writer {
             tokio::task::yield_now().await;
         }
         if is_alone() && !self.is_disk_slow.load(Ordering::Relaxed) && self.take_lead() {
-            let result = self.replica.try_lock().map(|locked| self.write_locked(locked, &own).remove(0));
+            let result = self.replica.try_lock().map(|locked| self.write_locked(locked, &mut own).remove(0));
             self.step_down();
             if let Some(result) = result
                 && !result.as_ref().is_err_and(needs_index)
@@ -130,7 +130,11 @@ impl Writer {
     #[cfg(test)]
     pub fn commit_group(&self, commits: Vec<Commit>) -> Vec<Result<Committed>> {
         let commits = commits.into_iter().map(|commit| Prepared::new(commit).unwrap()).collect();
-        self.write_group(&Group { commits, index_timeout: Some(self.replica.timeout) })
+        self.write_group(&mut Group {
+            commits,
+            index_timeout: Some(self.replica.timeout),
+            ..Group::default()
+        })
     }
 
     /// Stops the threads, once every commit has its answer.
@@ -203,14 +207,12 @@ impl Writer {
             } else if queue.deferred.is_empty() {
                 group.index_timeout = self.brief_index_timeout();
             }
-            let count = queue.commits.len().min(GROUP_COMMITS_MAX);
-            let senders: Vec<_>;
-            (group.commits, senders) = queue.commits.drain(..count).unzip();
+            queue.move_to(&mut group);
             drop(queue);
 
-            let results = self.write_group(&group);
+            let results = self.write_group(&mut group);
             let mut deferred = Vec::new();
-            for ((prepared, sender), result) in group.commits.into_iter().zip(senders).zip(results) {
+            for ((prepared, sender), result) in group.commits.into_iter().zip(group.senders).zip(results) {
                 if may_defer && result.as_ref().is_err_and(needs_index) {
                     deferred.push((prepared, sender));
                 } else {
@@ -240,6 +242,20 @@ impl Writer {
         queue.has_requeued |= opened.is_ok();
         self.hand_over(&mut queue);
         None
+    }
+}
+
+impl Queue {
+    /// Moves as many commits to a group as it has room for. Those that were deferred need a new group.
+    fn move_to(&mut self, group: &mut Group) {
+        if self.has_requeued {
+            return;
+        }
+        let count = self.commits.len().min(GROUP_COMMITS_MAX - group.commits.len());
+        for (prepared, sender) in self.commits.drain(..count) {
+            group.commits.push(prepared);
+            group.senders.push(sender);
+        }
     }
 }
 
