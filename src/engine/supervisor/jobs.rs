@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::task::{self, JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +20,8 @@ pub(super) struct Jobs {
     /// Which job each task runs, for when one panics.
     job_ids: HashMap<task::Id, Id>,
     stops: HashMap<Id, CancellationToken>,
+    /// The result of a job that ended without ever having to wait.
+    ended_at_once: Option<JobResult>,
 }
 
 impl Jobs {
@@ -27,7 +30,7 @@ impl Jobs {
         let job_id = work.contract.job_id.clone();
         let stop = CancellationToken::new();
         self.stops.insert(job_id.clone(), stop.clone());
-        let task = self.tasks.spawn(async move {
+        let mut job = Box::pin(async move {
             let job_id = work.contract.job_id.clone();
             let Finished { outcome, mut audit, attachments, refusal } = runner.run(work, &stop).await;
             drop(slot);
@@ -36,7 +39,15 @@ impl Jobs {
             }
             JobResult { job_id, outcome: Arc::new(outcome), audit, attachments, refusal }
         });
-        self.job_ids.insert(task.id(), job_id);
+        // A lone job gets a task only if it has to wait, which spares a chain of quick functions a wake-up of
+        // another thread at each step.
+        let is_alone = self.tasks.is_empty() && self.ended_at_once.is_none();
+        if is_alone && let Some(result) = job.as_mut().now_or_never() {
+            self.stops.remove(&job_id);
+            self.ended_at_once = Some(result);
+            return;
+        }
+        self.job_ids.insert(self.tasks.spawn(job).id(), job_id);
     }
 
     pub fn stop(&self, job_id: &Id) {
@@ -47,12 +58,20 @@ impl Jobs {
 
     /// The next job to end, or `None` at once if none is at work.
     pub async fn next(&mut self) -> Option<JobResult> {
+        if self.ended_at_once.is_some() {
+            // Such jobs would otherwise never give the router, or any other task, a turn.
+            tokio::task::coop::consume_budget().await;
+            return self.ended_at_once.take();
+        }
         let joined = self.tasks.join_next_with_id().await?;
         self.result_of(joined)
     }
 
     /// A job that has ended already.
     pub fn try_next(&mut self) -> Option<JobResult> {
+        if self.ended_at_once.is_some() {
+            return self.ended_at_once.take();
+        }
         let joined = self.tasks.try_join_next_with_id()?;
         self.result_of(joined)
     }

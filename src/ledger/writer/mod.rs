@@ -19,7 +19,7 @@ mod stage;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 pub use commit::{Commit, Committed, RunWrite, Write, Written};
@@ -38,6 +38,8 @@ const QUEUED_MAX: usize = 65_536;
 const GROUP_COMMITS_MAX: usize = 1024;
 /// How long a commit waits for the index before it is deferred. A process that is at work hands it over sooner.
 const INDEX_WAIT_MAX: Duration = Duration::from_millis(100);
+/// Yielding wakes another of the runtime's threads, which is too dear for each commit of a lone caller.
+const YIELD_EVERY: u32 = 7;
 
 pub(super) struct Writer {
     replica: Arc<Replica>,
@@ -50,6 +52,7 @@ pub(super) struct Writer {
     is_disk_slow: AtomicBool,
     /// Each call of [`Writer::commit_async`] in progress holds a clone.
     callers: Arc<()>,
+    lone_calls: AtomicU32,
 }
 
 #[derive(Default)]
@@ -83,6 +86,7 @@ impl Writer {
             index_waiter: Background::new("jobledger-defer", Self::wait_for_index),
             is_disk_slow: AtomicBool::new(false),
             callers: Arc::default(),
+            lone_calls: AtomicU32::new(0),
         })
     }
 
@@ -102,7 +106,7 @@ impl Writer {
         let mut own = Group::of(Prepared::new(commit)?, Some(Duration::ZERO));
         let callers = self.callers.clone();
         let is_alone = || Arc::strong_count(&callers) == 2;
-        if is_alone() {
+        if is_alone() && self.lone_calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(YIELD_EVERY) {
             // Tasks that are ready to commit too get to show themselves.
             tokio::task::yield_now().await;
         }
