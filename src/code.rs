@@ -171,6 +171,8 @@ codes! {
         "raise it with `jobledger resume RUN --max-tokens N` or `--max-usd N`";
     UnknownStep "unknown-step" NotFound "The run has no step of that name."
         "`jobledger status RUN` lists the steps";
+    UnknownSignal "unknown-signal" NotFound "No step of the run waits for a signal of that name."
+        "send one of the names that its steps have in `wait: {signal: NAME}`";
 
     // Running steps
     NotGranted "not-granted" Refused "A step asks for more than this host grants."

@@ -327,7 +327,7 @@ impl<'de> Deserialize<'de> for Assignments {
 }
 
 impl CommitWritten {
-    fn only(mut self) -> JobWritten {
+    pub(super) fn only(mut self) -> JobWritten {
         self.results.pop().expect("a job's command returns a status")
     }
 }

@@ -18,6 +18,7 @@ mod runtime;
 mod service;
 mod tokens;
 mod trust;
+mod waits;
 mod watch;
 mod workflows;
 
@@ -44,6 +45,7 @@ pub use runs::*;
 pub use service::Service;
 pub use tokens::*;
 pub use trust::*;
+pub use waits::*;
 pub use watch::*;
 pub use workflows::*;
 
@@ -53,6 +55,7 @@ pub use crate::engine::review::{
     Amendment, Baseline, NotShown, Review, ReviewedFile, Since, UnifiedDiff, UpstreamWorker,
 };
 pub use crate::engine::run_view::{GateRounds, RunView};
+pub use crate::engine::{AnswerFile, Question};
 use runtime::block_on;
 
 /// Something that can be asked, with [`Client::send`]. Its JSON form and its reply's are the same on every interface.

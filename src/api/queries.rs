@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::access::{if_known, list_kept, sees_event, sees_run};
-use super::{ApiCall, Request};
+use super::{ApiCall, Question, Request};
 use crate::contract::{
-    ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, needs, unmet_needs,
+    ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, Waiting, needs, unmet_needs,
 };
 use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page};
 use crate::value::{Time, is_default};
@@ -116,6 +116,9 @@ pub struct JobStatus {
     /// succeeded, or `null` if there is no such job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unmet_needs: BTreeMap<Id, Option<Phase>>,
+    /// In the present status of a job that has asked a person something.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub question: Option<Box<Question>>,
 }
 
 /// The fields that differ between two revisions.
@@ -162,7 +165,12 @@ impl Request for GetStatus {
         if at == At::Latest && matches!(job.status.phase, Phase::Draft | Phase::Queued) {
             unmet_needs = call.unmet_needs(&job).await?;
         }
-        Ok(JobStatus { status: job.status, outcome, unmet_needs })
+        let mut question = None;
+        if at == At::Latest && Waiting::of(&job).is_some() {
+            let job = job.clone();
+            question = call.blocking(move |call| Question::of(call.ledger(), &job, &call.actor)).await?;
+        }
+        Ok(JobStatus { status: job.status, outcome, unmet_needs, question: question.map(Box::new) })
     }
 }
 

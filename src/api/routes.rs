@@ -83,6 +83,7 @@ requests! {
     StartJob           POST "/v1/jobs/{job_id}/start"         200 LAYERS, |_| [];
     FinishJob          POST "/v1/jobs/{job_id}/finish"        200 Access(&[Layer, Worker]), |it| [Finish(it)];
     CancelJob          POST "/v1/jobs/{job_id}/cancel"        200 LAYERS, |_| [];
+    AnswerQuestion     POST "/v1/jobs/{job_id}/answer"        200 APPROVERS, |_| [];
     CommitCommands     POST "/v1/commits"                     200 Access(&[Layer, Approver]), |_| [];
 
     ClaimJob           POST "/v1/claims"                      200 WORKERS, |it| [it.finish.as_ref().map(Finish)];
@@ -98,6 +99,7 @@ requests! {
         |it| [it.0.id.as_ref().map(Stream)];
 
     ListApprovals      GET  "/v1/approvals"                   200 READERS, |_| [];
+    ListQuestions      GET  "/v1/questions"                   200 READERS, |_| [];
     GetReview          GET  "/v1/jobs/{job_id}/review"        200 WITH_STARTERS, |it| [Job(&it.job_id)];
     GetRunView         GET  "/v1/runs/{run_id}/view"          200 WITH_STARTERS, |it| [Run(&it.run_id)];
     ListExperiments    GET  "/v1/experiments"                 200 READERS, |_| [];
@@ -122,6 +124,8 @@ requests! {
     ForkRun            POST "/v1/runs/{run_id}/fork"          201 STARTERS,
         |it| [Steer(&it.run_id), it.new_id.as_ref().map(NewRun)];
     CancelRun          POST "/v1/runs/{run_id}/cancel"        200 STARTERS, |it| [Steer(&it.run_id)];
+    SignalRun          POST "/v1/runs/{run_id}/signal"        200 STARTERS,
+        |it| [Steer(&it.run_id), it.output.as_ref().map(Output)];
     ReplayRun          POST "/v1/runs/{run_id}/replay"        200 WITH_STARTERS, |it| [Run(&it.run_id)];
     ListRuns           GET  "/v1/runs"                        200 WITH_STARTERS, |_| [];
     GetRun             GET  "/v1/runs/{run_id}"               200 WITH_STARTERS, |it| [Run(&it.run_id)];
@@ -154,7 +158,7 @@ impl Route {
         method: "POST",
         path: "/v1/artifacts",
         status: 201,
-        access: Access(&[Layer, Role::Run, Worker]),
+        access: Access(&[Layer, Approver, Role::Run, Worker]),
     };
 }
 

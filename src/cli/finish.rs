@@ -51,7 +51,7 @@ impl FinishArgs {
     }
 }
 
-fn store(pairs: &[String], files: &mut Files) -> Result<BTreeMap<String, FileRef>> {
+pub(super) fn store(pairs: &[String], files: &mut Files) -> Result<BTreeMap<String, FileRef>> {
     let store_one = |text: &String| {
         let (name, path) = inputs::pair(text)?;
         Ok((name.to_owned(), inputs::store(Path::new(path), Some(files))?))

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::api::{Client, Files, GetCapability};
 use crate::ledger::hash_path;
 use crate::value::{self, FileRef, Period, Schema, Time};
+pub(super) use crate::value::{typed, untyped};
 use crate::{Class, Code, Error, Result, engine};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
@@ -65,28 +66,6 @@ pub(super) fn pair(text: &str) -> Result<(&str, &str)> {
     text.split_once('=').ok_or_else(|| {
         Error::new(Code::BadInput, format!("`{text}` has no `=`")).with_hint(format!("write {text}=VALUE"))
     })
-}
-
-/// Reads a value that has no declared type. A word such as `1.10`, which a number would not give back, is refused.
-pub(super) fn untyped(text: &str) -> Result<Value> {
-    let value = json_or_text(text)?;
-    value::check_spelling(text.trim(), &value, &format!("'\"{}\"'", text.trim()))?;
-    Ok(value)
-}
-
-/// JSON if `text` parses as JSON, and text otherwise.
-fn json_or_text(text: &str) -> Result<Value> {
-    match value::parse_json(text) {
-        // JSON that is refused for what it holds, such as a repeated key, was not meant as text.
-        Err(error) if error.code() == Code::BadSyntax && serde_json::from_str::<Value>(text).is_err() => {
-            Ok(text.into())
-        }
-        // A shell would take bare quotes away.
-        Err(error) if error.code() == Code::UnsafeInteger && text.parse::<f64>().is_ok() => {
-            Err(error.with_hint(format!("write '\"{text}\"' to give it as text")))
-        }
-        parsed => parsed,
-    }
 }
 
 /// The inputs that `--input KEY=VALUE` options give. The type that `schema` declares decides how each
@@ -165,29 +144,4 @@ pub(super) fn declared_schema(client: &Client, name: &str) -> Result<Option<Sche
 /// The folder from which the paths in a document lead.
 pub(super) fn folder_of(document: &Path) -> &Path {
     document.parent().unwrap_or(Path::new(""))
-}
-
-/// Reads `text` as one of the declared `types`. What fits none is left for the schema to refuse.
-pub(super) fn typed(text: &str, types: &[&str]) -> Result<Value> {
-    if types.is_empty() {
-        return untyped(text);
-    }
-    if !types.iter().any(|name| ["string", "file"].contains(name)) {
-        return json_or_text(text);
-    }
-    let fits = |value: &Value| {
-        if value::is_respelt(text.trim(), value) {
-            return false;
-        }
-        types.iter().any(|name| match *name {
-            "null" => value.is_null(),
-            "boolean" => value.is_boolean(),
-            "integer" => value.as_f64().is_some_and(|number| number.fract() == 0.0),
-            "number" => value.is_number(),
-            "array" => value.is_array(),
-            "object" | "file" => value.is_object(),
-            _ => false,
-        })
-    };
-    Ok(value::parse_json(text).ok().filter(fits).unwrap_or_else(|| text.into()))
 }

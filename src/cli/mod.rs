@@ -1,5 +1,6 @@
 //! The command line. Each command turns arguments into requests and renders the replies.
 
+mod answer;
 mod append;
 mod approve;
 mod arguments;
@@ -46,6 +47,7 @@ mod runs;
 mod schema;
 mod serve;
 mod show;
+mod signal;
 mod start;
 mod status;
 mod text;
@@ -80,7 +82,7 @@ Exit status:
   2  bad input, or not found
   3  revision conflict
   4  refused by a rule
-  5  waiting for a person"
+  5  waiting for a person, a signal or a time"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -139,6 +141,8 @@ commands! {
     // Runs
     Run(run::RunArgs),
     Resume(resume::ResumeArgs),
+    Answer(answer::AnswerArgs),
+    Signal(signal::SignalArgs),
     Replay(replay::ReplayArgs),
     Fork(fork::ForkArgs),
     Runs(runs::RunsArgs),
@@ -167,7 +171,7 @@ enum Exit {
     BadInput = 2,
     Conflict = 3,
     Refused = 4,
-    /// A run is waiting for a person.
+    /// A run is waiting for a person, a signal or a time.
     Waiting = 5,
 }
 

@@ -1,7 +1,7 @@
 //! `jobledger review`, and the same review as a run shows it when it asks for an approval.
 
-use super::Context;
 use super::text::{BAD, BOLD, DIM, GOOD, OPEN, PATH, PLAIN, Styled, Text, spelt, time};
+use super::{Context, answer};
 use crate::Result;
 use crate::api::{Baseline, GetReview, Review, ReviewedFile, Since, UnifiedDiff, UpstreamWorker};
 use crate::contract::{ApprovalState, Envelope, Id, Phase, SnapshotKind};
@@ -13,7 +13,7 @@ const BRIEF_LINES: usize = 24;
 const BRIEF_FILES: usize = 8;
 const BRIEF_CHARS: usize = 200;
 
-/// Show what an approval of a job would cover, and who has changed it
+/// Show what an approval of a job would cover and who has changed it, or the question that it asks
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger review episode-12
@@ -32,6 +32,9 @@ impl ReviewArgs {
         context.out.print(&review, |text| {
             render(text, &review, true);
             render_next(text, context, &review);
+            if let Some(question) = &review.question {
+                answer::render_next(text, context, &self.job, question);
+            }
         });
         Ok(())
     }
@@ -40,6 +43,12 @@ impl ReviewArgs {
 /// Unless it is `in_full`, long parts are cut short, and say so.
 pub(super) fn render(text: &mut Text, review: &Review, in_full: bool) {
     let mut page = ReviewWriter { text, in_full };
+    if let Some(question) = review.question.as_ref().filter(|question| question.open) {
+        answer::render(page.text, &review.status.job_id, question);
+        page.files(&review.files);
+        answer::render_wanted(page.text, question);
+        return;
+    }
     page.title(review);
     for since in review.comparisons() {
         page.comparison(since, &review.status.job_id);

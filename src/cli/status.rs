@@ -1,7 +1,7 @@
 //! `jobledger status`
 
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
-use super::{Context, attempts, drive::summary};
+use super::{Context, answer, attempts, drive::summary};
 use crate::api::{Client, GetRun, GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Phase, RunState, Snapshot};
 use crate::workflow::{RoundEntry, run::RunStatus};
@@ -24,6 +24,11 @@ impl StatusArgs {
         match find(&client, &self.id)? {
             JobOrRun::Job(job) => context.out.print(&job, |text| {
                 render_job(text, &job);
+                if let Some(question) = &job.question {
+                    answer::render(text.line(""), &self.id, question);
+                    answer::render_wanted(text, question);
+                    answer::render_next(text, context, &self.id, question);
+                }
                 if let Some(entry) = judged(&client, &job) {
                     attempts::render_failure(text, &entry, job.outcome.as_deref());
                 }
@@ -73,7 +78,7 @@ fn judged(client: &Client, JobStatus { status, .. }: &JobStatus) -> Option<Round
     entries.into_iter().find(|entry| entry.job_id.as_ref() == Some(&status.job_id))
 }
 
-fn render_job(text: &mut Text, JobStatus { status, outcome, unmet_needs }: &JobStatus) {
+fn render_job(text: &mut Text, JobStatus { status, outcome, unmet_needs, .. }: &JobStatus) {
     let row = |name: &str, value: Cell| vec![name.styled(DIM), value];
     let mut rows = vec![row("job", (&status.job_id).styled(BOLD))];
     rows.extend(status.run_id.iter().map(|run_id| row("run", run_id.plain())));

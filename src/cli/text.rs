@@ -145,7 +145,12 @@ pub(super) fn state(word: impl Display) -> Cell {
 
 /// A time in the user's zone, in a form that options such as `--since` read back.
 pub(super) fn time(at: Time) -> Cell {
-    at.utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S").styled(DIM)
+    local_time(at).styled(DIM)
+}
+
+/// The same, as plain text.
+pub(super) fn local_time(at: Time) -> String {
+    at.utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// A value on one line, cut short if it is long. A file shows as its path and the start of its digest.

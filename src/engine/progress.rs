@@ -1,16 +1,16 @@
 //! A run's progress, as its log tells it. So it reads the same whichever process drives the run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::{pin::pin, sync::Arc};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::off_thread;
 use crate::Result;
-use crate::contract::{ApprovalState, Content, Event, EventType, Failure, Id};
+use crate::contract::{ApprovalState, Content, Event, EventType, Failure, Id, Waiting};
 use crate::ledger::{Filter, Ledger};
-use crate::value::Time;
+use crate::value::{Time, from_value};
 use crate::workflow::run::{Decision, Projection, RunStatus, failure_in};
 
 /// Something that has happened in a run. It is sent once it is durable.
@@ -28,6 +28,12 @@ pub enum Progress {
         step: Arc<str>,
         job_id: Id,
         queue: String,
+    },
+    /// A job waits for an answer, a signal or a time. It is told of in place of its start.
+    Waiting {
+        step: Arc<str>,
+        job_id: Id,
+        waiting: Waiting,
     },
     Started {
         step: Arc<str>,
@@ -53,10 +59,13 @@ pub(crate) struct Narrator {
     /// The jobs that wait for an approval, and those of them that have changed since they were last told of.
     unapproved: IndexSet<Id>,
     untold: IndexSet<Id>,
+    /// The open questions and waits, and those of them that have yet to be told of.
+    waits: HashSet<Id>,
+    untold_waits: IndexMap<Id, Waiting>,
 }
 
 impl Narrator {
-    /// Tells of what follows `position`, and first of the approvals that the run waits for in `status`.
+    /// Tells of what follows `position`, and first of what the run waits for in `status`.
     pub fn new(status: &RunStatus, position: u64) -> Self {
         let mut steps = HashMap::new();
         for (name, step) in &status.steps {
@@ -65,6 +74,8 @@ impl Narrator {
         }
         let unapproved: IndexSet<Id> = status.approvals.keys().cloned().collect();
         let untold = unapproved.clone();
+        let mut untold_waits = status.questions.clone();
+        untold_waits.extend(status.waits.clone());
         Self {
             run_id: status.run_id.clone(),
             position,
@@ -72,6 +83,8 @@ impl Narrator {
             steps,
             unapproved,
             untold,
+            waits: untold_waits.keys().cloned().collect(),
+            untold_waits,
         }
     }
 
@@ -105,10 +118,10 @@ impl Narrator {
             }
             // One commit can both create a job and amend it.
             if event.end.is_some() {
-                self.tell_of_approvals(&mut told);
+                self.tell_of_waiting_jobs(&mut told);
             }
         }
-        self.tell_of_approvals(&mut told);
+        self.tell_of_waiting_jobs(&mut told);
         told
     }
 
@@ -135,6 +148,15 @@ impl Narrator {
         } else if self.unapproved.swap_remove(job_id) {
             self.untold.shift_remove(job_id);
         }
+        if is_closed {
+            self.waits.remove(job_id);
+            self.untold_waits.shift_remove(job_id);
+        } else if self.waits.contains(job_id) {
+            return None;
+        } else if let Some(waiting) = wait_begun_by(event) {
+            self.waits.insert(job_id.clone());
+            self.untold_waits.insert(job_id.clone(), waiting);
+        }
         let step = self.steps.get(job_id)?.clone();
         let job_id = job_id.clone();
         let at = event.at;
@@ -152,13 +174,24 @@ impl Narrator {
         }
     }
 
-    fn tell_of_approvals(&mut self, told: &mut Vec<Progress>) {
+    fn tell_of_waiting_jobs(&mut self, told: &mut Vec<Progress>) {
         for job_id in self.untold.drain(..) {
             if let Some(step) = self.steps.get(&job_id).cloned() {
                 told.push(Progress::NeedsApproval { step, job_id });
             }
         }
+        for (job_id, waiting) in self.untold_waits.drain(..) {
+            if let Some(step) = self.steps.get(&job_id).cloned() {
+                told.push(Progress::Waiting { step, job_id, waiting });
+            }
+        }
     }
+}
+
+fn wait_begun_by(event: &Event) -> Option<Waiting> {
+    let Content::Patch { patch } = &event.content else { return None };
+    let change = patch.iter().find(|change| change.path == Waiting::PLACE)?;
+    from_value(change.value.as_ref()?).ok()
 }
 
 /// Does `work`, and sends all that the run records meanwhile to `progress`. It stood as `before` at `position`.

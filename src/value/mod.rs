@@ -21,6 +21,8 @@ mod spreadsheet;
 mod text;
 mod time;
 #[cfg(feature = "engine")]
+mod typed;
+#[cfg(feature = "engine")]
 mod visible;
 
 pub use canonical::canonical;
@@ -43,6 +45,8 @@ pub(crate) use spelling::{check_spelling, is_respelt, respelt_numbers};
 pub(crate) use spreadsheet::csv;
 pub(crate) use text::{is_unsafe, quoted};
 pub use time::Time;
+#[cfg(feature = "engine")]
+pub(crate) use typed::{typed, untyped};
 #[cfg(feature = "engine")]
 pub(crate) use visible::{Disguise, code_point, disguises};
 

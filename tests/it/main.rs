@@ -20,4 +20,5 @@ mod server;
 mod structure;
 mod support;
 mod trust;
+mod waiting;
 mod workers;

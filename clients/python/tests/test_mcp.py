@@ -111,7 +111,7 @@ def test_an_agent_starts_a_run_that_only_a_person_can_approve(talk, ledger, tmp_
             jsonschema.Draft202012Validator.check_schema(tool.input_schema)
             assert "$ref" not in str(tool.input_schema)
         writers = {tool.name for tool in tools if not tool.annotations.read_only_hint}
-        assert writers == {"start_run", "resume_run"}
+        assert writers == {"start_run", "resume_run", "signal_run"}
 
         assert [workflow["name"] for workflow in (await ok(client, "list_workflows"))["items"]] == ["greet"]
         await refused(client, "start_run", "bad-input", definition={"source": WORKFLOW})

@@ -36,10 +36,12 @@ pub enum Subject<'a> {
     Start(&'a str),
     /// The id for a new run. If a run has it, the request goes on with that run.
     NewRun(&'a Id),
-    /// A run to resume, fork or cancel.
+    /// A run to resume, fork, cancel or signal.
     Steer(&'a Id),
     /// A run's inputs. Naming a file there is as good as reading it.
     Inputs(&'a Map<String, Value>),
+    /// A signal's output, likewise.
+    Output(&'a Value),
     /// A job's result, likewise. Whether the caller holds the job is checked with its lease.
     Finish(&'a FinishJob),
 }
@@ -98,6 +100,7 @@ impl ApiCall {
                 Err(unseen(Error::new(Code::UnknownArtifact, format!("there is no artifact {sha256}"))))
             }
             Subject::Inputs(inputs) => self.check_files(files_in_inputs(inputs), None).await,
+            Subject::Output(output) => self.check_files(FileRef::all_in(output), None).await,
             Subject::Files(files) => self.check_files(files.to_vec(), None).await,
             Subject::Finish(finish) => self.check_files(files_in(finish), Some(finish.job_id.clone())).await,
         }

@@ -99,6 +99,15 @@ impl<'a> Board<'a> {
                 }
                 (step, "waiting".styled(OPEN), format!("{job_id} is in the queue {queue}"))
             }
+            Progress::Waiting { step, job_id, waiting } => {
+                let awaited = match (&waiting.question, &waiting.signal) {
+                    (Some(_), _) => "an answer".to_owned(),
+                    (None, Some(name)) => format!("the signal {name}"),
+                    (None, None) => "its time".to_owned(),
+                };
+                self.active.entry(step.clone()).or_default().waits_for = Some(awaited);
+                (step, "waiting".styled(OPEN), format!("{job_id} {}", super::summary::describe_wait(waiting)))
+            }
             Progress::Started { step, job_id, at } => {
                 let activity = self.active.entry(step.clone()).or_default();
                 let is_first = activity.since.is_none();

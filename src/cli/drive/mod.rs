@@ -2,6 +2,7 @@
 
 mod board;
 mod prompt;
+mod question;
 pub(super) mod summary;
 mod watch;
 pub(super) mod worktree;
@@ -32,7 +33,7 @@ pub(super) struct Driving {
     /// Where to copy the files among the workflow's outputs; by default, runs/RUN/
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Stay until the approvals and the outside workers' results have come
+    /// Stay until the approvals, answers, signals and outside workers' results have come, and through any timer
     #[arg(long)]
     wait: bool,
     /// Let commands write wherever you can. Each contract records it

@@ -1,4 +1,4 @@
-//! Asks the person at the terminal for each approval, while the rest of the run goes on.
+//! Asks the person at the terminal for each approval and answer, while the rest of the run goes on.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal};
@@ -13,14 +13,14 @@ use crate::cli::text::{BAD, BOLD, DIM, Styled};
 use crate::cli::{Context, review};
 use crate::contract::{ApprovalState, Id, Status};
 use crate::engine::Progress;
-use crate::{Result, ledger::At};
+use crate::{Error, Result, ledger::At};
 
 /// How often an open question is checked for having been answered elsewhere.
 const LOOK_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Prompter<'a> {
-    context: &'a Context,
-    client: &'a Client,
+    pub(super) context: &'a Context,
+    pub(super) client: &'a Client,
     /// Standard input, which is not read until there is a question.
     lines: Option<UnboundedReceiver<String>>,
     /// The revision of each job that was last shown.
@@ -53,14 +53,21 @@ impl<'a> Prompter<'a> {
         stop: &CancellationToken,
     ) -> Result<()> {
         for event in events {
-            let Progress::NeedsApproval { job_id, .. } = event else { continue };
+            let (job_id, is_question) = match event {
+                Progress::NeedsApproval { job_id, .. } => (job_id, false),
+                Progress::Waiting { job_id, waiting, .. } if waiting.question.is_some() => (job_id, true),
+                _ => continue,
+            };
             let job = status_of(self.client, job_id)?;
-            if job.awaits_approval()
+            if (is_question || job.awaits_approval())
                 && !stop.is_cancelled()
                 && self.asked.insert((job_id.clone(), job.position))
             {
                 board.hide();
-                match stop.run_until_cancelled(self.ask(&job)).await {
+                let asking = async {
+                    if is_question { self.ask_question(job_id).await } else { self.ask(&job).await }
+                };
+                match stop.run_until_cancelled(asking).await {
                     Some(asked) => asked?,
                     None => self.context.out.note(|text| _ = text.line("")),
                 }
@@ -80,8 +87,7 @@ impl<'a> Prompter<'a> {
         let (out, revision) = (&self.context.out, job.contract_revision);
         self.shown.insert(job.job_id.clone(), revision);
         self.asked.insert((job.job_id.clone(), job.position));
-        // What was typed before this review appeared cannot be an answer to it.
-        while self.lines.as_mut().is_some_and(|lines| lines.try_recv().is_ok()) {}
+        self.discard_typed();
         out.note(|text| review::render(text.line(""), &review, false));
         // An approval says whether it overrules, and a rejection says nothing.
         let (approval, reason) = loop {
@@ -114,15 +120,24 @@ impl<'a> Prompter<'a> {
             None => self.client.send(RejectJob { job_id, reason, key, revision }),
         };
         if let Err(error) = sent {
-            out.note(|text| {
-                _ = text.add("refused".styled(BAD)).line(format_args!(": {error} ({})", error.hint()))
-            });
+            self.note_refusal(&error);
         }
         Ok(())
     }
 
+    /// What was typed before a review or a question appeared cannot be an answer to it.
+    pub(super) fn discard_typed(&mut self) {
+        while self.lines.as_mut().is_some_and(|lines| lines.try_recv().is_ok()) {}
+    }
+
+    pub(super) fn note_refusal(&self, error: &Error) {
+        self.context.out.note(|text| {
+            _ = text.add("refused".styled(BAD)).line(format_args!(": {error} ({})", error.hint()))
+        });
+    }
+
     /// The next line. `None` at the end of input, or once the job has changed under the question.
-    async fn read(&mut self, job: &Status, question: &str) -> Result<Option<String>> {
+    pub(super) async fn read(&mut self, job: &Status, question: &str) -> Result<Option<String>> {
         let (out, lines) = (&self.context.out, self.lines.get_or_insert_with(read_lines));
         out.note(|text| _ = text.add(question.styled(BOLD)));
         let remark = loop {

@@ -1,9 +1,11 @@
 //! Where a run stands, for people: its steps, gates, score and outputs, and what to type next.
 
+use std::collections::BTreeSet;
+
 use super::elapsed;
 use crate::cli::Context;
-use crate::cli::text::{BOLD, Cell, DIM, OPEN, Styled, Text, state};
-use crate::contract::RunState;
+use crate::cli::text::{BOLD, Cell, DIM, OPEN, Styled, Text, local_time, state};
+use crate::contract::{RunState, Waiting};
 use crate::value::FileRef;
 pub(super) use crate::value::quoted;
 use crate::workflow::run::{RunStatus, StepState, StepStatus};
@@ -34,8 +36,13 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
     if status.abandoned {
         text.line("").line("its driver has gone, so nothing is being done".styled(OPEN));
     }
-    let mut unclaimed =
-        status.waiting.iter().filter(|job_id| !status.approvals.contains_key(*job_id)).peekable();
+    let waits = status.questions.iter().chain(&status.waits);
+    let rows: Vec<_> =
+        waits.map(|(job_id, waiting)| vec![job_id.plain(), describe_wait(waiting).plain()]).collect();
+    if !rows.is_empty() {
+        text.line("").table(&[], abridged(rows));
+    }
+    let mut unclaimed = status.unclaimed().peekable();
     if unclaimed.peek().is_some() {
         text.line("").line(format_args!("no worker has claimed {}", crate::error::listed(unclaimed)));
     }
@@ -72,6 +79,12 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
         let waiting = status.approvals.keys().take(ROWS_MAX);
         commands.extend(waiting.map(|job_id| format!("review {}", quoted(job_id.as_str()))));
     }
+    for job_id in status.questions.keys().take(ROWS_MAX) {
+        let job = quoted(job_id.as_str());
+        commands.extend([format!("review {job}"), format!("answer {job} KEY=VALUE")]);
+    }
+    let signals: BTreeSet<_> = status.waits.values().filter_map(|waiting| waiting.signal.as_ref()).collect();
+    commands.extend(signals.into_iter().map(|name| format!("signal {run} {}", quoted(name))));
     let failed = status
         .steps
         .values()
@@ -79,9 +92,10 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
         .filter_map(|step| step.job_id.as_ref());
     commands.extend(failed.take(3).map(|job_id| format!("status {}", quoted(job_id.as_str()))));
     match status.state {
-        RunState::Waiting if status.approvals.is_empty() => {
+        RunState::Waiting if status.approvals.is_empty() && status.questions.is_empty() => {
             // Its contract names the queue.
-            commands.extend(status.waiting.first().map(|job_id| format!("show {}", quoted(job_id.as_str()))));
+            commands
+                .extend(status.unclaimed().next().map(|job_id| format!("show {}", quoted(job_id.as_str()))));
             commands.extend((!status.attended).then(|| format!("resume {run}{options} --wait")))
         }
         RunState::Waiting if status.attended => {}
@@ -93,10 +107,35 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
         RunState::Running if status.abandoned => commands.push(format!("resume {run}{options}")),
         RunState::Running | RunState::Succeeded | RunState::Cancelled => return,
     }
-    text.line("").line("NEXT".styled(DIM));
+    text.line("");
+    if !commands.is_empty() {
+        text.line("NEXT".styled(DIM));
+    }
     commands.iter().for_each(|command| _ = text.line(format_args!("  jobledger {command}{ledger}")));
     if status.attended {
         text.line("the run then goes on by itself; once it has ended, `resume` copies its files".styled(DIM));
+    }
+}
+
+/// After an answer or a signal: the command that takes the run further, unless something will by itself.
+pub(in crate::cli) fn render_resume(text: &mut Text, context: &Context, status: &RunStatus) {
+    if status.state == RunState::Waiting && !status.attended {
+        let ledger = context.ledger_option().map(|name| format!(" --ledger {}", quoted(name)));
+        let run = quoted(status.run_id.as_str());
+        text.line("").line("NEXT".styled(DIM));
+        text.line(format_args!("  jobledger resume {run}{}", ledger.unwrap_or_default()));
+    }
+}
+
+/// Such as `waits for the signal paid, until 2027-01-31 14:05:00`.
+pub(super) fn describe_wait(waiting: &Waiting) -> String {
+    let until = waiting.due.map(|due| format!("until {}", local_time(due)));
+    match (&waiting.question, &waiting.signal, until) {
+        (Some(question), _, None) => format!("asks: {}", first_line(question)),
+        (Some(question), _, Some(until)) => format!("asks, {until}: {}", first_line(question)),
+        (None, Some(name), None) => format!("waits for the signal {name}"),
+        (None, Some(name), Some(until)) => format!("waits for the signal {name}, {until}"),
+        (None, None, until) => format!("waits {}", until.unwrap_or_default()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Shows a run as its log tells it, and asks for its approvals, until it goes no further.
+//! Shows a run as its log tells it, and asks for its approvals and answers, until it goes no further.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::Result;
 use crate::api::{Client, GetContract, GetRun, ListEvents};
 use crate::cli::Context;
 use crate::contract::{Id, RunState};
-use crate::engine::{Narrator, Progress};
+use crate::engine::{Narrator, Progress, SHORT_WAIT};
 use crate::ledger::{At, Filter};
 use crate::workflow::run::RunStatus;
 
@@ -49,7 +49,8 @@ impl<'a> Watcher<'a> {
         Ok(watcher)
     }
 
-    /// Returns where the run stands once it has stopped or, unless told to `wait`, once it can only wait.
+    /// Returns where the run stands once it has stopped or, unless told to `wait`, once it can only wait
+    /// for others, or for longer than a minute.
     pub async fn watch(&mut self, wait: bool, stop: &CancellationToken) -> Result<RunStatus> {
         let client = self.client;
         let subscription = client.follow(self.narrator.unheard())?;
@@ -77,14 +78,15 @@ impl<'a> Watcher<'a> {
                 _ if stop.is_cancelled() || status.abandoned => return Ok(status),
                 RunState::Running => continue,
                 RunState::Waiting if is_outdated => continue,
-                RunState::Waiting if wait => {}
+                RunState::Waiting if wait || has_short_wait(&status) => {}
                 _ => return Ok(status),
             }
             // A status costs the whole run, so it is not read again for each job of an outside worker.
             let mut is_waiting = true;
             while is_waiting && let Some(Some(events)) = stop.run_until_cancelled(events.next()).await {
                 let events = events?;
-                is_waiting = events.iter().all(|event| event.state.is_none());
+                // Unless told to wait, it must see whether the next wait is short too.
+                is_waiting = wait && events.iter().all(|event| event.state.is_none());
                 let told = self.narrator.tell(&events);
                 self.show(&told, stop).await?;
             }
@@ -109,7 +111,7 @@ impl<'a> Watcher<'a> {
     /// Says which workers each step was waiting for already.
     async fn show_offers(&mut self, status: &RunStatus) -> Result<()> {
         let mut offers = Vec::new();
-        for job_id in status.waiting.iter().filter(|job_id| !status.approvals.contains_key(*job_id)) {
+        for job_id in status.unclaimed() {
             let Some(step) = self.narrator.step_of(job_id).cloned() else { continue };
             if offers
                 .iter()
@@ -141,4 +143,9 @@ impl<'a> Watcher<'a> {
     fn answer_count(&self) -> usize {
         self.prompter.as_ref().map_or(0, |prompter| prompter.asked_count())
     }
+}
+
+/// Whether one of the run's waits ends soon, and a driver is there to go on from it.
+fn has_short_wait(status: &RunStatus) -> bool {
+    status.attended && status.due.is_some_and(|due| due.since(status.measured_to()) <= SHORT_WAIT)
 }

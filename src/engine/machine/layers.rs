@@ -36,7 +36,8 @@ impl RunMachine {
     /// Cancels the unstarted jobs that are obsolete, rejected or unaffordable, and queues those that may start.
     pub(super) async fn dispatch(&mut self, turn: &mut Turn, lookup: &mut impl Lookup) -> Result<()> {
         for job_id in self.projection.run.withdrawn().clone() {
-            if self.is_unstarted(turn, &job_id) {
+            // A job that only waits has no work in progress to lose.
+            if self.is_unstarted(turn, &job_id) || self.waits.contains_key(&job_id) {
                 let reason = "its work is no longer wanted";
                 self.cancel(turn, &job_id, reason, Failure::cancelled(reason));
             }
@@ -74,7 +75,10 @@ impl RunMachine {
                 self.refuse(turn, &job_id, &foreign(&file));
             } else if may_start && !self.backs_off(turn, &job_id) {
                 let queue = capability.worker.clone().filter(|_| !lookup.runs_here(&capability));
-                self.queue(turn, &job_id, queue, capability)?;
+                self.queue(turn, &job_id, queue, capability.clone())?;
+                if self.only_waits(&job_id, &capability) {
+                    self.begin_wait(turn, &job_id, capability, lookup).await?;
+                }
             }
         }
         Ok(())
@@ -155,6 +159,11 @@ impl RunMachine {
         self.job(turn, job_id).is_some_and(is_unstarted) && !turn.started.contains(job_id)
     }
 
+    /// Whether nothing will work on the job, so that it needs no room to start.
+    fn only_waits(&self, _job_id: &Id, capability: &Capability) -> bool {
+        capability.only_waits()
+    }
+
     /// Hands a job to this engine or, given a `queue`, to its outside workers.
     fn queue(
         &mut self,
@@ -187,10 +196,15 @@ impl RunMachine {
             let edit = section_edit("dispatch", dispatch);
             self.apply(turn, Command::append(job_id, DISPATCHER, job.revision(), edit, reason))?;
         }
-        if is_draft {
-            turn.commit.push(Command::new(job_id, Action::Queue, queue_reason));
+        let only_waits = self.only_waits(job_id, &capability);
+        let command = Command::new(job_id, Action::Queue, queue_reason);
+        if is_draft && only_waits {
+            self.apply(turn, command)?;
+        } else if is_draft {
+            turn.commit.push(command);
         }
         match queue {
+            None if only_waits => {}
             None => self.ready.push_back(job_id.clone()),
             Some(queue) if is_draft => turn.offered.push((job_id.clone(), queue, capability)),
             Some(_) => {}
@@ -254,7 +268,7 @@ impl RunMachine {
         self.cancel(turn, job_id, &format!("it cannot start: {}", error.code().name()), failure);
     }
 
-    fn cancel(&mut self, turn: &mut Turn, job_id: &Id, reason: &str, failure: Failure) {
+    pub(super) fn cancel(&mut self, turn: &mut Turn, job_id: &Id, reason: &str, failure: Failure) {
         turn.commit.push(Command::new(job_id, Action::Withdraw(failure.clone()), reason));
         self.take_ending(turn, job_id, Ending::cancelled(failure, &Map::new()));
     }
@@ -266,11 +280,12 @@ pub(super) fn section_edit(section: &str, fields: Map<String, Value>) -> Edit {
     Edit::Fields { set, unset: Vec::new() }
 }
 
-/// Refuses a job that the run's budget has no room for. A command spends nothing that is recorded, so
-/// only a budget that has been exceeded stops it.
+/// Refuses a job that the run's budget has no room for. A command, a question and a wait spend nothing that is
+/// recorded, so only a budget that has been exceeded stops them.
 fn require_budget(capability: &Capability, exhausted: Option<&Exhausted>) -> Result<()> {
+    let may_spend = capability.run.is_none() && !capability.only_waits();
     match exhausted {
-        Some(exhausted) if exhausted.is_exceeded || capability.run.is_none() => Err(budget_spent(exhausted)),
+        Some(exhausted) if exhausted.is_exceeded || may_spend => Err(budget_spent(exhausted)),
         Some(_) | None => Ok(()),
     }
 }

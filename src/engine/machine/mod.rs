@@ -21,12 +21,13 @@ mod results;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod waits;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value};
 
 pub(crate) use checkout::{CHECKOUT, CheckoutReading};
@@ -34,7 +35,9 @@ pub(crate) use results::{JobResult, LeaseRequest, WorkerFinish};
 pub(crate) use turn::record_write;
 
 use crate::Result;
-use crate::contract::{Actor, Capability, Event, EventType, Id, Job, Phase, RunState, Span};
+use crate::contract::{
+    Actor, Capability, Event, EventType, Id, Job, Phase, RunState, SnapshotKind, Span, Waiting,
+};
 use crate::ledger::{Commit, Committed};
 use crate::value::{Digest, FileRef, Time};
 use crate::workflow::run::{Order, PauseCause, Projection, queue_of};
@@ -58,6 +61,8 @@ pub(crate) struct RunMachine {
     ready: VecDeque<Id>,
     /// The jobs that are at work in this process.
     running: IndexSet<Id>,
+    /// The open questions and waits, oldest first.
+    waits: IndexMap<Id, Waiting>,
     /// The jobs that someone closed while they were at work here.
     cancelled: HashSet<Id>,
 
@@ -123,6 +128,13 @@ pub(crate) trait Lookup {
     async fn foreign_file(&mut self, files: Vec<FileRef>, unsent: &Commit) -> Result<Option<FileRef>>;
     /// What the run's checkout holds now.
     async fn checkout(&mut self) -> Result<CheckoutReading>;
+    /// What a question or a wait with this contract waits for, if it starts `now`.
+    async fn waiting(
+        &mut self,
+        contract: Arc<Value>,
+        capability: Arc<Capability>,
+        now: Time,
+    ) -> Result<Waiting>;
     /// The fields of a job's `launch` section, or why the host refuses the job.
     fn preflight(&self, capability: &Capability) -> Result<Map<String, Value>>;
     /// Whether this process does that kind of work, rather than an outside worker.
@@ -179,6 +191,7 @@ impl RunMachine {
             backed_off: HashSet::new(),
             ready: VecDeque::new(),
             running: IndexSet::new(),
+            waits: IndexMap::new(),
             cancelled: HashSet::new(),
             results: Vec::new(),
             worker_finishes: Vec::new(),
@@ -288,6 +301,9 @@ impl RunMachine {
             return Ok(false);
         }
         self.projection.evolve(event)?;
+        if let Some(job_id) = event.job_id() {
+            self.note_wait(job_id);
+        }
         Ok(true)
     }
 
@@ -323,6 +339,10 @@ impl RunMachine {
         self.unreviewed = jobs.iter().map(|job| job.id().clone()).collect();
         self.ready.clear();
         self.backing_off.clear();
+        // Signals go to the waits in the order in which they began, which a later change must not upset.
+        let mut waits: Vec<_> = jobs.iter().filter_map(|job| Some((*job, Waiting::of_open(job)?))).collect();
+        waits.sort_by_key(|(job, _)| job.snapshot(SnapshotKind::Start).map(|start| start.position));
+        self.waits = waits.into_iter().map(|(job, waiting)| (job.id().clone(), waiting)).collect();
         for job in jobs.into_iter().filter(|job| is_started_by_engine(job)) {
             let has_result = self.results.iter().any(|result| result.job_id == *job.id());
             if !has_result && !self.running.contains(job.id()) {
@@ -332,7 +352,7 @@ impl RunMachine {
     }
 }
 
-/// Whether a driver has started the job, rather than an outside worker.
+/// Whether the job is at work in a driver's process, rather than with an outside worker or only waiting.
 fn is_started_by_engine(job: &Job) -> bool {
-    job.status.phase == Phase::Started && queue_of(job).is_none()
+    job.status.phase == Phase::Started && queue_of(job).is_none() && Waiting::of(job).is_none()
 }

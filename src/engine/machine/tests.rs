@@ -39,6 +39,15 @@ impl Lookup for FakeHost {
     async fn checkout(&mut self) -> Result<CheckoutReading> {
         unreachable!("these runs have no checkout")
     }
+    async fn waiting(
+        &mut self,
+        _: Arc<serde_json::Value>,
+        _: Arc<Capability>,
+        _: Time,
+    ) -> Result<crate::contract::Waiting> {
+        unreachable!("no step of these tests waits")
+    }
+
     fn preflight(&self, _: &Capability) -> Result<Map<String, Value>> {
         Ok(Map::from_iter([("sandbox".to_owned(), json!("none"))]))
     }

@@ -82,6 +82,10 @@ impl RunMachine {
             }
             self.cover_checkout(turn, lookup).await?;
             self.dispatch(turn, lookup).await?;
+            // An ending that the core has yet to hear of may make a wait obsolete, and no signal must go to that.
+            if turn.took.is_empty() {
+                self.end_waits(turn, lookup).await?;
+            }
             // The layers close some jobs themselves, and the core must hear of those before others start.
             if turn.took.is_empty() {
                 self.launch(turn, lookup).await?;
@@ -101,6 +105,7 @@ impl RunMachine {
             self.backing_off.remove(job_id);
             self.backed_off.remove(job_id);
         }
+        self.waits.shift_remove(job_id);
         self.projection.jobs.remove(job_id);
         self.projection.run.take(job_id, ending);
         turn.jobs.remove(job_id);
@@ -165,6 +170,7 @@ impl RunMachine {
         let revision = Some(self.projection.revision);
         turn.commit.push(record_write(self.projection.run.id(), revision, &record, None, reason));
         self.projection.revision += 1;
+        self.projection.signals.read_to(self.heard);
         turn.has_record = true;
     }
 
@@ -174,7 +180,8 @@ impl RunMachine {
         let state = self.projection.run.state(is_busy);
         let has_changed = mem::replace(&mut self.projection.state, state) != state;
         // Without a record, the index would take this turn's events for news that the run has not read.
-        let needs_mark = state == RunState::Waiting && !turn.commit.writes.is_empty();
+        let has_news = !turn.commit.writes.is_empty() || self.projection.signals.has_unread();
+        let needs_mark = state == RunState::Waiting && has_news;
         if !turn.has_record && (has_changed || needs_mark || self.mandate.must_record) {
             let reason = match state {
                 RunState::Running if has_changed => "the wait is over".to_owned(),

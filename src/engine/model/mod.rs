@@ -22,6 +22,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 pub(crate) use ask::ModelJob;
 pub(crate) use form::Answer;
 pub use planner::Planner;
+pub(crate) use prompt::fill_template;
 pub use provider::read_reply;
 pub(crate) use record::CallRecord;
 pub use settings::{Lineup, Model, Price, Provider};

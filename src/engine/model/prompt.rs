@@ -17,6 +17,8 @@ const INSTRUCTIONS_MAX: u64 = 2_000_000;
 /// Tells a reworked step why, unless its template does. Without this a rework would be a blind second try.
 const REWORK: &str = include_str!("rework.jinja");
 
+type ReadText<'a> = &'a mut dyn FnMut(&FileRef) -> Result<String>;
+
 /// The template with the inputs filled in, followed by what it leaves unsaid of them.
 pub(super) fn render(
     template: &str,
@@ -33,18 +35,11 @@ pub(super) fn render(
     let wanted = inputs
         .iter()
         .filter(|(name, _)| is_wanted(name) || Capability::REWORK_INPUTS.contains(&name.as_str()));
-    let expanded: Vec<_> = wanted.map(|(name, input)| (name.as_str(), files.expand(name, input))).collect();
-    let always = [
-        ("inputs", Jinja::from_pairs(expanded.clone())),
-        ("feedback", Jinja::from(Vec::<Jinja>::new())),
-        ("previous", Jinja::from(())),
-    ];
-    let context: BTreeMap<_, _> = always.into_iter().chain(expanded).collect();
-    let fill = |context: BTreeMap<&str, Jinja>| {
-        let mut text = Bounded(Vec::new());
-        template.render_captured_to(Jinja::from_pairs(context), &mut text).map_err(fault)?;
-        Ok::<_, Error>(String::from_utf8_lossy(&text.0).into_owned())
-    };
+    let expanded: Vec<_> = wanted
+        .map(|(name, input)| (name.as_str(), expand(input, &mut |file| files.text_of(name, file))))
+        .collect();
+    let context = context_of(expanded);
+    let fill = |context| fill(&template, context);
     let text = fill(context.clone())?;
 
     // A template that only tests for a value, as in `{% if previous %}`, reads the same with `true` in its place.
@@ -67,6 +62,42 @@ pub(super) fn render(
     parts.push(rework.trim().to_owned());
     parts.retain(|part| !part.is_empty());
     Ok(parts.join("\n\n"))
+}
+
+/// The template with the inputs filled in, and nothing added. `read` gives the text of a file.
+pub(crate) fn fill_template(template: &str, inputs: &Map<String, Value>, read: ReadText) -> Result<String> {
+    let environment = environment();
+    let template = environment.template_from_named_str("prompt", template).map_err(fault)?;
+    let mentioned = template.undeclared_variables(false);
+    let wanted = inputs.iter().filter(|(name, _)| mentioned.contains(*name) || mentioned.contains("inputs"));
+    fill(&template, context_of(wanted.map(|(name, input)| (name.as_str(), expand(input, read))).collect()))
+}
+
+fn context_of(inputs: Vec<(&str, Jinja)>) -> BTreeMap<&str, Jinja> {
+    let always = [
+        ("inputs", Jinja::from_pairs(inputs.clone())),
+        ("feedback", Jinja::from(Vec::<Jinja>::new())),
+        ("previous", Jinja::from(())),
+    ];
+    always.into_iter().chain(inputs).collect()
+}
+
+fn fill(template: &minijinja::Template, context: BTreeMap<&str, Jinja>) -> Result<String> {
+    let mut text = Bounded(Vec::new());
+    template.render_captured_to(Jinja::from_pairs(context), &mut text).map_err(fault)?;
+    Ok(String::from_utf8_lossy(&text.0).into_owned())
+}
+
+/// `input` with each file as its text. One that has none is an error only where a template uses it.
+fn expand(input: &Value, read: ReadText) -> Jinja {
+    match (FileRef::from_value(input).filter(|file| is_inside(&file.path)), input) {
+        (Some(file), _) => read(&file).map_or_else(|error| unusable(error).into(), Jinja::from),
+        (None, Value::Array(items)) => items.iter().map(|item| expand(item, read)).collect::<Vec<_>>().into(),
+        (None, Value::Object(fields)) => {
+            Jinja::from_pairs(fields.iter().map(|(key, field)| (key.as_str(), expand(field, read))))
+        }
+        (None, scalar) => Serde(scalar).into(),
+    }
 }
 
 fn environment() -> Environment<'static> {
@@ -102,22 +133,6 @@ struct InputReader<'a> {
 }
 
 impl InputReader<'_> {
-    /// `input` with each file as its text. One that has none is an error only where a template uses it.
-    fn expand(&mut self, name: &str, input: &Value) -> Jinja {
-        match (FileRef::from_value(input).filter(|file| is_inside(&file.path)), input) {
-            (Some(file), _) => {
-                self.text_of(name, &file).map_or_else(|error| unusable(error).into(), Jinja::from)
-            }
-            (None, Value::Array(items)) => {
-                items.iter().map(|item| self.expand(name, item)).collect::<Vec<_>>().into()
-            }
-            (None, Value::Object(fields)) => {
-                Jinja::from_pairs(fields.iter().map(|(key, field)| (key.as_str(), self.expand(name, field))))
-            }
-            (None, scalar) => Serde(scalar).into(),
-        }
-    }
-
     fn text_of(&mut self, input: &str, file: &FileRef) -> Result<String> {
         let place = self.folder.join(&file.path);
         if file.kind != FileKind::Folder {

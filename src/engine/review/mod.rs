@@ -62,6 +62,9 @@ pub struct Review {
     pub checkout: Option<String>,
     /// Why the caller may not approve it, if they may not.
     pub refusal: Option<Error>,
+    /// What the job asks a person, if it has asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<engine::Question>,
 }
 
 /// A file, a link or an empty folder that an approval would cover.
@@ -152,6 +155,7 @@ impl Reviewer<'_> {
             files: files.collect(),
             checkout,
             refusal: ledger.refusal_to_approve(&job, self.actor)?,
+            question: engine::Question::of(ledger, &job, self.actor)?,
             status: job.status.clone(),
         })
     }

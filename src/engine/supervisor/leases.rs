@@ -11,7 +11,9 @@ use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::{Supervisor, task::Message, timers::Timer};
-use crate::contract::{Action, Actor, Command, Event, Failure, Id, Job, Lease, Outcome, Phase, SnapshotKind};
+use crate::contract::{
+    Action, Actor, Command, Event, Failure, Id, Job, Lease, Outcome, Phase, SnapshotKind, Waiting,
+};
 use crate::contract::{LAUNCHER, LEDGER, RUNNER};
 use crate::engine::machine::{LeaseRequest, WorkerFinish};
 use crate::engine::runner::take_back;
@@ -152,7 +154,7 @@ impl Supervisor {
         }
     }
 
-    /// Watches all of the ledger's leases from now on, and ends those that have run out. It needs the router.
+    /// Watches all of the ledger's leases and waits from now on, and ends those that have run out. It needs the router.
     pub(super) async fn load_leases(&self) -> Result<()> {
         let mut is_loaded = self.leases.is_loaded.lock().await;
         if !*is_loaded {
@@ -160,9 +162,9 @@ impl Supervisor {
             for job in self.read(|ledger| ledger.timed_jobs()).await? {
                 if job.is_leased {
                     // A repeated claim is known by its key, which only the contract has.
-                    self.check_lease(&job.job_id).await?;
+                    self.check_due(&job.job_id).await?;
                 } else {
-                    self.timers.set(Timer::Lease(job.job_id), job.due);
+                    self.timers.set(Timer::Due(job.job_id), job.due);
                 }
             }
             *is_loaded = true;
@@ -170,9 +172,9 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Whether this process should watch the lease of the event's job. A terminal leaves other runs' leases to
+    /// Whether this process should watch the lease or the wait of the event's job. A terminal leaves other runs' leases to
     /// their server, which gives workers time after a restart.
-    pub(super) fn answers_for_lease(&self, event: &Event) -> bool {
+    pub(super) fn answers_for_due_time(&self, event: &Event) -> bool {
         let is_whole_ledger = self.leases.watched.lock().is_whole_ledger;
         is_whole_ledger || event.run().is_some_and(|run_id| self.is_resident(run_id))
     }
@@ -184,7 +186,7 @@ impl Supervisor {
         let due =
             if is_ahead(&lease, now) { now } else { self.effective_end(&lease, now).min(lease.deadline) };
         // A lease has run out only after its last moment.
-        self.timers.set(Timer::Lease(job.id().clone()), due.plus(Duration::from_micros(1)));
+        self.timers.set(Timer::Due(job.id().clone()), due.plus(Duration::from_micros(1)));
         let claim = lease.key.map(|key| ClaimKey { worker: lease.worker, queue: lease.queue, key });
         let mut watched = self.leases.watched.lock();
         watched.by_claim.extend(claim.clone().map(|claim| (claim, job.id().clone())));
@@ -192,19 +194,19 @@ impl Supervisor {
     }
 
     pub(super) fn forget_lease(&self, job_id: &Id) {
+        self.timers.cancel(&Timer::Due(job_id.clone()));
         let mut watched = self.leases.watched.lock();
         let Some(claim) = watched.jobs.remove(job_id) else { return };
         // A key can be used again once its job has ended.
         if let Some(claim) = claim.filter(|claim| watched.by_claim.get(claim) == Some(job_id)) {
             watched.by_claim.remove(&claim);
         }
-        self.timers.cancel(&Timer::Lease(job_id.clone()));
     }
 
     pub(super) fn forget_leases(&self) {
         let watched = std::mem::take(&mut *self.leases.watched.lock());
         for job_id in watched.jobs.into_keys() {
-            self.timers.cancel(&Timer::Lease(job_id));
+            self.timers.cancel(&Timer::Due(job_id));
         }
         // Only a user of the router takes this lock, and the last one is leaving.
         if let Ok(mut is_loaded) = self.leases.is_loaded.try_lock() {
@@ -212,14 +214,23 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn check_lease_soon(self: &Arc<Self>, job_id: Id) {
+    pub(super) fn check_due_soon(self: &Arc<Self>, job_id: Id) {
         let supervisor = self.clone();
         self.spawn(async move {
-            if let Err(error) = supervisor.check_lease(&job_id).await {
-                tracing::warn!(%job_id, %error, "cannot check a worker's lease, and will try again");
-                supervisor.timers.set(Timer::Lease(job_id), supervisor.ledger.now().plus(PAUSE_AFTER_ERROR));
+            let _permit = supervisor.due_checks.acquire().await;
+            if supervisor.settings.stopping.is_cancelled() {
+                return;
+            }
+            // Boxed, so that the tasks which wait for a permit stay small.
+            if let Err(error) = Box::pin(supervisor.check_due(&job_id)).await {
+                tracing::warn!(%job_id, %error, "cannot check a job's due time, and will try again");
+                supervisor.check_again_later(&job_id);
             }
         });
+    }
+
+    pub(super) fn check_again_later(&self, job_id: &Id) {
+        self.timers.set(Timer::Due(job_id.clone()), self.ledger.now().plus(PAUSE_AFTER_ERROR));
     }
 
     /// The job that an earlier try of this very claim got, if it is still held.
@@ -231,10 +242,13 @@ impl Supervisor {
         Ok(Some(job).filter(|job| job.status.phase == Phase::Started))
     }
 
-    /// Ends a job's lease if it has run out, or shortens it if it was written while a clock was ahead.
+    /// Ends a job's wait or lease if it has run out, or shortens a lease that was written while a clock was ahead.
     /// Otherwise it sets the timer again.
-    async fn check_lease(&self, job_id: &Id) -> Result<()> {
+    async fn check_due(&self, job_id: &Id) -> Result<()> {
         let job = self.ledger.job_async(job_id).await?;
+        if let Some(waiting) = Waiting::of_open(&job) {
+            return self.check_wait(&job, &waiting).await;
+        }
         let Some(lease) = current_lease(&job) else {
             self.forget_lease(job_id);
             return Ok(());
@@ -249,7 +263,7 @@ impl Supervisor {
             return Ok(());
         }
         // Whether that commit or another came first, the job may still be held.
-        self.timers.set(Timer::Lease(job_id.clone()), now.plus(PAUSE_AFTER_ERROR.min(lease.length.0)));
+        self.timers.set(Timer::Due(job_id.clone()), now.plus(PAUSE_AFTER_ERROR.min(lease.length.0)));
         Ok(())
     }
 
@@ -308,7 +322,7 @@ impl Supervisor {
     }
 
     /// Sends the ledger's own commit about a job. A refusal means that someone else got there first.
-    async fn commit_unless_overtaken(&self, commit: Commit) -> Result<()> {
+    pub(super) async fn commit_unless_overtaken(&self, commit: Commit) -> Result<()> {
         match self.commit(commit).await {
             Err(error) if matches!(error.code().class(), Class::Fault | Class::Unavailable) => Err(error),
             _ => Ok(()),

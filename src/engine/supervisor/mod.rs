@@ -8,6 +8,7 @@
 //! | `router` | Reads the log, and passes each event to whatever it wakes |
 //! | `timers` | The one queue of things to do at a time |
 //! | `queues`, `leases` | Outside workers: their claims, and the jobs that they hold |
+//! | `waits` | The timers of questions and waits |
 //! | `slots` | The one cap on the jobs at work on this host |
 //! | `recovery` | How a server takes up parked and abandoned runs |
 //!
@@ -31,6 +32,7 @@ mod slots;
 mod start;
 mod task;
 mod timers;
+mod waits;
 mod workplace;
 
 use std::collections::HashMap;
@@ -59,6 +61,9 @@ const LINGERING_RUNS_MAX: usize = 256;
 /// How many runs may have git at work on their checkouts at once. Each takes processes and descriptors.
 const GIT_USERS_MAX: usize = 8;
 
+/// How many jobs' due times are acted on at once. After a long downtime, every wait may be due.
+const DUE_CHECKS_MAX: usize = 64;
+
 /// See [the module](self).
 pub(crate) struct Supervisor {
     pub(super) ledger: Ledger,
@@ -80,6 +85,7 @@ pub(crate) struct Supervisor {
     admission: Arc<Semaphore>,
     lingering: Arc<Semaphore>,
     git_users: Semaphore,
+    due_checks: Semaphore,
     tasks: TaskTracker,
     #[cfg(test)]
     faults: simulation::Faults,
@@ -122,6 +128,7 @@ impl Supervisor {
             slots: slots::Slots::default(),
             lingering: Arc::new(Semaphore::new(LINGERING_RUNS_MAX)),
             git_users: Semaphore::new(GIT_USERS_MAX),
+            due_checks: Semaphore::new(DUE_CHECKS_MAX),
             tasks: TaskTracker::new(),
             #[cfg(test)]
             faults: simulation::Faults::default(),

@@ -329,6 +329,10 @@ fn heritage(ledger: &Ledger, run_id: &Id) -> Result<Heritage> {
     let records = Filter { kind: Some(EventType::RunDecided), newest_first: true, ..Filter::of(run_id) };
     ledger.scan(&records, |event| {
         let record = Projection::read_record(&event);
+        // Sending a signal does not make the run's work the sender's.
+        if record.as_ref().is_ok_and(|record| record.signal.is_some()) {
+            return ControlFlow::Continue(());
+        }
         let is_note = record.as_ref().is_ok_and(|record| record.read == 0);
         latest.push(record.map(|record| (event, record)));
         if is_note { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{Supervisor, task::Message, timers::Timer};
 use crate::Result;
-use crate::contract::{Event, EventType, Id, Lease, Phase};
+use crate::contract::{Event, EventType, Id, Lease, Phase, Waiting};
 
 /// The pause after each batch of events. A busy run's own events come back too, and would otherwise wake the
 /// router at every commit.
@@ -84,7 +84,7 @@ impl Supervisor {
             match self.timers.next(&self.ledger).await {
                 // A run that has gone sets its timers again when it comes back.
                 Timer::Backoff { run_id, job_id } => _ = self.send(&run_id, Message::Timer(job_id)),
-                Timer::Lease(job_id) => self.check_lease_soon(job_id),
+                Timer::Due(job_id) => self.check_due_soon(job_id),
                 Timer::TakeUp(run_id) => self.take_up_soon(&run_id),
             }
         }
@@ -93,7 +93,7 @@ impl Supervisor {
     fn route(self: &Arc<Self>, events: Vec<Arc<Event>>) {
         let mut by_run: IndexMap<&Id, Vec<Arc<Event>>> = IndexMap::new();
         let mut offered = IndexSet::new();
-        let mut leased = IndexSet::new();
+        let mut timed = IndexSet::new();
         for event in &events {
             if let Some(run_id) = event.run() {
                 by_run.entry(run_id).or_default().push(event.clone());
@@ -102,13 +102,11 @@ impl Supervisor {
             match event.phase {
                 Some(Phase::Started) => _ = offered.swap_remove(job_id),
                 Some(phase) if phase.is_closed() => {
-                    leased.swap_remove(job_id);
+                    timed.swap_remove(job_id);
                     self.forget_lease(job_id);
                 }
                 _ if may_offer(event) => _ = offered.insert(job_id),
-                _ if changes(event, Lease::PLACE) && self.answers_for_lease(event) => {
-                    _ = leased.insert(job_id)
-                }
+                _ if sets_due_time(event) && self.answers_for_due_time(event) => _ = timed.insert(job_id),
                 _ => {}
             }
         }
@@ -118,9 +116,9 @@ impl Supervisor {
             }
         }
         self.announce_soon(offered.into_iter());
-        for job_id in leased {
+        for job_id in timed {
             if !self.leases.is_watched(job_id) {
-                self.check_lease_soon(job_id.clone());
+                self.check_due_soon(job_id.clone());
             }
         }
     }
@@ -135,6 +133,10 @@ fn is_routed(event: &Event) -> bool {
 /// Whether a worker might claim the event's job because of it.
 fn may_offer(event: &Event) -> bool {
     matches!(event.kind, EventType::Queued | EventType::Approved) || changes(event, "/dispatch/queue")
+}
+
+fn sets_due_time(event: &Event) -> bool {
+    changes(event, Lease::PLACE) || changes(event, Waiting::PLACE)
 }
 
 fn changes(event: &Event, place: &str) -> bool {

@@ -20,6 +20,7 @@ use crate::engine::Work;
 use crate::engine::history::{catch_up, load};
 use crate::engine::machine::{Effect, Input, RunMachine, WorkerFinish};
 use crate::engine::model::Planner;
+use crate::engine::waits::SHORT_WAIT;
 use crate::ledger::{Commit, Committed, Filter, Hold, Written};
 use crate::value::{Time, from_value};
 use crate::workflow::run::{PauseCause, RunStatus, WorktreeStatus, key_of, queue_of};
@@ -127,6 +128,7 @@ impl RunTask {
         supervisor.runner.note_secrets(capabilities.map(|shared| &**shared));
         for job in projection.jobs.values() {
             supervisor.watch_lease(job);
+            supervisor.watch_wait(job);
         }
         Ok(Self {
             machine: RunMachine::new(projection, mandate),
@@ -174,7 +176,7 @@ impl RunTask {
 
     /// Like [`RunTask::wait`], for a run that can only wait for others. `None` if the task should end instead.
     async fn wait_while_idle(&mut self) -> Result<Option<bool>> {
-        if self.terms.stays {
+        if self.terms.stays || !self.supervisor.is_server() && self.has_short_wait() {
             self.idle_waiters.clear();
             return self.wait().await.map(Some);
         }
@@ -189,6 +191,10 @@ impl RunTask {
             Ok(first) => self.take_inputs(first).await.map(Some),
             Err(_) => Ok(None),
         }
+    }
+
+    fn has_short_wait(&self) -> bool {
+        self.machine.next_due().is_some_and(|due| due.since(self.supervisor.ledger.now()) <= SHORT_WAIT)
     }
 
     /// How long a server keeps an idle run before it parks it: while outside workers are busy with its jobs.

@@ -19,8 +19,8 @@ const CLOCK_SLIP_MAX: Duration = Duration::from_secs(1);
 pub(super) enum Timer {
     /// A retry's backoff ends.
     Backoff { run_id: Id, job_id: Id },
-    /// A worker's lease on this job, or its time for the job, may have run out.
-    Lease(Id),
+    /// This job's lease, its timeout or its wait may have run out.
+    Due(Id),
     /// This run could not be taken up before.
     TakeUp(Id),
 }

@@ -10,13 +10,14 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Supervisor, slots::Slot};
 use crate::Result;
-use crate::contract::{Action, Capability, Id, Pin, Span};
+use crate::contract::{Action, Capability, Id, Pin, Span, Waiting};
 use crate::engine::history::first_event;
 use crate::engine::machine::{CheckoutReading, Lookup};
 use crate::engine::runner::offload;
+use crate::engine::waits::waiting_of;
 use crate::engine::{Checkout, RunFiles, Site, Worktree, site_in};
 use crate::ledger::{Attachments, Commit, Write};
-use crate::value::{Digest, FileRef};
+use crate::value::{Digest, FileRef, Time};
 use crate::workflow::run::{Projection, Start, WorktreeStatus};
 
 pub(super) struct Workplace {
@@ -211,6 +212,16 @@ impl Lookup for Workplace {
             Ok(CheckoutReading { fields, attachments, run_started: first_event(&ledger, &run_id)? })
         })
         .await
+    }
+
+    async fn waiting(
+        &mut self,
+        contract: Arc<Value>,
+        capability: Arc<Capability>,
+        now: Time,
+    ) -> Result<Waiting> {
+        let edition = self.start.edition;
+        self.supervisor.read(move |ledger| waiting_of(ledger, edition, &contract, &capability, now)).await
     }
 
     fn preflight(&self, capability: &Capability) -> Result<Map<String, Value>> {

@@ -10,14 +10,14 @@ use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, exact, older, pager, refusal,
     run_link, table, text, tone,
 };
-use super::{approval, audit, files};
-use crate::Result;
+use super::{approval, audit, files, question};
 use crate::api::{GetBlame, GetContract, GetDiff, GetStatus, JobStatus, ListEvents, UnifiedDiff};
 use crate::contract::{Event, EventType, Id, Outcome, Status};
 use crate::engine::review::value_text;
 use crate::ledger::{At, Blame, FieldChange, Filter};
 use crate::server::exchange::Reply;
 use crate::value::FileRef;
+use crate::{Error, Result};
 
 const PAGE_FIELDS: usize = 200;
 /// The most of one field's value that a row shows.
@@ -25,8 +25,13 @@ const FIELD_BYTES_MAX: usize = 16 << 10;
 const OUTPUT_BYTES_MAX: usize = 256 << 10;
 
 pub(super) fn show(context: &PageContext) -> Result<Reply> {
+    page(context, None)
+}
+
+/// The page, with the reason why an answer was `refused`, if one was.
+pub(super) fn page(context: &PageContext, refused: Option<&Error>) -> Result<Reply> {
     let (job_id, revision): (Id, Option<u64>) = (context.subject()?, context.query.get("revision")?);
-    let JobStatus { status, outcome, .. } = context.send(GetStatus::new(&job_id, At::Latest))?;
+    let JobStatus { status, outcome, question, .. } = context.send(GetStatus::new(&job_id, At::Latest))?;
     let filter = Filter {
         before: context.query.get("before")?,
         limit: Some(PAGE_ROWS),
@@ -52,6 +57,8 @@ pub(super) fn show(context: &PageContext) -> Result<Reply> {
             }
             (approval::verdict(&status))
         }
+        @if let Some(error) = refused && !question.as_ref().is_some_and(|question| question.open) { (refusal("Nothing was recorded:", error)) }
+        @if let Some(question) = &question { (question::section(context, &job_id, question, refused)) }
         .with-side {
             #content data-live {
                 @if status.erased { p.notice { "This job's values were erased. Its timeline still says who changed which field, when and why." } }
@@ -71,7 +78,7 @@ pub(super) fn show(context: &PageContext) -> Result<Reply> {
             }
         }
     };
-    Ok(HtmlPage::new("Jobs", &job_id, body).live(context, Some(&job_id)).show(context))
+    Ok(HtmlPage::new("Jobs", &job_id, body).live(context, Some(&job_id)).despite(refused).show(context))
 }
 
 pub(super) fn download(context: &PageContext) -> Result<Reply> {

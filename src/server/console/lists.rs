@@ -10,7 +10,7 @@ use super::parts::{
     PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, clip, empty, job_link, older, run_link,
     table, text,
 };
-use crate::api::{GetRunView, ListApprovals, ListJobs, ListRuns, Routed, Unapproved};
+use crate::api::{GetRunView, ListApprovals, ListJobs, ListQuestions, ListRuns, Routed, Unapproved};
 use crate::contract::{ApprovalState, Phase, RunState};
 use crate::ledger::{JobSummary, RunSummary};
 use crate::{Result, server::exchange::Reply};
@@ -30,6 +30,8 @@ pub(super) fn inbox(context: &PageContext) -> Result<Reply> {
     let approvals =
         context.send(ListApprovals { before: context.query.get("before")?, limit: Some(APPROVAL_ROWS) })?;
     let (mine, others): (Vec<_>, Vec<_>) = approvals.jobs.iter().partition(|job| job.refusal.is_none());
+    let questions =
+        context.send(ListQuestions { before: context.query.get("asked")?, limit: Some(APPROVAL_ROWS) })?;
     let latest = |state, limit| {
         context.send(ListRuns { state, limit: Some(limit), newest_first: true, ..ListRuns::default() })
     };
@@ -39,9 +41,14 @@ pub(super) fn inbox(context: &PageContext) -> Result<Reply> {
     let body = html! {
         h1 { "Inbox" }
         #inbox data-live {
+            @if !questions.jobs.is_empty() || questions.next.is_some() {
+                h2 { "Questions" }
+                ul.rows { @for job in &questions.jobs { (super::question::row(job, context)) } }
+                @if let Some(next) = questions.next { p { a href=(context.with("asked", next)) { "Older questions →" } } }
+            }
             h2 { "Waiting for your approval" }
             @if mine.is_empty() {
-                @let what = if approvals.next.is_some() { "Nothing on this page waits for you" } else { "Nothing waits for you" };
+                @let what = if approvals.next.is_some() { "Nothing on this page waits for you" } else if !questions.jobs.is_empty() { "No approval waits for you" } else { "Nothing waits for you" };
                 (empty(what, "A job that needs your approval appears here as soon as it is created.", ""))
             } @else { ul.rows { @for job in &mine { (approval_row(job, context)) } } }
             @if !others.is_empty() {

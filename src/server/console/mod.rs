@@ -12,6 +12,7 @@ mod frame;
 mod job;
 mod lists;
 mod parts;
+mod question;
 mod run;
 mod session;
 
@@ -69,7 +70,7 @@ pub(super) fn router(app: &Arc<App>) -> Router {
     Router::new()
         .route("/", page(lists::inbox))
         .route("/jobs", page(lists::jobs))
-        .route("/jobs/{id}", page(job::show))
+        .route("/jobs/{id}", page(job::show).merge(form(question::answer)))
         .route("/jobs/{id}/contract", page(job::download))
         .route("/jobs/{id}/approval", page(approval::show).merge(form(approval::decide)))
         .route("/runs", page(lists::runs))

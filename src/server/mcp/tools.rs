@@ -74,7 +74,7 @@ pub(super) fn reading() -> Vec<Tool> {
         Tool::of::<api::GetRun>(
             "run_status",
             "Where a run stands: its state, each step's output, and its outputs once it has ended. `approvals` \
-            lists the jobs that wait for a person. Give `wait` rather than call this again and again.",
+            and `questions` list the jobs that wait for a person. Give `wait` rather than call this again and again.",
             &["run_id", "wait"],
         ),
         Tool {
@@ -119,7 +119,7 @@ pub(super) fn creating() -> [Tool; 2] {
 }
 
 /// The tools of whoever may start `workflows`, among which `*` stands for any.
-pub(super) fn running(workflows: &BTreeSet<String>) -> [Tool; 3] {
+pub(super) fn running(workflows: &BTreeSet<String>) -> [Tool; 4] {
     let mut start = Tool::of::<api::StartRun>(
         "start_run",
         "Start a run of a declared `workflow`. It returns at once, so follow it with run_status. A `run_id` \
@@ -137,6 +137,12 @@ pub(super) fn running(workflows: &BTreeSet<String>) -> [Tool; 3] {
         ),
         start,
         Tool::of::<api::ResumeRun>("resume_run", "Go on with a run that was interrupted.", &["run_id"]),
+        Tool::of::<api::SignalRun>(
+            "signal_run",
+            "Send a run a signal that one of its steps waits for; run_status lists those under `waits`. One that \
+            comes early is kept, so give a `key` if you may repeat the call.",
+            &["run_id", "name", "output", "key"],
+        ),
     ]
 }
 

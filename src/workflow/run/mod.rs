@@ -20,6 +20,7 @@ mod replay;
 mod rework;
 mod route;
 mod scope;
+mod signals;
 #[cfg(test)]
 mod simulation;
 mod spend;
@@ -43,6 +44,7 @@ pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};
 use rework::Rework;
 use serde_json::{Map, Value};
+pub(crate) use signals::{KeptSignal, Signal, Signals};
 pub(crate) use spend::{Exhausted, Spend};
 pub use status::{GateStatus, RunStatus, StepState, StepStatus, WorktreeStatus};
 

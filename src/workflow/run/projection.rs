@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Ending, Exhausted, Order, Record, Run, Spend, Start};
+use super::{Ending, Exhausted, Order, Record, Run, Signals, Spend, Start};
 use crate::contract::{
-    ApprovalState, Content, Envelope, Event, EventType, Failure, Id, Job, Phase, RunState, Stream,
+    ApprovalState, Content, Envelope, Event, EventType, Failure, Id, Job, Phase, RunState, Stream, Waiting,
 };
 use crate::value::{Time, from_value};
 use crate::workflow::Budget;
@@ -21,6 +21,7 @@ pub(crate) struct Projection {
     pub jobs: HashMap<Id, Job>,
     /// The jobs that have ended but that no record has taken, in the order in which they ended.
     pub endings: IndexMap<Id, Ending>,
+    pub signals: Signals,
     /// The revision of the run's own stream.
     pub revision: u64,
     /// The position of the last event seen.
@@ -40,6 +41,7 @@ impl Projection {
             run,
             jobs: HashMap::new(),
             endings: IndexMap::new(),
+            signals: Signals::default(),
             revision: 1,
             position: started.position,
             state: RunState::Running,
@@ -76,9 +78,14 @@ impl Projection {
                 && !job.status.awaits_approval()
                 && (is_rejected || !is_on_offer)
         };
+        let has_expired = |job: &Job| Waiting::of_open(job).is_some_and(|waiting| waiting.expired);
         match self.state {
             RunState::Running => true,
-            RunState::Waiting => !self.endings.is_empty() || self.jobs.values().any(needs_dispatch),
+            RunState::Waiting => {
+                !self.endings.is_empty()
+                    || self.signals.has_unread()
+                    || self.jobs.values().any(|job| needs_dispatch(job) || has_expired(job))
+            }
             _ => false,
         }
     }
@@ -115,6 +122,7 @@ impl Projection {
                 let record: Record = read(event)?;
                 self.revision = event.revision.unwrap_or_default();
                 self.state = event.state.unwrap_or(self.state);
+                self.signals.take_record(event, &record);
                 for job_id in &record.took {
                     let ending = self.endings.swap_remove(job_id).ok_or_else(|| {
                         let message = format!("event {} takes {job_id}, which had not ended", event.position);
@@ -137,6 +145,7 @@ impl Projection {
     }
 
     fn evolve_job(&mut self, job_id: &Id, event: &Event) {
+        self.signals.take_job_event(event);
         let is_new = match self.jobs.get(job_id) {
             Some(job) => event.position > job.status.position,
             None => {

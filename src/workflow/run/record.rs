@@ -66,7 +66,7 @@ pub struct Origin {
 #[serde(default, deny_unknown_fields)]
 pub struct Record {
     /// The driver had read every event of the run up to this position. It is 0 in a record that only notes an
-    /// order or a recovery, which any process may append.
+    /// order, a signal or a recovery, which any process may append.
     pub read: u64,
     /// The jobs whose endings were taken, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -80,6 +80,9 @@ pub struct Record {
     /// The machine whose servers may take the run up, if a terminal there drove it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// A signal for one of the run's waits. Its record holds nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<super::Signal>,
     /// Applied after the endings, and before the decisions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::node::{NodeId, NodePhase};
 use super::{Origin, Projection, Run, queue_of};
-use crate::contract::{self, Id, Job, RunState};
+use crate::contract::{self, Id, Job, RunState, Waiting};
 use crate::error::listed;
 use crate::value::{Time, is_default, words};
 
@@ -31,11 +31,20 @@ pub struct RunStatus {
     pub reworks: u32,
     /// The weight of the gates that pass, from 0 to 100. `null` if there are no gates.
     pub score: Option<f64>,
-    /// The jobs that wait for an approval or for an outside worker.
+    /// The jobs that wait for an approval, an outside worker, an answer, a signal or a time.
     pub waiting: Vec<Id>,
     /// Those of them that wait for an approval, each with the revision to approve.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approvals: IndexMap<Id, u64>,
+    /// Those of them that wait for an answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub questions: IndexMap<Id, Waiting>,
+    /// Those of them that wait for a signal or a time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits: IndexMap<Id, Waiting>,
+    /// The earliest time at which one of the `questions` or `waits` ends by itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due: Option<Time>,
     /// In the workflow's order. The steps of a plan follow their planner, as `PLANNER.STEP`.
     pub steps: IndexMap<String, StepStatus>,
     /// The workflow's outputs, once it has succeeded or ended degraded.
@@ -129,7 +138,7 @@ words! {
     StepState {
         Pending = "pending",
         Running = "running",
-        /// Its jobs wait for an approval or for an outside worker.
+        /// Its jobs wait for an approval, an outside worker, an answer, a signal or a time.
         Waiting = "waiting",
         Interrupted = "interrupted",
         Succeeded = "succeeded",
@@ -145,6 +154,15 @@ impl RunStatus {
     /// How long the run has taken.
     pub fn duration(&self) -> Duration {
         Duration::from_millis(self.duration_ms)
+    }
+
+    /// The jobs that wait for an outside worker.
+    pub(crate) fn unclaimed(&self) -> impl Iterator<Item = &Id> {
+        self.waiting.iter().filter(|job_id| {
+            !self.approvals.contains_key(*job_id)
+                && !self.questions.contains_key(*job_id)
+                && !self.waits.contains_key(*job_id)
+        })
     }
 
     /// The moment at which its duration ends, and so that of its open jobs.
@@ -206,6 +224,10 @@ impl Projection {
             self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
         waiting.sort_by_key(|job| (job.status.created_at, job.status.position));
         let unapproved = waiting.iter().filter(|job| job.status.awaits_approval());
+        let open_waits = waiting.iter().filter_map(|job| Some((job.id().clone(), Waiting::of_open(job)?)));
+        let (questions, waits): (IndexMap<_, _>, IndexMap<_, _>) =
+            open_waits.partition(|(_, waiting)| waiting.question.is_some());
+        let due = questions.values().chain(waits.values()).filter_map(|waiting| waiting.due).min();
         RunStatus {
             run_id: run.id.clone(),
             workflow: start.workflow.name.clone(),
@@ -216,6 +238,9 @@ impl Projection {
             score: run.standing(nodes).score(),
             waiting: waiting.iter().map(|job| job.id().clone()).collect(),
             approvals: unapproved.map(|job| (job.id().clone(), job.revision())).collect(),
+            questions,
+            waits,
+            due,
             steps: steps.map(|(node, step)| (run.nodes[node].name.to_string(), step)).collect(),
             outputs: run.end.as_ref().map(|end| end.outputs.clone()).unwrap_or_default(),
             report: run.report_of_state(),
@@ -327,5 +352,6 @@ fn millis_between(start: Time, end: Time) -> u64 {
 }
 
 fn is_waiting(job: &Job) -> bool {
-    job.status.awaits_approval() || job.status.phase == contract::Phase::Queued && queue_of(job).is_some()
+    let is_on_offer = job.status.phase == contract::Phase::Queued && queue_of(job).is_some();
+    job.status.awaits_approval() || is_on_offer || Waiting::of_open(job).is_some()
 }

@@ -169,6 +169,21 @@ class AsyncClient:
         """
         return await self._act(job_id, "revoke", reason, key, approval=approval)
 
+    async def answer(
+        self,
+        job_id: str,
+        output: Any = None,
+        *,
+        files: Mapping[str, Path | FileRef] | None = None,
+        reason: str | None = None,
+        key: str | None = None,
+    ) -> Status:
+        """Answers a run's question. Each `Path` is stored, and a file that is left out stays as it was."""
+        given = await _files.store_within(self._http, {"output": output, "files": dict(files or {})})
+        return cast(
+            Status, await self.request("POST", f"{_job(job_id)}/answer", reason=reason, key=key, **given)
+        )
+
     async def queue(self, job_id: str, *, reason: str, key: str | None = None) -> Status:
         """Queues a job, if it is approved and its needs have succeeded."""
         return await self._act(job_id, "queue", reason, key)
@@ -332,12 +347,13 @@ class AsyncClient:
         return cast(RunStatus, await self.request("GET", _run(run_id)))
 
     async def wait(self, run_id: str, *, timeout: float = math.inf) -> RunStatus:
-        """Waits until a run has stopped or needs an approval, or else raises `TimeoutError`."""
+        """Waits until a run has stopped or needs an approval or an answer, or else raises `TimeoutError`."""
         deadline = time.monotonic() + timeout
         while True:
             seconds = math.ceil(min(max(deadline - time.monotonic(), 0), WAIT_SECONDS_MAX))
             status: RunStatus = await self.request("GET", f"{_run(run_id)}/result", wait=seconds)
-            if status["state"] not in ("running", "waiting") or status.get("approvals"):
+            needs_person = status.get("approvals") or status.get("questions")
+            if needs_person or status["state"] not in ("running", "waiting"):
                 return status
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"the run {run_id} is still {status['state']}")
@@ -363,6 +379,15 @@ class AsyncClient:
         """Starts a run that shares every result that is not `step`'s or downstream of it."""
         fields = {"from": step, "new_id": new_id, "lineup": lineup, "key": key}
         return cast(RunStatus, await self.request("POST", f"{_run(run_id)}/fork", **fields))
+
+    async def signal(
+        self, run_id: str, name: str, output: Any = None, *, key: str | None = None
+    ) -> RunStatus:
+        """Sends a run a signal. If no step waits for it yet, it is kept for the next that does."""
+        output = await _files.store_within(self._http, output)
+        return cast(
+            RunStatus, await self.request("POST", f"{_run(run_id)}/signal", name=name, output=output, key=key)
+        )
 
     async def cancel_run(self, run_id: str, *, reason: str) -> RunStatus:
         """Ends a run for good, and cancels its open jobs."""

@@ -315,6 +315,12 @@ class UnknownStep(NotFound):
     code = "unknown-step"
 
 
+class UnknownSignal(NotFound):
+    """No step of the run waits for a signal of that name."""
+
+    code = "unknown-signal"
+
+
 class NotGranted(Refused):
     """A step asks for more than this host grants."""
 

@@ -71,6 +71,7 @@ class Status(_Status, total=False):
     repeated: bool
     outcome: Outcome
     unmet_needs: dict[str, Phase | None]
+    question: Object
 
 
 class JobSummary(TypedDict):
@@ -126,6 +127,13 @@ class Event(_Event, total=False):
     erased: bool
 
 
+class Waiting(TypedDict, total=False):
+    question: str
+    signal: str
+    due: str
+    expired: bool
+
+
 class _RunStatus(TypedDict):
     run_id: str
     workflow: str
@@ -147,6 +155,9 @@ class RunStatus(_RunStatus, total=False):
     abandoned: bool
     attended: bool
     approvals: dict[str, int]
+    questions: dict[str, Waiting]
+    waits: dict[str, Waiting]
+    due: str
     cost_partial: bool
     estimated: bool
     lineup: str

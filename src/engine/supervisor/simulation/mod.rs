@@ -2,12 +2,13 @@
 //!
 //! For a while servers are killed and stopped, commits are refused and fail, workers are late, and orders race.
 //! Then all is calm, and one server is left. It checks that every run ends, that no job starts twice, that no
-//! wake-up is lost, that no order is recorded twice, and that every run replays.
+//! wake-up or timer is lost, that no wait ends early, that no order or signal counts twice, and that every run replays.
 //!
 //! `SEEDS=5000 cargo test --lib supervisor::simulation` tries more seeds, and `SEEDS=41..42` replays one.
 
 mod faults;
 mod people;
+mod waits;
 mod world;
 
 use std::collections::{HashMap, HashSet};
@@ -49,6 +50,8 @@ async fn simulate(seed: u64) -> Vec<String> {
     let everyone = [
         spawn_local(world.clone().keep_server(0)),
         spawn_local(people::approve(world.clone())),
+        spawn_local(waits::answer(world.clone())),
+        spawn_local(waits::signal(world.clone())),
         spawn_local(people::operate(world.clone())),
         spawn_local(people::work(world.clone(), "w1")),
         spawn_local(people::work(world.clone(), "w2")),
@@ -78,10 +81,11 @@ async fn simulate(seed: u64) -> Vec<String> {
         violations.push("one of the simulation's own tasks panicked".into());
     }
     violations.extend(faults_in_the_log(&world));
+    violations.extend(waits::faults_in_the_log(&world));
     violations
 }
 
-/// Waits for `count` runs to end. None may have news for longer than `wake_up_max` without acting on it.
+/// Waits for `count` runs to end. None may have news, or a timer that is due, for longer than `wake_up_max` without acting on it.
 async fn await_ends(world: &Arc<World>, count: usize, wake_up_max: Duration) {
     let began = Instant::now();
     let mut news_since = HashMap::new();
@@ -95,8 +99,14 @@ async fn await_ends(world: &Arc<World>, count: usize, wake_up_max: Duration) {
         if began.elapsed() > END_MAX {
             return world.violations.lock().push(format!("these runs never ended: {open:?}"));
         }
-        for run in open.iter().filter(|run| run.state == RunState::Waiting && wake_up_max < END_MAX) {
+        for run in open.iter().filter(|_| wake_up_max < END_MAX) {
             let projection = load(&world.ledger, &run.run_id).unwrap();
+            if let Some(job_id) = waits::overdue_job(world, &projection, wake_up_max) {
+                return world.violations.lock().push(format!("the timer of {job_id} was lost"));
+            }
+            if run.state != RunState::Waiting {
+                continue;
+            }
             let since = news_since
                 .entry((run.run_id.clone(), projection.revision, projection.can_go_on()))
                 .or_insert_with(Instant::now);

@@ -140,7 +140,7 @@ async fn check_finish(engine: &Engine, worker: &Actor, job_id: &Id) -> Result<cr
     engine.supervisor.check_finish(worker, Command::new(job_id, finish, "done"), Attachments::default()).await
 }
 
-/// Three to five steps of functions and outside workers, with approvals, retries and fans.
+/// Three to five steps of functions, outside workers and waits, with approvals, retries and fans.
 fn random_workflow(world: &World) -> Arc<Workflow> {
     let dice = &world.dice;
     let mut steps = Map::new();
@@ -148,6 +148,10 @@ fn random_workflow(world: &World) -> Arc<Workflow> {
         let worker = if dice.below(3) == 0 { "outside" } else { "work" };
         let mut step =
             json!({"worker": worker, "retry": {"times": 2, "backoff": "700ms"}, "on_fail": ["continue"]});
+        if dice.below(3) == 0 {
+            step = super::waits::random_step(world);
+            step["on_fail"] = json!(["continue"]);
+        }
         if number > 0 && dice.below(4) > 0 {
             step["needs"] = json!([format!("s{}", dice.below(number))]);
         }

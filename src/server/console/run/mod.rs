@@ -136,7 +136,18 @@ fn standing(status: &RunStatus, is_past: bool) -> Markup {
         @for job_id in status.waiting.iter().take(WAITING_SHOWN_MAX) {
             @let needs_approval = status.approvals.contains_key(job_id);
             .notice.split.warn {
-                p.grow { (job_link(job_id)) " waits for " @if needs_approval { "an approval." } @else { "an outside worker." } }
+                p.grow {
+                    (job_link(job_id)) " waits"
+                    @if needs_approval { " for an approval" }
+                    @else if let Some(waiting) = status.questions.get(job_id).or(status.waits.get(job_id)) {
+                        @if waiting.question.is_some() { " for an answer" }
+                        @if let Some(name) = &waiting.signal { " for the signal " code { (text(name)) } }
+                        @if let Some(due) = waiting.due { " until " (super::parts::exact(due)) " UTC" }
+                    }
+                    @else { " for an outside worker" }
+                    "."
+                }
+                @if status.questions.contains_key(job_id) && !is_past { a.button.primary href=(path_of("jobs", job_id)) { "Answer" } }
                 @if needs_approval && !is_past { a.button.primary href=(approval_path(job_id)) { "Review" } }
             }
         }
