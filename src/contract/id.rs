@@ -34,6 +34,11 @@ impl Id {
         name::plain(text).into_owned()
     }
 
+    /// What `text` has in common with every name that differs from it only in how Unicode writes it.
+    pub(crate) fn lookalike_key(text: &str) -> std::borrow::Cow<'_, str> {
+        name::key(text)
+    }
+
     /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -41,13 +46,23 @@ impl Id {
 
     /// Each `RUN` by which this id reads as `RUN.STEP.N`. A planned step's name has dots of its own.
     pub(crate) fn possible_runs(&self) -> impl Iterator<Item = Self> {
-        fn strip(text: &str, begins: fn(char) -> bool) -> Option<&str> {
-            text.rsplit_once('.').filter(|(_, last)| last.starts_with(begins)).map(|(rest, _)| rest)
+        let is_number = |part: &str| part.parse::<u64>().is_ok();
+        let is_name = |part: &str| part.starts_with(|c: char| c.is_alphabetic() && !c.is_uppercase());
+        let mut runs = Vec::new();
+        let mut rest =
+            self.0.rsplit_once('.').filter(|(_, last)| is_number(last)).map_or("", |(rest, _)| rest);
+        let mut is_before_a_name = false;
+        while let Some((before, part)) = rest.rsplit_once('.') {
+            if is_name(part) {
+                runs.extend(Self::new(before).ok());
+            } else if !(is_number(part) && is_before_a_name) {
+                // A number between two names is an item of an included workflow. Nothing else can be a step.
+                break;
+            }
+            is_before_a_name = is_name(part);
+            rest = before;
         }
-        let numbered = self.0.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
-        std::iter::successors(numbered.map(|(rest, _)| rest), |rest| strip(rest, |c| c.is_ascii_lowercase()))
-            .skip(1)
-            .filter_map(|run_id| Self::new(run_id).ok())
+        runs.into_iter()
     }
 
     pub(crate) fn unknown_job(&self) -> Error {

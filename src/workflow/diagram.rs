@@ -1,13 +1,14 @@
 //! A workflow as a picture: Mermaid or DOT, with its routes as dashed edges.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Step, Workflow};
-use crate::value::words;
+use crate::contract::{Wait, WorkKind};
+use crate::value::{is_default, words};
 
 /// A longer condition is cut short in a label.
 const LABEL_CHARS_MAX: usize = 48;
@@ -29,6 +30,21 @@ pub struct DiagramNode {
     pub gate: bool,
     /// What else sets the step apart, such as `approval` or its `if`.
     pub notes: Vec<String>,
+    /// Absent for a step that does its own work, or is only a gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Option<NodeKind>,
+    /// The step that includes this one's workflow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub within: Option<String>,
+    /// Whether it is a step of `finally`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finally: bool,
+}
+
+words! {
+    /// The key by which a step waits for something else to do its work.
+    #[non_exhaustive]
+    NodeKind { Ask = "ask", Wait = "wait", Workflow = "workflow", }
 }
 
 /// An edge in the direction that the work moves.
@@ -41,22 +57,23 @@ pub struct DiagramEdge {
     /// The route's condition.
     #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
+    /// The route's own limit, or the most turns of a `repeat`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max: Option<u32>,
 }
 
 words! {
     /// The key that an edge comes from.
     #[non_exhaustive]
-    EdgeKind { Needs = "needs", NeedsAny = "needs_any", Rework = "rework", Call = "call", }
+    EdgeKind { Needs = "needs", NeedsAny = "needs_any", Rework = "rework", Call = "call", Repeat = "repeat", Includes = "includes", }
 }
 
 impl Diagram {
-    /// The diagram of every step.
+    /// The diagram of every step. That of an included workflow is named after its caller, as `CALLER.STEP`.
     pub fn of(workflow: &Workflow) -> Self {
-        Self {
-            name: workflow.name.clone(),
-            nodes: workflow.steps.iter().map(|step| DiagramNode::of(workflow, step)).collect(),
-            edges: workflow.steps.iter().flat_map(DiagramEdge::all_of).collect(),
-        }
+        let mut diagram = Self { name: workflow.name.clone(), nodes: Vec::new(), edges: Vec::new() };
+        diagram.add(workflow, None);
+        diagram
     }
 
     /// As a Mermaid flowchart.
@@ -70,16 +87,38 @@ impl Diagram {
                 .collect()
         };
         let mut text = String::from("flowchart TD\n");
-        for (node, id) in self.nodes.iter().zip(1..) {
-            let (open, close) = if node.gate { ("{{", "}}") } else { ("[", "]") };
-            let _ = writeln!(text, "  s{id}{open}\"{}\"{close}", node.lines(escape).join("<br>"));
+        for (number, (indent, part)) in self.layout().into_iter().enumerate() {
+            let line = match part {
+                Part::Open(title) => format!("subgraph g{number}[\"{}\"]", escape(title)),
+                Part::Close => "end".to_owned(),
+                Part::Node(node) => {
+                    let (open, close) = match node.shape() {
+                        Shape::Plain => ("[", "]"),
+                        Shape::Gate => ("{{", "}}"),
+                        Shape::Question => ("[/", "/]"),
+                        Shape::Wait => ("([", "])"),
+                        Shape::Workflow => ("[[", "]]"),
+                    };
+                    format!(
+                        "s{}{open}\"{}\"{close}",
+                        ids[node.name.as_str()],
+                        node.lines(escape).join("<br>")
+                    )
+                }
+            };
+            let _ = writeln!(text, "{:indent$}{line}", "");
         }
         for edge in &self.edges {
             let (Some(from), Some(to)) = (ids.get(edge.from.as_str()), ids.get(edge.to.as_str())) else {
                 continue;
             };
             let label = edge.label().map(|label| format!("|\"{}\"|", escape(&label))).unwrap_or_default();
-            let _ = writeln!(text, "  s{from} {}{label} s{to}", if edge.is_route() { "-.->" } else { "-->" });
+            let arrow = match edge.kind {
+                EdgeKind::Needs | EdgeKind::NeedsAny => "-->",
+                EdgeKind::Rework | EdgeKind::Call | EdgeKind::Repeat => "-.->",
+                EdgeKind::Includes => "---",
+            };
+            let _ = writeln!(text, "  s{from} {arrow}{label} s{to}");
         }
         text
     }
@@ -89,47 +128,167 @@ impl Diagram {
         let escape =
             |text: &str| printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
         let mut text = format!("digraph \"{}\" {{\n  node [shape=box, style=rounded];\n", escape(&self.name));
-        for node in &self.nodes {
-            let shape = if node.gate { ", shape=hexagon" } else { "" };
-            let _ = writeln!(
-                text,
-                "  \"{}\" [label=\"{}\"{shape}];",
-                escape(&node.name),
-                node.lines(escape).join("\\n")
-            );
+        for (number, (indent, part)) in self.layout().into_iter().enumerate() {
+            let line = match part {
+                Part::Open(title) => format!("subgraph cluster_{number} {{ label=\"{}\";", escape(title)),
+                Part::Close => "}".to_owned(),
+                Part::Node(node) => {
+                    let shape = match node.shape() {
+                        Shape::Plain => "",
+                        Shape::Gate => ", shape=hexagon",
+                        Shape::Question => ", shape=parallelogram",
+                        Shape::Wait => ", shape=ellipse",
+                        Shape::Workflow => ", peripheries=2",
+                    };
+                    format!(
+                        "\"{}\" [label=\"{}\"{shape}];",
+                        escape(&node.name),
+                        node.lines(escape).join("\\n")
+                    )
+                }
+            };
+            let _ = writeln!(text, "{:indent$}{line}", "");
         }
         for edge in &self.edges {
-            let style = match edge.kind {
-                EdgeKind::Needs | EdgeKind::NeedsAny => "",
-                EdgeKind::Call => ", style=dashed",
-                EdgeKind::Rework => ", style=dashed, constraint=false",
-            };
-            let keys = edge
-                .label()
-                .map(|label| format!(" [label=\"{}\"{style}]", escape(&label)))
-                .unwrap_or_default();
+            let mut keys = Vec::from_iter(edge.label().map(|label| format!("label=\"{}\"", escape(&label))));
+            match edge.kind {
+                EdgeKind::Needs | EdgeKind::NeedsAny => {}
+                EdgeKind::Call | EdgeKind::Repeat => keys.push("style=dashed".into()),
+                EdgeKind::Rework => keys.push("style=dashed, constraint=false".into()),
+                EdgeKind::Includes => keys.push("arrowhead=none".into()),
+            }
+            let keys = if keys.is_empty() { String::new() } else { format!(" [{}]", keys.join(", ")) };
             let _ = writeln!(text, "  \"{}\" -> \"{}\"{keys};", escape(&edge.from), escape(&edge.to));
         }
         text + "}\n"
     }
+
+    /// Adds the steps of a workflow that the step `caller` includes, or of the outermost one.
+    fn add(&mut self, workflow: &Workflow, caller: Option<&str>) {
+        let full_name =
+            |name: &str| caller.map_or_else(|| name.to_owned(), |caller| format!("{caller}.{name}"));
+        let called: HashSet<_> = workflow
+            .steps
+            .iter()
+            .flat_map(DiagramEdge::all_of)
+            .filter(|edge| edge.kind == EdgeKind::Call)
+            .map(|edge| edge.to)
+            .collect();
+        for step in workflow.all_steps() {
+            let name = full_name(&step.name);
+            let within = caller.map(str::to_owned);
+            self.nodes.push(DiagramNode { name: name.clone(), within, ..DiagramNode::of(workflow, step) });
+            if let Some(caller) = caller
+                && step.all_needs().next().is_none()
+                && !called.contains(&step.name)
+            {
+                self.edges.push(DiagramEdge::new(caller.to_owned(), name.clone(), EdgeKind::Includes));
+            }
+            for edge in DiagramEdge::all_of(step) {
+                self.edges.push(DiagramEdge { from: full_name(&edge.from), to: full_name(&edge.to), ..edge });
+            }
+            if let Some(repeat) = &step.repeat {
+                let turn = DiagramEdge::new(name.clone(), name.clone(), EdgeKind::Repeat);
+                self.edges.push(DiagramEdge { max: Some(repeat.max), ..turn });
+            }
+            if let Some(included) = workflow.included(step) {
+                self.add(included, Some(&name));
+            }
+        }
+    }
+
+    /// The nodes in order, each with its indent, and a frame around each included workflow and `finally`.
+    fn layout(&self) -> Vec<(usize, Part<'_>)> {
+        let mut parts = Vec::new();
+        // The callers whose frames are open. `None` is the frame of `finally`.
+        let mut open: Vec<Option<&str>> = Vec::new();
+        let indent = |open: &[Option<&str>]| 2 * open.len() + 2;
+        for (at, node) in self.nodes.iter().enumerate() {
+            let within = node.within.as_deref();
+            while open.last().is_some_and(|frame| *frame != within) {
+                open.pop();
+                parts.push((indent(&open), Part::Close));
+            }
+            if node.finally && open.is_empty() {
+                parts.push((indent(&open), Part::Open("finally")));
+                open.push(None);
+            }
+            parts.push((indent(&open), Part::Node(node)));
+            if self.nodes.get(at + 1).is_some_and(|next| next.within.as_ref() == Some(&node.name)) {
+                parts.push((indent(&open), Part::Open(&node.name)));
+                open.push(Some(&node.name));
+            }
+        }
+        while open.pop().is_some() {
+            parts.push((indent(&open), Part::Close));
+        }
+        parts
+    }
+}
+
+/// One line of a diagram's list of nodes.
+enum Part<'d> {
+    /// The start of a frame, with its title.
+    Open(&'d str),
+    Node(&'d DiagramNode),
+    Close,
+}
+
+enum Shape {
+    Plain,
+    Gate,
+    Question,
+    Wait,
+    Workflow,
 }
 
 impl DiagramNode {
     pub(super) fn of(workflow: &Workflow, step: &Step) -> Self {
+        let capability = workflow.capability(step);
+        let kind = match capability.map(|capability| capability.kind()) {
+            Some(WorkKind::Ask) => Some(NodeKind::Ask),
+            Some(WorkKind::Wait) => Some(NodeKind::Wait),
+            Some(WorkKind::Command | WorkKind::Model | WorkKind::Worker) => None,
+            None => step.workflow.is_some().then_some(NodeKind::Workflow),
+        };
         let notes = [
             step.condition.as_ref().map(|condition| format!("if {condition}")),
             step.for_each.is_some().then(|| "for each".to_owned()),
+            workflow.included(step).map(|included| format!("workflow {}", included.name)),
+            capability
+                .and_then(|found| found.ask.as_ref())
+                .map(|question| format!("asks {}", question.trim())),
+            capability.and_then(|found| found.wait.as_ref()).map(|wait| match wait {
+                Wait::For(length) => format!("waits {length}"),
+                Wait::Until(time) => format!("waits until {time}"),
+                Wait::Signal(name) => format!("waits for the signal {name}"),
+            }),
+            step.repeat.as_ref().map(|repeat| match repeat.every {
+                Some(every) => format!("every {every} until {}", repeat.until),
+                None => format!("until {}", repeat.until),
+            }),
             (!step.plan.is_empty()).then(|| format!("plans {}", step.plan.join(", "))),
             step.frozen_to.as_ref().map(|anchor| format!("frozen to {anchor}")),
-            workflow
-                .capability(step)
-                .is_some_and(|found| found.needs_approval())
-                .then(|| "approval".to_owned()),
+            capability.is_some_and(|found| found.needs_approval()).then(|| "approval".to_owned()),
+            step.on_fail.iter().any(|route| route.effect == Effect::Ignore).then(|| "may fail".to_owned()),
         ];
         Self {
             name: step.name.clone(),
             gate: !step.gate.is_empty(),
             notes: notes.into_iter().flatten().collect(),
+            kind,
+            within: None,
+            finally: workflow.finally.iter().any(|last| last.name == step.name),
+        }
+    }
+
+    fn shape(&self) -> Shape {
+        match self.kind {
+            _ if self.gate => Shape::Gate,
+            Some(NodeKind::Ask) => Shape::Question,
+            Some(NodeKind::Wait) => Shape::Wait,
+            Some(NodeKind::Workflow) => Shape::Workflow,
+            None => Shape::Plain,
         }
     }
 
@@ -142,18 +301,13 @@ impl DiagramNode {
 
 impl DiagramEdge {
     pub(super) fn new(from: String, to: String, kind: EdgeKind) -> Self {
-        Self { from, to, kind, condition: None }
+        Self { from, to, kind, condition: None, max: None }
     }
 
     pub(super) fn all_of(step: &Step) -> Vec<Self> {
         let mut edges = Vec::new();
         for (needs, kind) in [(&step.needs, EdgeKind::Needs), (&step.needs_any, EdgeKind::NeedsAny)] {
-            edges.extend(needs.iter().map(|need| Self {
-                from: need.clone(),
-                to: step.name.clone(),
-                kind,
-                condition: None,
-            }));
+            edges.extend(needs.iter().map(|need| Self::new(need.clone(), step.name.clone(), kind)));
         }
         for route in step.routes() {
             let (targets, kind) = match &route.effect {
@@ -167,6 +321,7 @@ impl DiagramEdge {
                 to: to.clone(),
                 kind,
                 condition: condition(),
+                max: route.max,
             }));
         }
         edges
@@ -177,12 +332,16 @@ impl DiagramEdge {
     }
 
     pub(crate) fn label(&self) -> Option<String> {
-        match (self.kind, &self.condition) {
-            (EdgeKind::Needs, _) => None,
-            (EdgeKind::NeedsAny, _) => Some("any".into()),
-            (kind, None) => Some(kind.to_string()),
-            (kind, Some(condition)) => Some(format!("{kind} if {}", shorten(condition))),
+        let mut label = match (self.kind, &self.condition) {
+            (EdgeKind::Needs | EdgeKind::Includes, _) => return None,
+            (EdgeKind::NeedsAny, _) => "any".into(),
+            (kind, None) => kind.to_string(),
+            (kind, Some(condition)) => format!("{kind} if {}", shorten(condition)),
+        };
+        if let Some(max) = self.max {
+            let _ = write!(label, ", at most {max}");
         }
+        Some(label)
     }
 }
 

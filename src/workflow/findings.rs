@@ -132,6 +132,10 @@ impl Findings {
         self.errors > 0
     }
 
+    pub(super) fn error_count(&self) -> usize {
+        self.errors
+    }
+
     pub(super) fn has_error_at(&self, place: &Place) -> bool {
         self.found.iter().any(|(severity, at, _)| *severity == Severity::Error && at == place)
     }

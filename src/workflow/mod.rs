@@ -16,7 +16,7 @@ pub(crate) use attempts::{Attempts, RoundEntry};
 pub use definition::{
     Budget, Effect, Gate, InputSource, Metric, OnError, Repeat, Route, Schedule, Step, Workflow,
 };
-pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind};
+pub use diagram::{Diagram, DiagramEdge, DiagramNode, EdgeKind, NodeKind};
 pub(crate) use load::{CapabilityFile, WorkflowFile, read_settings};
 pub use load::{Checked, NoSources, Sources};
 pub use load::{read_capability, read_policy, read_workflow};

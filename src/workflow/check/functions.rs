@@ -157,6 +157,14 @@ fn item(owner: &Type) -> Type {
 /// Looks the call up among the overloads that the evaluator has.
 fn declared(inference: &mut Inference, name: &str, is_method: bool, args: &[Type]) -> Type {
     let Some(function) = ENV.function(name) else {
+        if ["always", "success", "failure", "cancelled"].contains(&name) && !inference.is_in_plan() {
+            let hint = "move the step to `finally`, where it always runs and its `if` can read `run.state`";
+            return inference.report(
+                Severity::Error,
+                name,
+                fault(format!("there is no function `{name}`"), hint),
+            );
+        }
         let meant = if ["len", "length", "count"].contains(&name) { "size" } else { name };
         let error = fault(format!("there is no function `{name}`"), format!("there are {COMMON}"));
         return inference.report(Severity::Error, name, error.suggest(meant, COMMON.split(", ")));

@@ -53,6 +53,11 @@ impl Guards {
         self.read.iter().any(|path| starts_with(path, prefix))
     }
 
+    /// Whether some condition reads the variable `name` as a whole, as a comparison with null does.
+    pub(super) fn tests(&self, name: &str) -> bool {
+        self.read.iter().any(|path| *path == [name])
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.read.is_empty()
     }

@@ -6,12 +6,13 @@ use serde_json::{Map, Value};
 
 use super::fit::{self, Mismatch};
 use super::infer::Inference;
+use super::interface::{self, Outputs};
 use super::types::{FieldPresence, Others, Shape, TEXT, Type};
-use crate::contract::{Capability, Report};
+use crate::contract::{Capability, Report, Wait};
 use crate::error::{listed, nearest};
 use crate::value::{Expr, Schema, ValueTemplate, Violations, pointer};
 use crate::workflow::findings::{Findings, Place, fault};
-use crate::workflow::{Severity, Step};
+use crate::workflow::{Severity, Step, Workflow};
 
 /// The types of a step's jobs. Steps that differ in nothing that matters here share one.
 #[derive(Default)]
@@ -20,39 +21,68 @@ pub(super) struct Signature {
     pub(super) inputs: Option<Rc<Shape>>,
     /// What `steps.NAME` holds.
     pub(super) result: Type,
+    /// The same where a failure is ignored, which leaves null for what the job would have given.
+    pub(super) ignored: Type,
+    /// The `output` and `files` of one turn of a `repeat`, for one item.
+    pub(super) turn: Type,
     /// Whether `output.coverage` comes from a report.
     pub(super) has_coverage: bool,
 }
 
 impl Signature {
     pub(super) fn new(capability: Option<&Capability>, is_list: bool, plans: bool) -> Self {
-        let mut fields =
-            vec![("state", Type::one_of(["succeeded", "failed", "skipped"])), ("passed", Type::Bool)];
-        let each = |kind| if is_list { Type::list(kind) } else { kind };
-        let files = capability.iter().flat_map(|capability| capability.files.keys());
-        fields.push(("files", Type::object(files.map(|name| (name, each(Type::File))))));
+        let files: Vec<_> = capability.iter().flat_map(|capability| capability.files.keys()).collect();
         // When a model step declares files, its reply goes into them.
         let has_output =
             |found: &&Capability| found.prompt.is_none() || found.files.is_empty() || found.output.is_some();
-        fields.extend(capability.filter(has_output).map(|capability| ("output", each(output(capability)))));
-        fields.extend(plans.then_some(("steps", Type::Any)));
         let inputs = capability.and_then(|capability| Type::of_inputs(capability.input.as_ref()?).shape());
         let mut reports = capability.iter().flat_map(|capability| capability.reports.keys());
         let has_coverage =
             reports.any(|report| matches!(report, Report::Cobertura | Report::Lcov | Report::Jacoco));
-        Self { inputs, result: Type::object(fields), has_coverage }
+        let output = capability.filter(has_output).map(output);
+        Self { inputs, has_coverage, ..Self::giving(output, &files, is_list, plans) }
     }
 
-    /// The type of the step's own `output` or `files`, if it has that.
-    pub(super) fn own(&self, key: &str) -> Option<Type> {
-        self.result.shape().map_or(Some(Type::Any), |result| Some(result.field(key)?.0))
+    /// For a step that includes `workflow`.
+    pub(super) fn of_workflow(workflow: &Workflow, outputs: &Outputs, is_list: bool) -> Self {
+        let inputs = match &workflow.inputs {
+            Some(schema) => Type::of_inputs(schema).shape(),
+            None => Some(Rc::default()),
+        };
+        Self { inputs, ..Self::giving(Some(outputs.0.clone()), &[], is_list, false) }
+    }
+
+    /// For a step each of whose jobs gives this output and these files.
+    fn giving(output: Option<Type>, files: &[&String], is_list: bool, plans: bool) -> Self {
+        let produced = |each: &dyn Fn(Type) -> Type| {
+            let mut fields =
+                vec![("files", Type::object(files.iter().map(|name| (*name, each(Type::File)))))];
+            fields.extend(output.clone().map(|output| ("output", each(output))));
+            fields
+        };
+        let result = |each: &dyn Fn(Type) -> Type| {
+            let mut fields = produced(&|kind| if is_list { Type::list(each(kind)) } else { each(kind) });
+            fields.push(("state", Type::one_of(["succeeded", "failed", "skipped"])));
+            fields.push(("passed", Type::Bool));
+            fields.extend(plans.then_some(("steps", Type::Any)));
+            Type::object(fields)
+        };
+        Self {
+            result: result(&|kind| kind),
+            ignored: result(&|kind| Type::any_of([kind, Type::Null])),
+            turn: Type::object(produced(&|kind| kind)),
+            ..Self::default()
+        }
     }
 }
 
 fn output(capability: &Capability) -> Type {
     let declared = match &capability.output {
         Some(schema) => Type::of_output(schema),
-        None if capability.worker.is_some() => Type::Any,
+        None if matches!(capability.wait, Some(Wait::For(_) | Wait::Until(_))) => Type::Null,
+        None if capability.worker.is_some() || capability.ask.is_some() || capability.wait.is_some() => {
+            Type::Any
+        }
         None => Type::object([("text", TEXT)]),
     };
     if capability.reports.is_empty() {
@@ -137,9 +167,28 @@ fn is_guarded(inference: &Inference, value: &ValueTemplate) -> bool {
     value.exprs().any(|expr| has_choice(expr) || expr.paths().any(is_tested))
 }
 
+/// Checks the `with` of a step against the inputs of the workflow that it includes.
+pub(super) fn check_included(
+    step: &Step,
+    included: &Workflow,
+    signature: &Signature,
+    place: &Place,
+    findings: &mut Findings,
+) {
+    let Some(declared) = &signature.inputs else { return };
+    check_names(step, declared, place, findings);
+    interface::check_sources_are_passed(step, included, declared, place, findings);
+    if let Some(schema) = &included.inputs {
+        check_constants(step, schema, place, findings);
+    }
+}
+
 /// Reports the inputs that `with` lacks, and those that it should not have.
 pub(super) fn check_names(step: &Step, declared: &Shape, place: &Place, findings: &mut Findings) {
-    let is_ours = |name: &String| !Capability::REWORK_INPUTS.contains(&name.as_str());
+    // The engine adds some inputs to a job. An included workflow gets only what `with` gives it.
+    let is_added =
+        |name: &str| Capability::REWORK_INPUTS.contains(&name) || step.repeat.is_some() && name == "turn";
+    let is_ours = |name: &String| step.workflow.is_some() || !is_added(name);
     let is_required = |name: &String| declared.fields[name].1 == FieldPresence::Required;
     let mut lacking: Vec<_> = declared.fields.keys().filter(|name| !step.with.contains_key(*name)).collect();
     for name in step.with.keys().filter(|name| is_ours(name) && declared.field(name).is_none()) {

@@ -41,6 +41,10 @@ pub(super) struct Inference<'a> {
     pub(super) is_required: bool,
     /// Opens each message, where the place alone does not say which step it is about.
     pub(super) preamble: String,
+    /// Set once an expression demands the result of a step that may have none.
+    pub(super) may_lack_result: bool,
+    /// The step that ignores its failures, if the current expression has read the result of one.
+    pub(super) ignoring_step: Option<String>,
     place: Place,
 }
 
@@ -54,6 +58,8 @@ impl<'a> Inference<'a> {
             guards: Guards::default(),
             is_required: false,
             preamble: String::new(),
+            may_lack_result: false,
+            ignoring_step: None,
             place: Place::default(),
         }
     }
@@ -62,14 +68,33 @@ impl<'a> Inference<'a> {
         self.names.push((name.to_owned(), kind));
     }
 
+    /// Binds `output` and `files`, as far as a step's or a turn's `result` has them.
+    pub(super) fn bind_result(&mut self, result: &Type) {
+        for name in ["output", "files"] {
+            if let Some((kind, _)) = Shape::of(result).field(name) {
+                self.bind(name, kind);
+            }
+        }
+    }
+
     pub(super) fn bound(&self, name: &str) -> Option<&Type> {
         self.names.iter().rfind(|(known, _)| known == name).map(|(_, kind)| kind)
     }
 
-    fn expr(&mut self, expr: &Expr, place: &Place) -> Type {
+    pub(super) fn expr(&mut self, expr: &Expr, place: &Place) -> Type {
         self.place = place.near(expr.source());
-        let tree = self.findings.ok(&self.place, expr.tree());
+        self.ignoring_step = None;
+        let tree = expr.tree().map_err(|error| match unspellable_name(expr.source()) {
+            Some(name) if !self.is_in_plan() => error
+                .with_hint(format!("CEL spells only a to z after a dot: write `[\"{name}\"]` for `.{name}`")),
+            _ => error,
+        });
+        let tree = self.findings.ok(&self.place, tree);
         tree.map_or(Type::Any, |tree| self.node(&tree.root))
+    }
+
+    pub(super) fn is_in_plan(&self) -> bool {
+        self.graph.is_some_and(|graph| graph.is_plan)
     }
 
     pub(super) fn condition(&mut self, condition: &Expr, place: &Place) {
@@ -237,7 +262,7 @@ impl<'a> Inference<'a> {
 
     /// A reference in a planner's output is measured from its folder. One computed later would escape that.
     fn refuse_claim(&mut self) {
-        if self.graph.is_some_and(|graph| graph.is_plan) {
+        if self.is_in_plan() {
             let message = "a plan cannot compute a map that may have the key `sha256`";
             self.report(Severity::Error, "", fault(message, "use fixed keys, and pass a file as a whole"));
         }
@@ -258,4 +283,11 @@ impl<'a> Inference<'a> {
         }
         if has_fixed_keys { Type::object(fields) } else { Shape::open().into() }
     }
+}
+
+/// The first name after a dot in `source` that only brackets can spell.
+fn unspellable_name(source: &str) -> Option<&str> {
+    let ends_a_name = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_';
+    let after_dots = source.split('.').skip(1).map(|rest| rest.trim_start_matches('?'));
+    after_dots.filter_map(|rest| rest.split(ends_a_name).next()).find(|name| !name.is_ascii())
 }

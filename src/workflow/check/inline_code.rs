@@ -189,7 +189,7 @@ pub(super) fn check(
 impl Workflow {
     /// Refuses a workflow in which a value would run as an interpreter's code.
     pub(crate) fn require_no_code_from_values(&self) -> Result<()> {
-        for capability in self.capabilities.values() {
+        for capability in self.all_capabilities() {
             if let Some((_, error)) = find(capability) {
                 let message = format!("{}: {}", capability.name, error.message());
                 return Err(Error::new(Code::BadWorkflow, message).with_hint(error.hint()));

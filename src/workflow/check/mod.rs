@@ -10,30 +10,37 @@ mod guard;
 mod handoff;
 mod infer;
 mod inline_code;
+mod interface;
 mod order;
 mod prompt;
 mod reference;
 mod routes;
 mod types;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use handoff::Signature;
 use infer::{Graph, Inference};
+pub(super) use interface::Outputs;
 use order::StepOrder;
 use types::{FieldPresence, Shape, TEXT, Type};
 
 use super::findings::{Findings, Place, fault};
+use super::run::Edition;
 use super::{Effect, Severity, Step, Workflow};
-use crate::contract::{Capability, Env, Program};
+use crate::contract::{Capability, Env, Program, RunState, Wait};
 use crate::value::{Template, ValueTemplate};
 
 /// Where a capability was written. One from the ledger has no places.
 #[derive(Clone, Default)]
 pub(super) struct CapabilityPlaces {
     pub(super) declaration: Option<Place>,
+    /// Its prompt or its question.
     pub(super) prompt: Option<Place>,
+    /// The variables that it has from the workflow's `defaults`.
+    pub(super) default_variables: HashMap<String, Place>,
     /// Whether an error cost it a key, so that what it takes and gives is unknown.
     pub(super) is_partial: bool,
 }
@@ -42,18 +49,28 @@ pub(super) struct CapabilityPlaces {
 pub(super) struct WorkflowPlaces<'a> {
     pub(super) root: &'a Place,
     pub(super) origins: &'a HashMap<String, CapabilityPlaces>,
+    /// The outputs of each included workflow, by its key.
+    pub(super) included: HashMap<&'a str, &'a Outputs>,
+    /// Each input's `from`.
+    pub(super) input_sources: &'a HashMap<String, Place>,
     pub(super) partial_steps: &'a HashSet<String>,
     pub(super) lost_inputs: bool,
     /// Whether a step wrote it, as opposed to the user.
     pub(super) is_plan: bool,
+    pub(super) edition: Edition,
     /// How a slip is reported. A run of the first edition has accepted plans that hold them.
     pub(super) slip: Severity,
 }
 
-pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &mut Findings) {
-    let order = StepOrder::new(&workflow.steps);
-    let steps = source.root.at("steps");
-    routes::check_cycles(&order, &steps, findings);
+/// Checks a workflow whose included ones have been checked, and returns what a caller can know of its outputs.
+pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &mut Findings) -> Outputs {
+    let all_steps: Cow<[Step]> = if workflow.finally.is_empty() {
+        Cow::Borrowed(&workflow.steps)
+    } else {
+        workflow.all_steps().cloned().collect()
+    };
+    let order = StepOrder::new(&all_steps, workflow.steps.len());
+    routes::check_cycles(&order, source.root, findings);
     let inputs = match &workflow.inputs {
         _ if source.lost_inputs => Type::Any,
         Some(schema) => Type::of_inputs(schema),
@@ -72,22 +89,21 @@ pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &
             inline_code::check(declared, origin.declaration.as_ref(), source.root, findings);
         }
     }
-    let run =
-        Type::object([("id", TEXT), ("passed", Type::Bool), ("score", Type::Number), ("reworks", Type::Int)]);
     let signatures = signatures(workflow, source);
+    let run = run_type(source.edition, false);
     let checker = Checker { workflow, source, order, signatures, prompts, inputs, run };
-    for (at, step) in workflow.steps.iter().enumerate() {
+    for at in 0..all_steps.len() {
         if findings.is_full() {
-            return;
+            return Outputs::default();
         }
-        let place = steps.at(&step.name);
+        let place = checker.order.place(at, source.root);
         routes::Links { order: &checker.order, at, findings }.check(&place);
         checker.step(at, &place, findings);
     }
-    let mut inference = checker.inference(None, findings);
-    for (name, value) in &workflow.outputs {
-        inference.value(value, &source.root.at("outputs").at(name));
-    }
+    let outputs = checker.outputs(findings);
+    checker.check_metrics(findings);
+    checker.check_input_sources(&outputs, findings);
+    outputs
 }
 
 /// Checks a capability apart from any step.
@@ -100,9 +116,8 @@ pub(super) fn capability(capability: &Capability, origin: &CapabilityPlaces, fin
     }
     if let Some(place) = &origin.declaration {
         inline_code::check(capability, Some(place), place, findings);
-        check_command(&mut Inference::new(findings, None, Severity::Error), capability, inputs, |path| {
-            place.below(path)
-        });
+        let mut inference = Inference::new(findings, None, Severity::Error);
+        check_command(&mut inference, capability, origin, inputs, |path| place.below(path));
     }
 }
 
@@ -131,16 +146,21 @@ impl Checker<'_> {
         );
         inference.bind("inputs", self.inputs.clone());
         inference.bind("steps", Type::Steps);
-        inference.bind("run", self.run.clone());
+        if reader.is_some_and(|reader| self.order.is_final(reader)) {
+            inference.bind("run", run_type(self.source.edition, true));
+        } else {
+            inference.bind("run", self.run.clone());
+        }
         inference
     }
 
     fn step(&self, at: usize, place: &Place, findings: &mut Findings) {
-        let step = &self.workflow.steps[at];
+        let step = &self.order.steps[at];
         let signature = &self.signatures[at];
+        let is_partial = self.source.partial_steps.contains(&step.name);
         let mut inference = self.inference(Some(at), findings);
         for need in step.needs.iter().filter_map(|need| self.order.index.get(need.as_str())) {
-            inference.guards.inherit(&self.workflow.steps[*need]);
+            inference.guards.inherit(&self.order.steps[*need]);
         }
         step.condition.iter().for_each(|condition| inference.condition(condition, &place.at("if")));
         inference.assume(step.condition.as_ref());
@@ -149,24 +169,38 @@ impl Checker<'_> {
             let item = item_type(&mut inference, items, &place.at("for_each"));
             inference.bind("item", item);
             inference.bind("index", Type::Int);
-        } else if self.source.partial_steps.contains(&step.name) {
+        } else if is_partial {
             ["item", "index"].into_iter().for_each(|name| inference.bind(name, Type::Any));
         }
+        // The key that a step lost may have been its `repeat`.
+        if step.repeat.is_some() || is_partial && !self.source.is_plan {
+            inference.bind("turn", Type::Int);
+            inference.bind("previous", Type::any_of([signature.turn.clone(), Type::Null]));
+        }
+        let job_names = inference.names.len();
         let given = handoff::check_with(&mut inference, step, signature.inputs.as_deref(), place);
         if !signature.result.is_unknown() {
-            self.check_job(&mut inference, at, given, place);
+            match self.workflow.included(step) {
+                Some(included) => {
+                    handoff::check_included(step, included, signature, place, inference.findings)
+                }
+                None => self.check_job(&mut inference, at, given, place),
+            }
+        }
+        if let Some(repeat) = &step.repeat {
+            inference.names.truncate(job_names);
+            inference.bind_result(&signature.turn);
+            inference.condition(&repeat.until, &place.at("repeat").at("until"));
         }
         inference.names.truncate(roots);
-        for name in ["output", "files"] {
-            signature.own(name).into_iter().for_each(|kind| inference.bind(name, kind));
-        }
+        inference.bind_result(&signature.result);
         inference.bind("stalled", Type::Bool);
         check_verdicts(&mut inference, step, place);
     }
 
     /// Checks that the inputs which a job is given serve its schema, its prompt and its command.
     fn check_job(&self, inference: &mut Inference, at: usize, mut inputs: Shape, place: &Place) {
-        let step = &self.workflow.steps[at];
+        let step = &self.order.steps[at];
         let declared = self.signatures[at].inputs.as_deref();
         let (Some(key), Some(capability)) = (&step.capability, self.workflow.capability(step)) else {
             return;
@@ -178,6 +212,13 @@ impl Checker<'_> {
                 let given = inputs.field(name).filter(|_| *presence == FieldPresence::Optional);
                 inputs.fields.insert(name.clone(), (kind.clone(), given.map_or(*presence, |given| given.1)));
             }
+        }
+        if step.repeat.is_some() {
+            inputs.fields.insert("turn".into(), (Type::Int, FieldPresence::Required));
+        }
+        if capability.default.is_some() && capability.timeout.is_none() {
+            let error = fault("the step has no `timeout`, so it never takes its `default`", "add `timeout`");
+            inference.findings.error(place.key("default"), error);
         }
         let origin = &self.source.origins[key];
         let uses = place.at("uses");
@@ -195,14 +236,28 @@ impl Checker<'_> {
         if step.in_place {
             let mut overlaid = Shape::of(&self.inputs);
             overlaid.fields.extend(inputs.fields);
-            return check_command(inference, capability, overlaid, |path| place.below(path));
+            return check_command(inference, capability, origin, overlaid, |path| place.below(path));
         }
         let mut own = Inference::new(inference.findings, None, self.source.slip);
         own.preamble = format!("in the step `{}`", step.name);
-        check_command(&mut own, capability, inputs, |path| {
+        check_command(&mut own, capability, origin, inputs, |path| {
             origin.declaration.as_ref().map_or(uses.clone(), |file| file.below(path))
         });
     }
+}
+
+/// What `run` holds. Only a step of `finally` knows how the run ends.
+fn run_type(edition: Edition, is_ended: bool) -> Type {
+    let mut fields =
+        vec![("id", TEXT), ("passed", Type::Bool), ("score", Type::Number), ("reworks", Type::Int)];
+    if edition > Edition::First {
+        fields.extend([("started_at", TEXT), ("date", TEXT)]);
+    }
+    if is_ended {
+        let endings = RunState::ALL.iter().filter(|state| state.is_closed());
+        fields.push(("state", Type::one_of(endings.map(|state| state.name()))));
+    }
+    Type::object(fields)
 }
 
 fn signatures(workflow: &Workflow, source: &WorkflowPlaces) -> Vec<Rc<Signature>> {
@@ -214,20 +269,29 @@ fn signatures(workflow: &Workflow, source: &WorkflowPlaces) -> Vec<Rc<Signature>
         }
         let is_list = step.for_each.is_some();
         let plans = !step.plan.is_empty();
-        let new = || Rc::new(Signature::new(workflow.capability(step).map(|found| &**found), is_list, plans));
-        Rc::clone(shared.entry((step.capability.clone(), is_list, plans)).or_insert_with(new))
+        let new = || match workflow.included(step).zip(step.workflow.as_deref()) {
+            Some((included, key)) => Signature::of_workflow(included, source.included[key], is_list),
+            None => Signature::new(workflow.capability(step).map(|found| &**found), is_list, plans),
+        };
+        let key = (step.capability.clone(), step.workflow.clone(), is_list, plans);
+        Rc::clone(shared.entry(key).or_insert_with(|| Rc::new(new())))
     };
-    workflow.steps.iter().map(signature).collect()
+    workflow.all_steps().map(signature).collect()
 }
 
+/// The variables of a capability's prompt or question.
 fn prompt_variables(
     capability: &Capability,
     origin: &CapabilityPlaces,
     findings: &mut Findings,
 ) -> prompt::PromptVariables {
+    let place = origin.prompt.clone().unwrap_or_default();
+    if let Some(question) = &capability.ask {
+        return prompt::question_variables(question, &place, findings);
+    }
     let Some(text) = &capability.prompt else { return prompt::PromptVariables::default() };
     origin.declaration.iter().for_each(|place| prompt::check_files(capability, place, findings));
-    prompt::variables(text, &origin.prompt.clone().unwrap_or_default(), findings)
+    prompt::variables(text, &place, findings)
 }
 
 fn item_type(inference: &mut Inference, items: &ValueTemplate, place: &Place) -> Type {
@@ -247,10 +311,11 @@ fn item_type(inference: &mut Inference, items: &ValueTemplate, place: &Place) ->
     }
 }
 
-/// Checks the `${{ }}` in a `run` list and in `env`.
+/// Checks the `${{ }}` in a `run` list, in `env` and in `wait`.
 fn check_command(
     inference: &mut Inference,
     capability: &Capability,
+    origin: &CapabilityPlaces,
     mut inputs: Shape,
     place: impl Fn(&str) -> Place,
 ) {
@@ -258,6 +323,13 @@ fn check_command(
         inputs.fields.entry(name.to_owned()).or_insert((Type::Any, FieldPresence::Optional));
     }
     inference.bind("inputs", inputs.into());
+    if let Some(Wait::Until(time)) = &capability.wait {
+        let place = place("/wait/until");
+        let kind = inference.template(&Template::new(time), &place);
+        if let Some((fit::Mismatch::Always, error)) = fit::mismatch("until", &kind, &TEXT) {
+            inference.findings.error(place, error.with_hint("give it a time, such as 2030-01-31T09:00:00Z"));
+        }
+    }
     ["workspace", "assets", "folder"].into_iter().for_each(|name| inference.bind(name, TEXT));
     let argv = if let Some(Program::Argv(argv)) = &capability.run { argv.as_slice() } else { &[] };
     for (at, word) in argv.iter().enumerate() {
@@ -265,7 +337,8 @@ fn check_command(
     }
     for (name, value) in &capability.env {
         if let Env::Value(text) = value {
-            inference.template(&Template::new(text), &place("/env").at(name));
+            let at = origin.default_variables.get(name).cloned().unwrap_or_else(|| place("/env").at(name));
+            inference.template(&Template::new(text), &at);
         }
     }
 }

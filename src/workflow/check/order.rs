@@ -5,10 +5,13 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
+use crate::workflow::findings::Place;
 use crate::workflow::{Effect, Step};
 
 pub(super) struct StepOrder<'w> {
+    /// Those of `steps`, then those of `finally`.
     pub(super) steps: &'w [Step],
+    first_final: usize,
     pub(super) index: HashMap<&'w str, usize>,
     pub(super) callers: Vec<Vec<usize>>,
     /// Each cycle found, from a step through what it needs and back to it.
@@ -28,7 +31,7 @@ pub(super) struct StepOrder<'w> {
 }
 
 impl<'w> StepOrder<'w> {
-    pub(super) fn new(steps: &'w [Step]) -> Self {
+    pub(super) fn new(steps: &'w [Step], first_final: usize) -> Self {
         let index: HashMap<&str, usize> = steps.iter().map(|step| step.name.as_str()).zip(0..).collect();
         let find = |name: &String| index.get(name.as_str()).copied();
         let mut callers = vec![Vec::new(); steps.len()];
@@ -68,6 +71,7 @@ impl<'w> StepOrder<'w> {
         }
         Self {
             steps,
+            first_final,
             index,
             callers,
             cycles,
@@ -78,6 +82,21 @@ impl<'w> StepOrder<'w> {
             proposed: Default::default(),
             spreads: Default::default(),
         }
+    }
+
+    /// Whether a step is one of `finally`.
+    pub(super) fn is_final(&self, at: usize) -> bool {
+        at >= self.first_final
+    }
+
+    /// Where a step is written in the file at `root`.
+    pub(super) fn place(&self, at: usize, root: &Place) -> Place {
+        root.at(if self.is_final(at) { "finally" } else { "steps" }).at(&self.steps[at].name)
+    }
+
+    /// Whether a run can reach its end without starting this step.
+    pub(super) fn may_not_run(&self, at: usize) -> bool {
+        self.is_skippable[at] || !self.callers[at].is_empty()
     }
 
     pub(super) fn is_upstream(&self, earlier: usize, of: usize) -> bool {

@@ -20,6 +20,8 @@ pub(super) struct PromptVariables {
     mentioned: BTreeSet<String>,
     /// The variables that the prompt cannot do without, and that only a job's inputs can supply.
     required: BTreeSet<String>,
+    /// "prompt" or "question", for messages.
+    what: &'static str,
 }
 
 pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> PromptVariables {
@@ -28,15 +30,36 @@ pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> P
         findings
             .warn(place.near("${{"), fault("`${{ }}` is not an expression here, so the `$` is sent", hint));
     }
+    template_variables("prompt", text, place, findings)
+}
+
+pub(super) fn question_variables(text: &str, place: &Place, findings: &mut Findings) -> PromptVariables {
+    if text.contains("${{") {
+        let hint = "a question is a Jinja template: pass the value through `with`, and write {{ NAME }}";
+        findings.error(place.near("${{"), fault("`${{ }}` is not an expression here", hint));
+        return PromptVariables::default();
+    }
+    if text.trim().is_empty() {
+        findings.error(place.clone(), fault("the question is empty", "write what the person is to decide"));
+    }
+    template_variables("question", text, place, findings)
+}
+
+fn template_variables(
+    what: &'static str,
+    text: &str,
+    place: &Place,
+    findings: &mut Findings,
+) -> PromptVariables {
     let tags = tags(text);
     if let Some(tag) = tags.iter().find(|tag| operators(tag) > OPERATORS_MAX) {
-        let message = format!("a tag of the prompt has more than {OPERATORS_MAX} operators");
+        let message = format!("a tag of the {what} has more than {OPERATORS_MAX} operators");
         findings.error(place.near(tag), fault(message, "split it, or move its text out of the tag"));
         return PromptVariables::default();
     }
     let environment = Environment::new();
     let template = environment.template_from_str(text).map_err(|cause| {
-        let message = format!("the prompt is not a valid template: {}", cause.detail().unwrap_or_default());
+        let message = format!("the {what} is not a valid template: {}", cause.detail().unwrap_or_default());
         let hint = "correct it, or put text with braces between {% raw %} and {% endraw %}";
         findings.error(place.line(cause.line().unwrap_or(1), 1), fault(message, hint));
     });
@@ -55,7 +78,7 @@ pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> P
             && !environment.globals().any(|(global, _)| global == *name)
             && !first.is_some_and(|(_, is_test)| *is_test)
     };
-    PromptVariables { required: mentioned.iter().filter(is_required).cloned().collect(), mentioned }
+    PromptVariables { required: mentioned.iter().filter(is_required).cloned().collect(), mentioned, what }
 }
 
 /// What stands within each `{{ }}` and `{% %}`, in order.
@@ -86,7 +109,8 @@ pub(super) fn check(
             true => format!("pass `{name}` through `with`"),
             false => format!("pass `{name}` through `with`, or use one of {}", listed(inputs.fields.keys())),
         };
-        let error = fault(format!("the prompt uses `{name}`, which is not an input of `{owner}`"), hint);
+        let what = variables.what;
+        let error = fault(format!("the {what} uses `{name}`, which is not an input of `{owner}`"), hint);
         findings
             .error(place.near(&format!("{{{{ {name}")).near(name), error.suggest(name, inputs.fields.keys()));
     }

@@ -21,6 +21,10 @@ enum Selection {
 impl Inference<'_> {
     pub(super) fn name(&mut self, name: &str) -> Type {
         if let Some(kind) = self.bound(name) {
+            // After `filter(x, x != null)`, or beside that test, `x` is not null.
+            if self.guards.tests(name) && matches!(kind, Type::Union(_)) && self.ignoring_step.is_some() {
+                return Type::any_of(kind.members().iter().filter(|one| !matches!(one, Type::Null)).cloned());
+            }
             return kind.clone();
         }
         if ENV.types().find_type(name).is_some() {
@@ -39,6 +43,11 @@ impl Inference<'_> {
             ("output" | "files" | "stalled", _) => {
                 "it exists only in a gate or a route, and a gate alone or a prompt with only `files` has no `output`".into()
             }
+            ("turn" | "previous", _) if !self.is_in_plan() => {
+                "it exists only in the `with`, `run`, `env` and `until` of a step with `repeat`; after a rework, a command has `inputs.previous`".into()
+            }
+            ("matrix", _) if !self.is_in_plan() => "under `for_each`, the current value is `item`".into(),
+            ("github" | "vars", _) if !self.is_in_plan() => "declare what the run needs under `inputs`".into(),
             ("True" | "False" | "None", _) => "write `true`, `false` or `null`".into(),
             ("workspace" | "assets" | "folder", _) => "it exists only in `run` and `env`".into(),
             ("steps" | "run", _) => {
@@ -82,7 +91,11 @@ impl Inference<'_> {
         let found: Vec<_> = shapes.iter().filter_map(|shape| shape.field(key)).collect();
         if found.is_empty() && !self.guards.proves(path) {
             let subject =
-                if parent.is_empty() { "the value".to_owned() } else { format!("`{}`", parent.join(".")) };
+                if parent.is_empty() { "the value".to_owned() } else { format!("`{}`", self.spell(parent)) };
+            if path == ["run", "state"] && !self.is_in_plan() {
+                let hint = "only a step of `finally` knows how the run ends; here, read `run.passed`";
+                return self.report(Severity::Error, key, fault("`run` has no `state` yet", hint));
+            }
             let error = match shapes.first() {
                 Some(shape) => fault(format!("{subject} has no `{key}`"), undeclared_hint(shape, path))
                     .suggest(key, shapes.iter().flat_map(|shape| shape.fields.keys())),
@@ -106,6 +119,10 @@ impl Inference<'_> {
         }
         let may_lack =
             found.len() < owner.members().len() || found.iter().any(|(_, p)| *p == FieldPresence::Optional);
+        let may_be_null = owner.members().iter().any(|one| matches!(one, Type::Null));
+        if may_be_null && access == Selection::Demand && self.report_null(parent, key) {
+            return Type::Any;
+        }
         if may_lack && access == Selection::Demand && !parent.is_empty() && !self.guards.proves(path) {
             self.report_optional(key, parent, owner.members().len() > 1);
         }
@@ -129,6 +146,44 @@ impl Inference<'_> {
         }
     }
 
+    /// Reports reading `key` from a `parent` that the engine itself may leave null. Returns whether it did.
+    fn report_null(&mut self, parent: &[&str], key: &str) -> bool {
+        if !parent.is_empty() && self.guards.reads(parent) {
+            return false;
+        }
+        let owner =
+            if parent.is_empty() { "the value".to_owned() } else { format!("`{}`", self.spell(parent)) };
+        let error = if parent == ["previous"] && self.bound("turn").is_some() && !self.guards.reads(&["turn"])
+        {
+            let hint = format!("write `turn == 1 ? … : previous.{key}`");
+            fault(format!("`previous` is null on the first turn, and then has no `{key}`"), hint)
+        } else if let Some(step) = &self.ignoring_step {
+            let passed = self.spell(&["steps", step, "passed"]);
+            let hint =
+                format!("guard it with `{passed}`, or leave failed items out with `.filter(x, x != null)`");
+            fault(format!("{owner} is null where `{step}` has failed, and then has no `{key}`"), hint)
+        } else {
+            return false;
+        };
+        self.report(Severity::Error, key, error);
+        true
+    }
+
+    /// A path as an expression must write it.
+    fn spell(&self, path: &[&str]) -> String {
+        let mut spelt = String::new();
+        for key in path {
+            if spelt.is_empty() {
+                spelt.push_str(key);
+            } else if key.is_ascii() || self.is_in_plan() {
+                spelt.extend([".", key]);
+            } else {
+                spelt.extend(["[\"", key, "\"]"]);
+            }
+        }
+        spelt
+    }
+
     fn report_optional(&mut self, key: &str, parent: &[&str], has_variants: bool) {
         // A loop may range over a list that was filtered for the field.
         let is_loop_variable = !["inputs", "steps", "output", "item"].contains(&parent[0]);
@@ -137,15 +192,20 @@ impl Inference<'_> {
         if is_loop_variable || has_variants && may_be_guarded {
             return;
         }
-        let parent = parent.join(".");
-        let hint = format!(
-            "write `{parent}.?{key}.orValue(…)`, guard it with `has({parent}.{key})`, or make it required"
-        );
+        let whole = self.spell(&[parent, &[key]].concat());
+        let parent = self.spell(parent);
+        let hint = if whole.ends_with(']') {
+            format!(
+                "write `{parent}[?\"{key}\"].orValue(…)`, guard it with `\"{key}\" in {parent}`, or make it required"
+            )
+        } else {
+            format!("write `{parent}.?{key}.orValue(…)`, guard it with `has({whole})`, or make it required")
+        };
         let (severity, consequence) = match self.is_required && !may_be_guarded {
             true => (Severity::Error, "there, but required here"),
             false => (Severity::Warning, "there, and this fails without it"),
         };
-        self.report(severity, key, fault(format!("`{parent}.{key}` is optional {consequence}"), hint));
+        self.report(severity, key, fault(format!("`{whole}` is optional {consequence}"), hint));
     }
 
     fn step(&mut self, name: &str) -> Type {
@@ -154,6 +214,12 @@ impl Inference<'_> {
         };
         match (order.index.get(name), reader) {
             (None, _) => self.report(Severity::Error, name, order.unknown(name)),
+            (Some(step), _) if order.is_final(*step) && !reader.is_some_and(|at| order.is_final(at)) => {
+                self.report(Severity::Error, name, order.runs_last(name))
+            }
+            (Some(step), Some(reader)) if order.is_final(reader) && !order.is_final(*step) => {
+                Type::Step(*step)
+            }
             (Some(step), Some(reader)) if order.is_out_of_reach(*step, reader) => {
                 self.report(Severity::Error, name, order.not_upstream(name, reader))
             }
@@ -163,10 +229,33 @@ impl Inference<'_> {
 
     fn step_field(&mut self, step: usize, key: &str, access: Selection) -> Type {
         let Some(graph) = self.graph else { return Type::Any };
-        if let (Some(reader), Selection::Demand, "output" | "files" | "steps") = (graph.reader, access, key) {
-            self.check_has_result(graph.order, step, reader, key);
+        let producer = &graph.order.steps[step];
+        let name = producer.name.as_str();
+        let is_result = matches!(key, "output" | "files" | "steps");
+        if is_result && access == Selection::Demand {
+            match graph.reader {
+                Some(reader) => self.check_has_result(graph.order, step, reader, key),
+                None => self.may_lack_result |= graph.order.may_not_run(step) && self.guards.is_empty(),
+            }
         }
-        self.field(&graph.signatures[step].result, &["steps", &graph.order.steps[step].name, key], access)
+        if key == "files" && producer.workflow.is_some() {
+            let hint = format!("read `{}.NAME`", self.spell(&["steps", name, "output"]));
+            return self.report(
+                Severity::Error,
+                key,
+                fault("a workflow's files are among its outputs", hint),
+            );
+        }
+        let mut result = &graph.signatures[step].result;
+        let is_known_to_pass = ["passed", "state"].iter().any(|key| self.guards.reads(&["steps", name, key]));
+        if is_result
+            && !is_known_to_pass
+            && producer.on_fail.iter().any(|route| route.effect == Effect::Ignore)
+        {
+            result = &graph.signatures[step].ignored;
+            self.ignoring_step = Some(name.to_owned());
+        }
+        self.field(result, &["steps", name, key], access)
     }
 
     /// Reports a step whose result is read although it may have been skipped, or have failed and gone on.
@@ -178,9 +267,13 @@ impl Inference<'_> {
         if is_guarded || self.guards.proves(&["steps", name, key]) || !order.cycles.is_empty() {
             return;
         }
-        let hint = || {
-            format!("write `steps.{name}.?{key}` with `.orValue(…)`, or guard it with `steps.{name}.passed`")
-        };
+        let whole = self.spell(&["steps", name]);
+        let hint = || format!("write `{whole}.?{key}` with `.orValue(…)`, or guard it with `{whole}.passed`");
+        if order.is_final(reader) && !order.is_final(step) {
+            let message = format!("`finally` also runs when `{name}` has not, and then it has no `{key}`");
+            self.report(Severity::Error, name, fault(message, hint()));
+            return;
+        }
         let cause = order.skipped_by(step, reader).filter(|_| order.is_upstream(step, reader));
         let cause = cause.filter(|cause| {
             !cause.condition.iter().flat_map(Expr::paths).any(|path| self.guards.reads(path))

@@ -1,17 +1,19 @@
 //! The rules for `needs`, routes and `frozen_to`.
 
 use super::order::StepOrder;
+use crate::contract::Id;
 use crate::error::listed;
 use crate::workflow::findings::{Findings, PROBLEMS_MAX, Place, fault};
 use crate::workflow::{Effect, Route};
 
-pub(super) fn check_cycles(order: &StepOrder, steps: &Place, findings: &mut Findings) {
+pub(super) fn check_cycles(order: &StepOrder, root: &Place, findings: &mut Findings) {
     for cycle in &order.cycles {
         let names: Vec<_> = cycle.iter().map(|at| order.steps[*at].name.as_str()).collect();
         // A cycle through a call is reported as a need of a called step, or a call by one.
         if cycle.iter().all(|at| order.callers[*at].is_empty()) {
             let is_any = order.steps[cycle[0]].needs_any.iter().any(|need| need == names[1]);
-            let place = steps.at(names[0]).at(if is_any { "needs_any" } else { "needs" }).near(names[1]);
+            let place =
+                order.place(cycle[0], root).at(if is_any { "needs_any" } else { "needs" }).near(names[1]);
             let message = format!("`{}` waits for itself: {}", names[0], listed(&names).replace(", ", " → "));
             findings.error(
                 place,
@@ -55,6 +57,12 @@ impl Links<'_> {
             );
             self.findings.error(place.key("plan"), error);
         }
+        if !step.plan.is_empty() && step.repeat.is_some() {
+            let hint =
+                "let the plan end with a step that plans again, or move both into an included workflow";
+            self.findings.error(place.key("repeat"), fault("a step that plans cannot repeat", hint));
+        }
+        self.check_ignore(place);
         if step.optional && step.gate.is_empty() {
             let hint = "remove it; to go on after a failure, write `on_fail: continue`";
             self.findings.warn(place.key("optional"), fault("`optional` applies only to a gate", hint));
@@ -64,6 +72,27 @@ impl Links<'_> {
             self.findings
                 .warn(place.key("concurrency"), fault("`concurrency` applies only to `for_each`", hint));
         }
+    }
+
+    /// `ignore` may set aside a job's failure, and never a gate's verdict.
+    fn check_ignore(&mut self, place: &Place) {
+        let step = &self.order.steps[self.at];
+        let find = |routes: &[Route]| routes.iter().position(|route| route.effect == Effect::Ignore);
+        if let Some(at) = find(&step.then) {
+            let error = fault("`then` follows a pass, so there is nothing to ignore", "move it to `on_fail`");
+            self.findings.error(place.at("then").at(at).near("ignore"), error);
+        }
+        let Some(at) = find(&step.on_fail) else { return };
+        let mut callers = self.order.callers[self.at].iter().map(|caller| &self.order.steps[*caller]);
+        let message = if !step.gate.is_empty() {
+            "a step with a gate cannot `ignore` its failure".to_owned()
+        } else if let Some(caller) = callers.find(|caller| !caller.gate.is_empty()) {
+            format!("this step decides for `{}`, whose gate cannot be ignored", caller.name)
+        } else {
+            return;
+        };
+        let hint = "write `continue`, which goes on and ends the run `degraded`, or remove the gate";
+        self.findings.error(place.at("on_fail").at(at).near("ignore"), fault(message, hint));
     }
 
     fn check_need(&mut self, name: &str, place: &Place) {
@@ -117,7 +146,18 @@ impl Links<'_> {
         if found.is_none() && !self.findings.is_full() {
             self.findings.error(place.clone(), self.order.unknown(name));
         }
-        found
+        let other = found?;
+        if self.order.is_final(other) == self.order.is_final(self.at) {
+            return found;
+        }
+        let error = if self.order.is_final(other) {
+            self.order.runs_last(name)
+        } else {
+            let hint = "remove it: `finally` starts when all of `steps` are over, and can read any of them";
+            fault(format!("a step of `finally` can name only others of `finally` here, not `{name}`"), hint)
+        };
+        self.findings.error(place.clone(), error);
+        None
     }
 
     fn is_called(&self) -> bool {
@@ -141,10 +181,22 @@ impl StepOrder<'_> {
     pub(super) fn unknown(&self, name: &str) -> crate::Error {
         let names = || self.steps.iter().map(|step| &step.name);
         let message = format!("there is no step `{name}`");
+        if let Some(meant) = names().find(|known| Id::lookalike_key(known) == Id::lookalike_key(name)) {
+            return fault(
+                message,
+                format!("Unicode writes this differently from the step's name: copy `{meant}`"),
+            );
+        }
         match name.contains(',') {
             true => fault(message, format!("write a list in brackets: `[{name}]`")),
             false => fault(message, format!("the steps are {}", listed(names()))).suggest(name, names()),
         }
+    }
+
+    /// The error for naming a step of `finally` from outside it.
+    pub(super) fn runs_last(&self, name: &str) -> crate::Error {
+        let message = format!("`{name}` is a step of `finally`, which runs after the run's end is known");
+        fault(message, format!("name one of `steps`, or move `{name}` there"))
     }
 
     pub(super) fn not_upstream(&self, name: &str, of: usize) -> crate::Error {

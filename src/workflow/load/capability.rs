@@ -1,16 +1,17 @@
 //! From a declaration to a capability, with its schemas, prompt and assets read in.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::document::{Document, check_name, stem};
+use super::document::{Document, stem};
 use super::keys::read_keys;
 use super::schema::{self, SchemaSubject};
-use super::written::{CapabilityFile, Declaration, Retries, RunEntry, SchemaSource, Variables};
+use super::written::{CapabilityFile, Declaration, FileEntry, RunEntry, SchemaSource, Variables};
 use super::{CapabilityPlaces, Loader, files};
-use crate::contract::{Capability, Env, Program, ReportPaths, Requirement, Retry};
+use crate::contract::{Capability, Env, Program, ReportPaths, Requirement, Retry, WorkKind};
 use crate::value::{InvalidAt, Schema, decode, is_inside};
 use crate::workflow::findings::{Place, fault};
 use crate::{Code, Error, Result};
@@ -34,7 +35,8 @@ impl Loader<'_> {
                 fault("the capability has no name", "add `name`, since there is no file to name it after");
             self.findings.error(root.clone(), error);
         }
-        let mut origin = CapabilityPlaces { declaration: Some(root.clone()), prompt: None, is_partial };
+        let mut origin =
+            CapabilityPlaces { declaration: Some(root.clone()), is_partial, ..CapabilityPlaces::default() };
         let folder = path.parent().unwrap_or(Path::new(""));
         self.declare(&mut capability, &mut origin, file.declaration, folder, &root);
         self.pin_property_order(&mut capability, folder, &root);
@@ -56,8 +58,15 @@ impl Loader<'_> {
             let hint = format!("the plan may use {}", crate::error::listed(self.named.keys()));
             return Err(fault(format!("`{name}` is not among the plan's capabilities"), hint));
         }
+        if name.contains('/') && name.contains('@') {
+            let hint = "an action cannot run here: write its command under `run`, or for a checkout `worktree: true`";
+            return Err(fault(format!("`{name}` is not a capability's name"), hint));
+        }
         if name.contains(['/', '\\']) || EXTENSIONS.iter().any(|end| name.ends_with(&format!(".{end}"))) {
-            let hint = format!("write `{0}`, and keep it in {FOLDER}/{0}.yaml", stem(Path::new(name)));
+            let hint = format!(
+                "write `{0}`, and keep it in {FOLDER}/{0}.yaml; or for a workflow, `workflow: {name}`",
+                stem(Path::new(name))
+            );
             return Err(fault(format!("`{name}` is a path, not a capability's name"), hint));
         }
         let folder = self.folder.join(FOLDER);
@@ -97,40 +106,61 @@ impl Loader<'_> {
                 let home = folder.join(files::folder_of(&source));
                 let place = place.at(key);
                 *slot = self.schema(source, subject, folder, &place).map(|schema| match subject {
-                    SchemaSubject::Inputs => self.pin_defaults(schema, &home, &place),
+                    SchemaSubject::Inputs => {
+                        self.refuse_input_sources(&schema, &place);
+                        self.pin_defaults(schema, &home, &place)
+                    }
                     SchemaSubject::Output => schema,
                 });
                 is_whole &= slot.is_some();
             }
         }
         if let Some(prompt) = written.prompt {
-            let read = self.prompt(prompt, folder, &place.at("prompt"));
+            let is_file = is_file_name(&prompt);
+            let read = self.template(prompt, is_file, folder, &place.at("prompt"));
             is_whole &= read.is_some();
             (capability.prompt, origin.prompt) = read.unzip();
         }
+        if let Some(question) = written.ask {
+            // Unlike a prompt, a question may well be one word.
+            let is_file = is_file_name(&question) && has_text_extension(&question) && !question.contains(' ');
+            let read = self.template(question, is_file, folder, &place.at("ask"));
+            is_whole &= read.is_some();
+            (capability.ask, origin.prompt) = read.unzip();
+        }
+        if let Some(wait) = &written.wait {
+            capability.wait = self.wait(wait, &place.at("wait"));
+            is_whole &= capability.wait.is_some();
+        }
+        is_whole &= self.declare_file_schemas(capability, &written.files, folder, &place.at("files"));
         for name in written.assets.as_slice().iter().filter(|name| is_inside(name)) {
             let name = name.trim_start_matches("./").trim_end_matches('/');
             let asset = self.file(&folder.join(name), |loader, path| loader.sources.asset(path, name));
             capability.assets.extend(self.findings.ok(&place.at("assets").near(name), asset));
         }
         origin.is_partial |= !is_whole;
-        add_plain(capability, Declaration { input: None, output: None, prompt: None, ..written });
+        add_plain(capability, Declaration { input: None, output: None, prompt: None, ask: None, ..written });
+        if !origin.is_partial && runs(capability) {
+            self.check_waiting(capability, place);
+        }
         if !self.findings.has_errors() {
             self.findings.ok(place, capability.check());
         }
     }
 
     fn check_declaration(&mut self, base: &Capability, written: &Declaration, place: &Place) {
+        let keep_one = format!("keep only one of {}", self.ways_to_work());
         let mut refuse =
             |place: Place, message: String, hint: &str| self.findings.error(place, fault(message, hint));
         let ways = [
             ("run", written.run.is_some()),
             ("prompt", written.prompt.is_some()),
             ("worker", written.worker.is_some()),
+            ("ask", written.ask.is_some()),
+            ("wait", written.wait.is_some()),
         ];
         for (key, _) in ways.iter().filter(|(_, given)| *given).skip(usize::from(!runs(base))) {
-            let hint = "keep only one of `uses`, `run`, `prompt` and `worker`";
-            refuse(place.key(key), format!("`{key}` is a second way to do the work"), hint);
+            refuse(place.key(key), format!("`{key}` is a second way to do the work"), &keep_one);
         }
         let schemas = [("input", &written.input, &base.input), ("output", &written.output, &base.output)];
         for (key, ..) in schemas.iter().filter(|(_, added, had)| added.is_some() && had.is_some()) {
@@ -174,7 +204,7 @@ impl Loader<'_> {
             let message = format!("`{format}` names no report");
             refuse(place.at("reports").at(format), message, "write a path, a glob or a list of them");
         }
-        let paths = written.files.values().map(|path| ("files", path));
+        let paths = written.files.values().map(|file| ("files", file.path()));
         let paths = paths.chain(reports.map(|path| ("reports", path)));
         let paths = paths.chain(written.assets.as_slice().iter().map(|path| ("assets", path)));
         for (key, path) in paths.clone().filter(|(_, path)| !is_inside(path)) {
@@ -194,16 +224,45 @@ impl Loader<'_> {
                 "write a fixed path",
             );
         }
-        for (name, _) in
-            variables(written.env.as_ref()).filter(|(name, _)| name.is_empty() || name.contains(['=', '\0']))
+        self.check_variables(written.env.as_ref(), place);
+        self.check_names("a file", written.files.keys(), &place.at("files"));
+    }
+
+    /// Checks the names in the `env` of the map at `place`.
+    pub(super) fn check_variables(&mut self, written: Option<&Variables>, place: &Place) {
+        for (name, _) in variables(written).filter(|(name, _)| name.is_empty() || name.contains(['=', '\0']))
         {
             let message = format!("`{name}` cannot be the name of a variable");
-            refuse(place.at("env").near(&name), message, "to set a value, write a map: `env: {NAME: value}`");
+            let hint = "to set a value, write a map: `env: {NAME: value}`";
+            self.findings.error(place.at("env").near(&name), fault(message, hint));
         }
-        written
-            .files
-            .keys()
-            .for_each(|name| check_name("a file", name, &place.at("files"), &mut self.findings));
+    }
+
+    /// Adds the schemas of `files`, which were written at `place`. Returns whether each could be read.
+    fn declare_file_schemas(
+        &mut self,
+        capability: &mut Capability,
+        files: &BTreeMap<String, FileEntry>,
+        folder: &Path,
+        place: &Place,
+    ) -> bool {
+        let mut is_whole = true;
+        for (name, entry) in files {
+            let FileEntry::Checked { path, schema: Some(source) } = entry else { continue };
+            let place = place.at(name);
+            if path.ends_with('/') {
+                let hint = "declare each JSON or YAML file in it with a name and a schema of its own";
+                self.findings.error(place.key("schema"), fault("a folder cannot have a schema", hint));
+            } else if capability.file_schemas.contains_key(name) {
+                let message = format!("`{}` declares the schema of `{name}` already", capability.name);
+                self.findings.error(place.key("schema"), fault(message, "change it there"));
+            }
+            match self.schema(source.clone(), SchemaSubject::Output, folder, &place.at("schema")) {
+                Some(schema) => drop(capability.file_schemas.insert(name.clone(), schema)),
+                None => is_whole = false,
+            }
+        }
+        is_whole
     }
 
     pub(super) fn schema(
@@ -231,13 +290,10 @@ impl Loader<'_> {
         }
         let declared = if is_shorthand { place.clone() } else { place.at("properties") };
         schema::check_spelling(schema.source(), &place, &declared, &mut self.findings);
-        for name in schema.source()["properties"]
-            .as_object()
-            .filter(|_| subject == SchemaSubject::Inputs)
-            .into_iter()
-            .flat_map(|all| all.keys())
+        if subject == SchemaSubject::Inputs
+            && let Some(properties) = schema.source()["properties"].as_object()
         {
-            check_name("an input", name, &declared, &mut self.findings);
+            self.check_names("an input", properties.keys(), &declared);
         }
         Some(schema)
     }
@@ -252,8 +308,15 @@ impl Loader<'_> {
         self.schemas.get(path)?.clone()
     }
 
-    fn prompt(&mut self, written: String, folder: &Path, place: &Place) -> Option<(String, Place)> {
-        if !is_file_name(&written) {
+    /// The text of a prompt or a question, and its place.
+    fn template(
+        &mut self,
+        written: String,
+        is_file: bool,
+        folder: &Path,
+        place: &Place,
+    ) -> Option<(String, Place)> {
+        if !is_file {
             return Some((written, place.clone()));
         }
         let path = folder.join(&written);
@@ -282,13 +345,17 @@ impl Loader<'_> {
 }
 
 pub(super) fn runs(capability: &Capability) -> bool {
-    capability.run.is_some() || capability.prompt.is_some() || capability.worker.is_some()
+    capability.kind() != WorkKind::Worker || capability.worker.is_some()
 }
 
 /// A prompt's own text has several words. A file's name has one, or ends in `.md` and the like.
 fn is_file_name(prompt: &str) -> bool {
-    let has_extension = [".md", ".txt", ".j2", ".jinja"].iter().any(|end| prompt.ends_with(end));
-    !prompt.contains(['\n', '{']) && (has_extension || prompt.is_ascii() && !prompt.contains(' '))
+    !prompt.contains(['\n', '{'])
+        && (has_text_extension(prompt) || prompt.is_ascii() && !prompt.contains(' '))
+}
+
+fn has_text_extension(name: &str) -> bool {
+    [".md", ".txt", ".j2", ".jinja"].iter().any(|end| name.ends_with(end))
 }
 
 /// Adds the keys that refer to no file.
@@ -297,14 +364,12 @@ fn add_plain(capability: &mut Capability, written: Declaration) {
         RunEntry::Shell(text) => Program::Shell(text),
         RunEntry::Argv(argv) => Program::Argv(argv),
     });
-    let retry = written.retry.map(|retries| match retries {
-        Retries::Times(times) => Retry { times, backoff: None },
-        Retries::Full(retry) => retry,
-    });
+    let retry = written.retry.map(Retry::from);
     capability.description = written.description.or(capability.description.take());
     capability.run = capability.run.take().or(run);
     capability.worker = capability.worker.take().or(written.worker);
-    capability.files.extend(written.files);
+    capability.default = written.default.or(capability.default.take());
+    capability.files.extend(written.files.iter().map(|(name, file)| (name.clone(), file.path().clone())));
     capability.reports.extend(written.reports);
     capability.write_scope.extend_from_slice(written.write_scope.as_slice());
     capability.read_scope.extend_from_slice(written.read_scope.as_slice());
@@ -321,7 +386,7 @@ fn add_plain(capability: &mut Capability, written: Declaration) {
 }
 
 /// A name without a value passes the host's variable through.
-fn variables(written: Option<&Variables>) -> impl Iterator<Item = (String, Env)> {
+pub(super) fn variables(written: Option<&Variables>) -> impl Iterator<Item = (String, Env)> {
     let named: Vec<_> = match written {
         None => Vec::new(),
         Some(Variables::Passed(names)) => names.iter().map(|name| (name.clone(), None)).collect(),

@@ -65,13 +65,18 @@ impl Document {
 fn is_data(path: &str) -> bool {
     let mut segments = pointer::segments(path);
     match segments.next() {
-        Some("steps") => matches!(segments.nth(1), Some("with" | "for_each")),
+        Some("steps" | "finally") => matches!(segments.nth(1), Some("with" | "for_each" | "default")),
         section => section == Some("outputs"),
     }
 }
 
 fn is_command_word(path: &str) -> bool {
-    let mut segments = pointer::segments(path).skip(if path.starts_with("/steps/") { 2 } else { 0 });
+    let depth = match pointer::segments(path).next() {
+        Some("steps" | "finally") => 2,
+        Some("defaults") => 1,
+        _ => 0,
+    };
+    let mut segments = pointer::segments(path).skip(depth);
     matches!(segments.next(), Some("run" | "env")) && segments.nth(1).is_none()
 }
 
@@ -120,23 +125,4 @@ fn syntax_hint(message: &str, line: &str) -> Option<&'static str> {
 
 pub(super) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// Steps, inputs and files are named so that an expression can spell them.
-pub(super) fn check_name(what: &str, name: &str, place: &Place, findings: &mut Findings) {
-    const CHARS_MAX: usize = 100;
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-    let hint = if ["in", "true", "false", "null"].contains(&name) {
-        "choose a name that is not a word of CEL".to_owned()
-    } else if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || name.len() > CHARS_MAX {
-        format!("start with a letter from a to z, and use at most {CHARS_MAX} of those, digits and `_`")
-    } else if !name.chars().all(is_allowed) {
-        format!(
-            "use a to z, digits and `_`, as in `{}`",
-            name.to_lowercase().replace(|c| !is_allowed(c), "_")
-        )
-    } else {
-        return;
-    };
-    findings.error(place.key(name), fault(format!("`{name}` cannot be the name of {what}"), hint));
 }

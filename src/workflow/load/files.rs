@@ -13,7 +13,10 @@ use crate::workflow::findings::Place;
 impl Loader<'_> {
     /// Pins the files that a step's `with` names by their paths, as if they were assets.
     pub(super) fn pin_constants(&mut self, step: &mut Step, place: &Place) {
-        let schema = self.workflow.capability(step).and_then(|capability| capability.input.clone());
+        let schema = match self.workflow.included(step) {
+            Some(included) => included.inputs.clone(),
+            None => self.workflow.capability(step).and_then(|capability| capability.input.clone()),
+        };
         let Some(schema) = schema.filter(|_| !self.is_plan) else { return };
         let folder = self.folder.clone();
         for (name, template) in &mut step.with {

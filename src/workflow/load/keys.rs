@@ -18,20 +18,46 @@ pub(super) fn read_keys<T>(value: &Value, place: &Place, findings: &mut Findings
 where
     T: DeserializeOwned + JsonSchema + Default,
 {
+    read_keys_without(&[], value, place, findings)
+}
+
+/// The same for a plan, to which the `withheld` keys are unknown.
+pub(super) fn read_keys_without<T>(
+    withheld: &[&str],
+    value: &Value,
+    place: &Place,
+    findings: &mut Findings,
+) -> (T, bool)
+where
+    T: DeserializeOwned + JsonSchema + Default,
+{
+    let known_keys = || -> Vec<String> {
+        keys_of::<T>().into_iter().filter(|key| !withheld.contains(&key.as_str())).collect()
+    };
     let Value::Object(given) = value else {
-        let hint = format!("write a map with some of these keys: {}", listed(keys_of::<T>()));
+        let hint = format!("write a map with some of these keys: {}", listed(known_keys()));
         findings.error(place.clone(), fault("expected a map", hint));
         return (T::default(), true);
     };
-    if let Ok(whole) = T::deserialize(value) {
+    if !withheld.iter().any(|key| given.contains_key(*key))
+        && let Ok(whole) = T::deserialize(value)
+    {
         return (whole, false);
     }
-    let known = keys_of::<T>();
+    let known = known_keys();
     let mut kept = Map::new();
     let mut blanks = 0;
     for (key, field) in given {
         if findings.is_full() {
             break;
+        }
+        // The fixes for foreign keys name ones that a plan cannot use.
+        if withheld.is_empty()
+            && !known.contains(key)
+            && let Some(hint) = super::foreign::fix(key, &known)
+        {
+            findings.error(place.key(key), fault(format!("unknown key `{key}`"), hint));
+            continue;
         }
         let meant = if known.contains(key) { Some(key) } else { meant_key(key, &known) };
         if meant != Some(key) {
@@ -138,8 +164,8 @@ impl RefusedValue {
                 .suggest(word, &choices)
         } else if let Some(key) = quoted("missing field `") {
             fault(format!("`{name}` has no `{key}`"), "add it")
-        } else if self.key == "steps" {
-            fault("`steps` is not a map", "write each step as `NAME: {…}`, without a dash")
+        } else if self.key == "steps" || self.key == "finally" {
+            fault(format!("`{name}` is not a map"), "write each step as `NAME: {…}`, without a dash")
         } else if wanted.is_empty() {
             fault(format!("`{name}`: {found}"), "correct the value")
         } else {

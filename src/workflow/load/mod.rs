@@ -3,35 +3,43 @@
 //! Reading goes on past a mistake, so that one pass reports them all.
 
 mod capability;
+mod defaults;
 mod document;
 mod files;
+mod foreign;
+mod include;
+mod input_sources;
 mod keys;
+mod names;
+mod route;
 mod schema;
 mod step;
+mod top_level;
+mod waiting;
 mod written;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use document::{Document, check_name, stem};
+use defaults::Defaults;
+use document::Document;
+use include::{Included, Includes};
 use keys::read_keys;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 pub use written::{CapabilityFile, WorkflowFile};
 
-use super::check::{self, CapabilityPlaces, WorkflowPlaces};
+use super::check::{self, CapabilityPlaces, Outputs, WorkflowPlaces};
 use super::findings::{Findings, Place, fault};
 use super::run::Edition;
 use super::{Problem, Severity, Step, Workflow};
-use crate::contract::{Capability, Id, Policy};
-use crate::value::{FileRef, Schema, ValueTemplate};
+use crate::contract::{Capability, Policy};
+use crate::value::{FileRef, Schema};
 use crate::{Code, Result};
 
 const STEPS_MAX: usize = 100_000;
-/// Leaves room for a step's name in the name of its capability.
-const NAME_CHARS_MAX: usize = 100;
 
 /// Whatever a declaration can refer to. Each method's default finds nothing.
 pub trait Sources {
@@ -165,7 +173,10 @@ impl Workflow {
         loader.workflow = Self { name: self.name.clone(), inputs: self.inputs.clone(), ..Self::default() };
         let root = loader.findings.add_file("the plan", None);
         match output["steps"].as_object() {
-            Some(steps) => loader.read_steps(steps, &[], &root),
+            Some(steps) => {
+                loader.workflow.steps = loader.read_steps(steps, &[], &root.at("steps"));
+                loader.check_workflow(&root);
+            }
             None => {
                 loader.findings.error(root, fault("it has no map of `steps`", r#"return {"steps": {…}}"#))
             }
@@ -192,6 +203,16 @@ struct Loader<'s> {
     compiled: HashMap<String, Schema>,
     /// Whether the workflow's `inputs` were lost to an error.
     lost_inputs: bool,
+    /// Whether a limit kept some steps from being read.
+    lost_steps: bool,
+    /// Whether a step includes a workflow with errors, which an earlier caller may have reported.
+    has_lost_include: bool,
+    defaults: Defaults,
+    /// Where each input's `from` was written.
+    source_places: HashMap<String, Place>,
+    /// The workflows that this file's own steps include, by key.
+    included: HashMap<String, Included>,
+    includes: Includes,
 }
 
 impl<'s> Loader<'s> {
@@ -209,79 +230,55 @@ impl<'s> Loader<'s> {
             schemas: HashMap::new(),
             compiled: HashMap::new(),
             lost_inputs: false,
+            lost_steps: false,
+            has_lost_include: false,
+            defaults: Defaults::default(),
+            source_places: HashMap::new(),
+            included: HashMap::new(),
+            includes: Includes::new(path),
         }
     }
 
-    fn read_workflow(&mut self, document: &Document, path: &Path) {
-        let root = &document.root;
-        let (file, is_partial) = read_keys::<WorkflowFile>(&document.value, root, &mut self.findings);
-        let name = file.name.or(Some(stem(path)).filter(|stem| stem != "-")).unwrap_or("workflow".into());
-        if Id::new(&name).is_err() || name.contains('@') || name.chars().count() > NAME_CHARS_MAX {
-            let hint = format!("set `name` to at most {NAME_CHARS_MAX} characters, without slashes or `@`");
-            self.findings.error(root.at("name"), fault(format!("`{name}` cannot name a workflow"), hint));
-        }
-        if file.steps.is_empty() && !is_partial {
-            let hint = "add one under `steps`, such as `greet: {run: [echo, hello]}`";
-            self.findings.error(root.at("steps"), fault("the workflow has no steps", hint));
-        }
-        if file.budget.is_some_and(|budget| budget.usd.is_some_and(|usd| usd < 0.0)) {
-            self.findings.error(root.below("/budget/usd"), fault("the budget is negative", "use 0 or more"));
-        }
-        let folder = self.folder.clone();
-        let inputs = file.inputs.map(|source| {
-            let home = files::folder_of(&source);
-            let schema = self.schema(source, schema::SchemaSubject::Inputs, &folder, &root.at("inputs"))?;
-            Some(files::rebase_defaults(schema, &home))
-        });
-        self.lost_inputs = inputs.as_ref().map_or(is_partial, Option::is_none);
-        file.outputs
-            .keys()
-            .for_each(|name| check_name("an output", name, &root.at("outputs"), &mut self.findings));
-        let defaults = Workflow::default();
-        self.workflow = Workflow {
-            name,
-            description: file.description,
-            inputs: inputs.flatten(),
-            outputs: file
-                .outputs
-                .into_iter()
-                .map(|(name, value)| (name, ValueTemplate::new(value)))
-                .collect(),
-            max_reworks: file.max_reworks.unwrap_or(defaults.max_reworks),
-            stall_after: file.stall_after.unwrap_or(defaults.stall_after),
-            concurrency: file.concurrency.map(u32::from),
-            budget: file.budget.unwrap_or_default(),
-            worktree: file.worktree,
-            ..defaults
-        };
-        self.read_steps(&file.steps, &document.step_order, root);
-    }
-
-    fn read_steps(&mut self, written: &serde_json::Map<String, Value>, order: &[String], root: &Place) {
-        let place = root.at("steps");
+    /// The steps of the map at `place`, in `order`.
+    fn read_steps(&mut self, written: &Map<String, Value>, order: &[String], place: &Place) -> Vec<Step> {
         if written.len() > STEPS_MAX {
             let hint = "use `for_each` for repeated work, or split the workflow";
-            return self.findings.error(place, fault(format!("there are more than {STEPS_MAX} steps"), hint));
+            self.findings.error(place.clone(), fault(format!("there are more than {STEPS_MAX} steps"), hint));
+            self.lost_steps = true;
+            return Vec::new();
         }
         let ranks: HashMap<&String, usize> = order.iter().zip(0..).collect();
         let mut entries: Vec<_> = written.iter().collect();
         entries.sort_by_cached_key(|(name, _)| ranks.get(name).copied().unwrap_or(usize::MAX));
+        let mut steps = Vec::new();
+        let mut seen = names::SeenNames::new();
         for (name, entry) in entries {
             if self.findings.is_full() {
-                return;
+                self.lost_steps = true;
+                break;
             }
-            let step = self.step(name, entry, &place);
-            self.workflow.steps.push(step);
+            self.check_name("a step", name, &mut seen, place);
+            steps.push(self.step(name, entry, &place.at(name)));
+        }
+        steps
+    }
+
+    fn check_workflow(&mut self, root: &Place) -> Outputs {
+        if self.lost_steps {
+            return Outputs::default();
         }
         let source = WorkflowPlaces {
             root,
             origins: &self.origins,
+            included: self.included.iter().map(|(key, included)| (key.as_str(), &included.outputs)).collect(),
+            input_sources: &self.source_places,
             partial_steps: &self.partial_steps,
             lost_inputs: self.lost_inputs,
             is_plan: self.is_plan,
+            edition: self.edition,
             slip: if self.edition == Edition::First { Severity::Warning } else { Severity::Error },
         };
-        check::workflow(&self.workflow, &source, &mut self.findings);
+        check::workflow(&self.workflow, &source, &mut self.findings)
     }
 
     fn read_policy(&mut self, bytes: &[u8], path: &Path) -> Option<Policy> {

@@ -5,26 +5,28 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::capability::runs;
-use super::document::check_name;
-use super::keys::read_keys;
-use super::written::{Condition, Declaration, Ending, GateEntry, Names, RouteEntry, StepEntry};
+use super::keys::{read_keys, read_keys_without};
+use super::written::{Condition, Declaration, GateEntry, Names, RepeatEntry, StepEntry};
 use super::{CapabilityPlaces, Loader, schema};
+use crate::contract::WorkKind;
 use crate::value::{Digest, Expr, Template, ValueTemplate, to_value};
 use crate::workflow::findings::{Place, fault};
-use crate::workflow::{Effect, Gate, Route, Step};
+use crate::workflow::{Gate, Repeat, Step};
 
 /// What a planned step may add to its capability. Anything else could widen what the plan was granted.
 const PLANNED_KEYS: [&str; 4] = ["approval", "description", "retry", "timeout"];
-const ROUTES_HINT: &str =
-    "a route has one of `rework: STEP`, `call: STEP`, `halt: TEXT`, `continue` and `fail`";
+/// The keys that a plan does not have. They would let a model read files, go on spending or stand in for a person.
+const UNPLANNED_KEYS: [&str; 6] = ["workflow", "repeat", "reuse", "ask", "wait", "default"];
+/// Each turn is at least one job, and a run keeps them all.
+const TURNS_MAX: u32 = 100_000;
 
 impl Loader<'_> {
-    pub(super) fn step(&mut self, name: &str, written: &Value, steps: &Place) -> Step {
-        check_name("a step", name, steps, &mut self.findings);
-        let place = &steps.at(name);
-        let (entry, mut is_partial) = read_keys::<StepEntry>(written, place, &mut self.findings);
+    pub(super) fn step(&mut self, name: &str, written: &Value, place: &Place) -> Step {
+        let withheld: &[&str] = if self.is_plan { &UNPLANNED_KEYS } else { &[] };
+        let (entry, mut is_partial) =
+            read_keys_without::<StepEntry>(withheld, written, place, &mut self.findings);
         let with = entry.with.unwrap_or_default();
-        with.keys().for_each(|input| check_name("an input", input, &place.at("with"), &mut self.findings));
+        self.check_names("an input", with.keys(), &place.at("with"));
         let mut step = Step {
             name: name.to_owned(),
             needs: entry.needs.as_slice().to_vec(),
@@ -40,10 +42,24 @@ impl Loader<'_> {
             on_fail: self.each(entry.on_fail, &place.at("on_fail"), Self::route),
             frozen_to: entry.frozen_to,
             on_error: entry.on_error,
+            reuse: entry.reuse.unwrap_or(true),
             ..Step::default()
         };
-        let Declaration { run, prompt, worker, .. } = &entry.declaration;
-        if entry.uses.is_some() || run.is_some() || prompt.is_some() || worker.is_some() {
+        if let Some(repeat) = &entry.repeat {
+            step.repeat = self.repeat(repeat, &place.at("repeat"));
+            is_partial |= step.repeat.is_none();
+        }
+        let Declaration { run, prompt, worker, ask, wait, .. } = &entry.declaration;
+        let is_in_place =
+            run.is_some() || prompt.is_some() || worker.is_some() || ask.is_some() || wait.is_some();
+        if let Some(file) = &entry.workflow {
+            self.check_only_workflow(written, &entry.declaration, place);
+            step.plan.clear();
+            step.workflow = self.include(file, &place.at("workflow"));
+            self.has_lost_include |= step.workflow.is_none();
+            is_partial |= step.workflow.is_none();
+            self.pin_constants(&mut step, place);
+        } else if entry.uses.is_some() || is_in_place {
             step.in_place = entry.uses.is_none();
             step.capability = self.capability(&step, entry.uses.as_deref(), entry.declaration, place);
             is_partial |= step.capability.is_none();
@@ -55,9 +71,37 @@ impl Loader<'_> {
         step
     }
 
+    /// The keys of which a step has one, in words.
+    pub(super) fn ways_to_work(&self) -> &'static str {
+        if self.is_plan {
+            "`uses`, `run`, `prompt` and `worker`"
+        } else {
+            "`uses`, `run`, `prompt`, `worker`, `ask`, `wait` and `workflow`"
+        }
+    }
+
+    /// Reports the keys that describe a job, in a step that includes a workflow and has no job of its own.
+    fn check_only_workflow(&mut self, written: &Value, declaration: &Declaration, place: &Place) {
+        let declared = keys(declaration);
+        let declared = declared.keys().map(String::as_str).filter(|key| *key != "description");
+        for key in declared.chain(["uses", "plan"]).filter(|key| !written[key].is_null()) {
+            let hint = match key {
+                "uses" | "run" | "prompt" | "worker" | "ask" | "wait" => {
+                    format!("keep only one of {}", self.ways_to_work())
+                }
+                "timeout" | "retry" | "env" => "move it to the `defaults` of that workflow".to_owned(),
+                "input" => "declare them under the `inputs` of that workflow".to_owned(),
+                "output" | "files" => "declare them under the `outputs` of that workflow".to_owned(),
+                _ => "move it to a step of that workflow".to_owned(),
+            };
+            let message = format!("the step runs a workflow, so `{key}` has no job to apply to");
+            self.findings.error(place.key(key), fault(message, hint));
+        }
+    }
+
     /// Whether a step without a capability is a gate and nothing more.
     fn check_only_gate(&mut self, written: &Value, declaration: &Declaration, place: &Place) -> bool {
-        let hint = "give it one of `uses`, `run`, `prompt` and `worker`";
+        let hint = format!("give it one of {}", self.ways_to_work());
         if written["gate"].is_null() {
             self.findings
                 .error(place.clone(), fault("the step does nothing", format!("{hint}, or a `gate`")));
@@ -65,7 +109,9 @@ impl Loader<'_> {
         }
         let declared = keys(declaration);
         let declared = declared.keys().map(String::as_str).filter(|key| *key != "description");
-        for key in declared.chain(["with", "for_each", "plan"]).filter(|key| !written[key].is_null()) {
+        for key in
+            declared.chain(["with", "for_each", "plan", "repeat"]).filter(|key| !written[key].is_null())
+        {
             let message = format!("the step is only a gate, so `{key}` has no job to apply to");
             self.findings.error(place.key(key), fault(message, format!("remove `{key}`, or {hint}")));
         }
@@ -92,6 +138,14 @@ impl Loader<'_> {
             let message = format!("the capability `{}` does not say how it runs", base.name);
             self.findings
                 .error(place.at("uses"), fault(message, "give it one of `run`, `prompt` and `worker`"));
+        }
+        if self.is_plan
+            && added.timeout.is_some()
+            && base.as_ref().is_some_and(|(base, _)| matches!(base.kind(), WorkKind::Ask | WorkKind::Wait))
+        {
+            // A short one would have the step take its `default` before a person could answer.
+            let message = "a planned step cannot set the `timeout` of a question or a wait";
+            self.findings.error(place.key("timeout"), fault(message, "remove `timeout`"));
         }
         if let Some(name) = uses.filter(|_| added_keys.is_empty() && step.plan.is_empty()) {
             return self.adopt(name, place);
@@ -125,6 +179,7 @@ impl Loader<'_> {
         }
         self.declare(&mut capability, &mut origin, added, &folder, place);
         self.pin_property_order(&mut capability, &folder, place);
+        let has_defaults = self.defaults.apply(&mut capability, &mut origin);
         if !step.in_place {
             // The changed capability needs a name of its own, or declaring it would replace its base in the ledger.
             let plans = (!step.plan.is_empty()).then_some("plan");
@@ -132,6 +187,7 @@ impl Loader<'_> {
                 .keys()
                 .map(String::as_str)
                 .chain(plans)
+                .chain(has_defaults.then_some("defaults"))
                 .for_each(|key| capability.name.extend(["+", key]));
         }
         if !step.plan.is_empty() && capability.output.is_none() {
@@ -152,10 +208,15 @@ impl Loader<'_> {
         refused.is_empty()
     }
 
-    /// Pins a named capability, unchanged, under its name.
+    /// Pins a named capability under its name, with nothing added but the workflow's `defaults`.
     fn adopt(&mut self, name: &str, place: &Place) -> Option<String> {
         if !self.origins.contains_key(name) {
-            let (capability, origin) = self.named(name, place)?;
+            let (mut capability, mut origin) = self.named(name, place)?;
+            let mut filled = (*capability).clone();
+            if self.defaults.apply(&mut filled, &mut origin) {
+                filled.name.push_str("+defaults");
+                capability = Arc::new(filled);
+            }
             self.workflow.capabilities.insert(name.to_owned(), capability);
             self.origins.insert(name.to_owned(), origin);
         }
@@ -207,36 +268,27 @@ impl Loader<'_> {
         Some(Gate { name, condition: expression(entry.condition?), weight })
     }
 
-    fn route(&mut self, written: &Value, place: &Place) -> Option<Route> {
-        if let Value::String(word) = written {
-            let ending = word.parse().map_err(|_| {
-                let words = Ending::ALL.iter().map(|ending| ending.name());
-                fault(format!("`{word}` is not a route"), ROUTES_HINT).suggest(word, words)
-            });
-            let effect = match self.findings.ok(place, ending)? {
-                Ending::Continue => Effect::Continue,
-                Ending::Fail => Effect::Fail,
-                Ending::Halt => Effect::Halt(Template::new("the workflow halts here")),
-            };
-            return Some(Route { condition: None, effect, max: None });
+    fn repeat(&mut self, written: &Value, place: &Place) -> Option<Repeat> {
+        if !written.is_object() {
+            let hint = "write `{until: CONDITION, max: 10}`, or for a fixed count `for_each: lists.range(3)`";
+            self.findings.error(place.clone(), fault("`repeat` is not a map", hint));
+            return None;
         }
-        let (entry, is_partial) = read_keys::<RouteEntry>(written, place, &mut self.findings);
-        let targets = entry.rework.map(|names| names.as_slice().to_vec()).filter(|names| !names.is_empty());
-        // YAML reads the last word of `{if: stalled, continue}` as a key without a value.
-        let is_bare = |word| written.get(word).is_some_and(Value::is_null);
-        let effects = [
-            targets.map(Effect::Rework),
-            entry.call.map(Effect::Call),
-            entry.halt.map(|report| Effect::Halt(Template::new(&report))),
-            entry.goes_on.unwrap_or(is_bare("continue")).then_some(Effect::Continue),
-            entry.fail.unwrap_or(is_bare("fail")).then_some(Effect::Fail),
-        ];
-        let mut effects = effects.into_iter().flatten();
-        let effect = effects.next().filter(|_| effects.next().is_none());
-        if effect.is_none() && !is_partial {
-            self.findings.error(place.clone(), fault("the route needs exactly one effect", ROUTES_HINT));
+        let (entry, is_partial) = read_keys::<RepeatEntry>(written, place, &mut self.findings);
+        if entry.until.is_none() && !is_partial {
+            let hint = "add the condition that ends it, such as `until: output.done` or `until: turn == 3`";
+            self.findings.error(place.clone(), fault("the loop has no `until`", hint));
         }
-        Some(Route { condition: entry.condition.map(expression), effect: effect?, max: None })
+        if entry.max.is_none() && !is_partial {
+            let hint = "add the most turns that it may take, such as `max: 10`";
+            self.findings.error(place.clone(), fault("the loop has no `max`, so it might never end", hint));
+        }
+        let max = entry.max?.get();
+        if max > TURNS_MAX {
+            let hint = format!("use at most {TURNS_MAX}, with a longer `every`");
+            self.findings.error(place.at("max"), fault("the loop has too many turns", hint));
+        }
+        Some(Repeat { until: expression(entry.until?), max, every: entry.every })
     }
 }
 
@@ -248,7 +300,7 @@ fn keys(declaration: &Declaration) -> Map<String, Value> {
 }
 
 /// A condition may be wrapped in `${{ }}`, as it often is in other workflow languages.
-fn expression(written: Condition) -> Expr {
+pub(super) fn expression(written: Condition) -> Expr {
     match written {
         Condition::Constant(truth) => Expr::new(&truth.to_string()),
         Condition::Source(source) => match Template::new(&source).sole_expr() {

@@ -35,9 +35,82 @@ pub struct WorkflowFile {
     pub(super) concurrency: Option<std::num::NonZeroU32>,
     pub(super) budget: Option<Budget>,
     /// Gives each run its own checkout of the workspace's git repository.
-    pub(super) worktree: bool,
+    #[schemars(with = "Option<Short<bool, WorktreeEntry>>")]
+    pub(super) worktree: Option<Value>,
+    /// When a server starts a run, once the workflow is declared.
+    #[schemars(with = "Option<ScheduleEntry>")]
+    pub(super) schedule: Option<Value>,
+    /// What the steps of this file get unless they say otherwise. Questions and waits get none of it.
+    #[schemars(with = "Option<DefaultsEntry>")]
+    pub(super) defaults: Option<Value>,
+    /// The workflow's own numbers, each a CEL expression.
+    #[schemars(with = "BTreeMap<String, Short<String, f64>>")]
+    pub(super) metrics: Map<String, Value>,
     #[schemars(with = "BTreeMap<String, StepEntry>")]
     pub(super) steps: Map<String, Value>,
+    /// Steps that run once the run's end is known, whatever it is. They can read `run.state`.
+    #[schemars(with = "BTreeMap<String, StepEntry>")]
+    pub(super) finally: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Worktree")]
+pub(super) struct WorktreeEntry {
+    /// The files and folders that git ignores and that the checkout gets a copy of.
+    pub(super) copy: Names,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Schedule", extend("required" = ["cron"]))]
+pub(super) struct ScheduleEntry {
+    /// Five fields: minute, hour, day of the month, month and day of the week.
+    pub(super) cron: Option<String>,
+    /// The zone in which `cron` is read, such as Asia/Tokyo (UTC).
+    pub(super) timezone: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Defaults")]
+pub(super) struct DefaultsEntry {
+    pub(super) timeout: Option<Span>,
+    pub(super) retry: Option<Retries>,
+    /// Each variable goes to every command that does not name it.
+    pub(super) env: Option<Variables>,
+}
+
+/// The `from` of a workflow's input.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct FromEntry {
+    pub(super) last: Option<String>,
+    pub(super) all: Option<String>,
+    pub(super) since: Option<Span>,
+    pub(super) output: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Repeat", extend("required" = ["until", "max"]))]
+pub(super) struct RepeatEntry {
+    /// Ends the loop when true. It sees `output`, `files`, `turn` and `previous`.
+    pub(super) until: Option<Condition>,
+    /// The most turns. The step fails if `until` is still false after the last.
+    pub(super) max: Option<std::num::NonZeroU32>,
+    /// The wait between turns.
+    pub(super) every: Option<Span>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Wait")]
+pub(super) struct WaitEntry {
+    /// A time in RFC 3339, or `${{ }}` that gives one.
+    pub(super) until: Option<String>,
+    /// The name of the signal, as `jobledger signal` sends it.
+    pub(super) signal: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -46,6 +119,8 @@ pub struct WorkflowFile {
 pub(super) struct StepEntry {
     /// A capability: capabilities/NAME.yaml beside the workflow, one in the ledger, or a built-in one.
     pub(super) uses: Option<String>,
+    /// The file of a workflow to run as this step. `with` gives its inputs, and its outputs are the `output`.
+    pub(super) workflow: Option<String>,
     /// Starts when all of these have settled, and is skipped if any was.
     pub(super) needs: Names,
     /// Starts when all of these have settled, and is skipped only if all were.
@@ -75,6 +150,11 @@ pub(super) struct StepEntry {
     /// Keeps this step's result through reworks, until the named upstream step runs again.
     pub(super) frozen_to: Option<String>,
     pub(super) on_error: OnError,
+    /// Does the step again until a condition holds.
+    #[schemars(with = "Option<RepeatEntry>")]
+    pub(super) repeat: Option<Value>,
+    /// `false` runs the step even when `--reuse` has a result for it.
+    pub(super) reuse: Option<bool>,
     #[serde(flatten)]
     pub(super) declaration: Declaration,
 }
@@ -109,6 +189,16 @@ pub(super) struct Declaration {
     /// The queue that outside workers claim from, or the name of a registered function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) worker: Option<String>,
+    /// A question for a person: a Jinja template, or the name of a file that holds one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) ask: Option<String>,
+    /// A length of time, a time or a signal to wait for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Short<Span, WaitEntry>>")]
+    pub(super) wait: Option<Value>,
+    /// The output of a question, or of a wait for a signal, once its `timeout` has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) default: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) input: Option<SchemaSource>,
     /// With this, a command's standard output is read as JSON.
@@ -116,7 +206,7 @@ pub(super) struct Declaration {
     pub(super) output: Option<SchemaSource>,
     /// The paths of the files or folders that a job produces, by name.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) files: BTreeMap<String, String>,
+    pub(super) files: BTreeMap<String, FileEntry>,
     /// The tool reports to read into the output, by format: a path, a glob or a list of them.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) reports: BTreeMap<Report, ReportPaths>,
@@ -172,18 +262,39 @@ pub(super) struct RouteEntry {
     /// Records the failure and goes on.
     #[serde(rename = "continue")]
     pub(super) goes_on: Option<bool>,
+    /// Goes on with a null result, and the run can still succeed.
+    pub(super) ignore: Option<bool>,
     /// Ends the run.
     pub(super) fail: Option<bool>,
+    /// How often this `rework` may be taken. It then leaves `max_reworks` alone.
+    pub(super) max: Option<std::num::NonZeroU32>,
 }
 
-crate::value::words! { Ending { Continue = "continue", Fail = "fail", Halt = "halt", } }
+crate::value::words! { Ending { Continue = "continue", Fail = "fail", Halt = "halt", Ignore = "ignore", } }
 
 /// A JSON Schema, a map of properties, or the name of a file that holds either.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a JSON Schema, a map of properties or a file's name")]
 pub(super) enum SchemaSource {
     File(String),
     InPlace(Map<String, Value>),
+}
+
+/// A path, or a path with the schema that the JSON or YAML in it must fit.
+#[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "expected a path, or `{path: PATH, schema: SCHEMA}`")]
+#[schemars(rename = "File")]
+pub(super) enum FileEntry {
+    Path(String),
+    Checked { path: String, schema: Option<SchemaSource> },
+}
+
+impl FileEntry {
+    pub(super) fn path(&self) -> &String {
+        match self {
+            Self::Path(path) | Self::Checked { path, .. } => path,
+        }
+    }
 }
 
 /// A CEL expression.
@@ -221,6 +332,15 @@ pub(super) enum Variables {
 pub(super) enum Retries {
     Times(u32),
     Full(Retry),
+}
+
+impl From<Retries> for Retry {
+    fn from(written: Retries) -> Self {
+        match written {
+            Retries::Times(times) => Self { times, backoff: None },
+            Retries::Full(retry) => retry,
+        }
+    }
 }
 
 #[derive(PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -104,22 +104,23 @@ impl Chronicle {
             let group = &run.groups[run.nodes[node].group];
             let step = run.step(node);
             nodes.push(DiagramNode { name: name(node), ..DiagramNode::of(&group.workflow, step) });
-            let mut link = |from, to, kind, condition| {
+            let mut link = |from, to, drawn: &DiagramEdge| {
                 if shown.contains(&from) && shown.contains(&to) {
-                    edges.push(DiagramEdge { from: name(from), to: name(to), kind, condition });
+                    edges.push(DiagramEdge { from: name(from), to: name(to), ..drawn.clone() });
                 }
             };
-            group.planner.into_iter().for_each(|planner| link(planner, node, EdgeKind::Needs, None));
+            let plain = DiagramEdge::new(String::new(), String::new(), EdgeKind::Needs);
+            group.planner.into_iter().for_each(|planner| link(planner, node, &plain));
             for edge in DiagramEdge::all_of(step) {
                 let (Some(from), Some(to)) = (run.sibling(node, &edge.from), run.sibling(node, &edge.to))
                 else {
                     continue;
                 };
-                link(from, to, edge.kind, edge.condition.clone());
+                link(from, to, &edge);
                 if !edge.is_route() && run.nodes[from].plan.is_some() {
                     let planned =
                         shown.iter().filter(|other| run.planners(**other).any(|planner| planner == from));
-                    planned.for_each(|planned| link(*planned, to, edge.kind, None));
+                    planned.for_each(|planned| link(*planned, to, &edge));
                 }
             }
         }

@@ -1,19 +1,12 @@
 use std::fs;
 
 use jobledger::Code;
-use jobledger::engine::{check_workflow, load_policy};
+use jobledger::engine::load_policy;
 use jobledger::value::to_value;
-use jobledger::workflow::{Checked, Workflow};
+use jobledger::workflow::Workflow;
 use serde_json::json;
 
-use super::{CALCULATOR, assert_problems, assert_summaries, parse, write_files};
-
-/// Checks the first of `files`.
-fn check(files: &[(&str, &str)]) -> Checked<Workflow> {
-    let folder = tempfile::tempdir().unwrap();
-    write_files(folder.path(), files);
-    check_workflow(&folder.path().join(files[0].0), None).unwrap()
-}
+use super::{CALCULATOR, assert_problems, assert_summaries, check, parse, write_files};
 
 #[test]
 fn a_workflow_with_files_loads_whole_and_survives_being_stored() {

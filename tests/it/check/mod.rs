@@ -1,16 +1,22 @@
 //! Loading and checking workflows.
 
 mod commands;
+mod control;
+mod diagrams;
 mod expressions;
+mod including;
 mod inline_code;
 mod loading;
+mod names;
 mod order;
 mod settings;
 mod slips;
+mod top_level;
 
 use std::{fs, path::Path};
 
-use jobledger::workflow::{NoSources, Problem, Workflow, read_workflow};
+use jobledger::engine::check_workflow;
+use jobledger::workflow::{Checked, NoSources, Problem, Workflow, read_workflow};
 
 /// The workflow of the reference page, with every kind of route.
 const CALCULATOR: [(&str, &str); 5] = [
@@ -30,6 +36,13 @@ fn write_files(folder: &Path, files: &[(&str, &str)]) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
     }
+}
+
+/// Checks the first of `files`.
+fn check(files: &[(&str, &str)]) -> Checked<Workflow> {
+    let folder = tempfile::tempdir().unwrap();
+    write_files(folder.path(), files);
+    check_workflow(&folder.path().join(files[0].0), None).unwrap()
 }
 
 fn problems(text: &str) -> Vec<Problem> {
