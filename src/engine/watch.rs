@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::history::{catch_up, load, note_driver};
 use super::supervisor::has_server;
 use super::{Supervisor, off_thread};
-use crate::contract::{Id, RunState};
+use crate::contract::{Id, Job, RunState, Waiting};
 use crate::ledger::{Filter, Ledger};
 use crate::workflow::run::{Projection, RunStatus};
 use crate::{Error, Result};
@@ -18,9 +18,9 @@ const BATCH_PAUSE: Duration = Duration::from_millis(2);
 /// What a watcher waits for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Until {
-    /// The run has stopped, or can only wait for approvers or outside workers.
+    /// The run has stopped, or can only wait: for people, outside workers, signals or times.
     AtRest,
-    /// The same, but it waits through outside workers' turns.
+    /// The same, but it waits through whatever needs no approval and no answer.
     NeedsPerson,
 }
 
@@ -93,9 +93,11 @@ fn look(
 }
 
 fn has_arrived(projection: &Projection, until: Until) -> bool {
-    let waits_only_for_workers = || {
-        projection.state == RunState::Waiting
-            && !projection.jobs.values().any(|job| job.status.awaits_approval())
+    let needs_person = |job: &Job| {
+        job.status.awaits_approval()
+            || Waiting::of_open(job).is_some_and(|waiting| waiting.question.is_some())
     };
-    !projection.can_go_on() && (until == Until::AtRest || !waits_only_for_workers())
+    let waits_for_no_person =
+        || projection.state == RunState::Waiting && !projection.jobs.values().any(needs_person);
+    !projection.can_go_on() && (until == Until::AtRest || !waits_for_no_person())
 }

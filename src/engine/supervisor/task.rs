@@ -124,7 +124,7 @@ impl RunTask {
         };
         workplace.admission = admission;
         // An earlier process may have run the step that was given a secret.
-        let capabilities = projection.run.start().workflow.capabilities.values();
+        let capabilities = projection.run.start().workflow.all_capabilities();
         supervisor.runner.note_secrets(capabilities.map(|shared| &**shared));
         for job in projection.jobs.values() {
             supervisor.watch_lease(job);

@@ -202,7 +202,7 @@ impl Lookup for Workplace {
         let run_id = self.run_id.clone();
         self.with_git(move || {
             let mut attachments = Attachments::default();
-            let fields = match worktree.inspect(workflow.capabilities.values().map(|shared| &**shared)) {
+            let fields = match worktree.inspect(workflow.all_capabilities().map(|shared| &**shared)) {
                 Ok(Checkout { base, head, tree, diff }) => {
                     let diff = ledger.attach_bytes(&mut attachments, "checkout.diff", diff.as_bytes())?;
                     json!({"base": base, "head": head, "tree": tree, "diff": diff})
@@ -253,10 +253,14 @@ impl Lookup for Workplace {
     }
 }
 
-/// Whether any of a run's jobs may use its workspace, which takes a thread to look for. Functions and
-/// outside workers never do, but a plan can add any kind of step.
+/// Whether any of a run's jobs may use its workspace, which takes a thread to look for. Functions, waits
+/// and outside workers never do, but a plan can add any kind of step.
 fn needs_folder(start: &Start) -> bool {
+    let mut steps = start.workflow.all_workflows().into_iter().flat_map(|workflow| workflow.all_steps());
     start.worktree
-        || start.workflow.capabilities.values().any(|capability| capability.worker.is_none())
-        || start.workflow.steps.iter().any(|step| !step.plan.is_empty())
+        || start
+            .workflow
+            .all_capabilities()
+            .any(|capability| capability.worker.is_none() && !capability.only_waits())
+        || steps.any(|step| !step.plan.is_empty())
 }
