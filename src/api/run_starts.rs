@@ -27,6 +27,8 @@ pub struct StartRun {
     pub inputs: Map<String, Value>,
     /// A lineup or a model in the host's settings.
     pub lineup: Option<String>,
+    /// A run that the caller may read. Its results stand in for jobs with the same capability, inputs and model.
+    pub reuse: Option<Id>,
     /// In place of the workflow's. It needs `admin`.
     pub budget: Option<Budget>,
     /// The most jobs to run at once. It needs `admin`.
@@ -82,6 +84,7 @@ impl Request for StartRun {
             inputs: request.inputs,
             attachments: std::mem::take(&mut call.attachments),
             lineup: engine.lineup(request.lineup.as_deref())?,
+            reuse: request.reuse,
             budget: request.budget,
             concurrency: request.concurrency,
             workspace: call.service.settings().start_in.clone(),
@@ -98,6 +101,9 @@ impl StartRun {
     fn receive(&self, call: &ApiCall) -> Result<Workflow> {
         if self.definition.is_some() || self.budget.is_some() || self.concurrency.is_some() {
             call.require_admin("start a workflow that is not declared, or other than as declared")?;
+        }
+        if let Some(source) = &self.reuse {
+            call.check(&[Subject::Run(source)])?;
         }
         let workflow: Workflow = match (&self.workflow, &self.definition) {
             (Some(name), None) => value::from_value(&*call.ledger().workflow(name)?)?,
@@ -176,6 +182,13 @@ impl ApiCall {
         })
         .await?;
         engine.set_going(&run_id, Resume { budget, ..Resume::default() }, None).await
+    }
+
+    /// Drives a run that is the caller's to resume, unless another process does.
+    pub(super) async fn take_up(&self, run_id: &Id) -> Result<RunStatus> {
+        let id = run_id.clone();
+        self.clone().blocking(move |call| call.require_allowed(&id, true)).await?;
+        self.engine().await?.set_going(run_id, Resume::default(), None).await
     }
 
     fn require_admin(&self, action: &str) -> Result<()> {

@@ -16,13 +16,14 @@ use crate::{Result, engine};
 /// Shorter than the time after which proxies commonly give up.
 const WAIT_SECONDS_MAX: u64 = 50;
 
-/// Ends a run for good, and cancels its open jobs.
+/// Ends a run for good, and cancels its open jobs. A run with `finally` steps stays open until those have run,
+/// unless it is cancelled a second time.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CancelRun {
     pub run_id: Id,
     pub reason: String,
-    /// Accepted as on every write, though a cancel is safe to repeat without one.
+    /// An idempotency key: a repeat is not taken for a second cancel.
     pub key: Option<String>,
 }
 
@@ -82,11 +83,18 @@ impl Request for CancelRun {
     type Reply = RunStatus;
 
     async fn answer(self, call: ApiCall) -> Result<RunStatus> {
-        call.blocking(move |call| {
+        let Self { run_id, reason, key } = self;
+        let cancelling = call.clone().blocking(move |call| {
             // The run is the caller's to steer, and its jobs are cancelled as the dispatcher on their behalf.
-            engine::cancel_run(call.ledger(), &call.actor.vouched_for(), &self.run_id, &self.reason)
-        })
-        .await
+            engine::cancel_run_once(call.ledger(), &call.actor.vouched_for(), &run_id, &reason, key)
+        });
+        let status = cancelling.await?;
+        let drives_runs = call.service.supervisor_if_made().is_some();
+        if status.state.is_closed() || !drives_runs {
+            return Ok(status);
+        }
+        // The cancel stands even if this server may not run the `finally` steps. The status then says so.
+        Ok(call.take_up(&status.run_id).await.unwrap_or(status))
     }
 }
 

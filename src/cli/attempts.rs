@@ -164,8 +164,9 @@ impl AttemptReport {
         if let Some(job) = job {
             let end = if job.phase == Phase::Started { Some(now) } else { job.finished_at };
             let took = job.started_at.zip(end).map(|(start, end)| elapsed(end.since(start)));
-            let facts = [took.as_deref(), job.model.as_deref(), Some(job.reason.as_str())];
-            row.extend(facts.map(|fact| fact.unwrap_or_default().plain()));
+            let took = took.filter(|_| !entry.reused);
+            let why = if entry.reused { format!("reused for {}", entry.step) } else { job.reason.clone() };
+            row.extend([took, job.model.clone(), Some(why)].map(|fact| fact.unwrap_or_default().plain()));
         }
         row
     }

@@ -6,7 +6,7 @@ use super::{Context, drive::summary};
 use crate::api::{CancelJob, CancelRun};
 use crate::{Result, contract::Id};
 
-/// Cancel a job that has not finished, or a run with all of its open jobs
+/// Cancel a job that has not finished, or a run with all of its open jobs. The run's `finally` steps still run
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger cancel episode-12 --reason \"superseded by episode-13\"")]
@@ -24,7 +24,14 @@ impl CancelArgs {
         let client = context.client()?;
         if let JobOrRun::Run(_) = find(&client, &self.id)? {
             let run = client.send(CancelRun { run_id: self.id, reason, key })?;
-            context.out.print(&run, |text| summary::render(text, &run, true));
+            context.out.print(&run, |text| {
+                summary::render(text, &run, true);
+                if !run.state.is_closed() {
+                    let note = "the run ends once its `finally` steps have run; a second cancel ends it without them";
+                    text.line("").line(note);
+                    summary::render_next(text, context, &run, "");
+                }
+            });
             return Ok(());
         }
         let request = CancelJob { job_id: self.id, reason, key };

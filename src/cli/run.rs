@@ -13,6 +13,7 @@ use crate::{Class, Error, Result, contract::Id, value};
 #[command(after_help = "Examples:
   jobledger run workflow.yaml --input notes=notes/
   jobledger run weekly.yaml --id week-12        # safe to repeat, as from cron
+  jobledger run weekly.yaml --reuse week-12     # pay only for what has changed
   make-plan | jobledger run - --json
 
 Exit status: 0 succeeded; 1 degraded, failed, interrupted or cancelled; 5 waiting or halted")]
@@ -28,6 +29,9 @@ pub(super) struct RunArgs {
     /// The models for its model steps: a lineup or a model in jobledger.yaml; by default, the lineup `default`
     #[arg(long, value_name = "NAME")]
     lineup: Option<String>,
+    /// Take this run's results for the jobs whose capability, inputs and model are the same
+    #[arg(long, value_name = "RUN")]
+    reuse: Option<Id>,
     /// An idempotency key. Without --id, the run's id is derived from it
     #[arg(long)]
     key: Option<String>,
@@ -78,6 +82,7 @@ impl RunArgs {
             workflow: definition.is_none().then(|| workflow.name.clone()),
             definition,
             lineup: self.lineup.clone(),
+            reuse: self.reuse.clone(),
             budget: self.spending.budget(),
             concurrency: self.concurrency,
             worktree: self.worktree,

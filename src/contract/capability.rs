@@ -144,6 +144,8 @@ pub struct Pin {
 impl Capability {
     /// The inputs that the engine adds on a rework or a call, which no schema need declare.
     pub(crate) const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
+    /// The input that numbers the turns of a `repeat`, which no schema need declare either.
+    pub(crate) const TURN_INPUT: &str = "turn";
     /// The field of the output in which a command with reports has its exit status.
     pub(crate) const EXIT_CODE: &str = "exit_code";
 
@@ -234,9 +236,9 @@ impl Capability {
 
     /// Validates a job's inputs, which sit at the pointer `place` in its contract.
     pub(crate) fn check_inputs(&self, inputs: &Value, place: &str) -> Result<()> {
-        self.input
-            .as_ref()
-            .map_or(Ok(()), |schema| validate_without(schema, inputs, &Self::REWORK_INPUTS, place))
+        let Some(schema) = &self.input else { return Ok(()) };
+        let [feedback, previous] = Self::REWORK_INPUTS;
+        validate_without(schema, inputs, &[feedback, previous, Self::TURN_INPUT], place)
     }
 
     /// Validates what a job that succeeded has produced.

@@ -5,11 +5,12 @@ use std::{cell::OnceCell, sync::Arc};
 use super::machine::record_write;
 use super::supervisor::has_server;
 use crate::contract::{Action, Actor, Command, Content, DISPATCHER, Event, Id, RunState};
-use crate::ledger::{Commit, Filter, Ledger};
+use crate::ledger::{Commit, Filter, Ledger, RunWrite, Write};
 use crate::value::FileRef;
 use crate::workflow::Workflow;
 use crate::workflow::run::{
-    Chronicle, Order, Projection, Record, Replay, Replayer, Run, RunStatus, Start, erased, excerpt_of,
+    Chronicle, Harvest, Order, Projection, Record, Replay, Replayer, Reusable, ReuseSource, Run, RunStatus,
+    Start, erased, excerpt_of,
 };
 use crate::{Class, Code, Error, Result};
 
@@ -60,10 +61,73 @@ pub fn replay(ledger: &Ledger, run_id: &Id, edited: Option<Arc<Workflow>>) -> Re
 }
 
 /// Ends a run for good, and cancels its open jobs. Its driver, in whichever process, then stops them.
-/// Cancelling it again changes nothing.
+/// Cancelling a run that has ended so changes nothing.
+///
+/// A run with `finally` steps stays open for a driver to run those. A second cancel ends it at once.
 pub fn cancel_run(ledger: &Ledger, actor: &Actor, run_id: &Id, reason: &str) -> Result<RunStatus> {
+    cancel_run_once(ledger, actor, run_id, reason, None)
+}
+
+/// Like [`cancel_run`]. A repeat under the same `key` does not count as a second cancel.
+pub(crate) fn cancel_run_once(
+    ledger: &Ledger,
+    actor: &Actor,
+    run_id: &Id,
+    reason: &str,
+    key: Option<String>,
+) -> Result<RunStatus> {
     actor.require(DISPATCHER)?;
     let mut projection = load(ledger, run_id)?;
+    if projection.run.is_over() || projection.run.start().workflow.finally.is_empty() {
+        return end_run(ledger, actor, projection, reason);
+    }
+    let mut tries = 0;
+    loop {
+        // No run is at revision 0, so the ledger answers that only if it is a repeat. A first cancel must
+        // not pass a rival, which would make it the second, but a busy driver would win every race.
+        let is_first = projection.run.outlasts_a_cancel();
+        let revision = if is_first { Some(projection.revision).filter(|_| tries == 0) } else { Some(0) };
+        let record = Record { order: Some(Order::Cancel { reason: reason.to_owned() }), ..Record::default() };
+        let write = record_write(run_id, revision, &record, Some(RunState::Running), reason.to_owned());
+        let noted = ledger.commit(Commit::new(actor).with(RunWrite { key: key.clone(), ..write }));
+        catch_up(ledger, &mut projection, None)?;
+        match noted {
+            Ok(_) => break,
+            Err(_) if projection.run.is_over() => return end_run(ledger, actor, projection, reason),
+            Err(error) if error.code() != Code::RevisionConflict => return Err(error),
+            Err(_) if !is_first => return end_run(ledger, actor, projection, reason),
+            // A rival's cancel came first, and this one was not meant to cut `finally` short.
+            Err(_) if !projection.run.outlasts_a_cancel() => break,
+            Err(_) => tries += 1,
+        }
+    }
+    for _ in 0..CANCEL_TRIES_MAX {
+        let mut commit = Commit::new(actor);
+        let stopped = projection.jobs.keys().filter(|job_id| !projection.run.is_final_job(job_id));
+        commit.writes.extend(stopped.map(|job_id| cancel_job(job_id, reason)));
+        if commit.writes.is_empty() {
+            break;
+        }
+        match ledger.commit(commit) {
+            Err(error) if has_lost_a_race(&error) => {}
+            committed => drop(committed?),
+        }
+        catch_up(ledger, &mut projection, None)?;
+    }
+    note_driver(ledger, projection.status())
+}
+
+fn cancel_job(job_id: &Id, reason: &str) -> Write {
+    Command::new(job_id, Action::Cancel, format!("its run was cancelled: {reason}")).into()
+}
+
+fn has_lost_a_race(error: &Error) -> bool {
+    matches!(error.code().class(), Class::Conflict | Class::Refused)
+}
+
+/// Records the cancel that ends a run, and cancels all of its open jobs.
+fn end_run(ledger: &Ledger, actor: &Actor, mut projection: Projection, reason: &str) -> Result<RunStatus> {
+    let run_id = &projection.run.id().clone();
     let mut tries = 0;
     while !projection.run.is_over() || !projection.jobs.is_empty() {
         let mut commit = Commit::new(actor);
@@ -81,16 +145,11 @@ pub fn cancel_run(ledger: &Ledger, actor: &Actor, run_id: &Id, reason: &str) -> 
             ));
         }
         if projection.run.is_over() || tries == 0 {
-            let cancel = |job_id| {
-                Command::new(job_id, Action::Cancel, format!("its run was cancelled: {reason}")).into()
-            };
-            commit.writes.extend(projection.jobs.keys().map(cancel));
+            commit.writes.extend(projection.jobs.keys().map(|job_id| cancel_job(job_id, reason)));
         }
         tries += 1;
         match ledger.commit(commit) {
-            Err(error)
-                if tries < CANCEL_TRIES_MAX
-                    && matches!(error.code().class(), Class::Conflict | Class::Refused) => {}
+            Err(error) if tries < CANCEL_TRIES_MAX && has_lost_a_race(&error) => {}
             committed => drop(committed?),
         }
         catch_up(ledger, &mut projection, None)?;
@@ -131,21 +190,69 @@ pub(super) fn closed(projection: &Projection) -> Error {
     Error::new(Code::RunClosed, message).with("state", projection.state)
 }
 
-/// The projection after a run's first event. A fork's rests on those of the runs that it came from.
+/// What `source` has to share with a new run that reuses it, as of now.
+pub(super) fn results_to_reuse(ledger: &Ledger, source: Id) -> Result<(ReuseSource, Reusable)> {
+    let mut harvest = Harvest::default();
+    let mut projection = begin_and_harvest(ledger, &source, None, Some(&mut harvest))?;
+    harvest_events(ledger, &mut projection, None, &mut harvest)?;
+    let reusable = harvest.offered_by(&projection.run);
+    Ok((ReuseSource { run_id: source, position: projection.position }, reusable))
+}
+
+/// The projection after a run's first event. It rests on those of the runs that it forks or reuses.
 fn begin(ledger: &Ledger, run_id: &Id, edited: Option<&Arc<Workflow>>) -> Result<Projection> {
-    let mut forks = Vec::new();
-    let (mut id, (mut started, mut start)) = (run_id.clone(), read_start(ledger, run_id, edited)?);
-    while let Some(origin) = start.fork.clone() {
-        forks.push((id, started, start, origin.clone()));
-        (started, start) = read_start(ledger, &origin.run_id, edited)?;
-        id = origin.run_id;
+    begin_and_harvest(ledger, run_id, edited, None)
+}
+
+/// The same, with the results of those runs added to `wanted`.
+fn begin_and_harvest(
+    ledger: &Ledger,
+    run_id: &Id,
+    mut edited: Option<&Arc<Workflow>>,
+    wanted: Option<&mut Harvest>,
+) -> Result<Projection> {
+    let mut heirs = Vec::new();
+    let mut id = run_id.clone();
+    let (mut started, mut start) = read_start(ledger, run_id, edited)?;
+    while let Some((source, position)) = start.source() {
+        let source = source.clone();
+        // A run that is reused has a workflow of its own.
+        edited = edited.filter(|_| start.fork.is_some());
+        heirs.push((id, started, start, position));
+        (started, start) = read_start(ledger, &source, edited)?;
+        id = source;
     }
+    let needs_harvest = wanted.is_some() || heirs.iter().any(|(_, _, start, _)| start.fork.is_none());
+    let mut own = Harvest::default();
+    let harvest = wanted.unwrap_or(&mut own);
     let mut projection = Projection::new(Run::new(id, start), &started);
-    for (id, started, start, origin) in forks.into_iter().rev() {
-        catch_up(ledger, &mut projection, Some(origin.position + 1))?;
-        projection = Projection::new(projection.run.fork(id, start, &origin.from)?, &started);
+    for (id, started, start, position) in heirs.into_iter().rev() {
+        if needs_harvest {
+            harvest_events(ledger, &mut projection, Some(position + 1), harvest)?;
+        } else {
+            catch_up(ledger, &mut projection, Some(position + 1))?;
+        }
+        let run = match start.fork.clone() {
+            Some(origin) => projection.run.fork(id, start, &origin.from)?,
+            None => Run::new(id, start).reusing(harvest.offered_by(&projection.run)),
+        };
+        projection = Projection::new(run, &started);
     }
     Ok(projection)
+}
+
+/// Like [`catch_up`], and adds the results of the run's jobs to `harvest`.
+fn harvest_events(
+    ledger: &Ledger,
+    projection: &mut Projection,
+    before: Option<u64>,
+    harvest: &mut Harvest,
+) -> Result<()> {
+    let unseen = Filter { after: Some(projection.position), before, ..Filter::of(projection.run.id()) };
+    ledger.visit(&unseen, |event| {
+        harvest.note(projection, event);
+        projection.evolve(event)
+    })
 }
 
 fn read_start(

@@ -24,7 +24,7 @@ mod watch;
 
 pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, replay, run_status};
-pub(crate) use history::{chronicle, first_event, note_driver};
+pub(crate) use history::{cancel_run_once, chronicle, first_event, note_driver};
 pub use host::{Grants, Host, Limits};
 pub(crate) use load::read_named;
 pub use load::{check_capability, check_workflow, load_capability, load_policy, load_workflow};

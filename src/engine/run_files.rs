@@ -6,6 +6,7 @@
 //! result, or by an amendment.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -14,7 +15,6 @@ use crate::Result;
 use crate::contract::{Content, EventType, Id, Outcome};
 use crate::ledger::{At, Filter, Ledger};
 use crate::value::{Digest, FileKind, FileRef, from_value};
-use crate::workflow::run::Origin;
 
 /// A digest, and whether it is opened as a folder. The bytes of a plain file could list anyone's digests.
 type Key = (Digest, bool);
@@ -23,8 +23,10 @@ type Key = (Digest, bool);
 #[derive(Default)]
 pub(crate) struct RunFiles {
     own: HashMap<Key, FileRef>,
-    /// Those of the runs that it was forked from. One becomes its own when a job is given it.
+    /// Those of the runs that it forks or reuses. One becomes its own when a job is given it.
     shared: HashSet<Key>,
+    /// The results of those runs' jobs. Their files become its own when it reuses one.
+    shared_results: HashMap<Id, Arc<Outcome>>,
     /// The last event that has been read.
     position: Option<u64>,
 }
@@ -33,12 +35,13 @@ impl RunFiles {
     /// Reads the events that the run has gained since the last call.
     pub fn catch_up(&mut self, ledger: &Ledger, run_id: &Id) -> Result<()> {
         if self.position.is_none() {
-            let mut origin = origin_of(ledger, run_id)?;
-            while let Some(Origin { run_id, position, .. }) = origin {
+            let mut origin = source_of(ledger, run_id)?;
+            while let Some((run_id, position)) = origin {
                 let mut source = Self::default();
                 source.read(ledger, &run_id, Some(position + 1))?;
                 self.shared.extend(source.own.into_keys());
-                origin = origin_of(ledger, &run_id)?;
+                self.shared_results.extend(source.shared_results);
+                origin = source_of(ledger, &run_id)?;
             }
         }
         self.read(ledger, run_id, None)
@@ -81,7 +84,22 @@ impl RunFiles {
                 Content::Patch { .. } if event.covered => {
                     amendments.extend(event.job_id().cloned().zip(event.revision));
                 }
-                Content::Finish { outcome, .. } => self.add_result(outcome),
+                Content::Run(record) if !self.shared_results.is_empty() => {
+                    let decisions = record["decisions"].as_array().into_iter().flatten();
+                    for decision in decisions.filter(|decision| decision["type"] == "reused") {
+                        let job_id: Id = from_value(&decision["job_id"])?;
+                        if let Some(outcome) = self.shared_results.remove(&job_id) {
+                            self.add_result(&outcome);
+                        }
+                    }
+                }
+                Content::Finish { outcome, .. } => {
+                    self.add_result(outcome);
+                    // Only a source is read up to a position.
+                    if let Some(job_id) = event.job_id().filter(|_| before.is_some()) {
+                        self.shared_results.insert(job_id.clone(), outcome.clone());
+                    }
+                }
                 _ => {}
             }
             Ok(())
@@ -136,10 +154,10 @@ fn files_brought_by(ledger: &Ledger, job_id: &Id, revision: u64) -> Result<Vec<F
     Ok(files)
 }
 
-/// The run that this one was forked from, if it is a fork.
-fn origin_of(ledger: &Ledger, run_id: &Id) -> Result<Option<Origin>> {
-    match &first_event(ledger, run_id)?.content {
-        Content::Run(start) => from_value(&start["fork"]),
-        _ => Ok(None),
-    }
+/// The run that this one forks or reuses, and the last event of it that counts.
+fn source_of(ledger: &Ledger, run_id: &Id) -> Result<Option<(Id, u64)>> {
+    let started = first_event(ledger, run_id)?;
+    let Content::Run(start) = &started.content else { return Ok(None) };
+    let Some(source) = start.get("fork").or_else(|| start.get("reuse")) else { return Ok(None) };
+    Ok(Some((from_value(&source["run_id"])?, from_value(&source["position"])?)))
 }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::history::results_to_reuse;
 use super::supervisor::{Drive, Driver, Opened, Settings, Supervisor};
 use super::{Runner, Site};
 use crate::contract::{Actor, Id};
 use crate::ledger::{Attachments, Ledger};
 use crate::value::{Schema, diff, equal, pointer, quoted, to_value};
-use crate::workflow::run::{Edition, Ladders, RunStatus, Start};
+use crate::workflow::run::{Edition, Ladders, Run, RunStatus, Start, Stubs};
 use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result, error::listed};
 
@@ -58,6 +59,10 @@ pub struct NewRun {
     /// The small artifacts that the workflow and the inputs refer to.
     pub attachments: Attachments,
     pub lineup: Option<Ladders>,
+    /// Fixed results that steps get in place of their work. Their files are given as those of `inputs` are.
+    pub stubs: Stubs,
+    /// A run whose results it takes in place of jobs with the same capability, inputs and model.
+    pub reuse: Option<Id>,
     /// In place of the workflow's.
     pub budget: Option<Budget>,
     /// The most jobs to run at once, in place of the host's and the workflow's limits.
@@ -67,6 +72,8 @@ pub struct NewRun {
     pub workspace: Option<PathBuf>,
     /// Gives the run its own checkout of the workspace's git repository, even if its workflow does not.
     pub worktree: bool,
+    /// The value of `run.date`, as `2027-01-31`. `None` is today in this machine's time zone.
+    pub date: Option<String>,
 }
 
 /// How to go on with a run. The default replaces the jobs whose machinery failed.
@@ -100,11 +107,14 @@ impl NewRun {
             inputs: Map::new(),
             attachments: Attachments::default(),
             lineup: None,
+            stubs: Stubs::new(),
+            reuse: None,
             budget: None,
             concurrency: None,
             labels: BTreeMap::new(),
             workspace: None,
             worktree: false,
+            date: None,
         }
     }
 }
@@ -183,6 +193,10 @@ impl Engine {
             || run.lineup.is_some() && asked.lineup != pinned.lineup
         {
             "it was started with another lineup".to_owned()
+        } else if run.reuse.is_some()
+            && run.reuse.as_ref() != pinned.reuse.as_ref().map(|source| &source.run_id)
+        {
+            "it was not started to reuse that run".to_owned()
         } else if asked.worktree != pinned.worktree {
             format!("it was started {} a worktree", if pinned.worktree { "with" } else { "without" })
         } else if run.workspace.is_some() && asked.workspace != pinned.workspace {
@@ -205,6 +219,8 @@ impl Engine {
         let budget = run.budget.unwrap_or_default().or(workflow.budget);
         let lineup = self.runner().models().lineup_for(&workflow, lineup)?;
         self.runner().models().check_budget(lineup.as_ref(), budget)?;
+        let now = self.ledger().now();
+        let today = || now.utc().with_timezone(&chrono::Local).date_naive().to_string();
         Ok(Start {
             edition: Edition::CURRENT,
             workflow,
@@ -212,11 +228,25 @@ impl Engine {
             concurrency,
             budget,
             lineup,
+            stubs: run.stubs.clone(),
+            sources: BTreeMap::new(),
             labels,
             workspace,
             worktree,
             fork: None,
+            reuse: None,
+            started_at: Some(now),
+            date: Some(run.date.clone().unwrap_or_else(today)),
         })
+    }
+
+    /// A run that is yet to be recorded, with the results that the run `reuse` has for it by now.
+    pub(super) async fn new_run(&self, run_id: Id, mut start: Start, reuse: Option<Id>) -> Result<Run> {
+        let Some(source) = reuse else { return Ok(Run::new(run_id, Arc::new(start))) };
+        let ledger = self.ledger().clone();
+        let (source, reusable) = off_thread(move || results_to_reuse(&ledger, source)).await?;
+        start.reuse = Some(source);
+        Ok(Run::new(run_id, Arc::new(start)).reusing(reusable))
     }
 
     /// The lower of the workflow's limit and the host's.

@@ -19,11 +19,22 @@ use crate::value::Time;
 #[derive(Default)]
 pub(crate) struct Attempts {
     jobs: IndexMap<Id, Attempt>,
-    /// The failures that no one job accounts for, each after the number of jobs that came before it.
-    step_failures: Vec<(usize, RoundEntry)>,
+    /// The reused results, and the failures that no one job accounts for, each after the number of jobs
+    /// that came before it.
+    others: Vec<(usize, RoundEntry)>,
     reworks: u32,
-    /// The index of the job that each step at work will be judged on. `None` for a `for_each`, which has many.
-    at_work: HashMap<Arc<str>, Option<usize>>,
+    /// What each step at work will be judged on.
+    at_work: HashMap<Arc<str>, Subject>,
+}
+
+#[derive(Clone, Copy)]
+enum Subject {
+    /// The job at this index.
+    Job(usize),
+    /// The reused result at this index.
+    Reused(usize),
+    /// A `for_each` has many.
+    Items,
 }
 
 /// One job of a run.
@@ -37,6 +48,9 @@ pub struct Attempt {
     /// From 1. Each rework of the run begins another round.
     #[serde(default)]
     pub round: u32,
+    /// From 1, for a job of a step that repeats or is in a workflow that does.
+    #[serde(default, skip_serializing_if = "crate::value::is_default")]
+    pub turn: Option<u32>,
     /// Why its step failed on it, such as a gate that its output did not pass.
     #[serde(default, skip_serializing_if = "crate::value::is_default")]
     pub failure: Option<String>,
@@ -60,6 +74,11 @@ pub(crate) struct RoundEntry {
     pub round: u32,
     pub step: Arc<str>,
     pub job_id: Option<Id>,
+    #[serde(skip_serializing_if = "crate::value::is_default")]
+    pub turn: Option<u32>,
+    /// The job is another run's, whose result this one took.
+    #[serde(skip_serializing_if = "crate::value::is_default")]
+    pub reused: bool,
     /// Why the step failed.
     pub failure: Option<String>,
 }
@@ -70,16 +89,27 @@ impl Attempts {
         let round = self.reworks + 1;
         match decision {
             Decision::Reworked { .. } => self.reworks += 1,
-            Decision::Expanded { step, .. } => drop(self.at_work.insert(step.clone(), None)),
-            Decision::Created { step, job_id, item, .. } => {
-                if let Some(latest) = self.at_work.entry(step.clone()).or_insert(Some(0)) {
-                    *latest = self.jobs.len();
-                }
+            Decision::Expanded { step, .. } => drop(self.at_work.insert(step.clone(), Subject::Items)),
+            Decision::Reused { step, job_id, turn, .. } => {
+                self.work_on(step, Subject::Reused(self.others.len()));
+                let entry = RoundEntry {
+                    round,
+                    step: step.clone(),
+                    job_id: Some(job_id.clone()),
+                    turn: (*turn > 0).then_some(*turn),
+                    reused: true,
+                    failure: None,
+                };
+                self.others.push((self.jobs.len(), entry));
+            }
+            Decision::Created { step, job_id, item, turn, .. } => {
+                self.work_on(step, Subject::Job(self.jobs.len()));
                 let attempt = Attempt {
                     job_id: job_id.clone(),
                     step: step.clone(),
                     item: *item,
                     round,
+                    turn: (*turn > 0).then_some(*turn),
                     failure: None,
                     phase: Phase::Draft,
                     approval: ApprovalState::NotRequired,
@@ -94,14 +124,14 @@ impl Attempts {
                 self.jobs.insert(job_id.clone(), attempt);
             }
             Decision::Judged { step, failure, .. } => {
-                let judged = self.at_work.remove(step).flatten();
+                let judged = self.at_work.remove(step);
                 if let Some(failure) = failure {
                     self.fail(step, judged, failure);
                 }
             }
             Decision::Overturned { step, failure } => {
                 let judged = self.jobs.values().rposition(|job| job.step == *step && job.round == round);
-                self.fail(step, judged, failure);
+                self.fail(step, judged.map(Subject::Job), failure);
             }
             _ => {}
         }
@@ -114,26 +144,42 @@ impl Attempts {
 
     /// The jobs and the failures without one, in the order in which the run decided them.
     pub fn into_entries(self) -> Vec<RoundEntry> {
-        let mut step_failures = self.step_failures.into_iter().peekable();
+        let mut others = self.others.into_iter().peekable();
         let mut entries = Vec::new();
-        for (index, Attempt { round, step, job_id, failure, .. }) in self.jobs.into_values().enumerate() {
-            while let Some((_, earlier)) = step_failures.next_if(|(jobs_before, _)| *jobs_before == index) {
+        for (index, Attempt { round, step, job_id, turn, failure, .. }) in self.jobs.into_values().enumerate()
+        {
+            while let Some((_, earlier)) = others.next_if(|(jobs_before, _)| *jobs_before == index) {
                 entries.push(earlier);
             }
-            entries.push(RoundEntry { round, step, job_id: Some(job_id), failure });
+            entries.push(RoundEntry { round, step, job_id: Some(job_id), turn, reused: false, failure });
         }
-        entries.extend(step_failures.map(|(_, later)| later));
+        entries.extend(others.map(|(_, later)| later));
         entries
     }
 
-    /// Records a step's failure on the job at index `judged`, or else on its own.
-    fn fail(&mut self, step: &Arc<str>, judged: Option<usize>, failure: &str) {
+    fn work_on(&mut self, step: &Arc<str>, subject: Subject) {
+        if !matches!(self.at_work.get(step), Some(Subject::Items)) {
+            self.at_work.insert(step.clone(), subject);
+        }
+    }
+
+    /// Records a step's failure on what was `judged`, or else on its own.
+    fn fail(&mut self, step: &Arc<str>, judged: Option<Subject>, failure: &str) {
         let failure = Some(failure.to_owned());
         match judged {
-            Some(index) => self.jobs[index].failure = failure,
-            None => {
-                let entry = RoundEntry { round: self.reworks + 1, step: step.clone(), job_id: None, failure };
-                self.step_failures.push((self.jobs.len(), entry));
+            Some(Subject::Job(index)) => self.jobs[index].failure = failure,
+            Some(Subject::Reused(index)) => self.others[index].1.failure = failure,
+            Some(Subject::Items) | None => {
+                let round = self.reworks + 1;
+                let entry = RoundEntry {
+                    round,
+                    step: step.clone(),
+                    job_id: None,
+                    turn: None,
+                    reused: false,
+                    failure,
+                };
+                self.others.push((self.jobs.len(), entry));
             }
         }
     }

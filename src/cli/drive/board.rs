@@ -31,6 +31,10 @@ pub(super) struct Board<'a> {
     reworks: HashMap<Arc<str>, u32>,
     /// For each `for_each`: the items that have succeeded, and how many there are.
     items: HashMap<Arc<str>, (usize, usize)>,
+    /// The latest turn of each step that has repeated in its round.
+    turns: HashMap<Arc<str>, u32>,
+    /// The other runs' jobs whose results each step has taken in its round.
+    reused: HashMap<Arc<str>, Vec<Id>>,
     name_width: usize,
 }
 
@@ -43,6 +47,12 @@ struct Activity {
     running: HashSet<Id>,
     /// What it does while no job of it runs.
     waits_for: Option<String>,
+}
+
+impl Activity {
+    fn is_over(&self) -> bool {
+        self.running.is_empty() && self.until.is_some()
+    }
 }
 
 type Line = (Cell, Arc<str>, String);
@@ -59,7 +69,18 @@ impl<'a> Board<'a> {
         let reworks = steps().map(|(name, step)| (name, step.reworks)).collect();
         let items = steps().filter_map(|(name, step)| Some((name, step.items?))).collect();
         let name_width = status.steps.keys().map(String::len).max().unwrap_or(0).min(NAME_WIDTH_MAX);
-        Self { out, is_quiet, can_redraw, live_lines: 0, active: IndexMap::new(), reworks, items, name_width }
+        Self {
+            out,
+            is_quiet,
+            can_redraw,
+            live_lines: 0,
+            active: IndexMap::new(),
+            reworks,
+            items,
+            turns: HashMap::new(),
+            reused: HashMap::new(),
+            name_width,
+        }
     }
 
     pub fn show(&mut self, events: &[Progress]) {
@@ -134,11 +155,50 @@ impl<'a> Board<'a> {
             steps.iter().for_each(|step| *self.reworks.entry(step.clone()).or_default() += 1);
             self.active.retain(|_, activity| !activity.running.is_empty());
         }
+        if let Decision::Concluded { state, .. } = decision {
+            self.active.clear();
+            return Some(("begins".styled(OPEN), "finally".into(), format!("the run will end as {state}")));
+        }
+        if let Decision::Closed { step, .. } = decision {
+            // The jobs of a workflow that failed may have been withdrawn, and their steps get no verdict.
+            let prefix = format!("{step}.");
+            self.active.retain(|name, activity| !name.starts_with(&prefix) || !activity.is_over());
+        }
         let step = decision.step()?;
         let (verb, detail) = match decision {
             Decision::Expanded { items, .. } => {
                 return self.items.insert(step.clone(), (0, *items)).and(None);
             }
+            Decision::Created { backoff: Some(backoff), job_id, turn: 1.., .. } => {
+                self.active.entry(step.clone()).or_default().waits_for = Some("its next try".into());
+                ("waiting".styled(OPEN), format!("{job_id} starts in {backoff}"))
+            }
+            Decision::Reused { job_id, .. } => {
+                self.reused.entry(step.clone()).or_default().push(job_id.clone());
+                self.count_item(step, true);
+                return None;
+            }
+            Decision::Closed { item, failure, .. } => {
+                let is_item = self.count_item(step, failure.is_none());
+                let failure = failure.as_ref().filter(|_| is_item)?;
+                ("item failed".styled(BAD), format!("item {}: {failure}", item + 1))
+            }
+            Decision::GaveUp { item, failure, after_turn, .. } => {
+                self.items.get(step)?;
+                if *after_turn {
+                    self.uncount_item(step);
+                }
+                ("item failed".styled(BAD), format!("item {}: {failure}", item + 1))
+            }
+            Decision::Repeated { item, turn, .. } => {
+                self.turns.insert(step.clone(), *turn);
+                if self.uncount_item(step) {
+                    ("repeats".styled(OPEN), format!("item {}, turn {turn}", item + 1))
+                } else {
+                    ("repeats".styled(OPEN), format!("turn {turn}"))
+                }
+            }
+            Decision::Ignored { .. } => ("ignored".styled(DIM), "the run goes on without its result".into()),
             Decision::Created { backoff: Some(backoff), job_id, .. } => {
                 self.active.entry(step.clone()).or_default().waits_for = Some("its retry".into());
                 ("retrying".styled(OPEN), format!("as {job_id}, in {backoff}"))
@@ -148,7 +208,14 @@ impl<'a> Board<'a> {
                     self.active.shift_remove(step).and_then(|activity| activity.since.zip(activity.until));
                 let took = times.map(|(since, until)| elapsed(until.since(since)));
                 let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
-                let detail = joined([took, items, Some(self.rework_of(step)), failure.clone()]);
+                let turns =
+                    self.turns.remove(step).filter(|_| items.is_none()).map(|turn| format!("{turn} turns"));
+                let reused = self.reused.remove(step).map(|jobs| match &jobs[..] {
+                    [job_id] => format!("reused {job_id}"),
+                    _ => format!("reused {} results", jobs.len()),
+                });
+                let detail =
+                    joined([took, items, turns, reused, Some(self.rework_of(step)), failure.clone()]);
                 (if failure.is_some() { "failed".styled(BAD) } else { "succeeded".styled(GOOD) }, detail)
             }
             Decision::Interrupted { reason, .. } => {
@@ -166,6 +233,10 @@ impl<'a> Board<'a> {
             Decision::Halted { .. } => ("halts".styled(BAD), String::new()),
             Decision::Created { .. }
             | Decision::Planned { .. }
+            | Decision::Opened { .. }
+            | Decision::LeftLoop { .. }
+            | Decision::GroupFailed { .. }
+            | Decision::Concluded { .. }
             | Decision::ItemFailed { .. }
             | Decision::Returned { .. }
             | Decision::Dropped { .. }
@@ -175,6 +246,20 @@ impl<'a> Board<'a> {
             | Decision::Ended { .. } => return None,
         };
         Some((verb, step.clone(), detail))
+    }
+
+    /// Counts an item that has ended, and returns whether the step has items.
+    fn count_item(&mut self, step: &str, has_succeeded: bool) -> bool {
+        let Some((done, _)) = self.items.get_mut(step) else { return false };
+        *done += usize::from(has_succeeded);
+        true
+    }
+
+    /// Takes back the success of an item's turn that was not its last. Returns whether the step has items.
+    fn uncount_item(&mut self, step: &str) -> bool {
+        let Some((done, _)) = self.items.get_mut(step) else { return false };
+        *done = done.saturating_sub(1);
+        true
     }
 
     fn rework_of(&self, step: &str) -> String {

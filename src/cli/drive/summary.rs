@@ -26,6 +26,8 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
     facts.extend(status.marked_cost(|cost| format!("${cost:.4}")));
     facts
         .extend(status.fork.iter().map(|origin| format!("forked from {} at {}", origin.run_id, origin.from)));
+    facts.extend(status.reuse.iter().map(|source| format!("reuses {source}")));
+    facts.extend(status.ending.map(|end| format!("to end as {end} after its `finally` steps")));
     text.add((&status.run_id).styled(BOLD))
         .add(" ")
         .add(state(status.state))
@@ -62,8 +64,12 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
             let shown = FileRef::from_value(value).map(|file| format!("{} {}", file.path, file.sha256));
             vec![name.plain(), first_line(&shown.unwrap_or_else(|| value.to_string())).plain()]
         });
-    let tables: [(&[&str], Vec<_>); 2] =
-        [(&["GATE", "RESULT", "WEIGHT"], gates.collect()), (&["OUTPUT", "VALUE"], outputs.collect())];
+    let metrics = status.metrics.iter().map(|(name, number)| vec![name.plain(), number.plain()]);
+    let tables: [(&[&str], Vec<_>); 3] = [
+        (&["GATE", "RESULT", "WEIGHT"], gates.collect()),
+        (&["METRIC", "VALUE"], metrics.collect()),
+        (&["OUTPUT", "VALUE"], outputs.collect()),
+    ];
     for (headings, rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
         text.line("").table(headings, if with_steps { rows } else { abridged(rows) });
     }
@@ -142,8 +148,19 @@ pub(super) fn describe_wait(waiting: &Waiting) -> String {
 fn step_row((name, step): (&String, &StepStatus)) -> Vec<Cell> {
     let reworks = if step.reworks > 0 { step.reworks.to_string() } else { String::new() };
     let job = step.job_id.as_ref().map(ToString::to_string).unwrap_or_default();
+    let mut notes = Vec::new();
+    notes.extend(step.turn.map(|turn| format!("turn {turn}")));
+    match step.reused.len() {
+        0 => {}
+        1 if step.jobs.is_empty() && step.items.is_none() => notes.push("reused".to_owned()),
+        count => notes.push(format!("{count} reused")),
+    }
+    if step.ignored {
+        notes.push("ignored".to_owned());
+    }
     let items = step.items.map(|(done, count)| format!("{done} of {count} items"));
-    let detail = step.failure.as_deref().map(first_line).or(items).unwrap_or_default();
+    notes.extend(step.failure.as_deref().map(first_line).or(items));
+    let detail = notes.join(", ");
     vec![name.plain(), state(step.state), reworks.plain(), job.plain(), detail.styled(DIM)]
 }
 

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 /// The rules for the class `chart`. A page may override the `--chart-*` colours.
 pub const STYLE: &str = include_str!("charts.css");
 
-/// Rows of marks along one axis that starts at zero.
+/// Rows of marks along one axis that starts at zero, or below it if a mark does.
 pub struct Chart {
     pub title: String,
     /// How to read the marks.
@@ -56,8 +56,10 @@ pub enum Tone {
 
 impl Chart {
     pub fn render(&self) -> Markup {
-        let reaches = self.rows.iter().flat_map(|row| &row.marks).map(Mark::reach);
-        let end = self.end.unwrap_or_else(|| round_up(reaches.fold(0.0, f64::max)));
+        let extents = || self.rows.iter().flat_map(|row| &row.marks).map(Mark::extent);
+        let end = self.end.unwrap_or_else(|| round_up(extents().map(|(_, to)| to).fold(0.0, f64::max)));
+        let lowest = extents().map(|(from, _)| from).fold(0.0, f64::min);
+        let start = if lowest < 0.0 { -round_up(-lowest) } else { 0.0 };
         html! {
             figure.chart {
                 figcaption { strong { (self.title) } span { (self.legend) } }
@@ -65,29 +67,30 @@ impl Chart {
                     span.label title=(row.label) { (row.label) }
                     svg role="img" aria-label={ (row.label) ": " (row.figure) } width="100%" height="28" {
                         @for x in ["0%", "50%", "100%"] { line.grid x1=(x) x2=(x) y1="0" y2="28" {} }
-                        @for (index, mark) in row.marks.iter().enumerate() { (mark.render(end, index)) }
+                        @for (index, mark) in row.marks.iter().enumerate() { (mark.render(start, end, index)) }
                     }
                     span.figure { (row.figure) }
                 }
-                span.axis { span { "0" } span { ((self.unit)(end / 2.0)) } span { ((self.unit)(end)) } }
+                span.axis { span { @if start < 0.0 { ((self.unit)(start)) } @else { "0" } } span { ((self.unit)(start.midpoint(end))) } span { ((self.unit)(end)) } }
             }
         }
     }
 }
 
 impl Mark {
-    fn reach(&self) -> f64 {
+    fn extent(&self) -> (f64, f64) {
         match self {
-            Self::Bar { to, .. } | Self::Whisker { to, .. } => *to,
-            Self::Dot { at, .. } => *at,
+            Self::Bar { from, to, .. } | Self::Whisker { from, to } => (*from, *to),
+            Self::Dot { at, .. } => (*at, *at),
         }
     }
 
-    fn render(&self, end: f64, index: usize) -> Markup {
-        let x = |value: f64| format!("{:.2}%", (value / end * 100.0).clamp(0.0, 100.0));
+    fn render(&self, start: f64, end: f64, index: usize) -> Markup {
+        let width = |length: f64| format!("{:.2}%", (length / (end - start) * 100.0).clamp(0.0, 100.0));
+        let x = |value: f64| width(value - start);
         html! {
             @match self {
-                Self::Bar { from, to, tone } => rect class=(tone.class()) x=(x(*from)) width=(x(to - from)) y="4" height="20" {},
+                Self::Bar { from, to, tone } => rect class=(tone.class()) x=(x(*from)) width=(width(to - from)) y="4" height="20" {},
                 Self::Whisker { from, to } => {
                     line x1=(x(*from)) x2=(x(*to)) y1="14" y2="14" {}
                     @for at in [from, to] { line x1=(x(*at)) x2=(x(*at)) y1="9" y2="19" {} }

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts::{self, Chart, Mark, Row, Tone};
-use super::tables::{NONE, dollars, marked, score, success, time, tokens};
+use super::tables::{NONE, dollars, marked, metric, score, success, time, tokens};
 use super::{LineupSummary, Report, Spread, Table, Trial, Verdict};
 
 const STYLE: &str = include_str!("page.css");
@@ -61,9 +61,10 @@ impl Measure {
 }
 
 impl Report {
-    /// The success rates, each measure that has figures, and reworks against outcome.
+    /// The success rates, each measure and metric that has figures, and reworks against outcome.
     pub(crate) fn charts(&self) -> Vec<Chart> {
         let measured = MEASURES.iter().map(|measure| self.measure_chart(measure));
+        let measured = measured.chain(self.metric_names().into_iter().map(|name| self.metric_chart(name)));
         let charts = [self.success_chart()].into_iter().chain(measured).chain([self.rework_chart()]);
         charts.filter(|chart| chart.rows.iter().any(|row| !row.marks.is_empty())).collect()
     }
@@ -105,12 +106,17 @@ impl Report {
             let measures =
                 MEASURES.iter().map(|measure| measure.figure((measure.of_run)(run), run.estimated));
             let facts = [run.run_id.to_string(), run.state.to_string(), run.reworks.to_string()];
-            facts.into_iter().chain(measures).collect()
+            let own = |name: &String| run.metrics.get(name).map_or(NONE.into(), |number| metric(*number));
+            facts.into_iter().chain(measures).chain(self.metric_names().into_iter().map(own)).collect()
         };
         let header = ["run", "state", "reworks", "score", "tokens", "cost", "time"];
         Table {
             title: "Runs",
-            header: header.map(Into::into).into(),
+            header: header
+                .map(String::from)
+                .into_iter()
+                .chain(self.metric_names().into_iter().cloned())
+                .collect(),
             rows: self.runs.iter().map(row).collect(),
         }
     }
@@ -132,23 +138,50 @@ impl Report {
     }
 
     fn measure_chart(&self, measure: &Measure) -> Chart {
+        let median = |lineup: &LineupSummary| {
+            let median = (measure.of_lineup)(lineup).map(|spread| spread.median);
+            (median, measure.figure(median, lineup.estimated))
+        };
+        Chart { end: measure.end, ..self.spread_chart(measure.title, measure.unit, measure.of_run, median) }
+    }
+
+    fn metric_chart(&self, name: &str) -> Chart {
+        let median = |lineup: &LineupSummary| {
+            let median = lineup.metrics.get(name).map(|spread| spread.median);
+            (median, median.map_or(NONE.into(), metric))
+        };
+        self.spread_chart(name, metric, |run| run.metrics.get(name).copied(), median)
+    }
+
+    /// `median` gives a lineup's median, and that in words.
+    fn spread_chart(
+        &self,
+        title: &str,
+        unit: fn(f64) -> String,
+        of_run: impl Fn(&Trial) -> Option<f64>,
+        median: impl Fn(&LineupSummary) -> (Option<f64>, String),
+    ) -> Chart {
         let dot = |run: &Trial| {
-            let at = (measure.of_run)(run)?;
+            let at = of_run(run)?;
             let tone = if run.verdict == Verdict::Succeeded { Tone::Good } else { Tone::Bad };
-            Some(Mark::Dot { at, tone, title: format!("{}: {}", run.run_id, (measure.unit)(at)) })
+            Some(Mark::Dot { at, tone, title: format!("{}: {}", run.run_id, unit(at)) })
         };
         let row = |lineup: &LineupSummary| {
-            let median = (measure.of_lineup)(lineup).map(|spread| spread.median);
-            let bar = median.map(|to| Mark::Bar { from: 0.0, to, tone: Tone::Plain });
+            let (median, figure) = median(lineup);
+            let bar = median.map(|median| Mark::Bar {
+                from: median.min(0.0),
+                to: median.max(0.0),
+                tone: Tone::Plain,
+            });
             let runs = self.runs.iter().filter(|run| run.lineup == lineup.lineup && run.verdict.counts());
             let marks = bar.into_iter().chain(runs.filter_map(dot)).collect();
-            Row { label: lineup.lineup.clone(), marks, figure: measure.figure(median, lineup.estimated) }
+            Row { label: lineup.lineup.clone(), marks, figure }
         };
         Chart {
-            title: measure.title.into(),
+            title: title.into(),
             legend: "The bar is the median. A dot is a run, hollow if it failed.",
-            end: measure.end,
-            unit: measure.unit,
+            end: None,
+            unit,
             rows: self.lineups.iter().map(row).collect(),
         }
     }

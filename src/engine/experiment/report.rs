@@ -50,6 +50,9 @@ pub struct LineupSummary {
     /// By rising count of reworks.
     pub reworks: Vec<ReworkOutcome>,
     pub gates: IndexMap<String, GateRate>,
+    /// The workflow's own numbers, each over the runs that have it.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub metrics: IndexMap<String, Spread>,
 }
 
 /// The median and range of a measure.
@@ -131,6 +134,10 @@ impl LineupSummary {
             let passed = with(Some(true));
             GateRate { passed, failed: with(Some(false)), not_reached: with(None), rate: rate(passed, total) }
         };
+        let mut metrics = IndexMap::<String, Vec<f64>>::new();
+        for (name, number) in counted.iter().flat_map(|run| &run.metrics) {
+            metrics.entry(name.clone()).or_default().push(*number);
+        }
         let mut reworks = BTreeMap::new();
         for run in &counted {
             let row = reworks
@@ -153,6 +160,10 @@ impl LineupSummary {
             seconds: spread(|run| Some(run.seconds)),
             reworks: reworks.into_values().collect(),
             gates: gates.iter().map(|name| ((*name).clone(), gate(name))).collect(),
+            metrics: metrics
+                .into_iter()
+                .filter_map(|(name, numbers)| Some((name, Spread::of(numbers)?)))
+                .collect(),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
+
 use super::{Comparison, GateRate, LineupSummary, Report, Spread, Trial, Verdict};
 
 /// Stands for a figure that was not measured.
@@ -16,9 +18,9 @@ pub(crate) struct Table {
 }
 
 impl Report {
-    /// The lineups, the gates and the reworks, as far as they have rows.
+    /// The lineups, the metrics, the gates and the reworks, as far as they have rows.
     pub(crate) fn tables(&self) -> Vec<Table> {
-        let tables = [self.lineup_table(), self.gate_table(), self.rework_table()];
+        let tables = [self.lineup_table(), self.metric_table(), self.gate_table(), self.rework_table()];
         tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
     }
 
@@ -54,7 +56,7 @@ impl Report {
         findings
     }
 
-    /// One row for each run, with a column for each gate.
+    /// One row for each run, with a column for each gate and each metric.
     pub(crate) fn runs_csv(&self) -> String {
         let fixed = "run_id lineup repeat state verdict score reworks tokens estimated cost_usd seconds";
         let row = |run: &Trial| {
@@ -72,12 +74,13 @@ impl Report {
                 cell(run.cost),
                 run.seconds.to_string(),
             ];
-            fixed.into_iter().chain(gates).collect()
+            let metrics = self.metric_names().into_iter().map(|name| cell(run.metrics.get(name)));
+            fixed.into_iter().chain(gates).chain(metrics).collect()
         };
         self.csv(fixed, self.runs.iter().map(row))
     }
 
-    /// One row for each lineup, with a column for each gate's pass rate.
+    /// One row for each lineup, with a column for each gate's pass rate and each metric's median.
     pub(crate) fn lineups_csv(&self) -> String {
         let fixed = "lineup succeeded failed machinery unfinished success_rate score_median score_min score_max \
                      tokens_median cost_usd_median seconds_median";
@@ -88,6 +91,8 @@ impl Report {
             let (min, max) = lineup.score.map(|score| (score.min, score.max)).unzip();
             let figures = [lineup.success_rate, score, min, max, tokens, cost, seconds];
             let figures = figures.into_iter().chain(lineup.gates.values().map(|gate| gate.rate));
+            let median = |name: &String| Some(lineup.metrics.get(name)?.median);
+            let figures = figures.chain(self.metric_names().into_iter().map(median));
             let counts = counts.map(|count| count.to_string());
             [text(&lineup.lineup)].into_iter().chain(counts).chain(figures.map(cell)).collect()
         };
@@ -96,7 +101,8 @@ impl Report {
 
     fn csv(&self, fixed: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
         let gates = self.gate_names().map(|name| format!("gate:{name}"));
-        let header = fixed.split_whitespace().map(str::to_owned).chain(gates).collect();
+        let metrics = self.metric_names().into_iter().map(|name| format!("metric:{name}"));
+        let header = fixed.split_whitespace().map(str::to_owned).chain(gates).chain(metrics).collect();
         let mut writer = csv::Writer::from_writer(Vec::new());
         for row in [header].into_iter().chain(rows) {
             writer.write_record(&row).expect("every row has the header's length");
@@ -106,6 +112,28 @@ impl Report {
 
     fn gate_names(&self) -> impl Iterator<Item = &String> {
         self.lineups.iter().take(1).flat_map(|lineup| lineup.gates.keys())
+    }
+
+    /// The metrics that any run has.
+    pub(super) fn metric_names(&self) -> IndexSet<&String> {
+        self.runs.iter().flat_map(|run| run.metrics.keys()).collect()
+    }
+
+    fn metric_table(&self) -> Table {
+        let spread = |lineup: &LineupSummary, name: &String| match lineup.metrics.get(name) {
+            None => NONE.into(),
+            Some(Spread { median, min, max }) if min == max => metric(*median),
+            Some(Spread { median, min, max }) => {
+                format!("{} ({} to {})", metric(*median), metric(*min), metric(*max))
+            }
+        };
+        let rows =
+            self.metric_names().into_iter().map(|name| self.across(name, |lineup| spread(lineup, name)));
+        Table {
+            title: "Metrics (median and range)",
+            header: self.across("metric", name),
+            rows: rows.collect(),
+        }
     }
 
     fn lineup_table(&self) -> Table {
@@ -196,6 +224,12 @@ pub(super) fn marked(figure: String, is_estimate: bool) -> String {
 
 pub(crate) fn score(points: f64) -> String {
     ((points * 100.0).round() / 100.0).to_string()
+}
+
+/// A workflow's own number, to two decimal places or to four digits, whichever shows more.
+pub(super) fn metric(number: f64) -> String {
+    let places = (3.0 - number.abs().log10().floor()).clamp(2.0, 15.0) as usize;
+    format!("{number:.places$}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
 pub(crate) fn tokens(count: f64) -> String {

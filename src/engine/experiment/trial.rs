@@ -33,6 +33,9 @@ pub struct Trial {
     pub seconds: f64,
     /// Whether each gate passed in the end. `null` if it was not reached.
     pub gates: IndexMap<String, Option<bool>>,
+    /// The workflow's own numbers.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub metrics: IndexMap<String, f64>,
     /// Why it did not succeed.
     pub report: Option<String>,
 }
@@ -118,6 +121,7 @@ impl ExperimentRun {
             estimated: status.estimated,
             cost: if status.cost_partial { None } else { status.cost },
             seconds: covered_micros(spans) as f64 / 1e6,
+            metrics: status.metrics,
             report: status.report,
         })
     }
@@ -130,7 +134,8 @@ fn verdict(ledger: &Ledger, status: &RunStatus) -> Result<Verdict> {
         RunState::Running | RunState::Waiting | RunState::Cancelled => Verdict::Unfinished,
         RunState::Degraded | RunState::Failed | RunState::Halted => {
             // With `on_error: continue`, a run goes on past a failure of the machinery.
-            let failed = status.steps.values().filter(|step| step.state == StepState::Failed);
+            let failed =
+                status.steps.values().filter(|step| step.state == StepState::Failed && !step.ignored);
             for job_id in failed.filter_map(|step| step.job_id.as_ref()) {
                 let outcome = ledger.outcome(job_id)?;
                 if outcome

@@ -129,8 +129,10 @@ impl RunMachine {
             excerpts.insert(log, excerpt_of(&lookup.log(log).await?));
         }
         if !record.took.is_empty() || record.order.is_some() || !record.decisions.is_empty() {
-            let reason = describe(&record);
-            self.record(turn, record, reason);
+            for part in record.into_parts() {
+                let reason = describe(&part);
+                self.record(turn, part, reason);
+            }
         }
         Ok(drafts)
     }

@@ -112,7 +112,7 @@ impl Models {
 
     /// The lineup for a new run of `workflow`: the chosen one, or the default if it calls a model at all.
     pub(crate) fn lineup_for(&self, workflow: &Workflow, chosen: Option<Ladders>) -> Result<Option<Ladders>> {
-        let calls_a_model = workflow.capabilities.values().any(|capability| capability.prompt.is_some());
+        let calls_a_model = workflow.all_capabilities().any(|capability| capability.prompt.is_some());
         let lineup = if chosen.is_some() || !calls_a_model { chosen } else { Some(self.ladders(None)?) };
         lineup.iter().try_for_each(|lineup| check_steps(lineup, workflow))?;
         Ok(lineup)

@@ -53,13 +53,15 @@ impl Engine {
         run.workflow.require_no_code_from_values()?;
         let attachments = std::mem::take(&mut run.attachments);
         let reason = format!("run {}", run.workflow.name);
+        let reuse = run.reuse.clone();
         let start = if run.workspace.is_none() && !run.worktree && !run.workflow.worktree {
             self.pin(&run)?
         } else {
             let engine = self.clone();
             offload(move || engine.pin_and_check_folders(&run)).await??
         };
-        let projection = self.record_start(Run::new(run_id, Arc::new(start)), attachments, reason).await?;
+        let run = self.new_run(run_id, start, reuse).await?;
+        let projection = self.record_start(run, attachments, reason).await?;
         Ok(Opened::New(Box::new(Driver { admission, ..Driver::new(self, projection, hold) })))
     }
 
@@ -90,6 +92,7 @@ impl Engine {
         start.lineup = models.lineup_for(&start.workflow, fork.lineup.or(start.lineup))?;
         models.check_budget(start.lineup.as_ref(), start.budget)?;
         start.labels.clear();
+        start.reuse = None;
         let run = run.fork(run_id, Arc::new(start), &fork.from)?;
         let reason = format!("fork {source} from {}", fork.from);
         let projection = self.record_start(run, Attachments::default(), reason).await?;

@@ -1,5 +1,5 @@
 //! A fork reads its source's record. So forks are erased before their source, and must be over before
-//! one of its jobs is.
+//! one of its jobs is. A run that reuses another counts as a fork of it here.
 
 use indexmap::IndexSet;
 
@@ -16,7 +16,8 @@ impl Forks {
     pub fn add(&mut self, event: &Event) {
         if event.kind == EventType::RunStarted
             && let Content::Run(start) = &event.content
-            && let Ok(source) = from_value(&start["fork"]["run_id"])
+            && let Some(origin) = start.get("fork").or_else(|| start.get("reuse"))
+            && let Ok(source) = from_value(&origin["run_id"])
             && let Some(fork) = event.run()
         {
             self.0.push((fork.clone(), source));

@@ -124,7 +124,7 @@ pub(super) fn running(workflows: &BTreeSet<String>) -> [Tool; 4] {
         "start_run",
         "Start a run of a declared `workflow`. It returns at once, so follow it with run_status. A `run_id` \
         that exists already resumes that run.",
-        &["workflow", "inputs", "run_id", "key"],
+        &["workflow", "inputs", "run_id", "reuse", "key"],
     );
     if !workflows.contains("*") {
         start.schema["properties"]["workflow"]["enum"] = to_value(workflows);

@@ -93,7 +93,7 @@ impl Chronicle {
         })
     }
 
-    /// The picture of these steps. A plan's steps lie between their planner and whatever needs it.
+    /// The picture of these steps. Those of a plan or a subflow lie between the step above them and whatever needs it.
     pub fn diagram<'a>(&self, steps: impl Iterator<Item = &'a str>) -> Diagram {
         let run = &self.projection.run;
         let shown: Vec<NodeId> = steps.filter_map(|name| run.names.get(name).copied()).collect();
@@ -103,24 +103,40 @@ impl Chronicle {
         for &node in &shown {
             let group = &run.groups[run.nodes[node].group];
             let step = run.step(node);
-            nodes.push(DiagramNode { name: name(node), ..DiagramNode::of(&group.workflow, step) });
-            let mut link = |from, to, drawn: &DiagramEdge| {
+            let within = run.subflows_above(node).next().map(|subflow| name(subflow.parent));
+            let finally = run.is_final(node);
+            nodes.push(DiagramNode {
+                name: name(node),
+                within,
+                finally,
+                ..DiagramNode::of(&group.workflow, step)
+            });
+            let mut link = |from, to, edge: &DiagramEdge| {
                 if shown.contains(&from) && shown.contains(&to) {
-                    edges.push(DiagramEdge { from: name(from), to: name(to), ..drawn.clone() });
+                    edges.push(DiagramEdge { from: name(from), to: name(to), ..edge.clone() });
                 }
             };
-            let plain = DiagramEdge::new(String::new(), String::new(), EdgeKind::Needs);
-            group.planner.into_iter().for_each(|planner| link(planner, node, &plain));
+            let plain = |kind| DiagramEdge::new(String::new(), String::new(), kind);
+            let is_first = step.all_needs().next().is_none() && !run.nodes[node].is_called();
+            if let Some(above) = run.step_above(node).filter(|_| is_first || group.planner.is_some()) {
+                link(above, node, &plain(EdgeKind::Needs));
+            }
             for edge in DiagramEdge::all_of(step) {
                 let (Some(from), Some(to)) = (run.sibling(node, &edge.from), run.sibling(node, &edge.to))
                 else {
                     continue;
                 };
                 link(from, to, &edge);
-                if !edge.is_route() && run.nodes[from].plan.is_some() {
-                    let planned =
-                        shown.iter().filter(|other| run.planners(**other).any(|planner| planner == from));
-                    planned.for_each(|planned| link(*planned, to, &edge));
+                if edge.is_route() {
+                    continue;
+                }
+                for &other in &shown {
+                    let is_last = run.nodes[other].dependents.is_empty() && !run.nodes[other].is_called();
+                    if run.planners(other).any(|planner| planner == from)
+                        || is_last && run.is_inside(other, from)
+                    {
+                        link(other, to, &plain(edge.kind));
+                    }
                 }
             }
         }
@@ -165,7 +181,7 @@ impl Chronicle {
         let mut count =
             |from: &Arc<str>, to: &Arc<str>| *self.routes.entry((from.clone(), to.clone())).or_default() += 1;
         match decision {
-            Decision::SentBack { step, to } => to.iter().for_each(|to| count(step, to)),
+            Decision::SentBack { step, to, .. } => to.iter().for_each(|to| count(step, to)),
             Decision::Called { step, callee, .. } => count(step, callee),
             Decision::Judged { step, gates, .. } if !gates.is_empty() => {
                 let round = self.read_gate(step, gates);
@@ -186,7 +202,7 @@ impl Chronicle {
             condition: gate.condition.to_string(),
             passed: *passed,
             values: scope.values_read(&gate.condition),
-            job_id: result.slots.last().map(|slot| slot.latest.clone()),
+            job_id: result.slots.last().and_then(|slot| slot.job().cloned()),
         });
         Some(readings.collect())
     }

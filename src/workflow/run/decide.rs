@@ -1,14 +1,14 @@
-//! The next decision: what to start, retry or judge, and when the run is over.
+//! The next decision: what to start, retry or judge.
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::node::{EndCause, ItemSlot, NodeId, NodePhase, RoundJobs, StepResult};
+use super::node::{Doer, EndCause, ItemSlot, NodeId, NodePhase, RoundJobs, StepResult};
 use super::scope::StepScope;
-use super::{Decision, Draft, Edition, Priority, ROOT, ReadLogEnd, Run};
-use crate::contract::{Failure, RunState, Span};
-use crate::value::{VALUE_BYTES_MAX, ValueTemplate, weight};
+use super::{Decision, Draft, Edition, Priority, ReadLogEnd, Run};
+use crate::contract::{Capability, Failure, Id, Span};
+use crate::value::weight;
 use crate::workflow::measures::{Judged, measures, unjudged_failure};
 use crate::workflow::{OnError, Workflow};
 use crate::{Code, Error, Result, error::listed};
@@ -18,7 +18,7 @@ const ITEMS_MAX: usize = 100_000;
 const STEPS_MAX: usize = 100_000;
 /// The most plans within plans.
 const PLAN_DEPTH_MAX: usize = 16;
-/// The open jobs of a `for_each` that waits for approvers or workers rather than for the engine.
+/// The open jobs of a `for_each` that waits for people, workers or timers rather than for the engine.
 const OFFERED_MAX: u32 = 1000;
 /// The contracts of those jobs together. Each has its own copy in memory of any value that they share.
 const OFFERED_BYTES_MAX: usize = 32 << 20;
@@ -26,8 +26,6 @@ const OFFERED_BYTES_MAX: usize = 32 << 20;
 const CONTRACT_BYTES_NOTED_MIN: usize = OFFERED_BYTES_MAX / OFFERED_MAX as usize;
 /// After this many cut-offs in a row, the job itself is the likely cause.
 const CUT_OFFS_MAX: u32 = 5;
-/// Leaves room for the rest of the record that holds them.
-const OUTPUTS_BYTES_MAX: usize = VALUE_BYTES_MAX / 4 * 3;
 const BACKOFF: Duration = Duration::from_secs(1);
 const BACKOFF_MAX: Duration = Duration::from_hours(1);
 
@@ -44,12 +42,13 @@ impl Run {
         self.first_decision(Priority::Result, excerpt)
             .or_else(|| self.due_rework().filter(|_| !self.is_stopping()).map(|rework| (rework, None)))
             .or_else(|| self.first_decision(Priority::Start, excerpt))
-            .or_else(|| self.ending().map(|ending| (ending, None)))
+            .or_else(|| self.decide_end().map(|ending| (ending, None)))
     }
 
     /// Whether `node` may create no job, because its work is obsolete or the run is stopping.
     fn is_held(&self, node: NodeId) -> bool {
-        self.is_stopping() || self.nodes[node].doomed_by > 0 || self.stuck.contains_key(&node)
+        let is_obsolete = self.nodes[node].doomed_by > 0 || self.is_shut(node);
+        self.is_stopping() || is_obsolete || self.stuck.contains_key(&node)
     }
 
     fn first_decision(&mut self, priority: Priority, excerpt: ReadLogEnd) -> Option<Next> {
@@ -94,7 +93,9 @@ impl Run {
             Ok(None) if anchor.is_some_and(|anchor| state.frozen_at == Some(self.nodes[anchor].round)) => {
                 Decision::Kept { step }
             }
-            Ok(None) if definition.capability.is_none() => self.verdict(node, &[]),
+            Ok(None) if definition.capability.is_none() && definition.workflow.is_none() => {
+                self.verdict(node, &[])
+            }
             Ok(None) if definition.for_each.is_none() => {
                 return Some(self.create(node, None, 0, None, excerpt));
             }
@@ -114,6 +115,14 @@ impl Run {
         if let Some(need) = step.needs.iter().find(is_skipped) {
             return Ok(Some(format!("{need} was skipped")));
         }
+        let has_failed = |name: &&String| {
+            self.sibling(node, name).is_some_and(|need| self.nodes[need].final_failure.is_some())
+        };
+        let has_a_way = step.needs_any.iter().any(|need| !is_skipped(&need) && !has_failed(&need));
+        let blocking = step.needs.iter().chain(step.needs_any.iter().filter(|_| !has_a_way)).find(has_failed);
+        if let Some(need) = blocking {
+            return Ok(Some(format!("{need} failed")));
+        }
         if !step.needs_any.is_empty() && step.needs_any.iter().all(|need| is_skipped(&need)) {
             return Ok(Some(format!("all of {} were skipped", listed(&step.needs_any))));
         }
@@ -132,12 +141,20 @@ impl Run {
         Err(Error::new(Code::ExpressionFailed, format!("`for_each` {fault}")))
     }
 
-    /// Whether a step's jobs wait for approvers or workers, rather than for the engine.
+    /// Whether some of a step's jobs wait for people, workers or timers, rather than for the engine.
     fn is_offered(&self, node: NodeId) -> bool {
-        self.capability(node).is_some_and(|work| work.needs_approval() || work.worker.is_some())
+        let waits =
+            |work: &Arc<Capability>| work.needs_approval() || work.worker.is_some() || work.only_waits();
+        match self.included(node) {
+            Some(workflow) => workflow.all_capabilities().any(waits),
+            None => self.capability(node).is_some_and(waits),
+        }
     }
 
     fn decide_work(&self, node: NodeId, work: &RoundJobs, excerpt: ReadLogEnd) -> Option<Next> {
+        if let Some(closed) = work.ending_subflows.iter().find_map(|group| self.decide_close(*group)) {
+            return Some((closed, None));
+        }
         if let Some(&item) = work.troubled.first() {
             return self.decide_trouble(node, work, item, excerpt);
         }
@@ -145,7 +162,10 @@ impl Run {
             return Some((self.verdict(node, &work.slots), None));
         }
         let usual = if self.is_offered(node) { OFFERED_MAX } else { self.start.concurrency };
-        let open_jobs = self.nodes[node].open_jobs.len();
+        let open_jobs = match self.step(node).workflow {
+            Some(_) => work.slots.len() - work.done,
+            None => self.nodes[node].open_jobs.len(),
+        };
         let fits_in_memory =
             work.open_bytes < OFFERED_BYTES_MAX || open_jobs < self.start.concurrency as usize;
         let has_room =
@@ -154,7 +174,7 @@ impl Run {
             .then(|| self.create(node, Some(work), work.slots.len(), None, excerpt))
     }
 
-    /// What to do about an item whose latest job did not succeed.
+    /// What to do about an item whose latest job did not succeed, or whose turn is over.
     fn decide_trouble(
         &self,
         node: NodeId,
@@ -167,10 +187,20 @@ impl Run {
         let step = self.nodes[node].name.clone();
         let is_held = self.is_held(node);
         let replace = |backoff| (!is_held).then(|| self.create(node, Some(work), item, backoff, excerpt));
-        let (Some(ending), Some(failure)) = (&slot.ending, slot.failure()) else { return replace(None) };
+        let Some(failure) = slot.failure() else {
+            return match (&definition.repeat, &slot.ending, &slot.doer) {
+                (Some(repeat), Some(_), _) => Some((self.decide_turn(node, repeat, work, item), None)),
+                (Some(repeat), None, Doer::Nobody) => replace(repeat.every),
+                _ => replace(None),
+            };
+        };
+        let cause = match (&slot.fault, &slot.ending) {
+            (None, Some(ending)) => ending.cause,
+            _ => EndCause::Stopped,
+        };
         // A model call retries within its job.
         let retry = self.capability(node).filter(|c| c.prompt.is_none()).and_then(|c| c.retry.as_ref());
-        match (ending.cause, retry.filter(|retry| slot.failures <= retry.times)) {
+        match (cause, retry.filter(|retry| slot.failures <= retry.times)) {
             (EndCause::CutOff, _) if slot.cut_offs <= CUT_OFFS_MAX => return replace(None),
             (EndCause::Finished, Some(retry)) => {
                 let first = retry.backoff.map_or(BACKOFF, |span| span.0);
@@ -187,8 +217,8 @@ impl Run {
         let decision = if failure.machinery && is_held {
             return None;
         } else if failure.machinery && !goes_on {
-            let mut reason = format!("{}: {}", slot.latest, failure.message);
-            if ending.cause == EndCause::CutOff && self.start.edition > Edition::First {
+            let mut reason = format!("{}: {}", slot.job().map_or(&*step, Id::as_str), failure.message);
+            if cause == EndCause::CutOff && self.start.edition > Edition::First {
                 reason += &format!(", {} times in a row; the job itself may be the cause", slot.cut_offs);
             }
             Decision::Interrupted { step, reason }
@@ -208,20 +238,50 @@ impl Run {
         backoff: Option<Span>,
         excerpt: ReadLogEnd,
     ) -> Next {
-        match self.draft(node, work, item, excerpt) {
-            Ok(draft) => {
+        let definition = self.step(node);
+        let next = match self.included(node) {
+            Some(workflow) => {
+                self.decide_open(node, workflow, work, item, backoff).map(|opened| (opened, None))
+            }
+            None => self.decide_job(node, work, item, backoff, excerpt),
+        };
+        let error = match next {
+            Ok(next) => return next,
+            Err(error) => error,
+        };
+        let others_go_on = self.start.edition > Edition::First && !definition.on_fail.is_empty();
+        let decision = match definition.for_each {
+            Some(_) if others_go_on => {
                 let step = self.nodes[node].name.clone();
-                let job_id = draft.job_id.clone();
-                let is_weighed = self.start.edition > Edition::First && self.step(node).for_each.is_some();
-                let bytes = if is_weighed { weight(&draft.contract) } else { 0 };
-                let bytes = if bytes >= CONTRACT_BYTES_NOTED_MIN { bytes } else { 0 };
-                (Decision::Created { step, job_id, item, backoff, bytes }, Some(draft))
+                Decision::GaveUp { step, item, failure: error.to_string(), after_turn: false }
             }
-            Err(error) if self.step(node).for_each.is_some() => {
-                (self.failed(node, format!("{}: {error}", self.item_name(item, None))), None)
-            }
-            Err(error) => (self.failed(node, error.to_string()), None),
+            Some(_) => self.failed(node, format!("{}: {error}", self.item_name(item, None))),
+            None => self.failed(node, error.to_string()),
+        };
+        (decision, None)
+    }
+
+    /// Creates a job, unless another run's has done the same work.
+    fn decide_job(
+        &self,
+        node: NodeId,
+        work: Option<&RoundJobs>,
+        item: usize,
+        backoff: Option<Span>,
+        excerpt: ReadLogEnd,
+    ) -> Result<Next> {
+        let draft = self.draft(node, work, item, excerpt)?;
+        let step = self.nodes[node].name.clone();
+        let turn = self.turn_of(node, work, item);
+        if let Some(job_id) = self.reusable_job(node, &draft.capability, &draft.contract) {
+            return Ok((Decision::Reused { step, job_id: job_id.clone(), item, turn }, None));
         }
+        let job_id = draft.job_id.clone();
+        let backoff = backoff.or_else(|| self.pause_above(node));
+        let is_weighed = self.start.edition > Edition::First && self.step(node).for_each.is_some();
+        let bytes = if is_weighed { weight(&draft.contract) } else { 0 };
+        let bytes = if bytes >= CONTRACT_BYTES_NOTED_MIN { bytes } else { 0 };
+        Ok((Decision::Created { step, job_id, item, backoff, bytes, turn }, Some(draft)))
     }
 
     fn failed(&self, node: NodeId, failure: String) -> Decision {
@@ -238,7 +298,7 @@ impl Run {
             slots.iter().enumerate().filter_map(|(item, slot)| Some((item, slot.failure()?))).collect();
         if !failures.is_empty() {
             let messages = failures.iter().map(|(item, failure)| match is_list {
-                true => format!("{}: {}", self.item_name(*item, Some(&slots[*item].latest)), failure.message),
+                true => format!("{}: {}", self.item_name(*item, slots[*item].job()), failure.message),
                 false => failure.message.clone(),
             });
             let machinery = failures.iter().all(|(_, failure)| failure.machinery);
@@ -294,7 +354,7 @@ impl Run {
         let readers = || {
             std::iter::once(node).chain(self.planners(node)).map(|member| {
                 let group = &self.groups[self.nodes[member].group];
-                group.judged.get_or_init(|| Judged::of(&group.workflow, &self.prefix(group.planner)))
+                group.judged.get_or_init(|| Judged::of(&group.workflow, &group.prefix))
             })
         };
         let is_read = |field: &str| readers().any(|judged| judged.covers(name, field));
@@ -309,7 +369,7 @@ impl Run {
             if step.for_each.is_none() {
                 return Some(failure);
             }
-            Some(format!("{}: {failure}", self.item_name(item, Some(&slot.latest))))
+            Some(format!("{}: {failure}", self.item_name(item, slot.job())))
         });
         Some(listed(failures)).filter(|failures| !failures.is_empty())
     }
@@ -330,60 +390,9 @@ impl Run {
         } else if self.planners(node).count() >= PLAN_DEPTH_MAX {
             Some(format!("plans may nest {PLAN_DEPTH_MAX} deep"))
         } else {
-            (self.nodes.len() + plan.steps.len() > STEPS_MAX)
+            (self.nodes.len() - self.subflow_steps + plan.steps.len() > STEPS_MAX)
                 .then(|| format!("a run may grow to {STEPS_MAX} steps"))
         };
         fault.map_or(Ok(Some(Arc::new(plan))), |fault| Err(Error::new(Code::TooLarge, fault)))
-    }
-
-    fn ending(&self) -> Option<Decision> {
-        let fail =
-            |reason| Decision::Ended { state: RunState::Failed, outputs: Map::new(), reason: Some(reason) };
-        if !self.jobs.is_empty() {
-            return None;
-        }
-        if let Some(reason) = &self.failure {
-            return Some(fail(reason.clone()));
-        }
-        if self.groups[ROOT].unsettled > 0 || !self.pending.is_empty() || self.is_stopping() {
-            return None;
-        }
-        let scope = StepScope::of_run(self);
-        let mut outputs = Map::new();
-        for (name, template) in &self.start.workflow.outputs {
-            match template.eval(&scope) {
-                Ok(value) => outputs.extend(value.map(|value| (name.clone(), value))),
-                Err(_) if self.reads_a_missing_result(template) => {}
-                Err(error) => return Some(fail(format!("output {name}: {error}"))),
-            }
-        }
-        if outputs.values().map(weight).sum::<usize>() > OUTPUTS_BYTES_MAX {
-            return Some(fail(format!(
-                "the outputs are over {} MiB; return them as files",
-                OUTPUTS_BYTES_MAX >> 20
-            )));
-        }
-        let faults = self.standing(&self.all_nodes()).faults;
-        let state = if faults.is_empty() { RunState::Succeeded } else { RunState::Degraded };
-        let reason =
-            (!faults.is_empty()).then(|| listed(faults.into_iter().map(|node| self.describe_fault(node))));
-        Some(Decision::Ended { state, outputs, reason })
-    }
-
-    /// Whether an output names a step that was skipped or failed, and so is simply left out.
-    fn reads_a_missing_result(&self, output: &ValueTemplate) -> bool {
-        let paths = output.exprs().flat_map(|expr| expr.paths()).filter(|path| path[0] == "steps");
-        let read: Vec<_> =
-            paths.filter_map(|path| self.groups[ROOT].by_name.get(path.get(1)?).copied()).collect();
-        let mut nodes = self.with_descendants(read.into_iter()).into_iter().map(|node| &self.nodes[node]);
-        nodes.any(|node| node.current().is_none() || node.has_failed())
-    }
-
-    pub(super) fn describe_fault(&self, node: NodeId) -> String {
-        let state = &self.nodes[node];
-        match state.current().and_then(|result| result.failure.as_ref()) {
-            Some(failure) => format!("{} failed: {failure}", state.name),
-            None => format!("the gate of {} was skipped", state.name),
-        }
     }
 }

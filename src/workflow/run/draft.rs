@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::node::{Feedback, ItemSlot, NodeId, RoundJobs, StepResult};
+use super::node::{Doer, Feedback, ItemSlot, NodeId, RoundJobs, StepResult};
 use super::scope::StepScope;
 use super::{Run, command_scope};
-use crate::contract::{Capability, Id};
+use crate::contract::{Capability, Id, Outcome};
 use crate::value::{self, FileRef, to_value};
 use crate::{Code, Error, Result};
 
@@ -15,7 +15,7 @@ use crate::{Code, Error, Result};
 pub(crate) type ReadLogEnd<'a> = &'a dyn Fn(&FileRef) -> String;
 
 /// The most jobs that the contract of one item lists, since every item repeats the list.
-const ITEM_NEEDS_MAX: usize = 10;
+pub(super) const ITEM_NEEDS_MAX: usize = 10;
 
 /// The end of a log, as feedback quotes it. Replay depends on its length.
 pub(crate) fn excerpt_of(log: &[u8]) -> String {
@@ -59,26 +59,28 @@ impl Run {
         })?;
         let number = self.attempts.get(&state.name).map_or(0, Vec::len) + 1;
         let job_id = Id::new(&format!("{}.{}.{number}", self.id, state.name))?;
-        let items =
-            work.filter(|_| step.for_each.is_some()).map(|work| work.items.get_or_init(|| self.items(node)));
-        let items = items.map(|items| items.as_ref().map_err(Error::clone)).transpose()?;
-        let scope =
-            StepScope::new(self, node).with_item(items.and_then(|items| Some((item, items.get(item)?))));
-        let replaced = work.and_then(|work| work.slots.get(item));
+        let scope = self.item_scope(node, work, item)?;
+        let slot = work.and_then(|work| work.slots.get(item));
 
         let mut settings = Map::new();
-        settings.extend(replaced.map(|slot| ("key".into(), slot.first.as_str().into())));
-        if let Some(lineup) = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some()) {
-            settings
-                .extend(lineup.model(&step.name, state.rung).map(|model| ("model".into(), model.clone())));
+        if let Some(Doer::Job { first, .. }) = slot.map(|slot| &slot.doer) {
+            settings.insert("key".into(), first.as_str().into());
+        }
+        if let Some(number) = self.stub_number(node, item) {
+            settings.insert("stub".into(), number.into());
+        } else if let Some(lineup) = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some()) {
+            // A lineup can tell an included step from others of its name by its path.
+            let path = self.subflows_above(node).next().map(|_| self.path_of(node));
+            let name = path.as_ref().filter(|path| lineup.steps.contains_key(*path)).unwrap_or(&step.name);
+            settings.extend(lineup.model(name, state.rung).map(|model| ("model".into(), model.clone())));
         }
         let mut needs = self.basis_of_needs(node);
-        needs.truncate(if items.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
+        needs.truncate(if step.for_each.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
 
         let pin = pin.get_or_init(|| capability.pin().to_string().into());
         let mut contract = Map::new();
         contract.insert("capability".into(), (**pin).into());
-        let mut inputs = self.inputs(node, item, &scope, excerpt)?;
+        let mut inputs = self.inputs(node, item, slot, &scope, excerpt)?;
         let defaulted =
             capability.input.as_ref().map(|schema| schema.fill_and_list_defaults(&mut inputs, "/inputs"));
         // Bad inputs that are caught here fail only this step. The ledger would refuse the whole commit.
@@ -91,7 +93,7 @@ impl Run {
         contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
         let contract = contract.into();
         value::check(&contract)?;
-        let reason = self.reason_to_create(node, item, replaced);
+        let reason = self.reason_to_create(node, item, slot);
         Ok(Draft {
             job_id,
             pin: pin.clone(),
@@ -102,47 +104,107 @@ impl Run {
         })
     }
 
+    /// What the expressions of one item of a step see.
+    pub(super) fn item_scope<'r>(
+        &'r self,
+        node: NodeId,
+        work: Option<&'r RoundJobs>,
+        item: usize,
+    ) -> Result<StepScope<'r>> {
+        let step = self.step(node);
+        let mut scope = StepScope::new(self, node);
+        if let Some(work) = work.filter(|_| step.for_each.is_some()) {
+            let items = work.items.get_or_init(|| self.items(node)).as_ref().map_err(Error::clone)?;
+            scope = scope.with_item(items.get(item).map(|value| (item, value)));
+        }
+        if step.repeat.is_some() {
+            let previous = work.and_then(|work| work.slots.get(item)?.previous.as_deref());
+            scope = scope.with_turn(self.turn_of(node, work, item), previous);
+        }
+        Ok(scope)
+    }
+
     /// The succeeded jobs behind a step's needs.
     pub(super) fn basis_of_needs(&self, node: NodeId) -> Vec<&Id> {
         let state = &self.nodes[node];
-        let needs = self.with_descendants(state.needs.iter().copied()).into_iter();
-        let planner = self.groups[state.group].planner.filter(|_| state.needs.is_empty());
+        let group = &self.groups[state.group];
+        let needs = self.with_planned(state.needs.iter().copied()).into_iter();
+        let planner = group.planner.filter(|_| state.needs.is_empty());
         let results = needs.chain(state.caller).chain(planner).filter_map(|need| self.nodes[need].current());
-        let jobs: indexmap::IndexSet<_> = results.flat_map(|result| &result.basis).collect();
+        let mut jobs: indexmap::IndexSet<_> = results.flat_map(|result| &result.basis).collect();
+        if let Some(subflow) = group.subflow.as_ref().filter(|_| state.needs.is_empty()) {
+            jobs.extend(&subflow.basis);
+        }
         jobs.into_iter().collect()
     }
 
-    fn inputs(&self, node: NodeId, item: usize, scope: &StepScope, excerpt: ReadLogEnd) -> Result<Value> {
-        let state = &self.nodes[node];
+    /// The values of a step's `with`.
+    pub(super) fn given_inputs(&self, node: NodeId, scope: &StepScope) -> Result<Map<String, Value>> {
         let mut inputs = Map::new();
         for (name, template) in &self.step(node).with {
             let value = template.eval(scope).map_err(|error| error.within(format_args!("input {name}")))?;
             inputs.extend(value.map(|value| (name.clone(), value)));
         }
+        Ok(inputs)
+    }
+
+    fn inputs(
+        &self,
+        node: NodeId,
+        item: usize,
+        slot: Option<&ItemSlot>,
+        scope: &StepScope,
+        excerpt: ReadLogEnd,
+    ) -> Result<Value> {
+        let state = &self.nodes[node];
+        let [feedback, previous] = Capability::REWORK_INPUTS;
+        let mut inputs = self.given_inputs(node, scope)?;
         if !state.feedback.is_empty() {
-            let [feedback, previous] = Capability::REWORK_INPUTS;
             inputs.insert(feedback.into(), state.feedback.iter().map(|entry| entry.value(excerpt)).collect());
             let last = state.unrevised.as_ref().or(state.result.as_ref());
             if let Some(outcome) = last.and_then(|result| result.slots.get(item)?.product()) {
-                inputs.insert(previous.into(), json!({"output": outcome.output, "files": outcome.files}));
+                inputs.insert(previous.into(), as_previous(outcome));
+            }
+        }
+        if self.step(node).repeat.is_some() {
+            inputs.entry(Capability::TURN_INPUT).or_insert(slot.map_or(1, |slot| slot.turn).into());
+            let last_turn = slot.and_then(|slot| slot.previous.as_deref());
+            if let Some(outcome) = last_turn.filter(|_| !self.step(node).with.contains_key(previous)) {
+                inputs.insert(previous.into(), as_previous(outcome));
             }
         }
         Ok(inputs.into())
     }
 
-    fn reason_to_create(&self, node: NodeId, item: usize, replaced: Option<&ItemSlot>) -> String {
+    fn reason_to_create(&self, node: NodeId, item: usize, slot: Option<&ItemSlot>) -> String {
         let state = &self.nodes[node];
-        match (replaced, state.caller, state.feedback.first()) {
-            (Some(slot), ..) => format!("takes the place of {}", slot.latest),
-            (None, Some(caller), _) => format!("called by {}", self.nodes[caller].name),
-            (None, None, Some(feedback)) => format!("sent back by {}", feedback.name()),
-            (None, None, None) if state.result.is_some() => "a step upstream was reworked".into(),
-            (None, None, None) if self.step(node).for_each.is_some() => {
-                format!("item {} of {}", item + 1, state.name)
+        let subject = match self.step(node).for_each {
+            Some(_) => format!("item {} of {}", item + 1, state.name),
+            None => format!("step {}", state.name),
+        };
+        if let Some(slot) = slot {
+            return match slot.job() {
+                Some(replaced) => format!("takes the place of {replaced}"),
+                None => format!("turn {} of {subject}", slot.turn),
+            };
+        }
+        let repeated = self.subflows_above(node).find(|subflow| subflow.turn > 1);
+        match (state.caller, state.feedback.first(), repeated) {
+            (Some(caller), ..) => format!("called by {}", self.nodes[caller].name),
+            (None, Some(feedback), _) => format!("sent back by {}", feedback.name()),
+            (None, None, _) if state.result.is_some() => "a step upstream was reworked".into(),
+            (None, None, Some(subflow)) => {
+                format!("turn {} of step {}", subflow.turn, self.nodes[subflow.parent].name)
             }
-            (None, None, None) => format!("step {} is ready", state.name),
+            (None, None, None) if self.step(node).for_each.is_some() => subject,
+            (None, None, None) => format!("{subject} is ready"),
         }
     }
+}
+
+/// An earlier result, as `previous` shows it.
+pub(super) fn as_previous(outcome: &Outcome) -> Value {
+    json!({"output": outcome.output, "files": outcome.files})
 }
 
 impl Feedback {
@@ -162,7 +224,7 @@ impl Feedback {
                 (reason, result.output(), result.telling_slot())
             }
         };
-        let job_id = slot.map(|slot| &slot.latest);
+        let job_id = slot.and_then(ItemSlot::job);
         let log = slot.map(|slot| slot.log(excerpt)).unwrap_or_default();
         json!({"step": self.name(), "reason": reason, "output": output, "log": log, "job_id": job_id})
     }
@@ -179,7 +241,7 @@ impl StepResult {
 impl ItemSlot {
     /// The end of what the job printed.
     pub(super) fn log(&self, excerpt: ReadLogEnd) -> String {
-        match (self.failure(), self.outcome()) {
+        match (self.outcome().and_then(|outcome| outcome.failure.as_ref()), self.outcome()) {
             (Some(failure), _) => failure.log.clone(),
             (None, Some(outcome)) => {
                 ["stdout", "stderr"].iter().filter_map(|name| outcome.logs.get(*name)).map(excerpt).collect()

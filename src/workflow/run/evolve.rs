@@ -2,9 +2,10 @@
 
 use std::{mem, sync::Arc};
 
-use super::node::{EndCause, Feedback, ItemSlot, NodeId, NodePhase, OpenJob, RoundJobs, StepResult};
+use super::node::{Doer, EndCause, Feedback, ItemSlot, NodeId, NodePhase, OpenJob, RoundJobs, StepResult};
+use super::rework::Request;
 use super::{Decision, End, Ending, Order, Run, Spend};
-use crate::contract::{Id, RunState};
+use crate::contract::{Failure, Id};
 use crate::value::footprint;
 use crate::workflow::Budget;
 
@@ -16,24 +17,25 @@ impl Run {
     pub(crate) fn take(&mut self, job_id: &Id, ending: Ending) {
         let Some(job) = self.jobs.remove(job_id) else { return };
         self.spent.add(ending.spend);
+        self.note_stub_used(job.node, job.item, &ending);
         self.outputs_bytes += ending.outcome.output.as_ref().map_or(0, footprint::excess);
         self.withdrawn.remove(job_id);
         for rework in &mut self.pending {
             rework.awaited.remove(job_id);
         }
+        for group in self.subflow_groups_above(job.node) {
+            let subflow = self.subflow_mut(group);
+            subflow.open_jobs -= 1;
+            subflow.pause = None;
+            self.review_subflow(group);
+        }
         let node = &mut self.nodes[job.node];
         node.open_jobs.remove(job_id);
         if let NodePhase::Working(work) = &mut node.phase
-            && let Some(slot) = work.slots.get_mut(job.item).filter(|slot| slot.latest == *job_id)
+            && work.slots.get(job.item).and_then(ItemSlot::job) == Some(job_id)
         {
             work.open_bytes -= job.bytes;
-            match (ending.failure(), ending.cause) {
-                (None, _) => work.done += 1,
-                (Some(_), EndCause::CutOff) => slot.cut_offs += 1,
-                (Some(_), EndCause::Finished | EndCause::Stopped) => slot.failures += 1,
-            }
-            work.troubled.extend(ending.failure().map(|_| job.item));
-            slot.ending = Some(ending);
+            self.end_item(job.node, job.item, ending);
         }
         self.wake(job.node);
     }
@@ -55,21 +57,31 @@ impl Run {
                 let halted = self.halt.take().map(|(node, _)| node);
                 let mut feedback = vec![Feedback::Person { name: by.clone(), reason: reason.clone() }];
                 feedback.extend(halted.into_iter().flat_map(|node| self.feedback_from(node)));
-                self.request_rework(halted, self.named(steps), feedback, true);
+                self.request_rework(halted, self.named(steps), feedback, Request::Order);
             }
-            Order::Cancel { reason } => {
-                let reason = Some(reason.clone());
-                self.end = Some(End { state: RunState::Cancelled, outputs: Default::default(), reason });
-            }
+            Order::Cancel { reason } => self.obey_cancel(reason),
         }
     }
 
     pub(crate) fn apply(&mut self, decision: &Decision) {
         let node = decision.step().and_then(|name| self.names.get(name).copied());
         match (decision, node) {
-            (Decision::Reworked { steps }, _) => self.begin_rework(&self.named(steps)),
-            (Decision::Ended { state, outputs, reason }, _) => {
-                self.end = Some(End { state: *state, outputs: outputs.clone(), reason: reason.clone() });
+            (Decision::Reworked { steps }, _) => self.begin_rework(steps),
+            (
+                Decision::Concluded { state, outputs, metrics, reason }
+                | Decision::Ended { state, outputs, metrics, reason },
+                _,
+            ) => {
+                let end = End {
+                    state: *state,
+                    outputs: outputs.clone(),
+                    metrics: metrics.clone(),
+                    reason: reason.clone(),
+                };
+                match decision {
+                    Decision::Concluded { .. } => self.conclude(end),
+                    _ => self.end = Some(end),
+                }
             }
             (_, None) => {}
             (Decision::Skipped { .. }, Some(node)) => self.skip(node),
@@ -78,7 +90,16 @@ impl Run {
             (Decision::Created { job_id, item, backoff, bytes, .. }, Some(node)) => {
                 self.open(job_id, OpenJob { node, item: *item, backoff: *backoff, bytes: *bytes });
             }
-            (Decision::ItemFailed { item, .. }, Some(node)) => {
+            (Decision::Reused { job_id, item, .. }, Some(node)) => self.reuse(node, *item, job_id),
+            (Decision::Opened { item, inputs, backoff, .. }, Some(node)) => {
+                self.open_subflow(node, *item, inputs, *backoff);
+            }
+            (Decision::Closed { item, outputs, failure, .. }, Some(node)) => {
+                self.close_subflow(node, *item, outputs, failure.as_ref());
+            }
+            (Decision::Repeated { item, .. }, Some(node)) => self.begin_turn(node, *item),
+            (Decision::GaveUp { item, failure, .. }, Some(node)) => self.give_up(node, *item, failure),
+            (Decision::ItemFailed { item, .. } | Decision::LeftLoop { item, .. }, Some(node)) => {
                 if let NodePhase::Working(work) = &mut self.nodes[node].phase {
                     work.done += usize::from(work.troubled.remove(item));
                 }
@@ -102,19 +123,43 @@ impl Run {
                 self.nodes[node].phase = NodePhase::Spent;
                 self.release(node);
             }
-            (Decision::SentBack { to, .. }, Some(node)) => {
-                self.nodes[node].phase = NodePhase::Spent;
-                self.request_rework(Some(node), self.named(to), self.feedback_from(node), false);
+            (Decision::SentBack { to, route, .. }, Some(node)) => {
+                let state = &mut self.nodes[node];
+                state.phase = NodePhase::Spent;
+                // The request of an obsolete result only joins a rework that is due anyway.
+                if let Some(route) = route.filter(|_| state.doomed_by == 0) {
+                    *state.route_uses.entry(route).or_default() += 1;
+                }
+                let request = if route.is_some() { Request::LimitedRoute } else { Request::Route };
+                self.request_rework(Some(node), self.named(to), self.feedback_from(node), request);
             }
             (Decision::Dropped { .. }, Some(node)) => self.nodes[node].phase = NodePhase::Spent,
             (Decision::Planned { plan, .. }, Some(node)) => {
                 let planner = self.answer_for(node);
-                self.nodes[planner].plan = Some(self.add_group(plan.clone(), Some(planner)));
+                let prefix = format!("{}.", self.nodes[planner].name);
+                self.nodes[planner].plan = Some(self.add_group(plan.clone(), prefix, Some(planner)));
                 self.enter(planner, NodePhase::Planning);
             }
             (Decision::Settled { .. }, Some(node)) => {
                 let node = self.answer_for(node);
                 self.settle(node, NodePhase::Settled);
+            }
+            (Decision::Ignored { .. }, Some(node)) => {
+                let node = self.answer_for(node);
+                if let Some(result) = &mut self.nodes[node].result {
+                    Arc::make_mut(result).is_ignored = true;
+                }
+                self.settle(node, NodePhase::Settled);
+            }
+            (Decision::GroupFailed { reason, .. }, Some(node)) if Some(self.frame(node)) == self.finally => {
+                self.fail_final_step(node, reason);
+            }
+            (Decision::GroupFailed { reason, .. }, Some(node)) => {
+                self.nodes[node].phase = NodePhase::Spent;
+                let frame = self.frame(node);
+                if self.groups[frame].subflow.is_some() {
+                    self.fail_subflow(frame, self.nodes[node].caller.unwrap_or(node), reason);
+                }
             }
             (Decision::Halted { report, .. }, Some(node)) => {
                 self.nodes[node].phase = NodePhase::Spent;
@@ -164,16 +209,62 @@ impl Run {
         if let (0, Some(planner)) = (group.unsettled, group.planner) {
             self.wake(planner);
         }
+        self.review_subflow(self.nodes[node].group);
     }
 
-    /// Forgets the steps that a plan added.
-    pub(super) fn drop_plan(&mut self, planner: NodeId) {
-        for child in self.with_descendants(self.children(planner)) {
-            self.names.remove(&self.nodes[child].name);
-            self.stuck.remove(&child);
-            self.nodes[child].phase = NodePhase::Spent;
+    /// A step without `for_each` begins its round with its first job.
+    pub(super) fn begin_unless_working(&mut self, node: NodeId) {
+        if matches!(self.nodes[node].phase, NodePhase::Pending) {
+            self.begin(node, 1);
         }
-        self.nodes[planner].plan = None;
+    }
+
+    /// Gives an item's work to `doer`, and returns the item's turn. A job that replaces another keeps its key.
+    pub(super) fn assign(&mut self, node: NodeId, item: usize, doer: Doer) -> u32 {
+        let Some(work) = self.work_with(node, item) else { return 0 };
+        work.troubled.remove(&item);
+        let slot = &mut work.slots[item];
+        slot.ending = None;
+        slot.doer = match (mem::take(&mut slot.doer), doer) {
+            (Doer::Job { first, .. }, Doer::Job { latest, .. }) => Doer::Job { first, latest },
+            (_, doer) => doer,
+        };
+        slot.turn
+    }
+
+    /// Takes in how the job or the subflow of an item ended.
+    pub(super) fn end_item(&mut self, node: NodeId, item: usize, ending: Ending) {
+        let Some(work) = self.work_with(node, item) else { return };
+        let slot = &mut work.slots[item];
+        match (ending.failure(), ending.cause) {
+            (None, _) => {}
+            (Some(_), EndCause::CutOff) => slot.cut_offs += 1,
+            (Some(_), EndCause::Finished | EndCause::Stopped) => slot.failures += 1,
+        }
+        if ending.failure().is_some() || slot.turn > 0 {
+            work.troubled.insert(item);
+        } else {
+            work.done += 1;
+        }
+        slot.ending = Some(ending);
+        self.wake(node);
+    }
+
+    /// The round that a step is at work on, with a slot for `item`. Items get theirs in order.
+    fn work_with(&mut self, node: NodeId, item: usize) -> Option<&mut RoundJobs> {
+        let turn = u32::from(self.step(node).repeat.is_some());
+        let NodePhase::Working(work) = &mut self.nodes[node].phase else { return None };
+        if work.slots.len() == item {
+            work.slots.push(ItemSlot { turn, ..ItemSlot::default() });
+        }
+        (item < work.slots.len()).then_some(work)
+    }
+
+    fn give_up(&mut self, node: NodeId, item: usize, failure: &str) {
+        let Some(work) = self.work_with(node, item) else { return };
+        work.slots[item].fault =
+            Some(Box::new(Failure { message: failure.to_owned(), ..Failure::default() }));
+        work.troubled.insert(item);
     }
 
     fn resume(&mut self, budget: Option<Budget>) {
@@ -196,37 +287,31 @@ impl Run {
     }
 
     fn skip(&mut self, node: NodeId) {
-        if self.nodes[node].plan.is_some() {
+        if self.nodes[node].plan.is_some() || !self.nodes[node].subflows.is_empty() {
             self.nodes[node].frozen_at = None;
-            self.drop_plan(node);
+            self.drop_children(node);
         }
         self.settle(node, NodePhase::Skipped);
         self.release(node);
     }
 
     fn begin(&mut self, node: NodeId, items: usize) {
-        self.drop_plan(node);
+        self.drop_children(node);
         self.nodes[node].frozen_at = None;
         self.enter(node, NodePhase::Working(RoundJobs::new(items)));
     }
 
     fn open(&mut self, job_id: &Id, job: OpenJob) {
         let OpenJob { node, item, .. } = job;
-        if matches!(self.nodes[node].phase, NodePhase::Pending) {
-            self.begin(node, 1);
-        }
-        let state = &mut self.nodes[node];
-        let NodePhase::Working(work) = &mut state.phase else { return };
-        work.troubled.remove(&item);
+        self.begin_unless_working(node);
+        self.assign(node, item, Doer::job(job_id));
+        let Some(work) = self.work_with(node, item) else { return };
         work.open_bytes += job.bytes;
-        match work.slots.get_mut(item) {
-            Some(slot) => (slot.latest, slot.ending) = (job_id.clone(), None),
-            None => {
-                let first = job_id.clone();
-                let latest = job_id.clone();
-                work.slots.push(ItemSlot { first, latest, ending: None, failures: 0, cut_offs: 0 });
-            }
+        for group in self.subflow_groups_above(node) {
+            self.subflow_mut(group).open_jobs += 1;
         }
+        self.has_written |= self.capability(node).is_some_and(|work| !work.write_scope.is_empty());
+        let state = &mut self.nodes[node];
         state.open_jobs.insert(job_id.clone());
         self.attempts.entry(state.name.clone()).or_default().push(job_id.clone());
         self.jobs.insert(job_id.clone(), job);
@@ -234,23 +319,16 @@ impl Run {
 
     /// Completes `verdict` with the step's jobs, and makes it the step's result.
     fn judge(&mut self, node: NodeId, verdict: StepResult) {
-        self.drop_plan(node);
         let (slots, count) = match mem::take(&mut self.nodes[node].phase) {
             NodePhase::Working(work) => (work.slots, work.count),
-            _ => (Vec::new(), 0),
+            _ => {
+                self.drop_children(node);
+                (Vec::new(), 0)
+            }
         };
+        self.abort_subflows(node);
         let step = self.step(node);
-        let basis = if step.capability.is_some() {
-            slots
-                .iter()
-                .filter(|slot| slot.product().is_some())
-                .map(|slot| &slot.latest)
-                .take(BASIS_MAX)
-                .cloned()
-                .collect()
-        } else {
-            self.basis_of_needs(node).into_iter().take(BASIS_MAX).cloned().collect()
-        };
+        let basis = self.basis_of(node, &slots);
         let result = StepResult { slots, count, basis, is_list: step.for_each.is_some(), ..verdict };
         let anchor = step.frozen_to.as_ref().and_then(|name| self.sibling(node, name));
         let frozen_at = anchor.filter(|_| result.failure.is_none()).map(|anchor| self.nodes[anchor].round);
@@ -270,6 +348,22 @@ impl Run {
         self.enter(node, NodePhase::Routing(0));
     }
 
+    /// The succeeded jobs that a step's result rests on.
+    fn basis_of(&self, node: NodeId, slots: &[ItemSlot]) -> Vec<Id> {
+        let step = self.step(node);
+        let succeeded = slots.iter().filter(|slot| slot.product().is_some());
+        if step.capability.is_some() {
+            succeeded.filter_map(ItemSlot::job).take(BASIS_MAX).cloned().collect()
+        } else if step.workflow.is_some() {
+            let groups = succeeded.filter_map(ItemSlot::subflow);
+            let steps = groups.flat_map(|group| self.with_planned(self.groups[group].nodes.clone()));
+            let results = steps.filter_map(|step| self.nodes[step].current());
+            results.flat_map(|result| &result.basis).take(BASIS_MAX).cloned().collect()
+        } else {
+            self.basis_of_needs(node).into_iter().take(BASIS_MAX).cloned().collect()
+        }
+    }
+
     /// Makes a step's result a failure. The step stays where it is among its routes.
     fn overturn(&mut self, node: NodeId, failure: &str) {
         let state = &mut self.nodes[node];
@@ -282,7 +376,9 @@ impl Run {
     fn call(&mut self, caller: NodeId, callee: &str, route: usize, stalled: bool) {
         let Some(&callee) = self.names.get(callee) else { return };
         if stalled {
-            self.calm_at = self.reworks;
+            let frame = self.frame(caller);
+            let counts = &mut self.groups[frame].reworks;
+            counts.calm_at = counts.total;
         }
         self.nodes[callee].feedback = self.feedback_from(caller);
         self.nodes[callee].caller = Some(caller);
@@ -291,7 +387,7 @@ impl Run {
     }
 
     /// The step that a route of `node` lets go on: its caller, whose call ends, or else itself.
-    fn answer_for(&mut self, node: NodeId) -> NodeId {
+    pub(super) fn answer_for(&mut self, node: NodeId) -> NodeId {
         let Some(caller) = self.nodes[node].caller else { return node };
         self.nodes[node].phase = NodePhase::Spent;
         self.release(node);

@@ -10,13 +10,18 @@ mod command_scope;
 mod decide;
 mod draft;
 mod edition;
+mod ending;
 mod evolve;
 mod fork;
+mod group;
 mod node;
 mod projection;
 mod readers;
 mod record;
+mod reopen;
+mod repeat;
 mod replay;
+mod reuse;
 mod rework;
 mod route;
 mod scope;
@@ -25,6 +30,8 @@ mod signals;
 mod simulation;
 mod spend;
 mod status;
+mod stub;
+mod subflow;
 mod undecodable;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -35,18 +42,22 @@ pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use command_scope::with_inputs;
 pub(crate) use draft::{Draft, ReadLogEnd, excerpt_of, key_of};
 pub use edition::Edition;
+use ending::End;
+use group::{GroupId, StepGroup};
 pub(crate) use node::{CUT_OFF, Ending};
-use node::{GroupId, Node, NodeId, OpenJob, StepGroup};
+use node::{Node, NodeId, OpenJob};
 pub(crate) use projection::{Projection, erased, failure_in, queue_of};
-pub(crate) use record::{Decision, Order, PauseCause, Record, Start};
+pub(crate) use record::{Decision, Order, PauseCause, Record, ReuseSource, Start};
 pub use record::{Ladders, Origin};
 pub(crate) use replay::Replayer;
 pub use replay::{Divergence, Replay};
+pub(crate) use reuse::{Harvest, Reusable};
 use rework::Rework;
-use serde_json::{Map, Value};
+use serde_json::Value;
 pub(crate) use signals::{KeptSignal, Signal, Signals};
 pub(crate) use spend::{Exhausted, Spend};
 pub use status::{GateStatus, RunStatus, StepState, StepStatus, WorktreeStatus};
+pub use stub::{Stub, Stubs};
 
 use super::{Budget, Step, Workflow};
 use crate::Result;
@@ -64,10 +75,18 @@ pub(crate) struct Run {
     start: Arc<Start>,
     nodes: Vec<Node>,
     groups: Vec<StepGroup>,
+    /// The group of the steps of `finally`, if there are any.
+    finally: Option<GroupId>,
     /// The current node of each step's full name.
     names: HashMap<Arc<str>, NodeId>,
     /// Every job that a step's name has had, oldest first.
     attempts: HashMap<Arc<str>, Vec<Id>>,
+    /// The other runs' jobs whose results a step's name has had, oldest first.
+    reused: HashMap<Arc<str>, Vec<Id>>,
+    reusable: Reusable,
+    stubs_used: stub::StubsUsed,
+    /// Whether it has had a job with a `write_scope`.
+    has_written: bool,
     /// The jobs whose endings have not been taken.
     jobs: HashMap<Id, OpenJob>,
     /// Those of them whose work is no longer wanted.
@@ -77,19 +96,25 @@ pub(crate) struct Run {
     agenda: BTreeSet<(Priority, NodeId)>,
     /// The reworks that wait for running jobs.
     pending: Vec<Rework>,
+    /// Those that have begun, in every frame.
     reworks: u32,
-    /// The value of `reworks` that `stalled` counts from.
-    calm_at: u32,
     budget: Budget,
     spent: Spend,
     /// The memory that its jobs' outputs take beyond what is in proportion to their text.
     outputs_bytes: usize,
+    /// The steps that subflows have added, and the size of their inputs and outputs.
+    subflow_steps: usize,
+    subflow_bytes: usize,
     /// The steps whose machinery failed, and how.
     stuck: BTreeMap<NodeId, String>,
     halt: Option<(NodeId, String)>,
     pause: Option<(String, PauseCause)>,
     /// Why the run will end as failed once its running jobs are over.
     failure: Option<String>,
+    /// The reason of a cancel that left the run open for its `finally` steps.
+    cancel: Option<String>,
+    /// How the run will end, once that is known and its `finally` steps may start.
+    conclusion: Option<End>,
     end: Option<End>,
 }
 
@@ -100,37 +125,40 @@ enum Priority {
     Start,
 }
 
-struct End {
-    state: RunState,
-    outputs: Map<String, Value>,
-    reason: Option<String>,
-}
-
 impl Run {
     pub(crate) fn new(id: Id, start: Arc<Start>) -> Self {
         let mut run = Self {
             id,
             nodes: Vec::new(),
             groups: Vec::new(),
+            finally: None,
             names: HashMap::new(),
             attempts: HashMap::new(),
+            reused: HashMap::new(),
+            reusable: Reusable::default(),
+            stubs_used: HashMap::new(),
+            has_written: false,
             jobs: HashMap::new(),
             withdrawn: BTreeSet::new(),
             agenda: BTreeSet::new(),
             pending: Vec::new(),
             reworks: 0,
-            calm_at: 0,
             budget: start.budget,
             spent: Spend::default(),
             outputs_bytes: 0,
+            subflow_steps: 0,
+            subflow_bytes: 0,
             stuck: BTreeMap::new(),
             halt: None,
             pause: None,
             failure: None,
+            cancel: None,
+            conclusion: None,
             end: None,
             start,
         };
-        run.add_group(run.start.workflow.clone(), None);
+        run.add_group(run.start.workflow.clone(), String::new(), None);
+        run.add_finally();
         run
     }
 
@@ -148,7 +176,8 @@ impl Run {
 
     /// Whether the run starts nothing more, for now or for good.
     pub(crate) fn is_stopping(&self) -> bool {
-        self.halt.is_some() || self.pause.is_some() || self.failure.is_some() || self.is_over()
+        let is_ending = self.failure.is_some() || self.cancel.is_some() && self.conclusion.is_none();
+        self.halt.is_some() || self.pause.is_some() || is_ending || self.is_over()
     }
 
     /// Whether a plain [`Order::Resume`] would let the run go on.
@@ -166,6 +195,7 @@ impl Run {
         match &self.end {
             Some(end) => end.state,
             None if is_busy => RunState::Running,
+            None if self.cancel.is_some() && self.conclusion.is_none() => RunState::Waiting,
             None if self.halt.is_some() && self.failure.is_none() => RunState::Halted,
             None if self.is_interrupted() => RunState::Interrupted,
             None => RunState::Waiting,
@@ -223,30 +253,17 @@ impl Run {
         self.groups[self.nodes[node].group].by_name.get(name).copied()
     }
 
-    /// The nodes that a step's plan added, if it has one.
-    fn children(&self, node: NodeId) -> std::ops::Range<NodeId> {
-        self.nodes[node].plan.map_or(0..0, |group| self.groups[group].nodes.clone())
+    /// Whether the step's frame is not at work: a subflow around it has failed, or the run has concluded
+    /// or, for a step of `finally`, has yet to.
+    fn is_shut(&self, node: NodeId) -> bool {
+        let is_out_of_turn = self.finally.is_some() && self.is_final(node) != self.conclusion.is_some();
+        is_out_of_turn || self.subflows_above(node).any(|subflow| subflow.failure.is_some())
     }
 
-    /// The step whose plan added `node`, then the step whose plan added that one, and so on.
-    fn planners(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let planner = |node: &NodeId| self.groups[self.nodes[*node].group].planner;
-        std::iter::successors(planner(&node), planner)
-    }
-
-    /// `nodes`, each followed by what its plan added.
-    fn with_descendants(&self, nodes: impl DoubleEndedIterator<Item = NodeId>) -> Vec<NodeId> {
-        let mut found = Vec::new();
-        let mut stack: Vec<_> = nodes.rev().collect();
-        while let Some(node) = stack.pop() {
-            found.push(node);
-            stack.extend(self.children(node).rev());
+    fn wake_all(&mut self) {
+        for node in self.all_nodes() {
+            self.wake(node);
         }
-        found
-    }
-
-    fn all_nodes(&self) -> Vec<NodeId> {
-        self.with_descendants(self.groups[ROOT].nodes.clone())
     }
 
     fn wake(&mut self, node: NodeId) {

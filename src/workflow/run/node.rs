@@ -1,35 +1,19 @@
 //! The state of one step in a run, and of the jobs that do its work.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
-use super::{Priority, Run, Spend};
+use super::group::GroupId;
+use super::{Priority, Spend};
 use crate::contract::{Failure, Id, Outcome, Span};
 use crate::value::to_value;
-use crate::workflow::{Effect, Workflow, measures::Judged};
 
 /// The field of `/audit` that marks a job as cut off, so that another takes its place at no cost.
 pub(crate) const CUT_OFF: &str = "cut_off";
 
 pub(super) type NodeId = usize;
-pub(super) type GroupId = usize;
-
-/// The steps of the workflow, or of one plan. A step names only the steps of its own group.
-pub(super) struct StepGroup {
-    pub workflow: Arc<Workflow>,
-    pub planner: Option<NodeId>,
-    pub nodes: Range<NodeId>,
-    pub by_name: HashMap<String, NodeId>,
-    /// The steps yet to settle, apart from those that run only when called.
-    pub unsettled: usize,
-    /// Which outputs the group's gates read. Deciding fills it in, since applying reads no expression.
-    pub judged: OnceLock<Judged>,
-    /// The pin of each of the workflow's capabilities, once a job has needed it.
-    pub pins: HashMap<String, OnceLock<Arc<str>>>,
-}
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -52,6 +36,12 @@ pub(super) struct Node {
     pub result: Option<Arc<StepResult>>,
     /// The group that its plan added.
     pub plan: Option<GroupId>,
+    /// The latest subflow of each item, if the step includes a workflow.
+    pub subflows: BTreeMap<usize, GroupId>,
+    /// How often it has taken each route that has a `max`, by the route's place among all of its routes.
+    pub route_uses: BTreeMap<usize, u32>,
+    /// Why a step of `finally` failed, if no route let it go on.
+    pub final_failure: Option<String>,
     /// The step whose call it is answering.
     pub caller: Option<NodeId>,
     /// Why the step runs again, or was called.
@@ -95,23 +85,43 @@ pub(super) struct RoundJobs {
     pub open_bytes: usize,
     /// One for each item that has had a job.
     pub slots: Vec<ItemSlot>,
-    /// The items whose latest job did not succeed, and about which nothing has been decided.
+    /// The items that wait for a decision: their latest job did not succeed, or their turn is over.
     pub troubled: BTreeSet<usize>,
+    /// Every subflow that may be ready to close. Spare entries change nothing.
+    pub ending_subflows: BTreeSet<GroupId>,
     /// The items that need no more jobs.
     pub done: usize,
     /// The value of `for_each`. Deciding fills it in, since applying evaluates nothing.
     pub items: OnceLock<crate::Result<Vec<Value>>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct ItemSlot {
-    /// The item's first job, whose id is the key of all its jobs.
-    pub first: Id,
-    pub latest: Id,
+    pub doer: Doer,
     /// Absent while the latest job is open, and once a resume has set its failure aside.
     pub ending: Option<Ending>,
+    /// A failure that no job accounts for: the item's inputs are refused, or its loop came to nothing.
+    pub fault: Option<Box<Failure>>,
     pub failures: u32,
     pub cut_offs: u32,
+    /// From 1 if the step repeats, and otherwise 0.
+    pub turn: u32,
+    /// What the turn before this one produced.
+    pub previous: Option<Arc<Outcome>>,
+    pub before_previous: Option<Arc<Outcome>>,
+}
+
+/// What does the work of an item's turn.
+#[derive(Clone, Default)]
+pub(super) enum Doer {
+    #[default]
+    Nobody,
+    /// The id of the `first` job is the key of all those that replace it.
+    Job {
+        first: Id,
+        latest: Id,
+    },
+    Subflow(GroupId),
 }
 
 pub(super) struct OpenJob {
@@ -152,6 +162,8 @@ pub(super) struct StepResult {
     pub machinery: bool,
     /// The step passed its gate, and failed only while it was trying its `then` routes.
     pub is_overturned: bool,
+    /// The step failed, and a route said that this does not count against the run.
+    pub is_ignored: bool,
     /// The succeeded jobs that it rests on, for the `needs` of later contracts.
     pub basis: Vec<Id>,
     pub output_list: OnceLock<Value>,
@@ -163,56 +175,6 @@ pub(super) struct StepResult {
 pub(super) enum Feedback {
     Step { name: Arc<str>, result: Arc<StepResult> },
     Person { name: String, reason: String },
-}
-
-impl Run {
-    /// The start of the full names of the steps that `planner` adds.
-    pub(super) fn prefix(&self, planner: Option<NodeId>) -> String {
-        planner.map_or(String::new(), |planner| format!("{}.", self.nodes[planner].name))
-    }
-
-    /// Adds a workflow's steps, and puts those that need nothing on the agenda.
-    pub(super) fn add_group(&mut self, workflow: Arc<Workflow>, planner: Option<NodeId>) -> GroupId {
-        let group = self.groups.len();
-        let first = self.nodes.len();
-        let prefix = self.prefix(planner);
-        let mut by_name = HashMap::new();
-        for (index, step) in workflow.steps.iter().enumerate() {
-            let name: Arc<str> = format!("{prefix}{}", step.name).into();
-            by_name.insert(step.name.clone(), first + index);
-            self.names.insert(name.clone(), first + index);
-            self.nodes.push(Node { name, group, index, ..Node::default() });
-        }
-        for (node, step) in (first..).zip(&workflow.steps) {
-            for &need in step.all_needs().filter_map(|name| by_name.get(name)) {
-                self.nodes[need].dependents.push(node);
-                self.nodes[node].needs.push(need);
-                self.nodes[node].unsettled_needs += 1;
-            }
-            for route in step.routes() {
-                if let Effect::Call(name) = &route.effect
-                    && let Some(&callee) = by_name.get(name)
-                {
-                    self.nodes[callee].callers.push(node);
-                }
-            }
-        }
-        let nodes = first..self.nodes.len();
-        let unsettled = self.nodes[first..].iter().filter(|node| !node.is_called()).count();
-        let sources = nodes.clone().filter(|node| self.nodes[*node].needs.is_empty());
-        self.agenda.extend(sources.map(|node| (Priority::Start, node)));
-        let pins = workflow.capabilities.keys().map(|name| (name.clone(), OnceLock::new())).collect();
-        self.groups.push(StepGroup {
-            workflow,
-            planner,
-            nodes,
-            by_name,
-            unsettled,
-            judged: OnceLock::new(),
-            pins,
-        });
-        group
-    }
 }
 
 impl Node {
@@ -253,19 +215,62 @@ impl RoundJobs {
             open_bytes: 0,
             slots: Vec::new(),
             troubled: BTreeSet::new(),
+            ending_subflows: BTreeSet::new(),
             done: 0,
             items: OnceLock::new(),
         })
     }
 }
 
+impl Doer {
+    pub fn job(job_id: &Id) -> Self {
+        Self::Job { first: job_id.clone(), latest: job_id.clone() }
+    }
+}
+
 impl ItemSlot {
+    /// The latest job.
+    pub fn job(&self) -> Option<&Id> {
+        match &self.doer {
+            Doer::Job { latest, .. } => Some(latest),
+            Doer::Nobody | Doer::Subflow(_) => None,
+        }
+    }
+
+    pub fn subflow(&self) -> Option<GroupId> {
+        match self.doer {
+            Doer::Subflow(group) => Some(group),
+            Doer::Nobody | Doer::Job { .. } => None,
+        }
+    }
+
+    /// The slot as the next turn finds it. It keeps what [`ItemSlot::reopen`] needs to go back.
+    pub fn next_turn(&self) -> Self {
+        Self {
+            turn: self.turn + 1,
+            previous: self.ending.as_ref().map(|ending| ending.outcome.clone()),
+            before_previous: self.previous.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Gives the item back to its latest subflow, even if the next turn was due.
+    pub fn reopen(&mut self, group: GroupId) {
+        if self.subflow().is_none() {
+            self.turn -= 1;
+            self.previous = self.before_previous.take();
+        }
+        self.doer = Doer::Subflow(group);
+        self.ending = None;
+        self.fault = None;
+    }
+
     pub fn outcome(&self) -> Option<&Outcome> {
         self.ending.as_ref().map(|ending| &*ending.outcome)
     }
 
     pub fn failure(&self) -> Option<&Failure> {
-        self.outcome()?.failure.as_ref()
+        self.fault.as_deref().or_else(|| self.outcome()?.failure.as_ref())
     }
 
     /// The outcome, if the job succeeded.
@@ -292,6 +297,11 @@ impl Ending {
         Self { cause: EndCause::Stopped, ..Self::finished(Arc::new(outcome), audit) }
     }
 
+    /// The end of a subflow, or of work whose job cannot be read.
+    pub(super) fn without_job(outcome: Outcome) -> Self {
+        Self { cause: EndCause::Stopped, ..Self::finished(Arc::new(outcome), &Map::new()) }
+    }
+
     pub(crate) fn failure(&self) -> Option<&Failure> {
         self.outcome.failure.as_ref()
     }
@@ -300,8 +310,9 @@ impl Ending {
 impl StepResult {
     /// A failed item's entry in a list is `null`.
     pub fn output(&self) -> Option<&Value> {
-        let output =
-            |slot: &ItemSlot| slot.product().and_then(|outcome| outcome.output.clone()).unwrap_or_default();
+        let output = |slot: &ItemSlot| {
+            self.product_of(slot).and_then(|outcome| outcome.output.clone()).unwrap_or_default()
+        };
         match self.is_list {
             true => Some(self.output_list.get_or_init(|| self.slots.iter().map(output).collect())),
             false => self.slots.first()?.product()?.output.as_ref(),
@@ -310,8 +321,9 @@ impl StepResult {
 
     /// The files by name. `declared` lets a list of no items still have its names.
     pub fn files(&self, declared: Option<&BTreeMap<String, String>>) -> &Value {
-        let file =
-            |slot: &ItemSlot, name| slot.product().and_then(|outcome| outcome.files.get(name)).map(to_value);
+        let file = |slot: &ItemSlot, name| {
+            self.product_of(slot).and_then(|outcome| outcome.files.get(name)).map(to_value)
+        };
         let named = |name| match self.is_list {
             true => Some(self.slots.iter().map(|slot| file(slot, name).unwrap_or_default()).collect()),
             false => file(self.slots.first()?, name),
@@ -319,5 +331,11 @@ impl StepResult {
         let names = declared.into_iter().flat_map(BTreeMap::keys);
         let all = || Value::Object(names.filter_map(|name| Some((name.clone(), named(name)?))).collect());
         self.files.get_or_init(all)
+    }
+
+    /// A step whose loop came to nothing keeps its last turn's result, as it would one that failed its gate.
+    /// An item of a list does not, since `null` is what tells it from the others.
+    fn product_of<'s>(&self, slot: &'s ItemSlot) -> Option<&'s Outcome> {
+        slot.product().filter(|_| !self.is_list || slot.fault.is_none())
     }
 }

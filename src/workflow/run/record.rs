@@ -1,16 +1,22 @@
 //! What a run stores: the content of its `run_started` and `run_decided` events.
 //!
-//! A field added later must have a default. Records name jobs and never copy what those produced.
+//! A field added later must have a default. Records name jobs and do not copy their results. They hold
+//! values only where applying could not work them out: a plan, and a workflow's inputs and outputs.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Edition, Spend};
+use super::{Edition, Spend, Stubs};
 use crate::contract::{Id, RunState, Span};
-use crate::value::is_default;
+use crate::value::{Time, is_default, weight};
 use crate::workflow::{Budget, Workflow};
+
+/// The size at which a record's decisions go on in another, well below the limit on one event.
+const RECORD_BYTES_MAX: usize = 8 << 20;
+/// About the size of a decision without its values.
+const DECISION_BYTES: usize = 200;
 
 /// Everything that a run pins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,12 +27,17 @@ pub struct Start {
     pub workflow: Arc<Workflow>,
     /// An object, with its defaults filled in.
     pub inputs: Value,
+    /// For each input that was left to its `from`, the runs whose outputs it got. There may have been none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: BTreeMap<String, Vec<Id>>,
     /// The most jobs that the engine runs at once.
     pub concurrency: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Budget,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineup: Option<Ladders>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stubs: Stubs,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     /// The workspace: relative to the folder that holds the ledger if it is within it, so that they move together.
@@ -37,6 +48,24 @@ pub struct Start {
     pub worktree: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fork: Option<Origin>,
+    /// The run whose results it takes in place of jobs that would do the same work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reuse: Option<ReuseSource>,
+    /// The value of `run.started_at`. A fork keeps that of its source, on which the shared results rest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started_at: Option<Time>,
+    /// The value of `run.date`, as `2027-01-31`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub date: Option<String>,
+}
+
+/// The run whose results another reuses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReuseSource {
+    pub run_id: Id,
+    /// The last event of that run that counts.
+    pub position: u64,
 }
 
 /// The models of a lineup. A step climbs one rung each time that a rework names it.
@@ -88,6 +117,9 @@ pub struct Record {
     pub order: Option<Order>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<Decision>,
+    /// The next record, in the same commit, has more of this turn's decisions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub continued: bool,
 }
 
 /// What a person, or the driver on their behalf, told the run to do.
@@ -132,7 +164,8 @@ pub enum PauseCause {
     Fault,
 }
 
-/// One step of the core. A planned step's name is `PLANNER.STEP`.
+/// One step of the core. A planned step's name is `PLANNER.STEP`. An included step's is `PARENT.STEP` or,
+/// under `for_each`, `PARENT.N.STEP`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Decision {
@@ -155,12 +188,67 @@ pub enum Decision {
         job_id: Id,
         #[serde(default, skip_serializing_if = "is_default")]
         item: usize,
-        /// The wait before a retry.
+        /// The wait before a retry, or before a turn.
         #[serde(default, skip_serializing_if = "is_default")]
         backoff: Option<Span>,
         /// About the size of an item's contract, if it is large. It limits how many are open at once.
         #[serde(default, skip_serializing_if = "is_default")]
         bytes: usize,
+        /// The turn of the nearest loop that the job is in, or 0.
+        #[serde(default, skip_serializing_if = "is_default")]
+        turn: u32,
+    },
+    /// A step, or one of its items, took the result of another run's job.
+    Reused {
+        step: Arc<str>,
+        job_id: Id,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        turn: u32,
+    },
+    /// The steps of an included workflow were added for a step or one of its items, in place of the last turn's.
+    Opened {
+        step: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        inputs: Value,
+        /// The wait before its first jobs.
+        #[serde(default, skip_serializing_if = "is_default")]
+        backoff: Option<Span>,
+    },
+    /// Those steps are over.
+    Closed {
+        step: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        outputs: Map<String, Value>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        failure: Option<String>,
+    },
+    /// `until` is false, so the step or its item has this turn next.
+    Repeated {
+        step: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        turn: u32,
+    },
+    /// `until` holds, so the latest turn's result stands.
+    LeftLoop {
+        step: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+    },
+    /// An item fails although no job did: its inputs are refused, or its loop came to nothing.
+    GaveUp {
+        step: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        failure: String,
+        /// Its latest turn had succeeded.
+        #[serde(default, skip_serializing_if = "is_default")]
+        after_turn: bool,
     },
     /// An item failed for good, and the others go on.
     ItemFailed {
@@ -205,6 +293,9 @@ pub enum Decision {
     SentBack {
         step: Arc<str>,
         to: Vec<Arc<str>>,
+        /// The route's place among all of the step's, if it has a `max` of its own.
+        #[serde(default, skip_serializing_if = "is_default")]
+        route: Option<usize>,
     },
     /// A step's result was obsolete, so its route was not taken.
     Dropped {
@@ -223,6 +314,10 @@ pub enum Decision {
     Settled {
         step: Arc<str>,
     },
+    /// The same for a step that failed, whose failure does not count against the run.
+    Ignored {
+        step: Arc<str>,
+    },
     Halted {
         step: Arc<str>,
         report: String,
@@ -232,19 +327,65 @@ pub enum Decision {
         step: Arc<str>,
         reason: String,
     },
+    /// A step fails the included workflow that it is in or, in `finally`, the steps that need it.
+    GroupFailed {
+        step: Arc<str>,
+        reason: String,
+    },
+    /// The run's end is known, so its `finally` steps may start.
+    Concluded {
+        state: RunState,
+        #[serde(default, skip_serializing_if = "is_default")]
+        outputs: Map<String, Value>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        metrics: BTreeMap<String, f64>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Option<String>,
+    },
     Ended {
         state: RunState,
         #[serde(default, skip_serializing_if = "is_default")]
         outputs: Map<String, Value>,
         #[serde(default, skip_serializing_if = "is_default")]
+        metrics: BTreeMap<String, f64>,
+        #[serde(default, skip_serializing_if = "is_default")]
         reason: Option<String>,
     },
+}
+
+impl Start {
+    /// The run that this one forks or reuses, and the last event of it that counts.
+    pub(crate) fn source(&self) -> Option<(&Id, u64)> {
+        match (&self.fork, &self.reuse) {
+            (Some(origin), _) => Some((&origin.run_id, origin.position)),
+            (None, Some(source)) => Some((&source.run_id, source.position)),
+            (None, None) => None,
+        }
+    }
 }
 
 impl Record {
     /// Whether it only notes something for the driver, so that the core took no turn for it.
     pub(super) fn is_note(&self) -> bool {
         self.read == 0 || !self.spent.is_nothing()
+    }
+
+    /// The record in parts that each fit in an event. Work that needs no job can make any number of decisions.
+    pub(crate) fn into_parts(mut self) -> Vec<Self> {
+        let decisions = std::mem::take(&mut self.decisions);
+        let mut parts = Vec::new();
+        let mut bytes = 0;
+        for decision in decisions {
+            let size = decision.bytes();
+            if bytes > 0 && bytes + size > RECORD_BYTES_MAX {
+                parts.push(Self { continued: true, ..std::mem::take(&mut self) });
+                bytes = 0;
+            }
+            bytes += size;
+            self.decisions.push(decision);
+        }
+        parts.push(self);
+        parts
     }
 }
 
@@ -281,6 +422,12 @@ impl Decision {
             | Self::Kept { step }
             | Self::Expanded { step, .. }
             | Self::Created { step, .. }
+            | Self::Reused { step, .. }
+            | Self::Opened { step, .. }
+            | Self::Closed { step, .. }
+            | Self::Repeated { step, .. }
+            | Self::LeftLoop { step, .. }
+            | Self::GaveUp { step, .. }
             | Self::ItemFailed { step, .. }
             | Self::Interrupted { step, .. }
             | Self::Judged { step, .. }
@@ -291,10 +438,24 @@ impl Decision {
             | Self::Dropped { step }
             | Self::Planned { step, .. }
             | Self::Settled { step }
+            | Self::Ignored { step }
+            | Self::GroupFailed { step, .. }
             | Self::Halted { step, .. }
             | Self::Failed { step, .. } => Some(step),
-            Self::Reworked { .. } | Self::Ended { .. } => None,
+            Self::Reworked { .. } | Self::Concluded { .. } | Self::Ended { .. } => None,
         }
+    }
+
+    /// About its size in a record.
+    fn bytes(&self) -> usize {
+        let values = match self {
+            Self::Opened { inputs, .. } => weight(inputs),
+            Self::Closed { outputs, .. } | Self::Concluded { outputs, .. } | Self::Ended { outputs, .. } => {
+                outputs.values().map(weight).sum()
+            }
+            _ => 0,
+        };
+        DECISION_BYTES + values
     }
 }
 
@@ -306,22 +467,36 @@ impl fmt::Display for Decision {
             Self::Kept { step } => write!(f, "{step} keeps its frozen result"),
             Self::Expanded { step, items } => write!(f, "{step} has {items} items"),
             Self::Created { job_id, .. } => write!(f, "create {job_id}"),
+            Self::Reused { job_id, .. } => write!(f, "reuse {job_id}"),
+            Self::Opened { step, item, .. } => write!(f, "begin the workflow of {}", item_of(step, *item)),
+            Self::Closed { step, item, .. } => write!(f, "the workflow of {} is over", item_of(step, *item)),
+            Self::Repeated { step, item, turn } => write!(f, "turn {turn} of {}", item_of(step, *item)),
+            Self::LeftLoop { step, item } => write!(f, "{} needs no more turns", item_of(step, *item)),
+            Self::GaveUp { step, item, .. } => write!(f, "give up on {}", item_of(step, *item)),
             Self::ItemFailed { step, item } => write!(f, "item {} of {step} failed", item + 1),
             Self::Interrupted { step, .. } => write!(f, "{step} is interrupted"),
             Self::Judged { step, failure: None, .. } => write!(f, "{step} passed"),
             Self::Judged { step, .. } | Self::Overturned { step, .. } => write!(f, "{step} failed"),
             Self::Called { step, callee, .. } => write!(f, "{step} calls {callee}"),
             Self::Returned { step } => write!(f, "no route of {step} applies"),
-            Self::SentBack { step, to } => write!(f, "{step} sends the work back to {}", to.join(", ")),
+            Self::SentBack { step, to, .. } => write!(f, "{step} sends the work back to {}", to.join(", ")),
             Self::Dropped { step } => write!(f, "the result of {step} is obsolete"),
             Self::Reworked { steps } => write!(f, "rework {}", steps.join(", ")),
             Self::Planned { step, plan } => write!(f, "{step} planned {} steps", plan.steps.len()),
             Self::Settled { step } => write!(f, "go on after {step}"),
             Self::Halted { step, .. } => write!(f, "{step} halts the run"),
             Self::Failed { step, .. } => write!(f, "{step} fails the run"),
+            Self::Ignored { step } => write!(f, "ignore the failure of {step}"),
+            Self::GroupFailed { step, .. } => write!(f, "{step} fails its group"),
+            Self::Concluded { state, .. } => write!(f, "the run will end as {state}"),
             Self::Ended { state, .. } => write!(f, "the run ends as {state}"),
         }
     }
+}
+
+/// A decision does not say whether its step has a `for_each`, so the first item goes by the step's name.
+fn item_of(step: &str, item: usize) -> String {
+    if item == 0 { step.to_owned() } else { format!("item {} of {step}", item + 1) }
 }
 
 impl Ladders {

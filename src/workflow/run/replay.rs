@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Decision, Projection, ReadLogEnd};
+use super::{Decision, Projection, ReadLogEnd, Record};
 use crate::contract::{Content, Event, Id};
 use crate::value::{self, to_value};
 use crate::{Result, error::listed};
@@ -60,7 +60,7 @@ impl Replayer {
         }
         self.found.divergence = match self.projection.admit(event)? {
             Some(record) if record.is_note() => None,
-            Some(record) => self.compare_decisions(&record.decisions, event.position, excerpt),
+            Some(record) => self.compare_decisions(&record, event.position, excerpt),
             None => self.compare_contract(event),
         };
         self.found.agrees = self.found.divergence.is_none();
@@ -74,11 +74,12 @@ impl Replayer {
     /// A record holds every decision that could be made, so the core must then have none left.
     fn compare_decisions(
         &mut self,
-        decisions: &[Decision],
+        record: &Record,
         position: u64,
         excerpt: ReadLogEnd,
     ) -> Option<Divergence> {
-        for recorded in decisions.iter().map(Some).chain([None]) {
+        let end = (!record.continued).then_some(None);
+        for recorded in record.decisions.iter().map(Some).chain(end) {
             let (replayed, draft) = self.projection.run.decide(excerpt).unzip();
             let replayed = replayed.as_ref();
             let as_json = |decision: Option<&Decision>| to_value(&decision);

@@ -4,12 +4,25 @@
 //! starts nothing, and the rework begins once the doomed steps' jobs have ended.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::mem;
+use std::{mem, sync::Arc};
 
+use super::group::GroupId;
 use super::node::{Feedback, NodeId, NodePhase};
 use super::{Decision, Run};
 use crate::contract::Id;
 use crate::{Code, Error, Result};
+
+/// The most failed subflows whose failures go into the feedback from their parent.
+const SUBFLOWS_QUOTED_MAX: usize = 10;
+
+/// Who asks for a rework.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Request {
+    Route,
+    /// A route with a `max` of its own.
+    LimitedRoute,
+    Order,
+}
 
 /// One or more merged requests, which count as one rework.
 #[derive(Default)]
@@ -21,6 +34,10 @@ pub(super) struct Rework {
     pub awaited: HashSet<Id>,
     /// A person asked for the rework, which restarts the count behind `stalled`.
     is_ordered: bool,
+    /// The frame whose rework it is.
+    frame: GroupId,
+    /// Whether it counts against that frame's `max_reworks`.
+    is_charged: bool,
 }
 
 impl Run {
@@ -30,9 +47,20 @@ impl Run {
         if self.failure.is_some() {
             return Err(Error::new(Code::RunClosed, format!("{} has failed", self.id)));
         }
+        let has_concluded = self.conclusion.is_some();
+        if (has_concluded || self.cancel.is_some()) && !targets.iter().all(|node| self.is_final(*node)) {
+            let message = format!("{} is over but for its `finally` steps", self.id);
+            return Err(Error::new(Code::RunClosed, message).with_hint("fork it from that step"));
+        }
+        if let Some(&early) = targets.iter().find(|node| !has_concluded && self.is_final(**node)) {
+            let message = format!("{} runs only once the run's end is known", self.nodes[early].name);
+            return Err(Error::new(Code::BadInput, message).with_hint("name a step that is not in `finally`"));
+        }
         let Some((halted, _)) = self.halt else { return Ok(()) };
         let halted = self.nodes[halted].caller.unwrap_or(halted);
-        if self.downstream(targets, &BTreeSet::new()).contains(&halted) {
+        if targets.iter().any(|target| self.is_inside(*target, halted))
+            || self.downstream(targets, &BTreeSet::new()).contains(&halted)
+        {
             return Ok(());
         }
         let name = &self.nodes[halted].name;
@@ -49,7 +77,7 @@ impl Run {
             let known = self.all_nodes().into_iter().map(|node| &*self.nodes[node].name);
             Error::new(Code::UnknownStep, format!("{} has no step `{name}`", self.id)).suggest(name, known)
         })?;
-        match self.nodes[node].callers.first() {
+        match self.called_step_around(node).and_then(|called| self.nodes[called].callers.first()) {
             None => Ok(node),
             Some(caller) => Err(Error::new(Code::BadInput, format!("{name} runs only when it is called"))
                 .with_hint(format!("name its caller, {}", self.nodes[*caller].name))),
@@ -58,12 +86,15 @@ impl Run {
 
     /// Whether the limit lets `requester` send the work back to `targets`.
     pub(super) fn may_rework(&self, requester: NodeId, targets: &[NodeId]) -> bool {
-        let spent = self.reworks as usize + self.pending.len();
-        if spent < self.start.workflow.max_reworks as usize || self.nodes[requester].doomed_by > 0 {
+        let frame = self.frame(requester);
+        let group = &self.groups[frame];
+        let charged = || self.pending.iter().filter(|rework| rework.frame == frame && rework.is_charged);
+        let spent = group.reworks.charged as usize + charged().count();
+        if spent < group.workflow.max_reworks as usize || self.nodes[requester].doomed_by > 0 {
             return true;
         }
         let doomed = self.downstream(targets.to_vec(), &BTreeSet::new());
-        self.pending.iter().any(|rework| rework.is_asked_by_any(&doomed))
+        charged().any(|rework| rework.is_asked_by_any(&doomed))
     }
 
     /// The first rework that waits for no job.
@@ -80,12 +111,23 @@ impl Run {
         requester: Option<NodeId>,
         targets: Vec<NodeId>,
         feedback: Vec<Feedback>,
-        is_ordered: bool,
+        request: Request,
     ) {
         let joined = requester.and_then(|node| self.pending.iter().position(|r| r.doomed.contains(&node)));
-        let mut rework = joined.map(|index| self.pending.remove(index)).unwrap_or_default();
+        let mut rework = match joined {
+            Some(index) => self.pending.remove(index),
+            None => Rework {
+                // An outer frame is older than those inside it.
+                frame: targets.iter().map(|target| self.frame(*target)).min().unwrap_or_default(),
+                is_charged: request != Request::LimitedRoute,
+                ..Rework::default()
+            },
+        };
         let caller = requester.filter(|node| targets != [*node]).and_then(|node| self.nodes[node].caller);
-        let seeds = targets.iter().copied().chain(requester).chain(caller).collect();
+        // A parent that halted the run keeps its other items when a person names a step inside it.
+        let holds_a_target = |node: &NodeId| targets.iter().any(|target| self.is_inside(*target, *node));
+        let askers = requester.into_iter().chain(caller).filter(|node| !holds_a_target(node));
+        let seeds = targets.iter().copied().chain(askers).collect();
         for node in self.downstream(seeds, &rework.doomed) {
             let state = &mut self.nodes[node];
             state.doomed_by += 1;
@@ -106,25 +148,31 @@ impl Run {
             rework.awaited.extend(other.awaited);
             rework.requesters.extend(other.requesters);
             rework.is_ordered |= other.is_ordered;
+            rework.is_charged |= other.is_charged && other.frame == rework.frame;
         }
         for target in targets {
             rework.targets.entry(target).or_default().extend(feedback.iter().cloned());
         }
         rework.requesters.extend(requester);
-        rework.is_ordered |= is_ordered;
+        rework.is_ordered |= request == Request::Order;
         self.pending.push(rework);
     }
 
-    pub(super) fn begin_rework(&mut self, targets: &[NodeId]) {
+    pub(super) fn begin_rework(&mut self, steps: &[Arc<str>]) {
         let is_meant = |rework: &Rework| {
-            rework.awaited.is_empty() && targets.iter().all(|node| rework.targets.contains_key(node))
+            let is_target = |name: &Arc<str>| rework.targets().any(|node| self.nodes[node].name == *name);
+            rework.awaited.is_empty() && steps.iter().all(is_target)
         };
         let Some(index) = self.pending.iter().position(is_meant) else { return };
         let rework = self.pending.remove(index);
         self.reworks += 1;
+        let counts = &mut self.groups[rework.frame].reworks;
+        counts.total += 1;
+        counts.charged += u32::from(rework.is_charged);
         if rework.is_ordered {
-            self.calm_at = self.reworks;
+            counts.calm_at = counts.total;
         }
+        let held_open: Vec<_> = rework.targets().flat_map(|node| self.subflow_groups_above(node)).collect();
         for (target, feedback) in rework.targets {
             let target = &mut self.nodes[target];
             target.feedback.append(&mut target.unanswered);
@@ -136,16 +184,23 @@ impl Run {
             self.nodes[node].doomed_by -= 1;
         }
         self.reset_all(&rework.doomed);
+        if rework.is_ordered {
+            for &node in &rework.doomed {
+                self.reopen_above(node);
+            }
+        }
+        for group in held_open {
+            self.review_subflow(group);
+        }
     }
 
     /// Takes the results of `nodes` away. A frozen step can get its own back when its turn comes.
     pub(super) fn reset_all(&mut self, nodes: &BTreeSet<NodeId>) {
-        // A planner comes before its steps, which either go with its plan or are kept with it.
+        // A planner or a parent comes before its steps, which either go with its result or are kept with it.
         let mut planned = HashSet::new();
         for &node in nodes {
             planned.extend(self.children(node));
-            let is_gone = self.names.get(&self.nodes[node].name) != Some(&node);
-            if planned.contains(&node) || is_gone {
+            if planned.contains(&node) || self.is_gone(node) {
                 continue;
             }
             let state = &self.nodes[node];
@@ -155,24 +210,27 @@ impl Run {
                 self.nodes[node].frozen_at = None;
             }
             if self.nodes[node].frozen_at.is_none() {
-                self.drop_plan(node);
+                self.drop_children(node);
             }
             if self.nodes[node].caller.is_some_and(|caller| nodes.contains(&caller)) {
                 self.release(node);
             }
             self.unsettle(node, NodePhase::Pending);
-            while let Some(planner) = self.settled_planner(node) {
-                self.unsettle(planner, NodePhase::Planning);
-            }
+            self.reopen_planners(node);
         }
     }
 
-    /// The outermost settled planner above `node`, as when a person names a step of a finished plan.
-    fn settled_planner(&self, node: NodeId) -> Option<NodeId> {
-        self.planners(node).filter(|planner| self.nodes[*planner].phase.is_settled()).last()
+    /// Has the settled planners above `node` wait again, as when a person names a step of a finished plan.
+    pub(super) fn reopen_planners(&mut self, node: NodeId) {
+        let settled: Vec<_> =
+            self.planners(node).filter(|planner| self.nodes[*planner].phase.is_settled()).collect();
+        for planner in settled {
+            self.unsettle(planner, NodePhase::Planning);
+        }
     }
 
-    fn unsettle(&mut self, node: NodeId, phase: NodePhase) {
+    pub(super) fn unsettle(&mut self, node: NodeId, phase: NodePhase) {
+        self.nodes[node].final_failure = None;
         let before = mem::replace(&mut self.nodes[node].phase, phase);
         self.wake(node);
         if before.is_settled() && !self.nodes[node].is_called() {
@@ -188,6 +246,8 @@ impl Run {
     pub(super) fn downstream(&self, mut seeds: Vec<NodeId>, known: &BTreeSet<NodeId>) -> BTreeSet<NodeId> {
         let mut found = BTreeSet::new();
         let mut opened = HashSet::new();
+        let mut revived = HashSet::new();
+        let targets = seeds.clone();
         while let Some(node) = seeds.pop() {
             if known.contains(&node) || !found.insert(node) {
                 continue;
@@ -198,16 +258,28 @@ impl Run {
             if let NodePhase::Calling { callee, .. } = state.phase {
                 seeds.push(callee);
             }
-            for planner in self.planners(node) {
-                if !found.contains(&planner) && opened.insert(planner) {
-                    seeds.extend(&self.nodes[planner].dependents);
+            let mut below = node;
+            while let Some(above) = self.step_above(below).filter(|above| !found.contains(above)) {
+                match &self.groups[self.nodes[below].group].subflow {
+                    None if opened.insert(above) => seeds.extend(&self.nodes[above].dependents),
+                    // Nothing rests on a subflow that is at work.
+                    Some(subflow) if !subflow.is_at_work() => {
+                        if opened.insert(above) {
+                            self.find_lost_with(above, &targets, &mut seeds);
+                        }
+                        if subflow.failure.is_some() && revived.insert(subflow.group) {
+                            self.find_unfinished(subflow.group, &targets, &mut seeds);
+                        }
+                    }
+                    None | Some(_) => {}
                 }
+                below = above;
             }
         }
         found
     }
 
-    /// A step's result, then its caller's, and for a step that is only a gate the failures behind it.
+    /// A step's result, then its caller's, and for a parent or a step that is only a gate the failures behind it.
     pub(super) fn feedback_from(&self, node: NodeId) -> Vec<Feedback> {
         let mut feedback = Vec::new();
         let mut seen = HashSet::new();
@@ -217,8 +289,14 @@ impl Run {
             let Some(result) = state.current().filter(|_| seen.insert(node)) else { continue };
             feedback.push(Feedback::Step { name: state.name.clone(), result: result.clone() });
             stack.extend(state.caller);
-            if self.step(node).capability.is_none() {
-                let behind = self.with_descendants(state.needs.iter().copied());
+            if self.step(node).workflow.is_some() {
+                let failures =
+                    state.subflows.values().filter_map(|group| self.subflow(*group).failure.as_ref());
+                let culprits = failures.map(|failure| failure.culprit).filter(|culprit| *culprit != node);
+                let quoted: Vec<_> = culprits.take(SUBFLOWS_QUOTED_MAX).collect();
+                stack.extend(quoted.into_iter().rev());
+            } else if self.step(node).capability.is_none() {
+                let behind = self.with_planned(state.needs.iter().copied());
                 stack.extend(behind.into_iter().rev().filter(|need| self.nodes[*need].has_failed()));
             }
         }
@@ -227,6 +305,10 @@ impl Run {
 }
 
 impl Rework {
+    pub fn targets(&self) -> impl Iterator<Item = NodeId> {
+        self.targets.keys().copied()
+    }
+
     fn is_asked_by_any(&self, nodes: &BTreeSet<NodeId>) -> bool {
         self.requesters.iter().any(|requester| nodes.contains(requester))
     }

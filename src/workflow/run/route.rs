@@ -4,17 +4,26 @@ use std::fmt::Write as _;
 
 use super::node::{Feedback, NodeId, StepResult};
 use super::scope::StepScope;
-use super::{Decision, Edition, ReadLogEnd, Run};
+use super::{Decision, Edition, ROOT, ReadLogEnd, Run};
 use crate::Result;
 use crate::value::Template;
-use crate::workflow::{Effect, Route, Step};
+use crate::workflow::{Effect, Route};
 
 impl Run {
     /// Takes the first of a step's routes that applies, from index `from` on.
     pub(super) fn decide_route(&self, node: NodeId, from: usize, excerpt: ReadLogEnd) -> Option<Decision> {
+        Some(match self.choose_route(node, from, excerpt)? {
+            Decision::Failed { step, reason } if self.frame(node) != ROOT => {
+                Decision::GroupFailed { step, reason }
+            }
+            decision => decision,
+        })
+    }
+
+    fn choose_route(&self, node: NodeId, from: usize, excerpt: ReadLogEnd) -> Option<Decision> {
         let state = &self.nodes[node];
         let definition = self.step(node);
-        let result = state.current().filter(|_| !self.is_stopping())?;
+        let result = state.current().filter(|_| !self.is_stopping() && !self.is_shut(node))?;
         let step = state.name.clone();
         let is_obsolete = state.doomed_by > 0;
         let routes: Vec<&Route> = match result.failure {
@@ -28,7 +37,8 @@ impl Run {
         }
         let scope = StepScope::new(self, node).with_result(result);
         // A step that this one called has passed over its own spent routes.
-        let mut passed_over = routes.iter().take(from).any(|route| self.calls_a_spent_route(node, route));
+        let mut passed_over =
+            routes.iter().take(from).find_map(|route| self.spent_route_of_callee(node, route));
         for (index, route) in routes.iter().enumerate().skip(from) {
             match applies(route, result, &scope) {
                 Ok(true) => {}
@@ -42,13 +52,14 @@ impl Run {
                 if let Some(overturned) = self.overturn_for(node, || self.spent_route(node, route, &scope)) {
                     return Some(overturned);
                 }
-                passed_over = true;
+                passed_over = Some(self.spent_limit(node, route));
                 continue;
             }
             return Some(match &route.effect {
                 Effect::Rework(names) => {
                     let targets = self.siblings(node, names).into_iter();
-                    Decision::SentBack { step, to: targets.map(|to| self.nodes[to].name.clone()).collect() }
+                    let to = targets.map(|to| self.nodes[to].name.clone()).collect();
+                    Decision::SentBack { step, to, route: route.max.and(self.place_of(node, route)) }
                 }
                 // A later route may still ask for a rework, whose feedback is worth having.
                 Effect::Call(_) if is_obsolete => continue,
@@ -59,9 +70,8 @@ impl Run {
                         route.condition.as_ref().is_some_and(|condition| condition.mentions("stalled"));
                     Decision::Called { step, callee, route: index, stalled }
                 }
-                Effect::Continue | Effect::Ignore => {
-                    self.pass_failure_to_caller(node).unwrap_or_else(|| self.go_on(node))
-                }
+                Effect::Continue => self.pass_failure_to_caller(node).unwrap_or_else(|| self.go_on(node)),
+                Effect::Ignore => self.ignore(node),
                 Effect::Halt(text) => {
                     Decision::Halted { step, report: self.report(node, text, &scope, excerpt) }
                 }
@@ -78,30 +88,42 @@ impl Run {
         })
     }
 
-    /// Whether `max_reworks` leaves the route nothing to do: it is a rework, or calls a step that only reworks.
+    /// Whether its limit leaves the route nothing to do: it is a rework, or calls a step that only reworks.
     fn is_spent(&self, node: NodeId, route: &Route) -> bool {
-        let Some(callee) = self.callee(node, route) else { return self.is_spent_rework(node, route) };
+        let Some(callee) = self.callee(node, route) else { return self.is_spent_rework(node, node, route) };
+        let called = self.step(callee);
         // After a pass, a called step that may find nothing to rework has a verdict to give.
         let is_the_judge =
-            !self.nodes[node].has_failed() && callee.then.iter().all(|route| route.condition.is_some());
+            !self.nodes[node].has_failed() && called.then.iter().all(|route| route.condition.is_some());
         self.start.edition > Edition::First
             && !is_the_judge
-            && callee.routes().next().is_some()
-            && callee.routes().all(|route| self.is_spent_rework(node, route))
+            && called.routes().next().is_some()
+            && called.routes().all(|route| self.is_spent_rework(node, callee, route))
     }
 
-    fn is_spent_rework(&self, node: NodeId, route: &Route) -> bool {
-        matches!(&route.effect, Effect::Rework(names) if !self.may_rework(node, &self.siblings(node, names)))
+    /// The route is one of `owner`'s, which is `node` or a step that it calls.
+    fn is_spent_rework(&self, node: NodeId, owner: NodeId, route: &Route) -> bool {
+        let Effect::Rework(names) = &route.effect else { return false };
+        let Some(max) = route.max else { return !self.may_rework(node, &self.siblings(node, names)) };
+        let uses = self.place_of(owner, route).and_then(|place| self.nodes[owner].route_uses.get(&place));
+        uses.copied().unwrap_or(0) >= max && self.nodes[node].doomed_by == 0
     }
 
-    fn calls_a_spent_route(&self, node: NodeId, route: &Route) -> bool {
-        let mut routes = self.callee(node, route).into_iter().flat_map(Step::routes);
-        self.start.edition > Edition::First && routes.any(|route| self.is_spent_rework(node, route))
+    /// The limit of a spent route of the step that `route` calls, in words.
+    fn spent_route_of_callee(&self, node: NodeId, route: &Route) -> Option<String> {
+        let callee = self.callee(node, route).filter(|_| self.start.edition > Edition::First)?;
+        let spent = self.step(callee).routes().find(|route| self.is_spent_rework(node, callee, route))?;
+        Some(self.spent_limit(node, spent))
     }
 
-    fn callee(&self, node: NodeId, route: &Route) -> Option<&Step> {
+    fn callee(&self, node: NodeId, route: &Route) -> Option<NodeId> {
         let Effect::Call(name) = &route.effect else { return None };
-        Some(self.step(self.sibling(node, name)?))
+        self.sibling(node, name)
+    }
+
+    /// The place of one of a step's routes among all of them.
+    fn place_of(&self, node: NodeId, route: &Route) -> Option<usize> {
+        self.step(node).routes().position(|other| std::ptr::eq(other, route))
     }
 
     fn siblings(&self, node: NodeId, names: &[String]) -> Vec<NodeId> {
@@ -114,11 +136,29 @@ impl Run {
         if let Some(condition) = &route.condition {
             let _ = write!(failure, ", since `{condition}` is true{}", scope.measured(condition));
         }
-        failure + &self.spent_limit()
+        failure + &self.spent_limit(node, route)
     }
 
-    fn spent_limit(&self) -> String {
-        format!(" (max_reworks, {}, is spent)", self.start.workflow.max_reworks)
+    /// Names the limit of a spent route or, if it calls a step, of that step's first.
+    fn spent_limit(&self, node: NodeId, route: &Route) -> String {
+        let of_callee = self.callee(node, route).and_then(|callee| self.step(callee).routes().next());
+        match of_callee.unwrap_or(route).max {
+            Some(max) => format!(" (the route's max, {max}, is spent)"),
+            None => {
+                format!(" (max_reworks, {}, is spent)", self.groups[self.frame(node)].workflow.max_reworks)
+            }
+        }
+    }
+
+    /// Goes on, and sets aside the failure of the step that the route is about. That is the caller's if a
+    /// called step has passed. A gate's failure always counts.
+    fn ignore(&self, node: NodeId) -> Decision {
+        let subject = self.nodes[node].caller.filter(|_| !self.nodes[node].has_failed()).unwrap_or(node);
+        let state = &self.nodes[subject];
+        if state.has_failed() && !state.is_called() && self.step(subject).gate.is_empty() {
+            return Decision::Ignored { step: self.nodes[node].name.clone() };
+        }
+        self.go_on(node)
     }
 
     /// Fails the step that the routes of `node` decide for, unless it has failed already.
@@ -158,7 +198,7 @@ impl Run {
         }
     }
 
-    fn fail(&self, node: NodeId, passed_over: bool) -> Decision {
+    fn fail(&self, node: NodeId, spent_limit: Option<String>) -> Decision {
         let step = self.nodes[node].name.clone();
         let failed =
             [Some(node), self.nodes[node].caller].into_iter().flatten().find(|n| self.nodes[*n].has_failed());
@@ -166,8 +206,8 @@ impl Run {
             failed.map_or_else(|| format!("{step} took its `fail` route"), |n| self.describe_fault(n));
         let names_the_limit =
             failed.and_then(|node| self.nodes[node].current()).is_some_and(|result| result.is_overturned);
-        if passed_over && !names_the_limit {
-            reason += &self.spent_limit();
+        if let Some(limit) = spent_limit.filter(|_| !names_the_limit) {
+            reason += &limit;
         }
         Decision::Failed { step, reason }
     }
@@ -179,8 +219,10 @@ impl Run {
             let Feedback::Step { name, result } = feedback else { continue };
             let Some(failure) = &result.failure else { continue };
             let _ = write!(report, "\n\n{name} failed: {failure}");
-            if let Some(slot) = result.telling_slot() {
-                let _ = write!(report, "\njob: {}\n{}", slot.latest, slot.log(excerpt));
+            if let Some(slot) = result.telling_slot()
+                && let Some(job_id) = slot.job()
+            {
+                let _ = write!(report, "\njob: {job_id}\n{}", slot.log(excerpt));
                 report.truncate(report.trim_end().len());
             }
         }

@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::node::{GroupId, NodeId, NodePhase, StepResult};
+use super::draft::as_previous;
+use super::group::{GroupId, StepGroup};
+use super::node::{NodeId, NodePhase, StepResult};
 use super::{ROOT, Run};
+use crate::contract::Outcome;
 use crate::error::listed;
 use crate::value::{Expr, Scope, weight};
 
@@ -18,8 +21,11 @@ type Found<'a> = Option<(usize, Cow<'a, Value>)>;
 
 pub(super) struct StepScope<'a> {
     run: &'a Run,
+    group: GroupId,
     /// Absent for the workflow's outputs.
     node: Option<NodeId>,
+    /// The turn of a step that repeats, and what the turn before it produced.
+    turn: Option<(u32, Option<&'a Outcome>)>,
     item: Option<(usize, &'a Value)>,
     result: Option<&'a StepResult>,
     upstream: OnceCell<Standing>,
@@ -35,12 +41,17 @@ pub(super) struct Standing {
 }
 
 impl<'a> StepScope<'a> {
-    pub fn of_run(run: &'a Run) -> Self {
-        Self { run, node: None, item: None, result: None, upstream: OnceCell::new() }
+    /// What the outputs of the workflow whose steps are `group` see.
+    pub fn of_group(run: &'a Run, group: GroupId) -> Self {
+        Self { run, group, node: None, turn: None, item: None, result: None, upstream: OnceCell::new() }
     }
 
     pub fn new(run: &'a Run, node: NodeId) -> Self {
-        Self { node: Some(node), ..Self::of_run(run) }
+        Self { node: Some(node), ..Self::of_group(run, run.nodes[node].group) }
+    }
+
+    pub fn with_turn(self, turn: u32, previous: Option<&'a Outcome>) -> Self {
+        Self { turn: Some((turn, previous)), ..self }
     }
 
     pub fn with_item(self, item: Option<(usize, &'a Value)>) -> Self {
@@ -83,13 +94,22 @@ impl<'a> StepScope<'a> {
             .map_or(String::new(), |text| format!(" ({text})"))
     }
 
+    fn frame(&self) -> &StepGroup {
+        &self.run.groups[self.run.groups[self.group].frame]
+    }
+
     fn run_field(&self, name: &str) -> Option<Value> {
         let upstream = || {
-            let nodes = || self.node.map_or_else(|| self.run.all_nodes(), |node| self.run.upstream(node));
+            let nodes =
+                || self.node.map_or_else(|| self.run.steps_under(self.group), |node| self.run.upstream(node));
             self.upstream.get_or_init(|| self.run.standing(&nodes()))
         };
         Some(match name {
             "id" => self.run.id.as_str().into(),
+            "started_at" => self.run.start.started_at?.to_string().into(),
+            "date" => self.run.start.date.as_deref()?.into(),
+            "state" => self.run.conclusion.as_ref()?.state.name().into(),
+            "reworks" if self.frame().subflow.is_some() => self.frame().reworks.total.into(),
             "reworks" => self.run.reworks.into(),
             "passed" => upstream().faults.is_empty().into(),
             "score" => upstream().score().unwrap_or(100.0).into(),
@@ -102,21 +122,24 @@ impl Scope for StepScope<'_> {
     fn lookup(&self, path: &[String]) -> Found<'_> {
         let run = self.run;
         let value = match path.first()?.as_str() {
-            "inputs" => Borrowed(&run.start.inputs),
+            "inputs" => Borrowed(run.inputs_of(self.group)),
+            "turn" => Owned(self.turn?.0.into()),
+            "previous" => Owned(self.turn?.1.map(as_previous).unwrap_or_default()),
             "item" => Borrowed(self.item?.1),
             "index" => Owned(self.item?.0.into()),
             "output" => Borrowed(self.result?.output().unwrap_or(&Value::Null)),
             "files" => Borrowed(run.files(self.node?, self.result?)),
-            "stalled" => Owned((run.reworks - run.calm_at >= run.start.workflow.stall_after).into()),
-            "steps" => {
-                return Some(run.lookup_steps(self.node.map_or(ROOT, |node| run.nodes[node].group), path, 1));
+            "stalled" => {
+                let StepGroup { reworks, workflow, .. } = self.frame();
+                Owned((reworks.total - reworks.calm_at >= workflow.stall_after).into())
             }
+            "steps" => return Some(run.lookup_steps(self.group, path, 1)),
             "run" => match path.get(1).and_then(|name| self.run_field(name)) {
                 Some(field) => return Some((2, Owned(field))),
                 None => Owned(
-                    ["id", "reworks", "passed", "score"]
-                        .map(|n| (n, self.run_field(n)))
+                    ["id", "reworks", "passed", "score", "started_at", "date", "state"]
                         .into_iter()
+                        .filter_map(|name| Some((name, self.run_field(name)?)))
                         .collect(),
                 ),
             },
@@ -137,7 +160,8 @@ impl Run {
         for &node in nodes {
             let state = &self.nodes[node];
             let step = self.step(node);
-            if state.is_called() || step.optional && matches!(state.phase, NodePhase::Skipped) {
+            let is_left_out = step.optional && matches!(state.phase, NodePhase::Skipped);
+            if is_left_out || self.called_step_around(node).is_some() {
                 continue;
             }
             let held = state.current().map_or(&[][..], |result| &result.gates);
@@ -149,16 +173,25 @@ impl Run {
                 .filter(|(_, held)| **held)
                 .map(|(gate, _)| gate.weight)
                 .sum::<f64>();
-            if state.has_failed() || state.current().is_none() && !step.gate.is_empty() {
+            let is_fault = match state.current() {
+                Some(result) => result.failure.is_some() && !result.is_ignored,
+                None => !step.gate.is_empty(),
+            };
+            // The parent answers for all that is in a subflow which failed.
+            if is_fault && self.subflows_above(node).all(|subflow| subflow.failure.is_none()) {
                 standing.faults.push(node);
             }
         }
         standing
     }
 
-    /// Every step that `node` rests on: its needs and their plans, its planners, and its caller.
+    /// Every step that `node` rests on: its needs and their plans, its planners, and its caller. A step of
+    /// `finally` rests on all the other steps too.
     fn upstream(&self, node: NodeId) -> Vec<NodeId> {
         let mut found = BTreeSet::new();
+        if Some(self.frame(node)) == self.finally {
+            found.extend(self.steps_under(ROOT));
+        }
         let mut stack = vec![node];
         while let Some(node) = stack.pop() {
             let state = &self.nodes[node];
@@ -172,7 +205,8 @@ impl Run {
     /// Answers for `path`, whose first `depth` names lead to the steps of `group`.
     fn lookup_steps(&self, group: GroupId, path: &[String], depth: usize) -> (usize, Cow<'_, Value>) {
         let Some(name) = path.get(depth) else { return (depth, Owned(self.group_value(group))) };
-        let Some(&node) = self.groups[group].by_name.get(name) else { return (depth, Owned(json!({}))) };
+        let found = self.groups_seen_from(group).find_map(|group| group.by_name.get(name));
+        let Some(&node) = found else { return (depth, Owned(json!({}))) };
         let state = &self.nodes[node];
         let field = match (path.get(depth + 1).map(String::as_str), state.current(), state.plan) {
             (Some("output"), Some(result), _) => result.output().map(Borrowed),
@@ -185,8 +219,15 @@ impl Run {
         field.map_or_else(|| (depth + 1, Owned(self.step_value(node))), |field| (depth + 2, field))
     }
 
+    /// The groups whose steps `steps` holds in an expression of `group`.
+    fn groups_seen_from(&self, group: GroupId) -> impl Iterator<Item = &StepGroup> {
+        let others = (Some(group) == self.finally).then_some(ROOT);
+        std::iter::once(group).chain(others).map(|group| &self.groups[group])
+    }
+
     fn group_value(&self, group: GroupId) -> Value {
-        self.groups[group].by_name.iter().map(|(name, node)| (name, self.step_value(*node))).collect()
+        let steps = self.groups_seen_from(group).flat_map(|group| &group.by_name);
+        steps.map(|(name, node)| (name, self.step_value(*node))).collect()
     }
 
     fn step_value(&self, node: NodeId) -> Value {
@@ -194,7 +235,8 @@ impl Run {
         value.insert("state".into(), self.plain_state(node).into());
         value.insert("passed".into(), self.has_passed(node).into());
         if let Some(result) = self.nodes[node].current() {
-            value.extend(result.output().map(|output| ("output".into(), output.clone())));
+            let output = result.output().or(result.is_ignored.then_some(&Value::Null));
+            value.extend(output.map(|output| ("output".into(), output.clone())));
             value.insert("files".into(), self.files(node, result).clone());
             value.extend(self.nodes[node].plan.map(|plan| ("steps".into(), self.group_value(plan))));
         }
@@ -205,7 +247,7 @@ impl Run {
         self.result_state(node).name()
     }
 
-    /// Whether a step passed, and so did whatever its plan added.
+    /// Whether a step passed, and so did the steps below it.
     fn has_passed(&self, node: NodeId) -> bool {
         let state = &self.nodes[node];
         state.current().is_some()

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::node::{NodeId, NodePhase};
+use super::node::{ItemSlot, NodeId, NodePhase};
 use super::{Origin, Projection, Run, queue_of};
 use crate::contract::{self, Id, Job, RunState, Waiting};
 use crate::error::listed;
@@ -28,6 +28,9 @@ pub struct RunStatus {
     /// It is waiting, and a driver such as a server stays with it, so it needs no resume.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attended: bool,
+    /// How it will end, while it waits for its `finally` steps. A failure of those makes a success `degraded`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ending: Option<RunState>,
     pub reworks: u32,
     /// The weight of the gates that pass, from 0 to 100. `null` if there are no gates.
     pub score: Option<f64>,
@@ -45,10 +48,14 @@ pub struct RunStatus {
     /// The earliest time at which one of the `questions` or `waits` ends by itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub due: Option<Time>,
-    /// In the workflow's order. The steps of a plan follow their planner, as `PLANNER.STEP`.
+    /// In the workflow's order. The steps of a plan follow their planner, as `PLANNER.STEP`. Those of an
+    /// included workflow follow the step that includes it, as `PARENT.STEP` or `PARENT.ITEM.STEP`.
     pub steps: IndexMap<String, StepStatus>,
     /// The workflow's outputs, once it has succeeded or ended degraded.
     pub outputs: Map<String, Value>,
+    /// The workflow's own numbers, once it has ended or halted. One that its results do not give is left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metrics: IndexMap<String, f64>,
     /// Why the run is interrupted, halted, degraded, failed or cancelled.
     pub report: Option<String>,
     /// The sum of its jobs' `/audit/tokens`.
@@ -63,10 +70,19 @@ pub struct RunStatus {
     pub estimated: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lineup: Option<String>,
+    /// The steps that get fixed results in place of their work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stubs: Vec<String>,
+    /// For each input that was left to its `from`, the runs whose outputs it got. There may have been none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: BTreeMap<String, Vec<Id>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fork: Option<Origin>,
+    /// The run whose results it reuses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reuse: Option<Id>,
     /// Where the work in its own checkout is. Only the machine that has the checkout knows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<WorktreeStatus>,
@@ -108,6 +124,15 @@ pub struct StepStatus {
     pub job_id: Option<Id>,
     /// Every job that it has had in this run, oldest first.
     pub jobs: Vec<Id>,
+    /// The jobs of other runs whose results it has reused, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reused: Vec<Id>,
+    /// For a `repeat`: its latest turn or, under `for_each`, the highest of its items.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn: Option<u32>,
+    /// It failed, and its route says that this does not count against the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored: bool,
     /// How many reworks have named it.
     pub reworks: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -117,9 +142,12 @@ pub struct StepStatus {
     /// For a `for_each`: the items that are done, and how many there are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub items: Option<(usize, usize)>,
-    /// It runs only when another step calls it.
+    /// It runs only when another step calls it, or the step that includes it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub called: bool,
+    /// Its jobs get fixed results in place of their work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stubbed: bool,
 }
 
 /// One condition of a step's gate.
@@ -234,6 +262,7 @@ impl Projection {
             state: self.state,
             abandoned: false,
             attended: false,
+            ending: run.known_end(),
             reworks: run.reworks,
             score: run.standing(nodes).score(),
             waiting: waiting.iter().map(|job| job.id().clone()).collect(),
@@ -243,14 +272,18 @@ impl Projection {
             due,
             steps: steps.map(|(node, step)| (run.nodes[node].name.to_string(), step)).collect(),
             outputs: run.end.as_ref().map(|end| end.outputs.clone()).unwrap_or_default(),
+            metrics: run.metrics(),
             report: run.report_of_state(),
             tokens: spent.tokens,
             cost: spent.usd,
             cost_partial: spent.unpriced && (spent.usd.is_some() || run.budget.usd.is_some()),
             estimated: spent.estimated,
             lineup: start.lineup.as_ref().map(|lineup| lineup.name.clone()),
+            stubs: start.stubs.keys().cloned().collect(),
+            sources: start.sources.clone(),
             labels: start.labels.clone(),
             fork: start.fork.clone(),
+            reuse: start.reuse.as_ref().map(|source| source.run_id.clone()),
             worktree: None,
             started_at: self.started_at,
             updated_at: self.updated_at,
@@ -265,6 +298,7 @@ impl Projection {
             output: result.and_then(|result| result.output()).cloned().unwrap_or_default(),
             files: result.and_then(|result| run.files(node, result).as_object().cloned()).unwrap_or_default(),
             jobs: run.attempts.get(&run.nodes[node].name).cloned().unwrap_or_default(),
+            reused: run.reused.get(&run.nodes[node].name).cloned().unwrap_or_default(),
             ..self.step_outline(node)
         }
     }
@@ -282,28 +316,40 @@ impl Projection {
         let items = match (&state.phase, result) {
             (NodePhase::Working(work), _) => Some((work.done, work.count)),
             (_, result) => result.map(|result| {
-                (result.slots.iter().filter(|slot| slot.ending.is_some()).count(), result.count)
+                let is_over = |slot: &&ItemSlot| slot.ending.is_some() || slot.fault.is_some();
+                (result.slots.iter().filter(is_over).count(), result.count)
             }),
         };
         let failed_item =
             result.and_then(|result| result.telling_slot()).filter(|slot| slot.failure().is_some());
+        let slots = match &state.phase {
+            NodePhase::Working(work) => work.slots.as_slice(),
+            _ => result.map_or(&[][..], |result| &result.slots),
+        };
+        let last_job = slots.last().and_then(ItemSlot::job);
+        let reused = run.reused.get(&state.name).and_then(|jobs| jobs.last());
         StepStatus {
             state: self.step_state(node),
             output: Value::Null,
             files: Map::new(),
             job_id: failed_item
-                .map(|slot| &slot.latest)
+                .and_then(ItemSlot::job)
+                .or(last_job.filter(|_| last_job == reused))
                 .or(latest)
-                .or_else(|| Some(&result?.slots.last()?.latest))
+                .or(last_job)
                 .cloned(),
             jobs: Vec::new(),
+            reused: Vec::new(),
+            turn: slots.iter().map(|slot| slot.turn).max().filter(|turn| *turn > 0),
+            ignored: result.is_some_and(|result| result.is_ignored),
             reworks: state.rung,
             gates: gates.collect(),
             failure: result
                 .and_then(|result| result.failure.clone())
                 .or_else(|| run.stuck.get(&node).cloned()),
             items: items.filter(|_| run.step(node).for_each.is_some()),
-            called: state.is_called(),
+            called: run.called_step_around(node).is_some(),
+            stubbed: run.stubs_of(node).is_some(),
         }
     }
 
@@ -313,6 +359,11 @@ impl Projection {
         let mut open = state.open_jobs.iter().filter_map(|job_id| self.jobs.get(job_id)).peekable();
         match state.phase {
             NodePhase::Working(_) | NodePhase::Planning if run.is_over() => StepState::Cancelled,
+            NodePhase::Working(_) | NodePhase::Planning
+                if run.is_shut(node) && state.open_jobs.is_empty() =>
+            {
+                StepState::Cancelled
+            }
             NodePhase::Working(_) if run.stuck.contains_key(&node) => StepState::Interrupted,
             NodePhase::Working(_) if open.peek().is_some() && open.all(is_waiting) => StepState::Waiting,
             NodePhase::Working(_) | NodePhase::Planning => match self.state {
@@ -337,13 +388,35 @@ impl Run {
         }
     }
 
+    /// How a run that is still open will end, if it only has its `finally` steps left to do.
+    fn known_end(&self) -> Option<RunState> {
+        if self.is_over() {
+            return None;
+        }
+        let concluded = self.conclusion.as_ref().map(|end| end.state);
+        concluded.or(self.cancel.as_ref().map(|_| RunState::Cancelled))
+    }
+
+    /// In the workflow's order. A halt records none, so they are worked out from the results that it left.
+    fn metrics(&self) -> IndexMap<String, f64> {
+        let numbers = match self.end.as_ref().or(self.conclusion.as_ref()) {
+            Some(end) => end.metrics.clone(),
+            None if self.halt.is_some() => self.measure(),
+            None => BTreeMap::new(),
+        };
+        let names = self.start.workflow.metrics.iter().map(|metric| &metric.name);
+        names.filter_map(|name| Some((name.clone(), *numbers.get(name)?))).collect()
+    }
+
     fn report_of_state(&self) -> Option<String> {
         if let Some(end) = &self.end {
             return end.reason.clone();
         }
         let stuck = (!self.stuck.is_empty()).then(|| listed(self.stuck.values()));
         let halt = self.halt.as_ref().map(|(_, report)| report);
-        self.failure.as_ref().or(halt).or(self.pause.as_ref().map(|(reason, _)| reason)).cloned().or(stuck)
+        let pause = self.pause.as_ref().map(|(reason, _)| reason);
+        let of_end = self.conclusion.as_ref().and_then(|end| end.reason.as_ref()).or(self.cancel.as_ref());
+        self.failure.as_ref().or(halt).or(pause).cloned().or(stuck).or(of_end.cloned())
     }
 }
 

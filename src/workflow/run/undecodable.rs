@@ -12,7 +12,7 @@ impl Run {
             let output = slot.product().and_then(|outcome| outcome.output.as_ref());
             output.is_some_and(|output| output.get("text").is_none())
         };
-        let job_id = &slots.iter().find(lacks_text)?.latest;
+        let job_id = slots.iter().find(lacks_text)?.job()?;
         let reader = self.reader_of(node, vec!["output", "text"])?;
         Some(format!(
             "what {job_id} printed is not UTF-8, and `{reader}` reads it as text; \

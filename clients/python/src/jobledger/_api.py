@@ -328,9 +328,13 @@ class AsyncClient:
         *,
         run_id: str | None = None,
         lineup: str | None = None,
+        reuse: str | None = None,
         key: str | None = None,
     ) -> RunStatus:
-        """Starts a declared workflow by its name or, with `admin`, a definition. It returns at once."""
+        """Starts a declared workflow by its name or, with `admin`, a definition. It returns at once.
+
+        It takes the results of the run `reuse` for the jobs whose capability, inputs and model are the same.
+        """
         named = (
             {"workflow": workflow}
             if isinstance(workflow, str)
@@ -338,7 +342,7 @@ class AsyncClient:
         )
         inputs = await _files.store_within(self._http, inputs)
         started = await self.request(
-            "POST", "/v1/runs", inputs=inputs, run_id=run_id, lineup=lineup, key=key, **named
+            "POST", "/v1/runs", inputs=inputs, run_id=run_id, lineup=lineup, reuse=reuse, key=key, **named
         )
         return cast(RunStatus, started)
 

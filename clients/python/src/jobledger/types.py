@@ -161,6 +161,9 @@ class RunStatus(_RunStatus, total=False):
     cost_partial: bool
     estimated: bool
     lineup: str
+    ending: RunState
+    metrics: dict[str, float]
+    reuse: str
     worktree: Object
 
 

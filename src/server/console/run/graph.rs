@@ -102,9 +102,13 @@ fn without_shortcuts(mut edges: Vec<Edge<'_>>) -> Vec<Edge<'_>> {
 fn step(node: &DiagramNode, status: &StepStatus, may_loop: bool) -> Markup {
     // A planned step is named after its planners, so the end of a name says most.
     let short = node.name.rsplit('.').next().unwrap_or_default();
-    let (short, is_cut) = clip(short, NAME_BYTES_MAX);
+    // The steps of different items differ only in the item's number.
+    let of_item = node.within.as_ref().and_then(|parent| node.name.strip_prefix(parent)?.strip_prefix('.'));
+    let (short, is_cut) = clip(of_item.unwrap_or(short), NAME_BYTES_MAX);
     let detail = match (status.items, status.reworks) {
         (Some((done, all)), _) => format!(" · {done}/{all}"),
+        _ if status.ignored => " · ignored".to_owned(),
+        _ if status.turn.is_some() => format!(" · turn {}", status.turn.unwrap_or_default()),
         (None, reworks @ 1..) => format!(" · redone {reworks}×"),
         _ if node.notes.iter().any(|note| note == "approval") => " · approval".to_owned(),
         _ if node.gate => " · gate".to_owned(),

@@ -112,6 +112,7 @@ fn title(context: &PageContext, status: &RunStatus, path: &str) -> Markup {
                 (text(&status.workflow)) " · started " (ago(status.started_at, context))
                 @if let Some(lineup) = &status.lineup { " · lineup " (text(lineup)) }
                 @if let Some(origin) = &status.fork { " · forked from " (run_link(&origin.run_id)) " at " (text(&origin.from)) }
+                @if let Some(source) = &status.reuse { " · reuses " (run_link(source)) }
             }
         }
     }
@@ -125,13 +126,19 @@ fn figures(RunView { status, .. }: &RunView) -> Markup {
         ("Tokens", status.marked_tokens(|count| tokens(count as f64))),
         ("Cost", status.marked_cost(dollars)),
     ];
-    html! { dl.figures { @for (name, figure) in figures { @if let Some(figure) = figure { div { dt { (name) } dd { (figure) } } } } } }
+    html! {
+        dl.figures {
+            @for (name, figure) in figures { @if let Some(figure) = figure { div { dt { (name) } dd { (figure) } } } }
+            @for (name, number) in &status.metrics { div { dt { (text(name)) } dd { (number) } } }
+        }
+    }
 }
 
 /// Why the run has stopped, and whom it waits for.
 fn standing(status: &RunStatus, is_past: bool) -> Markup {
     html! {
         @if status.abandoned { p.notice.warn { "The process that drove this run has gone. Resume it to go on." } }
+        @if let Some(end) = status.ending { p.notice.warn { "The run will end as " (end) " once its finally steps have run. A second cancel ends it without them." } }
         @if let Some(report) = &status.report { .notice.(tone(status.state.name())) { p.prose { (text(report)) } } }
         @for job_id in status.waiting.iter().take(WAITING_SHOWN_MAX) {
             @let needs_approval = status.approvals.contains_key(job_id);
