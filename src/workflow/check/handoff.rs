@@ -54,23 +54,26 @@ impl Signature {
 
     /// For a step each of whose jobs gives this output and these files.
     fn giving(output: Option<Type>, files: &[&String], is_list: bool, plans: bool) -> Self {
-        let produced = |each: &dyn Fn(Type) -> Type| {
-            let mut fields =
-                vec![("files", Type::object(files.iter().map(|name| (*name, each(Type::File)))))];
-            fields.extend(output.clone().map(|output| ("output", each(output))));
+        let produced = |output: Option<Type>, file: Type| {
+            let mut fields = vec![("files", Type::object(files.iter().map(|name| (*name, file.clone()))))];
+            fields.extend(output.map(|output| ("output", output)));
             fields
         };
-        let result = |each: &dyn Fn(Type) -> Type| {
-            let mut fields = produced(&|kind| if is_list { Type::list(each(kind)) } else { each(kind) });
+        let result = |output: Option<Type>, file: Type| {
+            let each = |kind| if is_list { Type::list(kind) } else { kind };
+            let mut fields = produced(output.map(each), each(file));
             fields.push(("state", Type::one_of(["succeeded", "failed", "skipped"])));
             fields.push(("passed", Type::Bool));
             fields.extend(plans.then_some(("steps", Type::Any)));
             Type::object(fields)
         };
+        let or_null = |kind| Type::any_of([kind, Type::Null]);
+        // A failed item keeps its place in a list, but a failed step has no files at all.
+        let lost_file = if is_list { or_null(Type::File) } else { Type::File.optional() };
         Self {
-            result: result(&|kind| kind),
-            ignored: result(&|kind| Type::any_of([kind, Type::Null])),
-            turn: Type::object(produced(&|kind| kind)),
+            result: result(output.clone(), Type::File),
+            ignored: result(output.clone().map(or_null), lost_file),
+            turn: Type::object(produced(output, Type::File)),
             ..Self::default()
         }
     }

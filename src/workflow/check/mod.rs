@@ -216,7 +216,8 @@ impl Checker<'_> {
         if step.repeat.is_some() {
             inputs.fields.insert("turn".into(), (Type::Int, FieldPresence::Required));
         }
-        if capability.default.is_some() && capability.timeout.is_none() {
+        let can_expire = matches!(capability.wait, Some(Wait::Signal(_))) || capability.ask.is_some();
+        if can_expire && capability.default.is_some() && capability.timeout.is_none() {
             let error = fault("the step has no `timeout`, so it never takes its `default`", "add `timeout`");
             inference.findings.error(place.key("default"), error);
         }

@@ -120,7 +120,8 @@ impl Inference<'_> {
         let may_lack =
             found.len() < owner.members().len() || found.iter().any(|(_, p)| *p == FieldPresence::Optional);
         let may_be_null = owner.members().iter().any(|one| matches!(one, Type::Null));
-        if may_be_null && access == Selection::Demand && self.report_null(parent, key) {
+        // `.?` and `has` fail on null too.
+        if may_be_null && self.report_null(parent, key) {
             return Type::Any;
         }
         if may_lack && access == Selection::Demand && !parent.is_empty() && !self.guards.proves(path) {

@@ -294,3 +294,44 @@ impl<'s> Loader<'s> {
         Some(policy)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A run records why it refused a plan, and a replay compares the words.
+    #[test]
+    fn the_first_edition_refuses_a_plan_in_the_words_that_it_recorded() {
+        let mut workflow = Workflow::default();
+        let work = Capability { name: "w".into(), worker: Some("q".into()), ..Capability::default() };
+        workflow.capabilities.insert("w".into(), Arc::new(work));
+        let planner = Step { plan: vec!["w".into()], ..Step::default() };
+        let plan = json!({"steps": {
+            "a": {"uses": "w", "shell": "sh", "on_fail": ["ignore", {"rework": "a", "max": 2}]},
+            "b": {"uses": "w", "if": "run.date == '' || turn > 1"},
+            "収集": {},
+        }});
+        let refusal = workflow.plan_in(Edition::First, &planner, &plan).unwrap_err();
+        let expected = [
+            "7 problems:",
+            "the plan at /steps/a/shell: unknown key `shell` (the keys are approval, assets, concurrency, \
+             description, env, files, for_each, frozen_to, gate, if, input, needs, needs_any, on_error, on_fail, \
+             optional, output, plan, prompt, reports, retry, run, then, timeout, uses, with, workdir, worker, \
+             write_scope)",
+            "the plan at /steps/a/on_fail/0: `ignore` is not a route (a route has one of `rework: STEP`, \
+             `call: STEP`, `halt: TEXT`, `continue` and `fail`)",
+            "the plan at /steps/a/on_fail/1/max: unknown key `max` (the keys are call, continue, fail, halt, if, \
+             rework)",
+            "the plan at /steps/収集: `収集` cannot be the name of a step (start with a letter from a to z, and \
+             use at most 100 of those, digits and `_`)",
+            "the plan at /steps/収集: the step does nothing (give it one of `uses`, `run`, `prompt` and `worker`, \
+             or a `gate`)",
+            "the plan at /steps/b/if: `run` has no `date` (declare it, or use one of id, passed, reworks, score)",
+            "the plan at /steps/b/if: `turn` is not defined here (text needs quotes; the names here are inputs, \
+             steps, run)",
+        ];
+        assert_eq!(refusal.message().lines().collect::<Vec<_>>(), expected);
+    }
+}

@@ -11,20 +11,29 @@ use super::{CapabilityPlaces, Loader, schema};
 use crate::contract::WorkKind;
 use crate::value::{Digest, Expr, Template, ValueTemplate, to_value};
 use crate::workflow::findings::{Place, fault};
+use crate::workflow::run::Edition;
 use crate::workflow::{Gate, Repeat, Step};
 
 /// What a planned step may add to its capability. Anything else could widen what the plan was granted.
 const PLANNED_KEYS: [&str; 4] = ["approval", "description", "retry", "timeout"];
 /// The keys that a plan does not have. They would let a model read files, go on spending or stand in for a person.
 const UNPLANNED_KEYS: [&str; 6] = ["workflow", "repeat", "reuse", "ask", "wait", "default"];
+/// The other keys that the first edition lacks. Its runs have recorded refusals that list the keys it has.
+const SECOND_EDITION_KEYS: [&str; 2] = ["network", "read_scope"];
 /// Each turn is at least one job, and a run keeps them all.
 const TURNS_MAX: u32 = 100_000;
 
 impl Loader<'_> {
     pub(super) fn step(&mut self, name: &str, written: &Value, place: &Place) -> Step {
-        let withheld: &[&str] = if self.is_plan { &UNPLANNED_KEYS } else { &[] };
+        let mut withheld = Vec::new();
+        if self.is_plan {
+            withheld.extend(UNPLANNED_KEYS);
+        }
+        if self.edition == Edition::First {
+            withheld.extend(SECOND_EDITION_KEYS);
+        }
         let (entry, mut is_partial) =
-            read_keys_without::<StepEntry>(withheld, written, place, &mut self.findings);
+            read_keys_without::<StepEntry>(&withheld, written, place, &mut self.findings);
         let with = entry.with.unwrap_or_default();
         self.check_names("an input", with.keys(), &place.at("with"));
         let mut step = Step {

@@ -87,11 +87,16 @@ fn an_ignored_failure_is_null() {
   d: {needs: one, if: steps.one.passed, gate: steps.one.output.n > 0}
   e: {needs: one, gate: steps.one.output == null || steps.one.output.n > 0}
   f: {needs: all, gate: 'steps.all.output.filter(o, o != null).all(o, o.n > 0)'}
-  g: {needs: all, for_each: 'steps.all.output.filter(o, o != null)', run: [a, '${{ item.n }}']}",
+  g: {needs: all, for_each: 'steps.all.output.filter(o, o != null)', run: [a, '${{ item.n }}']}
+  h: {needs: one, gate: steps.one.output.?n.hasValue()}
+  made: {run: a, files: {f: f.txt}, on_fail: ignore}
+  i: {needs: made, run: a, input: {f: file}, with: {f: '${{ steps.made.files.f }}'}}",
         &[
             "error 4 «n» `steps.one.output` is null where `one` has failed",
             "error 5 «n» `o` is null where `all` has failed…`.filter(x, x != null)`",
             "error 6…`x` may be null",
+            "error 11 «n» `steps.one.output` is null",
+            "error 13 «f» `steps.made.files.f` is optional",
         ],
     );
 }

@@ -2,8 +2,10 @@
 
 use jobledger::value::to_value;
 use jobledger::workflow::Workflow;
+use serde_json::json;
 
-use super::{assert_summaries, check};
+use super::{assert_summaries, check, write_files};
+use crate::server::Served;
 
 const SUMMARISE: (&str, &str) = (
     "parts/summarise.yaml",
@@ -150,4 +152,33 @@ finally: {y: {run: b}}";
         &check(&[("main.yaml", "steps: {a: {workflow: sub.yaml}}"), ("sub.yaml", sub)]).problems,
         &["error 1 «workflow» the input `n` has a `from`"],
     );
+}
+
+#[test]
+fn included_files_travel_to_a_server_with_a_run_a_declaration_and_a_replay() {
+    let served = Served::new();
+    let part = "inputs: {end: {type: file, default: end.txt}}
+outputs: {text: '${{ steps.say.output.text }}'}
+steps: {say: {uses: say, with: {end: '${{ inputs.end }}'}}}";
+    let say =
+        "input: {end: file}\nrun: [cat, '${{ assets }}/word.txt', '${{ inputs.end }}']\nassets: word.txt";
+    let main = "outputs: {text: '${{ steps.a.output.text }}'}\nsteps: {a: {workflow: ../parts/part.yaml}}";
+    write_files(
+        served.path(),
+        &[
+            ("flows/main.yaml", main),
+            ("parts/part.yaml", part),
+            ("parts/end.txt", "!"),
+            ("parts/capabilities/say.yaml", say),
+            ("parts/capabilities/word.txt", "hello"),
+        ],
+    );
+    assert_eq!(served.json("run flows/main.yaml --id sent")["outputs"], json!({"text": "hello!"}));
+    assert_eq!(served.json("replay sent --workflow flows/main.yaml")["agrees"], true);
+    served.ok("workflow add flows/main.yaml -m shared");
+
+    served.write("parts/capabilities/word.txt", "changed");
+    assert_eq!(served.run("replay sent --workflow flows/main.yaml --json").json()["agrees"], false);
+    std::fs::remove_dir_all(served.path().join("parts")).unwrap();
+    assert_eq!(served.json("run main")["outputs"], json!({"text": "hello!"}));
 }

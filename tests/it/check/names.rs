@@ -1,6 +1,7 @@
 //! Names in any script.
 
 use super::assert_problems;
+use crate::support::Project;
 
 #[test]
 fn names_may_be_in_any_script_and_the_checker_follows_them() {
@@ -47,4 +48,32 @@ fn names_that_could_pass_for_others_are_refused() {
     let named = |letters: usize| format!("steps: {{{}: {{run: a}}}}", "あ".repeat(letters));
     assert_problems(&named(33), &[]);
     assert_problems(&named(34), &["error 1…at most 100 bytes"]);
+}
+
+#[test]
+fn such_names_work_in_a_run_and_keep_its_job_ids() {
+    let project = Project::new();
+    project.write("資料.txt", "晴れ");
+    project.write(
+        "jobledger.yaml",
+        "models: {echo: {provider: command, run: [cat]}}\nlineups: {default: {models: [echo]}}",
+    );
+    project.write(
+        "w.yaml",
+        r#"inputs: {資料: file}
+outputs: {記事: '${{ steps["清書"].files["記事"] }}'}
+steps:
+  収集: {prompt: '天気は{{ 話題 }}', with: {話題: '${{ inputs["資料"] }}'}}
+  清書:
+    needs: 収集
+    env: {TEXT: '${{ steps["収集"].output.text }}'}
+    run: echo "$TEXT" > 記事.md
+    files: {記事: 記事.md}"#,
+    );
+    project.ok("run w.yaml --id 朝 -i 資料=資料.txt");
+    assert!(project.read("runs/朝/記事.md").contains("天気は晴れ"));
+    assert_eq!(project.json("replay 朝")["agrees"], true);
+    for reserved in ["朝.収集.2", "朝.収集.3.下書き.1"] {
+        project.fails(&format!("run w.yaml --id {reserved} -i 資料=資料.txt"), 2, "bad-id");
+    }
 }
