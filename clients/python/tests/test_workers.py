@@ -76,6 +76,14 @@ def test_reports_by_list_and_glob_leave_out_what_the_job_was_given(ledger, tmp_p
         assert run(ledger, definition, old=tmp_path / "old.xml")["outputs"] == {"passed": 3}
 
 
+def test_a_definition_brings_the_workflows_that_it_includes(ledger):
+    part = {"steps": {"say": {"uses": "say"}}, "outputs": {"text": "${{ steps.say.output.text }}"}}
+    files = {"parts/part.yaml": part, "parts/capabilities/say.yaml": "run: echo hello"}
+    main = {"steps": {"a": {"workflow": "parts/part.yaml"}}, "outputs": {"a": "${{ steps.a.output }}"}}
+    started = ledger.start_run(main, files=files)
+    assert ledger.wait(started["run_id"], timeout=120)["outputs"] == {"a": {"text": "hello"}}
+
+
 def test_files_assets_and_an_approval(ledger, tmp_path):
     (tmp_path / "mark.txt").write_text("!")
     (tmp_path / "poem.txt").write_text("sea")

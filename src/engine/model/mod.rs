@@ -29,7 +29,7 @@ pub use settings::{Lineup, Model, Price, Provider};
 
 use crate::error::{listed, nearest};
 use crate::value::to_value;
-use crate::workflow::{Budget, Step, Workflow, run::Ladders};
+use crate::workflow::{Budget, Workflow, run::Ladders};
 use crate::{Code, Error, Result};
 
 /// The lineup of a run that names none.
@@ -155,10 +155,27 @@ impl Models {
     }
 }
 
+/// The names by which a lineup can mean a model step: its own, and for an included one its path after `prefix`.
+fn model_step_names(workflow: &Workflow, prefix: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    for step in workflow.all_steps() {
+        let path = format!("{prefix}{}", step.name);
+        if let Some(included) = workflow.included(step) {
+            names.extend(model_step_names(included, &format!("{path}.")));
+        } else if workflow.capability(step).is_some_and(|capability| capability.prompt.is_some()) {
+            names.push(step.name.clone());
+            if !prefix.is_empty() {
+                names.push(path);
+            }
+        }
+    }
+    names
+}
+
 /// Refuses a step's name that looks misspelt. A name that is merely unknown may be another workflow's.
 pub(crate) fn check_steps(lineup: &Ladders, workflow: &Workflow) -> Result<()> {
-    let asks = |step: &&Step| workflow.capability(step).is_some_and(|capability| capability.prompt.is_some());
-    let steps = || workflow.steps.iter().filter(asks).map(|step| &step.name);
+    let names = model_step_names(workflow, "");
+    let steps = || names.iter();
     for name in lineup.steps.keys().filter(|name| !steps().any(|step| step == *name)) {
         if let Some(meant) = nearest(name, steps().filter(|step| !lineup.steps.contains_key(*step))) {
             let message = format!(

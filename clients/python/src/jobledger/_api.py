@@ -326,6 +326,7 @@ class AsyncClient:
         workflow: str | Object,
         inputs: Object | None = None,
         *,
+        files: Mapping[str, str | Object] | None = None,
         run_id: str | None = None,
         lineup: str | None = None,
         reuse: str | None = None,
@@ -333,13 +334,19 @@ class AsyncClient:
     ) -> RunStatus:
         """Starts a declared workflow by its name or, with `admin`, a definition. It returns at once.
 
+        `files` holds the workflows, capabilities, prompts and schemas that a definition names, by path.
         It takes the results of the run `reuse` for the jobs whose capability, inputs and model are the same.
         """
-        named = (
-            {"workflow": workflow}
-            if isinstance(workflow, str)
-            else {"definition": {"source": _json(workflow)}}
-        )
+        named: dict[str, Any]
+        if not isinstance(workflow, str):
+            texts = {
+                path: file if isinstance(file, str) else _json(file) for path, file in (files or {}).items()
+            }
+            named = {"definition": {"source": _json(workflow), "files": texts}}
+        elif files:
+            raise ValueError("a declared workflow has its files already: pass `files` only with a definition")
+        else:
+            named = {"workflow": workflow}
         inputs = await _files.store_within(self._http, inputs)
         started = await self.request(
             "POST", "/v1/runs", inputs=inputs, run_id=run_id, lineup=lineup, reuse=reuse, key=key, **named

@@ -9,7 +9,7 @@ use crate::api::RunView;
 use crate::engine::run_view::VIEW_STEPS;
 use crate::server::console::parts::{clip, tone};
 use crate::workflow::run::{StepState, StepStatus};
-use crate::workflow::{DiagramEdge, DiagramNode, EdgeKind};
+use crate::workflow::{DiagramEdge, DiagramNode, EdgeKind, NodeKind};
 
 const MARGIN: f64 = 16.0;
 const LANE: f64 = 14.0;
@@ -111,6 +111,10 @@ fn step(node: &DiagramNode, status: &StepStatus, may_loop: bool) -> Markup {
         _ if status.turn.is_some() => format!(" · turn {}", status.turn.unwrap_or_default()),
         (None, reworks @ 1..) => format!(" · redone {reworks}×"),
         _ if node.notes.iter().any(|note| note == "approval") => " · approval".to_owned(),
+        _ if node.kind == Some(NodeKind::Ask) => " · question".to_owned(),
+        _ if node.kind == Some(NodeKind::Wait) => " · wait".to_owned(),
+        _ if node.kind == Some(NodeKind::Workflow) => " · workflow".to_owned(),
+        _ if node.finally => " · finally".to_owned(),
         _ if node.gate => " · gate".to_owned(),
         _ => String::new(),
     };
