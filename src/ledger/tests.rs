@@ -66,6 +66,34 @@ fn no_read_waits_for_a_sync_or_sees_what_it_has_not_made_durable() {
 }
 
 #[test]
+fn a_reader_beside_a_writer_sees_a_commit_whose_own_writer_died_before_noting_it() {
+    let fixture = Fixture::new();
+    let reader = fixture.other_process();
+    assert_eq!(revision(&reader), 1);
+    let note = fixture.ledger.folder().join("acknowledged");
+    let earlier = std::fs::read(&note).unwrap();
+    let keyed = || change(1).with_key("k");
+    fixture.ledger.send(&actor(), keyed()).unwrap();
+    std::fs::write(&note, earlier).unwrap();
+
+    fixture.other_process().send(&actor(), keyed()).unwrap();
+    let _lock = fixture.keep("lock");
+    assert_eq!(revision(&reader), 2);
+}
+
+#[test]
+fn a_writer_finds_the_note_that_another_has_made_anew() {
+    let fixture = Fixture::new();
+    std::fs::remove_file(fixture.ledger.folder().join("acknowledged")).unwrap();
+    let other = fixture.other_process();
+    other.commit(append(1)).unwrap();
+    assert_eq!(revision(&fixture.ledger), 2);
+    fixture.ledger.commit(append(2)).unwrap();
+    let _lock = fixture.keep("lock");
+    assert_eq!(revision(&other), 3);
+}
+
+#[test]
 fn a_task_syncs_on_its_own_thread_only_if_it_is_alone_and_the_disk_is_quick() {
     let fixture = Fixture::new();
     let ledger = &fixture.ledger;

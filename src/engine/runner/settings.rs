@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{Executor, Runner, offload};
 use crate::engine::Host;
+use crate::value::parse_json_or_yaml;
 use crate::{Code, Error, Result};
 
 /// The coarsest clock of a file system. Two writes within this time may leave the same timestamp.
@@ -47,11 +48,13 @@ impl Runner {
         let _reloading = self.settings.reloading.lock();
         let Some(version) = self.unread_version() else { return Ok(()) };
         let root = self.shared.ledger.root();
-        let host = Host::load(root)?;
+        let mut host = Host::load(root)?;
         let old = self.executor();
         if *old.host != Host::default() && host == Host::default() {
             require_content(&root.join(Host::FILE))?;
         }
+        // Open runs find their folders from the workspace, so it stays as it was until the process ends.
+        host.workspace.clone_from(&old.host.workspace);
 
         let old_stamp = self.settings.current.read().file.and_then(|file| file.stamp);
         // A new executor would survey the machine again, so an untouched file keeps the old one.
@@ -109,10 +112,11 @@ impl FileVersion {
     }
 }
 
-/// Refuses a file that is missing or empty. An editor leaves it so while it saves, and the defaults would
+/// Refuses a file that is missing, or has no mapping in it. An editor leaves it so while it saves, and the defaults would
 /// drop its limits and its hidden paths.
 fn require_content(path: &Path) -> Result<()> {
-    if std::fs::read(path).is_ok_and(|bytes| !bytes.is_empty()) {
+    let document = std::fs::read(path).ok().and_then(|bytes| parse_json_or_yaml(&bytes, Host::FILE).ok());
+    if document.is_some_and(|document| document.is_object()) {
         return Ok(());
     }
     let message = format!("{} had settings, and is missing or empty", path.display());

@@ -32,6 +32,10 @@ impl Jobs {
         self.stops.insert(job_id.clone(), stop.clone());
         let mut job = Box::pin(async move {
             let job_id = work.contract.job_id.clone();
+            if slot.is_some() {
+                // A command or a model call gets the settings as they are now. A broken file changes nothing.
+                _ = runner.refresh().await;
+            }
             let Finished { outcome, mut audit, attachments, refusal } = runner.run(work, &stop).await;
             drop(slot);
             if stop.is_cancelled() && outcome.failure.as_ref().is_some_and(|failure| failure.machinery) {

@@ -28,6 +28,12 @@ pub(crate) fn restore(source: &dyn ArtifactSource, file: &FileRef, folder: &Path
     let mut made = PathBuf::new();
     for member in members {
         let path = relative(&member)?;
+        if path.as_os_str().is_empty() && member.kind != FileKind::Folder {
+            return Err(Error::new(
+                Code::BadInput,
+                format!("the path `{}` gives a file no name", member.path),
+            ));
+        }
         let parent = path.parent().unwrap_or(&path);
         if parent != made {
             make_folders(folder, parent)?;

@@ -107,6 +107,12 @@ impl Replica {
         if projector.head().offset < end {
             self.store.sync()?;
             fold_up_to(u64::MAX)?;
+            // A retry under its key now acknowledges that commit without writing, so the note must reach it. A note
+            // that has been deleted is left for a writer to make, or that writer would go on with the old file.
+            let head = projector.head();
+            if self.database.is_none() && (1..head.position).contains(&ack.position) {
+                state.last_ack.note(Ack { position: head.position, hash: head.hash });
+            }
         }
         let head = projector.head();
         if head.position < ack.position {

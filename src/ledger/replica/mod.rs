@@ -1,7 +1,7 @@
 //! This process's replica of the ledger's state, and how it keeps up with a log that others write too.
 //!
 //! Invariants:
-//! - Only a thread that has `state` folds the log or publishes a view.
+//! - Only a thread that has `state` folds the log or publishes new events. Others only add to a view's cache, or trim it.
 //! - Locks are taken in one order: the log's, `state`, the index's. Out of order, one is only tried.
 //! - A process gives up the index without needing the other two, so no two processes wait for each other.
 //! - Queries are answered only by a projector that has been compared with the log under the log's lock.

@@ -148,6 +148,8 @@ impl Replica {
         projector: &Arc<Projector>,
         timeout: Duration,
     ) -> Result<bool> {
+        // Another process has written, and may have made the note anew.
+        state.last_ack.close();
         let Some(ack) = state.last_ack.read() else { return Ok(false) };
         let end = self.store.end()?;
         self.fold_unlocked(projector, end, ack, timeout, refuse_erasure)?;

@@ -57,8 +57,8 @@ async fn a_path_that_an_edit_hides_is_hidden_from_the_next_command() {
 async fn a_broken_empty_or_missing_file_loosens_nothing_until_it_is_mended() {
     let desk = Desk::with_settings("limits: {timeout_max: 1m}");
     let is_granted = || desk.runner.preflight(&desk.site, &capability("{worker: w, timeout: 2m}")).is_ok();
-    for broken in [Some("limits: {"), Some("limit: {}"), Some("lineups: {a: {models: [b]}}"), Some(""), None]
-    {
+    let texts = ["limits: {", "limit: {}", "lineups: {a: {models: [b]}}", "", "\n", "# limits: {}\n"];
+    for broken in texts.into_iter().map(Some).chain([None]) {
         match broken {
             Some(settings) => edit(&desk, settings),
             None => fs::remove_file(desk.path("jobledger.yaml")).unwrap(),
@@ -120,4 +120,21 @@ fn a_lack_of_descriptors_is_never_taken_for_a_denial_or_a_failed_step() {
         shortages += 1;
     }
     panic!("200 descriptors are not enough for one command");
+}
+
+#[test]
+fn an_edit_during_a_run_restricts_its_next_step_but_does_not_move_it() {
+    let project = Project::new();
+    project.write("jobledger.yaml", "workspace: first");
+    project.write("first/notes", "private");
+    project.write("second/notes", "other");
+    let served = crate::server::Served::start(project, "");
+    let wait = "{run: 'touch flags/began; until test -e flags/go; do sleep 0.02; done', workdir: ., write_scope: [flags/]}";
+    let source = format!("steps: {{a: {wait}, b: {{needs: a, run: cat notes, workdir: .}}}}");
+    served.ask("POST /v1/runs", json!({"run_id": "r", "definition": {"source": source}})).is(201);
+    crate::server::eventually(|| served.path().join("first/flags/began").exists());
+    served.write("jobledger.yaml", "{workspace: second, hidden: [first/notes]}");
+    served.write("first/flags/go", "");
+    let status = served.ask("GET /v1/runs/r?wait=50", "").is(200);
+    assert!(status["report"].as_str().is_some_and(|report| report.contains("Permission denied")), "{status}");
 }
