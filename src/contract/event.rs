@@ -112,6 +112,7 @@ words! {
         RunStarted = "run_started",
         RunDecided = "run_decided",
         Erased = "erased",
+        Notified = "notified",
     }
 }
 
@@ -201,6 +202,11 @@ pub enum Content {
     /// The artifacts that an erasure removes. Its last step erases this list too.
     Erasure {
         artifacts: Vec<Digest>,
+    },
+    /// A receiver of notifications needs no message about any event up to `position`.
+    Cursor {
+        receiver: String,
+        position: u64,
     },
 }
 
@@ -396,6 +402,7 @@ impl Content {
             }
             EventType::RunStarted | EventType::RunDecided => Arc::deserialize(source).map(Self::Run),
             EventType::Erased => read!(Erasure { artifacts: Vec<Digest> }),
+            EventType::Notified => read!(Cursor { receiver: String, position: u64 }),
         }
     }
 }

@@ -9,6 +9,14 @@ use crate::contract::{Actor, Content, Token};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result};
 
+/// The latest workflow that was declared under a name.
+pub(crate) struct Declaration {
+    pub workflow: Arc<Value>,
+    /// The position and the time of its event.
+    pub position: u64,
+    pub at: Time,
+}
+
 impl Ledger {
     /// The actor whose token has this secret. Each of their commits checks the token again, under the
     /// ledger's lock, so none is recorded after the token's revocation or expiry.
@@ -43,16 +51,32 @@ impl Ledger {
         self.read(|projection| Ok(projection.root.catalog.workflows.keys().cloned().collect()))
     }
 
+    /// The same names, each with the position of its latest declaration.
+    pub(crate) fn declared_at(&self) -> Result<Vec<(String, u64)>> {
+        self.read(|projection| {
+            let declared = projection.root.catalog.workflows.iter();
+            Ok(declared.map(|(name, (_, place))| (name.clone(), place.position)).collect())
+        })
+    }
+
     /// The latest workflow that was declared under a name, in the form that a run pins.
     pub fn workflow(&self, name: &str) -> Result<Arc<Value>> {
+        Ok(self.declaration(name)?.workflow)
+    }
+
+    pub(crate) fn declaration(&self, name: &str) -> Result<Declaration> {
         self.read(|projection| {
             let declared = &projection.root.catalog.workflows;
             let (_, place) = declared.get(name).ok_or_else(|| {
                 Error::new(Code::UnknownWorkflow, format!("there is no workflow `{name}`"))
                     .suggest(name, declared.keys())
             })?;
-            match projection.event(place)?.content {
-                Content::Workflow { workflow, .. } => Ok(workflow),
+            let event = projection.event(place)?;
+            let at = event.at;
+            match event.content {
+                Content::Workflow { workflow, .. } => {
+                    Ok(Declaration { workflow, position: place.position, at })
+                }
                 _ => Err(log::damaged(place.position, "it should declare a workflow")),
             }
         })

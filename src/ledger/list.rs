@@ -1,13 +1,15 @@
 //! Lists of jobs and runs, a page at a time, and of those that need a worker or a driver.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
-use super::index::{Key, List, ListRow, PageHeader, StateSet, StreamRecord};
+use super::index::{Key, List, ListRow, PageHeader, StateSet, StreamRecord, WorkflowSet};
 use super::projection::Projection;
 use super::{JobSummary, Ledger, RunSummary};
 use crate::Result;
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
 use crate::value::Time;
+
+const SEARCH_BATCH_MAX: usize = 256;
 
 /// Which part of a list to return. The bounds are on a summary's `created_position`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -17,6 +19,24 @@ pub struct Listing {
     /// Without a limit, every match is returned.
     pub limit: Option<usize>,
     pub newest_first: bool,
+}
+
+/// Which runs of one workflow to look at.
+pub(crate) struct RunSearch<'a> {
+    pub workflow: &'a str,
+    pub states: fn(RunState) -> bool,
+    pub id_prefix: &'a str,
+    /// Lets the search pass over runs that had ended before this time, or are open. It may still find some.
+    pub ended_since: Option<Time>,
+}
+
+/// The rows of a list that are wanted, as far as rows and page headers can tell.
+#[derive(Clone, Copy, Default)]
+struct Selection<'a> {
+    states: StateSet,
+    workflow: WorkflowSet,
+    id_prefix: &'a str,
+    ended_since: Option<Time>,
 }
 
 /// Part of one queue of jobs for outside workers.
@@ -45,6 +65,26 @@ pub struct AwakeRun {
     pub state: RunState,
     /// The position of the last event of the run or of its jobs.
     pub position: u64,
+}
+
+impl Selection<'_> {
+    fn may_be_in(&self, header: &PageHeader) -> bool {
+        header.states.meets(self.states)
+            && header.workflows.may_hold(self.workflow)
+            && self.ended_since.is_none_or(|since| since.micros() <= header.last_end_micros)
+    }
+
+    fn takes(&self, row: &ListRow) -> bool {
+        row.states.meets(self.states)
+            && row.workflow.may_hold(self.workflow)
+            && row.id.as_str().starts_with(self.id_prefix)
+    }
+}
+
+impl From<StateSet> for Selection<'_> {
+    fn from(states: StateSet) -> Self {
+        Self { states, ..Self::default() }
+    }
 }
 
 impl AwakeRun {
@@ -113,7 +153,7 @@ impl Ledger {
         let all =
             Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
         let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
-        let wanted = wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect();
+        let wanted: StateSet = wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect();
         let mut jobs = self.list(List::Jobs, listing, wanted, job_summary)?;
         if self.has_moved_capability()? {
             for summary in jobs.iter_mut().filter(|summary| summary.run_id.is_none()) {
@@ -140,27 +180,57 @@ impl Ledger {
 
     /// The runs whose state `keep` accepts, in the order of their creation.
     pub fn runs(&self, listing: &Listing, keep: impl Fn(RunState) -> bool) -> Result<Vec<RunSummary>> {
-        let wanted = RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect();
-        self.list(List::Runs, listing, wanted, |projection, row| {
-            projection.summary(&Key::listed(List::Runs, &row.id), |record| record.run().cloned())
-        })
+        self.list(List::Runs, listing, run_states(keep), run_summary)
+    }
+
+    /// Visits one workflow's runs, the newest first, without reading those of other workflows.
+    pub(crate) fn search_runs(
+        &self,
+        search: &RunSearch,
+        mut visit: impl FnMut(RunSummary) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let wanted = Selection {
+            states: run_states(search.states),
+            workflow: WorkflowSet::of(search.workflow),
+            id_prefix: search.id_prefix,
+            ended_since: search.ended_since,
+        };
+        let mut before = None;
+        // Most searches end at the first run.
+        let mut limit = 1;
+        loop {
+            let listing = Listing { after: None, before, limit: Some(limit), newest_first: true };
+            let runs = self.list(List::Runs, &listing, wanted, run_summary)?;
+            let is_last_batch = runs.len() < limit;
+            for run in runs {
+                before = Some(run.created_position);
+                if run.workflow == search.workflow && visit(run)?.is_break() {
+                    return Ok(());
+                }
+            }
+            if is_last_batch {
+                return Ok(());
+            }
+            limit = SEARCH_BATCH_MAX.min(4 * limit);
+        }
     }
 
     /// Reads one list page at a time, so that a long list keeps no old view in memory.
-    fn list<T>(
+    fn list<'a, T>(
         &self,
         list: List,
         listing: &Listing,
-        wanted: StateSet,
+        wanted: impl Into<Selection<'a>>,
         summarise: fn(&mut Projection, &ListRow) -> Result<T>,
     ) -> Result<Vec<T>> {
+        let wanted: Selection = wanted.into();
         let after = listing.after.unwrap_or(0);
         let before = listing.before.unwrap_or(u64::MAX);
         let mut numbers = self.read(|projection| {
             let headers = projection.root.headers(list);
             let first = headers.partition_point(|header| header.first_position <= after).saturating_sub(1);
             let is_wanted = |(_, header): &(usize, &PageHeader)| {
-                header.first_position < before && header.states.meets(wanted)
+                header.first_position < before && wanted.may_be_in(header)
             };
             Ok(headers
                 .iter()
@@ -176,7 +246,7 @@ impl Ledger {
         let limit = listing.limit.unwrap_or(usize::MAX);
         let mut found = Vec::new();
         let is_wanted = |row: &&ListRow| {
-            after < row.created_position && row.created_position < before && row.states.meets(wanted)
+            after < row.created_position && row.created_position < before && wanted.takes(row)
         };
         for number in numbers {
             if found.len() == limit {
@@ -204,6 +274,14 @@ fn offers(projection: &mut Projection, queue: &str, after: u64, limit: usize) ->
 
 fn awake_run(projection: &mut Projection, run_id: &Id) -> Result<Option<AwakeRun>> {
     Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?))
+}
+
+fn run_states(keep: impl Fn(RunState) -> bool) -> StateSet {
+    RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect()
+}
+
+fn run_summary(projection: &mut Projection, row: &ListRow) -> Result<RunSummary> {
+    projection.summary(&Key::listed(List::Runs, &row.id), |record| record.run().cloned())
 }
 
 fn job_summary(projection: &mut Projection, row: &ListRow) -> Result<JobSummary> {

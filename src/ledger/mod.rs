@@ -11,6 +11,7 @@ mod attachments;
 mod audit;
 mod background;
 mod backup;
+mod cursors;
 #[cfg_attr(not(feature = "postgres"), path = "no_database.rs")]
 mod database;
 mod erase;
@@ -46,7 +47,9 @@ pub use audit::{Filter, Page};
 pub use backup::Backup;
 pub use erase::{Erasure, Strays};
 pub use follow::Follower;
+pub(crate) use grants::Declaration;
 pub use index::{JobSummary, RunSummary};
+pub(crate) use list::RunSearch;
 pub use list::{AwakeRun, Listing, Offers, TimedJob};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};

@@ -19,7 +19,7 @@ use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 8;
+const LAYOUT: u32 = 9;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -77,6 +77,8 @@ pub(in crate::ledger) struct Catalog {
     pub workflows: BTreeMap<String, (Digest, Place)>,
     /// The tokens that have not been revoked, by id.
     pub tokens: BTreeMap<String, Token>,
+    /// For each receiver of notifications, the position up to which it has been told of the log.
+    pub cursors: BTreeMap<String, u64>,
 }
 
 /// A job as JSON, less the large values that the log has already stored as artifacts.
@@ -153,7 +155,7 @@ impl Item {
             Self::Record(record) => 4096 + 4 * record.history.checkpoint_bytes + record.history.open_bytes,
             Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
             Self::Block(_) => 512,
-            Self::ListPage(_) => 96 * u64::from(ListPage::ROWS_MAX),
+            Self::ListPage(_) => 104 * u64::from(ListPage::ROWS_MAX),
             Self::Offers(page) => 128 + 80 * page.count() as u64,
             Self::Place(_) => 128,
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{StreamRecord, StreamState};
+use super::{StreamRecord, StreamState, key_hash};
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState, Waiting};
 use crate::value::Time;
 
@@ -26,15 +26,24 @@ pub(in crate::ledger) struct ListRow {
     pub states: StateSet,
     /// For a job that is [`StateSet::TIMED`]: when its lease or its wait ends.
     pub due_micros: Option<i64>,
+    /// For a run: its workflow.
+    pub workflow: WorkflowSet,
 }
 
 /// What lets a search skip a list page without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::ledger) struct PageHeader {
     pub first_position: u64,
     pub rows: u16,
     pub states: StateSet,
+    pub workflows: WorkflowSet,
+    /// The latest time at which one of the page's runs ended.
+    pub last_end_micros: i64,
 }
+
+/// A Bloom filter of workflows' names. It may seem to hold a name that was never added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::ledger) struct WorkflowSet(u64);
 
 /// A set of jobs' phases with their approvals, or of runs' states, as one bit each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,8 +92,9 @@ impl ListRow {
                 (List::Runs, &run.summary.run_id, states)
             }
         };
+        let workflow = record.run().map(|run| WorkflowSet::of(&run.workflow)).unwrap_or_default();
         let created_position = record.history.first_position;
-        (list, Self { created_position, id: id.clone(), states, due_micros: due.map(Time::micros) })
+        (list, Self { created_position, id: id.clone(), states, due_micros: due.map(Time::micros), workflow })
     }
 }
 
@@ -108,6 +118,22 @@ impl StateSet {
 
     pub fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+}
+
+impl WorkflowSet {
+    /// The set of this one name.
+    pub fn of(name: &str) -> Self {
+        let hash = key_hash(name).to_le_bytes();
+        Self(hash[..4].iter().fold(0, |bits, byte| bits | 1 << (byte % 64)))
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    pub fn may_hold(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 }
 

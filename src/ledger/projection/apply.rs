@@ -10,9 +10,7 @@ use super::view::Slot;
 use super::{Projection, missing};
 use crate::Result;
 use crate::contract::{Content, Event, EventType, Id, Phase, RunState, Status, Stream};
-use crate::ledger::index::{
-    Block, Item, Key, ListPage, ListRow, PageHeader, StateSet, StreamRecord, key_hash,
-};
+use crate::ledger::index::{Block, Item, Key, ListPage, ListRow, PageHeader, StreamRecord, key_hash};
 use crate::ledger::log::{self, Logged};
 
 /// A projection's own version of an item.
@@ -190,7 +188,7 @@ impl Projection {
             || matches!(event.kind, EventType::Created | EventType::RunStarted | EventType::Erased)
             || self.may_change_due_time(event)
         {
-            self.update_list_row(&event.stream, event.position)?;
+            self.update_list_row(&event.stream, event)?;
         }
         // Any event may wake a waiting run, or show that it has read everything.
         if let Some(run_id) = event.run()
@@ -198,7 +196,7 @@ impl Projection {
             && let Some(record) = self.record(&Key::Run(run_id.clone()))?
             && record.run().is_some_and(|run| run.state == RunState::Waiting)
         {
-            self.update_list_row(&Stream::Run(run_id.clone()), event.position)?;
+            self.update_list_row(&Stream::Run(run_id.clone()), event)?;
         }
         Ok(())
     }
@@ -212,7 +210,8 @@ impl Projection {
         status.is_some_and(|status| status.phase == Phase::Started)
     }
 
-    fn update_list_row(&mut self, stream: &Stream, position: u64) -> Result<()> {
+    fn update_list_row(&mut self, stream: &Stream, event: &Event) -> Result<()> {
+        let position = event.position;
         let Some(key) = Key::record(stream) else { return Ok(()) };
         let Some(record) = self.record(&key)? else { return Ok(()) };
         let (list, row) = ListRow::of(&record);
@@ -222,11 +221,7 @@ impl Projection {
                 Some(header) => header.rows += 1,
                 None => {
                     let key = Key::ListPage(list, headers.len());
-                    headers.push(PageHeader {
-                        first_position: position,
-                        rows: 1,
-                        states: StateSet::default(),
-                    });
+                    headers.push(PageHeader { first_position: position, rows: 1, ..PageHeader::default() });
                     self.insert(key, Item::ListPage(Arc::default()), position);
                 }
             }
@@ -234,8 +229,14 @@ impl Projection {
         let headers = self.root.headers(list);
         let number = headers.partition_point(|header| header.first_position <= row.created_position) - 1;
         if let Item::ListPage(page) = self.item_mut(&Key::ListPage(list, number), position)? {
+            let workflow = row.workflow;
             let states = Arc::make_mut(page).put(row);
-            self.root.headers_mut(list)[number].states = states;
+            let header = &mut self.root.headers_mut(list)[number];
+            header.states = states;
+            header.workflows.add(workflow);
+            if event.state.is_some_and(RunState::is_closed) {
+                header.last_end_micros = header.last_end_micros.max(event.at.micros());
+            }
         }
         Ok(())
     }
@@ -267,6 +268,9 @@ impl Projection {
             }
             Content::Revocation { token_id } => {
                 Arc::make_mut(catalog).tokens.remove(token_id);
+            }
+            Content::Cursor { receiver, position } => {
+                Arc::make_mut(catalog).cursors.insert(receiver.clone(), *position);
             }
             Content::Artifact { sha256, .. } => {
                 self.insert(Key::Artifact(*sha256), Item::Place(place), place.position);

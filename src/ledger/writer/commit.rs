@@ -62,6 +62,13 @@ pub enum Write {
         key: Option<String>,
     },
     Run(RunWrite),
+    /// Moves a receiver's cursor to the position `to`. It changes nothing unless the cursor is at `from`.
+    Cursor {
+        receiver: String,
+        from: Option<u64>,
+        to: u64,
+        reason: String,
+    },
 }
 
 /// An event in a run's own stream. The ledger checks its revision, and leaves its meaning to the engine.
@@ -169,6 +176,10 @@ impl Write {
                 actor.require(ADMIN)?;
                 (reason, self.key().map(|_| token_id.as_str().into()))
             }
+            Self::Cursor { receiver, reason, .. } => {
+                actor.require(ADMIN).and(check_key(receiver))?;
+                (reason, None)
+            }
             Self::Run(run) => {
                 value::check(&run.content)?;
                 (&run.reason, self.key().map(|_| run.content.clone()))
@@ -189,6 +200,7 @@ impl Write {
             | Self::Token { key, .. }
             | Self::Revocation { key, .. }
             | Self::Run(RunWrite { key, .. }) => key.as_deref(),
+            Self::Cursor { .. } => None,
         }
     }
 
@@ -200,7 +212,8 @@ impl Write {
             | Self::Capability { .. }
             | Self::Workflow { .. }
             | Self::Token { .. }
-            | Self::Revocation { .. } => Stream::Ledger,
+            | Self::Revocation { .. }
+            | Self::Cursor { .. } => Stream::Ledger,
         }
     }
 }

@@ -135,6 +135,7 @@ impl Stage<'_> {
             Write::Token { token, reason, .. } => Some(self.create_token(token, reason)?),
             Write::Revocation { token_id, reason, .. } => Some(self.revoke_token(token_id, reason)?),
             Write::Run(run) => Some(self.run(run)?),
+            Write::Cursor { receiver, from, to, reason } => self.move_cursor(receiver, *from, *to, reason),
         };
         let Some(mut event) = event else { return Ok(Verdict::Answered(Written::default())) };
         event.envelope.key = write.key().map(str::to_owned);
@@ -279,6 +280,14 @@ impl Stage<'_> {
         }
         let content = Content::Revocation { token_id: token_id.to_owned() };
         Ok(self.ledger_event(EventType::TokenRevoked, ADMIN, reason, content))
+    }
+
+    fn move_cursor(&self, receiver: &str, from: Option<u64>, to: u64, reason: &str) -> Option<Event> {
+        if self.projection.root.catalog.cursors.get(receiver).copied() != from {
+            return None;
+        }
+        let content = Content::Cursor { receiver: receiver.to_owned(), position: to };
+        Some(self.ledger_event(EventType::Notified, LEDGER, reason, content))
     }
 
     fn run(&mut self, write: &RunWrite) -> Result<Event> {
