@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{ApiCall, Definition, Request, Subject};
 use crate::contract::{ADMIN, Actor, Id};
-use crate::engine::{Engine, Fork, NewRun, Opened, Resume, complete_inputs, files_in_inputs, first_event};
+use crate::engine::{Engine, Fork, NewRun, Opened, Resume, files_in_inputs, first_event};
 use crate::value::{self, FileRef};
 use crate::workflow::run::{Projection, RunStatus};
 use crate::workflow::{Budget, Workflow};
@@ -116,7 +116,10 @@ impl StartRun {
         }
         if !call.actor.reads_all() {
             // A default can complete a reference of which the caller gave only the digest.
-            let completed = complete_inputs(&workflow, self.inputs.clone())?;
+            let mut completed = Value::Object(self.inputs.clone());
+            if let Some(schema) = &workflow.inputs {
+                schema.fill_defaults(&mut completed);
+            }
             let declared = FileRef::all_in(&value::to_value(&workflow));
             let mut named = completed.as_object().map(files_in_inputs).unwrap_or_default();
             named.retain(|file| !declared.contains(file));

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{ApiCall, Recorded, Request};
 use crate::Result;
 use crate::contract::Capability;
-use crate::engine::load::Files as Local;
+use crate::engine::{ScheduleStatus, check_schedulable, load::Files as Local};
 use crate::ledger::{Ledger, Write};
 use crate::value::{self, FileRef, Schema, is_default};
 use crate::workflow::{Sources, Workflow, read_workflow};
@@ -32,7 +32,8 @@ pub struct Definition {
     pub assets: BTreeMap<String, FileRef>,
 }
 
-/// Declares a workflow under its name, so that tokens with the role `run:NAME` can start it.
+/// Declares a workflow under its name, so that tokens with the role `run:NAME` can start it, and servers
+/// keep its schedule.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeclareWorkflow {
@@ -70,6 +71,8 @@ pub struct WorkflowSummary {
     pub name: String,
     pub description: Option<String>,
     pub inputs: Option<Schema>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedule: Option<ScheduleStatus>,
 }
 
 impl Request for DeclareWorkflow {
@@ -78,6 +81,7 @@ impl Request for DeclareWorkflow {
     async fn answer(self, call: ApiCall) -> Result<DeclaredWorkflow> {
         let Self { definition, reason, key } = self;
         let checked = call.clone().blocking(move |call| call.receive(&definition)).await?;
+        check_schedulable(&checked)?;
         let name = checked.name.clone();
         let workflow = Arc::new(value::to_value(&checked));
         let event = call.record(Write::Workflow { name: name.clone(), workflow, reason, key }).await?;
@@ -91,9 +95,10 @@ impl Request for ListWorkflows {
     async fn answer(self, call: ApiCall) -> Result<Self::Reply> {
         call.blocking(move |call| {
             let summarise = |name: &String| {
-                let Workflow { name, description, inputs, .. } =
-                    value::from_value(&*call.ledger().workflow(name)?)?;
-                Ok(WorkflowSummary { name, description, inputs })
+                let workflow: Workflow = value::from_value(&*call.ledger().workflow(name)?)?;
+                let schedule = ScheduleStatus::of(call.ledger(), &workflow)?;
+                let Workflow { name, description, inputs, .. } = workflow;
+                Ok(WorkflowSummary { name, description, inputs, schedule })
             };
             let is_seen =
                 |name: &&String| call.actor.reads_all() || call.actor.require_workflow(name).is_ok();

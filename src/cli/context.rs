@@ -7,7 +7,7 @@ use std::{cell::OnceCell, path::Path};
 use super::{Output, inputs};
 use crate::api::{Client, Endpoint, Service};
 use crate::contract::Actor;
-use crate::engine::{Host, check_workflow, complete_inputs, site_in};
+use crate::engine::{Host, check_workflow, complete_inputs, explain_sources, site_in};
 use crate::ledger::{FOLDER, Ledger, is_database_url};
 use crate::{Code, Error, Result};
 
@@ -103,7 +103,11 @@ impl Context {
         let is_pipe = file == "-" || file.exists() && !file.is_file() && !file.is_dir();
         if !is_pipe {
             let workflow = check_workflow(file, None)?.into_result()?;
-            complete_inputs(&workflow, inputs::parse(pairs, workflow.inputs.as_ref(), Some(file), None)?)?;
+            let given = inputs::of_run(pairs, &workflow, Some(file), None)?;
+            // A new ledger has no earlier runs.
+            let left_out = workflow.input_sources.keys().filter(|name| !given.contains_key(*name));
+            let sources = left_out.map(|name| (name.clone(), Vec::new())).collect();
+            complete_inputs(&workflow, given).map_err(|error| explain_sources(error, &sources))?;
             if let Some(models) = models
                 && lineups.is_empty()
             {

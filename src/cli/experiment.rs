@@ -92,7 +92,7 @@ impl ExperimentArgs {
         let lineups = self.lineups.iter().map(|name| engine.runner().models().ladders(Some(name)));
         Ok(experiment::Experiment {
             id: self.id.clone(),
-            inputs: inputs::parse(&self.inputs, workflow.inputs.as_ref(), Some(file), Some(&mut files))?,
+            inputs: inputs::of_run(&self.inputs, &workflow, Some(file), Some(&mut files))?,
             workflow: workflow.into(),
             attachments: files.attachments,
             lineups: lineups.collect::<Result<_>>()?,

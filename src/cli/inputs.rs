@@ -9,6 +9,7 @@ use crate::api::{Client, Files, GetCapability};
 use crate::ledger::hash_path;
 use crate::value::{self, FileRef, Period, Schema, Time};
 pub(super) use crate::value::{typed, untyped};
+use crate::workflow::Workflow;
 use crate::{Class, Code, Error, Result, engine};
 
 /// Reads a file of JSON or YAML. `-` is standard input.
@@ -96,6 +97,19 @@ pub(super) fn parse(
         }
     }
     let Value::Object(inputs) = inputs else { return Ok(Map::new()) };
+    Ok(inputs)
+}
+
+/// The same for a run of `workflow`. An input with a `from` gets no default here, since that would count as given.
+pub(super) fn of_run(
+    pairs: &[String],
+    workflow: &Workflow,
+    declared_in: Option<&Path>,
+    files: Option<&mut Files>,
+) -> Result<Map<String, Value>> {
+    let mut inputs = parse(pairs, workflow.inputs.as_ref(), declared_in, files)?;
+    let is_given = |name: &str| pairs.iter().any(|text| pair(text).is_ok_and(|(key, _)| key == name));
+    inputs.retain(|name, _| is_given(name) || !workflow.input_sources.contains_key(name));
     Ok(inputs)
 }
 

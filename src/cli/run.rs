@@ -74,11 +74,10 @@ impl RunArgs {
                 (Some(definition), problems::warn(context, checked)?)
             }
         };
-        let schema = workflow.inputs.as_ref();
         let file = definition.as_ref().map(|_| &*self.file);
         Ok(StartRun {
             run_id: self.id.clone(),
-            inputs: inputs::parse(&self.inputs, schema, file, Some(files))?,
+            inputs: inputs::of_run(&self.inputs, &workflow, file, Some(files))?,
             workflow: definition.is_none().then(|| workflow.name.clone()),
             definition,
             lineup: self.lineup.clone(),

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::text::{Cell, Styled};
+use super::text::{Cell, Styled, state, time};
 use super::{Context, write::ReasonArgs};
 use crate::Result;
 use crate::api::{DeclareWorkflow, Definition, GetWorkflow, ListWorkflows, WorkflowSummary};
+use crate::engine::ScheduleStatus;
+use crate::workflow::Schedule;
 
 /// Declare and show the workflows that can be started by name, without the role admin
 #[derive(clap::Args)]
@@ -27,7 +29,7 @@ enum WorkflowCommand {
         #[command(flatten)]
         why: ReasonArgs,
     },
-    /// List the latest version of each workflow
+    /// List the latest version of each workflow, with its schedule's next and last time
     List,
     /// Print a workflow in the form that a run pins
     Show {
@@ -43,18 +45,25 @@ impl WorkflowArgs {
             WorkflowCommand::Add { file, why: ReasonArgs { reason, key } } => {
                 let mut files = client.files()?;
                 let (definition, checked) = Definition::gather(&file, &client, Some(&mut files))?;
-                checked.into_result()?;
+                let schedule = checked.into_result()?.schedule;
                 let declared = client.send_with(DeclareWorkflow { definition, reason, key }, files)?;
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
-                context.out.print(&declared, |text| _ = text.add(verb).line(&declared.name));
+                context.out.print(&declared, |text| {
+                    text.add(verb).line(&declared.name);
+                    if let Some(Schedule { cron, timezone }) = &schedule {
+                        text.line(format_args!("`jobledger serve` runs it at \"{cron}\" in {timezone}"));
+                    }
+                });
             }
             WorkflowCommand::List => {
-                context.out.list(
-                    &client.send(ListWorkflows {})?,
-                    "workflows",
-                    &["NAME", "INPUTS", "DESCRIPTION"],
-                    row,
-                );
+                let workflows = client.send(ListWorkflows {})?;
+                let has_schedules = workflows.iter().any(|workflow| workflow.schedule.is_some());
+                let headings: &[&str] = if has_schedules {
+                    &["NAME", "INPUTS", "SCHEDULE", "NEXT", "LAST", "STATE", "DESCRIPTION"]
+                } else {
+                    &["NAME", "INPUTS", "DESCRIPTION"]
+                };
+                context.out.list(&workflows, "workflows", headings, |workflow| row(workflow, has_schedules));
             }
             WorkflowCommand::Show { name } => context.out.json(&client.send(GetWorkflow { name })?),
         }
@@ -62,15 +71,32 @@ impl WorkflowArgs {
     }
 }
 
-fn row(WorkflowSummary { name, description, inputs }: &WorkflowSummary) -> Vec<Cell> {
+fn row(workflow: &WorkflowSummary, has_schedules: bool) -> Vec<Cell> {
+    let WorkflowSummary { name, description, inputs, schedule } = workflow;
     let inputs = inputs
         .iter()
         .filter_map(|schema| schema.source()["properties"].as_object())
         .flat_map(|all| all.keys());
     let inputs: Vec<_> = inputs.map(String::as_str).collect();
-    vec![
-        name.plain(),
-        inputs.join(", ").plain(),
-        description.as_deref().unwrap_or_default().trim_end().plain(),
-    ]
+    let mut cells = vec![name.plain(), inputs.join(", ").plain()];
+    if has_schedules {
+        cells.extend(schedule_cells(schedule.as_ref()));
+    }
+    cells.push(description.as_deref().unwrap_or_default().trim_end().plain());
+    cells
+}
+
+/// The schedule, its next time, its last time, and what came of that.
+fn schedule_cells(schedule: Option<&ScheduleStatus>) -> [Cell; 4] {
+    let mut cells = [(); 4].map(|()| "".plain());
+    let Some(schedule) = schedule else { return cells };
+    cells[0] = format!("{} {}", schedule.cron, schedule.timezone).plain();
+    if let Some(next) = schedule.next {
+        cells[1] = time(next);
+    }
+    if let Some(last) = &schedule.last {
+        cells[2] = time(last.due);
+        cells[3] = if last.skipped { state("skipped") } else { state(last.state) };
+    }
+    cells
 }

@@ -2,20 +2,23 @@
 //!
 //! Nothing in a contract or a workflow widens either.
 
-use std::{collections::BTreeMap, fs, io, num::NonZeroUsize, path::Path, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, fs, io, num::NonZeroUsize, path::Path, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Lineup, Model, Models, Provider};
-use super::runner::resources::job_capacity;
+use super::notify::{Receiver, check_settings};
+use super::runner::{process::Process, resources::job_capacity};
 use crate::contract::Span;
 use crate::error::nearest;
-use crate::value::pointer;
+use crate::ledger::opens_database;
+use crate::value::{VALUE_BYTES_MAX, pointer};
 use crate::workflow::{Checked, Excerpt, Problem, read_settings};
 use crate::{Code, Error, Result};
 
 const HOST_JOBS_DEFAULT: usize = 512;
+const STDERR_BYTES_MAX: usize = 64 << 10;
 
 /// The host's settings. Every one is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +38,12 @@ pub struct Host {
     pub models: BTreeMap<String, Model>,
     /// Which step uses which models. A run that names no lineup uses `default`.
     pub lineups: BTreeMap<String, Lineup>,
+    /// Who is told when something waits for a person, or a run ends.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Receiver>,
+    /// The address at which people open the server's console. Notifications link to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_url: Option<String>,
 }
 
 /// What steps may use beyond their job folder and the workspace.
@@ -86,7 +95,11 @@ impl Host {
     pub fn load(root: &Path) -> Result<Self> {
         let path = root.join(Self::FILE);
         match fs::read(&path) {
-            Ok(bytes) => Self::read(&bytes, &path).into_result(),
+            Ok(bytes) => {
+                let host = Self::read(&bytes, &path).into_result()?;
+                check_settings(&host).map_err(|error| error.within(Self::FILE))?;
+                Ok(host)
+            }
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                 Err(Error::io(format_args!("read {}", path.display()), cause))
             }
@@ -105,6 +118,11 @@ impl Host {
         Models::new(&self.models, &self.lineups).map_err(|error| error.within(Self::FILE))
     }
 
+    /// The variables that hold the addresses and the secrets of `notify`. No step gets them.
+    pub(crate) fn notify_variables(&self) -> impl Iterator<Item = &str> {
+        self.notify.iter().flat_map(Receiver::variables)
+    }
+
     pub(super) fn read(bytes: &[u8], path: &Path) -> Checked<Self> {
         let mut checked = read_settings::<Self>(bytes, path);
         for problem in &mut checked.problems {
@@ -112,6 +130,10 @@ impl Host {
                 problem.hint = advice.to_owned();
             }
             // People do paste keys into this file, and errors end up in logs.
+            if problem.path.starts_with("/notify") && problem.message.contains("://") {
+                problem.message = "an address belongs under a receiver's `url`".to_owned();
+                problem.hint = "write `notify: [{url: ADDRESS}]`".to_owned();
+            }
             if let Some(excerpt) = &mut problem.excerpt {
                 excerpt.source = Default::default();
                 excerpt.marked = Default::default();
@@ -119,6 +141,32 @@ impl Host {
         }
         checked
     }
+}
+
+/// A program that the settings name, to be run in `folder`. It is trusted as the user is: unconfined, with the
+/// whole environment. A path to it stays relative to `folder` if the working folder is changed.
+pub(super) fn host_program(run: &[String], folder: &Path) -> Process {
+    let mut argv: Vec<OsString> = run.iter().map(OsString::from).collect();
+    if let Some(program) = run.first()
+        && program.contains('/')
+    {
+        argv[0] = folder.join(program).into();
+    }
+    Process {
+        argv,
+        env: std::env::vars_os().filter(|(name, _)| !opens_database(name)).collect(),
+        cwd: folder.to_owned(),
+        stdin: Vec::new(),
+        rules: None,
+        timeout: None,
+        stdout_bytes: VALUE_BYTES_MAX,
+        stderr_bytes: STDERR_BYTES_MAX,
+    }
+}
+
+/// Whether a setting that should name an environment variable can do so, rather than hold its value.
+pub(super) fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// How to say here what other tools' settings say in another way.
@@ -132,6 +180,8 @@ fn advice(problem: &Problem) -> Option<&'static str> {
         ["models", _, "provider"] if !is_misspelt_provider(problem) => {
             "write anthropic, claude_cli, command or openai; with a `url`, the last serves Ollama and the like"
         }
+        ["notify", _, "url"] => "write the address, or `{from: VARIABLE}`",
+        ["notify", _, "secret"] => "write `{from: VARIABLE}`",
         ["lineups", _] | ["lineups", _, "0"] => "write a lineup as `NAME: {models: [first, second]}`",
         _ => return None,
     })

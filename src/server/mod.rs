@@ -26,6 +26,7 @@ pub use openapi::openapi;
 
 use crate::api::{Service, off_thread};
 use crate::contract::Actor;
+use crate::engine::Notifier;
 use crate::{Code, Error, Result, value::Digest};
 
 /// How long requests in progress get to finish once the server is told to stop.
@@ -148,13 +149,16 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { listener, tls, url, app } = self;
         let connections = TaskTracker::new();
-        let supervising = app.service.supervisor().await?.clone().serve(!app.service.is_private());
+        let supervisor = app.service.supervisor().await?.clone();
+        let mut notifier = Notifier::start(&supervisor).await?;
+        let supervising = supervisor.serve(!app.service.is_private());
         tracing::info!(url, "listening");
         tokio::select! {
             biased;
             failed = supervising => failed?,
             () = connection::accept_all(listener, tls, &app, &connections) => {}
             () = stop => {}
+            never = notifier.follow_settings() => match never {},
         }
         tracing::info!("stopping");
         connections.close();
@@ -162,6 +166,9 @@ impl Server {
             tokio::join!(app.service.stop(), connections.wait())
         })
         .await;
+        for error in notifier.finish().await {
+            tracing::warn!(%error, "left notifications for the next server or run to send");
+        }
         tracing::info!(cut_off = connections.len(), "stopped");
         Ok(())
     }

@@ -18,7 +18,7 @@ use super::text::{DIM, PATH, Styled};
 use super::{Context, Exit};
 use crate::api::{Client, GetRun, ListEvents, Service};
 use crate::contract::RunState;
-use crate::engine::{Engine, Runner, Settings, write_outputs};
+use crate::engine::{Engine, Notifier, Runner, Settings, write_outputs};
 use crate::ledger::{Filter, Ledger};
 use crate::workflow::{Budget, run::RunStatus};
 use crate::{Code, Error, Result};
@@ -108,7 +108,17 @@ impl Driving {
         let ledger = context.ledger()?;
         let service = Service::with_settings(ledger.clone(), Some(Runner::new(ledger.clone())?), settings);
         let client = Client::local(service.clone(), context.actor()?);
-        let status = context.block_on(self.drive_here(context, &service, &client, send))?;
+        let status = context.block_on(async {
+            let notifier = Notifier::start(service.supervisor().await?).await?;
+            let driven = self.drive_here(context, &service, &client, send).await;
+            for error in notifier.finish().await {
+                context.out.note(|text| {
+                    text.line(format_args!("warning: {error}"));
+                    text.line(format_args!("hint: {}; the next run or server tries again", error.hint()));
+                });
+            }
+            driven
+        })?;
         self.conclude(context, &client, status)
     }
 

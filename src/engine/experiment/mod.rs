@@ -27,7 +27,7 @@ use super::{Drive, Engine, NewRun, model, run_status};
 use crate::contract::{Id, RunState};
 use crate::ledger::{Attachments, Ledger};
 use crate::value::Digest;
-use crate::workflow::run::{Ladders, RunStatus};
+use crate::workflow::run::{Ladders, RunStatus, Start};
 use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result};
 
@@ -60,6 +60,11 @@ pub(crate) struct Experiment {
     pub workspace: Option<PathBuf>,
     /// Lets commands write wherever the user can.
     pub unconfined: bool,
+}
+
+/// Whether the run is one of an experiment's.
+pub(super) fn is_trial(start: &Start) -> bool {
+    start.labels.contains_key(EXPERIMENT)
 }
 
 /// One run that the experiment calls for.

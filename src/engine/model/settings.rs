@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::engine::host::is_variable_name;
 use crate::value::{is_default, words};
 use crate::{Code, Error, Result};
 
@@ -184,8 +185,4 @@ pub(super) fn base_url(text: &str) -> Result<Url> {
 
 pub(super) fn bad(message: impl Into<String>) -> Error {
     Error::new(Code::BadModel, message)
-}
-
-fn is_variable_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -1,5 +1,6 @@
 //! What every client and server of ours agrees on about the network.
 
+mod clients;
 mod sse;
 
 use std::{net::IpAddr, sync::Arc};
@@ -7,6 +8,7 @@ use std::{net::IpAddr, sync::Arc};
 use reqwest::Url;
 use rustls::crypto::CryptoProvider;
 
+pub(crate) use clients::{Clients, root_cause};
 pub(crate) use sse::SseReader;
 
 /// The process's cryptography for TLS. It is ours unless the program has chosen its own.

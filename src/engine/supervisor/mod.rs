@@ -11,6 +11,7 @@
 //! | `waits` | The timers of questions and waits |
 //! | `slots` | The one cap on the jobs at work on this host |
 //! | `recovery` | How a server takes up parked and abandoned runs |
+//! | `schedules` | How a server starts the runs of scheduled workflows |
 //!
 //! Invariants:
 //! - Only the process that has a run's [`Hold`] starts its jobs. Anyone may append an order or an approval.
@@ -26,6 +27,7 @@ mod leases;
 mod queues;
 mod recovery;
 mod router;
+mod schedules;
 #[cfg(test)]
 mod simulation;
 mod slots;
@@ -46,6 +48,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use driver::{Drive, Driver};
 pub(crate) use leases::HeldFinish;
 pub(crate) use recovery::has_server;
+pub(crate) use schedules::check_schedulable;
+pub(super) use schedules::has_failed_to_start;
+pub use schedules::{ScheduleStatus, ScheduledRun};
 pub(crate) use start::Opened;
 
 use super::machine::Succession;
@@ -80,6 +85,7 @@ pub(crate) struct Supervisor {
     timers: timers::Timers,
     queues: queues::Queues,
     leases: leases::Leases,
+    schedules: schedules::Schedules,
     slots: slots::Slots,
     /// One permit for each run that may be at work.
     admission: Arc<Semaphore>,
@@ -125,6 +131,7 @@ impl Supervisor {
             timers: timers::Timers::default(),
             queues: queues::Queues::default(),
             leases: leases::Leases::default(),
+            schedules: schedules::Schedules::default(),
             slots: slots::Slots::default(),
             lingering: Arc::new(Semaphore::new(LINGERING_RUNS_MAX)),
             git_users: Semaphore::new(GIT_USERS_MAX),

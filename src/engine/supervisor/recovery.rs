@@ -120,6 +120,10 @@ impl Supervisor {
             }
         }
         self.load_leases().await?;
+        // A server that lives no longer than one program would cut a scheduled run off.
+        if server.host.is_some() {
+            self.load_schedules().await?;
+        }
         let (awake, is_driven) =
             self.read(|ledger| Ok((ledger.awake_runs()?, ledger.driven_runs()?))).await?;
         // What failed here may work on another machine.

@@ -86,6 +86,7 @@ impl Supervisor {
                 Timer::Backoff { run_id, job_id } => _ = self.send(&run_id, Message::Timer(job_id)),
                 Timer::Due(job_id) => self.check_due_soon(job_id),
                 Timer::TakeUp(run_id) => self.take_up_soon(&run_id),
+                Timer::Schedule(name) => self.check_schedule_soon(name),
             }
         }
     }

@@ -8,11 +8,12 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::{Driver, has_server, task::Message};
 use crate::contract::{EventType, Id, MATERIALIZER, RunState, check_key, check_reason};
 use crate::engine::history::{catch_up, closed, first_event, load, note_driver};
+use crate::engine::input_sources::{Sources, explain_sources, fill_as_pinned, fill_from_earlier_runs};
 use crate::engine::machine::record_write;
 use crate::engine::runner::offload;
 use crate::engine::{Engine, Fork, NewRun, Resume, Worktree, site_in};
-use crate::ledger::{Attachments, Commit, Hold, RunWrite};
-use crate::value::{Digest, to_value};
+use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
+use crate::value::{Digest, Time, to_value};
 use crate::workflow::run::{Order, Origin, Projection, Record, Run, RunStatus, Start};
 use crate::{Code, Error, Result};
 
@@ -31,7 +32,17 @@ pub(crate) enum Opened {
 
 impl Engine {
     /// Records a run, unless the same request has. With no id, an idempotency `key` stands for one.
-    pub(crate) async fn open(&self, mut run: NewRun, key: Option<&str>) -> Result<Opened> {
+    pub(crate) async fn open(&self, run: NewRun, key: Option<&str>) -> Result<Opened> {
+        self.open_for(run, key, None).await
+    }
+
+    /// The same for a run that may have been `due` at an earlier time, from which its date and its inputs follow.
+    pub(super) async fn open_for(
+        &self,
+        mut run: NewRun,
+        key: Option<&str>,
+        due: Option<Time>,
+    ) -> Result<Opened> {
         self.runner().refresh().await?;
         let run_id = self.choose_id(run.id.take(), &run.workflow.name, key).await?;
         let Some((hold, admission)) = self.reserve(&run_id).await? else {
@@ -39,6 +50,7 @@ impl Engine {
             let engine = self.clone();
             let checking = self.supervisor.read(move |ledger| {
                 let pinned = Projection::read_start(&*first_event(ledger, &id)?)?;
+                fill_as_pinned(&mut run, &pinned);
                 engine.require_same(&id, &run, &pinned)
             });
             return match checking.await {
@@ -54,12 +66,24 @@ impl Engine {
         let attachments = std::mem::take(&mut run.attachments);
         let reason = format!("run {}", run.workflow.name);
         let reuse = run.reuse.clone();
-        let start = if run.workspace.is_none() && !run.worktree && !run.workflow.worktree {
-            self.pin(&run)?
+        if let Some(schedule) = &run.workflow.schedule
+            && run.date.is_none()
+        {
+            run.date = Some(schedule.timetable()?.date_at(due.unwrap_or_else(|| self.ledger().now())));
+        }
+        let mut sources = Sources::new();
+        if !run.workflow.input_sources.is_empty() {
+            let filling = move |ledger: &Ledger| Ok((fill_from_earlier_runs(ledger, &mut run, due)?, run));
+            (sources, run) = self.supervisor.read(filling).await?;
+        }
+        let pinned = if run.workspace.is_none() && !run.worktree && !run.workflow.worktree {
+            self.pin(&run)
         } else {
             let engine = self.clone();
-            offload(move || engine.pin_and_check_folders(&run)).await??
+            offload(move || engine.pin_and_check_folders(&run)).await?
         };
+        let mut start = pinned.map_err(|error| explain_sources(error, &sources))?;
+        start.sources = sources;
         let run = self.new_run(run_id, start, reuse).await?;
         let projection = self.record_start(run, attachments, reason).await?;
         Ok(Opened::New(Box::new(Driver { admission, ..Driver::new(self, projection, hold) })))
@@ -315,16 +339,7 @@ impl Engine {
     }
 
     async fn record_start(&self, run: Run, attachments: Attachments, reason: String) -> Result<Projection> {
-        let write = RunWrite {
-            run_id: run.id().clone(),
-            expected_revision: Some(0),
-            kind: EventType::RunStarted,
-            state: Some(RunState::Running),
-            layer: MATERIALIZER.into(),
-            reason,
-            content: to_value(run.start()),
-            key: None,
-        };
+        let write = start_write(run.id(), run.start(), reason);
         let committed =
             self.supervisor.commit(Commit { attachments, ..Commit::new(&self.actor) }.with(write)).await?;
         let started = committed.events().last().expect("a run's write always records an event");
@@ -332,8 +347,22 @@ impl Engine {
     }
 }
 
+/// The write that begins a run's own stream.
+pub(super) fn start_write(run_id: &Id, start: &Start, reason: String) -> RunWrite {
+    RunWrite {
+        run_id: run_id.clone(),
+        expected_revision: Some(0),
+        kind: EventType::RunStarted,
+        state: Some(RunState::Running),
+        layer: MATERIALIZER.into(),
+        reason,
+        content: to_value(start),
+        key: None,
+    }
+}
+
 /// The start of a made-up id for a run of this workflow.
-fn id_stem(workflow: &str) -> String {
+pub(super) fn id_stem(workflow: &str) -> String {
     let name: String =
         workflow.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
     let name = Id::plain_text(&name);

@@ -23,6 +23,8 @@ pub(super) enum Timer {
     Due(Id),
     /// This run could not be taken up before.
     TakeUp(Id),
+    /// The declared workflow with this name may be due.
+    Schedule(String),
 }
 
 #[derive(Default)]

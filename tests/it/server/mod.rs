@@ -3,10 +3,13 @@
 mod abuse;
 mod access;
 mod console;
+mod earlier_runs;
 mod files;
 mod http;
+pub mod notifications;
 mod outside;
 mod runs;
+mod schedules;
 mod streams;
 mod supervision;
 mod times;

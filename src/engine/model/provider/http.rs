@@ -6,20 +6,15 @@
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Response, Url, redirect};
+use reqwest::{Response, Url};
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
 use super::{CallFault, PartialReply, Question, excerpt};
 use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
-use crate::engine::net::{self, SseReader};
-use crate::engine::runner::offload;
+use crate::engine::net::{Clients, SseReader, root_cause};
 use crate::value::footprint;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A stream that is silent for this long is taken as broken.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// An event for each token makes a stream up to a hundred times the size of its text.
 const STREAM_BYTES_MAX: usize = 256 << 20;
 const ERROR_BYTES_MAX: usize = 64 << 10;
@@ -44,13 +39,6 @@ pub(super) struct Protocol {
     pub fault: fn(&Value, Option<u64>, String) -> CallFault,
 }
 
-/// Connection pools, made on first use. Loopback addresses bypass any proxy.
-#[derive(Debug, Default)]
-pub(in crate::engine::model) struct Clients {
-    direct: OnceCell<Client>,
-    proxied: OnceCell<Client>,
-}
-
 #[derive(Debug, PartialEq)]
 struct RequestTarget {
     url: Url,
@@ -72,7 +60,9 @@ impl Protocol {
         let target = self.target(model, &|name| std::env::var(name).ok())?;
         let mut body = (self.body)(model, question, target.is_own);
         json_patch::merge(&mut body, &model.options.clone().into());
-        let mut request = clients.to(&target.url).await?.post(target.url.clone()).json(&InOrder(&body));
+        let client =
+            clients.to(&target.url).await.map_err(|error| CallFault::Permanent(error.to_string()))?;
+        let mut request = client.post(target.url.clone()).json(&InOrder(&body));
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
@@ -228,26 +218,6 @@ impl Protocol {
     }
 }
 
-impl Clients {
-    async fn to(&self, url: &Url) -> Result<&Client, CallFault> {
-        let is_loopback = net::is_loopback(url);
-        let build = move || {
-            net::cryptography();
-            let builder = Client::builder()
-                .user_agent(concat!("jobledger/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .read_timeout(IDLE_TIMEOUT);
-            if is_loopback { builder.no_proxy() } else { builder }.build().map_err(root_cause)
-        };
-        // Building a client reads the system's certificates.
-        let build = async || offload(build).await.map_err(|error| error.to_string())?;
-        let cell = if is_loopback { &self.direct } else { &self.proxied };
-        let client = cell.get_or_try_init(build).await;
-        client.map_err(|cause| CallFault::Permanent(format!("cannot set up HTTP: {cause}")))
-    }
-}
-
 async fn start_of_body(mut response: Response) -> String {
     let mut body = Vec::new();
     while body.len() < ERROR_BYTES_MAX
@@ -297,15 +267,6 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// The innermost cause, without the address, whose query may hold a secret.
-fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let mut cause: &dyn std::error::Error = &error;
-    while let Some(inner) = cause.source() {
-        cause = inner;
-    }
-    cause.to_string()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -16,7 +16,7 @@ use std::{path::Path, time::Duration};
 use serde::Serialize;
 use serde_json::Value;
 
-pub(super) use http::Clients;
+pub(super) use crate::engine::net::Clients;
 
 use super::settings::{Model, Provider};
 use crate::{Code, Error, Result};

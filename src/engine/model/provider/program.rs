@@ -2,18 +2,18 @@
 //!
 //! The host settings name it, so it is trusted as the user is: unconfined, with the whole environment.
 
-use std::{ffi::OsString, path::Path};
+use std::path::Path;
 
 use tokio_util::sync::CancellationToken;
 
 use super::{CallFault, PartialReply, Question, excerpt};
+use crate::engine::host::host_program;
 use crate::engine::model::settings::Model;
 use crate::engine::runner::process::{Process, ProcessExit};
 use crate::value::{VALUE_BYTES_MAX, decode};
 
 /// `EX_TEMPFAIL`, by which a program asks to be tried again.
 const TRANSIENT_STATUS: i32 = 75;
-const STDERR_BYTES_MAX: usize = 64 << 10;
 
 /// A program that has run to its end.
 pub(super) struct ProgramOutput {
@@ -47,22 +47,9 @@ pub(super) fn read(stdout: &[u8], partial: &mut PartialReply) -> Result<(), Call
     Ok(())
 }
 
-/// `run` in the folder `home`. A path to the program stays relative to `home` if the folder is changed.
+/// `run` in the folder `home`, with the question on its standard input.
 pub(super) fn process(run: &[String], home: &Path, question: &Question<'_>) -> Process {
-    let word = |(index, word): (usize, &String)| match index == 0 && word.contains('/') {
-        true => home.join(word).into(),
-        false => OsString::from(word),
-    };
-    Process {
-        argv: run.iter().enumerate().map(word).collect(),
-        env: std::env::vars_os().filter(|(name, _)| !crate::ledger::opens_database(name)).collect(),
-        cwd: home.to_owned(),
-        stdin: question.flattened().into_bytes(),
-        rules: None,
-        timeout: None,
-        stdout_bytes: VALUE_BYTES_MAX,
-        stderr_bytes: STDERR_BYTES_MAX,
-    }
+    Process { stdin: question.flattened().into_bytes(), ..host_program(run, home) }
 }
 
 pub(super) async fn run(process: Process, partial: &mut PartialReply) -> Result<ProgramOutput, CallFault> {

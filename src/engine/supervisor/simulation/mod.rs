@@ -8,6 +8,7 @@
 
 mod faults;
 mod people;
+mod schedules;
 mod waits;
 mod world;
 

@@ -33,6 +33,11 @@ pub(super) struct World {
 }
 
 impl Dice {
+    /// Dice that bring delays and no mishap.
+    pub fn calm() -> Arc<Self> {
+        Arc::new(Self { rng: Mutex::new(StdRng::seed_from_u64(0)), is_calm: AtomicBool::new(true) })
+    }
+
     pub fn below(&self, bound: usize) -> usize {
         self.rng.lock().random_range(0..bound)
     }
