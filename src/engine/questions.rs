@@ -188,6 +188,7 @@ impl Supervisor {
             }
             _ => error,
         };
+        require_known_fields(&capability, output.as_ref()).map_err(still_open)?;
         let output = complete_output(&capability, output).map_err(still_open)?;
         for (name, file) in starting_files(contract) {
             if let Some(start) = file.start {
@@ -201,6 +202,23 @@ impl Supervisor {
         let command =
             Command { key, ..Command::new(&job_id, Action::Answer(measured.map_err(still_open)?), reason) };
         Ok(Commit { attachments, ..Commit::new(actor) }.with(command))
+    }
+}
+
+/// Refuses a field that the schema does not name, unless it says that there may be others. A misspelt optional
+/// field would otherwise leave its default in force, against what the person meant.
+fn require_known_fields(capability: &Capability, output: Option<&Value>) -> Result<()> {
+    let (Some(schema), Some(Value::Object(given))) = (&capability.output, output) else { return Ok(()) };
+    let has = |keyword: &&str| schema.source().get(keyword).is_some();
+    let may_have_others = ["additionalProperties", "patternProperties"].iter().any(has);
+    if !has(&"properties") || may_have_others {
+        return Ok(());
+    }
+    match given.keys().find(|name| !schema.mentions(name)) {
+        Some(name) => {
+            Err(Schema::violation(vec![("/output".into(), format!("the question has no field `{name}`"))]))
+        }
+        None => Ok(()),
     }
 }
 

@@ -1,18 +1,18 @@
 //! What questions and waits have in common: what a new one waits for, and the outputs and files that end one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{command_scope, files_in_inputs, model};
+use super::{files_in_inputs, model};
 use crate::contract::{Capability, Wait, Waiting};
 use crate::ledger::Ledger;
-use crate::value::{FileKind, FileRef, Template, Time, decode};
-use crate::workflow::run::Edition;
-use crate::{Code, Error, Result};
+use crate::value::{Digest, FileKind, FileRef, Template, Time, decode};
+use crate::workflow::run::{Edition, with_inputs};
+use crate::{Class, Code, Error, Result};
 
 /// A terminal or a program stays with a run that has a wait which ends this soon.
 pub(crate) const SHORT_WAIT: Duration = Duration::from_secs(60);
@@ -28,9 +28,8 @@ pub struct AnswerFile {
     pub start: Option<FileRef>,
 }
 
-/// What a job waits for if it starts `now`. It blocks, since a question may quote its files.
+/// What a job waits for if it starts `now`, apart from the text of a question.
 pub(super) fn waiting_of(
-    ledger: &Ledger,
     edition: Edition,
     contract: &Value,
     capability: &Capability,
@@ -40,11 +39,15 @@ pub(super) fn waiting_of(
     let mut waiting =
         Waiting { due: capability.timeout.map(|timeout| now.plus(timeout.0)), ..Waiting::default() };
     match &capability.wait {
-        None => waiting.question = Some(question_text(ledger, contract, capability)?),
+        None => {}
         Some(Wait::Signal(name)) => waiting.signal = Some(name.clone()),
         Some(Wait::For(span)) => waiting.due = Some(now.plus(span.0)),
         Some(Wait::Until(template)) => {
-            let text = Template::new(template).render(&command_scope(ledger, edition, contract)?);
+            let object = |value: &Value| value.as_object().cloned().unwrap_or_default();
+            let settings = object(&contract["settings"]);
+            let scope = object(&contract["settings"]["scope"]);
+            let scope = with_inputs(edition, scope, &object(&contract["inputs"]), &settings);
+            let text = Template::new(template).render(&scope);
             let time = text.and_then(|text| text.trim().parse());
             waiting.due = Some(time.map_err(|error| error.within("`until`"))?);
         }
@@ -78,23 +81,42 @@ pub(super) fn starting_files(contract: &Value) -> BTreeMap<String, AnswerFile> {
     files
 }
 
-fn question_text(ledger: &Ledger, contract: &Value, capability: &Capability) -> Result<String> {
+/// A question with the job's inputs filled in. It blocks. A small file that the last step produced is in `unsent`,
+/// since one commit ends that step and asks the question.
+pub(super) fn question_text(
+    ledger: &Ledger,
+    unsent: &HashMap<Digest, Vec<u8>>,
+    template: &str,
+    contract: &Value,
+) -> Result<String> {
     let too_large = || {
         Error::new(Code::TooLarge, format!("a question is limited to {} KiB", QUESTION_BYTES_MAX >> 10))
             .with_hint("leave long material out of `ask`; the step's inputs are shown with the question")
     };
+    // The template turns any error into its own, but a fault of the ledger must be tried again.
+    let mut fault = None;
     let mut read = |file: &FileRef| {
         if file.kind == FileKind::Folder {
             return Ok(file.path.clone());
         }
-        let bytes = ledger.read_artifact_start(&file.sha256, QUESTION_BYTES_MAX as u64 + 1)?;
+        let bytes = match unsent.get(&file.sha256) {
+            Some(bytes) => bytes.clone(),
+            None => ledger.read_artifact_start(&file.sha256, QUESTION_BYTES_MAX as u64 + 1).inspect_err(
+                |error| {
+                    if matches!(error.code().class(), Class::Fault | Class::Unavailable) {
+                        fault = Some(error.clone());
+                    }
+                },
+            )?,
+        };
         if bytes.len() > QUESTION_BYTES_MAX {
             return Err(too_large());
         }
         Ok(decode(&bytes).map_err(|error| error.within(&file.path))?.into_owned())
     };
     let inputs = contract["inputs"].as_object().cloned().unwrap_or_default();
-    let text = model::fill_template(capability.ask.as_deref().unwrap_or_default(), &inputs, &mut read)?;
+    let filled = model::fill_template(template, &inputs, &mut read);
+    let text = filled.map_err(|error| fault.unwrap_or_else(|| error.within("`ask`")))?;
     if text.len() > QUESTION_BYTES_MAX {
         return Err(too_large());
     }

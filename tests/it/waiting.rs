@@ -113,6 +113,7 @@ fn an_answer_is_typed_checked_and_recorded_once_in_its_givers_name() {
     let error = project.fails("answer r.length.1 minutes=90", 2, "schema-violation");
     assert_eq!(error["message"], "/output/minutes: 90 is greater than the maximum of 60");
     assert!(error["hint"].as_str().unwrap().contains("minutes (integer, at most 60)"), "{error}");
+    project.fails("answer r.length.1 minutes=15 cod=x", 2, "schema-violation");
     project.fails("answer r.length.1", 2, "schema-violation");
     project.fails("finish r.length.1 --reason forged", 4, "wrong-layer");
 
@@ -247,8 +248,8 @@ fn early_signals_are_kept_once_and_go_to_the_waits_in_order() {
     project.write("bad.json", r#"{"n": "one"}"#);
     project.fails("signal r paid --output bad.json", 2, "schema-violation");
 
-    project.write("1.json", r#"{"n": 731001}"#);
-    project.write("2.json", r#"{"n": 731002}"#);
+    project.write("1.json", r#"{"n": 73100173101}"#);
+    project.write("2.json", r#"{"n": 73100173102}"#);
     for _ in 0..2 {
         project.ok("signal r paid --output 1.json --key one");
     }
@@ -258,13 +259,15 @@ fn early_signals_are_kept_once_and_go_to_the_waits_in_order() {
         json!({"r.second.1": {"signal": "paid"}})
     );
     project.ok("signal r paid --output 2.json");
-    assert_eq!(project.json("resume r")["outputs"], json!({"got": [731001, 731002]}));
+    assert_eq!(project.json("resume r")["outputs"], json!({"got": [73100173101_u64, 73100173102_u64]}));
     project.ok("signal r paid --output 1.json --key one");
     project.fails("signal r paid --output 1.json", 4, "run-closed");
     assert_replays(&project);
 
+    let has_values = || project.ok("log --json").contains("7310017310");
+    assert!(has_values());
     project.ok("erase r --reason asked");
-    assert!(!project.ok("log --json").contains("\"n\""));
+    assert!(!has_values());
     project.ok("verify");
 }
 

@@ -128,12 +128,14 @@ pub(crate) trait Lookup {
     async fn foreign_file(&mut self, files: Vec<FileRef>, unsent: &Commit) -> Result<Option<FileRef>>;
     /// What the run's checkout holds now.
     async fn checkout(&mut self) -> Result<CheckoutReading>;
-    /// What a question or a wait with this contract waits for, if it starts `now`.
+    /// What a question or a wait with this contract waits for, if it starts `now`. The files that a
+    /// question quotes may be in `unsent`.
     async fn waiting(
         &mut self,
         contract: Arc<Value>,
         capability: Arc<Capability>,
         now: Time,
+        unsent: &Commit,
     ) -> Result<Waiting>;
     /// The fields of a job's `launch` section, or why the host refuses the job.
     fn preflight(&self, capability: &Capability) -> Result<Map<String, Value>>;

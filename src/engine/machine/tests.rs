@@ -44,6 +44,7 @@ impl Lookup for FakeHost {
         _: Arc<serde_json::Value>,
         _: Arc<Capability>,
         _: Time,
+        _: &Commit,
     ) -> Result<crate::contract::Waiting> {
         unreachable!("no step of these tests waits")
     }

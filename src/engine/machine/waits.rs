@@ -38,7 +38,8 @@ impl RunMachine {
     ) -> Result<()> {
         let Some(job) = self.job(turn, job_id) else { return Ok(()) };
         let revision = job.revision();
-        let waiting = match lookup.waiting(job.contract()?.clone(), capability, turn.now).await {
+        let waiting = match lookup.waiting(job.contract()?.clone(), capability, turn.now, &turn.commit).await
+        {
             Ok(waiting) => waiting,
             Err(error) if matches!(error.code().class(), Class::Fault | Class::Unavailable) => {
                 return Err(error);

@@ -14,8 +14,8 @@ use crate::contract::{Action, Capability, Id, Pin, Span, Waiting};
 use crate::engine::history::first_event;
 use crate::engine::machine::{CheckoutReading, Lookup};
 use crate::engine::runner::offload;
-use crate::engine::waits::waiting_of;
-use crate::engine::{Checkout, RunFiles, Site, Worktree, site_in};
+use crate::engine::waits::{question_text, waiting_of};
+use crate::engine::{Checkout, RunFiles, Site, Worktree, files_in_contract, site_in};
 use crate::ledger::{Attachments, Commit, Write};
 use crate::value::{Digest, FileRef, Time};
 use crate::workflow::run::{Projection, Start, WorktreeStatus};
@@ -219,9 +219,20 @@ impl Lookup for Workplace {
         contract: Arc<Value>,
         capability: Arc<Capability>,
         now: Time,
+        unsent: &Commit,
     ) -> Result<Waiting> {
-        let edition = self.start.edition;
-        self.supervisor.read(move |ledger| waiting_of(ledger, edition, &contract, &capability, now)).await
+        let mut waiting = waiting_of(self.start.edition, &contract, &capability, now)?;
+        let Some(template) = capability.ask.clone() else { return Ok(waiting) };
+        let mut unsent_files = HashMap::new();
+        for file in files_in_contract(&contract) {
+            if let Some(bytes) = unsent.attachments.get(&file.sha256) {
+                unsent_files.insert(file.sha256, bytes.to_vec());
+            }
+        }
+        let filling =
+            self.supervisor.read(move |ledger| question_text(ledger, &unsent_files, &template, &contract));
+        waiting.question = Some(filling.await?);
+        Ok(waiting)
     }
 
     fn preflight(&self, capability: &Capability) -> Result<Map<String, Value>> {
