@@ -299,6 +299,37 @@ async fn a_rework_withdraws_an_open_wait_and_uses_no_signal_twice() {
 }
 
 #[test]
+fn each_turn_of_a_loop_in_an_included_workflow_takes_one_signal() {
+    let project = Project::new();
+    let poll = "
+name: poll
+outputs: {n: '${{ steps.next.output.n }}'}
+steps:
+  next: {wait: {signal: tick}, output: {n: integer}, repeat: {until: output.n == 3, max: 5}}
+";
+    project.write("poll.yaml", poll);
+    start(&project, "outputs: {n: '${{ steps.poll.output.n }}'}\nsteps: {poll: {workflow: poll.yaml}}");
+    for n in 1..=4 {
+        project.run_with_input("signal r tick --output -", &json!({"n": n}).to_string()).exits(0);
+    }
+    let status = project.json("resume r");
+    assert_eq!(status["outputs"], json!({"n": 3}));
+    assert_eq!(status["steps"]["poll.next"]["jobs"].as_array().unwrap().len(), 3);
+    assert_replays(&project);
+}
+
+#[test]
+fn a_cancel_withdraws_a_question_and_finally_may_wait() {
+    let served = Served::new();
+    start(&served, "steps: {go: {ask: 'Go?'}}\nfinally: {cool: {wait: 100ms}}");
+    served.ok("cancel r --reason enough");
+    served.fails("answer r.go.1", 4, "wrong-phase");
+    let status = served.ask("GET /v1/runs/r/result?wait=50", "").is(200);
+    assert_eq!([&status["state"], &status["steps"]["cool"]["state"]], ["cancelled", "succeeded"]);
+    assert_replays(&served);
+}
+
+#[test]
 fn a_server_that_was_killed_ends_timers_and_wakes_for_answers_and_signals() {
     let mut served = Served::new();
     let source = "name: w\nsteps:\n  nap: {wait: 2s}\n  ask: {needs: nap, ask: 'Go?'}\n  pay: {needs: ask, wait: {signal: paid}}";

@@ -126,7 +126,12 @@ impl<'a> Board<'a> {
                     (None, Some(name)) => format!("the signal {name}"),
                     (None, None) => "its time".to_owned(),
                 };
-                self.active.entry(step.clone()).or_default().waits_for = Some(awaited);
+                let was_waiting =
+                    self.active.entry(step.clone()).or_default().waits_for.replace(awaited).is_some();
+                // The first item of a `for_each` speaks for the others, unless each has a question of its own.
+                if was_waiting && self.items.contains_key(step) && waiting.question.is_none() {
+                    return None;
+                }
                 (step, "waiting".styled(OPEN), format!("{job_id} {}", super::summary::describe_wait(waiting)))
             }
             Progress::Started { step, job_id, at } => {

@@ -74,7 +74,8 @@ impl RunMachine {
             } else if let Some(file) = self.foreign_file(turn, files, lookup).await? {
                 self.refuse(turn, &job_id, &foreign(&file));
             } else if may_start && !self.backs_off(turn, &job_id) {
-                let queue = capability.worker.clone().filter(|_| !lookup.runs_here(&capability));
+                let runs_here = self.projection.run.is_stubbed(&job_id) || lookup.runs_here(&capability);
+                let queue = capability.worker.clone().filter(|_| !runs_here);
                 self.queue(turn, &job_id, queue, capability.clone())?;
                 if self.only_waits(&job_id, &capability) {
                     self.begin_wait(turn, &job_id, capability, lookup).await?;
@@ -107,7 +108,13 @@ impl RunMachine {
             let revision = job.revision();
             let launch = require_budget(&capability, exhausted.as_ref())
                 .and(checkout::require_shown(job.contract()?))
-                .and_then(|()| lookup.preflight(&capability));
+                .and_then(|()| {
+                    if self.projection.run.is_stubbed(&job_id) {
+                        // Nothing runs, so the job needs no secret, grant or sandbox.
+                        return Ok(Map::from_iter([("sandbox".to_owned(), "none".into())]));
+                    }
+                    lookup.preflight(&capability)
+                });
             match launch {
                 Ok(launch) => {
                     let edit = section_edit("launch", launch);
@@ -160,8 +167,8 @@ impl RunMachine {
     }
 
     /// Whether nothing will work on the job, so that it needs no room to start.
-    fn only_waits(&self, _job_id: &Id, capability: &Capability) -> bool {
-        capability.only_waits()
+    fn only_waits(&self, job_id: &Id, capability: &Capability) -> bool {
+        capability.only_waits() && !self.projection.run.is_stubbed(job_id)
     }
 
     /// Hands a job to this engine or, given a `queue`, to its outside workers.
