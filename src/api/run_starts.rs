@@ -10,7 +10,7 @@ use super::{ApiCall, Definition, Request, Subject};
 use crate::contract::{ADMIN, Actor, Id};
 use crate::engine::{Engine, Fork, NewRun, Opened, Resume, files_in_inputs, first_event};
 use crate::value::{self, FileRef};
-use crate::workflow::run::{Projection, RunStatus};
+use crate::workflow::run::{Projection, RunStatus, Stubs};
 use crate::workflow::{Budget, Workflow};
 use crate::{Code, Error, Result};
 
@@ -27,6 +27,9 @@ pub struct StartRun {
     pub inputs: Map<String, Value>,
     /// A lineup or a model in the host's settings.
     pub lineup: Option<String>,
+    /// Fixed results that steps get in place of their work, by step. It needs `admin`.
+    #[serde(skip_serializing_if = "Stubs::is_empty")]
+    pub stubs: Stubs,
     /// A run that the caller may read. Its results stand in for jobs with the same capability, inputs and model.
     pub reuse: Option<Id>,
     /// In place of the workflow's. It needs `admin`.
@@ -85,6 +88,7 @@ impl Request for StartRun {
             attachments: std::mem::take(&mut call.attachments),
             lineup: engine.lineup(request.lineup.as_deref())?,
             reuse: request.reuse,
+            stubs: request.stubs,
             budget: request.budget,
             concurrency: request.concurrency,
             workspace: call.service.settings().start_in.clone(),
@@ -104,6 +108,10 @@ impl StartRun {
         }
         if let Some(source) = &self.reuse {
             call.check(&[Subject::Run(source)])?;
+        }
+        if !self.stubs.is_empty() {
+            let hint = "start the run without stubs, or try them on a ledger of your own";
+            call.require_admin("give a step a fixed result").map_err(|error| error.with_hint(hint))?;
         }
         let workflow: Workflow = match (&self.workflow, &self.definition) {
             (Some(name), None) => value::from_value(&*call.ledger().workflow(name)?)?,

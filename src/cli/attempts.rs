@@ -50,6 +50,8 @@ struct JobFacts {
     reason: String,
     phase: Phase,
     model: Option<String>,
+    /// It got a fixed result in place of its work.
+    stubbed: bool,
     started_at: Option<Time>,
     finished_at: Option<Time>,
     outcome: Option<Arc<Outcome>>,
@@ -144,11 +146,12 @@ impl JobFacts {
         if let Some((folder, contract)) = folder.zip(contract.as_ref()) {
             write_attempt(client, contract, outcome.as_deref(), folder)?;
         }
+        let stubbed = contract.as_ref().is_some_and(|contract| !contract["settings"]["stub"].is_null());
         let model = contract.and_then(|contract| Some(contract["audit"]["model"].as_str()?.to_owned()));
         let [started_at, finished_at] =
             [SnapshotKind::Start, SnapshotKind::Finish].map(|kind| Some(status.snapshot(kind)?.at));
         let reason = created.map(|event| event.reason.clone()).unwrap_or_default();
-        Ok(Self { reason, phase: status.phase, model, started_at, finished_at, outcome })
+        Ok(Self { reason, phase: status.phase, model, stubbed, started_at, finished_at, outcome })
     }
 }
 
@@ -166,7 +169,8 @@ impl AttemptReport {
             let took = job.started_at.zip(end).map(|(start, end)| elapsed(end.since(start)));
             let took = took.filter(|_| !entry.reused);
             let why = if entry.reused { format!("reused for {}", entry.step) } else { job.reason.clone() };
-            row.extend([took, job.model.clone(), Some(why)].map(|fact| fact.unwrap_or_default().plain()));
+            let model = if job.stubbed { Some("(stubbed)".to_owned()) } else { job.model.clone() };
+            row.extend([took, model, Some(why)].map(|fact| fact.unwrap_or_default().plain()));
         }
         row
     }

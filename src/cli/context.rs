@@ -4,7 +4,7 @@ mod interrupt;
 
 use std::{cell::OnceCell, path::Path};
 
-use super::{Output, inputs};
+use super::{Output, inputs, stubs};
 use crate::api::{Client, Endpoint, Service};
 use crate::contract::Actor;
 use crate::engine::{Host, check_workflow, complete_inputs, explain_sources, site_in};
@@ -76,11 +76,12 @@ impl Context {
     }
 
     /// Like [`Context::ledger`], but makes a ledger if none is found, unless the workflow in `file`,
-    /// its `--input` options, a lineup or the workspace is refused.
+    /// its `--input` options, its stubs, a lineup or the workspace is refused.
     pub fn ledger_to_run(
         &self,
         file: &Path,
         pairs: &[String],
+        stub_pairs: &[String],
         lineups: &[String],
         workspace: Option<&Path>,
     ) -> Result<&Ledger> {
@@ -108,10 +109,11 @@ impl Context {
             let left_out = workflow.input_sources.keys().filter(|name| !given.contains_key(*name));
             let sources = left_out.map(|name| (name.clone(), Vec::new())).collect();
             complete_inputs(&workflow, given).map_err(|error| explain_sources(error, &sources))?;
+            let stubs = stubs::read(stub_pairs, &workflow, None)?;
             if let Some(models) = models
                 && lineups.is_empty()
             {
-                models.lineup_for(&workflow, None)?;
+                models.lineup_beside(&stubs, &workflow, None)?;
             }
         }
         self.init()

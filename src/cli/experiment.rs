@@ -69,7 +69,7 @@ impl ExperimentArgs {
             }
             (Some(file), _) => {
                 let ledger =
-                    context.ledger_to_run(file, &self.inputs, &self.lineups, Some(&self.workspace))?;
+                    context.ledger_to_run(file, &self.inputs, &[], &self.lineups, Some(&self.workspace))?;
                 let engine = engine(context, ledger)?;
                 let experiment = self.read(context, file, &engine)?;
                 let stop = CancellationToken::new();

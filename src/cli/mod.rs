@@ -16,6 +16,7 @@ mod claim;
 mod completions;
 mod context;
 mod create;
+mod debug;
 mod diff;
 mod drive;
 mod erase;
@@ -50,11 +51,13 @@ mod show;
 mod signal;
 mod start;
 mod status;
+mod stubs;
 mod text;
 mod token;
 mod verify;
 mod wait_notes;
 mod workflow;
+mod worktree;
 mod write;
 
 use std::process::ExitCode;
@@ -147,6 +150,8 @@ commands! {
     Fork(fork::ForkArgs),
     Runs(runs::RunsArgs),
     Attempts(attempts::AttemptsArgs),
+    Debug(debug::DebugArgs),
+    Worktree(worktree::WorktreeArgs),
     Experiment(experiment::ExperimentArgs),
 
     // Agents

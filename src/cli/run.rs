@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::drive::{Driving, Spending};
-use super::{Context, Exit, inputs, problems};
+use super::{Context, Exit, inputs, problems, stubs};
 use crate::api::{Client, Definition, Files, GetRun, GetWorkflow, StartRun};
 use crate::workflow::Workflow;
 use crate::{Class, Error, Result, contract::Id, value};
@@ -32,6 +32,9 @@ pub(super) struct RunArgs {
     /// Take this run's results for the jobs whose capability, inputs and model are the same
     #[arg(long, value_name = "RUN")]
     reuse: Option<Id>,
+    /// Give a step the fixed result in FILE in place of its work. A step of an included workflow is CALLER.STEP
+    #[arg(long = "stub", value_name = "STEP=FILE")]
+    stubs: Vec<String>,
     /// An idempotency key. Without --id, the run's id is derived from it
     #[arg(long)]
     key: Option<String>,
@@ -53,6 +56,7 @@ impl RunArgs {
             context.ledger_to_run(
                 &self.file,
                 &self.inputs,
+                &self.stubs,
                 self.lineup.as_slice(),
                 self.driving.workspace.as_deref(),
             )?;
@@ -77,6 +81,7 @@ impl RunArgs {
         let file = definition.as_ref().map(|_| &*self.file);
         Ok(StartRun {
             run_id: self.id.clone(),
+            stubs: stubs::read(&self.stubs, &workflow, Some(files))?,
             inputs: inputs::of_run(&self.inputs, &workflow, file, Some(files))?,
             workflow: definition.is_none().then(|| workflow.name.clone()),
             definition,

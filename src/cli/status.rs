@@ -2,7 +2,7 @@
 
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
 use super::{Context, answer, attempts, drive::summary};
-use crate::api::{Client, GetRun, GetStatus, JobStatus};
+use crate::api::{Client, GetContract, GetRun, GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Phase, RunState, Snapshot};
 use crate::workflow::{RoundEntry, run::RunStatus};
 use crate::{Code, Error, Result, ledger::At};
@@ -24,6 +24,10 @@ impl StatusArgs {
         match find(&client, &self.id)? {
             JobOrRun::Job(job) => context.out.print(&job, |text| {
                 render_job(text, &job);
+                if is_stubbed(&client, &job) {
+                    text.line("")
+                        .line("it is stubbed: it gets a fixed result in place of its work".styled(BOLD));
+                }
                 if let Some(question) = &job.question {
                     answer::render(text.line(""), &self.id, question);
                     answer::render_wanted(text, question);
@@ -65,6 +69,12 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<JobOrRun> {
         }
         job => job.map(JobOrRun::Job),
     }
+}
+
+/// Whether its contract says so. One that has been erased says nothing.
+fn is_stubbed(client: &Client, JobStatus { status, .. }: &JobStatus) -> bool {
+    let contract = || client.send(GetContract::new(&status.job_id, At::Latest));
+    status.run_id.is_some() && contract().is_ok_and(|contract| !contract["settings"]["stub"].is_null())
 }
 
 /// What its run made of a job that succeeded, which may be that its gate failed. A job's status does

@@ -20,6 +20,7 @@ pub(crate) mod run_view;
 mod runner;
 mod runs;
 mod signals;
+mod stubs;
 mod supervisor;
 mod waits;
 mod watch;
@@ -44,9 +45,11 @@ pub(crate) use runner::resources::raise_open_file_limit;
 pub use runner::{
     Call, CallError, Checkout, Claim, Finished, Outage, Runner, Site, Work, Worktree, read_report,
 };
+pub(crate) use runner::{JobToRestore, PruneOptions, RestoredJob};
 pub use runs::{Engine, Fork, NewRun, Resume};
 pub(crate) use runs::{complete_inputs, off_thread, site_in};
 pub(crate) use signals::send_signal;
+pub(crate) use stubs::{StubTargets, result_name};
 pub use supervisor::{Drive, Driver, ScheduleStatus, ScheduledRun};
 pub(crate) use supervisor::{HeldFinish, Opened, Settings, Supervisor, check_schedulable};
 pub use waits::AnswerFile;

@@ -189,6 +189,8 @@ impl Engine {
             let changed = diff(&pinned.inputs, &asked.inputs).leaves;
             let names: BTreeSet<_> = changed.iter().filter_map(|path| pointer::first(path)).collect();
             format!("it was started with other inputs: {}", listed(names))
+        } else if !equal(&to_value(&asked.stubs), &to_value(&pinned.stubs)) {
+            "it was started with other stubs".to_owned()
         } else if lineup_name(&asked) != lineup_name(pinned)
             || run.lineup.is_some() && asked.lineup != pinned.lineup
         {
@@ -217,7 +219,8 @@ impl Engine {
         let workspace =
             run.workspace.as_ref().map(|folder| self.workspace_name(folder)).transpose()?.unwrap_or_default();
         let budget = run.budget.unwrap_or_default().or(workflow.budget);
-        let lineup = self.runner().models().lineup_for(&workflow, lineup)?;
+        let stubs = self.checked_stubs(run)?;
+        let lineup = self.runner().models().lineup_beside(&stubs, &workflow, lineup)?;
         self.runner().models().check_budget(lineup.as_ref(), budget)?;
         let now = self.ledger().now();
         let today = || now.utc().with_timezone(&chrono::Local).date_naive().to_string();
@@ -228,7 +231,7 @@ impl Engine {
             concurrency,
             budget,
             lineup,
-            stubs: run.stubs.clone(),
+            stubs,
             sources: BTreeMap::new(),
             labels,
             workspace,

@@ -3,6 +3,7 @@
 mod attempts;
 mod check;
 mod cli;
+mod debug;
 mod examples;
 mod experiment;
 mod ledger;
@@ -18,6 +19,7 @@ pub mod schemas;
 mod sdlc;
 mod server;
 mod structure;
+mod stubs;
 mod support;
 mod trust;
 mod waiting;

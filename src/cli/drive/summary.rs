@@ -22,6 +22,9 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
             .then(|| format!("{} rework{}", status.reworks, if status.reworks == 1 { "" } else { "s" })),
     );
     facts.extend(status.lineup.iter().map(|name| format!("lineup {name}")));
+    if !status.stubs.is_empty() {
+        facts.push(format!("stubbed {}", status.stubs.join(" and ")));
+    }
     facts.extend(status.marked_tokens(|tokens| format!("{tokens} tokens")));
     facts.extend(status.marked_cost(|cost| format!("${cost:.4}")));
     facts
@@ -154,6 +157,9 @@ fn step_row((name, step): (&String, &StepStatus)) -> Vec<Cell> {
         0 => {}
         1 if step.jobs.is_empty() && step.items.is_none() => notes.push("reused".to_owned()),
         count => notes.push(format!("{count} reused")),
+    }
+    if step.stubbed {
+        notes.push("stubbed".to_owned());
     }
     if step.ignored {
         notes.push("ignored".to_owned());

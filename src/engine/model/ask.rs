@@ -7,14 +7,16 @@ use serde_json::{Map, Value};
 
 use super::call::ModelCaller;
 use super::form::{Answer, Form};
+use super::order::InOrder;
 use super::provider::{CallFault, Message, ModelConnection, Question};
 use super::settings::{Model, Rung};
 use super::subset::Bounds;
 use super::{CallRecord, Models, OfferedModel, Planner, prompt};
 use crate::contract::{Capability, Contract, Failure};
-use crate::engine::runner::offload;
+use crate::engine::runner::{judge_file, offload};
+use crate::value::{self, Schema};
 use crate::workflow::run::Edition;
-use crate::{Code, Error, Result, value};
+use crate::{Code, Error, Result};
 
 /// The first request, and two more with the objections.
 const ASKS_MAX: usize = 3;
@@ -39,12 +41,49 @@ impl ModelJob<'_> {
         let capability = self.capability.clone();
         let inputs = self.inputs.clone();
         let folder = self.folder.to_owned();
-        let rendering = offload(move || {
-            let template = capability.prompt.as_deref().unwrap_or_default();
-            prompt::render(template, &inputs, capability.input.as_ref(), &folder)
-        });
+        let paths = output_paths(self.contract);
+        let rendering = offload(move || whole_prompt(&capability, &paths, &inputs, &folder));
         rendering.await?.map_err(|error| Failure { message: error.to_string(), ..Failure::default() })
     }
+}
+
+/// What a job's model is first sent. `inputs` have each file's path as it is in `folder`.
+pub(crate) fn first_prompt(
+    contract: &Contract,
+    capability: &Capability,
+    inputs: &Map<String, Value>,
+    folder: &Path,
+) -> Result<String> {
+    whole_prompt(capability, &output_paths(contract), inputs, folder)
+}
+
+/// The template filled in, and then the form that the reply and its files at `paths` must have.
+fn whole_prompt(
+    capability: &Capability,
+    paths: &BTreeMap<String, String>,
+    inputs: &Map<String, Value>,
+    folder: &Path,
+) -> Result<String> {
+    let template = capability.prompt.as_deref().unwrap_or_default();
+    let mut prompt = prompt::render(template, inputs, capability.input.as_ref(), folder)?;
+    if let Some(instructions) = Form::new(capability.output.as_ref(), paths).instructions() {
+        prompt += &format!("\n\n{instructions}");
+    }
+    for (path, schema) in schemas_by_path(capability, paths) {
+        let is_yaml = path.ends_with(".yaml") || path.ends_with(".yml");
+        let format = if is_yaml { "YAML" } else { "JSON" };
+        let schema = InOrder(schema.source());
+        prompt += &format!("\n\nThe file `{path}` must hold {format} that fits this JSON Schema:\n{schema}");
+    }
+    Ok(prompt)
+}
+
+/// The schemas of the files whose `paths` are given by name.
+fn schemas_by_path<'a>(
+    capability: &'a Capability,
+    paths: &'a BTreeMap<String, String>,
+) -> impl Iterator<Item = (&'a String, &'a Schema)> {
+    capability.file_schemas.iter().filter_map(|(name, schema)| Some((paths.get(name)?, schema)))
 }
 
 impl Models {
@@ -56,10 +95,9 @@ impl Models {
             machinery: true,
             ..Failure::default()
         })?;
-        let mut prompt = job.render_prompt().await?;
+        let prompt = job.render_prompt().await?;
         let paths = output_paths(contract);
         let form = Form::new(capability.output.as_ref(), &paths);
-        prompt.extend(form.instructions().map(|instructions| format!("\n\n{instructions}")));
 
         record.model = Some((name.clone(), model.clone()));
         let job_env = [
@@ -142,6 +180,11 @@ fn judge(mut reply: &str, form: &Form<'_>, job: &ModelJob<'_>) -> Result<Answer>
         reply = reply.trim_end_matches(['\r', '\n']);
     }
     let answer = form.read(reply)?;
+    for (path, schema) in schemas_by_path(job.capability, &output_paths(job.contract)) {
+        if let Some(text) = answer.files.get(path) {
+            judge_file(path, text.as_bytes(), schema)?;
+        }
+    }
     if let Some(planner) = job.planner {
         planner.check(answer.output.as_ref().unwrap_or(&Value::Null))?;
     }

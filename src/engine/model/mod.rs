@@ -19,7 +19,7 @@ mod subset;
 use std::collections::BTreeMap;
 use std::sync::{Arc, atomic::AtomicBool};
 
-pub(crate) use ask::ModelJob;
+pub(crate) use ask::{ModelJob, first_prompt};
 pub(crate) use form::Answer;
 pub use planner::Planner;
 pub(crate) use prompt::fill_template;

@@ -6,9 +6,10 @@ use std::{fs, io, path::Path};
 
 use serde_json::Value;
 
-use super::judge::judge;
+use super::judge::{judge, judge_files};
 use super::report::{DeclaredReport, Measurement};
 use super::{Execution, failed};
+use crate::Class;
 use crate::contract::{Failure, Report};
 use crate::value::{self, FileRef};
 pub(super) use places::OutputFolders;
@@ -28,8 +29,22 @@ impl Execution {
         judge(&self.work.capability, &mut self.outcome, &measurement, measured, exit_code).map_err(failed)?;
         match self.outcome.failure.take() {
             Some(failure) => Err(failure),
-            None => files,
+            None => files.and_then(|()| self.judge_kept_files()),
         }
+    }
+
+    /// Checks the stored bytes rather than the folder's, since those are what later steps get.
+    fn judge_kept_files(&self) -> Result<(), Failure> {
+        let read = |file: &FileRef| match self.attachments.get(&file.sha256) {
+            Some(bytes) => Ok(bytes.to_vec()),
+            None => self.executor.shared.ledger.read_artifact(&file.sha256),
+        };
+        judge_files(&self.work.capability, &self.outcome.files, read).map_err(|error| {
+            match error.code().class() {
+                Class::Fault | Class::Unavailable | Class::NotFound => error.into(),
+                _ => failed(error),
+            }
+        })
     }
 
     /// Stores each declared file that it can, and reports the first that it cannot.

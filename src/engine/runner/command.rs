@@ -1,12 +1,6 @@
 //! A job that is a command: what it is given, and how its end is judged.
 
-use std::{
-    ffi::{OsStr, OsString},
-    fs, io,
-    os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
-    process::ExitStatus,
-};
+use std::{ffi::OsStr, fs, io, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus};
 
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -14,19 +8,22 @@ use tokio_util::sync::CancellationToken;
 use super::collect::OutputFolders;
 use super::confine::CommandAccess;
 use super::folder::{JobFolder, restore};
+use super::invocation::{Invocation, LaidOutJob, Variable};
 use super::preflight::Scopes;
 use super::process::{Capture, ControlSocket, Process, ProcessExit};
-use super::{Execution, Finished, FreshFolder, Site, Work};
+use super::{Execution, Finished, FreshFolder};
 use super::{cancelled, confine, environment, failed, outage, resources, script, timed_out};
 use crate::contract::{Capability, Env, Failure, Program};
 use crate::engine::Host;
-use crate::value::{FileRef, Template, decode, parse_json};
-use crate::workflow::run::{Edition, with_inputs};
+use crate::value::{decode, parse_json};
+use crate::workflow::run::Edition;
 use crate::{Code, Error, Result};
 
 /// How much of each log a failure carries, as feedback.
 const FEEDBACK_BYTES: usize = 4 << 10;
 const COMPLAINT_CHARS_MAX: usize = 200;
+/// `EX_TEMPFAIL`, by which a command says that the machinery failed rather than the work.
+const OUTAGE: i32 = 75;
 /// The shell's exit status for a program that it finds and cannot start.
 const NOT_STARTED: i32 = 126;
 /// The shell's exit status for a program that it cannot find.
@@ -137,22 +134,22 @@ impl Execution {
 
     fn process(&mut self, folders: &Folders, scopes: Scopes) -> Result<Process, Failure> {
         let capability = self.work.capability.clone();
-        let scope = std::cell::LazyCell::new(|| template_scope(folders, &self.work));
-        let render = |text: &String| match text.contains("${{") {
-            true => Template::new(text).render(&*scope).map(OsString::from).map_err(failed),
-            false => Ok(text.into()),
-        };
-        let argv = match &capability.run {
-            Some(Program::Shell(text)) => {
-                script::command_for(self.work.edition, text, &folders.temporary.path)?
-            }
-            Some(Program::Argv(words)) if !words.is_empty() => {
-                words.iter().map(render).collect::<Result<_, _>>()?
-            }
-            Some(Program::Argv(_)) | None => return Err(outage("`run` names no program")),
-        };
-
         let site = &self.work.site;
+        let job = LaidOutJob {
+            edition: self.work.edition,
+            contract: &self.work.contract,
+            capability: &capability,
+            key: &self.work.key,
+            inputs: &folders.job.inputs,
+            scope: &folders.job.scope,
+            workspace: &site.workspace,
+            folder: folders.job.path(),
+            assets: folders.assets.as_ref().map(|assets| &*assets.path),
+            workdir: folders.workdir.as_deref(),
+            temporary: &folders.temporary.path,
+        };
+        let Invocation { argv, env: own_env, cwd, stdin } = job.invocation()?;
+
         let mut env = self.executor.environment(&folders.temporary.path, !site.unconfined);
         let mut sandbox = None;
         if !site.unconfined {
@@ -174,26 +171,19 @@ impl Execution {
             self.confinement = Some(confinement);
         }
         self.executor.note_secrets([&*capability]);
-        for (name, source) in &capability.env {
-            let value = match source {
-                Env::Value(text) => render(text)?,
-                Env::Host { from } => self.executor.secret(from)?,
+        for (name, variable) in own_env {
+            let value = match variable {
+                Variable::Value(value) => value,
+                Variable::Host(from) => self.executor.secret(&from)?,
             };
-            environment::set(&mut env, name.into(), value);
-        }
-        env.insert("JOBLEDGER_KEY".into(), self.work.key.as_str().into());
-        env.insert("JOBLEDGER_JOB".into(), self.work.contract.job_id.as_str().into());
-        for (name, path) in folders.named(&self.work.site) {
-            env.insert(format!("JOBLEDGER_{}", name.to_uppercase()).into(), path.into());
+            environment::set(&mut env, name, value);
         }
 
         let limits = &self.executor.host.limits;
-        let mut stdin = serde_json::to_vec(&folders.job.inputs).map_err(outage)?;
-        stdin.push(b'\n');
         Ok(Process {
             argv,
             env,
-            cwd: folders.workdir.clone().unwrap_or_else(|| folders.job.path().to_owned()),
+            cwd,
             stdin,
             rules: sandbox,
             timeout: Some(self.timeout().0),
@@ -257,6 +247,10 @@ impl Execution {
     ) -> Result<(), Failure> {
         let exit = match status.code() {
             Some(0) => return self.read_output(stdout).and_then(|output| self.collect(output, places)),
+            // No report can explain this status, since the command itself says that its work counts for nothing.
+            Some(OUTAGE) if self.work.edition > Edition::First => {
+                return Err(outage(format_args!("the command reported an outage (status {OUTAGE})")));
+            }
             Some(NOT_FOUND) => {
                 outage(format_args!("the command needs a program that is missing (status {NOT_FOUND})"))
             }
@@ -339,14 +333,6 @@ impl Execution {
     }
 }
 
-impl Folders {
-    /// Each is both `${{ name }}` and `$JOBLEDGER_NAME`.
-    fn named<'s>(&'s self, site: &'s Site) -> impl Iterator<Item = (&'static str, &'s Path)> {
-        let assets = self.assets.as_ref().map(|assets| ("assets", &*assets.path));
-        [("workspace", &*site.workspace), ("folder", self.job.path())].into_iter().chain(assets)
-    }
-}
-
 /// Whether the command has no network, or tells a tool not to use it.
 fn is_offline(capability: &Capability) -> bool {
     let says_so = |text: &String| text.contains("--offline");
@@ -384,28 +370,6 @@ fn not_started(program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure
         }
         _ if resources::is_shortage(cause) => resources::shortage("start the command").into(),
         _ => outage(format_args!("cannot start `{}`: {cause}", program.display())),
-    }
-}
-
-fn template_scope(folders: &Folders, work: &Work) -> Value {
-    let JobFolder { scope, inputs, .. } = &folders.job;
-    let mut scope = with_inputs(work.edition, scope.clone(), inputs, &work.contract.settings);
-    for (name, path) in folders.named(&work.site) {
-        scope[name] = path.to_string_lossy().into();
-    }
-    if folders.workdir.is_some() {
-        make_absolute(&mut scope, folders.job.path());
-    }
-    scope
-}
-
-/// Makes each file's path usable from another folder.
-fn make_absolute(value: &mut Value, folder: &Path) {
-    match (FileRef::from_value(value), value) {
-        (Some(file), value) => value["path"] = folder.join(file.path).to_string_lossy().into(),
-        (None, Value::Object(fields)) => fields.values_mut().for_each(|field| make_absolute(field, folder)),
-        (None, Value::Array(items)) => items.iter_mut().for_each(|item| make_absolute(item, folder)),
-        (None, _) => {}
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Executor;
 use super::confine::holds_credential;
+use crate::engine::Host;
 use crate::ledger::opens_database;
 
 const PATH_DEFAULT: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -75,31 +76,43 @@ const ADDRESSES: [&str; 21] = [
 impl Executor {
     /// The variables that a command starts from. A confined one also gets those of its own home.
     pub(super) fn environment(&self, temporary: &Path, is_confined: bool) -> BTreeMap<OsString, OsString> {
-        let mut env = BTreeMap::from([("PATH".into(), PATH_DEFAULT.into())]);
-        env.extend(std::env::vars_os().filter(|(name, value)| {
-            let name = name.to_str().unwrap_or_default();
-            let is_replaced = is_confined && HOMES.contains(&name) && !self.is_granted(name);
-            !is_replaced && self.is_shared(name, value)
-        }));
-        env.insert("TMPDIR".into(), temporary.into());
-        env.entry("XDG_CACHE_HOME".into()).or_insert_with(|| temporary.join(".cache").into());
-        env
+        shared(&self.host, temporary, is_confined)
     }
 
     /// Whether the host's variable is there for every command, and so is no secret.
     pub(super) fn is_shared(&self, name: &str, value: &OsString) -> bool {
-        if self.is_granted(name) {
-            return !opens_database(name.as_ref());
-        }
-        if FILES.contains(&name) || ADDRESSES.contains(&name) {
-            return !holds_credential(&value.to_string_lossy());
-        }
-        BASICS.contains(&name) || HOMES.contains(&name)
+        is_shared(&self.host, name, value)
     }
+}
 
-    fn is_granted(&self, name: &str) -> bool {
-        self.host.grants.env.iter().any(|granted| granted == name)
+/// The variables that a command starts from under these settings.
+pub(super) fn shared(host: &Host, temporary: &Path, is_confined: bool) -> BTreeMap<OsString, OsString> {
+    let mut env = BTreeMap::from([("PATH".into(), PATH_DEFAULT.into())]);
+    env.extend(std::env::vars_os().filter(|(name, value)| {
+        let name = name.to_str().unwrap_or_default();
+        let is_replaced = is_confined && HOMES.contains(&name) && !is_granted(host, name);
+        !is_replaced && is_shared(host, name, value)
+    }));
+    env.insert("TMPDIR".into(), temporary.into());
+    env.entry("XDG_CACHE_HOME".into()).or_insert_with(|| temporary.join(".cache").into());
+    env
+}
+
+fn is_shared(host: &Host, name: &str, value: &OsString) -> bool {
+    if host.notify_variables().any(|variable| variable == name) {
+        return false;
     }
+    if is_granted(host, name) {
+        return !opens_database(name.as_ref());
+    }
+    if FILES.contains(&name) || ADDRESSES.contains(&name) {
+        return !holds_credential(&value.to_string_lossy());
+    }
+    BASICS.contains(&name) || HOMES.contains(&name)
+}
+
+fn is_granted(host: &Host, name: &str) -> bool {
+    host.grants.env.iter().any(|granted| granted == name)
 }
 
 /// Sets a variable. Options for the JVM are added to those that give it a home and a temporary folder.

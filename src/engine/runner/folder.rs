@@ -11,9 +11,10 @@ use std::{
 use serde_json::{Map, Value};
 
 use super::{Execution, FreshFolder, failed, process};
-use crate::contract::{Capability, Failure};
+use crate::Result;
+use crate::contract::{Capability, Contract, Failure};
+use crate::ledger::{self, ArtifactSource};
 use crate::value::{Digest, FileKind, FileRef, is_inside};
-use crate::{Result, ledger::Ledger};
 
 pub(crate) struct JobFolder {
     fresh: FreshFolder,
@@ -59,10 +60,8 @@ impl JobFolder {
 
 impl Execution {
     pub(super) fn prepare(&self) -> Result<JobFolder, Failure> {
-        let contract = &self.work.contract;
         let ledger = &self.executor.shared.ledger;
-        let scope = contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
-        let Layout { inputs, scope, files } = Layout::of(ledger, contract.inputs.clone(), scope)?;
+        let Layout { inputs, scope, files } = Layout::of_contract(ledger, &self.work.contract)?;
         let fresh = self.executor.fresh_folder()?;
         files.iter().try_for_each(|file| restore(ledger, file, &fresh.path))?;
         Ok(JobFolder { fresh, inputs, scope })
@@ -70,8 +69,14 @@ impl Execution {
 }
 
 impl Layout {
+    /// The layout of a command's folder, which also holds the files that its templates read.
+    pub fn of_contract(source: &dyn ArtifactSource, contract: &Contract) -> Result<Self, Failure> {
+        let scope = contract.settings.get("scope").and_then(Value::as_object).cloned().unwrap_or_default();
+        Self::of(source, contract.inputs.clone(), scope)
+    }
+
     pub fn of(
-        ledger: &Ledger,
+        source: &dyn ArtifactSource,
         mut inputs: Map<String, Value>,
         mut scope: Map<String, Value>,
     ) -> Result<Self, Failure> {
@@ -88,7 +93,7 @@ impl Layout {
         for (name, value) in &mut scope {
             find(value, &mut vec![name.clone()], &mut placements)?;
         }
-        separate(ledger, &mut placements)?;
+        separate(source, &mut placements)?;
 
         let mut placed = HashSet::new();
         let mut files = Vec::new();
@@ -118,9 +123,9 @@ impl Placement<'_> {
 }
 
 /// Restores a file or folder, with its programs ready to start.
-pub(super) fn restore(ledger: &Ledger, file: &FileRef, folder: &Path) -> Result<()> {
-    ledger.restore(file, folder)?;
-    for program in ledger.files_of(file)?.iter().filter(|file| file.kind == FileKind::Executable) {
+pub(super) fn restore(source: &dyn ArtifactSource, file: &FileRef, folder: &Path) -> Result<()> {
+    ledger::restore(source, file, folder)?;
+    for program in ledger::files_of(source, file)?.iter().filter(|file| file.kind == FileKind::Executable) {
         process::await_writers(&folder.join(&program.path));
     }
     Ok(())
@@ -163,15 +168,15 @@ fn find<'v>(
 }
 
 /// Moves aside every party to a clash, so that none of them passes for the other.
-fn separate(ledger: &Ledger, placements: &mut [Placement]) -> Result<(), Failure> {
-    let clashing = clashes(ledger, placements)?;
+fn separate(source: &dyn ArtifactSource, placements: &mut [Placement]) -> Result<(), Failure> {
+    let clashing = clashes(source, placements)?;
     if clashing.is_empty() {
         return Ok(());
     }
     for one in placements.iter_mut().filter(|one| clashing.contains(&normal(&one.file.path))) {
         one.move_under(&one.aside.clone());
     }
-    match clashes(ledger, placements)?.into_iter().min() {
+    match clashes(source, placements)?.into_iter().min() {
         Some(path) => {
             Err(failed(format_args!("two different input files need the path `{}`", path.display())))
         }
@@ -181,7 +186,7 @@ fn separate(ledger: &Ledger, placements: &mut [Placement]) -> Result<(), Failure
 
 /// The paths of references that cannot be restored together. One may lie within another's folder, so
 /// long as it replaces nothing there.
-fn clashes(ledger: &Ledger, placements: &[Placement]) -> Result<HashSet<PathBuf>> {
+fn clashes(source: &dyn ArtifactSource, placements: &[Placement]) -> Result<HashSet<PathBuf>> {
     let mut clashing = HashSet::new();
     let mut by_path: BTreeMap<PathBuf, &FileRef> = BTreeMap::new();
     for Placement { file, .. } in placements {
@@ -195,7 +200,7 @@ fn clashes(ledger: &Ledger, placements: &[Placement]) -> Result<HashSet<PathBuf>
     }
     let mut members: Vec<(PathBuf, PathContent, &PathBuf)> = Vec::new();
     for (path, file) in &by_path {
-        for member in ledger.files_of(file)?.iter().chain([*file]) {
+        for member in ledger::files_of(source, file)?.iter().chain([*file]) {
             members.push((normal(&member.path), content(member), path));
         }
     }

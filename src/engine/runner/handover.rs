@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::judge::{drop_unfit_output, judge};
+use super::judge::{drop_unfit_output, judge, judge_files};
 use super::report::{DeclaredReport, Measurement};
 use super::{Layout, offload};
 use crate::contract::{Capability, Failure, Id, Job, Outcome};
@@ -14,11 +14,12 @@ use crate::engine::Limits;
 use crate::error::listed;
 use crate::ledger::{Attachments, Ledger};
 use crate::value::{self, FileKind, FileRef, Manifest, is_default, is_inside};
-use crate::workflow::run::key_of;
+use crate::workflow::run::{Stub, key_of};
 use crate::{Code, Error, Result};
 
 /// The folder, within the job's, of its capability's assets.
 const ASSETS: &str = ".assets";
+const STILL_HELD: &str = "you still hold the job: send what it declares, or finish it as failed";
 
 /// A job that a worker holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +102,27 @@ pub(crate) async fn take_back(
     .await?
 }
 
+/// Measures the files of a stub as those of a worker's result are, and refuses what breaks a schema. It blocks.
+pub(in crate::engine) fn measure_stub(
+    ledger: &Ledger,
+    limits: &Limits,
+    attachments: &Attachments,
+    capability: &Capability,
+    stub: &mut Stub,
+) -> Result<()> {
+    let uploads = Uploads { ledger, attachments, limit_bytes: limits.file_bytes };
+    for file in stub.files.values_mut() {
+        *file = uploads.measure(file.clone())?;
+    }
+    let Some(output) = &mut stub.output else { return Ok(()) };
+    FileRef::replace_all_in(output, &mut |file| uploads.measure(file))?;
+    let outcome = Outcome { output: Some(output.clone()), ..Outcome::default() };
+    capability
+        .check_outcome(&outcome)
+        .and_then(|()| judge_files(capability, &stub.files, |file| uploads.read(file)))
+        .map_err(|error| error.with_hint("correct the stub, which must fit the step as a real result does"))
+}
+
 /// The files that a worker has sent: those in the ledger, and those that wait for its commit.
 struct Uploads<'a> {
     ledger: &'a Ledger,
@@ -152,6 +174,8 @@ impl Uploads<'_> {
         if !missing.is_empty() {
             return Err(unfit_result(job, format_args!("must come back with the files {}", listed(missing))));
         }
+        judge_files(capability, &outcome.files, |file| self.read(file))
+            .map_err(|error| error.with_hint(STILL_HELD))?;
         self.read_reports(job, capability, &mut outcome)?;
         Ok(outcome)
     }
@@ -233,6 +257,5 @@ impl Uploads<'_> {
 }
 
 fn unfit_result(job: &Job, fault: impl std::fmt::Display) -> Error {
-    Error::new(Code::SchemaViolation, format!("{} {fault}", job.id()))
-        .with_hint("you still hold the job: send what it declares, or finish it as failed")
+    Error::new(Code::SchemaViolation, format!("{} {fault}", job.id())).with_hint(STILL_HELD)
 }

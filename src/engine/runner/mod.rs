@@ -5,11 +5,13 @@
 mod collect;
 mod command;
 mod confine;
+mod debug;
 mod environment;
 mod folder;
 mod function;
 mod handover;
 mod host_paths;
+mod invocation;
 mod judge;
 mod preflight;
 pub(crate) mod process;
@@ -44,19 +46,23 @@ use super::{
 };
 use crate::contract::{Capability, Contract, Failure, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
-use crate::workflow::run::Edition;
+use crate::workflow::run::{Edition, Stub};
 use crate::{Error, Result};
+pub(crate) use debug::{JobToRestore, RestoredJob};
 pub(super) use folder::Layout;
 pub use function::{Call, CallError, Outage};
 pub use handover::Claim;
+pub(super) use handover::measure_stub;
 pub(crate) use handover::{hand_over, take_back};
 pub(super) use host_paths::host_name;
+pub(super) use judge::judge_file;
 pub use report::read as read_report;
 use scratch::{FreshFolder, Scratch};
 pub(crate) use secrets::MASKED;
 use secrets::Secrets;
 use settings::{FileVersion, SettingsCell};
 pub(super) use threads::offload;
+pub(crate) use worktree::PruneOptions;
 pub use worktree::{Checkout, Worktree};
 
 /// Runs jobs on this host, within its grants and limits. Clones share their registered functions.
@@ -113,6 +119,8 @@ pub struct Work {
     pub key: String,
     /// Set if the job's output is a plan, so that a model is asked again for one that the run would refuse.
     pub planner: Option<Planner>,
+    /// The result that it gets in place of its work.
+    pub stub: Option<Stub>,
 }
 
 /// What a job produced. The attachments belong in the commit that finishes it.
@@ -214,7 +222,7 @@ impl Runner {
     #[doc(hidden)]
     pub async fn run(&self, work: Work, cancel: &CancellationToken) -> Finished {
         let executor = self.executor();
-        let execution = Execution {
+        let mut execution = Execution {
             secrets: executor.secrets(),
             executor,
             work,
@@ -224,9 +232,12 @@ impl Runner {
             outcome: Outcome::default(),
             attachments: Attachments::default(),
         };
+        let stub = execution.work.stub.take();
         let capability = &execution.work.capability;
         let finished = if cancel.is_cancelled() {
             Err(cancelled())
+        } else if let Some(stub) = stub {
+            Ok(execution.give(stub))
         } else if capability.run.is_some() {
             execution.run_command(cancel).await
         } else if capability.prompt.is_some() {
@@ -266,6 +277,19 @@ impl Executor {
 impl Execution {
     fn timeout(&self) -> Span {
         self.executor.host.limits.timeout_for(self.work.capability.timeout)
+    }
+
+    /// Ends the job with a fixed result, which was checked and stored when its run started.
+    fn give(mut self, stub: Stub) -> Finished {
+        self.outcome.output = stub.output;
+        self.outcome.files = stub.files;
+        if let Some(status) =
+            self.outcome.output.as_ref().and_then(|output| output.get(Capability::EXIT_CODE))
+            && self.work.capability.has_exit_code()
+        {
+            self.record.audit.insert(Capability::EXIT_CODE.into(), status.clone());
+        }
+        self.close(stub.fail.map_or(Ok(()), |message| Err(failed(message))))
     }
 
     /// Stores the logs, and removes the secrets from what a failure says.

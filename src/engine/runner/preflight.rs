@@ -150,6 +150,11 @@ impl Executor {
             return Err(Error::new(Code::NotGranted, message)
                 .with_hint("give the step a token, or a password of its own in another variable"));
         }
+        if self.host.notify_variables().any(|variable| variable == name) {
+            let message = format!("the step asks for {name}, which `notify` uses");
+            return Err(Error::new(Code::NotGranted, message)
+                .with_hint("give the step an address or a secret of its own, in another variable"));
+        }
         let grants = &self.host.grants;
         let lists = |names: &Vec<String>| names.iter().any(|listed| listed == name);
         if !grants.secrets.as_ref().is_none_or(lists) && !lists(&grants.env) {

@@ -80,7 +80,7 @@ impl Executor {
         for (name, _) in self.models.keys() {
             self.note_secret(name, KEY_BYTES_MIN);
         }
-        for name in ["JOBLEDGER_TOKEN", "PGPASSWORD"] {
+        for name in self.host.notify_variables().chain(["JOBLEDGER_TOKEN", "PGPASSWORD"]) {
             self.note_secret(name, KEY_BYTES_MIN);
         }
     }

@@ -63,7 +63,7 @@ impl Engine {
         };
         // A workflow that an earlier release declared has not been through today's checks.
         run.workflow.require_no_code_from_values()?;
-        let attachments = std::mem::take(&mut run.attachments);
+        let attachments = run.attachments.clone();
         let reason = format!("run {}", run.workflow.name);
         let reuse = run.reuse.clone();
         if let Some(schedule) = &run.workflow.schedule
@@ -76,12 +76,13 @@ impl Engine {
             let filling = move |ledger: &Ledger| Ok((fill_from_earlier_runs(ledger, &mut run, due)?, run));
             (sources, run) = self.supervisor.read(filling).await?;
         }
-        let pinned = if run.workspace.is_none() && !run.worktree && !run.workflow.worktree {
-            self.pin(&run)
-        } else {
-            let engine = self.clone();
-            offload(move || engine.pin_and_check_folders(&run)).await?
-        };
+        let pinned =
+            if run.workspace.is_none() && run.stubs.is_empty() && !run.worktree && !run.workflow.worktree {
+                self.pin(&run)
+            } else {
+                let engine = self.clone();
+                offload(move || engine.pin_and_check_folders(&run)).await?
+            };
         let mut start = pinned.map_err(|error| explain_sources(error, &sources))?;
         start.sources = sources;
         let run = self.new_run(run_id, start, reuse).await?;
@@ -113,7 +114,7 @@ impl Engine {
         }
         start.fork = Some(Origin { run_id: source.clone(), position, from: fork.from.clone() });
         let models = self.runner().models();
-        start.lineup = models.lineup_for(&start.workflow, fork.lineup.or(start.lineup))?;
+        start.lineup = models.lineup_beside(&start.stubs, &start.workflow, fork.lineup.or(start.lineup))?;
         models.check_budget(start.lineup.as_ref(), start.budget)?;
         start.labels.clear();
         start.reuse = None;
@@ -333,7 +334,7 @@ impl Engine {
         let start = self.pin(run)?;
         if start.worktree {
             let site = site_in(&self.runner().workspace().join(&start.workspace))?;
-            Worktree::require_repository(self.runner(), &site)?;
+            Worktree::require_repository(self.runner(), &site, &start.workflow.worktree_copy)?;
         }
         Ok(start)
     }

@@ -397,6 +397,7 @@ impl RunTask {
             site: self.workplace.site.clone(),
             key: key_of(job_id, contract).to_owned(),
             planner: definition.and_then(|(workflow, step)| Planner::of(edition, workflow, step)),
+            stub: projection.run.stub_of(job_id).cloned(),
         };
         self.jobs.start(self.supervisor.runner.clone(), work, self.workplace.reserved_slots.remove(job_id));
         self.machine.started(job_id);

@@ -125,9 +125,13 @@ impl Workplace {
         let runner = self.supervisor.runner.clone();
         let site = self.site.clone();
         let run_id = self.run_id.clone();
-        let open = if has_begun { Worktree::reopen } else { Worktree::open };
+        let workflow = self.start.workflow.clone();
         let opening = move || {
-            let worktree = open(&runner, &site, &run_id)?;
+            let worktree = if has_begun {
+                Worktree::reopen(&runner, &site, &run_id)?
+            } else {
+                Worktree::open_with(&runner, &site, &run_id, &workflow.worktree_copy)?
+            };
             worktree.note_unpublished()?;
             Ok(worktree)
         };

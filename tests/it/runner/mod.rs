@@ -5,9 +5,11 @@ mod commands;
 mod confinement;
 #[cfg(target_os = "linux")]
 mod denials;
+mod file_schemas;
 mod files;
 mod functions;
 mod models;
+mod outages;
 #[cfg(target_os = "linux")]
 mod processes;
 #[cfg(target_os = "linux")]
@@ -109,6 +111,7 @@ impl Desk {
             site,
             key: "the-key".into(),
             planner: None,
+            stub: None,
         }
     }
 

@@ -329,6 +329,7 @@ class AsyncClient:
         files: Mapping[str, str | Object] | None = None,
         run_id: str | None = None,
         lineup: str | None = None,
+        stubs: Mapping[str, Object | Sequence[Object]] | None = None,
         reuse: str | None = None,
         key: str | None = None,
     ) -> RunStatus:
@@ -336,6 +337,7 @@ class AsyncClient:
 
         `files` holds the workflows, capabilities, prompts and schemas that a definition names, by path.
         It takes the results of the run `reuse` for the jobs whose capability, inputs and model are the same.
+        `stubs` needs `admin`. It gives a step a fixed result, or a list of them for successive jobs.
         """
         named: dict[str, Any]
         if not isinstance(workflow, str):
@@ -347,6 +349,9 @@ class AsyncClient:
             raise ValueError("a declared workflow has its files already: pass `files` only with a definition")
         else:
             named = {"workflow": workflow}
+        if stubs:
+            lists = {step: [given] if isinstance(given, Mapping) else given for step, given in stubs.items()}
+            named["stubs"] = await _files.store_within(self._http, lists)
         inputs = await _files.store_within(self._http, inputs)
         started = await self.request(
             "POST", "/v1/runs", inputs=inputs, run_id=run_id, lineup=lineup, reuse=reuse, key=key, **named

@@ -161,6 +161,7 @@ class RunStatus(_RunStatus, total=False):
     cost_partial: bool
     estimated: bool
     lineup: str
+    stubs: list[str]
     ending: RunState
     metrics: dict[str, float]
     reuse: str

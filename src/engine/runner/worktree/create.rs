@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use super::copy::IgnoredCopy;
 use super::source::{SourceRepository, write};
 use super::{Worktree, lfs};
 use crate::{Code, Error, Result};
 
 impl Worktree {
-    pub(super) fn create(&self, source: &SourceRepository) -> Result<()> {
+    pub(super) fn create(&self, source: &SourceRepository, copies: &[IgnoredCopy]) -> Result<()> {
         self.runner.shared.ledger.require_in_place()?;
         let unmade = |cause| Error::io(format_args!("make {}", self.checkout.display()), cause);
         // The checkout gets its name only once it is whole, so a resume after a kill never finds half of one.
@@ -22,6 +23,9 @@ impl Worktree {
             let folder = partial.join(&source.prefix);
             fs::create_dir_all(&folder).map_err(unmade)?;
             self.check_out(source, &folder)?;
+        }
+        for copy in copies {
+            copy.copy_into(&partial)?;
         }
         let within = self.site.workspace.strip_prefix(&self.checkout).unwrap_or(Path::new(""));
         fs::create_dir_all(partial.join(within))
@@ -88,6 +92,8 @@ impl Worktree {
         if let Ok(branch) = source.git.line(&["symbolic-ref", "-q", "HEAD"]) {
             updates += &format!("update {branch} {}\n", source.base);
         }
-        git.feed(&["update-ref", "--stdin"], updates.into()).map(drop)
+        git.feed(&["update-ref", "--stdin"], updates.into())?;
+        // They come last, so that no filter has asked a server for anything while the files were checked out.
+        source.copy_remotes(&git)
     }
 }

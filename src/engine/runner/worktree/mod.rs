@@ -4,12 +4,15 @@
 //! takes the right to write the main repository's objects and branches. Steps control the clone's hooks
 //! and settings, so the engine runs git on it only confined.
 
+mod copy;
 mod create;
 mod disk;
 mod git;
 mod ignored;
 mod lfs;
+mod prune;
 mod publish;
+mod remotes;
 mod repository_state;
 mod snapshot;
 mod source;
@@ -20,13 +23,15 @@ use super::{Runner, Site};
 use crate::contract::{Capability, Id};
 use crate::value::Digest;
 use crate::{Code, Error, Result};
+use copy::IgnoredCopy;
 use git::Git;
+pub(crate) use prune::PruneOptions;
 use source::SourceRepository;
 
 /// The folder in the ledger's own that holds the worktrees of runs, and nothing of the record.
 pub(super) const WORKTREES: &str = "worktrees";
 
-/// A run's checkout, which lasts until someone deletes its folder. Every method blocks.
+/// A run's checkout, which lasts until it is pruned or deleted. Every method blocks.
 #[derive(Clone)]
 #[doc(hidden)]
 pub struct Worktree {
@@ -58,9 +63,20 @@ impl Worktree {
     /// Checks out the current commit of the repository that holds `site`'s workspace, or finds the checkout
     /// that the run already has.
     pub fn open(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {
+        Self::open_with(runner, site, run_id, &[])
+    }
+
+    /// Likewise. A new checkout also gets copies of the ignored files in `copy`.
+    pub(in crate::engine) fn open_with(
+        runner: &Runner,
+        site: &Site,
+        run_id: &Id,
+        copy: &[String],
+    ) -> Result<Self> {
         let worktree = Self::of(runner, site, run_id)?;
         if !worktree.checkout.exists() {
-            worktree.create(&current_source(runner, site)?)?;
+            let source = current_source(runner, site)?;
+            worktree.create(&source, &IgnoredCopy::find_all(runner, site, &source, copy)?)?;
         }
         worktree.lend();
         Ok(worktree)
@@ -82,9 +98,11 @@ impl Worktree {
         Ok(worktree)
     }
 
-    /// Refuses a workspace of which no whole checkout could be made.
-    pub(in crate::engine) fn require_repository(runner: &Runner, site: &Site) -> Result<()> {
-        current_source(runner, site)?.all().into_iter().try_for_each(SourceRepository::make_whole)
+    /// Refuses a workspace of which no whole checkout could be made, with the ignored files in `copy`.
+    pub(in crate::engine) fn require_repository(runner: &Runner, site: &Site, copy: &[String]) -> Result<()> {
+        let source = current_source(runner, site)?;
+        IgnoredCopy::find_all(runner, site, &source, copy)?;
+        source.all().into_iter().try_for_each(SourceRepository::make_whole)
     }
 
     fn of(runner: &Runner, site: &Site, run_id: &Id) -> Result<Self> {

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::git::text;
-use super::snapshot::CheckoutSnapshot;
+use super::snapshot::{CheckoutSnapshot, WorkingFiles};
 use super::source::{SourceRepository, write};
 use super::{WORKTREES, Worktree, lfs, plain_name};
 use crate::contract::Id;
@@ -69,18 +69,8 @@ impl Worktree {
     fn publish_one(&self, snapshot: &CheckoutSnapshot, status: &mut WorktreeStatus) -> Result<()> {
         let source = snapshot.source;
         let files = snapshot.files();
-        snapshot.borrow_commits()?;
-        // There is no commit to be on after `git switch --orphan`.
-        let head = snapshot.clone.commit_of("HEAD").unwrap_or_else(|| source.base.clone());
-        let mut refs = other_refs(snapshot, &head)?;
-        if let Ok(files) = &files
-            && files.tree != snapshot.git.line(&["rev-parse", &format!("{head}^{{tree}}")])?
-        {
-            let message = format!("Edits that no step of {} committed", self.name);
-            let commit = snapshot.git.line(&["commit-tree", "-p", &head, "-m", &message, &files.tree])?;
-            refs.insert(UNCOMMITTED.into(), commit);
-        }
-        refs.insert(HEAD.into(), head.clone());
+        let refs = self.refs_to_keep(snapshot, files.as_ref().ok())?;
+        let head = refs[HEAD].clone();
         self.fetch(snapshot, &refs)?;
 
         let is_top = source.prefix.is_empty();
@@ -104,6 +94,27 @@ impl Worktree {
         }
         // The commits are kept even if a file could not be read.
         files.map(drop)
+    }
+
+    /// The commits that hold all of one repository's work, by the names under which they are published.
+    pub(super) fn refs_to_keep(
+        &self,
+        snapshot: &CheckoutSnapshot,
+        files: Option<&WorkingFiles>,
+    ) -> Result<BTreeMap<String, String>> {
+        snapshot.borrow_commits()?;
+        // There is no commit to be on after `git switch --orphan`.
+        let head = snapshot.clone.commit_of("HEAD").unwrap_or_else(|| snapshot.source.base.clone());
+        let mut refs = other_refs(snapshot, &head)?;
+        if let Some(files) = files
+            && files.tree != snapshot.git.line(&["rev-parse", &format!("{head}^{{tree}}")])?
+        {
+            let message = format!("Edits that no step of {} committed", self.name);
+            let commit = snapshot.git.line(&["commit-tree", "-p", &head, "-m", &message, &files.tree])?;
+            refs.insert(UNCOMMITTED.into(), commit);
+        }
+        refs.insert(HEAD.into(), head);
+        Ok(refs)
     }
 
     /// Makes the run's refs in the user's repository be exactly `refs`, with all the content that they need.

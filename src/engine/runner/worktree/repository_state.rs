@@ -9,7 +9,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{Git, TreeEntry, setting, text};
+use super::git::{Git, Setting, TreeEntry, setting, text};
 use super::publish::other_refs;
 use super::snapshot::{CheckoutSnapshot, PLAIN_DIFF, WorkingFiles};
 use crate::{Code, Error, Result};
@@ -129,12 +129,24 @@ impl CheckoutSnapshot<'_> {
 
     /// The repository's own settings, apart from those that it inherited.
     fn settings(&self, clone: &Git) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
+        let remotes = self.source.remote_settings()?;
+        let mut own = Vec::new();
         for [scope, record] in clone.records(&["config", "-z", "--list", "--show-scope"])?.as_chunks().0 {
             let found = setting(record);
             let is_own = scope == b"local" || scope == b"worktree";
-            if is_own && !HARMLESS.contains(&found.0.as_str()) && !self.source.settings.contains(&found) {
-                lines.push(format!("{} = {}", found.0, serde_json::Value::from(found.1)));
+            if is_own && !HARMLESS.contains(&found.0.as_str()) {
+                own.push(found);
+            }
+        }
+        let line = |(key, value): &Setting| format!("{key} = {}", serde_json::Value::from(value.as_str()));
+        let is_inherited = |found: &Setting| self.source.settings.contains(found) || remotes.contains(found);
+        let mut lines: Vec<String> = own.iter().filter(|found| !is_inherited(found)).map(line).collect();
+        // Without its address for pushing, a remote sends a push to the one that it fetches from.
+        for missing in remotes.iter().filter(|inherited| !own.contains(inherited)) {
+            if let Some(remote) = missing.0.strip_suffix(".pushurl")
+                && own.iter().any(|(key, _)| key.strip_suffix(".url") == Some(remote))
+            {
+                lines.push(format!("removed: {}", line(missing)));
             }
         }
         Ok(lines)

@@ -9,8 +9,8 @@ use super::git::{Git, Setting, TreeEntry, setting, text};
 use super::lfs;
 use crate::{Code, Error, Result};
 
-/// The settings that decide what git checks out and commits. The rest, such as remotes and their
-/// credentials, stay out of a step's reach.
+/// The settings that decide what git checks out and commits. The rest, such as credentials
+/// and their helpers, stay out of a step's reach.
 const INHERITED: &str = r"^((user|author|committer)\.(name|email)|filter\..*|submodule\..*\.active|core\.(autocrlf|eol|safecrlf|checkroundtripencoding|filemode|symlinks|ignorecase|precomposeunicode))$";
 
 /// The settings that name the user's own files of rules, each with its default name under `~/.config/git`.

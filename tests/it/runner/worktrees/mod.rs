@@ -1,6 +1,8 @@
 //! A run's own checkout.
 
 mod approval;
+mod extras;
+mod pruning;
 mod publishing;
 mod repositories;
 

@@ -1,0 +1,2 @@
+# A scripted reply for the one new item.
+output: {summary: "The fish market opens on Sunday mornings, for a trial of three months."}

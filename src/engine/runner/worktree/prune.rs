@@ -1,0 +1,126 @@
+//! Removes the checkouts that are no longer needed.
+//!
+//! A checkout goes only if its run is over, and all that publishing would copy is in the user's repository.
+//! That is measured anew, since someone may have worked in the folder after the run.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::{Worktree, plain_name};
+use crate::contract::Id;
+use crate::engine::history::first_event;
+use crate::engine::runner::{Runner, Site};
+use crate::ledger::{Listing, remove_folder};
+use crate::value::quoted;
+use crate::workflow::run::Projection;
+use crate::{Code, Error, Result};
+
+/// The extension of a checkout that is being removed. No run's folder has a dot in its name.
+const REMOVING: &str = "removing";
+
+/// How to prune.
+#[derive(Clone, Copy)]
+pub(crate) struct PruneOptions {
+    /// Only say what would be removed.
+    pub is_dry_run: bool,
+    /// Let git read the checkouts unconfined, although steps control their settings.
+    pub unconfined: bool,
+}
+
+/// What became of one run's checkout.
+#[derive(Serialize)]
+pub(crate) struct Pruned {
+    pub run_id: Id,
+    pub checkout: PathBuf,
+    /// Why it stays. `None` if it was removed or, in a dry run, would be.
+    pub kept: Option<String>,
+}
+
+impl Worktree {
+    /// Removes each checkout that can go, of the `named` runs or else of all.
+    pub(crate) fn prune(runner: &Runner, named: &[Id], options: PruneOptions) -> Result<Vec<Pruned>> {
+        let ledger = &runner.shared.ledger;
+        let mut runs = Vec::new();
+        for run_id in named {
+            runs.push(ledger.run(run_id)?.ok_or_else(|| run_id.unknown_run())?);
+        }
+        if named.is_empty() {
+            runs = ledger.runs(&Listing::default(), |_| true)?;
+        }
+        let worktrees = runner.executor().paths.worktrees();
+        let mut pruned = Vec::new();
+        for run in runs {
+            let checkout = worktrees.join(plain_name(run.run_id.as_str()));
+            let leftover = checkout.with_extension(REMOVING);
+            if !options.is_dry_run && leftover.exists() {
+                // An earlier removal was killed. If this one fails too, the next tries again.
+                _ = remove_folder(&leftover);
+            }
+            if !checkout.exists() {
+                continue;
+            }
+            let kept = if run.state.is_closed() {
+                Self::remove(runner, &run.run_id, options).err().map(|error| error.message().to_owned())
+            } else {
+                Some(format!("its run is {}", run.state))
+            };
+            pruned.push(Pruned { run_id: run.run_id, checkout, kept });
+        }
+        Ok(pruned)
+    }
+
+    /// Removes the checkout of a run that is over. The error says why it stays.
+    fn remove(runner: &Runner, run_id: &Id, options: PruneOptions) -> Result<()> {
+        let ledger = &runner.shared.ledger;
+        // The run's driver may still be publishing.
+        let _hold = ledger.hold_run(run_id)?;
+        if Self::status(ledger, run_id).is_none_or(|status| status.branch.is_none()) {
+            let run = quoted(run_id.as_str());
+            return Err(stays(format!("its work is not published; `jobledger resume {run}` does that")));
+        }
+        let start = Projection::read_start(&*first_event(ledger, run_id)?)?;
+        let site = Site::new(runner.workspace().join(&start.workspace))?;
+        let site = Site { unconfined: options.unconfined, ..site };
+        let worktree = Self::of(runner, &site, run_id)?;
+        worktree.lend();
+        worktree.require_nothing_to_lose()?;
+        if options.is_dry_run {
+            return Ok(());
+        }
+        // A kill then leaves no half of a checkout under its own name.
+        let removing = worktree.checkout.with_extension(REMOVING);
+        fs::rename(&worktree.checkout, &removing)
+            .and_then(|()| remove_folder(&removing))
+            .map_err(|cause| Error::io(format_args!("remove {}", worktree.checkout.display()), cause))
+    }
+
+    fn require_nothing_to_lose(&self) -> Result<()> {
+        let source = self.source()?;
+        for snapshot in self.snapshots(&source) {
+            let snapshot = snapshot?;
+            let prefix = &snapshot.source.prefix;
+            let files = snapshot.files()?;
+            if let Some(path) = files.nested.first() {
+                return Err(stays(format!(
+                    "it holds the repository {prefix}{path}, whose history is nowhere else"
+                )));
+            }
+            for (name, id) in self.refs_to_keep(&snapshot, Some(&files))? {
+                let kept = format!("{}/{name}", self.branch());
+                let found =
+                    snapshot.source.git.line(&["rev-parse", "--verify", "-q", &format!("refs/{kept}")]);
+                if found.ok() != Some(id) {
+                    let place = if prefix.is_empty() { String::new() } else { format!(" in {prefix}") };
+                    return Err(stays(format!("it has work{place} that {kept} does not hold")));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stays(reason: String) -> Error {
+    Error::new(Code::GitFailed, reason)
+}
