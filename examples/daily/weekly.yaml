@@ -18,7 +18,7 @@ steps:
 
       {% for day in days %}{% for item in day %}
       - {{ item.title }} ({{ item.link }}): {{ item.summary }}
-      {%- endfor %}{% endfor %}
+      {% endfor %}{% endfor %}
     files: {report: report.md}
 
   length:
@@ -62,6 +62,8 @@ steps:
     output: {minutes: number}
     files: {script: script.md}
     gate: output.minutes <= steps.length.output.minutes
+    # A week with no news has no episode.
+    optional: true
     on_fail:
       - rework: script
       - halt: The script still runs for ${{ output.minutes }} minutes.
