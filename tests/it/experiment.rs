@@ -136,3 +136,19 @@ fn parallel_runs_share_one_pace() {
     project.ok("experiment workflow.yaml --lineup paced --repeat 4 --parallel 4");
     assert!(server.requests()[3].at - began >= Duration::from_millis(900));
 }
+
+#[test]
+fn a_workflows_metrics_are_in_the_tables_and_the_charts() {
+    let project = project();
+    project.write(
+        "workflow.yaml",
+        format!("metrics: {{spare: 2.5 - double(size(steps.say.output.text))}}{WORKFLOW}"),
+    );
+    let printed = project.ok("experiment workflow.yaml --lineup good bad --id e --out report");
+    let words = printed.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("spare -0.5 0.5"), "{printed}");
+    let report = project.json("experiment workflow.yaml --lineup good bad --id e");
+    assert_eq!(report["lineups"][0]["metrics"]["spare"], json!({"median": -0.5, "min": -0.5, "max": -0.5}));
+    assert!(project.read("report/runs.csv").lines().next().unwrap().ends_with(",metric:spare"));
+    assert!(project.read("report/report.html").contains("<strong>spare</strong>"));
+}

@@ -4,13 +4,17 @@ mod approval;
 mod approved_is_run;
 mod commands;
 mod defaults;
+mod finally;
+mod loops;
 mod order;
 mod recovery;
+mod reuse;
 mod rework;
 mod scripts;
 mod size;
 mod spending;
 mod spent_routes;
+mod subflows;
 
 use std::sync::{Arc, Mutex};
 
@@ -99,6 +103,19 @@ impl Rig {
 
     async fn run(&self, body: &str) -> RunStatus {
         self.checked(self.engine.run(new_run(body)).await.unwrap())
+    }
+
+    /// The run `r` of a workflow that may include `inner.yaml`.
+    fn including(&self, body: &str, inner: &str) -> NewRun {
+        let path = self.folder.path().join("outer.yaml");
+        std::fs::write(&path, format!("name: test\n{body}")).unwrap();
+        std::fs::write(path.with_file_name("inner.yaml"), format!("name: inner\n{inner}")).unwrap();
+        let workflow = engine::load_workflow(&path, None, &mut Default::default()).unwrap();
+        NewRun { id: Some(id("r")), ..NewRun::new(Arc::new(workflow)) }
+    }
+
+    async fn start(&self, run: NewRun) -> RunStatus {
+        self.checked(self.engine.run(run).await.unwrap())
     }
 
     async fn resume(&self, resume: Resume) -> RunStatus {

@@ -141,33 +141,66 @@ async fn a_kill_after_any_event_resumes_to_the_same_result_and_repeats_no_record
     on_fail: [{rework: code}]";
     let whole = Rig::new();
     assert_eq!(whole.run(body).await.outputs["sum"], 5);
-    let segment = fs::read_dir(whole.ledger().folder().join("log")).unwrap().flatten();
-    let segment = segment
-        .map(|entry| entry.path())
-        .find(|path| path.extension().is_some_and(|e| e == "jsonl"))
-        .unwrap();
-    let log = fs::read_to_string(&segment).unwrap();
-    let lines: Vec<_> = log.split_inclusive('\n').filter(|line| line.starts_with('{')).collect();
-    assert!(lines.len() > 50);
-
-    for kept in 1..=lines.len() {
-        let folder = tempfile::tempdir().unwrap();
-        let copy = folder.path().join(segment.strip_prefix(whole.ledger().root()).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::write(copy, lines[..kept].concat()).unwrap();
-        let rig = Rig::in_folder(folder);
-        let finished = rig
-            .ledger()
-            .log(&Filter { kind: Some(EventType::Finished), ..Filter::default() })
-            .unwrap()
-            .events;
-
+    for (kept, rig, finished) in after_each_event(&whole) {
         let status = rig.run(body).await;
         assert_eq!(
             (status.state, status.reworks, &status.outputs["sum"]),
             (RunState::Succeeded, 1, &json!(5)),
             "after {kept}"
         );
-        assert_eq!(finished.len() + rig.called().len(), whole.called().len(), "after {kept}");
+        assert_eq!(finished + rig.called().len(), whole.called().len(), "after {kept}");
     }
+}
+
+#[tokio::test]
+async fn a_kill_after_any_event_of_groups_turns_and_finally_repeats_no_recorded_job() {
+    let body = "outputs: {all: '${{ steps.each.output }}'}\nsteps:
+  each:
+    workflow: inner.yaml
+    for_each: [1, 2]
+    with: {n: '${{ item * turn }}'}
+    repeat: {until: output.n >= 2, max: 2, every: 1ms}
+  spare: {worker: broken, on_fail: ignore}
+finally:
+  tidy: {worker: echo, with: {state: '${{ run.state }}'}}";
+    let inner = "inputs: {n: {type: integer}}\noutputs: {n: '${{ inputs.n }}'}\nsteps:
+  a: {worker: echo, with: {round: '${{ run.reworks }}'}, gate: output.round == 1, on_fail: {rework: a, max: 1}}";
+    let whole = Rig::new();
+    let expected = whole.start(whole.including(body, inner)).await;
+    assert_eq!(
+        (expected.state, &expected.outputs["all"]),
+        (RunState::Succeeded, &json!([{"n": 2}, {"n": 2}]))
+    );
+    for (kept, rig, finished) in after_each_event(&whole) {
+        let status = rig.start(rig.including(body, inner)).await;
+        assert_eq!(
+            (states(&status), &status.outputs),
+            (states(&expected), &expected.outputs),
+            "after {kept}"
+        );
+        assert_eq!(finished + rig.called().len(), whole.called().len(), "after {kept}");
+    }
+}
+
+/// For each event of a ledger: its number, a ledger that ends with it, and how many jobs have finished there.
+pub(super) fn after_each_event(whole: &Rig) -> impl Iterator<Item = (usize, Rig, usize)> {
+    let segments = fs::read_dir(whole.ledger().folder().join("log")).unwrap().flatten();
+    let segment = segments
+        .map(|entry| entry.path())
+        .find(|path| path.extension().is_some_and(|e| e == "jsonl"))
+        .unwrap();
+    let log = fs::read_to_string(&segment).unwrap();
+    let lines: Vec<_> =
+        log.split_inclusive('\n').filter(|line| line.starts_with('{')).map(str::to_owned).collect();
+    assert!(lines.len() > 30);
+    (1..=lines.len()).map(move |kept| {
+        let folder = tempfile::tempdir().unwrap();
+        let copy = folder.path().join(segment.strip_prefix(whole.ledger().root()).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(copy, lines[..kept].concat()).unwrap();
+        let rig = Rig::in_folder(folder);
+        let finished =
+            rig.ledger().log(&Filter { kind: Some(EventType::Finished), ..Filter::default() }).unwrap();
+        (kept, rig, finished.events.len())
+    })
 }

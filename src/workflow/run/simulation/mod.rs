@@ -364,7 +364,7 @@ fn random_runs_end_on_current_results_and_replay_agrees() {
     }
     assert_eq!(
         (ends.len(), kinds.len()),
-        (4, 26),
+        (4, 27),
         "the runs should reach every end and decision: {ends:?} {kinds:?}"
     );
 }
