@@ -113,12 +113,16 @@ impl Run {
         let only_gives_a_result = capability.write_scope.is_empty() && !capability.only_waits();
         // A contract does not say what the workspace held, and this run may have changed that.
         let reads_workspace = capability.workdir.is_some() || !capability.read_scope.is_empty();
-        let mut steps = std::iter::successors(Some(node), |node| self.step_above(*node));
         only_gives_a_result
             && !capability.needs_approval()
             && !(reads_workspace && self.has_written)
-            && !self.is_final(node)
-            && steps.all(|node| self.step(node).reuse)
+            && !self.must_run(node)
+    }
+
+    /// Whether the step, or one above it, says `reuse: false` or is in `finally`. It neither takes nor shares.
+    fn must_run(&self, node: NodeId) -> bool {
+        let mut steps = std::iter::successors(Some(node), |node| self.step_above(*node));
+        self.is_final(node) || steps.any(|node| !self.step(node).reuse)
     }
 
     /// A result that was reworked is shared, since the feedback on it leads to the next. One that its step
@@ -126,6 +130,12 @@ impl Run {
     fn jobs_to_share(&self) -> HashSet<&Id> {
         let mut jobs: HashSet<&Id> = self.attempts.values().chain(self.reused.values()).flatten().collect();
         for node in self.all_nodes() {
+            if self.must_run(node) {
+                for job_id in self.attempts.get(&self.nodes[node].name).into_iter().flatten() {
+                    jobs.remove(job_id);
+                }
+                continue;
+            }
             let Some(result) = self.nodes[node].current() else { continue };
             let has_failed_as_a_whole =
                 result.failure.is_some() && result.slots.iter().all(|slot| slot.failure().is_none());

@@ -15,7 +15,7 @@ async fn a_turn_gets_the_last_result_and_a_key_of_its_own_and_is_no_rework() {
         json!({"turn": 3, "previous": {"output": {"n": 2, "turn": 2}, "files": {}}})
     );
     assert_eq!(rig.calls.lock().unwrap()[2].key, "r.a.3");
-    assert!(waited_ms(&rig, "r.a.2") >= 20);
+    assert!(gap_ms(&rig, "r.a.1", "r.a.2") >= 20);
 }
 
 #[tokio::test]
@@ -31,7 +31,7 @@ async fn a_workflow_repeats_on_its_last_outputs_after_the_pause() {
   b: {worker: echo, needs: a, with: {sum: '${{ inputs.sum * 2 }}'}}";
     let status = rig.start(rig.including(body, inner)).await;
     assert_eq!((&status.steps["sub"].output, status.steps["sub"].turn), (&json!({"sum": 8}), Some(3)));
-    assert!(waited_ms(&rig, "r.sub.a.2") >= 20 && waited_ms(&rig, "r.sub.a.3") >= 20);
+    assert!(gap_ms(&rig, "r.sub.b.1", "r.sub.a.2") >= 20 && gap_ms(&rig, "r.sub.b.2", "r.sub.a.3") >= 20);
 }
 
 #[tokio::test]
@@ -81,8 +81,8 @@ async fn an_ignored_failure_is_null_and_the_run_succeeds() {
     assert_eq!(status.steps["b"].output, json!({"a": null, "passed": true, "day": 10, "n": 1}));
 }
 
-/// From a job's creation to its being queued.
-fn waited_ms(rig: &Rig, job: &str) -> u128 {
-    let status = rig.ledger().job(&id(job)).unwrap().status;
-    status.snapshots[0].at.since(status.created_at).as_millis()
+/// From the queueing of one job to that of another.
+fn gap_ms(rig: &Rig, earlier: &str, later: &str) -> u128 {
+    let queued_at = |job| rig.ledger().job(&id(job)).unwrap().status.snapshots[0].at;
+    queued_at(later).since(queued_at(earlier)).as_millis()
 }

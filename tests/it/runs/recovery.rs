@@ -192,7 +192,7 @@ pub(super) fn after_each_event(whole: &Rig) -> impl Iterator<Item = (usize, Rig,
     let log = fs::read_to_string(&segment).unwrap();
     let lines: Vec<_> =
         log.split_inclusive('\n').filter(|line| line.starts_with('{')).map(str::to_owned).collect();
-    assert!(lines.len() > 30);
+    assert_eq!(lines.len(), whole.ledger().log(&Filter::default()).unwrap().events.len());
     (1..=lines.len()).map(move |kept| {
         let folder = tempfile::tempdir().unwrap();
         let copy = folder.path().join(segment.strip_prefix(whole.ledger().root()).unwrap());

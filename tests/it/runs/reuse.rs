@@ -84,7 +84,7 @@ fn reused_files_are_the_runs_own_and_its_source_cannot_be_erased() {
     assert_eq!(jobs, json!([["r.write.1", true], ["r2.copy.1", null], ["r2.look.1", null]]));
     assert!(project.ok("status r2").contains("reuses r"));
     project.ok("replay r2");
-    assert_eq!(project.run("erase r --reason private --yes --json").json()["error"]["forks"], json!(["r2"]));
+    assert_eq!(project.run("erase r --reason private --json").json()["error"]["forks"], json!(["r2"]));
 }
 
 #[test]

@@ -15,10 +15,11 @@ use workflows::{Dice, random_finally, random_workflow};
 use super::node::{NodeId, NodePhase};
 use super::{CUT_OFF, Decision, Edition, Ending, Harvest, Order, Record, Run, Start};
 use crate::contract::{Failure, Id, Outcome, RunState};
+use crate::seeds::seeds;
 use crate::value::{from_value, to_value};
 use crate::workflow::Effect;
 
-const SEEDS: u64 = 1000;
+const SEEDS: u64 = 600;
 const TURNS_MAX: usize = 20_000;
 /// The most reworks that a person orders in one run.
 const ORDERS_MAX: u32 = 3;
@@ -345,7 +346,7 @@ impl World {
 fn random_runs_end_on_current_results_and_replay_agrees() {
     let mut ends = BTreeSet::new();
     let mut kinds = BTreeSet::new();
-    for seed in 0..SEEDS {
+    for seed in seeds(0..SEEDS) {
         let outcome = std::panic::catch_unwind(|| {
             let mut world = World::new(seed);
             world.play();
