@@ -39,7 +39,8 @@ impl Signature {
         let mut reports = capability.iter().flat_map(|capability| capability.reports.keys());
         let has_coverage =
             reports.any(|report| matches!(report, Report::Cobertura | Report::Lcov | Report::Jacoco));
-        let output = capability.filter(has_output).map(output);
+        let is_timer = |found: &Capability| matches!(found.wait, Some(Wait::For(_) | Wait::Until(_)));
+        let output = capability.filter(has_output).filter(|found| !is_timer(found)).map(output);
         Self { inputs, has_coverage, ..Self::giving(output, &files, is_list, plans) }
     }
 
@@ -82,7 +83,6 @@ impl Signature {
 fn output(capability: &Capability) -> Type {
     let declared = match &capability.output {
         Some(schema) => Type::of_output(schema),
-        None if matches!(capability.wait, Some(Wait::For(_) | Wait::Until(_))) => Type::Null,
         None if capability.worker.is_some() || capability.ask.is_some() || capability.wait.is_some() => {
             Type::Any
         }

@@ -97,8 +97,11 @@ impl Inference<'_> {
                 return self.report(Severity::Error, key, fault("`run` has no `state` yet", hint));
             }
             let error = match shapes.first() {
-                Some(shape) => fault(format!("{subject} has no `{key}`"), undeclared_hint(shape, path))
-                    .suggest(key, shapes.iter().flat_map(|shape| shape.fields.keys())),
+                Some(shape) => fault(
+                    format!("{subject} has no `{key}`"),
+                    undeclared_hint(shape, path, self.is_in_plan()),
+                )
+                .suggest(key, shapes.iter().flat_map(|shape| shape.fields.keys())),
                 None => fault(
                     format!("{subject} is {owner}, so it has no `{key}`"),
                     match owner {
@@ -296,10 +299,14 @@ impl Inference<'_> {
     }
 }
 
-fn undeclared_hint(shape: &Shape, path: &[&str]) -> String {
+fn undeclared_hint(shape: &Shape, path: &[&str], is_in_plan: bool) -> String {
     let fields = &shape.fields;
     let key = path[path.len() - 1];
     match path {
+        ["steps", _, "output"] if !is_in_plan => {
+            "a timer or a gate alone has none, nor has a prompt with `files` unless it declares `output`"
+                .into()
+        }
         ["steps", _, "output"] => {
             "a gate alone has none, nor has a prompt with `files` unless it declares `output`".into()
         }

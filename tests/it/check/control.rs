@@ -167,7 +167,9 @@ fn a_question_or_a_wait_that_could_not_work_is_refused() {
   i: {wait: {signal: a/b}}
   j: {wait: 1m, output: {n: integer}}
   k: {run: a, default: 1}
-  l: {ask: Well?, workdir: src}",
+  l: {ask: Well?, workdir: src}
+  m: {wait: 1m}
+  n: {needs: m, gate: steps.m.output == null}",
         &[
             "error 2 «61» the default does not fit `output`",
             "error 3 «default»…add `timeout`",
@@ -181,6 +183,7 @@ fn a_question_or_a_wait_that_could_not_work_is_refused() {
             "error 11 «output»…a timer",
             "error 12 «default»…only to `ask`",
             "error 13 «workdir»…a question",
+            "error 15 «output»…a timer or a gate alone has none",
         ],
     );
 }
