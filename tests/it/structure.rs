@@ -71,8 +71,8 @@ fn the_pure_modules_use_no_io_clock_randomness_or_thread() {
 fn every_top_level_module_has_a_place_in_the_order() {
     let modules = read_crate();
     let top_level: BTreeSet<_> = modules.iter().filter_map(|module| module.path.split("::").nth(1)).collect();
-    // All modules use the error and its codes.
-    let placed = ORDERS[0].1.split(' ').chain(["code", "error"]).collect();
+    // All modules use the error and its codes, and any simulation the seeds.
+    let placed = ORDERS[0].1.split(' ').chain(["code", "error", "seeds"]).collect();
     assert_eq!(top_level, placed);
 
     let children = ORDERS.iter().flat_map(|(parent, order)| {
