@@ -8,7 +8,8 @@ inputs = json.load(sys.stdin)
 seen = json.loads(Path(inputs["seen"]["path"]).read_bytes()) if "seen" in inputs else []
 summaries = []
 lines = []
-for item, result in zip(inputs["items"], inputs["results"]):
+for index, item in enumerate(inputs["items"]):
+    result = inputs["results"][index]
     heading = f"- [{item['title']}]({item['link']})"
     if result is None:
         lines.append(f"{heading}: no summary yet")
