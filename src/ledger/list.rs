@@ -287,3 +287,71 @@ fn run_summary(projection: &mut Projection, row: &ListRow) -> Result<RunSummary>
 fn job_summary(projection: &mut Projection, row: &ListRow) -> Result<JobSummary> {
     projection.summary(&Key::listed(List::Jobs, &row.id), StreamRecord::job_summary)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicI64, Ordering};
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::contract::{Actor, EventType};
+    use crate::ledger::{Commit, Options, RunWrite};
+
+    fn write(number: usize, workflow: &str, state: RunState) -> RunWrite {
+        let is_start = state == RunState::Running;
+        RunWrite {
+            run_id: Id::new(&format!("r{number}")).unwrap(),
+            expected_revision: Some(if is_start { 0 } else { 1 }),
+            kind: if is_start { EventType::RunStarted } else { EventType::RunDecided },
+            state: Some(state),
+            layer: "dispatcher".into(),
+            reason: "a test".into(),
+            content: json!({"workflow": {"name": workflow}}),
+            key: None,
+        }
+    }
+
+    #[test]
+    fn a_search_reads_only_the_pages_that_may_have_its_runs() {
+        static MICROS: AtomicI64 = AtomicI64::new(0);
+        let clock = Arc::new(|| Time::from_micros(MICROS.load(Ordering::Relaxed)));
+        let folder = tempfile::tempdir().unwrap();
+        let actor = Actor::local("aiko").unwrap();
+        let ledger =
+            Ledger::init_with(folder.path(), &actor, Options { clock, ..Options::default() }).unwrap();
+        // Of four pages, the first and the third have the rare runs. The first of those ends last.
+        let mut commit = Commit::new(&actor);
+        for number in 0..1000 {
+            let workflow = if [3, 600, 601].contains(&number) { "rare" } else { "common" };
+            commit.push(write(number, workflow, RunState::Running));
+            if number != 3 {
+                commit.push(write(number, workflow, RunState::Succeeded));
+            }
+        }
+        ledger.commit(commit).unwrap();
+        MICROS.store(2_000_000, Ordering::Relaxed);
+        ledger.commit(Commit::new(&actor).with(write(3, "rare", RunState::Succeeded))).unwrap();
+
+        let search = |workflow, ended_since| {
+            let mut found = Vec::new();
+            let search = RunSearch { workflow, states: RunState::is_closed, id_prefix: "", ended_since };
+            let keep = |run: RunSummary| {
+                found.push(run.run_id.to_string());
+                Ok(ControlFlow::Continue(()))
+            };
+            ledger.search_runs(&search, keep).unwrap();
+            found
+        };
+        assert_eq!(search("rare", None), ["r601", "r600", "r3"]);
+        assert_eq!(search("rare", Some(Time::from_micros(1_000_000))), ["r3"]);
+        assert_eq!(search("common", None).len(), 997);
+
+        let headers = ledger.read(|projection| Ok(projection.root.headers(List::Runs).to_vec())).unwrap();
+        let pages_read = |workflow| {
+            let wanted = Selection { workflow: WorkflowSet::of(workflow), ..run_states(|_| true).into() };
+            headers.iter().filter(|header| wanted.may_be_in(header)).count()
+        };
+        assert_eq!(["common", "rare", "new"].map(pages_read), [4, 2, 0]);
+    }
+}

@@ -239,6 +239,22 @@ steps: {a: {with: {note: "${{ inputs.note }}"}, run: cat note.txt note.txt > cop
             bot.run_status("other")
 
 
+def test_a_schedule_is_listed_and_an_input_comes_from_the_last_run(ledger, tmp_path):
+    (tmp_path / "count.yaml").write_text("""
+schedule: {cron: "0 7 29 2 *"}
+inputs: {n: {type: integer, default: 0, from: {last: count, output: n}}}
+outputs: {n: "${{ inputs.n + 1 }}"}
+steps: {a: {gate: "true"}}
+""")
+    ledger.declare_workflow(tmp_path / "count.yaml", reason="r")
+    [listed] = ledger.workflows()
+    assert listed["schedule"]["next"].endswith("-02-29T07:00:00.000000Z")
+    for run_id in ["a", "b"]:
+        ledger.start_run("count", run_id=run_id)
+        run = ledger.wait(run_id)
+    assert (run["outputs"], run["sources"]) == ({"n": 2}, {"n": ["a"]})
+
+
 def test_a_revocation_names_the_approval_that_was_read(ledger):
     ledger.create("j", capability="c", reason="r")
     read = ledger.approve("j", revision=1, reason="r")["snapshots"][-1]["position"]

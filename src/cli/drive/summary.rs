@@ -29,6 +29,13 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
     facts.extend(status.marked_cost(|cost| format!("${cost:.4}")));
     facts
         .extend(status.fork.iter().map(|origin| format!("forked from {} at {}", origin.run_id, origin.from)));
+    for (input, run_ids) in &status.sources {
+        match &run_ids[..] {
+            [] => {}
+            [run_id] => facts.push(format!("{input} from {run_id}")),
+            _ => facts.push(format!("{input} from {} runs", run_ids.len())),
+        }
+    }
     facts.extend(status.reuse.iter().map(|source| format!("reuses {source}")));
     facts.extend(status.ending.map(|end| format!("to end as {end} after its `finally` steps")));
     text.add((&status.run_id).styled(BOLD))

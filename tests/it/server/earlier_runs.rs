@@ -19,7 +19,7 @@ steps:
   add:
     with: {log: "${{ inputs.log }}"}
     env: {LOG: "${{ inputs.log }}"}
-    run: cat "$LOG" > new.txt; echo more >> new.txt
+    run: old=$(cat "$LOG"); printf '%s\nmore\n' "$old" > new.txt
     files: {log: new.txt}
   check: {needs: add, gate: inputs.pass}
 "#;
@@ -58,6 +58,7 @@ fn an_input_is_the_output_of_the_last_success_unless_it_is_given() {
     let report = project.json("run report.yaml");
     assert_eq!(report["outputs"]["all"], json!([1, 2, 3, 11]));
     assert_eq!(report["sources"]["all"], json!(["a", "b", "c", "d"]));
+    assert!(project.ok("status c").contains(", log from b, n from b"));
     project.ok("replay c");
     project.ok("verify");
 }
@@ -82,7 +83,7 @@ fn a_repeated_start_is_the_same_run_whatever_has_succeeded_since() {
         assert_eq!(count(&project, "--id a"), json!([1, []]));
         assert_eq!(count(&project, "--key k"), json!([2, ["a"]]));
     }
-    project.run("run count.yaml --id a --input n=5 --json").exits(3);
+    project.fails("run count.yaml --id a --input n=5", 4, "run-differs");
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn an_erased_run_is_no_source_and_its_takers_keep_their_copies() {
 fn a_stubbed_run_is_a_source_only_for_another() {
     let project = project();
     project.write("w.yaml", "name: w\ninputs: {n: {type: integer, default: 0, from: {last: w, output: n}}}\noutputs: {n: '${{ inputs.n + 1 }}'}\nsteps: {one: {run: 'true'}}");
-    project.write("stub.json", "{}");
+    project.write("stub.json", r#"{"output": {"text": ""}}"#);
     let n = |options: &str| project.json(&format!("run w.yaml {options}"))["outputs"]["n"].take();
     assert_eq!([n(""), n("--stub one=stub.json"), n("--stub one=stub.json"), n("")], [1, 2, 3, 2]);
 }
@@ -114,7 +115,6 @@ fn a_token_gets_what_the_declared_workflow_names_and_no_file_that_an_output_only
     project.ok("init");
     project.write("private.txt", "not for the token");
     let private = project.json("artifact put private.txt");
-    let private = if private.is_array() { &private[0] } else { &private };
     project.write("echo.yaml", "name: echo\ninputs: {sha: string, last: {type: file, required: false, from: {last: echo, output: file}}}\noutputs: {file: {path: x, sha256: '${{ inputs.sha }}'}}\nsteps: {one: {gate: 'true'}}");
     for name in ["count", "report", "echo"] {
         project.ok(&format!("workflow add {name}.yaml --reason reviewed"));

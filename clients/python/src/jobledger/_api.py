@@ -319,6 +319,10 @@ class AsyncClient:
         """Declares the workflow in a file, with all that it names, and returns its name. It needs `admin`."""
         return cast(str, (await self._declare("workflow", "add", file, reason))["name"])
 
+    async def workflows(self) -> list[Object]:
+        """The declared workflows that the caller may see, each with its `schedule` if it has one."""
+        return cast(list[Object], await self.request("GET", "/v1/workflows"))
+
     # Runs
 
     async def start_run(

@@ -102,6 +102,7 @@ class Client:
     set_policy = _blocking(AsyncClient.set_policy)
     declare_capability = _blocking(AsyncClient.declare_capability)
     declare_workflow = _blocking(AsyncClient.declare_workflow)
+    workflows = _blocking(AsyncClient.workflows)
     start_run = _blocking(AsyncClient.start_run)
     run_status = _blocking(AsyncClient.run_status)
     wait = _blocking(AsyncClient.wait)

@@ -165,6 +165,8 @@ class RunStatus(_RunStatus, total=False):
     ending: RunState
     metrics: dict[str, float]
     reuse: str
+    sources: dict[str, list[str]]
+    labels: dict[str, str]
     worktree: Object
 
 

@@ -189,9 +189,9 @@ async fn a_full_server_tries_for_ten_minutes_and_then_records_why_it_skipped() {
     let server = rig.serve_with(Settings { runs_max: 1, ..Settings::default() }, true);
     declare(&rig.ledger, &workflow("schedule: {cron: '@hourly'}"));
     let only_place = server.supervisor.admission.try_acquire().unwrap();
-    rig.pass(&["01-04T01:00", "01-04T01:10", "01-04T02:00", "01-04T02:09"]).await;
+    rig.pass(&["01-04T01:00", "01-04T01:10", "01-04T02:00", "01-04T02:08"]).await;
     drop(only_place);
-    sleep(SETTLING).await;
+    rig.pass(&["01-04T02:09"]).await;
     assert_eq!(rig.runs(), ["w-20270104T0100Z cancelled", "w-20270104T0200Z succeeded"]);
     let report = rig.status("w-20270104T0100Z").report.unwrap();
     assert!(report.starts_with("skipped, since it could not be started: the server has as many"), "{report}");
@@ -205,7 +205,8 @@ async fn taking_the_id_first_does_not_silence_a_schedule_and_a_private_server_ke
     declare(&rig.ledger, &hourly);
     let early = NewRun { id: Id::new("w-20270104T0100Z").ok(), ..NewRun::new(Arc::new(hourly)) };
     Engine::on(private.supervisor.clone(), owner()).run(early).await.unwrap();
-    let job = Command::create(&Id::new("w-20270104T0100Z-2").unwrap(), json!({}), "taken");
+    let job =
+        Command::create(&Id::new("w-20270104T0100Z-2").unwrap(), json!({"capability": "label"}), "taken");
     rig.ledger.send(&owner(), job).unwrap();
     rig.pass(&["01-04T01:00"]).await;
     assert_eq!(rig.runs(), ["w-20270104T0100Z succeeded"]);
