@@ -108,16 +108,14 @@ fn the_engine_raises_its_limit_on_open_files_and_its_commands_keep_the_users() {
 fn a_lack_of_descriptors_is_never_taken_for_a_denial_or_a_failed_step() {
     let project = Project::new();
     project.write("w.yaml", "{name: w, steps: {a: {run: 'ls /usr >/dev/null', read_scope: [.]}}}");
-    let mut shortages = 0;
     for limit in (20..200).step_by(3) {
         let ran = run_with_open_files(&project, limit, limit);
         if ran.status == 0 {
-            assert!(shortages > 0, "{limit} descriptors were enough");
+            assert!(limit > 20, "{limit} descriptors were enough");
             return;
         }
         let said = ran.stdout + &ran.stderr;
         assert!(said.contains("open files") && !said.contains("--unconfined"), "{limit}: {said}");
-        shortages += 1;
     }
     panic!("200 descriptors are not enough for one command");
 }
