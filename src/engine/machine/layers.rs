@@ -95,7 +95,11 @@ impl RunMachine {
         while let Some(job_id) = self.ready.pop_front() {
             let Some(capability) = self.capability_or_cancel(turn, &job_id, lookup).await? else { continue };
             let has_room = self.running.len() + turn.started.len() < concurrency;
-            if !has_room || self.waits_for_checkout(turn, &job_id) {
+            // A step of `finally` must not tidy up while a cancelled job is still being stopped.
+            let run = &self.projection.run;
+            let is_early =
+                run.is_final_job(&job_id) && self.running.iter().any(|other| run.step_of(other).is_none());
+            if !has_room || is_early || self.waits_for_checkout(turn, &job_id) {
                 self.ready.push_front(job_id);
                 break;
             }
@@ -225,7 +229,9 @@ impl RunMachine {
         let Some(job) = self.job(turn, job_id) else { return false };
         // A wrong clock may have dated the job ahead. It then waits from now.
         let due = job.status.created_at.min(turn.now).plus(backoff);
-        if due <= turn.now || self.backed_off.contains(job_id) {
+        // The ledger dates a job a little after the turn that made it, so its first timer may be that much early.
+        let is_dated_ahead = job.status.created_at > turn.now;
+        if due <= turn.now || is_dated_ahead && self.backed_off.contains(job_id) {
             self.backing_off.remove(job_id);
             return false;
         }
