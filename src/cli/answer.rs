@@ -7,11 +7,11 @@ use serde_json::{Map, Value};
 
 use super::text::{BOLD, DIM, OPEN, Styled, Text, brief, time};
 use super::{Context, drive::summary, finish, inputs};
-use crate::api::{AnswerQuestion, Files, GetRun, GetStatus};
+use crate::api::{AnswerQuestion, Client, Files, GetRun, GetStatus};
 use crate::contract::Id;
 use crate::engine::{Question, review::value_text};
 use crate::value::{Schema, quoted};
-use crate::{Code, Error, Result, ledger::At};
+use crate::{Code, Error, Result, error::listed, ledger::At};
 
 /// Answer a question that a run has asked
 #[derive(clap::Args)]
@@ -42,7 +42,8 @@ pub(super) struct AnswerArgs {
 impl AnswerArgs {
     pub fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let question = client.send(GetStatus::new(&self.job, At::Latest))?.question;
+        let status = client.send(GetStatus::new(&self.job, At::Latest));
+        let question = status.map_err(|error| naming_questions(&client, &self.job, error))?.question;
         let schema = question.and_then(|question| question.schema);
         let mut stored = client.files()?;
         let output = self.read_output(schema.as_ref(), &mut stored)?;
@@ -79,7 +80,15 @@ impl AnswerArgs {
         };
         let mut seen = HashSet::new();
         for pair in &self.values {
-            let (key, text) = inputs::pair(pair)?;
+            let (key, text) = inputs::pair(pair).map_err(|error| {
+                let first =
+                    schema.and_then(|schema| schema.source()["properties"].as_object()?.keys().next());
+                error.with_hint(format!(
+                    "name its field, as in {}={}",
+                    first.map_or("text", String::as_str),
+                    quoted(pair)
+                ))
+            })?;
             if !seen.insert(key) {
                 return Err(Error::new(Code::BadInput, format!("{key} is given twice"))
                     .with_hint(format!("give it once; a list is written '{key}=[\"a\", \"b\"]'")));
@@ -149,6 +158,23 @@ pub(super) fn render_next(text: &mut Text, context: &Context, job_id: &Id, quest
     }
     command.extend(context.ledger_option().map(|name| format!(" --ledger {}", quoted(name))));
     text.line("").line("NEXT".styled(DIM)).line(command);
+}
+
+/// If `typed` is a run or one of its steps rather than a job, the hint names that run's open questions.
+fn naming_questions(client: &Client, typed: &Id, error: Error) -> Error {
+    if error.code() != Code::UnknownJob {
+        return error;
+    }
+    let typed = typed.as_str();
+    let starts = typed.rmatch_indices('.').map(|(end, _)| &typed[..end]);
+    for run_id in [typed].into_iter().chain(starts).filter_map(|start| Id::new(start).ok()) {
+        if let Ok(run) = client.send(GetRun { run_id, wait: None })
+            && !run.questions.is_empty()
+        {
+            return error.with_hint(format!("name the question's job: {}", listed(run.questions.keys())));
+        }
+    }
+    error
 }
 
 fn indented(text: &mut Text, body: &str) {

@@ -484,8 +484,12 @@ fn require_phase(job: &Job, allowed: &[Phase], verb: &str) -> Result<()> {
     if allowed.contains(&phase) {
         return Ok(());
     }
-    Err(Error::new(Code::WrongPhase, format!("{} cannot {verb}: its phase is {phase}", job.id()))
-        .with("phase", phase))
+    let error = Error::new(Code::WrongPhase, format!("{} cannot {verb}: its phase is {phase}", job.id()))
+        .with("phase", phase);
+    if Waiting::of_open(job).is_some_and(|waiting| waiting.question.is_some()) {
+        return Err(error.with_hint("it is a question; use `jobledger answer JOB`"));
+    }
+    Err(error)
 }
 
 /// A plain finish would answer a question with no regard for the policy's approvers.

@@ -69,9 +69,12 @@ impl Waiting {
             Some(Self { question: Some(_), .. }) => "is no longer asked",
             Some(_) | None => "asks no question",
         };
-        Err(Error::new(Code::WrongPhase, format!("{job_id} {fault}"))
-            .with("phase", phase)
-            .with_hint("`jobledger status RUN` lists a run's open questions"))
+        let hint = if job.status.awaits_approval() {
+            "it waits for an approval; `jobledger review JOB` shows what that covers"
+        } else {
+            "`jobledger status RUN` lists a run's open questions"
+        };
+        Err(Error::new(Code::WrongPhase, format!("{job_id} {fault}")).with("phase", phase).with_hint(hint))
     }
 
     /// The refusal of an answer that comes after the question's timeout.

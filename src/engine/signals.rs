@@ -90,8 +90,7 @@ fn require_awaited(projection: &Projection, signal: &Signal) -> Result<()> {
         }
     }
     let Some(misfit) = misfit else { return Ok(()) };
-    Err(misfit
-        .within(format_args!("the signal `{name}`"))
-        .with("signals", &names)
-        .with_hint(format!("send it again with an output that fits the step's `output`; {awaited}")))
+    Err(misfit.within(format_args!("the signal `{name}`")).with("signals", &names).with_hint(format!(
+        "send it again with an output that fits the step's, as by --output FILE; {awaited}"
+    )))
 }

@@ -114,6 +114,10 @@ fn an_answer_is_typed_checked_and_recorded_once_in_its_givers_name() {
     assert_eq!(error["message"], "/output/minutes: 90 is greater than the maximum of 60");
     assert!(error["hint"].as_str().unwrap().contains("minutes (integer, at most 60)"), "{error}");
     project.fails("answer r.length.1 minutes=15 cod=x", 2, "schema-violation");
+    for slip in ["r", "r.length"] {
+        let error = project.fails(&format!("answer {slip} minutes=15"), 2, "unknown-job");
+        assert_eq!(error["hint"], "name the question's job: r.length.1");
+    }
     project.fails("answer r.length.1", 2, "schema-violation");
     project.fails("finish r.length.1 --reason forged", 4, "wrong-layer");
 
