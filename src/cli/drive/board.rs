@@ -89,6 +89,9 @@ impl<'a> Board<'a> {
             return;
         }
         self.hide();
+        // Plans and included workflows add steps, whose names are longer.
+        let widest = lines.iter().map(|(_, step, _)| step.len()).max().unwrap_or(0);
+        self.name_width = self.name_width.max(widest.min(NAME_WIDTH_MAX));
         self.out.note(|text| lines.into_iter().for_each(|line| self.render(text, line)));
         if self.can_redraw && !self.active.is_empty() {
             control(WRAP_OFF);

@@ -357,10 +357,11 @@ impl Projection {
         let run = &self.run;
         let state = &self.run.nodes[node];
         let mut open = state.open_jobs.iter().filter_map(|job_id| self.jobs.get(job_id)).peekable();
+        let is_cancelled = run.cancel.is_some() && !run.is_final(node);
         match state.phase {
             NodePhase::Working(_) | NodePhase::Planning if run.is_over() => StepState::Cancelled,
             NodePhase::Working(_) | NodePhase::Planning
-                if run.is_shut(node) && state.open_jobs.is_empty() =>
+                if is_cancelled || run.is_shut(node) && state.open_jobs.is_empty() =>
             {
                 StepState::Cancelled
             }

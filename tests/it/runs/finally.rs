@@ -68,6 +68,7 @@ fn with_no_driver_a_cancel_says_what_to_type_and_a_second_one_ends_the_run() {
     project.write("w.yaml", WAITING);
     project.run("run w.yaml --id r").exits(5);
     assert!(project.ok("cancel r --reason late --key k").contains("jobledger resume r"));
+    assert_eq!(project.json("status r")["steps"]["publish"]["state"], "cancelled");
     assert_eq!(project.json("cancel r --reason late --key k")["ending"], "cancelled");
     let status = project.run("resume r --json").exits(1).json();
     assert_eq!(
