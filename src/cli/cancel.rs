@@ -2,9 +2,9 @@
 
 use super::status::{JobOrRun, find};
 use super::write::{ReasonArgs, report};
-use super::{Context, drive::summary};
-use crate::api::{CancelJob, CancelRun};
-use crate::{Result, contract::Id};
+use super::{Context, drive::Driving, drive::summary};
+use crate::api::{CancelJob, CancelRun, ResumeRun};
+use crate::{Code, Result, contract::Id};
 
 /// Cancel a job that has not finished, or a run with all of its open jobs. The run's `finally` steps still run
 #[derive(clap::Args)]
@@ -24,6 +24,20 @@ impl CancelArgs {
         let client = context.client()?;
         if let JobOrRun::Run(_) = find(&client, &self.id)? {
             let run = client.send(CancelRun { run_id: self.id, reason, key })?;
+            if run.abandoned && context.url().is_none() {
+                // Nobody else is there to run its `finally` steps.
+                let resume = ResumeRun {
+                    run_id: run.run_id.clone(),
+                    rework: Vec::new(),
+                    reason: String::new(),
+                    budget: None,
+                    key: None,
+                };
+                match Driving::default().set_going(context, None, |client| client.send(resume)) {
+                    Err(error) if error.code() == Code::RunHeld => {}
+                    driven => return driven.map(drop),
+                }
+            }
             context.out.print(&run, |text| {
                 summary::render(text, &run, true);
                 if !run.state.is_closed() {

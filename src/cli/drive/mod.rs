@@ -25,7 +25,7 @@ use crate::{Code, Error, Result};
 use prompt::Prompter;
 use watch::Watcher;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(super) struct Driving {
     /// The folder that write scopes are relative to; by default, the one that the run was started in
     #[arg(long, value_name = "DIR")]

@@ -72,8 +72,12 @@ impl Report {
     /// The whole report as a self-contained page.
     pub(crate) fn html(&self) -> String {
         let findings = self.findings();
-        let unsuccessful: Vec<_> =
-            self.runs.iter().filter_map(|run| Some((run, run.report.as_ref()?))).collect();
+        let unsuccessful: Vec<_> = self
+            .runs
+            .iter()
+            .filter(|run| run.verdict != Verdict::Succeeded)
+            .filter_map(|run| Some((run, run.report.as_ref()?)))
+            .collect();
         let page = html! {
             (DOCTYPE)
             html lang="en" {

@@ -14,8 +14,8 @@ use super::scope::StepScope;
 use super::{Decision, ROOT, Run};
 use crate::contract::{Id, RunState};
 use crate::error::listed;
-use crate::value::{VALUE_BYTES_MAX, ValueTemplate, weight};
-use crate::workflow::Workflow;
+use crate::value::{Expr, VALUE_BYTES_MAX, weight};
+use crate::workflow::{Metric, Workflow};
 
 /// Leaves room for the rest of the record that holds them.
 pub(super) const OUTPUTS_BYTES_MAX: usize = VALUE_BYTES_MAX / 4 * 3;
@@ -72,7 +72,7 @@ impl Run {
         for (name, template) in &self.groups[group].workflow.outputs {
             match template.eval(&scope) {
                 Ok(value) => outputs.extend(value.map(|value| (name.clone(), value))),
-                Err(_) if self.reads_a_missing_result(group, template) => {}
+                Err(_) if self.reads_a_missing_result(group, template.exprs()) => {}
                 Err(error) => return Err(format!("output {name}: {error}")),
             }
         }
@@ -85,15 +85,20 @@ impl Run {
         Ok(outputs)
     }
 
-    /// The workflow's metrics, apart from those that the results so far do not make a number.
-    pub(super) fn measure(&self) -> BTreeMap<String, f64> {
+    /// The workflow's metrics, and why each that has all of its results is no number all the same.
+    pub(super) fn measure(&self) -> (BTreeMap<String, f64>, Vec<String>) {
         let scope = StepScope::of_group(self, ROOT);
         let mut metrics = BTreeMap::new();
-        for metric in &self.start.workflow.metrics {
-            let number = metric.value.eval(&scope).ok().and_then(|value| value.as_f64());
-            metrics.extend(number.map(|number| (metric.name.clone(), number)));
+        let mut faults = Vec::new();
+        for Metric { name, value } in &self.start.workflow.metrics {
+            match value.eval(&scope).map(|found| found.as_f64()) {
+                Ok(Some(number)) => drop(metrics.insert(name.clone(), number)),
+                _ if self.reads_a_missing_result(ROOT, std::iter::once(value)) => {}
+                Ok(None) => faults.push(format!("the metric {name} is left out: `{value}` is not a number")),
+                Err(error) => faults.push(format!("the metric {name} is left out: {error}")),
+            }
         }
-        metrics
+        (metrics, faults)
     }
 
     /// The first cancel of a run with `finally` stops its other steps. Any other ends the run.
@@ -157,7 +162,11 @@ impl Run {
                 }
             },
         };
-        Some(End { metrics: self.measure(), ..end })
+        // A metric only describes the work, so its fault is told and changes no state.
+        let (metrics, faults) = self.measure();
+        let reasons: Vec<_> = end.reason.iter().cloned().chain(faults).collect();
+        let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
+        Some(End { metrics, reason, ..end })
     }
 
     /// The end of a run that has concluded, once its `finally` steps are over.
@@ -174,9 +183,9 @@ impl Run {
         Some(conclusion.clone().with_faults(faults.into_values().collect()))
     }
 
-    /// Whether an output names a step that was skipped or failed, and so is simply left out.
-    fn reads_a_missing_result(&self, group: GroupId, output: &ValueTemplate) -> bool {
-        let paths = output.exprs().flat_map(|expr| expr.paths()).filter(|path| path[0] == "steps");
+    /// Whether an output or a metric names a step that was skipped or failed, and so is simply left out.
+    fn reads_a_missing_result<'e>(&self, group: GroupId, exprs: impl Iterator<Item = &'e Expr>) -> bool {
+        let paths = exprs.flat_map(|expr| expr.paths()).filter(|path| path[0] == "steps");
         let read: Vec<_> =
             paths.filter_map(|path| self.groups[group].by_name.get(path.get(1)?).copied()).collect();
         let mut nodes = self.with_descendants(read.into_iter()).into_iter().map(|node| &self.nodes[node]);

@@ -56,7 +56,7 @@ pub struct RunStatus {
     /// The workflow's own numbers, once it has ended or halted. One that its results do not give is left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics: IndexMap<String, f64>,
-    /// Why the run is interrupted, halted, degraded, failed or cancelled.
+    /// Why the run is interrupted, halted, degraded, failed or cancelled, and why a metric is left out.
     pub report: Option<String>,
     /// The sum of its jobs' `/audit/tokens`.
     pub tokens: u64,
@@ -402,7 +402,7 @@ impl Run {
     fn metrics(&self) -> IndexMap<String, f64> {
         let numbers = match self.end.as_ref().or(self.conclusion.as_ref()) {
             Some(end) => end.metrics.clone(),
-            None if self.halt.is_some() => self.measure(),
+            None if self.halt.is_some() => self.measure().0,
             None => BTreeMap::new(),
         };
         let names = self.start.workflow.metrics.iter().map(|metric| &metric.name);

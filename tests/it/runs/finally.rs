@@ -42,6 +42,14 @@ async fn a_failure_there_degrades_a_success_and_stops_only_the_steps_that_need_i
 }
 
 #[tokio::test]
+async fn a_metric_that_cannot_be_worked_out_is_named_in_the_report() {
+    let metrics = "metrics: {n: steps.a.output.n, bad: 1 / (steps.a.output.n - 1)}";
+    let status = Rig::new().run(&format!("{metrics}\nsteps:\n  a: {{worker: echo}}\n{TIDY}")).await;
+    assert_eq!((status.state, json!(status.metrics)), (RunState::Succeeded, json!({"n": 1.0})));
+    assert!(status.report.unwrap().starts_with("the metric bad is left out: "));
+}
+
+#[tokio::test]
 async fn a_cancel_stops_the_work_and_the_driver_runs_them_even_after_a_kill() {
     let rig = Rig::new();
     rig.engine.runner().register("hang", |_| std::future::pending());
@@ -63,25 +71,27 @@ async fn a_cancel_stops_the_work_and_the_driver_runs_them_even_after_a_kill() {
 }
 
 #[test]
-fn with_no_driver_a_cancel_says_what_to_type_and_a_second_one_ends_the_run() {
+fn with_no_driver_a_cancel_runs_them_and_a_second_one_ends_the_run() {
     let project = Project::new();
     project.write("w.yaml", WAITING);
     project.run("run w.yaml --id r").exits(5);
-    assert!(project.ok("cancel r --reason late --key k").contains("jobledger resume r"));
-    assert_eq!(project.json("status r")["steps"]["publish"]["state"], "cancelled");
-    assert_eq!(project.json("cancel r --reason late --key k")["ending"], "cancelled");
-    let status = project.run("resume r --json").exits(1).json();
+    let status = project.json("cancel r --reason late");
     assert_eq!(
         (&status["state"], &status["steps"]["tidy"]["output"]["text"]),
         (&json!("cancelled"), &json!("cancelled"))
     );
 
+    project.write("w.yaml", format!("{WAITING}\n  tell: {{run: 'true', approval: required}}"));
     project.run("run w.yaml --id s").exits(5);
-    project.ok("cancel s --reason late");
+    for _ in 0..2 {
+        let status = project.json("cancel s --reason late --key k");
+        assert_eq!((&status["state"], &status["ending"]), (&json!("waiting"), &json!("cancelled")));
+        assert_eq!(status["steps"]["publish"]["state"], "cancelled");
+    }
     let status = project.json("cancel s --reason now");
     assert_eq!(
-        (&status["state"], &status["steps"]["tidy"]["state"]),
-        (&json!("cancelled"), &json!("pending"))
+        (&status["state"], &status["steps"]["tell"]["state"]),
+        (&json!("cancelled"), &json!("cancelled"))
     );
     project.ok("replay r");
     project.ok("replay s");

@@ -210,11 +210,13 @@ impl World {
             }
             Decision::Judged { step, .. } => self.keys.retain(|(node, ..), _| *node != run.names[step]),
             Decision::Called { callee, .. } => self.keys.retain(|(node, ..), _| *node != run.names[callee]),
-            Decision::Opened { step, .. } => {
+            Decision::Opened { step, item, .. } => {
                 let parent = &run.nodes[run.names[step]];
                 let open = parent.subflows.values().filter(|group| !run.subflow(**group).is_closed).count();
                 let is_fresh = matches!(parent.phase, NodePhase::Pending);
-                assert!(is_fresh || open < 2, "{step} opens more subflows than its concurrency");
+                // An item keeps its place from turn to turn, even if a person has reopened another meanwhile.
+                let has_place = parent.subflows.contains_key(item);
+                assert!(is_fresh || has_place || open < 2, "{step} opens more subflows than its concurrency");
             }
             Decision::Repeated { step, turn, .. } => {
                 assert!(*turn <= run.step(run.names[step]).repeat.as_ref().unwrap().max);
