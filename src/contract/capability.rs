@@ -87,8 +87,8 @@ pub enum WorkKind {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Wait {
-    /// A length of time.
-    For(Span),
+    /// A length of time. The text may hold `${{ }}`, as that of `Until` may.
+    For(String),
     /// A time in RFC 3339. The text may hold `${{ }}`, which sees what a command's arguments see.
     Until(String),
     /// The signal of this name.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{files_in_inputs, model};
-use crate::contract::{Capability, Wait, Waiting};
+use crate::contract::{Capability, Span, Wait, Waiting};
 use crate::ledger::Ledger;
 use crate::value::{Digest, FileKind, FileRef, Template, Time, decode};
 use crate::workflow::run::{Edition, with_inputs};
@@ -38,17 +38,21 @@ pub(super) fn waiting_of(
     // The host's limit on a job's time is for work, so only the step's own `timeout` counts here.
     let mut waiting =
         Waiting { due: capability.timeout.map(|timeout| now.plus(timeout.0)), ..Waiting::default() };
+    let fill = |template: &str| {
+        let object = |value: &Value| value.as_object().cloned().unwrap_or_default();
+        let settings = object(&contract["settings"]);
+        let scope = object(&contract["settings"]["scope"]);
+        Template::new(template).render(&with_inputs(edition, scope, &object(&contract["inputs"]), &settings))
+    };
     match &capability.wait {
         None => {}
         Some(Wait::Signal(name)) => waiting.signal = Some(name.clone()),
-        Some(Wait::For(span)) => waiting.due = Some(now.plus(span.0)),
+        Some(Wait::For(template)) => {
+            let span = fill(template).and_then(|text| text.trim().parse::<Span>());
+            waiting.due = Some(now.plus(span.map_err(|error| error.within("`wait`"))?.0));
+        }
         Some(Wait::Until(template)) => {
-            let object = |value: &Value| value.as_object().cloned().unwrap_or_default();
-            let settings = object(&contract["settings"]);
-            let scope = object(&contract["settings"]["scope"]);
-            let scope = with_inputs(edition, scope, &object(&contract["inputs"]), &settings);
-            let text = Template::new(template).render(&scope);
-            let time = text.and_then(|text| text.trim().parse());
+            let time = fill(template).and_then(|text| text.trim().parse());
             waiting.due = Some(time.map_err(|error| error.within("`until`"))?);
         }
     }

@@ -269,8 +269,8 @@ pub(crate) fn command_exprs(capability: &Capability) -> Vec<Expr> {
         Env::Host { .. } => None,
     });
     let time = match &capability.wait {
-        Some(Wait::Until(time)) => Some(time),
-        Some(Wait::For(_) | Wait::Signal(_)) | None => None,
+        Some(Wait::For(time) | Wait::Until(time)) => Some(time),
+        Some(Wait::Signal(_)) | None => None,
     };
     let mut exprs = Vec::new();
     for text in arguments.iter().chain(variables).chain(time) {

@@ -198,9 +198,9 @@ steps:
 async fn a_resume_finds_the_timers_that_are_over() {
     let rig = Clocked::new();
     let body = "
-inputs: {day: {type: string, default: '2027-01-02'}}
+inputs: {day: {type: string, default: '2027-01-02'}, minutes: {type: integer, default: 60}}
 steps:
-  hour: {wait: 1h}
+  hour: {wait: '${{ inputs.minutes }}m'}
   day: {needs: hour, wait: {until: '${{ inputs.day }}T09:00:00+09:00'}}
 ";
     assert_eq!(rig.run(body).await.due, Some("2027-01-01T01:00:00Z".parse().unwrap()));

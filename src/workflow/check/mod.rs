@@ -324,6 +324,13 @@ fn check_command(
         inputs.fields.entry(name.to_owned()).or_insert((Type::Any, FieldPresence::Optional));
     }
     inference.bind("inputs", inputs.into());
+    if let Some(Wait::For(length)) = &capability.wait {
+        let place = place("/wait");
+        let kind = inference.template(&Template::new(length), &place);
+        if let Some((fit::Mismatch::Always, error)) = fit::mismatch("wait", &kind, &TEXT) {
+            inference.findings.error(place, error.with_hint("add the unit, as in `${{ inputs.seconds }}s`"));
+        }
+    }
     if let Some(Wait::Until(time)) = &capability.wait {
         let place = place("/wait/until");
         let kind = inference.template(&Template::new(time), &place);

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Loader;
 use super::keys::read_keys;
 use super::written::WaitEntry;
-use crate::contract::{Capability, Id, Wait, WorkKind};
+use crate::contract::{Capability, Id, Span, Wait, WorkKind};
 use crate::value::{Violations, to_value};
 use crate::workflow::findings::{Place, fault};
 
@@ -16,8 +16,11 @@ const PROCESS_KEYS: [&str; 6] = ["env", "workdir", "write_scope", "read_scope", 
 impl Loader<'_> {
     pub(super) fn wait(&mut self, written: &Value, place: &Place) -> Option<Wait> {
         if let Value::String(length) = written {
-            let span = length.parse().map_err(|error: crate::Error| error.with_hint(WAIT_HINT));
-            return self.findings.ok(place, span).map(Wait::For);
+            if !length.contains("${{") {
+                let span = length.parse::<Span>().map_err(|error| error.with_hint(WAIT_HINT));
+                self.findings.ok(place, span)?;
+            }
+            return Some(Wait::For(length.clone()));
         }
         if !written.is_object() {
             self.findings.error(place.clone(), fault("`wait` cannot take this value", WAIT_HINT));

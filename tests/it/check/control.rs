@@ -147,7 +147,7 @@ steps:
     let [a, b, c, d] = [0, 1, 2, 3].map(|at| workflow.capability(&workflow.steps[at]).unwrap());
     assert_eq!((a.kind(), a.ask.as_deref()), (WorkKind::Ask, Some("Proceed?")));
     assert_eq!(a.default, Some(json!({"yes": false})));
-    assert_eq!(b.wait, Some(Wait::For("10m".parse().unwrap())));
+    assert_eq!(b.wait, Some(Wait::For("10m".into())));
     assert_eq!(c.wait, Some(Wait::Until("${{ inputs.at }}".into())));
     assert_eq!(d.wait, Some(Wait::Signal("deployed".into())));
 }
