@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use super::text::{Cell, Styled, state, time};
 use super::{Context, write::ReasonArgs};
 use crate::Result;
-use crate::api::{DeclareWorkflow, Definition, GetWorkflow, ListWorkflows, WorkflowSummary};
+use crate::api::{Client, DeclareWorkflow, Definition, GetWorkflow, ListWorkflows, WorkflowSummary};
 use crate::engine::ScheduleStatus;
-use crate::workflow::Schedule;
+use crate::error::nearest;
+use crate::workflow::{InputSource, Schedule, Workflow};
 
 /// Declare and show the workflows that can be started by name, without the role admin
 #[derive(clap::Args)]
@@ -45,15 +46,16 @@ impl WorkflowArgs {
             WorkflowCommand::Add { file, why: ReasonArgs { reason, key } } => {
                 let mut files = client.files()?;
                 let (definition, checked) = Definition::gather(&file, &client, Some(&mut files))?;
-                let schedule = checked.into_result()?.schedule;
+                let workflow = checked.into_result()?;
                 let declared = client.send_with(DeclareWorkflow { definition, reason, key }, files)?;
                 let verb = if declared.event.recorded { "declared " } else { "already declared: " };
                 context.out.print(&declared, |text| {
                     text.add(verb).line(&declared.name);
-                    if let Some(Schedule { cron, timezone }) = &schedule {
+                    if let Some(Schedule { cron, timezone }) = &workflow.schedule {
                         text.line(format_args!("`jobledger serve` runs it at \"{cron}\" in {timezone}"));
                     }
                 });
+                note_undeclared_sources(context, &client, &workflow)?;
             }
             WorkflowCommand::List => {
                 let workflows = client.send(ListWorkflows {})?;
@@ -69,6 +71,26 @@ impl WorkflowArgs {
         }
         Ok(())
     }
+}
+
+/// A `from` may name a workflow that is run only from its file, or is yet to come. More often it is a slip.
+fn note_undeclared_sources(context: &Context, client: &Client, workflow: &Workflow) -> Result<()> {
+    if workflow.input_sources.is_empty() {
+        return Ok(());
+    }
+    let declared: Vec<_> = client.send(ListWorkflows {})?.into_iter().map(|listed| listed.name).collect();
+    for (input, source) in &workflow.input_sources {
+        let (InputSource::Last { workflow: name, .. } | InputSource::All { workflow: name, .. }) = source;
+        if declared.contains(name) {
+            continue;
+        }
+        let mut note = format!("note: the input `{input}` is from `{name}`, which is not declared");
+        if let Some(meant) = nearest(name, &declared) {
+            note += &format!("; did you mean `{meant}`?");
+        }
+        context.out.note(|text| _ = text.line(&note));
+    }
+    Ok(())
 }
 
 fn row(workflow: &WorkflowSummary, has_schedules: bool) -> Vec<Cell> {

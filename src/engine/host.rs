@@ -181,6 +181,7 @@ fn advice(problem: &Problem) -> Option<&'static str> {
             "write anthropic, claude_cli, command or openai; with a `url`, the last serves Ollama and the like"
         }
         ["notify", _, "url"] => "write the address, or `{from: VARIABLE}`",
+        ["notify", _, "run"] => "write the program and its arguments as a list, as in `[sh, -c, SCRIPT]`",
         ["notify", _, "secret"] => "write `{from: VARIABLE}`",
         ["lineups", _] | ["lineups", _, "0"] => "write a lineup as `NAME: {models: [first, second]}`",
         _ => return None,

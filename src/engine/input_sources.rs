@@ -1,6 +1,6 @@
 //! An input's `from`: the outputs of earlier runs, looked up once, when a run starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::{ops::ControlFlow, time::Duration};
 
 use serde_json::{Map, Value};
@@ -19,13 +19,15 @@ const RUNS_MAX: usize = 50_000;
 /// For each input that was left to its `from`, the runs whose outputs it got.
 pub(super) type Sources = BTreeMap<String, Vec<Id>>;
 
-/// Looks up the inputs of one new run.
+/// Looks up one input of a new run.
 struct Lookup<'a> {
     ledger: &'a Ledger,
     /// The new run's due time, if it has one. The span of an `all` ends there, however late the run starts.
     due: Option<Time>,
     /// A stub's result is no real one, so it may reach only a run that is marked as stubbed itself.
     takes_stubbed: bool,
+    /// The names of the outputs of the runs that were looked at, if any were.
+    seen_outputs: Option<BTreeSet<String>>,
 }
 
 /// How a run that succeeded ended.
@@ -40,17 +42,23 @@ pub(super) fn fill_from_earlier_runs(
     run: &mut NewRun,
     due: Option<Time>,
 ) -> Result<Sources> {
-    let lookup = Lookup { ledger, due, takes_stubbed: !run.stubs.is_empty() };
     let mut sources = Sources::new();
     for (name, source) in &run.workflow.input_sources {
         if run.inputs.contains_key(name) {
             continue;
         }
+        let mut lookup = Lookup { ledger, due, takes_stubbed: !run.stubs.is_empty(), seen_outputs: None };
         let found = match source {
             InputSource::Last { workflow, output } => lookup.last(workflow, output),
             InputSource::All { workflow, since, output } => lookup.all(workflow, since.0, output),
         };
-        let found = found.map_err(|error| error.within(format_args!("the input `{name}`")))?;
+        let locate = |error: Error| error.within(format_args!("the input `{name}`"));
+        let found = found.map_err(locate)?;
+        let (InputSource::Last { workflow, output } | InputSource::All { workflow, output, .. }) = source;
+        // The loader has checked a workflow's own outputs, which its earlier runs may well lack.
+        if found.is_empty() && *workflow != run.workflow.name {
+            lookup.require_known(workflow, output).map_err(locate)?;
+        }
         let (run_ids, mut values): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         if !values.is_empty() {
             let is_list = matches!(source, InputSource::All { .. });
@@ -88,9 +96,10 @@ pub(crate) fn explain_sources(error: Error, sources: &Sources) -> Error {
 
 impl Lookup<'_> {
     /// The latest run that succeeded and its output, if there is such a run and it has one.
-    fn last(&self, workflow: &str, output: &str) -> Result<Vec<(Id, Value)>> {
+    fn last(&mut self, workflow: &str, output: &str) -> Result<Vec<(Id, Value)>> {
         let mut found = Vec::new();
-        self.ledger.search_runs(&successes(workflow, None), |run| {
+        let ledger = self.ledger;
+        ledger.search_runs(&successes(workflow, None), |run| {
             let Some(success) = self.success_of(&run.run_id)? else { return Ok(ControlFlow::Continue(())) };
             if let Some(value) = self.output_of(&run.run_id, success, output)? {
                 found.push((run.run_id, value));
@@ -102,13 +111,14 @@ impl Lookup<'_> {
 
     /// The same for each run that succeeded within `span`, the oldest first. Runs count by their end, so one that
     /// is still open at one weekly report is in the next.
-    fn all(&self, workflow: &str, span: Duration, output: &str) -> Result<Vec<(Id, Value)>> {
+    fn all(&mut self, workflow: &str, span: Duration, output: &str) -> Result<Vec<(Id, Value)>> {
         let span_micros = i64::try_from(span.as_micros()).unwrap_or(i64::MAX);
         let end = self.due.unwrap_or_else(|| self.ledger.now());
         let since = Time::from_micros(end.micros().saturating_sub(span_micros));
         let mut found = Vec::new();
         let mut bytes = 0;
-        self.ledger.search_runs(&successes(workflow, Some(since)), |run| {
+        let ledger = self.ledger;
+        ledger.search_runs(&successes(workflow, Some(since)), |run| {
             if run.updated_at > since
                 && let Some(success) = self.success_of(&run.run_id)?
                 && since < success.at
@@ -127,6 +137,26 @@ impl Lookup<'_> {
         })?;
         found.reverse();
         Ok(found)
+    }
+
+    /// Refuses an output that neither the workflow's declaration nor the runs that were looked at have. A misspelt
+    /// one would otherwise be absent for ever, without a word.
+    fn require_known(self, workflow: &str, output: &str) -> Result<()> {
+        let mut known = self.seen_outputs;
+        match self.ledger.workflow(workflow) {
+            Ok(declared) => {
+                let names = declared["outputs"].as_object().into_iter().flat_map(Map::keys);
+                known.get_or_insert_default().extend(names.cloned());
+            }
+            Err(error) if error.code() == Code::UnknownWorkflow => {}
+            Err(error) => return Err(error),
+        }
+        let Some(known) = known.filter(|known| !known.contains(output)) else { return Ok(()) };
+        Err(Error::new(Code::BadInput, format!("{workflow} has no output `{output}`"))
+            .with_hint(
+                "correct the input's `from`, or declare a version of that workflow which has the output",
+            )
+            .suggest(output, &known))
     }
 
     /// How the run ended, unless it is no source for this one.
@@ -157,7 +187,8 @@ impl Lookup<'_> {
         Ok(None)
     }
 
-    fn output_of(&self, run_id: &Id, mut success: Success, name: &str) -> Result<Option<Value>> {
+    fn output_of(&mut self, run_id: &Id, mut success: Success, name: &str) -> Result<Option<Value>> {
+        self.seen_outputs.get_or_insert_default().extend(success.outputs.keys().cloned());
         let Some(value) = success.outputs.remove(name).filter(|value| !value.is_null()) else {
             return Ok(None);
         };

@@ -31,7 +31,7 @@ pub(in crate::cli) fn render(text: &mut Text, status: &RunStatus, with_steps: bo
         .extend(status.fork.iter().map(|origin| format!("forked from {} at {}", origin.run_id, origin.from)));
     for (input, run_ids) in &status.sources {
         match &run_ids[..] {
-            [] => {}
+            [] => facts.push(format!("{input} from no earlier run")),
             [run_id] => facts.push(format!("{input} from {run_id}")),
             _ => facts.push(format!("{input} from {} runs", run_ids.len())),
         }

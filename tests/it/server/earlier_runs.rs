@@ -77,6 +77,28 @@ fn a_required_input_with_no_earlier_run_is_refused_with_or_without_a_ledger() {
 }
 
 #[test]
+fn a_misspelt_output_is_refused_and_a_misspelt_workflow_is_noted() {
+    let project = project();
+    let write = |from: &str| {
+        let inputs = format!("inputs: {{x: {{type: array, default: [], from: {{since: 7d, {from}}}}}}}");
+        project.write("w.yaml", format!("name: w\n{inputs}\nsteps: {{one: {{gate: 'true'}}}}"));
+    };
+    write("all: count, output: logs");
+    assert!(project.ok("run w.yaml").contains("x from no earlier run"));
+    count(&project, "--id a");
+    let error = project.fails("run w.yaml", 2, "bad-input");
+    assert_eq!(error["message"], "the input `x`: count has no output `logs`");
+    assert_eq!(error["hint"], "did you mean `log`?");
+
+    project.ok("workflow add count.yaml --reason reviewed");
+    write("all: counts, output: n");
+    assert_eq!(
+        project.run("workflow add w.yaml --reason reviewed").exits(0).stderr,
+        "note: the input `x` is from `counts`, which is not declared; did you mean `count`?\n"
+    );
+}
+
+#[test]
 fn a_repeated_start_is_the_same_run_whatever_has_succeeded_since() {
     let project = project();
     for _ in 0..2 {
