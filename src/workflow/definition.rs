@@ -2,7 +2,10 @@
 //!
 //! It is stored in the ledger, so a field added later must have a default.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -243,6 +246,27 @@ impl Workflow {
     /// The capabilities of this workflow and of each that it includes at any depth.
     pub fn all_capabilities(&self) -> impl Iterator<Item = &Arc<Capability>> {
         self.all_workflows().into_iter().flat_map(|workflow| workflow.capabilities.values())
+    }
+
+    /// The gates, at any depth, that a run of this workflow must pass: not optional ones, nor those of called steps.
+    pub(crate) fn required_gates(&self) -> Vec<&Gate> {
+        let mut called = BTreeSet::new();
+        for route in self.steps.iter().flat_map(Step::routes) {
+            if let Effect::Call(name) = &route.effect {
+                called.insert(name);
+            }
+        }
+        let mut gates = Vec::new();
+        for step in self.steps.iter().filter(|step| !step.optional && !called.contains(&step.name)) {
+            gates.extend(&step.gate);
+            gates.extend(self.included(step).into_iter().flat_map(|included| included.required_gates()));
+        }
+        gates
+    }
+
+    /// Whether it, or a workflow that it includes, has a gate.
+    pub(crate) fn has_gates(&self) -> bool {
+        self.all_workflows().iter().flat_map(|workflow| &workflow.steps).any(|step| !step.gate.is_empty())
     }
 
     /// Every expression in the workflow that can read a result of one of its own steps.

@@ -97,7 +97,9 @@ pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &
             return Outputs::default();
         }
         let place = checker.order.place(at, source.root);
-        routes::Links { order: &checker.order, at, findings }.check(&place);
+        let included = workflow.included(&checker.order.steps[at]);
+        let includes_gates = included.is_some_and(|included| included.has_gates());
+        routes::Links { order: &checker.order, at, includes_gates, findings }.check(&place);
         checker.step(at, &place, findings);
     }
     let outputs = checker.outputs(findings);

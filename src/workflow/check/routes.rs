@@ -27,6 +27,8 @@ pub(super) fn check_cycles(order: &StepOrder, root: &Place, findings: &mut Findi
 pub(super) struct Links<'a> {
     pub(super) order: &'a StepOrder<'a>,
     pub(super) at: usize,
+    /// Whether the step includes a workflow that has a gate.
+    pub(super) includes_gates: bool,
     pub(super) findings: &'a mut Findings,
 }
 
@@ -41,8 +43,12 @@ impl Links<'_> {
         }
         if let Some(anchor) = &step.frozen_to {
             let place = place.at("frozen_to");
-            if !step.gate.is_empty() {
-                let hint = "remove `frozen_to`, or move the gate to a step of its own";
+            if !step.gate.is_empty() || self.includes_gates {
+                let hint = if self.includes_gates {
+                    "remove `frozen_to`, or move the gates of the included workflow to steps of this one"
+                } else {
+                    "remove `frozen_to`, or move the gate to a step of its own"
+                };
                 self.findings.error(
                     place.clone(),
                     fault("a gate cannot be frozen: it must judge the current work", hint),
@@ -63,7 +69,7 @@ impl Links<'_> {
             self.findings.error(place.key("repeat"), fault("a step that plans cannot repeat", hint));
         }
         self.check_ignore(place);
-        if step.optional && step.gate.is_empty() {
+        if step.optional && step.gate.is_empty() && !self.includes_gates {
             let hint = "remove it; to go on after a failure, write `on_fail: continue`";
             self.findings.warn(place.key("optional"), fault("`optional` applies only to a gate", hint));
         }

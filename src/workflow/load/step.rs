@@ -98,7 +98,11 @@ impl Loader<'_> {
                 "uses" | "run" | "prompt" | "worker" | "ask" | "wait" => {
                     format!("keep only one of {}", self.ways_to_work())
                 }
-                "timeout" | "retry" | "env" => "move it to the `defaults` of that workflow".to_owned(),
+                "retry" => {
+                    let whole = "to run all of it again, write `on_fail: {rework: STEP, max: 2}`";
+                    format!("move it to the `defaults` of that workflow; {whole}")
+                }
+                "timeout" | "env" => "move it to the `defaults` of that workflow".to_owned(),
                 "input" => "declare them under the `inputs` of that workflow".to_owned(),
                 "output" | "files" => "declare them under the `outputs` of that workflow".to_owned(),
                 _ => "move it to a step of that workflow".to_owned(),

@@ -3,6 +3,7 @@
 use std::{mem, sync::Arc};
 
 use super::node::{Doer, EndCause, Feedback, ItemSlot, NodeId, NodePhase, OpenJob, RoundJobs, StepResult};
+use super::reuse;
 use super::rework::Request;
 use super::{Decision, End, Ending, Order, Run, Spend};
 use crate::contract::{Failure, Id};
@@ -310,7 +311,7 @@ impl Run {
         for group in self.subflow_groups_above(node) {
             self.subflow_mut(group).open_jobs += 1;
         }
-        self.has_written |= self.capability(node).is_some_and(|work| !work.write_scope.is_empty());
+        self.has_acted |= self.capability(node).is_some_and(|work| reuse::acts(work));
         let state = &mut self.nodes[node];
         state.open_jobs.insert(job_id.clone());
         self.attempts.entry(state.name.clone()).or_default().push(job_id.clone());

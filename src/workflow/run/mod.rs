@@ -87,8 +87,8 @@ pub(crate) struct Run {
     reused: HashMap<Arc<str>, Vec<Id>>,
     reusable: Reusable,
     stubs_used: stub::StubsUsed,
-    /// Whether it has had a job with a `write_scope`.
-    has_written: bool,
+    /// Whether it has had a job after which the world may not be as a reused run found it.
+    has_acted: bool,
     /// The jobs whose endings have not been taken.
     jobs: HashMap<Id, OpenJob>,
     /// Those of them whose work is no longer wanted.
@@ -139,7 +139,7 @@ impl Run {
             reused: HashMap::new(),
             reusable: Reusable::default(),
             stubs_used: HashMap::new(),
-            has_written: false,
+            has_acted: false,
             jobs: HashMap::new(),
             withdrawn: BTreeSet::new(),
             agenda: BTreeSet::new(),

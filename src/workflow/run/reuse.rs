@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::node::{Doer, Ending, NodeId};
 use super::{Projection, Run};
-use crate::contract::{ApprovalState, Capability, Content, Event, EventType, Id, Outcome};
+use crate::contract::{ApprovalState, Capability, Content, Event, EventType, Id, Outcome, WorkKind};
 use crate::value::{Digest, footprint};
 
 /// The jobs of a run, and of the runs that it rests on, in the order of their creation. Those that
@@ -110,19 +110,28 @@ impl Run {
     }
 
     fn may_reuse(&self, node: NodeId, capability: &Capability) -> bool {
-        let only_gives_a_result = capability.write_scope.is_empty() && !capability.only_waits();
-        // A contract does not say what the workspace held, and this run may have changed that.
+        // A contract does not say what the workspace held.
         let reads_workspace = capability.workdir.is_some() || !capability.read_scope.is_empty();
-        only_gives_a_result
-            && !capability.needs_approval()
-            && !(reads_workspace && self.has_written)
-            && !self.must_run(node)
+        if acts(capability) || capability.only_waits() || reads_workspace || self.must_run(node) {
+            return false;
+        }
+        // A model sees only its inputs. A command or a worker may be looking at what has changed outside.
+        capability.kind() == WorkKind::Model || !(self.has_acted || self.polls(node))
+    }
+
+    /// Whether the step, or one above it, pauses between its turns, as it does to wait for something outside.
+    fn polls(&self, node: NodeId) -> bool {
+        let pauses = |node| self.step(node).repeat.as_ref().is_some_and(|repeat| repeat.every.is_some());
+        self.step_and_those_above(node).any(pauses)
+    }
+
+    fn step_and_those_above(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |node| self.step_above(*node))
     }
 
     /// Whether the step, or one above it, says `reuse: false` or is in `finally`. It neither takes nor shares.
     fn must_run(&self, node: NodeId) -> bool {
-        let mut steps = std::iter::successors(Some(node), |node| self.step_above(*node));
-        self.is_final(node) || steps.any(|node| !self.step(node).reuse)
+        self.is_final(node) || self.step_and_those_above(node).any(|node| !self.step(node).reuse)
     }
 
     /// A result that was reworked is shared, since the feedback on it leads to the next. One that its step
@@ -150,6 +159,12 @@ impl Run {
         }
         jobs
     }
+}
+
+/// Whether a job changes something outside the run, as a write or an approved deployment does, or waits for
+/// such a change.
+pub(super) fn acts(capability: &Capability) -> bool {
+    !capability.write_scope.is_empty() || capability.needs_approval() || capability.kind() == WorkKind::Wait
 }
 
 /// The digest of what a contract asks for: its capability, its inputs, and its settings, which hold the

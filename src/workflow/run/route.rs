@@ -172,10 +172,8 @@ impl Run {
 
     /// A called step counts in no score or state, so its failure would be lost if its caller went on.
     fn pass_failure_to_caller(&self, node: NodeId) -> Option<Decision> {
-        if !self.nodes[node].has_failed() {
-            return None;
-        }
-        self.overturn_for(node, || self.describe_fault(node))
+        let failed = if self.nodes[node].has_failed() { node } else { self.fault_inside(node)? };
+        self.overturn_for(node, || self.describe_fault(failed))
     }
 
     /// A step that another has called may send the work back, so its other callers wait to hear.

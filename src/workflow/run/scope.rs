@@ -156,16 +156,32 @@ impl Run {
 
     /// Steps that run only when called do not count.
     pub(super) fn standing(&self, nodes: &[NodeId]) -> Standing {
+        self.standing_within(None, nodes)
+    }
+
+    /// The first step that stands failed in the subflows of a called step.
+    pub(super) fn fault_inside(&self, called: NodeId) -> Option<NodeId> {
+        let inside = self.with_descendants(self.children(called));
+        self.standing_within(Some(called), &inside).faults.first().copied()
+    }
+
+    /// Counts the steps that are, or are nearest inside, the `called` step.
+    fn standing_within(&self, called: Option<NodeId>, nodes: &[NodeId]) -> Standing {
         let mut standing = Standing::default();
         for &node in nodes {
             let state = &self.nodes[node];
             let step = self.step(node);
             let is_left_out = step.optional && matches!(state.phase, NodePhase::Skipped);
-            if is_left_out || self.called_step_around(node).is_some() {
+            if is_left_out || self.called_step_around(node) != called {
                 continue;
             }
             let held = state.current().map_or(&[][..], |result| &result.gates);
-            standing.possible += step.gate.iter().map(|gate| gate.weight).sum::<f64>();
+            // A workflow that was never opened has no steps in the run, so its parent answers for their gates.
+            let unopened =
+                self.included(node).filter(|_| state.current().is_none() && state.subflows.is_empty());
+            let unmet = unopened.map(|workflow| workflow.required_gates()).unwrap_or_default();
+            standing.possible +=
+                step.gate.iter().chain(unmet.iter().copied()).map(|gate| gate.weight).sum::<f64>();
             standing.earned += step
                 .gate
                 .iter()
@@ -175,7 +191,7 @@ impl Run {
                 .sum::<f64>();
             let is_fault = match state.current() {
                 Some(result) => result.failure.is_some() && !result.is_ignored,
-                None => !step.gate.is_empty(),
+                None => !step.gate.is_empty() || !unmet.is_empty(),
             };
             // The parent answers for all that is in a subflow which failed.
             if is_fault && self.subflows_above(node).all(|subflow| subflow.failure.is_none()) {

@@ -61,6 +61,28 @@ finally:
     assert_eq!(rig.paid("r2", "r", &body("[0, 0, 0]")).await, "sample.1 fresh.1 judged.1 tidy.1");
 }
 
+#[tokio::test]
+async fn work_that_polls_or_follows_a_wait_looks_at_the_world_again() {
+    let body = "steps:
+  plain: {worker: echo}
+  poll: {worker: echo, needs: plain, repeat: {until: turn == 2, max: 2, every: 1ms}}
+  rollout: {needs: poll, wait: 1ms}
+  smoke: {worker: echo, needs: rollout}";
+    let rig = Rig::new();
+    rig.run(body).await;
+    assert_eq!(rig.paid("r2", "r", body).await, "poll.1 poll.2 smoke.1");
+}
+
+#[test]
+fn a_check_of_the_workspace_sees_an_edit_that_was_made_between_the_runs() {
+    let project = Project::new();
+    project.write("w.yaml", "steps: {test: {run: cat a.txt, workdir: src, gate: output.text == 'sound'}}");
+    project.write("src/a.txt", "sound");
+    project.ok("run w.yaml --id r");
+    project.write("src/a.txt", "broken");
+    assert_eq!(project.run("run w.yaml --id r2 --reuse r --json").json()["state"], "failed");
+}
+
 const FILES: &str = "name: files
 outputs: {text: '${{ steps.write.files.text }}'}
 steps:

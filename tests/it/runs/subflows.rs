@@ -73,7 +73,7 @@ async fn a_person_reworks_one_step_of_one_item_after_the_including_step_has_halt
 async fn a_rework_of_the_including_step_gives_its_first_steps_the_feedback() {
     let rig = Rig::new();
     let body = "steps:
-  never: {workflow: inner.yaml, if: 'false'}
+  never: {optional: true, workflow: inner.yaml, if: 'false'}
   sub: {workflow: inner.yaml, gate: output.job == 2, on_fail: {rework: sub}}";
     let status = rig.start(rig.including(body, REVIEWED)).await;
     assert_eq!(
@@ -144,4 +144,43 @@ steps:
     assert!(words(&project.ok("status r")).contains("poll succeeded r.poll.2 turn 2 METRIC VALUE polls 2"));
     assert!(project.ok("attempts r poll").contains("turn 2 of step poll"));
     assert_eq!(project.json("status r")["metrics"]["polls"], 2.0);
+}
+
+#[tokio::test]
+async fn the_gates_of_a_skipped_workflow_count_as_skipped_unless_they_are_optional() {
+    let gated = "steps: {test: {worker: echo, gate: output.n == 1}}";
+    let lenient = "steps: {test: {worker: echo, gate: output.n == 1, optional: true}}";
+    for (more, inner, state, score) in [
+        ("", gated, RunState::Degraded, Some(0.0)),
+        ("optional: true", gated, RunState::Succeeded, None),
+        ("", lenient, RunState::Succeeded, None),
+    ] {
+        let rig = Rig::new();
+        let body = format!("steps: {{tests: {{workflow: inner.yaml, if: run.reworks > 0, {more}}}}}");
+        let status = rig.start(rig.including(&body, inner)).await;
+        assert_eq!((status.state, status.score), (state, score), "{body}\n{inner}");
+    }
+}
+
+#[tokio::test]
+async fn a_failure_that_a_called_workflow_lets_through_fails_its_caller() {
+    let body = "steps: {work: {worker: echo, then: {call: review}}, review: {workflow: inner.yaml}}";
+    for (wanted, state) in [(1, RunState::Succeeded), (2, RunState::Failed)] {
+        let rig = Rig::new();
+        let inner =
+            format!("steps: {{test: {{worker: echo, gate: output.n == {wanted}, on_fail: continue}}}}");
+        let status = rig.start(rig.including(body, &inner)).await;
+        assert_eq!(status.state, state);
+        assert_eq!(status.report.is_some_and(|report| report.contains("review.test failed")), wanted == 2);
+    }
+}
+
+#[test]
+fn a_workflow_with_gates_can_be_optional_and_cannot_be_frozen() {
+    let project = Project::new();
+    project.write("inner.yaml", "steps: {test: {run: date, gate: output.text != ''}}");
+    project.write("w.yaml", "steps: {a: {run: date}, b: {needs: a, workflow: inner.yaml, optional: true}}");
+    project.ok("check w.yaml --strict");
+    project.write("w.yaml", "steps: {a: {run: date}, b: {needs: a, workflow: inner.yaml, frozen_to: a}}");
+    assert!(project.run("run w.yaml").stderr.contains("a gate cannot be frozen"));
 }
