@@ -12,7 +12,7 @@ use super::Context;
 use super::status::{JobOrRun, find};
 use super::text::{DIM, PATH, Styled, Text};
 use crate::api::{Client, GetCapability, GetContract, ListEvents};
-use crate::contract::{Capability, Id, Pin};
+use crate::contract::{Capability, Id, Pin, WorkKind};
 use crate::engine::{Host, JobToRestore, RestoredJob, site_in};
 use crate::ledger::{At, Filter};
 use crate::value::quoted;
@@ -55,6 +55,16 @@ impl DebugArgs {
         // A server's paths mean nothing on this machine.
         let recorded = contract["launch"]["workspace"].as_str().map(Path::new);
         let recorded = recorded.filter(|folder| is_local && folder.is_dir());
+        let is_checkout_missing = recorded.is_none() && start.as_ref().is_some_and(|start| start.worktree);
+        let is_in_workspace = capability.workdir.is_some() || !capability.write_scope.is_empty();
+        let changes_workspace = is_in_workspace && capability.kind() == WorkKind::Command;
+        // A command that is meant for a disposable checkout may reset, clean or commit whatever it finds.
+        if is_checkout_missing && changes_workspace && self.workspace.is_none() {
+            let message = format!("{} worked in its run's own checkout, which is not here", self.job);
+            return Err(Error::new(Code::BadInput, message).with_hint(
+                "name a folder that its command may change with --workspace, such as a new clone",
+            ));
+        }
         let workspace = site_in(self.workspace.as_deref().or(recorded).unwrap_or(Path::new(".")))?.workspace;
 
         let top = self.make_folder()?;
@@ -117,6 +127,9 @@ fn render(text: &mut Text, job: &RestoredJob, top: &Path, opens_shell: bool) {
     text.table(&[], rows);
     if let Some(prompt) = &job.prompt {
         text.line("").line("PROMPT".styled(DIM)).lines(prompt);
+    }
+    if job.script.is_none() && job.prompt.is_none() {
+        text.line("").line("it has no command or prompt, since it is for a worker, an answer or a wait");
     }
     if let Some(command) = job.command.as_ref().filter(|_| !opens_shell) {
         text.line("").line("COMMAND".styled(DIM)).lines(command);

@@ -3,11 +3,14 @@
 //! A checkout goes only if its run is over, and all that publishing would copy is in the user's repository.
 //! That is measured anew, since someone may have worked in the folder after the run.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::git::TreeEntry;
+use super::snapshot::{CheckoutSnapshot, WorkingFiles};
 use super::{Worktree, plain_name};
 use crate::contract::Id;
 use crate::engine::history::first_event;
@@ -80,8 +83,11 @@ impl Worktree {
             let run = quoted(run_id.as_str());
             return Err(stays(format!("its work is not published; `jobledger resume {run}` does that")));
         }
-        let start = Projection::read_start(&*first_event(ledger, run_id)?)?;
-        let site = Site::new(runner.workspace().join(&start.workspace))?;
+        let site = match Projection::read_start(&*first_event(ledger, run_id)?) {
+            // Erasure took the run's workspace. In the wrong repository its refs are missing, so the checkout stays.
+            Err(error) if error.code() == Code::Erased => Site::new(runner.workspace())?,
+            start => Site::new(runner.workspace().join(&start?.workspace))?,
+        };
         let site = Site { unconfined: options.unconfined, ..site };
         let worktree = Self::of(runner, &site, run_id)?;
         worktree.lend();
@@ -98,15 +104,11 @@ impl Worktree {
 
     fn require_nothing_to_lose(&self) -> Result<()> {
         let source = self.source()?;
-        for snapshot in self.snapshots(&source) {
-            let snapshot = snapshot?;
+        let snapshots = self.snapshots(&source).collect::<Result<Vec<_>>>()?;
+        self.require_no_other_repository(&snapshots)?;
+        for snapshot in snapshots {
             let prefix = &snapshot.source.prefix;
             let files = snapshot.files()?;
-            if let Some(path) = files.nested.first() {
-                return Err(stays(format!(
-                    "it holds the repository {prefix}{path}, whose history is nowhere else"
-                )));
-            }
             for (name, id) in self.refs_to_keep(&snapshot, Some(&files))? {
                 let kept = format!("{}/{name}", self.branch());
                 let found =
@@ -116,9 +118,54 @@ impl Worktree {
                     return Err(stays(format!("it has work{place} that {kept} does not hold")));
                 }
             }
+            require_nothing_only_staged(&snapshot, &files)?;
         }
         Ok(())
     }
+
+    /// Git does not look into ignored folders, where clones and linked worktrees are often put. So this does.
+    fn require_no_other_repository(&self, published: &[CheckoutSnapshot]) -> Result<()> {
+        let mut entries = walkdir::WalkDir::new(&self.checkout).into_iter();
+        while let Some(entry) = entries.next() {
+            let unread = |cause| Error::io("read the checkout", cause);
+            let entry = entry.map_err(unread)?;
+            if entry.file_name() != ".git" {
+                continue;
+            }
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            } else if entry.metadata().map_err(unread)?.len() == 0 {
+                // Some tools mark their caches so.
+                continue;
+            }
+            let folder = entry.path().with_file_name("");
+            if !published.iter().any(|snapshot| self.checkout.join(&snapshot.source.prefix) == folder) {
+                let path = folder.strip_prefix(&self.checkout).unwrap_or(&folder).display();
+                return Err(stays(format!("it holds the repository {path}/, whose history is nowhere else")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Publishing copies the commits and the files on disk, and so misses a version that was staged and then edited.
+fn require_nothing_only_staged(snapshot: &CheckoutSnapshot, files: &WorkingFiles) -> Result<()> {
+    let CheckoutSnapshot { clone, git, source, .. } = snapshot;
+    let head = clone.commit_of("HEAD").unwrap_or_else(|| source.base.clone());
+    let changed = ["diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", &head];
+    let changed: HashSet<_> = clone.records(&changed)?.into_iter().collect();
+    let on_disk = TreeEntry::list(git, &["ls-tree", "-r", "-z", &files.tree])?;
+    let on_disk: HashSet<_> = on_disk.into_iter().map(|entry| entry.id).collect();
+    for staged in TreeEntry::list(clone, &["ls-files", "-z", "--stage"])? {
+        if changed.contains(&staged.path) && !staged.is_submodule() && !on_disk.contains(&staged.id) {
+            let path = String::from_utf8_lossy(&staged.path);
+            return Err(stays(format!(
+                "a version of {}{path} is staged, and is nowhere else",
+                source.prefix
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn stays(reason: String) -> Error {

@@ -63,3 +63,52 @@ fn a_repository_that_a_step_made_keeps_the_checkout() {
     run_script(&project, "git init -q inner; echo x > inner/x").exits(0);
     assert_eq!(reason_to_keep(&project), "it holds the repository inner/, whose history is nowhere else");
 }
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn a_linked_worktree_in_an_ignored_folder_keeps_the_checkout() {
+    let project = repository(super::SUBMODULE);
+    run_script(
+        &project,
+        "git worktree add -q all.log/side; echo work > all.log/side/new; touch all.log/.git",
+    )
+    .exits(0);
+    assert_eq!(
+        reason_to_keep(&project),
+        "it holds the repository all.log/side/, whose history is nowhere else"
+    );
+    sh(&project, &format!("rm -r {CHECKOUT}/all.log/side"));
+    project.ok("worktree prune fix");
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn a_version_that_is_only_staged_keeps_the_checkout() {
+    let project = repository("");
+    let script = "echo two > a; echo b > b; git add a b; echo one > a; echo c > c; git add -N c";
+    run_script(&project, script).exits(0);
+    assert_eq!(reason_to_keep(&project), "a version of a is staged, and is nowhere else");
+    sh(&project, &format!("git -C {CHECKOUT} add a"));
+    project.ok("worktree prune fix");
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn the_checkout_of_an_erased_run_goes_too() {
+    let project = repository("");
+    run_script(&project, "echo two > a").exits(0);
+    project.ok("erase fix --reason asked");
+    project.ok("worktree prune fix");
+    assert!(!project.path().join(CHECKOUT).exists());
+}
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn debug_never_takes_the_users_checkout_for_one_that_was_pruned() {
+    let project = repository("");
+    run_script(&project, "git clean -fdx").exits(0);
+    project.ok("debug fix.edit.1 --out before");
+    project.ok("worktree prune fix");
+    project.fails("debug fix.edit.1 --out after", 2, "bad-input");
+    project.ok("debug fix.edit.1 --out after --workspace before");
+}
