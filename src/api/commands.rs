@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{ApiCall, Request};
+use super::{ApiCall, Request, finished_files};
 use crate::contract::{Action, Command, EventType, Failure, Id, Outcome, Status, check_key};
 use crate::ledger::{Commit, Committed, Ledger, Write, Written};
 use crate::value::{self, Edit, FileRef, is_default, pointer};
@@ -199,6 +199,7 @@ impl Request for CommitCommands {
         } else {
             self.into_commit(&mut call)?
         };
+        let commit = finished_files::check(&call, commit).await?;
         call.commit(commit).await.map(CommitWritten::from)
     }
 }

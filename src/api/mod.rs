@@ -10,6 +10,7 @@ mod client;
 mod commands;
 mod experiments;
 mod files;
+mod finished_files;
 mod queries;
 mod routes;
 mod run_starts;

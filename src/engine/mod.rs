@@ -45,7 +45,7 @@ pub(crate) use runner::resources::raise_open_file_limit;
 pub use runner::{
     Call, CallError, Checkout, Claim, Finished, Outage, Runner, Site, Work, Worktree, read_report,
 };
-pub(crate) use runner::{JobToRestore, PruneOptions, RestoredJob};
+pub(crate) use runner::{JobToRestore, PruneOptions, RestoredJob, check_file_schemas};
 pub use runs::{Engine, Fork, NewRun, Resume};
 pub(crate) use runs::{complete_inputs, off_thread, site_in};
 pub(crate) use signals::send_signal;

@@ -2,13 +2,15 @@
 
 use indexmap::IndexSet;
 
+use super::Host;
 use super::history::load;
 use super::machine::record_write;
+use super::runner::measure_stored;
 use super::waits::complete_output;
 use crate::contract::{Actor, Capability, Id, Wait, Waiting};
 use crate::error::listed;
 use crate::ledger::{Commit, Ledger, RunWrite};
-use crate::value::weight;
+use crate::value::{FileRef, weight};
 use crate::workflow::run::{Projection, Record, Signal};
 use crate::{Code, Error, Result};
 
@@ -21,10 +23,12 @@ pub(crate) fn send_signal(
     ledger: &Ledger,
     actor: &Actor,
     run_id: &Id,
-    signal: Signal,
+    mut signal: Signal,
     key: Option<String>,
 ) -> Result<()> {
-    let refusal = require_awaited(&load(ledger, run_id)?, &signal).err();
+    let projection = load(ledger, run_id)?;
+    let refusal =
+        measure_files(ledger, &mut signal).and_then(|()| require_awaited(&projection, &signal)).err();
     // The run may have moved on since this very request was taken. No run is at revision 0, so the ledger then
     // answers only a repeat.
     let expected_revision = match &refusal {
@@ -36,6 +40,30 @@ pub(crate) fn send_signal(
     let record = Record { signal: Some(signal), ..Record::default() };
     let write = RunWrite { key, ..record_write(run_id, expected_revision, &record, None, reason) };
     ledger.commit(Commit::new(actor).with(write)).map(drop).map_err(|error| refusal.unwrap_or(error))
+}
+
+/// Refuses a file that is not stored, with which the step would succeed and the next could never start.
+fn measure_files(ledger: &Ledger, signal: &mut Signal) -> Result<()> {
+    match &mut signal.output {
+        Some(output) if !FileRef::all_in(output).is_empty() => {
+            measure_stored(ledger, &Host::load(ledger.root())?.limits, output)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses an output in which the schema's defaults would complete a reference to a file. The file would become
+/// the run's, although nobody had checked that the sender may read it.
+fn require_whole_references(capability: &Capability, signal: &Signal) -> Result<()> {
+    let (Some(schema), Some(given)) = (&capability.output, &signal.output) else { return Ok(()) };
+    let Ok(Some(completed)) = complete_output(capability, Some(given.clone())) else { return Ok(()) };
+    let mut whole = FileRef::all_in(given);
+    whole.extend(FileRef::all_in(schema.source()));
+    match FileRef::all_in(&completed).iter().find(|file| !whole.contains(file)) {
+        Some(file) => Err(Error::new(Code::BadInput, format!("the signal names {} only in part", file.path))
+            .with_hint("give the file's `path` and `sha256`, and a folder's `type`")),
+        None => Ok(()),
+    }
 }
 
 /// Refuses a signal that no wait of the run could receive.
@@ -69,6 +97,9 @@ fn require_awaited(projection: &Projection, signal: &Signal) -> Result<()> {
     if projection.signals.kept.len() >= KEPT_MAX {
         let message = format!("{} has {KEPT_MAX} signals that no step has received", run.id());
         return Err(Error::new(Code::TooLarge, message).with_hint("let the run catch up, then send it again"));
+    }
+    for capability in &declared {
+        require_whole_references(capability, signal)?;
     }
 
     // A step that waits now is the one that is meant, unless an earlier signal is on its way there.

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Datelike, SecondsFormat, Utc};
 
 use crate::{Code, Error, Result};
 
@@ -54,10 +54,17 @@ impl FromStr for Time {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        DateTime::parse_from_rfc3339(text).map(|moment| moment.to_utc().into()).map_err(|_| {
-            Error::new(Code::BadInput, format!("`{text}` is not an RFC 3339 time"))
+        let bad = |fault: &str| {
+            Error::new(Code::BadInput, format!("`{text}` {fault}"))
                 .with_hint("write it as 2027-01-31T14:05:00Z")
-        })
+        };
+        let moment = DateTime::parse_from_rfc3339(text).map_err(|_| bad("is not an RFC 3339 time"))?;
+        let time = Self::from(moment.to_utc());
+        // It is stored in UTC, and a year that needs more than four digits there could not be read back.
+        if !(0..=9999).contains(&time.utc().year()) {
+            return Err(bad("is outside the years 0 to 9999 in UTC"));
+        }
+        Ok(time)
     }
 }
 

@@ -369,3 +369,41 @@ fn the_console_lists_a_question_and_takes_its_answer_from_a_form() {
     assert_eq!(served.json("status r.length.1")["outcome"]["output"], json!({"minutes": 15, "code": "none"}));
     assert!(!served.ask("GET /", "").body.contains("How many minutes"));
 }
+
+#[test]
+fn a_timeout_passes_on_no_file_that_breaks_its_schema() {
+    let project = Project::new();
+    for (content, exit_status) in [("[]", 0), ("{}", 1)] {
+        let draft = json!({"run": format!("echo '{content}' > c.json"), "files": {"c": "c.json"}});
+        let edit = "{needs: draft, ask: Mend it., with: {c: '${{ steps.draft.files.c }}'}, timeout: 10ms, \
+            default: {}, files: {c: {path: c.json, schema: {type: array}}}}";
+        project.write("w.yaml", format!("steps:\n  draft: {draft}\n  edit: {edit}"));
+        project.run(&format!("run w.yaml --id r{exit_status} --wait")).exits(exit_status);
+    }
+    assert!(project.ok("status r1.edit.1").contains("does not fit its schema"));
+}
+
+#[test]
+fn a_signal_names_only_whole_files_that_are_stored() {
+    let project = Project::new();
+    let note = "{type: object, properties: {doc: {type: object, properties: {path: {default: x.txt}}}}}";
+    start(&project, &format!("steps: {{a: {{wait: {{signal: s}}, output: {note}}}}}"));
+    let sha256 = jobledger::value::Digest::of("text");
+    project.write("part.json", json!({"doc": {"sha256": sha256}}).to_string());
+    project.write("whole.json", json!({"doc": {"path": "x.txt", "sha256": sha256, "size": 9}}).to_string());
+    project.fails("signal r s --output whole.json", 2, "unknown-artifact");
+
+    project.write("x.txt", "text");
+    project.ok("artifact put x.txt");
+    project.fails("signal r s --output part.json", 2, "bad-input");
+    project.ok("signal r s --output whole.json");
+    project.ok("resume r");
+    assert_eq!(project.json("status r.a.1")["outcome"]["output"]["doc"]["size"], 4);
+}
+
+#[test]
+fn a_time_that_could_not_be_stored_is_refused() {
+    assert!("9999-12-31T23:59:59-01:00".parse::<Time>().is_err());
+    let last: Time = "9999-12-31T23:59:59Z".parse().unwrap();
+    assert_eq!(last.to_string().parse::<Time>().unwrap(), last);
+}

@@ -23,7 +23,7 @@ mod tests;
 mod turn;
 mod waits;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -137,6 +137,13 @@ pub(crate) trait Lookup {
         now: Time,
         unsent: &Commit,
     ) -> Result<Waiting>;
+    /// Refuses a file that does not fit its schema. The files may be in `unsent`.
+    async fn check_files(
+        &mut self,
+        capability: Arc<Capability>,
+        files: BTreeMap<String, FileRef>,
+        unsent: &Commit,
+    ) -> Result<()>;
     /// The fields of a job's `launch` section, or why the host refuses the job.
     fn preflight(&self, capability: &Capability) -> Result<Map<String, Value>>;
     /// Whether this process does that kind of work, rather than an outside worker.

@@ -48,6 +48,14 @@ impl Lookup for FakeHost {
     ) -> Result<crate::contract::Waiting> {
         unreachable!("no step of these tests waits")
     }
+    async fn check_files(
+        &mut self,
+        _: Arc<Capability>,
+        _: BTreeMap<String, FileRef>,
+        _: &Commit,
+    ) -> Result<()> {
+        unreachable!("no step of these tests waits")
+    }
 
     fn preflight(&self, _: &Capability) -> Result<Map<String, Value>> {
         Ok(Map::from_iter([("sandbox".to_owned(), json!("none"))]))

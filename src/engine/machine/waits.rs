@@ -81,7 +81,7 @@ impl RunMachine {
             if let Some((revision, output)) = signal {
                 self.receive(turn, &job_id, revision, output)?;
             } else if waiting.is_over(turn.now) {
-                self.end_on_time(turn, &job_id, &waiting, &capability)?;
+                self.end_on_time(turn, &job_id, &waiting, capability, lookup).await?;
             }
         }
         Ok(())
@@ -105,12 +105,13 @@ impl RunMachine {
     }
 
     /// Ends a timer, or times out a question or a wait for a signal.
-    fn end_on_time(
+    async fn end_on_time(
         &mut self,
         turn: &mut Turn,
         job_id: &Id,
         waiting: &Waiting,
-        capability: &Capability,
+        capability: Arc<Capability>,
+        lookup: &mut impl Lookup,
     ) -> Result<()> {
         let Some(job) = self.job(turn, job_id) else { return Ok(()) };
         let missing = match (&waiting.question, &waiting.signal) {
@@ -122,12 +123,22 @@ impl RunMachine {
             }
         };
         let lapse = format!("{missing} came in time");
-        let outcome = default_outcome(job, capability, &lapse)?;
+        let expiry = Waiting::expire(job);
+        let mut outcome = default_outcome(job, &capability, &lapse)?;
+        if outcome.failure.is_none() && !capability.file_schemas.is_empty() {
+            match lookup.check_files(capability, outcome.files.clone(), &turn.commit).await {
+                Ok(()) => {}
+                Err(error) if matches!(error.code().class(), Class::Fault | Class::Unavailable) => {
+                    return Err(error);
+                }
+                Err(error) => outcome = Outcome::failed(format!("{lapse}, and {error}")),
+            }
+        }
         let reason = match outcome.failure {
             None => format!("{lapse}, so it takes its default"),
             Some(_) => lapse,
         };
-        self.apply(turn, Waiting::expire(job))?;
+        self.apply(turn, expiry)?;
         let revision = self.job(turn, job_id).map_or(0, Job::revision);
         let mut audit = Map::from_iter([("timed_out".to_owned(), true.into())]);
         if outcome.failure.is_none() {

@@ -123,6 +123,31 @@ pub(in crate::engine) fn measure_stub(
         .map_err(|error| error.with_hint("correct the stub, which must fit the step as a real result does"))
 }
 
+/// Measures the stored files that a value names, and refuses one that is not there. It blocks.
+pub(in crate::engine) fn measure_stored(ledger: &Ledger, limits: &Limits, value: &mut Value) -> Result<()> {
+    let uploads = Uploads { ledger, attachments: &Attachments::default(), limit_bytes: limits.file_bytes };
+    FileRef::replace_all_in(value, &mut |file| uploads.measure(file))
+}
+
+/// Refuses a file that does not fit its schema, in a result that no runner or claim has judged. It blocks.
+pub(crate) fn check_file_schemas(
+    ledger: &Ledger,
+    attachments: &Attachments,
+    capability: &Capability,
+    mut files: BTreeMap<String, FileRef>,
+) -> Result<()> {
+    let uploads = Uploads { ledger, attachments, limit_bytes: u64::MAX };
+    files.retain(|name, _| capability.file_schemas.contains_key(name));
+    for (name, file) in &mut files {
+        file.size = Some(uploads.size(file)?);
+        // The declared path says whether it is JSON or YAML.
+        if let Some(declared) = capability.files.get(name) {
+            file.path.clone_from(declared);
+        }
+    }
+    judge_files(capability, &files, |file| uploads.read(file))
+}
+
 /// The files that a worker has sent: those in the ledger, and those that wait for its commit.
 struct Uploads<'a> {
     ledger: &'a Ledger,

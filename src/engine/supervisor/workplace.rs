@@ -1,6 +1,6 @@
 //! Where one run's jobs work, and the answers that its machine needs about the host and the ledger.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::{mem, sync::Arc};
 
@@ -13,7 +13,7 @@ use crate::Result;
 use crate::contract::{Action, Capability, Id, Pin, Span, Waiting};
 use crate::engine::history::first_event;
 use crate::engine::machine::{CheckoutReading, Lookup};
-use crate::engine::runner::offload;
+use crate::engine::runner::{check_file_schemas, offload};
 use crate::engine::waits::{question_text, waiting_of};
 use crate::engine::{Checkout, RunFiles, Site, Worktree, files_in_contract, site_in};
 use crate::ledger::{Attachments, Commit, Write};
@@ -237,6 +237,16 @@ impl Lookup for Workplace {
             self.supervisor.read(move |ledger| question_text(ledger, &unsent_files, &template, &contract));
         waiting.question = Some(filling.await?);
         Ok(waiting)
+    }
+
+    async fn check_files(
+        &mut self,
+        capability: Arc<Capability>,
+        files: BTreeMap<String, FileRef>,
+        unsent: &Commit,
+    ) -> Result<()> {
+        let attachments = unsent.attachments.clone();
+        self.supervisor.read(move |ledger| check_file_schemas(ledger, &attachments, &capability, files)).await
     }
 
     fn preflight(&self, capability: &Capability) -> Result<Map<String, Value>> {

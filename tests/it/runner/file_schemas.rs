@@ -88,3 +88,21 @@ fn a_worker_keeps_its_job_until_its_file_fits() {
     project.ok("finish r.a.1 --file data=mine --reason r");
     project.ok("resume r");
 }
+
+#[test]
+fn a_finish_with_no_claim_is_checked_too() {
+    let project = Project::new();
+    let files = format!("files: {{data: {{path: d.json, schema: {MARKS}}}}}");
+    project.write("mark.yaml", format!("name: mark\nworker: q\napproval: not_required\n{files}"));
+    project.ok("capability add mark.yaml --reason r");
+    for line in ["create j --capability mark", "queue j", "start j --revision 1"] {
+        project.ok(&format!("{line} --reason r"));
+    }
+    project.write("mine", r#"{"marks": [1.5]}"#);
+    let error = project.fails("finish j --file data=mine --reason r", 2, "schema-violation");
+    assert_eq!(error["violations"][0]["path"], "/marks/0");
+    project.write("mine", r#"{"marks": [1]}"#);
+    for _ in 0..2 {
+        project.ok("finish j --file data=mine --reason r --key once");
+    }
+}
