@@ -3,7 +3,7 @@
 use schemars::schema_for;
 use serde_json::Value;
 
-use super::Context;
+use super::{Context, stubs::StubFile};
 use crate::contract::{Contract, Event, Policy};
 use crate::workflow::{CapabilityFile, WorkflowFile};
 use crate::{Result, engine::Host};
@@ -26,6 +26,7 @@ pub(super) enum SchemaKind {
     Capability,
     Policy,
     Host,
+    Stub,
     Contract,
     Event,
 }
@@ -44,6 +45,7 @@ impl SchemaKind {
             Self::Capability => schema_for!(CapabilityFile),
             Self::Policy => schema_for!(Policy),
             Self::Host => schema_for!(Host),
+            Self::Stub => schema_for!(StubFile),
             Self::Contract => schema_for!(Contract),
             Self::Event => schema_for!(Event),
         })

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,10 +17,19 @@ use crate::{Code, Error, Result};
 
 const FORM: &str = "a result has `output` and `files`, or `fail`; a list of results serves successive jobs";
 
+/// The file of a `--stub`: one result, or a list of them for successive jobs.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the file for editors")]
+pub(super) enum StubFile {
+    One(WrittenStub),
+    Several(Vec<WrittenStub>),
+}
+
 /// One result, as a person writes it.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WrittenStub {
+pub(super) struct WrittenStub {
     #[serde(default, deserialize_with = "value::present")]
     output: Option<Value>,
     #[serde(default)]
@@ -27,7 +37,7 @@ struct WrittenStub {
     fail: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected a path, or {text: CONTENT}")]
 enum WrittenFile {
     /// It leads from the stub's own file.

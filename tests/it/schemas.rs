@@ -9,7 +9,7 @@ use crate::support::{Project, assert_generated};
 
 #[test]
 fn the_published_schemas_match_the_types() {
-    for kind in ["capability", "contract", "event", "host", "policy", "workflow"] {
+    for kind in ["capability", "contract", "event", "host", "policy", "stub", "workflow"] {
         let printed = Project::empty().ok(&format!("schema {kind}"));
         assert_generated(&format!("schemas/{kind}.schema.json"), &printed);
     }

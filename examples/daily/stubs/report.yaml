@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/stub.schema.json
 # A scripted reply.
 files:
   report:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/stub.schema.json
 # Scripted replies: one for each of the three items, and then one for the rework of the second.
 - output: {summary: "A radar gauge on the north pier reports the tide every minute, as open data."}
 - output:

@@ -1,6 +1,6 @@
 //! The machine's commits and effects, step by step, against a real ledger and with nothing running.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
@@ -17,6 +17,8 @@ use crate::{Code, Error};
 struct Bench {
     machine: RunMachine,
     host: FakeHost,
+    /// How far the machine's clock is ahead of the ledger's.
+    waited: Duration,
     _folder: tempfile::TempDir,
 }
 
@@ -64,7 +66,7 @@ impl Lookup for FakeHost {
         capability.worker.as_deref() == Some("here")
     }
     fn timeout(&self, _: &Capability) -> Span {
-        Span(std::time::Duration::from_secs(60))
+        Span(Duration::from_secs(60))
     }
     fn reserve_slot(&mut self, _: &Id, _: &Capability) -> bool {
         self.slots.checked_sub(1).map(|left| self.slots = left).is_some()
@@ -88,11 +90,15 @@ impl Bench {
         engine.start(NewRun { id: Some(id("r")), ..NewRun::new(workflow.into()) }).await.unwrap();
         let mandate = Mandate { actor: aiko(), as_of: 1, succession: Succession::Never, must_record: false };
         let machine = RunMachine::new(load(&ledger, &id("r")).unwrap(), mandate);
-        Self { machine, host: FakeHost { ledger, slots: 9 }, _folder: folder }
+        Self { machine, host: FakeHost { ledger, slots: 9 }, waited: Duration::ZERO, _folder: folder }
     }
 
     fn plan(&mut self) -> Step {
-        self.machine.step(self.host.ledger.now(), &mut self.host).now_or_never().unwrap().unwrap()
+        self.machine
+            .step(self.host.ledger.now().plus(self.waited), &mut self.host)
+            .now_or_never()
+            .unwrap()
+            .unwrap()
     }
 
     /// Commits the next step, and returns a line for each event and then for each effect.
@@ -170,6 +176,7 @@ async fn a_retry_waits_for_its_timer_and_then_for_a_slot() {
     bench.end("r.a.1", Outcome::failed("it broke"));
     assert_eq!(bench.step().last().unwrap(), "-> timer for r.a.2");
     bench.host.slots = 0;
+    bench.waited = Duration::from_hours(1);
     bench.machine.take(Input::Timer(id("r.a.2"))).unwrap();
     assert_eq!(bench.step(), ["r.a.2 queued by dispatcher", "-> AwaitSlot"]);
     bench.host.slots = 1;
