@@ -194,6 +194,24 @@ impl Index {
             })
     }
 
+    /// Whether the index lacks every key that these answers say it lacks.
+    pub fn bears_out_absences(&self, Answers(_, entries): &Answers) -> Result<bool> {
+        for (key, value) in entries {
+            if value.is_none() && self.read_encoded(key.clone(), false)?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Makes the root and the items of these answers the index's own again. It is only for a copy that is being
+    /// checked, since the root may move back.
+    pub fn put_back(&self, Answers(root, entries): &Answers) {
+        let Some(root) = root else { return };
+        let items = entries.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
+        self.front.lock().update(items.collect(), root.clone(), None);
+    }
+
     /// The number of items.
     pub fn items(&self) -> Result<usize> {
         let front = self.front.lock();
@@ -209,10 +227,11 @@ impl Index {
     /// Stores `items` and `root`. The caller holds [`Index::writing`].
     pub fn write(&self, items: &[(Key, Item)], root: &Root, store: &dyn Store) -> Result<()> {
         // The front keeps copies of the last items that fit. So the newest go last, and closed chunks, which few
-        // commands read, go first.
-        let mut items: Vec<_> = items.iter().collect();
-        items.sort_by_key(|(_, item)| (!matches!(item, Item::Chunk(_)), item.position()));
-        let encoded = items.into_iter().map(|(key, item)| Ok((key.encode(), item.encode(store)?)));
+        // commands read, go first. The key settles ties, so that the same items always give the same front.
+        let mut items: Vec<_> = items.iter().map(|(key, item)| (key.encode(), item)).collect();
+        let rank = |item: &Item| (!matches!(item, Item::Chunk(_)), item.position());
+        items.sort_by(|(key, item), (other_key, other)| (rank(item), key).cmp(&(rank(other), other_key)));
+        let encoded = items.into_iter().map(|(key, item)| Ok((key, item.encode(store)?)));
         let new = encoded.collect::<Result<Vec<_>>>()?;
         let root_bytes = root.encode();
 
@@ -237,8 +256,11 @@ impl Index {
     }
 
     fn read(&self, key: &Key, keeps_copy: bool) -> Result<Option<Vec<u8>>> {
+        self.read_encoded(key.encode(), keeps_copy)
+    }
+
+    fn read_encoded(&self, key: Vec<u8>, keeps_copy: bool) -> Result<Option<Vec<u8>>> {
         // The front stays locked, so that no update comes between reading a value and copying it.
-        let key = key.encode();
         let mut front = self.front.lock();
         if let Some(entry) = front.get(&key) {
             return Ok(entry.value.clone());

@@ -230,7 +230,9 @@ fn write_body(event: &Event, store: &dyn WriteArtifacts, lines: &mut Vec<u8>) ->
     let mut large_bytes = 0;
     if event.content != Content::None || event.request.is_some() {
         lines.extend_from_slice(br#","salt":""#);
-        lines.extend_from_slice(const_hex::Buffer::<16>::new().format(&rand::random()).as_bytes());
+        lines.extend_from_slice(
+            const_hex::Buffer::<16>::new().format(&crate::ledger::random_bytes()).as_bytes(),
+        );
         lines.push(b'"');
         if let Some(request) = &event.request {
             lines.extend_from_slice(br#","request":"#);

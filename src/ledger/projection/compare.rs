@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 use super::{Projection, Projector, next_batch};
-use crate::ledger::index::{Index, Item, Key, Stored};
+use crate::ledger::index::{Answers, Index, Item, Key, Stored};
 use crate::ledger::log::{AtPosition, Logged, Reader};
 use crate::ledger::store::{Store, disk::RealDisk, failed};
 use crate::ledger::temporary::{TempFolder, TempKind};
@@ -16,6 +16,8 @@ use crate::{Code, Error, Result};
 
 /// The fold first lets go of what it no longer needs when it holds this many items.
 const ITEMS_HELD_MIN: usize = 4096;
+/// Nobody else knows of the copy, so there is nobody to wait for.
+const NO_WAIT: Duration = Duration::ZERO;
 
 pub(in crate::ledger) struct IndexCopy {
     folder: PathBuf,
@@ -62,23 +64,17 @@ impl IndexCopy {
     }
 
     fn open_at(&self, store: Arc<dyn Store>, generation: u64, end: u64) -> Result<Arc<Index>> {
-        let kept = Projector::new(store.clone(), self.folder.clone(), generation);
-        // Nobody else knows of the copy, so there is nobody to wait for.
-        let timeout = Duration::ZERO;
-        kept.start_from_index(timeout)?;
-        // A sled that fails has the copy rebuilt, front and all, while queries still believe the original front.
-        let answers = kept.index.ask(timeout, |index| Ok(index.answers()))?;
-        if !kept.index.ask(timeout, |index| index.require_tree().map(|()| index.bears_out(&answers)))? {
+        let kept = Projector::new(store, self.folder.clone(), generation);
+        kept.start_from_index(NO_WAIT)?;
+        let index = kept.index.ask(NO_WAIT, |index| Ok(index.clone()))?;
+        let answers = index.answers();
+        if index.require_tree().is_err() {
+            rebuild_under(&kept, &answers, end)?;
+        } else if !index.bears_out(&answers) {
             return Err(differs_at(kept.head().position));
         }
-        let mut reader = Reader::new(&*store, kept.head(), end);
-        while let batch = next_batch(&mut reader, u64::MAX)?
-            && !batch.is_empty()
-        {
-            kept.fold(&batch, timeout)?;
-        }
-        kept.update_index(timeout)?;
-        kept.index.ask(timeout, |index| Ok(index.clone()))
+        catch_up(&kept, end)?;
+        Ok(index)
     }
 }
 
@@ -135,6 +131,34 @@ impl Comparison {
         });
         self.matched += held - self.fresh.changes.len();
     }
+}
+
+/// Rebuilds a sled that failed, and puts the front's `answers` back over it, since queries still believe those.
+///
+/// An answer may be ahead of the front's root, so it need not equal what a rebuild gives. It is compared once it
+/// has caught up. The rebuild goes on to `end`, because such an answer may refer to items from beyond the root.
+fn rebuild_under(kept: &Arc<Projector>, answers: &Answers, end: u64) -> Result<()> {
+    // Asking for what fails has the index rebuilt as far as its root.
+    kept.index.ask(NO_WAIT, |index| index.require_tree())?;
+    if !kept.index.ask(NO_WAIT, |index| index.bears_out_absences(answers))? {
+        return Err(differs_at(kept.head().position));
+    }
+    catch_up(kept, end)?;
+    kept.index.ask(NO_WAIT, |index| {
+        index.put_back(answers);
+        index.root().map(|root| kept.start_at(root))
+    })
+}
+
+/// Folds the log from the projector's head up to `end`, and writes the index.
+fn catch_up(kept: &Arc<Projector>, end: u64) -> Result<()> {
+    let mut reader = Reader::new(&*kept.store, kept.head(), end);
+    while let batch = next_batch(&mut reader, u64::MAX)?
+        && !batch.is_empty()
+    {
+        kept.fold(&batch, NO_WAIT)?;
+    }
+    kept.update_index(NO_WAIT)
 }
 
 fn differs_at(position: u64) -> Error {

@@ -11,6 +11,7 @@ use super::Dice;
 use super::table::FileTable;
 use crate::ledger::store::disk::{Disk, DiskFile};
 use crate::ledger::store::table::Table;
+use crate::value::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
@@ -170,6 +171,11 @@ impl Machine {
             Node::File(inode) if path.starts_with(&self.root) => Some((path, &*self.files[*inode].cached)),
             Node::File(_) | Node::Folder => None,
         })
+    }
+
+    /// The digest of every file that was ever made, oldest first.
+    pub fn digests(&self) -> Vec<Digest> {
+        self.files.iter().map(|inode| Digest::of(&inode.cached)).collect()
     }
 
     fn change_names(&mut self, change: Vec<(PathBuf, Option<Node>)>) {

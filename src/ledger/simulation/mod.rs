@@ -6,9 +6,11 @@
 //! `SEEDS=100000 cargo test --lib simulation` runs more, and `SEEDS=41..42` replays one.
 
 mod disk;
+mod lost_tree;
 mod open_jobs;
 mod table;
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -46,6 +48,11 @@ const MIXES: [&[Operation]; 2] = {
     ]
 };
 
+thread_local! {
+    /// Where the ledger's random bytes come from, on a thread that runs a world.
+    static LEDGER_DICE: RefCell<Option<Dice>> = const { RefCell::new(None) };
+}
+
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_is_partial() {
     assert_eq!(first_failure(seeds(0..200), World::run, |_| false), None);
@@ -79,12 +86,39 @@ fn a_sync_that_is_left_out_is_noticed() {
     }
 }
 
-fn first_failure(mut seeds: Range<u64>, run: fn(World), skips_sync: fn(&Path) -> bool) -> Option<u64> {
+#[test]
+fn a_seed_writes_the_same_bytes_each_time() {
+    let root = real_root();
+    let files_after = |seed| {
+        let world = World::new(seed, root.path(), |_| false);
+        let machine = world.machine.clone();
+        world.run();
+        machine.lock().digests()
+    };
+    for seed in seeds(0..20) {
+        assert_eq!(files_after(seed), files_after(seed), "seed {seed}");
+    }
+}
+
+/// The next random bytes for the ledger, if this thread runs a world.
+pub(super) fn seeded_bytes() -> Option<[u8; 16]> {
+    LEDGER_DICE.with_borrow_mut(|dice| {
+        let dice = dice.as_mut()?;
+        Some(std::array::from_fn(|_| dice.below(256) as u8))
+    })
+}
+
+fn real_root() -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
     // The ledger looks for its index on the real disk, before it turns to the simulated one.
     for part in ["log", "index/db"] {
         std::fs::create_dir_all(root.path().join("project").join(FOLDER).join(part)).unwrap();
     }
+    root
+}
+
+fn first_failure(mut seeds: Range<u64>, run: fn(World), skips_sync: fn(&Path) -> bool) -> Option<u64> {
+    let root = real_root();
     seeds.find(|seed| {
         catch_unwind(AssertUnwindSafe(|| run(World::new(*seed, root.path(), skips_sync)))).is_err()
     })
@@ -137,6 +171,7 @@ struct Expected {
 
 impl World {
     fn new(seed: u64, root: &Path, skips_sync: fn(&Path) -> bool) -> Self {
+        LEDGER_DICE.set(Some(Dice(!seed)));
         let mut dice = Dice(seed);
         let folder = root.join("project").join(FOLDER);
         let mut machine = Machine::new(Dice(dice.below(u64::MAX)), root);

@@ -257,7 +257,7 @@ impl DiskFile for File {
 
 /// A name for a file that an erasure removes unless it is claimed.
 pub(super) fn temporary_name() -> String {
-    format!("{}.{TEMPORARY}", uuid::Uuid::new_v4().simple())
+    format!("{}.{TEMPORARY}", crate::ledger::random_uuid().simple())
 }
 
 pub(in crate::ledger) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
