@@ -282,10 +282,12 @@ impl Drop for Index {
     }
 }
 
-/// A front with no entries, over whatever sled holds. A sled that cannot be read is thrown away.
+/// A front with no entries, over whatever sled holds. A sled that cannot be read is thrown away. So is one
+/// with entries and no root, since only the root says which layout they have, and which erasures they follow.
 fn empty_front_for(tree: &Tree) -> Result<Front> {
     if let Ok(bytes) = tree.root()
         && let Ok(root) = Root::decode(bytes.as_deref())
+        && (bytes.is_some() || tree.is_empty().unwrap_or(false))
     {
         return Ok(Front::over(bytes, root.head.position));
     }
@@ -296,4 +298,26 @@ fn empty_front_for(tree: &Tree) -> Result<Front> {
 pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::Io, format!("cannot use the index: {cause}"))
         .with_hint("check the free space; .jobledger/index/db is safe to delete")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::store::disk::RealDisk;
+
+    #[test]
+    fn a_first_update_that_was_cut_off_is_thrown_away() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Arc::new(RealDisk::at(folder.path()).unwrap());
+        let files = folder.path().join("db");
+        let table = disk.open_table(&files).unwrap();
+        pack::put(&*table, &[&(b"an erased artifact".to_vec(), vec![7])]).unwrap();
+        table.flush().unwrap();
+        drop(table);
+
+        let tree = Tree::new(disk, files, None, Arc::new(|| Ok(())));
+        assert_eq!(tree.count().unwrap(), 1);
+        empty_front_for(&tree).unwrap();
+        assert_eq!(tree.count().unwrap(), 0);
+    }
 }

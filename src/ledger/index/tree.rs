@@ -78,6 +78,11 @@ impl Tree {
         self.with_table(|table| pack::get(table, key, <[u8]>::to_vec))
     }
 
+    /// Whether there is neither a root nor an entry.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.with_table(|table| table.first_from(&[])).map(|first| first.is_none())
+    }
+
     /// The number of entries, without the root.
     pub fn count(&self) -> Result<usize> {
         self.with_table(|table| pack::count(table, Key::FIRST))
