@@ -12,19 +12,19 @@ from xml.etree import ElementTree
 OUTAGE = 75
 
 
-def read(feed):
+def read(feed: str) -> bytes:
     if not feed.startswith(("http://", "https://")):
         return Path(os.environ["JOBLEDGER_WORKSPACE"], feed).read_bytes()
     try:
         with urlopen(feed, timeout=60) as reply:
-            return reply.read()
+            return bytes(reply.read())
     except OSError as error:
         print(f"cannot fetch {feed}: {error}", file=sys.stderr)
         is_our_mistake = isinstance(error, HTTPError) and error.code < 500 and error.code != 429
         sys.exit(1 if is_our_mistake else OUTAGE)
 
 
-def text(entry, *names):
+def text(entry: ElementTree.Element, *names: str) -> str:
     """The text of the first of these elements that has any."""
     for name in names:
         for element in entry.iterfind("{*}" + name):
