@@ -24,6 +24,12 @@ pub(crate) struct Timetable {
     zone: TimeZone,
 }
 
+/// The key of a `schedule` that an error is about.
+#[derive(serde::Serialize)]
+pub(super) struct AtKey {
+    pub key: &'static str,
+}
+
 impl Schedule {
     /// Refuses a bad cron line or zone. The error's field `key` says which of the two it is.
     pub fn check(&self) -> Result<()> {
@@ -31,13 +37,15 @@ impl Schedule {
             return Ok(());
         }
         let error = Error::new(Code::BadInput, format!("the cron line `{}` is never due", self.cron));
-        Err(error.with_hint("name a day that the month has; `L` is its last").with("key", "cron"))
+        Err(error
+            .with_hint("name a day that the month has; `L` is its last")
+            .caused_by(AtKey { key: "cron" }))
     }
 
     pub(crate) fn timetable(&self) -> Result<Timetable> {
         Ok(Timetable {
-            cron: read_cron(&self.cron).map_err(|error| error.with("key", "cron"))?,
-            zone: read_zone(&self.timezone).map_err(|error| error.with("key", "timezone"))?,
+            cron: read_cron(&self.cron).map_err(|error| error.caused_by(AtKey { key: "cron" }))?,
+            zone: read_zone(&self.timezone).map_err(|error| error.caused_by(AtKey { key: "timezone" }))?,
         })
     }
 }

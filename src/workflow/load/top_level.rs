@@ -14,6 +14,7 @@ use crate::contract::Id;
 use crate::value::{ValueTemplate, is_inside};
 use crate::workflow::check::Outputs;
 use crate::workflow::findings::{Place, fault};
+use crate::workflow::schedule::AtKey;
 use crate::workflow::{Metric, Schedule, Workflow};
 
 /// Leaves room for a step's name in the name of its capability.
@@ -104,7 +105,7 @@ impl Loader<'_> {
         let schedule =
             Schedule { cron: entry.cron?, timezone: entry.timezone.unwrap_or_else(|| "UTC".into()) };
         if let Err(error) = schedule.check() {
-            let key = error.field("key").and_then(Value::as_str).unwrap_or("cron");
+            let key = error.cause::<AtKey>().map_or("cron", |at| at.key);
             self.findings.error(place.at(key), error);
         }
         Some(schedule)
