@@ -263,8 +263,13 @@ impl JobCommand {
                 if finish.failed && failure.is_none() {
                     failure = Outcome::failed(&finish.reason).failure;
                 }
-                let outcome =
-                    Outcome { output: finish.output, files: finish.files, logs: finish.logs, failure };
+                let outcome = Outcome {
+                    output: finish.output,
+                    files: finish.files,
+                    logs: finish.logs,
+                    calls: Vec::new(),
+                    failure,
+                };
                 command!(finish, Action::Finish(outcome))
             }
             Self::Cancel(cancel) => command!(cancel, Action::Cancel),

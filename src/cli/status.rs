@@ -121,7 +121,7 @@ fn snapshot_row(Snapshot { kind, revision, sha256, actor, reason, at, .. }: &Sna
     vec![kind.plain(), revision.plain(), digest.styled(DIM), time(*at), actor.plain(), reason.plain()]
 }
 
-fn render_outcome(text: &mut Text, Outcome { output, files, logs, failure }: &Outcome) {
+fn render_outcome(text: &mut Text, Outcome { output, files, logs, failure, .. }: &Outcome) {
     if let Some(failure) = failure {
         text.line("").line("FAILURE".styled(BAD)).lines(&failure.message).lines(&failure.log);
     }

@@ -23,6 +23,15 @@ pub struct Capability {
     /// The text of a Jinja template, for a model.
     #[serde(skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
+    /// The text of a Jinja template: the system prompt that goes with `prompt`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub system: Option<String>,
+    /// The host's name for the coding agent that is given `prompt`, in place of a model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent: Option<String>,
+    /// The tool of an MCP server that does the work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mcp: Option<McpTool>,
     /// The queue that outside workers claim from, or the name of a registered function.
     #[serde(skip_serializing_if = "is_default")]
     pub worker: Option<String>,
@@ -80,6 +89,19 @@ pub enum WorkKind {
     Ask,
     /// Nobody: the job ends at a time, or on a signal.
     Wait,
+}
+
+/// One tool of an MCP server, as it was defined when it was pinned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct McpTool {
+    /// The host's name for the server.
+    pub server: String,
+    /// The server's name for the tool.
+    pub tool: String,
+    /// The digest of the tool's whole definition.
+    pub definition: Digest,
 }
 
 /// What a job waits for.

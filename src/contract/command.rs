@@ -109,8 +109,8 @@ impl Command {
             Action::Append { edit, .. } => edit.check(),
             Action::Withdraw(failure) => value::check(&value::to_value(failure)),
             Action::Finish(outcome) | Action::Answer(outcome) | Action::Salvage(outcome) => {
-                let Outcome { output, files, logs, failure } = outcome;
-                value::check(&value::to_value(&(files, logs, failure)))?;
+                let Outcome { output, files, logs, calls, failure } = outcome;
+                value::check(&value::to_value(&(files, logs, calls, failure)))?;
                 output.as_ref().map_or(Ok(()), value::check)
             }
             Action::Approve { .. }

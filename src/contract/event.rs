@@ -222,6 +222,9 @@ pub struct Outcome {
     /// The record of the work, by name: `stdout`, `stderr`, reports, a prompt and a reply.
     #[serde(skip_serializing_if = "is_default")]
     pub logs: BTreeMap<String, FileRef>,
+    /// The tools that a model's turn asks for. A turn that has any has no output or files.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Vec<super::ToolCall>,
     /// Present if the job failed.
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,

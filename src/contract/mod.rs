@@ -9,6 +9,7 @@ mod authority;
 mod capability;
 mod command;
 mod compile;
+mod conversation;
 #[cfg(feature = "engine")]
 mod csv;
 mod decide;
@@ -26,8 +27,9 @@ mod waiting;
 
 pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
 pub(crate) use authority::starters;
-pub use capability::{Capability, Env, Pin, Program, Retry, Span, Wait, WorkKind};
+pub use capability::{Capability, Env, McpTool, Pin, Program, Retry, Span, Wait, WorkKind};
 pub use command::{Action, Command};
+pub use conversation::{CallResult, ModelTurn, OfferedTool, ToolCall};
 #[cfg(feature = "engine")]
 pub(crate) use csv::events_csv;
 pub(crate) use decide::{Facts, StaleRead, check_answerer, check_approver, decide, unmet_needs};

@@ -133,6 +133,15 @@ pub struct Step {
     /// The keys of the capabilities that the steps in this one's output may use. Empty if it does not plan.
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Vec<String>,
+    /// The keys of the capabilities that the step's model may call. A run adds those of `mcp_servers` as it starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tools: Vec<String>,
+    /// The host's names for the MCP servers whose tools the step's model may call.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mcp_servers: Vec<String>,
+    /// The most turns that the model of a step with tools may take. The loader writes the default here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_turns: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub gate: Vec<Gate>,
     /// Whether the run can succeed although this step's gate was skipped.
@@ -349,6 +358,9 @@ impl Default for Step {
             for_each: None,
             concurrency: None,
             plan: Vec::new(),
+            tools: Vec::new(),
+            mcp_servers: Vec::new(),
+            max_turns: None,
             gate: Vec::new(),
             optional: false,
             then: Vec::new(),

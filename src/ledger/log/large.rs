@@ -30,9 +30,14 @@ pub(in crate::ledger) fn take_out(value: &mut Value, keep: &mut Keep) -> Result<
 pub(super) fn take_out_of(content: &Content, keep: &mut Keep) -> Result<(Value, BTreeMap<String, Digest>)> {
     let (mut rest, path, main) = match content {
         Content::Finish { sha256, outcome } if outcome.output.is_some() => {
-            let Outcome { output, files, logs, failure } = &**outcome;
-            let hollow =
-                Outcome { output: None, files: files.clone(), logs: logs.clone(), failure: failure.clone() };
+            let Outcome { output, files, logs, calls, failure } = &**outcome;
+            let hollow = Outcome {
+                output: None,
+                files: files.clone(),
+                logs: logs.clone(),
+                calls: calls.clone(),
+                failure: failure.clone(),
+            };
             (
                 to_value(&Content::Finish { sha256: *sha256, outcome: hollow.into() }),
                 "/outcome/output",

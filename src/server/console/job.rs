@@ -87,7 +87,7 @@ pub(super) fn download(context: &PageContext) -> Result<Reply> {
     Ok(attachment("attachment; filename=contract.json", "application/json", format!("{contract:#}\n")))
 }
 
-fn result(context: &PageContext, Outcome { output, files, logs, failure }: &Outcome) -> Markup {
+fn result(context: &PageContext, Outcome { output, files, logs, failure, .. }: &Outcome) -> Markup {
     let output = output.as_ref().map(|output| match output.as_object().filter(|fields| fields.len() == 1) {
         Some(fields) if let Some(Value::String(printed)) = fields.get("text") => printed.clone(),
         _ => format!("{output:#}"),
