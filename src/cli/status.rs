@@ -121,12 +121,16 @@ fn snapshot_row(Snapshot { kind, revision, sha256, actor, reason, at, .. }: &Sna
     vec![kind.plain(), revision.plain(), digest.styled(DIM), time(*at), actor.plain(), reason.plain()]
 }
 
-fn render_outcome(text: &mut Text, Outcome { output, files, logs, failure, .. }: &Outcome) {
+fn render_outcome(text: &mut Text, Outcome { output, files, logs, calls, failure }: &Outcome) {
     if let Some(failure) = failure {
         text.line("").line("FAILURE".styled(BAD)).lines(&failure.message).lines(&failure.log);
     }
     if let Some(output) = output {
         text.line("").line("OUTPUT".styled(DIM)).lines(&format!("{output:#}"));
+    }
+    if !calls.is_empty() {
+        let rows = calls.iter().map(|call| vec![(&call.name).plain(), (&call.arguments).plain()]);
+        text.line("").table(&["CALLS", "ARGUMENTS"], rows);
     }
     for (heading, stored) in
         [("FILE", files), ("LOG", logs)].into_iter().filter(|(_, stored)| !stored.is_empty())

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::proposal::Proposal;
-use super::{Content, Event};
+use super::{Content, Event, ModelTurn};
 use crate::value::{FileRef, equal, pointer};
 use crate::{Code, Error, Result};
 
@@ -79,6 +79,19 @@ pub(super) fn require_files_kept(before: &Value, after: &Proposal) -> Result<()>
         }
     }
     Ok(())
+}
+
+/// Refuses an amendment of what a model's turn follows, which would show the model the results of other jobs.
+pub(super) fn require_conversation_kept(before: &Value, after: &Proposal) -> Result<()> {
+    let place = ModelTurn::PLACE;
+    if pointer::get(before, place) == after.get(place) {
+        return Ok(());
+    }
+    Err(Error::new(
+        Code::BadInput,
+        format!("{place} says where the job stands in its conversation, and cannot be changed"),
+    )
+    .with_hint("to begin the conversation again, rework its step"))
 }
 
 /// The pointer of the first file within `old` where `new` has text. `path` is the pointer of both.

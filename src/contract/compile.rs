@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Capability, Id, Pin, Policy, shape::SECTIONS};
+use super::{Capability, Id, ModelTurn, Pin, Policy, shape::SECTIONS};
 use crate::Result;
 use crate::value::pointer;
 
@@ -29,7 +29,9 @@ pub(super) fn compile(
     let Some((pin, capability)) = declared else { return Ok((contract, defaulted)) };
 
     pointer::set(&mut contract, &policy.pointers.capability, pin.to_string().into())?;
-    if let Some(schema) = &capability.input {
+    if let Some(schema) = &capability.input
+        && !ModelTurn::is_later(contract.get("settings"), capability)
+    {
         let mut inputs = pointer::remove(&mut contract, &policy.pointers.inputs).unwrap_or_else(|| json!({}));
         defaulted = schema.fill_and_list_defaults(&mut inputs, &policy.pointers.inputs);
         pointer::set(&mut contract, &policy.pointers.inputs, inputs)?;

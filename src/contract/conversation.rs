@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Id, Pin};
-use crate::value::is_default;
+use super::{Capability, Id, Outcome, Pin};
+use crate::value::{FileRef, is_default};
+use crate::{Code, Error, Result};
 
 /// A model's request to use a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,4 +66,42 @@ pub enum CallResult {
 impl ModelTurn {
     /// Its key in a contract's `settings`.
     pub(crate) const SETTING: &str = "conversation";
+    /// Its pointer in a contract.
+    pub(crate) const PLACE: &str = "/settings/conversation";
+
+    /// The first turn, without its tools.
+    pub(crate) fn first() -> Self {
+        Self { number: 1, ..Self::default() }
+    }
+
+    /// Whether a contract with these `settings` is that of a turn after the first. Such a turn goes on with what
+    /// the first was given and approved for, so it has no inputs and needs no approval of its own.
+    pub(super) fn is_later(settings: Option<&Value>, capability: &Capability) -> bool {
+        let follows_another = |settings: &Value| settings[Self::SETTING]["after"].is_string();
+        capability.prompt.is_some() && settings.is_some_and(follows_another)
+    }
+
+    /// Refuses an outcome with calls, unless it is that of a turn and holds no result besides.
+    pub(super) fn check_calls(contract: &Value, outcome: &Outcome) -> Result<()> {
+        let fault = if contract.pointer(Self::PLACE).is_none() {
+            "only a turn of a model with tools can end with calls"
+        } else if outcome.output.is_some() || !outcome.files.is_empty() {
+            "a turn that ends with calls has no output or files"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(Code::BadInput, fault))
+    }
+}
+
+impl CallResult {
+    /// The path under which a model is shown a file that a call produced, and by which it may name that file.
+    /// Two calls of a tool produce the same paths, so each has a folder. `turn` asked for it, as `call`, from 1.
+    pub fn path_of(turn: u32, call: usize, file: &FileRef) -> String {
+        format!("{}/{}", Self::folder_of(turn, call), file.path)
+    }
+
+    pub(crate) fn folder_of(turn: u32, call: usize) -> String {
+        format!("call-{turn}.{call}")
+    }
 }

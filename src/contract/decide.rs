@@ -8,7 +8,7 @@ use super::authority::{self, acting_layer, require_listed, respect_engine, respe
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
 use super::proposal::Proposal;
-use super::{ADMIN, Failure, Waiting, amendment};
+use super::{ADMIN, Failure, ModelTurn, Waiting, amendment};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
 use crate::value::{self, Digest, Edit, FileRef, pointer};
@@ -217,6 +217,7 @@ impl CommandContext<'_> {
             authority::require_stake(job, self.actor, self.policy, &started)?;
             amendment::require_no_stale_copy(before, &after, &started)?;
             amendment::require_files_kept(before, &after)?;
+            amendment::require_conversation_kept(before, &after)?;
         }
         let needs_approval = self.touches_declared(&difference.changes)
             && self
@@ -306,7 +307,9 @@ impl CommandContext<'_> {
     fn finish(&mut self, job: &Job, outcome: &Outcome) -> Result<Event> {
         require_phase(job, &[Phase::Started], "finish")?;
         let contract = job.contract()?;
-        if outcome.failure.is_none()
+        if !outcome.calls.is_empty() {
+            ModelTurn::check_calls(contract, outcome)?;
+        } else if outcome.failure.is_none()
             && let Some((_, capability)) =
                 self.declared(self.policy.pointers.capability_in(contract), false)?
         {
@@ -342,7 +345,8 @@ impl CommandContext<'_> {
         self.require_stored(outcome.files.values().chain(outcome.logs.values()))?;
         let failure =
             outcome.failure.clone().unwrap_or_else(|| Failure::cancelled("its result came too late"));
-        let outcome = Arc::new(Outcome { output: None, failure: Some(failure), ..outcome.clone() });
+        let outcome =
+            Arc::new(Outcome { output: None, calls: Vec::new(), failure: Some(failure), ..outcome.clone() });
         Ok(self.event(
             EventType::Finished,
             Content::Finish { sha256: Digest::of_value(job.contract()?), outcome },
@@ -412,10 +416,13 @@ impl CommandContext<'_> {
         let Some((_, capability)) = declared else {
             return Ok(self.policy.approval.default == Requirement::Required);
         };
-        self.require_stored(shape::check_capability(contract, self.policy, &capability)?.iter())?;
+        let is_later_turn = self.is_of_run && ModelTurn::is_later(contract.field("settings"), &capability);
+        self.require_stored(
+            shape::check_capability(contract, self.policy, &capability, is_later_turn)?.iter(),
+        )?;
         // A workflow says for itself where it stops for approval.
         let unsaid = if self.is_of_run { Requirement::NotRequired } else { self.policy.approval.default };
-        Ok(capability.approval.unwrap_or(unsaid) == Requirement::Required)
+        Ok(!is_later_turn && capability.approval.unwrap_or(unsaid) == Requirement::Required)
     }
 
     fn require_stored<'f>(&mut self, mut files: impl Iterator<Item = &'f FileRef>) -> Result<()> {

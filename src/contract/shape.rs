@@ -63,11 +63,16 @@ pub(super) fn check_capability(
     contract: &Proposal,
     policy: &Policy,
     capability: &Capability,
+    is_later_turn: bool,
 ) -> Result<Vec<FileRef>> {
     let no_inputs = Value::Object(Map::new());
     let place = &policy.pointers.inputs;
     let inputs = contract.get(place).unwrap_or(&no_inputs);
-    capability.check_inputs(inputs, place)?;
+    if !is_later_turn {
+        capability.check_inputs(inputs, place)?;
+    } else if *inputs != no_inputs {
+        report(vec![(place.clone(), "must be empty, since only a model's first turn has inputs".into())])?;
+    }
 
     let mut files = Vec::new();
     let mut faults = Vec::new();

@@ -46,6 +46,8 @@ pub enum Progress {
         job_id: Id,
         at: Time,
         failure: Option<Failure>,
+        /// How many tools it asks for, if it is a model's turn. With any, it is not its step's result.
+        calls: usize,
     },
 }
 
@@ -161,10 +163,16 @@ impl Narrator {
         let job_id = job_id.clone();
         let at = event.at;
         match &event.content {
-            Content::Finish { outcome, .. } if is_closed => {
-                Some(Progress::Ended { step, job_id, at, failure: outcome.failure.clone() })
+            Content::Finish { outcome, .. } if is_closed => Some(Progress::Ended {
+                step,
+                job_id,
+                at,
+                failure: outcome.failure.clone(),
+                calls: outcome.calls.len(),
+            }),
+            _ if is_closed => {
+                Some(Progress::Ended { step, job_id, at, failure: Some(failure_in(event)), calls: 0 })
             }
-            _ if is_closed => Some(Progress::Ended { step, job_id, at, failure: Some(failure_in(event)) }),
             Content::Patch { patch } => {
                 let change = patch.iter().find(|change| change.path == "/dispatch/queue")?;
                 Some(Progress::Offered { step, job_id, queue: change.value.as_ref()?.as_str()?.to_owned() })

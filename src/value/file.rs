@@ -1,6 +1,7 @@
 //! References to stored files and folders.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -115,6 +116,12 @@ impl FileRef {
                 .with_hint("store the folder again, with `jobledger artifact put`"));
         }
         Ok(())
+    }
+
+    /// The folder within `folder` that stands for the field `key`, for a file that cannot have its own path.
+    pub(crate) fn folder_for(folder: &Path, key: &str) -> PathBuf {
+        let plain = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
+        folder.join(key.chars().map(plain).collect::<String>())
     }
 
     pub(crate) fn not_stored(&self) -> Error {

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::run::Decision;
+use super::run::{ConversationPart, Decision};
 use crate::contract::{ApprovalState, Id, Phase};
 use crate::value::Time;
 
@@ -51,6 +51,9 @@ pub struct Attempt {
     /// From 1, for a job of a step that repeats or is in a workflow that does.
     #[serde(default, skip_serializing_if = "crate::value::is_default")]
     pub turn: Option<u32>,
+    /// What it is in the conversation of a step with tools.
+    #[serde(default, skip_serializing_if = "crate::value::is_default")]
+    pub part: Option<ConversationPart>,
     /// Why its step failed on it, such as a gate that its output did not pass.
     #[serde(default, skip_serializing_if = "crate::value::is_default")]
     pub failure: Option<String>,
@@ -76,11 +79,25 @@ pub(crate) struct RoundEntry {
     pub job_id: Option<Id>,
     #[serde(skip_serializing_if = "crate::value::is_default")]
     pub turn: Option<u32>,
+    #[serde(skip_serializing_if = "crate::value::is_default")]
+    pub part: Option<ConversationPart>,
     /// The job is another run's, whose result this one took.
     #[serde(skip_serializing_if = "crate::value::is_default")]
     pub reused: bool,
     /// Why the step failed.
     pub failure: Option<String>,
+}
+
+impl Attempt {
+    /// Whether an approver of `other` would compare it with this job: both are calls of one tool, or both do the
+    /// step's own work. A turn after the first has no inputs to compare.
+    pub(crate) fn does_the_work_of(&self, other: &Self) -> bool {
+        let is_same_part = match (&self.part, &other.part) {
+            (Some(ConversationPart::Call { tool, .. }), Some(part)) => part.tool() == Some(tool),
+            (part, other) => part == other,
+        };
+        self.step == other.step && self.item == other.item && is_same_part
+    }
 }
 
 impl Attempts {
@@ -90,19 +107,20 @@ impl Attempts {
         match decision {
             Decision::Reworked { .. } => self.reworks += 1,
             Decision::Expanded { step, .. } => drop(self.at_work.insert(step.clone(), Subject::Items)),
-            Decision::Reused { step, job_id, turn, .. } => {
+            Decision::Reused { step, job_id, turn, part, .. } => {
                 self.work_on(step, Subject::Reused(self.others.len()));
                 let entry = RoundEntry {
                     round,
                     step: step.clone(),
                     job_id: Some(job_id.clone()),
                     turn: (*turn > 0).then_some(*turn),
+                    part: part.clone(),
                     reused: true,
                     failure: None,
                 };
                 self.others.push((self.jobs.len(), entry));
             }
-            Decision::Created { step, job_id, item, turn, .. } => {
+            Decision::Created { step, job_id, item, turn, part, .. } => {
                 self.work_on(step, Subject::Job(self.jobs.len()));
                 let attempt = Attempt {
                     job_id: job_id.clone(),
@@ -110,6 +128,7 @@ impl Attempts {
                     item: *item,
                     round,
                     turn: (*turn > 0).then_some(*turn),
+                    part: part.clone(),
                     failure: None,
                     phase: Phase::Draft,
                     approval: ApprovalState::NotRequired,
@@ -146,12 +165,21 @@ impl Attempts {
     pub fn into_entries(self) -> Vec<RoundEntry> {
         let mut others = self.others.into_iter().peekable();
         let mut entries = Vec::new();
-        for (index, Attempt { round, step, job_id, turn, failure, .. }) in self.jobs.into_values().enumerate()
+        for (index, Attempt { round, step, job_id, turn, part, failure, .. }) in
+            self.jobs.into_values().enumerate()
         {
             while let Some((_, earlier)) = others.next_if(|(jobs_before, _)| *jobs_before == index) {
                 entries.push(earlier);
             }
-            entries.push(RoundEntry { round, step, job_id: Some(job_id), turn, reused: false, failure });
+            entries.push(RoundEntry {
+                round,
+                step,
+                job_id: Some(job_id),
+                turn,
+                part,
+                reused: false,
+                failure,
+            });
         }
         entries.extend(others.map(|(_, later)| later));
         entries
@@ -176,6 +204,7 @@ impl Attempts {
                     step: step.clone(),
                     job_id: None,
                     turn: None,
+                    part: None,
                     reused: false,
                     failure,
                 };

@@ -12,7 +12,7 @@ use crate::cli::text::{BAD, BOLD, Cell, DIM, GOOD, OPEN, Styled, Text};
 use crate::contract::Id;
 use crate::engine::Progress;
 use crate::value::Time;
-use crate::workflow::run::{Decision, RunStatus};
+use crate::workflow::run::{ConversationPart, Decision, RunStatus};
 
 const LIVE_STEPS_MAX: usize = 12;
 const NAME_WIDTH_MAX: usize = 24;
@@ -35,6 +35,10 @@ pub(super) struct Board<'a> {
     turns: HashMap<Arc<str>, u32>,
     /// The other runs' jobs whose results each step has taken in its round.
     reused: HashMap<Arc<str>, Vec<Id>>,
+    /// The latest turn of each step's model, if it has tools.
+    model_turns: HashMap<Arc<str>, u32>,
+    /// The tool of each call that has not ended.
+    tool_calls: HashMap<Id, String>,
     name_width: usize,
 }
 
@@ -79,6 +83,8 @@ impl<'a> Board<'a> {
             items,
             turns: HashMap::new(),
             reused: HashMap::new(),
+            model_turns: steps().filter_map(|(name, step)| Some((name, step.model_turn?))).collect(),
+            tool_calls: steps().flat_map(|(_, step)| step.tool_calls.clone()).collect(),
             name_width,
         }
     }
@@ -114,7 +120,9 @@ impl<'a> Board<'a> {
             Progress::Decided(decision) => return self.note_decision(decision),
             Progress::NeedsApproval { step, job_id } => {
                 self.active.entry(step.clone()).or_default().waits_for = Some("an approval".into());
-                (step, "waiting".styled(OPEN), format!("{job_id} needs an approval"))
+                let purpose =
+                    self.tool_calls.get(job_id).map(|tool| format!(" to call {tool}")).unwrap_or_default();
+                (step, "waiting".styled(OPEN), format!("{job_id} needs an approval{purpose}"))
             }
             Progress::Offered { step, job_id, queue } => {
                 let activity = self.active.entry(step.clone()).or_default();
@@ -144,13 +152,18 @@ impl<'a> Board<'a> {
                 activity.running.insert(job_id.clone());
                 (is_first && !self.can_redraw).then(|| (step, "started".styled(DIM), self.rework_of(step)))?
             }
-            Progress::Ended { step, job_id, at, failure } => {
+            Progress::Ended { step, job_id, at, failure, calls } => {
                 if let Some(activity) = self.active.get_mut(step) {
                     activity.running.remove(job_id);
                     activity.until = Some(*at);
                 }
+                if let Some(tool) = self.tool_calls.remove(job_id) {
+                    let failure = failure.as_ref().filter(|failure| !failure.machinery)?;
+                    let detail = format!("{tool}, {job_id}: {}", failure.message);
+                    return Some(("call failed".styled(BAD), step.clone(), detail));
+                }
                 let (done, _) = self.items.get_mut(step)?;
-                *done += usize::from(failure.is_none());
+                *done += usize::from(failure.is_none() && *calls == 0);
                 let failure = failure.as_ref().filter(|failure| !failure.machinery)?;
                 (step, "job failed".styled(BAD), format!("{job_id}: {}", failure.message))
             }
@@ -173,6 +186,9 @@ impl<'a> Board<'a> {
             self.active.retain(|name, activity| !name.starts_with(&prefix) || !activity.is_over());
         }
         let step = decision.step()?;
+        if let Decision::Created { job_id, part: Some(part), .. } = decision {
+            self.note_part(step, job_id, part);
+        }
         let (verb, detail) = match decision {
             Decision::Expanded { items, .. } => {
                 return self.items.insert(step.clone(), (0, *items)).and(None);
@@ -181,11 +197,19 @@ impl<'a> Board<'a> {
                 self.active.entry(step.clone()).or_default().waits_for = Some("its next try".into());
                 ("waiting".styled(OPEN), format!("{job_id} starts in {backoff}"))
             }
-            Decision::Reused { job_id, .. } => {
+            Decision::Reused { job_id, part, .. } => {
                 self.reused.entry(step.clone()).or_default().push(job_id.clone());
-                self.count_item(step, true);
+                // Whether a reused turn was its item's last shows only in the step's verdict.
+                self.count_item(step, part.is_none());
                 return None;
             }
+            Decision::Created {
+                backoff: None,
+                job_id,
+                part: Some(ConversationPart::Call { tool, .. }),
+                ..
+            } => ("uses".styled(DIM), format!("{tool}, as {job_id}")),
+            Decision::RefusedCall { reason, .. } => ("bad call".styled(OPEN), reason.clone()),
             Decision::Closed { item, failure, .. } => {
                 let is_item = self.count_item(step, failure.is_none());
                 let failure = failure.as_ref().filter(|_| is_item)?;
@@ -215,15 +239,26 @@ impl<'a> Board<'a> {
                 let times =
                     self.active.shift_remove(step).and_then(|activity| activity.since.zip(activity.until));
                 let took = times.map(|(since, until)| elapsed(until.since(since)));
-                let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
+                let items = self.items.get(step).map(|(done, count)| {
+                    format!("{} of {count} items", if failure.is_none() { count } else { done })
+                });
                 let turns =
                     self.turns.remove(step).filter(|_| items.is_none()).map(|turn| format!("{turn} turns"));
                 let reused = self.reused.remove(step).map(|jobs| match &jobs[..] {
                     [job_id] => format!("reused {job_id}"),
                     _ => format!("reused {} results", jobs.len()),
                 });
-                let detail =
-                    joined([took, items, turns, reused, Some(self.rework_of(step)), failure.clone()]);
+                let model_turns = self.model_turns.remove(step).filter(|turns| items.is_none() && *turns > 1);
+                let model_turns = model_turns.map(|turns| format!("{turns} model turns"));
+                let detail = joined([
+                    took,
+                    items,
+                    turns,
+                    model_turns,
+                    reused,
+                    Some(self.rework_of(step)),
+                    failure.clone(),
+                ]);
                 (if failure.is_some() { "failed".styled(BAD) } else { "succeeded".styled(GOOD) }, detail)
             }
             Decision::Interrupted { reason, .. } => {
@@ -254,6 +289,21 @@ impl<'a> Board<'a> {
             | Decision::Ended { .. } => return None,
         };
         Some((verb, step.clone(), detail))
+    }
+
+    fn note_part(&mut self, step: &Arc<str>, job_id: &Id, part: &ConversationPart) {
+        match part {
+            ConversationPart::Call { tool, .. } => {
+                drop(self.tool_calls.insert(job_id.clone(), tool.to_string()))
+            }
+            ConversationPart::Turn(number) => {
+                self.model_turns.insert(step.clone(), *number);
+                // Whatever its calls waited for has come.
+                if let Some(activity) = self.active.get_mut(step).filter(|_| !self.items.contains_key(step)) {
+                    activity.waits_for = None;
+                }
+            }
+        }
     }
 
     /// Counts an item that has ended, and returns whether the step has items.
@@ -290,9 +340,10 @@ impl<'a> Board<'a> {
                 .since
                 .map(|since| format!("{}s", Time::from(chrono::Utc::now()).since(since).as_secs()));
             let items = self.items.get(step).map(|(done, count)| format!("{done} of {count} items"));
+            let model_turn = self.model_turns.get(step).map(|turn| format!("model turn {turn}"));
             let detail = joined([
                 waits_for.map(|what| format!("for {what}")).or(time),
-                items,
+                items.or(model_turn),
                 Some(self.rework_of(step)),
             ]);
             let verb = if waits_for.is_some() { "waiting" } else { "running" };

@@ -160,6 +160,11 @@ fn step_row((name, step): (&String, &StepStatus)) -> Vec<Cell> {
     let job = step.job_id.as_ref().map(ToString::to_string).unwrap_or_default();
     let mut notes = Vec::new();
     notes.extend(step.turn.map(|turn| format!("turn {turn}")));
+    notes.extend(step.model_turn.map(|turn| format!("model turn {turn}")));
+    if !step.tool_calls.is_empty() {
+        let tools: BTreeSet<_> = step.tool_calls.values().collect();
+        notes.push(format!("calls {}", crate::error::listed(tools)));
+    }
     match step.reused.len() {
         0 => {}
         1 if step.jobs.is_empty() && step.items.is_none() => notes.push("reused".to_owned()),

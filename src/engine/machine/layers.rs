@@ -16,17 +16,19 @@ use crate::workflow::run::{Draft, Edition, Ending, Exhausted, queue_of};
 use crate::{Class, Code, Error, Result};
 
 impl RunMachine {
-    /// Creates a job that the core has decided on, declaring its capability first if need be.
+    /// Creates a job that the core has decided on, declaring its capability and its tools first if need be.
     pub(super) fn materialize(&mut self, turn: &mut Turn, draft: Draft) -> Result<()> {
-        let Draft { job_id, pin, capability, mut contract, defaulted, reason } = draft;
+        let Draft { job_id, pin, capability, mut contract, defaulted, reason, tools, .. } = draft;
         let run_id = self.projection.run.id().clone();
         // The compiler fills the defaults in again, and records that they are the capability's.
         for path in &defaulted {
             value::pointer::remove(&mut contract, path);
         }
-        if self.capabilities.insert(pin, capability.clone()).is_none() {
-            let reason = format!("used by {run_id}");
-            turn.commit.push(Write::Capability { capability, listed: false, reason, key: None });
+        for (pin, capability) in tools.into_iter().chain([(pin, capability)]) {
+            if self.capabilities.insert(pin, capability.clone()).is_none() {
+                let reason = format!("used by {run_id}");
+                turn.commit.push(Write::Capability { capability, listed: false, reason, key: None });
+            }
         }
         self.apply(turn, Command::new(&job_id, Action::Create { contract, run_id: Some(run_id) }, reason))?;
         self.unreviewed.insert(job_id);

@@ -126,7 +126,7 @@ impl RunMachine {
                 turn.commit.push(Command::new(job.id(), finish, result.reason()));
                 turn.commit.attachments.extend(result.attachments.clone());
                 let job_id = result.job_id.clone();
-                let ending = Ending::finished(result.outcome.clone(), &result.audit);
+                let ending = Ending::finished(result.outcome.clone(), &result.audit).under(job.contract()?);
                 self.take_ending(turn, &job_id, ending);
             }
             self.last_try.result_ends.push(turn.commit.writes.len());

@@ -255,7 +255,7 @@ impl Reviewer<'_> {
             }
             origin = self.chronicles.read(self.ledger, &source.run_id, None, |chronicle| {
                 for attempt in chronicle.attempts.values().rev() {
-                    if attempt.step == own.step && attempt.item == own.item {
+                    if attempt.does_the_work_of(&own) {
                         facts.add_predecessor(attempt);
                     }
                 }
@@ -270,7 +270,9 @@ impl RunFacts {
     /// A job with a decision always counts, so that no number of reworks or forks buries a rejection.
     fn add_predecessor(&mut self, attempt: &Attempt) {
         let is_decided = !matches!(attempt.approval, ApprovalState::NotRequired | ApprovalState::Pending);
-        if is_decided || self.predecessors.len() < EARLIER_JOBS_MAX {
+        // One call of a tool does not replace another, so only a decision on it is worth comparing with.
+        let is_call = attempt.part.as_ref().is_some_and(|part| part.call().is_some());
+        if is_decided || !is_call && self.predecessors.len() < EARLIER_JOBS_MAX {
             self.predecessors.push(attempt.job_id.clone());
         }
     }

@@ -144,8 +144,7 @@ fn find<'v>(
                 "the file in `{place}` has the path `{path}`, outside the job's folder"
             )));
         }
-        let plain = |c: char| if c.is_alphanumeric() || c == '-' { c } else { '_' };
-        let aside = place.iter().map(|key| key.chars().map(plain).collect::<String>()).collect();
+        let aside = place.iter().fold(PathBuf::new(), |folder, key| FileRef::folder_for(&folder, key));
         placements.push(Placement { value, file, aside });
         return Ok(());
     }

@@ -87,7 +87,7 @@ pub(super) fn download(context: &PageContext) -> Result<Reply> {
     Ok(attachment("attachment; filename=contract.json", "application/json", format!("{contract:#}\n")))
 }
 
-fn result(context: &PageContext, Outcome { output, files, logs, failure, .. }: &Outcome) -> Markup {
+fn result(context: &PageContext, Outcome { output, files, logs, calls, failure }: &Outcome) -> Markup {
     let output = output.as_ref().map(|output| match output.as_object().filter(|fields| fields.len() == 1) {
         Some(fields) if let Some(Value::String(printed)) = fields.get("text") => printed.clone(),
         _ => format!("{output:#}"),
@@ -106,7 +106,18 @@ fn result(context: &PageContext, Outcome { output, files, logs, failure, .. }: &
                 pre.short { "\n" (text(start)) }
                 @if has_more { p.dim { "This is only the start. " code { "jobledger status JOB --json" } " prints it all." } }
             }
-        } @else if failure.is_none() && files.is_empty() { p.dim { "It succeeded, with no output and no files." } }
+        } @else if failure.is_none() && files.is_empty() && calls.is_empty() { p.dim { "It succeeded, with no output and no files." } }
+        @if !calls.is_empty() { p.dim { "The model asked for these tools. Its step goes on with their results." } }
+        @for call in calls.iter().take(PAGE_ROWS) {
+            @let arguments = format!("{:#}", call.arguments);
+            @let (start, has_more) = clip(&arguments, FIELD_BYTES_MAX);
+            details.file open {
+                summary { strong { (text(clip(&call.name, FIELD_BYTES_MAX).0)) } }
+                pre.short { "\n" (text(start)) }
+                @if has_more { p.dim { "This is only the start. " code { "jobledger status JOB --json" } " prints it all." } }
+            }
+        }
+        @if let Some(more @ 1..) = calls.len().checked_sub(PAGE_ROWS) { p.dim { "And " (more) " more." } }
         @for (title, named, is_open) in [("Files", files, true), ("Logs", logs, false)] {
             @if !named.is_empty() { h3 { (title) } }
             @for (name, file) in named.iter().take(PAGE_ROWS) { (files::preview(context, name, file, is_open)) }

@@ -87,9 +87,7 @@ impl Chronicle {
         let found = self.attempts.get_full(job_id).into_iter();
         found.flat_map(|(index, _, own)| {
             let earlier = self.attempts[..index].values().rev();
-            earlier
-                .filter(|other| (other.item, &other.step) == (own.item, &own.step))
-                .map(|other| &other.job_id)
+            earlier.filter(|other| other.does_the_work_of(own)).map(|other| &other.job_id)
         })
     }
 

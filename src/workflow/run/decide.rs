@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::node::{Doer, EndCause, ItemSlot, NodeId, NodePhase, RoundJobs, StepResult};
 use super::scope::StepScope;
 use super::{Decision, Draft, Edition, Priority, ReadLogEnd, Run};
-use crate::contract::{Capability, Failure, Id, Span};
+use crate::contract::{Capability, Failure, Id, Span, WorkKind};
 use crate::value::weight;
 use crate::workflow::measures::{Judged, measures, unjudged_failure};
 use crate::workflow::{OnError, Workflow};
@@ -32,6 +32,11 @@ const BACKOFF_MAX: Duration = Duration::from_hours(1);
 /// A decision, with the contract of the job that it creates.
 pub(crate) type Next = (Decision, Option<Draft>);
 
+/// A job that takes the place of one that did not succeed.
+pub(super) struct Remedy {
+    pub backoff: Option<Span>,
+}
+
 impl Run {
     /// The next decision, or `None` until the run takes an ending or an order.
     pub(crate) fn decide(&mut self, excerpt: ReadLogEnd) -> Option<Next> {
@@ -46,7 +51,7 @@ impl Run {
     }
 
     /// Whether `node` may create no job, because its work is obsolete or the run is stopping.
-    fn is_held(&self, node: NodeId) -> bool {
+    pub(super) fn is_held(&self, node: NodeId) -> bool {
         let is_obsolete = self.nodes[node].doomed_by > 0 || self.is_shut(node);
         self.is_stopping() || is_obsolete || self.stuck.contains_key(&node)
     }
@@ -147,7 +152,7 @@ impl Run {
             |work: &Arc<Capability>| work.needs_approval() || work.worker.is_some() || work.only_waits();
         match self.included(node) {
             Some(workflow) => workflow.all_capabilities().any(waits),
-            None => self.capability(node).is_some_and(waits),
+            None => self.all_work_of(node).any(waits),
         }
     }
 
@@ -162,9 +167,10 @@ impl Run {
             return Some((self.verdict(node, &work.slots), None));
         }
         let usual = if self.is_offered(node) { OFFERED_MAX } else { self.start.concurrency };
-        let open_jobs = match self.step(node).workflow {
-            Some(_) => work.slots.len() - work.done,
-            None => self.nodes[node].open_jobs.len(),
+        // A subflow or a conversation counts as one, however many jobs it has.
+        let open_jobs = match self.step(node).workflow.is_some() || self.converses(node) {
+            true => work.slots.len() - work.done,
+            false => self.nodes[node].open_jobs.len(),
         };
         let fits_in_memory =
             work.open_bytes < OFFERED_BYTES_MAX || open_jobs < self.start.concurrency as usize;
@@ -183,6 +189,9 @@ impl Run {
         excerpt: ReadLogEnd,
     ) -> Option<Next> {
         let slot = &work.slots[item];
+        if slot.calling().is_some() {
+            return self.decide_calls(node, work, item, excerpt);
+        }
         let definition = self.step(node);
         let step = self.nodes[node].name.clone();
         let is_held = self.is_held(node);
@@ -194,20 +203,8 @@ impl Run {
                 _ => replace(None),
             };
         };
-        let cause = match (&slot.fault, &slot.ending) {
-            (None, Some(ending)) => ending.cause,
-            _ => EndCause::Stopped,
-        };
-        // A model call retries within its job.
-        let retry = self.capability(node).filter(|c| c.prompt.is_none()).and_then(|c| c.retry.as_ref());
-        match (cause, retry.filter(|retry| slot.failures <= retry.times)) {
-            (EndCause::CutOff, _) if slot.cut_offs <= CUT_OFFS_MAX => return replace(None),
-            (EndCause::Finished, Some(retry)) => {
-                let first = retry.backoff.map_or(BACKOFF, |span| span.0);
-                let doubled = first.saturating_mul(2_u32.saturating_pow(slot.failures.saturating_sub(1)));
-                return replace(Some(Span(doubled.min(BACKOFF_MAX.max(first)))));
-            }
-            _ => {}
+        if let Some(Remedy { backoff }) = remedy(slot, self.capability(node).map(|work| &**work)) {
+            return replace(backoff);
         }
         let goes_on = if failure.machinery {
             definition.on_error == OnError::Continue
@@ -217,11 +214,7 @@ impl Run {
         let decision = if failure.machinery && is_held {
             return None;
         } else if failure.machinery && !goes_on {
-            let mut reason = format!("{}: {}", slot.job().map_or(&*step, Id::as_str), failure.message);
-            if cause == EndCause::CutOff && self.start.edition > Edition::First {
-                reason += &format!(", {} times in a row; the job itself may be the cause", slot.cut_offs);
-            }
-            Decision::Interrupted { step, reason }
+            self.interruption(node, slot)
         } else if goes_on && definition.for_each.is_some() {
             Decision::ItemFailed { step, item }
         } else {
@@ -230,7 +223,18 @@ impl Run {
         Some((decision, None))
     }
 
-    fn create(
+    /// Has a step wait for a resume, because the machinery failed in the work of `slot`.
+    pub(super) fn interruption(&self, node: NodeId, slot: &ItemSlot) -> Decision {
+        let step = self.nodes[node].name.clone();
+        let message = slot.failure().map_or("", |failure| &failure.message);
+        let mut reason = format!("{}: {message}", slot.job().map_or(&*step, Id::as_str));
+        if end_cause(slot) == EndCause::CutOff && self.start.edition > Edition::First {
+            reason += &format!(", {} times in a row; the job itself may be the cause", slot.cut_offs);
+        }
+        Decision::Interrupted { step, reason }
+    }
+
+    pub(super) fn create(
         &self,
         node: NodeId,
         work: Option<&RoundJobs>,
@@ -243,7 +247,9 @@ impl Run {
             Some(workflow) => {
                 self.decide_open(node, workflow, work, item, backoff).map(|opened| (opened, None))
             }
-            None => self.decide_job(node, work, item, backoff, excerpt),
+            None => self
+                .draft(node, work, item, excerpt)
+                .map(|draft| self.create_or_reuse(node, work, item, backoff, draft)),
         };
         let error = match next {
             Ok(next) => return next,
@@ -262,26 +268,29 @@ impl Run {
     }
 
     /// Creates a job, unless another run's has done the same work.
-    fn decide_job(
+    pub(super) fn create_or_reuse(
         &self,
         node: NodeId,
         work: Option<&RoundJobs>,
         item: usize,
         backoff: Option<Span>,
-        excerpt: ReadLogEnd,
-    ) -> Result<Next> {
-        let draft = self.draft(node, work, item, excerpt)?;
+        draft: Draft,
+    ) -> Next {
         let step = self.nodes[node].name.clone();
         let turn = self.turn_of(node, work, item);
+        let part = draft.part.clone();
         if let Some(job_id) = self.reusable_job(node, &draft.capability, &draft.contract) {
-            return Ok((Decision::Reused { step, job_id: job_id.clone(), item, turn }, None));
+            return (Decision::Reused { step, job_id: job_id.clone(), item, turn, part }, None);
         }
         let job_id = draft.job_id.clone();
         let backoff = backoff.or_else(|| self.pause_above(node));
-        let is_weighed = self.start.edition > Edition::First && self.step(node).for_each.is_some();
+        // A call's inputs are its own, and no copy of a value that the items share.
+        let is_call = part.as_ref().is_some_and(|part| part.call().is_some());
+        let is_weighed =
+            self.start.edition > Edition::First && self.step(node).for_each.is_some() && !is_call;
         let bytes = if is_weighed { weight(&draft.contract) } else { 0 };
         let bytes = if bytes >= CONTRACT_BYTES_NOTED_MIN { bytes } else { 0 };
-        Ok((Decision::Created { step, job_id, item, backoff, bytes, turn }, Some(draft)))
+        (Decision::Created { step, job_id, item, backoff, bytes, turn, part }, Some(draft))
     }
 
     fn failed(&self, node: NodeId, failure: String) -> Decision {
@@ -394,5 +403,27 @@ impl Run {
                 .then(|| format!("a run may grow to {STEPS_MAX} steps"))
         };
         fault.map_or(Ok(Some(Arc::new(plan))), |fault| Err(Error::new(Code::TooLarge, fault)))
+    }
+}
+
+/// The job that is due for work that has failed, if it was cut off or has a retry left.
+pub(super) fn remedy(slot: &ItemSlot, capability: Option<&Capability>) -> Option<Remedy> {
+    // A model call retries within its job.
+    let retry = capability.filter(|work| work.kind() != WorkKind::Model).and_then(|work| work.retry.as_ref());
+    match (end_cause(slot), retry.filter(|retry| slot.failures <= retry.times)) {
+        (EndCause::CutOff, _) if slot.cut_offs <= CUT_OFFS_MAX => Some(Remedy { backoff: None }),
+        (EndCause::Finished, Some(retry)) => {
+            let first = retry.backoff.map_or(BACKOFF, |span| span.0);
+            let doubled = first.saturating_mul(2_u32.saturating_pow(slot.failures.saturating_sub(1)));
+            Some(Remedy { backoff: Some(Span(doubled.min(BACKOFF_MAX.max(first)))) })
+        }
+        _ => None,
+    }
+}
+
+fn end_cause(slot: &ItemSlot) -> EndCause {
+    match (&slot.fault, &slot.ending) {
+        (None, Some(ending)) => ending.cause,
+        _ => EndCause::Stopped,
     }
 }

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::ConversationPart;
 use crate::contract::{Id, RunState, Span};
 use crate::value::{is_default, weight};
 use crate::workflow::Workflow;
@@ -48,6 +49,9 @@ pub enum Decision {
         /// The turn of the nearest loop that the job is in, or 0.
         #[serde(default, skip_serializing_if = "is_default")]
         turn: u32,
+        /// What the job is in the conversation of a step with tools. It replaces only a job of the same part.
+        #[serde(default, skip_serializing_if = "is_default")]
+        part: Option<ConversationPart>,
     },
     /// A step, or one of its items, took the result of another run's job.
     Reused {
@@ -57,6 +61,16 @@ pub enum Decision {
         item: usize,
         #[serde(default, skip_serializing_if = "is_default")]
         turn: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        part: Option<ConversationPart>,
+    },
+    /// No job is made for the call at `index` of a model's latest turn. The model is told the reason.
+    RefusedCall {
+        step: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: usize,
+        index: usize,
+        reason: String,
     },
     /// The steps of an included workflow were added for a step or one of its items, in place of the last turn's.
     Opened {
@@ -91,7 +105,8 @@ pub enum Decision {
         #[serde(default, skip_serializing_if = "is_default")]
         item: usize,
     },
-    /// An item fails although no job did: its inputs are refused, or its loop came to nothing.
+    /// An item fails although no job did: its inputs are refused, or its loop or its conversation came
+    /// to nothing.
     GaveUp {
         step: Arc<str>,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -213,6 +228,7 @@ impl Decision {
             | Self::Expanded { step, .. }
             | Self::Created { step, .. }
             | Self::Reused { step, .. }
+            | Self::RefusedCall { step, .. }
             | Self::Opened { step, .. }
             | Self::Closed { step, .. }
             | Self::Repeated { step, .. }
@@ -240,6 +256,7 @@ impl Decision {
     pub(super) fn bytes(&self) -> usize {
         let values = match self {
             Self::Opened { inputs, .. } => weight(inputs),
+            Self::RefusedCall { reason, .. } => reason.len(),
             Self::Closed { outputs, .. } | Self::Concluded { outputs, .. } | Self::Ended { outputs, .. } => {
                 outputs.values().map(weight).sum()
             }
@@ -258,6 +275,9 @@ impl fmt::Display for Decision {
             Self::Expanded { step, items } => write!(f, "{step} has {items} items"),
             Self::Created { job_id, .. } => write!(f, "create {job_id}"),
             Self::Reused { job_id, .. } => write!(f, "reuse {job_id}"),
+            Self::RefusedCall { step, item, index, .. } => {
+                write!(f, "refuse call {} of {}", index + 1, item_of(step, *item))
+            }
             Self::Opened { step, item, .. } => write!(f, "begin the workflow of {}", item_of(step, *item)),
             Self::Closed { step, item, .. } => write!(f, "the workflow of {} is over", item_of(step, *item)),
             Self::Repeated { step, item, turn } => write!(f, "turn {turn} of {}", item_of(step, *item)),

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::node::{Doer, Feedback, ItemSlot, NodeId, RoundJobs, StepResult};
 use super::scope::StepScope;
-use super::{Run, command_scope};
-use crate::contract::{Capability, Id, Outcome};
+use super::{ConversationPart, Run, command_scope};
+use crate::contract::{Capability, Id, ModelTurn, OfferedTool, Outcome};
 use crate::value::{self, FileRef, to_value};
 use crate::{Code, Error, Result};
 
@@ -33,6 +33,9 @@ pub(crate) struct Draft {
     /// The pointers of the inputs that hold the capability's default.
     pub defaulted: Vec<String>,
     pub reason: String,
+    pub part: Option<ConversationPart>,
+    /// The capabilities that a model's first turn is offered, with their pins. The ledger must have them too.
+    pub tools: Vec<(Arc<str>, Arc<Capability>)>,
 }
 
 /// What is the same for a job and for those that replace it: the id of the first of them.
@@ -41,6 +44,7 @@ pub(crate) fn key_of<'j>(job_id: &'j Id, contract: &'j Value) -> &'j str {
 }
 
 impl Run {
+    /// The next job of an item, unless that is a call.
     pub(super) fn draft(
         &self,
         node: NodeId,
@@ -48,60 +52,115 @@ impl Run {
         item: usize,
         excerpt: ReadLogEnd,
     ) -> Result<Draft> {
-        let state = &self.nodes[node];
         let step = self.step(node);
-        let pin = step.capability.as_ref().and_then(|name| self.groups[state.group].pins.get(name));
-        let (capability, pin) = self.capability(node).cloned().zip(pin).ok_or_else(|| {
-            Error::new(
-                Code::UnknownCapability,
-                format!("the workflow lacks the capability of {}", state.name),
-            )
-        })?;
-        let number = self.attempts.get(&state.name).map_or(0, Vec::len) + 1;
-        let job_id = Id::new(&format!("{}.{}.{number}", self.id, state.name))?;
-        let scope = self.item_scope(node, work, item)?;
+        let key = step.capability.as_deref().unwrap_or_default();
+        let (_, capability) = self.pinned(node, key)?;
         let slot = work.and_then(|work| work.slots.get(item));
+        let is_new_turn = slot.is_some_and(|slot| slot.calling().is_some());
 
         let mut settings = Map::new();
-        if let Some(Doer::Job { first, .. }) = slot.map(|slot| &slot.doer) {
+        if let Some(Doer::Job { first, .. }) = slot.map(|slot| &slot.doer)
+            && !is_new_turn
+        {
             settings.insert("key".into(), first.as_str().into());
         }
-        if let Some(number) = self.stub_number(node, item) {
-            settings.insert("stub".into(), number.into());
-        } else if let Some(lineup) = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some()) {
-            // A lineup can tell an included step from others of its name by its path.
-            let path = self.subflows_above(node).next().map(|_| self.path_of(node));
-            let name = path.as_ref().filter(|path| lineup.steps.contains_key(*path)).unwrap_or(&step.name);
-            settings.extend(lineup.model(name, state.rung).map(|model| ("model".into(), model.clone())));
+        match self.stub_number(node, item) {
+            Some(number) => drop(settings.insert("stub".into(), number.into())),
+            None => settings.extend(self.model_setting(node, capability)),
         }
-        let mut needs = self.basis_of_needs(node);
-        needs.truncate(if step.for_each.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
+        let mut reason = self.reason_to_create(node, item, slot);
+        let mut part = None;
+        let mut tools = Vec::new();
+        if self.converses(node) {
+            let mut turn = slot.map_or_else(ModelTurn::first, ItemSlot::next_model_turn);
+            part = Some(ConversationPart::Turn(turn.number));
+            if let Some(slot) = slot.filter(|_| turn.after.is_some()) {
+                if is_new_turn {
+                    reason = format!("model turn {} of {}", turn.number, self.subject(node, item));
+                }
+                // The inputs stand in the first turn alone.
+                settings.insert(ModelTurn::SETTING.into(), to_value(&turn));
+                let draft =
+                    self.draft_of(node, key, Map::new().into(), settings, &slot.needs_of_next_turn())?;
+                return Ok(Draft { reason, part, ..draft });
+            }
+            for tool in self.tools(node) {
+                let (pin, capability) = self.pinned(node, tool.key)?;
+                turn.tools.push(OfferedTool { name: tool.name.to_string(), capability: pin.parse()? });
+                tools.push((pin.clone(), capability.clone()));
+            }
+            settings.insert(ModelTurn::SETTING.into(), to_value(&turn));
+        }
 
-        let pin = pin.get_or_init(|| capability.pin().to_string().into());
-        let mut contract = Map::new();
-        contract.insert("capability".into(), (**pin).into());
+        let scope = self.item_scope(node, work, item)?;
         let mut inputs = self.inputs(node, item, slot, &scope, excerpt)?;
         let defaulted =
             capability.input.as_ref().map(|schema| schema.fill_and_list_defaults(&mut inputs, "/inputs"));
         // Bad inputs that are caught here fail only this step. The ledger would refuse the whole commit.
         capability.check_inputs(&inputs, "/inputs")?;
         if step.in_place {
-            settings.extend(command_scope::settings(self.start.edition, step, &capability, &scope, &inputs));
+            settings.extend(command_scope::settings(self.start.edition, step, capability, &scope, &inputs));
         }
+        let mut needs = self.basis_of_needs(node);
+        needs.truncate(if step.for_each.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
+        let draft = self.draft_of(node, key, inputs, settings, &needs)?;
+        Ok(Draft { defaulted: defaulted.unwrap_or_default(), reason, part, tools, ..draft })
+    }
+
+    /// The next job of a step, for the capability that its workflow has under `key`. It has no reason yet.
+    pub(super) fn draft_of(
+        &self,
+        node: NodeId,
+        key: &str,
+        inputs: Value,
+        settings: Map<String, Value>,
+        needs: &[&Id],
+    ) -> Result<Draft> {
+        let (pin, capability) = self.pinned(node, key)?;
+        let name = &self.nodes[node].name;
+        let number = self.attempts.get(name).map_or(0, Vec::len) + 1;
+        let job_id = Id::new(&format!("{}.{name}.{number}", self.id))?;
+        let mut contract = Map::new();
+        contract.insert("capability".into(), (**pin).into());
         contract.insert("inputs".into(), inputs);
         contract.extend((!settings.is_empty()).then(|| ("settings".into(), settings.into())));
         contract.extend((!needs.is_empty()).then(|| ("needs".into(), to_value(&needs))));
         let contract = contract.into();
         value::check(&contract)?;
-        let reason = self.reason_to_create(node, item, slot);
         Ok(Draft {
             job_id,
             pin: pin.clone(),
-            capability,
+            capability: capability.clone(),
             contract,
-            defaulted: defaulted.unwrap_or_default(),
-            reason,
+            defaulted: Vec::new(),
+            reason: String::new(),
+            part: None,
+            tools: Vec::new(),
         })
+    }
+
+    /// The field of `/settings` that names the lineup's model for the step, if `capability` needs one.
+    pub(super) fn model_setting(&self, node: NodeId, capability: &Capability) -> Option<(String, Value)> {
+        let lineup = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some())?;
+        // A lineup can tell an included step from others of its name by its path.
+        let path = self.subflows_above(node).next().map(|_| self.path_of(node));
+        let name =
+            path.as_ref().filter(|path| lineup.steps.contains_key(*path)).unwrap_or(&self.step(node).name);
+        Some(("model".into(), lineup.model(name, self.nodes[node].rung)?.clone()))
+    }
+
+    /// The capability that the workflow of a step has under `key`, after its pin.
+    fn pinned(&self, node: NodeId, key: &str) -> Result<(&Arc<str>, &Arc<Capability>)> {
+        let state = &self.nodes[node];
+        let group = &self.groups[state.group];
+        let (pin, capability) =
+            group.pins.get(key).zip(group.workflow.capabilities.get(key)).ok_or_else(|| {
+                Error::new(
+                    Code::UnknownCapability,
+                    format!("the workflow lacks the capability of {}", state.name),
+                )
+            })?;
+        Ok((pin.get_or_init(|| capability.pin().to_string().into()), capability))
     }
 
     /// What the expressions of one item of a step see.
@@ -176,12 +235,18 @@ impl Run {
         Ok(inputs.into())
     }
 
+    /// Names a step, or one of its items, in the reason for a job.
+    pub(super) fn subject(&self, node: NodeId, item: usize) -> String {
+        let name = &self.nodes[node].name;
+        match self.step(node).for_each {
+            Some(_) => format!("item {} of {name}", item + 1),
+            None => format!("step {name}"),
+        }
+    }
+
     fn reason_to_create(&self, node: NodeId, item: usize, slot: Option<&ItemSlot>) -> String {
         let state = &self.nodes[node];
-        let subject = match self.step(node).for_each {
-            Some(_) => format!("item {} of {}", item + 1, state.name),
-            None => format!("step {}", state.name),
-        };
+        let subject = self.subject(node, item);
         if let Some(slot) = slot {
             return match slot.job() {
                 Some(replaced) => format!("takes the place of {replaced}"),

@@ -2,12 +2,11 @@
 
 use std::{mem, sync::Arc};
 
-use super::node::{Doer, EndCause, Feedback, ItemSlot, NodeId, NodePhase, OpenJob, RoundJobs, StepResult};
+use super::node::{Doer, Feedback, ItemSlot, NodeId, NodePhase, OpenJob, RoundJobs, StepResult};
 use super::reuse;
 use super::rework::Request;
-use super::{Decision, End, Ending, Order, Run, Spend};
+use super::{ConversationPart, Decision, End, Ending, Order, Run, Spend};
 use crate::contract::{Failure, Id};
-use crate::value::footprint;
 use crate::workflow::Budget;
 
 /// The most jobs that a contract lists for one of its needs, so that a wide join stays small.
@@ -19,7 +18,7 @@ impl Run {
         let Some(job) = self.jobs.remove(job_id) else { return };
         self.spent.add(ending.spend);
         self.note_stub_used(job.node, job.item, &ending);
-        self.outputs_bytes += ending.outcome.output.as_ref().map_or(0, footprint::excess);
+        self.weigh_output(job.call(), &ending);
         self.withdrawn.remove(job_id);
         for rework in &mut self.pending {
             rework.awaited.remove(job_id);
@@ -32,7 +31,9 @@ impl Run {
         }
         let node = &mut self.nodes[job.node];
         node.open_jobs.remove(job_id);
-        if let NodePhase::Working(work) = &mut node.phase
+        if let Some(index) = job.call() {
+            self.end_call(job.node, job.item, index, job_id, ending);
+        } else if let NodePhase::Working(work) = &mut node.phase
             && work.slots.get(job.item).and_then(ItemSlot::job) == Some(job_id)
         {
             work.open_bytes -= job.bytes;
@@ -88,10 +89,16 @@ impl Run {
             (Decision::Skipped { .. }, Some(node)) => self.skip(node),
             (Decision::Kept { .. }, Some(node)) => self.settle(node, NodePhase::Settled),
             (Decision::Expanded { items, .. }, Some(node)) => self.begin(node, *items),
-            (Decision::Created { job_id, item, backoff, bytes, .. }, Some(node)) => {
-                self.open(job_id, OpenJob { node, item: *item, backoff: *backoff, bytes: *bytes });
+            (Decision::Created { job_id, item, backoff, bytes, part, .. }, Some(node)) => {
+                let part = part.clone();
+                self.open(job_id, OpenJob { node, item: *item, backoff: *backoff, bytes: *bytes, part });
             }
-            (Decision::Reused { job_id, item, .. }, Some(node)) => self.reuse(node, *item, job_id),
+            (Decision::Reused { job_id, item, part, .. }, Some(node)) => {
+                self.reuse(node, *item, job_id, part.as_ref())
+            }
+            (Decision::RefusedCall { item, index, reason, .. }, Some(node)) => {
+                self.refuse_call(node, *item, *index, reason)
+            }
             (Decision::Opened { item, inputs, backoff, .. }, Some(node)) => {
                 self.open_subflow(node, *item, inputs, *backoff);
             }
@@ -220,39 +227,50 @@ impl Run {
         }
     }
 
-    /// Gives an item's work to `doer`, and returns the item's turn. A job that replaces another keeps its key.
+    /// Gives an item's work to `doer`, and returns the item's turn.
     pub(super) fn assign(&mut self, node: NodeId, item: usize, doer: Doer) -> u32 {
         let Some(work) = self.work_with(node, item) else { return 0 };
         work.troubled.remove(&item);
         let slot = &mut work.slots[item];
-        slot.ending = None;
-        slot.doer = match (mem::take(&mut slot.doer), doer) {
-            (Doer::Job { first, .. }, Doer::Job { latest, .. }) => Doer::Job { first, latest },
-            (_, doer) => doer,
-        };
+        slot.assign(doer);
         slot.turn
+    }
+
+    /// Gives a job the work of an item, or that `part` of it.
+    pub(super) fn assign_job(
+        &mut self,
+        node: NodeId,
+        item: usize,
+        job_id: &Id,
+        part: Option<&ConversationPart>,
+    ) {
+        self.begin_unless_working(node);
+        match part {
+            Some(ConversationPart::Call { index, tool, .. }) => {
+                return self.assign_call(node, item, *index, tool, job_id);
+            }
+            Some(ConversationPart::Turn(number)) => self.begin_model_turn(node, item, *number),
+            None => {}
+        }
+        self.assign(node, item, Doer::job(job_id));
     }
 
     /// Takes in how the job or the subflow of an item ended.
     pub(super) fn end_item(&mut self, node: NodeId, item: usize, ending: Ending) {
+        let Some(ending) = self.take_request(node, item, ending) else { return };
         let Some(work) = self.work_with(node, item) else { return };
         let slot = &mut work.slots[item];
-        match (ending.failure(), ending.cause) {
-            (None, _) => {}
-            (Some(_), EndCause::CutOff) => slot.cut_offs += 1,
-            (Some(_), EndCause::Finished | EndCause::Stopped) => slot.failures += 1,
-        }
         if ending.failure().is_some() || slot.turn > 0 {
             work.troubled.insert(item);
         } else {
             work.done += 1;
         }
-        slot.ending = Some(ending);
+        slot.end(ending);
         self.wake(node);
     }
 
     /// The round that a step is at work on, with a slot for `item`. Items get theirs in order.
-    fn work_with(&mut self, node: NodeId, item: usize) -> Option<&mut RoundJobs> {
+    pub(super) fn work_with(&mut self, node: NodeId, item: usize) -> Option<&mut RoundJobs> {
         let turn = u32::from(self.step(node).repeat.is_some());
         let NodePhase::Working(work) = &mut self.nodes[node].phase else { return None };
         if work.slots.len() == item {
@@ -275,14 +293,10 @@ impl Run {
         for node in self.all_nodes() {
             if let NodePhase::Working(work) = &mut self.nodes[node].phase {
                 for &item in &work.troubled {
-                    let slot = &mut work.slots[item];
-                    if slot.failure().is_some_and(|failure| failure.machinery) {
-                        slot.ending = None;
-                        slot.failures = 0;
-                        slot.cut_offs = 0;
-                    }
+                    work.slots[item].forget_machinery_failure();
                 }
             }
+            self.resume_calls(node);
             self.wake(node);
         }
     }
@@ -303,19 +317,20 @@ impl Run {
     }
 
     fn open(&mut self, job_id: &Id, job: OpenJob) {
-        let OpenJob { node, item, .. } = job;
+        let OpenJob { node, item, bytes, .. } = job;
+        let part = job.part.clone();
         self.begin_unless_working(node);
-        self.assign(node, item, Doer::job(job_id));
         let Some(work) = self.work_with(node, item) else { return };
-        work.open_bytes += job.bytes;
+        work.open_bytes += bytes;
         for group in self.subflow_groups_above(node) {
             self.subflow_mut(group).open_jobs += 1;
         }
-        self.has_acted |= self.capability(node).is_some_and(|work| reuse::acts(work));
+        self.has_acted |= self.capability_of_job(&job).is_some_and(|work| reuse::acts(work));
         let state = &mut self.nodes[node];
         state.open_jobs.insert(job_id.clone());
         self.attempts.entry(state.name.clone()).or_default().push(job_id.clone());
         self.jobs.insert(job_id.clone(), job);
+        self.assign_job(node, item, job_id, part.as_ref());
     }
 
     /// Completes `verdict` with the step's jobs, and makes it the step's result.

@@ -57,7 +57,7 @@ impl Run {
         }
         let wrote = |node: &NodeId| {
             self.nodes[*node].current().is_some()
-                && self.capability(*node).is_some_and(|work| !work.write_scope.is_empty())
+                && self.all_work_of(*node).any(|work| !work.write_scope.is_empty())
         };
         if let Some(node) = self.all_nodes().into_iter().find(wrote).filter(|_| start.worktree) {
             let name = &self.nodes[node].name;

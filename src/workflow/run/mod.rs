@@ -7,6 +7,7 @@
 
 mod chronicle;
 mod command_scope;
+mod conversation;
 mod decide;
 mod decision;
 mod draft;
@@ -33,6 +34,8 @@ mod spend;
 mod status;
 mod stub;
 mod subflow;
+mod tool_files;
+mod tools;
 mod undecodable;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -41,6 +44,7 @@ use std::sync::Arc;
 pub(crate) use chronicle::Chronicle;
 pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use command_scope::with_inputs;
+pub use conversation::ConversationPart;
 pub(crate) use decision::Decision;
 pub(crate) use draft::{Draft, ReadLogEnd, excerpt_of, key_of};
 pub use edition::Edition;
@@ -60,6 +64,7 @@ pub(crate) use signals::{KeptSignal, Signal, Signals};
 pub(crate) use spend::{Exhausted, Spend};
 pub use status::{GateStatus, RunStatus, StepState, StepStatus, WorktreeStatus};
 pub use stub::{Stub, Stubs};
+pub(crate) use tools::tool_names;
 
 use super::{Budget, Step, Workflow};
 use crate::Result;
@@ -214,9 +219,9 @@ impl Run {
         self.jobs.get(job_id).map(|job| &self.nodes[job.node].name)
     }
 
-    /// The definition of an open job's step, and the workflow or plan that holds it.
+    /// The definition of an open job's step, and the workflow or plan that holds it. A call has none.
     pub(crate) fn definition_of(&self, job_id: &Id) -> Option<(&Arc<Workflow>, &Step)> {
-        let node = self.jobs.get(job_id)?.node;
+        let node = self.jobs.get(job_id).filter(|job| job.call().is_none())?.node;
         Some((&self.groups[self.nodes[node].group].workflow, self.step(node)))
     }
 

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
+use super::conversation::{Conversation, ConversationPart};
 use super::group::GroupId;
+use super::tool_files::ToolFiles;
 use super::{Priority, Spend};
 use crate::contract::{Failure, Id, Outcome, Span};
 use crate::value::to_value;
@@ -26,6 +28,8 @@ pub(super) struct Node {
     pub dependents: Vec<NodeId>,
     /// The steps with a route that calls this one. If there are any, it never starts by itself.
     pub callers: Vec<NodeId>,
+    /// The name under which each of its tools is offered, once that has been needed.
+    pub tool_names: OnceLock<Vec<Arc<str>>>,
 
     pub phase: NodePhase,
     pub unsettled_needs: usize,
@@ -85,7 +89,8 @@ pub(super) struct RoundJobs {
     pub open_bytes: usize,
     /// One for each item that has had a job.
     pub slots: Vec<ItemSlot>,
-    /// The items that wait for a decision: their latest job did not succeed, or their turn is over.
+    /// The items that wait for a decision: their latest job did not succeed, their turn is over, or something
+    /// is due in their conversation.
     pub troubled: BTreeSet<usize>,
     /// Every subflow that may be ready to close. Spare entries change nothing.
     pub ending_subflows: BTreeSet<GroupId>,
@@ -109,6 +114,8 @@ pub(super) struct ItemSlot {
     /// What the turn before this one produced.
     pub previous: Option<Arc<Outcome>>,
     pub before_previous: Option<Arc<Outcome>>,
+    /// Present once the model of a step with tools has had a job.
+    pub conversation: Option<Box<Conversation>>,
 }
 
 /// What does the work of an item's turn.
@@ -130,6 +137,7 @@ pub(super) struct OpenJob {
     pub backoff: Option<Span>,
     /// The job's share of [`RoundJobs::open_bytes`].
     pub bytes: usize,
+    pub part: Option<ConversationPart>,
 }
 
 /// How a job ended, which is all that the core learns of it.
@@ -139,6 +147,8 @@ pub(crate) struct Ending {
     pub(super) cause: EndCause,
     pub(super) spend: Spend,
     pub(super) exit_code: Option<i64>,
+    /// The files that a turn which asks for tools was given, after any amendment.
+    pub(super) input_files: ToolFiles,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -228,7 +238,41 @@ impl Doer {
     }
 }
 
+impl OpenJob {
+    /// Its index among its turn's calls, if it is one.
+    pub fn call(&self) -> Option<usize> {
+        self.part.as_ref()?.call()
+    }
+}
+
 impl ItemSlot {
+    /// Gives the work to `doer`. A job that replaces another keeps its key.
+    pub fn assign(&mut self, doer: Doer) {
+        self.ending = None;
+        self.doer = match (std::mem::take(&mut self.doer), doer) {
+            (Doer::Job { first, .. }, Doer::Job { latest, .. }) => Doer::Job { first, latest },
+            (_, doer) => doer,
+        };
+    }
+
+    pub fn end(&mut self, ending: Ending) {
+        match (ending.failure(), ending.cause) {
+            (None, _) => {}
+            (Some(_), EndCause::CutOff) => self.cut_offs += 1,
+            (Some(_), EndCause::Finished | EndCause::Stopped) => self.failures += 1,
+        }
+        self.ending = Some(ending);
+    }
+
+    /// Makes work whose machinery failed due for a new job, with all of its retries.
+    pub fn forget_machinery_failure(&mut self) {
+        if self.failure().is_some_and(|failure| failure.machinery) {
+            self.ending = None;
+            self.failures = 0;
+            self.cut_offs = 0;
+        }
+    }
+
     /// The latest job.
     pub fn job(&self) -> Option<&Id> {
         match &self.doer {
@@ -288,7 +332,16 @@ impl Ending {
             cause: if is_cut_off { EndCause::CutOff } else { EndCause::Finished },
             spend: Spend::of(audit),
             exit_code: audit.get("exit_code").and_then(Value::as_i64),
+            input_files: ToolFiles::default(),
         }
+    }
+
+    /// Notes what the calls that the job asks for, if any, may be given out of its last `contract`.
+    pub(crate) fn under(mut self, contract: &Value) -> Self {
+        if !self.outcome.calls.is_empty() {
+            self.input_files = ToolFiles::among(&contract["inputs"]);
+        }
+        self
     }
 
     /// A job that was cancelled. A `failure` of the machinery interrupts its step, and any other fails it.

@@ -158,11 +158,12 @@ impl Projection {
             return;
         }
         let job = self.jobs.remove(job_id);
-        let (audit, no_audit) =
-            (job.as_ref().and_then(|job| job.contract().ok()?["audit"].as_object()), Map::new());
-        let audit = audit.unwrap_or(&no_audit);
+        let contract =
+            job.as_ref().and_then(|job| job.contract().ok()).map_or(&Value::Null, |contract| contract);
+        let no_audit = Map::new();
+        let audit = contract["audit"].as_object().unwrap_or(&no_audit);
         let ending = match (&event.content, event.kind) {
-            (Content::Finish { outcome, .. }, _) => Ending::finished(outcome.clone(), audit),
+            (Content::Finish { outcome, .. }, _) => Ending::finished(outcome.clone(), audit).under(contract),
             (_, EventType::Cancelled | EventType::Finished) => Ending::cancelled(failure_in(event), audit),
             _ => {
                 let mut job = job.unwrap_or_else(|| Job::blank(job_id, event));

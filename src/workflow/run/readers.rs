@@ -7,9 +7,9 @@ use crate::contract::Id;
 use crate::value::Expr;
 
 impl Run {
-    /// An expression that reads the place at `pointer` in the result of an open job.
+    /// An expression that reads the place at `pointer` in the result of an open job. Only a model reads a call's.
     pub(crate) fn reader_in_job(&self, job_id: &Id, pointer: &str) -> Option<Expr> {
-        let node = self.jobs.get(job_id)?.node;
+        let node = self.jobs.get(job_id).filter(|job| job.call().is_none())?.node;
         let mut place: Vec<&str> = pointer.split('/').skip(1).collect();
         if self.step(node).for_each.is_some() {
             // The step's output is a list of its jobs' outputs.

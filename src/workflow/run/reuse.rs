@@ -8,10 +8,10 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::node::{Doer, Ending, NodeId};
-use super::{Projection, Run};
+use super::node::{Ending, NodeId};
+use super::{ConversationPart, Projection, Run};
 use crate::contract::{ApprovalState, Capability, Content, Event, EventType, Id, Outcome, WorkKind};
-use crate::value::{Digest, footprint};
+use crate::value::Digest;
 
 /// The jobs of a run, and of the runs that it rests on, in the order of their creation. Those that
 /// succeeded have their result.
@@ -53,7 +53,7 @@ impl Harvest {
         if ending.failure().is_none()
             && let Some(work) = work_of(contract)
         {
-            self.0.insert(job_id.clone(), Some(Finished { work, ending }));
+            self.0.insert(job_id.clone(), Some(Finished { work, ending: ending.under(contract) }));
         }
     }
 
@@ -90,7 +90,7 @@ impl Run {
         self.reusable.by_work.get(&work_of(contract)?)?.front()
     }
 
-    pub(super) fn reuse(&mut self, node: NodeId, item: usize, job_id: &Id) {
+    pub(super) fn reuse(&mut self, node: NodeId, item: usize, job_id: &Id, part: Option<&ConversationPart>) {
         let ending = match self.reusable.results.remove(job_id) {
             Some(Finished { work, ending }) => {
                 if let Some(waiting) = self.reusable.by_work.get_mut(&work)
@@ -102,11 +102,14 @@ impl Run {
             }
             None => Ending::without_job(Outcome::failed("its outcome was erased")),
         };
-        self.outputs_bytes += ending.outcome.output.as_ref().map_or(0, footprint::excess);
-        self.begin_unless_working(node);
-        self.assign(node, item, Doer::job(job_id));
+        let call = part.and_then(ConversationPart::call);
+        self.weigh_output(call, &ending);
+        self.assign_job(node, item, job_id, part);
         self.reused.entry(self.nodes[node].name.clone()).or_default().push(job_id.clone());
-        self.end_item(node, item, ending);
+        match call {
+            Some(index) => self.end_call(node, item, index, job_id, ending),
+            None => self.end_item(node, item, ending),
+        }
     }
 
     fn may_reuse(&self, node: NodeId, capability: &Capability) -> bool {
@@ -162,9 +165,12 @@ impl Run {
 }
 
 /// Whether a job changes something outside the run, as a write or an approved deployment does, or waits for
-/// such a change.
+/// such a change. Nothing but the server's own word says that the tool of an MCP server does not.
 pub(super) fn acts(capability: &Capability) -> bool {
-    !capability.write_scope.is_empty() || capability.needs_approval() || capability.kind() == WorkKind::Wait
+    !capability.write_scope.is_empty()
+        || capability.needs_approval()
+        || capability.kind() == WorkKind::Wait
+        || capability.mcp.is_some()
 }
 
 /// The digest of what a contract asks for: its capability, its inputs, and its settings, which hold the

@@ -130,6 +130,12 @@ pub struct StepStatus {
     /// For a `repeat`: its latest turn or, under `for_each`, the highest of its items.
     #[serde(default, skip_serializing_if = "is_default")]
     pub turn: Option<u32>,
+    /// For a step with tools: its model's latest turn or, under `for_each`, the highest of its items.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model_turn: Option<u32>,
+    /// The calls of its model that have not ended, each with the name of its tool.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool_calls: BTreeMap<Id, String>,
     /// It failed, and its route says that this does not count against the run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored: bool,
@@ -191,6 +197,11 @@ impl RunStatus {
                 && !self.questions.contains_key(*job_id)
                 && !self.waits.contains_key(*job_id)
         })
+    }
+
+    /// The name of the tool that an open job calls, if it is a call.
+    pub(crate) fn tool_of(&self, job_id: &Id) -> Option<&String> {
+        self.steps.values().find_map(|step| step.tool_calls.get(job_id))
     }
 
     /// The moment at which its duration ends, and so that of its open jobs.
@@ -328,6 +339,10 @@ impl Projection {
         };
         let last_job = slots.last().and_then(ItemSlot::job);
         let reused = run.reused.get(&state.name).and_then(|jobs| jobs.last());
+        let tool_call = |job_id: &Id| {
+            let tool = run.jobs.get(job_id)?.part.as_ref()?.tool()?;
+            (!run.is_over() && self.jobs.contains_key(job_id)).then(|| (job_id.clone(), tool.to_owned()))
+        };
         StepStatus {
             state: self.step_state(node),
             output: Value::Null,
@@ -341,6 +356,8 @@ impl Projection {
             jobs: Vec::new(),
             reused: Vec::new(),
             turn: slots.iter().map(|slot| slot.turn).max().filter(|turn| *turn > 0),
+            model_turn: slots.iter().filter_map(|slot| Some(slot.conversation.as_ref()?.turn.number)).max(),
+            tool_calls: state.open_jobs.iter().filter_map(tool_call).collect(),
             ignored: result.is_some_and(|result| result.is_ignored),
             reworks: state.rung,
             gates: gates.collect(),

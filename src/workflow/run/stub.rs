@@ -10,12 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Run;
 use super::node::{EndCause, Ending, NodeId, NodePhase};
+use super::{ConversationPart, Run};
 use crate::contract::Id;
 use crate::value::{FileRef, is_default, present};
 
 /// The results of each stubbed step, in order. A step of an included workflow is `CALLER.STEP`, for every item.
+/// One of a step's tools is `STEP.TOOL`.
 pub type Stubs = BTreeMap<String, Vec<Stub>>;
 
 /// One fixed result of a step.
@@ -32,7 +33,8 @@ pub struct Stub {
     pub fail: Option<String>,
 }
 
-/// How many stubbed results each item has had, by its step's full name and its index.
+/// How many stubbed results each item has had, by its step's full name and its index. A tool counts as
+/// `STEP.TOOL`.
 pub(super) type StubsUsed = HashMap<(Arc<str>, usize), usize>;
 
 impl Run {
@@ -44,6 +46,12 @@ impl Run {
     /// The fixed result of an open job.
     pub(crate) fn stub_of(&self, job_id: &Id) -> Option<&Stub> {
         let job = self.jobs.get(job_id)?;
+        if let Some(ConversationPart::Call { index, tool, .. }) = &job.part {
+            let stubs = self.stubs_of_tool(job.node, tool)?;
+            // A call that has outlived its conversation must still do no work.
+            let number = self.call_at(job.node, job.item, *index).and_then(|call| call.stub);
+            return stubs.get(number.unwrap_or(1) - 1);
+        }
         let number = self.stub_number(job.node, job.item)?;
         self.stubs_of(job.node)?.get(number - 1)
     }
@@ -52,11 +60,30 @@ impl Run {
     ///
     /// Results are dealt to the items in turn, so the order in which jobs end changes nothing. The last repeats.
     pub(super) fn stub_number(&self, node: NodeId, item: usize) -> Option<usize> {
-        let stubs = self.stubs_of(node)?;
-        let used = self.stubs_used.get(&(self.nodes[node].name.clone(), item)).copied().unwrap_or(0);
-        let (index, count) = self.place_among_items(node, item);
-        let dealt = used.saturating_mul(count).saturating_add(index);
-        Some(dealt.min(stubs.len() - 1) + 1)
+        Some(self.next_among(self.stubs_of(node)?, self.nodes[node].name.clone(), node, item))
+    }
+
+    /// Which of its tool's results the next job of the call at `index` gets. The calls of a turn run together,
+    /// so each is dealt its result as it is made.
+    pub(super) fn call_stub(&self, node: NodeId, item: usize, index: usize, tool: &str) -> Option<usize> {
+        let stubs = self.stubs_of_tool(node, tool)?;
+        let unused = self.unused_call_stub(node, item, index);
+        Some(unused.unwrap_or_else(|| self.next_among(stubs, self.tool_path(node, tool), node, item)))
+    }
+
+    /// The same, and moves the item on to the tool's next result.
+    pub(super) fn deal_call_stub(
+        &mut self,
+        node: NodeId,
+        item: usize,
+        index: usize,
+        tool: &str,
+    ) -> Option<usize> {
+        let number = self.call_stub(node, item, index, tool)?;
+        if self.unused_call_stub(node, item, index).is_none() {
+            *self.stubs_used.entry((self.tool_path(node, tool), item)).or_default() += 1;
+        }
+        Some(number)
     }
 
     /// Moves an item on to its next result. A job that was cut off or rejected has not used its own.
@@ -72,6 +99,32 @@ impl Run {
             return None;
         }
         self.start.stubs.get(&self.path_of(node)).filter(|stubs| !stubs.is_empty())
+    }
+
+    fn stubs_of_tool(&self, node: NodeId, tool: &str) -> Option<&Vec<Stub>> {
+        if self.start.stubs.is_empty() {
+            return None;
+        }
+        self.start.stubs.get(&format!("{}.{tool}", self.path_of(node))).filter(|stubs| !stubs.is_empty())
+    }
+
+    fn tool_path(&self, node: NodeId, tool: &str) -> Arc<str> {
+        format!("{}.{tool}", self.nodes[node].name).into()
+    }
+
+    /// The result that was dealt to a call whose job was cut off or cancelled.
+    fn unused_call_stub(&self, node: NodeId, item: usize, index: usize) -> Option<usize> {
+        let call = self.call_at(node, item, index)?;
+        let has_finished = call.work.ending.as_ref().is_some_and(|ending| ending.cause == EndCause::Finished);
+        if has_finished { None } else { call.stub }
+    }
+
+    /// The number of the next of `stubs` for an item, whose use of them is counted under `name`.
+    fn next_among(&self, stubs: &[Stub], name: Arc<str>, node: NodeId, item: usize) -> usize {
+        let used = self.stubs_used.get(&(name, item)).copied().unwrap_or(0);
+        let (index, count) = self.place_among_items(node, item);
+        let dealt = used.saturating_mul(count).saturating_add(index);
+        dealt.min(stubs.len() - 1) + 1
     }
 
     /// An item's index among all those that share the step's results, and how many of them there are.

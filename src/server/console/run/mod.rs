@@ -145,7 +145,10 @@ fn standing(status: &RunStatus, is_past: bool) -> Markup {
             .notice.split.warn {
                 p.grow {
                     (job_link(job_id)) " waits"
-                    @if needs_approval { " for an approval" }
+                    @if needs_approval {
+                        " for an approval"
+                        @if let Some(tool) = status.tool_of(job_id) { " to call " code { (text(tool)) } }
+                    }
                     @else if let Some(waiting) = status.questions.get(job_id).or(status.waits.get(job_id)) {
                         @if waiting.question.is_some() { " for an answer" }
                         @if let Some(name) = &waiting.signal { " for the signal " code { (text(name)) } }

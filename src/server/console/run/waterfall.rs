@@ -35,7 +35,9 @@ pub(super) fn draw(view: &RunView) -> Markup {
                         @let (word, [created, started, ended]) = (state(job, view), times(job, now));
                         @let name = job.job_id.as_str().strip_prefix(view.status.run_id.as_str()).unwrap_or_default();
                         tr.(tone(word)) {
-                            th scope="row" { a href=(path_of("jobs", &job.job_id)) title=(job.job_id) { (text(name.trim_start_matches('.'))) } }
+                            th scope="row" { a href=(path_of("jobs", &job.job_id)) title=(job.job_id) { (text(name.trim_start_matches('.'))) }
+                                @if let Some(part) = &job.part { " " span.dim { (text(part.to_string())) } }
+                            }
                             td.bar {
                                 svg width="100%" height="14" role="img" aria-label=(word) {
                                     (axis.bar("wait", created, started))

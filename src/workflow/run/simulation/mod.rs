@@ -4,6 +4,7 @@
 //! Every job returns a token of its own, and every step is given the tokens of all the steps
 //! upstream of it, so the contracts show which results each job rested on.
 
+mod conversations;
 mod workflows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +14,7 @@ use serde_json::{Map, Value, json};
 use workflows::{Dice, random_finally, random_workflow};
 
 use super::node::{NodeId, NodePhase};
-use super::{CUT_OFF, Decision, Edition, Ending, Harvest, Order, Record, Run, Start};
+use super::{CUT_OFF, ConversationPart, Decision, Edition, Ending, Harvest, Order, Record, Run, Start};
 use crate::contract::{Failure, Id, Outcome, RunState};
 use crate::seeds::seeds;
 use crate::value::{from_value, to_value};
@@ -35,8 +36,9 @@ struct World {
     contracts: BTreeMap<Id, Value>,
     harvest: Harvest,
     open: Vec<Id>,
-    /// The key of each item's jobs in a turn, by the step, the item and the turn, in the step's present round.
-    keys: BTreeMap<(NodeId, usize, u32), String>,
+    /// The key of each item's jobs in a turn, by the step, the item, the turn and their part in its
+    /// conversation, in the step's present round.
+    keys: BTreeMap<(NodeId, usize, u32, String), String>,
     reused: BTreeSet<Id>,
     ordered_reworks: u32,
     cancels: u32,
@@ -144,6 +146,7 @@ impl World {
     fn end_a_job(&mut self) -> (Id, Ending) {
         let job_id = self.open.swap_remove(self.dice.below(self.open.len()));
         let node = self.run.jobs[&job_id].node;
+        let is_turn = matches!(self.run.jobs[&job_id].part, Some(ConversationPart::Turn(_)));
         let mut outcome = Outcome::default();
         match self.dice.below(20) {
             _ if self.run.withdrawn().contains(&job_id) && self.dice.one_in(2) => {
@@ -153,6 +156,7 @@ impl World {
                 outcome = Outcome::failed("broken");
                 outcome.failure.as_mut().unwrap().machinery = roll == 0;
             }
+            _ if is_turn && !self.dice.one_in(3) => outcome.calls = self.random_calls(&job_id),
             _ if !self.run.step(node).plan.is_empty() => {
                 let check = json!({"uses": "plain", "needs": ["a"], "gate": "output.ok", "on_fail": [{"rework": "a"}, "continue"]});
                 let first = json!({"uses": "plain", "with": {"token": job_id}});
@@ -182,8 +186,12 @@ impl World {
         }
         record.order.iter().for_each(|order| self.run.obey(order));
         while let Some((decision, draft)) = self.run.decide(&|_| String::new()) {
-            if let (Decision::Created { step, item, turn, .. }, Some(draft)) = (&decision, draft) {
-                self.check_start(self.run.names[step], (*item, *turn), &draft.job_id, &draft.contract);
+            if let (Decision::Created { step, item, turn, part, .. }, Some(draft)) = (&decision, draft) {
+                let node = self.run.names[step];
+                if let Some(part) = part {
+                    self.check_part(node, part, &draft.contract);
+                }
+                self.check_start(node, (*item, *turn), part.as_ref(), &draft.job_id, &draft.contract);
                 self.open.push(draft.job_id.clone());
                 assert!(
                     self.contracts.insert(draft.job_id, draft.contract).is_none(),
@@ -238,7 +246,14 @@ impl World {
 
     /// An item starts once a turn, with everything upstream of it, and of the steps around it, settled and
     /// not about to be redone.
-    fn check_start(&mut self, node: NodeId, (item, turn): (usize, u32), job_id: &Id, contract: &Value) {
+    fn check_start(
+        &mut self,
+        node: NodeId,
+        (item, turn): (usize, u32),
+        part: Option<&ConversationPart>,
+        job_id: &Id,
+        contract: &Value,
+    ) {
         let parents = self.run.subflows_above(node).map(|subflow| subflow.parent);
         for (name, need) in parents.chain([node]).flat_map(|node| self.upstream(node)) {
             let need = &self.run.nodes[need];
@@ -247,17 +262,19 @@ impl World {
                 "{job_id} starts before {name} is current"
             );
         }
+        // A call rests on what the turn that asked for it does.
+        let inputs = self.first_inputs(match part.and_then(ConversationPart::call) {
+            Some(_) => &self.contracts[&from_value::<Id>(&contract["needs"][0]).unwrap()],
+            None => contract,
+        });
         for (name, need) in self.upstream(node) {
-            assert_eq!(
-                contract["inputs"].get(name),
-                self.output(need),
-                "{job_id} starts on an obsolete {name}"
-            );
+            assert_eq!(inputs.get(name), self.output(need), "{job_id} starts on an obsolete {name}");
         }
         let conclusion = self.run.conclusion.as_ref().map(|end| end.state.name());
-        assert_eq!(contract["inputs"]["state"].as_str(), conclusion, "{job_id} starts out of turn");
+        assert_eq!(inputs["state"].as_str(), conclusion, "{job_id} starts out of turn");
         let key = super::key_of(job_id, contract);
-        let first = self.keys.entry((node, item, turn)).or_insert_with(|| key.to_owned());
+        let first =
+            self.keys.entry((node, item, turn, format!("{part:?}"))).or_insert_with(|| key.to_owned());
         assert_eq!(first, key, "an item runs twice in a turn");
     }
 
@@ -288,7 +305,7 @@ impl World {
             for (name, need) in self.upstream(node).into_iter().filter(|(name, _)| is_current(name)) {
                 for slot in state.current().iter().flat_map(|result| &result.slots) {
                     let inputs = match (slot.job(), slot.subflow()) {
-                        (Some(job_id), _) => &self.contracts[job_id]["inputs"],
+                        (Some(job_id), _) => self.first_inputs(&self.contracts[job_id]),
                         (None, Some(group)) => &self.run.subflow(group).inputs,
                         (None, None) => continue,
                     };
@@ -367,7 +384,7 @@ fn random_runs_end_on_current_results_and_replay_agrees() {
     }
     assert_eq!(
         (ends.len(), kinds.len()),
-        (4, 27),
+        (4, 28),
         "the runs should reach every end and decision: {ends:?} {kinds:?}"
     );
 }

@@ -58,6 +58,10 @@ fn random_step(
     let includes = can_include && dice.one_in(3);
     if includes {
         step["workflow"] = json!("inner");
+    } else if dice.one_in(4) {
+        step["capability"] = json!("model");
+        step["tools"] = json!(["tool", "retried", "question"]);
+        step["max_turns"] = json!(2 + dice.below(5));
     } else {
         step["capability"] = json!(dice.pick(&["plain", "plain", "retried", "retried", "question", "timer"]));
     }
@@ -123,6 +127,8 @@ pub fn random_workflow(dice: &mut Dice, steps_max: usize, depth: usize) -> Value
             "plain": {"name": "plain", "worker": "w"},
             "retried": {"name": "retried", "worker": "w", "retry": {"times": 1}},
             "question": {"name": "question", "ask": "Well?"},
+            "model": {"name": "model", "prompt": "Go on."},
+            "tool": {"name": "tool", "worker": "w", "input": {"properties": {"token": {"type": "string"}}}},
             "timer": {"name": "timer", "wait": {"for": "1h"}},
         },
     });
