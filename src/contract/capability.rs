@@ -83,6 +83,10 @@ pub struct Capability {
 pub enum WorkKind {
     Command,
     Model,
+    /// A coding agent, which is given the prompt.
+    Agent,
+    /// A tool of an MCP server.
+    Mcp,
     /// An outside worker or a registered function. A capability that names no way to do its work is of this kind.
     Worker,
     /// A person, who answers a question.
@@ -100,7 +104,7 @@ pub struct McpTool {
     pub server: String,
     /// The server's name for the tool.
     pub tool: String,
-    /// The digest of the tool's whole definition.
+    /// The digest of the tool's definition: its name, title, description, schemas and hints.
     pub definition: Digest,
 }
 
@@ -163,6 +167,25 @@ pub struct Pin {
     pub digest: Digest,
 }
 
+impl McpTool {
+    /// Leaves most of the 64 characters that providers allow in a tool's name to the tool itself.
+    const SERVER_CHARS_MAX: usize = 32;
+
+    /// Refuses what cannot be the host's name for a server. The name begins those of the server's tools.
+    pub fn check_server_name(name: &str) -> Result<()> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        if name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(is_allowed)
+            && name.len() <= Self::SERVER_CHARS_MAX
+        {
+            return Ok(());
+        }
+        let most = Self::SERVER_CHARS_MAX;
+        Err(Error::new(Code::BadInput, format!("`{name}` cannot be the name of an MCP server"))
+            .with_hint(format!("start with a letter, and use at most {most} of a to z, digits, `_` and `-`")))
+    }
+}
+
 impl Capability {
     /// The inputs that the engine adds on a rework or a call, which no schema need declare.
     pub(crate) const REWORK_INPUTS: [&str; 2] = ["feedback", "previous"];
@@ -180,8 +203,12 @@ impl Capability {
     pub fn kind(&self) -> WorkKind {
         if self.run.is_some() {
             WorkKind::Command
+        } else if self.agent.is_some() {
+            WorkKind::Agent
         } else if self.prompt.is_some() {
             WorkKind::Model
+        } else if self.mcp.is_some() {
+            WorkKind::Mcp
         } else if self.ask.is_some() {
             WorkKind::Ask
         } else if self.wait.is_some() {
@@ -230,11 +257,20 @@ impl Capability {
         if ways.iter().filter(|has| **has).count() > 1 {
             return bad("it can have only one of `run`, `prompt`, `worker`, `ask` and `wait`".into());
         }
+        if self.mcp.is_some() && ways.contains(&true) {
+            return bad("an MCP server's tool has no other way to do its work".into());
+        }
+        if self.prompt.is_none() && (self.system.is_some() || self.agent.is_some()) {
+            return bad("`system` and `agent` need a `prompt`".into());
+        }
         if let Some(name) = self.file_schemas.keys().find(|name| !self.files.contains_key(*name)) {
             return bad(format!("`{name}` has a schema, but is not among its `files`"));
         }
-        if self.lacks_network() && self.run.is_none() {
-            return bad("`network: false` can be enforced only on a command, which has `run`".into());
+        if self.lacks_network() && self.run.is_none() && self.agent.is_none() {
+            return bad(
+                "`network: false` can be enforced only on a command, which has `run`, or on an `agent`"
+                    .into(),
+            );
         }
         if let Some((format, _)) = self.reports.iter().find(|(_, paths)| paths.as_slice().is_empty()) {
             return bad(format!("`reports` names no path for `{format}`"));

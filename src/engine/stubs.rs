@@ -182,12 +182,17 @@ fn complete(stub: &mut Stub, capability: &Capability) -> Result<()> {
         return Err(unfit(format!("it lacks the files {missing}"), "give each under `files`, as NAME: PATH"));
     }
 
-    let gives_text =
-        capability.output.is_none() && matches!(capability.kind(), WorkKind::Command | WorkKind::Model);
+    let gives_text = capability.output.is_none()
+        && matches!(capability.kind(), WorkKind::Command | WorkKind::Model | WorkKind::Agent);
     let output = stub.output.get_or_insert_with(|| match capability.kind() {
         WorkKind::Command if gives_text => json!({"text": ""}),
         WorkKind::Wait => Value::Null,
-        WorkKind::Command | WorkKind::Model | WorkKind::Worker | WorkKind::Ask => json!({}),
+        WorkKind::Command
+        | WorkKind::Model
+        | WorkKind::Agent
+        | WorkKind::Mcp
+        | WorkKind::Worker
+        | WorkKind::Ask => json!({}),
     });
     if gives_text && !output.is_object() {
         let fault = "the step declares no `output`, so its output is an object with `text`";

@@ -374,6 +374,12 @@ impl Default for Step {
 }
 
 impl Step {
+    /// The name of the tool whose key in [`Self::tools`] this is: what it was called in the workflow, or
+    /// `SERVER.TOOL` for an MCP server's.
+    pub(crate) fn tool_name(key: &str) -> &str {
+        key.split_once('+').map_or(key, |(name, _)| name)
+    }
+
     /// The names in `needs`, then those in `needs_any`.
     pub(crate) fn all_needs(&self) -> impl Iterator<Item = &String> {
         self.needs.iter().chain(&self.needs_any)

@@ -248,7 +248,9 @@ impl DiagramNode {
         let kind = match capability.map(|capability| capability.kind()) {
             Some(WorkKind::Ask) => Some(NodeKind::Ask),
             Some(WorkKind::Wait) => Some(NodeKind::Wait),
-            Some(WorkKind::Command | WorkKind::Model | WorkKind::Worker) => None,
+            Some(
+                WorkKind::Command | WorkKind::Model | WorkKind::Agent | WorkKind::Mcp | WorkKind::Worker,
+            ) => None,
             None => step.workflow.is_some().then_some(NodeKind::Workflow),
         };
         let notes = [
@@ -268,6 +270,8 @@ impl DiagramNode {
                 None => format!("until {}", repeat.until),
             }),
             (!step.plan.is_empty()).then(|| format!("plans {}", step.plan.join(", "))),
+            capability.and_then(|found| found.agent.as_ref()).map(|agent| format!("agent {agent}")),
+            tools_note(workflow, step),
             step.frozen_to.as_ref().map(|anchor| format!("frozen to {anchor}")),
             capability.is_some_and(|found| found.needs_approval()).then(|| "approval".to_owned()),
             step.on_fail.iter().any(|route| route.effect == Effect::Ignore).then(|| "may fail".to_owned()),
@@ -343,6 +347,14 @@ impl DiagramEdge {
         }
         Some(label)
     }
+}
+
+/// The names of a step's tools, with those of its MCP servers in place of their many tools.
+fn tools_note(workflow: &Workflow, step: &Step) -> Option<String> {
+    let is_own = |key: &&String| workflow.capabilities.get(*key).is_some_and(|tool| tool.mcp.is_none());
+    let own = step.tools.iter().filter(is_own).map(|key| Step::tool_name(key).to_owned());
+    let names: Vec<_> = own.chain(step.mcp_servers.iter().map(|server| format!("mcp {server}"))).collect();
+    (!names.is_empty()).then(|| format!("tools {}", names.join(", ")))
 }
 
 /// `text` on one line.

@@ -83,13 +83,13 @@ impl JobToRestore<'_> {
         }
         match self.capability.kind() {
             WorkKind::Command => self.restore_command(&contract, &layout, top, &mut restored)?,
-            WorkKind::Model => {
+            WorkKind::Model | WorkKind::Agent => {
                 let prompt =
                     model::first_prompt(&contract, self.capability, &layout.inputs, &restored.folder)?;
                 write(&top.join("prompt.md"), prompt.as_bytes())?;
                 restored.prompt = Some(prompt);
             }
-            WorkKind::Worker | WorkKind::Ask | WorkKind::Wait => {}
+            WorkKind::Mcp | WorkKind::Worker | WorkKind::Ask | WorkKind::Wait => {}
         }
         Ok(restored)
     }

@@ -18,7 +18,7 @@ mod routes;
 mod types;
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use handoff::Signature;
@@ -30,7 +30,7 @@ use types::{FieldPresence, Shape, TEXT, Type};
 use super::findings::{Findings, Place, fault};
 use super::run::Edition;
 use super::{Effect, Severity, Step, Workflow};
-use crate::contract::{Capability, Env, Program, RunState, Wait};
+use crate::contract::{Capability, Env, Program, RunState, Wait, WorkKind};
 use crate::value::{Template, ValueTemplate};
 
 /// Where a capability was written. One from the ledger has no places.
@@ -39,6 +39,7 @@ pub(super) struct CapabilityPlaces {
     pub(super) declaration: Option<Place>,
     /// Its prompt or its question.
     pub(super) prompt: Option<Place>,
+    pub(super) system: Option<Place>,
     /// The variables that it has from the workflow's `defaults`.
     pub(super) default_variables: HashMap<String, Place>,
     /// Whether an error cost it a key, so that what it takes and gives is unknown.
@@ -89,6 +90,7 @@ pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &
             inline_code::check(declared, origin.declaration.as_ref(), source.root, findings);
         }
     }
+    check_tools(workflow, source, findings);
     let signatures = signatures(workflow, source);
     let run = run_type(source.edition, false);
     let checker = Checker { workflow, source, order, signatures, prompts, inputs, run };
@@ -110,11 +112,35 @@ pub(super) fn workflow(workflow: &Workflow, source: &WorkflowPlaces, findings: &
 
 /// Checks a capability apart from any step.
 pub(super) fn capability(capability: &Capability, origin: &CapabilityPlaces, findings: &mut Findings) {
-    let declared = Signature::new(Some(capability), false, false).inputs.filter(|_| !origin.is_partial);
-    let inputs = declared.map_or_else(Shape::open, Rc::unwrap_or_clone);
+    check_alone(capability, origin, Shape::open(), findings);
+}
+
+/// Checks each capability that a model may call. One with no `input` is offered with no arguments.
+fn check_tools(workflow: &Workflow, source: &WorkflowPlaces, findings: &mut Findings) {
+    let keys: BTreeSet<_> = workflow.all_steps().flat_map(|step| &step.tools).collect();
+    for key in keys {
+        check_alone(&workflow.capabilities[key], &source.origins[key], Shape::default(), findings);
+    }
+}
+
+/// Checks that a capability reads only its declared inputs, or those of `undeclared` if it has no schema.
+fn check_alone(
+    capability: &Capability,
+    origin: &CapabilityPlaces,
+    undeclared: Shape,
+    findings: &mut Findings,
+) {
+    let inputs = match Signature::new(Some(capability), false, false).inputs {
+        _ if origin.is_partial => Shape::open(),
+        Some(declared) => Rc::unwrap_or_clone(declared),
+        None if capability.input.is_some() => Shape::open(),
+        None => undeclared,
+    };
     let variables = prompt_variables(capability, origin, findings);
-    if let Some(place) = &origin.prompt {
-        prompt::check(&variables, &inputs, &capability.name, place, findings);
+    for (variables, place) in [(&variables.prompt, &origin.prompt), (&variables.system, &origin.system)] {
+        if let Some(place) = place {
+            prompt::check(variables, &inputs, &capability.name, place, findings);
+        }
     }
     if let Some(place) = &origin.declaration {
         inline_code::check(capability, Some(place), place, findings);
@@ -128,8 +154,8 @@ struct Checker<'a> {
     source: &'a WorkflowPlaces<'a>,
     order: StepOrder<'a>,
     signatures: Vec<Rc<Signature>>,
-    /// The variables of each capability's prompt.
-    prompts: HashMap<&'a str, prompt::PromptVariables>,
+    /// The variables of each capability's prompts.
+    prompts: HashMap<&'a str, prompt::Prompts>,
     inputs: Type,
     run: Type,
 }
@@ -225,16 +251,17 @@ impl Checker<'_> {
         }
         let origin = &self.source.origins[key];
         let uses = place.at("uses");
-        let prompt = origin.prompt.as_ref().unwrap_or(&uses);
-        prompt::check(&self.prompts[key.as_str()], &inputs, &step.name, prompt, inference.findings);
+        let prompts = &self.prompts[key.as_str()];
+        for (variables, written) in [(&prompts.prompt, &origin.prompt), (&prompts.system, &origin.system)] {
+            let written = written.as_ref().unwrap_or(&uses);
+            prompt::check(variables, &inputs, &step.name, written, inference.findings);
+        }
         if capability.prompt.is_some() {
-            prompt::check_unused(
-                &self.prompts[key.as_str()],
-                step,
-                place,
-                self.source.slip,
-                inference.findings,
-            );
+            // A tool can be handed a file of the step, and an agent can open one, although no prompt shows it.
+            let opens_files = step.max_turns.is_some() || capability.agent.is_some();
+            let is_opened =
+                |name: &str| opens_files && inputs.field(name).is_some_and(|(kind, _)| may_hold_file(&kind));
+            prompt::check_unused(prompts, step, is_opened, place, self.source.slip, inference.findings);
         }
         if step.in_place {
             let mut overlaid = Shape::of(&self.inputs);
@@ -282,19 +309,36 @@ fn signatures(workflow: &Workflow, source: &WorkflowPlaces) -> Vec<Rc<Signature>
     workflow.all_steps().map(signature).collect()
 }
 
-/// The variables of a capability's prompt or question.
+fn may_hold_file(kind: &Type) -> bool {
+    kind.clone().unwrapped().members().iter().any(|member| match member {
+        Type::List(item) => may_hold_file(item),
+        other => matches!(other, Type::File),
+    })
+}
+
+/// The variables of a capability's prompts or question.
 fn prompt_variables(
     capability: &Capability,
     origin: &CapabilityPlaces,
     findings: &mut Findings,
-) -> prompt::PromptVariables {
+) -> prompt::Prompts {
+    let mut prompts = prompt::Prompts::default();
     let place = origin.prompt.clone().unwrap_or_default();
     if let Some(question) = &capability.ask {
-        return prompt::question_variables(question, &place, findings);
+        prompts.prompt = prompt::question_variables(question, &place, findings);
+    } else if let Some(text) = &capability.prompt {
+        prompts.prompt = prompt::variables("prompt", text, &place, findings);
     }
-    let Some(text) = &capability.prompt else { return prompt::PromptVariables::default() };
-    origin.declaration.iter().for_each(|place| prompt::check_files(capability, place, findings));
-    prompt::variables(text, &place, findings)
+    if let Some(text) = &capability.system {
+        let place = origin.system.clone().unwrap_or_default();
+        prompts.system = prompt::variables("system prompt", text, &place, findings);
+    }
+    if let Some(place) = &origin.declaration
+        && capability.kind() == WorkKind::Model
+    {
+        prompt::check_files(capability, place, findings);
+    }
+    prompts
 }
 
 fn item_type(inference: &mut Inference, items: &ValueTemplate, place: &Place) -> Type {

@@ -14,23 +14,36 @@ use crate::workflow::{Severity, Step};
 /// The template library recurses once for each operator in a tag.
 const OPERATORS_MAX: usize = 200;
 
+/// What a capability's templates read.
+#[derive(Default)]
+pub(super) struct Prompts {
+    /// Its prompt, or its question.
+    pub(super) prompt: PromptVariables,
+    pub(super) system: PromptVariables,
+}
+
 /// What a prompt reads.
 #[derive(Default)]
 pub(super) struct PromptVariables {
     mentioned: BTreeSet<String>,
     /// The variables that the prompt cannot do without, and that only a job's inputs can supply.
     required: BTreeSet<String>,
-    /// "prompt" or "question", for messages.
+    /// Such as "prompt" or "question", for messages.
     what: &'static str,
 }
 
-pub(super) fn variables(text: &str, place: &Place, findings: &mut Findings) -> PromptVariables {
+pub(super) fn variables(
+    what: &'static str,
+    text: &str,
+    place: &Place,
+    findings: &mut Findings,
+) -> PromptVariables {
     if text.contains("${{") {
         let hint = "a prompt is a Jinja template: pass the value through `with`, and write {{ NAME }}";
         findings
             .warn(place.near("${{"), fault("`${{ }}` is not an expression here, so the `$` is sent", hint));
     }
-    template_variables("prompt", text, place, findings)
+    template_variables(what, text, place, findings)
 }
 
 pub(super) fn question_variables(text: &str, place: &Place, findings: &mut Findings) -> PromptVariables {
@@ -116,19 +129,23 @@ pub(super) fn check(
     }
 }
 
-/// Reports each value in a step's `with` that its model would never see.
+/// Reports each value in a step's `with` that its model would never see, unless it `is_opened` some other way.
 pub(super) fn check_unused(
-    variables: &PromptVariables,
+    prompts: &Prompts,
     step: &Step,
+    is_opened: impl Fn(&str) -> bool,
     place: &Place,
     severity: Severity,
     findings: &mut Findings,
 ) {
-    if findings.has_errors() || variables.mentioned.contains("inputs") {
+    let is_mentioned =
+        |name: &str| prompts.prompt.mentioned.contains(name) || prompts.system.mentioned.contains(name);
+    if findings.has_errors() || is_mentioned("inputs") {
         return;
     }
     let is_appended = |name: &str| Capability::REWORK_INPUTS.contains(&name);
-    for name in step.with.keys().filter(|name| !variables.mentioned.contains(*name) && !is_appended(name)) {
+    for name in step.with.keys().filter(|name| !is_mentioned(name) && !is_appended(name) && !is_opened(name))
+    {
         let message = format!("the prompt does not use `{name}`, so the model never sees it");
         let hint = format!("write {{{{ {name} }}}} in the prompt, or remove it here");
         findings.add(severity, place.at("with").key(name), fault(message, hint));

@@ -121,6 +121,12 @@ impl Loader<'_> {
             is_whole &= read.is_some();
             (capability.prompt, origin.prompt) = read.unzip();
         }
+        if let Some(system) = written.system {
+            let is_file = is_file_name(&system);
+            let read = self.template(system, is_file, folder, &place.at("system"));
+            is_whole &= read.is_some();
+            (capability.system, origin.system) = read.unzip();
+        }
         if let Some(question) = written.ask {
             // Unlike a prompt, a question may well be one word.
             let is_file = is_file_name(&question) && has_text_extension(&question) && !question.contains(' ');
@@ -139,7 +145,12 @@ impl Loader<'_> {
             capability.assets.extend(self.findings.ok(&place.at("assets").near(name), asset));
         }
         origin.is_partial |= !is_whole;
-        add_plain(capability, Declaration { input: None, output: None, prompt: None, ask: None, ..written });
+        let plain =
+            Declaration { input: None, output: None, prompt: None, system: None, ask: None, ..written };
+        add_plain(capability, plain);
+        if !origin.is_partial {
+            self.check_prompt_keys(capability, place);
+        }
         if !origin.is_partial && runs(capability) {
             self.check_waiting(capability, place);
         }
@@ -367,6 +378,7 @@ fn add_plain(capability: &mut Capability, written: Declaration) {
     let retry = written.retry.map(Retry::from);
     capability.description = written.description.or(capability.description.take());
     capability.run = capability.run.take().or(run);
+    capability.agent = written.agent.or(capability.agent.take());
     capability.worker = capability.worker.take().or(written.worker);
     capability.default = written.default.or(capability.default.take());
     capability.files.extend(written.files.iter().map(|(name, file)| (name.clone(), file.path().clone())));

@@ -37,8 +37,8 @@ impl Defaults {
     /// Fills in what `capability` leaves open, and returns whether there was any such thing.
     pub(super) fn apply(&self, capability: &mut Capability, origin: &mut CapabilityPlaces) -> bool {
         let takes_variables = match capability.kind() {
-            WorkKind::Command => true,
-            WorkKind::Model | WorkKind::Worker => false,
+            WorkKind::Command | WorkKind::Agent => true,
+            WorkKind::Model | WorkKind::Mcp | WorkKind::Worker => false,
             // A limit that suits commands would expire every question before anyone saw it.
             WorkKind::Ask | WorkKind::Wait => return false,
         };

@@ -76,8 +76,12 @@ fn is_command_word(path: &str) -> bool {
         Some("defaults") => 1,
         _ => 0,
     };
-    let mut segments = pointer::segments(path).skip(depth);
-    matches!(segments.next(), Some("run" | "env")) && segments.nth(1).is_none()
+    let below: Vec<_> = pointer::segments(path).skip(depth).collect();
+    let declared = match below.as_slice() {
+        ["tools", index, rest @ ..] if index.parse::<usize>().is_ok() => rest,
+        ["tools", rest @ ..] | rest => rest,
+    };
+    matches!(declared, ["run" | "env"] | ["run" | "env", _])
 }
 
 fn report_syntax(error: &Error, text: Option<&str>, root: &Place, findings: &mut Findings) {

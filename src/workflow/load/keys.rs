@@ -85,6 +85,8 @@ fn meant_key<'k>(key: &str, known: &'k [String]) -> Option<&'k String> {
         "when" | "condition" => "if",
         "command" | "cmd" | "script" => "run",
         "matrix" | "loop" => "for_each",
+        "system_prompt" | "instructions" => "system",
+        "max_iterations" | "max_steps" => "max_turns",
         "base_url" | "api_base" | "endpoint" => "url",
         other => other,
     };
@@ -95,6 +97,9 @@ fn unknown_key(key: &str, known: &[String]) -> Error {
     let hint = match (key, meant_key(key, known)) {
         ("model" | "lineup", _) if known.iter().any(|key| key == "prompt") => {
             "the host chooses models: name this step under a lineup's `steps` in jobledger.yaml".to_owned()
+        }
+        ("tools" | "max_turns", _) if known.iter().any(|key| key == "system") => {
+            format!("only a step has `{key}`, so write it there; a tool cannot have tools of its own")
         }
         (_, Some(meant)) => format!("did you mean `{meant}`?"),
         (_, None) => format!("the keys are {}", known.join(", ")),

@@ -14,6 +14,7 @@ mod names;
 mod route;
 mod schema;
 mod step;
+mod tools;
 mod top_level;
 mod waiting;
 mod written;

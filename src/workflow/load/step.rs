@@ -17,11 +17,20 @@ use crate::workflow::{Gate, Repeat, Step};
 /// What a planned step may add to its capability. Anything else could widen what the plan was granted.
 const PLANNED_KEYS: [&str; 4] = ["approval", "description", "retry", "timeout"];
 /// The keys that a plan does not have. They would let a model read files, go on spending or stand in for a person.
-const UNPLANNED_KEYS: [&str; 6] = ["workflow", "repeat", "reuse", "ask", "wait", "default"];
+const UNPLANNED_KEYS: [&str; 10] =
+    ["workflow", "repeat", "reuse", "ask", "wait", "default", "tools", "max_turns", "system", "agent"];
 /// The other keys that the first edition lacks. Its runs have recorded refusals that list the keys it has.
 const SECOND_EDITION_KEYS: [&str; 2] = ["network", "read_scope"];
 /// Each turn is at least one job, and a run keeps them all.
-const TURNS_MAX: u32 = 100_000;
+pub(super) const TURNS_MAX: u32 = 100_000;
+
+/// What a capability is pinned for.
+#[derive(Clone, Copy)]
+pub(super) enum CapabilityUser<'a> {
+    Step(&'a Step),
+    /// A tool of this name.
+    Tool(&'a str),
+}
 
 impl Loader<'_> {
     pub(super) fn step(&mut self, name: &str, written: &Value, place: &Place) -> Step {
@@ -58,9 +67,6 @@ impl Loader<'_> {
             step.repeat = self.repeat(repeat, &place.at("repeat"));
             is_partial |= step.repeat.is_none();
         }
-        let Declaration { run, prompt, worker, ask, wait, .. } = &entry.declaration;
-        let is_in_place =
-            run.is_some() || prompt.is_some() || worker.is_some() || ask.is_some() || wait.is_some();
         if let Some(file) = &entry.workflow {
             self.check_only_workflow(written, &entry.declaration, place);
             step.plan.clear();
@@ -68,9 +74,11 @@ impl Loader<'_> {
             self.has_lost_include |= step.workflow.is_none();
             is_partial |= step.workflow.is_none();
             self.pin_constants(&mut step, place);
-        } else if entry.uses.is_some() || is_in_place {
+        } else if entry.uses.is_some() || entry.declaration.says_how_it_runs() {
             step.in_place = entry.uses.is_none();
-            step.capability = self.capability(&step, entry.uses.as_deref(), entry.declaration, place);
+            let user = CapabilityUser::Step(&step);
+            step.capability = self.capability(user, entry.uses.as_deref(), entry.declaration, place);
+            self.read_tools(&mut step, entry.tools, entry.max_turns, place);
             is_partial |= step.capability.is_none();
             self.pin_constants(&mut step, place);
         } else if !is_partial {
@@ -93,7 +101,9 @@ impl Loader<'_> {
     fn check_only_workflow(&mut self, written: &Value, declaration: &Declaration, place: &Place) {
         let declared = keys(declaration);
         let declared = declared.keys().map(String::as_str).filter(|key| *key != "description");
-        for key in declared.chain(["uses", "plan"]).filter(|key| !written[key].is_null()) {
+        for key in
+            declared.chain(["uses", "plan", "tools", "max_turns"]).filter(|key| !written[key].is_null())
+        {
             let hint = match key {
                 "uses" | "run" | "prompt" | "worker" | "ask" | "wait" => {
                     format!("keep only one of {}", self.ways_to_work())
@@ -122,23 +132,30 @@ impl Loader<'_> {
         }
         let declared = keys(declaration);
         let declared = declared.keys().map(String::as_str).filter(|key| *key != "description");
-        for key in
-            declared.chain(["with", "for_each", "plan", "repeat"]).filter(|key| !written[key].is_null())
-        {
+        let job_keys = ["with", "for_each", "plan", "repeat", "tools", "max_turns"];
+        for key in declared.chain(job_keys).filter(|key| !written[key].is_null()) {
             let message = format!("the step is only a gate, so `{key}` has no job to apply to");
             self.findings.error(place.key(key), fault(message, format!("remove `{key}`, or {hint}")));
         }
         true
     }
 
-    /// The key of the step's capability. Steps that declare the same thing share one.
-    fn capability(
+    /// The key of a step's or a tool's capability. Those that declare the same thing share one. A tool's key
+    /// is its name, up to any `+`.
+    pub(super) fn capability(
         &mut self,
-        step: &Step,
+        user: CapabilityUser,
         uses: Option<&str>,
         added: Declaration,
         place: &Place,
     ) -> Option<String> {
+        let (own_name, plan, stem) = match user {
+            CapabilityUser::Step(step) => {
+                (step.name.as_str(), step.plan.as_slice(), uses.unwrap_or_default())
+            }
+            CapabilityUser::Tool(name) => (name, &[][..], name),
+        };
+        let is_in_place = uses.is_none();
         let added_keys = keys(&added);
         if self.is_plan && !self.check_planned(&added_keys, place) {
             return None;
@@ -160,7 +177,7 @@ impl Loader<'_> {
             let message = "a planned step cannot set the `timeout` of a question or a wait";
             self.findings.error(place.key("timeout"), fault(message, "remove `timeout`"));
         }
-        if let Some(name) = uses.filter(|_| added_keys.is_empty() && step.plan.is_empty()) {
+        if let Some(name) = uses.filter(|_| added_keys.is_empty() && plan.is_empty()) {
             return self.adopt(name, place);
         }
         let is_prompt =
@@ -168,12 +185,12 @@ impl Loader<'_> {
         let reply = if is_prompt { self.findings.key_order(&place.at("output")) } else { None };
         let digest = match reply {
             // The order of an output's properties changes what a model is asked, so it is part of the comparison.
-            Some(reply) => Digest::of_json(&(&added_keys, &step.plan, reply.all_keys())).to_string(),
-            None => Digest::of_json(&(&added_keys, &step.plan)).to_string(),
+            Some(reply) => Digest::of_json(&(&added_keys, plan, reply.all_keys())).to_string(),
+            None => Digest::of_json(&(&added_keys, plan)).to_string(),
         };
-        let key = format!("{}+{}", uses.unwrap_or_default(), &digest[..16]);
+        let key = format!("{stem}+{}", &digest[..16]);
         if let Some(shared) = self.workflow.capabilities.get_mut(&key) {
-            if step.in_place {
+            if stem.is_empty() {
                 // The first step's name would mislead whoever approves the second.
                 Arc::make_mut(shared).name = format!("{}.shared", self.workflow.name);
             }
@@ -187,15 +204,15 @@ impl Loader<'_> {
                 )
             });
         let folder = self.folder.clone();
-        if step.in_place {
-            capability.name = format!("{}.{}", self.workflow.name, step.name);
+        if is_in_place {
+            capability.name = format!("{}.{own_name}", self.workflow.name);
         }
         self.declare(&mut capability, &mut origin, added, &folder, place);
         self.pin_property_order(&mut capability, &folder, place);
         let has_defaults = self.defaults.apply(&mut capability, &mut origin);
-        if !step.in_place {
+        if !is_in_place {
             // The changed capability needs a name of its own, or declaring it would replace its base in the ledger.
-            let plans = (!step.plan.is_empty()).then_some("plan");
+            let plans = (!plan.is_empty()).then_some("plan");
             added_keys
                 .keys()
                 .map(String::as_str)
@@ -203,8 +220,8 @@ impl Loader<'_> {
                 .chain(has_defaults.then_some("defaults"))
                 .for_each(|key| capability.name.extend(["+", key]));
         }
-        if !step.plan.is_empty() && capability.output.is_none() {
-            let allowed = step.plan.iter().map(|name| (name.as_str(), &*self.workflow.capabilities[name]));
+        if !plan.is_empty() && capability.output.is_none() {
+            let allowed = plan.iter().map(|name| (name.as_str(), &*self.workflow.capabilities[name]));
             capability.output = Some(schema::of_plan(allowed).into());
         }
         self.workflow.capabilities.insert(key.clone(), Arc::new(capability));
@@ -247,7 +264,7 @@ impl Loader<'_> {
     }
 
     /// Reads a list, or one entry that stands for a list.
-    fn each<T>(
+    pub(super) fn each<T>(
         &mut self,
         written: Option<Value>,
         place: &Place,
@@ -305,7 +322,7 @@ impl Loader<'_> {
     }
 }
 
-fn keys(declaration: &Declaration) -> Map<String, Value> {
+pub(super) fn keys(declaration: &Declaration) -> Map<String, Value> {
     match to_value(declaration) {
         Value::Object(keys) => keys,
         _ => Map::new(),

@@ -59,7 +59,7 @@ impl Loader<'_> {
             WorkKind::Ask => "a question",
             WorkKind::Wait if is_timer => "a timer",
             WorkKind::Wait => "a wait for a signal",
-            WorkKind::Command | WorkKind::Model | WorkKind::Worker => {
+            WorkKind::Command | WorkKind::Model | WorkKind::Agent | WorkKind::Mcp | WorkKind::Worker => {
                 if capability.default.is_some() {
                     let message = "`default` applies only to `ask` and to `wait: {signal: NAME}`";
                     let hint = "remove it; to go on after a failure, write `on_fail: ignore`";

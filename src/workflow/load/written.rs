@@ -136,6 +136,11 @@ pub(super) struct StepEntry {
     pub(super) concurrency: Option<std::num::NonZeroU32>,
     /// The capabilities that the steps in this step's output may use.
     pub(super) plan: Option<Names>,
+    /// What the step's model may call: capabilities, and the tools of MCP servers.
+    #[schemars(with = "Option<OneOrMore<Short<String, ToolEntry>>>")]
+    pub(super) tools: Option<Value>,
+    /// The most turns that a model with `tools` may take (25).
+    pub(super) max_turns: Option<std::num::NonZeroU32>,
     /// A condition on measured output, or a list of them with names and weights.
     #[schemars(with = "Option<OneOrMore<Short<Condition, GateEntry>>>")]
     pub(super) gate: Option<Value>,
@@ -155,6 +160,21 @@ pub(super) struct StepEntry {
     pub(super) repeat: Option<Value>,
     /// `false` runs the step even when `--reuse` has a result for it.
     pub(super) reuse: Option<bool>,
+    #[serde(flatten)]
+    pub(super) declaration: Declaration,
+}
+
+/// A tool has one of `uses`, `name` and `mcp`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Tool")]
+pub(super) struct ToolEntry {
+    /// A capability, to which the other keys add as they do in a step.
+    pub(super) uses: Option<String>,
+    /// The name of a tool that the other keys spell out.
+    pub(super) name: Option<String>,
+    /// A server under `mcp` in jobledger.yaml. It stands for all of that server's tools that are not denied.
+    pub(super) mcp: Option<String>,
     #[serde(flatten)]
     pub(super) declaration: Declaration,
 }
@@ -186,6 +206,12 @@ pub(super) struct Declaration {
     /// A Jinja template for a model: a file's name, or the text itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) prompt: Option<String>,
+    /// A Jinja template for the model's system prompt: a file's name, or the text itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) system: Option<String>,
+    /// A coding agent under `agents` in jobledger.yaml, which is given `prompt` in place of a model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) agent: Option<String>,
     /// The queue that outside workers claim from, or the name of a registered function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) worker: Option<String>,
@@ -233,6 +259,13 @@ pub(super) struct Declaration {
     pub(super) timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) retry: Option<Retries>,
+}
+
+impl Declaration {
+    pub(super) fn says_how_it_runs(&self) -> bool {
+        let Self { run, prompt, agent, worker, ask, wait, .. } = self;
+        run.is_some() || wait.is_some() || [prompt, agent, worker, ask].iter().any(|text| text.is_some())
+    }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ mod names;
 mod order;
 mod settings;
 mod slips;
+mod tools;
 mod top_level;
 
 use std::{fs, path::Path};
