@@ -97,6 +97,7 @@ requests! {
         |it| [Job(&it.job_id), it.against.as_ref().map(Job)];
     ListEvents         GET  "/v1/events"                      200 WITH_STARTERS,
         |it| [it.0.id.as_ref().map(Stream)];
+    GetLogs            GET  "/v1/logs/{id}"                   200 WITH_STARTERS, |it| [Stream(&it.id)];
 
     ListApprovals      GET  "/v1/approvals"                   200 READERS, |_| [];
     ListQuestions      GET  "/v1/questions"                   200 READERS, |_| [];

@@ -14,7 +14,7 @@ use crate::workflow::run::{Replay, RunStatus};
 use crate::{Result, engine};
 
 /// Shorter than the time after which proxies commonly give up.
-const WAIT_SECONDS_MAX: u64 = 50;
+pub(super) const WAIT_SECONDS_MAX: u64 = 50;
 
 /// Ends a run for good, and cancels its open jobs. A run with `finally` steps stays open until those have run,
 /// unless it is cancelled a second time.

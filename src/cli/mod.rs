@@ -31,6 +31,7 @@ mod inputs;
 mod jobs;
 mod keygen;
 mod log;
+mod logs;
 mod mcp;
 mod named_files;
 mod output;
@@ -149,6 +150,7 @@ commands! {
     Replay(replay::ReplayArgs),
     Fork(fork::ForkArgs),
     Runs(runs::RunsArgs),
+    Logs(logs::LogsArgs),
     Attempts(attempts::AttemptsArgs),
     Debug(debug::DebugArgs),
     Worktree(worktree::WorktreeArgs),

@@ -7,6 +7,7 @@ mod history;
 mod host;
 mod input_sources;
 pub(crate) mod load;
+pub(crate) mod logs;
 mod machine;
 pub mod model;
 pub(crate) mod net;

@@ -21,6 +21,7 @@ mod index;
 pub(crate) mod key_files;
 mod last_ack;
 mod list;
+mod live;
 mod log;
 mod projection;
 mod proof;
@@ -51,6 +52,7 @@ pub(crate) use grants::Declaration;
 pub use index::{JobSummary, RunSummary};
 pub(crate) use list::RunSearch;
 pub use list::{AwakeRun, Listing, Offers, TimedJob};
+pub(crate) use live::{CONTEXT_BYTES, LivePiece, LiveWriter, live_key};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};
 pub(crate) use store::database_url::{is_database_url, may_name_database, opens_database};
@@ -115,6 +117,7 @@ struct Inner {
     replica: Arc<Replica>,
     writer: Arc<Writer>,
     options: Options,
+    last_live_sweep: live::LastSweep,
 }
 
 impl Ledger {
@@ -163,7 +166,7 @@ impl Ledger {
     ) -> Result<Self> {
         let replica = Replica::new(store, folder, database, options.patience)?;
         let writer = Writer::new(replica.clone(), options.clock.clone());
-        Ok(Self { inner: Arc::new(Inner { replica, writer, options }) })
+        Ok(Self { inner: Arc::new(Inner { replica, writer, options, last_live_sweep: Default::default() }) })
     }
 
     /// Opens the nearest ledger in `start` or a folder above it, as git finds a repository.

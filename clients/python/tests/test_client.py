@@ -239,6 +239,20 @@ steps: {a: {with: {note: "${{ inputs.note }}"}, run: cat note.txt note.txt > cop
             bot.run_status("other")
 
 
+def test_logs_follow_a_command_from_its_first_line_to_its_end(ledger, tmp_path):
+    (tmp_path / "talk.yaml").write_text("""
+steps:
+  a: {run: echo one; echo aside >&2; sleep 600}
+""")
+    ledger.declare_workflow(tmp_path / "talk.yaml", reason="r")
+    ledger.start_run("talk", run_id="r")
+    entries = ledger.logs("r", follow=True, only="stdout")
+    assert next(entries) == {"job_id": "r.a.1", "log": "stdout", "text": "one\n"}
+    assert [entry["text"] for entry in ledger.logs("r.a.1", only=["stdout", "reply"])] == ["one\n"]
+    ledger.cancel_run("r", reason="seen")
+    assert list(entries) == []
+
+
 def test_a_schedule_is_listed_and_an_input_comes_from_the_last_run(ledger, tmp_path):
     (tmp_path / "count.yaml").write_text("""
 schedule: {cron: "0 7 29 2 *"}

@@ -3,6 +3,7 @@
 mod board;
 mod prompt;
 mod question;
+mod stream;
 pub(super) mod summary;
 mod watch;
 pub(super) mod worktree;
@@ -42,6 +43,9 @@ pub(super) struct Driving {
     /// Print no progress
     #[arg(long, short)]
     quiet: bool,
+    /// Print what commands, models and agents say as they work, on standard error
+    #[arg(long)]
+    stream: bool,
 }
 
 #[derive(clap::Args)]
@@ -189,7 +193,7 @@ impl Driving {
         // No event matches, so this costs nothing and gives only the log's last position.
         let before = client.send(ListEvents(Filter { before: Some(1), ..Filter::default() }))?.position;
         let status = send(client)?;
-        Watcher::new(context, client, &status, before, self.quiet).await
+        Watcher::new(context, client, &status, before, self).await
     }
 
     fn conclude(&self, context: &Context, client: &Client, status: RunStatus) -> Result<Exit> {

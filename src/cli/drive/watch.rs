@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use super::{board::Board, prompt::Prompter};
+use super::{Driving, board::Board, prompt::Prompter, stream::OutputStream};
 use crate::Result;
 use crate::api::{Client, GetContract, GetRun, ListEvents};
 use crate::cli::Context;
@@ -26,6 +26,7 @@ pub(super) struct Watcher<'a> {
     client: &'a Client,
     narrator: Narrator,
     board: Board<'a>,
+    stream: Option<OutputStream<'a>>,
     prompter: Option<Prompter<'a>>,
 }
 
@@ -36,13 +37,14 @@ impl<'a> Watcher<'a> {
         client: &'a Client,
         status: &RunStatus,
         position: u64,
-        is_quiet: bool,
+        options: &Driving,
     ) -> Result<Self> {
         let mut watcher = Self {
             run_id: status.run_id.clone(),
             client,
             narrator: Narrator::new(status, position),
-            board: Board::new(&context.out, status, is_quiet),
+            board: Board::new(&context.out, status, options.quiet),
+            stream: options.stream.then(|| OutputStream::new(&context.out, &status.run_id, position)),
             prompter: Prompter::at_terminal(context, client),
         };
         watcher.show_offers(status).await?;
@@ -96,12 +98,26 @@ impl<'a> Watcher<'a> {
     /// Shows what has been recorded since the watch ended.
     pub async fn show_the_rest(&mut self) -> Result<()> {
         let told = self.read_the_rest().await?;
-        self.board.show(&told);
+        self.draw(&told).await
+    }
+
+    /// Prints the jobs' output, if that is wanted, and then the progress that followed from it.
+    async fn draw(&mut self, told: &[Progress]) -> Result<()> {
+        if let Some(stream) = &mut self.stream {
+            self.board.hide();
+            stream.catch_up(self.client).await?;
+            // Drawing the steps at work again would break the line that a model is in the middle of.
+            if told.is_empty() && stream.is_within_line() {
+                return Ok(());
+            }
+            stream.end_line();
+        }
+        self.board.show(told);
         Ok(())
     }
 
     async fn show(&mut self, told: &[Progress], stop: &CancellationToken) -> Result<()> {
-        self.board.show(told);
+        self.draw(told).await?;
         match &mut self.prompter {
             Some(prompter) => prompter.ask_all(told, &mut self.board, stop).await,
             None => Ok(()),

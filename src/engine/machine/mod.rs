@@ -18,6 +18,7 @@
 mod checkout;
 mod layers;
 mod results;
+mod spending;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -32,6 +33,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use checkout::{CHECKOUT, CheckoutReading};
 pub(crate) use results::{JobResult, LeaseRequest, WorkerFinish};
+pub(crate) use spending::SpendReport;
 pub(crate) use turn::record_write;
 
 use crate::Result;
@@ -65,6 +67,7 @@ pub(crate) struct RunMachine {
     waits: IndexMap<Id, Waiting>,
     /// The jobs that someone closed while they were at work here.
     cancelled: HashSet<Id>,
+    spending: spending::Spending,
 
     results: Vec<JobResult>,
     worker_finishes: Vec<WorkerFinish>,
@@ -81,6 +84,8 @@ pub(crate) struct RunMachine {
 pub(crate) enum Input {
     /// A job that was at work in this process has ended.
     JobEnded(JobResult),
+    /// Such a job says what it has spent so far. It does so again and again, whether or not that has changed.
+    Spent(SpendReport),
     /// The run's next event. People's orders and approvals arrive this way, from any process.
     Event(Arc<Event>),
     /// An outside worker hands back a job, and waits for a [`Effect::Reply`].
@@ -202,6 +207,7 @@ impl RunMachine {
             running: IndexSet::new(),
             waits: IndexMap::new(),
             cancelled: HashSet::new(),
+            spending: Default::default(),
             results: Vec::new(),
             worker_finishes: Vec::new(),
             stopped_by: None,
@@ -226,7 +232,9 @@ impl RunMachine {
     pub fn take(&mut self, input: Input) -> Result<bool> {
         match input {
             Input::Event(event) => return self.hear(&event),
-            Input::JobEnded(result) => {
+            Input::Spent(report) => return Ok(self.take_spend(report)),
+            Input::JobEnded(mut result) => {
+                self.spending.explain(&mut result);
                 self.running.swap_remove(&result.job_id);
                 self.results.push(result);
             }
@@ -245,6 +253,7 @@ impl RunMachine {
     pub fn committed(&mut self, committed: Option<&Committed>) -> Result<()> {
         for result in self.results.drain(..) {
             self.cancelled.remove(&result.job_id);
+            self.spending.forget(&result.job_id);
         }
         self.pause = None;
         self.mandate.must_record = false;
@@ -256,6 +265,7 @@ impl RunMachine {
                 self.projection.evolve(event)?;
             }
         }
+        self.note_recorded_spending();
         Ok(())
     }
 
@@ -266,7 +276,13 @@ impl RunMachine {
         self.projection = projection;
         self.capabilities.clear();
         self.worker_finishes.clear();
+        self.note_recorded_spending();
         self.review_all();
+    }
+
+    /// The results that the next step will record. In a new machine, they are of the jobs that a kill cut off.
+    pub fn pending_results(&mut self) -> &mut [JobResult] {
+        &mut self.results
     }
 
     /// Takes note of the jobs that the supervisor has started for an [`Effect::Start`].

@@ -87,7 +87,7 @@ impl RunMachine {
         }
         let mut spent = Spend::default();
         for result in self.results.iter().filter(|result| self.cancelled.contains(&result.job_id)) {
-            spent.add(Spend::of(&result.audit));
+            spent.add(self.spending.unrecorded(result));
             if !result.outcome.logs.is_empty() || !result.outcome.files.is_empty() {
                 let salvage = Action::Salvage(Outcome::clone(&result.outcome));
                 let command = Command::new(&result.job_id, salvage, "what it had done when it was cancelled");
@@ -114,7 +114,7 @@ impl RunMachine {
                 self.refuse(turn, &job_id, &refusal);
             } else if let Some(job) = job {
                 result.fail_if_unusable(&self.projection.run);
-                let audit = section_edit("audit", result.audit.clone());
+                let audit = result.audit_edit(job);
                 let finish = Action::Finish(Outcome::clone(&result.outcome));
                 turn.commit.push(Command::append(
                     job.id(),

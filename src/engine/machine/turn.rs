@@ -62,6 +62,7 @@ impl RunMachine {
             let claimants = self.finish_for_workers(&mut turn, worker_finishes, lookup).await?;
             self.advance(&mut turn, lookup).await?;
             self.claim_for_workers(&mut turn, claimants, lookup);
+            self.record_spending(&mut turn);
             self.record_state(&mut turn);
         }
         // An empty commit is refused if the process that overtook this one has also taken the run.

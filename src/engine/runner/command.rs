@@ -81,7 +81,9 @@ impl Execution {
         }
 
         let program = process.argv[0].clone();
-        let result = match process.run_on(control, || folders.temporary.make_spares()) {
+        self.live.watch_audit_file(&folders.temporary.path);
+        let observer = |channel, bytes: &[u8]| self.live.write(channel, bytes);
+        let result = match process.run_on_observed(control, || folders.temporary.make_spares(), observer) {
             Ok(exit) => {
                 // The folders are reused only if no process can still write in them. A command that could
                 // kill its keeper might have left one behind.
@@ -207,14 +209,18 @@ impl Execution {
         let stdout = if is_cut { self.secrets.hide_capture(stdout) } else { stdout.into_bytes() };
         let stderr = self.secrets.hide_capture(stderr);
 
-        let result = if is_cut {
+        // This comes before the last lines are counted. A budget must not stop a command that has ended.
+        let is_stopped = cancel.is_cancelled();
+        let result = if let Err(uncounted) = self.live.close_audit_file() {
+            Err(uncounted)
+        } else if is_cut {
             let limit = self.executor.host.limits.output_bytes;
             Err(failed(format_args!(
                 "the output is larger than `limits.output_bytes`, {limit}; write it to a file"
             )))
         } else if is_late {
             Err(timed_out(self.timeout()))
-        } else if cancel.is_cancelled() {
+        } else if is_stopped {
             Err(cancelled())
         } else {
             self.judge_status(status, &stdout, places)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::{failed, outage, script};
+use super::{failed, live, outage, script};
 use crate::contract::{Capability, Contract, Env, Failure, Program};
 use crate::value::{FileRef, Template};
 use crate::workflow::run::{Edition, with_inputs};
@@ -71,6 +71,7 @@ impl LaidOutJob<'_> {
         }
         env.push(("JOBLEDGER_KEY".into(), Variable::Value(self.key.into())));
         env.push(("JOBLEDGER_JOB".into(), Variable::Value(self.contract.job_id.as_str().into())));
+        env.push(("JOBLEDGER_AUDIT".into(), Variable::Value(live::audit_path_in(self.temporary).into())));
         for (name, path) in self.named_folders() {
             env.push((format!("JOBLEDGER_{}", name.to_uppercase()).into(), Variable::Value(path.into())));
         }

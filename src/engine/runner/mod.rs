@@ -13,6 +13,7 @@ mod handover;
 mod host_paths;
 mod invocation;
 mod judge;
+pub(crate) mod live;
 mod preflight;
 pub(crate) mod process;
 mod prompt;
@@ -56,6 +57,7 @@ pub(crate) use handover::{check_file_schemas, hand_over, take_back};
 pub(super) use handover::{measure_stored, measure_stub};
 pub(super) use host_paths::host_name;
 pub(super) use judge::judge_file;
+use live::Live;
 pub use report::read as read_report;
 use scratch::{FreshFolder, Scratch};
 pub(crate) use secrets::MASKED;
@@ -150,6 +152,7 @@ struct Execution {
     secrets: Secrets,
     /// Set once a command has been confined.
     confinement: Option<confine::Confinement>,
+    live: Live,
     record: AuditAndLogs,
     outcome: Outcome,
     attachments: Attachments,
@@ -221,6 +224,10 @@ impl Runner {
     /// When it returns, none of the job's processes is left. Dropping the future ends them too.
     #[doc(hidden)]
     pub async fn run(&self, work: Work, cancel: &CancellationToken) -> Finished {
+        self.run_with(work, cancel, Live::default()).await
+    }
+
+    async fn run_with(&self, work: Work, cancel: &CancellationToken, live: Live) -> Finished {
         let executor = self.executor();
         let mut execution = Execution {
             secrets: executor.secrets(),
@@ -228,6 +235,7 @@ impl Runner {
             work,
             began: Instant::now(),
             confinement: None,
+            live,
             record: AuditAndLogs::default(),
             outcome: Outcome::default(),
             attachments: Attachments::default(),
@@ -303,6 +311,7 @@ impl Execution {
         let hidden =
             |failure: Failure| Failure { message: self.secrets.hide_text(failure.message), ..failure };
         self.outcome.failure = result.err().map(hidden);
+        self.record_spend();
         let duration_ms = u64::try_from(self.began.elapsed().as_millis()).unwrap_or(u64::MAX);
         self.record.audit.insert("duration_ms".into(), duration_ms.into());
         Finished {

@@ -85,6 +85,16 @@ impl Executor {
         }
     }
 
+    /// Adds the models' keys, however short. A server may quote one in an error, and a program may print its
+    /// environment.
+    pub(super) fn add_model_keys(&self, secrets: &mut Secrets) {
+        for (name, key) in self.models.keys() {
+            if !self.host.grants.env.iter().any(|open| open == name) {
+                secrets.add(name, key.as_bytes());
+            }
+        }
+    }
+
     /// The secrets noted so far.
     pub(super) fn secrets(&self) -> Secrets {
         self.shared.secrets.lock().clone()
@@ -231,7 +241,29 @@ impl Secrets {
         Ok(None)
     }
 
-    fn longest_bytes(&self) -> usize {
+    /// How much of the start of a stream can be masked now, whatever follows `bytes`.
+    pub(super) fn settled_bytes(&self, bytes: &[u8]) -> usize {
+        let spellings = || self.0.iter().map(|(_, spelling)| spelling);
+        let begins_one = |start: &usize| {
+            let rest = &bytes[*start..];
+            spellings().any(|spelling| spelling.len() > rest.len() && spelling.starts_with(rest))
+        };
+        let mut starts = bytes.len().saturating_sub(self.longest_bytes())..bytes.len();
+        let mut settled = starts.find(begins_one).unwrap_or(bytes.len());
+        // A whole secret may reach into the part that has to wait, and must not be cut in two.
+        loop {
+            let crossing = spellings().filter_map(|spelling| {
+                let found = memmem::find_iter(bytes, spelling).take_while(|start| *start < settled).last();
+                found.filter(|start| start + spelling.len() > settled)
+            });
+            match crossing.min() {
+                Some(start) => settled = start,
+                None => return settled,
+            }
+        }
+    }
+
+    pub(super) fn longest_bytes(&self) -> usize {
         self.0.first().map_or(0, |(_, spelling)| spelling.len())
     }
 }

@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::{self, JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::slots::Slot;
 use crate::contract::Id;
 use crate::engine::machine::JobResult;
+use crate::engine::runner::live::Live;
 use crate::engine::{Finished, Runner, Work};
-use crate::workflow::run::CUT_OFF;
+use crate::workflow::run::{CUT_OFF, Spend};
 
 /// Dropping it ends the jobs, as a crash would.
 #[derive(Default)]
@@ -19,24 +22,64 @@ pub(super) struct Jobs {
     tasks: JoinSet<JobResult>,
     /// Which job each task runs, for when one panics.
     job_ids: HashMap<task::Id, Id>,
-    stops: HashMap<Id, CancellationToken>,
+    handles: HashMap<Id, JobHandle>,
     /// The result of a job that ended without ever having to wait.
     ended_at_once: Option<JobResult>,
+    pub spends: Arc<SpendInbox>,
+    /// The jobs that have ended, and whose live output is to be removed once their results are recorded.
+    pub published: Vec<Id>,
+}
+
+struct JobHandle {
+    stop: CancellationToken,
+    live: Live,
+}
+
+/// The latest spend of each job that has reported since the run's task last looked.
+#[derive(Default)]
+pub(super) struct SpendInbox {
+    reports: Mutex<Vec<(Id, Spend)>>,
+    has_reports: Notify,
+}
+
+impl SpendInbox {
+    /// Waits for reports, and takes them. It loses nothing if cancelled.
+    pub async fn take(&self) -> Vec<(Id, Spend)> {
+        self.has_reports.notified().await;
+        std::mem::take(&mut self.reports.lock())
+    }
+
+    fn put(&self, job_id: &Id, spend: Spend) {
+        let mut reports = self.reports.lock();
+        reports.retain(|(reporter, _)| reporter != job_id);
+        reports.push((job_id.clone(), spend));
+        self.has_reports.notify_one();
+    }
 }
 
 impl Jobs {
     /// Starts a job, which keeps its slot until it has ended.
-    pub fn start(&mut self, runner: Runner, work: Work, slot: Option<Slot>) {
+    pub fn start(&mut self, runner: Runner, run_id: Id, work: Work, slot: Option<Slot>) {
         let job_id = work.contract.job_id.clone();
         let stop = CancellationToken::new();
-        self.stops.insert(job_id.clone(), stop.clone());
+        let live = Live::default();
+        self.handles.insert(job_id.clone(), JobHandle { stop: stop.clone(), live: live.clone() });
+        let spends = self.spends.clone();
         let mut job = Box::pin(async move {
             let job_id = work.contract.job_id.clone();
             if slot.is_some() {
                 // A command or a model call gets the settings as they are now. A broken file changes nothing.
                 _ = runner.refresh().await;
             }
-            let Finished { outcome, mut audit, attachments, refusal } = runner.run(work, &stop).await;
+            // An agent spends whether or not it has said so yet, so a budget that others use up must stop it.
+            let is_agent = work.capability.agent.is_some();
+            let report = |spend: Spend| {
+                if is_agent || !spend.is_nothing() {
+                    spends.put(&job_id, spend);
+                }
+            };
+            let Finished { outcome, mut audit, attachments, refusal } =
+                runner.run_live(&run_id, work, &stop, &live, report).await;
             drop(slot);
             if stop.is_cancelled() && outcome.failure.as_ref().is_some_and(|failure| failure.machinery) {
                 audit.insert(CUT_OFF.into(), true.into());
@@ -47,7 +90,7 @@ impl Jobs {
         // another thread at each step.
         let is_alone = self.tasks.is_empty() && self.ended_at_once.is_none();
         if is_alone && let Some(result) = job.as_mut().now_or_never() {
-            self.stops.remove(&job_id);
+            self.handles.remove(&job_id);
             self.ended_at_once = Some(result);
             return;
         }
@@ -55,8 +98,8 @@ impl Jobs {
     }
 
     pub fn stop(&self, job_id: &Id) {
-        if let Some(stop) = self.stops.get(job_id) {
-            stop.cancel();
+        if let Some(handle) = self.handles.get(job_id) {
+            handle.stop.cancel();
         }
     }
 
@@ -83,7 +126,9 @@ impl Jobs {
     fn result_of(&mut self, joined: Result<(task::Id, JobResult), JoinError>) -> Option<JobResult> {
         let task_id = joined.as_ref().map_or_else(JoinError::id, |(task_id, _)| *task_id);
         let job_id = self.job_ids.remove(&task_id)?;
-        self.stops.remove(&job_id);
+        if self.handles.remove(&job_id).is_some_and(|handle| handle.live.is_published()) {
+            self.published.push(job_id.clone());
+        }
         Some(match joined {
             Ok((_, result)) => result,
             Err(panic) => JobResult::broken(job_id, panic.to_string()),

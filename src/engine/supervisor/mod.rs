@@ -24,6 +24,7 @@
 mod driver;
 mod jobs;
 mod leases;
+mod live_output;
 mod queues;
 mod recovery;
 mod router;

@@ -18,12 +18,12 @@ use super::{
 use crate::contract::{Event, Id, Job, Phase, RunState};
 use crate::engine::Work;
 use crate::engine::history::{catch_up, load};
-use crate::engine::machine::{Effect, Input, RunMachine, WorkerFinish};
+use crate::engine::machine::{Effect, Input, RunMachine, SpendReport, WorkerFinish};
 use crate::engine::model::Planner;
 use crate::engine::waits::SHORT_WAIT;
 use crate::ledger::{Commit, Committed, Filter, Hold, Written};
 use crate::value::{Time, from_value};
-use crate::workflow::run::{PauseCause, RunStatus, WorktreeStatus, key_of, queue_of};
+use crate::workflow::run::{PauseCause, RunStatus, Spend, WorktreeStatus, key_of, queue_of};
 use crate::{Class, Code, Error, Result};
 
 /// How long a server keeps a run whose jobs are on offer. A worker that is there claims within this time,
@@ -130,11 +130,18 @@ impl RunTask {
             supervisor.watch_lease(job);
             supervisor.watch_wait(job);
         }
+        let mut machine = RunMachine::new(projection, mandate);
+        let mut jobs = Jobs::default();
+        for cut_off in machine.pending_results() {
+            if supervisor.keep_live_output(cut_off).await {
+                jobs.published.push(cut_off.job_id.clone());
+            }
+        }
         Ok(Self {
-            machine: RunMachine::new(projection, mandate),
+            machine,
             supervisor,
             workplace,
-            jobs: Jobs::default(),
+            jobs,
             terms,
             is_stopped: false,
             room_wait: None,
@@ -212,12 +219,14 @@ impl RunTask {
     /// It loses nothing if cancelled.
     async fn next_input(&mut self) -> Arrival {
         let room_wait = &mut self.room_wait;
+        let spends = self.jobs.spends.clone();
         tokio::select! {
             biased;
             () = self.terms.stop.cancelled(), if !self.is_stopped => Arrival::Stop,
             Some(result) = self.jobs.next() => Arrival::Input(Input::JobEnded(result)),
             Some(message) = self.mailbox.messages.recv() => Arrival::Message(message),
             Some(room) = async { Some(room_wait.as_mut()?.await) } => Arrival::Room(room),
+            reports = spends.take() => Arrival::Spends(reports),
         }
     }
 
@@ -226,6 +235,7 @@ impl RunTask {
             Arrival::Stop => false,
             Arrival::Input(input) => self.machine.take(input)?,
             Arrival::Message(message) => self.take_message(message).await?,
+            Arrival::Spends(reports) => self.take_spends(reports)?,
             Arrival::Room(room) => {
                 self.room_wait = None;
                 self.workplace.take_room(room);
@@ -275,6 +285,15 @@ impl RunTask {
             has_news |= self.machine.take(Input::Event(event))?;
         }
         Ok(has_news)
+    }
+
+    fn take_spends(&mut self, reports: Vec<(Id, Spend)>) -> Result<bool> {
+        let at = self.supervisor.ledger.now();
+        let mut needs_step = false;
+        for (job_id, spend) in reports {
+            needs_step |= self.machine.take(Input::Spent(SpendReport { job_id, spend, at }))?;
+        }
+        Ok(needs_step)
     }
 
     /// Reads the events that the router has yet to bring, and returns whether any was news.
@@ -349,6 +368,7 @@ impl RunTask {
         for effect in step.effects {
             self.perform(effect, committed.as_ref()).await?;
         }
+        self.supervisor.remove_live_output(std::mem::take(&mut self.jobs.published)).await;
         Ok(())
     }
 
@@ -399,7 +419,8 @@ impl RunTask {
             planner: definition.and_then(|(workflow, step)| Planner::of(edition, workflow, step)),
             stub: projection.run.stub_of(job_id).cloned(),
         };
-        self.jobs.start(self.supervisor.runner.clone(), work, self.workplace.reserved_slots.remove(job_id));
+        let slot = self.workplace.reserved_slots.remove(job_id);
+        self.jobs.start(self.supervisor.runner.clone(), self.mailbox.run_id.clone(), work, slot);
         self.machine.started(job_id);
         Ok(())
     }
@@ -429,6 +450,7 @@ enum Arrival {
     Input(Input),
     Message(Message),
     Room(Room),
+    Spends(Vec<(Id, Spend)>),
 }
 
 impl Left {

@@ -125,13 +125,14 @@ impl Ledger {
         store.overwrite(&plan.last_blanks)
     }
 
-    /// Removes what this machine keeps beside the store.
+    /// Removes what is kept beside the log: live output, and this machine's own files.
     fn remove_copies(&self, id: &Id, refused: &[RefusedFile], locked: &mut Locked) -> Result<()> {
         let replica = self.replica();
         // This closes the index, if we have it open.
         locked.restart();
         // Each is tried, so that as little as possible is left.
         let removals = [
+            self.remove_live(id),
             replica.remove_indexes(),
             temporary::remove_leftovers(&replica.disk),
             forget_refused(replica, refused),

@@ -13,10 +13,11 @@ use super::lock::FairLock;
 use super::padding::Padder;
 use super::segments::{SEGMENT_BYTES, Segments, TORN};
 use super::{Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, WriteArtifacts, WriteLog};
-use super::{LocalFiles, copy_hashing, failed, no_ledger};
+use super::{LiveParts, LocalFiles, copy_hashing, failed, no_ledger};
 use crate::{Result, value::Digest};
 
 const DRIVERS: &str = "drivers";
+const LIVE: &str = "live";
 
 /// The log and the artifacts are reached through a [`Disk`], so that the simulation can stand in for it. Locks
 /// and holds end with their process and need no durability, so they use the real file system.
@@ -266,6 +267,42 @@ impl Holds for Folder {
     fn is_name_held(&self, name: &str) -> Result<bool> {
         self.location.check()?;
         self.holds.is_held(name)
+    }
+}
+
+impl LiveParts for Folder {
+    fn write_live(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let folder = self.path.join(LIVE);
+        let path = folder.join(name);
+        let write = || {
+            let file = match if_found(self.disk.open(&path, true))? {
+                Some(file) => file,
+                None => self.disk.create_folder(&folder).and_then(|()| self.disk.create(&path, 0o666))?,
+            };
+            file.write(0, bytes)
+        };
+        write().map_err(failed("write", &path))
+    }
+
+    fn read_live(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.path.join(LIVE).join(name);
+        let Some(file) = if_found(self.disk.open(&path, false)).map_err(failed("read", &path))? else {
+            return Ok(None);
+        };
+        let mut bytes = Vec::new();
+        io::Read::read_to_end(&mut Cursor { file, offset: 0 }, &mut bytes).map_err(failed("read", &path))?;
+        Ok(Some(bytes))
+    }
+
+    fn live_names(&self) -> Result<Vec<String>> {
+        let folder = self.path.join(LIVE);
+        let paths = self.disk.list(&folder).map_err(failed("read", &folder))?;
+        Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
+    }
+
+    fn remove_live(&self, name: &str) -> Result<()> {
+        let path = self.path.join(LIVE).join(name);
+        self.disk.remove(&path).map_err(failed("remove", &path))
     }
 }
 

@@ -25,9 +25,12 @@ use sha2::{Digest as _, Sha256};
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
 /// Everything that a ledger keeps. Code that needs only one of the jobs takes that job's trait.
-pub(super) trait Store: Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LocalFiles {}
+pub(super) trait Store:
+    Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LiveParts + LocalFiles
+{
+}
 
-impl<T: Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LocalFiles> Store for T {}
+impl<T: Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LiveParts + LocalFiles> Store for T {}
 
 /// The lock that admits one writer at a time, among all processes.
 pub(super) trait Locking {
@@ -113,6 +116,17 @@ pub(super) trait Holds {
     fn driven(&self) -> Result<HashSet<Digest>> {
         Ok(HashSet::new())
     }
+}
+
+/// The parts of running jobs' output, by name. None of this is durable, or needs the lock.
+pub(super) trait LiveParts {
+    /// Makes a part, or makes it longer: `bytes` begin with all that it held. Meanwhile a reader may see any
+    /// start of them.
+    fn write_live(&self, name: &str, bytes: &[u8]) -> Result<()>;
+    fn read_live(&self, name: &str) -> Result<Option<Vec<u8>>>;
+    fn live_names(&self) -> Result<Vec<String>>;
+    /// Removes a part, if it is there.
+    fn remove_live(&self, name: &str) -> Result<()>;
 }
 
 /// What the index needs in order to keep its files beside the store.

@@ -13,6 +13,7 @@ use crate::{Code, Error, Result, error::listed};
 
 /// Keeps one reply a small part of a model's context.
 const PAGE_ITEMS: u64 = 25;
+const PAGE_TEXT_BYTES: u64 = 20_000;
 /// A model cannot send heartbeats while it thinks, so the step's timeout is what usually ends its lease.
 const LEASE: &str = "30m";
 
@@ -77,6 +78,7 @@ pub(super) fn reading() -> Vec<Tool> {
             and `questions` list the jobs that wait for a person. Give `wait` rather than call this again and again.",
             &["run_id", "wait"],
         ),
+        read_logs(),
         Tool {
             name: "read_file",
             description: "Read a stored text file, by the `sha256` that a contract or an output gives for it. A \
@@ -88,6 +90,18 @@ pub(super) fn reading() -> Vec<Tool> {
             },
         },
     ]
+}
+
+fn read_logs() -> Tool {
+    let mut tool = Tool::of::<api::GetLogs>(
+        "read_logs",
+        "What a job or a run's jobs have printed, been asked and replied, also while they work. Until `done`, \
+        pass `next` as `after` for more, with `wait` rather than again and again.",
+        &["id", "after", "only", "wait", "max_bytes"],
+    );
+    tool.schema["properties"]["max_bytes"] =
+        json!({"type": "integer", "default": PAGE_TEXT_BYTES, "description": "The most text to return."});
+    tool
 }
 
 pub(super) fn append_change(layers: &BTreeSet<String>) -> Tool {

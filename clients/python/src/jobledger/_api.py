@@ -27,6 +27,7 @@ from .types import (
     FileRef,
     JobSummary,
     Lease,
+    LogEntry,
     Object,
     Phase,
     RunState,
@@ -286,6 +287,21 @@ class AsyncClient:
         times = {"since": _times.first(since), "until": _times.last(until)}
         wanted = _given(dict(id=id, after=after, actor=actor, layer=layer, field=field, type=type, **times))
         return self._follow(wanted) if follow else self._pages("events", wanted)
+
+    async def logs(
+        self, id: str, *, follow: bool = False, only: str | Sequence[str] = ()
+    ) -> AsyncGenerator[LogEntry, None]:
+        """What a job or a run's jobs have printed so far, or with `follow` until it has ended or stopped."""
+        names = only if isinstance(only, str) else ",".join(only)
+        wanted = {"only": names or None, "wait": WAIT_SECONDS_MAX if follow else None}
+        after = None
+        while True:
+            page = await self.request("GET", f"/v1/logs/{quote(id, '')}", after=after, **wanted)
+            for entry in page["entries"]:
+                yield entry
+            if page["done"] or not (page["more"] or follow):
+                return
+            after = page["next"]
 
     # Files
 

@@ -96,6 +96,7 @@ class Client:
     diff = _blocking(AsyncClient.diff)
     jobs = _iterating(AsyncClient.jobs)
     events = _iterating(AsyncClient.events)
+    logs = _iterating(AsyncClient.logs)
     store = _blocking(AsyncClient.store)
     read = _blocking(AsyncClient.read)
     restore = _blocking(AsyncClient.restore)

@@ -182,6 +182,12 @@ class Claim(_Claim, total=False):
     reports: dict[str, str]
 
 
+class LogEntry(TypedDict):
+    job_id: str
+    log: str
+    text: str
+
+
 class Lease(TypedDict):
     worker: str
     queue: str

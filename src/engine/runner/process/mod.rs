@@ -26,6 +26,7 @@ use std::{
 use rustix::fs::Access;
 use tokio_util::sync::CancellationToken;
 
+use super::live::Channel;
 use super::offload;
 pub(crate) use capture::Capture;
 use keeper::Keeper;
@@ -109,18 +110,33 @@ impl Process {
     /// Returns once the program and all its descendants are gone. Cancelling `stop` ends them, and so
     /// does dropping the future. An error means that the program never started.
     pub(crate) async fn run(self, stop: &CancellationToken) -> io::Result<ProcessExit> {
+        self.run_observed(stop, |_, _| {}).await
+    }
+
+    /// As [`Self::run`], and `observer` gets each chunk of output as it comes. It must not block.
+    pub(crate) async fn run_observed(
+        self,
+        stop: &CancellationToken,
+        observer: impl FnMut(Channel, &[u8]) + Send + 'static,
+    ) -> io::Result<ProcessExit> {
         ControlSocket::new()?
-            .run_cancellable(stop, |control| self.run_on(control, || ()))
+            .run_cancellable(stop, |control| self.run_on_observed(control, || (), observer))
             .await
             .map_err(io::Error::other)?
     }
 
     /// The blocking form of [`Self::run`]. `meanwhile` is done while the program starts. It must be brief,
     /// and leave `errno` to the keeper.
-    pub(super) fn run_on(
+    pub(super) fn run_on(self, control: ControlSocket, meanwhile: impl FnOnce()) -> io::Result<ProcessExit> {
+        self.run_on_observed(control, meanwhile, |_, _| {})
+    }
+
+    /// The blocking form of [`Self::run_observed`].
+    pub(super) fn run_on_observed(
         mut self,
         control: ControlSocket,
         meanwhile: impl FnOnce(),
+        observer: impl FnMut(Channel, &[u8]),
     ) -> io::Result<ProcessExit> {
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
@@ -135,7 +151,7 @@ impl Process {
         // The keeper may be waiting for this core. It goes first, because `meanwhile` is less urgent.
         std::thread::yield_now();
         meanwhile();
-        let timed_out = pump(&control.ours, [stdout, stderr], &mut captures, deadline);
+        let timed_out = pump(&control.ours, [stdout, stderr], &mut captures, deadline, observer);
         let [stdout, stderr] = captures;
         Ok(ProcessExit { status: keeper.finish()?, timed_out, stdout, stderr })
     }
@@ -174,6 +190,7 @@ fn pump(
     pipes: [PipeReader; 2],
     captures: &mut [Capture; 2],
     deadline: Option<Instant>,
+    mut observer: impl FnMut(Channel, &[u8]),
 ) -> bool {
     const IGNORED: i32 = -1;
     let mut watched = [pipes[0].as_raw_fd(), pipes[1].as_raw_fd(), control.as_raw_fd()]
@@ -192,11 +209,14 @@ fn pump(
             ..0 => continue,
             _ => last_chunks -= usize::from(keeper_gone),
         }
-        for ((slot, mut pipe), capture) in watched.iter_mut().zip(&pipes).zip(captures.iter_mut()) {
-            if slot.revents != 0 {
-                match pipe.read(&mut chunk) {
-                    Ok(0) | Err(_) => slot.fd = IGNORED,
-                    Ok(length) => capture.push(&chunk[..length]),
+        for (index, channel) in [Channel::Stdout, Channel::Stderr].into_iter().enumerate() {
+            if watched[index].revents != 0 {
+                match (&pipes[index]).read(&mut chunk) {
+                    Ok(0) | Err(_) => watched[index].fd = IGNORED,
+                    Ok(length) => {
+                        captures[index].push(&chunk[..length]);
+                        observer(channel, &chunk[..length]);
+                    }
                 }
             }
         }

@@ -7,6 +7,7 @@ mod artifacts;
 mod connection;
 mod heartbeat;
 mod holds;
+mod live;
 mod locked;
 mod pool;
 mod pooling;

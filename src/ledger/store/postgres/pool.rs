@@ -52,6 +52,21 @@ impl Pool {
             .map_err(|error| self.error(error))
     }
 
+    /// The same, but `None` if the server refuses it with `expected`.
+    pub fn query_unless(
+        &self,
+        expected: &SqlState,
+        sql: &'static str,
+        parameters: Parameters,
+    ) -> Result<Option<Vec<Row>>> {
+        let _permit = self.brief.take();
+        let query = |connection: &mut Connection| match connection.query(sql, parameters) {
+            Err(error) if error.is(expected) => Ok(None),
+            rows => rows.map(Some),
+        };
+        self.retry(|| self.once(query)).map_err(|error| self.error(error))
+    }
+
     pub fn digests<C: FromIterator<Digest>>(&self, sql: &'static str) -> Result<C> {
         let rows = self.query(sql, &[])?;
         Ok(rows.iter().filter_map(|row| row.get::<_, &[u8]>(0).try_into().ok().map(Digest)).collect())

@@ -9,7 +9,7 @@ use crate::{Code, Error, Result};
 const LAYOUT: i32 = 1;
 /// The advisory lock under which tables are made, so that racing `init`s all succeed.
 const CREATION_KEY: i64 = i64::from_be_bytes(*b"jobledgr");
-const DROP: &str = "DROP VIEW events; DROP TABLE head, log, artifacts, drivers";
+const DROP: &str = "DROP VIEW events; DROP TABLE head, log, artifacts, drivers; DROP TABLE IF EXISTS live";
 
 /// What the caller wants of a schema.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +63,13 @@ pub(super) fn discard(pool: &Pool, instance: i64) -> Result<()> {
     })
 }
 
+/// Makes the table of live output, within a transaction. It holds no record, so it is no part of the layout,
+/// and a ledger that lacks it gains it when a job first has output.
+pub(super) fn add_live(connection: &mut Connection) -> Result<(), SqlError> {
+    connection.query("SELECT pg_advisory_xact_lock($1)", &[&CREATION_KEY])?;
+    connection.run("CREATE UNLOGGED TABLE IF NOT EXISTS live (name text PRIMARY KEY, bytes bytea NOT NULL)")
+}
+
 pub(super) fn replaced(pool: &Pool) -> Error {
     Error::new(Code::LostEvents, format!("another ledger has taken the place of the one at {}", pool.address))
         .with_hint("restart this process to use the new one")
@@ -85,6 +92,7 @@ fn ensure(
         connection.run(&format!("CREATE SCHEMA \"{schema}\""))?;
     }
     connection.run(include_str!("tables.sql"))?;
+    add_live(connection)?;
     let is_draft = opening == Opening::Draft;
     connection.query("INSERT INTO head VALUES ($1, $2, $3)", &[&LAYOUT, &instance, &is_draft])?;
     Ok(Some(Schema { layout: LAYOUT, instance, is_draft }))
