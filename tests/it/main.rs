@@ -7,6 +7,7 @@ mod debug;
 mod examples;
 mod experiment;
 mod ledger;
+mod live;
 mod manual;
 mod model_runs;
 mod model_server;

@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod failover;
 mod faults;
+mod logs;
 mod schedules;
 mod storage;
 
