@@ -5,6 +5,7 @@
 //! once every process is gone.
 
 mod capture;
+mod child;
 #[cfg_attr(not(target_os = "linux"), path = "group.rs")]
 mod keeper;
 #[cfg_attr(not(target_os = "linux"), path = "no_sandbox.rs")]
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use super::live::Channel;
 use super::offload;
 pub(crate) use capture::Capture;
+pub(crate) use child::{Child, ChildInput, ChildOutput, ChildProcess};
 use keeper::Keeper;
 pub(super) use keeper::await_writers;
 pub(super) use sandbox::Sandbox;
@@ -146,7 +148,7 @@ impl Process {
         let streams = [stdin.into(), stdout_end.into(), stderr_end.into()];
         let mut captures = [Capture::new(self.stdout_bytes), Capture::new(self.stderr_bytes)];
 
-        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let deadline = self.deadline();
         let keeper = Keeper::start(&self.find_program()?, &mut self, streams, control.keepers)?;
         // The keeper may be waiting for this core. It goes first, because `meanwhile` is less urgent.
         std::thread::yield_now();
@@ -154,6 +156,10 @@ impl Process {
         let timed_out = pump(&control.ours, [stdout, stderr], &mut captures, deadline, observer);
         let [stdout, stderr] = captures;
         Ok(ProcessExit { status: keeper.finish()?, timed_out, stdout, stderr })
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.timeout.and_then(|timeout| Instant::now().checked_add(timeout))
     }
 
     /// The file that `argv` starts.
