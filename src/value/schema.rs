@@ -58,7 +58,18 @@ impl Schema {
     /// The same schema in plain JSON Schema, without `type: file`.
     pub(crate) fn expanded(&self) -> Value {
         let mut schema = self.0.source.clone();
-        expand_files(&mut schema);
+        replace_files(&mut schema, &as_reference);
+        schema
+    }
+
+    /// The same schema in plain JSON Schema, for a writer who names each file by its path.
+    pub fn with_paths(&self) -> Value {
+        let mut schema = self.0.source.clone();
+        replace_files(&mut schema, &|schema| {
+            retype_file(schema, "string");
+            let about = schema["description"].as_str().map(|text| format!(" {text}")).unwrap_or_default();
+            schema["description"] = format!("The path of a file that you have been told of.{about}").into();
+        });
         schema
     }
 
@@ -282,36 +293,39 @@ fn type_of(value: &Value) -> &str {
     }
 }
 
-fn expand_files(schema: &mut Value) {
-    let is_file = types(schema).any(|name| name == "file");
-    let others: Vec<Value> =
-        types(schema).filter(|name| !["file", "object"].contains(name)).map(Value::from).collect();
+/// Has `replace` rewrite each part of `schema` that has the type `file`.
+fn replace_files(schema: &mut Value, replace: &dyn Fn(&mut Value)) {
     match schema {
-        Value::Array(parts) => parts.iter_mut().for_each(expand_files),
+        Value::Array(parts) => parts.iter_mut().for_each(|part| replace_files(part, replace)),
         Value::Object(keywords) => {
             for (keyword, inner) in keywords.iter_mut() {
                 match (keyword.as_str(), inner) {
                     ("const" | "enum" | "default" | "examples", _) => {}
                     ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                        named.values_mut().for_each(expand_files);
+                        named.values_mut().for_each(|part| replace_files(part, replace));
                     }
-                    (_, inner) => expand_files(inner),
+                    (_, inner) => replace_files(inner, replace),
                 }
-            }
-            if is_file {
-                let named = if others.is_empty() {
-                    json!("object")
-                } else {
-                    [json!("object")].into_iter().chain(others).collect()
-                };
-                let fields = json!({"path": {"type": "string"}, "sha256": {"type": "string"}});
-                keywords.insert("type".into(), named);
-                keywords.insert("required".into(), json!(["path", "sha256"]));
-                keywords.insert("properties".into(), fields);
             }
         }
         _ => {}
     }
+    if types(schema).any(|name| name == "file") {
+        replace(schema);
+    }
+}
+
+fn as_reference(schema: &mut Value) {
+    retype_file(schema, "object");
+    schema["required"] = json!(["path", "sha256"]);
+    schema["properties"] = json!({"path": {"type": "string"}, "sha256": {"type": "string"}});
+}
+
+/// Puts `new_type` in the place of `file` among the schema's types.
+fn retype_file(schema: &mut Value, new_type: &str) {
+    let others = types(schema).filter(|name| !["file", new_type].contains(name));
+    let all: Vec<&str> = [new_type].into_iter().chain(others).collect();
+    schema["type"] = if all.len() == 1 { json!(new_type) } else { json!(all) };
 }
 
 impl From<Value> for Schema {

@@ -1,19 +1,23 @@
-//! One model job: ask, judge the reply, and ask again while only its form is wrong.
+//! One job with one model: ask, judge the reply, and ask again while only its form is wrong.
 
-use std::sync::Arc;
 use std::{collections::BTreeMap, path::Path, sync::atomic::Ordering::Relaxed};
 
 use serde_json::{Map, Value};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::call::ModelCaller;
+use super::conversation::Conversation;
+use super::fallback::Candidate;
 use super::form::{Answer, Form};
+use super::message::{Content, Mask, Message};
 use super::order::InOrder;
-use super::provider::{CallFault, Message, ModelConnection, Question};
+use super::provider::{CallFault, ModelConnection, Question};
 use super::settings::{Model, Rung};
 use super::subset::Bounds;
 use super::{CallRecord, Models, OfferedModel, Planner, prompt};
 use crate::contract::{Capability, Contract, Failure};
-use crate::engine::runner::{judge_file, offload};
+use crate::engine::runner::judge_file;
 use crate::value::{self, Schema};
 use crate::workflow::run::Edition;
 use crate::{Code, Error, Result};
@@ -24,7 +28,7 @@ const ASKS_MAX: usize = 3;
 /// A started job whose capability has a `prompt`.
 pub(crate) struct ModelJob<'a> {
     pub contract: &'a Contract,
-    pub capability: &'a Arc<Capability>,
+    pub capability: &'a Capability,
     /// The contract's inputs, with each file's path as it is in `folder`.
     pub inputs: &'a Map<String, Value>,
     pub folder: &'a Path,
@@ -33,49 +37,49 @@ pub(crate) struct ModelJob<'a> {
     pub edition: Edition,
     /// The folder of the host settings.
     pub home: &'a Path,
+    /// When the step's timeout ends the job.
+    pub deadline: Instant,
+    pub mask: Mask<'a>,
 }
 
-impl ModelJob<'_> {
-    /// Fills in the template on a job thread, since that reads the input files.
-    async fn render_prompt(&self) -> Result<String, Failure> {
-        let capability = self.capability.clone();
-        let inputs = self.inputs.clone();
-        let folder = self.folder.to_owned();
-        let paths = output_paths(self.contract);
-        let rendering = offload(move || whole_prompt(&capability, &paths, &inputs, &folder));
-        rendering.await?.map_err(|error| Failure { message: error.to_string(), ..Failure::default() })
-    }
-}
-
-/// What a job's model is first sent. `inputs` have each file's path as it is in `folder`.
+/// The text that a job's model is first sent. `inputs` have each file's path as it is in `folder`.
 pub(crate) fn first_prompt(
     contract: &Contract,
     capability: &Capability,
     inputs: &Map<String, Value>,
     folder: &Path,
 ) -> Result<String> {
-    whole_prompt(capability, &output_paths(contract), inputs, folder)
+    Ok(whole_prompt(contract, capability, inputs, folder, None)?.text())
 }
 
-/// The template filled in, and then the form that the reply and its files at `paths` must have.
-fn whole_prompt(
+/// The template filled in, and then the form that the reply and its files must have. A step with tools has
+/// `about_tools`, which goes between the two.
+pub(super) fn whole_prompt(
+    contract: &Contract,
     capability: &Capability,
-    paths: &BTreeMap<String, String>,
     inputs: &Map<String, Value>,
     folder: &Path,
-) -> Result<String> {
+    about_tools: Option<&str>,
+) -> Result<Content> {
     let template = capability.prompt.as_deref().unwrap_or_default();
-    let mut prompt = prompt::render(template, inputs, capability.input.as_ref(), folder)?;
-    if let Some(instructions) = Form::new(capability.output.as_ref(), paths).instructions() {
+    let (mut prompt, media) = prompt::render(template, inputs, capability.input.as_ref(), folder)?;
+    if let Some(about_tools) = about_tools.filter(|text| !text.is_empty()) {
+        prompt += &format!("\n\n{about_tools}");
+    }
+    let paths = output_paths(contract);
+    if let Some(instructions) = Form::new(capability.output.as_ref(), &paths).instructions() {
+        if about_tools.is_some() {
+            prompt += "\n\nCall the tools that you need first. What follows is about your last reply, which calls none.";
+        }
         prompt += &format!("\n\n{instructions}");
     }
-    for (path, schema) in schemas_by_path(capability, paths) {
+    for (path, schema) in schemas_by_path(capability, &paths) {
         let is_yaml = path.ends_with(".yaml") || path.ends_with(".yml");
         let format = if is_yaml { "YAML" } else { "JSON" };
         let schema = InOrder(schema.source());
         prompt += &format!("\n\nThe file `{path}` must hold {format} that fits this JSON Schema:\n{schema}");
     }
-    Ok(prompt)
+    Ok(Content::with_media(&prompt, media))
 }
 
 /// The schemas of the files whose `paths` are given by name.
@@ -87,15 +91,16 @@ fn schemas_by_path<'a>(
 }
 
 impl Models {
-    /// Does the job. Dropping the future ends the call, and leaves what was spent in `record`.
-    pub(crate) async fn ask(&self, job: &ModelJob<'_>, record: &mut CallRecord) -> Result<Answer, Failure> {
+    /// Has one model do the job.
+    pub(super) async fn ask_one(
+        &self,
+        Candidate { name, offer, model }: &Candidate<'_>,
+        has_fallback: bool,
+        job: &ModelJob<'_>,
+        conversation: &mut Conversation,
+        record: &mut CallRecord,
+    ) -> Result<Answer, CallFault> {
         let ModelJob { contract, capability, .. } = job;
-        let (name, offer, model) = self.chosen(contract).map_err(|error| Failure {
-            message: format!("{error}; {}", error.hint()),
-            machinery: true,
-            ..Failure::default()
-        })?;
-        let prompt = job.render_prompt().await?;
         let paths = output_paths(contract);
         let form = Form::new(capability.output.as_ref(), &paths);
 
@@ -105,31 +110,42 @@ impl Models {
             ("JOBLEDGER_MODEL", model.id.clone().unwrap_or_else(|| name.clone())),
         ];
         let caller = ModelCaller {
-            connection: ModelConnection { model: &model, clients: &self.0.clients, home: job.home },
+            connection: ModelConnection { name, model, clients: &self.0.clients, home: job.home },
             pacer: &offer.pacer,
             refuses_max_tokens: &offer.refuses_max_tokens,
             retry: capability.retry.as_ref(),
+            is_replying: watch::Sender::new(false),
         };
         let mut question = Question {
-            messages: vec![Message::User(prompt)],
+            conversation,
             schema: None,
             bounded_schema: None,
             avoids_max_tokens: offer.refuses_max_tokens.load(Relaxed),
+            avoids_state: false,
+            is_correcting: false,
             job_env: &job_env,
         };
         if model.send_schema != Some(false) {
             question.schema = form.enforceable(Bounds::Dropped);
             question.bounded_schema = form.enforceable(Bounds::Kept);
         }
-        converse(&caller, question, &form, job, record).await.map_err(|fault| Failure {
-            message: format!("model {name}: {}", fault.message()),
-            machinery: !matches!(fault, CallFault::Unusable(_) | CallFault::Malformed(_)),
+        tokio::select! {
+            biased;
+            answer = converse(&caller, question, &form, job, record) => answer,
+            fault = half_time(job.deadline, caller.is_replying.subscribe()), if has_fallback => Err(fault),
+        }
+    }
+
+    /// The model that the contract names, or else the first of the default lineup.
+    pub(super) fn chosen(&self, contract: &Contract) -> Result<(String, &OfferedModel, Model), Failure> {
+        self.pinned(contract).map_err(|error| Failure {
+            message: format!("{error}; {}", error.hint()),
+            machinery: true,
             ..Failure::default()
         })
     }
 
-    /// The model that the contract names, or else the first of the default lineup.
-    fn chosen(&self, contract: &Contract) -> Result<(String, &OfferedModel, Model)> {
+    fn pinned(&self, contract: &Contract) -> Result<(String, &OfferedModel, Model)> {
         let rung = match contract.settings.get("model") {
             Some(pinned) => pinned.clone(),
             None => self.ladders(None)?.models.swap_remove(0),
@@ -139,6 +155,15 @@ impl Models {
         let offer = self.offer(&rung.name)?;
         Ok((name, offer, offer.model.pinned(rung)?))
     }
+}
+
+/// Ends once half of the time until `deadline` has passed and no reply is arriving. A server that hangs would
+/// otherwise use up the time that its fallback needs.
+async fn half_time(deadline: Instant, mut is_replying: watch::Receiver<bool>) -> CallFault {
+    let now = Instant::now();
+    sleep_until(now + deadline.saturating_duration_since(now) / 2).await;
+    _ = is_replying.wait_for(|is_replying| !is_replying).await;
+    CallFault::Permanent("it gave no reply in half of the time that the step had left".into())
 }
 
 async fn converse(
@@ -158,16 +183,26 @@ async fn converse(
             }
             Err(fault) => return Err(fault),
         };
-        objection = match judge(&reply, form, job) {
+        if !reply.calls.is_empty() {
+            let message = Message::Assistant(reply).masked(job.mask);
+            let calls = message.reply().map(|reply| reply.calls.clone()).unwrap_or_default();
+            question.conversation.push(message);
+            return Ok(Answer { calls, ..Answer::default() });
+        }
+        objection = match judge(&reply.text, form, job) {
             Ok(answer) => return Ok(answer),
             Err(objection) => objection,
         };
         record.object(&objection);
-        // Providers refuse a conversation that holds an empty turn.
-        if !reply.trim().is_empty() {
-            let again =
-                format!("That reply cannot be used: {objection}\nSend the whole reply again, corrected.");
-            question.messages.extend([Message::Assistant(reply), Message::User(again)]);
+        let again = format!("That reply cannot be used: {objection}\nSend the whole reply again, corrected.");
+        // Providers refuse an empty message. A model that has nothing to add to a result is told that it must.
+        let is_empty = reply.text.trim().is_empty();
+        if !is_empty {
+            question.conversation.push(Message::Assistant(reply).masked(job.mask));
+            question.is_correcting = true;
+        }
+        if !is_empty || question.conversation.turn.is_some() {
+            question.conversation.push(Message::user(again).masked(job.mask));
         }
     }
     Err(CallFault::Unusable(format!("no usable reply in {ASKS_MAX} tries: {objection}")))

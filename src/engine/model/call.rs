@@ -3,11 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::message::{Message, Reply};
 use super::pace::Pacer;
-use super::provider::{CallFault, Message, ModelConnection, Question};
+use super::provider::{CallFault, ModelConnection, PartialReply, Question};
 use super::record::{CallRecord, RequestRecord};
+use super::settings::Provider;
 use crate::contract::Retry;
 
 /// With the backoff below, rides out an outage of about a minute.
@@ -22,6 +25,8 @@ pub(super) struct ModelCaller<'a> {
     pub pacer: &'a Pacer,
     pub refuses_max_tokens: &'a AtomicBool,
     pub retry: Option<&'a Retry>,
+    /// Whether a reply is arriving at this moment.
+    pub is_replying: watch::Sender<bool>,
 }
 
 impl ModelCaller<'_> {
@@ -30,7 +35,7 @@ impl ModelCaller<'_> {
         &self,
         question: &mut Question<'_>,
         record: &mut CallRecord,
-    ) -> Result<String, CallFault> {
+    ) -> Result<Reply, CallFault> {
         let retries_max = self.retry.map_or(RETRIES_DEFAULT, |retry| retry.times);
         let mut retries = 0;
         let mut pause = Duration::ZERO;
@@ -80,18 +85,30 @@ impl ModelCaller<'_> {
         }
         // Not every server that refuses a schema's bounds says so.
         let bounded = question.bounded_schema.take();
-        bounded.is_some() && bounded != question.schema
+        let takes_bounds = self.connection.model.provider == Provider::OpenAi;
+        if takes_bounds && bounded.is_some() && bounded != question.schema {
+            return true;
+        }
+        // A signature is void once the model behind a name has changed, and some servers refuse their own fields.
+        question.avoids_state = question.conversation.encoded.has_state();
+        question.avoids_state
     }
 
-    async fn send(&self, question: &Question<'_>, record: &mut CallRecord) -> Result<String, CallFault> {
+    async fn send(&self, question: &mut Question<'_>, record: &mut CallRecord) -> Result<Reply, CallFault> {
         let request = record.requests.push_mut(RequestRecord {
-            message: question.messages.last().map(Message::text).unwrap_or_default().to_owned(),
-            sent_bytes: question.bytes(),
+            model: self.connection.name.to_owned(),
+            price: self.connection.model.price,
+            message: question.conversation.messages().last().map(Message::text).unwrap_or_default(),
+            sent_bytes: question.conversation.bytes(),
             ..RequestRecord::default()
         });
-        let sent = self.connection.send(question, &mut request.partial).await;
+        let mut listener = |partial: &PartialReply| {
+            self.is_replying.send_replace(partial.has_begun);
+        };
+        let sent = self.connection.send(question, &mut request.partial, &mut listener).await;
+        self.is_replying.send_replace(false);
         request.fault = sent.as_ref().err().map(|fault| fault.message().to_owned());
-        sent.map(|()| request.partial.text.clone())
+        sent
     }
 
     /// Doubles each time. Jitter keeps parallel steps that failed together from returning together.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::content::{self, unfenced};
 use super::order::InOrder;
 use super::subset::{self, Bounds};
+use crate::contract::ToolCall;
 use crate::value::{self, Schema, is_inside};
 use crate::{Code, Error, Result};
 
@@ -17,6 +18,8 @@ pub(crate) struct Answer {
     pub output: Option<Value>,
     /// The text of each file, by its path in the job's folder.
     pub files: BTreeMap<String, String>,
+    /// The tools that the reply calls. If there are any, it supplies nothing else.
+    pub calls: Vec<ToolCall>,
 }
 
 pub(super) enum Form<'a> {
@@ -84,8 +87,8 @@ impl<'a> Form<'a> {
         match self {
             Self::Text => Ok(Answer { output: Some(json!({"text": reply})), ..Answer::default() }),
             Self::File(path) => Ok(Answer {
-                output: None,
                 files: [((*path).to_owned(), content::of_file(path, reply)?)].into(),
+                ..Answer::default()
             }),
             Self::Output(schema) => {
                 let output = parsed()?;
@@ -99,6 +102,7 @@ impl<'a> Form<'a> {
                 Ok(Answer {
                     files: texts(files, &reply["files"])?,
                     output: output.map(|_| reply["output"].take()),
+                    calls: Vec::new(),
                 })
             }
         }

@@ -6,26 +6,35 @@
 mod ask;
 mod call;
 mod content;
+mod conversation;
+mod fallback;
 mod form;
+mod media;
+mod message;
 mod order;
 mod pace;
 mod planner;
 mod prompt;
 mod provider;
 mod record;
+mod results;
 mod settings;
 mod subset;
+mod turn;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, atomic::AtomicBool};
 
 pub(crate) use ask::{ModelJob, first_prompt};
+pub(crate) use conversation::Conversation;
 pub(crate) use form::Answer;
+pub(crate) use message::Mask;
 pub use planner::Planner;
 pub(crate) use prompt::fill_template;
-pub use provider::read_reply;
+pub use provider::{read_reply, read_turn};
 pub(crate) use record::CallRecord;
 pub use settings::{Lineup, Model, Price, Provider};
+pub(crate) use turn::MESSAGES_LOG;
 
 use crate::error::{listed, nearest};
 use crate::value::to_value;
@@ -35,7 +44,7 @@ use crate::{Code, Error, Result};
 /// The lineup of a run that names none.
 const DEFAULT: &str = "default";
 
-/// The host's models and lineups. Clones share connections and pacing.
+/// The host's models and lineups. Clones share connections, pacing and the conversations that are under way.
 #[derive(Clone, Debug)]
 pub struct Models(Arc<ModelTable>);
 
@@ -44,6 +53,7 @@ struct ModelTable {
     offers: BTreeMap<String, Arc<OfferedModel>>,
     lineups: BTreeMap<String, Lineup>,
     clients: provider::Clients,
+    conversations: Arc<conversation::Conversations>,
 }
 
 #[derive(Debug)]
@@ -59,14 +69,19 @@ impl Models {
     pub fn new(models: &BTreeMap<String, Model>, lineups: &BTreeMap<String, Lineup>) -> Result<Self> {
         let mut offers = BTreeMap::new();
         for (name, model) in models {
-            model.check().map_err(|error| error.within(format_args!("model {name}")))?;
+            let checked = model.check().and_then(|()| fallback::check(name, models));
+            checked.map_err(|error| error.within(format_args!("model {name}")))?;
             let pacer = pace::Pacer::new(model.interval());
             let offer =
                 OfferedModel { model: model.clone(), pacer, refuses_max_tokens: AtomicBool::new(false) };
             offers.insert(name.clone(), Arc::new(offer));
         }
-        let models =
-            Self(Arc::new(ModelTable { offers, lineups: lineups.clone(), clients: Default::default() }));
+        let models = Self(Arc::new(ModelTable {
+            offers,
+            lineups: lineups.clone(),
+            clients: Default::default(),
+            conversations: Arc::default(),
+        }));
         for name in lineups.keys() {
             models.ladders(Some(name)).map_err(|error| error.within(format_args!("lineup {name}")))?;
         }
@@ -84,7 +99,12 @@ impl Models {
                 *offer = old.clone();
             }
         }
-        Self(Arc::new(ModelTable { offers, lineups: self.0.lineups.clone(), clients: Default::default() }))
+        Self(Arc::new(ModelTable {
+            offers,
+            lineups: self.0.lineups.clone(),
+            clients: Default::default(),
+            conversations: earlier.0.conversations.clone(),
+        }))
     }
 
     /// A lineup as a run pins it. A model's name stands for a lineup of that model alone.
@@ -115,14 +135,37 @@ impl Models {
         let calls_a_model = workflow.all_capabilities().any(|capability| capability.prompt.is_some());
         let lineup = if chosen.is_some() || !calls_a_model { chosen } else { Some(self.ladders(None)?) };
         lineup.iter().try_for_each(|lineup| check_steps(lineup, workflow))?;
+        if let Some(lineup) = &lineup {
+            self.check_tools(lineup, workflow)?;
+        }
         Ok(lineup)
     }
 
-    /// Refuses a budget in dollars that a model without a price would slip past.
+    /// Refuses a step with tools whose ladder has a model that cannot call any, and has no fallback that can.
+    fn check_tools(&self, lineup: &Ladders, workflow: &Workflow) -> Result<()> {
+        let takes_tools = |offer: &OfferedModel| offer.model.provider != Provider::ClaudeCli;
+        for step in workflow.all_steps().filter(|step| !step.tools.is_empty() || !step.mcp_servers.is_empty())
+        {
+            let ladder = lineup.steps.get(&step.name).unwrap_or(&lineup.models);
+            for name in ladder.iter().filter_map(|rung| rung["name"].as_str()) {
+                if self.offer(name).is_ok_and(|offer| !takes_tools(offer))
+                    && !self.fallbacks(name).any(|(_, offer)| takes_tools(offer))
+                {
+                    let message = format!("step {}: model {name}: {}", step.name, provider::NO_TOOLS);
+                    return Err(settings::bad(message));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a budget in dollars that a model or a fallback without a price would slip past.
     pub(crate) fn check_budget(&self, lineup: Option<&Ladders>, budget: Budget) -> Result<()> {
         let Some(lineup) = lineup.filter(|_| budget.usd.is_some()) else { return Ok(()) };
         let rungs = lineup.models.iter().chain(lineup.steps.values().flatten());
-        let mut offers = rungs.filter_map(|rung| self.0.offers.get_key_value(rung["name"].as_str()?));
+        let offers = rungs.filter_map(|rung| self.0.offers.get_key_value(rung["name"].as_str()?));
+        let mut offers = offers
+            .flat_map(|(name, offer)| [(name.as_str(), &**offer)].into_iter().chain(self.fallbacks(name)));
         offers.find(|(_, offer)| offer.model.price.is_none()).map_or(Ok(()), |(name, _)| {
             Err(settings::bad(format!("the budget is in dollars, and the model `{name}` has no price"))
                 .with_hint(

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs, io, path::Path};
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value as Jinja, value::Serde};
 use serde_json::{Map, Value};
 
+use super::media::Media;
 use crate::contract::Capability;
 use crate::value::{self, FileKind, FileRef, Schema, is_inside};
 use crate::{Code, Error, Result};
@@ -20,17 +21,19 @@ const REWORK: &str = include_str!("rework.jinja");
 type ReadText<'a> = &'a mut dyn FnMut(&FileRef) -> Result<String>;
 
 /// The template with the inputs filled in, followed by what it leaves unsaid of them.
+///
+/// An image or a PDF is filled in as its label, and is returned beside the text.
 pub(super) fn render(
     template: &str,
     inputs: &Map<String, Value>,
     schema: Option<&Schema>,
     folder: &Path,
-) -> Result<String> {
+) -> Result<(String, Vec<Media>)> {
     let environment = environment();
     let template = environment.template_from_named_str("prompt", template).map_err(fault)?;
     let mentioned = template.undeclared_variables(false);
 
-    let mut files = InputReader { folder, bytes_left: PROMPT_BYTES_MAX as u64 };
+    let mut files = InputReader::new(folder);
     let is_wanted = |name: &str| mentioned.contains(name) || mentioned.contains("inputs");
     let wanted = inputs
         .iter()
@@ -61,7 +64,19 @@ pub(super) fn render(
     );
     parts.push(rework.trim().to_owned());
     parts.retain(|part| !part.is_empty());
-    Ok(parts.join("\n\n"))
+    Ok((parts.join("\n\n"), files.media))
+}
+
+/// A system prompt: the template with the inputs filled in, and nothing added.
+pub(super) fn render_system(template: &str, inputs: &Map<String, Value>, folder: &Path) -> Result<String> {
+    let mut files = InputReader::new(folder);
+    let text = fill_template(template, inputs, &mut |file| files.text_of("", file));
+    let text = text.map_err(|error| error.within("system"))?;
+    if let Some(media) = files.media.iter().find(|media| text.contains(&media.label())) {
+        let message = format!("`system` takes only text, so put `{}` in the `prompt`", media.path);
+        return Err(Error::new(Code::BadPrompt, message));
+    }
+    Ok(text)
 }
 
 /// The template with the inputs filled in, and nothing added. `read` gives the text of a file.
@@ -130,13 +145,23 @@ fn described(schema: &Schema, is_shown: &dyn Fn(&str) -> bool) -> Option<String>
 struct InputReader<'a> {
     folder: &'a Path,
     bytes_left: u64,
+    /// The images and PDFs that have been read.
+    media: Vec<Media>,
 }
 
-impl InputReader<'_> {
+impl<'a> InputReader<'a> {
+    fn new(folder: &'a Path) -> Self {
+        Self { folder, bytes_left: PROMPT_BYTES_MAX as u64, media: Vec::new() }
+    }
+
     fn text_of(&mut self, input: &str, file: &FileRef) -> Result<String> {
         let place = self.folder.join(&file.path);
         if file.kind != FileKind::Folder {
-            return self.read(&place).map_err(|error| error.within(&file.path));
+            let bytes = self.read(&place).map_err(|error| error.within(&file.path))?;
+            return match Media::of(file, &bytes) {
+                Some(media) => Ok(self.media.push_mut(media).label()),
+                None => Ok(value::decode(&bytes).map_err(|error| error.within(&file.path))?.into_owned()),
+            };
         }
         // The last result is restored aside, and is shown at the paths that the reply must have.
         let shown = file.path.strip_prefix("previous/").filter(|_| input == "previous").unwrap_or(&file.path);
@@ -146,10 +171,8 @@ impl InputReader<'_> {
             let path = entry.path().strip_prefix(&place).unwrap_or(entry.path()).to_string_lossy();
             let path = format!("{}/{path}", shown.trim_end_matches('/'));
             if entry.file_type().is_file() {
-                let content = match self.read(entry.path()) {
-                    Err(error) if error.code() == Code::BadEncoding => "(not text)".into(),
-                    read => read.map_err(|error| error.within(&path))?,
-                };
+                let bytes = self.read(entry.path()).map_err(|error| error.within(&path))?;
+                let content = value::decode(&bytes).unwrap_or("(not text)".into());
                 text += &format!("<file path={}>\n{}\n</file>\n", Value::from(path), content.trim_end());
             } else if let Ok(target) = fs::read_link(entry.path()) {
                 let target = Value::from(target.to_string_lossy());
@@ -159,11 +182,11 @@ impl InputReader<'_> {
         Ok(text)
     }
 
-    fn read(&mut self, place: &Path) -> Result<String> {
+    fn read(&mut self, place: &Path) -> Result<Vec<u8>> {
         let unreadable = |cause| Error::io("read it", cause);
         let size = fs::metadata(place).map_err(unreadable)?.len();
         self.bytes_left = self.bytes_left.checked_sub(size).ok_or_else(too_large)?;
-        Ok(value::decode(&fs::read(place).map_err(unreadable)?)?.into_owned())
+        fs::read(place).map_err(unreadable)
     }
 }
 

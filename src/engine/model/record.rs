@@ -5,8 +5,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::conversation::Conversation;
+use super::message::Mask;
 use super::provider::{PartialReply, Usage};
 use super::settings::{Model, Price};
+use super::turn::{MESSAGES_LOG, SYSTEM_LOG};
 use crate::{Error, value::to_value};
 
 /// The usual size of a token, for a provider that reports no count.
@@ -15,15 +18,27 @@ const BYTES_PER_TOKEN: usize = 4;
 /// The requests of one job.
 #[derive(Debug, Default)]
 pub(crate) struct CallRecord {
+    /// The model that was asked last, after the host's name for it.
     pub(super) model: Option<(String, Model)>,
+    fallbacks: Vec<Fallback>,
     pub(super) requests: Vec<RequestRecord>,
     /// The time spent on pacing and backoff.
     pub(super) waited: Duration,
 }
 
+/// A model that the job left for its fallback.
+#[derive(Debug)]
+struct Fallback {
+    from: String,
+    reason: String,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct RequestRecord {
-    /// The last message: the prompt, or the objections to the reply before.
+    /// The host's name for the model.
+    pub model: String,
+    pub price: Option<Price>,
+    /// The last message: the prompt, the results of calls, or the objections to the reply before.
     pub message: String,
     /// The size of the whole conversation that was sent.
     pub sent_bytes: usize,
@@ -34,6 +49,9 @@ pub(super) struct RequestRecord {
 
 #[derive(Serialize)]
 struct TranscriptEntry<'a> {
+    /// Given if the job asked several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<&'a str>,
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -52,35 +70,63 @@ impl CallRecord {
         }
     }
 
+    /// Notes that the model `from` is left for its fallback.
+    pub(super) fn fall_back(&mut self, from: &str, reason: &str) {
+        self.fallbacks.push(Fallback { from: from.to_owned(), reason: reason.to_owned() });
+    }
+
     /// The fields for the contract's `/audit`. Every request counts, adopted or not.
-    pub(crate) fn audit(&self) -> Map<String, Value> {
+    pub(crate) fn audit(&self, mask: Mask) -> Map<String, Value> {
         let Some((name, model)) = &self.model else { return Map::new() };
         let usage = self.requests.iter().map(RequestRecord::usage).fold(Usage::default(), Usage::plus);
-        let answered_as = self.requests.iter().rev().find_map(|request| request.partial.model.as_ref());
+        let own_requests = self.requests.iter().rev().filter(|request| request.model == *name);
+        let answered_as = own_requests.filter_map(|request| request.partial.model.as_ref()).next();
+        let fallback =
+            |Fallback { from, reason }: &Fallback| json!({"from": from, "reason": mask(reason.clone())});
+        let fallbacks = (!self.fallbacks.is_empty()).then(|| self.fallbacks.iter().map(fallback).collect());
         let fields = [
             ("model", Some(json!(name))),
-            ("model_id", answered_as.or(model.id.as_ref()).map(|id| json!(id))),
+            ("model_id", answered_as.or(model.id.as_ref()).map(|id| json!(mask(id.clone())))),
+            ("fallback", fallbacks),
             ("requests", Some(json!(self.requests.len()))),
             ("waited_ms", Some(json!(self.waited.as_millis()))),
             ("tokens", Some(json!(usage.total()))),
             ("usage", Some(to_value(&usage))),
             ("estimated", self.requests.iter().any(RequestRecord::is_estimated).then_some(json!(true))),
-            ("cost", model.price.map(|price| json!(cost(usage, price)))),
+            ("cost", self.cost().map(|dollars| json!(dollars))),
         ];
         fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 
-    /// The logs by name: the prompt, the last reply with its reasoning and, if there were several, every request.
-    pub(crate) fn logs(&self) -> Vec<(&'static str, String)> {
+    /// In dollars, to a billionth, so that sums print without a tail of rounding error. A model that has a
+    /// price and failed for nothing does not make its fallback's work look free.
+    fn cost(&self) -> Option<f64> {
+        let has_price = self.model.as_ref().is_some_and(|(_, model)| model.price.is_some());
+        let microdollars: f64 =
+            self.requests.iter().map(RequestRecord::microdollars).fold(0.0, |sum, one| sum + one);
+        (has_price || microdollars > 0.0).then(|| (microdollars * 1e3).round() / 1e9)
+    }
+
+    /// The logs by name: the prompts, a turn's messages, the last reply with its reasoning and, if there were
+    /// several, every request.
+    pub(crate) fn logs(&self, conversation: &Conversation, mask: Mask) -> Vec<(&'static str, String)> {
         let (Some(first), Some(last)) = (self.requests.first(), self.requests.last()) else {
             return Vec::new();
         };
-        let mut logs = vec![("prompt", first.message.clone()), ("reply", last.partial.text.clone())];
+        let mut logs = Vec::new();
+        if conversation.stored == 0 {
+            logs.push(("prompt", first.message.clone()));
+            logs.extend(conversation.system.clone().map(|system| (SYSTEM_LOG, system)));
+        }
+        if last.partial.calls.is_empty() || !last.partial.text.is_empty() {
+            logs.push(("reply", last.partial.text.clone()));
+        }
         if !last.partial.reasoning.trim().is_empty() {
             logs.push(("reasoning", last.partial.reasoning.clone()));
         }
         if self.requests.len() > 1 {
             let entries = self.requests.iter().map(|request| TranscriptEntry {
+                model: (first.model != last.model).then_some(&*request.model),
                 message: Some(request.message.as_str()).filter(|message| **message != first.message),
                 reasoning: &request.partial.reasoning,
                 reply: &request.partial.text,
@@ -88,6 +134,10 @@ impl CallRecord {
                 usage: request.usage(),
             });
             logs.push(("requests", entries.map(|entry| format!("{}\n", to_value(&entry))).collect()));
+        }
+        let mut logs: Vec<_> = logs.into_iter().map(|(name, text)| (name, mask(text))).collect();
+        if conversation.turn.is_some() {
+            logs.push((MESSAGES_LOG, conversation.added(mask)));
         }
         logs
     }
@@ -100,22 +150,22 @@ impl RequestRecord {
     }
 
     fn usage(&self) -> Usage {
-        let PartialReply { text, reasoning, has_begun, is_counted, .. } = &self.partial;
+        let PartialReply { has_begun, is_counted, .. } = &self.partial;
         let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
         let mut usage = self.partial.usage;
         if *has_begun && usage.prompt() == 0 {
             usage.input = tokens(self.sent_bytes);
         }
         if *has_begun && !is_counted {
-            usage.output = usage.output.max(tokens(reasoning.len() + text.len()));
+            usage.output = usage.output.max(tokens(self.partial.bytes()));
         }
         usage
     }
-}
 
-/// In dollars, to a billionth, so that sums print without a tail of rounding error.
-fn cost(usage: Usage, price: Price) -> f64 {
-    let counts = [usage.input, usage.output, usage.cache_read, usage.cache_write];
-    let microdollars: f64 = counts.iter().zip(price.rates()).map(|(count, rate)| *count as f64 * rate).sum();
-    (microdollars * 1e3).round() / 1e9
+    fn microdollars(&self) -> f64 {
+        let Some(price) = self.price else { return 0.0 };
+        let usage = self.usage();
+        let counts = [usage.input, usage.output, usage.cache_read, usage.cache_write];
+        counts.iter().zip(price.rates()).map(|(count, rate)| *count as f64 * rate).sum()
+    }
 }

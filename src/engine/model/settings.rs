@@ -13,6 +13,8 @@ use crate::{Code, Error, Result};
 
 /// One request a day: slower pacing than this is a typing slip.
 const REQUESTS_PER_MINUTE_MIN: f64 = 1.0 / 1440.0;
+/// A smaller limit would leave less of a result than the note on its cut.
+const RESULT_BYTES_MIN: usize = 256;
 
 words! {
     /// The protocol that a model speaks.
@@ -64,6 +66,15 @@ pub struct Model {
     pub requests_per_minute: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub price: Option<Price>,
+    /// The model that is asked in this one's place when its machinery fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fallback: Option<String>,
+    /// The most that the model is sent of a tool's result. A longer one loses its middle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub result_bytes: Option<usize>,
+    /// `false` for a model that takes no images or PDFs. Those in a tool's result are then only named.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub media: Option<bool>,
 }
 
 /// US dollars per million tokens.
@@ -156,6 +167,14 @@ impl Model {
         }
         if self.requests_per_minute.is_some_and(|rate| rate < REQUESTS_PER_MINUTE_MIN || rate.is_nan()) {
             return Err(bad("`requests_per_minute` must allow at least one request a day"));
+        }
+        if self.result_bytes.is_some_and(|bytes| bytes < RESULT_BYTES_MIN) {
+            return Err(bad(format!("`result_bytes` must be at least {RESULT_BYTES_MIN}")));
+        }
+        if self.options.contains_key("messages") {
+            return Err(bad(
+                "`options` cannot replace `messages`; a step has `system` and `prompt` for them",
+            ));
         }
         if self.price.is_some_and(|price| price.rates().iter().any(|rate| !(0.0..=1e9).contains(rate))) {
             return Err(bad("a price is in dollars per million tokens, and cannot be negative"));

@@ -1,39 +1,56 @@
-//! A job that is a model call. Its files are restored and collected as a command's are.
+//! A job that is a model call, or one turn of a step with tools. Its files are restored and collected as a command's are.
 
-use std::{fs, io, path::Path};
+use std::{fs, io, path::Path, time::Duration};
 
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Execution, Finished, cancelled, failed, folder::JobFolder, outage};
-use crate::contract::Failure;
-use crate::engine::model::{Answer, CallRecord, ModelJob};
+use super::collect::OutputFolders;
+use super::{Execution, Finished, cancelled, failed, folder::JobFolder, offload, outage};
+use crate::contract::{Failure, ToolCall};
+use crate::engine::model::{Answer, CallRecord, Conversation, MESSAGES_LOG, Mask, ModelJob};
+
+/// Stands for a timeout that is too long to add to the clock.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 impl Execution {
-    pub(super) async fn run_prompt(self, cancel: &CancellationToken) -> Result<Finished, Failure> {
-        let (mut execution, folder, places) = self.prepare_offloaded().await?;
-        execution.hide_keys();
-        let mut record = CallRecord::default();
-        let answer = execution.ask(&folder, &mut record, cancel).await;
+    pub(super) async fn run_prompt(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {
+        self.hide_keys();
+        let secrets = self.secrets.clone();
+        let mask = move |text: String| if secrets.is_empty() { text } else { secrets.hide_text(text) };
+        let deadline = Instant::now() + self.timeout().0.min(FOREVER);
 
-        execution.record.audit.extend(record.audit());
-        if let Some(Value::String(id)) = execution.record.audit.get_mut("model_id") {
-            *id = execution.secrets.hide_text(std::mem::take(id));
+        let mask_there = mask.clone();
+        let opening = offload(move || {
+            let folder = self.prepare()?;
+            let job = self.model_job(&folder, deadline, &mask_there);
+            let conversation = self.executor.models.open(&job, &self.executor.shared.ledger);
+            Ok::<_, Failure>((self, folder, conversation))
+        });
+        let (mut execution, folder, opened) = opening.await??;
+        let mut conversation = match opened {
+            Ok(conversation) => conversation,
+            Err(failure) => return execution.close_with(Err(failure), folder).await,
+        };
+
+        let mut record = CallRecord::default();
+        let job = execution.model_job(&folder, deadline, &mask);
+        let answer = execution.ask(&job, &mut conversation, &mut record, cancel).await;
+        execution.record.audit.extend(record.audit(&mask));
+        for (name, text) in record.logs(&conversation, &mask) {
+            execution.record.logs.insert(name.to_owned(), text.into_bytes());
         }
-        for (name, text) in record.logs() {
-            execution.record.logs.insert(name.to_owned(), execution.secrets.hide(text.into_bytes()));
+        match answer {
+            Ok(Answer { calls, .. }) if !calls.is_empty() => {
+                Ok(offload(move || execution.close_turn(calls, conversation, folder)).await?)
+            }
+            answer => execution.close_with(answer, folder).await,
         }
-        let output = |execution: &Self, folder: &Path| execution.adopt(answer?, folder);
-        execution.close_offloaded(output, folder, places).await
     }
 
-    async fn ask(
-        &self,
-        folder: &JobFolder,
-        record: &mut CallRecord,
-        cancel: &CancellationToken,
-    ) -> Result<Answer, Failure> {
-        let job = ModelJob {
+    fn model_job<'a>(&'a self, folder: &'a JobFolder, deadline: Instant, mask: Mask<'a>) -> ModelJob<'a> {
+        ModelJob {
             contract: &self.work.contract,
             capability: &self.work.capability,
             inputs: &folder.inputs,
@@ -41,12 +58,51 @@ impl Execution {
             planner: self.work.planner.as_ref(),
             edition: self.work.edition,
             home: self.executor.shared.ledger.root(),
-        };
+            deadline,
+            mask,
+        }
+    }
+
+    async fn ask(
+        &self,
+        job: &ModelJob<'_>,
+        conversation: &mut Conversation,
+        record: &mut CallRecord,
+        cancel: &CancellationToken,
+    ) -> Result<Answer, Failure> {
         let timeout = self.timeout();
-        let asking = cancel.run_until_cancelled(self.executor.models.ask(&job, record));
+        let asking = cancel.run_until_cancelled(self.executor.models.ask(job, conversation, record));
         // The time may have gone on an outage or on pacing, so it costs no rework and no escalation.
         let late = |_| outage(format_args!("the model did not finish within the step's timeout, {timeout}"));
-        tokio::time::timeout(timeout.0, asking).await.map_err(late)?.ok_or_else(cancelled)?
+        timeout_at(job.deadline, asking).await.map_err(late)?.ok_or_else(cancelled)?
+    }
+
+    /// Ends the job with the model's last reply, or with the failure to get one.
+    async fn close_with(
+        self,
+        answer: Result<Answer, Failure>,
+        folder: JobFolder,
+    ) -> Result<Finished, Failure> {
+        let places =
+            OutputFolders::new(vec![folder.path().to_owned()], self.work.capability.reports.values());
+        let output = |execution: &Self, folder: &Path| execution.adopt(answer?, folder);
+        self.close_offloaded(output, folder, places).await
+    }
+
+    /// Ends a turn that calls tools, and keeps its conversation for the next one.
+    fn close_turn(mut self, calls: Vec<ToolCall>, conversation: Conversation, folder: JobFolder) -> Finished {
+        folder.hand_back();
+        let models = self.executor.models.clone();
+        let job_id = self.work.contract.job_id.clone();
+        self.outcome.calls = calls;
+        let mut finished = self.close(Ok(()));
+        match finished.outcome.logs.get(MESSAGES_LOG) {
+            Some(log) if finished.outcome.failure.is_none() => {
+                models.keep(job_id, log.sha256, conversation);
+            }
+            _ => finished.outcome.calls.clear(),
+        }
+        finished
     }
 
     /// A server may quote a key in an error, and a program may print its environment.

@@ -1,18 +1,20 @@
 //! `claude -p` as a plain text generator: no tools, no settings, no memory of the session.
 
-use std::{ffi::OsStr, path::Path};
+use std::{ffi::OsStr, fs, path::Path};
 
 use serde_json::{Value, json};
 
 use super::{CallFault, PartialReply, Question, Usage, anthropic, count, ending, excerpt, program};
 use crate::Error;
+use crate::engine::host::host_program;
+use crate::engine::model::message::{Message, Part};
 use crate::engine::model::{order::InOrder, settings::Model};
 use crate::engine::runner::offload;
 use crate::ledger::{TempFolder, TempKind};
 use crate::value::footprint;
 
 /// `--bare` would do as much, but it never reads the subscription login.
-const FLAGS: [&str; 13] = [
+const FLAGS: [&str; 11] = [
     "-p",
     "--input-format",
     "stream-json",
@@ -24,9 +26,16 @@ const FLAGS: [&str; 13] = [
     "--strict-mcp-config",
     "--setting-sources=",
     "--no-session-persistence",
-    "--system-prompt",
-    "You carry out one step of a workflow. A program reads your reply, so give exactly what is asked for.",
 ];
+
+/// Stands in for a step's `system`, since the program's own system prompt is that of a coding agent.
+const SYSTEM_DEFAULT: &str =
+    "You carry out one step of a workflow. A program reads your reply, so give exactly what is asked for.";
+const SYSTEM_FILE: &str = "system.md";
+
+/// Why a step with tools cannot use this provider.
+pub(in crate::engine::model) const NO_TOOLS: &str = "the provider claude_cli cannot call a step's `tools`; \
+    choose a model of the provider anthropic, openai or command, or make the step an `agent`";
 
 pub(super) async fn send(
     model: &Model,
@@ -34,15 +43,32 @@ pub(super) async fn send(
     question: &Question<'_>,
     partial: &mut PartialReply,
 ) -> Result<(), CallFault> {
-    let empty =
-        offload(|| TempFolder::new(TempKind::Other).map_err(|cause| Error::io("make a folder", cause)));
+    let conversation = &*question.conversation;
+    if conversation.turn.is_some() {
+        return Err(CallFault::Permanent(NO_TOOLS.into()));
+    }
+    let system = conversation.system.clone();
+    let empty = offload(move || {
+        let folder = TempFolder::new(TempKind::Other).map_err(|cause| Error::io("make a folder", cause))?;
+        // An argument is limited in length, and other users of the machine can read it.
+        if let Some(system) = system {
+            let written = fs::write(folder.path().join(SYSTEM_FILE), system);
+            written.map_err(|cause| Error::io("write the system prompt", cause))?;
+        }
+        Ok(folder)
+    });
     let empty = empty.await.flatten().map_err(|error| CallFault::Permanent(error.to_string()))?;
     let default = ["claude".to_owned()];
-    let mut process =
-        program::process(if model.run.is_empty() { &default } else { &model.run }, home, question);
+    let mut process = host_program(if model.run.is_empty() { &default } else { &model.run }, home);
     process.cwd = empty.path().to_owned();
     // As plain input, `@path` in a prompt would attach that file, and a leading `/name` would run a command.
-    let content = json!([{"type": "text", "text": question.flattened()}]);
+    let mut content = vec![json!({"type": "text", "text": question.flattened()})];
+    if let Some(Message::User { content: prompt }) = conversation.messages().first() {
+        for media in prompt.media() {
+            content
+                .extend([Part::Text(media.label()), Part::Media(media.clone())].iter().map(anthropic::part));
+        }
+    }
     let message = json!({
         "type": "user",
         "session_id": "",
@@ -54,6 +80,11 @@ pub(super) async fn send(
     // Versions before 2.1.248 ignore `client_composed`.
     process.env.insert("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into());
     process.argv.extend(FLAGS.map(Into::into));
+    let system = match conversation.system {
+        Some(_) => ["--system-prompt-file", SYSTEM_FILE],
+        None => ["--system-prompt", SYSTEM_DEFAULT],
+    };
+    process.argv.extend(system.map(Into::into));
     let schema = question.schema.as_ref().map(|schema| InOrder(schema).to_string());
     for (flag, value) in [("--model", &model.id), ("--effort", &model.effort), ("--json-schema", &schema)] {
         process.argv.extend(value.iter().flat_map(|value| [flag.into(), value.into()]));

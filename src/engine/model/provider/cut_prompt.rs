@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{CallFault, PartialReply, Question};
+use super::{CallFault, PartialReply};
+use crate::engine::model::conversation::Conversation;
 
 /// No context is smaller than this, so a shorter prompt is never cut.
 const CUT_TOKENS_MIN: usize = 512;
@@ -22,14 +23,14 @@ static PIECE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
-/// Refuses a reply whose server counted far fewer tokens than the question has.
-pub(super) fn check(question: &Question<'_>, partial: &PartialReply) -> Result<(), CallFault> {
+/// Refuses a reply whose server counted far fewer tokens than the conversation has.
+pub(super) fn check(conversation: &mut Conversation, partial: &PartialReply) -> Result<(), CallFault> {
     let reported = partial.usage.prompt();
     // No piece is shorter than a byte, which spares a short prompt the counting.
-    if reported == 0 || !partial.is_counted || question.bytes() < CUT_TOKENS_MIN {
+    if reported == 0 || !partial.is_counted || conversation.bytes() < CUT_TOKENS_MIN {
         return Ok(());
     }
-    let least: usize = question.messages.iter().map(|message| fewest_tokens(message.text())).sum();
+    let least = conversation.fewest_tokens();
     if least < CUT_TOKENS_MIN || reported >= least as u64 {
         return Ok(());
     }
@@ -40,6 +41,6 @@ pub(super) fn check(question: &Question<'_>, partial: &PartialReply) -> Result<(
 }
 
 /// A quarter is taken off for tokenizers that join pieces.
-fn fewest_tokens(text: &str) -> usize {
+pub(in crate::engine::model) fn fewest_tokens(text: &str) -> usize {
     PIECE.find_iter(text).count() * 3 / 4
 }

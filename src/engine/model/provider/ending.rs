@@ -1,6 +1,17 @@
 //! What the reason for a reply's end means. Gateways pass on each other's words, so one list serves all protocols.
 
-use super::{CallFault, excerpt};
+use super::{CallFault, PartialReply, excerpt};
+
+/// Judges the end of a reply that may call tools. Some servers end such a reply with the ordinary reason.
+pub(super) fn check_reply(reason: &str, partial: &PartialReply) -> Result<(), CallFault> {
+    match reason {
+        "tool_calls" | "tool_use" if partial.calls.is_empty() => {
+            Err(CallFault::Malformed("the reply ended to call a tool, and holds no call".into()))
+        }
+        "tool_calls" | "tool_use" => Ok(()),
+        _ => check(reason, &partial.refusal),
+    }
+}
 
 /// Judges why a reply ended. A reason that is new to us never passes for a whole reply.
 ///

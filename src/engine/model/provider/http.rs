@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Response, Url};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{CallFault, PartialReply, Question, excerpt};
+use super::{CallFault, Listener, PartialReply, Question, excerpt};
 use crate::engine::model::order::InOrder;
 use crate::engine::model::settings::{Model, base_url};
 use crate::engine::net::{Clients, SseReader, root_cause};
@@ -29,8 +29,10 @@ pub(super) struct Protocol {
     pub older_key_header: Option<&'static str>,
     pub path: &'static str,
     pub headers: &'static [(&'static str, &'static str)],
-    /// The request's body. The flag says that it goes to the provider itself.
+    /// The request's body, without its messages. The flag says that it goes to the provider itself.
     pub body: fn(&Model, &Question<'_>, bool) -> Value,
+    /// The system prompt is the first of the messages, and not a field of the body.
+    pub has_system_message: bool,
     /// Adds one event of the stream to the draft.
     pub event: fn(&Value, &mut PartialReply) -> Result<(), CallFault>,
     /// Judges the draft once the stream has ended.
@@ -56,13 +58,13 @@ impl Protocol {
         model: &Model,
         question: &Question<'_>,
         partial: &mut PartialReply,
+        listener: Listener<'_>,
     ) -> Result<(), CallFault> {
         let target = self.target(model, &|name| std::env::var(name).ok())?;
-        let mut body = (self.body)(model, question, target.is_own);
-        json_patch::merge(&mut body, &model.options.clone().into());
+        let body = self.request(model, question, target.is_own);
         let client =
             clients.to(&target.url).await.map_err(|error| CallFault::Permanent(error.to_string()))?;
-        let mut request = client.post(target.url.clone()).json(&InOrder(&body));
+        let mut request = client.post(target.url.clone()).header(CONTENT_TYPE, "application/json").body(body);
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
@@ -77,7 +79,7 @@ impl Protocol {
             CallFault::transient(format!("cannot reach {origin}: {}", root_cause(error)))
         })?;
         if response.status().is_success() {
-            self.receive(response, partial).await
+            self.receive(response, partial, listener).await
         } else {
             Err(self.refusal(response, &target).await)
         }
@@ -86,6 +88,15 @@ impl Protocol {
     pub fn read_all(&self, stream: &[u8], partial: &mut PartialReply) -> Result<(), CallFault> {
         self.read(&mut SseReader::default(), stream, partial)?;
         self.close(SseReader::default(), partial)
+    }
+
+    fn request(&self, model: &Model, question: &Question<'_>, is_own: bool) -> String {
+        let mut fields = (self.body)(model, question, is_own);
+        json_patch::merge(&mut fields, &model.options.clone().into());
+        let conversation = &*question.conversation;
+        let system = conversation.system.as_ref().filter(|_| self.has_system_message);
+        let system = system.map(|text| json!({"role": "system", "content": text}));
+        conversation.encoded.request(InOrder(&fields).to_string(), system)
     }
 
     /// Many services speak these protocols, and one provider's key must not reach another by default.
@@ -125,7 +136,12 @@ impl Protocol {
         Ok(RequestTarget { url, key, key_header, is_own })
     }
 
-    async fn receive(&self, mut response: Response, partial: &mut PartialReply) -> Result<(), CallFault> {
+    async fn receive(
+        &self,
+        mut response: Response,
+        partial: &mut PartialReply,
+        listener: Listener<'_>,
+    ) -> Result<(), CallFault> {
         let kind = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or("text/event-stream");
         if kind.starts_with("application/json") || kind.starts_with("text/html") {
             let kind = kind.to_owned();
@@ -155,6 +171,7 @@ impl Protocol {
                 )));
             }
             self.read(&mut events, &chunk, partial)?;
+            listener(partial);
         }
         self.close(events, partial)
     }
@@ -266,11 +283,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds?).ok().filter(|wait| !wait.is_zero())
 }
 
-/// The innermost cause, without the address, whose query may hold a secret.
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::super::{anthropic, openai};
     use super::*;
 
