@@ -1,9 +1,12 @@
 //! Model jobs, against servers on loopback and stand-in programs.
 
 mod dialects;
+mod fallback;
 mod http;
+mod media;
 mod programs;
 mod replies;
+mod turns;
 
 use jobledger::contract::{Failure, Outcome};
 use serde_json::{Value, json};
