@@ -40,7 +40,9 @@ impl ResultReader<'_> {
     pub fn read(&self, turn: u32, index: usize, result: &CallResult) -> Result<ToolResult> {
         let report = match result {
             CallResult::Refused(reason) => Report::error(format!("The call was not made: {reason}")),
-            CallResult::Job(job_id) => self.report(job_id, &|file| path_of(turn, index + 1, file))?,
+            CallResult::Job(job_id) => {
+                self.report(job_id, &|file| CallResult::path_of(turn, index + 1, file))?
+            }
         };
         let mut text = (self.mask)(report.paragraphs.join("\n\n"));
         // Providers refuse a blank text.
@@ -165,10 +167,6 @@ impl Report {
             (None, _) => {}
         }
     }
-}
-
-fn path_of(turn: u32, call: usize, file: &FileRef) -> String {
-    format!("call-{turn}.{call}/{}", file.path)
 }
 
 /// Takes out the middle of a text that is over `bytes_max`. Its end stays, since a log's cause and a result's
