@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::runner::live::Channel;
 use crate::contract::{Content, Event, Id, Outcome, Phase, Pin, RunState};
@@ -21,8 +22,12 @@ const PAGE_JOBS_MAX: usize = 200;
 const PAGE_RESULT_BYTES_MAX: usize = 16 << 20;
 /// How much of a stored log is shown. A worker's can be of any size.
 const STORED_BYTES_MAX: u64 = 16 << 20;
-/// The name under which a command's JSON result is shown, since it keeps no log of its standard output.
+/// The name under which the JSON result of a command or an MCP server's tool is shown. No log holds it.
 const OUTPUT: &str = "output";
+/// A model's logs that repeat its others as JSON. They are read only if asked for by name.
+const TRANSCRIPTS: [&str; 2] = ["messages", "requests"];
+/// A model's system prompt, which is shown before the channels.
+const SYSTEM: &str = "system";
 
 /// A stretch of the logs of a job or a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,14 +55,13 @@ pub struct LogEntry {
 /// Reads one page.
 pub(crate) struct LogReader<'a> {
     ledger: &'a Ledger,
-    /// The names of the logs that are wanted, or `None` for all.
+    /// The names of the logs that are wanted, if not the usual ones.
     only: Option<Vec<&'a str>>,
     entries: Vec<LogEntry>,
     room_bytes: usize,
+    /// Something was left for the next page.
+    is_full: bool,
 }
-
-/// A page has no room for more.
-struct Full;
 
 /// The text of a finished job's log.
 enum Stored<'o> {
@@ -69,14 +73,18 @@ impl<'a> LogReader<'a> {
     /// A reader of about `max_bytes` of text. `only` lists the names of the logs to read, with commas.
     pub fn new(ledger: &'a Ledger, only: Option<&'a str>, max_bytes: usize) -> Self {
         let only = only.map(|names| names.split(',').map(str::trim).collect());
-        Self { ledger, only, entries: Vec::new(), room_bytes: max_bytes.max(1) }
+        Self { ledger, only, entries: Vec::new(), room_bytes: max_bytes.max(1), is_full: false }
     }
 
     /// The page of the job or run `id` that begins at `cursor`.
     pub fn read(mut self, id: &Id, mut cursor: LogCursor) -> Result<LogPage> {
         // This is asked first, since all that a job or a run stores is stored by then.
         let has_stopped = self.has_stopped(id)?;
-        let more = self.read_finished(id, &mut cursor)?.is_err() || self.read_live(id, &mut cursor)?.is_err();
+        self.read_finished(id, &mut cursor)?;
+        if !self.is_full {
+            self.read_live(id, &mut cursor)?;
+        }
+        let more = self.is_full;
         Ok(LogPage { entries: self.entries, next: cursor.to_text(), more, done: has_stopped && !more })
     }
 
@@ -94,33 +102,29 @@ impl<'a> LogReader<'a> {
     }
 
     /// Reads the jobs that have finished since the cursor, in that order.
-    fn read_finished(&mut self, id: &Id, cursor: &mut LogCursor) -> Result<Result<(), Full>> {
+    fn read_finished(&mut self, id: &Id, cursor: &mut LogCursor) -> Result<()> {
         let filter = Filter { after: Some(cursor.position), limit: Some(PAGE_JOBS_MAX), ..Filter::of(id) };
         let is_finish = |event: &Event| Ok(matches!(event.content, Content::Finish { .. }));
         let page = self.ledger.log_kept(&filter, PAGE_RESULT_BYTES_MAX, is_finish)?;
         for event in &page.events {
             if let (Some(job_id), Content::Finish { outcome, .. }) = (event.job_id(), &event.content) {
                 let key = live_key(job_id);
-                if self.read_stored(job_id, outcome, cursor.jobs.entry(key.clone()).or_default())?.is_err() {
-                    return Ok(Err(Full));
+                self.read_stored(job_id, outcome, cursor.jobs.entry(key.clone()).or_default())?;
+                if self.is_full {
+                    return Ok(());
                 }
                 cursor.jobs.remove(&key);
             }
             cursor.position = event.position;
         }
-        if page.next.is_some() {
-            return Ok(Err(Full));
+        self.is_full = page.next.is_some();
+        if !self.is_full {
+            cursor.position = cursor.position.max(page.position);
         }
-        cursor.position = cursor.position.max(page.position);
-        Ok(Ok(()))
+        Ok(())
     }
 
-    fn read_stored(
-        &mut self,
-        job_id: &Id,
-        outcome: &Outcome,
-        cursor: &mut JobCursor,
-    ) -> Result<Result<(), Full>> {
+    fn read_stored(&mut self, job_id: &Id, outcome: &Outcome, cursor: &mut JobCursor) -> Result<()> {
         for (log, stored) in self.stored_logs(job_id, outcome)? {
             let text = match stored {
                 _ if !self.wants(log) => continue,
@@ -131,35 +135,45 @@ impl<'a> LogReader<'a> {
             let start = place.find_in(&text);
             let end = start + self.add(job_id, log, &text[start..]);
             *place = Place::new(end as u64, &text.as_bytes()[..end]);
-            if end < text.len() {
-                return Ok(Err(Full));
+            if self.is_full {
+                break;
             }
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// A finished job's logs by name: the channels in their order, and then the others.
     fn stored_logs<'o>(&self, job_id: &Id, outcome: &'o Outcome) -> Result<Vec<(&'o str, Stored<'o>)>> {
         let mut logs: Vec<_> =
             outcome.logs.iter().map(|(name, file)| (name.as_str(), Stored::File(file))).collect();
-        // A command keeps no log of its standard output if its result says the same.
+        if !outcome.calls.is_empty() {
+            let lines = outcome.calls.iter().map(|call| format!("{} {}\n", call.name, call.arguments));
+            logs.push((Channel::Actions.name(), Stored::Text(lines.collect())));
+        }
         if let Some(output) = &outcome.output
             && !outcome.logs.contains_key(Channel::Stdout.name())
-            && let Some(pin) = self.ledger.job(job_id)?.contract()?["capability"].as_str()
-            && pin.parse::<Pin>().is_ok()
         {
-            let capability = self.ledger.capability(pin)?;
-            match (&capability.run, &capability.output, output["text"].as_str()) {
-                (Some(_), Some(_), _) => logs.push((OUTPUT, Stored::Text(format!("{output}\n")))),
-                (Some(_), None, Some(text)) => {
-                    logs.push((Channel::Stdout.name(), Stored::Text(text.to_owned())))
-                }
-                (Some(_), None, None) | (None, ..) => {}
-            }
+            logs.extend(self.output_as_log(job_id, output)?.map(|(name, text)| (name, Stored::Text(text))));
         }
         let rank = |name: &str| Channel::ALL.iter().position(|channel| channel.name() == name);
-        logs.sort_by_key(|(name, _)| rank(name).unwrap_or(Channel::ALL.len()));
+        logs.sort_by_key(|(name, _)| (*name != SYSTEM, rank(name).unwrap_or(Channel::ALL.len())));
         Ok(logs)
+    }
+
+    /// A result in place of a log, with its name. A command keeps no log of its standard output if its result
+    /// says the same, and a tool says nothing but its result.
+    fn output_as_log(&self, job_id: &Id, output: &Value) -> Result<Option<(&'static str, String)>> {
+        let job = self.ledger.job(job_id)?;
+        let Some(pin) = job.contract()?["capability"].as_str().filter(|pin| pin.parse::<Pin>().is_ok())
+        else {
+            return Ok(None);
+        };
+        let capability = self.ledger.capability(pin)?;
+        if capability.run.is_some() && capability.output.is_none() {
+            return Ok(output["text"].as_str().map(|text| (Channel::Stdout.name(), text.to_owned())));
+        }
+        let is_shown = capability.run.is_some() || capability.mcp.is_some();
+        Ok(is_shown.then(|| (OUTPUT, format!("{output}\n"))))
     }
 
     fn text_of(&self, file: &FileRef) -> Result<String> {
@@ -172,7 +186,7 @@ impl<'a> LogReader<'a> {
     }
 
     /// Reads the output of the jobs that are still at work.
-    fn read_live(&mut self, id: &Id, cursor: &mut LogCursor) -> Result<Result<(), Full>> {
+    fn read_live(&mut self, id: &Id, cursor: &mut LogCursor) -> Result<()> {
         let mut is_started = BTreeMap::new();
         for name in self.ledger.live_parts(id)? {
             if cursor.jobs.get(&name.job).is_some_and(|job| name.number < job.part) {
@@ -189,47 +203,45 @@ impl<'a> LogReader<'a> {
             }
             let job = cursor.jobs.entry(name.job.clone()).or_default();
             for piece in &part.pieces {
-                if self.read_piece(&part.job_id, piece, job).is_err() {
-                    return Ok(Err(Full));
+                self.read_piece(&part.job_id, piece, job);
+                if self.is_full {
+                    return Ok(());
                 }
             }
             job.part = name.number + u64::from(part.is_closed);
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
-    fn read_piece(&mut self, job_id: &Id, piece: &LivePiece, cursor: &mut JobCursor) -> Result<(), Full> {
+    fn read_piece(&mut self, job_id: &Id, piece: &LivePiece, cursor: &mut JobCursor) {
         if !self.wants(&piece.log) {
-            return Ok(());
+            return;
         }
         let place = cursor.logs.entry(piece.log.clone()).or_default();
         if place.offset >= piece.offset + piece.text.len() as u64 {
-            return Ok(());
-        }
-        if self.room_bytes == 0 {
-            return Err(Full);
+            return;
         }
         if place.offset < piece.offset {
-            self.push(
-                job_id,
-                &piece.log,
-                &format!("\n[… {} bytes left out …]\n", piece.offset - place.offset),
-            );
+            let missed_bytes = piece.offset - place.offset;
+            self.push(job_id, &piece.log, &format!("\n[… {missed_bytes} bytes left out …]\n"));
         }
         let start = piece.text.ceil_char_boundary(place.offset.saturating_sub(piece.offset) as usize);
         let end = start + self.add(job_id, &piece.log, &piece.text[start..]);
         *place = Place::new(piece.offset + end as u64, &piece.context_at(end));
-        if end < piece.text.len() { Err(Full) } else { Ok(()) }
     }
 
     fn wants(&self, log: &str) -> bool {
-        self.only.as_ref().is_none_or(|only| only.contains(&log))
+        match &self.only {
+            Some(only) => only.contains(&log),
+            None => !TRANSCRIPTS.contains(&log),
+        }
     }
 
     /// Adds as much of `text` as there is room for, and returns how many bytes that was.
     fn add(&mut self, job_id: &Id, log: &str, text: &str) -> usize {
         let length = text.ceil_char_boundary(self.room_bytes);
         self.room_bytes = self.room_bytes.saturating_sub(length);
+        self.is_full = length < text.len();
         self.push(job_id, log, &text[..length]);
         length
     }
