@@ -191,6 +191,8 @@ codes! {
         "correct it in jobledger.yaml";
     UnknownModel "unknown-model" NotFound "The host settings have no such model or lineup."
         "add one under `models` in jobledger.yaml, such as `sonnet: {provider: anthropic, id: claude-sonnet-5-6}`";
+    UnknownAgent "unknown-agent" NotFound "The host settings have no such coding agent."
+        "add it under `agents` in jobledger.yaml, such as `coder: {run: [opencode, acp]}`";
     BadPrompt "bad-prompt" BadInput "A prompt's template cannot be filled in with the job's inputs."
         "correct the template, or pass the input under `with`";
     ModelFailed "model-failed" Fault "A model's reply is cut off, refused, truncated or of the wrong form."

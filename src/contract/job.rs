@@ -21,7 +21,7 @@ pub struct Job {
     /// The position of the policy that the job was created under, or 0 for the default one.
     pub(crate) policy: u64,
     /// The last revision that changed a covered field.
-    pub(super) covered_revision: u64,
+    pub(crate) covered_revision: u64,
     /// Everyone who has written a covered field.
     pub(super) authors: BTreeSet<String>,
     created_position: u64,

@@ -129,7 +129,7 @@ fn has_lost_a_race(error: &Error) -> bool {
 fn end_run(ledger: &Ledger, actor: &Actor, mut projection: Projection, reason: &str) -> Result<RunStatus> {
     let run_id = &projection.run.id().clone();
     let mut tries = 0;
-    while !projection.run.is_over() || !projection.jobs.is_empty() {
+    while !projection.run.is_over() || !projection.jobs.is_empty() || !projection.permissions.is_empty() {
         let mut commit = Commit::new(actor);
         // A busy driver would win every race, so after the first the run is stopped before its jobs are.
         if !projection.run.is_over() {
@@ -145,7 +145,8 @@ fn end_run(ledger: &Ledger, actor: &Actor, mut projection: Projection, reason: &
             ));
         }
         if projection.run.is_over() || tries == 0 {
-            commit.writes.extend(projection.jobs.keys().map(|job_id| cancel_job(job_id, reason)));
+            let open = projection.jobs.keys().chain(projection.permissions.keys());
+            commit.writes.extend(open.map(|job_id| cancel_job(job_id, reason)));
         }
         tries += 1;
         match ledger.commit(commit) {
@@ -153,6 +154,10 @@ fn end_run(ledger: &Ledger, actor: &Actor, mut projection: Projection, reason: &
             committed => drop(committed?),
         }
         catch_up(ledger, &mut projection, None)?;
+    }
+    // A driver removes them itself, once its agents are gone.
+    if super::agents::are_used_by(&projection.run) && !ledger.has_driver(run_id)? {
+        super::agents::remove_homes(ledger, run_id);
     }
     if projection.state == RunState::Cancelled { Ok(projection.status()) } else { Err(closed(&projection)) }
 }

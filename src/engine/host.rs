@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, ffi::OsString, fs, io, num::NonZeroUsize, path:
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Agent;
 use super::model::{Lineup, Model, Models, Provider};
 use super::notify::{Receiver, check_settings};
 use super::runner::{process::Process, resources::job_capacity};
@@ -36,7 +37,10 @@ pub struct Host {
     pub limits: Limits,
     /// The models that steps may call, by name.
     pub models: BTreeMap<String, Model>,
-    /// Which step uses which models. A run that names no lineup uses `default`.
+    /// The coding agents that steps may name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agents: BTreeMap<String, Agent>,
+    /// Which step uses which models or agents. A run that names no lineup uses `default`.
     pub lineups: BTreeMap<String, Lineup>,
     /// Who is told when something waits for a person, or a run ends.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -113,9 +117,9 @@ impl Host {
         }
     }
 
-    /// Its models and lineups, checked.
+    /// Its models, agents and lineups, checked.
     pub(crate) fn models(&self) -> Result<Models> {
-        Models::new(&self.models, &self.lineups).map_err(|error| error.within(Self::FILE))
+        Models::of(self).map_err(|error| error.within(Self::FILE))
     }
 
     /// The variables that hold the addresses and the secrets of `notify`. No step gets them.
@@ -180,6 +184,7 @@ fn advice(problem: &Problem) -> Option<&'static str> {
         ["models", _, "provider"] if !is_misspelt_provider(problem) => {
             "write anthropic, claude_cli, command or openai; with a `url`, the last serves Ollama and the like"
         }
+        ["agents", _, "run" | "command" | "args"] => "write `run: [PROGRAM, ARGUMENT]`",
         ["notify", _, "url"] => "write the address, or `{from: VARIABLE}`",
         ["notify", _, "run"] => "write the program and its arguments as a list, as in `[sh, -c, SCRIPT]`",
         ["notify", _, "secret"] => "write `{from: VARIABLE}`",

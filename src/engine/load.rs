@@ -48,7 +48,7 @@ pub fn check_capability(path: &Path) -> Result<Checked<Capability>> {
 pub(crate) fn check_host(path: &Path) -> Result<Checked<Host>> {
     let checked = Host::read(&read_named(path)?, path);
     if let Some(host) = &checked.value {
-        Models::new(&host.models, &host.lineups).map_err(|error| error.within(path.display()))?;
+        Models::of(host).map_err(|error| error.within(path.display()))?;
         super::notify::check_settings(host).map_err(|error| error.within(path.display()))?;
     }
     Ok(checked)

@@ -1,5 +1,7 @@
 //! The engine: it drives runs by sending commands to the ledger as each of the four layers.
 
+mod agents;
+mod calls;
 pub(crate) mod chronicles;
 pub mod experiment;
 mod export;
@@ -26,6 +28,8 @@ mod supervisor;
 mod waits;
 mod watch;
 
+pub use agents::{ActionKind, Agent};
+pub use calls::Calls;
 pub use export::{write_attempt, write_outputs};
 pub use history::{cancel_run, replay, run_status};
 pub(crate) use history::{cancel_run_once, chronicle, first_event, note_driver};
@@ -44,7 +48,8 @@ pub(crate) use run_files::{RunFiles, files_in_contract, files_in_inputs, files_i
 pub(crate) use runner::MASKED;
 pub(crate) use runner::resources::raise_open_file_limit;
 pub use runner::{
-    Call, CallError, Checkout, Claim, Finished, Outage, Runner, Site, Work, Worktree, read_report,
+    AgentContext, Call, CallError, Checkout, Claim, Finished, Outage, Runner, Site, Work, Worktree,
+    read_report,
 };
 pub(crate) use runner::{JobToRestore, PruneOptions, RestoredJob, check_file_schemas};
 pub use runs::{Engine, Fork, NewRun, Resume};

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::contract::{ApprovalState, Content, Event, EventType, Failure, Id, Waiting};
 use crate::ledger::{Filter, Ledger};
 use crate::value::{Time, from_value};
-use crate::workflow::run::{Decision, Projection, RunStatus, failure_in};
+use crate::workflow::run::{Decision, Projection, RunStatus, asker_of, failure_in};
 
 /// Something that has happened in a run. It is sent once it is durable.
 #[derive(Clone, Debug)]
@@ -20,6 +20,11 @@ pub enum Progress {
     Decided(Decision),
     /// A job cannot start until it is approved.
     NeedsApproval {
+        step: Arc<str>,
+        job_id: Id,
+    },
+    /// An agent's request for permission, which needed approval, is decided or withdrawn.
+    PermissionSettled {
         step: Arc<str>,
         job_id: Id,
     },
@@ -144,11 +149,17 @@ impl Narrator {
             }
             None => !is_closed && self.unapproved.contains(job_id),
         };
+        let was_unapproved = self.unapproved.contains(job_id);
         if needs_approval {
             self.unapproved.insert(job_id.clone());
             self.untold.insert(job_id.clone());
         } else if self.unapproved.swap_remove(job_id) {
             self.untold.shift_remove(job_id);
+        }
+        // A request for permission is part of its agent's job, and matters here only while it holds that up.
+        if let Some(asker) = asker_of(job_id) {
+            let step = self.steps.get(&asker).filter(|_| was_unapproved && !needs_approval)?.clone();
+            return Some(Progress::PermissionSettled { step, job_id: job_id.clone() });
         }
         if is_closed {
             self.waits.remove(job_id);
@@ -184,7 +195,7 @@ impl Narrator {
 
     fn tell_of_waiting_jobs(&mut self, told: &mut Vec<Progress>) {
         for job_id in self.untold.drain(..) {
-            if let Some(step) = self.steps.get(&job_id).cloned() {
+            if let Some(step) = self.steps.get(asker_of(&job_id).as_ref().unwrap_or(&job_id)).cloned() {
                 told.push(Progress::NeedsApproval { step, job_id });
             }
         }

@@ -111,9 +111,14 @@ impl Models {
         chosen: Option<Ladders>,
     ) -> Result<Option<Ladders>> {
         if chosen.is_none() && !stubs.is_empty() && !StubTargets::of(workflow, stubs).needs_model {
-            return Ok(None);
+            return self.default_for_agents(workflow);
         }
-        self.lineup_for(workflow, chosen)
+        let lineup = self.lineup_for(workflow, chosen)?;
+        // A stub may stand in for an agent that this host lacks.
+        if stubs.is_empty() {
+            self.check_agents(workflow, lineup.as_ref())?;
+        }
+        Ok(lineup)
     }
 }
 

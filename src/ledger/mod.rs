@@ -6,6 +6,7 @@
 //! The layers are `store`, `log`, `index`, `projection`, `replica` and `writer`, and each uses only those before
 //! it. The other files put methods on [`Ledger`], or are small parts of one layer.
 
+mod agent_homes;
 mod artifacts;
 mod attachments;
 mod audit;

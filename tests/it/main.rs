@@ -1,5 +1,6 @@
 //! Every integration test, in one binary so that they link once.
 
+mod agents;
 mod attempts;
 mod check;
 mod cli;

@@ -124,6 +124,10 @@ impl<'a> Board<'a> {
                     self.tool_calls.get(job_id).map(|tool| format!(" to call {tool}")).unwrap_or_default();
                 (step, "waiting".styled(OPEN), format!("{job_id} needs an approval{purpose}"))
             }
+            Progress::PermissionSettled { step, .. } => {
+                self.active.get_mut(step)?.waits_for = None;
+                return None;
+            }
             Progress::Offered { step, job_id, queue } => {
                 let activity = self.active.entry(step.clone()).or_default();
                 if activity.waits_for.replace(format!("a worker of {queue}")).is_some() {

@@ -317,7 +317,7 @@ fn foreign(file: &FileRef) -> Error {
 }
 
 /// The reason for cancelling a rejected job, which becomes its step's feedback.
-fn rejection(job: &Job) -> String {
+pub(in crate::engine) fn rejection(job: &Job) -> String {
     let actor = job.status.approval.actor.as_deref().unwrap_or_default();
     let reason = job.status.approval.reason.as_deref().unwrap_or_default();
     let mut text = format!("rejected by {actor}: {reason}");

@@ -32,6 +32,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value};
 
 pub(crate) use checkout::{CHECKOUT, CheckoutReading};
+pub(super) use layers::rejection;
 pub(crate) use results::{JobResult, LeaseRequest, WorkerFinish};
 pub(crate) use spending::SpendReport;
 pub(crate) use turn::record_write;
@@ -221,6 +222,11 @@ impl RunMachine {
 
     pub fn projection(&self) -> &Projection {
         &self.projection
+    }
+
+    /// In whose name the commits are made.
+    pub fn actor(&self) -> &Actor {
+        &self.mandate.actor
     }
 
     /// The position up to which it has taken in every event of the run.

@@ -9,6 +9,7 @@ mod content;
 mod conversation;
 mod fallback;
 mod form;
+mod lineup_agents;
 mod media;
 mod message;
 mod order;
@@ -36,6 +37,8 @@ pub(crate) use record::CallRecord;
 pub use settings::{Lineup, Model, Price, Provider};
 pub(crate) use turn::MESSAGES_LOG;
 
+use super::{Agent, Host};
+use crate::contract::WorkKind;
 use crate::error::{listed, nearest};
 use crate::value::to_value;
 use crate::workflow::{Budget, Workflow, run::Ladders};
@@ -51,6 +54,7 @@ pub struct Models(Arc<ModelTable>);
 #[derive(Debug)]
 struct ModelTable {
     offers: BTreeMap<String, Arc<OfferedModel>>,
+    agents: BTreeMap<String, Agent>,
     lineups: BTreeMap<String, Lineup>,
     clients: provider::Clients,
     conversations: Arc<conversation::Conversations>,
@@ -67,6 +71,17 @@ struct OfferedModel {
 impl Models {
     /// Refuses a model that could never be called, and a lineup that names an unknown one.
     pub fn new(models: &BTreeMap<String, Model>, lineups: &BTreeMap<String, Lineup>) -> Result<Self> {
+        Self::of(&Host { models: models.clone(), lineups: lineups.clone(), ..Host::default() })
+    }
+
+    /// As [`Self::new`], with the host's agents, which lineups may name too.
+    pub(crate) fn of(Host { models, agents, lineups, .. }: &Host) -> Result<Self> {
+        for (name, agent) in agents {
+            agent.check().map_err(|error| error.within(format_args!("agent {name}")))?;
+            if models.contains_key(name) {
+                return Err(settings::bad(format!("`{name}` names both a model and an agent")));
+            }
+        }
         let mut offers = BTreeMap::new();
         for (name, model) in models {
             let checked = model.check().and_then(|()| fallback::check(name, models));
@@ -78,6 +93,7 @@ impl Models {
         }
         let models = Self(Arc::new(ModelTable {
             offers,
+            agents: agents.clone(),
             lineups: lineups.clone(),
             clients: Default::default(),
             conversations: Arc::default(),
@@ -101,39 +117,64 @@ impl Models {
         }
         Self(Arc::new(ModelTable {
             offers,
+            agents: self.0.agents.clone(),
             lineups: self.0.lineups.clone(),
             clients: Default::default(),
             conversations: earlier.0.conversations.clone(),
         }))
     }
 
-    /// A lineup as a run pins it. A model's name stands for a lineup of that model alone.
+    /// A lineup as a run pins it. A model's or an agent's name stands for a lineup of that one alone.
     ///
     /// Without a name it is the lineup `default`, or else the only model.
     pub fn ladders(&self, name: Option<&str>) -> Result<Ladders> {
-        let ModelTable { offers, lineups, .. } = &*self.0;
+        let ModelTable { offers, agents, lineups, .. } = &*self.0;
         let only_model = offers.keys().next().filter(|_| offers.len() == 1 && !lineups.contains_key(DEFAULT));
         let name = name.or(only_model.map(String::as_str)).unwrap_or(DEFAULT);
-        let alone = Lineup { models: vec![name.to_owned()], steps: BTreeMap::new() };
+        if !lineups.contains_key(name) && agents.contains_key(name) {
+            return self.ladders_of_agent(name);
+        }
+        let alone = Lineup { models: vec![name.to_owned()], agents: Vec::new(), steps: BTreeMap::new() };
         let lineup = lineups.get(name).or(offers.contains_key(name).then_some(&alone));
         let lineup = lineup.ok_or_else(|| self.unknown_lineup(name))?;
 
-        let ladder = |names: &Vec<String>| match names.is_empty() {
-            true => Err(settings::bad("a ladder needs at least one model")),
-            false => names.iter().map(|name| Ok(to_value(&self.offer(name)?.model.rung(name)))).collect(),
+        let mut steps = BTreeMap::new();
+        for (step, names) in &lineup.steps {
+            let has_agents = names.first().is_some_and(|first| agents.contains_key(first));
+            let ladder = if has_agents { self.agent_ladder(names)? } else { self.model_ladder(names)? };
+            steps.insert(step.clone(), ladder);
+        }
+        let names_agents = !lineup.agents.is_empty()
+            || lineup.steps.values().flatten().any(|name| agents.contains_key(name));
+        let models = if lineup.models.is_empty() && names_agents {
+            self.usual_models()?
+        } else {
+            self.model_ladder(&lineup.models)?
         };
-        let steps = lineup.steps.iter().map(|(step, names)| Ok((step.clone(), ladder(names)?)));
-        Ok(Ladders {
-            name: name.to_owned(),
-            models: ladder(&lineup.models)?,
-            steps: steps.collect::<Result<_>>()?,
-        })
+        Ok(Ladders { name: name.to_owned(), models, agents: self.agent_ladder(&lineup.agents)?, steps })
+    }
+
+    fn model_ladder(&self, names: &[String]) -> Result<Vec<serde_json::Value>> {
+        if names.is_empty() {
+            return Err(settings::bad("a ladder needs at least one model"));
+        }
+        if let Some(name) = names.iter().find(|name| self.0.agents.contains_key(*name)) {
+            return Err(settings::bad(format!("`{name}` is an agent, in a ladder of models")).with_hint(
+                "list it under the lineup's `agents`, or in a step's ladder that has only agents",
+            ));
+        }
+        names.iter().map(|name| Ok(to_value(&self.offer(name)?.model.rung(name)))).collect()
     }
 
     /// The lineup for a new run of `workflow`: the chosen one, or the default if it calls a model at all.
     pub(crate) fn lineup_for(&self, workflow: &Workflow, chosen: Option<Ladders>) -> Result<Option<Ladders>> {
-        let calls_a_model = workflow.all_capabilities().any(|capability| capability.prompt.is_some());
-        let lineup = if chosen.is_some() || !calls_a_model { chosen } else { Some(self.ladders(None)?) };
+        let calls_a_model =
+            workflow.all_capabilities().any(|capability| capability.kind() == WorkKind::Model);
+        let lineup = match chosen {
+            Some(chosen) => Some(chosen),
+            None if calls_a_model => Some(self.ladders(None)?),
+            None => self.default_for_agents(workflow)?,
+        };
         lineup.iter().try_for_each(|lineup| check_steps(lineup, workflow))?;
         if let Some(lineup) = &lineup {
             self.check_tools(lineup, workflow)?;
@@ -187,37 +228,26 @@ impl Models {
     }
 
     fn unknown_lineup(&self, name: &str) -> Error {
-        let ModelTable { offers, lineups, .. } = &*self.0;
-        if offers.is_empty() {
+        let ModelTable { offers, agents, lineups, .. } = &*self.0;
+        if offers.is_empty() && (agents.is_empty() || name == DEFAULT) {
             return Error::new(Code::UnknownModel, "the host has no models");
         }
-        let known = || lineups.keys().chain(offers.keys().filter(|name| !lineups.contains_key(*name)));
+        let known = || {
+            lineups
+                .keys()
+                .chain(offers.keys().chain(agents.keys()).filter(|name| !lineups.contains_key(*name)))
+        };
         Error::new(Code::UnknownModel, format!("the host has no lineup `{name}`"))
             .with_hint(format!("add it to jobledger.yaml, or choose with --lineup from {}", listed(known())))
             .suggest(name, known())
     }
 }
 
-/// The names by which a lineup can mean a model step: its own, and for an included one its path after `prefix`.
-fn model_step_names(workflow: &Workflow, prefix: &str) -> Vec<String> {
-    let mut names = Vec::new();
-    for step in workflow.all_steps() {
-        let path = format!("{prefix}{}", step.name);
-        if let Some(included) = workflow.included(step) {
-            names.extend(model_step_names(included, &format!("{path}.")));
-        } else if workflow.capability(step).is_some_and(|capability| capability.prompt.is_some()) {
-            names.push(step.name.clone());
-            if !prefix.is_empty() {
-                names.push(path);
-            }
-        }
-    }
-    names
-}
-
 /// Refuses a step's name that looks misspelt. A name that is merely unknown may be another workflow's.
 pub(crate) fn check_steps(lineup: &Ladders, workflow: &Workflow) -> Result<()> {
-    let names = model_step_names(workflow, "");
+    lineup_agents::check_kinds(lineup, workflow)?;
+    let names: Vec<String> =
+        lineup_agents::prompted_steps(workflow, "").into_iter().flat_map(|(names, _)| names).collect();
     let steps = || names.iter();
     for name in lineup.steps.keys().filter(|name| !steps().any(|step| step == *name)) {
         if let Some(meant) = nearest(name, steps().filter(|step| !lineup.steps.contains_key(*step))) {

@@ -27,7 +27,7 @@ impl Planner {
     }
 
     /// Refuses an output that the run would refuse as a plan. The message gives each problem with its fix.
-    pub(super) fn check(&self, output: &Value) -> Result<()> {
+    pub(in crate::engine) fn check(&self, output: &Value) -> Result<()> {
         let Err(refusal) = self.workflow.plan_in(self.edition, &self.step, output) else { return Ok(()) };
         let mut problems = Problem::all_in(&refusal);
         problems.retain(|problem| problem.severity == Severity::Error);

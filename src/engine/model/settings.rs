@@ -92,13 +92,17 @@ pub struct Price {
     pub cache_write: Option<f64>,
 }
 
-/// A ladder of models for each step. A step climbs one rung each time a rework names it.
+/// A ladder of models or agents for each step. A step climbs one rung each time a rework names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Lineup {
-    /// The ladder of every step that `steps` does not name.
+    /// The ladder of every model step that `steps` does not name.
+    #[serde(default)]
     pub models: Vec<String>,
+    /// The same for agent steps. Without it, each has the agent that it names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agents: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub steps: BTreeMap<String, Vec<String>>,
 }
@@ -176,14 +180,27 @@ impl Model {
                 "`options` cannot replace `messages`; a step has `system` and `prompt` for them",
             ));
         }
-        if self.price.is_some_and(|price| price.rates().iter().any(|rate| !(0.0..=1e9).contains(rate))) {
-            return Err(bad("a price is in dollars per million tokens, and cannot be negative"));
-        }
+        self.price.map_or(Ok(()), Price::check)?;
         self.url.as_deref().map(base_url).transpose().map(drop)
     }
 }
 
 impl Price {
+    pub(in crate::engine) fn check(self) -> Result<()> {
+        if self.rates().iter().any(|rate| !(0.0..=1e9).contains(rate)) {
+            return Err(bad("a price is in dollars per million tokens, and cannot be negative"));
+        }
+        Ok(())
+    }
+
+    /// The cost of so many tokens of input, output, cache reads and cache writes. It is in dollars, to a billionth,
+    /// so that sums print without a tail of rounding error.
+    pub(in crate::engine) fn cost_of(self, counts: [u64; 4]) -> f64 {
+        let microdollars: f64 =
+            counts.iter().zip(self.rates()).map(|(count, rate)| *count as f64 * rate).sum();
+        (microdollars * 1e3).round() / 1e9
+    }
+
     /// The prices of input, output, cache reads and cache writes.
     pub(super) fn rates(self) -> [f64; 4] {
         let or_input = |rate: Option<f64>| rate.unwrap_or(self.input);

@@ -34,11 +34,20 @@ const BROKEN_PIPE: i32 = 128 + libc::SIGPIPE;
 const FRESH_FOLDER: &str = " (a job starts in a fresh folder with only its input files; name scripts under `assets`, or set `workdir`)";
 
 /// The folders of one command, which last until its files are stored.
-struct Folders {
-    job: JobFolder,
+pub(super) struct Folders {
+    pub job: JobFolder,
+    /// A home that outlasts the job. Without one, the temporary folder serves.
+    pub home: Option<PathBuf>,
     temporary: FreshFolder,
     assets: Option<FreshFolder>,
     workdir: Option<PathBuf>,
+}
+
+impl Folders {
+    /// Where the job may leave its files.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        [self.job.path().to_owned()].into_iter().chain(self.workdir.clone()).collect()
+    }
 }
 
 impl Execution {
@@ -62,14 +71,10 @@ impl Execution {
         control: ControlSocket,
         cancel: &CancellationToken,
     ) -> Result<(), Failure> {
-        for scope in scopes.write.iter().filter(|scope| !scope.exists()) {
-            fs::create_dir_all(scope)
-                .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
-        }
+        make_write_scopes(&scopes)?;
         let folders = self.folders()?;
         let process = self.process(&folders, scopes)?;
-        let roots = [folders.job.path().to_owned()].into_iter().chain(folders.workdir.clone()).collect();
-        let places = OutputFolders::new(roots, self.work.capability.reports.values());
+        let places = OutputFolders::new(folders.roots(), self.work.capability.reports.values());
         if cancel.is_cancelled() {
             return Err(cancelled());
         }
@@ -96,17 +101,7 @@ impl Execution {
                 }
                 result
             }
-            Err(cause) => {
-                let mut failure = not_started(&program, &cause, &folders);
-                if cause.kind() == io::ErrorKind::PermissionDenied
-                    && let Some(confinement) = &self.confinement
-                {
-                    let diagnosis = confinement.diagnosis(&self.executor, &self.work.site, "", true);
-                    failure.message +=
-                        &format!(" ({})", diagnosis.advice_on_program(&program.to_string_lossy()));
-                }
-                Err(failure)
-            }
+            Err(cause) => Err(self.explain_unstarted(&program, &cause, &folders)),
         };
         result.map_err(|mut failure| {
             for script in unrunnable {
@@ -116,7 +111,19 @@ impl Execution {
         })
     }
 
-    fn folders(&self) -> Result<Folders, Failure> {
+    /// Why a program could not be started, and what the sandbox has to do with that.
+    pub(super) fn explain_unstarted(&self, program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure {
+        let mut failure = not_started(program, cause, folders);
+        if cause.kind() == io::ErrorKind::PermissionDenied
+            && let Some(confinement) = &self.confinement
+        {
+            let diagnosis = confinement.diagnosis(&self.executor, &self.work.site, "", true);
+            failure.message += &format!(" ({})", diagnosis.advice_on_program(&program.to_string_lossy()));
+        }
+        failure
+    }
+
+    pub(super) fn folders(&self) -> Result<Folders, Failure> {
         let executor = &self.executor;
         let capability = &self.work.capability;
         let assets = (!capability.assets.is_empty()).then(|| executor.fresh_folder()).transpose()?;
@@ -131,10 +138,10 @@ impl Execution {
         if let Some(missing) = workdir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(outage(format_args!("workdir: there is no folder {}", missing.display())));
         }
-        Ok(Folders { job: self.prepare()?, temporary: executor.fresh_folder()?, assets, workdir })
+        Ok(Folders { job: self.prepare()?, home: None, temporary: executor.fresh_folder()?, assets, workdir })
     }
 
-    fn process(&mut self, folders: &Folders, scopes: Scopes) -> Result<Process, Failure> {
+    pub(super) fn process(&mut self, folders: &Folders, scopes: Scopes) -> Result<Process, Failure> {
         let capability = self.work.capability.clone();
         let site = &self.work.site;
         let job = LaidOutJob {
@@ -158,7 +165,8 @@ impl Execution {
             let mut read = scopes.read;
             read.extend(folders.workdir.clone());
             let access = CommandAccess {
-                home: folders.temporary.path.clone(),
+                home: folders.home.as_ref().unwrap_or(&folders.temporary.path).clone(),
+                temporary: folders.home.as_ref().map(|_| folders.temporary.path.clone()),
                 folder: Some(folders.job.path().to_owned()),
                 assets: folders.assets.as_ref().map(|assets| assets.path.clone()),
                 workdir: folders.workdir.clone(),
@@ -280,7 +288,13 @@ impl Execution {
     }
 
     /// Adds what the command last complained of, which is usually the cause.
-    fn explain(&self, mut failure: Failure, status: ExitStatus, stdout: &[u8], stderr: &[u8]) -> Failure {
+    pub(super) fn explain(
+        &self,
+        mut failure: Failure,
+        status: ExitStatus,
+        stdout: &[u8],
+        stderr: &[u8],
+    ) -> Failure {
         let complaints = anstream::adapter::strip_str(&feedback([&[], stderr])).to_string();
         // The JVM announces the options that give it a home and a temporary folder.
         let last = complaints
@@ -339,6 +353,14 @@ impl Execution {
     }
 }
 
+pub(super) fn make_write_scopes(scopes: &Scopes) -> Result<()> {
+    for scope in scopes.write.iter().filter(|scope| !scope.exists()) {
+        fs::create_dir_all(scope)
+            .map_err(|cause| Error::io(format_args!("make {}", scope.display()), cause))?;
+    }
+    Ok(())
+}
+
 /// Whether the command has no network, or tells a tool not to use it.
 fn is_offline(capability: &Capability) -> bool {
     let says_so = |text: &String| text.contains("--offline");
@@ -379,7 +401,7 @@ fn not_started(program: &OsStr, cause: &io::Error, folders: &Folders) -> Failure
     }
 }
 
-fn feedback(logs: [&[u8]; 2]) -> String {
+pub(super) fn feedback(logs: [&[u8]; 2]) -> String {
     let ends = logs.map(|log| String::from_utf8_lossy(&log[log.len().saturating_sub(FEEDBACK_BYTES)..]));
     ends.iter().map(|end| end.trim_end()).filter(|end| !end.is_empty()).collect::<Vec<_>>().join("\n")
 }

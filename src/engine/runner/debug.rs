@@ -84,8 +84,12 @@ impl JobToRestore<'_> {
         match self.capability.kind() {
             WorkKind::Command => self.restore_command(&contract, &layout, top, &mut restored)?,
             WorkKind::Model | WorkKind::Agent => {
-                let prompt =
-                    model::first_prompt(&contract, self.capability, &layout.inputs, &restored.folder)?;
+                let fill = if self.capability.agent.is_some() {
+                    super::agent::prompt_for
+                } else {
+                    model::first_prompt
+                };
+                let prompt = fill(&contract, self.capability, &layout.inputs, &restored.folder)?;
                 write(&top.join("prompt.md"), prompt.as_bytes())?;
                 restored.prompt = Some(prompt);
             }

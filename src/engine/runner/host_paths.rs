@@ -150,7 +150,8 @@ pub(super) fn locate(named: &str, base: &Path) -> Result<PathBuf> {
     resolve(&expand(named, base))
 }
 
-fn expand(named: &str, base: &Path) -> PathBuf {
+/// The path that is named, with any links in it.
+pub(super) fn expand(named: &str, base: &Path) -> PathBuf {
     match Path::new(named).strip_prefix("~").ok().zip(std::env::home_dir()) {
         Some((rest, home)) => home.join(rest),
         None => base.join(named),

@@ -1,7 +1,8 @@
-//! Runs one started job: a command in its fresh, confined folder, a Rust function, or a model call.
+//! Runs one started job: a command in its fresh, confined folder, a Rust function, a model call or a coding agent.
 //!
-//! The runner writes nothing to the log. It returns what the job produced, for the caller to commit.
+//! The runner writes nothing of that job to the log. It returns what the job produced, for the caller to commit.
 
+mod agent;
 mod collect;
 mod command;
 mod confine;
@@ -45,10 +46,11 @@ use super::{
     Host,
     model::{Models, Planner},
 };
-use crate::contract::{Capability, Contract, Failure, Outcome, Span};
+use crate::contract::{Capability, Contract, Failure, Id, Outcome, Span};
 use crate::ledger::{Attachments, Ledger};
 use crate::workflow::run::{Edition, Stub};
 use crate::{Error, Result};
+pub use agent::AgentContext;
 pub(crate) use debug::{JobToRestore, RestoredJob};
 pub(super) use folder::Layout;
 pub use function::{Call, CallError, Outage};
@@ -112,6 +114,7 @@ pub struct Site {
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub struct Work {
+    pub run_id: Id,
     /// The edition of the job's run.
     pub edition: Edition,
     pub contract: Contract,
@@ -123,6 +126,8 @@ pub struct Work {
     pub planner: Option<Planner>,
     /// The result that it gets in place of its work.
     pub stub: Option<Stub>,
+    /// Set if a coding agent does the work.
+    pub agent: Option<AgentContext>,
 }
 
 /// What a job produced. The attachments belong in the commit that finishes it.
@@ -248,6 +253,8 @@ impl Runner {
             Ok(execution.give(stub))
         } else if capability.run.is_some() {
             execution.run_command(cancel).await
+        } else if capability.agent.is_some() {
+            Box::pin(execution.run_agent(cancel)).await
         } else if capability.prompt.is_some() {
             Box::pin(execution.run_prompt(cancel)).await
         } else {

@@ -38,7 +38,7 @@ impl Executor {
         let paths = &self.paths;
         let mut launch = Map::from_iter([("host".to_owned(), paths.host_name.as_str().into())]);
         let mut sandbox = "none";
-        if capability.run.is_some() {
+        if capability.run.is_some() || capability.agent.is_some() {
             for source in capability.env.values() {
                 if let Env::Host { from } = source {
                     self.secret(from)?;

@@ -22,7 +22,7 @@ pub(super) fn is_like_secret(names: [&str; 2], value: &str) -> bool {
     is_suspect && !(value.starts_with('/') && Path::new(value).exists())
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub(super) fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     NAME_PARTS.iter().any(|part| name.contains(part))
         || name.split('_').any(|word| NAME_WORDS.contains(&word))

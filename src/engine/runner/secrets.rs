@@ -58,7 +58,7 @@ impl Executor {
 
     /// The host's variables that `capability` is given and that are to be hidden, each with its name in the
     /// step, its name on the host and its value.
-    fn given_to<'c>(&self, capability: &'c Capability) -> Vec<(&'c str, &'c str, OsString)> {
+    pub(super) fn given_to<'c>(&self, capability: &'c Capability) -> Vec<(&'c str, &'c str, OsString)> {
         let mut given = Vec::new();
         for (name, source) in &capability.env {
             if let Env::Host { from } = source
@@ -170,7 +170,7 @@ impl Secrets {
     }
 
     /// Works on the parsed value, so that no way of escaping a secret gets it through.
-    fn hide_value(&self, value: Value) -> Value {
+    pub(super) fn hide_value(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.hide_text(text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.hide_value(item)).collect(),

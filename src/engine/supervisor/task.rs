@@ -16,11 +16,11 @@ use super::{
     workplace::{Room, Workplace},
 };
 use crate::contract::{Event, Id, Job, Phase, RunState};
-use crate::engine::Work;
 use crate::engine::history::{catch_up, load};
 use crate::engine::machine::{Effect, Input, RunMachine, SpendReport, WorkerFinish};
 use crate::engine::model::Planner;
 use crate::engine::waits::SHORT_WAIT;
+use crate::engine::{AgentContext, Calls, Work, agents};
 use crate::ledger::{Commit, Committed, Filter, Hold, Written};
 use crate::value::{Time, from_value};
 use crate::workflow::run::{PauseCause, RunStatus, Spend, WorktreeStatus, key_of, queue_of};
@@ -103,6 +103,7 @@ impl RunTask {
             task.jobs = Jobs::default();
             let published = task.workplace.publish().await;
             driven.and(published)?;
+            task.remove_agent_homes().await?;
             Ok(Left { machine: task.machine, published: task.workplace.published })
         })
     }
@@ -123,6 +124,11 @@ impl RunTask {
             None => Workplace::open(&supervisor, &projection, None, false).await?,
         };
         workplace.admission = admission;
+        // The agents that asked for these ended with an earlier driver.
+        for job_id in std::mem::take(&mut projection.permissions).keys() {
+            let calls = Calls::of_run(&supervisor.ledger, &mandate.actor, projection.run.id(), hold.fence());
+            calls.withdraw(job_id, "its agent was cut off").await?;
+        }
         // An earlier process may have run the step that was given a secret.
         let capabilities = projection.run.start().workflow.all_capabilities();
         supervisor.runner.note_secrets(capabilities.map(|shared| &**shared));
@@ -411,8 +417,10 @@ impl RunTask {
         let edition = projection.run.start().edition;
         let definition = projection.run.definition_of(job_id);
         let work = Work {
+            run_id: self.mailbox.run_id.clone(),
             edition,
             contract: from_value(contract)?,
+            agent: capability.agent.as_ref().and_then(|_| self.agent_context(job_id)),
             capability,
             site: self.workplace.site.clone(),
             key: key_of(job_id, contract).to_owned(),
@@ -423,6 +431,29 @@ impl RunTask {
         self.jobs.start(self.supervisor.runner.clone(), self.mailbox.run_id.clone(), work, slot);
         self.machine.started(job_id);
         Ok(())
+    }
+
+    fn agent_context(&self, job_id: &Id) -> Option<AgentContext> {
+        let run = &self.machine.projection().run;
+        Some(AgentContext {
+            step: run.step_of(job_id)?.clone(),
+            item: run.item_of(job_id)?,
+            calls: Calls::of_run(&self.supervisor.ledger, self.machine.actor(), run.id(), self.hold.fence()),
+        })
+    }
+
+    /// Removes the homes of the run's agents, if the run is over.
+    async fn remove_agent_homes(&mut self) -> Result<()> {
+        let run = &self.machine.projection().run;
+        if !run.is_over() || !agents::are_used_by(run) {
+            return Ok(());
+        }
+        let run_id = run.id().clone();
+        let removing = self.supervisor.read(move |ledger| {
+            agents::remove_homes(ledger, &run_id);
+            Ok(())
+        });
+        removing.await
     }
 
     fn commit(&self, commit: Commit) -> impl Future<Output = Result<Committed>> + Send + '_ {

@@ -136,6 +136,7 @@ impl Ledger {
             replica.remove_indexes(),
             temporary::remove_leftovers(&replica.disk),
             forget_refused(replica, refused),
+            self.remove_agent_homes(id),
         ];
         removals.into_iter().collect::<Result<()>>().map_err(|error| match error.code() {
             Code::Io => error

@@ -8,7 +8,7 @@ use super::fit::{self, Mismatch};
 use super::infer::Inference;
 use super::interface::{self, Outputs};
 use super::types::{FieldPresence, Others, Shape, TEXT, Type};
-use crate::contract::{Capability, Report, Wait};
+use crate::contract::{Capability, Report, Wait, WorkKind};
 use crate::error::{listed, nearest};
 use crate::value::{Expr, Schema, ValueTemplate, Violations, pointer};
 use crate::workflow::findings::{Findings, Place, fault};
@@ -33,8 +33,9 @@ impl Signature {
     pub(super) fn new(capability: Option<&Capability>, is_list: bool, plans: bool) -> Self {
         let files: Vec<_> = capability.iter().flat_map(|capability| capability.files.keys()).collect();
         // When a model step declares files, its reply goes into them.
-        let has_output =
-            |found: &&Capability| found.prompt.is_none() || found.files.is_empty() || found.output.is_some();
+        let has_output = |found: &&Capability| {
+            found.kind() != WorkKind::Model || found.files.is_empty() || found.output.is_some()
+        };
         let inputs = capability.and_then(|capability| Type::of_inputs(capability.input.as_ref()?).shape());
         let mut reports = capability.iter().flat_map(|capability| capability.reports.keys());
         let has_coverage =

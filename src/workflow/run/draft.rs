@@ -139,14 +139,17 @@ impl Run {
         })
     }
 
-    /// The field of `/settings` that names the lineup's model for the step, if `capability` needs one.
+    /// The field of `/settings` that names the lineup's model or agent for the step, if `capability` needs one.
     pub(super) fn model_setting(&self, node: NodeId, capability: &Capability) -> Option<(String, Value)> {
         let lineup = self.start.lineup.as_ref().filter(|_| capability.prompt.is_some())?;
         // A lineup can tell an included step from others of its name by its path.
         let path = self.subflows_above(node).next().map(|_| self.path_of(node));
         let name =
             path.as_ref().filter(|path| lineup.steps.contains_key(*path)).unwrap_or(&self.step(node).name);
-        Some(("model".into(), lineup.model(name, self.nodes[node].rung)?.clone()))
+        let (key, usual) =
+            if capability.agent.is_some() { ("agent", &lineup.agents) } else { ("model", &lineup.models) };
+        let ladder = lineup.steps.get(name).unwrap_or(usual);
+        Some((key.into(), ladder.get(self.nodes[node].rung as usize).or(ladder.last())?.clone()))
     }
 
     /// The capability that the workflow of a step has under `key`, after its pin.

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Ending, Exhausted, Order, Record, Run, Signals, Spend, Start};
+use super::{Ending, Exhausted, Order, Record, Run, Signals, Spend, Start, asker_of};
 use crate::contract::{
     ApprovalState, Content, Envelope, Event, EventType, Failure, Id, Job, Phase, RunState, Stream, Waiting,
 };
@@ -19,6 +19,8 @@ pub(crate) struct Projection {
     pub run: Run,
     /// The open jobs, as they stand.
     pub jobs: HashMap<Id, Job>,
+    /// The open jobs of its agents' requests for permission. A driver does not keep these up to date.
+    pub permissions: HashMap<Id, Job>,
     /// The jobs that have ended but that no record has taken, in the order in which they ended.
     pub endings: IndexMap<Id, Ending>,
     pub signals: Signals,
@@ -40,6 +42,7 @@ impl Projection {
         Self {
             run,
             jobs: HashMap::new(),
+            permissions: HashMap::new(),
             endings: IndexMap::new(),
             signals: Signals::default(),
             revision: 1,
@@ -117,6 +120,7 @@ impl Projection {
             self.updated_at = event.at;
         }
         match &event.stream {
+            Stream::Job(job_id) if asker_of(job_id).is_some() => self.evolve_permission(job_id, event),
             Stream::Job(job_id) => self.evolve_job(job_id, event),
             Stream::Run(_) if event.revision > Some(self.revision) => {
                 let record: Record = read(event)?;

@@ -65,13 +65,16 @@ pub struct ReuseSource {
     pub position: u64,
 }
 
-/// The models of a lineup. A step climbs one rung each time that a rework names it.
+/// The models and agents of a lineup. A step climbs one rung each time that a rework names it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ladders {
     pub name: String,
-    /// The ladder of every step that has none of its own.
+    /// The ladder of every model step that has none of its own.
     pub models: Vec<Value>,
+    /// The same for agent steps. Without it, each has the agent that it names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agents: Vec<Value>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub steps: BTreeMap<String, Vec<Value>>,
 }
@@ -219,12 +222,5 @@ impl fmt::Display for Order {
             Self::Resume { .. } => "resume",
             Self::Rework { reason, .. } | Self::Cancel { reason } => reason,
         })
-    }
-}
-
-impl Ladders {
-    pub(super) fn model(&self, step: &str, rung: u32) -> Option<&Value> {
-        let ladder = self.steps.get(step).unwrap_or(&self.models);
-        ladder.get(rung as usize).or(ladder.last())
     }
 }

@@ -259,8 +259,8 @@ impl Projection {
         let run = &self.run;
         let start = &self.run.start;
         let spent = self.spent();
-        let mut waiting: Vec<_> =
-            self.jobs.values().filter(|job| !run.is_over() && is_waiting(job)).collect();
+        let open = self.jobs.values().chain(self.undecided_permissions().map(|(_, job)| job));
+        let mut waiting: Vec<_> = open.filter(|job| !run.is_over() && is_waiting(job)).collect();
         waiting.sort_by_key(|job| (job.status.created_at, job.status.position));
         let unapproved = waiting.iter().filter(|job| job.status.awaits_approval());
         let open_waits = waiting.iter().filter_map(|job| Some((job.id().clone(), Waiting::of_open(job)?)));
@@ -374,6 +374,8 @@ impl Projection {
         let run = &self.run;
         let state = &self.run.nodes[node];
         let mut open = state.open_jobs.iter().filter_map(|job_id| self.jobs.get(job_id)).peekable();
+        let is_held_up =
+            |job: &Job| is_waiting(job) || self.undecided_permissions().any(|(asker, _)| asker == *job.id());
         let is_cancelled = run.cancel.is_some() && !run.is_final(node);
         match state.phase {
             NodePhase::Working(_) | NodePhase::Planning if run.is_over() => StepState::Cancelled,
@@ -383,7 +385,7 @@ impl Projection {
                 StepState::Cancelled
             }
             NodePhase::Working(_) if run.stuck.contains_key(&node) => StepState::Interrupted,
-            NodePhase::Working(_) if open.peek().is_some() && open.all(is_waiting) => StepState::Waiting,
+            NodePhase::Working(_) if open.peek().is_some() && open.all(is_held_up) => StepState::Waiting,
             NodePhase::Working(_) | NodePhase::Planning => match self.state {
                 RunState::Interrupted | RunState::Halted => StepState::Interrupted,
                 RunState::Waiting => StepState::Waiting,

@@ -105,6 +105,7 @@ impl Desk {
         });
         let (contract, site) = (from_value(&contract).unwrap(), Arc::new(self.site.clone()));
         Work {
+            run_id: "run".parse().unwrap(),
             edition: Edition::CURRENT,
             contract,
             capability: Arc::new(capability),
@@ -112,6 +113,7 @@ impl Desk {
             key: "the-key".into(),
             planner: None,
             stub: None,
+            agent: None,
         }
     }
 

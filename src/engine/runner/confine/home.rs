@@ -161,9 +161,16 @@ impl ToolSettings {
         let mut linked: Vec<&Path> = Vec::new();
         // Writing beneath a link would write in the user's own folder.
         for (name, target) in &links {
-            if !linked.iter().any(|link| name.starts_with(link)) {
-                symlink(target, with_folder(home, name)?)?;
-                linked.push(name);
+            if linked.iter().any(|link| name.starts_with(link)) {
+                continue;
+            }
+            match symlink(target, with_folder(home, name)?) {
+                // An agent's home has its login, and what its earlier jobs left.
+                Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+                made => {
+                    made?;
+                    linked.push(name);
+                }
             }
         }
         for (name, text) in &self.files {

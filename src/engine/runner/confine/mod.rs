@@ -50,8 +50,10 @@ enum Right {
 /// What one command is given. No path holds a symlink.
 #[derive(Default)]
 pub(super) struct CommandAccess {
-    /// The command's temporary folder, which is also its home.
+    /// Its home, which is usually its temporary folder.
     pub home: PathBuf,
+    /// Its temporary folder, if that is another.
+    pub temporary: Option<PathBuf>,
     /// The job's folder.
     pub folder: Option<PathBuf>,
     pub assets: Option<PathBuf>,
@@ -155,7 +157,7 @@ impl Confinement {
     fn allow_own(&self, executor: &Executor, ruleset: &Ruleset) -> Result<()> {
         let Self { access, survey, .. } = self;
         survey.allow(ruleset, !access.lacks_network)?;
-        for folder in access.folder.iter().chain([&access.home]) {
+        for folder in access.folder.iter().chain(&access.temporary).chain([&access.home]) {
             allow(ruleset, folder, Right::Write)?;
         }
         if let Some(assets) = &access.assets {

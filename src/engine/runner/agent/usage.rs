@@ -1,0 +1,139 @@
+//! What an agent has spent in one job, from what it reports.
+//!
+//! While it works, an agent reports the size of its context and the cost of its whole session. At the end of a turn
+//! it may count that turn's tokens.
+
+use agent_client_protocol::schema::{Usage, UsageUpdate};
+use serde_json::{Map, Value, json};
+
+use crate::engine::model::Price;
+
+pub(super) struct Spending {
+    price: Option<Price>,
+    /// The session's cost as it was last reported, in this job or before it.
+    session_cost: f64,
+    /// This job's part of it, once the agent has reported one.
+    cost: Option<f64>,
+    /// The input, output, cache reads and cache writes of the turns that were counted.
+    counted: [u64; 4],
+    /// For the turns that were not, and for the present one: the sum of their contexts' sizes.
+    estimated: u64,
+    estimated_in_turn: u64,
+    context_tokens: u64,
+}
+
+impl Spending {
+    pub fn new(price: Option<Price>) -> Self {
+        Self {
+            price,
+            session_cost: 0.0,
+            cost: None,
+            counted: [0; 4],
+            estimated: 0,
+            estimated_in_turn: 0,
+            context_tokens: 0,
+        }
+    }
+
+    /// Notes what earlier jobs had spent in the session that this one continues.
+    pub fn continue_from(&mut self, session_cost: f64) {
+        self.session_cost = session_cost;
+    }
+
+    pub fn session_cost(&self) -> f64 {
+        self.session_cost
+    }
+
+    pub fn update(&mut self, update: &UsageUpdate) {
+        // Each request to a model sends the whole context, and makes it another size.
+        if std::mem::replace(&mut self.context_tokens, update.used) != update.used {
+            self.estimated_in_turn = self.estimated_in_turn.saturating_add(update.used);
+        }
+        let in_dollars = update.cost.as_ref().filter(|cost| cost.currency.eq_ignore_ascii_case("USD"));
+        let Some(reported) = in_dollars.map(|cost| cost.amount.max(0.0)) else { return };
+        // An agent whose figure falls has begun to count from nothing, as some do in each new process.
+        let added = if reported < self.session_cost { reported } else { reported - self.session_cost };
+        self.cost = Some(self.cost.unwrap_or_default() + added);
+        self.session_cost = reported;
+    }
+
+    /// Takes the agent's count of a turn's tokens in place of the estimate.
+    pub fn end_turn(&mut self, usage: Option<&Usage>) {
+        let estimate = std::mem::take(&mut self.estimated_in_turn);
+        let Some(usage) = usage.filter(|usage| usage.total_tokens > 0) else {
+            self.estimated = self.estimated.saturating_add(estimate);
+            return;
+        };
+        // Agents differ in whether input includes the cache, and output the thinking. The total is the same for all.
+        let mut left = usage.total_tokens;
+        let mut take = |count: Option<u64>| {
+            let taken = count.unwrap_or_default().min(left);
+            left -= taken;
+            taken
+        };
+        let output = take(Some(usage.output_tokens));
+        let cache_read = take(usage.cached_read_tokens);
+        let cache_write = take(usage.cached_write_tokens);
+        let input = take(Some(usage.input_tokens));
+        for (sum, count) in self.counted.iter_mut().zip([input, output + left, cache_read, cache_write]) {
+            *sum = sum.saturating_add(count);
+        }
+    }
+
+    /// The fields for the contract's `/audit`.
+    pub fn audit(&self) -> Map<String, Value> {
+        let estimate = self.estimated.saturating_add(self.estimated_in_turn);
+        let mut counts = self.counted;
+        counts[0] = counts[0].saturating_add(estimate);
+        let tokens = counts.into_iter().fold(0, u64::saturating_add);
+        let priced = self.price.filter(|_| tokens > 0).map(|price| price.cost_of(counts));
+
+        let mut audit = Map::new();
+        if tokens > 0 {
+            // No job spends more than JSON can count exactly, and a larger figure would have the ledger refuse the result.
+            audit.insert("tokens".into(), json!(tokens.min(1 << 52)));
+        }
+        // An agent that does not know its model's price reports a cost of nothing.
+        if let Some(cost) = self.cost.filter(|cost| *cost > 0.0).or(priced).or(self.cost) {
+            audit.insert("cost".into(), json!((cost.min(1e12) * 1e9).round() / 1e9));
+        }
+        if estimate > 0 {
+            audit.insert("estimated".into(), true.into());
+        }
+        audit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use agent_client_protocol::schema::Cost;
+
+    use super::*;
+
+    fn report(used: u64, dollars: f64) -> UsageUpdate {
+        UsageUpdate::new(used, 1000).cost(Cost::new(dollars, "USD"))
+    }
+
+    #[test]
+    fn a_continued_session_costs_what_it_adds_whether_or_not_the_agent_counts_anew() {
+        for (figures, cost) in [([1.25, 1.5], 0.5), ([0.25, 0.5], 0.5)] {
+            let mut spending = Spending::new(None);
+            spending.continue_from(1.0);
+            for dollars in figures {
+                spending.update(&report(0, dollars));
+            }
+            assert_eq!(Value::from(spending.audit()), json!({"cost": cost}));
+        }
+    }
+
+    #[test]
+    fn tokens_are_estimated_until_the_agent_counts_them() {
+        let mut spending = Spending::new(serde_json::from_value(json!({"input": 1e4, "output": 2e4})).ok());
+        for used in [100, 100, 150] {
+            spending.update(&report(used, 0.0));
+        }
+        assert_eq!(Value::from(spending.audit()), json!({"tokens": 250, "cost": 2.5, "estimated": true}));
+        spending.end_turn(Some(&Usage::new(300, 200, 100)));
+        assert_eq!(Value::from(spending.audit()), json!({"tokens": 300, "cost": 4.0}));
+    }
+}
