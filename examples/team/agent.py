@@ -1,44 +1,61 @@
 #!/usr/bin/env python3
-"""A scripted coding agent. It speaks MCP as a model's client does, and gets its first patch wrong."""
+"""A scripted coding agent. It speaks the Agent Client Protocol as real ones do, and gets its first edit wrong."""
 
-import difflib
 import json
-import subprocess
+import sys
+from pathlib import Path
 from typing import Any
 
-server = subprocess.Popen(["jobledger", "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+SESSION = "only"
+# Its session is a count of turns. It keeps that in its home folder, which lasts through reworks.
+TURNS = Path.home() / "turns"
+EDITS = [
+    ("prices[1:]", "prices[:1]", "The slice began at the wrong end."),
+    ("prices[:1]", "prices", "There should be no slice at all."),
+]
 
 
-def request(method: str, **params: Any) -> Any:
-    assert server.stdin and server.stdout
-    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    print(json.dumps(message), file=server.stdin, flush=True)
-    return json.loads(server.stdout.readline())["result"]
+def send(**message: Any) -> None:
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
-def call(tool: str, **arguments: Any) -> Any:
-    result = request("tools/call", name=tool, arguments=arguments)
-    if result.get("isError"):
-        raise SystemExit(result["structuredContent"]["error"]["message"])
-    return result["structuredContent"]
+def tell(update: str, **fields: Any) -> None:
+    send(method="session/update", params={"sessionId": SESSION, "update": {"sessionUpdate": update, **fields}})
 
 
-def write_patch(claim: dict[str, Any]) -> str:
-    [file] = [file for file in claim["files"] if file["path"] == "source/cart.py"]
-    old = call("read_file", sha256=file["sha256"])["text"]
-    new = old.replace("[1:]", "" if "feedback" in claim["inputs"] else "[:1]")
-    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), "a/cart.py", "b/cart.py"))
+def edit(file: Path, old: str, new: str) -> None:
+    text = file.read_text()
+    change = {"type": "diff", "path": str(file), "oldText": text, "newText": text.replace(old, new)}
+    call = {"toolCallId": new, "title": f"Edit {file}", "kind": "edit", "content": [change]}
+    options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
+    request = {"sessionId": SESSION, "toolCall": call, "options": options}
+    send(id=new, method="session/request_permission", params=request)
+    answer = json.loads(sys.stdin.readline()).get("result", {})
+    is_allowed = answer.get("outcome", {}).get("optionId") == "allow_once"
+    if is_allowed:
+        file.write_text(change["newText"])
+    tell("tool_call_update", toolCallId=new, status="completed" if is_allowed else "failed")
 
 
-client = {"name": "scripted", "version": "1"}
-request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
-call("start_run", workflow="fix", run_id="fix-1", inputs={"task": "Count every price"})
-while (run := call("run_status", run_id="fix-1", wait=50))["state"] in ("running", "waiting"):
-    if run.get("approvals"):
-        print("waiting for a person:", *run["approvals"])
-        break
-    if claim := call("claim_job", queue="coding", wait="1s")["claim"]:
-        call("finish_job", job_id=claim["job_id"], files={"patch": write_patch(claim)}, reason="patched")
-        print("finished", claim["job_id"])
-else:
-    raise SystemExit(f"the run is {run['state']}: {run['report']}")
+def take_turn() -> None:
+    turns = int(TURNS.read_text())
+    TURNS.write_text(str(turns + 1))
+    old, new, remark = EDITS[min(turns, len(EDITS) - 1)]
+    edit(Path("cart.py"), old, new)
+    tell("agent_message_chunk", content={"type": "text", "text": remark})
+    tell("usage_update", used=0, size=200_000, cost={"amount": 0.02 * (turns + 1), "currency": "USD"})
+
+
+for line in sys.stdin:
+    message = json.loads(line)
+    match message.get("method"):
+        case "initialize":
+            send(id=message["id"], result={"protocolVersion": 1, "agentCapabilities": {"loadSession": True}})
+        case "session/new":
+            TURNS.write_text("0")
+            send(id=message["id"], result={"sessionId": SESSION})
+        case "session/load":
+            send(id=message["id"], result={})
+        case "session/prompt":
+            take_turn()
+            send(id=message["id"], result={"stopReason": "end_turn"})

@@ -1,2 +1,6 @@
 # yaml-language-server: $schema=../../schemas/host.schema.json
-workspace: shop # the repository that the server's runs work on
+workspace: shop # the repository that runs work on
+agents:
+  coder:
+    run: [python3, ./agent.py] # scripted; docs/coding-agents.md has the settings of real ones
+    allow: [read, search, edit] # any other request waits for a person
