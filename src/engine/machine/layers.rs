@@ -295,8 +295,8 @@ pub(super) fn section_edit(section: &str, fields: Map<String, Value>) -> Edit {
     Edit::Fields { set, unset: Vec::new() }
 }
 
-/// Refuses a job that the run's budget has no room for. A command, a question and a wait spend nothing that is
-/// recorded, so only a budget that has been exceeded stops them.
+/// Refuses a job that the run's budget has no room for. A question and a wait spend nothing, and few commands do,
+/// so only a budget that has been exceeded keeps them from starting.
 fn require_budget(capability: &Capability, exhausted: Option<&Exhausted>) -> Result<()> {
     let may_spend = capability.run.is_none() && !capability.only_waits();
     match exhausted {
