@@ -17,7 +17,7 @@ use super::settings::{Model, Rung};
 use super::subset::Bounds;
 use super::{CallRecord, Models, OfferedModel, Planner, prompt};
 use crate::contract::{Capability, Contract, Failure};
-use crate::engine::runner::judge_file;
+use crate::engine::runner::{judge_file, live::Live};
 use crate::value::{self, Schema};
 use crate::workflow::run::Edition;
 use crate::{Code, Error, Result};
@@ -40,6 +40,7 @@ pub(crate) struct ModelJob<'a> {
     /// When the step's timeout ends the job.
     pub deadline: Instant,
     pub mask: Mask<'a>,
+    pub live: &'a Live,
 }
 
 /// The text that a job's model is first sent. `inputs` have each file's path as it is in `folder`.
@@ -110,7 +111,13 @@ impl Models {
             ("JOBLEDGER_MODEL", model.id.clone().unwrap_or_else(|| name.clone())),
         ];
         let caller = ModelCaller {
-            connection: ModelConnection { name, model, clients: &self.0.clients, home: job.home },
+            connection: ModelConnection {
+                name,
+                model,
+                clients: &self.0.clients,
+                home: job.home,
+                live: job.live,
+            },
             pacer: &offer.pacer,
             refuses_max_tokens: &offer.refuses_max_tokens,
             retry: capability.retry.as_ref(),

@@ -1,5 +1,7 @@
 //! The one wrapper around every request: pacing, retries and the record.
 
+mod progress;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ use super::provider::{CallFault, ModelConnection, PartialReply, Question};
 use super::record::{CallRecord, RequestRecord};
 use super::settings::Provider;
 use crate::contract::Retry;
+use crate::engine::runner::live::Channel;
+use progress::RequestProgress;
 
 /// With the backoff below, rides out an outage of about a minute.
 const RETRIES_DEFAULT: u32 = 6;
@@ -95,19 +99,31 @@ impl ModelCaller<'_> {
     }
 
     async fn send(&self, question: &mut Question<'_>, record: &mut CallRecord) -> Result<Reply, CallFault> {
+        let ModelConnection { name, model, live, .. } = self.connection;
+        let sent_bytes = question.conversation.bytes();
+        let message = question.conversation.messages().last().map(Message::text).unwrap_or_default();
+        if record.requests.is_empty() && question.conversation.stored == 0 {
+            live.write(Channel::Prompt, message.as_bytes());
+        }
+        if record.requests.last().is_some_and(|last| !last.partial.text.is_empty()) {
+            live.write(Channel::Reply, b"\n[That reply was not adopted. The next one follows.]\n");
+        }
+        let mut progress = RequestProgress::begin(live, record, model.price, sent_bytes);
         let request = record.requests.push_mut(RequestRecord {
-            model: self.connection.name.to_owned(),
-            price: self.connection.model.price,
-            message: question.conversation.messages().last().map(Message::text).unwrap_or_default(),
-            sent_bytes: question.conversation.bytes(),
+            model: name.to_owned(),
+            price: model.price,
+            message,
+            sent_bytes,
             ..RequestRecord::default()
         });
         let mut listener = |partial: &PartialReply| {
+            progress.update(partial);
             self.is_replying.send_replace(partial.has_begun);
         };
         let sent = self.connection.send(question, &mut request.partial, &mut listener).await;
         self.is_replying.send_replace(false);
         request.fault = sent.as_ref().err().map(|fault| fault.message().to_owned());
+        live.set_spend(record.spend());
         sent
     }
 

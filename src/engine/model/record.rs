@@ -10,6 +10,7 @@ use super::message::Mask;
 use super::provider::{PartialReply, Usage};
 use super::settings::{Model, Price};
 use super::turn::{MESSAGES_LOG, SYSTEM_LOG};
+use crate::workflow::run::Spend;
 use crate::{Error, value::to_value};
 
 /// The usual size of a token, for a provider that reports no count.
@@ -78,7 +79,7 @@ impl CallRecord {
     /// The fields for the contract's `/audit`. Every request counts, adopted or not.
     pub(crate) fn audit(&self, mask: Mask) -> Map<String, Value> {
         let Some((name, model)) = &self.model else { return Map::new() };
-        let usage = self.requests.iter().map(RequestRecord::usage).fold(Usage::default(), Usage::plus);
+        let usage = self.usage();
         let own_requests = self.requests.iter().rev().filter(|request| request.model == *name);
         let answered_as = own_requests.filter_map(|request| request.partial.model.as_ref()).next();
         let fallback =
@@ -98,13 +99,25 @@ impl CallRecord {
         fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 
-    /// In dollars, to a billionth, so that sums print without a tail of rounding error. A model that has a
-    /// price and failed for nothing does not make its fallback's work look free.
+    /// In dollars. A model that has a price and failed for nothing does not make its fallback's work look free.
     fn cost(&self) -> Option<f64> {
         let has_price = self.model.as_ref().is_some_and(|(_, model)| model.price.is_some());
-        let microdollars: f64 =
-            self.requests.iter().map(RequestRecord::microdollars).fold(0.0, |sum, one| sum + one);
-        (has_price || microdollars > 0.0).then(|| (microdollars * 1e3).round() / 1e9)
+        let priced =
+            self.requests.iter().filter_map(|request| Some(microdollars(request.usage(), request.price?)));
+        let sum = priced.fold(0.0, |sum, one| sum + one);
+        (has_price || sum > 0.0).then(|| dollars(sum))
+    }
+
+    /// What the requests so far have spent.
+    pub(super) fn spend(&self) -> Spend {
+        let tokens = self.usage().total();
+        let usd = self.cost();
+        let estimated = self.requests.iter().any(RequestRecord::is_estimated);
+        Spend { tokens, usd, unpriced: tokens > 0 && usd.is_none(), estimated }
+    }
+
+    fn usage(&self) -> Usage {
+        self.requests.iter().map(RequestRecord::usage).fold(Usage::default(), Usage::plus)
     }
 
     /// The logs by name: the prompts, a turn's messages, the last reply with its reasoning and, if there were
@@ -150,22 +163,33 @@ impl RequestRecord {
     }
 
     fn usage(&self) -> Usage {
-        let PartialReply { has_begun, is_counted, .. } = &self.partial;
-        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-        let mut usage = self.partial.usage;
-        if *has_begun && usage.prompt() == 0 {
-            usage.input = tokens(self.sent_bytes);
+        if self.partial.has_begun {
+            estimated_usage(&self.partial, self.sent_bytes)
+        } else {
+            self.partial.usage
         }
-        if *has_begun && !is_counted {
-            usage.output = usage.output.max(tokens(self.partial.bytes()));
-        }
-        usage
     }
+}
 
-    fn microdollars(&self) -> f64 {
-        let Some(price) = self.price else { return 0.0 };
-        let usage = self.usage();
-        let counts = [usage.input, usage.output, usage.cache_read, usage.cache_write];
-        counts.iter().zip(price.rates()).map(|(count, rate)| *count as f64 * rate).sum()
+/// The usage of a request that the model has worked on, with an estimate for what the provider has not counted.
+pub(super) fn estimated_usage(partial: &PartialReply, sent_bytes: usize) -> Usage {
+    let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+    let mut usage = partial.usage;
+    if usage.prompt() == 0 {
+        usage.input = tokens(sent_bytes);
     }
+    if !partial.is_counted {
+        usage.output = usage.output.max(tokens(partial.bytes()));
+    }
+    usage
+}
+
+pub(super) fn microdollars(usage: Usage, price: Price) -> f64 {
+    let counts = [usage.input, usage.output, usage.cache_read, usage.cache_write];
+    counts.iter().zip(price.rates()).map(|(count, rate)| *count as f64 * rate).sum()
+}
+
+/// To a billionth, so that sums print without a tail of rounding error.
+pub(super) fn dollars(microdollars: f64) -> f64 {
+    (microdollars * 1e3).round() / 1e9
 }

@@ -102,7 +102,7 @@ fn begin(job: &ModelJob<'_>, offered: Option<&Offered>, mask: Mask) -> Result<Co
 
 /// Tells a model the paths by which it can hand the step's files to a tool.
 fn list_files(job: &ModelJob<'_>) -> String {
-    let files = job.contract.inputs.values().flat_map(FileRef::all_in);
+    let files = job.inputs.values().flat_map(FileRef::all_in);
     let paths: BTreeSet<_> = files.map(|file| file.path).collect();
     if paths.is_empty() {
         return String::new();

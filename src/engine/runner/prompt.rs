@@ -60,6 +60,7 @@ impl Execution {
             home: self.executor.shared.ledger.root(),
             deadline,
             mask,
+            live: &self.live,
         }
     }
 
@@ -111,6 +112,7 @@ impl Execution {
         for (name, key) in self.executor.models.keys() {
             if !host.grants.env.iter().any(|open| open == name) {
                 self.secrets.add(name, key.as_bytes());
+                self.live.hide(name, key.as_bytes());
             }
         }
     }

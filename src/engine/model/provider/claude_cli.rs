@@ -9,7 +9,7 @@ use crate::Error;
 use crate::engine::host::host_program;
 use crate::engine::model::message::{Message, Part};
 use crate::engine::model::{order::InOrder, settings::Model};
-use crate::engine::runner::offload;
+use crate::engine::runner::{live::Live, offload};
 use crate::ledger::{TempFolder, TempKind};
 use crate::value::footprint;
 
@@ -97,7 +97,7 @@ pub(super) async fn send(
         let key = std::env::var_os(name).ok_or_else(|| CallFault::no_key(name))?;
         process.env.insert("ANTHROPIC_API_KEY".into(), key);
     }
-    let ended = program::run(process, partial).await;
+    let ended = program::run(process, partial, Live::default()).await;
     _ = offload(|| drop(empty)).await;
     let ended = ended?;
     read(&ended.stdout, partial).unwrap_or(match ended.code {

@@ -28,6 +28,7 @@ use super::conversation::Conversation;
 use super::message::{Message, Reply};
 use super::settings::{Model, Provider};
 use crate::contract::ToolCall;
+use crate::engine::runner::live::Live;
 use crate::{Code, Error, Result};
 
 /// Far above any real count, and low enough that sums stay exact in JSON.
@@ -112,6 +113,7 @@ pub(super) struct ModelConnection<'a> {
     pub clients: &'a Clients,
     /// The folder of the host settings, which a `run` is relative to.
     pub home: &'a Path,
+    pub live: &'a Live,
 }
 
 /// Is told each time that more of a reply has arrived.
@@ -178,7 +180,7 @@ impl ModelConnection<'_> {
         partial: &mut PartialReply,
         listener: Listener<'_>,
     ) -> Result<Reply, CallFault> {
-        let Self { name, model, clients, home } = *self;
+        let Self { name, model, clients, home, live } = *self;
         if model.media == Some(false) && question.conversation.has_media() {
             return Err(CallFault::Permanent(
                 "it has `media: false`, and was given an image or a PDF".into(),
@@ -192,7 +194,7 @@ impl ModelConnection<'_> {
             }
             Provider::OpenAi => openai::PROTOCOL.send(clients, model, question, partial, listener).await,
             Provider::ClaudeCli => claude_cli::send(model, home, question, partial).await,
-            Provider::Command => program::send(model, home, question, partial).await,
+            Provider::Command => program::send(model, home, live, question, partial).await,
         };
         let conversation = &mut *question.conversation;
         let prompt = conversation.messages().first().map(Message::text).unwrap_or_default();

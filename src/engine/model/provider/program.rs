@@ -15,6 +15,7 @@ use super::encoding::Outgoing;
 use super::{COUNT_MAX, CallFault, PartialReply, Question, Usage, excerpt};
 use crate::engine::host::host_program;
 use crate::engine::model::{conversation::Tool, message::Part, order::InOrder, settings::Model};
+use crate::engine::runner::live::{Channel, Live};
 use crate::engine::runner::process::{Process, ProcessExit};
 use crate::value::{self, VALUE_BYTES_MAX, decode};
 
@@ -51,6 +52,7 @@ struct JsonCall {
 pub(super) async fn send(
     model: &Model,
     home: &Path,
+    live: &Live,
     question: &Question<'_>,
     partial: &mut PartialReply,
 ) -> Result<(), CallFault> {
@@ -65,7 +67,9 @@ pub(super) async fn send(
     process.env.extend(question.job_env.iter().map(|(name, value)| (name.into(), value.into())));
     process.env.insert("JOBLEDGER_FORMAT".into(), if is_json { "json" } else { "text" }.into());
     process.env.insert("JOBLEDGER_TURN".into(), conversation.turn.unwrap_or(1).to_string().into());
-    let ended = run(process, partial).await?;
+    // Only plain text is a reply while it is still being printed.
+    let shown = if is_json { Live::default() } else { live.clone() };
+    let ended = run(process, partial, shown).await?;
     let read = if is_json { read_json(&ended.stdout, partial) } else { read(&ended.stdout, partial) };
     match ended.code {
         Some(0) => read,
@@ -157,12 +161,22 @@ fn part(part: &Part) -> Value {
     }
 }
 
-pub(super) async fn run(process: Process, partial: &mut PartialReply) -> Result<ProgramOutput, CallFault> {
+/// Runs a program, and shows its standard output as the reply on `live`.
+pub(super) async fn run(
+    process: Process,
+    partial: &mut PartialReply,
+    live: Live,
+) -> Result<ProgramOutput, CallFault> {
     let name = process.argv.first().cloned().unwrap_or_default();
     let name = name.display();
     // A program that is stopped at a timeout has most likely sent its prompt. One that fails in silence has not.
     partial.has_begun = true;
-    let exit = process.run(&CancellationToken::new()).await;
+    let show = move |channel, bytes: &[u8]| {
+        if channel == Channel::Stdout {
+            live.write(Channel::Reply, bytes);
+        }
+    };
+    let exit = process.run_observed(&CancellationToken::new(), show).await;
     partial.has_begun = exit.as_ref().is_ok_and(|exit| exit.status.success());
     let ProcessExit { status, stdout, stderr, .. } =
         exit.map_err(|cause| CallFault::Permanent(format!("cannot start `{name}`: {cause}")))?;

@@ -211,7 +211,7 @@ fn another_process_sends_the_same_conversation_with_a_rejection_and_an_amendment
     let project = project(alone("anthropic", &server), &format!("{ECHO}, {save}"), "");
     project.run("run workflow.yaml --id r").exits(5);
     project.ok("reject r.ask.4 --revision 1 --reason 'not that one'");
-    project.ok("amend r.ask.5 --revision 1 --set word=three --reason better");
+    project.ok("append r.ask.5 --layer materializer --expect 1 --set /inputs/word=three --reason better");
     project.ok("approve r.ask.5 --revision 2 --reason fine");
     project.ok("resume r");
 
