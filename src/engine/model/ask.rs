@@ -155,7 +155,12 @@ impl Models {
     fn pinned(&self, contract: &Contract) -> Result<(String, &OfferedModel, Model)> {
         let rung = match contract.settings.get("model") {
             Some(pinned) => pinned.clone(),
-            None => self.ladders(None)?.models.swap_remove(0),
+            None => self
+                .ladders(None)?
+                .models
+                .into_iter()
+                .next()
+                .ok_or_else(|| self.unknown_lineup(super::DEFAULT))?,
         };
         let rung: Rung = value::from_value(&rung).map_err(|error| error.within("/settings/model"))?;
         let name = rung.name.clone();

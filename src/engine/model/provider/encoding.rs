@@ -71,14 +71,11 @@ impl Encoded {
         self.has_state
     }
 
-    /// A request: the JSON object `fields`, and `messages`, of which `first` comes before these.
-    pub(super) fn request(&self, mut fields: String, first: Option<Value>) -> String {
-        fields.pop();
-        if fields != "{" {
-            fields.push(',');
-        }
+    /// A request: these messages, with `first` before them, and then the fields of the JSON object `fields`.
+    pub(super) fn request(&self, fields: &str, first: Option<Value>) -> String {
         let first = first.map(|message| format!("{message},")).unwrap_or_default();
-        [&fields, "\"messages\":[", &first, &self.json, "]}"].concat()
+        let separator = if fields == "{}" { "" } else { "," };
+        ["{\"messages\":[", &first, &self.json, "]", separator, &fields[1..]].concat()
     }
 }
 

@@ -96,7 +96,7 @@ impl Protocol {
         let conversation = &*question.conversation;
         let system = conversation.system.as_ref().filter(|_| self.has_system_message);
         let system = system.map(|text| json!({"role": "system", "content": text}));
-        conversation.encoded.request(InOrder(&fields).to_string(), system)
+        conversation.encoded.request(&InOrder(&fields).to_string(), system)
     }
 
     /// Many services speak these protocols, and one provider's key must not reach another by default.

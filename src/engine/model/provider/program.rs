@@ -133,7 +133,7 @@ fn json_request(question: &Question<'_>) -> String {
     if let Some(system) = &conversation.system {
         fields["system"] = system.as_str().into();
     }
-    conversation.encoded.request(InOrder(&fields).to_string(), None) + "\n"
+    conversation.encoded.request(&InOrder(&fields).to_string(), None) + "\n"
 }
 
 pub(super) fn messages(message: Outgoing<'_>) -> Vec<Value> {

@@ -216,8 +216,11 @@ fn another_process_sends_the_same_conversation_with_a_rejection_and_an_amendment
     project.ok("resume r");
 
     let requests = server.requests();
-    let start = requests[1].text.strip_suffix("]}").unwrap();
+    let start = requests[1].text.split_once("],\"cache_control\"").unwrap().0;
     assert!(requests[2].text.starts_with(start), "{}\n{start}", requests[2].text);
+    for field in ["system", "tools"] {
+        assert_eq!(requests[2].body[field], requests[1].body[field]);
+    }
     let results = &messages(&server, 2)[4]["content"];
     assert_eq!(
         json!([results[0]["content"], results[0]["is_error"], results[1]["content"]]),
