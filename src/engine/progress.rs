@@ -6,7 +6,7 @@ use std::{pin::pin, sync::Arc};
 use indexmap::{IndexMap, IndexSet};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::off_thread;
+use super::{model::Fallback, off_thread};
 use crate::Result;
 use crate::contract::{ApprovalState, Content, Event, EventType, Failure, Id, Waiting};
 use crate::ledger::{Filter, Ledger};
@@ -44,6 +44,13 @@ pub enum Progress {
         step: Arc<str>,
         job_id: Id,
         at: Time,
+    },
+    /// The machinery of a job's model failed, and the job went on to its fallback. It is told of as the job ends.
+    FellBack {
+        step: Arc<str>,
+        job_id: Id,
+        /// Each model that failed, and how.
+        failures: Vec<(String, String)>,
     },
     /// A job finished, or was cancelled.
     Ended {
@@ -185,8 +192,14 @@ impl Narrator {
                 Some(Progress::Ended { step, job_id, at, failure: Some(failure_in(event)), calls: 0 })
             }
             Content::Patch { patch } => {
-                let change = patch.iter().find(|change| change.path == "/dispatch/queue")?;
-                Some(Progress::Offered { step, job_id, queue: change.value.as_ref()?.as_str()?.to_owned() })
+                let value_at = |path: &str| patch.iter().find(|change| change.path == path)?.value.as_ref();
+                if let Some(queue) = value_at("/dispatch/queue") {
+                    return Some(Progress::Offered { step, job_id, queue: queue.as_str()?.to_owned() });
+                }
+                let fallbacks: Vec<Fallback> = from_value(value_at("/audit/fallback")?).ok()?;
+                let failures: Vec<_> =
+                    fallbacks.into_iter().filter_map(|left| Some((left.from, left.reason?))).collect();
+                (!failures.is_empty()).then_some(Progress::FellBack { step, job_id, failures })
             }
             _ if event.kind == EventType::Started => Some(Progress::Started { step, job_id, at }),
             _ => None,

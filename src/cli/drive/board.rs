@@ -135,6 +135,11 @@ impl<'a> Board<'a> {
                 }
                 (step, "waiting".styled(OPEN), format!("{job_id} is in the queue {queue}"))
             }
+            Progress::FellBack { step, failures, .. } => {
+                let failures: Vec<_> =
+                    failures.iter().map(|(model, cause)| format!("from {model}: {cause}")).collect();
+                (step, "fell back".styled(OPEN), failures.join("; "))
+            }
             Progress::Waiting { step, job_id, waiting } => {
                 let awaited = match (&waiting.question, &waiting.signal) {
                     (Some(_), _) => "an answer".to_owned(),

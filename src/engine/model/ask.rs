@@ -16,7 +16,7 @@ use super::provider::{CallFault, ModelConnection, Question};
 use super::settings::{Model, Rung};
 use super::subset::Bounds;
 use super::{CallRecord, Models, OfferedModel, Planner, prompt};
-use crate::contract::{Capability, Contract, Failure};
+use crate::contract::{Capability, Contract, Failure, ModelTurn};
 use crate::engine::runner::{judge_file, live::Live};
 use crate::value::{self, Schema};
 use crate::workflow::run::Edition;
@@ -50,7 +50,8 @@ pub(crate) fn first_prompt(
     inputs: &Map<String, Value>,
     folder: &Path,
 ) -> Result<String> {
-    Ok(whole_prompt(contract, capability, inputs, folder, None)?.text())
+    let about_tools = contract.settings.contains_key(ModelTurn::SETTING).then_some("");
+    Ok(whole_prompt(contract, capability, inputs, folder, about_tools)?.text())
 }
 
 /// The template filled in, and then the form that the reply and its files must have. A step with tools has

@@ -52,7 +52,7 @@ impl Models {
                 | CallFault::BadRequest { .. } => machinery = true,
             }
             if has_fallback {
-                record.fall_back(&candidate.name, fault.message());
+                record.fall_back(&candidate.name, Some(fault.message()));
             }
         }
         Err(Failure { message: causes.join("; then its fallback, "), machinery, ..Failure::default() })
@@ -78,7 +78,7 @@ impl Models {
         let last_model = conversation.last_reply().map(|reply| &reply.model);
         let start = candidates.iter().position(|candidate| Some(&candidate.name) == last_model).unwrap_or(0);
         for passed_over in &candidates[..start] {
-            record.fall_back(&passed_over.name, "it failed in an earlier turn");
+            record.fall_back(&passed_over.name, None);
         }
         candidates.rotate_left(start);
         Ok(candidates)

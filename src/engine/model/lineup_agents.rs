@@ -10,7 +10,7 @@ use crate::Result;
 use crate::contract::Capability;
 use crate::engine::agents::{self, AgentRung};
 use crate::value::{from_value, to_value};
-use crate::workflow::{Workflow, run::Ladders};
+use crate::workflow::{Step, Workflow, run::Ladders};
 
 impl Models {
     /// What a run pins of a ladder of agents.
@@ -58,7 +58,7 @@ impl Models {
         if lineup.is_some_and(|lineup| !lineup.agents.is_empty()) {
             return Ok(());
         }
-        for (names, capability) in prompted_steps(workflow, "") {
+        for (names, _, capability) in prompted_steps(workflow, "") {
             let has_ladder =
                 lineup.is_some_and(|lineup| names.iter().any(|name| lineup.steps.contains_key(name)));
             if let Some(name) = capability.agent.as_ref().filter(|_| !has_ladder) {
@@ -71,7 +71,7 @@ impl Models {
 
 /// Refuses a lineup that gives a model step agents, or an agent step models.
 pub(super) fn check_kinds(lineup: &Ladders, workflow: &Workflow) -> Result<()> {
-    for (names, capability) in prompted_steps(workflow, "") {
+    for (names, _, capability) in prompted_steps(workflow, "") {
         let Some((name, ladder)) = names.iter().rev().find_map(|name| lineup.steps.get_key_value(name))
         else {
             if capability.agent.is_none() && lineup.models.is_empty() {
@@ -98,7 +98,10 @@ fn has_agents(ladder: &[Value]) -> bool {
 
 /// The steps that have a prompt, each after the names by which a lineup can mean it: its own, and for an included
 /// one its path after `prefix`.
-pub(super) fn prompted_steps<'w>(workflow: &'w Workflow, prefix: &str) -> Vec<(Vec<String>, &'w Capability)> {
+pub(super) fn prompted_steps<'w>(
+    workflow: &'w Workflow,
+    prefix: &str,
+) -> Vec<(Vec<String>, &'w Step, &'w Capability)> {
     let mut steps = Vec::new();
     for step in workflow.all_steps() {
         let path = format!("{prefix}{}", step.name);
@@ -109,7 +112,7 @@ pub(super) fn prompted_steps<'w>(workflow: &'w Workflow, prefix: &str) -> Vec<(V
             if !prefix.is_empty() {
                 names.push(path);
             }
-            steps.push((names, &**capability));
+            steps.push((names, step, &**capability));
         }
     }
     steps

@@ -33,7 +33,7 @@ pub(crate) use message::Mask;
 pub use planner::Planner;
 pub(crate) use prompt::fill_template;
 pub use provider::{read_reply, read_turn};
-pub(crate) use record::CallRecord;
+pub(crate) use record::{CallRecord, Fallback};
 pub use settings::{Lineup, Model, Price, Provider};
 pub(crate) use turn::MESSAGES_LOG;
 
@@ -175,8 +175,8 @@ impl Models {
             None if calls_a_model => Some(self.ladders(None)?),
             None => self.default_for_agents(workflow)?,
         };
-        lineup.iter().try_for_each(|lineup| check_steps(lineup, workflow))?;
         if let Some(lineup) = &lineup {
+            check_steps(lineup, workflow)?;
             self.check_tools(lineup, workflow)?;
         }
         Ok(lineup)
@@ -185,9 +185,11 @@ impl Models {
     /// Refuses a step with tools whose ladder has a model that cannot call any, and has no fallback that can.
     fn check_tools(&self, lineup: &Ladders, workflow: &Workflow) -> Result<()> {
         let takes_tools = |offer: &OfferedModel| offer.model.provider != Provider::ClaudeCli;
-        for step in workflow.all_steps().filter(|step| !step.tools.is_empty() || !step.mcp_servers.is_empty())
-        {
-            let ladder = lineup.steps.get(&step.name).unwrap_or(&lineup.models);
+        for (names, step, _) in lineup_agents::prompted_steps(workflow, "") {
+            if step.tools.is_empty() && step.mcp_servers.is_empty() {
+                continue;
+            }
+            let ladder = names.iter().rev().find_map(|name| lineup.steps.get(name)).unwrap_or(&lineup.models);
             for name in ladder.iter().filter_map(|rung| rung["name"].as_str()) {
                 if self.offer(name).is_ok_and(|offer| !takes_tools(offer))
                     && !self.fallbacks(name).any(|(_, offer)| takes_tools(offer))
@@ -247,7 +249,7 @@ impl Models {
 pub(crate) fn check_steps(lineup: &Ladders, workflow: &Workflow) -> Result<()> {
     lineup_agents::check_kinds(lineup, workflow)?;
     let names: Vec<String> =
-        lineup_agents::prompted_steps(workflow, "").into_iter().flat_map(|(names, _)| names).collect();
+        lineup_agents::prompted_steps(workflow, "").into_iter().flat_map(|(names, ..)| names).collect();
     let steps = || names.iter();
     for name in lineup.steps.keys().filter(|name| !steps().any(|step| step == *name)) {
         if let Some(meant) = nearest(name, steps().filter(|step| !lineup.steps.contains_key(*step))) {

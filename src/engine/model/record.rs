@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::conversation::Conversation;
@@ -28,10 +28,12 @@ pub(crate) struct CallRecord {
 }
 
 /// A model that the job left for its fallback.
-#[derive(Debug)]
-struct Fallback {
-    from: String,
-    reason: String,
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Fallback {
+    pub from: String,
+    /// How it failed. `None` if it was not asked, since it had failed in an earlier turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -72,8 +74,8 @@ impl CallRecord {
     }
 
     /// Notes that the model `from` is left for its fallback.
-    pub(super) fn fall_back(&mut self, from: &str, reason: &str) {
-        self.fallbacks.push(Fallback { from: from.to_owned(), reason: reason.to_owned() });
+    pub(super) fn fall_back(&mut self, from: &str, reason: Option<&str>) {
+        self.fallbacks.push(Fallback { from: from.to_owned(), reason: reason.map(str::to_owned) });
     }
 
     /// The fields for the contract's `/audit`. Every request counts, adopted or not.
@@ -82,8 +84,9 @@ impl CallRecord {
         let usage = self.usage();
         let own_requests = self.requests.iter().rev().filter(|request| request.model == *name);
         let answered_as = own_requests.filter_map(|request| request.partial.model.as_ref()).next();
-        let fallback =
-            |Fallback { from, reason }: &Fallback| json!({"from": from, "reason": mask(reason.clone())});
+        let fallback = |Fallback { from, reason }: &Fallback| {
+            to_value(&Fallback { from: from.clone(), reason: reason.clone().map(mask) })
+        };
         let fallbacks = (!self.fallbacks.is_empty()).then(|| self.fallbacks.iter().map(fallback).collect());
         let fields = [
             ("model", Some(json!(name))),
@@ -102,10 +105,9 @@ impl CallRecord {
     /// In dollars. A model that has a price and failed for nothing does not make its fallback's work look free.
     fn cost(&self) -> Option<f64> {
         let has_price = self.model.as_ref().is_some_and(|(_, model)| model.price.is_some());
-        let priced =
-            self.requests.iter().filter_map(|request| Some(microdollars(request.usage(), request.price?)));
-        let sum = priced.fold(0.0, |sum, one| sum + one);
-        (has_price || sum > 0.0).then(|| dollars(sum))
+        let costs = self.requests.iter().filter_map(|request| Some(request.usage().cost(request.price?)));
+        let sum = costs.fold(0.0, add_dollars);
+        (has_price || sum > 0.0).then_some(sum)
     }
 
     /// What the requests so far have spent.
@@ -184,12 +186,7 @@ pub(super) fn estimated_usage(partial: &PartialReply, sent_bytes: usize) -> Usag
     usage
 }
 
-pub(super) fn microdollars(usage: Usage, price: Price) -> f64 {
-    let counts = [usage.input, usage.output, usage.cache_read, usage.cache_write];
-    counts.iter().zip(price.rates()).map(|(count, rate)| *count as f64 * rate).sum()
-}
-
-/// To a billionth, so that sums print without a tail of rounding error.
-pub(super) fn dollars(microdollars: f64) -> f64 {
-    (microdollars * 1e3).round() / 1e9
+/// The sum of two costs to a billionth, as each of them is.
+pub(super) fn add_dollars(one: f64, other: f64) -> f64 {
+    ((one + other) * 1e9).round() / 1e9
 }

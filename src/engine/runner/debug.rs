@@ -15,7 +15,7 @@ use super::environment;
 use super::folder::{Layout, restore};
 use super::host_paths::locate;
 use super::invocation::{Invocation, LaidOutJob, Variable, stdin_of};
-use crate::contract::{Capability, Contract, Failure, WorkKind};
+use crate::contract::{Capability, Contract, Failure, ModelTurn, WorkKind};
 use crate::engine::{Host, model};
 use crate::ledger::ArtifactSource;
 use crate::value::{from_value, quoted};
@@ -62,6 +62,15 @@ impl JobToRestore<'_> {
     /// Writes the job under `top`, which is an empty folder with an absolute path.
     pub fn restore(&self, top: &Path) -> Result<RestoredJob> {
         let contract: Contract = from_value(self.contract)?;
+        let turn = contract.settings.get(ModelTurn::SETTING).map(from_value::<ModelTurn>).transpose()?;
+        if let Some(ModelTurn { number, after: Some(_), .. }) = turn {
+            let job_id = &contract.job_id;
+            let message =
+                format!("{job_id} is turn {number} of a model, and has no folder or prompt of its own");
+            let hint =
+                format!("debug the step's first job, or see `jobledger logs {job_id} --only messages`");
+            return Err(Error::new(Code::BadInput, message).with_hint(hint));
+        }
         let layout = Layout::of_contract(self.source, &contract).map_err(unrestorable)?;
         let folder = make_folder(top, "job")?;
         for file in &layout.files {
@@ -80,6 +89,11 @@ impl JobToRestore<'_> {
 
         if contract.settings.contains_key("stub") {
             restored.differences.push("the real job was stubbed, so its work was never done".into());
+        }
+        if turn.is_some() || self.capability.system.is_some() {
+            let difference =
+                "the model was also sent any `system` and `tools`: `jobledger logs` has its exact prompts";
+            restored.differences.push(difference.into());
         }
         match self.capability.kind() {
             WorkKind::Command => self.restore_command(&contract, &layout, top, &mut restored)?,

@@ -1,7 +1,7 @@
 //! Shows a reply as it arrives, and what its job would have spent if the process were killed at this moment.
 
 use crate::engine::model::provider::{PartialReply, Usage};
-use crate::engine::model::record::{CallRecord, dollars, estimated_usage, microdollars};
+use crate::engine::model::record::{CallRecord, add_dollars, estimated_usage};
 use crate::engine::model::settings::Price;
 use crate::engine::runner::live::{Channel, Live};
 use crate::workflow::run::Spend;
@@ -40,10 +40,12 @@ impl<'a> RequestProgress<'a> {
     }
 
     fn report(&self, usage: Usage) {
-        let cost = self.price.map(|price| dollars(microdollars(usage, price)));
+        let cost = self.price.map(|price| usage.cost(price));
         self.live.set_spend(Spend {
             tokens: self.earlier.tokens + usage.total(),
-            usd: cost.map(|cost| cost + self.earlier.usd.unwrap_or_default()).or(self.earlier.usd),
+            usd: cost
+                .map(|cost| add_dollars(cost, self.earlier.usd.unwrap_or_default()))
+                .or(self.earlier.usd),
             unpriced: cost.is_none(),
             estimated: true,
         });

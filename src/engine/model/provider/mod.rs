@@ -26,7 +26,7 @@ pub(super) use encoding::{Encoded, Reader};
 
 use super::conversation::Conversation;
 use super::message::{Message, Reply};
-use super::settings::{Model, Provider};
+use super::settings::{Model, Price, Provider};
 use crate::contract::ToolCall;
 use crate::engine::runner::live::Live;
 use crate::{Code, Error, Result};
@@ -265,6 +265,11 @@ impl Usage {
     /// The tokens of the prompt, cached or not.
     pub fn prompt(self) -> u64 {
         self.input + self.cache_read + self.cache_write
+    }
+
+    /// In dollars.
+    pub fn cost(self, price: Price) -> f64 {
+        price.cost_of([self.input, self.output, self.cache_read, self.cache_write])
     }
 
     pub fn plus(self, other: Self) -> Self {

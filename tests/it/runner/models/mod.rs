@@ -3,6 +3,7 @@
 mod dialects;
 mod fallback;
 mod http;
+mod live;
 mod media;
 mod programs;
 mod replies;

@@ -306,7 +306,9 @@ fn a_conversation_moves_to_another_provider_and_stays_there() {
     let mut models = json!({"it": served("anthropic", &first), "spare": served("openai", &second)});
     models["it"]["fallback"] = "spare".into();
     let project = project(models, ECHO, "");
-    project.ok("run workflow.yaml --id r");
+    let progress = project.run("run workflow.yaml --id r").exits(0).stderr;
+    let told: Vec<_> = progress.lines().filter(|line| line.contains("fell back")).collect();
+    assert_eq!(told, ["ask  fell back    from it: HTTP 529: Overloaded (try 1 of 1)"]);
 
     let function = json!({"name": "echo", "arguments": r#"{"word":"tide"}"#});
     assert_eq!(
@@ -318,10 +320,7 @@ fn a_conversation_moves_to_another_provider_and_stays_there() {
     );
     assert_eq!(first.requests().len(), 2);
     let audit = project.json("show r.ask.5")["audit"].take();
-    assert_eq!(
-        json!([audit["model"], audit["fallback"]]),
-        json!(["spare", [{"from": "it", "reason": "it failed in an earlier turn"}]])
-    );
+    assert_eq!(json!([audit["model"], audit["fallback"]]), json!(["spare", [{"from": "it"}]]));
 }
 
 #[test]
@@ -412,6 +411,8 @@ fn a_program_reads_and_prints_the_json_form() {
         ]
     );
     assert_eq!(project.json("show r.ask.3")["audit"]["tokens"], 34);
+    assert!(project.json("debug r.ask.1 --out first")["prompt"].as_str().unwrap().starts_with("Go on."));
+    assert!(project.fails("debug r.ask.3", 2, "bad-input").to_string().contains("--only messages"));
 }
 
 #[test]
