@@ -46,7 +46,7 @@ impl ModelServer {
     }
 }
 
-fn read_request(stream: &TcpStream) -> Request {
+pub fn read_request(stream: &TcpStream) -> Request {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut head).unwrap() > 2 {}
     let head = head.to_lowercase();
