@@ -61,6 +61,8 @@ impl Jobs {
     /// Starts a job, which keeps its slot until it has ended.
     pub fn start(&mut self, runner: Runner, run_id: Id, work: Work, slot: Option<Slot>) {
         let job_id = work.contract.job_id.clone();
+        #[cfg(test)]
+        let work = super::simulation::without_model(&runner, work);
         let stop = CancellationToken::new();
         let live = Live::default();
         self.handles.insert(job_id.clone(), JobHandle { stop: stop.clone(), live: live.clone() });
@@ -81,6 +83,8 @@ impl Jobs {
             let Finished { outcome, mut audit, attachments, refusal } =
                 runner.run_live(&run_id, work, &stop, &live, report).await;
             drop(slot);
+            #[cfg(test)]
+            let outcome = super::simulation::as_turn(outcome);
             if stop.is_cancelled() && outcome.failure.as_ref().is_some_and(|failure| failure.machinery) {
                 audit.insert(CUT_OFF.into(), true.into());
             }

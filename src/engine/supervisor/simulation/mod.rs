@@ -2,13 +2,15 @@
 //!
 //! For a while servers are killed and stopped, commits are refused and fail, workers are late, and orders race.
 //! Then all is calm, and one server is left. It checks that every run ends, that no job starts twice, that no
-//! wake-up or timer is lost, that no wait ends early, that no order or signal counts twice, and that every run replays.
+//! work is repeated once it has succeeded, that no wake-up or timer is lost, that no wait ends early, that no
+//! order or signal counts twice, and that every run replays.
 //!
 //! `SEEDS=5000 cargo test --lib supervisor::simulation` tries more seeds, and `SEEDS=41..42` replays one.
 
 mod faults;
 mod people;
 mod schedules;
+mod tools;
 mod waits;
 mod world;
 
@@ -20,6 +22,7 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
 pub(super) use faults::Faults;
+pub(super) use tools::{as_turn, without_model};
 
 use crate::contract::{EventType, Id, RunState};
 use crate::engine::{history::load, replay};
@@ -82,6 +85,7 @@ async fn simulate(seed: u64) -> Vec<String> {
         violations.push("one of the simulation's own tasks panicked".into());
     }
     violations.extend(faults_in_the_log(&world));
+    violations.extend(tools::faults_in_the_log(&world));
     violations.extend(waits::faults_in_the_log(&world));
     violations
 }

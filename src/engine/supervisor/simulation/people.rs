@@ -140,7 +140,7 @@ async fn check_finish(engine: &Engine, worker: &Actor, job_id: &Id) -> Result<cr
     engine.supervisor.check_finish(worker, Command::new(job_id, finish, "done"), Attachments::default()).await
 }
 
-/// Three to five steps of functions, outside workers and waits, with approvals, retries and fans.
+/// Three to five steps of functions, outside workers, waits and models with tools, with approvals, retries and fans.
 fn random_workflow(world: &World) -> Arc<Workflow> {
     let dice = &world.dice;
     let mut steps = Map::new();
@@ -151,6 +151,8 @@ fn random_workflow(world: &World) -> Arc<Workflow> {
         if dice.below(3) == 0 {
             step = super::waits::random_step(world);
             step["on_fail"] = json!(["continue"]);
+        } else if dice.below(3) == 0 {
+            step = super::tools::step();
         }
         if number > 0 && dice.below(4) > 0 {
             step["needs"] = json!([format!("s{}", dice.below(number))]);

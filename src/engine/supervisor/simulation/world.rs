@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::contract::{Actor, Id, Phase};
-use crate::engine::{Call, Engine, Host, Runner, Settings, Supervisor};
+use crate::engine::{Call, Engine, Runner, Settings, Supervisor};
 use crate::ledger::{Ledger, Options};
 use crate::value::Time;
 use crate::{Code, Error, Result};
@@ -133,7 +133,8 @@ impl World {
     }
 
     fn new_supervisor(self: &Arc<Self>) -> Arc<Supervisor> {
-        let runner = Runner::with_host(self.ledger.clone(), Host::default()).unwrap();
+        let runner = Runner::with_host(self.ledger.clone(), super::tools::host()).unwrap();
+        super::tools::register_model(self, &runner);
         let world = self.clone();
         runner.register("work", move |call: Call| {
             let world = world.clone();
