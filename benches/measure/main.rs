@@ -17,6 +17,7 @@ mod python;
 mod report;
 mod served;
 mod steps;
+mod turns;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,7 @@ const GROUPS: &[Group] = &[
     ("cold", cold::measure),
     ("wide", steps::measure_wide),
     ("steps", steps::measure),
+    ("turns", turns::measure),
     ("workers", python::measure_workers),
     ("growth", steps::measure_growth),
     ("appends", appends::measure),
