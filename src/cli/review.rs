@@ -50,6 +50,9 @@ pub(super) fn render(text: &mut Text, review: &Review, in_full: bool) {
         return;
     }
     page.title(review);
+    if let Some(about) = review.about_call() {
+        page.text.line(about);
+    }
     for since in review.comparisons() {
         page.comparison(since, &review.status.job_id);
     }

@@ -12,7 +12,7 @@ use crate::contract::{Capability, WorkKind};
 use crate::error::listed;
 use crate::value::{self, FileRef};
 use crate::workflow::Workflow;
-use crate::workflow::run::{Edition, Ladders, Stub, Stubs};
+use crate::workflow::run::{Edition, Ladders, Stub, Stubs, tool_names};
 use crate::{Code, Error, Result};
 
 /// The stubs ride in the run's first event, with its workflow and its inputs.
@@ -21,7 +21,7 @@ const STUBS_BYTES_MAX: usize = 16 << 20;
 /// The steps that a run's stubs can name, as far as they are known before it starts.
 #[derive(Default)]
 pub(crate) struct StubTargets {
-    /// Each step by its full name. One that does no work itself has no capability.
+    /// Each step by its full name, and each of its tools as `STEP.TOOL`. One that does no work itself has no capability.
     steps: IndexMap<String, Option<Arc<Capability>>>,
     /// The steps whose plans will be known only as the run goes.
     open_planners: Vec<String>,
@@ -78,6 +78,9 @@ impl StubTargets {
             let inner_prefix = format!("{name}.");
             let capability = workflow.capability(step);
             self.steps.insert(name.clone(), capability.cloned());
+            for (tool, key) in tool_names(step).iter().zip(&step.tools) {
+                self.steps.insert(format!("{name}.{tool}"), workflow.capabilities.get(key).cloned());
+            }
             if let Some(included) = workflow.included(step) {
                 self.add(included, &inner_prefix, stubs);
             }

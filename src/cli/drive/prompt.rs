@@ -89,6 +89,10 @@ impl<'a> Prompter<'a> {
         self.asked.insert((job.job_id.clone(), job.position));
         self.discard_typed();
         out.note(|text| review::render(text.line(""), &review, false));
+        let why = match review.tool {
+            Some(_) => "why? The model is told: ",
+            None => "why? It is the feedback for any rework: ",
+        };
         // An approval says whether it overrules, and a rejection says nothing.
         let (approval, reason) = loop {
             let Some(answer) = self.read(job, "approve? [y]es, [n]o, [v]iew in full, [l]ater: ").await?
@@ -103,7 +107,7 @@ impl<'a> Prompter<'a> {
                     break (Some(overrule), reason.to_owned());
                 }
                 "n" | "no" if !reason.is_empty() => break (None, reason.to_owned()),
-                "n" | "no" => match self.read(job, "why? It is the feedback for any rework: ").await? {
+                "n" | "no" => match self.read(job, why).await? {
                     Some(reason) if reason.trim().is_empty() => {}
                     Some(reason) => break (None, reason),
                     None => return Ok(()),

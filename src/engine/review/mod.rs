@@ -62,6 +62,9 @@ pub struct Review {
     pub checkout: Option<String>,
     /// Why the caller may not approve it, if they may not.
     pub refusal: Option<Error>,
+    /// The name under which a model called the job's capability, if the job is such a call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     /// What the job asks a person, if it has asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<engine::Question>,
@@ -87,6 +90,7 @@ struct RunFacts {
     /// `None` outside a run.
     edition: Option<Edition>,
     has_checkout: bool,
+    tool: Option<String>,
     /// The earlier jobs that did the same work, latest first: in this run, then in those it was forked from.
     predecessors: Vec<Id>,
 }
@@ -155,6 +159,7 @@ impl Reviewer<'_> {
             files: files.collect(),
             checkout,
             refusal: ledger.refusal_to_approve(&job, self.actor)?,
+            tool: run.tool.clone(),
             question: engine::Question::of(ledger, &job, self.actor)?,
             status: job.status.clone(),
         })
@@ -176,6 +181,14 @@ impl Review {
             }
         }
         found
+    }
+
+    /// Says that a model chose the inputs, and what a rejection does, if the job is a call of a tool.
+    pub(crate) fn about_call(&self) -> Option<String> {
+        let tool = self.tool.as_ref()?;
+        Some(format!(
+            "This is a model's call of {tool}. After a rejection, the model gets the reason and goes on."
+        ))
     }
 
     /// A warning, if the approval covers files that the review cannot show.
@@ -246,6 +259,7 @@ impl Reviewer<'_> {
             chronicle.start().fork.clone()
         })?;
         let Some(own) = own else { return Ok(facts) };
+        facts.tool = own.part.as_ref().and_then(|part| part.tool()).map(str::to_owned);
 
         // A source is read to its end, since a rejection matters even if it came after the fork.
         while let Some(source) = origin {

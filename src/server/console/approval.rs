@@ -117,6 +117,7 @@ fn page(context: &PageContext, address: &ApprovalQuery, refused: Option<&Error>)
             (badge(status.phase)) (approval_badge(status.approval.state))
             p.dim { "Created " (ago(status.created_at, context)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } }
         }
+        @if let Some(about) = review.about_call() { p.dim { (text(about)) } }
         #outdated.pinned data-live aria-live="assertive" {
             @if is_outdated && is_live {
                 p.notice.warn {

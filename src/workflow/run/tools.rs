@@ -13,7 +13,7 @@ use super::tool_files::ToolFiles;
 use super::{Draft, Run};
 use crate::contract::Capability;
 use crate::error::listed;
-use crate::workflow::{Step, Workflow};
+use crate::workflow::Step;
 
 /// The longest name of a tool that every provider accepts.
 const NAME_CHARS_MAX: usize = 64;
@@ -32,7 +32,7 @@ impl Run {
     pub(super) fn tools(&self, node: NodeId) -> impl Iterator<Item = Tool<'_>> {
         let workflow = &self.groups[self.nodes[node].group].workflow;
         let step = self.step(node);
-        let names = self.nodes[node].tool_names.get_or_init(|| tool_names(workflow, step));
+        let names = self.nodes[node].tool_names.get_or_init(|| tool_names(step));
         names
             .iter()
             .zip(&step.tools)
@@ -83,15 +83,14 @@ impl Run {
     }
 }
 
-/// The name under which each of a step's tools is offered: its capability's, in the characters that every
+/// The name under which each of a step's tools is offered: the workflow's for it, in the characters that every
 /// provider accepts, and with a number if another tool has that already.
-pub(crate) fn tool_names(workflow: &Workflow, step: &Step) -> Vec<Arc<str>> {
+pub(crate) fn tool_names(step: &Step) -> Vec<Arc<str>> {
     let accepted = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     let mut taken = HashSet::new();
     let mut names = Vec::new();
     for key in &step.tools {
-        let written = workflow.capabilities.get(key).map_or(key, |capability| &capability.name);
-        let stem: String = written.chars().map(accepted).take(NAME_CHARS_MAX).collect();
+        let stem: String = Step::tool_name(key).chars().map(accepted).take(NAME_CHARS_MAX).collect();
         let mut name = stem.clone();
         for number in 2.. {
             if taken.insert(name.clone()) {
@@ -140,7 +139,7 @@ mod tests {
         let long = "n".repeat(70);
         let tools = ["tides.forecast", "tides_forecast", "潮", &long, &format!("{long}x")];
         let step = Step { tools: tools.map(String::from).into(), ..Step::default() };
-        let names = tool_names(&Workflow::default(), &step);
+        let names = tool_names(&step);
         let expected =
             ["tides_forecast", "tides_forecast_2", "_", &long[..64], &format!("{}_2", &long[..62])];
         assert_eq!(names, expected.map(Arc::from));

@@ -15,6 +15,8 @@ mod size;
 mod spending;
 mod spent_routes;
 mod subflows;
+mod tool_crashes;
+mod tools;
 
 use std::sync::{Arc, Mutex};
 
@@ -158,6 +160,16 @@ impl Rig {
         let revision = self.ledger().job(&id(job)).unwrap().revision();
         self.send(job, Action::Approve { revision, overrule: false }, "looks right");
     }
+}
+
+/// The size of a ledger's log and artifacts, without the log's padding.
+fn stored_bytes(ledger: &Ledger) -> u64 {
+    let stored = ["log", "artifacts"].map(|part| walkdir::WalkDir::new(ledger.folder().join(part)));
+    let files = stored.into_iter().flatten().flatten().filter(|entry| entry.file_type().is_file());
+    let used = |path: &std::path::Path| {
+        std::fs::read(path).unwrap().iter().filter(|byte| **byte != b'\t').count() as u64
+    };
+    files.map(|file| used(file.path())).sum()
 }
 
 async fn until(holds: impl Fn() -> bool) {

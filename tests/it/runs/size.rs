@@ -22,12 +22,7 @@ async fn twice_the_steps_take_twice_the_bytes_and_a_large_input_is_stored_once()
         run.inputs.insert("text".into(), "x".repeat(INPUT_BYTES as usize).into());
         assert_eq!(rig.engine.run(run).await.unwrap().steps["s9"].output, INPUT_BYTES);
 
-        let stored = ["log", "artifacts"].map(|part| walkdir::WalkDir::new(rig.ledger().folder().join(part)));
-        let files = stored.into_iter().flatten().flatten().filter(|entry| entry.file_type().is_file());
-        let used = |path: &std::path::Path| {
-            std::fs::read(path).unwrap().iter().filter(|byte| **byte != b'\t').count() as u64
-        };
-        beyond_the_input.push(files.map(|file| used(file.path())).sum::<u64>() - INPUT_BYTES);
+        beyond_the_input.push(stored_bytes(rig.ledger()) - INPUT_BYTES);
     }
     let [ten, twenty] = beyond_the_input[..] else { unreachable!() };
     assert!(
