@@ -200,6 +200,12 @@ codes! {
     UnknownExperiment "unknown-experiment" NotFound "No run belongs to an experiment with that id."
         "`jobledger experiment` without a file lists them";
 
+    // MCP servers
+    UnknownMcpServer "unknown-mcp-server" NotFound "The host settings have no such MCP server."
+        "add it under `mcp` in jobledger.yaml, as in `tides: {run: [tides-server]}`";
+    McpFailed "mcp-failed" Fault "An MCP server is missing, does not answer, or breaks the protocol."
+        "check it under `mcp` in jobledger.yaml; a program can read only what its `read` and `write` name";
+
     // Workers
     NotHolder "not-holder" Forbidden "Only the worker that claimed a job may send its heartbeat or its finish."
         "claim a job, and act on it under the same name; to take one from a worker, cancel it";

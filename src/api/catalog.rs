@@ -137,8 +137,13 @@ impl Request for DeclareCapability {
 
 impl ApiCall {
     /// Commits one write to the ledger's own stream.
-    pub(super) async fn record(mut self, write: Write) -> Result<Recorded> {
-        let commit = self.commit_of(vec![write]);
+    pub(super) async fn record(self, write: Write) -> Result<Recorded> {
+        self.record_all(vec![write]).await
+    }
+
+    /// The same for several. The position is that of the first event.
+    pub(super) async fn record_all(mut self, writes: Vec<Write>) -> Result<Recorded> {
+        let commit = self.commit_of(writes);
         let committed = self.commit(commit).await?;
         let position = committed.writes.iter().find_map(|written| Some(written.event.as_ref()?.position));
         Ok(Recorded { recorded: position.is_some(), position: position.unwrap_or(committed.position) })

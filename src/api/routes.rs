@@ -118,6 +118,8 @@ requests! {
     ListCapabilities   GET  "/v1/capabilities"                200 READERS, |_| [];
     GetCapability      GET  "/v1/capabilities/{name}"         200 READERS, |_| [];
     DeclareCapability  POST "/v1/capabilities"                200 ADMINS, |_| [];
+    ListMcpTools       GET  "/v1/mcp-servers/{server}/tools"  200 APPROVERS, |_| [];
+    AcceptMcpTools     POST "/v1/mcp-servers/{server}/accept" 200 ADMINS, |_| [];
 
     StartRun           POST "/v1/runs"                        201 STARTERS,
         |it| [it.workflow.as_deref().map(Start), it.run_id.as_ref().map(NewRun), Inputs(&it.inputs)];

@@ -172,7 +172,7 @@ impl Request for ForkRun {
 
 impl ApiCall {
     /// An engine that records a run in the caller's name. It outlives their token, so this is the last check of that.
-    async fn engine(&self) -> Result<Engine> {
+    pub(super) async fn engine(&self) -> Result<Engine> {
         self.ledger().check_token_async(&self.actor).await?;
         let actor = Actor::engine_for(self.actor.name(), self.actor.is_authenticated());
         let engine = Engine::on(self.service.supervisor().await?.clone(), actor);

@@ -55,6 +55,7 @@ mod status;
 mod stubs;
 mod text;
 mod token;
+mod tools;
 mod verify;
 mod wait_notes;
 mod workflow;
@@ -160,6 +161,7 @@ commands! {
     Claim(claim::ClaimArgs),
     Heartbeat(heartbeat::HeartbeatArgs),
     Mcp(mcp::McpArgs),
+    Tools(tools::ToolsArgs),
 
     // The network
     Serve(serve::ServeArgs),

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Agent;
+use super::mcp::{McpServer, check_servers};
 use super::model::{Lineup, Model, Models, Provider};
 use super::notify::{Receiver, check_settings};
 use super::runner::{process::Process, resources::job_capacity};
@@ -42,6 +43,9 @@ pub struct Host {
     pub agents: BTreeMap<String, Agent>,
     /// Which step uses which models or agents. A run that names no lineup uses `default`.
     pub lineups: BTreeMap<String, Lineup>,
+    /// The MCP servers whose tools steps may offer to a model, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, McpServer>,
     /// Who is told when something waits for a person, or a run ends.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Receiver>,
@@ -102,6 +106,7 @@ impl Host {
             Ok(bytes) => {
                 let host = Self::read(&bytes, &path).into_result()?;
                 check_settings(&host).map_err(|error| error.within(Self::FILE))?;
+                check_servers(&host).map_err(|error| error.within(Self::FILE))?;
                 Ok(host)
             }
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
@@ -185,6 +190,14 @@ fn advice(problem: &Problem) -> Option<&'static str> {
             "write anthropic, claude_cli, command or openai; with a `url`, the last serves Ollama and the like"
         }
         ["agents", _, "run" | "command" | "args"] => "write `run: [PROGRAM, ARGUMENT]`",
+        ["mcp", _, "command" | "args" | "run"] => {
+            "write the program and its arguments as one list, as in `run: [PROGRAM, ARGUMENT]`"
+        }
+        ["mcp", _, "headers" | "api_key" | "key" | "token"] => {
+            "keep the token in an environment variable, and name that with `key_env`"
+        }
+        ["mcp", _, "read_scope" | "write_scope"] => "a server's folders go under `read` and `write`",
+        ["mcpServers" | "mcp_servers"] => "write `mcp: {NAME: {run: [PROGRAM, ARGUMENT]}}`",
         ["notify", _, "url"] => "write the address, or `{from: VARIABLE}`",
         ["notify", _, "run"] => "write the program and its arguments as a list, as in `[sh, -c, SCRIPT]`",
         ["notify", _, "secret"] => "write `{from: VARIABLE}`",

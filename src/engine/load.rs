@@ -49,6 +49,7 @@ pub(crate) fn check_host(path: &Path) -> Result<Checked<Host>> {
     let checked = Host::read(&read_named(path)?, path);
     if let Some(host) = &checked.value {
         Models::of(host).map_err(|error| error.within(path.display()))?;
+        super::mcp::check_servers(host).map_err(|error| error.within(path.display()))?;
         super::notify::check_settings(host).map_err(|error| error.within(path.display()))?;
     }
     Ok(checked)

@@ -11,6 +11,7 @@ mod input_sources;
 pub(crate) mod load;
 pub(crate) mod logs;
 mod machine;
+pub mod mcp;
 pub mod model;
 pub(crate) mod net;
 mod notify;

@@ -13,7 +13,7 @@ use crate::contract::{Actor, Id};
 use crate::ledger::{Attachments, Ledger};
 use crate::value::{Schema, diff, equal, pointer, quoted, to_value};
 use crate::workflow::run::{Edition, Ladders, Run, RunStatus, Start, Stubs};
-use crate::workflow::{Budget, Workflow};
+use crate::workflow::{Budget, ServerTools, Workflow};
 use crate::{Code, Error, Result, error::listed};
 
 /// Runs workflows on a ledger. Clones are cheap, and one engine drives any number of runs at once.
@@ -180,7 +180,8 @@ impl Engine {
                 format!("{run_id} is a run of {theirs}, not of {ours}"),
             ));
         }
-        if !equal(&to_value(&run.workflow), &to_value(&pinned.workflow)) {
+        let as_loaded = |workflow: &Workflow| to_value(&workflow.with_server_tools(&ServerTools::new()));
+        if !equal(&as_loaded(&run.workflow), &as_loaded(&pinned.workflow)) {
             return Err(started_otherwise(run_id, "the workflow has been edited since"));
         }
         let asked = self.pin(run)?;

@@ -11,6 +11,7 @@ mod outline;
 mod problem;
 pub mod run;
 mod schedule;
+mod server_tools;
 
 pub(crate) use attempts::{Attempts, RoundEntry};
 pub use definition::{
@@ -23,3 +24,4 @@ pub use load::{read_capability, read_policy, read_workflow};
 pub(crate) use measures::{TRACEABILITY_WORKER, evidence};
 pub use problem::{Excerpt, Problem, Severity};
 pub(crate) use schedule::Timetable;
+pub(crate) use server_tools::ServerTools;

@@ -10,6 +10,7 @@ mod experiment;
 mod ledger;
 mod live;
 mod manual;
+mod mcp_servers;
 mod model_runs;
 mod model_server;
 mod postgres;

@@ -15,6 +15,7 @@ mod host_paths;
 mod invocation;
 mod judge;
 pub(crate) mod live;
+mod mcp;
 mod preflight;
 pub(crate) mod process;
 mod prompt;
@@ -98,6 +99,7 @@ struct RunnerState {
     borrowed: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
     /// Every secret that a run on this runner uses.
     secrets: Mutex<Secrets>,
+    mcp_servers: mcp::ServerPool,
 }
 
 /// Where a run's commands work, and whether they are confined.
@@ -196,6 +198,7 @@ impl Runner {
             can_cover: OnceLock::new(),
             borrowed: Mutex::default(),
             secrets: Mutex::default(),
+            mcp_servers: mcp::ServerPool::default(),
         });
         let models = host.models()?;
         let executor = Executor::new(shared.clone(), host, models)?;
@@ -255,6 +258,8 @@ impl Runner {
             execution.run_command(cancel).await
         } else if capability.agent.is_some() {
             Box::pin(execution.run_agent(cancel)).await
+        } else if let Some(tool) = capability.mcp.clone() {
+            Box::pin(execution.run_mcp_tool(tool, cancel)).await
         } else if capability.prompt.is_some() {
             Box::pin(execution.run_prompt(cancel)).await
         } else {

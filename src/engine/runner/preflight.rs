@@ -50,6 +50,13 @@ impl Executor {
             }
             launch.insert("workspace".into(), site.workspace.to_string_lossy().into());
         }
+        if let Some(server) = capability.mcp.as_ref().and_then(|tool| self.host.mcp.get(&tool.server))
+            && server.url.is_none()
+            && !server.unconfined
+            && !site.unconfined
+        {
+            sandbox = "landlock";
+        }
         launch.insert("sandbox".into(), sandbox.into());
         Ok(launch)
     }

@@ -80,6 +80,14 @@ impl Executor {
         for (name, _) in self.models.keys() {
             self.note_secret(name, KEY_BYTES_MIN);
         }
+        for server in self.host.mcp.values() {
+            for (name, from) in server.host_variables() {
+                let value = std::env::var(from).unwrap_or_default();
+                if server.key_env.is_some() || is_like_secret([name, from], &value) {
+                    self.note_secret(from, SECRET_BYTES_MIN);
+                }
+            }
+        }
         for name in self.host.notify_variables().chain(["JOBLEDGER_TOKEN", "PGPASSWORD"]) {
             self.note_secret(name, KEY_BYTES_MIN);
         }

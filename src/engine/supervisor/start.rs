@@ -10,6 +10,7 @@ use crate::contract::{EventType, Id, MATERIALIZER, RunState, check_key, check_re
 use crate::engine::history::{catch_up, closed, first_event, load, note_driver};
 use crate::engine::input_sources::{Sources, explain_sources, fill_as_pinned, fill_from_earlier_runs};
 use crate::engine::machine::record_write;
+use crate::engine::mcp::pin_server_tools;
 use crate::engine::runner::offload;
 use crate::engine::{Engine, Fork, NewRun, Resume, Worktree, site_in};
 use crate::ledger::{Attachments, Commit, Hold, Ledger, RunWrite};
@@ -85,6 +86,7 @@ impl Engine {
             };
         let mut start = pinned.map_err(|error| explain_sources(error, &sources))?;
         start.sources = sources;
+        Box::pin(pin_server_tools(self, &mut start)).await?;
         let run = self.new_run(run_id, start, reuse).await?;
         let projection = self.record_start(run, attachments, reason).await?;
         Ok(Opened::New(Box::new(Driver { admission, ..Driver::new(self, projection, hold) })))

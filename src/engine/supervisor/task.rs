@@ -101,6 +101,13 @@ impl RunTask {
             let mut task = Self::new(driver, terms, mailbox).await?;
             let driven = task.drive().await;
             task.jobs = Jobs::default();
+            // A server will wake a run that it parks, and the next call may rely on what the earlier ones did.
+            let is_parked = task.supervisor.is_server()
+                && !task.is_stopped
+                && task.machine.projection().state == RunState::Waiting;
+            if !is_parked {
+                task.supervisor.runner.close_mcp_servers(&task.mailbox.run_id).await;
+            }
             let published = task.workplace.publish().await;
             driven.and(published)?;
             task.remove_agent_homes().await?;

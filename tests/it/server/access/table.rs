@@ -98,6 +98,8 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("GET /v1/capabilities", "", "all"),
     ("GET /v1/capabilities/{absent}", "", "all"),
     ("POST /v1/capabilities", r#"{"capability": {"name": "d", "run": "true"}, "reason": "r"}"#, ""),
+    ("GET /v1/mcp-servers/{absent}/tools", "", "approver"),
+    ("POST /v1/mcp-servers/{absent}/accept", r#"{"tools": {}, "reason": "r"}"#, ""),
 
     ("GET /v1/verify", "", "reader"),
     ("GET /v1/checkpoint", "", "reader"),
