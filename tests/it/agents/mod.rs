@@ -53,7 +53,7 @@ fn until(mut is_so: impl FnMut() -> bool) {
 
 #[track_caller]
 fn await_approval(project: &Project, job_id: &str) {
-    until(|| project.run("approvals").stdout.contains(job_id));
+    until(|| project.run("jobs --approval pending").stdout.contains(job_id));
 }
 
 fn phase(project: &Project, job_id: &str) -> Value {

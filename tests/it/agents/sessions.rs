@@ -69,7 +69,7 @@ fn an_agent_is_confined_as_a_command_is() {
     project.write("private", "x");
     project.env.extend([("UNSHARED", "seen".into()), ("AGENT_KEY", "sk-0123456789abcdef".into())]);
     let status = project.json("run w.yaml --id r");
-    assert_eq!(status["steps"]["fix"]["output"]["text"], "[] [[secret:AGENT_KEY]]");
+    assert_eq!(status["steps"]["fix"]["output"]["text"], "[] [[secret AGENT_KEY]]");
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn refreshed_tokens_go_back_to_the_user_and_nothing_else_does() {
     let status = project.run("run w.yaml --id r --json").json();
     assert_eq!(
         status["steps"]["fix"]["output"]["text"],
-        "{refreshToken:[secret:login],hook:true} [secret:login]"
+        "{refreshToken:[secret login],hook:true} [secret login]"
     );
     let login: Value = serde_json::from_str(&project.read("home/.coder/auth.json")).unwrap();
     assert_eq!(login, json!({"refreshToken": "new-0123456789abc", "hook": "true"}));
@@ -177,14 +177,14 @@ fn a_lineup_climbs_to_another_agent_and_an_experiment_compares_them() {
     project.write("w.yaml", "steps:\n  fix: {agent: coder, prompt: Fix it.}");
     let report = project.json("experiment w.yaml --lineup coder,strong --repeat 1");
     let costs: Vec<_> =
-        report["trials"].as_array().unwrap().iter().map(|t| json!([t["lineup"], t["cost"]])).collect();
+        report["runs"].as_array().unwrap().iter().map(|t| json!([t["lineup"], t["cost"]])).collect();
     assert_eq!(costs, [json!(["coder", 1.0]), json!(["strong", 3.0])]);
 }
 
 #[test]
 fn settings_that_cannot_work_are_refused_before_a_run_starts() {
     let project = project("", "", "steps:\n  fix: {agent: codr, prompt: Fix it.}");
-    assert_eq!(project.fails("run w.yaml", 4, "unknown-agent")["hint"], "did you mean `coder`?");
+    assert_eq!(project.fails("run w.yaml", 2, "unknown-agent")["hint"], "did you mean `coder`?");
     for (settings, fault) in [
         ("agents: {a: {run: []}}", "`run` names no program"),
         ("agents: {a: {run: [x], allow: [edit], deny: [edit]}}", "under both"),

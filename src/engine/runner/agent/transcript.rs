@@ -95,7 +95,7 @@ impl Transcript {
         }
         let is_shown = self.open_actions.get_mut(&action.tool_call_id).map(|(_, is_shown)| is_shown)?;
         if !std::mem::replace(is_shown, true) {
-            self.note(&format!("{}: {}", kind_of(&action), action.title));
+            self.note(&heading(&action));
         }
         if !matches!(action.status, ToolCallStatus::Completed | ToolCallStatus::Failed) {
             return None;
@@ -150,4 +150,15 @@ impl Transcript {
         log.push(text.as_bytes());
         self.live.write(channel, text.as_bytes());
     }
+}
+
+/// An action's kind and title. Some agents give only the tool's name as its title, so paths that it lacks follow.
+fn heading(action: &ToolCall) -> String {
+    let mut line = format!("{}: {}", kind_of(action), action.title);
+    for location in &action.locations {
+        if location.path.file_name().is_some_and(|name| !action.title.contains(&*name.to_string_lossy())) {
+            line += &format!(" {}", location.path.display());
+        }
+    }
+    line
 }

@@ -16,7 +16,7 @@ pub(super) struct Spending {
     cost: Option<f64>,
     /// The input, output, cache reads and cache writes of the turns that were counted.
     counted: [u64; 4],
-    /// For the turns that were not, and for the present one: the sum of their contexts' sizes.
+    /// What the counts left out of earlier turns, and all of the present one, as sums of the context's sizes.
     estimated: u64,
     estimated_in_turn: u64,
     context_tokens: u64,
@@ -57,13 +57,15 @@ impl Spending {
         self.session_cost = reported;
     }
 
-    /// Takes the agent's count of a turn's tokens in place of the estimate.
+    /// Takes the agent's count of a turn's tokens in place of the estimate, as far as it goes.
     pub fn end_turn(&mut self, usage: Option<&Usage>) {
         let estimate = std::mem::take(&mut self.estimated_in_turn);
         let Some(usage) = usage.filter(|usage| usage.total_tokens > 0) else {
             self.estimated = self.estimated.saturating_add(estimate);
             return;
         };
+        // Some agents count only the last request of a turn.
+        self.estimated = self.estimated.saturating_add(estimate.saturating_sub(usage.total_tokens));
         // Agents differ in whether input includes the cache, and output the thinking. The total is the same for all.
         let mut left = usage.total_tokens;
         let mut take = |count: Option<u64>| {
