@@ -1,5 +1,6 @@
 //! Live output: `logs`, `run --stream` and the API, while jobs work and after they have ended.
 
+mod models;
 mod spending;
 
 use std::io::Read;

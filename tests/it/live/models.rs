@@ -1,0 +1,78 @@
+//! A model's reply and its cost while the reply arrives. The replies are scripted.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::sync::mpsc::{Sender, channel};
+
+use serde_json::json;
+
+use super::{Background, until, until_logged};
+use crate::model_server::{anthropic, read_request};
+use crate::support::Project;
+
+const REPLY: &str = "The tide is rising.";
+
+/// A project whose model sends the first half of each reply, and the rest once it is told to.
+fn project_with_slow_model(budget: &str) -> (Project, Sender<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (go_on, told) = channel();
+    std::thread::spawn(move || {
+        let whole = anthropic(REPLY);
+        let second_half = whole.find("is rising").unwrap();
+        for mut connection in listener.incoming().flatten() {
+            read_request(&connection);
+            _ = connection.write_all(&whole.as_bytes()[..second_half]);
+            if told.recv().is_err() {
+                return;
+            }
+            _ = connection.write_all(&whole.as_bytes()[second_half..]);
+        }
+    });
+    let project = Project::new();
+    let price = json!({"input": 1000, "output": 1000, "cache_read": 1000, "cache_write": 1000});
+    let model = json!({"provider": "anthropic", "id": "m", "url": url, "price": price});
+    project.write("jobledger.yaml", json!({"models": {"it": model}}).to_string());
+    project.write("w.yaml", format!("{budget}\nsteps: {{a: {{prompt: How is the tide}}}}"));
+    (project, go_on)
+}
+
+#[test]
+fn a_reply_shows_as_it_comes_and_a_budget_lets_the_call_finish() {
+    let (project, go_on) = project_with_slow_model("budget: {tokens: 10}");
+    let run = Background::start(&project, "run w.yaml --id r --json");
+    until_logged(&project, "r", "reply | The tide");
+    let mut follower = Background::start(&project, "logs r.a.1 -f");
+    follower.prints("prompt | How is the tide\nreasoning | Hmm.\nreply | The tide ");
+    until(|| project.json("status r")["estimated"] == true);
+
+    go_on.send(()).unwrap();
+    assert_eq!(follower.finish().exits(0).stdout, "is rising.\n");
+    let status = run.finish().exits(0).json();
+    assert_eq!((&status["tokens"], &status["cost"]), (&json!(460), &json!(0.46)));
+    assert_ne!(status["estimated"], true);
+    project.ok("replay r");
+}
+
+#[test]
+fn a_call_that_a_kill_cut_off_is_recorded_as_an_estimate_with_its_half_reply() {
+    let (project, go_on) = project_with_slow_model("");
+    let run = Background::start(&project, "run w.yaml --id r");
+    until_logged(&project, "r", "reply | The tide");
+    until(|| project.json("status r")["tokens"].as_u64() > Some(440));
+    drop(run);
+
+    // Once for the connection that the kill has closed, and once for the next.
+    go_on.send(()).unwrap();
+    go_on.send(()).unwrap();
+    let status = project.json("resume r");
+    // The prompt as the provider counted it, and a token for each four bytes of the reply so far.
+    let cut_off = &project.json("show r.a.1")["audit"];
+    assert_eq!((&cut_off["tokens"], &cut_off["estimated"]), (&json!(444), &json!(true)));
+    assert_eq!(
+        (&status["tokens"], &status["cost"], &status["estimated"]),
+        (&json!(904), &json!(0.904), &json!(true))
+    );
+    assert_eq!(project.ok("logs r --only reply"), format!("r.a.1 | The tide \nr.a.2 | {REPLY}\n"));
+    project.ok("replay r");
+}
