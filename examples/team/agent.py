@@ -20,7 +20,9 @@ def send(**message: Any) -> None:
 
 
 def tell(update: str, **fields: Any) -> None:
-    send(method="session/update", params={"sessionId": SESSION, "update": {"sessionUpdate": update, **fields}})
+    send(
+        method="session/update", params={"sessionId": SESSION, "update": {"sessionUpdate": update, **fields}}
+    )
 
 
 def edit(file: Path, old: str, new: str) -> None:

@@ -147,7 +147,10 @@ impl JobFacts {
             write_attempt(client, contract, outcome.as_deref(), folder)?;
         }
         let stubbed = contract.as_ref().is_some_and(|contract| !contract["settings"]["stub"].is_null());
-        let model = contract.and_then(|contract| Some(contract["audit"]["model"].as_str()?.to_owned()));
+        let model = contract.and_then(|contract| {
+            let audit = &contract["audit"];
+            Some(audit["model"].as_str().or(audit["agent"].as_str())?.to_owned())
+        });
         let [started_at, finished_at] =
             [SnapshotKind::Start, SnapshotKind::Finish].map(|kind| Some(status.snapshot(kind)?.at));
         let reason = created.map(|event| event.reason.clone()).unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::{Code, Error, Result, value::to_value};
 
 const GO_ON: &str = "the same command goes on from here";
 
-/// Run a workflow several times with each lineup of models, and compare them
+/// Run a workflow several times with each lineup of models or agents, and compare them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger experiment workflow.yaml --lineup haiku sonnet opus     # repeat it to resume
@@ -34,7 +34,7 @@ pub(super) struct ExperimentArgs {
     /// One of the workflow's inputs, as for `run`
     #[arg(long = "input", short, value_name = "KEY=VALUE", requires = "file")]
     inputs: Vec<String>,
-    /// The lineups or models in jobledger.yaml to compare
+    /// The lineups, models or agents in jobledger.yaml to compare
     #[arg(long = "lineup", value_name = "NAME", num_args = 1.., value_delimiter = ',', requires = "file")]
     lineups: Vec<String>,
     /// The runs of each lineup

@@ -121,6 +121,7 @@ pub(in crate::cli) fn render_next(text: &mut Text, context: &Context, status: &R
         }
         RunState::Degraded | RunState::Failed => commands.push(format!("attempts {run}")),
         RunState::Running if status.abandoned => commands.push(format!("resume {run}{options}")),
+        RunState::Running if !status.approvals.is_empty() => {}
         RunState::Running | RunState::Succeeded | RunState::Cancelled => return,
     }
     text.line("");

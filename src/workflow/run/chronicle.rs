@@ -168,7 +168,7 @@ impl Chronicle {
                 return;
             };
             let audit = &contract["audit"];
-            attempt.model = audit["model"].as_str().map(str::to_owned);
+            attempt.model = audit["model"].as_str().or(audit["agent"].as_str()).map(str::to_owned);
             attempt.tokens = audit["tokens"].as_u64();
             attempt.cost = audit["cost"].as_f64();
             attempt.estimated = audit["estimated"] == true;

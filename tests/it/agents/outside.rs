@@ -17,9 +17,9 @@ fn an_agent_made_with_the_python_sdk_asks_and_is_reworked_in_its_session() {
     project.write("jobledger.yaml", "agents: {coder: {run: [python3, ./agent.py], allow: [edit]}}");
     let status = project.json("run w.yaml --id r");
     assert_eq!(status["steps"]["fix"]["output"]["text"], "Wrote turn-2.");
-    assert_eq!([&status["tokens"], &status["cost"]], [&json!(200), &json!(0.5)]);
+    assert_eq!([&status["tokens"], &status["cost"]], [&json!(180), &json!(0.5)]);
     assert_eq!(
         project.json("show r.fix.2.permission-1")["inputs"],
-        json!({"title": "Write turn-2", "changes": [{"path": "turn-2", "old": null, "new": "written"}]})
+        json!({"title": "Write", "diff": "+++ turn-2\n@@ -0,0 +1 @@\n+written\n"})
     );
 }

@@ -25,6 +25,7 @@ fn an_action_waits_for_the_approval_of_its_exact_arguments() {
         [&status["approvals"], &status["steps"]["fix"]["state"]],
         [&json!({FIRST: 1}), &json!("waiting")]
     );
+    assert!(project.ok("status r").contains(&format!("jobledger review {FIRST}")));
     assert!(project.ok(&format!("review {FIRST}")).contains("touch done"));
     assert!(!project.path().join("src/done").exists());
 

@@ -16,26 +16,26 @@ class Writer:
     def on_connect(self, client: acp.Client) -> None:
         self.client = client
 
-    async def initialize(self, protocol_version: int, **_: Any) -> acp.InitializeResponse:
+    async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:
         abilities = schema.AgentCapabilities(load_session=True)
-        return acp.InitializeResponse(protocol_version=protocol_version, agent_capabilities=abilities)
+        return schema.InitializeResponse(protocol_version=protocol_version, agent_capabilities=abilities)
 
-    async def new_session(self, **_: Any) -> acp.NewSessionResponse:
+    async def new_session(self, **_: Any) -> schema.NewSessionResponse:
         TURNS.write_text("0")
-        return acp.NewSessionResponse(session_id="only")
+        return schema.NewSessionResponse(session_id="only")
 
-    async def load_session(self, **_: Any) -> acp.LoadSessionResponse:
-        return acp.LoadSessionResponse()
+    async def load_session(self, **_: Any) -> schema.LoadSessionResponse:
+        return schema.LoadSessionResponse()
 
-    async def prompt(self, session_id: str, **_: Any) -> acp.PromptResponse:
+    async def prompt(self, session_id: str, **_: Any) -> schema.PromptResponse:
         async def tell(update: Any) -> None:
             await self.client.session_update(session_id=session_id, update=update)
 
         turn = int(TURNS.read_text()) + 1
         TURNS.write_text(str(turn))
         name = f"turn-{turn}"
-        change = acp.tool_diff_content(name, "written")
-        await tell(acp.start_tool_call(name, f"Write {name}", kind="edit", content=[change]))
+        change = schema.FileEditToolCallContent(path=name, new_text="written")
+        await tell(schema.ToolCallStart(tool_call_id=name, title="Write", kind="edit", content=[change]))
         answer = await self.client.request_permission(
             session_id=session_id,
             tool_call=schema.ToolCallUpdate(tool_call_id=name),
@@ -43,12 +43,11 @@ class Writer:
         )
         if answer.outcome.outcome == "selected":
             Path(name).write_text("written")
-            await tell(acp.update_tool_call(name, status="completed"))
+            await tell(schema.ToolCallProgress(tool_call_id=name, status="completed"))
         cost = schema.Cost(amount=turn / 4, currency="USD")
-        await tell(schema.UsageUpdate(session_update="usage_update", used=90, size=1000, cost=cost))
-        await tell(acp.update_agent_message_text(f"Wrote {name}."))
-        usage = schema.Usage(total_tokens=100, input_tokens=90, output_tokens=10)
-        return acp.PromptResponse(stop_reason="end_turn", usage=usage)
+        await tell(schema.UsageUpdate(used=90, size=1000, cost=cost))
+        await tell(schema.AgentMessageChunk(content=schema.TextContentBlock(text=f"Wrote {name}.")))
+        return schema.PromptResponse(stop_reason="end_turn")
 
 
 # The SDK's type for an agent lists every optional method too.

@@ -124,16 +124,17 @@ impl Execution {
         let home = Home::open(&self.executor.shared.ledger, &self.work.run_id, &context, &name)?;
         let earlier = home.session();
         let home = SharedHome(Arc::new(HomeInUse { home, login: Mutex::new(Login::find(&agent)?) }));
-        // An agent that is not confined has the user's own home, as a command then has.
-        if !self.work.site.unconfined {
-            home.0.login.lock().copy_to(&home.0.home.path)?;
-            folders.home = Some(home.0.home.path.clone());
-        }
-
         let command = self.executor.agent_command(&agent, &self.work.capability, &mut scopes.read)?;
         self.work.capability = Arc::new(command);
+        // An agent that is not confined has the user's own home, as a command then has.
+        if !self.work.site.unconfined {
+            home.0.login.lock().copy_to(&home.0.home.path).inspect_err(|_| home.tidy())?;
+            folders.home = Some(home.0.home.path.clone());
+        }
+        let process = self.process(&folders, scopes).inspect_err(|_| home.tidy())?;
         // The session keeps the time, since it does not count the waits for approval.
-        let process = Process { timeout: None, ..self.process(&folders, scopes)? };
+        let process = Process { timeout: None, ..process };
+
         self.secrets = self.executor.with_given(self.executor.secrets(), &self.work.capability);
         self.executor.add_model_keys(&mut self.secrets);
         for (_, name, value) in self.executor.given_to(&self.work.capability) {

@@ -16,6 +16,7 @@ use super::connection::PermissionReply;
 use crate::Result;
 use crate::contract::{Capability, Failure, Id, Outcome, Requirement};
 use crate::engine::calls::{Calls, NewCall, Verdict};
+use crate::engine::review::UnifiedDiff;
 use crate::engine::runner::{failed, outage, secrets::Secrets};
 use crate::engine::{ActionKind, Agent};
 use crate::value::{self, to_value};
@@ -241,12 +242,14 @@ fn inputs_of(action: &ToolCall) -> Value {
         inputs["arguments"] = if is_plain { arguments.clone() } else { arguments.to_string().into() };
     }
     let paths: Vec<_> = action.locations.iter().map(|location| to_value(&location.path)).collect();
-    let mut changes = Vec::new();
+    let mut changes = String::new();
     let mut notes = Vec::new();
     for content in &action.content {
         match content {
             ToolCallContent::Diff(diff) => {
-                changes.push(json!({"path": diff.path, "old": diff.old_text, "new": diff.new_text}));
+                let path = diff.path.to_string_lossy();
+                let old = diff.old_text.as_deref().unwrap_or_default();
+                changes += &format!("+++ {path}\n{}", UnifiedDiff::between(&path, old, &diff.new_text).diff);
             }
             ToolCallContent::Content(content) => {
                 notes.extend(super::text_of(&content.content).map(Value::from))
@@ -254,7 +257,10 @@ fn inputs_of(action: &ToolCall) -> Value {
             _ => {}
         }
     }
-    for (name, items) in [("paths", paths), ("changes", changes), ("notes", notes)] {
+    if !changes.is_empty() {
+        inputs["diff"] = changes.into();
+    }
+    for (name, items) in [("paths", paths), ("notes", notes)] {
         if !items.is_empty() {
             inputs[name] = items.into();
         }
