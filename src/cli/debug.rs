@@ -129,7 +129,9 @@ fn render(text: &mut Text, job: &RestoredJob, top: &Path, opens_shell: bool) {
         text.line("").line("PROMPT".styled(DIM)).lines(prompt);
     }
     if job.script.is_none() && job.prompt.is_none() {
-        text.line("").line("it has no command or prompt, since it is for a worker, an answer or a wait");
+        text.line("").line(
+            "it has no command or prompt, since it is for a worker, an MCP server, an answer or a wait",
+        );
     }
     if let Some(command) = job.command.as_ref().filter(|_| !opens_shell) {
         text.line("").line("COMMAND".styled(DIM)).lines(command);

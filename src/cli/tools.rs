@@ -89,11 +89,10 @@ fn render_list(text: &mut Text, McpTools { server, tools, unmatched }: &McpTools
     for entry in unmatched {
         text.line(format_args!("`{entry}` is under `allow` or `deny`, and matches no tool").styled(OPEN));
     }
-    for tool in tools.iter().filter(|tool| awaits_acceptance(tool)) {
-        let name = quoted(&tool.name);
-        text.line(
-            format_args!("to read {name} and accept it: jobledger tools show {server} {name}").styled(OPEN),
-        );
+    if tools.iter().any(awaits_acceptance) {
+        let advice =
+            format!("to read a changed or new tool, and accept it: jobledger tools show {server} TOOL");
+        text.line(advice.styled(OPEN));
     }
 }
 

@@ -73,6 +73,18 @@ fn the_podcasts_plan_grows_with_its_sources() {
 }
 
 #[test]
+fn the_researcher_saves_a_note_only_after_an_approval() {
+    let project = Project::example("research");
+    let waiting = project.run("run workflow.yaml --id ferry --json").exits(5).json();
+    let found = project.json("status ferry.research.2")["outcome"]["output"]["text"].take();
+    assert_eq!(found.as_str().unwrap().lines().count(), 3, "{found}");
+    assert!(!project.path().join("notes/ferry-at-low-water.md").exists());
+    approve_and_resume(&project, &waiting);
+    assert!(project.read("notes/ferry-at-low-water.md").starts_with("Since November the ferry can land"));
+    project.ok("replay ferry");
+}
+
+#[test]
 #[ignore = "needs pytest, pytest-cov, bandit and flit_core; tests/all runs it"]
 fn a_package_is_released_only_if_every_gate_passes() {
     let project = Project::example("release");

@@ -277,6 +277,19 @@ def test_a_revocation_names_the_approval_that_was_read(ledger):
     assert ledger.revoke("j", approval=read, reason="r")["approval"]["state"] == "revoked"
 
 
+def test_an_mcp_tool_is_accepted_by_its_definition(server, ledger):
+    program = (
+        "from mcp.server.mcpserver import MCPServer; s = MCPServer('t'); s.tool('now')(lambda: 1); s.run()"
+    )
+    settings = {"mcp": {"clock": {"run": ["python3", "-c", program]}}}
+    (server.folder / "jobledger.yaml").write_text(json.dumps(settings))
+    [tool] = ledger.mcp_tools("clock")
+    with pytest.raises(jobledger.Error, match="not 000000000000"):
+        ledger.accept_mcp_tools("clock", {"now": "0" * 12}, reason="read")
+    ledger.accept_mcp_tools("clock", {"now": tool["definition"]}, reason="read")
+    assert ledger.mcp_tools("clock")[0]["accepted"] == tool["capability"]
+
+
 def test_a_private_server_leaves_only_its_record(tmp_path):
     with jobledger.local(tmp_path / "new", actor="ben") as ledger:
         ledger.create("j", capability="c", reason="r")

@@ -37,15 +37,27 @@ pub(crate) async fn pin_server_tools(engine: &Engine, start: &mut Start) -> Resu
     for listed in join_all(servers.iter().map(|server| engine.mcp_tools(server, &start.workspace))).await {
         let McpTools { server, tools, .. } = listed?;
         let timeout = engine.runner().host().mcp_server(&server)?.timeout;
-        let offered = pinned.entry(server).or_default();
+        let offered = pinned.entry(server.clone()).or_default();
         for tool in tools {
             let approval = match tool.access {
                 ToolAccess::Allowed => Requirement::NotRequired,
                 ToolAccess::Approval | ToolAccess::Changed | ToolAccess::New => Requirement::Required,
-                ToolAccess::Denied | ToolAccess::Unusable => continue,
+                ToolAccess::Denied => continue,
+                ToolAccess::Unusable => {
+                    tracing::warn!(
+                        server,
+                        tool = tool.name,
+                        problem = tool.problem,
+                        "an MCP tool is left out"
+                    );
+                    continue;
+                }
             };
             let Some(capability) = tool.capability else { continue };
-            let for_run = Capability { approval: Some(approval), timeout, ..Capability::clone(&capability) };
+            // The name tells an approver why the call came to them, and keeps it out of the accepted one's history.
+            let name = format!("{}+{}", capability.name, tool.access);
+            let for_run =
+                Capability { name, approval: Some(approval), timeout, ..Capability::clone(&capability) };
             offered.insert(plain_name(&tool.name), Arc::new(for_run));
             if tool.access == ToolAccess::Allowed && tool.accepted.is_none() {
                 first_uses.push(declaration(capability, "its definition when `allow` first applied to it"));

@@ -191,6 +191,11 @@ impl Session {
     }
 
     fn why_closed(&self) -> SessionError {
+        if self.process.is_none() {
+            // The library ends an HTTP stream at an event that it cannot take, and does not say which it was.
+            let causes = "it was cut off, or its reply is not MCP or is over `limits.output_bytes`";
+            return SessionError::Broken(format!("gave no reply in its event stream: {causes}"));
+        }
         self.fault.get().cloned().unwrap_or(SessionError::Closed)
     }
 }

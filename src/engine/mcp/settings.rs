@@ -13,7 +13,6 @@ use crate::contract::{Env, McpTool, Span};
 use crate::engine::Host;
 use crate::engine::host::is_variable_name;
 use crate::engine::net::is_loopback;
-use crate::ledger::opens_database;
 use crate::value::{Template, is_default};
 use crate::{Code, Error, Result};
 
@@ -167,10 +166,6 @@ impl McpServer {
             if !is_variable_name(name) || !is_variable_name(from) {
                 let hint = "write the name of an environment variable, never the key itself";
                 return Err(bad("`key_env` or `env` has something that cannot name a variable", hint));
-            }
-            if opens_database(from.as_ref()) {
-                let hint = "give the server a password of its own, in another variable";
-                return Err(bad(format!("{from} opens the ledger's database"), hint));
             }
         }
         for pattern in self.allow.iter().chain(&self.deny) {

@@ -49,7 +49,7 @@ fn a_server_that_cannot_list_its_tools_starts_no_run() {
     }
     project.write("flow.yaml", "steps: {ask: {prompt: When is it?, tools: {mcp: tide}}}");
     assert_eq!(project.fails("run flow.yaml", 2, "unknown-mcp-server")["hint"], "did you mean `tides`?");
-    assert_eq!(project.json("runs")["runs"], json!([]));
+    assert_eq!(project.json("runs"), json!([]));
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod outside;
 use serde_json::{Value, json};
 
 use crate::server::{Served, eventually};
-use crate::support::Project;
+use crate::support::{Project, Ran};
 
 /// It keeps what it was last sent, and makes the calls that are scripted for the turn, if there are any.
 const MODEL: &str =
@@ -100,8 +100,7 @@ fn a_run_keeps_one_server_for_its_calls_and_ends_it() {
         assert_eq!(results, ["call 1", "call 2", "call 3"]);
         assert!(!has_processes(&project));
     }
-    let offered =
-        json!({"name": "tides_count", "description": "Tells of tides.", "input_schema": {"type": "object"}});
+    let offered = json!({"name": "tides_count", "description": "Tells of tides.", "input_schema": {"type": "object", "properties": {}}});
     assert_eq!(sent(&project)["tools"], json!([offered]));
 
     // Neither asks the server, and the same request names the same run although that has pinned more.
@@ -160,6 +159,24 @@ fn a_server_reads_and_writes_only_what_its_settings_name() {
 }
 
 #[test]
+fn a_server_works_on_the_runs_own_checkout_as_its_workspace() {
+    let settings =
+        json!({"allow": ["log"], "write": ["${{ workspace }}"], "env": {"TOP": "${{ workspace }}"}});
+    let project = with_stand_in(&["log"], settings);
+    let git = |arguments: &str| {
+        let output = project.program("git").args(arguments.split(' ')).output().unwrap();
+        Ran::from(output).exits(0).stdout
+    };
+    git("init -q");
+    git("add flow.yaml");
+    git("-c user.name=Test -c user.email=test@example.com commit -qm start");
+    script(&project, &[&["log"]]);
+    project.ok("run flow.yaml --id r --worktree");
+    assert_eq!(git("show jobledger/r:log.txt"), "logged\n");
+    assert!(!project.path().join("log.txt").exists());
+}
+
+#[test]
 fn an_included_workflow_gets_its_tools_and_a_stubbed_step_needs_no_server() {
     let project = with_stand_in(&["count"], json!({"allow": ["count"]}));
     project.write("outer.yaml", "steps: {inner: {workflow: flow.yaml}}");
@@ -199,10 +216,6 @@ fn settings_that_contradict_themselves_are_refused() {
         (
             json!({"url": "http://example.com", "key_env": "KEY"}),
             "the token would cross the network unencrypted",
-        ),
-        (
-            json!({"run": ["x"], "env": {"A": {"from": "PGPASSWORD"}}}),
-            "PGPASSWORD opens the ledger's database",
         ),
     ] {
         configure(&project, server);

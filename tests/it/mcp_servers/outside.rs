@@ -51,8 +51,8 @@ fn the_everything_server_gives_text_images_and_progress() {
     ];
     script_turn(&project, 1, calls);
     project.ok("run flow.yaml --id r");
-    assert_eq!(results(&project)[0], "The sum of 2 and 3 is 5.");
     let outcome = |number: u32| project.json(&format!("status r.ask.{number}"))["outcome"].take();
+    assert_eq!(outcome(2)["output"]["text"], "The sum of 2 and 3 is 5.");
     assert_eq!(outcome(3)["files"].as_object().unwrap().len(), 1);
     assert!(outcome(4)["logs"]["actions"].is_object());
     let listed = project.json("tools list tides");

@@ -20,6 +20,7 @@ while read -r line; do
     *'"name":"key"'*) say "the key is $KEY" ;;
     *'"name":"pry"'*)
       say "$({ cat private.txt; cat jobledger.yaml; echo >server/new; echo >logbook/new && echo wrote; } 2>/dev/null | tr -d '\n')" ;;
+    *'"name":"log"'*) echo logged >"$TOP/log.txt"; say logged ;;
     *'"name":"chart"'*) reply '"result":{"content":[{"type":"image","mimeType":"image/png","data":"Y2hhcnQ="}],"structuredContent":{"n":1}}' ;;
     *'"name":"complain"'*) reply '"result":{"isError":true,"content":[{"type":"text","text":"no such harbour"}]}' ;;
     *'"name":"hang"'*) (exec -a "$1" sleep 1000) ;;

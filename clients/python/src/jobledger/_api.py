@@ -339,6 +339,16 @@ class AsyncClient:
         """The declared workflows that the caller may see, each with its `schedule` if it has one."""
         return cast(list[Object], await self.request("GET", "/v1/workflows"))
 
+    async def mcp_tools(self, server: str) -> list[Object]:
+        """The tools that one of the host's MCP servers has now, each with its `definition` and `access`."""
+        listed = await self.request("GET", f"/v1/mcp-servers/{quote(server, '')}/tools")
+        return cast(list[Object], listed["tools"])
+
+    async def accept_mcp_tools(self, server: str, tools: Mapping[str, str], *, reason: str) -> None:
+        """Accepts tools, each by its name and the `definition` that was read. It needs `admin`."""
+        path = f"/v1/mcp-servers/{quote(server, '')}/accept"
+        await self.request("POST", path, tools=dict(tools), reason=reason)
+
     # Runs
 
     async def start_run(

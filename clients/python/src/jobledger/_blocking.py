@@ -104,6 +104,8 @@ class Client:
     declare_capability = _blocking(AsyncClient.declare_capability)
     declare_workflow = _blocking(AsyncClient.declare_workflow)
     workflows = _blocking(AsyncClient.workflows)
+    mcp_tools = _blocking(AsyncClient.mcp_tools)
+    accept_mcp_tools = _blocking(AsyncClient.accept_mcp_tools)
     start_run = _blocking(AsyncClient.start_run)
     run_status = _blocking(AsyncClient.run_status)
     wait = _blocking(AsyncClient.wait)

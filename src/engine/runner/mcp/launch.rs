@@ -14,6 +14,7 @@ use crate::engine::runner::confine::{self, CommandAccess, Withheld};
 use crate::engine::runner::host_paths::{locate, require_unprotected};
 use crate::engine::runner::process::{Process, ProcessExit};
 use crate::engine::runner::{Executor, FreshFolder, Secrets, Site, environment, offload};
+use crate::ledger::opens_database;
 use crate::{Code, Error, Result};
 
 /// How much of a server's own words a message quotes.
@@ -217,7 +218,7 @@ impl Fault {
             None => {}
         }
         let complaints = String::from_utf8_lossy(&stderr);
-        let lines: Vec<_> = complaints.trim().lines().collect();
+        let lines: Vec<_> = complaints.lines().filter(|line| !line.trim().is_empty()).collect();
         let last = &lines[lines.len().saturating_sub(QUOTED_LINES_MAX)..];
         if !last.is_empty() {
             what += "; its standard error ends:";
@@ -237,6 +238,13 @@ async fn in_time<T>(
 }
 
 fn host_variable(name: &str) -> Result<OsString> {
+    if opens_database(name.as_ref()) {
+        return Err(Error::new(
+            Code::NotGranted,
+            format!("it asks for {name}, which opens the ledger's database"),
+        )
+        .with_hint("give it a token, or a password of its own in another variable"));
+    }
     let unset = || Error::new(Code::MissingVariable, format!("the variable {name} is not set on this host"));
     std::env::var_os(name).ok_or_else(unset)
 }

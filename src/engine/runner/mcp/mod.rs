@@ -22,7 +22,9 @@ impl Runner {
     /// Starts or reaches the server, lists its tools, and lets it go again.
     pub(crate) async fn mcp_tools(&self, name: &str, site: &Arc<Site>) -> Result<McpTools> {
         let executor = self.executor();
-        let settings = executor.host.mcp_server(name)?.clone();
+        let mut settings = executor.host.mcp_server(name)?.clone();
+        // A run has no checkout yet when it lists its tools, so its workspace is still the user's own folder.
+        settings.read.extend(settings.write.extract_if(.., |path| path.contains("${{")));
         let mut server = RunningServer::new(name, &settings, site);
         let listed = match server.start(&executor).await {
             Ok(()) => server.tools().await,
