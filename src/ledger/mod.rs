@@ -27,6 +27,7 @@ mod log;
 mod projection;
 mod proof;
 mod query;
+mod random;
 mod replica;
 #[cfg(test)]
 mod simulation;
@@ -316,18 +317,4 @@ fn own_folder(folder: &Path) -> Result<PathBuf> {
 
 fn absolute(path: &Path) -> Result<PathBuf> {
     std::path::absolute(path).map_err(store::failed("find", path))
-}
-
-fn random_uuid() -> uuid::Uuid {
-    uuid::Builder::from_random_bytes(random_bytes()).into_uuid()
-}
-
-/// Random bytes that get stored. They decide checksums, and so the sizes of the index's entries, which is why the
-/// simulation draws them from its seed.
-fn random_bytes() -> [u8; 16] {
-    #[cfg(test)]
-    if let Some(bytes) = simulation::seeded_bytes() {
-        return bytes;
-    }
-    rand::random()
 }

@@ -231,7 +231,7 @@ fn write_body(event: &Event, store: &dyn WriteArtifacts, lines: &mut Vec<u8>) ->
     if event.content != Content::None || event.request.is_some() {
         lines.extend_from_slice(br#","salt":""#);
         lines.extend_from_slice(
-            const_hex::Buffer::<16>::new().format(&crate::ledger::random_bytes()).as_bytes(),
+            const_hex::Buffer::<16>::new().format(&crate::ledger::random::bytes()).as_bytes(),
         );
         lines.push(b'"');
         if let Some(request) = &event.request {

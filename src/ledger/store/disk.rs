@@ -257,7 +257,7 @@ impl DiskFile for File {
 
 /// A name for a file that an erasure removes unless it is claimed.
 pub(super) fn temporary_name() -> String {
-    format!("{}.{TEMPORARY}", crate::ledger::random_uuid().simple())
+    format!("{}.{TEMPORARY}", crate::ledger::random::uuid().simple())
 }
 
 pub(in crate::ledger) fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {

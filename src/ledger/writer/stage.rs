@@ -85,7 +85,8 @@ pub(super) fn decide_commit(
         keys: HashSet::default(),
     };
     if stage.projection.head().position == 0 {
-        let content = Content::Ledger { ledger_id: crate::ledger::random_uuid().to_string(), format: FORMAT };
+        let content =
+            Content::Ledger { ledger_id: crate::ledger::random::uuid().to_string(), format: FORMAT };
         stage.record(stage.ledger_event(EventType::LedgerCreated, LEDGER, "a new ledger", content));
     }
     let has_had_erasure = stage.projection.root.generation > 0;
