@@ -21,7 +21,7 @@ const WORTH_WRITING_BYTES: u64 = 16 << 10;
 /// A busy process writes the index in the background after this much log.
 const BEHIND_BYTES_MAX: u64 = 8 << 20;
 /// About the memory kept for items that the index also has.
-const CACHE_BYTES_MAX: u64 = 48 << 20;
+const CACHE_BYTES_MAX: u64 = 36 << 20;
 /// About how much of the log is published as one view when catching up.
 const BATCH_BYTES: u64 = 128 << 10;
 
