@@ -8,6 +8,7 @@ use crate::support::Project;
 
 const ECHO: &str = r#"{name: echo, description: Says it back., input: {word: string}, run: [printf, "%s", "${{ inputs.word }}"]}"#;
 const BROKEN: &str = r#"{name: broken, description: Fails., run: "echo no disk >&2; exit 3"}"#;
+const TAKES_SKETCH: &str = r#"with: {sketch: "${{ inputs.sketch }}"}"#;
 
 /// A project whose step `ask` has these tools and further keys.
 fn project(models: Value, tools: &str, keys: &str) -> Project {
@@ -18,6 +19,12 @@ fn project(models: Value, tools: &str, keys: &str) -> Project {
     let host = json!({"models": models, "lineups": {"default": {"models": ["it"]}}});
     project.write("jobledger.yaml", host.to_string());
     project
+}
+
+/// Gives the workflow the input `sketch`, and the project a picture for it.
+fn add_sketch(project: &Project) {
+    project.write("workflow.yaml", format!("inputs: {{sketch: file}}\n{}", project.read("workflow.yaml")));
+    project.write("in.png", PNG);
 }
 
 fn served(provider: &str, server: &ModelServer) -> Value {
@@ -208,8 +215,10 @@ fn another_process_sends_the_same_conversation_with_a_rejection_and_an_amendment
         tool_use("toolu_3", "save", &[r#"{"word": "two"}"#]),
     ]);
     let server = ModelServer::start([anthropic_echo("toolu_1"), saving, anthropic("Done")]);
-    let project = project(alone("anthropic", &server), &format!("{ECHO}, {save}"), "");
-    project.run("run workflow.yaml --id r").exits(5);
+    let project = project(alone("anthropic", &server), &format!("{ECHO}, {save}"), TAKES_SKETCH);
+    add_sketch(&project);
+    project.write("workflow.yaml", project.read("workflow.yaml").replace("Go on.", "'See {{ sketch }}'"));
+    project.run("run workflow.yaml --id r --input sketch=in.png").exits(5);
     project.ok("reject r.ask.4 --revision 1 --reason 'not that one'");
     project.ok("append r.ask.5 --layer materializer --expect 1 --set /inputs/word=three --reason better");
     project.ok("approve r.ask.5 --revision 2 --reason fine");
@@ -217,6 +226,7 @@ fn another_process_sends_the_same_conversation_with_a_rejection_and_an_amendment
 
     let requests = server.requests();
     let start = requests[1].text.split_once("],\"cache_control\"").unwrap().0;
+    assert!(start.contains(PNG_BASE64) && start.contains("c2lnbmVk"));
     assert!(requests[2].text.starts_with(start), "{}\n{start}", requests[2].text);
     for field in ["system", "tools"] {
         assert_eq!(requests[2].body[field], requests[1].body[field]);
@@ -330,10 +340,8 @@ fn an_image_that_a_tool_makes_is_shown_and_named_by_a_path_that_another_tool_tak
         let server = ModelServer::start(replies);
         let mut models = alone(provider, &server);
         models["it"]["media"] = media.into();
-        let project = project(models, tools, r#"with: {sketch: "${{ inputs.sketch }}"}"#);
-        project
-            .write("workflow.yaml", format!("inputs: {{sketch: file}}\n{}", project.read("workflow.yaml")));
-        project.write("in.png", PNG);
+        let project = project(models, tools, TAKES_SKETCH);
+        add_sketch(&project);
         project.ok("run workflow.yaml --input sketch=in.png");
         server.requests().pop().unwrap().body
     };
