@@ -57,7 +57,8 @@ async fn converse(folder: &Path, turns: usize) -> Outcome<f64> {
     let start = Instant::now();
     let status = engine.run(NewRun::new(workflow)).await?;
     let took = start.elapsed().as_secs_f64();
-    assert_eq!((status.state, status.steps["ask"].jobs.len()), (RunState::Succeeded, 2 * turns - 1));
+    assert_eq!(status.state, RunState::Succeeded, "{:?}", status.report);
+    assert_eq!(status.steps["ask"].jobs.len(), 2 * turns - 1);
     Ok(took)
 }
 
@@ -85,15 +86,16 @@ fn answer_all(mut stream: &TcpStream, turns_left: &AtomicUsize) -> Outcome {
         let Some(length) = head.lines().find_map(|line| line.strip_prefix("content-length: ")) else {
             return Ok(());
         };
-        io::copy(&mut reader.by_ref().take(length.parse()?), &mut io::sink())?;
-        let body = format!("data: {}\n\ndata: [DONE]\n\n", reply(turns_left.fetch_sub(1, Ordering::SeqCst)));
+        let request_bytes = io::copy(&mut reader.by_ref().take(length.parse()?), &mut io::sink())?;
+        let reply = reply(turns_left.fetch_sub(1, Ordering::SeqCst), request_bytes);
+        let body = format!("data: {reply}\n\ndata: [DONE]\n\n");
         let head =
             format!("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: {}", body.len());
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
     }
 }
 
-fn reply(turns_left: usize) -> Value {
+fn reply(turns_left: usize, request_bytes: u64) -> Value {
     let function = json!({"name": "item", "arguments": json!({"n": turns_left}).to_string()});
     let call =
         json!({"index": 0, "id": format!("call_{turns_left}"), "type": "function", "function": function});
@@ -101,5 +103,7 @@ fn reply(turns_left: usize) -> Value {
         1 => json!({"index": 0, "delta": {"content": "Done."}, "finish_reason": "stop"}),
         _ => json!({"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}),
     };
-    json!({"model": "scripted", "choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 20}})
+    // With far fewer tokens, the server would seem to have cut the conversation short.
+    let usage = json!({"prompt_tokens": request_bytes / 4, "completion_tokens": 20});
+    json!({"model": "scripted", "choices": [choice], "usage": usage})
 }
