@@ -217,7 +217,7 @@ impl<'a> Board<'a> {
                 job_id,
                 part: Some(ConversationPart::Call { tool, .. }),
                 ..
-            } => ("uses".styled(DIM), format!("{tool}, as {job_id}")),
+            } if !self.items.contains_key(step) => ("uses".styled(DIM), format!("{tool}, as {job_id}")),
             Decision::RefusedCall { reason, .. } => ("bad call".styled(OPEN), reason.clone()),
             Decision::Closed { item, failure, .. } => {
                 let is_item = self.count_item(step, failure.is_none());

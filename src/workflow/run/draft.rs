@@ -55,6 +55,7 @@ impl Run {
         let step = self.step(node);
         let key = step.capability.as_deref().unwrap_or_default();
         let (_, capability) = self.pinned(node, key)?;
+        let job_id = self.next_job_id(node)?;
         let slot = work.and_then(|work| work.slots.get(item));
         let is_new_turn = slot.is_some_and(|slot| slot.calling().is_some());
 
@@ -80,8 +81,14 @@ impl Run {
                 }
                 // The inputs stand in the first turn alone.
                 settings.insert(ModelTurn::SETTING.into(), to_value(&turn));
-                let draft =
-                    self.draft_of(node, key, Map::new().into(), settings, &slot.needs_of_next_turn())?;
+                let draft = self.draft_of(
+                    job_id,
+                    node,
+                    key,
+                    Map::new().into(),
+                    settings,
+                    &slot.needs_of_next_turn(),
+                )?;
                 return Ok(Draft { reason, part, ..draft });
             }
             for tool in self.tools(node) {
@@ -103,13 +110,21 @@ impl Run {
         }
         let mut needs = self.basis_of_needs(node);
         needs.truncate(if step.for_each.is_some() { ITEM_NEEDS_MAX } else { usize::MAX });
-        let draft = self.draft_of(node, key, inputs, settings, &needs)?;
+        let draft = self.draft_of(job_id, node, key, inputs, settings, &needs)?;
         Ok(Draft { defaulted: defaulted.unwrap_or_default(), reason, part, tools, ..draft })
     }
 
-    /// The next job of a step, for the capability that its workflow has under `key`. It has no reason yet.
+    /// A step's jobs are numbered in the order of their creation, whatever their item or their part.
+    pub(super) fn next_job_id(&self, node: NodeId) -> Result<Id> {
+        let name = &self.nodes[node].name;
+        let number = self.attempts.get(name).map_or(0, Vec::len) + 1;
+        Id::new(&format!("{}.{name}.{number}", self.id))
+    }
+
+    /// A job of a step, for the capability that its workflow has under `key`. It has no reason yet.
     pub(super) fn draft_of(
         &self,
+        job_id: Id,
         node: NodeId,
         key: &str,
         inputs: Value,
@@ -117,9 +132,6 @@ impl Run {
         needs: &[&Id],
     ) -> Result<Draft> {
         let (pin, capability) = self.pinned(node, key)?;
-        let name = &self.nodes[node].name;
-        let number = self.attempts.get(name).map_or(0, Vec::len) + 1;
-        let job_id = Id::new(&format!("{}.{name}.{number}", self.id))?;
         let mut contract = Map::new();
         contract.insert("capability".into(), (**pin).into());
         contract.insert("inputs".into(), inputs);

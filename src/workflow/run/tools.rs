@@ -76,8 +76,10 @@ impl Run {
             None => settings.extend(self.model_setting(node, tool.capability)),
         }
         let needs = Vec::from_iter(slot.job());
-        let draft =
-            self.draft_of(node, tool.key, inputs, settings, &needs).map_err(|error| error.to_string())?;
+        let draft = self
+            .next_job_id(node)
+            .and_then(|job_id| self.draft_of(job_id, node, tool.key, inputs, settings, &needs));
+        let draft = draft.map_err(|error| error.to_string())?;
         let part = Some(ConversationPart::Call { turn, index, tool: tool.name.clone() });
         Ok(Draft { defaulted, reason, part, ..draft })
     }

@@ -7,6 +7,7 @@ mod faults;
 mod logs;
 mod schedules;
 mod storage;
+mod tools;
 
 use std::process::Command;
 

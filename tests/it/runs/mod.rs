@@ -15,7 +15,7 @@ mod size;
 mod spending;
 mod spent_routes;
 mod subflows;
-mod tool_crashes;
+pub mod tool_crashes;
 mod tools;
 
 use std::sync::{Arc, Mutex};

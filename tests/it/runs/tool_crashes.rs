@@ -36,13 +36,18 @@ steps:
 
 fn project() -> Project {
     let project = Project::new();
-    let model = json!({"provider": "command", "run": ["sh", "model.sh"]});
+    prepare(&project);
+    project
+}
+
+pub fn prepare(project: &Project) {
+    let model =
+        json!({"provider": "command", "run": ["sh", "-c", "cd \"$0\"; . ./model.sh", project.path()]});
     project.write("jobledger.yaml", json!({"models": {"scripted": model}}).to_string());
     project.write("workflow.yaml", WORKFLOW);
     project.write("model.sh", MODEL);
     project.write("note.sh", NOTE);
     project.write("work/done", "");
-    project
 }
 
 /// `turn 1`, `call 1`, and so on to the last turn.
@@ -62,25 +67,35 @@ fn resumed(project: &Project) -> Value {
     outputs
 }
 
+pub fn uninterrupted_outputs() -> Value {
+    project().json("run workflow.yaml --id r")["outputs"].take()
+}
+
+/// Kills the driver while it does the work `victim`, and returns the resumed run's outputs. Only that work may be
+/// done twice.
+pub fn kill_and_resume(project: &Project, victim: &str) -> Value {
+    project.write("work/victim", victim);
+    let mut command = project.command("run workflow.yaml --id r");
+    let mut driver = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    while !project.path().join("work/waiting").exists() {
+        assert_eq!(driver.try_wait().unwrap(), None, "the run ended before {victim}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    driver.kill().unwrap();
+    driver.wait().unwrap();
+
+    let outputs = resumed(project);
+    let mut work = all_work();
+    work.insert(work.iter().position(|done| done == victim).unwrap(), victim.to_owned());
+    assert_eq!(work_done(project), work);
+    outputs
+}
+
 #[test]
 fn a_kill_during_any_turn_or_call_repeats_only_that_one() {
-    let expected = project().json("run workflow.yaml --id r")["outputs"].take();
-    for (index, victim) in all_work().into_iter().enumerate() {
-        let project = project();
-        project.write("work/victim", &victim);
-        let mut command = project.command("run workflow.yaml --id r");
-        let mut driver = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        while !project.path().join("work/waiting").exists() {
-            assert_eq!(driver.try_wait().unwrap(), None, "the run ended before {victim}");
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        driver.kill().unwrap();
-        driver.wait().unwrap();
-
-        assert_eq!(resumed(&project), expected, "after a kill in {victim}");
-        let mut work = all_work();
-        work.insert(index, victim);
-        assert_eq!(work_done(&project), work);
+    let expected = uninterrupted_outputs();
+    for victim in all_work() {
+        assert_eq!(kill_and_resume(&project(), &victim), expected, "after a kill in {victim}");
     }
 }
 

@@ -13,6 +13,7 @@ mod schedules;
 mod streams;
 mod supervision;
 mod times;
+mod tools;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

@@ -5,6 +5,7 @@ mod extras;
 mod pruning;
 mod publishing;
 mod repositories;
+mod tools;
 
 use std::{fs, process::Command};
 
