@@ -76,3 +76,26 @@ fn a_call_that_a_kill_cut_off_is_recorded_as_an_estimate_with_its_half_reply() {
     assert_eq!(project.ok("logs r --only reply"), format!("r.a.1 | The tide \nr.a.2 | {REPLY}\n"));
     project.ok("replay r");
 }
+
+#[test]
+fn a_loop_reads_as_its_prompt_each_call_with_its_output_and_the_last_reply() {
+    let project = Project::new();
+    let call = json!({"calls": [{"name": "gauge", "arguments": {"port": "Kobe"}}]});
+    let last = json!({"content": REPLY});
+    project.write("model.sh", format!("case $JOBLEDGER_TURN in 1) echo '{call}';; *) echo '{last}';; esac"));
+    project.write("jobledger.yaml", "models: {scripted: {provider: command, run: [sh, model.sh]}}");
+    project.write(
+        "capabilities/gauge.yaml",
+        "{name: gauge, description: Reads it., input: {port: string}, run: echo 4.2 m}",
+    );
+    project.write("w.yaml", "steps: {a: {system: Be brief., prompt: How is the tide, tools: [gauge]}}");
+    project.ok("run w.yaml --id r");
+    let expected = r#"r.a.1 system | Be brief.
+r.a.1 prompt | How is the tide
+r.a.1 actions | gauge {"port":"Kobe"}
+r.a.2 stdout | 4.2 m
+r.a.3 reply | The tide is rising.
+"#;
+    assert_eq!(project.ok("logs r"), expected);
+    assert!(project.ok("logs r.a.3 --only messages").contains("4.2 m"));
+}
