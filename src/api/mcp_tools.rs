@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ApiCall, Recorded, Request};
 use crate::engine::mcp::{McpTools, accepting};
+use crate::value::is_default;
 use crate::{Code, Error, Result};
 
 /// The tools that one of the host's MCP servers has now, and whether their calls need approval. It starts the
@@ -25,6 +26,8 @@ pub struct AcceptMcpTools {
     /// By each tool's name, the digest of the definition that was read. Its first 12 digits will do.
     pub tools: BTreeMap<String, String>,
     pub reason: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
 }
 
 impl Request for ListMcpTools {
@@ -43,6 +46,6 @@ impl Request for AcceptMcpTools {
             return Err(Error::new(Code::BadInput, "`tools` is empty").with_hint("name each tool to accept"));
         }
         let listed = call.engine().await?.mcp_tools(&self.server, "").await?;
-        call.record_all(accepting(&listed, &self.tools, &self.reason)?).await
+        call.record_all(accepting(&listed, &self.tools, &self.reason, self.key)?).await
     }
 }

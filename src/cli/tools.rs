@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::text::{BAD, BOLD, Cell, DIM, GOOD, OPEN, Styled, Text, spelt};
-use super::{Context, diff::render_changes};
+use super::{Context, diff::render_changes, write::ReasonArgs};
 use crate::api::{AcceptMcpTools, ListMcpTools};
 use crate::engine::mcp::{McpTools, ServerTool, ToolAccess};
 use crate::ledger::FieldChange;
@@ -45,9 +45,8 @@ enum ToolsCommand {
         /// Each tool with the digest of the definition that you have read, as `show` prints it
         #[arg(required = true, value_name = "TOOL@DIGEST", value_parser = tool_and_digest)]
         tools: Vec<(String, String)>,
-        /// Why, for whoever audits this later
-        #[arg(long, short = 'm', value_name = "TEXT")]
-        reason: String,
+        #[command(flatten)]
+        why: ReasonArgs,
     },
 }
 
@@ -64,10 +63,10 @@ impl ToolsArgs {
                 let tool = listed.tool(&tool)?;
                 context.out.print(tool, |text| render_tool(text, &listed.server, tool));
             }
-            ToolsCommand::Accept { server, tools, reason } => {
+            ToolsCommand::Accept { server, tools, why: ReasonArgs { reason, key } } => {
                 let tools = BTreeMap::from_iter(tools);
                 let names = crate::error::listed(tools.keys());
-                let event = client.send(AcceptMcpTools { server, tools, reason })?;
+                let event = client.send(AcceptMcpTools { server, tools, reason, key })?;
                 let verb = if event.recorded { "accepted " } else { "already accepted: " };
                 context.out.print(&event, |text| _ = text.add(verb).line(names));
             }

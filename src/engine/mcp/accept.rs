@@ -60,7 +60,11 @@ pub(crate) async fn pin_server_tools(engine: &Engine, start: &mut Start) -> Resu
                 Capability { name, approval: Some(approval), timeout, ..Capability::clone(&capability) };
             offered.insert(plain_name(&tool.name), Arc::new(for_run));
             if tool.access == ToolAccess::Allowed && tool.accepted.is_none() {
-                first_uses.push(declaration(capability, "its definition when `allow` first applied to it"));
+                first_uses.push(declaration(
+                    capability,
+                    "its definition when `allow` first applied to it",
+                    None,
+                ));
             }
         }
     }
@@ -76,6 +80,7 @@ pub(crate) fn accepting(
     listed: &McpTools,
     read: &BTreeMap<String, String>,
     reason: &str,
+    mut key: Option<String>,
 ) -> Result<Vec<Write>> {
     let server = &listed.server;
     let mut writes = Vec::new();
@@ -99,7 +104,8 @@ pub(crate) fn accepting(
                 Error::new(Code::BadCapability, message).with_hint("have the server's author correct it")
             );
         };
-        writes.push(declaration(capability, reason));
+        // A commit can use a key only once. On a repeat, the other writes change nothing.
+        writes.push(declaration(capability, reason, key.take()));
     }
     Ok(writes)
 }
@@ -118,6 +124,6 @@ impl McpTools {
     }
 }
 
-fn declaration(capability: Arc<Capability>, reason: &str) -> Write {
-    Write::Capability { capability, listed: true, reason: reason.to_owned(), key: None }
+fn declaration(capability: Arc<Capability>, reason: &str, key: Option<String>) -> Write {
+    Write::Capability { capability, listed: true, reason: reason.to_owned(), key }
 }

@@ -172,7 +172,7 @@ fn a_server_works_on_the_runs_own_checkout_as_its_workspace() {
     git("-c user.name=Test -c user.email=test@example.com commit -qm start");
     script(&project, &[&["log"]]);
     project.ok("run flow.yaml --id r --worktree");
-    assert_eq!(git("show jobledger/r:log.txt"), "logged\n");
+    assert_eq!(git("show jobledger/r/uncommitted:log.txt"), "logged\n");
     assert!(!project.path().join("log.txt").exists());
 }
 

@@ -82,7 +82,7 @@ impl ServerPool {
 
     pub(super) async fn close_run(&self, run_id: &Id) {
         let slots: Vec<_> = self.slots.lock().extract_if(|(run, _), _| run == run_id).collect();
-        let closing = slots.into_iter().map(async |(_, slot)| {
+        let closing = slots.into_iter().map(|(_, slot)| async move {
             let kept = slot.lock().await.take()?;
             close(kept.server).await
         });
