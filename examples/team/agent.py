@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A scripted coding agent. It speaks the Agent Client Protocol as real ones do, and gets its first edit wrong."""
+"""A scripted coding agent that speaks the Agent Client Protocol. It gets its first edit wrong."""
 
 import json
 import sys
