@@ -39,7 +39,7 @@ pub struct Agent {
     /// The kinds of request that are refused.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deny: Vec<ActionKind>,
-    /// For an agent that reports tokens and no cost.
+    /// Its model's price, by which its cost is estimated for as long as it reports none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub price: Option<Price>,
 }

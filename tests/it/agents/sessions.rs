@@ -154,6 +154,22 @@ fn a_budget_stops_an_agent_in_mid_turn() {
 }
 
 #[test]
+fn a_budget_stops_an_agent_that_reports_nothing_by_an_estimate() {
+    let script = r#"turn() {
+      for file in a b c d; do announce read "$file"; report "$file" completed; done
+      read -r cancel
+      end='{"stopReason":"cancelled"}'
+    }"#;
+    // A token costs a dollar.
+    let project =
+        project(script, "price: {input: 1e6, output: 1e6}", &format!("budget: {{usd: 5}}\n{ONE_STEP}"));
+    let status = project.run("run w.yaml --id r --json").json();
+    assert_eq!([&status["state"], &status["estimated"]], [&json!("interrupted"), &json!(true)]);
+    // Four requests, of the prompt's one token and then three more for each action.
+    assert_eq!(status["cost"], 1.0 + 4.0 + 7.0 + 10.0);
+}
+
+#[test]
 fn the_way_to_authenticate_and_the_mode_are_sent() {
     let script = r#"turn() { say "$(grep -o 'by-key\|careful' ~/other | tr '\n' ' ')"; }"#;
     let project = project(script, "auth: by-key, mode: careful", ONE_STEP);

@@ -111,6 +111,7 @@ impl Session<'_> {
     pub async fn prompt(&mut self, text: String) -> Result<(), Failure> {
         let id = self.id.clone().expect("the session is opened before its first turn");
         self.transcript.prompt(&text, self.turns == 0);
+        self.spending.prompted(&text);
         self.turns += 1;
         let mut reply =
             self.connection.request(PromptRequest::new(id.clone(), vec![text.into()])).fuse().boxed();
@@ -244,18 +245,22 @@ impl Session<'_> {
             SessionUpdate::ToolCallUpdate(update) => ended = self.transcript.act(update),
             SessionUpdate::UsageUpdate(usage) => {
                 self.spending.update(&usage);
-                self.live.set_spend(Spend::of(&self.spending.audit()));
+                self.publish_spending();
             }
             _ => {}
         }
-        match ended {
-            Some(action) => self.permissions.action_ended(&action).await,
-            None => Ok(()),
-        }
+        let Some(action) = ended else { return Ok(()) };
+        self.spending.acted(&action);
+        self.publish_spending();
+        self.permissions.action_ended(&action).await
     }
 
     fn end_turn(&mut self, answer: &PromptResponse) {
         self.spending.end_turn(answer.usage.as_ref());
+        self.publish_spending();
+    }
+
+    fn publish_spending(&self) {
         self.live.set_spend(Spend::of(&self.spending.audit()));
     }
 

@@ -1,12 +1,17 @@
 //! What an agent has spent in one job, from what it reports.
 //!
 //! While it works, an agent reports the size of its context and the cost of its whole session. At the end of a turn
-//! it may count that turn's tokens.
+//! it may count that turn's tokens. Some report nothing until then, so between reports the requests to their model
+//! are inferred from their actions. That lets a budget stop them.
 
-use agent_client_protocol::schema::{Usage, UsageUpdate};
+use agent_client_protocol::schema::{ToolCall, ToolCallContent, Usage, UsageUpdate};
 use serde_json::{Map, Value, json};
 
+use super::text_of;
 use crate::engine::model::Price;
+
+/// The usual size of a token.
+const BYTES_PER_TOKEN: usize = 4;
 
 pub(super) struct Spending {
     price: Option<Price>,
@@ -20,6 +25,18 @@ pub(super) struct Spending {
     estimated: u64,
     estimated_in_turn: u64,
     context_tokens: u64,
+    unreported: Unreported,
+}
+
+/// The requests that must have been made since the agent's last report. The agent's own instructions and its
+/// model's thinking are unknown, so this errs low.
+#[derive(Default)]
+struct Unreported {
+    /// The tokens that have been sent before, and those that the next request adds.
+    context: u64,
+    added: u64,
+    input: u64,
+    cache_reads: u64,
 }
 
 impl Spending {
@@ -32,6 +49,7 @@ impl Spending {
             estimated: 0,
             estimated_in_turn: 0,
             context_tokens: 0,
+            unreported: Unreported::default(),
         }
     }
 
@@ -44,11 +62,32 @@ impl Spending {
         self.session_cost
     }
 
+    pub fn prompted(&mut self, text: &str) {
+        self.unreported.added += (text.len() / BYTES_PER_TOKEN) as u64;
+    }
+
+    /// Takes an action that has ended for a request that asked for it, and adds its result to the next one.
+    pub fn acted(&mut self, action: &ToolCall) {
+        let Unreported { context, added, input, cache_reads } = &mut self.unreported;
+        *input += *added;
+        *cache_reads = cache_reads.saturating_add(*context);
+        *context = context.saturating_add(*added);
+        let mut bytes = action.raw_input.as_ref().map_or(0, |arguments| arguments.to_string().len());
+        for content in &action.content {
+            if let ToolCallContent::Content(content) = content {
+                bytes += text_of(&content.content).map_or(0, str::len);
+            }
+        }
+        *added = (bytes / BYTES_PER_TOKEN) as u64;
+    }
+
     pub fn update(&mut self, update: &UsageUpdate) {
         // Each request to a model sends the whole context, and makes it another size.
-        if std::mem::replace(&mut self.context_tokens, update.used) != update.used {
-            self.estimated_in_turn = self.estimated_in_turn.saturating_add(update.used);
-        }
+        let is_new_request = std::mem::replace(&mut self.context_tokens, update.used) != update.used;
+        let sent = self.unreported.take().max(if is_new_request { update.used } else { 0 });
+        self.estimated_in_turn = self.estimated_in_turn.saturating_add(sent);
+        self.unreported.context = update.used;
+
         let in_dollars = update.cost.as_ref().filter(|cost| cost.currency.eq_ignore_ascii_case("USD"));
         let Some(reported) = in_dollars.map(|cost| cost.amount.max(0.0)) else { return };
         // An agent whose figure falls has begun to count from nothing, as some do in each new process.
@@ -59,7 +98,7 @@ impl Spending {
 
     /// Takes the agent's count of a turn's tokens in place of the estimate, as far as it goes.
     pub fn end_turn(&mut self, usage: Option<&Usage>) {
-        let estimate = std::mem::take(&mut self.estimated_in_turn);
+        let estimate = std::mem::take(&mut self.estimated_in_turn).saturating_add(self.unreported.take());
         let Some(usage) = usage.filter(|usage| usage.total_tokens > 0) else {
             self.estimated = self.estimated.saturating_add(estimate);
             return;
@@ -87,22 +126,32 @@ impl Spending {
         let estimate = self.estimated.saturating_add(self.estimated_in_turn);
         let mut counts = self.counted;
         counts[0] = counts[0].saturating_add(estimate);
-        let tokens = counts.into_iter().fold(0, u64::saturating_add);
-        let priced = self.price.filter(|_| tokens > 0).map(|price| price.cost_of(counts));
+        let unreported = [self.unreported.input, 0, self.unreported.cache_reads, 0];
+        let tokens = counts.into_iter().chain(unreported).fold(0, u64::saturating_add);
+        let priced = |counts| self.price.map(|price| price.cost_of(counts));
+        // An agent that does not know its model's price reports a cost of nothing.
+        let cost = self.cost.filter(|cost| *cost > 0.0).or(priced(counts)).or(self.cost);
+        let cost = cost.map(|cost| cost + priced(unreported).unwrap_or_default());
 
         let mut audit = Map::new();
         if tokens > 0 {
             // No job spends more than JSON can count exactly, and a larger figure would have the ledger refuse the result.
             audit.insert("tokens".into(), json!(tokens.min(1 << 52)));
         }
-        // An agent that does not know its model's price reports a cost of nothing.
-        if let Some(cost) = self.cost.filter(|cost| *cost > 0.0).or(priced).or(self.cost) {
+        if let Some(cost) = cost {
             audit.insert("cost".into(), json!((cost.min(1e12) * 1e9).round() / 1e9));
         }
-        if estimate > 0 {
+        if estimate > 0 || unreported != [0; 4] {
             audit.insert("estimated".into(), true.into());
         }
         audit
+    }
+}
+
+impl Unreported {
+    /// Its tokens, which a report is about to cover.
+    fn take(&mut self) -> u64 {
+        std::mem::take(&mut self.input).saturating_add(std::mem::take(&mut self.cache_reads))
     }
 }
 
