@@ -57,7 +57,9 @@ impl Home {
         for entry in walkdir::WalkDir::new(&self.path) {
             let entry = entry?;
             let kind = entry.file_type();
-            if !kind.is_dir() && !kind.is_file() && !(kind.is_symlink() && self.holds(entry.path())) {
+            let is_harmless =
+                kind.is_dir() || kind.is_file() || kind.is_symlink() && self.holds(entry.path());
+            if !is_harmless {
                 fs::remove_file(entry.path())?;
             }
         }
