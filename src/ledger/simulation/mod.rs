@@ -10,7 +10,6 @@ mod lost_tree;
 mod open_jobs;
 mod table;
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -47,11 +46,6 @@ const MIXES: [&[Operation]; 2] = {
         ],
     ]
 };
-
-thread_local! {
-    /// Where the ledger's random bytes come from, on a thread that runs a world.
-    static LEDGER_DICE: RefCell<Option<Dice>> = const { RefCell::new(None) };
-}
 
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_is_partial() {
@@ -98,14 +92,6 @@ fn a_seed_writes_the_same_bytes_each_time() {
     for seed in seeds(0..20) {
         assert_eq!(files_after(seed), files_after(seed), "seed {seed}");
     }
-}
-
-/// The next random bytes for the ledger, if this thread runs a world.
-pub(super) fn seeded_bytes() -> Option<[u8; 16]> {
-    LEDGER_DICE.with_borrow_mut(|dice| {
-        let dice = dice.as_mut()?;
-        Some(std::array::from_fn(|_| dice.below(256) as u8))
-    })
 }
 
 fn real_root() -> tempfile::TempDir {
@@ -171,7 +157,7 @@ struct Expected {
 
 impl World {
     fn new(seed: u64, root: &Path, skips_sync: fn(&Path) -> bool) -> Self {
-        LEDGER_DICE.set(Some(Dice(!seed)));
+        super::random::seeded::start(seed);
         let mut dice = Dice(seed);
         let folder = root.join("project").join(FOLDER);
         let mut machine = Machine::new(Dice(dice.below(u64::MAX)), root);
