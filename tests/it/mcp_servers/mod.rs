@@ -16,7 +16,10 @@ const KEY: &str = "s3cr3t-of-the-tides";
 
 /// A project whose workflow offers the server `tides`, a stand-in with these tools and these further settings.
 fn with_stand_in(tools: &[&str], settings: Value) -> Project {
-    let mut project = Project::new();
+    add_stand_in(Project::new(), tools, settings)
+}
+
+pub fn add_stand_in(mut project: Project, tools: &[&str], settings: Value) -> Project {
     project.env.push(("TIDES_KEY", KEY.into()));
     project.write("server/tides.sh", include_str!("tides.sh"));
     define(&project, tools.iter().map(|name| tool(name, "Tells of tides.")).collect());
@@ -24,7 +27,7 @@ fn with_stand_in(tools: &[&str], settings: Value) -> Project {
     project
 }
 
-fn configure_stand_in(project: &Project, settings: Value) {
+pub fn configure_stand_in(project: &Project, settings: Value) {
     let run = json!(["bash", "server/tides.sh", marker(project)]);
     let mut server = json!({"run": run, "read": ["server"], "env": {"KEY": {"from": "TIDES_KEY"}}});
     server.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
@@ -50,7 +53,7 @@ fn define(project: &Project, tools: Vec<Value>) {
 }
 
 /// Has the model call these tools without arguments, a list for each turn.
-fn script(project: &Project, turns: &[&[&str]]) {
+pub fn script(project: &Project, turns: &[&[&str]]) {
     for (number, names) in (1..).zip(turns) {
         script_turn(project, number, names.iter().map(|name| (*name, json!({}))));
     }
@@ -79,9 +82,13 @@ fn marker(project: &Project) -> String {
 }
 
 fn has_processes(project: &Project) -> bool {
+    count_processes(project) > 0
+}
+
+fn count_processes(project: &Project) -> usize {
     let marker = marker(project);
     let lines = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("cmdline"));
-    lines.filter_map(|path| std::fs::read_to_string(path).ok()).any(|line| line.contains(&marker))
+    lines.filter_map(|path| std::fs::read_to_string(path).ok()).filter(|line| line.contains(&marker)).count()
 }
 
 fn approve(project: &Project, job: &str) {
@@ -122,6 +129,22 @@ fn a_server_keeps_its_state_while_a_parked_run_waits_for_approval() {
     eventually(|| served.json("status r")["state"] == "succeeded");
     assert_eq!(results(&served), ["call 1", "call 2"]);
     eventually(|| !has_processes(&served));
+}
+
+#[test]
+fn only_the_64_latest_sessions_of_parked_runs_are_kept() {
+    let project = with_stand_in(&["count", "key"], json!({"allow": ["count"]}));
+    script(&project, &[&["count"], &["key"], &["count"]]);
+    let served = Served::start(project, "");
+    for number in 1..=65 {
+        served.run(&format!("run flow.yaml --id r{number}")).exits(5);
+    }
+    eventually(|| count_processes(&served) == 64);
+    for (run, count) in [("r2", "call 2"), ("r1", "call 1")] {
+        approve(&served, &format!("{run}.ask.4"));
+        eventually(|| served.json(&format!("status {run}"))["state"] == "succeeded");
+        assert_eq!(results(&served)[2], count);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod cluster;
 mod failover;
 mod faults;
 mod logs;
+mod mcp_servers;
 mod schedules;
 mod storage;
 mod tools;
