@@ -109,6 +109,8 @@ codes! {
         "ask one of the policy's approvers";
     OwnWork "own-work" Forbidden "The policy forbids approving what one wrote."
         "ask another approver";
+    AlreadyApproved "already-approved" Refused "The job needs several approvers, and has this one's approval already."
+        "ask another approver";
     AlreadyExists "already-exists" Refused "A job or run has that id already."
         "choose another id; a retry is a new job";
     WrongPhase "wrong-phase" Refused "The job's phase does not allow that."

@@ -81,6 +81,7 @@ impl Request for GetReview {
     type Reply = Review;
 
     async fn answer(self, call: ApiCall) -> Result<Review> {
+        call.expire_if_overdue(&call.job(&self.job_id).await?).await?;
         call.blocking(move |call| {
             let require_readable = |read: Readable| {
                 call.check(&[match read {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Service;
 use crate::Result;
-use crate::contract::{Actor, Id, Job, Outcome, Policy};
+use crate::contract::{Actor, Command, Id, Job, LEDGER, Outcome, Policy};
 use crate::ledger::{Attachments, Commit, Committed, Ledger, RunSummary, Write};
 
 const PAGE_ITEMS: usize = 100;
@@ -48,6 +48,16 @@ impl ApiCall {
 
     pub(super) async fn job(&self, job_id: &Id) -> Result<Job> {
         if self.may_block { self.ledger().job(job_id) } else { self.ledger().job_async(job_id).await }
+    }
+
+    /// Records the expiry of an approval that is overdue, so that a reader with no server sees how it stands.
+    /// Returns whether the job should be read again. Someone who cannot write the ledger sees the due time.
+    pub(super) async fn expire_if_overdue(&self, job: &Job) -> Result<bool> {
+        if !job.status.approval.is_overdue(self.ledger().now()) {
+            return Ok(false);
+        }
+        let expiry = Commit::new(&Actor::local(LEDGER)?).with(Command::expire(job.id()));
+        Ok(self.commit(expiry).await.is_ok())
     }
 
     pub(super) async fn run(&self, run_id: &Id) -> Result<Option<RunSummary>> {

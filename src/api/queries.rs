@@ -156,7 +156,10 @@ impl Request for GetStatus {
 
     async fn answer(self, call: ApiCall) -> Result<JobStatus> {
         let at = self.at()?;
-        let job = call.job_at(&self.job_id, at).await?;
+        let mut job = call.job_at(&self.job_id, at).await?;
+        if at == At::Latest && call.expire_if_overdue(&job).await? {
+            job = call.job(&self.job_id).await?;
+        }
         let mut outcome = None;
         if job.snapshot(SnapshotKind::Finish).is_some() && !job.status.erased {
             outcome = call.outcome(&self.job_id).await?;

@@ -93,7 +93,7 @@ fn completed(client: &Client, typed: String) -> Result<String> {
 }
 
 fn row(PinnedCapability { name, pin, capability }: &PinnedCapability) -> Vec<Cell> {
-    let approval = capability.approval.map_or("by the policy", |approval| approval.name());
+    let approval = capability.approval.as_ref().map_or("by the policy".into(), ToString::to_string);
     let description = capability.description.as_deref().unwrap_or_default().trim_end();
     vec![name.plain(), format_args!("{:.12}", pin.digest).styled(DIM), approval.plain(), description.plain()]
 }

@@ -77,8 +77,9 @@ fn render(
 
     let approvers = approval.approvers.as_ref().map_or("any".into(), |names| names.join(", "));
     let authors_may_approve = approval.separate.map_or("only admins", |separate| yes_or_no(!separate));
+    let by_default = approval.default.to_string();
     let settings = [
-        ("approval, unless declared", approval.default.name()),
+        ("approval, unless declared", by_default.as_str()),
         ("approvers", &approvers),
         ("authors may approve", authors_may_approve),
         ("capability at", &pointers.capability),

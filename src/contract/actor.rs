@@ -9,6 +9,8 @@ use crate::{Code, Error, Result, value::Digest};
 pub const ADMIN: &str = "admin";
 /// The role, and the layer on the events, of whoever approves, rejects or revokes.
 pub const APPROVER: &str = "approver";
+/// Before a group's name, or `*`: the role of whoever decides on the jobs whose approval rule names that group.
+pub const GROUP_APPROVER: &str = "approver:";
 /// The role of whoever may only read.
 pub const READER: &str = "reader";
 /// Before a queue's name, or `*`: the role of whoever may claim its jobs, and change those that they hold.
@@ -114,8 +116,16 @@ impl Actor {
     /// Whether the actor may act as some layer.
     pub(crate) fn has_layer(&self) -> bool {
         self.has_any(|role| {
-            ![APPROVER, READER].contains(&role) && !role.starts_with(WORKER) && !role.starts_with(Self::RUN)
+            !role.starts_with(GROUP_APPROVER)
+                && ![APPROVER, READER].contains(&role)
+                && !role.starts_with(WORKER)
+                && !role.starts_with(Self::RUN)
         })
+    }
+
+    /// Whether the actor may decide on some job's approval.
+    pub(crate) fn is_approver(&self) -> bool {
+        self.has_any(|role| role == APPROVER || role.starts_with(GROUP_APPROVER))
     }
 
     /// Whether the actor may claim from some queue.
@@ -135,6 +145,11 @@ impl Actor {
     /// Refuses an actor who may not start `workflow`.
     pub(crate) fn require_workflow(&self, workflow: &str) -> Result<()> {
         self.require_named(Self::RUN, workflow)
+    }
+
+    /// Refuses an actor who does not decide for `group`.
+    pub(crate) fn require_group(&self, group: &str) -> Result<()> {
+        self.require_named(GROUP_APPROVER, group)
     }
 
     /// Refuses an actor who may not claim from `queue`.

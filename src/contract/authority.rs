@@ -1,6 +1,6 @@
 //! Who may act on a job, beyond owning the fields: layers, approvers, a worker's lease and a run's engine.
 
-use super::{ADMIN, APPROVER, LAUNCHER, MATERIALIZER, RUNNER};
+use super::{ADMIN, APPROVER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 use super::{
     Action, Actor, ApprovalState, Command, Content, Envelope, Event, EventType, Id, Job, Lease, Policy,
 };
@@ -14,6 +14,15 @@ pub(super) fn require_listed(actor: &Actor, policy: &Policy) -> Result<()> {
     }
     let message = format!("{} is not among the approvers: {}", actor.name(), listed(approvers));
     Err(Error::new(Code::NotApprover, message))
+}
+
+/// Refuses an actor who may not approve, reject or revoke this job.
+pub(super) fn require_approver(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    match job.status.approval.terms.as_ref().filter(|terms| !terms.groups.is_empty()) {
+        Some(terms) => terms.groups.iter().try_for_each(|group| actor.require_group(group))?,
+        None => actor.require(APPROVER)?,
+    }
+    require_listed(actor, policy)
 }
 
 /// Whether the policy keeps this actor from approving their own work.
@@ -53,7 +62,7 @@ pub(super) fn require_no_author(job: &Job, actor: &Actor, starters: &[String]) -
 /// Without `admin`, an actor amends or cancels only the jobs of a run that they started, or those that they may approve.
 pub(super) fn require_stake(job: &Job, actor: &Actor, policy: &Policy, started: &Event) -> Result<()> {
     let is_starter = Actor::same_person(&started.actor, actor.name());
-    let is_approver = actor.has(APPROVER) && require_listed(actor, policy).is_ok();
+    let is_approver = require_approver(job, actor, policy).is_ok();
     if actor.has(ADMIN) || is_starter || is_approver {
         return Ok(());
     }
@@ -80,6 +89,7 @@ pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Resu
         Action::Approve { .. } | Action::Reject { .. } | Action::Revoke { .. } | Action::Answer(_) => {
             APPROVER
         }
+        Action::Expire => LEDGER,
         Action::Create { .. } => &steps.create,
         Action::Queue => &steps.queue,
         Action::Start { .. } => &steps.start,
@@ -111,7 +121,11 @@ pub(super) fn respect_lease(job: &Job, command: &Command, layer: &str, actor: &A
 pub(super) fn respect_engine(job: &Job, event: &Envelope, actor: &Actor) -> Result<()> {
     let Some(run_id) = job.status.run_id.as_ref().filter(|_| !actor.has(ADMIN)) else { return Ok(()) };
     let action = match event.kind {
-        EventType::Approved | EventType::Rejected | EventType::Revoked | EventType::Cancelled => {
+        EventType::Approved
+        | EventType::Rejected
+        | EventType::Revoked
+        | EventType::Expired
+        | EventType::Cancelled => {
             return Ok(());
         }
         EventType::Finished if event.layer == APPROVER => return Ok(()),

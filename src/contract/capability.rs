@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Outcome, Report, ReportPaths, Requirement};
-use crate::value::{Digest, FileRef, Schema, is_default, is_inside, serde_as_text};
+use crate::value::{Digest, Expr, FileRef, Schema, is_default, is_inside, serde_as_text};
 use crate::{Code, Error, Result};
 
 /// A capability as the ledger pins it. Its digest covers every field, so a field added later must
@@ -223,9 +223,18 @@ impl Capability {
         matches!(self.kind(), WorkKind::Ask | WorkKind::Wait)
     }
 
-    /// Whether its jobs must be approved before they are queued.
+    /// Whether its jobs, or those of them that meet a rule's `if`, must be approved before they are queued.
     pub fn needs_approval(&self) -> bool {
-        self.approval == Some(Requirement::Required)
+        self.approval.as_ref().is_some_and(|approval| *approval != Requirement::NotRequired)
+    }
+
+    /// The `if` of each of its approval rules.
+    pub fn approval_conditions(&self) -> impl Iterator<Item = &Expr> {
+        let rules = match &self.approval {
+            Some(Requirement::Rules(rules)) => rules.as_slice(),
+            Some(Requirement::Required | Requirement::NotRequired) | None => &[],
+        };
+        rules.iter().filter_map(|rule| rule.condition.as_ref())
     }
 
     /// Whether its command must run without the network.
@@ -287,6 +296,9 @@ impl Capability {
                 return bad("a `run` string goes to the shell and cannot hold `${{ }}`; use a list".into());
             }
             _ => {}
+        }
+        if let Some(Err(error)) = self.approval.as_ref().map(Requirement::check) {
+            return bad(error.message().to_owned()).map_err(|fault| fault.with_hint(error.hint()));
         }
         crate::value::check(&crate::value::to_value(self))?;
         self.input.iter().chain(&self.output).chain(self.file_schemas.values()).try_for_each(Schema::check)

@@ -51,6 +51,9 @@ pub enum Action {
         #[serde(skip)]
         approval: Option<u64>,
     },
+    /// Records that the job's `within` or `valid_for` has run out, if it has. The event is the ledger's own, so
+    /// anyone may ask for it.
+    Expire,
     Queue,
     Start {
         #[serde(skip)]
@@ -91,6 +94,11 @@ impl Command {
         }
     }
 
+    /// Records that the job's approval is overdue, if it is.
+    pub fn expire(job_id: &Id) -> Self {
+        Self::new(job_id, Action::Expire, "its time has come")
+    }
+
     /// Makes a repeat return the first result, and record nothing.
     #[must_use]
     pub fn with_key(self, key: impl Into<String>) -> Self {
@@ -116,6 +124,7 @@ impl Command {
             Action::Approve { .. }
             | Action::Reject { .. }
             | Action::Revoke { .. }
+            | Action::Expire
             | Action::Queue
             | Action::Start { .. }
             | Action::Cancel => Ok(()),

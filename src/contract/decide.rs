@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::approval::Transition;
 use super::authority::{self, acting_layer, require_listed, respect_engine, respect_lease};
 use super::compile::{add_missing, compile};
 use super::ownership::{self, is_placeholder};
 use super::proposal::Proposal;
-use super::{ADMIN, Failure, ModelTurn, Waiting, amendment};
+use super::{ADMIN, APPROVER, Failure, LEDGER, ModelTurn, Terms, Waiting, amendment, step_scope};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
-use crate::value::{self, Digest, Edit, FileRef, pointer};
+use crate::value::{self, Digest, Edit, FileRef, Time, pointer};
 use crate::{Code, Error, Result, error::listed};
 
 /// The cause of a conflict: the revision that the caller had read.
@@ -22,6 +23,8 @@ pub(crate) struct StaleRead {
 
 /// What the rules need to know beyond the job itself, as of the commit being decided.
 pub(crate) trait Facts {
+    /// The time that the commit's events will have.
+    fn now(&self) -> Time;
     /// The position of the policy that new jobs get, or 0 for the default one.
     fn current_policy(&self) -> u64;
     /// The policy set at `position`, or its form for the jobs of runs.
@@ -39,7 +42,7 @@ pub(crate) trait Facts {
 }
 
 /// The event that `command` causes, `None` if it changes nothing, or the reason that it is refused.
-/// The command must have passed [`Command::check`].
+/// The command must have passed [`Command::check`]. If the job's approval is overdue, [`Action::Expire`] must come first.
 pub(crate) fn decide(
     job: Option<&Job>,
     command: &Command,
@@ -55,7 +58,11 @@ pub(crate) fn decide(
     };
     let policy = facts.policy(policy_position, run_id.is_some())?;
     let layer = acting_layer(command, &policy)?;
-    actor.require(layer)?;
+    match command.action {
+        // The job's terms say which role decides on it, and the clock alone decides on an expiry.
+        Action::Approve { .. } | Action::Reject { .. } | Action::Revoke { .. } | Action::Expire => {}
+        _ => actor.require(layer)?,
+    }
     job.map_or(Ok(()), |job| respect_lease(job, command, layer, actor))?;
 
     let mut case =
@@ -69,6 +76,7 @@ pub(crate) fn decide(
         (Some(job), Action::Approve { revision, overrule }) => Some(case.approve(job, *revision, *overrule)?),
         (Some(job), Action::Reject { revision }) => Some(case.reject(job, *revision)?),
         (Some(job), Action::Revoke { approval }) => Some(case.revoke(job, *approval)?),
+        (Some(job), Action::Expire) => case.expire(job)?,
         (Some(job), Action::Queue) => Some(case.queue(job)?),
         (Some(job), Action::Start { revision }) => Some(case.start(job, *revision)?),
         (Some(job), Action::Finish(outcome)) => {
@@ -97,10 +105,20 @@ pub(crate) fn decide(
 
 /// Whether the policy lets this approver approve the job as it stands.
 pub(crate) fn check_approver(job: &Job, actor: &Actor, policy: &Policy, starters: &[String]) -> Result<()> {
-    require_listed(actor, policy)?;
+    authority::require_approver(job, actor, policy)?;
     require_phase(job, UNSTARTED, "be approved")?;
     if authority::is_kept_separate(actor, policy) {
         authority::require_no_author(job, actor, starters)?;
+    }
+    let approval = &job.status.approval;
+    if approval.awaits_others_than(actor) {
+        let message = format!(
+            "{} has approved {} already, and {} more must",
+            actor.name(),
+            job.id(),
+            approval.missing()
+        );
+        return Err(Error::new(Code::AlreadyApproved, message).with("approval", approval));
     }
     Ok(())
 }
@@ -108,6 +126,7 @@ pub(crate) fn check_approver(job: &Job, actor: &Actor, policy: &Policy, starters
 /// Whether the policy lets this approver answer the job as it stands. Unlike an approval, an answer may come from
 /// whoever started the run: it is an input, and vouches for nothing.
 pub(crate) fn check_answerer(job: &Job, actor: &Actor, policy: &Policy) -> Result<()> {
+    actor.require(APPROVER)?;
     require_listed(actor, policy)?;
     Waiting::require_open_question(job)
 }
@@ -156,7 +175,7 @@ impl CommandContext<'_> {
         });
         ownership::check(self.policy, self.layer, claimed.iter().map(String::as_str))?;
         shape::check_policy(&contract, self.policy)?;
-        let needs_approval = self.conform(&contract, declared)?;
+        let terms = self.conform(&contract, declared)?;
 
         let content =
             Content::Contract { policy: policy_position, contract: Arc::new(contract.edited), defaulted };
@@ -168,8 +187,7 @@ impl CommandContext<'_> {
         envelope.revision = Some(1);
         envelope.covered = true;
         envelope.phase = Some(Phase::Draft);
-        envelope.approval =
-            Some(if needs_approval { ApprovalState::Pending } else { ApprovalState::NotRequired });
+        Transition::created(terms, self.facts.now()).record_in(envelope);
         Ok(event)
     }
 
@@ -219,10 +237,11 @@ impl CommandContext<'_> {
             amendment::require_files_kept(before, &after)?;
             amendment::require_conversation_kept(before, &after)?;
         }
-        let needs_approval = self.touches_declared(&difference.changes)
-            && self
-                .declared(self.named_in(&after), false)
-                .and_then(|declared| self.conform(&after, declared))?;
+        let mut terms = None;
+        if self.touches_declared(&difference.changes) {
+            let declared = self.declared(self.named_in(&after), false)?;
+            terms = self.conform(&after, declared)?;
+        }
 
         let mut event = self.event(EventType::Changed, Content::Patch { patch: difference.changes });
         let envelope = &mut event.envelope;
@@ -230,7 +249,11 @@ impl CommandContext<'_> {
         (envelope.expected_revision, envelope.revision) =
             (Some(expected_revision), Some(expected_revision + 1));
         envelope.covered = covered;
-        envelope.approval = approval_after_change(job, covered, needs_approval);
+        if job.status.phase != Phase::Started
+            && let Some(transition) = Transition::changed(job, covered, terms, self.facts.now())
+        {
+            transition.record_in(envelope);
+        }
         envelope.phase = (covered && job.status.phase == Phase::Queued).then_some(Phase::Draft);
         Ok(Some(event))
     }
@@ -244,8 +267,8 @@ impl CommandContext<'_> {
             return Err(approval_error(Code::OverruleNeeded, job));
         }
         let mut event = self.snapshot(EventType::Approved, job)?;
-        (event.envelope.expected_revision, event.envelope.approval) =
-            (Some(revision), Some(ApprovalState::Valid));
+        event.envelope.expected_revision = Some(revision);
+        Transition::approved(&job.status.approval, self.facts.now()).record_in(&mut event.envelope);
         Ok(event)
     }
 
@@ -253,8 +276,9 @@ impl CommandContext<'_> {
         self.require_approver(job, "be rejected")?;
         require_read(job, revision)?;
         let mut event = self.event(EventType::Rejected, Content::None);
-        (event.envelope.expected_revision, event.envelope.approval) =
-            (Some(revision), Some(ApprovalState::Rejected));
+        event.envelope.expected_revision = Some(revision);
+        Transition::refused(&job.status.approval, ApprovalState::Rejected, self.facts.now())
+            .record_in(&mut event.envelope);
         Ok(event)
     }
 
@@ -280,8 +304,26 @@ impl CommandContext<'_> {
                 .with_hint("read the later approval, and revoke that one if you still mean to"));
         }
         let mut event = self.event(EventType::Revoked, Content::None);
-        event.envelope.approval = Some(ApprovalState::Revoked);
+        Transition::refused(&job.status.approval, ApprovalState::Revoked, self.facts.now())
+            .record_in(&mut event.envelope);
         Ok(event)
+    }
+
+    fn expire(&self, job: &Job) -> Result<Option<Event>> {
+        let now = self.facts.now();
+        if !job.status.approval.is_overdue(now) {
+            return Ok(None);
+        }
+        let (transition, reason) = Transition::expired(&job.status.approval, now);
+        let stream = Stream::Job(job.id().clone());
+        let mut event =
+            Event::new(stream, EventType::Expired, &Actor::local(LEDGER)?, LEDGER, &reason, Content::None);
+        // As after a covered change, a job whose approval is void leaves its queue.
+        if transition.state == ApprovalState::Stale && job.status.phase == Phase::Queued {
+            event.envelope.phase = Some(Phase::Draft);
+        }
+        transition.record_in(&mut event.envelope);
+        Ok(Some(event))
     }
 
     fn queue(&mut self, job: &Job) -> Result<Event> {
@@ -380,8 +422,10 @@ impl CommandContext<'_> {
     fn touches_declared(&self, changes: &[value::Change]) -> bool {
         let places =
             [&self.policy.pointers.capability, &self.policy.pointers.inputs, "/outputs", "/write_scope"];
+        // An approval's `if` may read the workflow's inputs there.
+        let of_steps: &[&str] = if self.is_of_run { &["/settings/scope", "/settings/aliases"] } else { &[] };
         let meets = |path, place| pointer::is_within(path, place) || pointer::is_within(place, path);
-        changes.iter().any(|change| places.iter().any(|place| meets(&change.path, place)))
+        changes.iter().any(|change| places.iter().chain(of_steps).any(|place| meets(&change.path, place)))
     }
 
     fn named_in<'p>(&self, contract: &'p Proposal) -> Option<&'p str> {
@@ -411,18 +455,36 @@ impl CommandContext<'_> {
         pin.map(|pin| Ok((pin.clone(), self.facts.capability(&pin)?.ok_or_else(unknown)?))).transpose()
     }
 
-    /// Checks a contract against its capability, and says whether the job needs approval.
-    fn conform(&mut self, contract: &Proposal, declared: Option<(Pin, Arc<Capability>)>) -> Result<bool> {
+    /// Checks a contract against its capability, and gives the terms of the approval that it needs, if it needs one.
+    fn conform(
+        &mut self,
+        contract: &Proposal,
+        declared: Option<(Pin, Arc<Capability>)>,
+    ) -> Result<Option<Terms>> {
+        let by_default = &self.policy.approval.default;
         let Some((_, capability)) = declared else {
-            return Ok(self.policy.approval.default == Requirement::Required);
+            return Ok(self.terms(by_default, self.named_in(contract).unwrap_or_default(), contract));
         };
         let is_later_turn = self.is_of_run && ModelTurn::is_later(contract.field("settings"), &capability);
         self.require_stored(
             shape::check_capability(contract, self.policy, &capability, is_later_turn)?.iter(),
         )?;
+        if is_later_turn {
+            return Ok(None);
+        }
         // A workflow says for itself where it stops for approval.
-        let unsaid = if self.is_of_run { Requirement::NotRequired } else { self.policy.approval.default };
-        Ok(!is_later_turn && capability.approval.unwrap_or(unsaid) == Requirement::Required)
+        let unsaid = if self.is_of_run { &Requirement::NotRequired } else { by_default };
+        Ok(self.terms(capability.approval.as_ref().unwrap_or(unsaid), &capability.name, contract))
+    }
+
+    fn terms(&self, requirement: &Requirement, capability: &str, contract: &Proposal) -> Option<Terms> {
+        let no_inputs = json!({});
+        let own = contract.get(&self.policy.pointers.inputs).unwrap_or(&no_inputs);
+        let mut overlaid = None;
+        if self.is_of_run && matches!(requirement, Requirement::Rules(_)) {
+            overlaid = step_scope::inputs_with_workflows(own, contract.field("settings"));
+        }
+        requirement.terms_for(capability, overlaid.as_ref().unwrap_or(own))
     }
 
     fn require_stored<'f>(&mut self, mut files: impl Iterator<Item = &'f FileRef>) -> Result<()> {
@@ -430,7 +492,7 @@ impl CommandContext<'_> {
     }
 
     fn require_approver(&self, job: &Job, verb: &str) -> Result<()> {
-        require_listed(self.actor, self.policy)?;
+        authority::require_approver(job, self.actor, self.policy)?;
         require_phase(job, UNSTARTED, verb)
     }
 
@@ -475,17 +537,6 @@ pub(crate) fn unmet_needs(
     Ok(unmet)
 }
 
-fn approval_after_change(job: &Job, covered: bool, needs_approval: bool) -> Option<ApprovalState> {
-    match job.status.approval.state {
-        ApprovalState::NotRequired => needs_approval.then_some(ApprovalState::Pending),
-        ApprovalState::Pending | ApprovalState::Stale => None,
-        ApprovalState::Valid | ApprovalState::Rejected | ApprovalState::Revoked => {
-            let was_approved = job.snapshot(SnapshotKind::Approval).is_some();
-            covered.then_some(if was_approved { ApprovalState::Stale } else { ApprovalState::Pending })
-        }
-    }
-}
-
 fn require_phase(job: &Job, allowed: &[Phase], verb: &str) -> Result<()> {
     let phase = job.status.phase;
     if allowed.contains(&phase) {
@@ -526,8 +577,11 @@ fn conflict(job: &Job, expected_revision: u64) -> Error {
 
 fn approval_error(code: Code, job: &Job) -> Error {
     let approval = &job.status.approval;
-    let cause = approval.actor.as_ref().zip(approval.reason.as_ref());
-    let cause = cause.map_or(String::new(), |(actor, reason)| format!(" ({actor}: {reason})"));
+    let cause = match (approval.tally(str::to_owned), &approval.actor, &approval.reason) {
+        (Some(tally), ..) if !approval.given.is_empty() => format!(" ({tally})"),
+        (_, Some(actor), Some(reason)) => format!(" ({actor}: {reason})"),
+        _ => String::new(),
+    };
     Error::new(code, format!("the approval of {} is {}{cause}", job.id(), approval.state))
         .with("approval", approval)
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Actor, ApprovalState, Capability, Id, Phase, Pin, Policy, Token};
+use super::{Actor, ApprovalState, Capability, Id, Phase, Pin, Policy, Terms, Token};
 use crate::value::{self, Change, Digest, FileRef, Time, is_default, pointer, words};
 use crate::{Code, Error, Result};
 
@@ -65,6 +65,12 @@ pub struct Envelope {
     /// The job's approval, if the event set it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<ApprovalState>,
+    /// With `approval`: what the job's approval must meet, if a rule says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terms: Option<Arc<Terms>>,
+    /// With `approval`: when that state expires, if it does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due: Option<Time>,
     /// The run's state, if the event set it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Option<RunState>,
@@ -113,6 +119,7 @@ words! {
         RunDecided = "run_decided",
         Erased = "erased",
         Notified = "notified",
+        Expired = "expired",
     }
 }
 
@@ -280,6 +287,8 @@ impl Event {
             covered: false,
             phase: None,
             approval: None,
+            terms: None,
+            due: None,
             state: None,
             erases: Vec::new(),
             key: None,
@@ -322,7 +331,7 @@ impl EventType {
     pub(crate) fn can_be_erased(self) -> bool {
         use EventType::*;
         let of_jobs = [Created, Changed, Approved, Rejected, Revoked, Queued, Started, Finished, Cancelled];
-        of_jobs.contains(&self) || [RunStarted, RunDecided, ArtifactStored, Erased].contains(&self)
+        of_jobs.contains(&self) || [Expired, RunStarted, RunDecided, ArtifactStored, Erased].contains(&self)
     }
 }
 
@@ -394,7 +403,9 @@ impl Content {
                 read!(Snapshot { sha256: Digest })
             }
             EventType::Finished => read!(Finish { sha256: Digest, outcome: Arc<Outcome> }),
-            EventType::Rejected | EventType::Revoked => <()>::deserialize(source).map(|()| Self::None),
+            EventType::Rejected | EventType::Revoked | EventType::Expired => {
+                <()>::deserialize(source).map(|()| Self::None)
+            }
             EventType::Cancelled => {
                 #[derive(Deserialize)]
                 struct Fields {

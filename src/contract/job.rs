@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Content, Event, EventType, Id};
+use super::{Approval, ApprovalState, Content, Event, EventType, Id};
 use crate::value::{Change, Digest, Time, is_default, leaves, pointer, words};
 use crate::{Code, Error, Result};
 
@@ -49,17 +49,6 @@ pub struct Status {
     pub erased: bool,
 }
 
-/// The state of a job's approval, and who brought it about.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Approval {
-    pub state: ApprovalState,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub actor: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reason: Option<String>,
-}
-
 /// The contract as it stood at a moment that matters. It never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -87,18 +76,6 @@ words! {
 }
 
 words! {
-    /// Whether a job needs an approval, and what has become of it.
-    ApprovalState {
-        NotRequired = "not_required",
-        Pending = "pending",
-        Valid = "valid",
-        Stale = "stale",
-        Rejected = "rejected",
-        Revoked = "revoked",
-    }
-}
-
-words! {
     /// The transition that pinned a snapshot.
     SnapshotKind { Approval = "approval", Queue = "queue", Start = "start", Finish = "finish", }
 }
@@ -110,7 +87,7 @@ impl Job {
             job_id: job_id.clone(),
             contract_revision: 0,
             phase: Phase::Draft,
-            approval: Approval { state: ApprovalState::Pending, actor: None, reason: None },
+            approval: Approval::blank(),
             snapshots: Vec::new(),
             run_id: first.run_id.clone(),
             position: first.position,
@@ -230,11 +207,7 @@ impl Status {
         self.updated_at = event.at;
         self.contract_revision = event.revision.unwrap_or(self.contract_revision);
         self.phase = event.phase.unwrap_or(self.phase);
-        if let Some(state) = event.approval {
-            let cause = Some(event).filter(|event| event.kind != EventType::Created);
-            let (actor, reason) = cause.map(|event| (event.actor.clone(), event.reason.clone())).unzip();
-            self.approval = Approval { state, actor, reason };
-        }
+        self.approval.evolve(event, self.phase);
         let kind = match event.kind {
             EventType::Approved => SnapshotKind::Approval,
             EventType::Queued => SnapshotKind::Queue,
@@ -265,8 +238,7 @@ impl Phase {
     /// Whether a job in this phase waits for an approver. A rejected one has had its answer, and a revoked
     /// one may still be queued.
     pub(crate) fn awaits_approval(self, approval: ApprovalState) -> bool {
-        matches!(self, Self::Draft | Self::Queued)
-            && matches!(approval, ApprovalState::Pending | ApprovalState::Stale | ApprovalState::Revoked)
+        matches!(self, Self::Draft | Self::Queued) && approval.is_undecided()
     }
 
     /// Whether the job is over for good.
@@ -275,12 +247,5 @@ impl Phase {
             Self::Draft | Self::Queued | Self::Started => false,
             Self::Succeeded | Self::Failed | Self::Cancelled => true,
         }
-    }
-}
-
-impl ApprovalState {
-    /// Whether the job may be queued and started.
-    pub fn allows_start(self) -> bool {
-        matches!(self, Self::NotRequired | Self::Valid)
     }
 }

@@ -5,6 +5,8 @@
 
 mod actor;
 mod amendment;
+mod approval;
+mod approval_rule;
 mod authority;
 mod capability;
 mod command;
@@ -22,10 +24,13 @@ mod policy;
 mod proposal;
 mod report;
 mod shape;
+mod step_scope;
 mod token;
 mod waiting;
 
-pub use actor::{ADMIN, APPROVER, Actor, READER, WORKER};
+pub use actor::{ADMIN, APPROVER, Actor, GROUP_APPROVER, READER, WORKER};
+pub use approval::{Approval, ApprovalState, GivenApproval};
+pub use approval_rule::{ApprovalRule, Requirement, Terms};
 pub(crate) use authority::starters;
 pub use capability::{Capability, Env, McpTool, Pin, Program, Retry, Span, Wait, WorkKind};
 pub use command::{Action, Command};
@@ -37,13 +42,15 @@ pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState,
 pub use id::Id;
 pub(crate) use id::check_key;
 pub(crate) use id::{REASON_BYTES_MAX, check_reason};
-pub use job::{Approval, ApprovalState, Job, Phase, Snapshot, SnapshotKind, Status};
+pub use job::{Job, Phase, Snapshot, SnapshotKind, Status};
 pub use lease::Lease;
 pub(crate) use policy::is_ledgers;
-pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Requirement, Transitions};
+pub use policy::{ApprovalPolicy, Field, Pointers, Policy, Transitions};
 pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 pub use report::{Report, ReportPaths};
 pub use shape::Contract;
 pub(crate) use shape::needs;
+#[cfg(feature = "engine")]
+pub(crate) use step_scope::restore_scope;
 pub use token::Token;
 pub use waiting::Waiting;

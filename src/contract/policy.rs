@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ADMIN, APPROVER, Pin, READER, id::check_name};
-use crate::value::{Schema, is_default, pointer, words};
+use super::{ADMIN, APPROVER, GROUP_APPROVER, Pin, READER, Requirement, id::check_name};
+use crate::value::{Schema, is_default, pointer};
 use crate::{Code, Error, Result, error::listed};
 
 /// The default policy's layer that says what a job is.
@@ -85,12 +85,6 @@ pub struct ApprovalPolicy {
     pub separate: Option<bool>,
 }
 
-words! {
-    /// Whether a job needs an approval.
-    #[derive(Default)]
-    Requirement { #[default] Required = "required", #[serde(alias = "none")] NotRequired = "not_required", }
-}
-
 const STANDARD_FIELDS: [(&str, &str); 9] = [
     ("/audit", RUNNER),
     ("/capability", MATERIALIZER),
@@ -161,6 +155,7 @@ impl Policy {
             if [LEDGER, ADMIN, APPROVER, READER].contains(&layer)
                 || layer.starts_with("worker:")
                 || layer.starts_with("run:")
+                || layer.starts_with(GROUP_APPROVER)
             {
                 return bad(format!("`{layer}` is reserved, so no layer can have that name"));
             }
@@ -169,6 +164,7 @@ impl Policy {
             return Err(Error::new(Code::BadPolicy, "the list of `approvers` is empty")
                 .with_hint("name at least one, or leave `approvers` out to let every approver decide"));
         }
+        self.approval.check_default()?;
         let Pointers { capability, inputs, needs } = &self.pointers;
         if [capability, inputs, needs].iter().any(|path| path.is_empty()) {
             return bad(
@@ -199,6 +195,20 @@ impl Policy {
 }
 
 impl ApprovalPolicy {
+    fn check_default(&self) -> Result<()> {
+        self.default.check().map_err(|error| {
+            Error::new(Code::BadPolicy, format!("`approval.default`: {error}")).with_hint(error.hint())
+        })?;
+        let needed = self.default.rules().iter().filter_map(|rule| rule.count).max();
+        if let (Some(needed), Some(approvers)) = (needed, &self.approvers)
+            && approvers.len() < needed.get() as usize
+        {
+            let message = format!("`approval.default` needs {needed} approvers, and `approvers` lists fewer");
+            return Err(Error::new(Code::BadPolicy, message).with_hint("list more, or lower `count`"));
+        }
+        Ok(())
+    }
+
     /// Forgets the values that release 0.1 stored for keys that were left out, so that today's defaults apply.
     pub(super) fn forget_old_defaults(&mut self) {
         self.approvers.take_if(|approvers| approvers.is_empty());

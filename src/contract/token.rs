@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ADMIN, APPROVER, Actor, Policy, READER, WORKER, id::check_name};
+use super::{ADMIN, APPROVER, Actor, GROUP_APPROVER, Policy, READER, WORKER, id::check_name};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -40,17 +40,26 @@ impl Token {
     pub fn check(&self, policy: &Policy, now: Time) -> Result<()> {
         Actor::local(&self.actor)?;
         let standard = Policy::default();
-        let known: BTreeSet<&str> = [ADMIN, APPROVER, READER, "run:WORKFLOW", "worker:QUEUE"]
-            .into_iter()
-            .chain(policy.layers())
-            .chain(standard.layers())
-            .collect();
+        let known: BTreeSet<&str> =
+            [ADMIN, APPROVER, READER, "approver:GROUP", "run:WORKFLOW", "worker:QUEUE"]
+                .into_iter()
+                .chain(policy.layers())
+                .chain(standard.layers())
+                .collect();
         let choose = || format!("choose from {}", listed(&known));
         for role in self.roles.iter().filter(|role| !known.contains(role.as_str())) {
-            let named = role.strip_prefix(WORKER).or(role.strip_prefix(Actor::RUN));
+            let named = role
+                .strip_prefix(WORKER)
+                .or(role.strip_prefix(Actor::RUN))
+                .or(role.strip_prefix(GROUP_APPROVER));
             if named.is_some_and(|name| !name.is_empty()) {
                 check_name("role", role)?;
                 continue;
+            }
+            if role == GROUP_APPROVER {
+                return Err(Error::new(Code::UnknownLayer, format!("`{role}` names no group")).with_hint(
+                    "write `approver:GROUP` for each group that it decides for, or `approver` for jobs with no group",
+                ));
             }
             if role.starts_with("worker") {
                 return Err(Error::new(Code::UnknownLayer, format!("`{role}` names no queue")).with_hint(

@@ -16,6 +16,7 @@ mod cursors;
 #[cfg_attr(not(feature = "postgres"), path = "no_database.rs")]
 mod database;
 mod erase;
+mod expiry;
 mod follow;
 mod grants;
 mod index;

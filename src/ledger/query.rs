@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::index::Key;
 use super::projection::Projection;
 use super::{Ledger, RunSummary};
-use crate::contract::{APPROVER, Actor, Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
+use crate::contract::{Actor, Capability, Content, Id, Job, Outcome, Pin, Policy, SnapshotKind};
 use crate::contract::{check_answerer, check_approver, is_ledgers, starters};
 use crate::value::{self, Time, is_default};
 use crate::{Code, Error, Result};
@@ -113,13 +113,13 @@ impl Ledger {
     pub(crate) fn refusal_to_approve(&self, job: &Job, actor: &Actor) -> Result<Option<Error>> {
         let policy = self.policy_of(job)?;
         let starters = self.read(|projection| starters(job, |run_id| projection.run_started(run_id)))?;
-        Ok(actor.require(APPROVER).and_then(|()| check_approver(job, actor, &policy, &starters)).err())
+        Ok(check_approver(job, actor, &policy, &starters).err())
     }
 
     /// Why the rules would refuse this actor's answer to the job as it stands, if they would.
     pub(crate) fn refusal_to_answer(&self, job: &Job, actor: &Actor) -> Result<Option<Error>> {
         let policy = self.policy_of(job)?;
-        Ok(actor.require(APPROVER).and_then(|()| check_answerer(job, actor, &policy)).err())
+        Ok(check_answerer(job, actor, &policy).err())
     }
 
     /// For each field of a job's contract, who last changed it, when and why.

@@ -4,7 +4,6 @@ mod canonical;
 mod diff;
 mod digest;
 mod edit;
-#[cfg(feature = "engine")]
 pub(crate) mod expr;
 mod file;
 pub(crate) mod footprint;
@@ -30,7 +29,6 @@ pub(crate) use diff::diff_fields;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
 pub use digest::Digest;
 pub use edit::Edit;
-#[cfg(feature = "engine")]
 pub use expr::{Expr, Scope, Template, ValueTemplate};
 pub(crate) use file::is_inside;
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry};

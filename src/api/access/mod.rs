@@ -47,7 +47,7 @@ impl Role {
     fn is_held_by(self, actor: &Actor) -> bool {
         match self {
             Self::Reader => actor.has(READER),
-            Self::Approver => actor.has(APPROVER),
+            Self::Approver => actor.is_approver(),
             Self::Layer => actor.has_layer(),
             Self::Run => actor.runs_workflows(),
             Self::Worker => actor.is_worker(),

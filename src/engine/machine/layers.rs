@@ -58,6 +58,7 @@ impl RunMachine {
                 continue;
             }
             let Some(capability) = self.capability_or_cancel(turn, &job_id, lookup).await? else { continue };
+            self.expire_if_overdue(turn, &job_id)?;
             let Some(job) = self.job(turn, &job_id) else { continue };
             if job.status.approval.state == ApprovalState::Rejected {
                 let reason = rejection(job);
@@ -96,6 +97,9 @@ impl RunMachine {
         let exhausted = self.projection.exhausted_budget();
         while let Some(job_id) = self.ready.pop_front() {
             let Some(capability) = self.capability_or_cancel(turn, &job_id, lookup).await? else { continue };
+            if self.expire_if_overdue(turn, &job_id)? {
+                continue;
+            }
             let has_room = self.running.len() + turn.started.len() < concurrency;
             // A step of `finally` must not tidy up while a cancelled job is still being stopped.
             let run = &self.projection.run;
@@ -170,6 +174,15 @@ impl RunMachine {
     pub(super) fn is_unstarted(&self, turn: &Turn, job_id: &Id) -> bool {
         let is_unstarted = |job: &Job| job.status.phase != Phase::Started;
         self.job(turn, job_id).is_some_and(is_unstarted) && !turn.started.contains(job_id)
+    }
+
+    /// Records the expiry of the job's approval if that is due, and says whether it was.
+    fn expire_if_overdue(&self, turn: &mut Turn, job_id: &Id) -> Result<bool> {
+        let is_overdue = self.job(turn, job_id).is_some_and(|job| job.status.approval.is_overdue(turn.now));
+        if is_overdue {
+            self.apply(turn, Command::expire(job_id))?;
+        }
+        Ok(is_overdue)
     }
 
     /// Whether nothing will work on the job, so that it needs no room to start.

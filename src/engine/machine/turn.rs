@@ -224,7 +224,7 @@ impl RunMachine {
         actor: &Actor,
     ) -> Result<Option<Event>> {
         let run_started = turn.checkout.as_ref().map(|checkout| &*checkout.run_started);
-        let mut facts = RunFacts { capabilities: &self.capabilities, run_started };
+        let mut facts = RunFacts { now: turn.now, capabilities: &self.capabilities, run_started };
         contract::decide(job, command, actor, &mut facts)
     }
 
@@ -249,11 +249,16 @@ impl RunMachine {
 /// What the rules need to know about a run's job. Whether files are stored, and whether other jobs have
 /// succeeded, can only refuse a command and never change its event, so the ledger alone checks those.
 struct RunFacts<'a> {
+    now: Time,
     capabilities: &'a HashMap<Arc<str>, Arc<Capability>>,
     run_started: Option<&'a Event>,
 }
 
 impl Facts for RunFacts<'_> {
+    fn now(&self) -> Time {
+        self.now
+    }
+
     fn current_policy(&self) -> u64 {
         0
     }

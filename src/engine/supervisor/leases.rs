@@ -24,7 +24,7 @@ use crate::{Class, Code, Error, Result};
 
 /// Keeps servers whose clocks differ a little from correcting each other's leases.
 const CLOCK_MARGIN: Duration = Duration::from_secs(10);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// The leased jobs for which this process has set a timer.
 #[derive(Default)]
@@ -242,10 +242,13 @@ impl Supervisor {
         Ok(Some(job).filter(|job| job.status.phase == Phase::Started))
     }
 
-    /// Ends a job's wait or lease if it has run out, or shortens a lease that was written while a clock was ahead.
+    /// Ends a job's wait, lease or approval if it has run out, or shortens a lease that was written while a clock was ahead.
     /// Otherwise it sets the timer again.
     async fn check_due(&self, job_id: &Id) -> Result<()> {
         let job = self.ledger.job_async(job_id).await?;
+        if job.status.approval.due.is_some() {
+            return self.check_approval(&job).await;
+        }
         if let Some(waiting) = Waiting::of_open(&job) {
             return self.check_wait(&job, &waiting).await;
         }

@@ -84,7 +84,7 @@ impl Supervisor {
             match self.timers.next(&self.ledger).await {
                 // A run that has gone sets its timers again when it comes back.
                 Timer::Backoff { run_id, job_id } => _ = self.send(&run_id, Message::Timer(job_id)),
-                Timer::Due(job_id) => self.check_due_soon(job_id),
+                Timer::Due(job_id) | Timer::Approval(job_id) => self.check_due_soon(job_id),
                 Timer::TakeUp(run_id) => self.take_up_soon(&run_id),
                 Timer::Schedule(name) => self.check_schedule_soon(name),
             }
@@ -100,6 +100,7 @@ impl Supervisor {
                 by_run.entry(run_id).or_default().push(event.clone());
             }
             let Some(job_id) = event.job_id() else { continue };
+            self.route_approval_timer(job_id, event);
             match event.phase {
                 Some(Phase::Started) => _ = offered.swap_remove(job_id),
                 Some(phase) if phase.is_closed() => {
@@ -125,10 +126,14 @@ impl Supervisor {
     }
 }
 
-/// Whether an event could wake a run or a worker, or bears on a lease.
+/// Whether an event could wake a run or a worker, or bears on a lease or on an approval's time limit.
 fn is_routed(event: &Event) -> bool {
     let moves_on = event.phase.is_some_and(|phase| phase != Phase::Draft);
-    event.run().is_some() || moves_on || may_offer(event) || changes(event, Lease::PLACE)
+    event.run().is_some()
+        || moves_on
+        || event.terms.is_some()
+        || may_offer(event)
+        || changes(event, Lease::PLACE)
 }
 
 /// Whether a worker might claim the event's job because of it.

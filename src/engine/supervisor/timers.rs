@@ -21,6 +21,8 @@ pub(super) enum Timer {
     Backoff { run_id: Id, job_id: Id },
     /// This job's lease, its timeout or its wait may have run out.
     Due(Id),
+    /// This job's `within` or `valid_for` may have run out.
+    Approval(Id),
     /// This run could not be taken up before.
     TakeUp(Id),
     /// The declared workflow with this name may be due.

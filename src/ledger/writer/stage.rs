@@ -187,6 +187,13 @@ impl Stage<'_> {
         let staged = self.take_staged(id)?;
         let record = if staged.is_none() { self.projection.record(&Key::Job(id.clone()))? } else { None };
         let job = staged.as_deref().or(record.as_ref().and_then(|record| record.job()));
+        if command.action != Action::Expire
+            && job.is_some_and(|job| job.status.approval.is_overdue(self.now()))
+        {
+            self.jobs.extend(staged.map(|job| (id.clone(), StagedJob { before: Some(job), event: None })));
+            self.expire(actor, id)?;
+            return self.job(actor, command, request);
+        }
         let decided =
             decide(job, command, actor, self).map_err(|error| self.with_missed_changes(id, error))?;
         let Some(mut event) = decided else {
@@ -200,6 +207,15 @@ impl Stage<'_> {
             self.jobs.insert(id.clone(), StagedJob { before: staged, event: Some(index) });
         }
         Ok(Verdict::Records(index))
+    }
+
+    /// Stages the expiry of an overdue approval, so that no command depends on a timer having fired.
+    /// The job is not overdue after it, since any new time limit starts now.
+    fn expire(&mut self, actor: &Actor, job_id: &Id) -> Result<()> {
+        let was_last_write = std::mem::replace(&mut self.is_last_write, false);
+        self.job(actor, &Command::expire(job_id), None)?;
+        self.is_last_write = was_last_write;
+        Ok(())
     }
 
     /// The job as the writes so far leave it, if any of them changed it.
@@ -386,13 +402,17 @@ impl Stage<'_> {
 
     fn record(&mut self, mut event: Event) -> usize {
         event.envelope.position = self.next_position();
-        event.envelope.at = self.projection.head().next_time(self.now);
+        event.envelope.at = self.now();
         self.events.push(event);
         self.events.len() - 1
     }
 }
 
 impl Facts for Stage<'_> {
+    fn now(&self) -> Time {
+        self.projection.head().next_time(self.now)
+    }
+
     fn current_policy(&self) -> u64 {
         self.policies.last().map_or(self.projection.current_policy(), |(position, _)| *position)
     }

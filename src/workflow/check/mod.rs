@@ -4,6 +4,7 @@
 //! wrong result without a word. What depends on the values is a warning, and
 //! what the types here cannot express is left to the validation of each job.
 
+mod approval;
 mod fit;
 mod functions;
 mod guard;
@@ -358,7 +359,7 @@ fn item_type(inference: &mut Inference, items: &ValueTemplate, place: &Place) ->
     }
 }
 
-/// Checks the `${{ }}` in a `run` list, in `env` and in `wait`.
+/// Checks the `${{ }}` in a `run` list, in `env` and in `wait`, and the conditions of `approval`.
 fn check_command(
     inference: &mut Inference,
     capability: &Capability,
@@ -370,6 +371,7 @@ fn check_command(
         inputs.fields.entry(name.to_owned()).or_insert((Type::Any, FieldPresence::Optional));
     }
     inference.bind("inputs", inputs.into());
+    approval::check(inference, capability, &place("/approval"));
     if let Some(Wait::For(length)) = &capability.wait {
         let place = place("/wait");
         let kind = inference.template(&Template::new(length), &place);

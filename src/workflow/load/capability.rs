@@ -185,6 +185,9 @@ impl Loader<'_> {
             let message = format!("`{}` requires approval, and a step cannot remove that", base.name);
             refuse(place.at("approval"), message, "remove `approval`");
         }
+        if let Some(Err(error)) = written.approval.as_ref().map(Requirement::check) {
+            refuse(place.at("approval"), error.message().to_owned(), error.hint());
+        }
         if base.lacks_network() && written.network == Some(true) {
             let message = format!("`{}` has no network, and a step cannot give it one", base.name);
             refuse(place.at("network"), message, "remove `network`");
@@ -390,8 +393,8 @@ fn add_plain(capability: &mut Capability, written: Declaration) {
     }
     capability.workdir = written.workdir.or(capability.workdir.take());
     capability.env.extend(variables(written.env.as_ref()));
-    if !capability.needs_approval() {
-        capability.approval = written.approval.or(capability.approval);
+    if let Some(added) = written.approval {
+        capability.approval = Some(capability.approval.take().unwrap_or(Requirement::NotRequired).and(added));
     }
     capability.timeout = written.timeout.or(capability.timeout);
     capability.retry = retry.or(capability.retry.take());

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::Edition;
 use super::scope::StepScope;
-use crate::contract::Capability;
+use crate::contract::{Capability, restore_scope};
 use crate::value::{Expr, ValueTemplate, pointer};
 use crate::workflow::{Step, definition::command_exprs};
 
@@ -47,30 +47,13 @@ pub(crate) fn with_inputs(
         scope.entry("inputs").or_insert_with(|| inputs.clone().into());
         return scope.into();
     }
-    let mut scope = Value::Object(scope);
-    let aliases = settings.get("aliases").and_then(Value::as_object).into_iter().flatten();
-    let mut places: Vec<(&str, &Value)> = Vec::new();
-    for (source, place) in aliases {
-        let (name, within) = source.split_at(source.find('/').unwrap_or(source.len()));
-        let value = inputs.get(name).and_then(|input| pointer::get(input, within));
-        places.extend(place.as_str().zip(value));
-    }
-    // A value goes in before any alias of one of its parts.
-    places.sort_by_key(|(place, _)| place.len());
-    for (place, value) in places {
-        // An amendment can leave no room for the value. Whatever reads it then fails, and names it.
-        _ = pointer::set(&mut scope, place, value.clone());
-    }
-    let mut all_inputs = scope["inputs"].as_object().cloned().unwrap_or_default();
-    all_inputs.extend(inputs.clone());
-    scope["inputs"] = all_inputs.into();
-    scope
+    restore_scope(scope, inputs, settings)
 }
 
-/// The parts of a step's scope that its command reads, or `null` if it reads none.
+/// The parts of a step's scope that its command and its approval rules read, or `null` if they read none.
 fn mentioned(capability: &Capability, scope: &StepScope) -> Value {
     let mut found = Value::Null;
-    for expr in command_exprs(capability) {
+    for expr in command_exprs(capability).into_iter().chain(capability.approval_conditions().cloned()) {
         for path in expr.paths() {
             let Some((depth, value)) = scope.resolve(path) else { continue };
             let place = path[..depth].iter().fold(&mut found, |place, key| &mut place[key]);

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::live::Channel;
 use super::{Execution, Finished, Runner, Site, cancelled, failed, offload, outage, timed_out};
 use crate::Result;
-use crate::contract::{Capability, Failure, Id, McpTool};
+use crate::contract::{Capability, Failure, Id, McpTool, Requirement};
 use crate::engine::Host;
 use crate::engine::mcp::{McpServer, McpTools, SessionError, definition_digest};
 use launch::{Fault, RunningServer};
@@ -145,7 +145,9 @@ fn require_granted(settings: &McpServer, tool: &McpTool, capability: &Capability
     let McpTool { server, tool, .. } = tool;
     let fault = if settings.denies(tool) {
         "is under `deny`"
-    } else if !settings.allows(tool) && !capability.needs_approval() {
+    } else if !settings.allows(tool)
+        && !capability.approval.as_ref().is_some_and(Requirement::is_unconditional)
+    {
         "was to be called without approval, and is not under `allow`"
     } else {
         return Ok(());
