@@ -39,12 +39,21 @@ impl Runner {
 
 impl Executor {
     pub(super) fn note_secrets<'c>(&self, capabilities: impl IntoIterator<Item = &'c Capability>) {
+        let mut has_agent = false;
         for capability in capabilities {
+            has_agent |= capability.agent.is_some();
             for (name, from, value) in self.given_to(capability) {
                 if is_like_secret([name, from], &value.to_string_lossy()) {
                     self.shared.secrets.lock().add(from, value.as_encoded_bytes());
                 }
             }
+        }
+        if has_agent {
+            // A lineup can put any of the host's agents in a step's place.
+            for agent in self.host.agents.values() {
+                self.note_secrets([&Capability { env: agent.env.clone(), ..Capability::default() }]);
+            }
+            self.note_logins();
         }
     }
 

@@ -1,6 +1,7 @@
 //! Coding agents as steps, with a scripted agent.
 
 mod faults;
+mod logins;
 mod outside;
 mod permissions;
 mod sessions;

@@ -85,6 +85,16 @@ fn a_rework_continues_the_session_and_costs_what_it_adds() {
 }
 
 #[test]
+fn a_replay_that_follows_the_answer_to_loading_is_left_out() {
+    // One write, so that no pause comes between the answer and the replay.
+    let load =
+        r#"load() { cat <<<"$(reply '{}'; say 'old '; announce fetch page; report page completed)"; }"#;
+    let project = project(&format!("{FIXES_LATE}\n{load}"), "deny: [fetch]", REWORKED);
+    project.ok("run w.yaml --id r");
+    assert_eq!(log(&project, "r.fix.2", "reply"), "turn 2");
+}
+
+#[test]
 fn an_agent_that_cannot_continue_begins_anew_with_the_whole_prompt() {
     let project = project(&format!("{FIXES_LATE}\nload() {{ refuse -32002 gone; }}"), "", REWORKED);
     let status = project.json("run w.yaml --id r");

@@ -40,6 +40,8 @@ impl Home {
         let digest = Digest::of_json(&(&*context.step, context.item, name)).to_string();
         let folder = ledger.agent_homes(run_id).join(&digest[..NAME_CHARS]);
         let open = || -> io::Result<Self> {
+            // Other users of the ledger keep their own runs' homes in the top folder.
+            folder.ancestors().nth(2).map_or(Ok(()), fs::create_dir_all)?;
             DirBuilder::new().recursive(true).mode(0o700).create(folder.join("home"))?;
             let folder = folder.canonicalize()?;
             let home = Self { path: folder.join("home"), note: folder.join("session.json") };
@@ -53,7 +55,7 @@ impl Home {
 
     /// Removes the links that lead out of the home, and its pipes and sockets. The engine writes in the home with
     /// all of the user's rights, and must not be led elsewhere. No process may be at work there.
-    pub fn remove_ways_out(&self) -> io::Result<()> {
+    fn remove_ways_out(&self) -> io::Result<()> {
         for entry in walkdir::WalkDir::new(&self.path) {
             let entry = entry?;
             let kind = entry.file_type();

@@ -1,30 +1,29 @@
-//! Copies of the user's login in an agent's home, and the way back for tokens that the agent refreshes.
+//! Copies of the user's login in an agent's home, and the way between them for tokens that are refreshed.
 //!
-//! A service may void a refresh token as it gives out the next one, which would leave the user's own file useless.
-//! So new tokens are written back. Nothing else is: the same files can name commands, which the user's own agent
-//! would run unconfined.
+//! A service may void a refresh token as it gives out the next one, and end the whole login if the void one is used.
+//! So new tokens go both ways. Nothing else is written back: the same files can name commands, which the user's own
+//! agent would run unconfined.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, renameat, unlinkat};
 use serde_json::Value;
 
+use super::tokens::{Refresh, secrets_in_json, secrets_in_text};
 use crate::engine::Agent;
-use crate::engine::runner::secret_like::is_secret_name;
-use crate::value::pointer;
 use crate::{Code, Error, Result};
 
 /// A login and its settings are small. A folder that is larger holds the user's own history or caches.
 const LOGIN_BYTES_MAX: u64 = 64 << 20;
 /// A larger file is copied without being searched for tokens.
 const SEARCHED_BYTES_MAX: u64 = 1 << 20;
-/// A shorter value is a setting, such as a type of token.
-const TOKEN_BYTES_MIN: usize = 12;
-/// A refresh changes the fields whose names end with one of these, whatever their case and punctuation.
-const REFRESHED: [&str; 8] =
-    ["token", "access", "refresh", "expires", "expiresat", "expiresin", "expiry", "expirydate"];
+/// The name under which a copy's new content is written, before it takes the copy's place.
+const NEW_COPY: &str = ".jobledger-login";
 
 /// The files that an agent's `login` names.
 pub(super) struct Login {
@@ -36,8 +35,16 @@ struct LoginFile {
     /// Its place in a home folder.
     place: PathBuf,
     secrets: Vec<String>,
-    /// For JSON with tokens: what the copy held when it was made or last written back.
+    /// For JSON with secrets: its content, with the tokens that the original and the copy last had in common.
     synced: Option<Value>,
+    has_warned: bool,
+}
+
+/// A file in a home where an agent may be at work. It is reached through no link, since we have all of the user's
+/// rights and must not be led elsewhere.
+struct HomeFile<'a> {
+    folder: OwnedFd,
+    name: &'a OsStr,
 }
 
 impl Login {
@@ -70,6 +77,11 @@ impl Login {
         Ok(Self { files })
     }
 
+    /// The user's own files.
+    pub fn originals(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|file| &*file.original)
+    }
+
     /// The secrets that the files hold or have held.
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
         self.files.iter().flat_map(|file| &file.secrets)
@@ -92,124 +104,105 @@ impl Login {
         Ok(())
     }
 
-    /// Writes the tokens that the agent has refreshed in `home` to the user's own files.
-    pub fn write_back(&mut self, home: &Path) {
+    /// Gives the user's files the tokens that the agent has refreshed in `home`, and the agent those of the user.
+    pub fn sync(&mut self, home: &Path) {
         for file in &mut self.files {
-            file.write_back(home);
+            if let Err(cause) = file.sync(home)
+                && !std::mem::replace(&mut file.has_warned, true)
+            {
+                let path = file.original.display();
+                tracing::warn!(
+                    "cannot pass on the refreshed tokens of {path}, so you may have to log in again: {cause}"
+                );
+            }
         }
     }
 
-    /// Removes the copies that hold secrets. No link may lead out of `home`.
+    /// Removes the copies that hold secrets.
     pub fn remove_secrets_from(&self, home: &Path) {
         for file in self.files.iter().filter(|file| !file.secrets.is_empty()) {
-            _ = fs::remove_file(home.join(&file.place));
+            _ = HomeFile::at(home, &file.place).and_then(|copy| copy.remove());
         }
     }
 }
 
 impl LoginFile {
     fn read(original: PathBuf, place: PathBuf) -> Self {
-        let text = read_small(&original).unwrap_or_default();
+        let text = File::open(&original).and_then(read_small).unwrap_or_default();
         let json = serde_json::from_str::<Value>(&text).ok();
-        let secrets = json.as_ref().map_or_else(|| secrets_in_lines(&text), secrets_in_json);
-        Self { original, place, synced: json.filter(|_| !secrets.is_empty()), secrets }
+        let name = place.file_name().unwrap_or_default().to_string_lossy();
+        let secrets = json.as_ref().map_or_else(|| secrets_in_text(&name, &text), secrets_in_json);
+        Self { original, place, synced: json.filter(|_| !secrets.is_empty()), secrets, has_warned: false }
     }
 
-    fn write_back(&mut self, home: &Path) {
-        let Some(synced) = &self.synced else { return };
-        let real = home.join(&self.place).canonicalize().ok().filter(|real| real.starts_with(home));
-        // A copy that is half written is read again at the next look.
-        let Some(copy) = real.and_then(|real| read_json(&real)).filter(|copy| copy != synced) else { return };
-        if let Some(mut original) = read_json(&self.original)
-            && take_refreshed(&mut original, synced, &copy)
-            && let Err(cause) = replace(&self.original, &format!("{original:#}\n"))
-        {
-            tracing::warn!(
-                "cannot write the agent's refreshed login to {}: {cause}",
-                self.original.display()
-            );
-        }
-        self.secrets.extend(secrets_in_json(&copy));
+    /// What cannot be done now, as when a file is half written, is tried again at the next call.
+    fn sync(&mut self, home: &Path) -> io::Result<()> {
+        let Some(synced) = &mut self.synced else { return Ok(()) };
+        let file = HomeFile::at(home, &self.place).ok();
+        let copy = file.as_ref().and_then(|file| read_json(file.open()));
+        let original = read_json(File::open(&self.original));
+        self.secrets.extend(copy.iter().chain(&original).flat_map(secrets_in_json));
         self.secrets.sort_unstable();
         self.secrets.dedup();
-        self.synced = Some(copy);
+        let (Some(file), Some(copy), Some(original)) = (file, copy, original) else { return Ok(()) };
+
+        pass_on(synced, &copy, &original, |text| replace(&self.original, text))?;
+        // The original that was read is out of date if that wrote it.
+        let Some(original) = read_json(File::open(&self.original)) else { return Ok(()) };
+        pass_on(synced, &original, &copy, |text| file.replace(text))
     }
 }
 
-/// Puts in `original` the tokens that differ between `before` and `after`, and returns whether there were any. It
-/// leaves all alone if the user's own have changed too, since those are then of a later login or refresh.
-fn take_refreshed(original: &mut Value, before: &Value, after: &Value) -> bool {
-    let mut refreshed = Vec::new();
-    for (path, name, old) in fields(before) {
-        let name: String = name.chars().filter(char::is_ascii_alphabetic).collect();
-        let is_refreshed = REFRESHED.iter().any(|ending| name.to_ascii_lowercase().ends_with(ending));
-        match after.pointer(&path) {
-            Some(new) if is_refreshed && new != old && is_token_like(old, new) => {
-                if original.pointer(&path) != Some(old) {
-                    return false;
-                }
-                refreshed.push((path, new));
-            }
-            Some(_) | None => {}
+impl<'a> HomeFile<'a> {
+    fn at(home: &Path, place: &'a Path) -> io::Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut folder = openat(CWD, home, flags, Mode::empty())?;
+        for step in place.parent().into_iter().flatten() {
+            folder = openat(&folder, step, flags, Mode::empty())?;
         }
+        Ok(Self { folder, name: place.file_name().unwrap_or_default() })
     }
-    for (path, new) in &refreshed {
-        if let Some(field) = original.pointer_mut(path) {
-            field.clone_from(new);
-        }
+
+    /// It never waits, even if the agent has put a pipe in the file's place.
+    fn open(&self) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(openat(&self.folder, self.name, flags, Mode::empty())?.into())
     }
-    !refreshed.is_empty()
-}
 
-/// Whether `new` can take the place of `old` as a token or a time. Some tools run a value that begins with `!`.
-fn is_token_like(old: &Value, new: &Value) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=:".contains(&byte);
-    match (old, new) {
-        (Value::Number(_), Value::Number(_)) => true,
-        (Value::String(_), Value::String(new)) => !new.is_empty() && new.bytes().all(is_plain),
-        _ => false,
+    fn replace(&self, text: &str) -> io::Result<()> {
+        _ = unlinkat(&self.folder, NEW_COPY, AtFlags::empty());
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        File::from(openat(&self.folder, NEW_COPY, flags, Mode::RUSR | Mode::WUSR)?)
+            .write_all(text.as_bytes())?;
+        Ok(renameat(&self.folder, NEW_COPY, &self.folder, self.name)?)
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        Ok(unlinkat(&self.folder, self.name, AtFlags::empty())?)
     }
 }
 
-/// The pointer, the name and the value of each field that is no object, in objects at any depth.
-fn fields(json: &Value) -> Vec<(String, &str, &Value)> {
-    let mut found = Vec::new();
-    let mut objects = vec![(String::new(), json)];
-    while let Some((mut parent, object)) = objects.pop() {
-        for (name, value) in object.as_object().into_iter().flatten() {
-            let path = pointer::descend(&mut parent, name, |path| path.clone());
-            if value.is_object() {
-                objects.push((path, value));
-            } else {
-                found.push((path, name.as_str(), value));
-            }
-        }
-    }
-    found
+/// If `source` has been refreshed since `synced`, writes `target` with the new tokens and notes them in `synced`.
+fn pass_on(
+    synced: &mut Value,
+    source: &Value,
+    target: &Value,
+    write: impl FnOnce(&str) -> io::Result<()>,
+) -> io::Result<()> {
+    let Some(refresh) = Refresh::between(synced, source) else { return Ok(()) };
+    let Some((target, common)) = refresh.applied_to(target).zip(refresh.applied_to(synced)) else {
+        return Ok(());
+    };
+    write(&format!("{target:#}\n"))?;
+    *synced = common;
+    Ok(())
 }
 
-fn secrets_in_json(json: &Value) -> Vec<String> {
-    fields(json).into_iter().filter_map(|(_, name, value)| secret(name, value.as_str()?)).collect()
+fn read_json(file: io::Result<File>) -> Option<Value> {
+    serde_json::from_str(&file.and_then(read_small).ok()?).ok()
 }
 
-/// For `.env`, TOML and YAML.
-fn secrets_in_lines(text: &str) -> Vec<String> {
-    let settings = text.lines().filter_map(|line| line.split_once(['=', ':']));
-    settings.filter_map(|(name, value)| secret(name.trim(), value.trim().trim_matches(['"', '\'']))).collect()
-}
-
-fn secret(name: &str, value: &str) -> Option<String> {
-    let is_secret = is_secret_name(name) || matches!(name, "access" | "refresh");
-    (is_secret && value.len() >= TOKEN_BYTES_MIN && !value.contains(' ')).then(|| value.to_owned())
-}
-
-fn read_json(path: &Path) -> Option<Value> {
-    serde_json::from_str(&read_small(path).ok()?).ok()
-}
-
-/// It never waits, even if the agent has put a pipe in the file's place.
-fn read_small(path: &Path) -> io::Result<String> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+fn read_small(file: File) -> io::Result<String> {
     io::read_to_string(file.take(SEARCHED_BYTES_MAX))
 }
 
@@ -224,34 +217,4 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     new.as_file().sync_all()?;
     new.persist(real)?;
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_plain_tokens_and_their_times_are_taken() {
-        let before = json!({"oauth": {"accessToken": "a", "refresh": "r", "expires_at": 1}, "hook": "true"});
-        let after = json!({
-            "oauth": {"accessToken": "!sh", "refresh": "r2", "expires_at": 2, "id_token": "new"},
-            "hook": "evil",
-        });
-        let mut original = before.clone();
-        assert!(take_refreshed(&mut original, &before, &after));
-        assert_eq!(
-            original,
-            json!({"oauth": {"accessToken": "a", "refresh": "r2", "expires_at": 2}, "hook": "true"})
-        );
-    }
-
-    #[test]
-    fn a_login_that_the_user_has_renewed_is_left_alone() {
-        let mut original = json!({"token": "mine", "expires": 1});
-        let before = json!({"token": "old", "expires": 1});
-        assert!(!take_refreshed(&mut original, &before, &json!({"token": "its", "expires": 2})));
-        assert_eq!(original, json!({"token": "mine", "expires": 1}));
-    }
 }

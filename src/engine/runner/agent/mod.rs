@@ -7,11 +7,12 @@ mod login;
 mod permissions;
 mod session;
 mod task;
+mod tokens;
 mod transcript;
 mod usage;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_client_protocol::schema::ContentBlock;
@@ -21,11 +22,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::collect::OutputFolders;
 use super::command::{Folders, feedback, make_write_scopes};
-use super::live::Live;
 use super::preflight::Scopes;
 use super::process::{Child, Process, ProcessExit};
 use super::secrets::Secrets;
-use super::{Execution, Executor, Finished, host_paths, offload, outage, resources};
+use super::{Execution, Executor, Finished, RunnerState, host_paths, offload, outage, resources};
 use crate::Result;
 use crate::contract::{Capability, Failure, Program};
 use crate::engine::agents::{self, AgentRung};
@@ -45,6 +45,8 @@ use usage::Spending;
 const QUOTED_CHARS_MAX: usize = 200;
 /// A failure's message holds what the agent said, which may be of any length.
 const MESSAGE_CHARS_MAX: usize = 2000;
+/// The name under which the secrets of a login are masked.
+const LOGIN: &str = "login";
 
 /// What an agent's job needs of its run.
 #[derive(Clone, Debug)]
@@ -73,6 +75,7 @@ struct Prepared {
 struct SharedHome(Arc<HomeInUse>);
 
 struct HomeInUse {
+    runner: Arc<RunnerState>,
     home: Home,
     login: Mutex<Login>,
 }
@@ -100,7 +103,6 @@ impl Execution {
             Failure { message: format!("agent {}: {message:.MESSAGE_CHARS_MAX$}", prepared.name), ..failure }
         });
         let closing = offload(move || {
-            prepared.home.tidy();
             let result = output.and_then(|output| execution.collect(output, &places));
             if result.is_err() && execution.outcome.files.is_empty() {
                 // The files that it wrote are kept, for whoever redoes the work.
@@ -123,15 +125,16 @@ impl Execution {
         let task = Task::of(&self.work, &folders.job)?;
         let home = Home::open(&self.executor.shared.ledger, &self.work.run_id, &context, &name)?;
         let earlier = home.session();
-        let home = SharedHome(Arc::new(HomeInUse { home, login: Mutex::new(Login::find(&agent)?) }));
+        let login = Mutex::new(self.executor.admitted_login(&agent)?);
+        let home = SharedHome(Arc::new(HomeInUse { runner: self.executor.shared.clone(), home, login }));
         let command = self.executor.agent_command(&agent, &self.work.capability, &mut scopes.read)?;
         self.work.capability = Arc::new(command);
         // An agent that is not confined has the user's own home, as a command then has.
         if !self.work.site.unconfined {
-            home.0.login.lock().copy_to(&home.0.home.path).inspect_err(|_| home.tidy())?;
+            home.0.login.lock().copy_to(&home.0.home.path)?;
             folders.home = Some(home.0.home.path.clone());
         }
-        let process = self.process(&folders, scopes).inspect_err(|_| home.tidy())?;
+        let process = self.process(&folders, scopes)?;
         // The session keeps the time, since it does not count the waits for approval.
         let process = Process { timeout: None, ..process };
 
@@ -140,7 +143,7 @@ impl Execution {
         for (_, name, value) in self.executor.given_to(&self.work.capability) {
             self.live.hide(name, value.as_encoded_bytes());
         }
-        home.hide_login(&mut self.secrets, &self.live);
+        home.hide_login(&mut self.secrets);
         Ok((Prepared { name, agent, calls: context.calls, task, folders, home, earlier }, process))
     }
 
@@ -197,7 +200,7 @@ impl Execution {
         permissions.close().await;
         let saved = home.save(note).await;
         self.secrets = secrets;
-        home.hide_login(&mut self.secrets, &self.live);
+        home.hide_login(&mut self.secrets);
         self.record.audit.extend(spending.audit());
         if is_continued {
             self.record.audit.insert("continued".into(), true.into());
@@ -237,6 +240,27 @@ impl Execution {
 }
 
 impl Executor {
+    /// Hides the agents' logins in every job, since an agent can leave one where another step prints it.
+    pub(super) fn note_logins(&self) {
+        // A login that cannot be read fails its own agent's job.
+        for login in self.host.agents.values().flat_map(Login::find) {
+            for secret in login.secrets() {
+                self.shared.secrets.lock().add(LOGIN, secret.as_bytes());
+            }
+        }
+    }
+
+    /// The agent's login, unless it takes in something that no step may read.
+    fn admitted_login(&self, agent: &Agent) -> Result<Login> {
+        let login = Login::find(agent)?;
+        let protected = self.paths.protected()?;
+        for original in login.originals() {
+            let real = host_paths::resolve(original)?;
+            host_paths::require_unprotected(&real, &protected).map_err(|error| error.within("login"))?;
+        }
+        Ok(login)
+    }
+
     /// The step as a command that starts `agent`. The paths that `run` names are added to `read`.
     fn agent_command(&self, agent: &Agent, step: &Capability, read: &mut Vec<PathBuf>) -> Result<Capability> {
         let mut argv = agent.run.clone();
@@ -259,11 +283,11 @@ impl Executor {
 }
 
 impl SharedHome {
-    /// Writes back a refreshed login, and notes the session.
+    /// Passes on a refreshed login, and notes the session.
     async fn save(&self, note: Option<SessionNote>) -> Result<()> {
         let used = self.0.clone();
         offload(move || {
-            used.login.lock().write_back(&used.home.path);
+            used.login.lock().sync(&used.home.path);
             if let Some(note) = note {
                 used.home.note_session(&note);
             }
@@ -271,20 +295,21 @@ impl SharedHome {
         .await
     }
 
-    fn hide_login(&self, secrets: &mut Secrets, live: &Live) {
+    /// Live output and other jobs go by the runner's secrets, and this job's results by `secrets`.
+    fn hide_login(&self, secrets: &mut Secrets) {
         for secret in self.0.login.lock().secrets() {
-            secrets.add("login", secret.as_bytes());
-            live.hide("login", secret.as_bytes());
+            self.0.runner.secrets.lock().add(LOGIN, secret.as_bytes());
+            secrets.add(LOGIN, secret.as_bytes());
         }
     }
+}
 
-    /// Takes the login's secrets out of the home again. The agent must be gone.
-    fn tidy(&self) {
-        let path: &Path = &self.0.home.path;
-        match self.0.home.remove_ways_out() {
-            Ok(()) => self.0.login.lock().remove_secrets_from(path),
-            Err(cause) => tracing::warn!("cannot tidy {}: {cause}", path.display()),
-        }
+/// Takes the login's secrets out of the home again, also when the job is dropped halfway.
+impl Drop for HomeInUse {
+    fn drop(&mut self) {
+        let login = self.login.get_mut();
+        login.sync(&self.home.path);
+        login.remove_secrets_from(&self.home.path);
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent_client_protocol::schema::{
     AuthenticateRequest, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest,
     NewSessionRequest, PromptRequest, PromptResponse, ProtocolVersion, RequestPermissionOutcome,
-    ResumeSessionRequest, SessionId, SessionUpdate, SetSessionModeRequest, StopReason,
+    ResumeSessionRequest, SessionId, SessionUpdate, SetSessionModeRequest, StopReason, ToolCallStatus,
 };
 use agent_client_protocol::{self as acp, ErrorCode, JsonRpcRequest};
 use futures_util::FutureExt;
@@ -29,6 +29,8 @@ const OPENING_TIME: Duration = Duration::from_secs(120);
 const CANCELLING_TIME: Duration = Duration::from_secs(3);
 /// How often a refreshed login is looked for. Until it is written back, a kill would lose it.
 const SAVING_PAUSE: Duration = Duration::from_secs(1);
+/// Some agents replay a loaded session only after they have answered. It is over once they are silent for this long.
+const REPLAY_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) struct Session<'a> {
     pub connection: Connection,
@@ -145,7 +147,7 @@ impl Session<'_> {
     /// Keeps what a kill must not lose: a refreshed login, and which session this is.
     async fn save(&mut self) -> Result<(), Failure> {
         self.home.save(self.note()).await?;
-        self.home.hide_login(&mut self.secrets, &self.live);
+        self.home.hide_login(&mut self.secrets);
         self.clock.next_saving = Instant::now() + SAVING_PAUSE;
         Ok(())
     }
@@ -161,7 +163,30 @@ impl Session<'_> {
         if abilities.session_capabilities.resume.is_some() {
             return Ok(self.call(ResumeSessionRequest::new(id.clone(), cwd)).await?.is_ok());
         }
-        Ok(abilities.load_session && self.call(LoadSessionRequest::new(id.clone(), cwd)).await?.is_ok())
+        let is_loaded =
+            abilities.load_session && self.call(LoadSessionRequest::new(id.clone(), cwd)).await?.is_ok();
+        if is_loaded {
+            self.skip_replay().await?;
+        }
+        Ok(is_loaded)
+    }
+
+    /// Old messages must not count as this job's answer, nor old actions as done again.
+    async fn skip_replay(&mut self) -> Result<(), Failure> {
+        let deadline = self.clock.deadline(true);
+        while let Ok(incoming) = tokio::time::timeout(REPLAY_PAUSE, self.connection.next()).await {
+            if matches!(incoming, Incoming::End) {
+                return Err(self.fault());
+            }
+            if self.cancel.is_cancelled() {
+                return Err(cancelled());
+            }
+            if Instant::now() > deadline {
+                return Err(self.lateness());
+            }
+            self.hear(incoming).await?;
+        }
+        Ok(())
     }
 
     async fn call<R>(&mut self, request: R) -> Result<acp::Result<R::Response>, Failure>
@@ -236,6 +261,10 @@ impl Session<'_> {
     }
 
     async fn take_update(&mut self, update: SessionUpdate) -> Result<(), Failure> {
+        if ends_action(&update) {
+            // Its result may quote a token that the agent has just got.
+            self.save().await?;
+        }
         let mut ended = None;
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => self.transcript.say(chunk),
@@ -319,6 +348,15 @@ impl Clock {
         let allowed = self.timeout.0.min(if is_opening { OPENING_TIME } else { YEAR });
         self.waiting_since.unwrap_or(self.began + self.waited) + allowed
     }
+}
+
+fn ends_action(update: &SessionUpdate) -> bool {
+    let status = match update {
+        SessionUpdate::ToolCall(action) => Some(action.status),
+        SessionUpdate::ToolCallUpdate(update) => update.fields.status,
+        _ => None,
+    };
+    matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed))
 }
 
 fn refusal(action: &str, error: &acp::Error) -> Failure {

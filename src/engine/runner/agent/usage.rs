@@ -24,6 +24,9 @@ pub(super) struct Spending {
     /// What the counts left out of earlier turns, and all of the present one, as sums of the context's sizes.
     estimated: u64,
     estimated_in_turn: u64,
+    /// The parts of those two that had been sent before, and that providers read from their caches.
+    resent: u64,
+    resent_in_turn: u64,
     context_tokens: u64,
     unreported: Unreported,
 }
@@ -48,6 +51,8 @@ impl Spending {
             counted: [0; 4],
             estimated: 0,
             estimated_in_turn: 0,
+            resent: 0,
+            resent_in_turn: 0,
             context_tokens: 0,
             unreported: Unreported::default(),
         }
@@ -83,8 +88,12 @@ impl Spending {
 
     pub fn update(&mut self, update: &UsageUpdate) {
         // Each request to a model sends the whole context, and makes it another size.
-        let is_new_request = std::mem::replace(&mut self.context_tokens, update.used) != update.used;
-        let sent = self.unreported.take().max(if is_new_request { update.used } else { 0 });
+        let earlier = std::mem::replace(&mut self.context_tokens, update.used);
+        let (reported, known) = if earlier == update.used { (0, 0) } else { (update.used, earlier) };
+        // A context that has shrunk was written anew.
+        let resent = self.unreported.cache_reads.max(if known < reported { known } else { 0 });
+        self.resent_in_turn = self.resent_in_turn.saturating_add(resent);
+        let sent = self.unreported.take().max(reported);
         self.estimated_in_turn = self.estimated_in_turn.saturating_add(sent);
         self.unreported.context = update.used;
 
@@ -98,13 +107,13 @@ impl Spending {
 
     /// Takes the agent's count of a turn's tokens in place of the estimate, as far as it goes.
     pub fn end_turn(&mut self, usage: Option<&Usage>) {
+        let resent = std::mem::take(&mut self.resent_in_turn).saturating_add(self.unreported.cache_reads);
         let estimate = std::mem::take(&mut self.estimated_in_turn).saturating_add(self.unreported.take());
-        let Some(usage) = usage.filter(|usage| usage.total_tokens > 0) else {
-            self.estimated = self.estimated.saturating_add(estimate);
-            return;
-        };
         // Some agents count only the last request of a turn.
-        self.estimated = self.estimated.saturating_add(estimate.saturating_sub(usage.total_tokens));
+        let uncounted = estimate.saturating_sub(usage.map_or(0, |usage| usage.total_tokens));
+        self.estimated = self.estimated.saturating_add(uncounted);
+        self.resent = self.resent.saturating_add(resent.min(uncounted));
+        let Some(usage) = usage else { return };
         // Agents differ in whether input includes the cache, and output the thinking. The total is the same for all.
         let mut left = usage.total_tokens;
         let mut take = |count: Option<u64>| {
@@ -125,7 +134,9 @@ impl Spending {
     pub fn audit(&self) -> Map<String, Value> {
         let estimate = self.estimated.saturating_add(self.estimated_in_turn);
         let mut counts = self.counted;
-        counts[0] = counts[0].saturating_add(estimate);
+        let resent = self.resent.saturating_add(self.resent_in_turn).min(estimate);
+        counts[0] = counts[0].saturating_add(estimate - resent);
+        counts[2] = counts[2].saturating_add(resent);
         let unreported = [self.unreported.input, 0, self.unreported.cache_reads, 0];
         let tokens = counts.into_iter().chain(unreported).fold(0, u64::saturating_add);
         let priced = |counts| self.price.map(|price| price.cost_of(counts));
@@ -175,6 +186,17 @@ mod tests {
             }
             assert_eq!(Value::from(spending.audit()), json!({"cost": cost}));
         }
+    }
+
+    #[test]
+    fn a_context_that_is_sent_again_is_priced_as_read_from_the_cache() {
+        let price = json!({"input": 1e4, "output": 2e4, "cache_read": 1e3});
+        let mut spending = Spending::new(serde_json::from_value(price).ok());
+        for used in [100, 150, 200, 50] {
+            spending.update(&UsageUpdate::new(used, 1000));
+        }
+        spending.end_turn(None);
+        assert_eq!(Value::from(spending.audit()), json!({"tokens": 500, "cost": 2.75, "estimated": true}));
     }
 
     #[test]
