@@ -97,6 +97,8 @@ fn spending_that_cannot_be_counted_stops_the_command_with_the_cause() {
         (format!("{good}echo '$0.50' >> $JOBLEDGER_AUDIT"), "has no JSON object in line 2"),
         (report(json!({"usd": 1})), "has neither `tokens` nor `cost` in line 1"),
         (report(json!({"cost": -1})), "has a `cost` that is not a number of 0 or more in line 1"),
+        (report(json!({"tokens": 1e30})), "adds up to over 1e12 in line 1"),
+        (report(json!({"cost": 6e11})).repeat(2), "adds up to over 1e12 in line 2"),
         ("head -c 70000 /dev/zero > $JOBLEDGER_AUDIT".into(), "has over 64 KiB in line 1"),
         ("mkfifo $JOBLEDGER_AUDIT".into(), "is not a regular file"),
         ("echo '{\"cost\": 1}' > mine; ln -s $PWD/mine $JOBLEDGER_AUDIT".into(), "cannot be read"),
@@ -108,4 +110,17 @@ fn spending_that_cannot_be_counted_stops_the_command_with_the_cause() {
         let report = status["report"].as_str().unwrap();
         assert!(report.contains(&format!("$JOBLEDGER_AUDIT {cause}")), "{report}");
     }
+}
+
+#[test]
+fn a_line_that_is_replaced_by_one_of_the_same_length_is_not_passed_over() {
+    let project = Project::new();
+    let script =
+        report(json!({"cost": 0.1})) + "await a\n" + &report(json!({"cost": 0.9})).replace(">>", ">");
+    scripted(&project, json!({}), &[("a", &script)]);
+    let run = Background::start(&project, "run w.yaml --id r --json");
+    until_cost(&project, 0.1);
+    release(&project, "a");
+    let status = run.finish().exits(1).json();
+    assert!(status["report"].as_str().unwrap().contains("$JOBLEDGER_AUDIT was overwritten"), "{status}");
 }

@@ -16,12 +16,16 @@ use crate::workflow::run::Spend;
 const LINE_BYTES_MAX: u64 = 64 << 10;
 /// About a million lines. The limit bounds the time that reading takes.
 const FILE_BYTES_MAX: u64 = 32 << 20;
+/// The most tokens or dollars of one job. It is far above any real figure, and keeps a run's sums exact in JSON.
+const AMOUNT_MAX: f64 = 1e12;
 
 /// The sum of the lines that have been read. The command makes the file with its first line.
 pub(super) struct AuditFile {
     path: PathBuf,
     read_bytes: u64,
     read_lines: u64,
+    /// The last line that was read. A command that writes with `>` replaces it, often by one of the same length.
+    last_line: Vec<u8>,
     spend: Spend,
     /// Why the file cannot be counted. Nothing is read after that.
     fault: Option<String>,
@@ -34,7 +38,14 @@ pub(in crate::engine::runner) fn path_in(temporary: &Path) -> PathBuf {
 
 impl AuditFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, read_bytes: 0, read_lines: 0, spend: Spend::default(), fault: None }
+        Self {
+            path,
+            read_bytes: 0,
+            read_lines: 0,
+            last_line: Vec::new(),
+            spend: Spend::default(),
+            fault: None,
+        }
     }
 
     pub fn spend(&self) -> Spend {
@@ -80,10 +91,16 @@ impl AuditFile {
                 return Err(format!("is larger than {} MiB", FILE_BYTES_MAX >> 20));
             }
             if !line.trim_ascii().is_empty() {
-                self.spend.add(spend_in(&line).map_err(|fault| format!("has {fault} in line {number}"))?);
+                let mut sum = self.spend;
+                sum.add(spend_in(&line).map_err(|fault| format!("has {fault} in line {number}"))?);
+                if sum.usd.unwrap_or_default().max(sum.tokens as f64) > AMOUNT_MAX {
+                    return Err(format!("adds up to over {AMOUNT_MAX:e} in line {number}"));
+                }
+                self.spend = sum;
             }
             self.read_bytes += length;
             self.read_lines = number;
+            self.last_line.clone_from(&line);
         }
     }
 
@@ -101,10 +118,13 @@ impl AuditFile {
         if !metadata.is_file() {
             return Err("is not a regular file".into());
         }
-        if metadata.len() < self.read_bytes {
+        let last_bytes = self.last_line.len() as u64;
+        file.seek(SeekFrom::Start(self.read_bytes - last_bytes)).map_err(unreadable)?;
+        let mut found = Vec::new();
+        file.by_ref().take(last_bytes).read_to_end(&mut found).map_err(unreadable)?;
+        if found != self.last_line {
             return Err("was overwritten".into());
         }
-        file.seek(SeekFrom::Start(self.read_bytes)).map_err(unreadable)?;
         Ok(Some(BufReader::new(file)))
     }
 }
