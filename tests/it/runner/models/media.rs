@@ -11,12 +11,12 @@ use crate::model_server::{ModelServer, anthropic, openai};
 pub(super) const PNG: &[u8] = b"\x89PNG\r\n\x1a\n";
 pub(super) const PNG_BASE64: &str = "iVBORw0KGgo=";
 
-const LOOK: &str =
+pub(super) const LOOK: &str =
     "{system: 'You read {{ topic }}.', prompt: 'See {{ chart }} and {{ paper }}.{% if unseen %}{% endif %}'}";
 const BEFORE_CHART: &str = r#"See <attachment path="a.jpg" type="image/png"/>"#;
 const BEFORE_PAPER: &str = r#" and <attachment path="docs/b.pdf" type="application/pdf"/>"#;
 
-fn inputs(desk: &Desk) -> Value {
+pub(super) fn inputs(desk: &Desk) -> Value {
     let store = |path: &str, bytes: &[u8]| {
         let mut attachments = Attachments::default();
         let file = desk.ledger.attach_bytes(&mut attachments, path, bytes).unwrap();

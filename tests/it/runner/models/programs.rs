@@ -6,6 +6,7 @@ use jobledger::workflow::run::Edition;
 use serde_json::{Value, json};
 
 use super::Desk;
+use super::media::{LOOK, PNG_BASE64, inputs};
 
 fn command(script: &str) -> Desk {
     Desk::with_model(json!({"provider": "command", "run": ["/bin/sh", "-c", script]}))
@@ -17,6 +18,7 @@ fn claude(results: &[Value]) -> Desk {
     let script = r#"#!/bin/sh
         home=$(dirname "$0"); printf '%s\n' "$@" >"$home/args"; ls -A >"$home/folder"; cat >"$home/stdin"
         printf %s "$CLAUDE_CODE_DISABLE_ATTACHMENTS" >"$home/no-attachments"
+        [ ! -e system.md ] || cp system.md "$home/system"
         echo >>"$home/calls"; sed -n "$(wc -l <"$home/calls")p" "$home/results""#;
     // A child writes it, since a file that this process holds open for writing could not be run.
     let install = ["-c", r#"printf %s "$1" >"$0" && chmod +x "$0""#];
@@ -125,6 +127,32 @@ async fn claude_is_told_to_take_the_prompt_as_it_is_written() {
     assert_eq!(sent["message"]["content"], json!([{"type": "text", "text": text}]));
     assert_eq!(json!([sent["client_composed"], read("no-attachments")]), json!([true, "1"]));
     assert!(read("args").contains("--input-format\nstream-json\n--output-format\nstream-json\n--verbose\n"));
+}
+
+#[tokio::test]
+async fn claude_gets_the_system_prompt_in_a_file_and_each_attachment_after_its_label() {
+    let desk = claude(&[result(json!({}))]);
+    desk.ask(LOOK, inputs(&desk)).await.output();
+
+    let read = |name| fs::read_to_string(desk.path(name)).unwrap();
+    assert_eq!(read("system"), "You read tides.");
+    let arguments = read("args");
+    assert!(arguments.contains("--system-prompt-file\nsystem.md\n"), "{arguments}");
+    assert!(!arguments.contains("--system-prompt\n") && !arguments.contains("tides"), "{arguments}");
+
+    let chart = r#"<attachment path="a.jpg" type="image/png"/>"#;
+    let paper = r#"<attachment path="docs/b.pdf" type="application/pdf"/>"#;
+    let sent: Value = serde_json::from_str(&read("stdin")).unwrap();
+    assert_eq!(
+        sent["message"]["content"],
+        json!([
+            {"type": "text", "text": format!("See {chart} and {paper}.")},
+            {"type": "text", "text": chart},
+            {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG_BASE64}},
+            {"type": "text", "text": paper},
+            {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0x"}},
+        ])
+    );
 }
 
 #[tokio::test]
