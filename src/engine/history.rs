@@ -2,6 +2,7 @@
 
 use std::{cell::OnceCell, sync::Arc};
 
+use super::logs::keep_output_of_cancelled_jobs;
 use super::machine::record_write;
 use super::supervisor::has_server;
 use crate::contract::{Action, Actor, Command, Content, DISPATCHER, Event, Id, RunState};
@@ -114,6 +115,7 @@ pub(crate) fn cancel_run_once(
         }
         catch_up(ledger, &mut projection, None)?;
     }
+    keep_output_of_cancelled_jobs(ledger, actor, run_id);
     note_driver(ledger, projection.status())
 }
 
@@ -155,6 +157,7 @@ fn end_run(ledger: &Ledger, actor: &Actor, mut projection: Projection, reason: &
         }
         catch_up(ledger, &mut projection, None)?;
     }
+    keep_output_of_cancelled_jobs(ledger, actor, run_id);
     // A driver removes them itself, once its agents are gone.
     if super::agents::are_used_by(&projection.run) && !ledger.has_driver(run_id)? {
         super::agents::remove_homes(ledger, run_id);

@@ -2,6 +2,7 @@
 //! of those at work. A reader who follows a job to its end passes from the one to the other with no repeat.
 
 mod cursor;
+mod left_behind;
 
 use std::collections::BTreeMap;
 
@@ -10,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::runner::live::Channel;
-use crate::contract::{Content, Event, Id, Outcome, Phase, Pin, RunState};
+use crate::contract::{Content, Event, Id, Job, Outcome, Phase, Pin, RunState, SnapshotKind};
 use crate::ledger::{Filter, Ledger, LivePiece, live_key};
 use crate::value::FileRef;
 use crate::{Code, Error, Result};
 pub(crate) use cursor::LogCursor;
 use cursor::{JobCursor, Place};
+pub(super) use left_behind::{attach_live_output, keep_output_of_cancelled_jobs};
 
 /// How many finished jobs one page may have, and how much of their results it holds in memory.
 const PAGE_JOBS_MAX: usize = 200;
@@ -90,14 +92,22 @@ impl<'a> LogReader<'a> {
 
     fn has_stopped(&self, id: &Id) -> Result<bool> {
         if let Some(run) = self.ledger.run(id)? {
-            return Ok(!matches!(run.state, RunState::Running | RunState::Waiting));
+            // A cancel is recorded at once. The driver then stops the jobs, and stores their logs.
+            let is_stopping = run.state == RunState::Cancelled && self.ledger.has_driver(id)?;
+            return Ok(!is_stopping && !matches!(run.state, RunState::Running | RunState::Waiting));
         }
-        match self.ledger.job(id) {
+        let job = match self.ledger.job(id) {
             Err(error) if error.code() == Code::UnknownJob => {
-                Err(Error::new(Code::UnknownJob, format!("there is no job or run `{id}`"))
-                    .with_hint("`jobledger jobs` and `jobledger runs` list them"))
+                return Err(Error::new(Code::UnknownJob, format!("there is no job or run `{id}`"))
+                    .with_hint("`jobledger jobs` and `jobledger runs` list them"));
             }
-            job => Ok(job?.status.phase.is_closed()),
+            job => job?,
+        };
+        match &job.status.run_id {
+            Some(run_id) if job.status.phase == Phase::Cancelled && !has_stored_logs(&job) => {
+                Ok(self.ledger.live_parts(id)?.is_empty() || !self.ledger.has_driver(run_id)?)
+            }
+            Some(_) | None => Ok(job.status.phase.is_closed()),
         }
     }
 
@@ -185,20 +195,19 @@ impl<'a> LogReader<'a> {
         Ok(text)
     }
 
-    /// Reads the output of the jobs that are still at work.
+    /// Reads the output of the jobs that are still at work, or are being stopped.
     fn read_live(&mut self, id: &Id, cursor: &mut LogCursor) -> Result<()> {
-        let mut is_started = BTreeMap::new();
+        let mut is_stored = BTreeMap::new();
         for name in self.ledger.live_parts(id)? {
             if cursor.jobs.get(&name.job).is_some_and(|job| name.number < job.part) {
                 continue;
             }
             let Some(part) = self.ledger.read_live_part(&name)? else { continue };
             // The output of a job that has ended may linger, but its stored logs are the ones to read.
-            if !is_started.contains_key(&name.job) {
-                is_started
-                    .insert(name.job.clone(), self.ledger.job(&part.job_id)?.status.phase == Phase::Started);
+            if !is_stored.contains_key(&name.job) {
+                is_stored.insert(name.job.clone(), has_stored_logs(&self.ledger.job(&part.job_id)?));
             }
-            if !is_started[&name.job] {
+            if is_stored[&name.job] {
                 continue;
             }
             let job = cursor.jobs.entry(name.job.clone()).or_default();
@@ -259,4 +268,8 @@ impl<'a> LogReader<'a> {
             }
         }
     }
+}
+
+fn has_stored_logs(job: &Job) -> bool {
+    job.snapshot(SnapshotKind::Finish).is_some()
 }

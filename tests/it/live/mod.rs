@@ -4,7 +4,7 @@ mod models;
 mod spending;
 
 use std::io::Read;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -35,6 +35,11 @@ pub struct Background(Child);
 impl Background {
     pub fn start(project: &Project, line: &str) -> Self {
         Self(project.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
+    fn signal(&self, name: &str) {
+        let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.0.id())).status();
+        assert!(sent.unwrap().success());
     }
 
     /// Reads just as much of standard output as `expected` is long.
@@ -115,6 +120,22 @@ fn another_process_follows_a_run_with_no_gap_and_no_repeat() {
 fn a_client_follows_a_run_through_its_server() {
     let served = Served::new();
     follow_from_live_to_stored(&served, &served);
+}
+
+#[test]
+fn a_follower_gets_what_a_cancelled_job_prints_as_it_stops() {
+    let project = Project::new();
+    scripted(&project, json!({}), &[("a", "trap 'await b; echo bye; exit 1' TERM; echo hi; await a")]);
+    let run = Background::start(&project, "run w.yaml --id r");
+    until_logged(&project, "r", "hi");
+    project.ok("cancel r -m over");
+    let mut followers =
+        ["r", "r.a.1"].map(|id| Background::start(&project, &format!("logs {id} -f --only stdout")));
+    followers[0].prints("r.a.1 | hi\n");
+    followers[1].prints("hi\n");
+    release(&project, "b");
+    assert_eq!(followers.map(|follower| follower.finish().exits(0).stdout), ["r.a.1 | bye\n", "bye\n"]);
+    run.finish().exits(1);
 }
 
 #[test]
@@ -206,8 +227,8 @@ fn small_pages_add_up_to_the_whole_while_a_job_ends_between_them() {
     served.fails("logs absent", 2, "unknown-job");
 }
 
-/// Kills the driver of the run `r` once its job has printed a line.
-fn kill_in_mid_job(project: &Project) {
+/// The driver of the run `r`, once its job has printed a line.
+fn driver_in_mid_job(project: &Project) -> Background {
     scripted(
         project,
         json!({}),
@@ -215,12 +236,19 @@ fn kill_in_mid_job(project: &Project) {
     );
     let run = Background::start(project, "run w.yaml --id r");
     until_logged(project, "r", "last words");
-    drop(run);
+    run
+}
+
+/// Cancels the run `r`, and kills its driver before that has stored the job's logs.
+fn kill_in_mid_cancel(project: &Project) {
+    let run = driver_in_mid_job(project);
+    run.signal("STOP");
+    project.ok("cancel r -m over");
 }
 
 /// `count_live` says how many parts of live output the store has.
 pub fn keep_what_a_kill_cut_off(project: &Project, count_live: impl Fn() -> usize) {
-    kill_in_mid_job(project);
+    drop(driver_in_mid_job(project));
     assert_eq!((project.ok("logs r").as_str(), count_live()), ("r.a.1 stdout | last words\n", 1));
     // A database notices the end of a driver a moment late.
     until(|| project.run("resume r").status == 0);
@@ -229,9 +257,8 @@ pub fn keep_what_a_kill_cut_off(project: &Project, count_live: impl Fn() -> usiz
 }
 
 pub fn erase_what_a_kill_left(project: &Project, count_live: impl Fn() -> usize) {
-    kill_in_mid_job(project);
-    project.ok("cancel r -m over");
-    project.ok("erase r -m private");
+    kill_in_mid_cancel(project);
+    until(|| project.run("erase r -m private").status == 0);
     let erased = project.run("logs r").exits(0);
     assert_eq!((erased.stdout.as_str(), erased.stderr.as_str(), count_live()), ("", "r has no logs\n", 0));
 }
@@ -243,6 +270,21 @@ fn what_a_job_had_printed_when_a_kill_cut_it_off_becomes_its_logs() {
 }
 
 #[test]
+fn a_cancel_after_a_kill_keeps_what_the_job_had_printed() {
+    let project = Project::new();
+    drop(driver_in_mid_job(&project));
+    until(|| project.json("status r")["abandoned"] == true);
+    project.ok("cancel r -m over");
+    assert_eq!(
+        (project.ok("logs r").as_str(), live_files(&project).len()),
+        ("r.a.1 stdout | last words\n", 0)
+    );
+    assert_eq!(project.json("status r.a.1")["phase"], "cancelled");
+    project.ok("replay r");
+    project.ok("verify");
+}
+
+#[test]
 fn an_erasure_removes_live_output_too() {
     let project = Project::new();
     erase_what_a_kill_left(&project, || live_files(&project).len());
@@ -251,8 +293,8 @@ fn an_erasure_removes_live_output_too() {
 #[test]
 fn the_next_job_with_live_output_removes_that_of_closed_jobs() {
     let project = Project::new();
-    kill_in_mid_job(&project);
-    project.ok("cancel r -m over");
+    kill_in_mid_cancel(&project);
+    assert_eq!(live_files(&project).len(), 1);
     let _run = Background::start(&project, "run w.yaml --id later");
     until_logged(&project, "later", "last words");
     until(|| live_files(&project).len() == 1);
