@@ -114,6 +114,7 @@ impl ModelCaller<'_> {
             price: model.price,
             message,
             sent_bytes,
+            is_open: true,
             ..RequestRecord::default()
         });
         let mut listener = |partial: &PartialReply| {
@@ -121,6 +122,7 @@ impl ModelCaller<'_> {
             self.is_replying.send_replace(partial.has_begun);
         };
         let sent = self.connection.send(question, &mut request.partial, &mut listener).await;
+        request.is_open = false;
         self.is_replying.send_replace(false);
         request.fault = sent.as_ref().err().map(|fault| fault.message().to_owned());
         live.set_spend(record.spend());

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use super::ask::ModelJob;
 use super::conversation::Conversation;
 use super::provider::CallFault;
+use super::record::RequestRecord;
 use super::settings::{Model, bad};
 use super::{Answer, CallRecord, Models, OfferedModel};
 use crate::contract::Failure;
+use crate::workflow::run::Spend;
 use crate::{Code, Error, Result};
 
 /// A model that a job may ask.
@@ -56,6 +58,20 @@ impl Models {
             }
         }
         Err(Failure { message: causes.join("; then its fallback, "), machinery, ..Failure::default() })
+    }
+
+    /// What the prompt of the job's first request is taken to cost.
+    pub(crate) fn estimate(&self, job: &ModelJob<'_>, conversation: &Conversation) -> Result<Spend, Failure> {
+        let mut record = CallRecord::default();
+        let Candidate { name, model, .. } = self.candidates(job, conversation, &mut record)?.swap_remove(0);
+        record.requests.push(RequestRecord {
+            model: name,
+            price: model.price,
+            sent_bytes: conversation.bytes(),
+            is_open: true,
+            ..RequestRecord::default()
+        });
+        Ok(record.spend())
     }
 
     /// The job's model and its fallbacks. A conversation stays with the one that gave its last reply, which has

@@ -46,6 +46,8 @@ pub(super) struct RequestRecord {
     /// The size of the whole conversation that was sent.
     pub sent_bytes: usize,
     pub partial: PartialReply,
+    /// The request has had no end. It stays so if its job is stopped or runs out of time.
+    pub is_open: bool,
     /// Why the reply was not adopted.
     pub fault: Option<String>,
 }
@@ -159,17 +161,18 @@ impl CallRecord {
 }
 
 impl RequestRecord {
+    /// A model may think for minutes before it sends a byte, and giving up on it does not stop the bill.
+    fn is_billed(&self) -> bool {
+        self.partial.has_begun || self.is_open
+    }
+
     /// The model worked, and no full count came: a program reports none, and a broken stream loses it.
     fn is_estimated(&self) -> bool {
-        self.partial.has_begun && (!self.partial.is_counted || self.partial.usage.prompt() == 0)
+        self.is_billed() && (!self.partial.is_counted || self.partial.usage.prompt() == 0)
     }
 
     fn usage(&self) -> Usage {
-        if self.partial.has_begun {
-            estimated_usage(&self.partial, self.sent_bytes)
-        } else {
-            self.partial.usage
-        }
+        if self.is_billed() { estimated_usage(&self.partial, self.sent_bytes) } else { self.partial.usage }
     }
 }
 

@@ -236,18 +236,7 @@ impl Runner {
     }
 
     async fn run_with(&self, work: Work, cancel: &CancellationToken, live: Live) -> Finished {
-        let executor = self.executor();
-        let mut execution = Execution {
-            secrets: executor.secrets(),
-            executor,
-            work,
-            began: Instant::now(),
-            confinement: None,
-            live,
-            record: AuditAndLogs::default(),
-            outcome: Outcome::default(),
-            attachments: Attachments::default(),
-        };
+        let mut execution = Execution::new(self.executor(), work, live);
         let stub = execution.work.stub.take();
         let capability = &execution.work.capability;
         let finished = if cancel.is_cancelled() {
@@ -295,6 +284,20 @@ impl Executor {
 }
 
 impl Execution {
+    fn new(executor: Arc<Executor>, work: Work, live: Live) -> Self {
+        Self {
+            secrets: executor.secrets(),
+            executor,
+            work,
+            began: Instant::now(),
+            confinement: None,
+            live,
+            record: AuditAndLogs::default(),
+            outcome: Outcome::default(),
+            attachments: Attachments::default(),
+        }
+    }
+
     fn timeout(&self) -> Span {
         self.executor.host.limits.timeout_for(self.work.capability.timeout)
     }

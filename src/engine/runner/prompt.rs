@@ -7,12 +7,25 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::collect::OutputFolders;
-use super::{Execution, Finished, cancelled, failed, folder::JobFolder, offload, outage};
+use super::live::Live;
+use super::{Execution, Finished, Runner, Work, cancelled, failed, folder::JobFolder, offload, outage};
 use crate::contract::{Failure, ToolCall};
 use crate::engine::model::{Answer, CallRecord, Conversation, MESSAGES_LOG, Mask, ModelJob};
+use crate::workflow::run::Spend;
 
 /// Stands for a timeout that is too long to add to the clock.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+
+impl Runner {
+    /// What a model's job is taken to have spent by sending its prompt. No model is called. It blocks.
+    pub(in crate::engine) fn estimate_prompt(&self, work: Work) -> Result<Spend, Failure> {
+        let execution = Execution::new(self.executor(), work, Live::default());
+        let folder = execution.prepare()?;
+        let job = execution.model_job(&folder, Instant::now(), &|text| text);
+        let models = &execution.executor.models;
+        models.estimate(&job, &models.open(&job, &self.shared.ledger)?)
+    }
+}
 
 impl Execution {
     pub(super) async fn run_prompt(mut self, cancel: &CancellationToken) -> Result<Finished, Failure> {

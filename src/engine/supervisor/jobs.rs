@@ -10,11 +10,15 @@ use tokio::task::{self, JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::slots::Slot;
-use crate::contract::Id;
+use super::workplace::Workplace;
+use crate::Result;
+use crate::contract::{Capability, Id, Job};
 use crate::engine::machine::JobResult;
+use crate::engine::model::Planner;
 use crate::engine::runner::live::Live;
 use crate::engine::{Finished, Runner, Work};
-use crate::workflow::run::{CUT_OFF, Spend};
+use crate::value::from_value;
+use crate::workflow::run::{CUT_OFF, Run, Spend, key_of};
 
 /// Dropping it ends the jobs, as a crash would.
 #[derive(Default)]
@@ -55,6 +59,30 @@ impl SpendInbox {
         reports.push((job_id.clone(), spend));
         self.has_reports.notify_one();
     }
+}
+
+/// What the runner needs for a job, but for an agent's context.
+pub(super) fn work_of(
+    run: &Run,
+    job: &Job,
+    capability: Arc<Capability>,
+    workplace: &Workplace,
+) -> Result<Work> {
+    let contract = job.contract()?;
+    let edition = run.start().edition;
+    Ok(Work {
+        run_id: run.id().clone(),
+        edition,
+        contract: from_value(contract)?,
+        agent: None,
+        capability,
+        site: workplace.site.clone(),
+        key: key_of(job.id(), contract).to_owned(),
+        planner: run
+            .definition_of(job.id())
+            .and_then(|(workflow, step)| Planner::of(edition, workflow, step)),
+        stub: run.stub_of(job.id()).cloned(),
+    })
 }
 
 impl Jobs {

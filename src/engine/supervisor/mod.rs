@@ -21,6 +21,7 @@
 //! - Nothing here is the only record of anything. What a kill loses, the log and its index bring back.
 //! - No function here blocks a thread of the runtime, except for a lone commit's sync.
 
+mod cut_off_calls;
 mod driver;
 mod jobs;
 mod leases;

@@ -11,19 +11,18 @@ use tokio_util::sync::CancellationToken;
 use super::recovery::may_pass;
 use super::{
     Driver, Supervisor,
-    jobs::Jobs,
+    jobs::{Jobs, work_of},
     timers::Timer,
     workplace::{Room, Workplace},
 };
 use crate::contract::{Event, Id, Job, Phase, RunState};
 use crate::engine::history::{catch_up, load};
 use crate::engine::machine::{Effect, Input, RunMachine, SpendReport, WorkerFinish};
-use crate::engine::model::Planner;
 use crate::engine::waits::SHORT_WAIT;
 use crate::engine::{AgentContext, Calls, Work, agents};
 use crate::ledger::{Commit, Committed, Filter, Hold, Written};
-use crate::value::{Time, from_value};
-use crate::workflow::run::{PauseCause, RunStatus, Spend, WorktreeStatus, key_of, queue_of};
+use crate::value::Time;
+use crate::workflow::run::{PauseCause, RunStatus, Spend, WorktreeStatus, queue_of};
 use crate::{Class, Code, Error, Result};
 
 /// How long a server keeps a run whose jobs are on offer. A worker that is there claims within this time,
@@ -145,9 +144,14 @@ impl RunTask {
         }
         let mut machine = RunMachine::new(projection, mandate);
         let mut jobs = Jobs::default();
-        for cut_off in machine.pending_results() {
+        for index in 0..machine.pending_results().len() {
+            let job_id = machine.pending_results()[index].job_id.clone();
+            let estimate =
+                supervisor.estimate_cut_off_call(machine.projection(), &job_id, &workplace).await?;
+            let cut_off = &mut machine.pending_results()[index];
+            cut_off.audit.extend(estimate.into_iter().flat_map(Spend::to_audit));
             if supervisor.keep_live_output(cut_off).await {
-                jobs.published.push(cut_off.job_id.clone());
+                jobs.published.push(job_id);
             }
         }
         Ok(Self {
@@ -420,20 +424,8 @@ impl RunTask {
         let projection = self.machine.projection();
         let Some(job) = projection.jobs.get(job_id) else { return Ok(()) };
         let Some(capability) = self.machine.known_capability(job).cloned() else { return Ok(()) };
-        let contract = job.contract()?;
-        let edition = projection.run.start().edition;
-        let definition = projection.run.definition_of(job_id);
-        let work = Work {
-            run_id: self.mailbox.run_id.clone(),
-            edition,
-            contract: from_value(contract)?,
-            agent: capability.agent.as_ref().and_then(|_| self.agent_context(job_id)),
-            capability,
-            site: self.workplace.site.clone(),
-            key: key_of(job_id, contract).to_owned(),
-            planner: definition.and_then(|(workflow, step)| Planner::of(edition, workflow, step)),
-            stub: projection.run.stub_of(job_id).cloned(),
-        };
+        let agent = capability.agent.as_ref().and_then(|_| self.agent_context(job_id));
+        let work = Work { agent, ..work_of(&projection.run, job, capability, &self.workplace)? };
         let slot = self.workplace.reserved_slots.remove(job_id);
         self.jobs.start(self.supervisor.runner.clone(), self.mailbox.run_id.clone(), work, slot);
         self.machine.started(job_id);

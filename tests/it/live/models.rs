@@ -78,6 +78,43 @@ fn a_call_that_a_kill_cut_off_is_recorded_as_an_estimate_with_its_half_reply() {
 }
 
 #[test]
+fn a_call_that_is_killed_as_it_begins_is_recorded_as_an_estimate_of_its_prompt() {
+    let project = Project::new();
+    let script = "case $JOBLEDGER_JOB in *.1) until [ -s pid ]; do :; done; kill -9 $(cat pid); exec sleep 5;; esac; echo Low";
+    let price = json!({"input": 1000, "output": 1000});
+    let model = json!({"provider": "command", "run": ["sh", "-c", script], "price": price});
+    project.write("jobledger.yaml", json!({"models": {"it": model}}).to_string());
+    project.write("w.yaml", "steps: {a: {prompt: How is the tide}}");
+    let run = Background::start(&project, "run w.yaml --id r");
+    project.write("pid", run.0.id().to_string());
+    run.finish();
+
+    until(|| project.run("resume r").status == 0);
+    let audit = &project.json("show r.a.1")["audit"];
+    assert_eq!(json!(["tokens", "cost", "estimated"].map(|key| &audit[key])), json!([4, 0.004, true]));
+    assert_eq!(project.json("status r")["tokens"], 9);
+    project.ok("replay r");
+}
+
+#[test]
+fn a_call_that_is_stopped_before_its_first_byte_still_costs_its_prompt() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let model =
+        json!({"provider": "openai", "id": "m", "url": url, "price": {"input": 1000, "output": 1000}});
+    let project = Project::new();
+    project.write("jobledger.yaml", json!({"models": {"it": model}}).to_string());
+    project.write("w.yaml", "steps: {a: {prompt: How is the tide}}");
+    let run = Background::start(&project, "run w.yaml --id r");
+    let (connection, _) = silent.accept().unwrap();
+    read_request(&connection);
+    run.signal("TERM");
+    run.finish();
+    let status = project.json("status r");
+    assert_eq!(json!(["tokens", "cost", "estimated"].map(|key| &status[key])), json!([4, 0.004, true]));
+}
+
+#[test]
 fn a_loop_reads_as_its_prompt_each_call_with_its_output_and_the_last_reply() {
     let project = Project::new();
     let call = json!({"calls": [{"name": "gauge", "arguments": {"port": "Kobe"}}]});
