@@ -57,7 +57,7 @@ def test_each_refusal_has_its_exception(ledger):
         ledger.contract("absent")
     with pytest.raises(errors.AlreadyExists):
         ledger.create("j", capability="c", reason="r")
-    for value in (float("nan"), {1}, 2**53 + 1, "\ud800"):
+    for value in (float("nan"), object(), 2**53 + 1, "\ud800"):
         with pytest.raises(jobledger.BadRequest):
             ledger.create("k", capability="c", inputs={"n": value}, reason="r")
     with pytest.raises(errors.TooLarge):

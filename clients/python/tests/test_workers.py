@@ -121,7 +121,7 @@ def test_files_assets_and_an_approval(ledger, tmp_path):
 
 
 def test_what_goes_wrong_fails_the_job_and_not_the_worker(ledger):
-    results = [ValueError("no tide"), {"n": "text"}, {"n": {1}}, jobledger.Outage("no power"), {"n": 1}]
+    results = [ValueError("no tide"), {"n": "text"}, {"n": object()}, jobledger.Outage("no power"), {"n": 1}]
 
     @worker("q")
     def erratic(job: Job):
@@ -131,7 +131,7 @@ def test_what_goes_wrong_fails_the_job_and_not_the_worker(ledger):
 
     definition = chain(1, output={"n": "integer"})
     with erratic.running(ledger):
-        for message in ("ValueError: no tide", "/output/n", "not JSON"):
+        for message in ("ValueError: no tide", "/output/n", "at /output/n is not JSON"):
             ended = run(ledger, definition)
             assert ended["state"] == "failed" and message in ended["steps"]["s0"]["failure"]
         ended = run(ledger, definition)

@@ -4,13 +4,12 @@ import json
 import math
 import os
 import random
-import reprlib
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from . import _files, _program, _times, errors
@@ -18,6 +17,7 @@ from ._error import Error
 from ._http import Http, Request, Retries, Settings
 from ._io import Io, LoopIo
 from ._times import When
+from ._values import dumps
 from .types import (
     ApprovalState,
     Blame,
@@ -104,7 +104,7 @@ class AsyncClient:
         key: str | None = None,
     ) -> Status:
         """Creates a job, from a whole contract or from a capability. A `Path` among the inputs is stored."""
-        inputs = await _files.store_within(self._http, inputs)
+        inputs = await _files.store_within(self._http, inputs, "/inputs")
         fields = {"contract": contract, "capability": capability, "inputs": inputs}
         return cast(
             Status, await self.request("POST", "/v1/jobs", job_id=job_id, reason=reason, key=key, **fields)
@@ -372,17 +372,17 @@ class AsyncClient:
         named: dict[str, Any]
         if not isinstance(workflow, str):
             texts = {
-                path: file if isinstance(file, str) else _json(file) for path, file in (files or {}).items()
+                path: file if isinstance(file, str) else dumps(file) for path, file in (files or {}).items()
             }
-            named = {"definition": {"source": _json(workflow), "files": texts}}
+            named = {"definition": {"source": dumps(workflow), "files": texts}}
         elif files:
             raise ValueError("a declared workflow has its files already: pass `files` only with a definition")
         else:
             named = {"workflow": workflow}
         if stubs:
             lists = {step: [given] if isinstance(given, Mapping) else given for step, given in stubs.items()}
-            named["stubs"] = await _files.store_within(self._http, lists)
-        inputs = await _files.store_within(self._http, inputs)
+            named["stubs"] = await _files.store_within(self._http, lists, "/stubs")
+        inputs = await _files.store_within(self._http, inputs, "/inputs")
         started = await self.request(
             "POST", "/v1/runs", inputs=inputs, run_id=run_id, lineup=lineup, reuse=reuse, key=key, **named
         )
@@ -430,7 +430,7 @@ class AsyncClient:
         self, run_id: str, name: str, output: Any = None, *, key: str | None = None
     ) -> RunStatus:
         """Sends a run a signal. If no step waits for it yet, it is kept for the next that does."""
-        output = await _files.store_within(self._http, output)
+        output = await _files.store_within(self._http, output, "/output")
         return cast(
             RunStatus, await self.request("POST", f"{_run(run_id)}/signal", name=name, output=output, key=key)
         )
@@ -530,24 +530,7 @@ def _given(fields: Object) -> Object:
 
 def _write(method: str, path: str, fields: Object) -> Request:
     key = fields["key"] = fields.get("key") or new_key()
-    return Request(method, path, _json(fields).encode(), key=key)
-
-
-def _refuse(value: object) -> NoReturn:
-    hint = "convert it to text, a number, a list or a dict"
-    if isinstance(value, os.PathLike):
-        hint = "for the file's bytes, put `client.store(path)` there; for its name, `str(path)`"
-    raise errors.BadInput(f"{reprlib.repr(value)} is not JSON", hint)
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_refuse).encode
-
-
-def _json(value: Any) -> str:
-    try:
-        return _encode(value)
-    except (TypeError, ValueError) as cause:
-        raise errors.BadInput(f"a value is not JSON: {cause}") from cause
+    return Request(method, path, dumps(fields).encode(), key=key)
 
 
 def _query(path: str, fields: Object) -> str:
@@ -558,7 +541,7 @@ def _text(field: Any) -> str:
     if isinstance(field, datetime):
         # Without its decimals, a time would stand for the whole second.
         return field.astimezone().isoformat(timespec="microseconds")
-    return field if isinstance(field, str) else _json(field)
+    return field if isinstance(field, str) else dumps(field)
 
 
 def _span(seconds: float) -> str:

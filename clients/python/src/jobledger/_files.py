@@ -15,6 +15,7 @@ from . import errors
 from ._error import Error
 from ._http import Http, Request, Retries
 from ._io import CHUNK_BYTES
+from ._values import plain, refuse
 from .types import FileRef
 
 _EMPTY_FOLDER = b"{}"
@@ -48,15 +49,20 @@ async def store_path(http: Http, source: Path, path: str) -> FileRef:
     return folder
 
 
-async def store_within(http: Http, value: Any) -> Any:
-    """`value`, with each `Path` in it stored and replaced by a reference."""
-    if isinstance(value, Path):
-        return await store_path(http, value, os.path.basename(os.path.abspath(value)))
-    if isinstance(value, dict):
-        return {name: await store_within(http, field) for name, field in value.items()}
-    if isinstance(value, list | tuple):
-        return [await store_within(http, item) for item in value]
-    return value
+async def store_within(http: Http, value: Any, pointer: str = "") -> Any:
+    """`value` as JSON, with each `Path` in it stored and replaced by a reference."""
+    references: list[tuple[Path, dict[str, Any]]] = []
+
+    def refer(other: Any, at: str) -> dict[str, Any]:
+        if not isinstance(other, Path):
+            refuse(other, at)
+        references.append((other, {}))
+        return references[-1][1]
+
+    converted = plain(value, pointer, refer)
+    for source, reference in references:
+        reference.update(await store_path(http, source, os.path.basename(os.path.abspath(source))))
+    return converted
 
 
 async def read(http: Http, sha256: str) -> bytes:

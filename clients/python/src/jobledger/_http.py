@@ -6,6 +6,7 @@ import random
 import ssl
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -14,7 +15,8 @@ import httptools
 
 from . import errors
 from ._error import Error, Unavailable, read_error
-from ._io import Io, Wire
+from ._io import Address, Io, Wire
+from ._proxy import proxy_for
 
 # Shorter than the server's, so that no request goes out on a connection that it is closing.
 IDLE_SECONDS_MAX = 4.0
@@ -59,8 +61,10 @@ class Server:
             raise errors.BadInput(f"the server's URL must start with https://, not be {url!r}", hint)
         if not (settings.token.isascii() and settings.token.isprintable()):
             raise errors.BadInput("the token holds characters that no token has")
-        self.tls = ssl.create_default_context(cafile=settings.ca) if parts.scheme == "https" else None
-        self.port = parts.port or (443 if self.tls else 80)
+        tls = ssl.create_default_context(cafile=settings.ca) if parts.scheme == "https" else None
+        port = parts.port or (443 if tls else 80)
+        proxy = None if _is_loopback(self.host) else proxy_for(self.host, port)
+        self.address = Address(self.host, port, tls, proxy)
         authority = parts.netloc.encode("idna").decode()
         self.headers = f"Host: {authority}\r\nAuthorization: Bearer {settings.token}\r\n"
 
@@ -71,10 +75,11 @@ class _Reply:
     def __init__(self) -> None:
         self.chunks: list[bytes] = []
         self.on_body = self.chunks.append
-        self.has_head = self.is_whole = self.is_last = False
+        self.has_head = self.has_length = self.is_whole = self.is_last = False
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.is_last |= name.lower() == b"connection" and value.lower() == b"close"
+        self.has_length |= name.lower() in (b"content-length", b"transfer-encoding")
 
     def on_headers_complete(self) -> None:
         self.has_head = True
@@ -116,6 +121,10 @@ class Exchange:
 
     async def _receive(self) -> None:
         if not (data := await self._wire.receive(self._timeout)):
+            if self._reply.has_head and not self._reply.has_length and self._parser.get_status_code() >= 300:
+                # A proxy's page of refusal may have no other end.
+                self._reply.is_whole = self._reply.is_last = True
+                return
             raise ConnectionError("the connection ended before the reply did")
         try:
             self._parser.feed_data(data)
@@ -184,9 +193,7 @@ class Http:
     async def begin(self, request: Request, retries: Retries) -> Exchange:
         """One try, as far as the head of a successful reply."""
         server, timeout, was_in_doubt = self.servers[0], self.settings.timeout, retries.may_have_arrived
-        wire = self._kept() or await self.io.connect(
-            server.host, server.port, server.tls, CONNECT_SECONDS_MAX
-        )
+        wire = self._kept() or await self.io.connect(server.address, CONNECT_SECONDS_MAX)
         exchange = Exchange(wire, timeout + request.wait, self._idle)
         length, form = (request.upload[0], "octet-stream") if request.upload else (len(request.body), "json")
         head = (
@@ -195,9 +202,11 @@ class Http:
         )
         try:
             retries.may_have_arrived = True
-            await wire.send(head.encode() + request.body, timeout + request.wait)
-            for chunk in request.upload[1]() if request.upload else ():
-                await wire.send(chunk, timeout)
+            # Whoever refuses a body may hang up before its end, and the reply still says why.
+            with suppress(ConnectionError, ssl.SSLEOFError):
+                await wire.send(head.encode() + request.body, timeout + request.wait)
+                for chunk in request.upload[1]() if request.upload else ():
+                    await wire.send(chunk, timeout)
             if (status := await exchange.status()) < 300:
                 return exchange
             refusal = _refusal(status, await exchange.read_all())
@@ -235,8 +244,12 @@ def _refusal(status: int, body: bytes) -> Error | OSError:
         return read_error(json.loads(body)["error"], status)
     except (ValueError, LookupError, TypeError):
         message = f"the answer was {status}, but not from a jobledger"
+        if status == 413:
+            return errors.TooLarge(message, "send less, or raise the proxy's limit on a request's body")
         # A proxy that gave up waiting cannot say whether a write went through.
-        return ConnectionError(message) if status in (429, 502, 503, 504) else Error(message, "check the URL")
+        if status in (408, 429) or status >= 502:
+            return ConnectionError(message)
+        return Error(message, "check the URL, and the rules of any proxy on the way")
 
 
 def _is_loopback(host: str) -> bool:

@@ -10,10 +10,21 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
+
+from ._proxy import Proxy
 
 T = TypeVar("T")
 CHUNK_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+    proxy: Proxy | None
 
 
 class Wire(Protocol):
@@ -24,7 +35,7 @@ class Wire(Protocol):
 
 
 class Io(Protocol):
-    async def connect(self, host: str, port: int, tls: ssl.SSLContext | None, timeout: float) -> Wire: ...
+    async def connect(self, to: Address, timeout: float) -> Wire: ...
     async def sleep(self, seconds: float) -> None: ...
     async def call(self, function: Callable[[], T]) -> T: ...
 
@@ -40,10 +51,13 @@ def drive(work: Awaitable[T]) -> T:
 
 
 class BlockingIo:
-    async def connect(self, host: str, port: int, tls: ssl.SSLContext | None, timeout: float) -> Wire:
-        plain = socket.create_connection((host, port), timeout)
+    async def connect(self, to: Address, timeout: float) -> Wire:
+        if to.proxy:
+            plain = to.proxy.tunnel(to.host, to.port, timeout)
+        else:
+            plain = socket.create_connection((to.host, to.port), timeout)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return _Socket(tls.wrap_socket(plain, server_hostname=host) if tls else plain)
+        return _Socket(to.tls.wrap_socket(plain, server_hostname=to.host) if to.tls else plain)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -53,9 +67,19 @@ class BlockingIo:
 
 
 class LoopIo:
-    async def connect(self, host: str, port: int, tls: ssl.SSLContext | None, timeout: float) -> Wire:
+    async def connect(self, to: Address, timeout: float) -> Wire:
+        loop, reader = asyncio.get_running_loop(), _Reader()
+        protocol = asyncio.StreamReaderProtocol(reader)
+        if to.proxy:
+            tunnel = await asyncio.to_thread(to.proxy.tunnel, to.host, to.port, timeout)
+            opening = loop.create_connection(
+                lambda: protocol, sock=tunnel, ssl=to.tls, server_hostname=to.host
+            )
+        else:
+            opening = loop.create_connection(lambda: protocol, to.host, to.port, ssl=to.tls)
         try:
-            return _Streams(*await asyncio.wait_for(asyncio.open_connection(host, port, ssl=tls), timeout))
+            transport, _ = await asyncio.wait_for(opening, timeout)
+            return _Streams(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
         except asyncio.TimeoutError:
             raise TimeoutError("timed out") from None
 
@@ -88,11 +112,20 @@ class _Socket:
         return self._socket
 
 
+class _Reader(asyncio.StreamReader):
+    """Like a socket, and unlike its base, it still gives what arrived before the connection broke."""
+
+    def set_exception(self, exc: object) -> None:
+        self.feed_eof()
+
+
 class _Streams:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer, self._loop = reader, writer, asyncio.get_running_loop()
 
     async def send(self, data: bytes, timeout: float) -> None:
+        if self._writer.is_closing():
+            raise ConnectionError("the connection has ended")
         self._writer.write(data)
         if self._writer.transport.get_write_buffer_size():
             await self._within(timeout, self._writer.drain())

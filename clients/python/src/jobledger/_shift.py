@@ -1,6 +1,5 @@
 """What a worker does, in threads or in tasks alike: claim, work, finish, and keep its leases."""
 
-import inspect
 import logging
 import shutil
 import tempfile
@@ -13,8 +12,9 @@ from typing import Any, TypeVar
 
 from . import _files, _reports, errors
 from ._api import AsyncClient, new_key
-from ._error import BadRequest, Error, NotFound, Unavailable
-from .types import Claim, Object
+from ._error import Error, Fault, Unavailable
+from ._invoke import Invoke
+from .types import Claim, Failure, Object
 
 T = TypeVar("T")
 log = logging.getLogger("jobledger")
@@ -64,33 +64,29 @@ class Job:
 class Shift:
     """Any number of `work` loops, and one `keep_leases` for all of them."""
 
-    def __init__(self, client: AsyncClient, function: Callable[[Job], Any], queue: str, lease: float) -> None:
-        self.client, self._function, self._queue, self._lease = client, function, queue, lease
-        self._is_async = inspect.iscoroutinefunction(function)
+    def __init__(
+        self, client: AsyncClient, function: Callable[[Job], Any], invoke: Invoke, queue: str, lease: float
+    ) -> None:
+        self.client, self._function, self._invoke = client, function, invoke
+        self._queue, self._lease = queue, lease
         self._held: dict[Job, float] = {}
         self.is_stopping = self.is_over = False
 
     async def work(self) -> None:
-        job: Job | None = None
-        finish: Object | None = None
-        while finish or not self.is_stopping:
+        claim = None
+        while claim or not self.is_stopping:
+            if not claim:
+                claim = await self._exchange(None)
+                continue
+            job = Job(claim)
+            self._held[job] = time.monotonic()
             try:
-                claim = await self._exchange(finish)
+                claim = await self._hand_in(job, await self._perform(job, claim))
             except (errors.LeaseLost, errors.NotHolder) as refusal:
                 log.warning("a result was refused: %s", refusal.message)
                 claim = None
-            except (BadRequest, NotFound) as refusal:
-                if not (job and finish) or "failure" in finish:
-                    raise
-                finish = _failure(job, f"the ledger refused the job's result: {refusal.message}")
-                continue
-            if job:
+            finally:
                 del self._held[job]
-            job = finish = None
-            if claim:
-                job = Job(claim)
-                self._held[job] = time.monotonic()
-                finish = await self._perform(job, claim)
 
     async def keep_leases(self) -> None:
         """A job that is over within a sixth of its lease never needs a heartbeat."""
@@ -105,6 +101,17 @@ class Shift:
                         job.is_lost = True
                     except Error as error:
                         log.warning("cannot renew the lease on %s: %s", job.job_id, error)
+
+    async def _hand_in(self, job: Job, finish: Object) -> Claim | None:
+        """A result that the ledger or a proxy refuses fails the job. If that is refused too, it raises."""
+        try:
+            return await self._exchange(finish)
+        except (errors.LeaseLost, errors.NotHolder):
+            raise
+        except Error as refusal:
+            is_outage = isinstance(refusal, Fault) or finish.get("failure", {}).get("machinery", False)
+            message = _storable(f"the job's result was refused: {refusal.message}"[:TEXT_CHARS_MAX])
+            return await self._exchange(_failed(job, {"message": message, "machinery": is_outage}))
 
     async def _exchange(self, finish: Object | None) -> Claim | None:
         """Hands in a result and asks for the next job, for as long as the server is away."""
@@ -129,22 +136,19 @@ class Shift:
                 await self._patiently(partial(client.restore, file, job.folder))
             reports = claim.get("reports", {})
             leftovers = await client._io.call(lambda: _reports.stamps(job.folder, reports)) if reports else {}
-            try:
-                function = self._function
-                output = await (function(job) if self._is_async else client._io.call(lambda: function(job)))
-            finally:
-                if job.audit:
-                    await self._patiently(lambda: client.heartbeat(job.job_id, audit=job.audit))
+            result = await self._invoke(partial(self._function, job))
+            if job.audit:
+                await self._patiently(lambda: client.heartbeat(job.job_id, audit=job.audit))
+            if result.error is not None:
+                return _raised(job, result.error)
             logs = (
                 await client._io.call(lambda: _reports.written(job.folder, reports, leftovers))
                 if reports
                 else {}
             )
-            return await self._patiently(lambda: self._collect(job, logs, output))
+            return await self._patiently(lambda: self._collect(job, logs, result.value))
         except Exception as cause:
-            log.warning("%s failed", job.job_id, exc_info=True)
-            message = f"{type(cause).__name__}: {cause}"
-            return _failure(job, message, traceback.format_exc(), isinstance(cause, Outage))
+            return _raised(job, cause)
         finally:
             if folder := job._folder:
                 await client._io.call(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -156,7 +160,7 @@ class Shift:
             if isinstance(file, dict) and "path" in file
         }
         finish = _finish(job, "the work is done")
-        finish["output"] = await _files.store_within(self.client._http, output)
+        finish["output"] = await _files.store_within(self.client._http, output, "/output")
         for kind, paths in (("files", declared), ("logs", logs)):
             for name, path in paths.items():
                 if not (job.folder / path).exists():
@@ -181,8 +185,24 @@ def _finish(job: Job, reason: str) -> Object:
     return {"job_id": job.job_id, "reason": reason, "key": new_key()}
 
 
-def _failure(job: Job, message: str, trace: str = "", machinery: bool = False) -> Object:
-    texts = {"message": message[:TEXT_CHARS_MAX], "log": trace[-TEXT_CHARS_MAX:]}
-    failure = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
-    reason = "the machinery failed" if machinery else "the work failed"
-    return {**_finish(job, reason), "failure": {**failure, "machinery": machinery}}
+def _raised(job: Job, error: BaseException) -> Object:
+    log.warning("%s failed", job.job_id, exc_info=error)
+    return _failed(job, {**failure_of(error), "machinery": isinstance(error, Outage)})
+
+
+def _failed(job: Job, failure: Failure) -> Object:
+    reason = "the machinery failed" if failure["machinery"] else "the work failed"
+    return {**_finish(job, reason), "failure": failure}
+
+
+def failure_of(error: BaseException) -> Failure:
+    """An exception as the ledger records it."""
+    # Unlike `str(error)`, this survives an exception that cannot describe itself.
+    described = traceback.TracebackException.from_exception(error)
+    message = f"{type(error).__name__}: {described}"[:TEXT_CHARS_MAX]
+    trace = "".join(described.format())[-TEXT_CHARS_MAX:]
+    return {"message": _storable(message), "log": _storable(trace)}
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()

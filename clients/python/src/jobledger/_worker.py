@@ -1,14 +1,18 @@
 """`@worker`: a function that does the jobs of a queue."""
 
 import asyncio
-import inspect
+import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ._api import AsyncClient
 from ._blocking import Client
+from ._invoke import Invoke, background_loop, in_this_thread, is_async, on_this_loop
 from ._io import drive
 from ._shift import Job, Shift, log
 
@@ -38,7 +42,7 @@ class Worker(Generic[T]):
         return self.function(job)
 
     def run(self, client: Client | None = None) -> None:
-        """Works until Ctrl-C, and then finishes the jobs in hand. A second Ctrl-C abandons them."""
+        """Works until Ctrl-C or SIGTERM, and then finishes the jobs in hand. A second one abandons them."""
         with self.running(client or Client()) as failed, suppress(KeyboardInterrupt):
             failed.wait()
 
@@ -48,8 +52,30 @@ class Worker(Generic[T]):
 
         If the worker cannot go on, as when its token is revoked, the event is set and the block's end raises.
         """
-        is_async = inspect.iscoroutinefunction(self.function)
-        shift = Shift(client.to_async() if is_async else client._core, self.function, self.queue, self.lease)
+        name = f"jobledger-{self.queue}"
+        with _sigterm_as_ctrl_c(), background_loop(name) as loop, self._threads(client, loop, name) as failed:
+            yield failed
+
+    async def serve(self, client: AsyncClient) -> None:
+        """Works on the running event loop until it is cancelled, which abandons the jobs in hand."""
+        # The loop's own pool has a few threads, and a claimed job that waits for one uses up its timeout.
+        threads = ThreadPoolExecutor(self.concurrency, f"jobledger-{self.queue}")
+        try:
+            await self._serve(self._shift(client, partial(on_this_loop, threads)))
+        finally:
+            threads.shutdown(wait=False)
+
+    def _shift(self, client: AsyncClient, invoke: Invoke) -> Shift:
+        return Shift(client, self.function, invoke, self.queue, self.lease)
+
+    @contextmanager
+    def _threads(
+        self, client: Client, loop: asyncio.AbstractEventLoop, name: str
+    ) -> Iterator[threading.Event]:
+        if is_async(self.function):
+            shift = self._shift(client.to_async(), partial(on_this_loop, None))
+        else:
+            shift = self._shift(client._core, partial(in_this_thread, loop))
         failed, causes = threading.Event(), list[BaseException]()
 
         def guard(work: Callable[[], Any]) -> None:
@@ -62,7 +88,7 @@ class Worker(Generic[T]):
                 failed.set()
 
         def begin(work: Callable[[], Any]) -> threading.Thread:
-            thread = threading.Thread(target=guard, args=(work,), name=f"jobledger-{self.queue}", daemon=True)
+            thread = threading.Thread(target=guard, args=(work,), name=name, daemon=True)
             thread.start()
             return thread
 
@@ -70,8 +96,8 @@ class Worker(Generic[T]):
             async with shift.client:
                 await self._serve(shift)
 
-        if is_async:
-            threads = [begin(lambda: asyncio.run(on_a_loop()))]
+        if is_async(self.function):
+            threads = [begin(lambda: asyncio.run_coroutine_threadsafe(on_a_loop(), loop).result())]
         else:
             begin(lambda: drive(shift.keep_leases()))
             threads = [begin(lambda: drive(shift.work())) for _ in range(self.concurrency)]
@@ -85,16 +111,40 @@ class Worker(Generic[T]):
         if causes:
             raise causes[0]
 
-    async def serve(self, client: AsyncClient) -> None:
-        """Works on the running event loop until it is cancelled, which abandons the jobs in hand."""
-        await self._serve(Shift(client, self.function, self.queue, self.lease))
-
     async def _serve(self, shift: Shift) -> None:
         keeper = asyncio.create_task(shift.keep_leases())
         loops = [asyncio.create_task(shift.work()) for _ in range(self.concurrency)]
         try:
+            # If one loop cannot go on, the others still finish the jobs that they hold.
+            await asyncio.wait(loops, return_when=asyncio.FIRST_EXCEPTION)
+            shift.is_stopping = True
+            await asyncio.wait(loops)
             await asyncio.gather(*loops)
         finally:
             for task in (keeper, *loops):
                 task.cancel()
             await asyncio.wait((keeper, *loops))
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Leaves alone a program that handles SIGTERM itself. Only the main thread may set a handler."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    process = os.getpid()
+
+    def interrupt(*_: object) -> None:
+        if os.getpid() == process:
+            raise KeyboardInterrupt
+        # A fork inherits this handler, and multiprocessing counts on SIGTERM to end its forks.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is interrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
