@@ -111,21 +111,36 @@ fn a_log_that_ends_after_any_event_leads_to_the_same_result_and_repeats_nothing_
     let lines: Vec<&str> = log.split_inclusive('\n').collect();
 
     let started = events.iter().position(|event| event["type"] == "run_started").unwrap();
-    let mut tried = BTreeSet::new();
-    for index in started..events.len() {
-        // The events after the last whole commit do not count.
-        let committed = events[..=index].iter().rposition(|event| event["end"].is_u64()).unwrap();
-        if committed < started {
-            continue;
-        }
-        let recorded = events[..=committed].iter().filter(|event| event["type"] == "finished").count();
-        let project = project();
-        fs::remove_dir_all(project.path().join(".jobledger")).unwrap();
+    // The events after the last whole commit do not count.
+    let last_committed =
+        |index: usize| events[..=index].iter().rposition(|event| event["end"].is_u64()).unwrap();
+    let cuts: Vec<usize> =
+        (started..events.len()).filter(|index| last_committed(*index) >= started).collect();
+    let recorded_at = |index: usize| {
+        events[..=last_committed(index)].iter().filter(|event| event["type"] == "finished").count()
+    };
+    assert_eq!(
+        cuts.iter().map(|index| recorded_at(*index)).collect::<BTreeSet<_>>(),
+        (0..2 * TURNS).collect()
+    );
+
+    try_each(&cuts, |&index| {
+        let project = Project::empty();
+        prepare(&project);
         project.write(&format!(".jobledger/log/{}", segment.file_name().display()), lines[..=index].concat());
         project.write(".jobledger/lock", "");
         assert_eq!(resumed(&project), expected, "after event {}", index + 1);
-        assert_eq!(work_done(&project), all_work()[recorded..], "after event {}", index + 1);
-        tried.insert(recorded);
-    }
-    assert_eq!(tried, (0..2 * TURNS).collect());
+        assert_eq!(work_done(&project), all_work()[recorded_at(index)..], "after event {}", index + 1);
+    });
+}
+
+/// Tries every case, several at a time, since a run spends much of its time waiting for the disk and its programs.
+fn try_each<T: Sync>(cases: &[T], try_one: impl Fn(&T) + Sync) {
+    const AT_ONCE: usize = 4;
+    std::thread::scope(|scope| {
+        for first in 0..AT_ONCE {
+            let try_one = &try_one;
+            scope.spawn(move || cases.iter().skip(first).step_by(AT_ONCE).for_each(try_one));
+        }
+    });
 }
