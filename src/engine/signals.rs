@@ -57,9 +57,7 @@ fn measure_files(ledger: &Ledger, signal: &mut Signal) -> Result<()> {
 fn require_whole_references(capability: &Capability, signal: &Signal) -> Result<()> {
     let (Some(schema), Some(given)) = (&capability.output, &signal.output) else { return Ok(()) };
     let Ok(Some(completed)) = complete_output(capability, Some(given.clone())) else { return Ok(()) };
-    let mut whole = FileRef::all_in(given);
-    whole.extend(FileRef::all_in(schema.source()));
-    match FileRef::all_in(&completed).iter().find(|file| !whole.contains(file)) {
+    match schema.file_completed(given, &completed) {
         Some(file) => Err(Error::new(Code::BadInput, format!("the signal names {} only in part", file.path))
             .with_hint("give the file's `path` and `sha256`, and a folder's `type`")),
         None => Ok(()),

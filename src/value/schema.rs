@@ -1,4 +1,4 @@
-//! JSON Schemas, with `type: file` as short for a [`super::FileRef`].
+//! JSON Schemas, with `type: file` as short for a [`FileRef`].
 //!
 //! Only this module knows the validation library. A schema never reads another document.
 
@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::FileRef;
 use super::pointer::descend;
 use crate::{Code, Error, Result, error::listed};
 
@@ -73,6 +74,11 @@ impl Schema {
         schema
     }
 
+    /// Whether any part of it has the type `file`.
+    pub(crate) fn takes_files(&self) -> bool {
+        self.0.may_have_files && self.with_paths() != *self.source()
+    }
+
     /// Refuses a schema that is itself invalid.
     pub fn check(&self) -> Result<()> {
         self.validator().map(drop)
@@ -123,6 +129,14 @@ impl Schema {
             self.fill(vec![self.source()], value, 0, &mut place.to_owned(), &mut filled);
         }
         filled
+    }
+
+    /// A reference in `completed` that was only in part in `given`, and that this schema's defaults made whole.
+    /// Nobody has checked that whoever gave its digest may read that file.
+    pub(crate) fn file_completed(&self, given: &Value, completed: &Value) -> Option<FileRef> {
+        let mut whole = FileRef::all_in(given);
+        whole.extend(FileRef::all_in(self.source()));
+        FileRef::all_in(completed).into_iter().find(|file| !whole.contains(file))
     }
 
     /// The pointers of the values within `value` that the schema types as `file`.

@@ -11,7 +11,7 @@ use super::results::ResultReader;
 use super::{Models, prompt};
 use crate::contract::{Capability, Failure, Id, ModelTurn, OfferedTool, Outcome};
 use crate::ledger::Ledger;
-use crate::value::{self, Digest, FileRef};
+use crate::value::{self, Digest, FileRef, Schema};
 use crate::{Code, Error, Result};
 
 /// The log in which a turn keeps the messages that it added, one on each line.
@@ -69,7 +69,7 @@ impl Offered {
 
     fn take_files(&self) -> bool {
         let mut schemas = self.tools.iter().filter_map(|(_, capability)| capability.input.as_ref());
-        schemas.any(|schema| schema.with_paths() != *schema.source())
+        schemas.any(Schema::takes_files)
     }
 }
 

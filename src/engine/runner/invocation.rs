@@ -92,7 +92,16 @@ impl LaidOutJob<'_> {
             scope[name] = path.to_string_lossy().into();
         }
         if self.workdir.is_some() {
-            make_absolute(&mut scope, self.folder);
+            // The inputs as a whole are never a file, although two of them may be named `path` and `sha256`.
+            let roots = scope.as_object_mut().into_iter().flat_map(Map::iter_mut);
+            for (name, root) in roots {
+                match root {
+                    Value::Object(inputs) if name == "inputs" => {
+                        inputs.values_mut().for_each(|input| make_absolute(input, self.folder));
+                    }
+                    other => make_absolute(other, self.folder),
+                }
+            }
         }
         scope
     }

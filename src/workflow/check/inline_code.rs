@@ -229,6 +229,20 @@ fn find(capability: &Capability) -> Option<(usize, Error)> {
     None
 }
 
+impl Program {
+    /// The words that the program may take for options: those before `--`, or before the code that a shell or
+    /// Python is given. Other interpreters go on reading options after their code.
+    pub(in crate::workflow) fn words_among_options(&self) -> &[String] {
+        let Self::Argv(argv) = self else { return &[] };
+        let name = argv.first().map_or("", |program| program_name(program));
+        let stops_at_code =
+            |known: &&Interpreter| matches!(known.code, Syntax::Shell) || known.names.contains(&"python");
+        let interpreter = INTERPRETERS.iter().filter(stops_at_code).find(|known| known.names.contains(&name));
+        let code = interpreter.and_then(|known| Some(1 + known.code_among(&argv[1..]).first()?));
+        &argv[..code.or_else(|| argv.iter().position(|word| word == "--")).unwrap_or(argv.len())]
+    }
+}
+
 /// `python` for `/usr/bin/python3.12`.
 fn program_name(word: &str) -> &str {
     let name = word.rsplit('/').next().unwrap_or(word);

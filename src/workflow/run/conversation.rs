@@ -22,6 +22,9 @@ use crate::workflow::OnError;
 
 /// The most calls of one turn that are made. Each is a job that may ask a person for an approval.
 const CALLS_MAX: usize = 64;
+/// A shell's exit status for a program that it cannot find. In a call, the model may have named that program, and
+/// then each resume would fail in the same way.
+const NOT_FOUND: i64 = 127;
 
 /// What a job is in the conversation of a step with tools.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -234,8 +237,9 @@ impl Run {
             if let Some(Remedy { backoff }) = remedy(&call.work, tool.map(|tool| &**tool.capability)) {
                 return Some(Move::Call(index, backoff));
             }
-            // The model can mend its arguments, but not a missing program or a spent budget.
-            if failure.machinery && step.on_error != OnError::Continue {
+            // The model can mend its arguments, but not a server that is down or a spent budget.
+            let exit_code = call.work.ending.as_ref().and_then(|ending| ending.exit_code);
+            if failure.machinery && exit_code != Some(NOT_FOUND) && step.on_error != OnError::Continue {
                 return Some(Move::Interrupt(index));
             }
         }

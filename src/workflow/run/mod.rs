@@ -36,6 +36,7 @@ mod status;
 mod stub;
 mod subflow;
 mod tool_files;
+mod tool_options;
 mod tools;
 mod undecodable;
 

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::conversation::ConversationPart;
 use super::node::{Doer, ItemSlot, NodeId};
 use super::tool_files::ToolFiles;
+use super::tool_options::require_no_option;
 use super::{Draft, Run};
 use crate::contract::Capability;
 use crate::error::listed;
@@ -124,12 +125,29 @@ fn inputs_of(
     };
     let mut inputs = arguments.clone();
     let unknown_file = files.resolve_all(schema, &mut inputs)?;
+    let resolved = each_of(&inputs);
     let defaulted = schema.fill_and_list_defaults(&mut inputs, "/inputs");
-    // Unlike `Capability::check_inputs`, this makes no exception for the inputs that only the engine adds.
-    match schema.validate(&inputs, "") {
-        Ok(()) => Ok((inputs, defaulted)),
-        Err(error) => Err(unknown_file.unwrap_or_else(|| format!("the arguments do not fit: {error}"))),
+    if schema.file_completed(&resolved, &each_of(&inputs)).is_some() {
+        return Err(
+            "the arguments hold part of a reference to a file; give the file's path, as a string".into()
+        );
     }
+    // Unlike `Capability::check_inputs`, this makes no exception for the inputs that only the engine adds.
+    if let Err(error) = schema.validate(&inputs, "") {
+        return Err(unknown_file.unwrap_or_else(|| format!("the arguments do not fit: {error}")));
+    }
+    // A schema that admits any name lets these through, and the runner would take them for the engine's own.
+    let mut engine_inputs = Capability::REWORK_INPUTS.into_iter().chain([Capability::TURN_INPUT]);
+    if let Some(name) = engine_inputs.find(|name| given.contains_key(*name) && !schema.mentions(name)) {
+        return Err(format!("the tool takes no argument `{name}`"));
+    }
+    require_no_option(tool, schema, &inputs)?;
+    Ok((inputs, defaulted))
+}
+
+/// The inputs as a list, since as a whole they are never a file, whatever their names.
+fn each_of(inputs: &Value) -> Value {
+    inputs.as_object().into_iter().flat_map(Map::values).cloned().collect()
 }
 
 #[cfg(test)]

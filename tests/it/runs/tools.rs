@@ -103,17 +103,21 @@ async fn a_call_that_cannot_be_made_gets_no_job_and_the_model_is_told_why() {
         call("add", json!({"a": 1, "feedback": []})),
         call("add", json!("{\"a\": ")),
         call("plain", json!({"PATH": "/tmp"})),
+        call("open", json!({"previous": 1})),
     ]);
     let rig = scripted(&[calls]);
-    let status =
-        rig.run(&asking(&format!("{ADD}, {{name: plain, description: Echoes., worker: echo}}"), "")).await;
+    let open = "{name: open, description: Echoes., worker: echo, input: {type: object}}";
+    let status = rig
+        .run(&asking(&format!("{ADD}, {{name: plain, description: Echoes., worker: echo}}, {open}"), ""))
+        .await;
     assert_eq!((status.state, rig.called().len()), (RunState::Succeeded, 0));
     let reasons = [
-        "there is no tool of that name; the tools are add, plain",
+        "there is no tool of that name; the tools are add, plain, open",
         r#"the arguments do not fit: /a: "one" is not of type "integer""#,
         "the arguments do not fit: Additional properties are not allowed ('feedback' was unexpected)",
         "the arguments are not one JSON object",
         "the tool takes no arguments, and was given PATH",
+        "the tool takes no argument `previous`",
     ];
     assert_eq!(rig.results("r.ask.2"), json!(reasons.map(|reason| json!({"refused": reason}))));
 }
@@ -305,6 +309,82 @@ async fn a_file_is_named_by_its_path_and_never_by_a_digest() {
     assert_eq!(rig.results("r.ask.3"), results);
     let shown = rig.shown("r.ask.5");
     assert!(shown[0].contains("call-1.1/loud.txt") && shown[3].contains("quiet!!"), "{shown:?}");
+}
+
+#[tokio::test]
+async fn a_model_is_told_each_input_file_by_a_path_that_leads_to_it() {
+    let show = |path: &str| call("show", json!({"text": path}));
+    let rig = scripted(&[json!([show("parts/0/part.txt"), show("parts/1/part.txt")])]);
+    rig.run(
+        r#"steps:
+  write: {for_each: [one, two], run: [sh, -c, 'echo "$0" > part.txt', "${{ item }}"], files: {part: part.txt}}
+  ask:
+    needs: [write]
+    prompt: Read them.
+    with: {parts: "${{ steps.write.files.part }}"}
+    tools: [{name: show, description: Shows., input: {text: file}, run: [cat, "${{ inputs.text }}"]}]"#,
+    )
+    .await;
+    let request: Value =
+        serde_json::from_slice(&fs::read(rig.folder.path().join("asked/r.ask.1")).unwrap()).unwrap();
+    let prompt = request["messages"][0]["content"].as_str().unwrap();
+    assert!(prompt.ends_with(r#"["parts/0/part.txt","parts/1/part.txt"]"#), "{prompt}");
+    assert_eq!(rig.shown("r.ask.4"), ["one", "two"]);
+}
+
+#[tokio::test]
+async fn a_digest_in_a_calls_arguments_or_in_its_output_leads_to_no_file() {
+    let sha256 = jobledger::value::Digest::of("quiet\n");
+    let rig = scripted(&[json!([
+        call("complete", json!({"note": {"sha256": sha256}})),
+        call("print", json!({"text": json!({"note": {"path": "note.txt", "sha256": sha256}}).to_string()})),
+        call("verify", json!({"path": "note.txt", "sha256": sha256})),
+    ])]);
+    rig.run(
+        r#"steps:
+  write: {run: "echo quiet > note.txt", files: {note: note.txt}}
+  ask:
+    needs: [write]
+    prompt: Go on.
+    tools:
+      - name: complete
+        description: Has a default.
+        input: {note: {type: object, properties: {path: {type: string, default: note.txt}}}}
+        run: cat note.txt
+      - {name: print, description: Prints., input: {text: string}, output: {type: object}, run: [echo, "${{ inputs.text }}"]}
+      - {name: verify, description: Verifies., input: {path: string, sha256: string}, workdir: replies, run: [echo, "${{ inputs.path }}"]}"#,
+    )
+    .await;
+    let shown = rig.shown("r.ask.4");
+    assert!(shown[0].contains("the arguments hold part of a reference to a file"), "{shown:?}");
+    assert!(shown[1].contains("the file `note.txt` that the output names is missing"), "{shown:?}");
+    assert_eq!(shown[2], "note.txt");
+}
+
+#[tokio::test]
+async fn a_models_text_does_not_become_an_option() {
+    let rig = scripted(&[json!([
+        call("name", json!({"path": "--version"})),
+        call("safe", json!({"path": "--version"}))
+    ])]);
+    let tools = r#"{name: name, description: Names., input: {path: string}, run: [basename, "${{ inputs.path }}"]},
+        {name: safe, description: Names., input: {path: string}, run: [basename, --, "${{ inputs.path }}"]}"#;
+    rig.run(&asking(tools, "")).await;
+    let refusal =
+        "The call was not made: `path` begins with `-`, so the tool's program would take it for an option";
+    assert_eq!(rig.shown("r.ask.3"), [refusal, "--version"]);
+}
+
+#[tokio::test]
+async fn a_program_that_the_model_misspells_is_for_the_model_to_mend() {
+    let rig = scripted(&[json!([call("shell", json!({"line": "ehco hello"}))])]);
+    let shell = r#"{name: shell, description: Runs., input: {line: string}, env: {LINE: "${{ inputs.line }}"}, run: 'eval "$LINE"'}"#;
+    assert_eq!(rig.run(&asking(shell, "")).await.state, RunState::Succeeded);
+    assert!(rig.shown("r.ask.3")[0].contains("ehco: command not found"));
+
+    let rig = scripted(&[json!([call("absent", json!({}))])]);
+    let absent = "{name: absent, description: Is not installed., run: [no-such-program]}";
+    assert_eq!(rig.run(&asking(absent, "")).await.state, RunState::Interrupted);
 }
 
 #[tokio::test]
