@@ -67,6 +67,14 @@ pub(crate) async fn pin_server_tools(engine: &Engine, start: &mut Start) -> Resu
                 ));
             }
         }
+        // The model would answer without the tools that its step relies on, and the run would succeed.
+        if offered.is_empty() {
+            return Err(Error::new(
+                Code::McpFailed,
+                format!("the MCP server `{server}` has no tool to offer"),
+            )
+            .with_hint(format!("`jobledger tools list {server}` shows which are denied or unusable")));
+        }
     }
     if !first_uses.writes.is_empty() {
         engine.ledger().commit_async(first_uses).await?;

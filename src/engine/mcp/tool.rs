@@ -12,7 +12,7 @@ use super::McpServer;
 use crate::Result;
 use crate::contract::{Capability, McpTool};
 use crate::ledger::Ledger;
-use crate::value::{self, Digest, is_default, words};
+use crate::value::{self, Digest, FileRef, Schema, is_default, words};
 
 /// The protocol's own limit on a tool's name.
 const NAME_CHARS_MAX: usize = 128;
@@ -164,6 +164,13 @@ fn capability_of(
         ..Capability::default()
     };
     capability.check()?;
+    // A reference in a pinned workflow makes its file the run's, which a server's word must not do.
+    let names_files = |schema: &Schema| schema.takes_files() || !FileRef::all_in(schema.source()).is_empty();
+    if capability.input.as_ref().is_some_and(names_files) {
+        let message =
+            "its schema has the type `file` or a reference to a file, and a server gets no stored files";
+        return Err(crate::Error::new(crate::Code::BadSchema, message));
+    }
     if value::weight(&value::to_value(&capability)) > DEFINITION_BYTES_MAX {
         let message = format!("its definition is over {} KiB", DEFINITION_BYTES_MAX >> 10);
         return Err(crate::Error::new(crate::Code::TooLarge, message));

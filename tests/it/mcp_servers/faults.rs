@@ -53,6 +53,14 @@ fn a_server_that_cannot_list_its_tools_starts_no_run() {
 }
 
 #[test]
+fn a_server_with_no_tool_to_offer_starts_no_run() {
+    for (tools, settings) in [(&[][..], json!({})), (&["count"], json!({"deny": ["*"]}))] {
+        let error = with_stand_in(tools, settings).fails("run flow.yaml", 1, "mcp-failed");
+        assert_eq!(error["message"], "the MCP server `tides` has no tool to offer");
+    }
+}
+
+#[test]
 fn after_a_call_that_hangs_or_floods_the_model_goes_on_with_a_fresh_server() {
     let too_much = "the MCP server `tides` sent more than `limits.output_bytes`, 200000";
     for (tool, timeout, expected) in [

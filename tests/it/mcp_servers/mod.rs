@@ -218,14 +218,21 @@ fn a_generated_schema_is_mended_and_one_that_cannot_be_is_left_out() {
     let properties = json!({"n": {"type": "integer", "maximum": i64::MAX, "default": null}});
     let count = json!({"name": "count", "description": KEY, "inputSchema": {"type": "object", "properties": properties}});
     let remote = json!({"name": "remote", "inputSchema": {"$ref": "other.json"}});
-    define(&project, vec![count, remote, tool("a/b", "Has an odd name.")]);
+    let taking =
+        |name: &str, chart: Value| json!({"name": name, "inputSchema": {"properties": {"chart": chart}}});
+    let stored = json!({"path": "chart.png", "sha256": jobledger::value::Digest::of("chart")});
+    let [typed, named] =
+        [taking("typed", json!({"type": "file"})), taking("named", json!({"default": stored}))];
+    define(&project, vec![count, remote, typed, named, tool("a/b", "Has an odd name.")]);
     script(&project, &[&["count"]]);
     project.ok("run flow.yaml");
     assert_eq!(results(&project), ["call 1"]);
     let offered = sent(&project)["tools"].take();
     let descriptions: Vec<_> = offered.as_array().unwrap().iter().map(|tool| &tool["description"]).collect();
     assert_eq!(descriptions, ["Has an odd name.", "[secret TIDES_KEY]"]);
-    assert_eq!(project.json("tools show tides remote")["access"], "unusable");
+    for name in ["remote", "typed", "named"] {
+        assert_eq!(project.json(&format!("tools show tides {name}"))["access"], "unusable");
+    }
 }
 
 #[test]
