@@ -141,6 +141,17 @@ def test_an_agent_does_the_jobs_of_its_own_queue(talk, ledger):
     assert (patch["path"], ledger.read(patch["sha256"])) == ("fix.patch", "+潮\n".encode())
 
 
+def test_a_claim_that_the_client_gave_up_on_takes_nothing(talk, ledger):
+    async def conversation(client):
+        with pytest.raises(MCPError):
+            await client.call_tool("claim_job", {"queue": "coding", "wait": "50s"}, read_timeout_seconds=1)
+        await ok(client, "claim_job", queue="coding")
+        ledger.start_run({"steps": {"code": {"worker": "coding"}}}, run_id="r")
+        assert (await ok(client, "claim_job", queue="coding", wait="20s"))["claim"]["job_id"] == "r.code.1"
+
+    talk(conversation, queue="coding")
+
+
 def test_a_long_file_comes_in_pages(talk, ledger):
     text = "潮" * 30_000
     long, binary = ledger.store(text.encode()), ledger.store(b"a\xff")

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::replies::{REPLY_BYTES_MAX, start_of};
 use crate::api::{Client, FinishJob};
 use crate::contract::Id;
 use crate::value::{Digest, to_value};
@@ -13,6 +14,8 @@ use crate::{Code, Error, Result};
 
 /// Keeps one reply a small part of a model's context.
 const FILE_BYTES_MAX: usize = 32 << 10;
+/// What a page's reply holds beside its text.
+const FRAME_BYTES: usize = 100;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct FinishWithText {
@@ -73,6 +76,8 @@ impl ReadFile {
             )
             .with_hint(format!("`jobledger artifact get {}` saves it", self.sha256)));
         }
+        // Quotes and control characters take more room as JSON.
+        let text = start_of(text, REPLY_BYTES_MAX - FRAME_BYTES);
         let end = self.offset + text.len() as u64;
         Ok(json!({"text": text, "size": size, "next": (end < size).then_some(end)}))
     }

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, Stdin, Stdout};
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Code, Error, value};
 
@@ -24,6 +25,8 @@ pub(super) struct Stdio {
     inner: AsyncRwTransport<RoleServer, Box<dyn AsyncRead + Send + Unpin>, Stdout>,
     /// The answers to the messages that were kept from `inner`.
     refusals: mpsc::UnboundedReceiver<ServerJsonRpcMessage>,
+    /// Cancelled at the end of the input.
+    input_ended: CancellationToken,
 }
 
 /// As much of a message as it takes to answer it.
@@ -34,13 +37,13 @@ struct MessageHead {
 }
 
 impl Stdio {
-    pub fn new() -> Self {
+    pub fn new(input_ended: CancellationToken) -> Self {
         let (refuse, refusals) = mpsc::unbounded_channel();
         let lines = stream::try_unfold(BufReader::new(tokio::io::stdin()), move |input| {
             next_line(input, refuse.clone())
         });
         let input: Box<dyn AsyncRead + Send + Unpin> = Box::new(StreamReader::new(Box::pin(lines)));
-        Self { inner: AsyncRwTransport::new(input, tokio::io::stdout()), refusals }
+        Self { inner: AsyncRwTransport::new(input, tokio::io::stdout()), refusals, input_ended }
     }
 }
 
@@ -60,7 +63,12 @@ impl Transport<RoleServer> for Stdio {
                 biased;
                 // The caller may drop this future at any moment, so the write gets a task of its own.
                 Some(refusal) = self.refusals.recv() => drop(tokio::spawn(self.inner.send(refusal))),
-                message = self.inner.receive() => return message,
+                message = self.inner.receive() => {
+                    if message.is_none() {
+                        self.input_ended.cancel();
+                    }
+                    return message;
+                }
             }
         }
     }

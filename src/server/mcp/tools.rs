@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
+use super::arguments::{normalize, schema_of};
 use super::files::{FinishWithText, ReadFile};
+use super::replies::Selection;
 use crate::api::{self, Client, Request, Route, Routed, off_thread};
 use crate::value::{from_value, to_value};
 use crate::{Code, Error, Result, error::listed};
@@ -24,14 +25,30 @@ pub(super) struct Tool {
     pub schema: Map<String, Value>,
     /// The route of the request that it sends.
     pub route: Route,
+    pub effect: Effect,
     answer: fn(Client, Value) -> BoxFuture<'static, Result<Value>>,
+}
+
+/// What calling a tool can do. Clients decide by this whether to ask the user first.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    /// It changes nothing.
+    Reads,
+    /// It extends what the caller has, and a repeat does no more.
+    Renews,
+    /// It adds something, and replaces nothing.
+    Adds,
+    /// It replaces or removes values, or ends a job for good.
+    Overwrites,
+    /// It sets a workflow's steps going, which may do anything anywhere.
+    RunsSteps,
 }
 
 pub(super) fn reading() -> Vec<Tool> {
     let point = ["job_id", "revision", "snapshot", "as_of"];
     let page = ["after", "before", "limit", "newest_first"];
     let paged = |fields: &[&'static str]| [fields, &page].concat();
-    vec![
+    let tools = vec![
         Tool::of::<api::ListJobs>(
             "list_jobs",
             "List jobs with their phase and approval, oldest first. If `next` is not null there are more: pass \
@@ -85,11 +102,13 @@ pub(super) fn reading() -> Vec<Tool> {
                 folder reads as the list of its files. If `next` is not null, pass it as `offset` for more.",
             schema: schema_of::<ReadFile>(&["sha256", "offset"]),
             route: Route::GET_ARTIFACT,
+            effect: Effect::Reads,
             answer: |client, arguments| {
                 off_thread(move || from_value::<ReadFile>(&arguments)?.answer(&client)).boxed()
             },
         },
-    ]
+    ];
+    tools.into_iter().map(Tool::reading).collect()
 }
 
 fn read_logs() -> Tool {
@@ -114,7 +133,7 @@ pub(super) fn append_change(layers: &BTreeSet<String>) -> Tool {
     let fields = &mut tool.schema["properties"];
     fields["layer"]["enum"] = to_value(layers);
     fields["set"] = json!({"type": "object", "description": "Values by JSON Pointer, such as {\"/inputs/topic\": \"tides\"}."});
-    tool
+    tool.with_effect(Effect::Overwrites)
 }
 
 pub(super) fn creating() -> [Tool; 2] {
@@ -123,12 +142,12 @@ pub(super) fn creating() -> [Tool; 2] {
             "list_capabilities",
             "The declared kinds of work, each with the schema of its inputs.",
             &[],
-        ),
+        ).reading(),
         Tool::of::<api::CreateJob>(
             "create_job",
             "Create a job from a `capability` and its `inputs`, or from a whole `contract`. It starts as a draft.",
             &["job_id", "reason", "capability", "inputs", "contract", "key"],
-        ),
+        ).with_effect(Effect::Adds),
     ]
 }
 
@@ -148,7 +167,8 @@ pub(super) fn running(workflows: &BTreeSet<String>) -> [Tool; 4] {
             "list_workflows",
             "The workflows that you may start, each with the schema of its inputs.",
             &[],
-        ),
+        )
+        .reading(),
         start,
         Tool::of::<api::ResumeRun>("resume_run", "Go on with a run that was interrupted.", &["run_id"]),
         Tool::of::<api::SignalRun>(
@@ -181,11 +201,12 @@ pub(super) fn working(queues: &BTreeSet<String>) -> [Tool; 3] {
             `failed`. If that is refused you still hold the job, and may correct the result.",
         schema: schema_of::<FinishWithText>(&["job_id", "reason", "output", "files", "failed", "key"]),
         route: api::FinishJob::ROUTE,
+        effect: Effect::Overwrites,
         answer: |client, arguments| {
             off_thread(move || from_value::<FinishWithText>(&arguments)?.answer(&client)).boxed()
         },
     };
-    [claim, renew, finish]
+    [claim.with_effect(Effect::Adds), renew.with_effect(Effect::Renews), finish]
 }
 
 impl Tool {
@@ -194,10 +215,39 @@ impl Tool {
             async move { client.send_async(from_value::<R>(&arguments)?).await.map(|reply| to_value(&reply)) }
                 .boxed()
         };
-        Self { name, description, schema: schema_of::<R>(fields), route: R::ROUTE, answer }
+        let mut schema = schema_of::<R>(fields);
+        if let Some(limit) = schema["properties"].get_mut("limit") {
+            limit["description"] = "The most to return.".into();
+            limit["default"] = PAGE_ITEMS.into();
+        }
+        // A tool claims the widest effect until it is given a narrower one.
+        Self { name, description, schema, route: R::ROUTE, effect: Effect::RunsSteps, answer }
     }
 
-    pub async fn call(&self, client: &Client, mut arguments: Map<String, Value>) -> Result<Value> {
+    fn with_effect(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    /// Marks a tool that only reads, and which can therefore be called again for a part of its reply.
+    fn reading(mut self) -> Self {
+        for (name, field) in Selection::fields() {
+            self.schema["properties"][name] = field;
+        }
+        self.with_effect(Effect::Reads)
+    }
+
+    /// How to get what a long reply leaves out.
+    fn way_to_the_rest(&self) -> &'static str {
+        match self.effect {
+            Effect::Reads => "Call this again with the same arguments and that `part`.",
+            Effect::RunsSteps => "Call run_status with that `part`.",
+            Effect::Renews | Effect::Adds | Effect::Overwrites => {
+                "Call read_contract or job_status for them. A claim's /claim/contract/inputs is the `part` /inputs."
+            }
+        }
+    }
+
+    pub async fn call(&self, client: &Client, arguments: Map<String, Value>) -> Result<Value> {
         let fields = &self.schema["properties"];
         let names = || fields.as_object().into_iter().flat_map(Map::keys);
         if let Some(unknown) = arguments.keys().find(|name| fields.get(name).is_none()) {
@@ -205,6 +255,7 @@ impl Tool {
                 .with_hint(format!("it takes: {}", listed(names())))
                 .suggest(unknown, names()));
         }
+        let mut arguments = normalize(&self.schema, arguments)?;
         for name in ["layer", "queue", "workflow"] {
             if let (Some(own), Some(given)) = (fields[name]["enum"].as_array(), arguments.get(name))
                 && !own.contains(given)
@@ -215,30 +266,11 @@ impl Tool {
                 ));
             }
         }
-        for name in names().filter(|name| !fields[name]["default"].is_null()) {
-            if arguments.get(name).is_none_or(Value::is_null) {
-                arguments.insert(name.clone(), fields[name]["default"].clone());
-            }
-        }
-        (self.answer)(client.clone(), arguments.into()).await
+        let selection = Selection::take(&mut arguments)?;
+        let reply = match (self.answer)(client.clone(), arguments.into()).await? {
+            Value::Array(items) => json!({"items": items}),
+            reply => reply,
+        };
+        selection.apply(reply, self.way_to_the_rest())
     }
-}
-
-/// A request's schema with only `fields`, and without references, which some clients do not follow.
-fn schema_of<T: JsonSchema>(fields: &[&str]) -> Map<String, Value> {
-    let generator =
-        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true).into_generator();
-    let whole = generator.into_root_schema_for::<T>().to_value();
-    let mut properties: Map<_, _> =
-        fields.iter().map(|name| ((*name).to_owned(), whole["properties"][name].clone())).collect();
-    if let Some(limit) = properties.get_mut("limit") {
-        (limit["description"], limit["default"]) = ("The most to return.".into(), PAGE_ITEMS.into());
-    }
-    let required = whole.get("required").cloned().unwrap_or_else(|| json!([]));
-    Map::from_iter([
-        ("type".into(), "object".into()),
-        ("properties".into(), properties.into()),
-        ("required".into(), required),
-        ("additionalProperties".into(), false.into()),
-    ])
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod init;
 mod mcp;
+mod mcp_clients;
 mod names;
 mod output;
 mod reference;
