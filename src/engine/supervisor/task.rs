@@ -438,6 +438,7 @@ impl RunTask {
             step: run.step_of(job_id)?.clone(),
             item: run.item_of(job_id)?,
             calls: Calls::of_run(&self.supervisor.ledger, self.machine.actor(), run.id(), self.hold.fence()),
+            needs_cost: self.machine.projection().has_dollar_budget(),
         })
     }
 

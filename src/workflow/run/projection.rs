@@ -93,6 +93,11 @@ impl Projection {
         }
     }
 
+    /// Whether the run's budget limits its cost.
+    pub(crate) fn has_dollar_budget(&self) -> bool {
+        self.run.budget.usd.is_some()
+    }
+
     /// The run's budget, if it is spent. What open jobs have reported so far counts too.
     pub fn exhausted_budget(&self) -> Option<Exhausted> {
         if self.run.budget == Budget::default() {

@@ -180,6 +180,17 @@ fn a_budget_stops_an_agent_that_reports_nothing_by_an_estimate() {
 }
 
 #[test]
+fn an_agent_with_no_cost_and_no_price_does_not_slip_past_a_budget_in_dollars() {
+    let project = project("turn() { say done; }", "", &format!("budget: {{usd: 1}}\n{ONE_STEP}"));
+    let status = project.run("run w.yaml --id r --json").json();
+    assert_eq!(status["state"], "interrupted");
+    assert!(status["report"].as_str().unwrap().contains("give it a `price`"), "{status}");
+    let priced = "agents: {coder: {run: [./agent.sh, ./script.sh], price: {input: 0, output: 0}}}";
+    project.write("jobledger.yaml", priced);
+    assert_eq!(project.json("resume r")["state"], "succeeded");
+}
+
+#[test]
 fn the_way_to_authenticate_and_the_mode_are_sent() {
     let script = r#"turn() { say "$(grep -o 'by-key\|careful' ~/other | tr '\n' ' ')"; }"#;
     let project = project(script, "auth: by-key, mode: careful", ONE_STEP);

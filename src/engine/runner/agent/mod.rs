@@ -57,6 +57,8 @@ pub struct AgentContext {
     pub item: usize,
     /// Makes the jobs of its requests for permission.
     pub calls: Calls,
+    /// Whether the run's budget is in dollars, so that the agent's cost must be known.
+    pub needs_cost: bool,
 }
 
 /// What a job has ready before its agent starts.
@@ -186,6 +188,7 @@ impl Execution {
             output_bytes,
             id: None,
             is_continued: false,
+            needs_cost: self.work.agent.as_ref().is_some_and(|context| context.needs_cost),
             turns: 0,
         };
         let result = match session.open(agent, &cwd, earlier.clone()).await {

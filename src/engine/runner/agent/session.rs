@@ -48,6 +48,8 @@ pub(super) struct Session<'a> {
     pub id: Option<SessionId>,
     /// Whether it goes on from an earlier job's.
     pub is_continued: bool,
+    /// Whether the run's budget is in dollars.
+    pub needs_cost: bool,
     pub turns: u32,
 }
 
@@ -127,6 +129,11 @@ impl Session<'_> {
             }
         };
         self.end_turn(&answer);
+        if self.needs_cost && !self.spending.has_cost() {
+            return Err(outage(
+                "the budget is in dollars, and it reports no cost; give it a `price` in jobledger.yaml",
+            ));
+        }
         match answer.stop_reason {
             StopReason::EndTurn => Ok(()),
             // Some agents give up their turn when they are refused.

@@ -67,6 +67,11 @@ impl Spending {
         self.session_cost
     }
 
+    /// Whether it has been reported, or can be estimated.
+    pub fn has_cost(&self) -> bool {
+        self.cost.is_some() || self.price.is_some()
+    }
+
     pub fn prompted(&mut self, text: &str) {
         self.unreported.added += (text.len() / BYTES_PER_TOKEN) as u64;
     }
