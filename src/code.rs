@@ -214,6 +214,10 @@ codes! {
     LeaseLost "lease-lost" Refused "The worker's lease ran out, or its job timed out or was cancelled."
         "drop the work and claim another job; if it needs longer, send heartbeats or ask for a longer lease";
 
+    // Calls
+    ReplayDiffers "replay-differs" Refused "A call is not the one that the replayed session recorded next."
+        "if the agent is meant to have changed, record a new session";
+
     // The network
     UnknownToken "unknown-token" NotFound "No token has that id, or it is revoked already."
         "`jobledger token list` lists the tokens";

@@ -91,6 +91,12 @@ impl Error {
         if count > 1 { self.with("index", index) } else { self }
     }
 
+    /// The error without the refused write's number, for a caller who did not compose the commit.
+    pub(crate) fn without_write(mut self) -> Self {
+        self.0.fields.remove("index");
+        self
+    }
+
     /// Which write of a commit was refused. `None` if the commit failed as a whole, or in another process.
     pub fn write_index(&self) -> Option<usize> {
         self.cause::<RefusedWrite>().map(|write| write.0)

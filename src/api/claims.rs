@@ -66,14 +66,8 @@ impl Request for ClaimJob {
     async fn answer(self, mut call: ApiCall) -> Result<Claimed> {
         let Self { queue, wait, lease, finish, key } = self;
         call.actor.require_queue(&queue)?;
-        let lease = lease.unwrap_or(LEASE);
-        let wait = match wait {
-            Some(wait) if !call.is_large => wait.0.min(WAIT_MAX),
-            _ => Duration::ZERO,
-        };
-        if !LEASES.contains(&lease.0) {
-            return Err(Error::new(Code::BadInput, format!("a lease lasts from 100ms to 24h, not {lease}")));
-        }
+        let lease = check_lease(lease.unwrap_or(LEASE))?;
+        let wait = if call.is_large { Duration::ZERO } else { wait_of(wait) };
         key.as_deref().map_or(Ok(()), check_key)?;
         let finish = match finish {
             Some(finish) => {
@@ -113,4 +107,16 @@ impl ApiCall {
         let attachments = std::mem::take(&mut self.attachments);
         self.service.supervisor().await?.check_finish(&self.actor, command, attachments).await
     }
+}
+
+pub(super) fn check_lease(length: Span) -> Result<Span> {
+    if LEASES.contains(&length.0) {
+        return Ok(length);
+    }
+    Err(Error::new(Code::BadInput, format!("a lease lasts from 100ms to 24h, not {length}")))
+}
+
+/// How long a request waits that asks for `wait`.
+pub(super) fn wait_of(wait: Option<Span>) -> Duration {
+    wait.map_or(Duration::ZERO, |wait| wait.0.min(WAIT_MAX))
 }

@@ -4,6 +4,7 @@
 mod access;
 mod approvals;
 mod call;
+mod calls;
 mod catalog;
 mod claims;
 mod client;
@@ -35,6 +36,7 @@ pub(crate) use access::{Access, Role};
 pub use approvals::*;
 #[doc(hidden)]
 pub use call::ApiCall;
+pub use calls::*;
 pub use catalog::*;
 pub use claims::*;
 pub use client::{Client, Endpoint, Files, Subscription};

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::access::{if_known, list_kept, sees_event, sees_run};
+use super::access::{if_known, sees_event, sees_run};
 use super::{ApiCall, Question, Request};
 use crate::contract::{
     ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, Waiting, needs, unmet_needs,
 };
-use crate::ledger::{At, Blame, FieldChange, Filter, JobSummary, Listing, Page};
+use crate::ledger::{At, Blame, CallSearch, FieldChange, Filter, JobSummary, Listing, Page};
 use crate::value::{Time, is_default};
 use crate::{Code, Error, Result};
 
@@ -90,6 +90,8 @@ pub struct GetDiff {
 pub struct ListJobs {
     pub phase: Option<Phase>,
     pub approval: Option<ApprovalState>,
+    /// Only the calls of this session.
+    pub session: Option<Id>,
     /// Only those created after this position.
     pub after: Option<u64>,
     /// Only those created before this position.
@@ -216,7 +218,7 @@ impl Request for ListJobs {
 
     async fn answer(self, call: ApiCall) -> Result<JobPage> {
         call.blocking(move |call| {
-            let Self { phase, approval, after, before, limit, newest_first } = self;
+            let Self { phase, approval, session, after, before, limit, newest_first } = self;
             let size = call.page_size(limit);
             let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
             let is_wanted = |its_phase, its_approval| {
@@ -227,8 +229,13 @@ impl Request for ListJobs {
                 Some(run_id) => sees_run(call.ledger(), &call.actor, run_id),
                 None => Ok(call.actor.reads_all()),
             };
-            let read = |part: &Listing| call.ledger().jobs(part, is_wanted);
-            let mut jobs = list_kept(listing, read, |job| job.created_position, is_seen)?;
+            let read = |part: &Listing| match &session {
+                Some(session) => {
+                    call.ledger().calls(&CallSearch { caller: None, session: Some(session) }, part, is_wanted)
+                }
+                None => call.ledger().jobs(part, is_wanted),
+            };
+            let mut jobs = listing.kept(read, |job| job.created_position, is_seen)?;
             let next = cut(&mut jobs, size).map(|last| last.created_position);
             Ok(JobPage { jobs, next })
         })

@@ -9,6 +9,9 @@ const AUDITORS: Access = Access(&[Reader]);
 const APPROVERS: Access = Access(&[Approver]);
 const LAYERS: Access = Access(&[Layer]);
 const WORKERS: Access = Access(&[Worker]);
+const CALLERS: Access = Access(&[Role::Caller]);
+/// Readers, and `caller`, which sees only its own calls.
+const WITH_CALLERS: Access = Access(&[Reader, Approver, Layer, Role::Caller]);
 const STARTERS: Access = Access(&[Role::Run]);
 const READERS: Access = Access(&[Reader, Approver, Layer]);
 /// Readers, and `run:WORKFLOW`. That role sees only its own runs, so each such request names its subjects or
@@ -89,6 +92,14 @@ requests! {
     ClaimJob           POST "/v1/claims"                      200 WORKERS, |it| [it.finish.as_ref().map(Finish)];
     Heartbeat          POST "/v1/jobs/{job_id}/heartbeat"     200 WORKERS, |_| [];
 
+    OpenCall           POST "/v1/calls"                       200 CALLERS, |_| [];
+    FinishCall         POST "/v1/calls/{job_id}/finish"       200 CALLERS, |it| [OwnCall(&it.job_id)];
+    RenewCall          POST "/v1/calls/{job_id}/heartbeat"    200 CALLERS, |it| [OwnCall(&it.job_id)];
+    LeaveCall          POST "/v1/calls/{job_id}/leave"        200 CALLERS, |it| [OwnCall(&it.job_id)];
+    ListCalls          GET  "/v1/calls"                       200 WITH_CALLERS, |_| [];
+    GetCall            GET  "/v1/calls/{job_id}"              200 WITH_CALLERS, |it| [Call(&it.job_id)];
+    ReplayCall         POST "/v1/replays"                     200 WITH_CALLERS, |_| [];
+
     ListJobs           GET  "/v1/jobs"                        200 WITH_STARTERS, |_| [];
     GetContract        GET  "/v1/jobs/{job_id}"               200 EVERYONE, |it| [Task(&it.job_id)];
     GetStatus          GET  "/v1/jobs/{job_id}/status"        200 EVERYONE, |it| [Task(&it.job_id)];
@@ -137,7 +148,8 @@ requests! {
     GetWorkflow        GET  "/v1/workflows/{name}"            200 WITH_STARTERS, |it| [Workflow(&it.name)];
     DeclareWorkflow    POST "/v1/workflows"                   200 ADMINS, |_| [];
 
-    GetCaller          GET  "/v1/caller"                      200 EVERYONE, |_| [];
+    GetCaller          GET  "/v1/caller"                      200
+        Access(&[Reader, Approver, Layer, Role::Run, Worker, Role::Caller]), |_| [];
     ListTokens         GET  "/v1/tokens"                      200 ADMINS, |_| [];
     CreateToken        POST "/v1/tokens"                      201 ADMINS, |_| [];
     RevokeToken        POST "/v1/tokens/{token_id}/revoke"    200 ADMINS, |_| [];

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::access::{list_kept, owns};
+use super::access::owns;
 use super::{ApiCall, Definition, Request, queries::cut};
 use crate::contract::{Id, RunState};
 use crate::engine::Until;
@@ -126,7 +126,7 @@ impl Request for ListRuns {
                 call.ledger().runs(part, |its_state| state.is_none_or(|state| state == its_state))
             };
             let is_seen = |run: &RunSummary| Ok(call.actor.reads_all() || owns(&call.actor, run));
-            let mut runs = list_kept(listing, read, |run| run.created_position, is_seen)?;
+            let mut runs = listing.kept(read, |run| run.created_position, is_seen)?;
             let next = cut(&mut runs, size).map(|last| last.created_position);
             Ok(RunPage { runs, next })
         })

@@ -1,14 +1,19 @@
 //! The service that answers requests.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::{access::FileSets, off_thread};
 use crate::contract::{ADMIN, Actor};
-use crate::engine::{Runner, Settings, Supervisor, chronicles::Chronicles};
+use crate::engine::{
+    Runner, Settings, Supervisor,
+    calls::{self, Waiters},
+    chronicles::Chronicles,
+};
 use crate::ledger::Ledger;
 use crate::value::Digest;
 use crate::{Code, Error, Result};
@@ -17,6 +22,8 @@ use crate::{Code, Error, Result};
 /// had them all, none would ever end.
 const THREADS_MAX: usize = 256;
 const THREAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a process that is no server looks for calls whose leases have run out.
+const LOST_CALLS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A ledger as its callers see it. Clones share everything.
 #[derive(Clone)]
@@ -27,6 +34,9 @@ struct ServiceState {
     settings: Settings,
     chronicles: Chronicles,
     file_sets: FileSets,
+    waiters: Waiters,
+    /// When to look for lost calls again.
+    lost_calls_due: Mutex<Instant>,
     /// The digest of the private token's secret, and its bearer.
     private: OnceLock<(Digest, Actor)>,
     /// Made on first use, since most commands drive no run and serve no worker.
@@ -53,6 +63,8 @@ impl Service {
             settings,
             chronicles: Chronicles::default(),
             file_sets: FileSets::default(),
+            waiters: Waiters::default(),
+            lost_calls_due: Mutex::new(Instant::now()),
             private: OnceLock::new(),
             supervisor: OnceCell::new_with(supervisor),
             threads: Arc::new(Semaphore::new(THREADS_MAX)),
@@ -84,6 +96,29 @@ impl Service {
 
     pub(super) fn file_sets(&self) -> &FileSets {
         &self.0.file_sets
+    }
+
+    pub(super) fn waiters(&self) -> &Waiters {
+        &self.0.waiters
+    }
+
+    /// Records as unknown the calls whose leases have run out. A server has timers for that.
+    pub(super) async fn end_lost_calls(&self) -> Result<()> {
+        if self.supervisor_if_made().is_some_and(Supervisor::is_server) {
+            return Ok(());
+        }
+        {
+            let mut due = self.0.lost_calls_due.lock();
+            if Instant::now() < *due {
+                return Ok(());
+            }
+            *due = Instant::now() + LOST_CALLS_INTERVAL;
+        }
+        let ledger = self.0.ledger.clone();
+        for job_id in off_thread(move || calls::lost(&ledger)).await? {
+            self.supervisor().await?.end_lease_if_overdue(&job_id).await?;
+        }
+        Ok(())
     }
 
     /// The ledger that it answers from.

@@ -17,7 +17,7 @@ use crate::{Code, Result};
 pub struct CreateToken {
     /// The name under which its events are recorded.
     pub actor: String,
-    /// Layers, `approver`, `reader`, `run:WORKFLOW`, `worker:QUEUE` or `admin`.
+    /// Layers, `approver`, `reader`, `caller`, `run:WORKFLOW`, `worker:QUEUE` or `admin`.
     #[schemars(length(min = 1))]
     pub roles: BTreeSet<String>,
     pub expires_at: Option<Time>,

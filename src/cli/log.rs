@@ -27,6 +27,9 @@ pub(super) struct LogArgs {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]
     id: Option<Id>,
+    /// Only the events of this session's calls
+    #[arg(long)]
+    session: Option<Id>,
     /// Only this actor's events
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
@@ -61,10 +64,11 @@ pub(super) struct LogArgs {
 
 impl LogArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let Self { id, actor, layer, field, kind, since, until, after, last, follow, csv } = self;
+        let Self { id, session, actor, layer, field, kind, since, until, after, last, follow, csv } = self;
         let client = context.client_as(|| context.login())?;
         layer.iter().try_for_each(|layer| check_layer(&client, layer))?;
-        let mut filter = Filter { id, actor, layer, field, kind, since, until, after, ..Filter::default() };
+        let mut filter =
+            Filter { id, session, actor, layer, field, kind, since, until, after, ..Filter::default() };
         if let Some(count) = last {
             filter.after = position_before_last(&client, filter.clone(), count)?;
         }

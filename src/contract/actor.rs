@@ -11,6 +11,8 @@ pub const ADMIN: &str = "admin";
 pub const APPROVER: &str = "approver";
 /// Before a group's name, or `*`: the role of whoever decides on the jobs whose approval rule names that group.
 pub const GROUP_APPROVER: &str = "approver:";
+/// The role of an agent that runs elsewhere. It makes, finishes and reads its own tool calls.
+pub const CALLER: &str = "caller";
 /// The role of whoever may only read.
 pub const READER: &str = "reader";
 /// Before a queue's name, or `*`: the role of whoever may claim its jobs, and change those that they hold.
@@ -110,14 +112,14 @@ impl Actor {
 
     /// Whether the actor may read every job and run, and not only their own.
     pub(crate) fn reads_all(&self) -> bool {
-        self.has_any(|role| !role.starts_with(WORKER) && !role.starts_with(Self::RUN))
+        self.has_any(|role| role != CALLER && !role.starts_with(WORKER) && !role.starts_with(Self::RUN))
     }
 
     /// Whether the actor may act as some layer.
     pub(crate) fn has_layer(&self) -> bool {
         self.has_any(|role| {
             !role.starts_with(GROUP_APPROVER)
-                && ![APPROVER, READER].contains(&role)
+                && ![APPROVER, CALLER, READER].contains(&role)
                 && !role.starts_with(WORKER)
                 && !role.starts_with(Self::RUN)
         })

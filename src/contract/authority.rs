@@ -90,7 +90,7 @@ pub(super) fn acting_layer<'a>(command: &'a Command, policy: &'a Policy) -> Resu
             APPROVER
         }
         Action::Expire => LEDGER,
-        Action::Create { .. } => &steps.create,
+        Action::Create { .. } | Action::Call { .. } => &steps.create,
         Action::Queue => &steps.queue,
         Action::Start { .. } => &steps.start,
         Action::Finish(_) | Action::Salvage(_) => &steps.finish,
@@ -139,6 +139,22 @@ pub(super) fn respect_engine(job: &Job, event: &Envelope, actor: &Actor) -> Resu
     let hint = "the engine takes a run's jobs through their steps, and a worker gets one by claiming it";
     actor.require(ADMIN).map_err(|error| {
         error.followed_by(&format!(", so cannot {action} a job of the run {run_id}")).with_hint(hint)
+    })
+}
+
+/// A call is started and finished by its caller, for whom the engine vouches. Anyone else would use up its approval,
+/// or forge its result.
+pub(super) fn respect_caller(job: &Job, event: &Envelope, actor: &Actor) -> Result<()> {
+    let Some(caller) = &job.status.caller else { return Ok(()) };
+    let is_callers = [EventType::Queued, EventType::Started, EventType::Finished].contains(&event.kind)
+        || event.kind == EventType::Changed && !event.covered;
+    if !is_callers {
+        return Ok(());
+    }
+    actor.require(ADMIN).map_err(|error| {
+        error
+            .followed_by(&format!(", so cannot carry out a call of {caller}"))
+            .with_hint("a call starts by itself once it is approved, and its caller finishes it")
     })
 }
 

@@ -31,6 +31,11 @@ pub enum Action {
         #[serde(skip)]
         run_id: Option<Id>,
     },
+    /// Creates the job of a tool call, whose caller is the actor. Such a job has the default fields.
+    Call {
+        contract: Value,
+        session: Option<Id>,
+    },
     Append {
         #[serde(skip)]
         expected_revision: u64,
@@ -110,10 +115,10 @@ impl Command {
         check_reason(&self.reason)?;
         self.key.as_deref().map_or(Ok(()), check_key)?;
         match &self.action {
-            Action::Create { contract, .. } if !contract.is_object() => {
+            Action::Create { contract, .. } | Action::Call { contract, .. } if !contract.is_object() => {
                 Err(Error::new(Code::BadInput, "a contract is a JSON object"))
             }
-            Action::Create { contract, .. } => value::check(contract),
+            Action::Create { contract, .. } | Action::Call { contract, .. } => value::check(contract),
             Action::Append { edit, .. } => edit.check(),
             Action::Withdraw(failure) => value::check(&value::to_value(failure)),
             Action::Finish(outcome) | Action::Answer(outcome) | Action::Salvage(outcome) => {

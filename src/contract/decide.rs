@@ -1,6 +1,6 @@
 //! The rules: whether a command is allowed, and the event that it causes.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -12,8 +12,11 @@ use super::proposal::Proposal;
 use super::{ADMIN, APPROVER, Failure, LEDGER, ModelTurn, Terms, Waiting, amendment, step_scope};
 use super::{Action, Actor, ApprovalState, Capability, Command, Content, Event, EventType, Id, Job};
 use super::{Outcome, Phase, Pin, Policy, Requirement, SnapshotKind, Stream, policy::is_ledgers, shape};
-use crate::value::{self, Digest, Edit, FileRef, Time, pointer};
+use crate::value::{self, Digest, Edit, Exact, FileRef, Time, pointer};
 use crate::{Code, Error, Result, error::listed};
+
+/// Where a call's contract lists the strings in its inputs that stand for numbers.
+pub(crate) const CALL_NUMBERS: &str = "/settings/numbers";
 
 /// The cause of a conflict: the revision that the caller had read.
 #[derive(serde::Serialize)]
@@ -52,11 +55,18 @@ pub(crate) fn decide(
     let id = &command.job_id;
     let (policy_position, run_id) = match (job, &command.action) {
         (None, Action::Create { run_id, .. }) => (facts.current_policy(), run_id),
+        (None, Action::Call { .. }) => (facts.current_policy(), &None),
         (None, _) => return Err(id.unknown_job()),
-        (Some(_), Action::Create { .. }) => return Err(id.taken()),
+        (Some(_), Action::Create { .. } | Action::Call { .. }) => return Err(id.taken()),
         (Some(job), _) => (job.policy, &job.status.run_id),
     };
-    let policy = facts.policy(policy_position, run_id.is_some())?;
+    let (caller, session) = match (job, &command.action) {
+        (Some(job), _) => (job.status.caller.clone(), job.status.session.clone()),
+        (None, Action::Call { session, .. }) => (Some(actor.name().to_owned()), session.clone()),
+        (None, _) => (None, None),
+    };
+    let is_call = caller.is_some();
+    let policy = facts.policy(policy_position, run_id.is_some() || is_call)?;
     let layer = acting_layer(command, &policy)?;
     match command.action {
         // The job's terms say which role decides on it, and the clock alone decides on an expiry.
@@ -65,10 +75,19 @@ pub(crate) fn decide(
     }
     job.map_or(Ok(()), |job| respect_lease(job, command, layer, actor))?;
 
-    let mut case =
-        CommandContext { command, actor, layer, policy: &policy, is_of_run: run_id.is_some(), facts };
+    let mut case = CommandContext {
+        command,
+        actor,
+        layer,
+        policy: &policy,
+        is_of_run: run_id.is_some(),
+        is_call,
+        facts,
+    };
     let mut event = match (job, &command.action) {
-        (_, Action::Create { contract, .. }) => Some(case.create(contract, policy_position)?),
+        (_, Action::Create { contract, .. } | Action::Call { contract, .. }) => {
+            Some(case.create(contract, policy_position)?)
+        }
         (None, _) => return Err(id.unknown_job()),
         (Some(job), Action::Append { expected_revision, edit }) => {
             case.append(job, *expected_revision, edit)?
@@ -96,7 +115,10 @@ pub(crate) fn decide(
     };
     if let Some(Event { envelope, .. }) = &mut event {
         job.map_or(Ok(()), |job| respect_engine(job, envelope, actor))?;
+        job.map_or(Ok(()), |job| authority::respect_caller(job, envelope, actor))?;
         envelope.run_id = run_id.clone();
+        envelope.caller = caller;
+        envelope.session = session;
         envelope.key = command.key.clone();
         envelope.revision = envelope.revision.or(job.map(Job::revision));
     }
@@ -142,6 +164,8 @@ struct CommandContext<'a> {
     policy: &'a Policy,
     /// Whether the job belongs to a run.
     is_of_run: bool,
+    /// Whether it is a call by an agent that runs elsewhere.
+    is_call: bool,
     facts: &'a mut dyn Facts,
 }
 
@@ -424,8 +448,11 @@ impl CommandContext<'_> {
             [&self.policy.pointers.capability, &self.policy.pointers.inputs, "/outputs", "/write_scope"];
         // An approval's `if` may read the workflow's inputs there.
         let of_steps: &[&str] = if self.is_of_run { &["/settings/scope", "/settings/aliases"] } else { &[] };
+        let of_calls: &[&str] = if self.is_call { &[CALL_NUMBERS] } else { &[] };
         let meets = |path, place| pointer::is_within(path, place) || pointer::is_within(place, path);
-        changes.iter().any(|change| places.iter().chain(of_steps).any(|place| meets(&change.path, place)))
+        changes.iter().any(|change| {
+            places.iter().chain(of_steps).chain(of_calls).any(|place| meets(&change.path, place))
+        })
     }
 
     fn named_in<'p>(&self, contract: &'p Proposal) -> Option<&'p str> {
@@ -462,24 +489,43 @@ impl CommandContext<'_> {
         declared: Option<(Pin, Arc<Capability>)>,
     ) -> Result<Option<Terms>> {
         let by_default = &self.policy.approval.default;
+        let inputs = self.inputs_to_judge(contract);
         let Some((_, capability)) = declared else {
-            return Ok(self.terms(by_default, self.named_in(contract).unwrap_or_default(), contract));
+            return Ok(self.terms(
+                by_default,
+                self.named_in(contract).unwrap_or_default(),
+                &inputs,
+                contract,
+            ));
         };
         let is_later_turn = self.is_of_run && ModelTurn::is_later(contract.field("settings"), &capability);
         self.require_stored(
-            shape::check_capability(contract, self.policy, &capability, is_later_turn)?.iter(),
+            shape::check_capability(contract, &inputs, self.policy, &capability, is_later_turn)?.iter(),
         )?;
         if is_later_turn {
             return Ok(None);
         }
         // A workflow says for itself where it stops for approval.
         let unsaid = if self.is_of_run { &Requirement::NotRequired } else { by_default };
-        Ok(self.terms(capability.approval.as_ref().unwrap_or(unsaid), &capability.name, contract))
+        Ok(self.terms(capability.approval.as_ref().unwrap_or(unsaid), &capability.name, &inputs, contract))
     }
 
-    fn terms(&self, requirement: &Requirement, capability: &str, contract: &Proposal) -> Option<Terms> {
-        let no_inputs = json!({});
-        let own = contract.get(&self.policy.pointers.inputs).unwrap_or(&no_inputs);
+    /// A contract's inputs as a schema and a condition see them. A call's long numbers are numbers again.
+    fn inputs_to_judge<'c>(&self, contract: &'c Proposal) -> Cow<'c, Value> {
+        let Some(inputs) = contract.get(&self.policy.pointers.inputs) else { return Cow::Owned(json!({})) };
+        match contract.get(CALL_NUMBERS) {
+            Some(numbers) if self.is_call => Cow::Owned(Exact::stored(inputs, numbers).into_numeric()),
+            Some(_) | None => Cow::Borrowed(inputs),
+        }
+    }
+
+    fn terms(
+        &self,
+        requirement: &Requirement,
+        capability: &str,
+        own: &Value,
+        contract: &Proposal,
+    ) -> Option<Terms> {
         let mut overlaid = None;
         if self.is_of_run && matches!(requirement, Requirement::Rules(_)) {
             overlaid = step_scope::inputs_with_workflows(own, contract.field("settings"));

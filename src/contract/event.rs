@@ -44,6 +44,12 @@ pub struct Envelope {
     /// The run that the event's job belongs to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub run_id: Option<Id>,
+    /// Who made the job, if it is a tool call by an agent that runs elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caller: Option<String>,
+    /// The conversation that such a call is part of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session: Option<Id>,
     /// The revision that the actor had read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expected_revision: Option<u64>,
@@ -280,6 +286,8 @@ impl Event {
             layer: layer.to_owned(),
             reason: reason.to_owned(),
             run_id: None,
+            caller: None,
+            session: None,
             expected_revision: None,
             revision: None,
             paths: Vec::new(),
@@ -353,6 +361,11 @@ impl Outcome {
 }
 
 impl Failure {
+    /// The failure of a call whose work may or may not have been done.
+    pub(crate) fn unknown_outcome(why: impl fmt::Display) -> Self {
+        Self { message: format!("the outcome is unknown: {why}"), machinery: true, ..Self::default() }
+    }
+
     /// The failure of a job that was cancelled, which says nothing about its work.
     pub(crate) fn cancelled(why: impl fmt::Display) -> Self {
         Self { message: format!("cancelled: {why}"), machinery: true, ..Self::default() }

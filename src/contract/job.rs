@@ -41,6 +41,12 @@ pub struct Status {
     pub snapshots: Vec<Snapshot>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub run_id: Option<Id>,
+    /// Who made the job, if it is a tool call by an agent that runs elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caller: Option<String>,
+    /// The conversation that such a call is part of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session: Option<Id>,
     /// The position of the job's last event.
     pub position: u64,
     pub created_at: Time,
@@ -90,6 +96,8 @@ impl Job {
             approval: Approval::blank(),
             snapshots: Vec::new(),
             run_id: first.run_id.clone(),
+            caller: first.caller.clone(),
+            session: first.session.clone(),
             position: first.position,
             created_at: first.at,
             updated_at: first.at,
@@ -131,6 +139,11 @@ impl Job {
     /// The id that it was created with.
     pub fn id(&self) -> &Id {
         &self.status.job_id
+    }
+
+    /// The position of its first event.
+    pub(crate) fn created_position(&self) -> u64 {
+        self.created_position
     }
 
     /// The contract's revision, which is 1 at creation.
@@ -191,6 +204,11 @@ impl Job {
 }
 
 impl Status {
+    /// Whether the job has the default policy's fields whatever the ledger's policy, as a run's jobs and calls do.
+    pub(crate) fn has_default_fields(&self) -> bool {
+        self.run_id.is_some() || self.caller.is_some()
+    }
+
     /// Whether the job waits for an approver.
     pub fn awaits_approval(&self) -> bool {
         self.phase.awaits_approval(self.approval.state)

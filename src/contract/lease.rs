@@ -1,5 +1,7 @@
 //! A worker's hold on a job. It is part of the contract, so every process reads the same one.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +30,26 @@ pub struct Lease {
 
 impl Lease {
     pub(crate) const PLACE: &str = "/launch/claim";
+    /// Stands for the queue in the lease of a call, which its caller holds.
+    const OF_CALL: &str = "(call)";
+    /// However many heartbeats a call sends, it ends after a week.
+    const CALL_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
+
+    /// The lease of a call that starts `now`. `key` stands for the attempt that starts it.
+    pub(crate) fn for_call(caller: &Actor, key: &str, length: Span, now: Time) -> Self {
+        Self {
+            worker: caller.name().to_owned(),
+            queue: Self::OF_CALL.to_owned(),
+            length,
+            until: now.plus(length.0),
+            deadline: now.plus(Self::CALL_TIMEOUT),
+            key: Some(key.to_owned()),
+        }
+    }
+
+    pub(crate) fn is_of_call(&self) -> bool {
+        self.queue == Self::OF_CALL
+    }
 
     /// The lease under which a job was started, if a worker claimed it.
     pub fn of(job: &Job) -> Option<Self> {
@@ -37,7 +59,13 @@ impl Lease {
 
     /// Whether the actor is the worker who took the lease, and may claim from its queue.
     pub(crate) fn belongs_to(&self, actor: &Actor) -> bool {
-        self.worker == actor.name() && actor.require_queue(&self.queue).is_ok()
+        // No worker's role reaches a call. The requests about calls vouch for its caller.
+        let has_role = if self.is_of_call() {
+            actor.roles().is_none()
+        } else {
+            actor.require_queue(&self.queue).is_ok()
+        };
+        self.worker == actor.name() && has_role
     }
 
     /// What all the ways of writing a queue's name have in common, so that they are one queue.
@@ -48,9 +76,13 @@ impl Lease {
     /// The commands that start a job at `revision` under this lease.
     pub(crate) fn commands(&self, job_id: &Id, revision: u64) -> [Command; 2] {
         let edit = Edit::set(Self::PLACE, to_value(self));
+        let [why_leased, why_started] = match self.is_of_call() {
+            true => ["its caller takes a lease", "its caller does the work"],
+            false => ["a worker takes a lease", "a worker claimed it"],
+        };
         [
-            Command::append(job_id, LAUNCHER, revision, edit, "a worker takes a lease"),
-            Command::new(job_id, Action::Start { revision: revision + 1 }, "a worker claimed it"),
+            Command::append(job_id, LAUNCHER, revision, edit, why_leased),
+            Command::new(job_id, Action::Start { revision: revision + 1 }, why_started),
         ]
     }
 

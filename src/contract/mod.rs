@@ -28,7 +28,7 @@ mod step_scope;
 mod token;
 mod waiting;
 
-pub use actor::{ADMIN, APPROVER, Actor, GROUP_APPROVER, READER, WORKER};
+pub use actor::{ADMIN, APPROVER, Actor, CALLER, GROUP_APPROVER, READER, WORKER};
 pub use approval::{Approval, ApprovalState, GivenApproval};
 pub use approval_rule::{ApprovalRule, Requirement, Terms};
 pub(crate) use authority::starters;
@@ -37,7 +37,9 @@ pub use command::{Action, Command};
 pub use conversation::{CallResult, ModelTurn, OfferedTool, ToolCall};
 #[cfg(feature = "engine")]
 pub(crate) use csv::events_csv;
-pub(crate) use decide::{Facts, StaleRead, check_answerer, check_approver, decide, unmet_needs};
+pub(crate) use decide::{
+    CALL_NUMBERS, Facts, StaleRead, check_answerer, check_approver, decide, unmet_needs,
+};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
 pub use id::Id;
 pub(crate) use id::check_key;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ADMIN, APPROVER, GROUP_APPROVER, Pin, READER, Requirement, id::check_name};
+use super::{ADMIN, APPROVER, CALLER, GROUP_APPROVER, Pin, READER, Requirement, id::check_name};
 use crate::value::{Schema, is_default, pointer};
 use crate::{Code, Error, Result, error::listed};
 
@@ -152,7 +152,7 @@ impl Policy {
         }
         for layer in self.layers() {
             check_name("layer's name", layer)?;
-            if [LEDGER, ADMIN, APPROVER, READER].contains(&layer)
+            if [LEDGER, ADMIN, APPROVER, CALLER, READER].contains(&layer)
                 || layer.starts_with("worker:")
                 || layer.starts_with("run:")
                 || layer.starts_with(GROUP_APPROVER)

@@ -61,13 +61,13 @@ pub(super) fn check_policy(contract: &Proposal, policy: &Policy) -> Result<()> {
 /// Checks a contract against its declared capability, and returns the files that it must have stored.
 pub(super) fn check_capability(
     contract: &Proposal,
+    inputs: &Value,
     policy: &Policy,
     capability: &Capability,
     is_later_turn: bool,
 ) -> Result<Vec<FileRef>> {
     let no_inputs = Value::Object(Map::new());
     let place = &policy.pointers.inputs;
-    let inputs = contract.get(place).unwrap_or(&no_inputs);
     if !is_later_turn {
         capability.check_inputs(inputs, place)?;
     } else if *inputs != no_inputs {

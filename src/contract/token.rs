@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ADMIN, APPROVER, Actor, GROUP_APPROVER, Policy, READER, WORKER, id::check_name};
+use super::{ADMIN, APPROVER, Actor, CALLER, GROUP_APPROVER, Policy, READER, WORKER, id::check_name};
 use crate::value::{Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -41,7 +41,7 @@ impl Token {
         Actor::local(&self.actor)?;
         let standard = Policy::default();
         let known: BTreeSet<&str> =
-            [ADMIN, APPROVER, READER, "approver:GROUP", "run:WORKFLOW", "worker:QUEUE"]
+            [ADMIN, APPROVER, CALLER, READER, "approver:GROUP", "run:WORKFLOW", "worker:QUEUE"]
                 .into_iter()
                 .chain(policy.layers())
                 .chain(standard.layers())

@@ -1,7 +1,7 @@
 //! The engine: it drives runs by sending commands to the ledger as each of the four layers.
 
 mod agents;
-mod calls;
+pub(crate) mod calls;
 pub(crate) mod chronicles;
 pub mod experiment;
 mod export;

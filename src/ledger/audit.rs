@@ -29,6 +29,8 @@ const ENVELOPE_BYTES: u64 = 400;
 pub struct Filter {
     /// A job, or a run with all of its jobs.
     pub id: Option<Id>,
+    /// The calls of one conversation.
+    pub session: Option<Id>,
     pub actor: Option<String>,
     pub layer: Option<String>,
     /// A JSON Pointer: the events that changed this field or anything beneath it.
@@ -324,6 +326,7 @@ impl Filter {
     /// Whether an event matches, apart from the bounds on position.
     pub fn matches(&self, event: &Envelope) -> bool {
         self.id.as_ref().is_none_or(|id| event.job_id() == Some(id) || event.run() == Some(id))
+            && self.session.as_ref().is_none_or(|session| event.session.as_ref() == Some(session))
             && self.actor.as_ref().is_none_or(|actor| *actor == event.actor)
             && self.layer.as_ref().is_none_or(|layer| *layer == event.layer)
             && self.kind.is_none_or(|kind| kind == event.kind)
@@ -338,6 +341,7 @@ impl Filter {
             layer: self.layer.as_deref(),
             kind: self.kind,
             field: self.field.as_deref(),
+            session: self.session.as_ref(),
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
-use super::index::{Key, List, ListRow, PageHeader, StateSet, StreamRecord, WorkflowSet};
+use super::index::{Key, List, ListRow, NameSet, PageHeader, StateSet, StreamRecord};
 use super::projection::Projection;
 use super::{JobSummary, Ledger, RunSummary};
 use crate::Result;
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
 use crate::value::Time;
 
+/// How many rows of a list are read at a time, when few of them may be kept.
 const SEARCH_BATCH_MAX: usize = 256;
 
 /// Which part of a list to return. The bounds are on a summary's `created_position`.
@@ -30,11 +31,17 @@ pub(crate) struct RunSearch<'a> {
     pub ended_since: Option<Time>,
 }
 
+/// Which calls by agents that run elsewhere to list.
+pub(crate) struct CallSearch<'a> {
+    pub caller: Option<&'a str>,
+    pub session: Option<&'a Id>,
+}
+
 /// The rows of a list that are wanted, as far as rows and page headers can tell.
 #[derive(Clone, Copy, Default)]
 struct Selection<'a> {
     states: StateSet,
-    workflow: WorkflowSet,
+    names: NameSet,
     id_prefix: &'a str,
     ended_since: Option<Time>,
 }
@@ -67,16 +74,48 @@ pub struct AwakeRun {
     pub position: u64,
 }
 
+impl Listing {
+    /// The rows of a list that `keep` accepts, up to the limit. `read` gives a stretch of the list.
+    pub(crate) fn kept<T>(
+        mut self,
+        read: impl Fn(&Self) -> Result<Vec<T>>,
+        position: fn(&T) -> u64,
+        mut keep: impl FnMut(&T) -> Result<bool>,
+    ) -> Result<Vec<T>> {
+        let wanted = self.limit.unwrap_or(usize::MAX);
+        let mut kept = Vec::new();
+        loop {
+            let rows = read(&self)?;
+            let is_last_stretch = Some(rows.len()) != self.limit;
+            let reached = rows.last().map(position);
+            for row in rows {
+                if kept.len() < wanted && keep(&row)? {
+                    kept.push(row);
+                }
+            }
+            if is_last_stretch || kept.len() == wanted {
+                return Ok(kept);
+            }
+            self.limit = Some(SEARCH_BATCH_MAX);
+            if self.newest_first {
+                self.before = reached;
+            } else {
+                self.after = reached;
+            }
+        }
+    }
+}
+
 impl Selection<'_> {
     fn may_be_in(&self, header: &PageHeader) -> bool {
         header.states.meets(self.states)
-            && header.workflows.may_hold(self.workflow)
+            && header.names.may_hold(self.names)
             && self.ended_since.is_none_or(|since| since.micros() <= header.last_end_micros)
     }
 
     fn takes(&self, row: &ListRow) -> bool {
         row.states.meets(self.states)
-            && row.workflow.may_hold(self.workflow)
+            && row.names.may_hold(self.names)
             && row.id.as_str().starts_with(self.id_prefix)
     }
 }
@@ -150,13 +189,11 @@ impl Ledger {
         listing: &Listing,
         keep: impl Fn(Phase, ApprovalState) -> bool,
     ) -> Result<Vec<JobSummary>> {
-        let all =
-            Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
-        let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
-        let wanted: StateSet = wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect();
-        let mut jobs = self.list(List::Jobs, listing, wanted, job_summary)?;
+        let mut jobs = self.list(List::Jobs, listing, job_states(keep), job_summary)?;
         if self.has_moved_capability()? {
-            for summary in jobs.iter_mut().filter(|summary| summary.run_id.is_none()) {
+            for summary in
+                jobs.iter_mut().filter(|summary| summary.run_id.is_none() && summary.caller.is_none())
+            {
                 let job = self.job(&summary.job_id)?;
                 let policy = self.policy_of(&job)?;
                 let named = job.contract().ok().and_then(|contract| policy.pointers.capability_in(contract));
@@ -164,6 +201,24 @@ impl Ledger {
             }
         }
         Ok(jobs)
+    }
+
+    /// The matching calls whose phase and approval `keep` accepts, in the order of their creation.
+    pub(crate) fn calls(
+        &self,
+        search: &CallSearch,
+        listing: &Listing,
+        keep: impl Fn(Phase, ApprovalState) -> bool,
+    ) -> Result<Vec<JobSummary>> {
+        let wanted =
+            Selection { names: NameSet::of_call(search.caller, search.session), ..job_states(keep).into() };
+        // The filter of names lets a few other jobs through.
+        let matches = |job: &JobSummary| {
+            job.caller.as_deref().is_some_and(|caller| search.caller.is_none_or(|wanted| wanted == caller))
+                && search.session.is_none_or(|session| job.session.as_ref() == Some(session))
+        };
+        let read = |part: &Listing| self.list(List::Jobs, part, wanted, job_summary);
+        listing.kept(read, |job| job.created_position, |job| Ok(matches(job)))
     }
 
     /// Whether any policy has kept the capability elsewhere than a summary, which knows no policy, looks.
@@ -191,7 +246,7 @@ impl Ledger {
     ) -> Result<()> {
         let wanted = Selection {
             states: run_states(search.states),
-            workflow: WorkflowSet::of(search.workflow),
+            names: NameSet::of(search.workflow),
             id_prefix: search.id_prefix,
             ended_since: search.ended_since,
         };
@@ -276,6 +331,13 @@ fn awake_run(projection: &mut Projection, run_id: &Id) -> Result<Option<AwakeRun
     Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?))
 }
 
+fn job_states(keep: impl Fn(Phase, ApprovalState) -> bool) -> StateSet {
+    let all =
+        Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
+    let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
+    wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect()
+}
+
 fn run_states(keep: impl Fn(RunState) -> bool) -> StateSet {
     RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect()
 }
@@ -349,7 +411,7 @@ mod tests {
 
         let headers = ledger.read(|projection| Ok(projection.root.headers(List::Runs).to_vec())).unwrap();
         let pages_read = |workflow| {
-            let wanted = Selection { workflow: WorkflowSet::of(workflow), ..run_states(|_| true).into() };
+            let wanted = Selection { names: NameSet::of(workflow), ..run_states(|_| true).into() };
             headers.iter().filter(|header| wanted.may_be_in(header)).count()
         };
         assert_eq!(["common", "rare", "new"].map(pages_read), [4, 2, 0]);

@@ -12,6 +12,7 @@ mod attachments;
 mod audit;
 mod background;
 mod backup;
+mod calls;
 mod cursors;
 #[cfg_attr(not(feature = "postgres"), path = "no_database.rs")]
 mod database;
@@ -53,8 +54,8 @@ pub use erase::{Erasure, Strays};
 pub use follow::Follower;
 pub(crate) use grants::Declaration;
 pub use index::{JobSummary, RunSummary};
-pub(crate) use list::RunSearch;
 pub use list::{AwakeRun, Listing, Offers, TimedJob};
+pub(crate) use list::{CallSearch, RunSearch};
 pub(crate) use live::{CONTEXT_BYTES, LivePiece, LiveWriter, live_key};
 pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
 pub use query::{At, Blame, FieldChange};

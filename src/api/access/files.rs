@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::subject::{has_claimed, holds, if_known, list_kept, owns, sees_run};
+use super::subject::{has_claimed, holds, if_known, owns, sees_run};
 use crate::api::ApiCall;
 use crate::contract::{Id, Job, Phase, Pin};
 use crate::engine::{RunFiles, files_in_contract};
@@ -121,8 +121,7 @@ impl ApiCall {
             Ok(self.keep_if_has(sha256, FileOwner::OwnRun(run.run_id.clone()), digests))
         };
         let latest = Listing { limit: Some(1), newest_first: true, ..Listing::default() };
-        let found =
-            list_kept(latest, |part| ledger.runs(part, |_| true), |run| run.created_position, has_file)?;
+        let found = latest.kept(|part| ledger.runs(part, |_| true), |run| run.created_position, has_file)?;
         Ok(!found.is_empty())
     }
 

@@ -4,8 +4,8 @@
 //! [`Service::admit`] checks the roles before the request is read, and [`Admission`] checks its subjects.
 //! There is no other way to the [`ApiCall`] that answers it.
 //!
-//! Readers, approvers and layers read every job and run. The roles `run:WORKFLOW` and `worker:QUEUE` read
-//! only their own, and are told of anything else just what they would be told if it did not exist.
+//! Readers, approvers and layers read every job and run. The roles `run:WORKFLOW`, `worker:QUEUE` and `caller`
+//! read only their own, and are told of anything else just what they would be told if it did not exist.
 
 mod events;
 mod files;
@@ -14,14 +14,14 @@ mod subject;
 use std::fmt;
 
 use super::{ApiCall, Request, Route, Service, block_on};
-use crate::contract::{ADMIN, APPROVER, Actor, MATERIALIZER, READER};
+use crate::contract::{ADMIN, APPROVER, Actor, CALLER, MATERIALIZER, READER};
 use crate::ledger::Attachments;
 use crate::{Code, Error, Result, error::listed};
 pub(crate) use events::Feed;
 pub(super) use events::sees_event;
 pub(super) use files::FileSets;
 pub use subject::Subject;
-pub(super) use subject::{if_known, list_kept, owns, sees_run};
+pub(super) use subject::{if_known, owns, sees_run};
 
 /// A kind of role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub(crate) enum Role {
     Run,
     /// `worker:QUEUE`, for some queue.
     Worker,
+    Caller,
 }
 
 /// The roles that may send a request. An `admin` may send any.
@@ -51,6 +52,7 @@ impl Role {
             Self::Layer => actor.has_layer(),
             Self::Run => actor.runs_workflows(),
             Self::Worker => actor.is_worker(),
+            Self::Caller => actor.has(CALLER),
         }
     }
 
@@ -61,6 +63,7 @@ impl Role {
             Self::Layer => "LAYER",
             Self::Run => "run:WORKFLOW",
             Self::Worker => "worker:QUEUE",
+            Self::Caller => CALLER,
         }
     }
 }

@@ -1,19 +1,16 @@
 //! What a request is about, and whether that is the caller's.
 //!
 //! A run is a caller's own if it was started in their name and they have the role for its workflow. A job is
-//! their own while they hold it, or if it is of such a run.
+//! their own while they hold it, or if it is of such a run. A call is their own if they made it.
 
 use serde_json::{Map, Value};
 
 use crate::api::{ApiCall, FinishJob, block_on};
 use crate::contract::{ADMIN, Actor, Id, Job, Lease, Phase};
 use crate::engine::{files_in_inputs, files_in_result};
-use crate::ledger::{Ledger, Listing, RunSummary};
+use crate::ledger::{Ledger, RunSummary};
 use crate::value::{Digest, FileRef};
 use crate::{Code, Error, Result};
-
-/// How many rows of a list are read at a time, when few of them may be kept.
-const STRIDE: usize = 256;
 
 /// Something that a request names, with what the caller wants of it.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +19,10 @@ pub enum Subject<'a> {
     Job(&'a Id),
     /// A job, to read as its worker may too.
     Task(&'a Id),
+    /// A call, to read.
+    Call(&'a Id),
+    /// A call, to finish, renew or leave.
+    OwnCall(&'a Id),
     /// A run, to read.
     Run(&'a Id),
     /// A job or a run, whose events are read.
@@ -66,6 +67,8 @@ impl ApiCall {
     fn is_free_to_name(&self, subject: Subject) -> bool {
         match subject {
             Subject::Start(_) | Subject::NewRun(_) | Subject::Steer(_) => self.actor.has(ADMIN),
+            // The job may be no call at all.
+            Subject::Call(_) | Subject::OwnCall(_) => false,
             _ => self.actor.reads_all(),
         }
     }
@@ -77,6 +80,8 @@ impl ApiCall {
             Subject::Task(id) if self.holds(id).await? || self.sees_job(id).await? => Ok(()),
             Subject::Stream(id) if self.owns_run(id).await? || self.sees_job(id).await? => Ok(()),
             Subject::Job(id) | Subject::Task(id) | Subject::Stream(id) => Err(unseen(id.unknown_job())),
+            Subject::Call(id) => self.check_call(id, actor.reads_all()).await,
+            Subject::OwnCall(id) => self.check_call(id, actor.has(ADMIN)).await,
             Subject::Run(id) if self.owns_run(id).await? => Ok(()),
             Subject::Run(id) => Err(unseen(id.unknown_run())),
             Subject::Workflow(name) | Subject::Start(name) => actor.require_workflow(name),
@@ -103,6 +108,13 @@ impl ApiCall {
             Subject::Output(output) => self.check_files(FileRef::all_in(output), None).await,
             Subject::Files(files) => self.check_files(files.to_vec(), None).await,
             Subject::Finish(finish) => self.check_files(files_in(finish), Some(finish.job_id.clone())).await,
+        }
+    }
+
+    async fn check_call(&self, job_id: &Id, may_be_anyones: bool) -> Result<()> {
+        match if_known(self.job(job_id).await)?.and_then(|job| job.status.caller) {
+            Some(caller) if may_be_anyones || caller == self.actor.name() => Ok(()),
+            Some(_) | None => Err(job_id.unknown_job().with_hint("give the id of a call that you have made")),
         }
     }
 
@@ -148,36 +160,6 @@ pub(super) fn holds(actor: &Actor, job: &Job) -> bool {
 /// Whether the actor claimed the job, even if it has ended since.
 pub(super) fn has_claimed(actor: &Actor, job: &Job) -> bool {
     Lease::of(job).is_some_and(|lease| lease.belongs_to(actor))
-}
-
-/// The rows of a list that `keep` accepts, up to the listing's limit. `read` gives a stretch of the list.
-pub(in crate::api) fn list_kept<T>(
-    mut listing: Listing,
-    read: impl Fn(&Listing) -> Result<Vec<T>>,
-    position: fn(&T) -> u64,
-    mut keep: impl FnMut(&T) -> Result<bool>,
-) -> Result<Vec<T>> {
-    let wanted = listing.limit.unwrap_or(usize::MAX);
-    let mut kept = Vec::new();
-    loop {
-        let rows = read(&listing)?;
-        let is_last_stretch = Some(rows.len()) != listing.limit;
-        let reached = rows.last().map(position);
-        for row in rows {
-            if kept.len() < wanted && keep(&row)? {
-                kept.push(row);
-            }
-        }
-        if is_last_stretch || kept.len() == wanted {
-            return Ok(kept);
-        }
-        listing.limit = Some(STRIDE);
-        if listing.newest_first {
-            listing.before = reached;
-        } else {
-            listing.after = reached;
-        }
-    }
 }
 
 /// The job that was read, or `None` if there is no such job.

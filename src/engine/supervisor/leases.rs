@@ -172,6 +172,15 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Fails a job whose lease has run out, where no timer does.
+    pub(crate) async fn end_lease_if_overdue(&self, job_id: &Id) -> Result<()> {
+        let job = self.ledger.job_async(job_id).await?;
+        match current_lease(&job).and_then(|lease| self.overdue(&lease)) {
+            Some(failure) => self.end_lease(&job, failure).await,
+            None => Ok(()),
+        }
+    }
+
     /// Whether this process should watch the lease or the wait of the event's job. A terminal leaves other runs' leases to
     /// their server, which gives workers time after a restart.
     pub(super) fn answers_for_due_time(&self, event: &Event) -> bool {
@@ -302,7 +311,11 @@ impl Supervisor {
         let Lease { worker, length, deadline, .. } = lease;
         let now = self.ledger.now();
         let end = self.effective_end(lease, now);
-        if end < now && end < *deadline {
+        if lease.is_of_call() && end.min(*deadline) < now {
+            Some(Failure::unknown_outcome(format_args!(
+                "{worker} sent no result before its lease of {length} ran out"
+            )))
+        } else if end < now && end < *deadline {
             let message = format!("the job was cut off: {worker} let its lease of {length} run out");
             Some(Failure { message, machinery: true, ..Failure::default() })
         } else if *deadline < now {

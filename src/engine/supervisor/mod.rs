@@ -184,7 +184,7 @@ impl Supervisor {
         self.residents.lock().get(run_id).is_some_and(|mailbox| mailbox.send(message).is_ok())
     }
 
-    fn is_server(&self) -> bool {
+    pub(crate) fn is_server(&self) -> bool {
         self.server.get().is_some()
     }
 

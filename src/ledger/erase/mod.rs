@@ -159,6 +159,8 @@ fn erasure_event(projection: &mut Projection, actor: &Actor, id: &Id, reason: &s
         }
         event.envelope.stream = Stream::Job(id.clone());
         event.envelope.run_id = status.run_id.clone();
+        event.envelope.caller = status.caller.clone();
+        event.envelope.session = status.session.clone();
         event.envelope.revision = Some(status.contract_revision);
     }
     let record = event.run().map_or(Ok(None), |run_id| projection.record(&Key::Run(run_id.clone())))?;

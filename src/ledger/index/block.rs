@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::contract::{Envelope, EventType};
+use crate::contract::{Envelope, EventType, Id};
 use crate::ledger::log::Mark;
 use crate::value::pointer;
 
@@ -14,7 +14,7 @@ const WORDS: usize = 32;
 pub(in crate::ledger) struct Block {
     /// The point before the block's first event.
     pub start: Mark,
-    /// A Bloom filter of the block's actors, layers, types and changed fields.
+    /// A Bloom filter of the block's actors, layers, types, sessions and changed fields.
     terms: [u64; WORDS],
 }
 
@@ -24,6 +24,7 @@ pub(in crate::ledger) struct Terms<'a> {
     pub layer: Option<&'a str>,
     pub kind: Option<EventType>,
     pub field: Option<&'a str>,
+    pub session: Option<&'a Id>,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +35,7 @@ enum Term {
     Field,
     /// An event's paths were abridged, so it may have changed any field.
     AnyField,
+    Session,
 }
 
 impl Block {
@@ -56,6 +58,9 @@ impl Block {
         add(Term::Actor, &event.actor);
         add(Term::Layer, &event.layer);
         add(Term::Type, event.kind.name());
+        if let Some(session) = &event.session {
+            add(Term::Session, session.as_str());
+        }
         if event.abridged {
             add(Term::AnyField, "");
         }
@@ -71,6 +76,7 @@ impl Block {
         wanted.actor.is_none_or(|actor| has(Term::Actor, actor))
             && wanted.layer.is_none_or(|layer| has(Term::Layer, layer))
             && wanted.kind.is_none_or(|kind| has(Term::Type, kind.name()))
+            && wanted.session.is_none_or(|session| has(Term::Session, session.as_str()))
             && wanted.field.is_none_or(|field| has(Term::Field, shallow(field)) || has(Term::AnyField, ""))
     }
 }

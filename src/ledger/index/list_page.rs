@@ -26,8 +26,8 @@ pub(in crate::ledger) struct ListRow {
     pub states: StateSet,
     /// For a job that is [`StateSet::TIMED`]: when its lease or its wait ends.
     pub due_micros: Option<i64>,
-    /// For a run: its workflow.
-    pub workflow: WorkflowSet,
+    /// For a run: its workflow. For a call: its caller and its session.
+    pub names: NameSet,
 }
 
 /// What lets a search skip a list page without reading it.
@@ -36,14 +36,14 @@ pub(in crate::ledger) struct PageHeader {
     pub first_position: u64,
     pub rows: u16,
     pub states: StateSet,
-    pub workflows: WorkflowSet,
+    pub names: NameSet,
     /// The latest time at which one of the page's runs ended.
     pub last_end_micros: i64,
 }
 
-/// A Bloom filter of workflows' names. It may seem to hold a name that was never added.
+/// A Bloom filter of names. It may seem to hold a name that was never added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::ledger) struct WorkflowSet(u64);
+pub(in crate::ledger) struct NameSet(u64);
 
 /// A set of jobs' phases with their approvals, or of runs' states, as one bit each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,9 +92,14 @@ impl ListRow {
                 (List::Runs, &run.summary.run_id, states)
             }
         };
-        let workflow = record.run().map(|run| WorkflowSet::of(&run.workflow)).unwrap_or_default();
+        let names = match &record.state {
+            StreamState::Job(job) => {
+                NameSet::of_call(job.status.caller.as_deref(), job.status.session.as_ref())
+            }
+            StreamState::Run(run) => NameSet::of(&run.summary.workflow),
+        };
         let created_position = record.history.first_position;
-        (list, Self { created_position, id: id.clone(), states, due_micros: due.map(Time::micros), workflow })
+        (list, Self { created_position, id: id.clone(), states, due_micros: due.map(Time::micros), names })
     }
 }
 
@@ -121,11 +126,17 @@ impl StateSet {
     }
 }
 
-impl WorkflowSet {
+impl NameSet {
     /// The set of this one name.
     pub fn of(name: &str) -> Self {
         let hash = key_hash(name).to_le_bytes();
         Self(hash[..4].iter().fold(0, |bits, byte| bits | 1 << (byte % 64)))
+    }
+
+    /// The set of whichever of these is given.
+    pub fn of_call(caller: Option<&str>, session: Option<&Id>) -> Self {
+        let names = caller.into_iter().chain(session.map(Id::as_str));
+        Self(names.fold(0, |bits, name| bits | Self::of(name).0))
     }
 
     pub fn add(&mut self, other: Self) {

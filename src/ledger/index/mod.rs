@@ -44,7 +44,7 @@ use std::time::{Duration, Instant};
 pub(super) use block::{Block, Terms};
 use front::Front;
 pub(super) use item::{Catalog, Item, Key, Root, Stored};
-pub(super) use list_page::{List, ListPage, ListRow, PageHeader, StateSet, WorkflowSet};
+pub(super) use list_page::{List, ListPage, ListRow, NameSet, PageHeader, StateSet};
 pub(super) use offers::{OfferDirectory, OfferPage};
 use parking_lot::{Mutex, ReentrantMutex};
 use read_state::ReadState;

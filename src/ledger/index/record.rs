@@ -78,6 +78,10 @@ pub struct JobSummary {
     /// The contract's top-level `capability`, if it has one.
     pub capability: Option<String>,
     pub run_id: Option<Id>,
+    /// For a call by an agent that runs elsewhere: who made it.
+    pub caller: Option<String>,
+    /// The conversation that such a call is part of.
+    pub session: Option<Id>,
     /// The position of the job's first event, by which lists are ordered.
     pub created_position: u64,
     pub updated_at: Time,
@@ -172,6 +176,8 @@ impl StreamRecord {
                 .and_then(|contract| contract["capability"].as_str())
                 .map(str::to_owned),
             run_id: status.run_id.clone(),
+            caller: status.caller.clone(),
+            session: status.session.clone(),
             created_position: self.history.first_position,
             updated_at: status.updated_at,
         })

@@ -59,7 +59,7 @@ impl Projection {
         if let Some(queue) = contract["dispatch"]["queue"].as_str() {
             return Ok(Some(key(queue)));
         }
-        if job.status.run_id.is_none()
+        if !job.status.has_default_fields()
             && let Some(Ok(pin)) = contract["capability"].as_str().map(str::parse)
             && let Some(capability) = self.capability(&pin)?
         {

@@ -229,11 +229,11 @@ impl Projection {
         let headers = self.root.headers(list);
         let number = headers.partition_point(|header| header.first_position <= row.created_position) - 1;
         if let Item::ListPage(page) = self.item_mut(&Key::ListPage(list, number), position)? {
-            let workflow = row.workflow;
+            let names = row.names;
             let states = Arc::make_mut(page).put(row);
             let header = &mut self.root.headers_mut(list)[number];
             header.states = states;
-            header.workflows.add(workflow);
+            header.names.add(names);
             if event.state.is_some_and(RunState::is_closed) {
                 header.last_end_micros = header.last_end_micros.max(event.at.micros());
             }

@@ -159,7 +159,7 @@ impl Projection {
 
     /// The policy that governs a job: the one in force when it was created.
     pub fn policy_of(&mut self, job: &Job) -> Result<Arc<Policy>> {
-        self.policy(job.policy, job.status.run_id.is_some())
+        self.policy(job.policy, job.status.has_default_fields())
     }
 
     pub fn capability(&mut self, wanted: &Pin) -> Result<Option<Arc<Capability>>> {

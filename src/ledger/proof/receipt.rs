@@ -273,7 +273,7 @@ fn policy_of(created: &Event, events: &[Event]) -> Result<Policy> {
         ) if *named == event.position => Policy::clone(policy),
         _ => return Err(unproven("it does not show the job's policy")),
     };
-    Ok(if created.run_id.is_some() { policy.for_runs() } else { policy })
+    Ok(if created.run_id.is_some() || created.caller.is_some() { policy.for_runs() } else { policy })
 }
 
 fn unproven(fault: impl std::fmt::Display) -> Error {

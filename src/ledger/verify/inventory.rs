@@ -158,7 +158,7 @@ fn declared_inputs(event: &Event, fold: &mut Projection) -> Result<Vec<FileRef>>
     let Some((job, Ok(contract))) = record.job().map(|job| (job, job.contract())) else {
         return Ok(Vec::new());
     };
-    let policy = fold.policy(job.policy, job.status.run_id.is_some())?;
+    let policy = fold.policy(job.policy, job.status.has_default_fields())?;
     let pin = policy.pointers.pin_in(contract);
     let capability = pin.map_or(Ok(None), |pin| fold.capability(&pin))?;
     let schema = capability.as_ref().and_then(|capability| capability.input.as_ref());

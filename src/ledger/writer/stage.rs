@@ -174,11 +174,11 @@ impl Stage<'_> {
 
     fn job(&mut self, actor: &Actor, command: &Command, request: Option<Digest>) -> Result<Verdict> {
         let id = &command.job_id;
-        if let Action::Create { run_id, .. } = &command.action {
+        if let Action::Create { .. } | Action::Call { .. } = &command.action {
             if self.run_revision(id)?.is_some() {
                 return Err(id.taken());
             }
-            if let Some(run_id) = run_id {
+            if let Action::Create { run_id: Some(run_id), .. } = &command.action {
                 self.run_revision(run_id)?.ok_or_else(|| run_id.unknown_run())?;
             } else {
                 self.require_unreserved(id)?;

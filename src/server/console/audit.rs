@@ -20,8 +20,9 @@ use crate::{Code, Error, Result};
 const EXPORT_PAGE_EVENTS: usize = 1000;
 const PATHS_SHOWN_MAX: usize = 4;
 /// Each field of the search: its name in the query, its label and an example.
-const SEARCH: [(&str, &str, &str); 6] = [
+const SEARCH: [(&str, &str, &str); 7] = [
     ("id", "Job or run", ""),
+    ("session", "Session", ""),
     ("actor", "Actor", ""),
     ("layer", "Layer", ""),
     ("field", "Field", "/inputs"),
@@ -154,6 +155,7 @@ fn filter(context: &PageContext) -> Result<Filter> {
     };
     Ok(Filter {
         id: query.get("id")?,
+        session: query.get("session")?,
         actor: query.get("actor")?,
         layer: query.get("layer")?,
         field: query.get("field")?,

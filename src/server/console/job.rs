@@ -53,6 +53,7 @@ pub(super) fn page(context: &PageContext, refused: Option<&Error>) -> Result<Rep
                 p.dim {
                     "Revision " (status.contract_revision) " · created " (ago(status.created_at, context))
                     @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) }
+                    (super::lists::call_origin(status.caller.as_deref(), status.session.as_ref()))
                 }
             }
             (approval::verdict(&status))

@@ -11,7 +11,7 @@ use super::parts::{
     table, text,
 };
 use crate::api::{GetRunView, ListApprovals, ListJobs, ListQuestions, ListRuns, Routed, Unapproved};
-use crate::contract::{ApprovalState, Phase, RunState};
+use crate::contract::{ApprovalState, Id, Phase, RunState};
 use crate::ledger::{JobSummary, RunSummary};
 use crate::{Result, server::exchange::Reply};
 
@@ -91,7 +91,9 @@ pub(super) fn jobs(context: &PageContext) -> Result<Reply> {
     let phase = context.query.get("phase")?;
     let approval = context.query.get("approval")?;
     let before = context.query.get("before")?;
+    let session: Option<Id> = context.query.get("session")?;
     let page = context.send(ListJobs {
+        session: session.clone(),
         phase,
         approval,
         before,
@@ -105,25 +107,47 @@ pub(super) fn jobs(context: &PageContext) -> Result<Reply> {
                 td { (job_link(&job.job_id)) }
                 td { (badge(job.phase)) " " (approval_badge(job.approval)) }
                 td.dim { (text(capability(job))) }
-                td { @if let Some(run_id) = &job.run_id { (run_link(run_id)) } }
+                td {
+                    @if let Some(run_id) = &job.run_id { (run_link(run_id)) }
+                    @if let Some(session) = &job.session { (session_link(session)) }
+                }
                 td.dim { (ago(job.updated_at, context)) }
             }
         }
     };
     let body = html! {
         h1 { "Jobs" }
+        @if let Some(session) = &session {
+            p {
+                "The calls of the session " (session_link(session)) " · "
+                a href=(address("/audit", "session", session)) { "Their events" } " · "
+                a href="/jobs" { "All jobs" }
+            }
+        }
         (choices(context, "/jobs", "phase", Phase::ALL))
         (choices(context, "/jobs", "approval", ApprovalState::ALL))
         #jobs data-live {
-            @if page.jobs.is_empty() && (phase.is_some() || approval.is_some()) {
+            @if page.jobs.is_empty() && (phase.is_some() || approval.is_some() || session.is_some()) {
                 (empty("No jobs match", "Choose another phase or approval above.", ""))
             } @else if page.jobs.is_empty() {
                 (empty("No jobs here", "Every step of a run is a job. To make one of your own:", "jobledger create JOB --capability NAME --reason WHY"))
-            } @else { (table(&["Job", "State", "Capability", "Run", "Updated"], rows)) }
+            } @else { (table(&["Job", "State", "Capability", "Run or session", "Updated"], rows)) }
             (older(context, page.next))
         }
     };
     Ok(HtmlPage::new("Jobs", "Jobs", body).live(context, None).show(context))
+}
+
+/// Who made a call, and in which session. Any other job has nothing here.
+pub(super) fn call_origin(caller: Option<&str>, session: Option<&Id>) -> Markup {
+    html! {
+        @if let Some(caller) = caller { " · a call by " (actor(caller)) }
+        @if let Some(session) = session { " in the session " (session_link(session)) }
+    }
+}
+
+fn session_link(session: &Id) -> Markup {
+    html! { a.id href=(address("/jobs", "session", session)) { (text(session.as_str())) } }
 }
 
 fn approval_row(Unapproved { job, refusal }: &Unapproved, context: &PageContext) -> Markup {
@@ -135,6 +159,7 @@ fn approval_row(Unapproved { job, refusal }: &Unapproved, context: &PageContext)
                 p.dim {
                     (text(capability(job))) " · revision " (job.contract_revision)
                     @if let Some(run_id) = &job.run_id { " · run " (run_link(run_id)) }
+                    (call_origin(job.caller.as_deref(), job.session.as_ref()))
                     " · " (ago(job.updated_at, context))
                     @if let Some(refusal) = refusal { " · " (text(refusal.message())) }
                 }

@@ -2,6 +2,7 @@
 
 mod abuse;
 mod access;
+pub mod calls;
 mod console;
 mod earlier_runs;
 mod files;

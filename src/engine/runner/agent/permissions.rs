@@ -176,12 +176,8 @@ impl<'a> Permissions<'a> {
             approval: Some(if is_free { Requirement::NotRequired } else { Requirement::Required }),
             ..Capability::default()
         };
-        NewCall {
-            job_id: job_id.clone(),
-            capability,
-            inputs: secrets.hide_value(inputs_of(action)),
-            reason: format!("asked for by the agent of {}", self.parent),
-        }
+        let reason = format!("asked for by the agent of {}", self.parent);
+        NewCall::new(job_id.clone(), capability, secrets.hide_value(inputs_of(action)), reason)
     }
 
     /// The option that allows the request. Allowing for always would spare later requests their approval.

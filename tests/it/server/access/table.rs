@@ -11,7 +11,7 @@ use super::two_parties;
 use crate::server::{Answer, Served};
 
 /// Each role by its name in the table. `admin` may do everything, but MCP offers a worker's tools only for a queue.
-const ROLES: [(&str, &str); 9] = [
+const ROLES: [(&str, &str); 10] = [
     ("reader", "reader"),
     ("approver", "approver"),
     ("materializer", "materializer"),
@@ -20,6 +20,7 @@ const ROLES: [(&str, &str); 9] = [
     ("runner", "runner"),
     ("run", "run:w"),
     ("worker", "worker:q"),
+    ("caller", "caller"),
     ("admin", "admin,worker:q"),
 ];
 
@@ -28,7 +29,7 @@ const ROLES: [(&str, &str); 9] = [
 /// `layers` is the four layers, and `all` is those with `reader` and `approver`. `public` needs no token. A role
 /// with `=own` is told that another's job, run or file does not exist, and one with `=none` is always told that.
 ///
-/// `{job}`, `{run}` and `{file}` are sent as the caller's own, as another's, and as what does not exist. No request
+/// `{job}`, `{run}`, `{call}` and `{file}` are sent as the caller's own, as another's, and as what does not exist. No request
 /// changes them: one that would is stale or ill-formed, which shows only once it has been let in.
 #[rustfmt::skip]
 const TABLE: &[(&str, &str, &str)] = &[
@@ -52,6 +53,14 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("POST /v1/claims", r#"{"queue": "q", "finish": {"job_id": "{job}", "output": {"n": "one"}, "reason": "r"}}"#, "worker=own"),
     ("POST /v1/jobs/{job}/heartbeat", "", "worker=own"),
     ("POST /v1/jobs/{draft}/heartbeat", "", "worker=none"),
+
+    ("POST /v1/calls", r#"{"tool": "a@b"}"#, "caller"),
+    ("POST /v1/calls/{call}/finish", r#"{"error": "e"}"#, "caller=own"),
+    ("POST /v1/calls/{call}/heartbeat", "", "caller=own"),
+    ("POST /v1/calls/{call}/leave", "", "caller=own"),
+    ("GET /v1/calls", "", "all caller"),
+    ("GET /v1/calls/{call}", "", "all caller=own"),
+    ("POST /v1/replays", r#"{"session": "s", "tool": "t"}"#, "all caller"),
 
     ("GET /v1/jobs", "", "all run"),
     ("GET /v1/jobs/{job}", "", "all run=own worker=own"),
@@ -106,7 +115,7 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("GET /v1/checkpoint/verify?ledger_id=x&size=1&root={file}", "", "reader"),
     ("GET /metrics", "", "reader"),
     ("POST /v1/erasures", r#"{"id": "draft", "reason": "r"}"#, ""),
-    ("GET /v1/caller", "", "all run worker"),
+    ("GET /v1/caller", "", "all run worker caller"),
     ("GET /v1/tokens", "", ""),
     ("POST /v1/tokens", r#"{"actor": "a", "roles": ["reader"]}"#, ""),
     ("POST /v1/tokens/{absent}/revoke", "", ""),
@@ -226,6 +235,12 @@ fn every_way_in_admits_exactly_its_roles() {
     served.ok("create draft --capability c --reason r");
     served.ok("create cancelled --capability c --reason r");
     served.ok("cancel cancelled --reason r");
+    for (actor, party) in [("us", "ours"), ("rival", "theirs")] {
+        let token = served.token(actor, "caller");
+        let call = json!({"tool": party, "key": "k", "approval": "not_required"});
+        assert_eq!(served.ask_as(&token, "POST /v1/calls", call).is(200)["job_id"], call_of(party));
+        served.ask_as(&token, &format!("POST /v1/calls/{}/finish", call_of(party)), "").is(200);
+    }
     let mut faults = Vec::new();
     // Every token has the name of the own run's starter, since a name without its role must grant nothing.
     for (role, granted) in ROLES {
@@ -252,7 +267,7 @@ fn every_way_in_admits_exactly_its_roles() {
                     ["reader", "admin"].contains(&role) || !reply.contains("a token for"),
                     "shows tokens",
                 );
-                if !["run", "worker"].contains(&role) {
+                if !["run", "worker", "caller"].contains(&role) {
                     continue;
                 }
                 let unasked = party == "ours" && reply.contains("theirs");
@@ -260,6 +275,7 @@ fn every_way_in_admits_exactly_its_roles() {
                 if party == "theirs" && expected == Verdict::Hidden {
                     let absent = caller.ask(way, body, "absent").1.replace("absent", "theirs");
                     let absent = absent.replace(&file_of("absent"), &file_of("theirs"));
+                    let absent = absent.replace(&call_of("absent"), &call_of("theirs"));
                     require(reply == absent, "is not the reply for what does not exist");
                 }
             }
@@ -299,6 +315,16 @@ fn expected(who: &str, role: &str, party: &str) -> Verdict {
     }
 }
 
+/// A call's id follows from its caller, its session and its key.
+fn call_of(party: &str) -> String {
+    let caller = match party {
+        "ours" => "us",
+        "theirs" => "rival",
+        other => other,
+    };
+    format!("call-k{:.16}", Digest::of(json!([caller, null, "k"]).to_string()))
+}
+
 fn file_of(party: &str) -> String {
     Digest::of(format!("the note of {party}")).to_string()
 }
@@ -332,7 +358,7 @@ impl<'a> Caller<'a> {
     fn ask(&mut self, way: &str, body: &str, party: &str) -> (Verdict, String) {
         let fill = |text: &str| {
             let text = text.replace("{job}", &format!("{party}.work.1")).replace("{ours}", "ours.work.1");
-            text.replace("{run}", party).replace("{file}", &file_of(party))
+            text.replace("{run}", party).replace("{file}", &file_of(party)).replace("{call}", &call_of(party))
         };
         let request = fill(way).replace(['{', '}'], "");
         if let Some(tool) = request.strip_prefix("MCP ") {
