@@ -114,7 +114,11 @@ fn inputs_of(
     files: &ToolFiles,
 ) -> Result<(Value, Vec<String>), String> {
     let Some(given) = arguments.as_object() else {
-        return Err("the arguments are not one JSON object".into());
+        // The model is shown such a call without its arguments, so only the cause can help it to mend them.
+        return Err(match arguments.as_str().map(crate::value::parse_json) {
+            Some(Err(cause)) => format!("the arguments cannot be read as JSON: {cause}"),
+            Some(Ok(_)) | None => "the arguments are not one JSON object".into(),
+        });
     };
     let Some(schema) = &tool.input else {
         // Nobody has said what such a tool does with an input, so a model may not give it one.

@@ -101,7 +101,9 @@ async fn a_call_that_cannot_be_made_gets_no_job_and_the_model_is_told_why() {
         call("subtract", json!({})),
         call("add", json!({"a": "one"})),
         call("add", json!({"a": 1, "feedback": []})),
+        call("add", json!("[1, 2]")),
         call("add", json!("{\"a\": ")),
+        call("add", json!("{\"a\": 12345678901234567890}")),
         call("plain", json!({"PATH": "/tmp"})),
         call("open", json!({"previous": 1})),
     ]);
@@ -111,11 +113,16 @@ async fn a_call_that_cannot_be_made_gets_no_job_and_the_model_is_told_why() {
         .run(&asking(&format!("{ADD}, {{name: plain, description: Echoes., worker: echo}}, {open}"), ""))
         .await;
     assert_eq!((status.state, rig.called().len()), (RunState::Succeeded, 0));
+    let unreadable = ["{\"a\": ", "{\"a\": 12345678901234567890}"].map(|text| {
+        format!("the arguments cannot be read as JSON: {}", jobledger::value::parse_json(text).unwrap_err())
+    });
     let reasons = [
         "there is no tool of that name; the tools are add, plain, open",
         r#"the arguments do not fit: /a: "one" is not of type "integer""#,
         "the arguments do not fit: Additional properties are not allowed ('feedback' was unexpected)",
         "the arguments are not one JSON object",
+        unreadable[0].as_str(),
+        unreadable[1].as_str(),
         "the tool takes no arguments, and was given PATH",
         "the tool takes no argument `previous`",
     ];
