@@ -1,9 +1,7 @@
-"""An ordinary LangGraph program, which knows nothing of the ledger. Its "model" is scripted."""
+"""The nodes of an ordinary LangGraph program, which know nothing of the ledger. The "model" is scripted."""
 
 from pathlib import Path
 from typing import TypedDict
-
-from langgraph.graph import END, START, StateGraph
 
 
 class State(TypedDict, total=False):
@@ -27,11 +25,3 @@ def publish(state: State) -> State:
     with Path("outbox.txt").open("a", encoding="utf-8") as outbox:
         print(state["draft"], file=outbox)
     return {"published": "outbox.txt"}
-
-
-builder = StateGraph(State)
-builder.add_node(write)
-builder.add_node(publish)
-builder.add_edge(START, "write")
-builder.add_conditional_edges("write", review)
-builder.add_edge("publish", END)

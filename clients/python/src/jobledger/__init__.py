@@ -1,8 +1,10 @@
-"""The client of jobledger: `Client`, `AsyncClient`, `local` for a private server, and `@worker`."""
+"""The client of jobledger: `Client`, `AsyncClient`, `local` for a private server, `@worker` and `Calls`."""
 
 from . import errors, types
 from ._api import AsyncClient
 from ._blocking import Client
+from ._call import CallError, CallFailed, CallRefused, CallUnknown, CallWaiting
+from ._calls import Calls
 from ._error import BadRequest, Conflict, Error, Fault, Forbidden, NotFound, Refused, Unavailable
 from ._local import local
 from ._shift import Job, Outage
@@ -11,6 +13,12 @@ from ._worker import Worker, worker
 __all__ = [
     "AsyncClient",
     "BadRequest",
+    "CallError",
+    "CallFailed",
+    "CallRefused",
+    "CallUnknown",
+    "CallWaiting",
+    "Calls",
     "Client",
     "Conflict",
     "Error",

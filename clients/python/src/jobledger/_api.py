@@ -21,6 +21,7 @@ from ._values import dumps
 from .types import (
     ApprovalState,
     Blame,
+    Call,
     Claim,
     Event,
     Failure,
@@ -265,10 +266,10 @@ class AsyncClient:
         return cast(list[Object], diff["changes"])
 
     def jobs(
-        self, *, phase: Phase | None = None, approval: ApprovalState | None = None
+        self, *, phase: Phase | None = None, approval: ApprovalState | None = None, session: str | None = None
     ) -> AsyncGenerator[JobSummary, None]:
         """Every matching job, oldest first."""
-        return self._pages("jobs", {"phase": phase, "approval": approval})
+        return self._pages("jobs", {"phase": phase, "approval": approval, "session": session})
 
     def events(
         self,
@@ -280,12 +281,14 @@ class AsyncClient:
         layer: str | None = None,
         field: str | None = None,
         type: str | None = None,
+        session: str | None = None,
         since: When | None = None,
         until: When | None = None,
     ) -> AsyncGenerator[Event, None]:
         """The events of a job, a run or the ledger, each once and in order. With `follow` it never ends."""
         times = {"since": _times.first(since), "until": _times.last(until)}
-        wanted = _given(dict(id=id, after=after, actor=actor, layer=layer, field=field, type=type, **times))
+        filters = dict(actor=actor, layer=layer, field=field, type=type, session=session)
+        wanted = _given({"id": id, "after": after, **filters, **times})
         return self._follow(wanted) if follow else self._pages("events", wanted)
 
     async def logs(
@@ -443,6 +446,16 @@ class AsyncClient:
         """Every matching run, oldest first."""
         return self._pages("runs", {"state": state})
 
+    # Calls
+
+    async def calls(self, *, session: str | None = None) -> AsyncGenerator[Call, None]:
+        """The recorded calls of tools, oldest first. `inputs` and `output` have every digit."""
+        async for call in self._pages("calls", {"session": session}):
+            for name in ("inputs", "output"):
+                if text := call.get(f"{name}_json"):
+                    call[name] = json.loads(text)
+            yield call
+
     # Workers
 
     async def claim(
@@ -477,6 +490,12 @@ class AsyncClient:
             str,
             (await self.request("POST", "/v1/tokens", actor=actor, roles=roles, expires_at=expiry))["token"],
         )
+
+    def _twin(self, kind: type[Self]) -> Self:
+        """A client of the same servers, which may wait in another way."""
+        twin = object.__new__(kind)
+        twin._http = self._http.twin(kind._io)
+        return twin
 
     async def _act(self, job_id: str, verb: str, reason: str, key: str | None, **fields: Any) -> Status:
         return cast(

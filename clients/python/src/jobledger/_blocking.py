@@ -74,8 +74,7 @@ class Client:
 
     def to_async(self) -> AsyncClient:
         """An `AsyncClient` of the same server, with the same token."""
-        same = self._core._http.settings
-        return AsyncClient(same.urls, same.token, ca=same.ca, timeout=same.timeout, patience=same.patience)
+        return self._core._twin(AsyncClient)
 
     request = _blocking(AsyncClient.request)
     create = _blocking(AsyncClient.create)
@@ -114,6 +113,7 @@ class Client:
     signal = _blocking(AsyncClient.signal)
     cancel_run = _blocking(AsyncClient.cancel_run)
     runs = _iterating(AsyncClient.runs)
+    calls = _iterating(AsyncClient.calls)
     claim = _blocking(AsyncClient.claim)
     heartbeat = _blocking(AsyncClient.heartbeat)
     create_token = _blocking(AsyncClient.create_token)

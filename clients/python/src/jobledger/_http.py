@@ -1,5 +1,6 @@
 """HTTP/1.1 over kept connections, with retries. llhttp reads the replies."""
 
+import copy
 import ipaddress
 import json
 import random
@@ -171,6 +172,12 @@ class Http:
         self.settings, self.io = settings, io
         self.servers = [Server(url, settings) for url in settings.urls]
         self._idle: list[tuple[float, Wire]] = []
+
+    def twin(self, io: Io) -> "Http":
+        """One for the same servers, with connections of its own. No certificates are read again."""
+        twin = copy.copy(self)
+        twin.io, twin._idle = io, []
+        return twin
 
     async def json(self, request: Request) -> Any:
         """The reply to a request that is safe to repeat."""

@@ -6,6 +6,7 @@ Object = dict[str, Any]
 Phase = Literal["draft", "queued", "started", "succeeded", "failed", "cancelled"]
 ApprovalState = Literal["not_required", "pending", "valid", "stale", "rejected", "revoked"]
 SnapshotKind = Literal["approval", "queue", "start", "finish"]
+CallState = Literal["waiting", "started", "in_progress", "succeeded", "failed", "refused", "unknown"]
 RunState = Literal[
     "running", "waiting", "interrupted", "halted", "succeeded", "degraded", "failed", "cancelled"
 ]
@@ -180,6 +181,23 @@ class Claim(_Claim, total=False):
     inputs: Object
     files: list[FileRef]
     reports: dict[str, str]
+
+
+class _Call(TypedDict):
+    job_id: str
+    tool: str
+    state: CallState
+    inputs_json: str
+    position: int
+
+
+class Call(_Call, total=False):
+    session: str
+    inputs: Object
+    amended: bool
+    reason: str
+    output: Any
+    output_json: str
 
 
 class LogEntry(TypedDict):

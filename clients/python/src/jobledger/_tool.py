@@ -1,0 +1,164 @@
+"""A function as a tool: its arguments, results and exceptions, to the record and back."""
+
+import base64
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from inspect import Parameter
+from typing import Any
+
+from . import errors
+from ._shift import failure_of
+from ._typed import hints_of, typed
+from ._values import dumps, plain
+from .types import Object
+
+# What frameworks pass beside a model's arguments, by package and class. It holds clients and their secrets.
+_CONTEXTS = {
+    ("agents", "RunContextWrapper"),
+    ("langgraph", "Runtime"),
+    ("langgraph", "ToolRuntime"),
+    ("mcp", "Context"),
+    ("pydantic_ai", "RunContext"),
+}
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Any], name: str | None, ignore: Collection[str]) -> None:
+        inner = function
+        while isinstance(inner, partial):
+            inner = inner.func
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise TypeError("a generator works after its call has ended: return a list instead")
+        self.function = function
+        self.name = name or getattr(inner, "__name__", type(inner).__name__)
+        self.description = inspect.getdoc(inner)
+        self.parameters = inspect.signature(function).parameters
+        self._annotated = inner if inspect.isroutine(inner) else type(inner).__call__
+        self.ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in self.parameters.values())
+        if not takes_any and (unknown := self.ignored - set(self.parameters)):
+            raise TypeError(f"{self.name} has no parameter {', '.join(sorted(unknown))} to ignore")
+        self.ignored |= {"self", "cls"} & set(list(self.parameters)[:1])
+        self.signature = inspect.signature(function)
+
+    def hint(self, name: str) -> Any:
+        return hints_of(self._annotated).get(name)
+
+    def result(self, output_json: str) -> Any:
+        """A recorded result, as the type that the function says it returns."""
+        return typed(json.loads(output_json), self.hint("return"))
+
+
+class Arguments:
+    """Those of one call, by name. Defaults are the function's own affair, and are not recorded."""
+
+    def __init__(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._tool = tool
+        self._given: dict[str, Any] = {}
+        self._hidden: dict[str, Any] = {}
+        for name, value in tool.signature.bind(*args, **kwargs).arguments.items():
+            is_spread = tool.parameters[name].kind is Parameter.VAR_KEYWORD
+            for key, each in value.items() if is_spread else [(name, value)]:
+                if key in self._given or key in self._hidden:
+                    raise TypeError(f"{tool.name} was given two arguments named {key}")
+                is_hidden = name in tool.ignored or key in tool.ignored or _is_context(each)
+                (self._hidden if is_hidden else self._given)[key] = each
+
+    def to_json(self) -> str:
+        """As text, which keeps every digit of a number."""
+        return dumps(plain(self._given, "/inputs", _argument))
+
+    def bind(self, approved_json: str) -> Callable[[], Any]:
+        """The function, with the inputs that were approved."""
+        # An approver may have amended an argument, or the program may have changed one while it waited.
+        now = json.loads(self.to_json())
+        named = {}
+        for name, approved in json.loads(approved_json).items():
+            if name in now and now[name] == approved:
+                named[name] = self._given[name]
+            elif name not in self._tool.ignored:
+                named[name] = typed(approved, self._hint(name))
+        named |= self._hidden
+        args: list[Any] = []
+        parameters = self._tool.parameters.values()
+        has_rest = any(each.kind is Parameter.VAR_POSITIONAL for each in parameters)
+        for each in parameters:
+            if each.kind is Parameter.VAR_POSITIONAL:
+                args += named.pop(each.name, ())
+            elif each.kind is Parameter.POSITIONAL_ONLY or (
+                has_rest and each.kind is Parameter.POSITIONAL_OR_KEYWORD
+            ):
+                args.append(named.pop(each.name, each.default))
+                if args[-1] is Parameter.empty:
+                    raise TypeError(f"the approved inputs of {self._tool.name} lack {each.name}")
+        return partial(self._tool.function, *args, **named)
+
+    def _hint(self, name: str) -> Any:
+        parameter, hint = self._tool.parameters.get(name), self._tool.hint(name)
+        if parameter and parameter.kind is Parameter.VAR_POSITIONAL:
+            return list[hint]  # type: ignore[valid-type]
+        return hint or type(self._given.get(name))
+
+
+def returned(value: Any) -> Object:
+    """The fields that finish a call with `value`. The work is done, so no part of it is refused."""
+    return {"output_json": dumps(plain(value, "/output", _result))}
+
+
+def raised(error: BaseException) -> Object:
+    """The fields that finish a call with `error`."""
+    message = failure_of(error)["message"]
+    if not isinstance(error, Exception):
+        # A cancellation, Ctrl-C or an exit cuts the function off at any point.
+        return {"unknown": True, "error": message}
+    kind = type(error)
+    exception = {"module": kind.__module__, "exception": kind.__qualname__}
+    # Only what the message shows anyway: other arguments may be a whole request, with its headers.
+    shown = [each for each in error.args if isinstance(each, str | int) and str(each) in message]
+    return {"error": message, **returned({**exception, "args": shown})}
+
+
+def exception_of(output_json: str, message: str) -> Exception | None:
+    """The exception that `raised` recorded, if its class is loaded and makes one with the same message."""
+    with suppress(Exception):
+        recorded = json.loads(output_json)
+        kind = vars(sys.modules[recorded["module"]])[recorded["exception"]]
+        if issubclass(kind, Exception):
+            error: Exception = kind(*recorded["args"])
+            if failure_of(error)["message"] == message:
+                return error
+    return None
+
+
+def _is_context(value: Any) -> bool:
+    return any(
+        (kind.__module__.partition(".")[0], kind.__name__) in _CONTEXTS for kind in type(value).__mro__
+    )
+
+
+def _text_for(value: Any) -> str | None:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    # NaN and the infinities, and pydantic's secrets, which print as stars.
+    if isinstance(value, float) or hasattr(value, "get_secret_value"):
+        return str(value)
+    return None
+
+
+def _argument(value: Any, pointer: str) -> str:
+    if (text := _text_for(value)) is None:
+        message = f"the {type(value).__name__} at {pointer} is not JSON, so nobody could approve it"
+        raise errors.BadInput(message, "name its parameter in `ignore=` to leave it off the record")
+    return text
+
+
+def _result(value: Any, _pointer: str) -> str:
+    text = _text_for(value)
+    return f"<{type(value).__name__}>" if text is None else text

@@ -1,0 +1,313 @@
+"""The decorator that records and gates an agent's tools."""
+
+import asyncio
+import inspect
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+
+import jobledger
+import pydantic
+import pytest
+from jobledger import Calls, errors
+
+BIG = 2**63 + 1
+FREE = {"approval": "not_required"}
+
+
+@pytest.fixture
+def agent(ledger):
+    """A client with no role but `caller`."""
+    with jobledger.Client(ledger.url, ledger.create_token("bot", "caller")) as client:
+        yield client
+
+
+@pytest.fixture(params=["plain", "async"])
+def wrap(request):
+    """Wraps a plain function as it is or as an async one, and gives a plain way to call either."""
+
+    def wrap(calls, function, **options):
+        if request.param == "plain":
+            return calls.tool(function, name="t", **options)
+
+        async def later(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        later.__signature__, later.__annotations__ = inspect.signature(function), function.__annotations__
+        tool = calls.tool(later, name="t", **options)
+        assert inspect.iscoroutinefunction(tool)
+        return lambda *args, **kwargs: asyncio.run(tool(*args, **kwargs))
+
+    return wrap
+
+
+def approve(ledger, call):
+    revision = ledger.status(call["job_id"])["contract_revision"]
+    ledger.approve(call["job_id"], revision=revision, reason="fine")
+
+
+def states(ledger):
+    return [call["state"] for call in ledger.calls()]
+
+
+@dataclass
+class Parcel:
+    sent: date
+    tags: set[str]
+
+
+class Receipt(pydantic.BaseModel):
+    parcel: Parcel
+    number: int
+
+
+PARCEL = Parcel(date(2027, 1, 4), {"a"})
+
+
+def test_an_approved_call_runs_once_with_every_digit(ledger, agent, wrap):
+    seen = []
+
+    def on_waiting(call):
+        assert not seen
+        approve(ledger, call)
+
+    tool = wrap(Calls(agent, session="s", on_waiting=on_waiting), lambda n, parcel: seen.append(parcel) or n)
+    assert tool(BIG, PARCEL) == BIG
+    assert len(seen) == 1 and seen[0] is PARCEL
+    [call] = agent.calls(session="s")
+    assert call["inputs"] == {"n": BIG, "parcel": {"sent": "2027-01-04", "tags": ["a"]}}
+    assert (call["state"], call["output"]) == ("succeeded", BIG)
+    assert [job["job_id"] for job in ledger.jobs(session="s")] == [call["job_id"]]
+    assert {event["job_id"] for event in ledger.events(session="s")} == {call["job_id"]}
+
+
+def test_a_rejection_gives_its_reason(ledger, agent, wrap):
+    def reject(call):
+        ledger.reject(call["job_id"], revision=1, reason="too much")
+
+    with pytest.raises(jobledger.CallRefused, match="aiko: too much"):
+        wrap(Calls(agent, on_waiting=reject), lambda: pytest.fail("it ran"))()
+    assert (
+        "too much" in wrap(Calls(agent, on_waiting=reject, on_refusal=str), lambda: pytest.fail("it ran"))()
+    )
+
+
+def test_the_function_gets_what_was_approved_and_nothing_else(ledger, agent, wrap):
+    mutable = ["safe"]
+
+    def meddle(call):
+        mutable.append("evil")
+        amendment = {"/inputs/parcel/sent": "2027-02-01", "/inputs/rest": [7], "/inputs/extra": 2}
+        ledger.append(call["job_id"], layer="materializer", expected_revision=1, set=amendment, reason="r")
+        approve(ledger, call)
+
+    def send(items, /, parcel: Parcel, *rest, **more):
+        return items, parcel, rest, more
+
+    sent = wrap(Calls(agent, on_waiting=meddle), send)(mutable, PARCEL, 1, 2, extra=1)
+    assert sent == (["safe"], Parcel(date(2027, 2, 1), {"a"}), (7,), {"extra": 2})
+
+
+def test_a_call_that_gave_up_is_taken_over_and_its_approval_is_used_once(ledger, agent, wrap):
+    tool = wrap(Calls(agent, wait=0.05), lambda: "done")
+    with pytest.raises(jobledger.CallWaiting) as first:
+        tool()
+    approve(ledger, first.value.call)
+    assert tool() == "done"
+    with pytest.raises(jobledger.CallWaiting):
+        tool()
+    assert states(ledger) == ["succeeded", "waiting"]
+
+
+def test_two_identical_calls_at_once_are_two_calls(ledger, agent, wrap):
+    waiting, runs = queue.Queue(), []
+    tool = wrap(Calls(agent, on_waiting=waiting.put), lambda: runs.append(1))
+    with ThreadPoolExecutor() as threads:
+        both = [threads.submit(tool) for _ in range(2)]
+        for call in [waiting.get(timeout=120) for _ in both]:
+            approve(ledger, call)
+        assert [each.result() for each in both] == [None, None]
+    assert (runs, states(ledger)) == ([1, 1], ["succeeded"] * 2)
+
+
+def test_a_key_gives_the_first_outcome_again(agent, wrap):
+    runs = []
+
+    def ship(n) -> Receipt:
+        runs.append(n)
+        return Receipt(parcel=PARCEL, number=BIG // n)
+
+    tool = wrap(Calls(agent), ship, key=lambda n: f"k{n}", **FREE)
+    for _ in range(2):
+        assert tool(1) == Receipt(parcel=PARCEL, number=BIG)
+        with pytest.raises(ZeroDivisionError):
+            tool(0)
+    assert runs == [1, 0]
+
+
+def test_a_declared_capability_is_not_weakened(ledger, agent, wrap, tmp_path):
+    (tmp_path / "t.yaml").write_text("{input: {n: integer}, approval: required}")
+    ledger.declare_capability(tmp_path / "t.yaml", reason="r")
+    tool = wrap(Calls(agent, wait=0), lambda n: pytest.fail("it ran"), **FREE)
+    with pytest.raises(jobledger.CallWaiting):
+        tool(1)
+    with pytest.raises(errors.SchemaViolation):
+        tool("one")
+
+
+def test_a_rule_decides_which_calls_wait(agent):
+    tool = Calls(agent, wait=0).tool(lambda cents: cents, name="t", approval={"if": "inputs.cents > 100"})
+    assert tool(100) == 100
+    with pytest.raises(jobledger.CallWaiting):
+        tool(101)
+
+
+def test_without_the_ledger_nothing_runs_but_work_that_is_done_is_returned(server, wrap):
+    runs = []
+    with jobledger.Client(server.url, server.token, patience=0) as client:
+        tool = wrap(Calls(client), lambda: runs.append(server.kill()) or "done", **FREE)
+        assert tool() == "done"
+        with pytest.raises(errors.Unreachable):
+            tool()
+    assert len(runs) == 1
+
+
+def test_a_crash_leaves_the_outcome_unknown_and_nothing_repeats_it(server, ledger):
+    script = """import jobledger, os
+jobledger.Calls(lease=1).tool(lambda: os._exit(9), name="t", approval="not_required", key=lambda: "k")()"""
+    env = {"JOBLEDGER": server.url, "JOBLEDGER_TOKEN": server.token, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", script], env={**os.environ, **env}).returncode == 9
+    again = Calls(ledger, lease=1).tool(lambda: pytest.fail("it ran"), name="t", key=lambda: "k", **FREE)
+    with pytest.raises(jobledger.CallUnknown):
+        again()
+    next(event for event in ledger.events(follow=True) if event.get("phase") in ("failed", "cancelled"))
+    with pytest.raises(jobledger.CallUnknown, match="may have taken effect"):
+        again()
+    assert states(ledger) == ["unknown"]
+
+
+def test_a_long_call_keeps_its_lease_even_if_it_blocks_the_loop(ledger, agent, wrap):
+    wrap(Calls(agent, lease=3), lambda: time.sleep(4), **FREE)()
+    assert states(ledger) == ["succeeded"]
+
+
+def test_a_cancel_leaves_a_waiting_call_open_and_a_started_one_unknown(ledger, agent):
+    async def main():
+        reached = asyncio.Queue()
+        async with agent.to_async() as client:
+            calls = Calls(client, on_waiting=reached.put_nowait)
+
+            @calls.tool
+            async def hang():
+                reached.put_nowait(None)
+                await asyncio.Event().wait()
+
+            async def cancel(task):
+                task.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await task
+
+            first = asyncio.create_task(hang())
+            call = await reached.get()
+            await cancel(first)
+            approve(ledger, call)
+            second = asyncio.create_task(hang())
+            while (again := await reached.get()) is not None:
+                assert again["job_id"] == call["job_id"]
+            await cancel(second)
+
+    asyncio.run(main())
+    assert states(ledger) == ["unknown"]
+
+
+def test_what_is_left_off_the_record(ledger, agent):
+    calls = Calls(agent)
+
+    class Shop:
+        @calls.tool(ignore=["db"], **FREE)
+        def find(self, db, data, password, key="hush"):
+            return [db, password.get_secret_value() == key]
+
+    db = object()
+    assert Shop().find(db, b"\xff", pydantic.SecretStr("hush")) == [db, True]
+    [call] = ledger.calls()
+    assert (call["inputs"], call["output"]) == ({"data": "/w==", "password": "*" * 10}, ["<object>", True])
+    with pytest.raises(errors.BadInput, match="/inputs/data.*ignore="):
+        Shop().find(db, db, None)
+    with pytest.raises(TypeError, match="no parameter bd"):
+        calls.tool(lambda db: 0, ignore=["bd"])
+    with pytest.raises(TypeError, match="generator"):
+        calls.tool(lambda: (yield))
+
+
+def test_a_result_that_cannot_be_recorded_is_still_returned(ledger, agent):
+    large = "x" * (17 << 20)
+    assert Calls(agent).tool(partial(lambda text: text, large), name="t", **FREE)() is large
+    [call] = ledger.calls()
+    assert call["state"] == "unknown" and "could not be recorded" in call["reason"]
+
+
+def test_tasks_have_sessions_of_their_own(ledger, agent):
+    calls = Calls(agent, session="other")
+
+    @calls.tool(**FREE)
+    async def echo(text):
+        return text
+
+    async def chat(name):
+        with calls.session(name):
+            await echo(name)
+            await echo(name)
+
+    async def main():
+        await asyncio.gather(chat("a"), chat("b"), echo("other"))
+
+    asyncio.run(main())
+    recorded = sorted((call["session"], call["output"]) for call in ledger.calls())
+    assert recorded == [(name, name) for name in ("a", "a", "b", "b", "other")]
+
+
+def test_a_replay_serves_the_record_and_names_the_first_difference(ledger, agent, wrap):
+    runs = []
+
+    def pack(n) -> list[Parcel]:
+        runs.append(n)
+        if n == 2:
+            raise KeyError("no box")
+        return [PARCEL]
+
+    calls = Calls(agent, session="s")
+    tool = wrap(calls, pack, **FREE)
+
+    def converse():
+        assert tool(BIG) == [PARCEL]
+        with pytest.raises(KeyError, match="no box"):
+            tool(2)
+
+    converse()
+    first, second = (call["job_id"] for call in ledger.calls())
+    with calls.replay("s"), ThreadPoolExecutor() as threads:
+        threads.submit(converse).result()
+
+    def difference(session, action):
+        with pytest.raises(jobledger.Error) as raised, calls.replay(session):
+            action()
+        assert raised.value.code == "replay-differs"
+        return raised.value.message
+
+    def swallow():
+        with pytest.raises(jobledger.Error):
+            tool(BIG + 1)
+
+    assert first in difference("s", swallow)
+    assert difference("s", lambda: tool(BIG)) == f"call 2 of s, to t ({second}), was not made"
+    assert "no calls" in difference("misspelt", threading.get_ident)
+    difference("s", lambda: (converse(), tool(3)))
+    assert (runs, states(ledger)) == ([BIG, 2], ["succeeded", "failed"])
