@@ -133,18 +133,21 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
-    process = os.getpid()
-
-    def interrupt(*_: object) -> None:
-        if os.getpid() == process:
-            raise KeyboardInterrupt
-        # A fork inherits this handler, and multiprocessing counts on SIGTERM to end its forks.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-
-    signal.signal(signal.SIGTERM, interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         yield
     finally:
-        if signal.getsignal(signal.SIGTERM) is interrupt:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _restore_sigterm()
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def _restore_sigterm() -> None:
+    if signal.getsignal(signal.SIGTERM) is _interrupt:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+# A fork inherits the handler, and multiprocessing counts on SIGTERM to end its forks.
+os.register_at_fork(after_in_child=_restore_sigterm)
