@@ -64,12 +64,31 @@ def events(folder: Path) -> Iterator[Event]:
             commit = []
 
 
+def check_terms(event: Event, approvals: dict[str, tuple[Event, set[str]]]) -> None:
+    """Follows each job's approval, as its last event and its approvers, and holds a start to its terms."""
+    stream, position = event["stream"], event["position"]
+    if "terms" in event:
+        approvers: set[str] = set()
+        if event["type"] == "approved":
+            approvers = {event["actor"], *(approvals[stream][1] if stream in approvals else ())}
+        approvals[stream] = event, approvers
+    if event["type"] == "started" and stream in approvals:
+        last, approvers = approvals.pop(stream)
+        if last["approval"] != "valid" or len(approvers) < last["terms"]["count"]:
+            fail(position, "the job started with too few approvals")
+        # Times are all in one form, so they sort as text.
+        if "due" in last and last["due"] <= event["at"]:
+            fail(position, "the job started after its approval had expired")
+
+
 def verify(folder: Path) -> tuple[str, list[bytes]]:
     """The ledger's id, and its events' hashes."""
     ledger_id, hashes = "", []
     # Each blank position, with the streams whose erasure would account for it.
     blank: dict[int, set[str]] = {}
+    approvals: dict[str, tuple[Event, set[str]]] = {}
     for event in events(folder):
+        check_terms(event, approvals)
         position, content = event["position"], event.get("content")
         hashes.append(bytes.fromhex(event["hash"]))
         if position == 1:

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ApiCall, Request, Subject, queries::cut};
-use crate::contract::{Id, Phase};
+use crate::contract::{Approval, Id, Phase};
 use crate::engine::review::{Readable, Review, Reviewer};
 use crate::ledger::{JobSummary, Listing};
 use crate::{Error, Result};
@@ -47,6 +47,9 @@ pub struct Unapproved {
     pub job: JobSummary,
     /// Why the caller may not approve it, if they may not.
     pub refusal: Option<Error>,
+    /// Under an approval rule: its terms, who has approved, and when its time runs out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Approval>,
 }
 
 impl Request for ListApprovals {
@@ -59,12 +62,18 @@ impl Request for ListApprovals {
                 Listing { after: None, before: self.before, limit: size.checked_add(1), newest_first: true };
             let mut jobs = call.ledger().jobs(&listing, Phase::awaits_approval)?;
             let next = cut(&mut jobs, size).map(|last| last.created_position);
-            let judged = |job: JobSummary| {
-                let refusal =
-                    call.ledger().refusal_to_approve(&call.ledger().job(&job.job_id)?, &call.actor)?;
-                Ok(Unapproved { job, refusal })
-            };
-            Ok(ApprovalPage { jobs: jobs.into_iter().map(judged).collect::<Result<_>>()?, next })
+            let mut unapproved = Vec::with_capacity(jobs.len());
+            for summary in jobs {
+                let job = call.ledger().job(&summary.job_id)?;
+                // Its time for a decision has run out, though no server may have recorded that.
+                if job.status.approval.is_overdue(call.ledger().now()) {
+                    continue;
+                }
+                let refusal = call.ledger().refusal_to_approve(&job, &call.actor)?;
+                let standing = job.status.approval.terms.is_some().then_some(job.status.approval);
+                unapproved.push(Unapproved { job: summary, refusal, standing });
+            }
+            Ok(ApprovalPage { jobs: unapproved, next })
         })
         .await
     }

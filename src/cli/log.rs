@@ -155,6 +155,10 @@ fn row(event: &Event) -> Vec<Cell> {
         effects.extend(event.paths.iter().take(PATHS_SHOWN_MAX).cloned());
         let more = event.paths.len().saturating_sub(PATHS_SHOWN_MAX);
         effects.extend((more > 0).then(|| format!("and {more} more")));
+    }
+    // Under a rule, an approval may not be the last that is needed.
+    let is_under_rule = event.terms.is_some() && event.kind == EventType::Approved;
+    if is_under_rule || matches!(event.kind, EventType::Changed | EventType::Expired) {
         effects.extend(event.approval.map(|approval| format!("(approval {approval})")));
     }
     effects.extend(declared(&event.content));

@@ -62,7 +62,14 @@ pub(super) fn render_claims(text: &mut Text, claims: &Claims) {
         let actor = format!("{}{named}", attested.actor);
         vec![what.styled(DIM), revision.plain(), time(attested.at), actor.plain(), (&attested.reason).plain()]
     };
-    text.table(&[], [row("approved", &claims.approval), row("started", &claims.start)]);
+    if let Some(rule) = &claims.rule {
+        text.add("rule: ".styled(DIM)).line(rule);
+    }
+    if let Some(terms) = &claims.terms {
+        text.add("terms met: ".styled(DIM)).line(terms);
+    }
+    let approvals = claims.approvals().map(|approval| row("approved", approval));
+    text.table(&[], approvals.chain([row("started", &claims.start)]));
     if !claims.uncovered_changes.is_empty() {
         text.add("changed in between, and not covered: ".styled(DIM));
         text.line(listed(&claims.uncovered_changes).styled(PATH));

@@ -1,10 +1,10 @@
 //! `jobledger review`, and the same review as a run shows it when it asks for an approval.
 
-use super::text::{BAD, BOLD, DIM, GOOD, OPEN, PATH, PLAIN, Styled, Text, spelt, time};
+use super::text::{BAD, BOLD, Cell, DIM, GOOD, OPEN, PATH, PLAIN, Styled, Text, spelt, time};
 use super::{Context, answer};
 use crate::Result;
 use crate::api::{Baseline, GetReview, Review, ReviewedFile, Since, UnifiedDiff, UpstreamWorker};
-use crate::contract::{ApprovalState, Envelope, Id, Phase, SnapshotKind};
+use crate::contract::{ApprovalState, Envelope, Id, Phase, SnapshotKind, Status};
 use crate::engine::review::{DiffLine, INLINE_BYTES_MAX, diff_lines};
 use crate::value::{FileKind, quoted};
 
@@ -73,6 +73,21 @@ pub(super) fn render(text: &mut Text, review: &Review, in_full: bool) {
     }
 }
 
+/// Under an approval rule: what it asks, how far that is met, and when its time runs out.
+pub(super) fn terms_rows(status: &Status) -> Vec<Vec<Cell>> {
+    let approval = &status.approval;
+    let Some(terms) = &approval.terms else { return Vec::new() };
+    let row = |name: &str, value: Cell| vec![name.styled(DIM), value];
+    let mut rows = vec![row("terms", spelt(&terms.to_string()).plain())];
+    if status.awaits_approval() || !approval.given.is_empty() {
+        rows.extend(approval.tally(spelt).map(|tally| row("approvers", tally.plain())));
+    }
+    if let Some(due) = approval.due {
+        rows.push(row(if approval.state.allows_start() { "start by" } else { "decide by" }, time(due)));
+    }
+    rows
+}
+
 /// The commands that decide on exactly what was shown.
 fn render_next(text: &mut Text, context: &Context, Review { status, refusal, .. }: &Review) {
     let state = status.approval.state;
@@ -123,6 +138,9 @@ impl ReviewWriter<'_> {
         let job_id = spelt(status.job_id.as_str());
         let revision = status.contract_revision;
         self.text.line(format_args!("{job_id} {standing} (revision {revision})").styled(BOLD));
+        if approval.terms.is_some() {
+            self.text.table(&[], terms_rows(status));
+        }
         let (verb, style) = match approval.state {
             ApprovalState::Valid => ("Approved", GOOD),
             ApprovalState::Rejected => ("Rejected", BAD),

@@ -1,7 +1,7 @@
 //! `jobledger status`
 
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text, state, time};
-use super::{Context, answer, attempts, drive::summary};
+use super::{Context, answer, attempts, drive::summary, review};
 use crate::api::{Client, GetContract, GetRun, GetStatus, JobStatus};
 use crate::contract::{Id, Outcome, Phase, RunState, Snapshot};
 use crate::workflow::{RoundEntry, run::RunStatus};
@@ -52,7 +52,7 @@ impl StatusArgs {
 
 /// What an id names.
 pub(super) enum JobOrRun {
-    Job(JobStatus),
+    Job(Box<JobStatus>),
     Run(Box<RunStatus>),
 }
 
@@ -67,7 +67,7 @@ pub(super) fn find(client: &Client, id: &Id) -> Result<JobOrRun> {
                 run => run.map(|run| JobOrRun::Run(Box::new(run))),
             }
         }
-        job => job.map(JobOrRun::Job),
+        job => job.map(|job| JobOrRun::Job(Box::new(job))),
     }
 }
 
@@ -98,6 +98,7 @@ fn render_job(text: &mut Text, JobStatus { status, outcome, unmet_needs, .. }: &
     if let Some((actor, reason)) = status.approval.actor.as_ref().zip(status.approval.reason.as_ref()) {
         rows.push(row("", format_args!("{actor}: {reason}").plain()));
     }
+    rows.extend(review::terms_rows(status));
     for (need, phase) in unmet_needs {
         rows.push(row(
             "needs",

@@ -1,7 +1,7 @@
 //! What the commands that write have in common.
 
 use super::Context;
-use super::text::{BOLD, Styled, state};
+use super::text::{BOLD, Styled, spelt, state};
 use crate::api::JobWritten;
 
 #[derive(clap::Args)]
@@ -22,5 +22,10 @@ pub(super) fn report(context: &Context, verb: &str, written: &JobWritten) {
         text.add((&status.job_id).styled(BOLD))
             .add(format_args!(": revision {}, ", status.contract_revision));
         text.add(state(status.phase)).add(", approval ").line(state(status.approval.state));
+        if status.awaits_approval()
+            && let Some(tally) = status.approval.tally(spelt)
+        {
+            text.line(tally);
+        }
     });
 }

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary so that they link once.
 
 mod agents;
+mod approval_rules;
 mod attempts;
 mod check;
 mod cli;

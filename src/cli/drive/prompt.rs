@@ -9,11 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::board::Board;
 use crate::api::{ApproveJob, Client, GetReview, GetStatus, RejectJob};
-use crate::cli::text::{BAD, BOLD, DIM, Styled};
+use crate::cli::text::{BAD, BOLD, DIM, Styled, spelt};
 use crate::cli::{Context, review};
 use crate::contract::{ApprovalState, Id, Status};
 use crate::engine::Progress;
-use crate::{Error, Result, ledger::At};
+use crate::{Code, Error, Result, ledger::At};
 
 /// How often an open question is checked for having been answered elsewhere.
 const LOOK_PAUSE: Duration = Duration::from_millis(200);
@@ -87,6 +87,11 @@ impl<'a> Prompter<'a> {
         let (out, revision) = (&self.context.out, job.contract_revision);
         self.shown.insert(job.job_id.clone(), revision);
         self.asked.insert((job.job_id.clone(), job.position));
+        if review.refusal.as_ref().is_some_and(|refusal| refusal.code() == Code::AlreadyApproved) {
+            let tally = job.approval.tally(spelt).unwrap_or_default();
+            out.note(|text| _ = text.line(format_args!("{}: {tally}", job.job_id)));
+            return Ok(());
+        }
         self.discard_typed();
         out.note(|text| review::render(text.line(""), &review, false));
         let why = match review.tool {

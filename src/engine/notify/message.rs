@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::Occasion;
 use crate::Result;
-use crate::contract::{ApprovalState, Event, EventType, Id, RunState};
+use crate::contract::{Approval, ApprovalState, Event, EventType, Id, RunState};
 use crate::engine::supervisor::has_failed_to_start;
 use crate::engine::{chronicle, experiment::is_trial, first_event};
-use crate::ledger::Ledger;
+use crate::ledger::{At, Ledger};
 use crate::value::{Digest, Time};
 use crate::workflow::run::{PauseCause, Projection};
 
@@ -33,6 +33,8 @@ pub(super) struct Message {
     occasion: Occasion,
     /// What follows the subject in the summary.
     predicate: &'static str,
+    /// For a job that waits under an approval rule: its approval as the event left it.
+    approval: Option<Approval>,
     at: Time,
     position: u64,
     job_id: Option<Id>,
@@ -86,10 +88,15 @@ impl Message {
             Occasion::Degraded => "has ended degraded",
             Occasion::Succeeded => "has succeeded",
         };
+        let mut approval = None;
+        if let (Some(job_id), Some(_)) = (event.job_id(), &event.terms) {
+            approval = Some(ledger.job_at(job_id, At::Position(event.position))?.status.approval);
+        }
         Ok(Some(Self {
             id: format!("msg_{:.32}", Digest::of_json(&(ledger.id()?, event.hash))),
             occasion,
             predicate,
+            approval,
             at: event.at,
             position: event.position,
             job_id: event.job_id().cloned(),
@@ -123,6 +130,15 @@ impl Message {
                 "link": self.link,
             },
         });
+        if let Some(approval) = &self.approval {
+            let approved_by: Vec<_> = approval.given.iter().map(|given| &given.actor).collect();
+            body["data"]["approval"] = json!({
+                "terms": approval.terms,
+                "approved_by": approved_by,
+                "missing": approval.missing(),
+                "due": approval.due,
+            });
+        }
         let host = address.and_then(Url::host_str).unwrap_or_default();
         if TEAMS_DOMAINS.iter().any(|domain| host.ends_with(domain)) {
             body["type"] = "message".into();
@@ -157,7 +173,10 @@ impl Message {
         if let Some(workflow) = &self.workflow {
             summary += &format!(" of {}", show(workflow));
         }
-        format!("{summary} {}.", self.predicate)
+        match self.approval.as_ref().and_then(|approval| approval.tally(&show)) {
+            Some(tally) => format!("{summary} {}: {tally}.", self.predicate),
+            None => format!("{summary} {}.", self.predicate),
+        }
     }
 }
 
@@ -203,6 +222,7 @@ mod tests {
             id: "msg_1".into(),
             occasion: Occasion::Failed,
             predicate: "has failed",
+            approval: None,
             at: Time::default(),
             position: 9,
             job_id: None,

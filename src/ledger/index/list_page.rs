@@ -24,7 +24,7 @@ pub(in crate::ledger) struct ListRow {
     pub created_position: u64,
     pub id: Id,
     pub states: StateSet,
-    /// For a job that is [`StateSet::TIMED`]: when its lease or its wait ends.
+    /// For a job that is [`StateSet::TIMED`]: when its lease, its wait or its approval ends.
     pub due_micros: Option<i64>,
     /// For a run: its workflow. For a call: its caller and its session.
     pub names: NameSet,
@@ -79,6 +79,8 @@ impl ListRow {
                     due = Some(lease.until.min(lease.deadline));
                     states.0 |= StateSet::LEASED.0;
                 }
+                // Only a job that has not started has this one.
+                due = due.or(job.status.approval.due);
                 if due.is_some() {
                     states.0 |= StateSet::TIMED.0;
                 }
@@ -106,7 +108,7 @@ impl ListRow {
 impl StateSet {
     /// A started job that a worker has a lease on.
     pub const LEASED: Self = Self(1 << (Phase::ALL.len() * ApprovalState::ALL.len()));
-    /// A started job that ends at a time, unless something else ends it first.
+    /// A job whose lease, wait or approval ends at a time, unless something else ends it first.
     pub const TIMED: Self = Self(Self::LEASED.0 << 1);
     /// A question that waits for its answer.
     pub const QUESTION: Self = Self(Self::LEASED.0 << 2);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Checkpoint, PublicKey, SigningKey, merkle};
-use crate::contract::{Content, Event, EventType, Id, Policy, SnapshotKind};
+use crate::contract::{Actor, Content, Event, EventType, Id, Policy, Requirement, SnapshotKind, Terms};
 use crate::ledger::{At, Ledger, log::line::Parts, store::Artifacts};
 use crate::value::{self, Digest, Time};
 use crate::{Code, Error, Result, error::listed};
@@ -44,6 +44,16 @@ pub struct Claims {
     /// The declaration that the contracts pin by its digest, and so what the job ran. A mere label has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capability: Option<Value>,
+    /// The approval rules of that declaration, or else of the policy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Requirement>,
+    /// What the rules that applied to this job came to. The approvals and the start met these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Arc<Terms>>,
+    /// Under `terms`, the other actors' approvals of the same covered fields, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_approvals: Vec<Attested>,
+    /// The last approval.
     pub approval: Attested,
     pub start: Attested,
     /// The fields that differ between the two contracts. Approval covers none of them.
@@ -66,7 +76,7 @@ pub struct Attested {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Evidence {
-    /// The job's policy, unless it is the default one, then its creation, approval and start.
+    /// The job's policy, unless it is the default one, then its creation, the approvals that counted, and its start.
     events: Vec<ProvenLine>,
     /// The JSON text of those events' large values.
     large: BTreeMap<Digest, String>,
@@ -95,7 +105,11 @@ impl Ledger {
                 .with_hint("`jobledger checkpoint` vouches for the whole history")
         })?;
         let created = self.read(|projection| Ok(projection.job_record(job_id)?.history.first_position))?;
-        let wanted = [job.policy, created, approval.position, start.position];
+        let mut approvals: BTreeSet<_> =
+            job.status.approval.given.iter().map(|given| given.position).collect();
+        approvals.insert(approval.position);
+        let mut wanted = BTreeSet::from([job.policy, created, start.position]);
+        wanted.extend(&approvals);
         let mut lines = BTreeMap::new();
         let (checkpoint, hashes) = self.read_tree(|position, line| {
             if wanted.contains(&position) {
@@ -119,7 +133,7 @@ impl Ledger {
                 .insert(sha256, String::from_utf8_lossy(&self.read_artifact(&sha256)?).into_owned());
         }
         let contract = |position| self.job_at(job_id, At::Position(position))?.contract().cloned();
-        let approved = contract(approval.position)?;
+        let approved = approvals.into_iter().map(contract).collect::<Result<Vec<_>>>()?;
         let started = contract(start.position)?;
         let capability = match self
             .policy_of(&job)?
@@ -160,14 +174,21 @@ impl Receipt {
         if !self.evidence.large.keys().eq(&self.evidence.large_values()) {
             return Err(unproven("its large values are not those of its events"));
         }
-        let approved = &self.claims.approval.contract;
+        let approved: Vec<_> = self.claims.approvals().map(|approval| approval.contract.clone()).collect();
         let started = &self.claims.start.contract;
-        match self.evidence.supports(&checkpoint, approved, started, self.claims.capability.clone())?
+        match self.evidence.supports(&checkpoint, &approved, started, self.claims.capability.clone())?
             == self.claims
         {
             true => Ok(&self.claims),
             false => Err(unproven("its claims differ from its events")),
         }
+    }
+}
+
+impl Claims {
+    /// Every approval that counted, oldest first.
+    pub fn approvals(&self) -> impl Iterator<Item = &Attested> {
+        self.earlier_approvals.iter().chain([&self.approval])
     }
 }
 
@@ -183,45 +204,57 @@ impl Evidence {
         lines.flat_map(|parts| parts.large_values()).collect()
     }
 
-    /// What these lines say, if they are in the checkpoint's tree and pin these two contracts.
+    /// What these lines say, if they are in the checkpoint's tree and pin these contracts.
     fn supports(
         &self,
         checkpoint: &Checkpoint,
-        approved: &Arc<Value>,
+        approved: &[Arc<Value>],
         started: &Arc<Value>,
         capability: Option<Value>,
     ) -> Result<Claims> {
         let events =
             self.events.iter().map(|line| self.event(line, checkpoint)).collect::<Result<Vec<_>>>()?;
-        let [policy @ .., created, approval, start] = &events[..] else {
+        let policies = events.iter().take_while(|event| event.kind == EventType::PolicySet).count();
+        let (policy, of_job) = events.split_at(policies);
+        let [created, earlier @ .., last, start] = of_job else {
             return Err(unproven("it lacks events"));
         };
-        let is_one_story = [created, approval, start].map(|event| event.kind)
-            == [EventType::Created, EventType::Approved, EventType::Started]
+        let approvals = || earlier.iter().chain([last]);
+        let is_one_story = created.kind == EventType::Created
+            && approvals().all(|event| event.kind == EventType::Approved)
+            && start.kind == EventType::Started
             && events.is_sorted_by_key(|event| event.position)
-            && [approval, start].iter().all(|event| event.stream == created.stream);
+            && of_job.iter().all(|event| event.stream == created.stream);
         let job_id = created.job_id().filter(|_| is_one_story);
         let job_id =
             job_id.ok_or_else(|| unproven("its events are not one job's creation, approval and start"))?;
         let policy = policy_of(created, policy)?;
-        let approval = Attested::of(approval, approved)?;
-        let start = Attested::of(start, started)?;
-        let mut changes = value::diff(approved, started).leaves;
-        changes.retain(|path| path != "/contract_revision");
-        let covered: Vec<_> = changes.iter().filter(|path| policy.is_covered(path)).collect();
-        if !covered.is_empty() {
-            return Err(unproven(format_args!(
-                "{} changed between the approval and the start",
-                listed(covered)
-            )));
+        if approved.len() != approvals().count() {
+            return Err(unproven("its approvals are not those of its events"));
         }
+        let mut attested = Vec::new();
+        let mut changes = Vec::new();
+        for (event, contract) in approvals().zip(approved) {
+            attested.push(Attested::of(event, contract)?);
+            // Every approval is checked, and the claims list what changed after the last.
+            changes = uncovered_changes(contract, started, &policy)?;
+        }
+        require_terms_met(earlier, last, start)?;
         let pinned = policy.pointers.pin_in(started).map(|pin| pin.digest);
         if capability.as_ref().is_some_and(|capability| Some(Digest::of_value(capability)) != pinned) {
             return Err(unproven("its capability is not the one that the contract pins"));
         }
-        let ledger_id = checkpoint.ledger_id.clone();
-        let job_id = job_id.clone();
-        Ok(Claims { ledger_id, job_id, capability, approval, start, uncovered_changes: changes })
+        Ok(Claims {
+            ledger_id: checkpoint.ledger_id.clone(),
+            job_id: job_id.clone(),
+            rule: rule_of(created, capability.as_ref(), &policy)?,
+            capability,
+            terms: last.terms.clone(),
+            approval: attested.remove(earlier.len()),
+            earlier_approvals: attested,
+            start: Attested::of(start, started)?,
+            uncovered_changes: changes,
+        })
     }
 
     fn event(&self, proven: &ProvenLine, checkpoint: &Checkpoint) -> Result<Event> {
@@ -261,6 +294,44 @@ impl Attested {
             contract: contract.clone(),
         })
     }
+}
+
+/// The leaves that differ between an approved contract and the started one, unless any of them is covered.
+fn uncovered_changes(approved: &Value, started: &Value, policy: &Policy) -> Result<Vec<String>> {
+    let mut changes = value::diff(approved, started).leaves;
+    changes.retain(|path| path != "/contract_revision");
+    let covered: Vec<_> = changes.iter().filter(|path| policy.is_covered(path)).collect();
+    if !covered.is_empty() {
+        return Err(unproven(format_args!("{} changed between the approval and the start", listed(covered))));
+    }
+    Ok(changes)
+}
+
+/// Refuses approvals that fall short of the terms which the `last` of them records.
+fn require_terms_met(earlier: &[Event], last: &Event, start: &Event) -> Result<()> {
+    let mut actors = vec![&last.actor];
+    for approval in earlier {
+        if !actors.iter().any(|actor| Actor::same_person(actor, &approval.actor)) {
+            actors.push(&approval.actor);
+        }
+    }
+    if last.terms.as_ref().is_some_and(|terms| actors.len() < terms.count as usize) {
+        return Err(unproven("fewer actors approved than its terms ask for"));
+    }
+    if last.due.is_some_and(|due| due <= start.at) {
+        return Err(unproven("the job started after its approval had expired"));
+    }
+    Ok(())
+}
+
+/// The rules that the job's capability declares or, if it says nothing, that the policy has for it.
+fn rule_of(created: &Event, capability: Option<&Value>, policy: &Policy) -> Result<Option<Requirement>> {
+    let requirement = match capability.and_then(|capability| capability.get("approval")) {
+        Some(declared) => value::from_value(declared)?,
+        None if created.run_id.is_some() => Requirement::NotRequired,
+        None => policy.approval.default.clone(),
+    };
+    Ok(matches!(requirement, Requirement::Rules(_)).then_some(requirement))
 }
 
 /// The policy that governs the job, which is among `events` unless it is the default one.

@@ -175,7 +175,7 @@ fn apply(commit: Encoded, projection: &mut Projection, events: &mut Vec<Logged>)
     }
     let writes = commit.verdicts.into_iter().map(|verdict| match verdict {
         Verdict::Records(index) => std::mem::take(&mut recorded[index]),
-        Verdict::Answered(written) => written,
+        Verdict::Answered(written) => *written,
     });
     Ok(Committed { writes: writes.collect(), position: projection.head().position })
 }

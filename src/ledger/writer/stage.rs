@@ -32,7 +32,7 @@ pub(super) enum Verdict {
     /// The write records the event at this index.
     Records(usize),
     /// The write records nothing, and this is its result.
-    Answered(Written),
+    Answered(Box<Written>),
 }
 
 /// The projections as the writes decided so far would leave them.
@@ -123,7 +123,7 @@ impl Stage<'_> {
             self.projection.root.catalog.check_token(actor, self.now)?;
         }
         if let Some(first) = self.first_result(write, request)? {
-            return Ok(Verdict::Answered(first));
+            return Ok(Verdict::Answered(Box::new(first)));
         }
         let event = match write {
             Write::Job(command) => return self.job(self.actor, command, request),
@@ -138,7 +138,7 @@ impl Stage<'_> {
             Write::Run(run) => Some(self.run(run)?),
             Write::Cursor { receiver, from, to, reason } => self.move_cursor(receiver, *from, *to, reason),
         };
-        let Some(mut event) = event else { return Ok(Verdict::Answered(Written::default())) };
+        let Some(mut event) = event else { return Ok(Verdict::Answered(Box::default())) };
         event.envelope.key = write.key().map(str::to_owned);
         event.request = request;
         Ok(Verdict::Records(self.record(event)))
@@ -199,7 +199,7 @@ impl Stage<'_> {
         let Some(mut event) = decided else {
             let status = job.map(|job| job.status.clone());
             self.jobs.extend(staged.map(|job| (id.clone(), StagedJob { before: Some(job), event: None })));
-            return Ok(Verdict::Answered(Written { status, ..Written::default() }));
+            return Ok(Verdict::Answered(Box::new(Written { status, ..Written::default() })));
         };
         event.request = request;
         let index = self.record(event);

@@ -11,8 +11,8 @@ use super::context::{PageContext, Params, path_of, redirect};
 use super::files;
 use super::frame::HtmlPage;
 use super::parts::{
-    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, count, job_link, name, pager, refusal,
-    run_link, text,
+    PAGE_ROWS, actor, ago, approval_badge, approval_path, badge, count, exact, job_link, name, pager,
+    refusal, run_link, text,
 };
 use crate::api::{
     ApproveJob, GetReview, GetStatus, RejectJob, Review, RevokeApproval, UnifiedDiff, UpstreamWorker,
@@ -68,8 +68,30 @@ pub(super) fn decide(context: &PageContext) -> Result<Reply> {
     }
 }
 
+/// How the job's approval stands.
+pub(super) fn verdict(status: &Status) -> Markup {
+    html! { (last_decision(status)) (terms(status)) }
+}
+
+/// Under an approval rule: what it asks, how far that is met, and when its time runs out.
+fn terms(status: &Status) -> Markup {
+    let approval = &status.approval;
+    let Some(terms) = &approval.terms else { return html! {} };
+    let shows_tally = status.awaits_approval() || !approval.given.is_empty();
+    html! {
+        p.notice {
+            strong { "Terms: " } (name(&terms.to_string())) "."
+            @if shows_tally && let Some(tally) = approval.tally(str::to_owned) { " " strong { "Approvers: " } (name(&tally)) "." }
+            @if let Some(due) = approval.due {
+                @if approval.state.allows_start() { " It must start by " } @else { " It expires at " }
+                (exact(due)) " UTC."
+            }
+        }
+    }
+}
+
 /// The last decision, if it stands.
-pub(super) fn verdict(Status { approval, .. }: &Status) -> Markup {
+fn last_decision(Status { approval, .. }: &Status) -> Markup {
     let (tone, verb) = match approval.state {
         ApprovalState::Valid => ("good", "Approved"),
         ApprovalState::Rejected => ("bad", "Rejected"),
@@ -208,8 +230,10 @@ fn form(context: &PageContext, address: &ApprovalQuery, review: &Review) -> Mark
     let Review { status, refusal, .. } = review;
     let state = status.approval.state;
     let is_open = matches!(status.phase, Phase::Draft | Phase::Queued) && state != ApprovalState::NotRequired;
-    // Someone who wrote part of a job may not approve it, but may still stop it.
-    let may_stop = refusal.as_ref().is_none_or(|refusal| refusal.code() == Code::OwnWork);
+    // Someone who wrote part of a job, or whose approval is counted already, may not approve it, but may still stop it.
+    let may_stop = refusal
+        .as_ref()
+        .is_none_or(|refusal| matches!(refusal.code(), Code::OwnWork | Code::AlreadyApproved));
     let standing = if state == ApprovalState::Valid { status.snapshot(SnapshotKind::Approval) } else { None };
     let has_more_pages = review.files.len() > PAGE_ROWS
         || review.comparisons().iter().any(|since| since.differences.len() > PAGE_ROWS);

@@ -150,7 +150,7 @@ fn session_link(session: &Id) -> Markup {
     html! { a.id href=(address("/jobs", "session", session)) { (text(session.as_str())) } }
 }
 
-fn approval_row(Unapproved { job, refusal }: &Unapproved, context: &PageContext) -> Markup {
+fn approval_row(Unapproved { job, refusal, standing }: &Unapproved, context: &PageContext) -> Markup {
     let path = approval_path(&job.job_id);
     html! {
         li {
@@ -161,6 +161,7 @@ fn approval_row(Unapproved { job, refusal }: &Unapproved, context: &PageContext)
                     @if let Some(run_id) = &job.run_id { " · run " (run_link(run_id)) }
                     (call_origin(job.caller.as_deref(), job.session.as_ref()))
                     " · " (ago(job.updated_at, context))
+                    @if let Some(tally) = standing.as_ref().and_then(|approval| approval.tally(str::to_owned)) { " · " (super::parts::name(&tally)) }
                     @if let Some(refusal) = refusal { " · " (text(refusal.message())) }
                 }
             }

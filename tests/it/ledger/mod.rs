@@ -1,6 +1,7 @@
 //! The ledger, through the library's public interface. `postgres` runs these tests again in a database.
 
 mod agenda;
+mod approval_rules;
 mod approvers;
 mod artifacts;
 mod clock;

@@ -9,6 +9,8 @@ mod fixture;
 mod limits;
 mod proofs;
 
+pub(crate) use proofs::rewrite_history;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -19,7 +21,7 @@ use serde_json::{Value, json};
 use crate::support::Project;
 
 const LOG: &str = ".jobledger/log/0000000000000001.jsonl";
-const VERIFIER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/verifier/verify.py");
+pub(crate) const VERIFIER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/verifier/verify.py");
 
 /// A ledger with a capability `read` that takes files, and a place for keys that is not the user's own.
 fn project() -> Project {

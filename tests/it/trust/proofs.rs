@@ -12,7 +12,7 @@ use crate::support::Ran;
 const PUBLIC_KEY: &str = "config/jobledger/signing.key.pub";
 
 /// Replaces text in the log, and hashes the chain afresh so that it holds.
-fn rewrite_history(project: &Project, from: &str, to: &str) {
+pub(crate) fn rewrite_history(project: &Project, from: &str, to: &str) {
     let mut previous = Digest::default();
     let rechain = |line: &String| {
         let line = line.replace(from, to);

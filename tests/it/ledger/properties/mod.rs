@@ -5,6 +5,7 @@
 pub mod model;
 mod play;
 mod script;
+mod terms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,13 +42,15 @@ proptest! {
         let mut model = played.model.clone();
         for moment in &played.moments {
             let commands = &moment.commands;
+            model.now_micros = moment.now.micros();
+            model.expiries_met = 0;
             match (model.commit(&moment.policy, moment.actor, commands), &moment.result) {
                 (Ok(replies), Ok(committed)) => {
                     for ((job, _), written) in replies.iter().zip(&committed.writes) {
                         assert_status(written.status.as_ref().unwrap(), job);
                     }
                     let recorded = replies.iter().filter(|(_, is_recorded)| *is_recorded).count();
-                    assert_eq!(moment.events_added, recorded as u64, "{commands:?}");
+                    assert_eq!(moment.events_added, recorded as u64 + model.expiries_met, "{commands:?}");
                 }
                 (Err(codes), Err(error)) if codes.contains(&error.code()) => {
                     assert_eq!((moment.events_added, &moment.after), (0, &moment.before));
@@ -91,7 +94,12 @@ proptest! {
         let mut gated = BTreeSet::new();
         for (name, job) in played.moments.iter().flat_map(|moment| &moment.after) {
             let has_started = job.status.snapshots.iter().any(|pinned| pinned.kind == SnapshotKind::Start);
-            if played.model.needs_approval(&job.policy, &job.contract) {
+            // What a policy leaves uncovered can still change after the start, when no rule looks at it any more.
+            let mut judged = job.contract.clone();
+            if has_started {
+                judged = contract_at(&played.desk.ledger, name, At::Snapshot(SnapshotKind::Start));
+            }
+            if played.model.needs_approval(&job.policy, &judged) {
                 gated.insert(name);
             }
             if has_started && gated.contains(name) {
@@ -104,11 +112,17 @@ proptest! {
 
     #[test]
     fn a_change_voids_an_approval_exactly_if_it_is_covered(script in script::short()) {
-        for (command, before, after) in play(&script).steps() {
+        let played = play(&script);
+        for (command, before, after) in played.steps().filter(|(_, before, _)| !before.is_overdue) {
             let Action::Append { .. } = command.action else { continue };
             let (was, is) = (&before.status, &after.status);
             if !changes_covered(&before.policy, &before.contract, &after.contract) {
-                assert_eq!((&is.approval, is.phase), (&was.approval, was.phase));
+                assert_eq!(is.phase, was.phase);
+                let rules = |seen: &play::Seen| played.model.rules(&seen.policy, &seen.contract);
+                // An uncovered input can still bring another rule to bear.
+                if rules(before) == rules(after) {
+                    assert_eq!(is.approval, was.approval);
+                }
             } else if matches!(was.approval.state, ApprovalState::Valid | ApprovalState::Stale) {
                 assert_eq!((is.approval.state, is.phase), (ApprovalState::Stale, Phase::Draft));
             }
@@ -241,6 +255,16 @@ fn assert_status(status: &Status, job: &model::Job) {
         json!([status.contract_revision, status.phase, status.approval.state, snapshots]),
         json!([job.revision, job.phase, job.approval, job.snapshots])
     );
+    let approval = &status.approval;
+    assert_eq!(approval.due.map(|due| due.micros()), job.due_micros, "{approval:?}");
+    assert_eq!(approval.terms.is_some(), job.terms != terms::Terms::default(), "{approval:?}");
+    if let Some(terms) = &approval.terms {
+        let approvers: Vec<_> = approval.given.iter().map(|given| &given.actor).collect();
+        assert_eq!(
+            json!([terms.groups, terms.count, approvers]),
+            json!([job.terms.groups, job.terms.further + 1, job.approvers])
+        );
+    }
 }
 
 fn contract_at(ledger: &Ledger, job: &str, at: At) -> Value {

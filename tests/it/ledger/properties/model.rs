@@ -9,11 +9,16 @@ use jobledger::contract::{Action, Command};
 use jobledger::value::Edit;
 use serde_json::{Value, json};
 
+use super::terms::{self, Terms, least};
+
 #[derive(Clone, Default)]
 pub struct Model {
-    /// The pins of the declared capabilities, by name. Only `gated` needs approval.
+    /// The pins of the declared capabilities, by name.
     pub pins: BTreeMap<String, String>,
     pub jobs: BTreeMap<String, Job>,
+    pub now_micros: i64,
+    /// How many expiries have been recorded because another command met an overdue job.
+    pub expiries_met: u64,
     /// By job and key: the request, and the job as the first reply showed it.
     keys: BTreeMap<(String, String), (Value, Job)>,
 }
@@ -25,6 +30,10 @@ pub struct Job {
     pub phase: &'static str,
     pub approval: &'static str,
     pub snapshots: Vec<(&'static str, u64)>,
+    /// Those whose approvals count, oldest first.
+    pub approvers: Vec<String>,
+    pub due_micros: Option<i64>,
+    pub terms: Terms,
     policy: Policy,
     /// Who wrote a covered field, by revision.
     covered_changes: BTreeMap<u64, String>,
@@ -72,6 +81,11 @@ impl Model {
                 Err(vec![Code::KeyReused])
             };
         }
+        let now = self.now_micros;
+        let has_expired = self.jobs.get_mut(&id).is_some_and(|job| job.expire(now));
+        if command.action != Action::Expire {
+            self.expiries_met += u64::from(has_expired);
+        }
         let job = match (self.jobs.get(&id), &command.action) {
             (None, Action::Create { contract, .. }) => self.create(policy, actor, &id, contract)?,
             (None, _) => return Err(vec![Code::UnknownJob]),
@@ -82,6 +96,18 @@ impl Model {
                     changed if changed.revision > job.revision => changed,
                     unchanged => return Ok((unchanged, false)),
                 }
+            }
+            (Some(job), Action::Expire) => {
+                let is_layer = |named: &str| job.policy.layers().contains(named);
+                let named = command.layer.as_deref();
+                refuse([
+                    (named.is_some_and(is_layer), Code::WrongLayer),
+                    (named.is_some_and(|named| !is_layer(named)), Code::UnknownLayer),
+                ])?;
+                if !has_expired {
+                    return Ok((job.clone(), false));
+                }
+                job.clone()
             }
             (Some(job), _) => self.step(job.clone(), actor, command)?,
         };
@@ -105,6 +131,8 @@ impl Model {
         refuse([(trespasses, Code::NotOwner), (!policy.fits(&contract), Code::SchemaViolation)])?;
         (contract["job_id"], contract["contract_revision"]) = (id.into(), 1.into());
         let approval = if self.needs_approval(policy, &contract) { "pending" } else { "not_required" };
+        let mut terms = Terms::default();
+        terms.tighten(&self.rules(policy, &contract));
         let (policy, covered_changes) = (policy.clone(), BTreeMap::from([(1, actor.to_owned())]));
         Ok(Job {
             contract,
@@ -112,6 +140,9 @@ impl Model {
             phase: "draft",
             approval,
             snapshots: vec![],
+            approvers: vec![],
+            due_micros: terms.within_micros.map(|within| self.now_micros + within),
+            terms,
             policy,
             covered_changes,
         })
@@ -137,17 +168,27 @@ impl Model {
             return Ok(job);
         }
         job.revision += 1;
+        let earlier = job.clone();
+        let rules = if job.phase == "started" { Vec::new() } else { self.rules(policy, &after) };
+        job.terms.tighten(&rules);
+        let is_stricter = job.terms != earlier.terms;
         if covered {
             job.covered_changes.insert(job.revision, actor.to_owned());
             job.phase = "draft";
+        }
+        if covered || is_stricter && !["rejected", "revoked"].contains(&job.approval) {
+            job.approvers.clear();
             if job.snapshots.iter().any(|(kind, _)| *kind == "approval") {
                 job.approval = "stale";
             } else if job.approval == "rejected" {
                 job.approval = "pending";
             }
         }
-        if job.approval == "not_required" && self.needs_approval(policy, &after) {
+        if job.approval == "not_required" && !rules.is_empty() {
             job.approval = "pending";
+        }
+        if is_stricter || job.approval != earlier.approval || job.approvers != earlier.approvers {
+            job.set_due(earlier.approval, self.now_micros);
         }
         after["contract_revision"] = job.revision.into();
         Ok(Job { contract: after, ..job })
@@ -173,6 +214,8 @@ impl Model {
         let is_ready =
             needs.all(|id| self.jobs.get(id.as_str().unwrap()).is_some_and(|j| j.phase == "succeeded"));
         let wrote = job.covered_changes.values().any(|author| author == actor);
+        let is_separate = approval["separate"].as_bool().unwrap_or(terms::group_of(actor).is_some());
+        let is_counted = job.approval != "valid" && job.approvers.iter().any(|name| name == actor);
         let insists = matches!(command.action, Action::Approve { overrule: true, .. });
         refuse([
             (other_layer.is_some_and(|named| job.policy.layers().contains(named)), Code::WrongLayer),
@@ -184,14 +227,21 @@ impl Model {
                 Code::RevisionConflict,
             ),
             (by_approver && approvers.is_some_and(|names| !names.contains(&json!(actor))), Code::NotApprover),
-            (approves && approval["separate"] == true && wrote, Code::OwnWork),
+            (approves && is_separate && wrote, Code::OwnWork),
+            (by_approver && !job.terms.admit(actor), Code::MissingRole),
+            (approves && is_counted, Code::AlreadyApproved),
             (approves && ["rejected", "revoked"].contains(&job.approval) && !insists, Code::OverruleNeeded),
             (matches!(command.action, Action::Revoke { .. }) && job.approval != "valid", Code::NotApproved),
             (launches && !["valid", "not_required"].contains(&job.approval), Code::NotApproved),
             (launches && !is_ready, Code::NeedsUnmet),
         ])?;
+        let earlier = job.approval;
         match &command.action {
-            Action::Approve { .. } => job.approval = "valid",
+            Action::Approve { .. } => {
+                job.approvers.retain(|name| name != actor);
+                job.approvers.push(actor.to_owned());
+                job.approval = if job.approvers.len() > job.terms.further { "valid" } else { "pending" };
+            }
             Action::Reject { .. } => job.approval = "rejected",
             Action::Revoke { .. } => job.approval = "revoked",
             Action::Queue => job.phase = "queued",
@@ -200,6 +250,12 @@ impl Model {
             Action::Finish(_) => job.phase = "failed",
             _ => job.phase = "cancelled",
         }
+        if by_approver && !approves {
+            job.approvers.clear();
+        }
+        if verb != "queue" {
+            job.set_due(earlier, self.now_micros);
+        }
         let pinned =
             if approves { Some("approval") } else { Some(verb).filter(|_| launches || verb == "finish") };
         job.snapshots.extend(pinned.map(|kind| (kind, job.revision)));
@@ -207,9 +263,15 @@ impl Model {
     }
 
     pub fn needs_approval(&self, policy: &Policy, contract: &Value) -> bool {
-        match self.pins.iter().find(|(_, pin)| contract["capability"] == **pin) {
-            Some((name, _)) => name == "gated",
-            None => policy.0["approval"]["default"] == "required",
+        !self.rules(policy, contract).is_empty()
+    }
+
+    /// The approval rules that apply to a contract.
+    pub fn rules(&self, policy: &Policy, contract: &Value) -> Vec<Value> {
+        let is_pinned = |(name, _): &(&str, Value)| contract["capability"] == self.pins[*name];
+        match terms::declarations().into_iter().find(is_pinned) {
+            Some((_, approval)) => terms::applying(&approval, contract),
+            None => terms::applying(&policy.0["approval"]["default"], contract),
         }
     }
 
@@ -218,6 +280,41 @@ impl Model {
             contract["capability"] = pin.as_str().into();
         }
         contract
+    }
+}
+
+impl Job {
+    /// Voids a valid approval, or rejects a waiting job, if its time has come. Returns whether it had.
+    fn expire(&mut self, now: i64) -> bool {
+        if self.due_micros.is_none_or(|due| now < due) {
+            return false;
+        }
+        let earlier = self.approval;
+        if earlier == "valid" {
+            self.approval = "stale";
+            self.phase = "draft";
+        } else {
+            self.approval = "rejected";
+        }
+        self.approvers.clear();
+        self.set_due(earlier, now);
+        true
+    }
+
+    /// A job has one time limit for as long as it waits, and another for as long as its approval is valid.
+    fn set_due(&mut self, earlier: &str, now: i64) {
+        let waits = |approval: &str| ["pending", "stale", "revoked"].contains(&approval);
+        let after = |limit: Option<i64>| limit.map(|limit| now + limit);
+        self.due_micros = match self.approval {
+            _ if !["draft", "queued"].contains(&self.phase) => None,
+            "valid" if earlier == "valid" => least(self.due_micros, after(self.terms.valid_micros)),
+            "valid" => after(self.terms.valid_micros),
+            state if waits(state) && waits(earlier) => {
+                least(self.due_micros, after(self.terms.within_micros))
+            }
+            state if waits(state) => after(self.terms.within_micros),
+            _ => None,
+        };
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use jobledger::contract::{Action, Command, Outcome, Phase, Status};
-use jobledger::ledger::{At, Committed, Ledger};
-use jobledger::value::Edit;
+use jobledger::contract::{Action, Actor, Command, Outcome, Phase, Status};
+use jobledger::ledger::{At, Commit, Committed, Filter, Ledger};
+use jobledger::value::{Edit, Time};
 use jobledger::{Code, Result};
 use serde_json::{Value, json};
 
 use super::model::{self, Model, Policy};
-use super::script::{Operation, SECTIONS, Step, Verb, Wish};
-use crate::ledger::{Desk, approve, commit_by, counting, id, succeed};
+use super::script::{LAYERS, Operation, SECTIONS, Step, Verb, Wish};
+use super::terms;
+use crate::ledger::{Desk, approve, counting, id, succeed};
 
 pub struct Played {
     pub other_handle: Ledger,
@@ -26,6 +27,8 @@ pub struct Played {
 /// One commit, with the jobs that it named as queries showed them on either side of it.
 pub struct Moment {
     pub actor: &'static str,
+    /// The time that its events get.
+    pub now: Time,
     pub commands: Vec<Command>,
     pub result: Result<Committed>,
     /// The policy for new jobs.
@@ -39,12 +42,13 @@ pub struct Moment {
 pub struct Seen {
     pub status: Status,
     pub contract: Value,
+    pub is_overdue: bool,
     pub policy: Policy,
 }
 
 pub fn play(script: &[Step]) -> Played {
     let (desk, mut model) = (Desk::new(), Model::default());
-    for (name, approval) in [("gated", "required"), ("open", "not_required")] {
+    for (name, approval) in terms::declarations() {
         model.pins.insert(name.to_owned(), desk.declare(json!({"name": name, "approval": approval})));
     }
     for job in ["long-1", "long-2"] {
@@ -96,7 +100,8 @@ impl Played {
 
     fn commit(&mut self, actor_name: &'static str, commands: Vec<Command>) {
         let (before, position) = (self.see(&commands), self.desk.ledger.position().unwrap());
-        let commit = commit_by(actor_name, commands.clone());
+        let now = self.now();
+        let commit = commands.iter().cloned().fold(Commit::new(&actor(actor_name)), Commit::with);
         let result = self.desk.ledger.commit(commit);
         for job in commands.iter().map(|command| &command.job_id) {
             if self.desk.ledger.job(job).is_ok() && self.jobs.iter().all(|(name, _)| name != job.as_str()) {
@@ -107,6 +112,7 @@ impl Played {
         let policy = self.policy.clone();
         self.moments.push(Moment {
             actor: actor_name,
+            now,
             commands,
             result,
             policy,
@@ -136,6 +142,14 @@ impl Played {
         self.commit(actor, vec![command]);
     }
 
+    /// A clock that is up to 10 seconds behind the last event repeats that event's time.
+    fn now(&self) -> Time {
+        let newest = Filter { newest_first: true, limit: Some(1), ..Filter::default() };
+        let last = self.desk.ledger.log(&newest).unwrap().events[0].at;
+        let clock = self.desk.ledger.now();
+        if (0..=10_000_000).contains(&(last.micros() - clock.micros())) { last } else { clock }
+    }
+
     fn see(&self, commands: &[Command]) -> BTreeMap<String, Seen> {
         let jobs = commands.iter().map(|command| command.job_id.as_str());
         jobs.filter_map(|job| Some((job.to_owned(), self.seen(job)?))).collect()
@@ -143,8 +157,10 @@ impl Played {
 
     fn seen(&self, job: &str) -> Option<Seen> {
         let (_, policy) = self.jobs.iter().find(|(name, _)| name == job)?;
+        let status = self.desk.status(job);
         Some(Seen {
-            status: self.desk.status(job),
+            is_overdue: status.approval.due.is_some_and(|due| due <= self.now()),
+            status,
             contract: self.desk.contract(job),
             policy: policy.clone(),
         })
@@ -212,6 +228,7 @@ impl Played {
             (Verb::Advance, Phase::Draft) | (Verb::Queue, _) => Action::Queue,
             (Verb::Advance | Verb::Start, _) => Action::Start { revision },
             (Verb::Approve { overrule }, _) => Action::Approve { revision, overrule: *overrule },
+            (Verb::Expire, _) => Action::Expire,
             (Verb::Reject, _) => Action::Reject { revision },
             (Verb::Revoke, _) => Action::Revoke { approval: None },
             (Verb::Finish { .. }, _) => Action::Finish(Outcome::failed("it broke")),
@@ -246,6 +263,14 @@ impl Played {
             _ => return None,
         })
     }
+}
+
+/// Someone with direct access, or else with every layer's role and that of one group's approver.
+fn actor(name: &str) -> Actor {
+    let Some(group) = terms::group_of(name) else { return Actor::local(name).unwrap() };
+    let roles =
+        LAYERS.iter().map(|layer| layer.to_string()).chain(["approver".into(), format!("approver:{group}")]);
+    Actor::authenticated(name, roles.collect()).unwrap()
 }
 
 fn operation(Operation { op, place, beneath, from, value }: &Operation, contract: &Value) -> Value {

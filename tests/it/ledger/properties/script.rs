@@ -82,6 +82,7 @@ pub enum Verb {
     },
     Reject,
     Revoke,
+    Expire,
     Queue,
     Start,
     Finish {
@@ -153,12 +154,12 @@ fn wish() -> impl Strategy<Value = Wish> {
 }
 
 fn verb() -> impl Strategy<Value = Verb> {
-    let capability = || select(&["label", "gated", "open"][..]);
+    let capability = || select(&["label", "gated", "open", "pair", "tiered"][..]);
     let sections = vec(prop::option::weighted(0.8, section()), SECTIONS.len());
     let rare = prop_oneof![
         3 => any::<bool>().prop_map(|overrule| Verb::Approve { overrule }),
         2 => any::<bool>().prop_map(|fails| Verb::Finish { fails }),
-        12 => select(vec![Verb::Reject, Verb::Revoke, Verb::Queue, Verb::Start]),
+        12 => select(vec![Verb::Reject, Verb::Revoke, Verb::Queue, Verb::Start, Verb::Expire]),
         1 => Just(Verb::Cancel),
     ];
     prop_oneof![
@@ -205,8 +206,8 @@ fn set_policy() -> impl Strategy<Value = Step> {
             .prop_map(|(owner, covered)| json!({"owner": owner, "approval": covered}))
     };
     let sections = vec(prop::option::weighted(0.75, field()), SECTIONS.len());
-    let approval =
-        (select(&["required", "not_required"][..]), select(vec![&[][..], &ACTORS[1..]]), any::<bool>());
+    let defaults = vec![json!("required"), json!("not_required"), json!({"count": 2, "within": "6s"})];
+    let approval = (select(defaults), select(vec![&[][..], &ACTORS[1..]]), any::<bool>());
     let own = (btree_map(pattern, field(), 0..7), sections, vec(select(LAYERS), 5), approval).prop_map(
         |(mut fields, sections, steps, (default, approvers, separate))| {
             let sections = SECTIONS.iter().zip(sections);
