@@ -40,7 +40,7 @@ fn a_step_adds_to_its_capabilitys_rule_and_check_finds_a_misspelt_input() {
         project.write("w.yaml", format!("name: w\nsteps:\n  ship: {step}\n"));
     };
     for (rule, fault) in [
-        ("{if: inputs.evn == 'prod'}", "did you mean `env`"),
+        ("{if: inputs.evn == 'prod'}", "`inputs` has no `evn`\n --> w.yaml:3"),
         ("{if: inputs.env}", "true or false"),
         ("{if: steps.a.ok}", "cannot see `steps`"),
         ("{cuont: 2}", "cuont"),

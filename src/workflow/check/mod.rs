@@ -271,8 +271,11 @@ impl Checker<'_> {
         }
         let mut own = Inference::new(inference.findings, None, self.source.slip);
         own.preamble = format!("in the step `{}`", step.name);
-        check_command(&mut own, capability, origin, inputs, |path| {
-            origin.declaration.as_ref().map_or(uses.clone(), |file| file.below(path))
+        check_command(&mut own, capability, origin, inputs, |path| match &origin.declaration {
+            // The step may have added the rule. The capability's own rules are checked in its file too.
+            _ if path == "/approval" => place.below(path),
+            Some(file) => file.below(path),
+            None => uses.clone(),
         });
     }
 }
