@@ -12,7 +12,8 @@ for (const [path, methods] of Object.entries(document.paths)) {
     operation.responses = { 200: success };
     if (!success.content["application/json"]?.schema || (operation.requestBody && !body)) continue;
     // A call's `key` is its user's own. Its retries are told apart by `attempt`.
-    const retryField = ["attempt", "key"].find((name) => body?.schema.properties[name]);
+    const field = operation.operationId === "OpenCall" ? "attempt" : "key";
+    const retryField = body?.schema.properties[field] && field;
     const route = { method: method.toUpperCase(), path, retryField };
     routes.push(`    ${operation.operationId}: ${JSON.stringify(route)},\n`);
   }

@@ -4,6 +4,12 @@
 export const routes = {
     ListApprovals: {"method":"GET","path":"/v1/approvals"},
     GetCaller: {"method":"GET","path":"/v1/caller"},
+    ListCalls: {"method":"GET","path":"/v1/calls"},
+    OpenCall: {"method":"POST","path":"/v1/calls","retryField":"attempt"},
+    GetCall: {"method":"GET","path":"/v1/calls/{job_id}"},
+    FinishCall: {"method":"POST","path":"/v1/calls/{job_id}/finish","retryField":"key"},
+    RenewCall: {"method":"POST","path":"/v1/calls/{job_id}/heartbeat","retryField":"key"},
+    LeaveCall: {"method":"POST","path":"/v1/calls/{job_id}/leave","retryField":"key"},
     ListCapabilities: {"method":"GET","path":"/v1/capabilities"},
     DeclareCapability: {"method":"POST","path":"/v1/capabilities","retryField":"key"},
     GetCapability: {"method":"GET","path":"/v1/capabilities/{name}"},
@@ -39,6 +45,7 @@ export const routes = {
     GetPolicy: {"method":"GET","path":"/v1/policy"},
     SetPolicy: {"method":"PUT","path":"/v1/policy","retryField":"key"},
     ListQuestions: {"method":"GET","path":"/v1/questions"},
+    ReplayCall: {"method":"POST","path":"/v1/replays","retryField":"key"},
     ListRuns: {"method":"GET","path":"/v1/runs"},
     StartRun: {"method":"POST","path":"/v1/runs","retryField":"key"},
     GetRun: {"method":"GET","path":"/v1/runs/{run_id}"},
@@ -69,6 +76,8 @@ export interface components {
             approval?: components["schemas"]["ApprovalState"] | null;
             at: components["schemas"]["Time"];
             authenticated: boolean;
+            /** @description Who made the job, if it is a tool call by an agent that runs elsewhere. */
+            caller?: string | null;
             /** @description A field that approval covers changed. */
             covered?: boolean;
             /**
@@ -76,6 +85,8 @@ export interface components {
              *     one by one.
              */
             differences?: components["schemas"]["UnifiedDiff"][] | null;
+            /** @description With `approval`: when that state expires, if it does. */
+            due?: components["schemas"]["Time"] | null;
             /**
              * Format: uint64
              * @description Marks the last event of a commit, and gives the last position that was synced before it was written.
@@ -108,9 +119,13 @@ export interface components {
             revision?: number | null;
             /** @description The run that the event's job belongs to. */
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             /** @description The run's state, if the event set it. */
             state?: components["schemas"]["RunState"] | null;
             stream: components["schemas"]["Stream"];
+            /** @description With `approval`: what the job's approval must meet, if a rule says. */
+            terms?: components["schemas"]["Terms"] | null;
             type: components["schemas"]["EventType"];
         };
         /** @description A file that an answer comes with. */
@@ -122,8 +137,14 @@ export interface components {
         /** @description The state of a job's approval, and who brought it about. */
         Approval: {
             actor?: string | null;
+            /** @description When the wait for a decision, or a valid approval, expires. */
+            due?: components["schemas"]["Time"] | null;
+            /** @description Under `terms`, the approvals that count towards them, oldest first. */
+            given?: components["schemas"]["GivenApproval"][];
             reason?: string | null;
             state: components["schemas"]["ApprovalState"];
+            /** @description What the approval must meet, if that is more than one approver's word at any time. */
+            terms?: components["schemas"]["Terms"] | null;
         };
         /** @description One page of the jobs that wait for an approval. */
         ApprovalPage: {
@@ -148,6 +169,22 @@ export interface components {
              *     Without it, that is refused to every token but an admin's.
              */
             separate?: boolean | null;
+        };
+        /** @description When a job needs an approval, and on what terms. */
+        ApprovalRule: {
+            /**
+             * Format: uint32
+             * @description How many different actors must approve. By default, one.
+             */
+            count?: number;
+            /** @description Only the role `approver:GROUP` decides. */
+            group?: string;
+            /** @description The rule applies when this holds, or cannot be evaluated. It sees the job's `inputs`, and its `capability`'s name. */
+            if?: components["schemas"]["Expr"];
+            /** @description The job must start within this time of its approval, or be approved again. */
+            valid_for?: components["schemas"]["Span"];
+            /** @description With no decision in this time, the job is rejected as expired. */
+            within?: components["schemas"]["Span"];
         };
         /**
          * @description Whether a job needs an approval, and what has become of it.
@@ -244,6 +281,46 @@ export interface components {
              */
             usd?: number | null;
         };
+        /** @description A tool call, as its caller sees it. */
+        Call: {
+            /** @description The inputs are not those that were asked for: someone has amended them, or defaults were filled in. */
+            amended?: boolean;
+            /** @description The same as an object, for a caller who sent one. */
+            inputs?: {
+                [key: string]: unknown;
+            } | null;
+            /** @description The inputs to work on, as JSON text with every digit of every number. */
+            inputs_json: string;
+            job_id: components["schemas"]["Id"];
+            /** @description What the tool returned, as JSON text. */
+            output_json?: string | null;
+            /**
+             * Format: uint64
+             * @description The position of its first event, by which calls are ordered.
+             */
+            position: number;
+            /** @description Why it was refused, failed or has no known outcome. */
+            reason?: string | null;
+            session?: components["schemas"]["Id"] | null;
+            state: components["schemas"]["CallState"];
+            /** @description Empty if the call was erased, as its inputs are. */
+            tool: string;
+        };
+        /** @description One page of the list of calls. */
+        CallPage: {
+            calls: components["schemas"]["Call"][];
+            /** @description If they were asked for: by each tool's name, the JSON text of the last definition that this page's calls pin. */
+            definitions?: {
+                [key: string]: string;
+            };
+            /**
+             * Format: uint64
+             * @description If there are more: the `after` of the next page.
+             */
+            next?: number | null;
+        };
+        /** @description Where a call stands. Only `started` tells its caller to do the work. */
+        CallState: ("succeeded" | "failed") | "waiting" | "started" | "in_progress" | "refused" | "unknown";
         /** @description Whom the ledger takes the sender of a request to be. */
         Caller: {
             actor: string;
@@ -364,7 +441,7 @@ export interface components {
             uncovered_changes: string[];
         };
         /** @description The stable name of an error. */
-        Code: "bad-input" | "bad-syntax" | "bad-encoding" | "unsafe-integer" | "bad-pointer" | "bad-patch" | "bad-schema" | "schema-violation" | "too-large" | "bad-id" | "blank-reason" | "bad-policy" | "bad-capability" | "unknown-layer" | "unknown-job" | "unknown-revision" | "unknown-capability" | "revision-conflict" | "not-owner" | "wrong-layer" | "missing-role" | "not-approver" | "own-work" | "already-exists" | "wrong-phase" | "sealed" | "not-approved" | "overrule-needed" | "needs-unmet" | "key-reused" | "erased" | "no-ledger" | "unknown-artifact" | "busy" | "io" | "outcome-unknown" | "damaged" | "lost-events" | "ledger-moved" | "unknown-format" | "history-changed" | "bad-signature" | "bad-receipt" | "bad-workflow" | "bad-expression" | "expression-failed" | "unknown-run" | "run-held" | "run-closed" | "run-differs" | "budget-spent" | "unknown-step" | "unknown-signal" | "not-granted" | "cannot-confine" | "missing-variable" | "no-repository" | "git-failed" | "bad-model" | "unknown-model" | "unknown-agent" | "bad-prompt" | "model-failed" | "unknown-experiment" | "unknown-mcp-server" | "mcp-failed" | "not-holder" | "lease-lost" | "unknown-token" | "unknown-workflow" | "unknown-route" | "wrong-method" | "too-slow" | "unauthenticated" | "cross-origin" | "unreachable";
+        Code: "bad-input" | "bad-syntax" | "bad-encoding" | "unsafe-integer" | "bad-pointer" | "bad-patch" | "bad-schema" | "schema-violation" | "too-large" | "bad-id" | "blank-reason" | "bad-policy" | "bad-capability" | "unknown-layer" | "unknown-job" | "unknown-revision" | "unknown-capability" | "revision-conflict" | "not-owner" | "wrong-layer" | "missing-role" | "not-approver" | "own-work" | "already-approved" | "already-exists" | "wrong-phase" | "sealed" | "not-approved" | "overrule-needed" | "needs-unmet" | "key-reused" | "erased" | "no-ledger" | "unknown-artifact" | "busy" | "io" | "outcome-unknown" | "damaged" | "lost-events" | "ledger-moved" | "unknown-format" | "history-changed" | "bad-signature" | "bad-receipt" | "bad-workflow" | "bad-expression" | "expression-failed" | "unknown-run" | "run-held" | "run-closed" | "run-differs" | "budget-spent" | "unknown-step" | "unknown-signal" | "not-granted" | "cannot-confine" | "missing-variable" | "no-repository" | "git-failed" | "bad-model" | "unknown-model" | "unknown-agent" | "bad-prompt" | "model-failed" | "unknown-experiment" | "unknown-mcp-server" | "mcp-failed" | "not-holder" | "lease-lost" | "replay-differs" | "unknown-token" | "unknown-workflow" | "unknown-route" | "wrong-method" | "too-slow" | "unauthenticated" | "cross-origin" | "unreachable";
         /** @description Where each job stands after a commit. */
         CommitWritten: {
             /** @description One for each command, in order. */
@@ -556,8 +633,12 @@ export interface components {
             approval?: components["schemas"]["ApprovalState"] | null;
             at: components["schemas"]["Time"];
             authenticated: boolean;
+            /** @description Who made the job, if it is a tool call by an agent that runs elsewhere. */
+            caller?: string | null;
             /** @description A field that approval covers changed. */
             covered?: boolean;
+            /** @description With `approval`: when that state expires, if it does. */
+            due?: components["schemas"]["Time"] | null;
             /**
              * Format: uint64
              * @description Marks the last event of a commit, and gives the last position that was synced before it was written.
@@ -590,9 +671,13 @@ export interface components {
             revision?: number | null;
             /** @description The run that the event's job belongs to. */
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             /** @description The run's state, if the event set it. */
             state?: components["schemas"]["RunState"] | null;
             stream: components["schemas"]["Stream"];
+            /** @description With `approval`: what the job's approval must meet, if a rule says. */
+            terms?: components["schemas"]["Terms"] | null;
             type: components["schemas"]["EventType"];
         };
         /** @description What an erasure removed. Erasing again removes nothing more. */
@@ -641,9 +726,13 @@ export interface components {
             approval?: components["schemas"]["ApprovalState"] | null;
             at: components["schemas"]["Time"];
             authenticated: boolean;
+            /** @description Who made the job, if it is a tool call by an agent that runs elsewhere. */
+            caller?: string | null;
             content?: components["schemas"]["Content"];
             /** @description A field that approval covers changed. */
             covered?: boolean;
+            /** @description With `approval`: when that state expires, if it does. */
+            due?: components["schemas"]["Time"] | null;
             /**
              * Format: uint64
              * @description Marks the last event of a commit, and gives the last position that was synced before it was written.
@@ -682,16 +771,20 @@ export interface components {
             revision?: number | null;
             /** @description The run that the event's job belongs to. */
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             /** @description The run's state, if the event set it. */
             state?: components["schemas"]["RunState"] | null;
             stream: components["schemas"]["Stream"];
+            /** @description With `approval`: what the job's approval must meet, if a rule says. */
+            terms?: components["schemas"]["Terms"] | null;
             type: components["schemas"]["EventType"];
         };
         /**
          * @description What an event records.
          * @enum {string}
          */
-        EventType: "ledger_created" | "policy_set" | "capability_declared" | "workflow_declared" | "token_created" | "token_revoked" | "artifact_stored" | "created" | "changed" | "approved" | "rejected" | "revoked" | "queued" | "started" | "finished" | "cancelled" | "run_started" | "run_decided" | "erased" | "notified";
+        EventType: "ledger_created" | "policy_set" | "capability_declared" | "workflow_declared" | "token_created" | "token_revoked" | "artifact_stored" | "created" | "changed" | "approved" | "rejected" | "revoked" | "queued" | "started" | "finished" | "cancelled" | "run_started" | "run_decided" | "erased" | "notified" | "expired";
         Evidence: {
             /** @description The job's policy, unless it is the default one, then its creation, approval and start. */
             events: components["schemas"]["ProvenLine"][];
@@ -709,6 +802,8 @@ export interface components {
              */
             next?: number | null;
         };
+        /** @description A CEL expression. */
+        Expr: string;
         /** @description Why a job failed. */
         Failure: {
             /** @description The end of the job's log, as feedback for whoever redoes the work. */
@@ -784,6 +879,11 @@ export interface components {
             /** @default false */
             newest_first?: boolean;
             /**
+             * @description The calls of one conversation.
+             * @default null
+             */
+            session?: components["schemas"]["Id"] | null;
+            /**
              * @description From the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default.
              * @default null
              */
@@ -858,6 +958,15 @@ export interface components {
             passed?: boolean | null;
             /** Format: double */
             weight: number;
+        };
+        /** @description One actor's approval of the covered fields as they stand. */
+        GivenApproval: {
+            actor: string;
+            /**
+             * Format: uint64
+             * @description The position of its event, and so of its snapshot.
+             */
+            position: number;
         };
         /** @description What an experiment's first runs say about it. */
         Heading: {
@@ -1028,6 +1137,8 @@ export interface components {
         /** @description Where a job stands and, once it has finished, what it produced. */
         JobStatus: {
             approval: components["schemas"]["Approval"];
+            /** @description Who made the job, if it is a tool call by an agent that runs elsewhere. */
+            caller?: string | null;
             /** Format: uint64 */
             contract_revision: number;
             created_at: components["schemas"]["Time"];
@@ -1043,6 +1154,8 @@ export interface components {
             /** @description In the present status of a job that has asked a person something. */
             question?: components["schemas"]["Question"] | null;
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             /** @description Oldest first. */
             snapshots: components["schemas"]["Snapshot"][];
             /**
@@ -1057,6 +1170,8 @@ export interface components {
         /** @description A row in a list of jobs. */
         JobSummary: {
             approval: components["schemas"]["ApprovalState"];
+            /** @description For a call by an agent that runs elsewhere: who made it. */
+            caller?: string | null;
             /** @description The contract's top-level `capability`, if it has one. */
             capability?: string | null;
             /** Format: uint64 */
@@ -1069,11 +1184,15 @@ export interface components {
             job_id: components["schemas"]["Id"];
             phase: components["schemas"]["Phase"];
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             updated_at: components["schemas"]["Time"];
         };
         /** @description Where a job stands after a command. */
         JobWritten: {
             approval: components["schemas"]["Approval"];
+            /** @description Who made the job, if it is a tool call by an agent that runs elsewhere. */
+            caller?: string | null;
             /** Format: uint64 */
             contract_revision: number;
             created_at: components["schemas"]["Time"];
@@ -1090,6 +1209,8 @@ export interface components {
             /** @description This start was recorded earlier under its key. Unless that request was yours, another process has the job. */
             repeated?: boolean;
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             /** @description Oldest first. */
             snapshots: components["schemas"]["Snapshot"][];
             updated_at: components["schemas"]["Time"];
@@ -1425,6 +1546,17 @@ export interface components {
             divergence?: components["schemas"]["Divergence"] | null;
             run_id: components["schemas"]["Id"];
         };
+        /** @description A recorded call that stands in for a new one. */
+        ReplayedCall: {
+            call: components["schemas"]["Call"];
+            /** @description To send with the next call. */
+            cursor: string;
+            /**
+             * Format: uint
+             * @description How many recorded calls have yet to be replayed. Near 1,000, there may be more.
+             */
+            remaining: number;
+        };
         /** @description Everything that the ledger says about an experiment. */
         Report: {
             /** @description One for each pair of lineups that both have a run that counts. */
@@ -1437,11 +1569,8 @@ export interface components {
         };
         /** @description Where a job leaves its reports of one format. A path with `*` or `?` is a glob. */
         ReportPaths: string | string[];
-        /**
-         * @description Whether a job needs an approval.
-         * @enum {string}
-         */
-        Requirement: "required" | "not_required";
+        /** @description Whether a job needs an approval: always, never, or by one rule or several. */
+        Requirement: ("required" | "not_required") | components["schemas"]["ApprovalRule"] | components["schemas"]["ApprovalRule"][];
         /** @description How often a failed job is replaced before the failure counts. */
         Retry: {
             /** @description The wait before the first retry. It doubles each time. */
@@ -1773,6 +1902,8 @@ export interface components {
         /** @description Where a job stands. */
         Status: {
             approval: components["schemas"]["Approval"];
+            /** @description Who made the job, if it is a tool call by an agent that runs elsewhere. */
+            caller?: string | null;
             /** Format: uint64 */
             contract_revision: number;
             created_at: components["schemas"]["Time"];
@@ -1785,6 +1916,8 @@ export interface components {
              */
             position: number;
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             /** @description Oldest first. */
             snapshots: components["schemas"]["Snapshot"][];
             updated_at: components["schemas"]["Time"];
@@ -1855,6 +1988,20 @@ export interface components {
                 [key: string]: components["schemas"]["FileRef"];
             };
             output?: unknown;
+        };
+        /** @description What one job's approval must meet: the strictest of all the rules that have ever applied to it. */
+        Terms: {
+            /**
+             * Format: uint32
+             * @description How many different actors must approve.
+             */
+            count: number;
+            /** @description Whoever decides has the role `approver:GROUP` for each of these. With none, they have `approver`. */
+            groups?: string[];
+            /** @description How long the job may take to start, once it is approved. */
+            valid_for?: components["schemas"]["Span"] | null;
+            /** @description How long the job may wait for a decision. */
+            within?: components["schemas"]["Span"] | null;
         };
         /** Format: date-time */
         Time: string;
@@ -1935,6 +2082,8 @@ export interface components {
         /** @description A job that waits for an answer. */
         Unanswered: {
             approval: components["schemas"]["ApprovalState"];
+            /** @description For a call by an agent that runs elsewhere: who made it. */
+            caller?: string | null;
             /** @description The contract's top-level `capability`, if it has one. */
             capability?: string | null;
             /** Format: uint64 */
@@ -1949,11 +2098,15 @@ export interface components {
             /** @description Without its `inputs`, which the job's status has. */
             question: components["schemas"]["Question"];
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             updated_at: components["schemas"]["Time"];
         };
         /** @description A job that waits for an approval. */
         Unapproved: {
             approval: components["schemas"]["ApprovalState"];
+            /** @description For a call by an agent that runs elsewhere: who made it. */
+            caller?: string | null;
             /** @description The contract's top-level `capability`, if it has one. */
             capability?: string | null;
             /** Format: uint64 */
@@ -1968,6 +2121,8 @@ export interface components {
             /** @description Why the caller may not approve it, if they may not. */
             refusal?: components["schemas"]["Error"] | null;
             run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
             updated_at: components["schemas"]["Time"];
         };
         /** @description A field or a file that differs. */
@@ -2299,6 +2454,223 @@ export interface operations {
             };
         };
     };
+    ListCalls: {
+        parameters: {
+            query?: {
+                /** @description Only those made after this position. */
+                after?: number;
+                /** @description Returns the tools' definitions too. */
+                definitions?: boolean;
+                /** @description The most to return: 100 by default, and at most 10,000. */
+                limit?: number;
+                session?: components["schemas"]["Id"];
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CallPage"];
+                };
+            };
+        };
+    };
+    OpenCall: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The approval that the call needs. It never weakens a declared capability, or a rule of the policy. */
+                    approval?: components["schemas"]["Requirement"] | null;
+                    /** @description Random text that is the same in all requests of one try at the call, which makes them safe to repeat. */
+                    attempt?: string | null;
+                    /** @description Only this `attempt` may finish the call or renew its lease. It is for a proxy that shares its agent's token. */
+                    bound?: boolean;
+                    /** @description The tool's definition, as an object or its JSON text. The call pins it, and approvers see its `description`. */
+                    definition?: unknown;
+                    inputs?: {
+                        [key: string]: unknown;
+                    } | null;
+                    /** @description In place of `inputs`: their JSON text, in which numbers of any size keep their digits. */
+                    inputs_json?: string | null;
+                    /** @description The call to go on waiting for, from an earlier reply. */
+                    job_id?: components["schemas"]["Id"] | null;
+                    /** @description Names the call for good, among the caller's in this session. A repeat returns it as it then stands. */
+                    key?: string | null;
+                    /**
+                     * @description How long the started call may go without a heartbeat or a finish before its outcome is recorded as
+                     *     unknown: 1h by default, from 100ms to 24h.
+                     */
+                    lease?: components["schemas"]["Span"] | null;
+                    /** @description The conversation that the call is part of. */
+                    session?: components["schemas"]["Id"] | null;
+                    /** @description The tool's name. If a capability is declared under it, that one's schemas and approval apply. */
+                    tool: string;
+                    /** @description How long to wait for a decision: not at all by default, and 50s at most. */
+                    wait?: components["schemas"]["Span"] | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Call"];
+                };
+            };
+        };
+    };
+    GetCall: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: components["schemas"]["Id"];
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Call"];
+                };
+            };
+        };
+    };
+    FinishCall: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                job_id: components["schemas"]["Id"];
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": {
+                    /** @description The attempt that started the call, if that is `bound`. */
+                    attempt?: string | null;
+                    /** @description Why the tool failed. It may have an output too. */
+                    error?: string | null;
+                    /** @description Ignored, since a repeat does no harm. */
+                    key?: string | null;
+                    output?: unknown;
+                    /** @description In place of `output`: its JSON text, in which numbers of any size keep their digits. */
+                    output_json?: string | null;
+                    /** @description The caller cannot tell whether the work was done. `error` says why. */
+                    unknown?: boolean;
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Call"];
+                };
+            };
+        };
+    };
+    RenewCall: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                job_id: components["schemas"]["Id"];
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": {
+                    /** @description The attempt that started the call, if that is `bound`. */
+                    attempt?: string | null;
+                    /** @description Ignored, since a repeat does no harm. */
+                    key?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Lease"];
+                };
+            };
+        };
+    };
+    LeaveCall: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                job_id: components["schemas"]["Id"];
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": {
+                    /** @description The attempt that gives up. Another that waits for the call goes on. */
+                    attempt?: string | null;
+                    /** @description Cancels the call too, unless it has started. */
+                    cancel?: boolean;
+                    /** @description Ignored, since a repeat does no harm. */
+                    key?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Call"];
+                };
+            };
+        };
+    };
     ListCapabilities: {
         parameters: {
             query?: never;
@@ -2541,6 +2913,8 @@ export interface operations {
                 /** @description Without a limit, every match is returned. */
                 limit?: number;
                 newest_first?: boolean;
+                /** @description The calls of one conversation. */
+                session?: components["schemas"]["Id"];
                 /** @description From the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default. */
                 since?: string;
                 type?: components["schemas"]["EventType"];
@@ -2575,6 +2949,8 @@ export interface operations {
                 /** @description A job, or a run with all of its jobs. */
                 id?: components["schemas"]["Id"];
                 layer?: string;
+                /** @description The calls of one conversation. */
+                session?: components["schemas"]["Id"];
                 /** @description From the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default. */
                 since?: string;
                 type?: components["schemas"]["EventType"];
@@ -2660,6 +3036,8 @@ export interface operations {
                 limit?: number;
                 newest_first?: boolean;
                 phase?: components["schemas"]["Phase"];
+                /** @description Only the calls of this session. */
+                session?: components["schemas"]["Id"];
             };
             header?: never;
             path?: never;
@@ -3462,6 +3840,48 @@ export interface operations {
             };
         };
     };
+    ReplayCall: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description Lets the calls come in any order. Otherwise only those that overlapped may. */
+                    any_order?: boolean;
+                    /** @description That of the last reply, or none for the first call. */
+                    cursor?: string | null;
+                    inputs?: {
+                        [key: string]: unknown;
+                    } | null;
+                    /** @description In place of `inputs`: their JSON text. */
+                    inputs_json?: string | null;
+                    /** @description Ignored, since a repeat does no harm. */
+                    key?: string | null;
+                    /** @description The session that was recorded. */
+                    session: components["schemas"]["Id"];
+                    tool: string;
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ReplayedCall"];
+                };
+            };
+        };
+    };
     ListRuns: {
         parameters: {
             query?: {
@@ -3880,7 +4300,7 @@ export interface operations {
                     /** @description A repeat makes no second token. It is refused, since the secret cannot be told again. */
                     key?: string | null;
                     reason?: string | null;
-                    /** @description Layers, `approver`, `reader`, `run:WORKFLOW`, `worker:QUEUE` or `admin`. */
+                    /** @description Layers, `approver`, `reader`, `caller`, `run:WORKFLOW`, `worker:QUEUE` or `admin`. */
                     roles: string[];
                 };
             };

@@ -53,7 +53,7 @@ pub(super) fn reading() -> Vec<Tool> {
             "list_jobs",
             "List jobs with their phase and approval, oldest first. If `next` is not null there are more: pass \
             it as `after`, or as `before` when newest first.",
-            &paged(&["phase", "approval"]),
+            &paged(&["phase", "approval", "session"]),
         ),
         Tool::of::<api::GetContract>(
             "read_contract",
@@ -70,7 +70,7 @@ pub(super) fn reading() -> Vec<Tool> {
             "read_history",
             "The recorded events of a job or run (`id`), or of the whole ledger: who did what, when and why. It is \
             paged like list_jobs.",
-            &paged(&["id", "actor", "layer", "field", "type", "since", "until"]),
+            &paged(&["id", "session", "actor", "layer", "field", "type", "since", "until"]),
         ),
         Tool::of::<api::GetBlame>(
             "blame",

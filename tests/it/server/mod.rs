@@ -15,6 +15,7 @@ mod streams;
 mod supervision;
 mod times;
 mod tools;
+mod typescript;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
