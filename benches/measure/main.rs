@@ -4,6 +4,7 @@
 
 mod appends;
 mod broad;
+mod calls;
 mod cold;
 mod dialogue;
 mod history;
@@ -40,6 +41,7 @@ const GROUPS: &[Group] = &[
     ("growth", steps::measure_growth),
     ("appends", appends::measure),
     ("http", http::measure),
+    ("calls", calls::measure),
     ("mixed", mixed::measure),
     ("parked", parked::measure),
     ("100k", || history::measure(scaled(100_000, 2000))),

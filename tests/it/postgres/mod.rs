@@ -1,6 +1,7 @@
 //! Ledgers in PostgreSQL. Each test has a server of its own.
 
 mod access;
+mod calls;
 mod cluster;
 mod failover;
 mod faults;
