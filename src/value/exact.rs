@@ -53,6 +53,13 @@ impl Exact {
         Self { value: value.clone(), numbers: numbers.map(str::to_owned).collect() }
     }
 
+    /// What lies at a JSON Pointer.
+    pub fn part(&self, path: &str) -> Option<Self> {
+        let within = self.numbers.iter().filter(|number| pointer::is_within(number, path));
+        let numbers = within.filter_map(|number| number.strip_prefix(path)).map(str::to_owned).collect();
+        Some(Self { value: pointer::get(&self.value, path)?.clone(), numbers })
+    }
+
     /// The JSON text, with each number as a number again.
     pub fn to_json(&self) -> String {
         if self.numbers.is_empty() {

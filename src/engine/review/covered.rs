@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::contract::{Capability, Env, Job, Pin, Policy, Program};
+use crate::contract::{CALL_NUMBERS, Capability, Env, Job, Pin, Policy, Program};
 use crate::ledger::Ledger;
-use crate::value::{FileRef, Template, leaves, pointer, quoted, to_value};
+use crate::value::{Exact, FileRef, Template, leaves, pointer, quoted, to_value};
 use crate::workflow::run::Edition;
 use crate::{Class, Result, engine};
 
@@ -56,6 +56,9 @@ impl Covered {
             }
         }
         covered.add(&policy, &mut String::new(), contract);
+        if let Some(numbers) = contract.pointer(CALL_NUMBERS).filter(|_| job.status.caller.is_some()) {
+            covered.show_as_numbers(&Exact::stored(&contract["inputs"], numbers));
+        }
         Ok(covered)
     }
 
@@ -81,6 +84,16 @@ impl Covered {
             }
         }
         files
+    }
+
+    /// Shows a call's long numbers as its tool will get them, and not as the strings that stand for them.
+    fn show_as_numbers(&mut self, inputs: &Exact) {
+        for (name, field) in &mut self.fields {
+            let part = name.strip_prefix("/inputs").and_then(|path| inputs.part(path));
+            if let Some(part) = part.filter(|part| !part.numbers.is_empty()) {
+                field.text = part.to_json();
+            }
+        }
     }
 
     /// Adds the command's arguments and variables that hold `${{ }}`, as the command will get them.

@@ -112,8 +112,11 @@ fn long_numbers_keep_their_digits_and_are_judged_as_numbers() {
     let request = pay("9007199254740993");
     let call = agent.open(&request);
     assert_eq!(call["state"], "waiting");
-    let review = agent.ok(&format!("review {}", id(&call)));
-    assert!(review.contains("9007199254740993") && review.contains("0.10000000000000000001"), "{review}");
+    let fields = &agent.json(&format!("review {}", id(&call)))["fields"];
+    assert_eq!(
+        [&fields["/inputs/to"], &fields["/inputs/sum"]],
+        ["9007199254740993", "0.10000000000000000001"]
+    );
     agent.approve(&call);
     assert_eq!(agent.open(&request)["inputs_json"], request["inputs_json"]);
     let output = "[18446744073709551617,\"1\"]";
