@@ -131,6 +131,7 @@ requests! {
     DeclareCapability  POST "/v1/capabilities"                200 ADMINS, |_| [];
     ListMcpTools       GET  "/v1/mcp-servers/{server}/tools"  200 APPROVERS, |_| [];
     AcceptMcpTools     POST "/v1/mcp-servers/{server}/accept" 200 ADMINS, |_| [];
+    CheckMcpTools      POST "/v1/mcp-servers/{server}/check"  200 Access(&[Role::Caller, Approver]), |_| [];
 
     StartRun           POST "/v1/runs"                        201 STARTERS,
         |it| [it.workflow.as_deref().map(Start), it.run_id.as_ref().map(NewRun), Inputs(&it.inputs)];
@@ -168,6 +169,15 @@ impl Route {
         Self { name: "GetArtifact", path: "/v1/artifacts/{sha256}", access: EVERYONE, ..Self::FOLLOW_EVENTS };
     pub(crate) const GET_METRICS: Self =
         Self { name: "GetMetrics", path: "/metrics", access: AUDITORS, ..Self::FOLLOW_EVENTS };
+    pub(crate) const SEND_MCP: Self = Self {
+        name: "SendMcp",
+        method: "POST",
+        path: "/mcp/{server}",
+        status: 200,
+        access: Access(&[Role::Caller]),
+    };
+    pub(crate) const FOLLOW_MCP: Self = Self { name: "FollowMcp", method: "GET", ..Self::SEND_MCP };
+    pub(crate) const END_MCP: Self = Self { name: "EndMcp", method: "DELETE", status: 204, ..Self::SEND_MCP };
     pub(crate) const STORE_ARTIFACT: Self = Self {
         name: "StoreArtifact",
         method: "POST",

@@ -23,6 +23,7 @@ mod erase;
 mod experiment;
 mod finish;
 mod fork;
+mod gateway;
 mod graph;
 mod heartbeat;
 mod history;
@@ -161,6 +162,7 @@ commands! {
     Claim(claim::ClaimArgs),
     Heartbeat(heartbeat::HeartbeatArgs),
     Mcp(mcp::McpArgs),
+    Gateway(gateway::GatewayArgs),
     Tools(tools::ToolsArgs),
 
     // The network

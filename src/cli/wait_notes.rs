@@ -1,4 +1,4 @@
-//! Tells the person at once when a command waits for another process.
+//! Tells the person at once when a command waits for another process, and what a gateway has to report.
 //!
 //! The ledger logs such a wait. A server shows its whole log; every other command shows only this, through a
 //! subscriber that costs nothing to set up.
@@ -21,7 +21,7 @@ pub(super) fn show() {
 
 impl Subscriber for WaitNotes {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.is_event() && metadata.target() == TARGET
+        metadata.is_event() && [TARGET, crate::engine::mcp::LOG_TARGET].contains(&metadata.target())
     }
 
     fn event(&self, event: &Event) {

@@ -46,13 +46,13 @@ pub use progress::Progress;
 pub use questions::Question;
 pub(crate) use questions::{Answer, AnswerField};
 pub(crate) use run_files::{RunFiles, files_in_contract, files_in_inputs, files_in_result};
-pub(crate) use runner::MASKED;
 pub(crate) use runner::resources::raise_open_file_limit;
 pub use runner::{
     AgentContext, Call, CallError, Checkout, Claim, Finished, Outage, Runner, Site, Work, Worktree,
     read_report,
 };
 pub(crate) use runner::{JobToRestore, PruneOptions, RestoredJob, check_file_schemas};
+pub(crate) use runner::{MASKED, Mask, ServerCommand};
 pub use runs::{Engine, Fork, NewRun, Resume};
 pub(crate) use runs::{complete_inputs, off_thread, site_in};
 pub(crate) use signals::send_signal;

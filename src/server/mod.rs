@@ -4,6 +4,7 @@ mod body;
 mod connection;
 mod console;
 mod exchange;
+pub(crate) mod gateway;
 mod mcp;
 mod metrics;
 mod openapi;
@@ -88,6 +89,7 @@ struct App {
     stall_timeout: Duration,
     metrics: metrics::Metrics,
     console: console::Console,
+    gateways: gateway::http::Sessions,
     /// Tokens that were good when last looked up, by the digest of their secret.
     known_tokens: RwLock<HashMap<Digest, Actor>>,
     /// One permit for each byte of large JSON bodies that may be held at once.
@@ -127,6 +129,7 @@ impl Server {
             stall_timeout: patience.min(Duration::from_secs(86_400)),
             metrics: metrics::Metrics::new(),
             console: console::Console::new(address.port(), is_encrypted),
+            gateways: gateway::http::Sessions::default(),
             known_tokens: RwLock::default(),
             body_bytes: Semaphore::new(body::HELD_BYTES_MAX).into(),
             parsed_bytes: Semaphore::new(body::PARSED_BYTES_MAX).into(),
@@ -163,7 +166,7 @@ impl Server {
         tracing::info!("stopping");
         connections.close();
         _ = tokio::time::timeout(STOP_TIMEOUT, async {
-            tokio::join!(app.service.stop(), connections.wait())
+            tokio::join!(app.service.stop(), app.gateways.stopped(), connections.wait())
         })
         .await;
         for error in notifier.finish().await {

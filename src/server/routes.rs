@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::exchange::{Reply, header_text, json_reply, refusal, reply};
-use super::{App, openapi, streams};
+use super::{App, gateway, openapi, streams};
 use crate::api::{self, Admission, Request, Route, off_thread};
 use crate::contract::Actor;
 use crate::{Code, Error, Result, value};
@@ -27,6 +27,9 @@ pub(super) fn router(app: Arc<App>) -> Router {
     routes.add(Route::FOLLOW_EVENTS, false, streams::follow);
     routes.add(Route::GET_ARTIFACT, false, streams::download);
     routes.add(Route::STORE_ARTIFACT, false, streams::upload);
+    routes.add(Route::SEND_MCP, false, gateway::http::post);
+    routes.add(Route::FOLLOW_MCP, false, gateway::http::get);
+    routes.add(Route::END_MCP, false, gateway::http::delete);
     routes.add(Route::GET_METRICS, false, async |app, _, _, _| app.metrics.reply(app.service.ledger()).await);
 
     let refuse = |code, fault: &'static str| {

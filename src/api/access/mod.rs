@@ -120,6 +120,15 @@ impl Service {
 }
 
 impl Admission {
+    pub fn actor(&self) -> &Actor {
+        &self.0.actor
+    }
+
+    /// The engine, with the host's settings as they are at this moment.
+    pub async fn engine(&self) -> Result<crate::engine::Engine> {
+        self.0.engine().await
+    }
+
     /// The same, for a request that brings its small files along.
     pub fn with(self, attachments: Attachments) -> Self {
         Self(ApiCall { attachments, ..self.0 })

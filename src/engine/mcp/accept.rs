@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 
 use super::tool::plain_name;
 use super::{McpTools, ToolAccess};
-use crate::contract::{Actor, Capability, MATERIALIZER, Requirement};
+use crate::contract::{Actor, Capability, MATERIALIZER};
 use crate::engine::{Engine, Site};
-use crate::ledger::{Commit, Write};
+use crate::ledger::{Commit, Ledger, Write};
 use crate::workflow::ServerTools;
 use crate::workflow::run::Start;
 use crate::{Code, Error, Result};
@@ -20,9 +20,13 @@ const DIGITS_MIN: usize = 12;
 impl Engine {
     /// The tools of a server as a run would find them, whose workspace has this path from the host's.
     pub(crate) async fn mcp_tools(&self, server: &str, workspace: &str) -> Result<McpTools> {
+        self.runner().mcp_tools(server, &Arc::new(self.host_site(workspace))).await
+    }
+
+    /// Where a server works whose workspace has this path from the host's.
+    pub(crate) fn host_site(&self, workspace: &str) -> Site {
         let workspace = self.runner().workspace().join(workspace).components().collect();
-        let site = Site { workspace, unconfined: self.supervisor.settings.unconfined };
-        self.runner().mcp_tools(server, &Arc::new(site)).await
+        Site { workspace, unconfined: self.supervisor.settings.unconfined }
     }
 }
 
@@ -35,13 +39,18 @@ pub(crate) async fn pin_server_tools(engine: &Engine, start: &mut Start) -> Resu
     let mut pinned = ServerTools::new();
     let mut first_uses = Commit::new(&Actor::local(MATERIALIZER)?);
     for listed in join_all(servers.iter().map(|server| engine.mcp_tools(server, &start.workspace))).await {
-        let McpTools { server, tools, .. } = listed?;
-        let timeout = engine.runner().host().mcp_server(&server)?.timeout;
+        let listed = listed?;
+        first_uses.writes.extend(listed.first_uses());
+        let McpTools { server, tools, .. } = listed;
+        let host = engine.runner().host();
+        let settings = host.mcp_server(&server)?;
+        let timeout = settings.timeout;
         let offered = pinned.entry(server.clone()).or_default();
         for tool in tools {
             let approval = match tool.access {
-                ToolAccess::Allowed => Requirement::NotRequired,
-                ToolAccess::Approval | ToolAccess::Changed | ToolAccess::New => Requirement::Required,
+                ToolAccess::Allowed | ToolAccess::Approval | ToolAccess::Changed | ToolAccess::New => {
+                    settings.requirement(tool.access)
+                }
                 ToolAccess::Denied => continue,
                 ToolAccess::Unusable => {
                     tracing::warn!(
@@ -59,13 +68,6 @@ pub(crate) async fn pin_server_tools(engine: &Engine, start: &mut Start) -> Resu
             let for_run =
                 Capability { name, approval: Some(approval), timeout, ..Capability::clone(&capability) };
             offered.insert(plain_name(&tool.name), Arc::new(for_run));
-            if tool.access == ToolAccess::Allowed && tool.accepted.is_none() {
-                first_uses.push(declaration(
-                    capability,
-                    "its definition when `allow` first applied to it",
-                    None,
-                ));
-            }
         }
         // The model would answer without the tools that its step relies on, and the run would succeed.
         if offered.is_empty() {
@@ -119,6 +121,22 @@ pub(crate) fn accepting(
 }
 
 impl McpTools {
+    /// Accepts the allowed tools that have no accepted definition yet. It may block.
+    pub(crate) fn accept_first_uses(&self, ledger: &Ledger, actor: &Actor) -> Result<()> {
+        let writes = self.first_uses();
+        if !writes.is_empty() {
+            ledger.commit(Commit { writes, ..Commit::new(actor) })?;
+        }
+        Ok(())
+    }
+
+    fn first_uses(&self) -> Vec<Write> {
+        let unpinned =
+            self.tools.iter().filter(|tool| tool.access == ToolAccess::Allowed && tool.accepted.is_none());
+        let reason = "its definition when `allow` first applied to it";
+        unpinned.filter_map(|tool| Some(declaration(tool.capability.clone()?, reason, None))).collect()
+    }
+
     /// The tool that the server calls `name`.
     pub fn tool(&self, name: &str) -> Result<&super::ServerTool> {
         self.tools.iter().find(|tool| tool.name == name).ok_or_else(|| {

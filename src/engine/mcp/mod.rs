@@ -6,14 +6,19 @@
 
 mod accept;
 mod http;
+mod link;
+mod message;
 mod session;
 mod settings;
 mod stdio;
 mod tool;
 
 pub(crate) use accept::{accepting, pin_server_tools};
-pub(crate) use session::{Endpoint, Session, SessionError};
+pub(super) use link::HttpServer;
+pub(crate) use link::{FromServer, LOG_TARGET, Link, QUEUED_MESSAGES_MAX, SESSION_HEADER};
+pub(crate) use message::{Message, MessageId};
+pub(crate) use session::{Endpoint, PAGES_MAX, Session, SessionError, TOOLS_MAX};
 pub use settings::McpServer;
 pub(super) use settings::check_servers;
-pub(crate) use tool::definition_digest;
 pub use tool::{McpTools, ServerTool, ToolAccess};
+pub(crate) use tool::{definition_digest, read_tool, tool_capability_name};

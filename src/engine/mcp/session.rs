@@ -22,9 +22,9 @@ use super::stdio::StdioTransport;
 use crate::engine::runner::process::{Child, ChildProcess, Process, ProcessExit};
 
 /// More than any model could be offered.
-const TOOLS_MAX: usize = 1000;
+pub(crate) const TOOLS_MAX: usize = 1000;
 /// Ends a list whose every page names another.
-const PAGES_MAX: usize = 100;
+pub(crate) const PAGES_MAX: usize = 100;
 /// Progress that no call has taken yet. Beyond this the oldest is dropped.
 const PROGRESS_MAX: usize = 256;
 /// The time that a server has to take note that the session is over.

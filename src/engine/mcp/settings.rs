@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::contract::{Env, McpTool, Span};
+use super::ToolAccess;
+use crate::contract::{Env, McpTool, Requirement, Span};
 use crate::engine::Host;
 use crate::engine::host::is_variable_name;
 use crate::engine::net::is_loopback;
@@ -55,6 +56,9 @@ pub struct McpServer {
     /// The tools that are never offered or called. It goes before `allow`.
     #[serde(skip_serializing_if = "is_default")]
     pub deny: Vec<String>,
+    /// The rule by which calls of the other tools are approved. By default any one approver decides.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: Option<Requirement>,
     /// The time that one call has. The default is `limits.timeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
@@ -138,6 +142,34 @@ impl McpServer {
         rendered.map_err(|error| error.with_hint("the only name here is `workspace`"))
     }
 
+    /// Refuses a malformed `allow`, `deny` or `approval`.
+    pub(crate) fn check_access(&self) -> Result<()> {
+        for pattern in self.allow.iter().chain(&self.deny) {
+            let hint = "write a tool's name, or a pattern such as `read_*`";
+            Glob::new(pattern).map_err(|cause| bad(cause.to_string(), hint))?;
+        }
+        if self.approval == Some(Requirement::NotRequired) {
+            return Err(bad(
+                "`approval` cannot be `not_required` here",
+                "list the tools under `allow`, or `*` for all",
+            ));
+        }
+        self.approval.as_ref().map_or(Ok(()), Requirement::check)
+    }
+
+    /// The approval that a call needs, of a tool with this access.
+    pub(crate) fn requirement(&self, access: ToolAccess) -> Requirement {
+        let rule = self.approval.clone().unwrap_or(Requirement::Required);
+        match access {
+            ToolAccess::Allowed => Requirement::NotRequired,
+            ToolAccess::Approval => rule,
+            // A rule's `if` must not let a definition pass that nobody has read.
+            ToolAccess::Changed | ToolAccess::New | ToolAccess::Unusable | ToolAccess::Denied => {
+                rule.and(Requirement::Required)
+            }
+        }
+    }
+
     fn check(&self) -> Result<()> {
         if self.run.is_empty() == self.url.is_none() {
             let hint = "write `run: [PROGRAM, ARGUMENT…]`, or `url: ADDRESS`";
@@ -168,10 +200,7 @@ impl McpServer {
                 return Err(bad("`key_env` or `env` has something that cannot name a variable", hint));
             }
         }
-        for pattern in self.allow.iter().chain(&self.deny) {
-            let hint = "write a tool's name, or a pattern such as `read_*`";
-            Glob::new(pattern).map_err(|cause| bad(cause.to_string(), hint))?;
-        }
+        self.check_access()?;
         let values = self.env.values().filter_map(|source| match source {
             Env::Value(text) => Some(text),
             Env::Host { .. } => None,

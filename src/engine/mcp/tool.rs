@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::McpServer;
+use super::{McpServer, TOOLS_MAX};
 use crate::Result;
 use crate::contract::{Capability, McpTool};
 use crate::ledger::Ledger;
@@ -82,7 +82,41 @@ pub(crate) fn definition_digest(tool: &Tool) -> Digest {
     }))
 }
 
+/// A tool from its JSON text.
+pub(crate) fn read_tool(text: &str) -> Result<Tool> {
+    serde_json::from_str(text).map_err(|cause| {
+        crate::Error::new(
+            crate::Code::BadInput,
+            format!("a tool's text is no MCP tool: {:.200}", cause.to_string()),
+        )
+        .with_hint("send each tool as its server lists it")
+    })
+}
+
+/// The name under which the ledger knows a server's tool.
+pub(crate) fn tool_capability_name(server: &str, tool: &str) -> String {
+    capability_name(server, &plain_name(tool))
+}
+
 impl McpTools {
+    /// Judges the tools that a gateway has listed, each as JSON text without secrets. It may block.
+    pub(crate) fn of_texts(
+        ledger: &Ledger,
+        server: &str,
+        settings: &McpServer,
+        texts: &[String],
+    ) -> Result<Self> {
+        McpTool::check_server_name(server)?;
+        if texts.len() > TOOLS_MAX {
+            return Err(crate::Error::new(
+                crate::Code::TooLarge,
+                format!("a server may have {TOOLS_MAX} tools"),
+            ));
+        }
+        let listed = texts.iter().map(|text| read_tool(text)).collect::<Result<_>>()?;
+        Self::new(ledger, server, settings, listed, |value| value)
+    }
+
     /// Judges the tools that `server` has listed. `hide` takes secrets out of a value. It may block.
     pub(crate) fn new(
         ledger: &Ledger,
@@ -99,7 +133,7 @@ impl McpTools {
 
         let mut tools = Vec::new();
         for tool in &listed {
-            let name = capability_name(server, &plain_name(&tool.name));
+            let name = tool_capability_name(server, &tool.name);
             let accepted = if declared.contains(&name) { Some(ledger.capability(&name)?) } else { None };
             let pinned = McpTool {
                 server: server.to_owned(),

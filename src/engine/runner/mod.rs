@@ -61,6 +61,7 @@ pub(super) use handover::{measure_stored, measure_stub};
 pub(super) use host_paths::host_name;
 pub(super) use judge::judge_file;
 use live::Live;
+pub(crate) use mcp::{Mask, ServerCommand};
 pub use report::read as read_report;
 use scratch::{FreshFolder, Scratch};
 pub(crate) use secrets::MASKED;

@@ -83,7 +83,7 @@ impl RunningServer {
         ending
     }
 
-    async fn endpoint(&mut self, executor: &Arc<Executor>) -> Result<Endpoint> {
+    pub async fn endpoint(&mut self, executor: &Arc<Executor>) -> Result<Endpoint> {
         if let Some(url) = self.settings.address()? {
             let key = self.settings.key_env.as_deref().map(host_variable).transpose()?;
             let key = key.map(|key| key.to_string_lossy().trim().to_owned());
@@ -228,7 +228,7 @@ impl Fault {
     }
 }
 
-async fn in_time<T>(
+pub(super) async fn in_time<T>(
     timeout: Span,
     request: impl Future<Output = Result<T, SessionError>>,
 ) -> Result<T, Fault> {

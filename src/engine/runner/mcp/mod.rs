@@ -1,6 +1,7 @@
 //! A job that is a call of an MCP server's tool.
 
 mod launch;
+mod links;
 mod pool;
 mod result;
 
@@ -16,6 +17,7 @@ use crate::contract::{Capability, Failure, Id, McpTool, Requirement};
 use crate::engine::Host;
 use crate::engine::mcp::{McpServer, McpTools, SessionError, definition_digest};
 use launch::{Fault, RunningServer};
+pub(crate) use links::{Mask, ServerCommand};
 pub(super) use pool::ServerPool;
 
 impl Runner {
@@ -119,7 +121,7 @@ impl Execution {
         tool: &McpTool,
         log: &mut Vec<u8>,
     ) -> Result<CallToolResult, Fault> {
-        if !is_as_pinned(tool, &server.tools().await?) {
+        if !is_as_pinned(tool, &server.session.tools().await.map_err(Fault::Session)?) {
             return Err(Fault::Changed);
         }
         let mut arguments = self.work.contract.inputs.clone();
@@ -147,6 +149,7 @@ fn require_granted(settings: &McpServer, tool: &McpTool, capability: &Capability
         "is under `deny`"
     } else if !settings.allows(tool)
         && !capability.approval.as_ref().is_some_and(Requirement::is_unconditional)
+        && (settings.approval.is_none() || capability.approval != settings.approval)
     {
         "was to be called without approval, and is not under `allow`"
     } else {
