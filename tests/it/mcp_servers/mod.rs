@@ -2,7 +2,8 @@
 
 mod access;
 mod faults;
-mod outside;
+pub mod gateway;
+pub mod outside;
 
 use serde_json::{Value, json};
 

@@ -9,9 +9,9 @@ use super::{KEY, approve, configure, results, script_turn};
 use crate::support::Project;
 
 /// Where `tests/mcp-servers.sh` installs them.
-const MODULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/mcp-servers/node_modules");
+pub const MODULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/mcp-servers/node_modules");
 
-struct KillOnDrop(Child);
+pub struct KillOnDrop(pub Child);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {

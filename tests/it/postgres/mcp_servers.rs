@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use serde_json::json;
 
 use super::Cluster;
-use crate::mcp_servers::{add_stand_in, configure_stand_in, script};
+use crate::mcp_servers::{add_stand_in, configure_stand_in, gateway, script};
 
 #[test]
 #[ignore = "needs PostgreSQL; tests/all runs it"]
@@ -26,4 +26,11 @@ fn a_tool_is_accepted_and_called_and_its_server_never_gets_the_databases_url() {
     configure_stand_in(&project, json!({"env": {"DATABASE": {"from": "JOBLEDGER"}}}));
     put_in_place("jobledger.yaml");
     project.fails("run flow.yaml", 4, "not-granted");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_gateways_calls_are_approved_rejected_and_replayed() {
+    let cluster = Cluster::new();
+    gateway::approves_rejects_and_replays(&gateway::add_harbour(cluster.project("s")));
 }

@@ -108,6 +108,11 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("GET /v1/capabilities/{absent}", "", "all"),
     ("POST /v1/capabilities", r#"{"capability": {"name": "d", "run": "true"}, "reason": "r"}"#, ""),
     ("GET /v1/mcp-servers/{absent}/tools", "", "approver"),
+    ("POST /v1/mcp-servers/{absent}/check", r#"{"tools_json": []}"#, "caller approver"),
+    ("POST /v1/mcp-servers/{absent}/check", r#"{"tools_json": [], "first_use": true}"#, "caller"),
+    ("POST /mcp/{absent}", r#"{"jsonrpc": "2.0", "id": 1, "method": "initialize"}"#, "caller"),
+    ("GET /mcp/{absent}", "", "caller"),
+    ("DELETE /mcp/{absent}", "", "caller"),
     ("POST /v1/mcp-servers/{absent}/accept", r#"{"tools": {}, "reason": "r"}"#, ""),
 
     ("GET /v1/verify", "", "reader"),
@@ -198,6 +203,7 @@ fn the_table_has_every_route_page_and_tool() {
             .into_owned()
     };
     let mut ways = BTreeSet::from(["GET /openapi.json".to_owned()]);
+    ways.extend(["POST", "GET", "DELETE"].map(|method| format!("{method} /mcp/*")));
     for (path, methods) in served.ask("GET /openapi.json", "").is(200)["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
             ways.insert(shape(&format!("{} {path}", method.to_uppercase())));
