@@ -61,6 +61,13 @@ fn a_server_with_no_tool_to_offer_starts_no_run() {
 }
 
 #[test]
+fn a_call_waits_for_a_busy_server_beyond_its_start_timeout() {
+    let (project, state, _) = call("nap", json!({"allow": ["*"], "start_timeout": "3s"}));
+    assert_eq!(state, "succeeded");
+    assert_eq!(results(&project), ["back soon", "call 1"]);
+}
+
+#[test]
 fn after_a_call_that_hangs_or_floods_the_model_goes_on_with_a_fresh_server() {
     let too_much = "the MCP server `tides` sent more than `limits.output_bytes`, 200000";
     for (tool, timeout, expected) in [

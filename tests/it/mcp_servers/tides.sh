@@ -17,6 +17,7 @@ while read -r line; do
       echo '{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":'"${BASH_REMATCH[1]}"',"progress":1,"total":2}}'
       sleep 0.2
       say "high water at noon" ;;
+    *'"name":"nap"'*) say "back soon"; sleep 4 ;;
     *'"name":"key"'*) say "the key is $KEY" ;;
     *'"name":"pry"'*)
       say "$({ cat private.txt; cat jobledger.yaml; echo >server/new; echo >logbook/new && echo wrote; } 2>/dev/null | tr -d '\n')" ;;
