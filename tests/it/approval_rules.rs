@@ -41,7 +41,7 @@ fn a_step_adds_to_its_capabilitys_rule_and_check_finds_a_misspelt_input() {
     };
     for (rule, fault) in [
         ("{if: inputs.evn == 'prod'}", "`inputs` has no `evn`\n --> w.yaml:3"),
-        ("{if: inputs.env}", "true or false"),
+        ("{if: inputs.env}", "must be a boolean"),
         ("{if: steps.a.ok}", "cannot see `steps`"),
         ("{cuont: 2}", "cuont"),
         ("not_required", "cannot remove"),
