@@ -424,7 +424,7 @@ fn read_exact(value: Option<Value>, text: Option<String>, field: &str) -> Result
             Err(Error::new(Code::BadInput, format!("give only one of `{field}` and `{field}_json`")))
         }
         (None, Some(text)) => {
-            Exact::parse(&text).map(Some).map_err(|error| error.within(&format!("{field}_json")))
+            Exact::parse(&text).map(Some).map_err(|error| error.within(format!("{field}_json")))
         }
         (value, None) => Ok(value.map(Exact::from)),
     }

@@ -92,6 +92,8 @@ fn render_job(text: &mut Text, JobStatus { status, outcome, unmet_needs, .. }: &
     let row = |name: &str, value: Cell| vec![name.styled(DIM), value];
     let mut rows = vec![row("job", (&status.job_id).styled(BOLD))];
     rows.extend(status.run_id.iter().map(|run_id| row("run", run_id.plain())));
+    rows.extend(status.caller.iter().map(|caller| row("caller", caller.plain())));
+    rows.extend(status.session.iter().map(|session| row("session", session.plain())));
     rows.push(row("revision", status.contract_revision.plain()));
     rows.push(row("phase", state(status.phase)));
     rows.push(row("approval", state(status.approval.state)));

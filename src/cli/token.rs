@@ -25,7 +25,8 @@ enum TokenCommand {
         /// The name under which the token's events are recorded
         #[arg(long, value_name = "NAME")]
         actor: String,
-        /// A layer, or approver, approver:GROUP, reader, run:WORKFLOW, worker:QUEUE or admin. Repeat it for several
+        /// A layer, or approver, approver:GROUP, reader, caller, run:WORKFLOW, worker:QUEUE or admin. Repeat it for
+        /// several
         #[arg(long, required = true, value_delimiter = ',')]
         role: Vec<String>,
         /// When it stops working: a length of time such as 30d, or a date and time

@@ -137,7 +137,7 @@ fn page(context: &PageContext, address: &ApprovalQuery, refused: Option<&Error>)
         header.title #title data-live data-source=(source.at(&approval_path(job_id))) {
             h1 { "Review " (job_link(job_id)) }
             (badge(status.phase)) (approval_badge(status.approval.state))
-            p.dim { "Created " (ago(status.created_at, context)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } }
+            p.dim { "Created " (ago(status.created_at, context)) @if let Some(run_id) = &status.run_id { " in the run " (run_link(run_id)) } (super::lists::call_origin(status.caller.as_deref(), status.session.as_ref())) }
         }
         @if let Some(about) = review.about_call() { p.dim { (text(about)) } }
         #outdated.pinned data-live aria-live="assertive" {
