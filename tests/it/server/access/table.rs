@@ -164,7 +164,7 @@ const TABLE: &[(&str, &str, &str)] = &[
     ("MCP read_logs", r#"{"id": "{job}"}"#, "all run=own"),
     ("MCP read_logs", r#"{"id": "{run}"}"#, "all run=own"),
     ("MCP read_file", r#"{"sha256": "{file}"}"#, "all run=own worker=own"),
-    ("MCP append_change", r#"{"job_id": "draft", "layer": "runner", "expected_revision": 9, "unset": [], "reason": "r"}"#, "runner"),
+    ("MCP append_change", r#"{"job_id": "draft", "layer": "runner", "expected_revision": 9, "unset": ["/audit/a"], "reason": "r"}"#, "runner"),
     ("MCP list_capabilities", "{}", "materializer"),
     ("MCP create_job", r#"{"job_id": "draft", "capability": "c", "reason": "r"}"#, "materializer"),
     ("MCP list_workflows", "{}", "run"),
@@ -308,9 +308,9 @@ fn only_what_is_public_needs_no_token() {
 }
 
 fn expected(who: &str, role: &str, party: &str) -> Verdict {
-    let who = who
-        .replace("all", "reader approver layers")
-        .replace("layers", "materializer dispatcher launcher runner");
+    let words = who.split(' ').map(|word| if word == "all" { "reader approver layers" } else { word });
+    let who =
+        words.collect::<Vec<_>>().join(" ").replace("layers", "materializer dispatcher launcher runner");
     let has = |suffix: &str| who.split(' ').any(|word| word == format!("{role}{suffix}"));
     if role == "admin" || who == "public" || has("") || has("=own") && party == "ours" {
         Verdict::LetIn
