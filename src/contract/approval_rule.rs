@@ -1,7 +1,7 @@
 //! Which jobs need an approval, from whom, from how many, and by when.
 //!
 //! A declaration has a [`Requirement`]. The rules in it that apply to one job come to that job's [`Terms`], which
-//! its events record. Combining rules or terms never gives anything weaker than either part.
+//! its events record. Combining rules or terms never drops a group, lowers a count or lengthens a time.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -114,9 +114,10 @@ impl Requirement {
         }
     }
 
-    /// Whether every job needs an approval, whatever its inputs.
-    pub fn is_unconditional(&self) -> bool {
-        self.rules().iter().any(|rule| rule.condition.is_none())
+    /// Whether it asks all that `other` does of a job with this capability and these inputs.
+    pub fn covers(&self, other: &Self, capability: &str, inputs: &Value) -> bool {
+        let Some(asked) = other.terms_for(capability, inputs) else { return true };
+        self.terms_for(capability, inputs).is_some_and(|own| own.and(&asked) == own)
     }
 
     /// The terms for a job of the capability with this name, or `None` if the job needs no approval.

@@ -228,6 +228,11 @@ impl Capability {
         self.approval.as_ref().is_some_and(|approval| *approval != Requirement::NotRequired)
     }
 
+    /// Its name without what a run adds to that, as in `pytest+timeout` or `mcp.tides.forecast+changed`.
+    pub fn base_name(&self) -> &str {
+        self.name.split_once('+').map_or(&self.name, |(base, _)| base)
+    }
+
     /// The `if` of each of its approval rules.
     pub fn approval_conditions(&self) -> impl Iterator<Item = &Expr> {
         let rules = match &self.approval {

@@ -507,7 +507,9 @@ impl CommandContext<'_> {
         }
         // A workflow says for itself where it stops for approval.
         let unsaid = if self.is_of_run { &Requirement::NotRequired } else { by_default };
-        Ok(self.terms(capability.approval.as_ref().unwrap_or(unsaid), &capability.name, &inputs, contract))
+        // A step that adds a key must not slip past a condition that names its capability.
+        let name = if self.is_of_run { capability.base_name() } else { &capability.name };
+        Ok(self.terms(capability.approval.as_ref().unwrap_or(unsaid), name, &inputs, contract))
     }
 
     /// A contract's inputs as a schema and a condition see them. A call's long numbers are numbers again.

@@ -57,6 +57,20 @@ fn a_step_adds_to_its_capabilitys_rule_and_check_finds_a_misspelt_input() {
 }
 
 #[test]
+fn a_condition_sees_the_capabilitys_name_whatever_a_step_adds_to_it() {
+    let project = Project::new();
+    project.write("capabilities/ship.yaml", "run: 'true'\napproval: {if: capability == 'ship'}\n");
+    for workflow in [
+        "steps: {s: {uses: ship}}",
+        "steps: {s: {uses: ship, timeout: 1m}}",
+        "defaults: {timeout: 1m}\nsteps: {s: {uses: ship}}",
+    ] {
+        project.write("w.yaml", workflow);
+        project.run("run w.yaml").exits(5);
+    }
+}
+
+#[test]
 fn with_no_server_a_look_at_the_job_or_a_resume_records_the_expiry() {
     let project = Project::new();
     project.write("c.yaml", "name: c\nworker: w\napproval: {within: 1ms}");

@@ -115,3 +115,38 @@ fn a_call_is_checked_against_the_server_and_the_settings_as_they_are_then() {
         ]
     );
 }
+
+#[test]
+fn a_servers_rule_picks_out_a_tool_by_its_name_and_counts_its_approvers() {
+    let rule = json!({"if": "capability == 'mcp.tides.key'", "count": 2});
+    let project = with_stand_in(&["count", "key"], json!({"approval": rule}));
+    script(&project, &[&["count"], &["key"]]);
+    project.run("run flow.yaml --id r").exits(5);
+    assert_eq!(project.json("status r")["waiting"], json!(["r.ask.4"]));
+    project.ok("approve r.ask.4 --revision 1 -m fine --actor ben");
+    project.run("resume r").exits(5);
+    project.ok("approve r.ask.4 --revision 1 -m fine --actor cy");
+    project.ok("resume r");
+    assert_eq!(results(&project)[1], "the key is [secret TIDES_KEY]");
+    assert_eq!(project.json("replay r")["agrees"], true);
+}
+
+#[test]
+fn a_call_is_made_only_if_its_pinned_rule_asks_all_that_the_servers_rule_now_does() {
+    let refusal = "the tool `count` of the MCP server `tides` was to be called under a weaker rule than the \
+                   server's `approval` in jobledger.yaml";
+    for (rule, failure) in [
+        (json!({"count": 2}), json!(refusal)),
+        (json!({"group": "sre"}), json!(refusal)),
+        (json!({"if": "capability == 'mcp.tides.key'", "count": 2}), Value::Null),
+        (json!({"valid_for": "2h"}), Value::Null),
+    ] {
+        let project = with_stand_in(&["count"], json!({"approval": {"valid_for": "1h"}}));
+        script(&project, &[&["count"]]);
+        project.run("run flow.yaml --id r").exits(5);
+        configure_stand_in(&project, json!({"approval": rule}));
+        approve(&project, "r.ask.2");
+        project.ok("resume r");
+        assert_eq!(project.json("status r.ask.2")["outcome"]["failure"]["message"], failure, "{rule}");
+    }
+}

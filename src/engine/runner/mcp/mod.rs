@@ -8,6 +8,7 @@ mod result;
 use std::sync::Arc;
 
 use rmcp::model::{CallToolResult, ProgressNotificationParam, Tool};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::live::Channel;
@@ -15,7 +16,7 @@ use super::{Execution, Finished, Runner, Site, cancelled, failed, offload, outag
 use crate::Result;
 use crate::contract::{Capability, Failure, Id, McpTool, Requirement};
 use crate::engine::Host;
-use crate::engine::mcp::{McpServer, McpTools, SessionError, definition_digest};
+use crate::engine::mcp::{McpServer, McpTools, SessionError, ToolAccess, definition_digest};
 use launch::{Fault, RunningServer};
 pub(crate) use links::{Mask, ServerCommand};
 pub(super) use pool::ServerPool;
@@ -54,7 +55,12 @@ impl Execution {
     ) -> Result<Finished, Failure> {
         let host = self.executor.host.clone();
         let settings = host.mcp_server(&tool.server)?;
-        require_granted(settings, &tool, &self.work.capability)?;
+        require_granted(
+            settings,
+            &tool,
+            &self.work.capability,
+            &Value::from(self.work.contract.inputs.clone()),
+        )?;
         let mut result = self.call_tool(settings, &tool, cancel).await;
         Ok(offload(move || {
             let kept = match &mut result {
@@ -143,17 +149,23 @@ impl Execution {
 }
 
 /// The host's settings may have changed since the capability was pinned, and they have the last word.
-fn require_granted(settings: &McpServer, tool: &McpTool, capability: &Capability) -> Result<(), Failure> {
+fn require_granted(
+    settings: &McpServer,
+    tool: &McpTool,
+    capability: &Capability,
+    inputs: &Value,
+) -> Result<(), Failure> {
     let McpTool { server, tool, .. } = tool;
+    let access = if settings.allows(tool) { ToolAccess::Allowed } else { ToolAccess::Approval };
+    let pinned = capability.approval.as_ref().unwrap_or(&Requirement::NotRequired);
     let fault = if settings.denies(tool) {
         "is under `deny`"
-    } else if !settings.allows(tool)
-        && !capability.approval.as_ref().is_some_and(Requirement::is_unconditional)
-        && (settings.approval.is_none() || capability.approval != settings.approval)
-    {
-        "was to be called without approval, and is not under `allow`"
-    } else {
+    } else if pinned.covers(&settings.requirement(access), capability.base_name(), inputs) {
         return Ok(());
+    } else if capability.needs_approval() {
+        "was to be called under a weaker rule than the server's `approval`"
+    } else {
+        "was to be called without approval, and is not under `allow`"
     };
     Err(failed(format_args!("the tool `{tool}` of the MCP server `{server}` {fault} in {}", Host::FILE)))
 }
