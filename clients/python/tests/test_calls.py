@@ -311,3 +311,64 @@ def test_a_replay_serves_the_record_and_names_the_first_difference(ledger, agent
     assert "no calls" in difference("misspelt", threading.get_ident)
     difference("s", lambda: (converse(), tool(3)))
     assert (runs, states(ledger)) == ([BIG, 2], ["succeeded", "failed"])
+
+
+class Login(pydantic.BaseModel):
+    host: str
+    password: pydantic.SecretStr
+    port: int = pydantic.Field(22, serialization_alias="Port")
+
+
+def amending(ledger, amendment):
+    def amend(call):
+        ledger.append(call["job_id"], layer="materializer", expected_revision=1, set=amendment, reason="r")
+        approve(ledger, call)
+
+    return amend
+
+
+def test_an_amendment_changes_only_what_it_names(ledger, agent, wrap):
+    def connect(logins: list[Login], more, force):
+        return logins, more, force
+
+    logins = [Login(host=host, password=f"hush-{host}", port=7) for host in "ab"]
+    more = {"on": date(2027, 1, 4), "n": 1}
+    amendment = {"/inputs/logins/1/host": "c", "/inputs/more/n": 2, "/inputs/force": False}
+    got = wrap(Calls(agent, on_waiting=amending(ledger, amendment)), connect)(logins, more, 0)
+    assert got[:2] == ([logins[0], Login(host="c", password="hush-b", port=7)], {**more, "n": 2})
+    assert got[2] is False
+
+    fewer = {"/inputs/logins": [{"host": "b", "password": "*" * 10, "Port": 7}]}
+    with pytest.raises(TypeError, match="secrets are not recorded"):
+        wrap(Calls(agent, on_waiting=amending(ledger, fewer)), connect)(logins, more, 0)
+
+
+def test_an_exception_does_not_put_a_secret_on_the_record(ledger, agent, wrap):
+    def connect(login, token):
+        raise ValueError(f"{login.password.get_secret_value()} and {token} are wrong")
+
+    tool = wrap(Calls(agent), connect, ignore=["token"], **FREE)
+    with pytest.raises(ValueError, match="hush-1 and hush-2"):
+        tool(Login(host="a", password="hush-1"), "hush-2")
+    [call] = ledger.calls()
+    assert call["reason"] == "ValueError: *** and *** are wrong" and "hush" not in str(call)
+
+
+class Nothing(pydantic.BaseModel):
+    pass
+
+
+class Count(pydantic.BaseModel):
+    total: int = pydantic.Field(0, serialization_alias="Total")
+
+
+def test_a_replay_gives_the_same_models_and_the_repeat_of_a_key(agent, wrap):
+    def count(n) -> Nothing | Count:
+        return Count(total=n)
+
+    calls = Calls(agent, session="s")
+    tool = wrap(calls, count, key=lambda n: f"k{n}", **FREE)
+    expected = [Count(total=n) for n in (1, 1, 2)]
+    assert [tool(n) for n in (1, 1, 2)] == expected
+    with calls.replay("s"):
+        assert [tool(n) for n in (1, 1, 2)] == expected

@@ -133,7 +133,7 @@ class Attempt:
         try:
             value = await invoke(self.arguments.bind(call["inputs_json"]))
         except BaseException as error:
-            await self._finish(job_id, partial(_tool.raised, error))
+            await self._finish(job_id, partial(_tool.raised, error, self.arguments.mask))
             raise
         else:
             await self._finish(job_id, partial(_tool.returned, value))

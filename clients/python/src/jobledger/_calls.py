@@ -169,7 +169,7 @@ class Calls:
     ) -> Any:
         if replay := self._replay:
             inputs_json = arguments.to_json()
-            call = await client._io.call(lambda: replay.next(tool.name, inputs_json))
+            call = await client._io.call(lambda: replay.next(tool.name, inputs_json, options["key"]))
         else:
             attempt = Attempt(client, self._connect().leases, tool, arguments)
             call = await attempt.open(options, self._wait, self._on_waiting)

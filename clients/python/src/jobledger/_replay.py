@@ -14,14 +14,18 @@ class Replay:
         self._lock = threading.Lock()
         self._cursor: str | None = None
         self._served: set[str] = set()
+        # The repeat of a key was not recorded as a call of its own.
+        self._keyed: dict[tuple[str | None, str, str], Call] = {}
         # Kept, since many frameworks hand a tool's exception to the model and go on.
         self.first_error: Error | None = None
 
-    def next(self, tool: str, inputs_json: str) -> Call:
+    def next(self, tool: str, inputs_json: str, key: str | None) -> Call:
         """The recorded call that matches. It blocks, since each request needs the last one's cursor."""
         with self._lock:
             if self.first_error:
                 raise self.first_error
+            if repeated := self._keyed.get((key, tool, inputs_json)):
+                return repeated
             fields = {"session": self._session, "tool": tool, "inputs_json": inputs_json}
             try:
                 reply = drive(
@@ -35,6 +39,8 @@ class Replay:
             call: Call = reply["call"]
             self._cursor = reply["cursor"]
             self._served.add(call["job_id"])
+            if key:
+                self._keyed[key, tool, inputs_json] = call
             return call
 
     async def check_complete(self) -> None:

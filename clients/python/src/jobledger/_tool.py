@@ -12,6 +12,7 @@ from inspect import Parameter
 from typing import Any
 
 from . import errors
+from ._amend import amended, secrets_in
 from ._shift import failure_of
 from ._typed import hints_of, typed
 from ._values import dumps, plain
@@ -25,6 +26,8 @@ _CONTEXTS = {
     ("mcp", "Context"),
     ("pydantic_ai", "RunContext"),
 }
+# Shorter text would be masked in words that have nothing to do with it.
+MASKED_CHARS_MIN = 4
 
 
 class Tool:
@@ -79,8 +82,8 @@ class Arguments:
         now = json.loads(self.to_json())
         named = {}
         for name, approved in json.loads(approved_json).items():
-            if name in now and now[name] == approved:
-                named[name] = self._given[name]
+            if name in now:
+                named[name] = amended(self._given[name], now[name], approved, self._hint(name))
             elif name not in self._tool.ignored:
                 named[name] = typed(approved, self._hint(name))
         named |= self._hidden
@@ -98,11 +101,18 @@ class Arguments:
                     raise TypeError(f"the approved inputs of {self._tool.name} lack {each.name}")
         return partial(self._tool.function, *args, **named)
 
+    def mask(self, text: str) -> str:
+        """`text` without the arguments' secrets, and without any string that was left off the record."""
+        for secret in [*self._hidden.values(), *secrets_in([self._given, self._hidden])]:
+            if isinstance(secret, str) and len(secret) >= MASKED_CHARS_MIN:
+                text = text.replace(secret, "***")
+        return text
+
     def _hint(self, name: str) -> Any:
         parameter, hint = self._tool.parameters.get(name), self._tool.hint(name)
         if parameter and parameter.kind is Parameter.VAR_POSITIONAL:
             return list[hint]  # type: ignore[valid-type]
-        return hint or type(self._given.get(name))
+        return hint
 
 
 def returned(value: Any) -> Object:
@@ -110,16 +120,17 @@ def returned(value: Any) -> Object:
     return {"output_json": dumps(plain(value, "/output", _result))}
 
 
-def raised(error: BaseException) -> Object:
+def raised(error: BaseException, mask: Callable[[str], str] = str) -> Object:
     """The fields that finish a call with `error`."""
-    message = failure_of(error)["message"]
+    message = mask(failure_of(error)["message"])
     if not isinstance(error, Exception):
         # A cancellation, Ctrl-C or an exit cuts the function off at any point.
         return {"unknown": True, "error": message}
     kind = type(error)
     exception = {"module": kind.__module__, "exception": kind.__qualname__}
     # Only what the message shows anyway: other arguments may be a whole request, with its headers.
-    shown = [each for each in error.args if isinstance(each, str | int) and str(each) in message]
+    args = [mask(each) if isinstance(each, str) else each for each in error.args]
+    shown = [each for each in args if isinstance(each, str | int) and str(each) in message]
     return {"error": message, **returned({**exception, "args": shown})}
 
 

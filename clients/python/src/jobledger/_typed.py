@@ -13,6 +13,8 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
+from ._values import plain
+
 
 def typed(value: Any, hint: Any) -> Any:
     """It validates nothing: where `hint` names no type that was converted, `value` stays as it is."""
@@ -22,7 +24,7 @@ def typed(value: Any, hint: Any) -> Any:
     if value is None or not isinstance(kind, type):
         return value
     if hasattr(kind, "model_validate"):
-        return kind.model_validate(value)
+        return _model(value, kind)
     if issubclass(kind, Enum | Decimal | UUID | PurePath):
         return kind(value)
     if issubclass(kind, date | time):
@@ -48,14 +50,39 @@ def hints_of(annotated: Any) -> dict[str, Any]:
         return {}
 
 
+def recorded_names(kind: type) -> dict[str, str]:
+    """The names of a pydantic model's fields, by their keys in its JSON."""
+    fields = getattr(kind, "model_fields", {})
+    return {field.serialization_alias or name: name for name, field in fields.items()}
+
+
 def _one_of(value: Any, choices: tuple[Any, ...]) -> Any:
     if type(value) in choices:
         return value
+    candidates = []
     for choice in choices:
         with suppress(TypeError, ValueError, ArithmeticError, AttributeError):
             if (converted := typed(value, choice)) is not value:
-                return converted
-    return value
+                candidates.append(converted)
+    # An earlier class may take the value by dropping some of its fields.
+    faithful = (each for each in candidates if plain(each, fallback=lambda part, _: part) == value)
+    return next(faithful, candidates[0] if candidates else value)
+
+
+def _model(value: Any, kind: Any) -> Any:
+    """A pydantic model may read a field under another key than it writes, and would then take its default."""
+    names = recorded_names(kind)
+    if not isinstance(value, dict) or kind.__pydantic_root_model__:
+        return kind.model_validate(value)
+    fields = {}
+    for key, item in value.items():
+        if key in names:
+            field = kind.model_fields[names[key]]
+            key = field.validation_alias if isinstance(field.validation_alias, str) else names[key]
+            if isinstance(item, dict | list):
+                item = typed(item, field.annotation)
+        fields[key] = item
+    return kind.model_validate(fields)
 
 
 def _object(value: dict[str, Any], kind: type, parts: tuple[Any, ...]) -> Any:
