@@ -1,9 +1,9 @@
 /** Records the calls of an agent's own tools, makes them wait for approval, and replays them. */
 
 import { randomUUID } from "node:crypto";
-import { inspect } from "node:util";
+import { types } from "node:util";
 import { type Client, WAIT_SECONDS_MAX } from "./client.js";
-import { badInput, JobledgerError, storable, warn } from "./errors.js";
+import { badInput, describe, JobledgerError, messageOf, storable, warn } from "./errors.js";
 import { parse, stringify } from "./json.js";
 import { LEASE_MS, withLease } from "./lease.js";
 import type { Abortable, Fields, Schemas } from "./types.js";
@@ -76,6 +76,10 @@ export class Session {
   readonly #options: SessionOptions;
   #cursor: string | undefined;
   #remaining: number | undefined;
+  /** Kept, since many frameworks hand a tool's error to the model and go on. */
+  #firstError: unknown;
+  /** The replayed calls that had a key, whose repeats were not recorded as calls of their own. */
+  readonly #keyed = new Map<string, Call>();
   /** Settles when the last replayed call has its answer. Each needs the cursor of the one before. */
   #replayed: Promise<unknown> = Promise.resolve();
 
@@ -91,12 +95,26 @@ export class Session {
     return this.#remaining;
   }
 
+  /** Ends a replay. It throws if a call differed, even if that was caught, or if a recorded call was not made. */
+  async checkReplay(): Promise<void> {
+    if (!this.#options.replay) throw badInput("this session is no replay", "make it with `replay: true`");
+    await this.#replayed;
+    if (this.#firstError) throw this.#firstError;
+    if (this.#remaining === 0) return;
+    const unmade = this.#remaining === undefined ? "any" : `${this.#remaining}`;
+    const message = `the replay did not make ${unmade} of the calls of the session ${this.#options.id}`;
+    throw new JobledgerError({ code: "replay-differs", message, hint: "compare it with `ListCalls`" });
+  }
+
   /** Wraps `run`, so that each call is recorded, and is made once, on exactly the inputs that were approved. */
   tool<Inputs extends object, Output>(
     name: string,
     run: (inputs: Inputs, context: CallContext) => Output,
     options: ToolOptions = {},
   ): (inputs: Inputs, options?: CallOptions) => Promise<Awaited<Output>> {
+    if (types.isGeneratorFunction(run)) {
+      throw badInput("a generator works after its call has ended", "return an array instead");
+    }
     return async (inputs, callOptions = {}): Promise<Awaited<Output>> => {
       const inputsJson = stringify(inputs ?? {});
       const call = this.#options.replay
@@ -154,7 +172,7 @@ export class Session {
       try {
         output = await run(context);
       } catch (cause) {
-        const error = storable(cause instanceof Error ? String(cause) : inspect(cause));
+        const error = storable(messageOf(cause));
         // Work that was broken off may have taken effect.
         await this.#finish(jobId, { error, unknown: context.signal.aborted });
         throw cause;
@@ -177,36 +195,48 @@ export class Session {
     }
   }
 
-  #replay(tool: string, inputsJson: string, { signal }: Abortable): Promise<Call> {
+  #replay(tool: string, inputsJson: string, { key, signal }: CallOptions): Promise<Call> {
     const { id: session = "", anyOrder } = this.#options;
     const answered = this.#replayed.then(async () => {
+      if (this.#firstError) throw this.#firstError;
+      const identity = JSON.stringify([key, tool, inputsJson]);
+      const repeated = this.#keyed.get(identity);
+      if (repeated) return repeated;
       const fields = { session, tool, inputs_json: inputsJson, cursor: this.#cursor, any_order: anyOrder };
       const reply = await this.#client.send("ReplayCall", fields, { signal });
       this.#cursor = reply.cursor;
       this.#remaining = reply.remaining;
+      if (key) this.#keyed.set(identity, reply.call);
       return reply.call;
     });
-    this.#replayed = answered.catch(() => {});
+    this.#replayed = answered.catch((error) => {
+      this.#firstError ??= error;
+    });
     return answered;
   }
 }
 
-/** The tool has run by now, so a result that JSON cannot hold is recorded as a description of it. */
+/** The tool has run by now, so a part of its result that JSON cannot hold is recorded as a description. */
 function outputJson(output: unknown): string {
   try {
-    return stringify(output);
+    return stringify(output, (description) => description);
   } catch (error) {
-    warn(`a tool's result is recorded as text: ${error}`);
-    return stringify(storable(inspect(output)));
+    warn(`a tool's result is recorded by its class alone: ${error}`);
+    return stringify(describe(output));
   }
 }
 
-/** The `recorded` values, with a bigint or a Date wherever `original` has one. */
+/** The `recorded` values, with a bigint, URL, Buffer or Date wherever `original` has one. */
 function withTypesOf(original: unknown, recorded: unknown): unknown {
   if (typeof original === "bigint" && Number.isInteger(recorded)) return BigInt(recorded as number);
+  if (original instanceof URL && typeof recorded === "string") return new URL(recorded);
+  if (Buffer.isBuffer(original) && Array.isArray(Object(recorded).data))
+    return Buffer.from(Object(recorded).data);
   if (original instanceof Date && typeof recorded === "string") return new Date(recorded);
   if (typeof original !== "object" || typeof recorded !== "object" || !original || !recorded) return recorded;
   const typed = (member: unknown, name: string | number) => withTypesOf(Reflect.get(original, name), member);
-  if (Array.isArray(recorded)) return recorded.map(typed);
+  // An item that an approver added has the type of the first.
+  if (Array.isArray(recorded))
+    return recorded.map((item, index) => typed(item, index in original ? index : 0));
   return Object.fromEntries(Object.entries(recorded).map(([name, member]) => [name, typed(member, name)]));
 }

@@ -51,3 +51,30 @@ export function storable(text: string): string {
 export function warn(message: string): void {
   process.emitWarning(message, "JobledgerWarning");
 }
+
+/** A primitive as text, and anything else by its class alone, since an object such as `Headers` holds secrets. */
+export function describe(value: unknown): string {
+  if (Object(value) !== value) return String(value);
+  return `<${Object.getPrototypeOf(value)?.constructor?.name ?? "Object"}>`;
+}
+
+/** Only the message of what was thrown, whose other fields may be a whole request with its headers. */
+export function messageOf(cause: unknown): string {
+  if (cause instanceof Error) return String(cause);
+  const { message } = Object(cause);
+  return typeof message === "string" ? message : describe(cause);
+}
+
+/** A cause may lead back to itself. */
+const CAUSES_MAX = 10;
+
+/** The stacks of what was thrown and of its causes, and none of their other fields. */
+export function traceOf(thrown: unknown): string {
+  const stacks: string[] = [];
+  for (let cause = thrown; stacks.length < CAUSES_MAX; ) {
+    stacks.push((cause instanceof Error && cause.stack) || messageOf(cause));
+    cause = Object(cause).cause;
+    if (cause === undefined) break;
+  }
+  return stacks.join("\ncaused by ");
+}

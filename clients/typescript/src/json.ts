@@ -6,22 +6,25 @@
  */
 
 import { randomUUID } from "node:crypto";
-import { inspect } from "node:util";
-import { badInput } from "./errors.js";
+import { badInput, describe } from "./errors.js";
+
+/** Takes the description and the place of what JSON cannot hold. It returns a stand-in, or throws. */
+type Fallback = (description: string, pointer: string) => string;
+
+function refuse(description: string, pointer: string): never {
+  throw badInput(
+    `${description} at ${pointer || "/"} is not JSON`,
+    "make it text, a number, an array or an object",
+  );
+}
 
 /** The JSON text of `value`. As with `JSON.stringify`, `toJSON` is used and an `undefined` field is left out. */
-export function stringify(value: unknown): string {
+export function stringify(value: unknown, fallback: Fallback = refuse): string {
   const tag = randomUUID();
   const pointers = new Map<unknown, string>();
   function replace(this: unknown, name: string, member: unknown): unknown {
     const pointer = pointers.has(this) ? `${pointers.get(this)}/${name}` : "";
-    if (!isJson(member)) {
-      const shown = inspect(member, { depth: 0 });
-      throw badInput(
-        `${shown} at ${pointer || "/"} is not JSON`,
-        "make it text, a number, an array or an object",
-      );
-    }
+    if (!isJson(member)) return fallback(describe(member), pointer);
     if (typeof member === "object" && member !== null) pointers.set(member, pointer);
     if (typeof member === "bigint") return tag + member;
     // Written in full, such a number would pass for an exact integer, and be read back as a bigint.

@@ -6,9 +6,17 @@ import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { inspect } from "node:util";
 import type { Client } from "./client.js";
-import { badInput, hasCode, isTransient, JobledgerError, storable, warn } from "./errors.js";
+import {
+  badInput,
+  hasCode,
+  isTransient,
+  JobledgerError,
+  messageOf,
+  storable,
+  traceOf,
+  warn,
+} from "./errors.js";
 import { LEASE_MS, withLease } from "./lease.js";
 import * as reports from "./reports.js";
 import type { Abortable, Fields, Schemas } from "./types.js";
@@ -169,7 +177,7 @@ class Worker<Inputs> {
       const logs = before ? await this.store(job, await reports.written(job.folder, patterns, before)) : {};
       return { reason: "the work is done", output, files, logs };
     } catch (cause) {
-      warn(`${job.id} failed: ${inspect(cause)}`);
+      warn(`${job.id} failed: ${traceOf(cause)}`);
       return failure(cause);
     } finally {
       await job.cleanUp().catch((cause) => warn(`cannot remove the folder of ${job.id}: ${cause}`));
@@ -220,11 +228,9 @@ class Worker<Inputs> {
 
 function failure(cause: unknown): Result {
   const machinery = cause instanceof Outage;
-  const log = inspect(cause);
-  const message = cause instanceof Error ? String(cause) : log;
   return {
     reason: machinery ? "the machinery failed" : "the work failed",
-    failure: { message: storable(message), log: storable(log), machinery },
+    failure: { message: storable(messageOf(cause)), log: storable(traceOf(cause)), machinery },
   };
 }
 

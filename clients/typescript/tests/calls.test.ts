@@ -26,7 +26,15 @@ test("a call without approval costs two requests, and keeps every digit", async 
   const { server, token, agent } = await setUp(t);
   let requests = 0;
   const url = await proxy(t, server, () => (++requests ? "pass" : 500));
-  const inputs = { id: 2n ** 64n - 1n, small: 5n, at: new Date(0), ratio: 0.1 };
+  const inputs = {
+    id: 2n ** 64n - 1n,
+    small: 5n,
+    at: new Date(0),
+    ratio: 0.1,
+    far: 2 ** 60,
+    url: new URL("a:b"),
+    data: Buffer.from("x"),
+  };
   const echo = new Session(server.client({ url, token }), { id: "chat" }).tool(
     "echo",
     (given: typeof inputs) => given,
@@ -128,4 +136,81 @@ test("a replay serves the recorded results, and names the first call that differ
   assert.equal(replay.remaining, 1);
   await assert.rejects(recorded({ n: 2n ** 61n + 1n }), { code: "replay-differs", message: /double/ });
   assert.equal((await states(agent)).length, 2);
+});
+
+test("a call runs on the inputs as an approver amended them", async (t) => {
+  const { admin, session } = await setUp(t);
+  const inputs = { ids: [2n ** 63n + 1n], cents: 5000n, on: new Date(0) };
+  const set = { "/inputs/ids/-": 7, "/inputs/cents": 50, "/inputs/on": "2027-01-04T00:00:00Z" };
+  const pay = session.tool("pay", (given: typeof inputs) => given, {
+    async onWaiting(job_id) {
+      await admin.send("AppendChange", {
+        job_id,
+        layer: "materializer",
+        expected_revision: 1,
+        set,
+        reason: "r",
+      });
+      await decide(admin, "ApproveJob", job_id);
+    },
+  });
+  assert.deepEqual(await pay(inputs), { ids: [2n ** 63n + 1n, 7n], cents: 50n, on: new Date("2027-01-04") });
+});
+
+test("a rule decides which calls wait, and for how many approvers", async (t) => {
+  const { server, admin, session } = await setUp(t);
+  const [ben, cy] = ["ben", "cy"].map((name) =>
+    server.client({ token: server.tokenOf(name, "approver:sre") }),
+  );
+  const [waiting, wait] = deferred<string>();
+  const paid: number[] = [];
+  const pay = session.tool("pay", ({ cents }: { cents: number }) => paid.push(cents), {
+    approval: { if: "inputs.cents > 100", group: "sre", count: 2 },
+    onWaiting: wait,
+  });
+  await pay({ cents: 100 });
+  const paying = pay({ cents: 101 });
+  await decide(ben as Client, "ApproveJob", await waiting);
+  assert.deepEqual([paid, await states(admin)], [[100], ["succeeded", "waiting"]]);
+  await decide(cy as Client, "ApproveJob", await waiting);
+  await paying;
+  assert.deepEqual(paid, [100, 101]);
+});
+
+test("a call that nobody decides in time is refused", async (t) => {
+  const { session } = await setUp(t);
+  const late = session.tool("late", () => assert.fail("it ran"), { approval: { within: "1s" } });
+  await assert.rejects(late({}), { name: "CallError", state: "refused" });
+});
+
+test("what JSON cannot hold is recorded by its class, and the rest as it is", async (t) => {
+  const { admin, session } = await setUp(t);
+  const headers = new Headers({ authorization: "hush" });
+  const loop: Record<string, unknown> = { token: "hush" };
+  loop.self = loop;
+  await session.tool("get", () => ({ total: 4, mean: Number.NaN, headers }), free)({});
+  await session.tool("get", () => loop, free)({});
+  await assert.rejects(session.tool("get", () => Promise.reject({ message: "no", token: "hush" }), free)({}));
+  const { calls } = await admin.send("ListCalls", { session: "chat" });
+  assert.deepEqual(
+    calls.map((call) => call.reason ?? JSON.parse(call.output_json ?? "")),
+    [{ total: 4, mean: "NaN", headers: "<Headers>" }, "<Object>", "no"],
+  );
+  assert.throws(() => session.tool("later", async function* () {}), { code: "bad-input" });
+});
+
+test("a replay's check fails on a difference that was caught, and on a call that was not made", async (t) => {
+  const { agent, session } = await setUp(t);
+  async function converse(within: Session, numbers: number[]): Promise<Session> {
+    const echo = within.tool("echo", ({ n }: { n: number }) => n, free);
+    for (const n of numbers) await echo({ n }, { key: `k${n}` }).catch(() => {});
+    return within;
+  }
+  const check = async (...numbers: number[]) =>
+    (await converse(new Session(agent, { id: "chat", replay: true }), numbers)).checkReplay();
+  await converse(session, [1, 1, 2]);
+  await check(1, 1, 2);
+  await assert.rejects(check(1, 3, 2), { code: "replay-differs", message: /was 2, and is now 3/ });
+  await assert.rejects(check(1), { code: "replay-differs", message: /make 1 of/ });
+  await assert.rejects(check(), { code: "replay-differs" });
 });

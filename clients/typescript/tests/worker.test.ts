@@ -66,6 +66,7 @@ test("whatever goes wrong with a job fails that job, and not the worker", async 
   const cases: Record<string, [() => unknown, RegExp]> = {
     throws: [() => Promise.reject(new RangeError("half \ud83d")), /RangeError: half/],
     nothing: [() => Promise.reject(undefined), /undefined/],
+    request: [() => Promise.reject(new Error("no", { cause: { message: "401", token: "hush" } })), /no/],
     unfit: [() => ({ n: "three" }), /\/output\/n/],
     nan: [() => ({ n: Number.NaN }), /NaN at \/output\/n/],
     large: [() => ({ n: 1, text: "x".repeat(60_000) }), /413/],
@@ -80,6 +81,7 @@ test("whatever goes wrong with a job fails that job, and not the worker", async 
         assert.notEqual((await admin.wait(name)).state, "succeeded");
         const failure = (await admin.send("GetStatus", { job_id: `${name}.a.1` })).outcome?.failure;
         assert.match(failure?.message ?? "", message);
+        assert.doesNotMatch(JSON.stringify(failure), /hush/);
         assert.equal(failure?.machinery ?? false, name === "outage");
       }
     },
