@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
-use super::{leaves, parse_json, pointer};
+use super::{leaves, literals, parse_json, pointer};
 use crate::Result;
 
 /// A value that can be stored and hashed, and written again with the numbers that it came with.
@@ -21,23 +21,15 @@ pub(crate) struct Exact {
 impl Exact {
     /// Reads JSON as strictly as [`parse_json`] does, but takes any number.
     pub fn parse(text: &str) -> Result<Self> {
-        let inexact: Vec<_> = number_words(text).filter(|(_, word)| !fits_a_double(word)).collect();
         let rewritten = |write: fn(&str) -> String| {
-            let mut result = String::with_capacity(text.len());
-            let mut copied = 0;
-            for (start, word) in &inexact {
-                result += &text[copied..*start];
-                result += &write(word);
-                copied = start + word.len();
-            }
-            result + &text[copied..]
+            literals::rewrite(text, |word| {
+                (!word.starts_with('"') && !fits_a_double(word)).then(|| write(word))
+            })
         };
-        if inexact.is_empty() {
-            return parse_json(text).map(Self::from);
-        }
+        let Some(blanked) = rewritten(|_| "null".to_owned()) else { return parse_json(text).map(Self::from) };
         // The two readings differ exactly where those numbers are.
-        let blanked = parse_json(&rewritten(|_| "null".to_owned()))?;
-        let value = parse_json(&rewritten(|word| format!("\"{word}\"")))?;
+        let blanked = parse_json(&blanked)?;
+        let value = parse_json(rewritten(|word| format!("\"{word}\"")).as_deref().unwrap_or(text))?;
         let mut numbers = BTreeSet::new();
         leaves(&value, &mut String::new(), &mut |path, leaf| {
             if leaf.is_string() && pointer::get(&blanked, path).is_some_and(Value::is_null) {
@@ -124,28 +116,6 @@ fn as_number(word: &str) -> Option<&RawValue> {
         return None;
     }
     serde_json::from_str(word).ok()
-}
-
-/// Each number in JSON text, with its offset.
-fn number_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let bytes = text.as_bytes();
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        let mut is_in_string = false;
-        loop {
-            let start = at;
-            at += 1;
-            match bytes.get(start)? {
-                b'"' => is_in_string = !is_in_string,
-                b'\\' if is_in_string => at += 1,
-                b'-' | b'0'..=b'9' if !is_in_string => {
-                    at += bytes[at..].iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count();
-                    return Some((start, &text[start..at]));
-                }
-                _ => {}
-            }
-        }
-    })
 }
 
 /// Whether the number reads the same once it is stored and hashed. A malformed one is left to the parser.

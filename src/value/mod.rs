@@ -9,6 +9,7 @@ pub(crate) mod expr;
 mod file;
 pub(crate) mod footprint;
 pub(crate) mod invisible;
+pub(crate) mod literals;
 pub(crate) mod outline;
 mod parse;
 mod period;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Arc;
 
+use serde::de::{Deserializer, Visitor};
 use serde_json::Value;
 
 use super::launch::{Fault, RunningServer};
@@ -13,6 +14,7 @@ use crate::engine::runner::process::{Child, Process};
 use crate::engine::runner::secret_like::{is_like_secret, is_secret_name};
 use crate::engine::runner::{Runner, Secrets, Site, offload};
 use crate::ledger::opens_database;
+use crate::value::literals;
 use crate::{Code, Error, Result};
 
 /// Hides the secrets that a server was given.
@@ -24,21 +26,36 @@ pub(crate) struct Mask(Secrets);
 pub(crate) struct ServerCommand(pub Vec<OsString>);
 
 impl Mask {
-    /// `None` if the JSON text holds no secret, so that it can keep its bytes.
+    /// `None` if the JSON text holds no secret. Otherwise only the strings and numbers that hold one change.
+    ///
+    /// Parsing the whole text would round its numbers, drop a repeated key, and fail on some that clients accept.
     pub fn hide_json(&self, text: &str) -> Option<String> {
-        if self.0.is_empty() {
+        let may_hold_secret = |text: &str| text.contains('\\') || self.0.found_in(text.as_bytes()).is_some();
+        if self.0.is_empty() || !may_hold_secret(text) {
             return None;
         }
-        // Only the parsed value shows a secret in every way that it can be escaped.
-        let Ok(value) = serde_json::from_str::<Value>(text) else {
-            return Some(self.hide_text(text.to_owned()));
-        };
-        let hidden = self.0.hide_value(value.clone());
-        (hidden != value).then(|| hidden.to_string())
+        literals::rewrite(text, |literal| {
+            // Only the unescaped string shows a secret in every way that it can be written. A number is its own text.
+            let unescaped = serde_json::Deserializer::from_str(literal).deserialize_bytes(Unescaped);
+            let plain = unescaped.unwrap_or_else(|_| literal.into());
+            self.0.found_in(&plain)?;
+            Some(Value::from(String::from_utf8_lossy(&self.0.hide(plain))).to_string())
+        })
+    }
+}
+
+/// Reads a JSON string as bytes, which can hold half a surrogate pair where a `String` cannot.
+struct Unescaped;
+
+impl Visitor<'_> for Unescaped {
+    type Value = Vec<u8>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a string")
     }
 
-    pub fn hide_text(&self, text: String) -> String {
-        self.0.hide_text(text)
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+        Ok(bytes.to_vec())
     }
 }
 
@@ -141,4 +158,30 @@ fn secrets_in_environment() -> Secrets {
         }
     }
     secrets
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_however_it_is_written_and_all_else_keeps_its_bytes() {
+        let mut secrets = Secrets::default();
+        secrets.add("KEY", b"tide/s+3cret");
+        secrets.add("PIN", b"73910284");
+        let mask = Mask(secrets);
+        let deep = format!("{}\"@\"{}", "[".repeat(200), "]".repeat(200));
+        let long_numbers = r#"{"z": "@", "a": [1e400, 18446744073709551617, 1.50]}"#;
+        for text in [long_numbers, r#"{"a":"@","a":1}"#, r#"{"@":"\ud83d"}"#, r#"["\\","@"]"#, &deep] {
+            for secret in ["tide/s+3cret", r"tide\/s\u002B3cret"] {
+                assert_eq!(
+                    mask.hide_json(&text.replace('@', secret)),
+                    Some(text.replace('@', "[secret KEY]"))
+                );
+            }
+            assert_eq!(mask.hide_json(text), None);
+        }
+        assert!(mask.hide_json(r#""tide\/s+3cret\ud83d""#).unwrap().starts_with("\"[secret KEY]"));
+        assert_eq!(mask.hide_json("[73910284]").unwrap(), r#"["[secret PIN]"]"#);
+    }
 }
