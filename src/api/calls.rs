@@ -274,8 +274,8 @@ impl Request for OpenCall {
             wait: if call.is_large { wait_of(wait).min(LARGE_WAIT_MAX) } else { wait_of(wait) },
             lease,
         };
+        call.end_lost_calls().await;
         let service = &call.service;
-        service.end_lost_calls().await?;
         let mut made =
             attempt.make(call.ledger(), &call.actor, service.waiters(), service.stopping()).await?;
         if wants_object {
@@ -332,7 +332,7 @@ impl Request for GetCall {
     type Reply = Call;
 
     async fn answer(self, call: ApiCall) -> Result<Call> {
-        call.service.end_lost_calls().await?;
+        call.end_lost_calls().await;
         calls::read(call.ledger(), &call.job(&self.job_id).await?).await
     }
 }
@@ -341,6 +341,7 @@ impl Request for ListCalls {
     type Reply = CallPage;
 
     async fn answer(self, call: ApiCall) -> Result<CallPage> {
+        call.end_lost_calls().await;
         call.blocking(move |call| {
             let ledger = call.ledger();
             let size = call.page_size(self.limit);
@@ -394,6 +395,24 @@ impl Request for ReplayCall {
 }
 
 impl ApiCall {
+    /// Records as unknown the calls whose leases have run out, if no server does. Someone who cannot write the
+    /// ledger still gets an answer, in which they are started.
+    pub(super) async fn end_lost_calls(&self) {
+        if !self.service.should_look_for_lost_calls() {
+            return;
+        }
+        let ending = async {
+            for job_id in self.clone().blocking(|call| calls::lost(call.ledger())).await? {
+                self.service.supervisor().await?.end_lease_if_overdue(&job_id).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        // Boxed, so that the requests which never get here stay small.
+        if let Err(error) = Box::pin(ending).await {
+            tracing::warn!(%error, "cannot record the calls whose leases have run out");
+        }
+    }
+
     /// The actor's name, if they may read only their own calls.
     fn only_caller(&self) -> Option<&str> {
         if self.actor.reads_all() { None } else { Some(self.actor.name()) }

@@ -159,6 +159,10 @@ impl Request for GetStatus {
     async fn answer(self, call: ApiCall) -> Result<JobStatus> {
         let at = self.at()?;
         let mut job = call.job_at(&self.job_id, at).await?;
+        if at == At::Latest && job.status.caller.is_some() && job.status.phase == Phase::Started {
+            call.end_lost_calls().await;
+            job = call.job(&self.job_id).await?;
+        }
         if at == At::Latest && call.expire_if_overdue(&job).await? {
             job = call.job(&self.job_id).await?;
         }
@@ -217,6 +221,7 @@ impl Request for ListJobs {
     type Reply = JobPage;
 
     async fn answer(self, call: ApiCall) -> Result<JobPage> {
+        call.end_lost_calls().await;
         call.blocking(move |call| {
             let Self { phase, approval, session, after, before, limit, newest_first } = self;
             let size = call.page_size(limit);

@@ -9,11 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{access::FileSets, off_thread};
 use crate::contract::{ADMIN, Actor};
-use crate::engine::{
-    Runner, Settings, Supervisor,
-    calls::{self, Waiters},
-    chronicles::Chronicles,
-};
+use crate::engine::{Runner, Settings, Supervisor, calls::Waiters, chronicles::Chronicles};
 use crate::ledger::Ledger;
 use crate::value::Digest;
 use crate::{Code, Error, Result};
@@ -102,23 +98,17 @@ impl Service {
         &self.0.waiters
     }
 
-    /// Records as unknown the calls whose leases have run out. A server has timers for that.
-    pub(super) async fn end_lost_calls(&self) -> Result<()> {
+    /// Whether it is time to look for calls whose leases have run out. A server has timers for that.
+    pub(super) fn should_look_for_lost_calls(&self) -> bool {
         if self.supervisor_if_made().is_some_and(Supervisor::is_server) {
-            return Ok(());
+            return false;
         }
-        {
-            let mut due = self.0.lost_calls_due.lock();
-            if Instant::now() < *due {
-                return Ok(());
-            }
+        let mut due = self.0.lost_calls_due.lock();
+        let is_due = *due <= Instant::now();
+        if is_due {
             *due = Instant::now() + LOST_CALLS_INTERVAL;
         }
-        let ledger = self.0.ledger.clone();
-        for job_id in off_thread(move || calls::lost(&ledger)).await? {
-            self.supervisor().await?.end_lease_if_overdue(&job_id).await?;
-        }
-        Ok(())
+        is_due
     }
 
     /// The ledger that it answers from.

@@ -231,8 +231,13 @@ fn with_no_server_the_next_process_records_a_lost_call() {
     };
     let request: OpenCall =
         serde_json::from_value(with(&free("send", json!({})), json!({"lease": "100ms"}))).unwrap();
-    let job_id = process().send(request).unwrap().job_id;
+    let job_id = process().send(request.clone()).unwrap().job_id;
     eventually(|| process().send(GetCall { job_id: job_id.clone() }).unwrap().state == CallState::Unknown);
+
+    let job_id = process().send(request.clone()).unwrap().job_id;
+    eventually(|| project.json(&format!("status {job_id}"))["phase"] == "failed");
+    process().send(request).unwrap();
+    eventually(|| project.json("jobs --phase failed").as_array().unwrap().len() == 3);
 }
 
 #[test]
