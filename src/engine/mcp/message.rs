@@ -36,6 +36,13 @@ struct Envelope {
     error: Option<Box<RawValue>>,
 }
 
+impl MessageId {
+    /// An id that no client has used, or can foresee.
+    pub fn random() -> Self {
+        Self::Text(format!("jobledger-{}", uuid::Uuid::new_v4()))
+    }
+}
+
 impl Message {
     pub const INVALID_REQUEST: i32 = -32600;
     pub const UNKNOWN_METHOD: i32 = -32601;
@@ -64,6 +71,14 @@ impl Message {
     /// Its parameters, or those of them that `T` names.
     pub fn params<'m, T: Deserialize<'m>>(&'m self) -> serde_json::Result<T> {
         read_object(self.params.as_deref().map_or("{}", RawValue::get))
+    }
+
+    /// The text of this reply, as the reply to another request.
+    pub fn readdressed(&self, id: &MessageId) -> String {
+        match &self.error {
+            Some(error) => Self::failure(Some(id), error),
+            None => Self::success(id, self.result.as_deref().map_or("null", RawValue::get)),
+        }
     }
 
     /// The text of a request.

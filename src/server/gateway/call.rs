@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::outcome::{self, tool_error};
-use super::{Gateway, Mode, OpenRequest, after};
+use super::{CANCELLED, Gateway, Mode, OpenRequest, after};
 use crate::api::{Call, CallState, FinishCall, LeaveCall, OpenCall, RenewCall, Request};
 use crate::contract::{Id, Span};
 use crate::engine::mcp::{LOG_TARGET, Message, ServerTool, ToolAccess, tool_capability_name};
@@ -270,7 +270,7 @@ impl Gateway {
         } else {
             self.finish(outcome::finishing(call.finishing(), &reply, &self.settings.mask)).await;
         }
-        reply.text
+        reply.readdressed(&request.id)
     }
 
     /// The server's reply, or why there is none.
@@ -287,13 +287,13 @@ impl Gateway {
         };
         let why = tokio::select! {
             biased;
-            reply = self.exchange(&request.id, Message::request(&request.id, METHOD, params)) => return reply,
+            reply = self.exchange(&request.sent_as, Message::request(&request.sent_as, METHOD, params)) => return reply,
             () = after(&request.cancelled, LAST_REPLY_TIME) => "its client cancelled it or went away".to_owned(),
             error = self.keep_lease(call) => error.to_string(),
             timeout = timing_out => format!("the MCP server did not answer within {timeout}"),
         };
-        let cancelling = json!({"requestId": request.id, "reason": why});
-        _ = self.to_server.try_send(Message::notification("notifications/cancelled", cancelling));
+        let cancelling = json!({"requestId": request.sent_as, "reason": why});
+        _ = self.to_server.try_send(Message::notification(CANCELLED, cancelling));
         Err(why)
     }
 

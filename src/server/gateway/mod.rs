@@ -2,7 +2,7 @@
 //!
 //! - A call reaches the server only once the ledger has recorded its start, and with the inputs that the ledger holds.
 //! - A call is sent once. If its reply is lost, it is recorded as unknown.
-//! - The list of tools is checked on its way. Every other message passes with its own bytes.
+//! - The list of tools is checked on its way. Every message that is not about a call or a list passes with its own bytes.
 
 mod call;
 pub(super) mod http;
@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -34,6 +35,8 @@ pub(crate) use stdio::serve_stdio;
 
 /// More requests than any model makes at once. Each holds its arguments in memory until it is answered.
 const OPEN_REQUESTS_MAX: usize = 256;
+
+const CANCELLED: &str = "notifications/cancelled";
 
 /// Where messages for the client go.
 type Outbox = mpsc::Sender<String>;
@@ -90,6 +93,9 @@ struct OpenRequest {
     progress_token: Option<MessageId>,
     /// The server's reply goes straight to the client. Otherwise a task of the gateway's answers.
     is_relayed: bool,
+    /// The id under which the server gets it. A call has a random one, since a client that used an id twice could
+    /// otherwise have the late reply to another request recorded as the call's result.
+    sent_as: MessageId,
     cancelled: CancellationToken,
     /// Cancelled once the request does not wait for an approval, and never will.
     past_waiting: CancellationToken,
@@ -182,13 +188,16 @@ impl Gateway {
     }
 
     /// Takes one message of the client's. If it is a request, all that concerns it goes to `outbox`.
-    async fn hear_client(self: &Arc<Self>, message: Message, outbox: &Outbox) {
+    async fn hear_client(self: &Arc<Self>, mut message: Message, outbox: &Outbox) {
         let references: References = message.params().unwrap_or_default();
         let Some(id) = message.request_id().cloned() else {
-            if message.is("notifications/cancelled")
+            if message.is(CANCELLED)
                 && let Some(id) = &references.request_id
+                && let Some(sent_as) = self.cancel(id)
             {
-                self.cancel(id);
+                let mut params: Value = message.params().unwrap_or_default();
+                params["requestId"] = json!(sent_as);
+                message.text = Message::notification(CANCELLED, params);
             }
             // A server might carry out even a call that expects no reply.
             if !message.is(call::METHOD) {
@@ -196,11 +205,13 @@ impl Gateway {
             }
             return;
         };
+        let is_relayed = !message.is(call::METHOD) && !message.is(tools::METHOD);
         let request = OpenRequest {
+            sent_as: if is_relayed { id.clone() } else { MessageId::random() },
             id,
             outbox: outbox.clone(),
             progress_token: references.meta.and_then(|meta| meta.progress_token),
-            is_relayed: !message.is(call::METHOD) && !message.is(tools::METHOD),
+            is_relayed,
             cancelled: self.closing.child_token(),
             past_waiting: CancellationToken::new(),
             has_waited: Arc::default(),
@@ -231,13 +242,16 @@ impl Gateway {
         Ok(())
     }
 
-    fn cancel(&self, id: &MessageId) {
+    /// Returns the id by which the server knows the request, if that is another.
+    fn cancel(&self, id: &MessageId) -> Option<MessageId> {
         let mut open = self.open.lock();
-        match open.get(id) {
-            Some(request) if request.is_relayed => drop(open.remove(id)),
-            Some(request) => request.cancelled.cancel(),
-            None => {}
+        let request = open.get(id)?;
+        if request.is_relayed {
+            open.remove(id);
+            return None;
         }
+        request.cancelled.cancel();
+        Some(request.sent_as.clone())
     }
 
     async fn answer(self: Arc<Self>, message: Message, request: OpenRequest) {

@@ -138,7 +138,7 @@ impl Gateway {
         let mut first = None;
         let mut tools: Vec<(String, Box<RawValue>)> = Vec::new();
         for _ in 0..PAGES_MAX {
-            let id = MessageId::Text(format!("jobledger-{}", uuid::Uuid::new_v4()));
+            let id = MessageId::random();
             let reply = self.exchange(&id, Message::request(&id, METHOD, &params)).await;
             let reply = reply.map_err(|why| Error::new(Code::McpFailed, why))?;
             let Some(result) = reply.result else {

@@ -14,6 +14,8 @@ while IFS= read -r line; do
     *'"method":"resources/read"'*)
       echo '{"jsonrpc":"2.0","id":"ask","method":"roots/list"}'
       reply '"result": {"z": 18446744073709551616, "a": 1.50}' ;;
+    *'"method":"prompts/get"'*) late=$id ;;
+    *'"name":"late"'*) id=$late reply '"result":{"messages":[]}' && say "in time" ;;
     *'"name":"look"'*) reply '"result":{"content":[],"structuredContent":{"berth":18446744073709551615}}' ;;
     *'"name":"moor"'*) say moored ;;
     *'"name":"key"'*) say "the key is $HARBOUR_KEY, and the token is ${JOBLEDGER_TOKEN:-unset}" ;;

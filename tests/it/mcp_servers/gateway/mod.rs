@@ -13,7 +13,7 @@ use crate::support::{Project, Ran};
 
 const KEY: &str = "s3cr3t-of-the-harbour";
 const SERVER: &str = "-- bash server/harbour.sh";
-const TOOLS: [&str; 6] = ["look", "moor", "key", "complain", "hang", "crash"];
+const TOOLS: [&str; 7] = ["look", "moor", "key", "complain", "hang", "crash", "late"];
 
 /// `jobledger gateway`, as its client sees it.
 struct Agent {
@@ -153,7 +153,8 @@ pub fn approves_rejects_and_replays(project: &Project) {
     assert_eq!(heard(project).len(), 1);
     approve(project, &job_id);
     assert_eq!(said(&agent.reply()), "moored");
-    assert_eq!(heard(project)[1], call(1, "moor", numbers));
+    let after_id = |text: &str| text.split_once(r#""method""#).unwrap().1.to_owned();
+    assert_eq!(after_id(&heard(project)[1]), after_id(&call(1, "moor", numbers)));
 
     // The approval is used up.
     let job_id = agent.call_and_wait(1, "moor", numbers);
@@ -337,8 +338,36 @@ fn a_cancelled_call_is_cancelled_at_the_server_and_is_unknown() {
     assert_eq!(parse(&agent.reply())["error"]["message"], "an open request has this id already");
     agent.cancel(1);
     eventually(|| only_failure(&project).to_string().contains("unknown"));
-    assert!(project.read("server/heard").contains("notifications/cancelled"));
+    let messages = project.read("server/heard");
+    let cancelling = messages.lines().find(|line| line.contains("notifications/cancelled")).unwrap();
+    assert_eq!(parse(cancelling)["params"]["requestId"], parse(&heard(&project)[0])["id"]);
     agent.end().exits(0);
+}
+
+#[test]
+fn the_late_reply_to_another_request_is_not_taken_for_a_calls_result() {
+    let project = harbour();
+    let mut agent = Agent::with_server(&project, "--allow *");
+    agent.send(r#"{"jsonrpc":"2.0","id":1,"method":"prompts/get"}"#);
+    agent.cancel(1);
+    assert_eq!(said(&agent.call("late", "{}")), "in time");
+    agent.end().exits(0);
+    let status = project.json(&format!("status {}", job_ids(&project)[0]));
+    assert_eq!(status["outcome"]["output"]["content"][0]["text"], "in time");
+}
+
+#[test]
+fn a_gateway_on_a_folder_announces_a_call_that_waits() {
+    let project = harbour();
+    let receiver = json!({"run": ["sh", "-c", r#"echo "$JOBLEDGER_MESSAGE" >> told.txt"#]});
+    project.write("jobledger.yaml", json!({"notify": [receiver]}).to_string());
+    project.write("told.txt", "");
+    let mut agent = Agent::with_server(&project, "--allow look");
+    agent.call("look", "{}");
+    let job_id = agent.call_and_wait(2, "moor", "{}");
+    eventually(|| project.read("told.txt").contains(&job_id));
+    agent.end().exits(0);
+    assert_eq!(project.read("told.txt").lines().count(), 1);
 }
 
 #[test]

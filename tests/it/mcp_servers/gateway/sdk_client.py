@@ -79,6 +79,14 @@ async def converse(client: Client) -> None:
     assert text(await sailing) == "sailed with Ines"
     assert steps == [1]
 
+    # An allowed tool whose definition has changed needs approval.
+    await client.read_resource("harbour://refit")
+    await client.list_tools()
+    looking, job_id = await begin(client, "look", {"ship": 1})
+    assert jobledger("status", job_id)["approval"]["state"] == "pending"
+    approve(job_id)
+    assert text(await looking) == "ship 1 is in"
+
 
 async def main(mode: str, target: str, *rest: str) -> None:
     server: Any = StdioServerParameters(command=target, args=list(rest), env=dict(os.environ))
