@@ -41,6 +41,7 @@ export const routes = {
     GetStatus: {"method":"GET","path":"/v1/jobs/{job_id}/status"},
     GetLogs: {"method":"GET","path":"/v1/logs/{id}"},
     AcceptMcpTools: {"method":"POST","path":"/v1/mcp-servers/{server}/accept","retryField":"key"},
+    CheckMcpTools: {"method":"POST","path":"/v1/mcp-servers/{server}/check","retryField":"key"},
     ListMcpTools: {"method":"GET","path":"/v1/mcp-servers/{server}/tools"},
     GetPolicy: {"method":"GET","path":"/v1/policy"},
     SetPolicy: {"method":"PUT","path":"/v1/policy","retryField":"key"},
@@ -431,12 +432,19 @@ export interface components {
         };
         /** @description What a receipt shows. */
         Claims: {
+            /** @description The last approval. */
             approval: components["schemas"]["Attested"];
             /** @description The declaration that the contracts pin by its digest, and so what the job ran. A mere label has none. */
             capability?: unknown;
+            /** @description Under `terms`, the other actors' approvals of the same covered fields, oldest first. */
+            earlier_approvals?: components["schemas"]["Attested"][];
             job_id: components["schemas"]["Id"];
             ledger_id: string;
+            /** @description The approval rules of that declaration, or else of the policy. */
+            rule?: components["schemas"]["Requirement"] | null;
             start: components["schemas"]["Attested"];
+            /** @description What the rules that applied to this job came to. The approvals and the start met these. */
+            terms?: components["schemas"]["Terms"] | null;
             /** @description The fields that differ between the two contracts. Approval covers none of them. */
             uncovered_changes: string[];
         };
@@ -786,7 +794,7 @@ export interface components {
          */
         EventType: "ledger_created" | "policy_set" | "capability_declared" | "workflow_declared" | "token_created" | "token_revoked" | "artifact_stored" | "created" | "changed" | "approved" | "rejected" | "revoked" | "queued" | "started" | "finished" | "cancelled" | "run_started" | "run_decided" | "erased" | "notified" | "expired";
         Evidence: {
-            /** @description The job's policy, unless it is the default one, then its creation, approval and start. */
+            /** @description The job's policy, unless it is the default one, then its creation, the approvals that counted, and its start. */
             events: components["schemas"]["ProvenLine"][];
             /** @description The JSON text of those events' large values. */
             large: {
@@ -2123,6 +2131,8 @@ export interface components {
             run_id?: components["schemas"]["Id"] | null;
             /** @description The conversation that such a call is part of. */
             session?: components["schemas"]["Id"] | null;
+            /** @description Under an approval rule: its terms, who has approved, and when its time runs out. */
+            standing?: components["schemas"]["Approval"] | null;
             updated_at: components["schemas"]["Time"];
         };
         /** @description A field or a file that differs. */
@@ -3725,6 +3735,8 @@ export interface operations {
                     tools: {
                         [key: string]: string;
                     };
+                    /** @description For a server that is not the host's: the JSON text of each tool that it lists now. */
+                    tools_json?: string[] | null;
                 };
             };
         };
@@ -3736,6 +3748,45 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Recorded"];
+                };
+            };
+        };
+    };
+    CheckMcpTools: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path: {
+                /** @description The caller's name for the server. Only an admin may use the name of one of the host's. */
+                server: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @description The tools whose calls are to need no approval: names, or patterns with `*`. */
+                    allow?: string[];
+                    /** @description Accepts each allowed tool that has no accepted definition yet. Otherwise nothing is recorded. */
+                    first_use?: boolean;
+                    /** @description Ignored, since a repeat does no harm. */
+                    key?: string | null;
+                    /** @description The JSON text of each tool that the server lists. */
+                    tools_json: string[];
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["McpTools"];
                 };
             };
         };

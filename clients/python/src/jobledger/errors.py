@@ -141,6 +141,12 @@ class OwnWork(Forbidden):
     code = "own-work"
 
 
+class AlreadyApproved(Refused):
+    """The job needs several approvers, and has this one's approval already."""
+
+    code = "already-approved"
+
+
 class AlreadyExists(Refused):
     """A job or run has that id already."""
 
@@ -363,6 +369,12 @@ class UnknownModel(NotFound):
     code = "unknown-model"
 
 
+class UnknownAgent(NotFound):
+    """The host settings have no such coding agent."""
+
+    code = "unknown-agent"
+
+
 class BadPrompt(BadRequest):
     """A prompt's template cannot be filled in with the job's inputs."""
 
@@ -381,6 +393,18 @@ class UnknownExperiment(NotFound):
     code = "unknown-experiment"
 
 
+class UnknownMcpServer(NotFound):
+    """The host settings have no such MCP server."""
+
+    code = "unknown-mcp-server"
+
+
+class McpFailed(Fault):
+    """An MCP server is missing, does not answer, or breaks the protocol."""
+
+    code = "mcp-failed"
+
+
 class NotHolder(Forbidden):
     """Only the worker that claimed a job may send its heartbeat or its finish."""
 
@@ -391,6 +415,12 @@ class LeaseLost(Refused):
     """The worker's lease ran out, or its job timed out or was cancelled."""
 
     code = "lease-lost"
+
+
+class ReplayDiffers(Refused):
+    """A call is not the one that the replayed session recorded next."""
+
+    code = "replay-differs"
 
 
 class UnknownToken(NotFound):

@@ -226,7 +226,7 @@ fn an_outcome_that_a_crash_hid_is_recorded_as_unknown_and_the_call_is_not_made_a
 fn with_no_server_the_next_process_records_a_lost_call() {
     let project = Project::new();
     let process = || {
-        let ledger = Ledger::open(&project.path().join(".jobledger")).unwrap();
+        let ledger = Ledger::open(project.path().join(".jobledger")).unwrap();
         Client::local(Service::new(ledger), Actor::local("bot").unwrap())
     };
     let request: OpenCall =
