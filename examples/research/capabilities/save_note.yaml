@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Saves a finding as a new note. It fails if a note has that name already.
 input:
   name: {type: string, pattern: "^[a-z0-9-]+\\.md$"}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../../schemas/capability.schema.json
 description: Prints each line of the notes that holds a word, after the name of its note.
 input:
   word: {type: string, minLength: 1}
