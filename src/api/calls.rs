@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::claims::{check_lease, wait_of};
 use super::{ApiCall, Request, queries::cut};
 use crate::contract::{Action, Command, Failure, Id, Lease, Phase, Requirement, Span, check_key};
-use crate::engine::calls::{self, Attempt, Replay, Tool};
+use crate::engine::calls::{self, Attempt, CallContext, Replay, Tool};
 pub use crate::engine::calls::{Call, CallState, ReplayedCall};
 use crate::ledger::{CallSearch, Commit, Listing};
 use crate::value::{self, Exact, is_default};
@@ -62,6 +62,12 @@ pub struct OpenCall {
     /// Only this `attempt` may finish the call or renew its lease. It is for a proxy that shares its agent's token.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bound: bool,
+    /// Names what the call acts on, if its inputs do not. It takes over only a call that has the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target: Option<String>,
+    /// Another tool of this session makes the call. A replay runs no tool, so it passes over this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nested: bool,
 }
 
 /// Records the result of a started call. It is safe to repeat. The reply leaves out the inputs and the output.
@@ -188,6 +194,8 @@ impl OpenCall {
             definition: None,
             lease: None,
             bound: false,
+            target: None,
+            nested: false,
         }
     }
 }
@@ -253,9 +261,11 @@ impl Request for OpenCall {
             definition,
             lease,
             bound,
+            target,
+            nested,
         } = self;
         let lease = check_lease(lease.unwrap_or(LEASE))?;
-        key.iter().chain(&attempt).try_for_each(|text| check_key(text))?;
+        key.iter().chain(&attempt).chain(&target).try_for_each(|text| check_key(text))?;
         session.as_ref().map_or(Ok(()), Id::check_new).map_err(|error| error.within("session"))?;
         check_tool_name(&tool).map_err(|error| error.within("tool"))?;
         approval.as_ref().map_or(Ok(()), Requirement::check)?;
@@ -270,6 +280,7 @@ impl Request for OpenCall {
             key,
             name: attempt,
             is_bound: bound,
+            context: CallContext { target, nested },
             job_id,
             wait: if call.is_large { wait_of(wait).min(LARGE_WAIT_MAX) } else { wait_of(wait) },
             lease,

@@ -1,5 +1,6 @@
 /** Records the calls of an agent's own tools, makes them wait for approval, and replays them. */
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { types } from "node:util";
 import { type Client, WAIT_SECONDS_MAX } from "./client.js";
@@ -10,6 +11,9 @@ import type { Abortable, Fields, Schemas } from "./types.js";
 
 /** Telling the server that a caller has left is a courtesy, since it also notices by itself. */
 const LEAVE_MS_MAX = 1000;
+
+/** The sessions of the calls within whose functions this code runs. */
+const enclosing = new AsyncLocalStorage<(string | undefined)[]>();
 
 type Call = Schemas["Call"];
 type Outcome = Omit<Fields<"FinishCall">, "job_id">;
@@ -30,6 +34,8 @@ export interface ToolOptions {
   approval?: Fields<"OpenCall">["approval"];
   /** What the tool does, for whoever approves. */
   description?: string;
+  /** Names what the tool acts on, if its inputs do not. An approval then holds for that alone. */
+  target?: string;
   /** Hears the id of a call that has to wait for approval. */
   onWaiting?: (jobId: string) => void;
 }
@@ -124,7 +130,9 @@ export class Session {
         return (call.output_json ? parse(call.output_json) : undefined) as Awaited<Output>;
       if (call.state !== "started") throw new CallError(call);
       const approved = withTypesOf(inputs, parse(call.inputs_json)) as Inputs;
-      return await this.#perform(call.job_id, callOptions, async (context) => run(approved, context));
+      const sessions = [...(enclosing.getStore() ?? []), this.#options.id];
+      const perform = async (context: CallContext) => enclosing.run(sessions, run, approved, context);
+      return await this.#perform(call.job_id, callOptions, perform);
     };
   }
 
@@ -135,7 +143,7 @@ export class Session {
     options: ToolOptions,
     { key, signal }: CallOptions,
   ): Promise<Call> {
-    const { approval, description, onWaiting } = options;
+    const { approval, description, target, onWaiting } = options;
     const fields: Fields<"OpenCall"> = {
       tool,
       inputs_json: inputsJson,
@@ -145,6 +153,8 @@ export class Session {
       approval,
       definition: description === undefined ? undefined : { description },
       lease: `${LEASE_MS}ms`,
+      target,
+      nested: enclosing.getStore()?.includes(this.#options.id),
     };
     // The first request does not wait, so that the call's id is known at once.
     let call = await this.#client.send("OpenCall", fields, { signal });

@@ -293,6 +293,8 @@ export interface components {
             /** @description The inputs to work on, as JSON text with every digit of every number. */
             inputs_json: string;
             job_id: components["schemas"]["Id"];
+            /** @description Another tool of its session made it. */
+            nested?: boolean;
             /** @description What the tool returned, as JSON text. */
             output_json?: string | null;
             /**
@@ -1561,7 +1563,7 @@ export interface components {
             cursor: string;
             /**
              * Format: uint
-             * @description How many recorded calls have yet to be replayed. Near 1,000, there may be more.
+             * @description How many recorded calls are left, with the nested calls of those. Near 1,000, there may be more.
              */
             remaining: number;
         };
@@ -2527,8 +2529,12 @@ export interface operations {
                      *     unknown: 1h by default, from 100ms to 24h.
                      */
                     lease?: components["schemas"]["Span"] | null;
+                    /** @description Another tool of this session makes the call. A replay runs no tool, so it passes over this one. */
+                    nested?: boolean;
                     /** @description The conversation that the call is part of. */
                     session?: components["schemas"]["Id"] | null;
+                    /** @description Names what the call acts on, if its inputs do not. It takes over only a call that has the same. */
+                    target?: string | null;
                     /** @description The tool's name. If a capability is declared under it, that one's schemas and approval apply. */
                     tool: string;
                     /** @description How long to wait for a decision: not at all by default, and 50s at most. */

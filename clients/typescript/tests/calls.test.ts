@@ -214,3 +214,17 @@ test("a replay's check fails on a difference that was caught, and on a call that
   await assert.rejects(check(1), { code: "replay-differs", message: /make 1 of/ });
   await assert.rejects(check(), { code: "replay-differs" });
 });
+
+test("a replay passes over the calls that a tool made", async (t) => {
+  const { agent, session } = await setUp(t);
+  async function converse(within: Session): Promise<number[]> {
+    const inner = within.tool("inner", ({ n }: { n: number }) => n + 1, free);
+    const outer = within.tool("outer", async ({ n }: { n: number }) => 10 * (await inner({ n })), free);
+    return [await outer({ n: 1 }), await inner({ n: 1 }), await outer({ n: 2 })];
+  }
+  assert.deepEqual(await converse(session), [20, 2, 30]);
+  const replay = new Session(agent, { id: "chat", replay: true });
+  assert.deepEqual(await converse(replay), [20, 2, 30]);
+  await replay.checkReplay();
+  assert.equal((await states(agent)).length, 5);
+});

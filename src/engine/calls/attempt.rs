@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::waiters::Waiter;
-use super::{Call, CallState, Calls, NewCall, Origin, Tool, Waiters, record};
+use super::{Call, CallContext, CallState, Calls, NewCall, Origin, Tool, Waiters, record};
 use crate::contract::{Actor, Id, Job, Lease, Phase, Span};
 use crate::engine::off_thread;
 use crate::ledger::{CallSearch, Fence, Ledger, Listing};
@@ -39,6 +39,7 @@ pub(crate) struct Attempt {
     pub name: Option<String>,
     /// Only whoever knows the name may end the call.
     pub is_bound: bool,
+    pub context: CallContext,
     /// The call that an earlier request of this attempt was told to wait for.
     pub job_id: Option<Id>,
     pub wait: Duration,
@@ -51,6 +52,7 @@ struct Trial<'a> {
     waiters: &'a Waiters,
     call: NewCall,
     asked: Digest,
+    context: CallContext,
     session: Option<Id>,
     key: Option<String>,
     name: String,
@@ -78,7 +80,7 @@ impl Attempt {
         waiters: &Waiters,
         stopping: &CancellationToken,
     ) -> Result<Call> {
-        let Self { tool, inputs, session, key, name, is_bound, job_id, wait, lease } = self;
+        let Self { tool, inputs, session, key, name, is_bound, context, job_id, wait, lease } = self;
         let deadline = Instant::now() + wait;
         let is_named = name.is_some();
         let name = name.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
@@ -93,11 +95,12 @@ impl Attempt {
             None => derive_id(ID_PREFIX, &(actor.name(), &session, &name))?,
         };
         let call = NewCall {
-            settings: Some(record::settings(&asked, &inputs)),
+            settings: Some(record::settings(&asked, &inputs, &context)),
             attachments,
             ..NewCall::new(own_id, capability, inputs.value, "an agent calls a tool".into())
         };
-        let mut trial = Trial { calls, waiters, call, asked, session, key, name, lease_key, is_named };
+        let mut trial =
+            Trial { calls, waiters, call, asked, context, session, key, name, lease_key, is_named };
         let mut known_id = job_id;
         for _ in 0..TAKEN_OVER_MAX {
             let (job_id, found) = match known_id.take() {
@@ -169,6 +172,9 @@ impl Trial<'_> {
         let session = self.session.clone();
         let pin = json!(self.call.capability.pin());
         let asked = self.asked;
+        let context = self.context.clone();
+        let is_identical =
+            move |job: &Job| record::was_asked_as(job, &asked) && CallContext::of(job) == context;
         let identical = off_thread(move || {
             let search = CallSearch { caller: Some(&caller), session: session.as_ref() };
             let latest =
@@ -178,7 +184,7 @@ impl Trial<'_> {
                 if summary.session == session
                     && summary.capability.as_deref() == pin.as_str()
                     && !summary.job_id.as_str().starts_with(KEYED_ID_PREFIX)
-                    && record::was_asked_as(&ledger.job(&summary.job_id)?, &asked)
+                    && is_identical(&ledger.job(&summary.job_id)?)
                 {
                     identical.push(summary.job_id);
                 }

@@ -24,6 +24,7 @@ use crate::ledger::{At, Attachments, Commit, Fence, Filter, Ledger, Write};
 use crate::{Class, Code, Result};
 pub(crate) use attempt::{Attempt, require_attempt};
 pub(crate) use ending::{finish, lost};
+pub(crate) use record::CallContext;
 pub use record::{Call, CallState};
 pub(crate) use replay::Replay;
 pub use replay::ReplayedCall;

@@ -30,6 +30,9 @@ pub struct Call {
     /// The inputs are not those that were asked for: someone has amended them, or defaults were filled in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub amended: bool,
+    /// Another tool of its session made it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nested: bool,
     /// Why it was refused, failed or has no known outcome.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reason: Option<String>,
@@ -88,6 +91,7 @@ impl Call {
             inputs_json: String::new(),
             inputs: None,
             amended: false,
+            nested: CallContext::of(job).nested,
             reason,
             output_json: None,
             position: job.created_position(),
@@ -109,14 +113,35 @@ impl Call {
     }
 }
 
+/// What tells apart calls of one tool with the same inputs. It is part of the contract's `settings`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CallContext {
+    #[serde(skip_serializing_if = "is_default")]
+    pub target: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub nested: bool,
+}
+
+impl CallContext {
+    /// That of the call in `job`. An erased call has the default.
+    pub(super) fn of(job: &Job) -> Self {
+        job.contract()
+            .ok()
+            .and_then(|contract| Self::deserialize(&contract["settings"]).ok())
+            .unwrap_or_default()
+    }
+}
+
 /// What two calls of one tool with the same inputs have in common.
 pub(super) fn fingerprint(tool: &str, inputs: &Exact) -> Digest {
     Digest::of_json(&(tool, &inputs.value, &inputs.numbers))
 }
 
 /// The `settings` of a new call's contract. They keep what was asked for, whatever becomes of the inputs.
-pub(super) fn settings(asked: &Digest, inputs: &Exact) -> Value {
-    let mut settings = json!({"asked": asked});
+pub(super) fn settings(asked: &Digest, inputs: &Exact, context: &CallContext) -> Value {
+    let mut settings = json!(context);
+    settings["asked"] = json!(asked);
     if !inputs.numbers.is_empty() {
         settings["numbers"] = json!(inputs.numbers);
     }

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Call, record};
+use super::{Call, CallContext, record};
 use crate::contract::{Id, Job};
-use crate::ledger::{At, CallSearch, FieldChange, Ledger, Listing};
+use crate::ledger::{At, CallSearch, FieldChange, JobSummary, Ledger, Listing};
 use crate::value::Exact;
 use crate::{Code, Error, Result};
 
@@ -25,7 +25,7 @@ pub struct ReplayedCall {
     pub call: Call,
     /// To send with the next call.
     pub cursor: String,
-    /// How many recorded calls have yet to be replayed. Near 1,000, there may be more.
+    /// How many recorded calls are left, with the nested calls of those. Near 1,000, there may be more.
     pub remaining: usize,
 }
 
@@ -53,11 +53,7 @@ pub(crate) struct Cursor {
 impl Replay {
     /// The next recorded call, if it is the same as this one. Calls that overlapped have no order. It may block.
     pub fn answer(mut self, ledger: &Ledger) -> Result<ReplayedCall> {
-        let search = CallSearch { caller: self.caller.as_deref(), session: Some(&self.session) };
-        let listing = Listing { after: Some(self.cursor.through), limit: Some(WINDOW), ..Listing::default() };
-        let window = ledger.calls(&search, &listing, |_, _| true)?;
-        let left: Vec<_> =
-            window.iter().filter(|call| !self.cursor.ahead.contains(&call.created_position)).collect();
+        let left = self.upcoming(ledger)?;
         let asked = record::fingerprint(&self.tool, &self.inputs);
         let mut first_end = u64::MAX;
         for summary in &left {
@@ -65,16 +61,15 @@ impl Replay {
                 break;
             }
             let job = ledger.job(&summary.job_id)?;
+            if CallContext::of(&job).nested {
+                continue;
+            }
             if record::was_asked_as(&job, &asked) {
                 let call = Call::of(&job, ledger.outcome(job.id())?.as_deref())?;
                 self.cursor.count = self.cursor.count.saturating_add(1);
                 self.cursor.ahead.insert(call.position);
-                for replayed in
-                    window.iter().take_while(|call| self.cursor.ahead.remove(&call.created_position))
-                {
-                    self.cursor.through = replayed.created_position;
-                }
-                return Ok(ReplayedCall { call, cursor: self.cursor.to_string(), remaining: left.len() - 1 });
+                let remaining = self.upcoming(ledger)?.len();
+                return Ok(ReplayedCall { call, cursor: self.cursor.to_string(), remaining });
             }
             if job.status.phase.is_closed() {
                 first_end = first_end.min(job.status.position);
@@ -82,6 +77,30 @@ impl Replay {
         }
         let expected = left.first().map(|next| ledger.job_at(&next.job_id, At::Revision(1))).transpose()?;
         Err(self.difference(expected.as_ref())?.with("session", &self.session))
+    }
+
+    /// The calls that are yet to be replayed. It first moves the cursor to the next one that the agent itself made.
+    fn upcoming(&mut self, ledger: &Ledger) -> Result<Vec<JobSummary>> {
+        let search = CallSearch { caller: self.caller.as_deref(), session: Some(&self.session) };
+        let cursor = &mut self.cursor;
+        loop {
+            let listing = Listing { after: Some(cursor.through), limit: Some(WINDOW), ..Listing::default() };
+            let mut window = ledger.calls(&search, &listing, |_, _| true)?.into_iter().peekable();
+            let is_last = window.len() < WINDOW;
+            while let Some(next) = window.peek() {
+                let was_replayed = cursor.ahead.remove(&next.created_position);
+                if !was_replayed && !CallContext::of(&ledger.job(&next.job_id)?).nested {
+                    return Ok(window
+                        .filter(|call| !cursor.ahead.contains(&call.created_position))
+                        .collect());
+                }
+                cursor.through = next.created_position;
+                window.next();
+            }
+            if is_last {
+                return Ok(Vec::new());
+            }
+        }
     }
 
     /// The error that names this call, and how it differs from the `expected` one.
