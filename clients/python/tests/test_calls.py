@@ -249,7 +249,7 @@ def test_what_is_left_off_the_record(ledger, agent):
 
 def test_a_result_that_cannot_be_recorded_is_still_returned(ledger, agent):
     large = "x" * (17 << 20)
-    assert Calls(agent).tool(partial(lambda text: text, large), name="t", **FREE)() is large
+    assert Calls(agent).tool(lambda: large, name="t", **FREE)() is large
     [call] = ledger.calls()
     assert call["state"] == "unknown" and "could not be recorded" in call["reason"]
 
@@ -372,3 +372,68 @@ def test_a_replay_gives_the_same_models_and_the_repeat_of_a_key(agent, wrap):
     assert [tool(n) for n in (1, 1, 2)] == expected
     with calls.replay("s"):
         assert [tool(n) for n in (1, 1, 2)] == expected
+
+
+def pay(account, cents, note=""):
+    return account, cents
+
+
+def test_a_partials_arguments_are_inputs(ledger, agent):
+    calls = Calls(agent, on_waiting=amending(ledger, {"/inputs/account": "b"}))
+    tool = calls.tool(partial(pay, "a", note="rent"))
+    assert list(inspect.signature(tool).parameters) == ["cents", "note"]
+    assert tool(5) == ("b", 5)
+    assert [call["inputs"] for call in ledger.calls()] == [{"account": "b", "cents": 5, "note": "rent"}]
+
+
+@pytest.mark.parametrize("kind", ["method", "bound", "callable", "closure", "partial", "ignored"])
+def test_an_approval_is_not_taken_over_on_another_object(ledger, agent, kind):
+    calls = Calls(agent, wait=0)
+
+    class Account:
+        def __init__(self, name):
+            self.name = name
+
+        def __call__(self, cents):
+            return self.name, cents
+
+        method = calls.tool(__call__, name="t")
+
+    def tool_of(name):
+        if kind == "method":
+            return Account(name).method
+        function = {
+            "bound": Account(name).__call__,
+            "callable": Account(name),
+            "closure": lambda cents: (name, cents),
+        }.get(kind, partial(pay, name))
+        return calls.tool(function, name="t", ignore=["account"] if kind == "ignored" else [])
+
+    first, second = tool_of("a"), tool_of("b")
+    with pytest.raises(jobledger.CallWaiting) as waiting:
+        first(5)
+    approve(ledger, waiting.value.call)
+    with pytest.raises(jobledger.CallWaiting):
+        second(5)
+    assert first(5) == ("a", 5)
+    assert states(ledger) == ["succeeded", "waiting"]
+
+
+@pytest.mark.parametrize("is_amended", [False, True])
+def test_a_tool_that_calls_another_replays(ledger, agent, wrap, is_amended):
+    decide = amending(ledger, {"/inputs/n": 9}) if is_amended else partial(approve, ledger)
+    calls, runs = Calls(agent, session="s", on_waiting=decide), []
+    inner = calls.tool(lambda n: runs.append(n) or len(runs), name="inner")
+    outer = wrap(calls, lambda n: [inner(n), inner(n + 1)], **FREE)
+
+    def converse():
+        return [inner(1), outer(1), inner(2), outer(3)]
+
+    assert converse() == [1, [2, 3], 4, [5, 6]]
+    with calls.replay("s"):
+        assert converse() == [1, [2, 3], 4, [5, 6]]
+    with pytest.raises(errors.ReplayDiffers), calls.replay("s"):
+        inner(1), outer(1), outer(3), inner(2)
+    with pytest.raises(errors.ReplayDiffers, match="call 5 .* not made"), calls.replay("s"):
+        inner(1), outer(1)
+    assert len(runs) == 6 and len(list(agent.calls(session="s"))) == 8

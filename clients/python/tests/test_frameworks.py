@@ -96,3 +96,28 @@ print(runs, [(call["inputs"], call["state"]) for call in ledger.calls()])
 def test_a_frameworks_context_stays_off_the_record_and_its_retry_replays(shell):
     calls = [({"n": 0}, "failed"), ({"n": 0}, "succeeded"), ({"n": 1}, "succeeded")]
     assert shell(sys.executable, "-c", WITH_CONTEXTS) == f"[0, 0, 1] {calls}\n"
+
+
+WRONG_ORDER = """
+import agents, jobledger, langchain_core.tools, mcp.server.mcpserver, pydantic_ai, pytest
+
+calls = jobledger.Calls()
+agent, server = pydantic_ai.Agent(), mcp.server.mcpserver.MCPServer("s")
+for register in [
+    agent.tool_plain, pydantic_ai.Tool, server.tool(), agents.function_tool, langchain_core.tools.tool
+]:
+    def refund(cents: int) -> int:
+        "Pays back."
+
+    def charge(cents: int) -> int:
+        "Takes money."
+
+    with pytest.raises(TypeError, match="below the framework's decorator"):
+        calls.tool(register(refund))
+    register(calls.tool(charge))
+    print("refused")
+"""
+
+
+def test_the_decorator_refuses_to_go_above_a_frameworks(shell):
+    assert shell(sys.executable, "-c", WRONG_ORDER) == "refused\n" * 5

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +19,9 @@ from ._shift import log
 from ._tool import Arguments, Tool
 from ._values import dumps
 from .types import Call, Object
+
+# The sessions of the calls within whose functions this code runs.
+_enclosing = ContextVar[tuple[str | None, ...]]("enclosing", default=())
 
 
 class CallError(Exception):
@@ -104,6 +108,9 @@ class Attempt:
             "tool": self.tool.name,
             "inputs_json": self.arguments.to_json(),
             "definition": {"description": self.tool.description} if self.tool.description else None,
+            # A key says by itself which calls are the same, and must do so after a restart too.
+            "target": None if options["key"] else self.arguments.target(),
+            "nested": options["session"] in _enclosing.get() or None,
             "attempt": attempt,
             "lease": _span(self.leases.seconds),
         }
@@ -111,11 +118,13 @@ class Attempt:
         announced = None
         try:
             while call["state"] == "waiting":
+                # A reply that hands over a waiting call never starts it, so each call is asked for again.
                 if announced != call["job_id"]:
                     announced = call["job_id"]
                     on_waiting(call)
-                if (left := deadline - time.monotonic()) <= 0:
+                elif time.monotonic() >= deadline:
                     break
+                left = deadline - time.monotonic()
                 call = await self._ask({**fields, "job_id": call["job_id"]}, min(left, WAIT_SECONDS_MAX))
         except Error:
             raise
@@ -130,6 +139,7 @@ class Attempt:
         """Runs the function for a call that this attempt has started, and records how it ended."""
         job_id = call["job_id"]
         self.leases.hold(job_id)
+        token = _enclosing.set((*_enclosing.get(), call.get("session")))
         try:
             value = await invoke(self.arguments.bind(call["inputs_json"]))
         except BaseException as error:
@@ -140,6 +150,7 @@ class Attempt:
             return value
         finally:
             self.leases.release(job_id)
+            _enclosing.reset(token)
 
     async def _ask(self, fields: Object, wait: float) -> Call:
         # `attempt` makes this safe to repeat. A random `key` would keep it from taking over a waiting call.

@@ -50,7 +50,7 @@ class Replay:
         number = 0
         async for call in self._client.calls(session=self._session):
             number += 1
-            if call["job_id"] not in self._served:
+            if call["job_id"] not in self._served and not call.get("nested"):
                 message = (
                     f"call {number} of {self._session}, to {call['tool']} ({call['job_id']}), was not made"
                 )

@@ -13,41 +13,46 @@ from typing import Any
 
 from . import errors
 from ._amend import amended, secrets_in
+from ._frameworks import is_context, require_unregistered
+from ._identity import identity_of, state_of
 from ._shift import failure_of
 from ._typed import hints_of, typed
 from ._values import dumps, plain
 from .types import Object
 
-# What frameworks pass beside a model's arguments, by package and class. It holds clients and their secrets.
-_CONTEXTS = {
-    ("agents", "RunContextWrapper"),
-    ("langgraph", "Runtime"),
-    ("langgraph", "ToolRuntime"),
-    ("mcp", "Context"),
-    ("pydantic_ai", "RunContext"),
-}
 # Shorter text would be masked in words that have nothing to do with it.
 MASKED_CHARS_MIN = 4
 
 
 class Tool:
     def __init__(self, function: Callable[..., Any], name: str | None, ignore: Collection[str]) -> None:
+        require_unregistered(function)
         inner = function
+        # A partial's arguments are recorded and approved like any others.
+        self.bound_args: tuple[Any, ...] = ()
+        self.bound_kwargs: dict[str, Any] = {}
         while isinstance(inner, partial):
+            self.bound_args = inner.args + self.bound_args
+            self.bound_kwargs = inner.keywords | self.bound_kwargs
             inner = inner.func
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError("a generator works after its call has ended: return a list instead")
-        self.function = function
+        self.function = inner
         self.name = name or getattr(inner, "__name__", type(inner).__name__)
         self.description = inspect.getdoc(inner)
-        self.parameters = inspect.signature(function).parameters
+        self.parameters = inspect.signature(inner).parameters
         self._annotated = inner if inspect.isroutine(inner) else type(inner).__call__
         self.ignored = {ignore} if isinstance(ignore, str) else set(ignore)
         takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in self.parameters.values())
         if not takes_any and (unknown := self.ignored - set(self.parameters)):
             raise TypeError(f"{self.name} has no parameter {', '.join(sorted(unknown))} to ignore")
-        self.ignored |= {"self", "cls"} & set(list(self.parameters)[:1])
-        self.signature = inspect.signature(function)
+        self.unrecorded = state_of(inner)
+        bound = [*self.bound_args, *self.bound_kwargs.values()]
+        if bound and (self.ignored or any(map(is_context, bound)) or any(secrets_in(bound))):
+            self.unrecorded.append(function)
+        self.receivers = {"self", "cls"} & set(list(self.parameters)[:1])
+        self.ignored |= self.receivers
+        self.signature = inspect.signature(inner)
 
     def hint(self, name: str) -> Any:
         return hints_of(self._annotated).get(name)
@@ -64,17 +69,23 @@ class Arguments:
         self._tool = tool
         self._given: dict[str, Any] = {}
         self._hidden: dict[str, Any] = {}
-        for name, value in tool.signature.bind(*args, **kwargs).arguments.items():
+        passed = tool.signature.bind(*tool.bound_args, *args, **(tool.bound_kwargs | kwargs))
+        for name, value in passed.arguments.items():
             is_spread = tool.parameters[name].kind is Parameter.VAR_KEYWORD
             for key, each in value.items() if is_spread else [(name, value)]:
                 if key in self._given or key in self._hidden:
                     raise TypeError(f"{tool.name} was given two arguments named {key}")
-                is_hidden = name in tool.ignored or key in tool.ignored or _is_context(each)
+                is_hidden = name in tool.ignored or key in tool.ignored or is_context(each)
                 (self._hidden if is_hidden else self._given)[key] = each
 
     def to_json(self) -> str:
         """As text, which keeps every digit of a number."""
         return dumps(plain(self._given, "/inputs", _argument))
+
+    def target(self) -> str | None:
+        """Names the objects that the call acts on, and that its inputs do not show."""
+        receivers = [self._hidden[name] for name in self._tool.receivers if name in self._hidden]
+        return " ".join(map(identity_of, [*self._tool.unrecorded, *receivers])) or None
 
     def bind(self, approved_json: str) -> Callable[[], Any]:
         """The function, with the inputs that were approved."""
@@ -144,12 +155,6 @@ def exception_of(output_json: str, message: str) -> Exception | None:
             if failure_of(error)["message"] == message:
                 return error
     return None
-
-
-def _is_context(value: Any) -> bool:
-    return any(
-        (kind.__module__.partition(".")[0], kind.__name__) in _CONTEXTS for kind in type(value).__mro__
-    )
 
 
 def _text_for(value: Any) -> str | None:

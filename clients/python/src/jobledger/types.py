@@ -195,6 +195,7 @@ class Call(_Call, total=False):
     session: str
     inputs: Object
     amended: bool
+    nested: bool
     reason: str
     output: Any
     output_json: str
