@@ -83,6 +83,9 @@ pub struct Envelope {
     /// The positions of the small artifacts that an erasure takes with it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub erases: Vec<u64>,
+    /// The erasure is part of a pruning, so its job, or its run with its jobs, leaves the lists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pruned: bool,
     /// The request's idempotency key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
@@ -299,6 +302,7 @@ impl Event {
             due: None,
             state: None,
             erases: Vec::new(),
+            pruned: false,
             key: None,
             end: None,
         };
