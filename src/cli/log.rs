@@ -1,9 +1,9 @@
 //! `jobledger log`
 
-use std::{io::IsTerminal, os::fd::AsFd, sync::Arc};
+use std::{os::fd::AsFd, sync::Arc};
 
 use super::text::{Cell, DIM, PATH, Styled, state, time};
-use super::{Context, Output, history::short_pin, inputs};
+use super::{Context, history::short_pin, inputs};
 use crate::api::{Client, GetPolicy, ListEvents};
 use crate::contract::{ADMIN, APPROVER, Content, Event, EventType, Id, LEDGER, Stream, events_csv};
 use crate::value::Time;
@@ -76,7 +76,7 @@ impl LogArgs {
         let mut is_first = true;
         let mut print = |events: &[Arc<Event>]| {
             if csv {
-                print_csv(&context.out, std::mem::take(&mut is_first), events);
+                context.out.csv_text(&events_csv(events, std::mem::take(&mut is_first)));
             } else if context.out.is_json {
                 context.out.json_lines(events);
             } else {
@@ -131,15 +131,6 @@ async fn reader_gone() {
     match stdout.and_then(tokio::net::unix::pipe::Sender::from_owned_fd_unchecked) {
         Ok(stdout) => _ = stdout.ready(tokio::io::Interest::ERROR).await,
         Err(_not_a_pipe) => std::future::pending().await,
-    }
-}
-
-fn print_csv(out: &Output, has_header: bool, events: &[Arc<Event>]) {
-    let csv = events_csv(events, has_header);
-    if std::io::stdout().is_terminal() {
-        out.text(|text| _ = text.lines(&csv))
-    } else {
-        out.bytes(csv.as_bytes())
     }
 }
 

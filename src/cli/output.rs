@@ -10,7 +10,7 @@ use serde_json::json;
 use super::inputs::folder_of;
 use super::problems;
 use super::text::{BAD, BOLD, Cell, DIM, Styled, Text};
-use crate::value::{Disguise, disguises};
+use crate::value::{Disguise, csv_of, disguises, to_value};
 use crate::workflow::Problem;
 use crate::{Code, Error, Result};
 
@@ -18,6 +18,14 @@ pub(super) struct Output {
     pub is_json: bool,
     /// The first failure to write standard output. Nothing is written after it.
     failure: OnceLock<io::Error>,
+}
+
+// The option of each command that can print a table for a spreadsheet.
+#[derive(clap::Args)]
+pub(super) struct CsvArgs {
+    /// Print CSV that is safe to open in a spreadsheet
+    #[arg(id = "csv", long = "csv", conflicts_with = "json")]
+    pub is_wanted: bool,
 }
 
 impl Output {
@@ -56,6 +64,25 @@ impl Output {
     pub fn json_lines(&self, values: &[impl Serialize]) {
         let line = |value| serde_json::to_string(value).expect("our types have only text keys") + "\n";
         self.json_text(values.iter().map(line).collect());
+    }
+
+    /// Prints a header, and a row for each item. A column names a field of its JSON form, with dots to go deeper.
+    pub fn csv(&self, columns: &[&str], items: &[impl Serialize]) {
+        self.csv_text(&csv_of(columns, items.iter().map(to_value), true));
+    }
+
+    /// Prints more rows under the header that [`Output::csv`] has printed.
+    pub fn csv_rows(&self, columns: &[&str], items: &[impl Serialize]) {
+        self.csv_text(&csv_of(columns, items.iter().map(to_value), false));
+    }
+
+    /// Prints CSV as it is, or escaped if a terminal shows it.
+    pub fn csv_text(&self, csv: &str) {
+        if io::stdout().is_terminal() {
+            self.text(|text| _ = text.lines(csv));
+        } else {
+            self.bytes(csv.as_bytes());
+        }
     }
 
     pub fn text(&self, render: impl FnOnce(&mut Text)) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Content, Event};
 use crate::value;
@@ -38,13 +38,7 @@ pub(crate) fn events_csv(events: &[Arc<Event>], has_header: bool) -> String {
         fields["paths"] = json!(event.paths.join(" "));
         fields["hash"] = json!(event.hash);
         fields["erased"] = json!(event.content == Content::Erased);
-        let cell = |name| match &fields[name] {
-            Value::Null => String::new(),
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        };
-        CSV_COLUMNS.map(cell).to_vec()
+        fields
     };
-    let header = has_header.then(|| CSV_COLUMNS.map(String::from).to_vec());
-    value::csv(header.into_iter().chain(events.iter().map(row)))
+    value::csv_of(&CSV_COLUMNS, events.iter().map(row), has_header)
 }

@@ -43,7 +43,7 @@ pub use schema::Schema;
 pub(crate) use schema::{InvalidAt, Violations};
 pub(crate) use spelling::{check_spelling, is_respelt, respelt_numbers};
 #[cfg(feature = "engine")]
-pub(crate) use spreadsheet::csv;
+pub(crate) use spreadsheet::{csv, csv_of};
 pub(crate) use text::{is_unsafe, quoted};
 pub use time::Time;
 #[cfg(feature = "engine")]
