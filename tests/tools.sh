@@ -18,7 +18,7 @@ if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
 fi
 export PATH="$venv/bin:$PATH"
 
-for program in curl git git-lfs jq openssl strace; do
+for program in curl git git-lfs jq openssl strace zstd; do
   command -v "$program" >/dev/null || debian_install "$tools" "$program"
   command -v "$program" >/dev/null ||
     debian_wrap "$venv/bin/$program" "$tools" "usr/bin/$program" "GIT_EXEC_PATH=$tools/usr/lib/git-core" \

@@ -4,15 +4,18 @@
     python3 verify.py FOLDER [CHECKPOINT PUBLIC_KEY]
 
 It only reads, so use it on a ledger that is at rest, such as a backup. A checkpoint's signature
-needs the `cryptography` package, and everything else only the standard library.
+needs the `cryptography` package, a sealed segment the program `zstd`, and everything else only the
+standard library.
 """
 
 import json
 import re
+import subprocess
 import sys
 from base64 import b64decode
 from collections.abc import Iterator
 from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -44,10 +47,22 @@ def is_incomplete(line: bytes, previous: bytes, position: int, later: Iterator[b
     return (is_cut or has_hole) and not any(end and int(end[1]) >= position for end in ends)
 
 
+def segments(folder: Path) -> Iterator[bytes]:
+    """The bytes of each segment, in order. If one has two files, the plain one counts."""
+    files = [*folder.glob("log/*.jsonl.zst"), *folder.glob("log/*.jsonl")]
+    for position, file in sorted({int(file.name.split(".")[0]): file for file in files}.items()):
+        if file.suffix == ".jsonl":
+            yield file.read_bytes()
+            continue
+        unpacked = subprocess.run(["zstd", "-dc", "--", file], stdout=subprocess.PIPE, check=False)
+        if unpacked.returncode or len(unpacked.stdout) != int(file.name.split(".")[1]):
+            fail(position, "its sealed segment is unsound")
+        yield unpacked.stdout
+
+
 def events(folder: Path) -> Iterator[Event]:
     """The events of every whole commit."""
-    segments = sorted(folder.glob("log/*.jsonl"))
-    lines = (line.rstrip(b"\t") for segment in segments for line in segment.open("rb"))
+    lines = (line.rstrip(b"\t") for segment in segments(folder) for line in BytesIO(segment))
     previous, commit = bytes(32), []
     for position, line in enumerate(lines, 1):
         if not (found := chained(line, previous)):

@@ -356,7 +356,8 @@ impl Request for ListCalls {
         call.blocking(move |call| {
             let ledger = call.ledger();
             let size = call.page_size(self.limit);
-            let search = CallSearch { caller: call.only_caller(), session: self.session.as_ref() };
+            let search =
+                CallSearch { caller: call.only_caller(), session: self.session.as_ref(), with_pruned: false };
             let listing = Listing { after: self.after, limit: size.checked_add(1), ..Listing::default() };
             let mut summaries = ledger.calls(&search, &listing, |_, _| true)?;
             let mut next = cut(&mut summaries, size).map(|last| last.created_position);

@@ -11,7 +11,7 @@ use super::{ApiCall, Question, Request};
 use crate::contract::{
     ApprovalState, Event, Id, Job, Outcome, Phase, SnapshotKind, Status, Waiting, needs, unmet_needs,
 };
-use crate::ledger::{At, Blame, CallSearch, FieldChange, Filter, JobSummary, Listing, Page};
+use crate::ledger::{At, Blame, FieldChange, Filter, ListFilter, ListedJob, Listing, Page};
 use crate::value::{Time, is_default};
 use crate::{Code, Error, Result};
 
@@ -92,6 +92,26 @@ pub struct ListJobs {
     pub approval: Option<ApprovalState>,
     /// Only the calls of this session.
     pub session: Option<Id>,
+    /// Only this workflow's.
+    pub workflow: Option<String>,
+    /// Only this capability's. A name stands for all of its versions, and a pin or the start of one for that version.
+    pub capability: Option<String>,
+    /// Only those that this model or coding agent did.
+    pub model: Option<String>,
+    /// Only those that this actor created, or whose run they started.
+    pub actor: Option<String>,
+    /// Created from the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default.
+    #[serde(deserialize_with = "crate::value::Period::read_first")]
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Time>,
+    /// Created up to the end of this date or time.
+    #[serde(deserialize_with = "crate::value::Period::read_last")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Time>,
+    /// Only those whose id has this text in it.
+    pub id: Option<String>,
+    /// Also those that have been pruned.
+    pub pruned: bool,
     /// Only those created after this position.
     pub after: Option<u64>,
     /// Only those created before this position.
@@ -140,7 +160,7 @@ pub struct JobDiff {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobPage {
-    pub jobs: Vec<JobSummary>,
+    pub jobs: Vec<ListedJob>,
     /// If there are more: the `after` of the next page or, newest first, its `before`.
     pub next: Option<u64>,
 }
@@ -223,23 +243,20 @@ impl Request for ListJobs {
     async fn answer(self, call: ApiCall) -> Result<JobPage> {
         call.end_lost_calls().await;
         call.blocking(move |call| {
-            let Self { phase, approval, session, after, before, limit, newest_first } = self;
+            let Self { phase, approval, after, before, limit, newest_first, .. } = self;
+            let Self { workflow, capability, model, actor, session, since, until, id, pruned, .. } = self;
+            let filter = ListFilter { workflow, capability, model, actor, session, since, until, id, pruned };
             let size = call.page_size(limit);
             let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
             let is_wanted = |its_phase, its_approval| {
                 phase.is_none_or(|phase| phase == its_phase)
                     && approval.is_none_or(|state| state == its_approval)
             };
-            let is_seen = |job: &JobSummary| match &job.run_id {
+            let is_seen = |job: &ListedJob| match &job.run_id {
                 Some(run_id) => sees_run(call.ledger(), &call.actor, run_id),
                 None => Ok(call.actor.reads_all()),
             };
-            let read = |part: &Listing| match &session {
-                Some(session) => {
-                    call.ledger().calls(&CallSearch { caller: None, session: Some(session) }, part, is_wanted)
-                }
-                None => call.ledger().jobs(part, is_wanted),
-            };
+            let read = |part: &Listing| call.ledger().find_jobs(&filter, part, is_wanted);
             let mut jobs = listing.kept(read, |job| job.created_position, is_seen)?;
             let next = cut(&mut jobs, size).map(|last| last.created_position);
             Ok(JobPage { jobs, next })

@@ -117,11 +117,17 @@ requests! {
     ListExperiments    GET  "/v1/experiments"                 200 READERS, |_| [];
     GetExperiment      GET  "/v1/experiments/{experiment_id}" 200 READERS, |_| [];
 
+    GetUsage           GET  "/v1/usage"                       200 READERS, |_| [];
+    GetTrace           GET  "/v1/trace"                       200 READERS, |_| [];
+    SearchLedger       GET  "/v1/search"                      200 READERS, |_| [];
+
     VerifyLedger       GET  "/v1/verify"                      200 AUDITORS, |_| [];
     VerifyCheckpoint   GET  "/v1/checkpoint/verify"           200 AUDITORS, |_| [];
     GetCheckpoint      GET  "/v1/checkpoint"                  200 AUDITORS, |_| [];
+    GetConsistencyProof GET "/v1/checkpoint/consistency"      200 AUDITORS, |_| [];
     GetReceipt         GET  "/v1/jobs/{job_id}/receipt"       200 READERS, |_| [];
     EraseValues        POST "/v1/erasures"                    200 ADMINS, |_| [];
+    PruneLedger        POST "/v1/prunings"                    200 ADMINS, |_| [];
 
     GetPolicy          GET  "/v1/policy"                      200 WITH_STARTERS,
         |it| [it.job_id.as_ref().map(Job)];

@@ -9,7 +9,8 @@ use super::access::owns;
 use super::{ApiCall, Definition, Request, queries::cut};
 use crate::contract::{Id, RunState};
 use crate::engine::Until;
-use crate::ledger::{Listing, RunSummary};
+use crate::ledger::{ListFilter, ListedRun, Listing};
+use crate::value::Time;
 use crate::workflow::run::{Replay, RunStatus};
 use crate::{Result, engine};
 
@@ -50,6 +51,26 @@ pub struct AwaitRun {
 #[serde(default, deny_unknown_fields)]
 pub struct ListRuns {
     pub state: Option<RunState>,
+    /// Only this workflow's.
+    pub workflow: Option<String>,
+    /// Only those with a job of this capability. A name stands for all of its versions, and a pin or the start of one for that version.
+    pub capability: Option<String>,
+    /// Only those with a job that this model or coding agent did.
+    pub model: Option<String>,
+    /// Only those that this actor started.
+    pub actor: Option<String>,
+    /// Created from the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default.
+    #[serde(deserialize_with = "crate::value::Period::read_first")]
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Time>,
+    /// Created up to the end of this date or time.
+    #[serde(deserialize_with = "crate::value::Period::read_last")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Time>,
+    /// Only those whose id has this text in it.
+    pub id: Option<String>,
+    /// Also those that have been pruned.
+    pub pruned: bool,
     /// Only those started after this position.
     pub after: Option<u64>,
     /// Only those started before this position.
@@ -74,7 +95,7 @@ pub struct ReplayRun {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunPage {
-    pub runs: Vec<RunSummary>,
+    pub runs: Vec<ListedRun>,
     /// If there are more: the `after` of the next page or, newest first, its `before`.
     pub next: Option<u64>,
 }
@@ -119,13 +140,17 @@ impl Request for ListRuns {
 
     async fn answer(self, call: ApiCall) -> Result<RunPage> {
         call.blocking(move |call| {
-            let Self { state, after, before, limit, newest_first } = self;
+            let Self { state, after, before, limit, newest_first, .. } = self;
+            let Self { workflow, capability, model, actor, since, until, id, pruned, .. } = self;
+            let filter =
+                ListFilter { workflow, capability, model, actor, session: None, since, until, id, pruned };
             let size = call.page_size(limit);
             let listing = Listing { after, before, limit: size.checked_add(1), newest_first };
             let read = |part: &Listing| {
-                call.ledger().runs(part, |its_state| state.is_none_or(|state| state == its_state))
+                call.ledger()
+                    .find_runs(&filter, part, |its_state| state.is_none_or(|state| state == its_state))
             };
-            let is_seen = |run: &RunSummary| Ok(call.actor.reads_all() || owns(&call.actor, run));
+            let is_seen = |run: &ListedRun| Ok(call.actor.reads_all() || owns(&call.actor, run));
             let mut runs = listing.kept(read, |run| run.created_position, is_seen)?;
             let next = cut(&mut runs, size).map(|last| last.created_position);
             Ok(RunPage { runs, next })

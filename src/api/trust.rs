@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ApiCall, Request};
-use crate::ledger::{Checkpoint, Erasure, Strays, UnsignedReceipt, Verified};
+use crate::ledger::{Checkpoint, ConsistencyProof, Erasure, Strays, UnsignedReceipt, Verified};
 use crate::{Result, contract::Id, value::Digest};
 
 /// Any reader may ask for a verification, and each builds projections of its own, so they take turns.
@@ -29,6 +29,16 @@ pub struct VerifyCheckpoint {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetCheckpoint {}
+
+/// The proof that the log at one size begins with the log at a smaller one. It reveals no event.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetConsistencyProof {
+    /// The number of events in the earlier checkpoint.
+    pub earlier: u64,
+    /// That of the later one. By default, all that there are.
+    pub later: Option<u64>,
+}
 
 /// The proof that a job started as it was approved, for the caller to sign.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +94,21 @@ impl Request for GetCheckpoint {
 
     async fn answer(self, call: ApiCall) -> Result<Checkpoint> {
         call.blocking(move |call| call.ledger().checkpoint()).await
+    }
+}
+
+impl GetConsistencyProof {
+    /// Asks for the proof that leads from one checkpoint to another.
+    pub fn between(earlier: &Checkpoint, later: &Checkpoint) -> Self {
+        Self { earlier: earlier.size, later: Some(later.size) }
+    }
+}
+
+impl Request for GetConsistencyProof {
+    type Reply = ConsistencyProof;
+
+    async fn answer(self, call: ApiCall) -> Result<ConsistencyProof> {
+        call.blocking(move |call| call.ledger().consistency_proof(self.earlier, self.later)).await
     }
 }
 

@@ -14,7 +14,7 @@ use crate::Result;
   jobledger backup 'postgres://aiko@db.example.com/work?schema=podcast'
   jobledger backup rescued --salvage")]
 pub(super) struct BackupArgs {
-    /// Where the copy's .jobledger goes, or a postgres:// URL. It is made if need be, and must hold no ledger
+    /// Where the copy's .jobledger goes, or a postgres:// URL. An earlier backup there gets only what is new
     #[arg(value_name = "FOLDER|URL")]
     folder: PathBuf,
     /// The ledger is damaged: copy the commits before the damage, and the artifacts that are sound
@@ -28,7 +28,11 @@ impl BackupArgs {
         let ledger = context.ledger()?;
         let backup = if self.salvage { ledger.salvage(&self.folder) } else { ledger.backup(&self.folder) }?;
         context.out.print(&backup, |text| {
-            text.add(format_args!("copied {} events to ", backup.events)).line(&backup.ledger);
+            text.add(format_args!("copied {} events to ", backup.copied)).add(&backup.ledger);
+            if backup.copied < backup.events {
+                text.add(format_args!(", which now has {}", backup.events));
+            }
+            text.line("");
             text.add("head ".styled(DIM)).line(backup.head);
             for damage in &backup.damage {
                 text.line(damage.message().styled(OPEN));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use super::text::{BOLD, Cell, DIM, Styled};
-use super::{Context, history, write::ReasonArgs};
+use super::{Context, history, output::CsvArgs, write::ReasonArgs};
 use crate::api::{Client, DeclareCapability, GetCapability, ListCapabilities, PinnedCapability};
 use crate::{Result, contract::Pin, value};
 
@@ -35,10 +35,12 @@ enum CapabilityCommand {
         /// A name, or NAME@sha256:DIGEST for one version. The start of the digest will do
         name: String,
     },
-    /// List a capability's versions: who declared each, why, and what it changed
+    /// List a capability's versions: who declared each, why, what it changed, and how its jobs fared
     History {
         /// The capability's name
         name: String,
+        #[command(flatten)]
+        csv: CsvArgs,
     },
 }
 
@@ -64,13 +66,18 @@ impl CapabilityArgs {
                         .lines(&format!("{:#}", value::to_value(&found.capability)));
                 });
             }
-            CapabilityCommand::History { name } => {
-                let versions = history::of_capability(&client, &name)?;
+            CapabilityCommand::History { name, csv } => {
+                let mut versions = history::of_capability(&client, &name)?;
+                history::add_usage(&client, &name, &mut versions)?;
                 if versions.is_empty() {
                     // This request is sent only for its error, which suggests the name that was meant.
                     client.send(GetCapability { name })?;
                 }
-                history::print(&context.out, &versions);
+                if csv.is_wanted {
+                    history::print_csv(&context.out, &versions);
+                } else {
+                    history::print(&context.out, &versions);
+                }
             }
         }
         Ok(())
@@ -78,7 +85,7 @@ impl CapabilityArgs {
 }
 
 /// The one pin that starts with `typed`, if that is part of a pin. Otherwise `typed` as it is.
-fn completed(client: &Client, typed: String) -> Result<String> {
+pub(super) fn completed(client: &Client, typed: String) -> Result<String> {
     let name = match typed.split_once('@') {
         Some((name, _)) if typed.parse::<Pin>().is_err() => name,
         _ => return Ok(typed),

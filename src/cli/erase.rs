@@ -9,7 +9,8 @@ use crate::{Result, api::EraseValues, contract::Id};
 #[command(after_help = "Examples:
   jobledger erase episode-12 --reason \"the guest withdrew consent\"
 
-Ids, actors, reasons and the names of changed fields remain, and so do copies in other jobs and in backups.")]
+Ids, actors, reasons, the names of changed fields and the spend remain. So do copies in other jobs, and in a backup
+until it is brought up to date.")]
 pub(super) struct EraseArgs {
     /// A job, or a run with all of its jobs
     #[arg(value_name = "JOB|RUN")]

@@ -1,9 +1,15 @@
 //! `jobledger jobs`
 
+use super::filters::{FilterArgs, ListArgs, cost};
+use super::output::CsvArgs;
 use super::text::{Cell, Styled, state, time};
 use super::{Context, inputs};
 use crate::contract::{ApprovalState, Id, Phase};
-use crate::{Result, api::ListJobs, ledger::JobSummary};
+use crate::ledger::{JobSummary, ListedJob};
+use crate::{Result, api::ListJobs};
+
+const CSV_COLUMNS: &str = "job_id run_id session contract_revision phase approval updated_at capability model \
+    tokens cost cost_partial estimated pruned";
 
 /// List jobs, oldest first
 #[derive(clap::Args)]
@@ -11,6 +17,7 @@ use crate::{Result, api::ListJobs, ledger::JobSummary};
   jobledger jobs
   jobledger jobs --phase draft --approval pending
   jobledger jobs --phase failed --last 10
+  jobledger jobs --capability summarise --since 7d --csv
   jobledger jobs --session chat-7")]
 pub(super) struct JobsArgs {
     /// Only jobs in this phase
@@ -22,42 +29,50 @@ pub(super) struct JobsArgs {
     /// Only the calls of this session
     #[arg(long)]
     session: Option<Id>,
-    /// Only the last N matches
-    #[arg(long, short = 'n', value_name = "N")]
-    last: Option<usize>,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    list: ListArgs,
+    #[command(flatten)]
+    csv: CsvArgs,
 }
 
 impl JobsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (client, Self { phase, approval, session, last }) = (context.client()?, self);
-        let mut jobs = Vec::new();
-        let mut before = None;
-        let count = last.unwrap_or(usize::MAX);
-        while jobs.len() < count {
-            let limit = Some(count - jobs.len());
-            let mut page = client.send(ListJobs {
-                phase,
-                approval,
-                session: session.clone(),
-                after: None,
-                before,
-                limit,
-                newest_first: true,
-            })?;
-            jobs.append(&mut page.jobs);
-            before = page.next;
-            if before.is_none() {
-                break;
-            }
+        let Self { phase, approval, session, filter, list, csv } = self;
+        let FilterArgs { workflow, capability, model, actor, since, until } = filter;
+        let wanted = ListJobs {
+            phase,
+            approval,
+            session,
+            workflow,
+            capability,
+            model,
+            actor,
+            since: since.map(|since| since.moment),
+            until: until.map(|until| until.moment),
+            id: list.id.clone(),
+            pruned: list.pruned,
+            newest_first: true,
+            ..ListJobs::default()
+        };
+        let client = context.client_as(|| context.login())?;
+        let jobs = list.collect(|before, limit| {
+            let page = client.send(ListJobs { before, limit: Some(limit), ..wanted.clone() })?;
+            Ok((page.jobs, page.next))
+        })?;
+        if csv.is_wanted {
+            context.out.csv(&CSV_COLUMNS.split(' ').collect::<Vec<_>>(), &jobs);
+        } else {
+            let headings = ["JOB", "REV", "PHASE", "APPROVAL", "UPDATED", "CAPABILITY", "COST"];
+            context.out.list(&jobs, "jobs", &headings, row);
         }
-        jobs.reverse();
-        context.out.list(&jobs, "jobs", &["JOB", "REV", "PHASE", "APPROVAL", "UPDATED", "CAPABILITY"], row);
         Ok(())
     }
 }
 
-fn row(job: &JobSummary) -> Vec<Cell> {
-    let JobSummary { job_id, contract_revision, phase, approval, capability, updated_at, .. } = job;
+fn row(job: &ListedJob) -> Vec<Cell> {
+    let JobSummary { job_id, contract_revision, phase, approval, capability, updated_at, .. } = &job.summary;
     let name = capability.as_deref().and_then(|pin| pin.split("@sha256:").next()).unwrap_or_default();
     vec![
         job_id.plain(),
@@ -66,5 +81,6 @@ fn row(job: &JobSummary) -> Vec<Cell> {
         state(approval),
         time(*updated_at),
         name.plain(),
+        cost(&job.spent),
     ]
 }

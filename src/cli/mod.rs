@@ -14,6 +14,7 @@ mod check;
 mod checkpoint;
 mod claim;
 mod completions;
+mod consistency;
 mod context;
 mod create;
 mod debug;
@@ -21,6 +22,7 @@ mod diff;
 mod drive;
 mod erase;
 mod experiment;
+mod filters;
 mod finish;
 mod fork;
 mod gateway;
@@ -38,6 +40,7 @@ mod named_files;
 mod output;
 mod policy;
 mod problems;
+mod prune;
 mod queue;
 mod receipt;
 mod reject;
@@ -48,6 +51,7 @@ mod revoke;
 mod run;
 mod runs;
 mod schema;
+mod search;
 mod serve;
 mod show;
 mod signal;
@@ -57,6 +61,8 @@ mod stubs;
 mod text;
 mod token;
 mod tools;
+mod trace;
+mod usage;
 mod verify;
 mod wait_notes;
 mod workflow;
@@ -131,13 +137,18 @@ commands! {
     Blame(blame::BlameArgs),
     Log(log::LogArgs),
     Jobs(jobs::JobsArgs),
+    Usage(usage::UsageArgs),
+    Trace(trace::TraceArgs),
+    Search(search::SearchArgs),
     Artifact(artifact::ArtifactArgs),
     Verify(verify::VerifyArgs),
     Checkpoint(checkpoint::CheckpointArgs),
+    Consistency(consistency::ConsistencyArgs),
     Receipt(receipt::ReceiptArgs),
     Keygen(keygen::KeygenArgs),
     Backup(backup::BackupArgs),
     Erase(erase::EraseArgs),
+    Prune(prune::PruneArgs),
 
     // Workflows
     Check(check::CheckArgs),

@@ -1,43 +1,67 @@
 //! `jobledger runs`
 
+use super::filters::{FilterArgs, ListArgs, cost};
+use super::output::CsvArgs;
 use super::text::{Cell, Styled, state, time};
 use super::{Context, inputs};
-use crate::{Result, contract::RunState};
-use crate::{api::ListRuns, ledger::RunSummary};
+use crate::ledger::{ListedRun, RunSummary};
+use crate::{Result, api::ListRuns, contract::RunState};
+
+const CSV_COLUMNS: &str =
+    "run_id workflow state created_at updated_at actor tokens cost cost_partial estimated pruned";
 
 /// List runs, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   jobledger runs
-  jobledger runs --state waiting")]
+  jobledger runs --state waiting
+  jobledger runs --workflow daily --since 30d --csv")]
 pub(super) struct RunsArgs {
     /// Only runs in this state
     #[arg(long, value_parser = inputs::word(RunState::ALL, RunState::name))]
     state: Option<RunState>,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    list: ListArgs,
+    #[command(flatten)]
+    csv: CsvArgs,
 }
 
 impl RunsArgs {
     pub fn run(self, context: &Context) -> Result<()> {
-        let client = context.client()?;
-        let mut runs = Vec::new();
-        let mut after = Some(0);
-        while after.is_some() {
-            let page = client.send(ListRuns {
-                state: self.state,
-                after,
-                limit: Some(usize::MAX),
-                ..ListRuns::default()
-            })?;
-            runs.extend(page.runs);
-            after = page.next;
+        let Self { state, filter, list, csv } = self;
+        let FilterArgs { workflow, capability, model, actor, since, until } = filter;
+        let wanted = ListRuns {
+            state,
+            workflow,
+            capability,
+            model,
+            actor,
+            since: since.map(|since| since.moment),
+            until: until.map(|until| until.moment),
+            id: list.id.clone(),
+            pruned: list.pruned,
+            newest_first: true,
+            ..ListRuns::default()
+        };
+        let client = context.client_as(|| context.login())?;
+        let runs = list.collect(|before, limit| {
+            let page = client.send(ListRuns { before, limit: Some(limit), ..wanted.clone() })?;
+            Ok((page.runs, page.next))
+        })?;
+        if csv.is_wanted {
+            context.out.csv(&CSV_COLUMNS.split(' ').collect::<Vec<_>>(), &runs);
+        } else {
+            let headings = ["RUN", "WORKFLOW", "STATE", "STARTED", "UPDATED", "ACTOR", "COST"];
+            context.out.list(&runs, "runs", &headings, row);
         }
-        context.out.list(&runs, "runs", &["RUN", "WORKFLOW", "STATE", "STARTED", "UPDATED", "ACTOR"], row);
         Ok(())
     }
 }
 
-fn row(run: &RunSummary) -> Vec<Cell> {
-    let RunSummary { run_id, workflow, actor, created_at, updated_at, .. } = run;
+fn row(run: &ListedRun) -> Vec<Cell> {
+    let RunSummary { run_id, workflow, actor, created_at, updated_at, .. } = &run.summary;
     vec![
         run_id.plain(),
         workflow.plain(),
@@ -45,5 +69,6 @@ fn row(run: &RunSummary) -> Vec<Cell> {
         time(*created_at),
         time(*updated_at),
         actor.plain(),
+        cost(&run.spent),
     ]
 }

@@ -199,6 +199,11 @@ impl Capability {
         Pin { name: self.name.clone(), digest: Digest::of_json(self) }
     }
 
+    /// The texts of its prompts and its question. A workflow may have had each in a file of its own.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &String> {
+        [&self.prompt, &self.system, &self.ask].into_iter().flatten()
+    }
+
     /// Who or what does its jobs.
     pub fn kind(&self) -> WorkKind {
         if self.run.is_some() {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Actor, ApprovalState, Capability, Id, Phase, Pin, Policy, Terms, Token};
+use super::{Actor, ApprovalState, Capability, ErasureSummary, Id, Phase, Pin, Policy, Terms, Token};
 use crate::value::{self, Change, Digest, FileRef, Time, is_default, pointer, words};
 use crate::{Code, Error, Result};
 
@@ -83,6 +83,9 @@ pub struct Envelope {
     /// The positions of the small artifacts that an erasure takes with it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub erases: Vec<u64>,
+    /// What an erasure keeps of the values that it removes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub summary: Option<Arc<ErasureSummary>>,
     /// The erasure is part of a pruning, so its job, or its run with its jobs, leaves the lists.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pruned: bool,
@@ -302,6 +305,7 @@ impl Event {
             due: None,
             state: None,
             erases: Vec::new(),
+            summary: None,
             pruned: false,
             key: None,
             end: None,

@@ -15,6 +15,7 @@ mod conversation;
 #[cfg(feature = "engine")]
 mod csv;
 mod decide;
+mod erasure;
 mod event;
 mod id;
 mod job;
@@ -24,6 +25,7 @@ mod policy;
 mod proposal;
 mod report;
 mod shape;
+mod spend;
 mod step_scope;
 mod token;
 mod waiting;
@@ -40,6 +42,7 @@ pub(crate) use csv::events_csv;
 pub(crate) use decide::{
     CALL_NUMBERS, Facts, StaleRead, check_answerer, check_approver, decide, unmet_needs,
 };
+pub use erasure::{ErasedJob, ErasedWork, ErasureSummary};
 pub use event::{Content, Envelope, Event, EventType, Failure, Outcome, RunState, Stream};
 pub use id::Id;
 pub(crate) use id::check_key;
@@ -52,6 +55,7 @@ pub use policy::{DISPATCHER, LAUNCHER, LEDGER, MATERIALIZER, RUNNER};
 pub use report::{Report, ReportPaths};
 pub use shape::Contract;
 pub(crate) use shape::needs;
+pub use spend::Spend;
 #[cfg(feature = "engine")]
 pub(crate) use step_scope::restore_scope;
 pub use token::Token;

@@ -7,11 +7,11 @@ use std::{collections::BTreeMap, ffi::OsString, fs, io, num::NonZeroUsize, path:
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Agent;
 use super::mcp::{McpServer, check_servers};
 use super::model::{Lineup, Model, Models, Provider};
 use super::notify::{Receiver, check_settings};
 use super::runner::{process::Process, resources::job_capacity};
+use super::{Agent, Retention};
 use crate::contract::Span;
 use crate::error::nearest;
 use crate::ledger::opens_database;
@@ -52,6 +52,9 @@ pub struct Host {
     /// The address at which people open the server's console. Notifications link to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_url: Option<String>,
+    /// The ages at which a server prunes closed runs and jobs. Without this it prunes nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 }
 
 /// What steps may use beyond their job folder and the workspace.
@@ -107,6 +110,9 @@ impl Host {
                 let host = Self::read(&bytes, &path).into_result()?;
                 check_settings(&host).map_err(|error| error.within(Self::FILE))?;
                 check_servers(&host).map_err(|error| error.within(Self::FILE))?;
+                if let Some(retention) = &host.retention {
+                    retention.check().map_err(|error| error.within(Self::FILE))?;
+                }
                 Ok(host)
             }
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
@@ -201,6 +207,8 @@ fn advice(problem: &Problem) -> Option<&'static str> {
         ["notify", _, "url"] => "write the address, or `{from: VARIABLE}`",
         ["notify", _, "run"] => "write the program and its arguments as a list, as in `[sh, -c, SCRIPT]`",
         ["notify", _, "secret"] => "write `{from: VARIABLE}`",
+        ["prune"] | ["retention"] | ["retention", "0"] => "write `retention: {older_than: 90d}`",
+        ["retention", "workflow"] => "give a workflow its own age as `workflows: {NAME: 7d}`",
         ["lineups", _] | ["lineups", _, "0"] => "write a lineup as `NAME: {models: [first, second]}`",
         _ => return None,
     })

@@ -31,9 +31,9 @@ struct Lookup<'a> {
 }
 
 /// How a run that succeeded ended.
-struct Success {
+pub(super) struct Success {
     at: Time,
-    outputs: Map<String, Value>,
+    pub outputs: Map<String, Value>,
 }
 
 /// Gives the run each input that it lacks and that earlier runs have a value for. It blocks.
@@ -97,16 +97,11 @@ pub(crate) fn explain_sources(error: Error, sources: &Sources) -> Error {
 impl Lookup<'_> {
     /// The latest run that succeeded and its output, if there is such a run and it has one.
     fn last(&mut self, workflow: &str, output: &str) -> Result<Vec<(Id, Value)>> {
-        let mut found = Vec::new();
-        let ledger = self.ledger;
-        ledger.search_runs(&successes(workflow, None), |run| {
-            let Some(success) = self.success_of(&run.run_id)? else { return Ok(ControlFlow::Continue(())) };
-            if let Some(value) = self.output_of(&run.run_id, success, output)? {
-                found.push((run.run_id, value));
-            }
-            Ok(ControlFlow::Break(()))
-        })?;
-        Ok(found)
+        let Some((run_id, success)) = last_success(self.ledger, workflow, self.takes_stubbed)? else {
+            return Ok(Vec::new());
+        };
+        let value = self.output_of(&run_id, success, output)?;
+        Ok(value.map(|value| (run_id, value)).into_iter().collect())
     }
 
     /// The same for each run that succeeded within `span`, the oldest first. Runs count by their end, so one that
@@ -120,7 +115,7 @@ impl Lookup<'_> {
         let ledger = self.ledger;
         ledger.search_runs(&successes(workflow, Some(since)), |run| {
             if run.updated_at > since
-                && let Some(success) = self.success_of(&run.run_id)?
+                && let Some(success) = success_of(ledger, &run.run_id, self.takes_stubbed)?
                 && since < success.at
                 && self.due.is_none_or(|due| success.at <= due)
                 && let Some(value) = self.output_of(&run.run_id, success, output)?
@@ -159,34 +154,6 @@ impl Lookup<'_> {
             .suggest(output, &known))
     }
 
-    /// How the run ended, unless it is no source for this one.
-    fn success_of(&self, run_id: &Id) -> Result<Option<Success>> {
-        let start = match Projection::read_start(&*first_event(self.ledger, run_id)?) {
-            Err(error) if error.code() == Code::Erased => return Ok(None),
-            start => start?,
-        };
-        // Each run of an experiment must get the same inputs, and none is the workflow's real work.
-        if is_trial(&start) || !start.stubs.is_empty() && !self.takes_stubbed {
-            return Ok(None);
-        }
-        let mut ending = None;
-        let records = Filter { kind: Some(EventType::RunDecided), newest_first: true, ..Filter::of(run_id) };
-        self.ledger.scan(&records, |event| {
-            if event.state != Some(RunState::Succeeded) {
-                return ControlFlow::Continue(());
-            }
-            ending = Some(event);
-            ControlFlow::Break(())
-        })?;
-        let Some(ending) = ending else { return Ok(None) };
-        for decision in Projection::read_record(&ending)?.decisions.into_iter().rev() {
-            if let Decision::Ended { outputs, .. } = decision {
-                return Ok(Some(Success { at: ending.at, outputs }));
-            }
-        }
-        Ok(None)
-    }
-
     fn output_of(&mut self, run_id: &Id, mut success: Success, name: &str) -> Result<Option<Value>> {
         self.seen_outputs.get_or_insert_default().extend(success.outputs.keys().cloned());
         let Some(value) = success.outputs.remove(name).filter(|value| !value.is_null()) else {
@@ -207,6 +174,48 @@ impl Lookup<'_> {
         }
         Ok(Some(value))
     }
+}
+
+/// The run that `last` reads, and how it ended. It blocks.
+pub(super) fn last_success(
+    ledger: &Ledger,
+    workflow: &str,
+    takes_stubbed: bool,
+) -> Result<Option<(Id, Success)>> {
+    let mut found = None;
+    ledger.search_runs(&successes(workflow, None), |run| {
+        found = success_of(ledger, &run.run_id, takes_stubbed)?.map(|success| (run.run_id, success));
+        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(found)
+}
+
+/// How the run ended, unless it is no source for another.
+fn success_of(ledger: &Ledger, run_id: &Id, takes_stubbed: bool) -> Result<Option<Success>> {
+    let start = match Projection::read_start(&*first_event(ledger, run_id)?) {
+        Err(error) if error.code() == Code::Erased => return Ok(None),
+        start => start?,
+    };
+    // Each run of an experiment must get the same inputs, and none is the workflow's real work.
+    if is_trial(&start) || !start.stubs.is_empty() && !takes_stubbed {
+        return Ok(None);
+    }
+    let mut ending = None;
+    let records = Filter { kind: Some(EventType::RunDecided), newest_first: true, ..Filter::of(run_id) };
+    ledger.scan(&records, |event| {
+        if event.state != Some(RunState::Succeeded) {
+            return ControlFlow::Continue(());
+        }
+        ending = Some(event);
+        ControlFlow::Break(())
+    })?;
+    let Some(ending) = ending else { return Ok(None) };
+    for decision in Projection::read_record(&ending)?.decisions.into_iter().rev() {
+        if let Decision::Ended { outputs, .. } = decision {
+            return Ok(Some(Success { at: ending.at, outputs }));
+        }
+    }
+    Ok(None)
 }
 
 fn successes(workflow: &str, ended_since: Option<Time>) -> RunSearch<'_> {

@@ -110,7 +110,7 @@ pub(crate) fn read_named(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Stops one byte past the limit, which is enough for the parser to refuse.
-fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(VALUE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }

@@ -18,6 +18,7 @@ mod notify;
 mod preview;
 mod progress;
 mod questions;
+mod retention;
 pub(crate) mod review;
 mod run_files;
 pub(crate) mod run_view;
@@ -26,6 +27,7 @@ mod runs;
 mod signals;
 mod stubs;
 mod supervisor;
+pub mod trace;
 mod waits;
 mod watch;
 
@@ -45,6 +47,7 @@ pub(crate) use progress::Narrator;
 pub use progress::Progress;
 pub use questions::Question;
 pub(crate) use questions::{Answer, AnswerField};
+pub use retention::Retention;
 pub(crate) use run_files::{RunFiles, files_in_contract, files_in_inputs, files_in_result};
 pub(crate) use runner::resources::raise_open_file_limit;
 pub use runner::{

@@ -2,9 +2,9 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
-use super::index::{Key, List, ListRow, NameSet, PageHeader, StateSet, StreamRecord};
+use super::index::{Key, List, ListPage, ListRow, NameSet, PageHeader, StateSet, StreamRecord};
 use super::projection::Projection;
-use super::{JobSummary, Ledger, RunSummary};
+use super::{JobSummary, Ledger, ListFilter, RunSummary};
 use crate::Result;
 use crate::contract::{ApprovalState, Id, Lease, Phase, RunState};
 use crate::value::Time;
@@ -35,15 +35,17 @@ pub(crate) struct RunSearch<'a> {
 pub(crate) struct CallSearch<'a> {
     pub caller: Option<&'a str>,
     pub session: Option<&'a Id>,
+    pub with_pruned: bool,
 }
 
 /// The rows of a list that are wanted, as far as rows and page headers can tell.
 #[derive(Clone, Copy, Default)]
-struct Selection<'a> {
-    states: StateSet,
-    names: NameSet,
-    id_prefix: &'a str,
-    ended_since: Option<Time>,
+pub(super) struct Selection<'a> {
+    pub states: StateSet,
+    pub names: NameSet,
+    pub id_prefix: &'a str,
+    pub ended_since: Option<Time>,
+    pub with_pruned: bool,
 }
 
 /// Part of one queue of jobs for outside workers.
@@ -75,6 +77,24 @@ pub struct AwakeRun {
 }
 
 impl Listing {
+    /// Up to `room` of a page's rows that lie within the bounds and that `keep` accepts, in the listing's order.
+    pub(super) fn rows_of<'a>(
+        &self,
+        page: &'a ListPage,
+        room: usize,
+        keep: impl Fn(&ListRow) -> bool,
+    ) -> Vec<&'a ListRow> {
+        let is_within =
+            |position: u64| self.after < Some(position) && self.before.is_none_or(|end| position < end);
+        let mut rows: Vec<_> =
+            page.rows.iter().filter(|row| is_within(row.created_position) && keep(row)).collect();
+        if self.newest_first {
+            rows.reverse();
+        }
+        rows.truncate(room);
+        rows
+    }
+
     /// The rows of a list that `keep` accepts, up to the limit. `read` gives a stretch of the list.
     pub(crate) fn kept<T>(
         mut self,
@@ -108,13 +128,14 @@ impl Listing {
 
 impl Selection<'_> {
     fn may_be_in(&self, header: &PageHeader) -> bool {
-        header.states.meets(self.states)
+        (self.with_pruned || header.states.meets(self.states))
             && header.names.may_hold(self.names)
             && self.ended_since.is_none_or(|since| since.micros() <= header.last_end_micros)
     }
 
-    fn takes(&self, row: &ListRow) -> bool {
+    pub fn takes(&self, row: &ListRow) -> bool {
         row.states.meets(self.states)
+            && (self.with_pruned || !row.is_pruned)
             && row.names.may_hold(self.names)
             && row.id.as_str().starts_with(self.id_prefix)
     }
@@ -189,18 +210,8 @@ impl Ledger {
         listing: &Listing,
         keep: impl Fn(Phase, ApprovalState) -> bool,
     ) -> Result<Vec<JobSummary>> {
-        let mut jobs = self.list(List::Jobs, listing, job_states(keep), job_summary)?;
-        if self.has_moved_capability()? {
-            for summary in
-                jobs.iter_mut().filter(|summary| summary.run_id.is_none() && summary.caller.is_none())
-            {
-                let job = self.job(&summary.job_id)?;
-                let policy = self.policy_of(&job)?;
-                let named = job.contract().ok().and_then(|contract| policy.pointers.capability_in(contract));
-                summary.capability = named.map(str::to_owned);
-            }
-        }
-        Ok(jobs)
+        let jobs = self.find_jobs(&ListFilter::default(), listing, keep)?;
+        Ok(jobs.into_iter().map(|job| job.summary).collect())
     }
 
     /// The matching calls whose phase and approval `keep` accepts, in the order of their creation.
@@ -210,8 +221,8 @@ impl Ledger {
         listing: &Listing,
         keep: impl Fn(Phase, ApprovalState) -> bool,
     ) -> Result<Vec<JobSummary>> {
-        let wanted =
-            Selection { names: NameSet::of_call(search.caller, search.session), ..job_states(keep).into() };
+        let names = NameSet::of_call(search.caller, search.session);
+        let wanted = Selection { names, with_pruned: search.with_pruned, ..job_states(keep).into() };
         // The filter of names lets a few other jobs through.
         let matches = |job: &JobSummary| {
             job.caller.as_deref().is_some_and(|caller| search.caller.is_none_or(|wanted| wanted == caller))
@@ -219,18 +230,6 @@ impl Ledger {
         };
         let read = |part: &Listing| self.list(List::Jobs, part, wanted, job_summary);
         listing.kept(read, |job| job.created_position, |job| Ok(matches(job)))
-    }
-
-    /// Whether any policy has kept the capability elsewhere than a summary, which knows no policy, looks.
-    fn has_moved_capability(&self) -> Result<bool> {
-        self.read(|projection| {
-            for place in projection.root.catalog.policies.clone() {
-                if projection.policy(place.position, false)?.pointers.capability != "/capability" {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        })
     }
 
     /// The runs whose state `keep` accepts, in the order of their creation.
@@ -249,6 +248,7 @@ impl Ledger {
             names: NameSet::of(search.workflow),
             id_prefix: search.id_prefix,
             ended_since: search.ended_since,
+            with_pruned: false,
         };
         let mut before = None;
         // Most searches end at the first run.
@@ -270,7 +270,6 @@ impl Ledger {
         }
     }
 
-    /// Reads one list page at a time, so that a long list keeps no old view in memory.
     fn list<'a, T>(
         &self,
         list: List,
@@ -279,44 +278,43 @@ impl Ledger {
         summarise: fn(&mut Projection, &ListRow) -> Result<T>,
     ) -> Result<Vec<T>> {
         let wanted: Selection = wanted.into();
+        self.read_pages(list, listing, &wanted, |projection, number, room| {
+            let page = projection.list_page(list, number)?;
+            let rows = listing.rows_of(&page, room, |row| wanted.takes(row));
+            rows.into_iter().map(|row| summarise(projection, row)).collect()
+        })
+    }
+
+    /// Collects what `read` makes of each page that may have wanted rows, given its number and how many more fit.
+    /// It takes a view for each, so that a long list keeps no old one in memory.
+    pub(super) fn read_pages<T>(
+        &self,
+        list: List,
+        listing: &Listing,
+        wanted: &Selection,
+        read: impl Fn(&mut Projection, usize, usize) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
         let after = listing.after.unwrap_or(0);
         let before = listing.before.unwrap_or(u64::MAX);
         let mut numbers = self.read(|projection| {
             let headers = projection.root.headers(list);
             let first = headers.partition_point(|header| header.first_position <= after).saturating_sub(1);
-            let is_wanted = |(_, header): &(usize, &PageHeader)| {
-                header.first_position < before && wanted.may_be_in(header)
+            let is_wanted = |number: &usize| {
+                headers[*number].first_position < before && wanted.may_be_in(&headers[*number])
             };
-            Ok(headers
-                .iter()
-                .enumerate()
-                .skip(first)
-                .filter(is_wanted)
-                .map(|(number, _)| number)
-                .collect::<Vec<_>>())
+            Ok((first..headers.len()).filter(is_wanted).collect::<Vec<_>>())
         })?;
         if listing.newest_first {
             numbers.reverse();
         }
         let limit = listing.limit.unwrap_or(usize::MAX);
         let mut found = Vec::new();
-        let is_wanted = |row: &&ListRow| {
-            after < row.created_position && row.created_position < before && wanted.takes(row)
-        };
         for number in numbers {
-            if found.len() == limit {
+            let room = limit - found.len();
+            if room == 0 {
                 break;
             }
-            let summaries: Vec<T> = self.read(|projection| {
-                let page = projection.list_page(list, number)?;
-                let mut rows: Vec<_> = page.rows.iter().filter(is_wanted).collect();
-                if listing.newest_first {
-                    rows.reverse();
-                }
-                rows.truncate(limit - found.len());
-                rows.iter().map(|row| summarise(projection, row)).collect()
-            })?;
-            found.extend(summaries);
+            found.extend(self.read(|projection| read(projection, number, room))?);
         }
         Ok(found)
     }
@@ -331,23 +329,23 @@ fn awake_run(projection: &mut Projection, run_id: &Id) -> Result<Option<AwakeRun
     Ok(AwakeRun::of(projection.record(&Key::Run(run_id.clone()))?))
 }
 
-fn job_states(keep: impl Fn(Phase, ApprovalState) -> bool) -> StateSet {
+pub(super) fn job_states(keep: impl Fn(Phase, ApprovalState) -> bool) -> StateSet {
     let all =
         Phase::ALL.iter().flat_map(|phase| ApprovalState::ALL.iter().map(|approval| (*phase, *approval)));
     let wanted = all.filter(|(phase, approval)| keep(*phase, *approval));
     wanted.map(|(phase, approval)| StateSet::job(phase, approval)).collect()
 }
 
-fn run_states(keep: impl Fn(RunState) -> bool) -> StateSet {
+pub(super) fn run_states(keep: impl Fn(RunState) -> bool) -> StateSet {
     RunState::ALL.iter().copied().filter(|state| keep(*state)).map(StateSet::run).collect()
 }
 
-fn run_summary(projection: &mut Projection, row: &ListRow) -> Result<RunSummary> {
-    projection.summary(&Key::listed(List::Runs, &row.id), |record| record.run().cloned())
+pub(super) fn run_summary(projection: &mut Projection, row: &ListRow) -> Result<RunSummary> {
+    projection.summary(List::Runs, row, |record| record.run().cloned())
 }
 
-fn job_summary(projection: &mut Projection, row: &ListRow) -> Result<JobSummary> {
-    projection.summary(&Key::listed(List::Jobs, &row.id), StreamRecord::job_summary)
+pub(super) fn job_summary(projection: &mut Projection, row: &ListRow) -> Result<JobSummary> {
+    projection.summary(List::Jobs, row, StreamRecord::job_summary)
 }
 
 #[cfg(test)]

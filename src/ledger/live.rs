@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::{HashSet, Ledger};
 use crate::contract::Id;
 use crate::value::Digest;
 use crate::{Code, Result};
@@ -87,10 +87,7 @@ impl Ledger {
 
     /// The parts that a job has, or that all the jobs of a run have, in order.
     pub(crate) fn live_parts(&self, id: &Id) -> Result<Vec<PartName>> {
-        let key = live_key(id);
-        let mut names = self.all_live_parts()?;
-        names.retain(|name| name.run == key || name.job == key);
-        Ok(names)
+        self.live_parts_of(std::slice::from_ref(id))
     }
 
     /// A part, unless it has been removed or has only just been begun.
@@ -108,7 +105,19 @@ impl Ledger {
 
     /// Removes the live output of a job, or of all the jobs of a run.
     pub(crate) fn remove_live(&self, id: &Id) -> Result<()> {
-        self.live_parts(id)?.iter().try_for_each(|name| self.store().remove_live(&name.to_string()))
+        self.remove_live_of(std::slice::from_ref(id))
+    }
+
+    /// The same for several.
+    pub(super) fn remove_live_of(&self, ids: &[Id]) -> Result<()> {
+        self.live_parts_of(ids)?.iter().try_for_each(|name| self.store().remove_live(&name.to_string()))
+    }
+
+    fn live_parts_of(&self, ids: &[Id]) -> Result<Vec<PartName>> {
+        let keys: HashSet<_> = ids.iter().map(live_key).collect();
+        let mut names = self.all_live_parts()?;
+        names.retain(|name| keys.contains(&name.run) || keys.contains(&name.job));
+        Ok(names)
     }
 
     /// Removes the output of closed jobs, which a process leaves if it is killed. It does so only now and then.

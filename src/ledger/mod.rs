@@ -18,6 +18,7 @@ mod cursors;
 mod database;
 mod erase;
 mod expiry;
+mod find;
 mod follow;
 mod grants;
 mod index;
@@ -26,11 +27,15 @@ mod last_ack;
 mod list;
 mod live;
 mod log;
+mod merkle;
 mod projection;
 mod proof;
 mod query;
 mod random;
+mod references;
 mod replica;
+#[cfg(feature = "engine")]
+mod search;
 #[cfg(test)]
 mod simulation;
 mod store;
@@ -38,6 +43,7 @@ mod temporary;
 #[cfg(test)]
 mod tests;
 mod uploads;
+mod usage;
 mod verify;
 mod write;
 mod writer;
@@ -50,18 +56,25 @@ pub use artifacts::*;
 pub use attachments::Attachments;
 pub use audit::{Filter, Page};
 pub use backup::Backup;
-pub use erase::{Erasure, Strays};
+pub use erase::{Erasure, KeepCause, Kept, Pruning, Strays};
+pub use find::{ListFilter, ListedJob, ListedRun, Spent};
 pub use follow::Follower;
 pub(crate) use grants::Declaration;
 pub use index::{JobSummary, RunSummary};
 pub use list::{AwakeRun, Listing, Offers, TimedJob};
 pub(crate) use list::{CallSearch, RunSearch};
 pub(crate) use live::{CONTEXT_BYTES, LivePiece, LiveWriter, live_key};
-pub use proof::{Attested, Checkpoint, Claims, PublicKey, Receipt, SigningKey, UnsignedReceipt};
+pub use proof::{
+    Attested, Checkpoint, Claims, ConsistencyProof, PublicKey, Receipt, SigningKey, UnsignedReceipt,
+};
 pub use query::{At, Blame, FieldChange};
+pub(crate) use references::{Inheritance, References};
+#[cfg(feature = "engine")]
+pub use search::{Hit, HitKind, HitPage};
 pub(crate) use store::database_url::{is_database_url, may_name_database, opens_database};
 pub use store::{Fence, Hold};
 pub(crate) use temporary::{TempFolder, TempKind, remove_folder};
+pub use usage::{Dimension, Outcomes, Usage, UsageGroup, UsageTotals};
 pub use verify::Verified;
 pub use writer::{Commit, Committed, RunWrite, Write, Written};
 

@@ -369,6 +369,10 @@ impl Disk for FaultyDisk {
 }
 
 impl DiskFile for FaultyFile {
+    fn size(&self) -> io::Result<u64> {
+        self.0.size()
+    }
+
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let Self(file, path, faults) = self;
         if faults.is_full.lock().is_some_and(|is_full| is_full(path, bytes)) {

@@ -7,12 +7,10 @@
 //! A note is keyed by the token's secret, so it says nothing about a file that has been erased. It counts
 //! only if the ledger itself stored it, so a token cannot upload one.
 
-use super::{Attachments, Commit, Ledger};
+use super::{Attachments, Commit, Ledger, log::NOTE_START};
 use crate::Result;
-use crate::contract::{Actor, Content, Envelope, Event, LEDGER};
+use crate::contract::{Actor, Envelope, Event, LEDGER};
 use crate::value::Digest;
-
-const NOTE_START: &str = "a token's proof of an upload: ";
 
 impl Ledger {
     /// Commits artifacts that no request refers to yet, so that [`Ledger::has_uploaded`] holds for each.
@@ -50,12 +48,6 @@ impl Ledger {
     fn storing_event(&self, sha256: &Digest) -> Result<Option<Event>> {
         self.read(|projection| projection.artifact_event(sha256))
     }
-}
-
-/// Whether the event stores a note, which is nobody's file.
-pub(super) fn is_note(event: &Event) -> bool {
-    is_by_ledger(event)
-        && matches!(&event.content, Content::Artifact { text: Some(text), .. } if text.starts_with(NOTE_START))
 }
 
 fn is_by_ledger(event: &Envelope) -> bool {

@@ -60,9 +60,10 @@ impl Ledger {
         self.inner.writer.commit_group(commits)
     }
 
-    /// Keeps the indexer from ever running.
-    pub(super) fn stop_indexer(&self) {
+    /// Keeps the indexer and the sealer from ever running.
+    pub(super) fn stop_threads(&self) {
         self.replica().indexer.stop();
+        self.replica().sealer.close();
     }
 
     pub(super) fn update_index(&self) -> Result<()> {

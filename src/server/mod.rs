@@ -154,6 +154,7 @@ impl Server {
         let connections = TaskTracker::new();
         let supervisor = app.service.supervisor().await?.clone();
         let mut notifier = Notifier::start(&supervisor).await?;
+        let pruning = supervisor.clone().apply_retention();
         let supervising = supervisor.serve(!app.service.is_private());
         tracing::info!(url, "listening");
         tokio::select! {
@@ -162,6 +163,8 @@ impl Server {
             () = connection::accept_all(listener, tls, &app, &connections) => {}
             () = stop => {}
             never = notifier.follow_settings() => match never {},
+            // A server that lives no longer than one program leaves the ledger's upkeep to others.
+            never = pruning, if !app.service.is_private() => match never {},
         }
         tracing::info!("stopping");
         connections.close();

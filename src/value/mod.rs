@@ -1,5 +1,6 @@
 //! JSON values: strict parsing, digests, differences, edits, schemas and expressions. Pure.
 
+mod amounts;
 mod canonical;
 mod diff;
 mod digest;
@@ -26,6 +27,7 @@ mod typed;
 #[cfg(feature = "engine")]
 mod visible;
 
+pub(crate) use amounts::{count, size};
 pub use canonical::canonical;
 pub(crate) use diff::diff_fields;
 pub use diff::{Change, Difference, Op, diff, equal, leaves};
@@ -37,13 +39,13 @@ pub(crate) use file::is_inside;
 pub use file::{FileKind, FileRef, Manifest, ManifestEntry};
 pub(crate) use parse::{DEPTH_MAX, Explained, ParserStop, VALUE_BYTES_MAX, weight};
 pub use parse::{check, from_value, parse_document, parse_json};
-pub(crate) use parse::{check_fields, decode, parse_json_or_yaml, parse_stored_json};
+pub(crate) use parse::{check_fields, decode, parse_json_or_yaml, parse_stored_json, template_text};
 pub(crate) use period::Period;
 pub use schema::Schema;
 pub(crate) use schema::{InvalidAt, Violations};
 pub(crate) use spelling::{check_spelling, is_respelt, respelt_numbers};
 #[cfg(feature = "engine")]
-pub(crate) use spreadsheet::{csv, csv_of};
+pub(crate) use spreadsheet::csv_of;
 pub(crate) use text::{is_unsafe, quoted};
 pub use time::Time;
 #[cfg(feature = "engine")]

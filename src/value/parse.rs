@@ -40,6 +40,11 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     }
 }
 
+/// The text of a template's file, which is the same whichever editor saved it.
+pub fn template_text(bytes: &[u8]) -> Result<String> {
+    Ok(decode(bytes)?.replace("\r\n", "\n"))
+}
+
 /// Reads JSON, refusing duplicate keys, integers that RFC 8785 would alter, and more values than memory
 /// should hold.
 pub fn parse_json(text: &str) -> Result<Value> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 /// RFC 4180 rows, all of one length. A cell that could run as a formula gets a leading `'`.
-pub(crate) fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
         writer.write_record(row.iter().map(|cell| defused(cell).into_owned())).expect("rows have one length");

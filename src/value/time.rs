@@ -17,6 +17,11 @@ impl Time {
         Self::from_micros(self.micros() + span.as_micros() as i64)
     }
 
+    /// The time that much earlier, likewise.
+    pub(crate) fn minus(self, span: Duration) -> Self {
+        Self(2 * self.0 - self.plus(span).0)
+    }
+
     /// The time that many microseconds after the Unix epoch.
     pub fn from_micros(since_epoch: i64) -> Self {
         Self(since_epoch)

@@ -80,12 +80,7 @@ impl Diagram {
     pub fn mermaid(&self) -> String {
         // Ids are numbered because a step may be called `end` or `style`, which Mermaid reserves.
         let ids: HashMap<&str, usize> = self.nodes.iter().map(|node| node.name.as_str()).zip(1..).collect();
-        let escape = |text: &str| -> String {
-            let is_plain = |c: char| c.is_alphanumeric() || " _.,=!()'+-".contains(c);
-            text.chars()
-                .map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) })
-                .collect()
-        };
+        let escape = mermaid_text;
         let mut text = String::from("flowchart TD\n");
         for (number, (indent, part)) in self.layout().into_iter().enumerate() {
             let line = match part {
@@ -358,6 +353,12 @@ fn tools_note(workflow: &Workflow, step: &Step) -> Option<String> {
 }
 
 /// `text` on one line.
+/// Text that stays text within the quotes of a Mermaid label.
+pub(crate) fn mermaid_text(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || " _.,=!()'+-".contains(c);
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+}
+
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

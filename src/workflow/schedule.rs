@@ -111,7 +111,7 @@ fn fault_in(line: &str, cause: &croner::errors::CronError) -> String {
     format!("cannot be read: {cause}")
 }
 
-fn read_zone(name: &str) -> Result<TimeZone> {
+pub(crate) fn read_zone(name: &str) -> Result<TimeZone> {
     let zones = TimeZoneDatabase::bundled();
     if let Ok(zone) = zones.get(name)
         && !zone.is_unknown()

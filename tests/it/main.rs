@@ -8,6 +8,7 @@ mod cli;
 mod debug;
 mod examples;
 mod experiment;
+mod history;
 mod ledger;
 mod live;
 mod manual;

@@ -15,7 +15,7 @@ const ORDERS: &[(&str, &str)] = &[
     ("crate", "value contract workflow ledger engine api server cli"),
     (
         "crate::ledger",
-        "random key_files background store temporary log last_ack index projection attachments replica writer *",
+        "random key_files background merkle store temporary log last_ack index projection attachments replica writer *",
     ),
     ("crate::engine", "machine supervisor"),
 ];

@@ -14,6 +14,7 @@ export const routes = {
     DeclareCapability: {"method":"POST","path":"/v1/capabilities","retryField":"key"},
     GetCapability: {"method":"GET","path":"/v1/capabilities/{name}"},
     GetCheckpoint: {"method":"GET","path":"/v1/checkpoint"},
+    GetConsistencyProof: {"method":"GET","path":"/v1/checkpoint/consistency"},
     VerifyCheckpoint: {"method":"GET","path":"/v1/checkpoint/verify"},
     ClaimJob: {"method":"POST","path":"/v1/claims","retryField":"key"},
     CommitCommands: {"method":"POST","path":"/v1/commits","retryField":"key"},
@@ -45,6 +46,7 @@ export const routes = {
     ListMcpTools: {"method":"GET","path":"/v1/mcp-servers/{server}/tools"},
     GetPolicy: {"method":"GET","path":"/v1/policy"},
     SetPolicy: {"method":"PUT","path":"/v1/policy","retryField":"key"},
+    PruneLedger: {"method":"POST","path":"/v1/prunings","retryField":"key"},
     ListQuestions: {"method":"GET","path":"/v1/questions"},
     ReplayCall: {"method":"POST","path":"/v1/replays","retryField":"key"},
     ListRuns: {"method":"GET","path":"/v1/runs"},
@@ -57,9 +59,12 @@ export const routes = {
     ResumeRun: {"method":"POST","path":"/v1/runs/{run_id}/resume","retryField":"key"},
     SignalRun: {"method":"POST","path":"/v1/runs/{run_id}/signal","retryField":"key"},
     GetRunView: {"method":"GET","path":"/v1/runs/{run_id}/view"},
+    SearchLedger: {"method":"GET","path":"/v1/search"},
     ListTokens: {"method":"GET","path":"/v1/tokens"},
     CreateToken: {"method":"POST","path":"/v1/tokens","retryField":"key"},
     RevokeToken: {"method":"POST","path":"/v1/tokens/{token_id}/revoke","retryField":"key"},
+    GetTrace: {"method":"GET","path":"/v1/trace"},
+    GetUsage: {"method":"GET","path":"/v1/usage"},
     VerifyLedger: {"method":"GET","path":"/v1/verify"},
     ListWorkflows: {"method":"GET","path":"/v1/workflows"},
     DeclareWorkflow: {"method":"POST","path":"/v1/workflows","retryField":"key"},
@@ -112,6 +117,8 @@ export interface components {
              * @description The event's place in the log, from 1 and without gaps.
              */
             position: number;
+            /** @description The erasure is part of a pruning, so its job, or its run with its jobs, leaves the lists. */
+            pruned?: boolean;
             reason: string;
             /**
              * Format: uint64
@@ -125,6 +132,8 @@ export interface components {
             /** @description The run's state, if the event set it. */
             state?: components["schemas"]["RunState"] | null;
             stream: components["schemas"]["Stream"];
+            /** @description What an erasure keeps of the values that it removes. */
+            summary?: components["schemas"]["ErasureSummary"] | null;
             /** @description With `approval`: what the job's approval must meet, if a rule says. */
             terms?: components["schemas"]["Terms"] | null;
             type: components["schemas"]["EventType"];
@@ -477,6 +486,16 @@ export interface components {
              */
             runs_needed?: number | null;
         };
+        /**
+         * @description The proof that a later checkpoint extends an earlier one. It needs no signature, since it is checked against
+         *     two checkpoints that have one.
+         */
+        ConsistencyProof: {
+            earlier: components["schemas"]["Checkpoint"];
+            later: components["schemas"]["Checkpoint"];
+            /** @description The consistency path of RFC 9162, section 2.1.4. */
+            proof: components["schemas"]["Digest"][];
+        };
         /** @description An event's values. The event's type says which variant it has. */
         Content: null | {
             /** Format: uint32 */
@@ -611,6 +630,8 @@ export interface components {
             within?: string | null;
         };
         Digest: string;
+        /** @description What a report of usage can be grouped by. */
+        Dimension: ("workflow" | "model" | "actor" | "session" | "day" | "month") | "capability" | "version";
         /** @description A decision or a contract that differs from the record. */
         Divergence: {
             message: string;
@@ -673,6 +694,8 @@ export interface components {
              * @description The event's place in the log, from 1 and without gaps.
              */
             position: number;
+            /** @description The erasure is part of a pruning, so its job, or its run with its jobs, leaves the lists. */
+            pruned?: boolean;
             reason: string;
             /**
              * Format: uint64
@@ -686,9 +709,26 @@ export interface components {
             /** @description The run's state, if the event set it. */
             state?: components["schemas"]["RunState"] | null;
             stream: components["schemas"]["Stream"];
+            /** @description What an erasure keeps of the values that it removes. */
+            summary?: components["schemas"]["ErasureSummary"] | null;
             /** @description With `approval`: what the job's approval must meet, if a rule says. */
             terms?: components["schemas"]["Terms"] | null;
             type: components["schemas"]["EventType"];
+        };
+        /** @description One erased job. */
+        ErasedJob: {
+            /**
+             * Format: uint64
+             * @description The position of its `created` event.
+             */
+            position: number;
+            spent?: components["schemas"]["Spend"];
+        };
+        /** @description The erased jobs that had one capability and one model. */
+        ErasedWork: {
+            capability?: string | null;
+            jobs: components["schemas"]["ErasedJob"][];
+            model?: string | null;
         };
         /** @description What an erasure removed. Erasing again removes nothing more. */
         Erasure: {
@@ -717,6 +757,15 @@ export interface components {
              * @description The artifacts that no event names, and that stay.
              */
             strays_kept: number;
+        };
+        /** @description What reports of usage need from an erased job or run, beyond its events' envelopes. */
+        ErasureSummary: {
+            /** @description What an erased run recorded for cancelled jobs, beyond what their contracts said. */
+            spent?: components["schemas"]["Spend"];
+            /** @description Every erased job. */
+            work?: components["schemas"]["ErasedWork"][];
+            /** @description The name of an erased run's workflow. */
+            workflow?: string | null;
         };
         /** @description What went wrong, and what to do next. Programs match on [`Error::code`]. */
         Error: components["schemas"]["ErrorBody"];
@@ -773,6 +822,8 @@ export interface components {
              * @description The event's place in the log, from 1 and without gaps.
              */
             position: number;
+            /** @description The erasure is part of a pruning, so its job, or its run with its jobs, leaves the lists. */
+            pruned?: boolean;
             reason: string;
             /**
              * Format: uint64
@@ -786,6 +837,8 @@ export interface components {
             /** @description The run's state, if the event set it. */
             state?: components["schemas"]["RunState"] | null;
             stream: components["schemas"]["Stream"];
+            /** @description What an erasure keeps of the values that it removes. */
+            summary?: components["schemas"]["ErasureSummary"] | null;
             /** @description With `approval`: what the job's approval must meet, if a rule says. */
             terms?: components["schemas"]["Terms"] | null;
             type: components["schemas"]["EventType"];
@@ -985,6 +1038,45 @@ export interface components {
             started_at: components["schemas"]["Time"];
             workflow: string;
         };
+        /** @description One place where the text stands. */
+        Hit: {
+            at: components["schemas"]["Time"];
+            job_id?: components["schemas"]["Id"] | null;
+            kind: components["schemas"]["HitKind"];
+            /**
+             * Format: uint64
+             * @description The line within that file, from 1.
+             */
+            line?: number | null;
+            /** @description For a file or a log: its path. */
+            path?: string | null;
+            /** @description For a value or a file: its JSON Pointer within the contract, the outcome, the run's record or the declaration. */
+            pointer?: string | null;
+            /**
+             * Format: uint64
+             * @description The position of the event that holds the text, or names the file.
+             */
+            position: number;
+            /** @description The run that the event is about, or whose job it is about. */
+            run_id?: components["schemas"]["Id"] | null;
+            sha256?: components["schemas"]["Digest"] | null;
+            /** @description The match, with some of the text around it. */
+            text: string;
+        };
+        /**
+         * @description What a hit is in.
+         * @enum {string}
+         */
+        HitKind: "id" | "reason" | "value" | "log" | "file";
+        /** @description Some of the hits of a search, newest first. */
+        HitPage: {
+            hits: components["schemas"]["Hit"][];
+            /**
+             * Format: uint64
+             * @description Unless the search has reached the first event: the `before` that goes on with it, even if there are no hits.
+             */
+            next?: number | null;
+        };
         Id: string;
         /** @description One command of a commit. Its `type` says which. */
         JobCommand: {
@@ -1137,7 +1229,7 @@ export interface components {
         };
         /** @description One page of the list of jobs. */
         JobPage: {
-            jobs: components["schemas"]["JobSummary"][];
+            jobs: components["schemas"]["ListedJob"][];
             /**
              * Format: uint64
              * @description If there are more: the `after` of the next page or, newest first, its `before`.
@@ -1177,27 +1269,6 @@ export interface components {
             };
             updated_at: components["schemas"]["Time"];
         };
-        /** @description A row in a list of jobs. */
-        JobSummary: {
-            approval: components["schemas"]["ApprovalState"];
-            /** @description For a call by an agent that runs elsewhere: who made it. */
-            caller?: string | null;
-            /** @description The contract's top-level `capability`, if it has one. */
-            capability?: string | null;
-            /** Format: uint64 */
-            contract_revision: number;
-            /**
-             * Format: uint64
-             * @description The position of the job's first event, by which lists are ordered.
-             */
-            created_position: number;
-            job_id: components["schemas"]["Id"];
-            phase: components["schemas"]["Phase"];
-            run_id?: components["schemas"]["Id"] | null;
-            /** @description The conversation that such a call is part of. */
-            session?: components["schemas"]["Id"] | null;
-            updated_at: components["schemas"]["Time"];
-        };
         /** @description Where a job stands after a command. */
         JobWritten: {
             approval: components["schemas"]["Approval"];
@@ -1224,6 +1295,14 @@ export interface components {
             /** @description Oldest first. */
             snapshots: components["schemas"]["Snapshot"][];
             updated_at: components["schemas"]["Time"];
+        };
+        /** @description What still needs a run or a job. */
+        KeepCause: "fork" | "from" | "needs" | "checkout";
+        /** @description A run or a job that a pruning passed over. */
+        Kept: {
+            cause: components["schemas"]["KeepCause"];
+            id: components["schemas"]["Id"];
+            reason: string;
         };
         /** @description What a claim writes at `/launch/claim`. */
         Lease: {
@@ -1279,6 +1358,76 @@ export interface components {
             tokens?: components["schemas"]["Spread"] | null;
             /** Format: uint */
             unfinished: number;
+        };
+        /** @description How one node led to another. */
+        Link: "made" | "input" | "member" | "needs" | "earlier" | "capability" | "asset" | "result" | "from";
+        /** @description A job in a list, with what it spent. */
+        ListedJob: {
+            approval: components["schemas"]["ApprovalState"];
+            /** @description For a call by an agent that runs elsewhere: who made it. */
+            caller?: string | null;
+            /** @description The capability that its contract names, if it names one. */
+            capability?: string | null;
+            /** Format: uint64 */
+            contract_revision: number;
+            /**
+             * Format: double
+             * @description In US dollars, if any of them has a cost.
+             */
+            cost?: number | null;
+            /** @description Some of the tokens have no price, so `cost` leaves them out. */
+            cost_partial?: boolean;
+            /**
+             * Format: uint64
+             * @description The position of the job's first event, by which lists are ordered.
+             */
+            created_position: number;
+            /** @description Some of the tokens, and so their cost, are estimated. */
+            estimated?: boolean;
+            job_id: components["schemas"]["Id"];
+            /** @description The model or the coding agent that did it. */
+            model?: string | null;
+            phase: components["schemas"]["Phase"];
+            pruned?: boolean;
+            run_id?: components["schemas"]["Id"] | null;
+            /** @description The conversation that such a call is part of. */
+            session?: components["schemas"]["Id"] | null;
+            /** Format: uint64 */
+            tokens: number;
+            updated_at: components["schemas"]["Time"];
+        };
+        /** @description A run in a list, with what its own jobs spent. */
+        ListedRun: {
+            /** @description Who started it. */
+            actor: string;
+            /**
+             * Format: double
+             * @description In US dollars, if any of them has a cost.
+             */
+            cost?: number | null;
+            /** @description Some of the tokens have no price, so `cost` leaves them out. */
+            cost_partial?: boolean;
+            created_at: components["schemas"]["Time"];
+            /**
+             * Format: uint64
+             * @description The position of the run's first event, by which lists are ordered.
+             */
+            created_position: number;
+            /** @description Some of the tokens, and so their cost, are estimated. */
+            estimated?: boolean;
+            pruned?: boolean;
+            /**
+             * Format: uint64
+             * @description The number of the run's own events, not counting its jobs'.
+             */
+            revision: number;
+            run_id: components["schemas"]["Id"];
+            state: components["schemas"]["RunState"];
+            /** Format: uint64 */
+            tokens: number;
+            updated_at: components["schemas"]["Time"];
+            /** @description The workflow's name. */
+            workflow: string;
         };
         /** @description Some text of one log. It goes on where that log's previous entry ended, perhaps within a line. */
         LogEntry: {
@@ -1375,6 +1524,32 @@ export interface components {
                 [key: string]: components["schemas"]["FileRef"];
             };
             output?: unknown;
+        };
+        /** @description How some jobs, or some runs, ended. */
+        Outcomes: {
+            /** Format: uint64 */
+            cancelled: number;
+            /** Format: uint64 */
+            count: number;
+            /**
+             * Format: uint64
+             * @description Only a run can end so.
+             */
+            degraded: number;
+            /** Format: uint64 */
+            failed: number;
+            /**
+             * Format: uint64
+             * @description Those that have not ended.
+             */
+            open: number;
+            /**
+             * Format: double
+             * @description For those that have: how long the jobs were at work, or the runs were open, in all.
+             */
+            seconds: number;
+            /** Format: uint64 */
+            succeeded: number;
         };
         /** @description The events that a search found. */
         Page: {
@@ -1493,6 +1668,31 @@ export interface components {
             /** @description The hash of the event before. */
             previous: components["schemas"]["Digest"];
             proof: components["schemas"]["Digest"][];
+        };
+        /** @description What a pruning removed, or would remove. */
+        Pruning: {
+            /** Format: uint64 */
+            artifacts: number;
+            /**
+             * Format: uint64
+             * @description The length of those values and artifacts, before any compression.
+             */
+            bytes: number;
+            /** Format: uint64 */
+            checkouts: number;
+            /** @description Nothing was changed. */
+            dry_run: boolean;
+            /**
+             * Format: uint64
+             * @description The events that lost their content.
+             */
+            events: number;
+            /** @description The jobs outside runs, likewise. */
+            jobs: components["schemas"]["Id"][];
+            /** @description What is old enough, and stays because something needs it. */
+            kept: components["schemas"]["Kept"][];
+            /** @description Newest first. */
+            runs: components["schemas"]["Id"][];
         };
         /** @description What a job asks a person. */
         Question: {
@@ -1669,7 +1869,7 @@ export interface components {
              * @description If there are more: the `after` of the next page or, newest first, its `before`.
              */
             next?: number | null;
-            runs: components["schemas"]["RunSummary"][];
+            runs: components["schemas"]["ListedRun"][];
         };
         /**
          * @description Where a run is in its life.
@@ -1765,27 +1965,6 @@ export interface components {
             workflow: string;
             /** @description Where the work in its own checkout is. Only the machine that has the checkout knows. */
             worktree?: components["schemas"]["WorktreeStatus"] | null;
-        };
-        /** @description A row in a list of runs. */
-        RunSummary: {
-            /** @description Who started it. */
-            actor: string;
-            created_at: components["schemas"]["Time"];
-            /**
-             * Format: uint64
-             * @description The position of the run's first event, by which lists are ordered.
-             */
-            created_position: number;
-            /**
-             * Format: uint64
-             * @description The number of the run's own events, not counting its jobs'.
-             */
-            revision: number;
-            run_id: components["schemas"]["Id"];
-            state: components["schemas"]["RunState"];
-            updated_at: components["schemas"]["Time"];
-            /** @description The workflow's name. */
-            workflow: string;
         };
         /** @description The part of a run that one page can show. */
         RunView: {
@@ -1900,6 +2079,20 @@ export interface components {
          * @example 10m
          */
         Span: string;
+        /** @description Tokens and US dollars. */
+        Spend: {
+            /** @description Some of the tokens were estimated rather than counted. */
+            estimated?: boolean;
+            /**
+             * Format: uint64
+             * @default 0
+             */
+            tokens?: number;
+            /** @description Some of the tokens have no price, so `usd` leaves them out. */
+            unpriced?: boolean;
+            /** Format: double */
+            usd?: number | null;
+        };
         /** @description The median and range of a measure. */
         Spread: {
             /** Format: double */
@@ -2036,6 +2229,67 @@ export interface components {
             /** @description The name under which the tool was offered. */
             name: string;
         };
+        /** @description A graph of causes and effects around one subject. */
+        Trace: {
+            /** @description Whether it shows what was made from the subject, rather than what led to it. */
+            down: boolean;
+            edges: components["schemas"]["TraceEdge"][];
+            /** @description The subject is first, and the others follow by their distance from it. */
+            nodes: components["schemas"]["TraceNode"][];
+            /** @description There is more than the limit let in. */
+            truncated?: boolean;
+        };
+        /** @description One approval of a job. */
+        TraceApproval: {
+            actor: string;
+            at: components["schemas"]["Time"];
+            reason: string;
+            /** Format: uint64 */
+            revision: number;
+        };
+        /** @description That `from` led to `to`. Both are ids of nodes. */
+        TraceEdge: {
+            from: string;
+            link: components["schemas"]["Link"];
+            to: string;
+        };
+        /**
+         * @description What a node of a trace stands for.
+         * @enum {string}
+         */
+        TraceKind: "job" | "run" | "file" | "capability";
+        /** @description A job, a run, a file or one version of a capability. */
+        TraceNode: {
+            /** @description Who finished the job, or started the run. */
+            actor?: string | null;
+            approvals?: components["schemas"]["TraceApproval"][];
+            /** @description When the job or run was created. */
+            at?: components["schemas"]["Time"] | null;
+            capability?: string | null;
+            /**
+             * Format: uint
+             * @description How many links lie between it and the subject.
+             */
+            depth: number;
+            /** @description Its values are gone, so the trace ends there. */
+            erased?: boolean;
+            /** @description Its kind, a slash, and its id, digest or pin. */
+            id: string;
+            /** @description The start of each input that is not a file, as JSON. */
+            inputs?: {
+                [key: string]: string;
+            };
+            kind: components["schemas"]["TraceKind"];
+            model?: string | null;
+            /** @description A job's or run's id, a file's path or a capability's name. */
+            name: string;
+            run_id?: components["schemas"]["Id"] | null;
+            /** @description That of a file or a capability. */
+            sha256?: components["schemas"]["Digest"] | null;
+            /** @description A job's phase or a run's state. */
+            state?: string | null;
+            workflow?: string | null;
+        };
         /** @description The layer that makes each transition of the lifecycle. */
         Transitions: {
             /** @default dispatcher */
@@ -2094,7 +2348,7 @@ export interface components {
             approval: components["schemas"]["ApprovalState"];
             /** @description For a call by an agent that runs elsewhere: who made it. */
             caller?: string | null;
-            /** @description The contract's top-level `capability`, if it has one. */
+            /** @description The capability that its contract names, if it names one. */
             capability?: string | null;
             /** Format: uint64 */
             contract_revision: number;
@@ -2117,7 +2371,7 @@ export interface components {
             approval: components["schemas"]["ApprovalState"];
             /** @description For a call by an agent that runs elsewhere: who made it. */
             caller?: string | null;
-            /** @description The contract's top-level `capability`, if it has one. */
+            /** @description The capability that its contract names, if it names one. */
             capability?: string | null;
             /** Format: uint64 */
             contract_revision: number;
@@ -2162,6 +2416,57 @@ export interface components {
             is_caller: boolean;
             /** @description The nearest first. */
             jobs: components["schemas"]["Id"][];
+        };
+        /** @description A report of usage. */
+        Usage: {
+            by: components["schemas"]["Dimension"][];
+            /** @description In the order of their values for `by`. */
+            groups: components["schemas"]["UsageGroup"][];
+            total: components["schemas"]["UsageTotals"];
+        };
+        /** @description The jobs and runs that agree in each dimension of a report. A dimension is absent if they have no such name. */
+        UsageGroup: {
+            actor?: string | null;
+            capability?: string | null;
+            /**
+             * Format: double
+             * @description In US dollars, if any of them has a cost.
+             */
+            cost?: number | null;
+            /** @description Some of the tokens have no price, so `cost` leaves them out. */
+            cost_partial?: boolean;
+            /** @description The day of their creation, as `2027-01-31`. */
+            day?: string | null;
+            /** @description Some of the tokens, and so their cost, are estimated. */
+            estimated?: boolean;
+            jobs: components["schemas"]["Outcomes"];
+            model?: string | null;
+            /** @description As `2027-01`. */
+            month?: string | null;
+            /** @description Absent if the report is grouped or filtered by something that only jobs have, such as a model. */
+            runs?: components["schemas"]["Outcomes"] | null;
+            session?: string | null;
+            /** Format: uint64 */
+            tokens: number;
+            version?: string | null;
+            workflow?: string | null;
+        };
+        /** @description What some jobs and runs add up to. */
+        UsageTotals: {
+            /**
+             * Format: double
+             * @description In US dollars, if any of them has a cost.
+             */
+            cost?: number | null;
+            /** @description Some of the tokens have no price, so `cost` leaves them out. */
+            cost_partial?: boolean;
+            /** @description Some of the tokens, and so their cost, are estimated. */
+            estimated?: boolean;
+            jobs: components["schemas"]["Outcomes"];
+            /** @description Absent if the report is grouped or filtered by something that only jobs have, such as a model. */
+            runs?: components["schemas"]["Outcomes"] | null;
+            /** Format: uint64 */
+            tokens: number;
         };
         /** @description What a run says about its lineup. */
         Verdict: "succeeded" | "failed" | "machinery" | "unfinished";
@@ -2780,6 +3085,31 @@ export interface operations {
             };
         };
     };
+    GetConsistencyProof: {
+        parameters: {
+            query: {
+                /** @description The number of events in the earlier checkpoint. */
+                earlier: number;
+                /** @description That of the later one. By default, all that there are. */
+                later?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ConsistencyProof"];
+                };
+            };
+        };
+    };
     VerifyCheckpoint: {
         parameters: {
             query: {
@@ -3043,17 +3373,33 @@ export interface operations {
     ListJobs: {
         parameters: {
             query?: {
+                /** @description Only those that this actor created, or whose run they started. */
+                actor?: string;
                 /** @description Only those created after this position. */
                 after?: number;
                 approval?: components["schemas"]["ApprovalState"];
                 /** @description Only those created before this position. */
                 before?: number;
+                /** @description Only this capability's. A name stands for all of its versions, and a pin or the start of one for that version. */
+                capability?: string;
+                /** @description Only those whose id has this text in it. */
+                id?: string;
                 /** @description The most to return: 100 by default, and at most 10,000. */
                 limit?: number;
+                /** @description Only those that this model or coding agent did. */
+                model?: string;
                 newest_first?: boolean;
                 phase?: components["schemas"]["Phase"];
+                /** @description Also those that have been pruned. */
+                pruned?: boolean;
                 /** @description Only the calls of this session. */
                 session?: components["schemas"]["Id"];
+                /** @description Created from the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default. */
+                since?: string;
+                /** @description Created up to the end of this date or time. */
+                until?: string;
+                /** @description Only this workflow's. */
+                workflow?: string;
             };
             header?: never;
             path?: never;
@@ -3872,6 +4218,52 @@ export interface operations {
             };
         };
     };
+    PruneLedger: {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The same as `key` in the body. */
+                "Idempotency-Key"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /**
+                     * @description Says what would go, and changes nothing.
+                     * @default false
+                     */
+                    dry_run?: boolean;
+                    /**
+                     * @description Accepted as on every write, though a pruning is safe to repeat without one.
+                     * @default null
+                     */
+                    key?: string | null;
+                    /** @description The time since the last event of a run or a job, such as `90d`. */
+                    older_than: components["schemas"]["Span"];
+                    reason: string;
+                    /**
+                     * @description Only this workflow's runs.
+                     * @default null
+                     */
+                    workflow?: string | null;
+                };
+            };
+        };
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Pruning"];
+                };
+            };
+        };
+    };
     ListQuestions: {
         parameters: {
             query?: {
@@ -3942,14 +4334,30 @@ export interface operations {
     ListRuns: {
         parameters: {
             query?: {
+                /** @description Only those that this actor started. */
+                actor?: string;
                 /** @description Only those started after this position. */
                 after?: number;
                 /** @description Only those started before this position. */
                 before?: number;
+                /** @description Only those with a job of this capability. A name stands for all of its versions, and a pin or the start of one for that version. */
+                capability?: string;
+                /** @description Only those whose id has this text in it. */
+                id?: string;
                 /** @description The most to return: 100 by default, and at most 10,000. */
                 limit?: number;
+                /** @description Only those with a job that this model or coding agent did. */
+                model?: string;
                 newest_first?: boolean;
+                /** @description Also those that have been pruned. */
+                pruned?: boolean;
+                /** @description Created from the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. UTC by default. */
+                since?: string;
                 state?: components["schemas"]["RunState"];
+                /** @description Created up to the end of this date or time. */
+                until?: string;
+                /** @description Only this workflow's. */
+                workflow?: string;
             };
             header?: never;
             path?: never;
@@ -4318,6 +4726,33 @@ export interface operations {
             };
         };
     };
+    SearchLedger: {
+        parameters: {
+            query: {
+                /** @description The `next` of the previous page. */
+                before?: number;
+                /** @description About the most hits to return: 100 by default, and at most 10,000. */
+                limit?: number;
+                /** @description Plain text from one line. Case counts only if it has a capital letter. */
+                text: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HitPage"];
+                };
+            };
+        };
+    };
     ListTokens: {
         parameters: {
             query?: never;
@@ -4402,6 +4837,75 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Recorded"];
+                };
+            };
+        };
+    };
+    GetTrace: {
+        parameters: {
+            query: {
+                /** @description Instead, all that was made from it. */
+                down?: boolean;
+                /** @description The most nodes to return: 1,000 by default, and at most 10,000. */
+                limit?: number;
+                /** @description The id of a job or a run, a file's SHA-256 or its first 8 digits or more, or a capability's pin. */
+                subject: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Trace"];
+                };
+            };
+        };
+    };
+    GetUsage: {
+        parameters: {
+            query?: {
+                /** @description Only those that this actor created, or whose run they started. */
+                actor?: string;
+                /** @description Any of workflow, capability, version, model, actor, session, day and month, with commas. By default, workflow. */
+                by?: string;
+                /** @description Only this capability's. A name stands for all of its versions, and a pin or the start of one for that version. */
+                capability?: string;
+                /** @description Only those that this model or coding agent did. */
+                model?: string;
+                /** @description Only the calls of this session. */
+                session?: components["schemas"]["Id"];
+                /**
+                 * @description Created from the start of this date or time, such as `2027-01-31` or `2027-01-31T14:05:00+01:00`. Without an
+                 *     offset, it is in `timezone`.
+                 */
+                since?: string;
+                /** @description The zone in which days begin, such as `Asia/Tokyo`. UTC by default. */
+                timezone?: string;
+                /** @description Created up to the end of this date or time. */
+                until?: string;
+                /** @description Only this workflow's. */
+                workflow?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Usage"];
                 };
             };
         };

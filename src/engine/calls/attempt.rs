@@ -176,7 +176,7 @@ impl Trial<'_> {
         let is_identical =
             move |job: &Job| record::was_asked_as(job, &asked) && CallContext::of(job) == context;
         let identical = off_thread(move || {
-            let search = CallSearch { caller: Some(&caller), session: session.as_ref() };
+            let search = CallSearch { caller: Some(&caller), session: session.as_ref(), with_pruned: false };
             let latest =
                 Listing { limit: Some(WAITING_SEARCHED_MAX), newest_first: true, ..Listing::default() };
             let mut identical = Vec::new();

@@ -61,6 +61,8 @@ impl Replay {
                 break;
             }
             let job = ledger.job(&summary.job_id)?;
+            // An erased call may have been the one asked for, and a later one must not answer in its place.
+            job.contract()?;
             if CallContext::of(&job).nested {
                 continue;
             }
@@ -81,7 +83,8 @@ impl Replay {
 
     /// The calls that are yet to be replayed. It first moves the cursor to the next one that the agent itself made.
     fn upcoming(&mut self, ledger: &Ledger) -> Result<Vec<JobSummary>> {
-        let search = CallSearch { caller: self.caller.as_deref(), session: Some(&self.session) };
+        let search =
+            CallSearch { caller: self.caller.as_deref(), session: Some(&self.session), with_pruned: true };
         let cursor = &mut self.cursor;
         loop {
             let listing = Listing { after: Some(cursor.through), limit: Some(WINDOW), ..Listing::default() };

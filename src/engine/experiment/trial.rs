@@ -63,7 +63,11 @@ pub(super) fn read(ledger: &Ledger, id: &Id) -> Result<(String, Vec<Trial>)> {
                 .extend(ExperimentRun::read(ledger, &run.run_id)?.filter(|member| member.experiment == *id));
         }
     }
-    let unknown = || Error::new(Code::UnknownExperiment, format!("there is no experiment `{id}`"));
+    let unknown = || {
+        Error::new(Code::UnknownExperiment, format!("there is no experiment `{id}`")).with_hint(
+            "`jobledger experiment` without a file lists them; if its runs were erased or pruned, use another id",
+        )
+    };
     let workflow = members.first().ok_or_else(unknown)?.status.workflow.clone();
     Ok((workflow, members.into_iter().map(|member| member.trial(ledger)).collect::<Result<_>>()?))
 }

@@ -1,210 +1,222 @@
-//! Finds what an erasure must remove: the subject's values, and the artifacts that nothing else holds.
+//! Finds what an erasure must remove: its subjects' values, and the artifacts that nothing else holds.
 //!
-//! An event holds an artifact if its content has that digest anywhere, or a folder's that has it. This
-//! needs no schema, and also sees a patch that changed only the digest of a file.
+//! It reads only the subjects' own lines. What other events hold, it takes from the pages of references.
 //!
-//! An artifact that no event holds is a stray. It goes if a refused request named it for the subject, or if
+//! An artifact that no event holds is a stray. It goes if a refused request named it for a subject, or if
 //! it was attached by a process that has ended. Any other may be someone's upload, and goes only on request.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Strays, forks::Forks, still_open};
+use super::{Strays, still_open};
 use crate::Result;
 use crate::contract::{Content, EventType, Id, Phase, Stream};
-use crate::ledger::attachments::{attached_bytes, members};
-use crate::ledger::log::{Logged, Mark, Reader, line::Parts};
-use crate::ledger::store::{Overwrite, Store};
-use crate::value::{Digest, Manifest};
+use crate::ledger::index::{List, NameHash, digest_hash};
+use crate::ledger::list::job_states;
+use crate::ledger::log::{Logged, Mark, Mentions, Place, read_parts};
+use crate::ledger::projection::Projection;
+use crate::ledger::store::Store;
+use crate::ledger::{HashSet, References};
+use crate::value::Digest;
 
-pub(super) struct Survey<'a> {
-    store: &'a dyn Store,
-    subject: &'a Id,
-    pub forks: Forks,
-    read: Mark,
+/// What the lines of the jobs and runs that are to be erased have shown.
+#[derive(Default)]
+pub(super) struct Survey {
     plan: Plan,
-    /// The digests that the subject mentions, and those that anything else does.
-    released: HashSet<Digest>,
-    held: HashSet<Digest>,
-    stored: HashMap<Digest, Stored>,
-    phases: BTreeMap<Id, Phase>,
-    /// The jobs of the whole ledger that have started and not ended.
-    started: HashSet<Id>,
-    /// Blank small artifacts that no erasure lists, as in a log that was cut short before that erasure.
-    unexplained: BTreeSet<u64>,
+    /// The subjects, and the jobs of those that are runs.
+    ids: Vec<Id>,
+    /// All that they name.
+    released: HashSet<NameHash>,
+    /// Those of them that may be folders.
+    released_folders: HashSet<NameHash>,
+    /// The positions of the small artifacts that their earlier erasures list.
+    listed: BTreeSet<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Plan {
-    /// The position of an earlier erasure that left nothing to do.
+    /// The position of an earlier erasure of the last subject, if there is nothing left to do.
     pub finished_at: Option<u64>,
-    /// In the log's order.
-    pub blanks: Vec<Overwrite>,
-    /// For earlier attempts' own events, which must outlast everything that they list.
-    pub last_blanks: Vec<Overwrite>,
+    /// Every event of the subjects. This and the next two are in the log's order.
+    pub subject_places: Vec<Place>,
+    /// The lines to blank, those of small artifacts included.
+    pub blanks: Vec<Place>,
+    /// Earlier attempts' own events, which must outlast everything that they list.
+    pub last_blanks: Vec<Place>,
     pub artifacts: Vec<Digest>,
+    /// The small artifacts that the erasure's event must account for.
     pub artifact_positions: Vec<u64>,
     pub events: u64,
+    /// The length of the values and artifacts that go.
+    pub bytes: u64,
     pub artifacts_kept: u64,
     pub strays_kept: u64,
 }
 
-#[derive(Default)]
-struct Stored {
-    /// The files within, if it is a folder.
-    members: Vec<Digest>,
-    /// For a small artifact: the position of its event, and how to blank that.
-    lines: Vec<(u64, Overwrite)>,
+/// The line of a small artifact.
+struct SmallArtifact {
+    place: Place,
+    /// Its own hash, and then those of its members.
+    hashes: Vec<NameHash>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(store: &'a dyn Store, subject: &'a Id) -> Self {
-        Self {
-            store,
-            subject,
-            forks: Forks::default(),
-            read: Mark::default(),
-            plan: Plan::default(),
-            released: HashSet::new(),
-            held: HashSet::new(),
-            stored: HashMap::new(),
-            phases: BTreeMap::new(),
-            started: HashSet::new(),
-            unexplained: BTreeSet::new(),
-        }
-    }
-
-    /// Goes on from where it last stopped.
-    pub fn read_to(&mut self, head: &Mark) -> Result<()> {
-        let mut reader = Reader::new(self.store, self.read, head.offset);
-        while reader.mark().position < head.position {
-            let logged = reader.expect_event()?;
-            self.add(&logged, reader.line())?;
-        }
-        self.read = *head;
-        for sha256 in self.store.artifacts()? {
-            if !self.stored.contains_key(&sha256)
-                && let Some(file) = self.store.open_artifact(&sha256)?
-            {
-                self.stored.insert(sha256, Stored::of(members(file)?));
+impl Survey {
+    /// Reads the events of a job, or of a run and its jobs. Fails if one of those jobs is open.
+    pub fn add(&mut self, subject: &Stream, projection: &mut Projection) -> Result<()> {
+        let places = projection.places_of(subject)?;
+        let mut phases = BTreeMap::<Id, Phase>::new();
+        for line in read_with_lengths(projection.store(), &places) {
+            let (Logged { event, place, mentions, .. }, erasable_bytes) = line?;
+            phases.extend(event.job_id().cloned().zip(event.phase));
+            self.release(&mentions);
+            self.listed.extend(&event.erases);
+            if let Content::Erasure { artifacts } = &event.content {
+                self.released.extend(artifacts.iter().map(digest_hash));
+            }
+            let is_erasure = event.kind == EventType::Erased;
+            self.plan.finished_at = (is_erasure && event.stream == *subject).then_some(event.position);
+            let Some(bytes) = erasable_bytes else { continue };
+            if is_erasure {
+                self.plan.last_blanks.push(place);
+            } else {
+                self.plan.blanks.push(place);
+                self.plan.events += 1;
+                self.plan.bytes += bytes as u64;
             }
         }
+        if let Some((job_id, phase)) = phases.iter().find(|(_, phase)| !phase.is_closed()) {
+            return Err(still_open(job_id, phase));
+        }
+        self.ids.extend(phases.into_keys());
+        if let Stream::Run(run_id) = subject {
+            self.ids.push(run_id.clone());
+        }
+        self.plan.subject_places.extend(places);
         Ok(())
     }
 
-    /// The subject, and its jobs if it is a run.
-    pub fn subjects(&self) -> impl Iterator<Item = &Id> {
-        self.phases.keys().chain([self.subject])
+    pub fn ids(&self) -> &[Id] {
+        &self.ids
     }
 
     /// `refused` are the files that refused requests named for the subjects.
-    pub fn plan(mut self, strays: Strays, refused: &HashSet<Digest>) -> Result<Plan> {
-        if let Some((job_id, phase)) = self.phases.iter().find(|(_, phase)| !phase.is_closed()) {
-            return Err(still_open(job_id, phase));
-        }
-        let released = self.stored_among(&self.released);
-        let held = self.stored_among(&self.held);
-        let mut unwanted = self.stored_among(refused);
-        unwanted.extend(self.store.abandoned()?);
+    pub fn plan(
+        mut self,
+        strays: Strays,
+        refused: &[Digest],
+        references: &References,
+        projection: &mut Projection,
+    ) -> Result<Plan> {
+        let small = self.small_artifacts(references, projection)?;
+        let store = projection.store();
         let mut plan = self.plan;
-        plan.artifacts = released.difference(&held).copied().collect();
-        plan.artifacts_kept = (released.len() - plan.artifacts.len()) as u64;
-        let removes_all = strays == Strays::Remove && self.started.is_empty();
-        for stray in self.stored.keys().filter(|sha256| !released.contains(sha256) && !held.contains(sha256))
-        {
-            if removes_all || unwanted.contains(stray) {
-                plan.artifacts.push(*stray);
-            } else {
-                plan.strays_kept += 1;
-            }
+        plan.subject_places.sort_unstable_by_key(|place| place.position);
+        let own_positions: Vec<_> = plan.subject_places.iter().map(|place| place.position).collect();
+        let held = references.named(&own_positions)?;
+        let mut released = self.released;
+        add_members(&mut released, &self.released_folders, &small, references)?;
+        let refused: HashSet<_> = refused.iter().map(digest_hash).collect();
+        let mut unwanted = refused.clone();
+        add_members(&mut unwanted, &refused, &small, references)?;
+        unwanted.extend(store.abandoned()?.iter().map(digest_hash));
+
+        let removes_all = strays == Strays::Remove && !has_started_job(projection);
+        let goes = |hash: &NameHash| {
+            !held.contains(hash) && (removes_all || released.contains(hash) || unwanted.contains(hash))
+        };
+        let stored = small.iter().map(|artifact| &artifact.hashes[0]).chain(references.large().keys());
+        let noteworthy =
+            stored.filter(|hash| !goes(hash) && (released.contains(*hash) || !held.contains(*hash)));
+        for hash in noteworthy.collect::<HashSet<_>>() {
+            *if held.contains(hash) { &mut plan.artifacts_kept } else { &mut plan.strays_kept } += 1;
         }
+
+        for (_, sha256) in references.large().iter().filter(|(hash, _)| goes(hash)) {
+            plan.artifacts.push(*sha256);
+            plan.bytes += store.artifact_length(sha256)?;
+        }
+        let going = small.iter().filter(|artifact| goes(&artifact.hashes[0]));
+        let places: Vec<_> = going.map(|artifact| artifact.place).collect();
+        let mut positions = (*projection.root.unexplained_blanks).clone();
+        for line in read_with_lengths(store, &places) {
+            let (Logged { event, place, .. }, erasable_bytes) = line?;
+            if let Content::Artifact { sha256, .. } = &event.content {
+                plan.artifacts.push(*sha256);
+            }
+            plan.bytes += erasable_bytes.unwrap_or(0) as u64;
+            plan.blanks.push(place);
+            positions.insert(place.position);
+        }
+        plan.artifact_positions = positions.into_iter().collect();
         plan.artifacts.sort_unstable();
+        plan.artifacts.dedup();
+        plan.blanks.sort_unstable_by_key(|place| place.position);
+        plan.last_blanks.sort_unstable_by_key(|place| place.position);
         let is_done = plan.blanks.is_empty() && plan.last_blanks.is_empty() && plan.artifacts.is_empty();
         plan.finished_at.take_if(|_| !is_done);
-        for stored in plan.artifacts.iter().filter_map(|sha256| self.stored.remove(sha256)) {
-            for (position, blank) in stored.lines {
-                self.unexplained.insert(position);
-                plan.blanks.push(blank);
-            }
-        }
-        plan.artifact_positions = self.unexplained.into_iter().collect();
-        plan.blanks.sort_unstable_by_key(|blank| blank.offset);
         Ok(plan)
     }
 
-    fn add(&mut self, logged: &Logged, line: &[u8]) -> Result<()> {
-        if crate::ledger::uploads::is_note(&logged.event) {
-            return Ok(());
-        }
-        let event = &*logged.event;
-        let offset = logged.place.offset;
-        let parts = || Parts::of(&line[..line.len() - 1]);
-        let blank = || parts()?.erasure(offset);
-        let is_subjects = event.job_id() == Some(self.subject) || event.run() == Some(self.subject);
-        self.forks.add(event);
-        event.erases.iter().for_each(|position| _ = self.unexplained.remove(position));
-        match event.job_id().zip(event.phase) {
-            Some((job_id, Phase::Started)) => _ = self.started.insert(job_id.clone()),
-            Some((job_id, _)) => _ = self.started.remove(job_id),
-            None => {}
-        }
-        match &event.content {
-            Content::Erased if event.kind == EventType::ArtifactStored => {
-                _ = self.unexplained.insert(event.position)
-            }
-            Content::Artifact { sha256, .. } => {
-                let within = members(&*attached_bytes(&event.content).unwrap_or_default())?;
-                let stored = self.stored.entry(*sha256).or_insert_with(|| Stored::of(within));
-                stored.lines.extend(blank().map(|blank| (event.position, blank)));
-            }
-            Content::Erased | Content::None => {}
-            Content::Erasure { .. } if !is_subjects => {}
-            content => {
-                let mentioned = if is_subjects { &mut self.released } else { &mut self.held };
-                mentioned.extend(parts().into_iter().flat_map(|parts| digests_in(parts.body())));
-                if logged.bytes > u64::from(logged.place.length) {
-                    mentioned
-                        .extend(digests_in(&serde_json::to_vec(content).expect("it was read from JSON")));
-                }
-            }
-        }
-        if is_subjects && !event.erases.is_empty() {
-            // What an earlier erasure blanked may have been restored from a backup.
-            let is_listed =
-                |stored: &Stored| stored.lines.iter().any(|(at, _)| event.erases.binary_search(at).is_ok());
-            self.released
-                .extend(self.stored.iter().filter(|(_, stored)| is_listed(stored)).map(|(sha256, _)| sha256));
-        }
-        if is_subjects {
-            self.phases.extend(event.job_id().cloned().zip(event.phase));
-            let is_own = matches!(&event.stream, Stream::Job(id) | Stream::Run(id) if id == self.subject);
-            let is_erasure = event.kind == EventType::Erased;
-            let blank = blank();
-            self.plan.finished_at = (is_own && is_erasure).then_some(event.position);
-            self.plan.events += u64::from(!is_erasure && blank.is_some());
-            if is_erasure {
-                self.plan.last_blanks.extend(blank);
-            } else {
-                self.plan.blanks.extend(blank);
-            }
-        }
-        Ok(())
+    fn release(&mut self, mentions: &Mentions) {
+        self.released.extend(mentions.digests.iter().map(digest_hash));
+        self.released_folders.extend(mentions.digests[..mentions.folders].iter().map(digest_hash));
     }
 
-    /// The stored artifacts among `digests` and within their folders.
-    fn stored_among(&self, digests: &HashSet<Digest>) -> BTreeSet<Digest> {
-        let stored = digests.iter().filter_map(|sha256| self.stored.get_key_value(sha256));
-        let with_members = stored.flat_map(|(sha256, stored)| stored.members.iter().chain([sha256]));
-        with_members.filter(|sha256| self.stored.contains_key(sha256)).copied().collect()
+    /// All the small artifacts of the ledger, in the log's order.
+    fn small_artifacts(
+        &mut self,
+        references: &References,
+        projection: &mut Projection,
+    ) -> Result<Vec<SmallArtifact>> {
+        let rows = references.rows().filter(|row| row.stored().is_some());
+        let mut small: Vec<_> =
+            rows.map(|row| SmallArtifact { place: row.place, hashes: row.hashes.to_vec() }).collect();
+        // What an earlier erasure blanked may have been restored from a backup, which the index cannot know.
+        let listed: Vec<_> = self.listed.range(1..=projection.head().position.max(1)).copied().collect();
+        let places = projection.places_at(&listed)?;
+        for line in read_with_lengths(projection.store(), &places) {
+            let (Logged { event, place, mentions, .. }, _) = line?;
+            if let Content::Artifact { sha256, .. } = &event.content
+                && !mentions.digests.is_empty()
+            {
+                self.released.insert(digest_hash(sha256));
+                small.push(SmallArtifact {
+                    place,
+                    hashes: mentions.digests.iter().map(digest_hash).collect(),
+                });
+            }
+        }
+        small.sort_by_key(|artifact| artifact.place.position);
+        small.dedup_by_key(|artifact| artifact.place.position);
+        Ok(small)
     }
 }
 
-impl Stored {
-    fn of(manifest: Manifest) -> Self {
-        Self { members: manifest.into_values().map(|entry| entry.sha256).collect(), lines: Vec::new() }
+/// Adds to `hashes` the files within the small folders among them, and within the large ones among `folders`.
+fn add_members(
+    hashes: &mut HashSet<NameHash>,
+    folders: &HashSet<NameHash>,
+    small: &[SmallArtifact],
+    references: &References,
+) -> Result<()> {
+    let named: Vec<_> = small.iter().filter(|artifact| hashes.contains(&artifact.hashes[0])).collect();
+    hashes.extend(named.into_iter().flat_map(|artifact| &artifact.hashes));
+    for folder in folders.iter().filter_map(|hash| references.large().get(hash)) {
+        hashes.extend(references.members_of_large(folder)?.iter().map(digest_hash));
     }
+    Ok(())
 }
 
-fn digests_in(json: &[u8]) -> impl Iterator<Item = Digest> {
-    let words = json.split(|byte| !byte.is_ascii_hexdigit());
-    words.filter_map(|word| const_hex::decode_to_array(word).ok()).map(Digest)
+/// Each event, with the length of its body if that holds values.
+fn read_with_lengths<'a>(
+    store: &'a dyn Store,
+    places: &'a [Place],
+) -> impl Iterator<Item = Result<(Logged, Option<usize>)>> + 'a {
+    read_parts(store, places, move |parts, place| {
+        Ok((parts.logged(&Mark::default(), *place, store)?, parts.erasable_bytes()))
+    })
+}
+
+fn has_started_job(projection: &Projection) -> bool {
+    let started = job_states(|phase, _| phase == Phase::Started);
+    projection.root.headers(List::Jobs).iter().any(|header| header.states.meets(started))
 }

@@ -1,10 +1,11 @@
 //! The audit index: for each block of positions, where it starts and which searches can skip it.
+//! A block also keeps its part of the Merkle tree.
 
 use serde::{Deserialize, Serialize};
 
 use crate::contract::{Envelope, EventType, Id};
 use crate::ledger::log::Mark;
-use crate::value::pointer;
+use crate::value::{Digest, pointer};
 
 /// Deeper fields share their ancestor's bit, which keeps data with many keys from filling the filter.
 const FIELD_DEPTH_MAX: usize = 3;
@@ -16,6 +17,8 @@ pub(in crate::ledger) struct Block {
     pub start: Mark,
     /// A Bloom filter of the block's actors, layers, types, sessions and changed fields.
     terms: [u64; WORDS],
+    /// Once the block is full, the roots of the Merkle subtrees that end with it: of 1 block, of 2, of 4 and so on.
+    pub subtrees: Vec<[u8; 32]>,
 }
 
 /// The parts of a search that a block's Bloom filter can rule out.
@@ -46,7 +49,12 @@ impl Block {
     }
 
     pub fn new(start: Mark) -> Self {
-        Self { start, terms: [0; WORDS] }
+        Self { start, terms: [0; WORDS], subtrees: Vec::new() }
+    }
+
+    /// The root of the subtree of `events` that ends with this block. That number is a power of two.
+    pub fn subtree_root(&self, events: u64) -> Option<Digest> {
+        self.subtrees.get((events / Self::EVENTS).checked_ilog2()? as usize).copied().map(Digest)
     }
 
     pub fn add(&mut self, event: &Envelope) {

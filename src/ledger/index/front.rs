@@ -104,6 +104,12 @@ impl Front {
         self.entries.iter()
     }
 
+    /// The entries that sled lacks.
+    pub fn pending(&self) -> Vec<Pair> {
+        let pending = self.entries.iter().filter(|(_, entry)| entry.is_pending);
+        pending.filter_map(|(key, entry)| Some((key.clone(), entry.value.clone()?))).collect()
+    }
+
     /// `None` if the front can take `new` by itself. Otherwise sled must take `new`, and also the pending entries
     /// that this returns.
     pub fn overflow(&self, new: &[Pair]) -> Option<Vec<Pair>> {

@@ -1,8 +1,8 @@
 //! What the index holds, under which keys, and as which bytes.
 //!
-//! A key is a job, a run, a chunk, a block or a list page, and never a job's event.
+//! A key is a job, a run, a chunk, a block or a page, and never a job's event.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,15 +11,16 @@ use super::{
     Block, Chunk, JobSummary, List, ListPage, PageHeader, StreamRecord, StreamState, record::History,
     record::RunRecord, unreadable,
 };
-use super::{OfferDirectory, OfferPage};
+use super::{Entry, OfferDirectory, OfferPage, ReferencePage, UsagePage, entries};
 use crate::Result;
 use crate::contract::{Id, Job, Pin, Stream, Token};
 use crate::ledger::log::{Mark, Place, large, read_lines};
+use crate::ledger::merkle::Frontier;
 use crate::ledger::store::Store;
 use crate::value::{self, Digest};
 
 /// An index with any other layout is rebuilt. Raise this when a stored type changes.
-const LAYOUT: u32 = 10;
+const LAYOUT: u32 = 11;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ledger) enum Key {
@@ -28,6 +29,8 @@ pub(in crate::ledger) enum Key {
     Chunk(Stream, u64),
     Block(u64),
     ListPage(List, usize),
+    Usage(List, usize),
+    References(u64),
     /// The page of offers for the block with this number.
     Offers(u64),
     Artifact(Digest),
@@ -42,6 +45,8 @@ pub(in crate::ledger) enum Item {
     Chunk(Arc<Chunk>),
     Block(Arc<Block>),
     ListPage(Arc<ListPage>),
+    Usage(Arc<UsagePage>),
+    References(Arc<ReferencePage>),
     Offers(Arc<OfferPage>),
     Place(Place),
 }
@@ -63,6 +68,12 @@ pub(in crate::ledger) struct Root {
     /// The store's generation when the log was read. Under any other, the projections may hold erased values.
     pub generation: u64,
     pub offers: Arc<OfferDirectory>,
+    /// The Merkle tree over the events' hashes.
+    pub frontier: Arc<Frontier>,
+    /// The erased small artifacts that no erasure lists, as in a log that was cut short before that erasure.
+    pub unexplained_blanks: Arc<BTreeSet<u64>>,
+    /// The jobs and runs whose pruning was interrupted.
+    pub half_pruned: Arc<BTreeSet<Id>>,
     headers: [Arc<Vec<PageHeader>>; 2],
 }
 
@@ -86,6 +97,14 @@ pub(in crate::ledger) struct Catalog {
 struct JobText {
     large: BTreeMap<String, Digest>,
     json: String,
+}
+
+/// A chunk as it is stored.
+#[derive(Serialize, Deserialize)]
+struct ChunkText {
+    #[serde(with = "entries")]
+    entries: Vec<Entry>,
+    checkpoint: Option<JobText>,
 }
 
 impl Key {
@@ -112,13 +131,25 @@ impl Key {
         Self::Request(Digest::of_json(&(stream, key)))
     }
 
-    /// When an encoded key is written in an update. A record counts its chunks, and a list page names its records.
+    /// When an encoded key is written in an update. A record counts its chunks, an id leads to its record, and a
+    /// list page names ids.
     pub(super) fn stage(encoded: &[u8]) -> u8 {
         match encoded.first() {
-            Some(b'l') => 2,
-            Some(b'j' | b'r') => 1,
+            Some(b'l' | b'u') => 3,
+            Some(b'j' | b'r') => 2,
+            Some(b's') => 1,
             _ => 0,
         }
+    }
+
+    /// Where the record is stored whose first event is at `position`.
+    pub(super) fn of_record_at(position: u64) -> Vec<u8> {
+        [&b"s"[..], &position.to_be_bytes()].concat()
+    }
+
+    /// Whether an encoded key is an item's own. A record has that, and the key that it leads to.
+    pub(super) fn is_of_item(encoded: &[u8]) -> bool {
+        !encoded.starts_with(b"s")
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -128,6 +159,8 @@ impl Key {
             Self::Chunk(stream, number) => [format!("h{stream}/").as_bytes(), &number.to_be_bytes()].concat(),
             Self::Block(number) => [&b"b"[..], &number.to_be_bytes()].concat(),
             Self::ListPage(list, number) => [&[b'l', *list as u8][..], &number.to_be_bytes()].concat(),
+            Self::Usage(list, number) => [&[b'u', *list as u8][..], &number.to_be_bytes()].concat(),
+            Self::References(number) => [&b"m"[..], &number.to_be_bytes()].concat(),
             Self::Offers(number) => [&b"o"[..], &number.to_be_bytes()].concat(),
             Self::Artifact(sha256) => [&b"a"[..], &sha256.0].concat(),
             Self::Capability(sha256) => [&b"c"[..], &sha256.0].concat(),
@@ -144,6 +177,8 @@ impl Item {
             Self::Chunk(chunk) => chunk.entries.last().map_or(0, |entry| entry.place.position),
             Self::Block(block) => block.start.position,
             Self::ListPage(page) => page.rows.last().map_or(0, |row| row.created_position),
+            Self::Usage(page) => page.rows.last().map_or(0, |row| row.position),
+            Self::References(page) => page.last_position(),
             Self::Offers(page) => page.last_position(),
             Self::Place(place) => place.position,
         }
@@ -156,6 +191,8 @@ impl Item {
             Self::Chunk(chunk) => 4096 + 400 * chunk.entries.len() as u64,
             Self::Block(_) => 512,
             Self::ListPage(_) => 104 * u64::from(ListPage::ROWS_MAX),
+            Self::Usage(page) => page.memory_bytes(),
+            Self::References(page) => page.memory_bytes(),
             Self::Offers(page) => 128 + 80 * page.count() as u64,
             Self::Place(_) => 128,
         }
@@ -173,12 +210,14 @@ impl Item {
                     encode(&(&run.summary, &record.history, run.read_state, run.is_erased))
                 }
             },
-            Self::Chunk(chunk) => encode(&(
-                &chunk.entries,
-                chunk.checkpoint.as_ref().map(|job| to_text(job, store)).transpose()?,
-            )),
+            Self::Chunk(chunk) => encode(&ChunkText {
+                entries: chunk.entries.clone(),
+                checkpoint: chunk.checkpoint.as_ref().map(|job| to_text(job, store)).transpose()?,
+            }),
             Self::Block(block) => encode(block),
             Self::ListPage(page) => encode(page),
+            Self::Usage(page) => encode(page),
+            Self::References(page) => encode(page),
             Self::Offers(page) => encode(page),
             Self::Place(place) => encode(place),
         })
@@ -218,14 +257,16 @@ impl Stored {
                 Item::Record(Arc::new(StreamRecord { state: StreamState::Run(run), history }))
             }
             Key::Chunk(..) => {
-                let (entries, job): (_, Option<JobText>) = decode(bytes)?;
+                let ChunkText { entries, checkpoint } = decode(bytes)?;
                 Item::Chunk(Arc::new(Chunk {
                     entries,
-                    checkpoint: job.map(|job| from_text(job, store)).transpose()?,
+                    checkpoint: checkpoint.map(|job| from_text(job, store)).transpose()?,
                 }))
             }
             Key::Block(_) => Item::Block(decode(bytes)?),
             Key::ListPage(..) => Item::ListPage(decode(bytes)?),
+            Key::Usage(..) => Item::Usage(decode(bytes)?),
+            Key::References(_) => Item::References(decode(bytes)?),
             Key::Offers(_) => Item::Offers(decode(bytes)?),
             Key::Artifact(_) | Key::Capability(_) | Key::Request(_) => Item::Place(decode(bytes)?),
         }))

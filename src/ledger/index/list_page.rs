@@ -28,6 +28,8 @@ pub(in crate::ledger) struct ListRow {
     pub due_micros: Option<i64>,
     /// For a run: its workflow. For a call: its caller and its session.
     pub names: NameSet,
+    /// Only a list that asks for them has such rows.
+    pub is_pruned: bool,
 }
 
 /// What lets a search skip a list page without reading it.
@@ -35,6 +37,7 @@ pub(in crate::ledger) struct ListRow {
 pub(in crate::ledger) struct PageHeader {
     pub first_position: u64,
     pub rows: u16,
+    /// Those of the rows that are not pruned.
     pub states: StateSet,
     pub names: NameSet,
     /// The latest time at which one of the page's runs ended.
@@ -52,13 +55,31 @@ pub(in crate::ledger) struct StateSet(u64);
 impl ListPage {
     pub const ROWS_MAX: u16 = 256;
 
-    /// Adds or updates a row, and returns the states of all rows. It is safe to repeat.
-    pub fn put(&mut self, row: ListRow) -> StateSet {
-        match self.rows.binary_search_by_key(&row.created_position, |row| row.created_position) {
-            Ok(at) => self.rows[at] = row,
+    /// Adds or updates a row, which stays pruned if it was. It is safe to repeat.
+    pub fn put(&mut self, row: ListRow) {
+        match self.find(row.created_position) {
+            Ok(at) => self.rows[at] = ListRow { is_pruned: self.rows[at].is_pruned, ..row },
             Err(at) => self.rows.insert(at, row),
         }
-        self.rows.iter().map(|row| row.states).collect()
+    }
+
+    pub fn row(&self, created_position: u64) -> Option<&ListRow> {
+        self.find(created_position).ok().map(|at| &self.rows[at])
+    }
+
+    pub fn mark_pruned(&mut self, created_position: u64) {
+        if let Ok(at) = self.find(created_position) {
+            self.rows[at].is_pruned = true;
+        }
+    }
+
+    /// The states for the page's header.
+    pub fn states(&self) -> StateSet {
+        self.rows.iter().filter(|row| !row.is_pruned).map(|row| row.states).collect()
+    }
+
+    fn find(&self, created_position: u64) -> Result<usize, usize> {
+        self.rows.binary_search_by_key(&created_position, |row| row.created_position)
     }
 }
 
@@ -101,7 +122,8 @@ impl ListRow {
             StreamState::Run(run) => NameSet::of(&run.summary.workflow),
         };
         let created_position = record.history.first_position;
-        (list, Self { created_position, id: id.clone(), states, due_micros: due.map(Time::micros), names })
+        let due_micros = due.map(Time::micros);
+        (list, Self { created_position, id: id.clone(), states, due_micros, names, is_pruned: false })
     }
 }
 
@@ -129,8 +151,11 @@ impl StateSet {
 }
 
 impl NameSet {
-    /// The set of this one name.
+    /// The set of this one name. A run whose start is erased has none until its erasure gives it.
     pub fn of(name: &str) -> Self {
+        if name.is_empty() {
+            return Self::default();
+        }
         let hash = key_hash(name).to_le_bytes();
         Self(hash[..4].iter().fold(0, |bits, byte| bits | 1 << (byte % 64)))
     }

@@ -4,6 +4,9 @@
 //! entries live in sled (`tree`), several to a value (`pack`). Opening sled takes longer than the rest of a
 //! command, so one small file (`front`) holds the root and the entries in recent use.
 //!
+//! A record is stored under the position of its first event, and its id leads to that position. So records are
+//! written in order whatever their ids, and a random id rewrites only a few bytes elsewhere.
+//!
 //! # Invariants
 //!
 //! 1. **The log is the only truth.** Folding it gives every item again, so any fault here costs a rebuild and
@@ -13,19 +16,21 @@
 //! 3. **Every item reflects at least the events up to the root.** It may reflect later ones too, because an
 //!    update was cut off or another process took the index further. So folding an event into an item that
 //!    already has it must do no harm.
-//! 4. **What is referred to is written first.** The order is chunks and other leaves, records, list pages and
-//!    then the root. sled recovers a prefix of its inserts, so a cut at any point keeps invariant 3.
+//! 4. **What is referred to is written first.** The order is chunks and other leaves, records, their ids, list
+//!    pages and then the root. sled recovers a prefix of its inserts, so a cut at any point keeps invariant 3.
 //! 5. **The root only moves forwards, and no key is ever removed,** short of throwing the whole index away.
 //! 6. **A front belongs to one state of sled.** It names the position of sled's root, and a sled with another
 //!    is thrown away. The front's file is invalidated before sled changes, and saved only after sled's update
 //!    has ended. Without an intact front, the index is what sled holds.
 //! 7. **One handle has the index at a time.** It opens the index when memory cannot answer, and closes it when
 //!    idle or when another waits. Closing needs no other lock.
-//! 8. **Erased values leave only with the files,** since sled keeps old versions. See [`Index::remove`].
+//! 8. **Erased values leave only with the files,** since sled keeps old versions. See [`Index::remove`]. What
+//!    remains is copied to new files (`remainder`).
 //!
 //! Apart from the invalidation in 6 and the removal in 8, nothing here is synced.
 
 mod block;
+mod entries;
 mod front;
 mod item;
 mod list_page;
@@ -33,7 +38,10 @@ mod offers;
 mod pack;
 mod read_state;
 mod record;
+mod reference_page;
+mod remainder;
 mod tree;
+mod usage_page;
 
 use std::cell::Cell;
 use std::fs;
@@ -46,11 +54,15 @@ use front::Front;
 pub(super) use item::{Catalog, Item, Key, Root, Stored};
 pub(super) use list_page::{List, ListPage, ListRow, NameSet, PageHeader, StateSet};
 pub(super) use offers::{OfferDirectory, OfferPage};
+use pack::Pair;
 use parking_lot::{Mutex, ReentrantMutex};
 use read_state::ReadState;
 pub(super) use record::{Chunk, Entry, StreamRecord, StreamState, key_hash};
 pub use record::{JobSummary, RunSummary};
+pub(super) use reference_page::{NameHash, ReferencePage, ReferenceRow, Relation, digest_hash, id_hash};
+pub(super) use remainder::Remainder;
 use tree::{LocationCheck, Tree};
+pub(super) use usage_page::{Ending, Name, UsagePage, UsageRow};
 
 use super::store::{Store, disk::Disk, failed, lock::FairLock, owner};
 use crate::{Code, Error, Result};
@@ -167,9 +179,12 @@ impl Index {
     }
 
     /// The summary at the start of a record, without decoding the rest.
-    pub fn summary<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+    pub fn summary<T: serde::de::DeserializeOwned>(&self, first_position: u64) -> Result<Option<T>> {
         let summary = |bytes: Vec<u8>| postcard::take_from_bytes(&bytes).map(|(summary, _)| summary);
-        self.read(key, false)?.map(summary).transpose().map_err(unreadable)
+        self.read_encoded(Key::of_record_at(first_position), false)?
+            .map(summary)
+            .transpose()
+            .map_err(unreadable)
     }
 
     /// Fails unless sled opens, and is the one that the front was written over.
@@ -217,7 +232,7 @@ impl Index {
         let front = self.front.lock();
         let mut count = self.tree.count()?;
         for (key, entry) in front.entries() {
-            if entry.is_pending && self.tree.get(key)?.is_none() {
+            if entry.is_pending && Key::is_of_item(key) && self.tree.get(key)?.is_none() {
                 count += 1;
             }
         }
@@ -226,15 +241,38 @@ impl Index {
 
     /// Stores `items` and `root`. The caller holds [`Index::writing`].
     pub fn write(&self, items: &[(Key, Item)], root: &Root, store: &dyn Store) -> Result<()> {
+        self.write_encoded(self.encode(items, store)?, root)
+    }
+
+    fn encode(&self, items: &[(Key, Item)], store: &dyn Store) -> Result<Vec<Pair>> {
         // The front keeps copies of the last items that fit. So the newest go last, and closed chunks, which few
         // commands read, go first. The key settles ties, so that the same items always give the same front.
         let mut items: Vec<_> = items.iter().map(|(key, item)| (key.encode(), item)).collect();
-        let rank = |item: &Item| (!matches!(item, Item::Chunk(_)), item.position());
+        let rank = |item: &Item| match item {
+            Item::Chunk(_) => (false, item.position()),
+            // A block knows only where it starts, and every write needs the last one.
+            Item::Block(_) => (true, item.position() + Block::EVENTS),
+            _ => (true, item.position()),
+        };
         items.sort_by(|(key, item), (other_key, other)| (rank(item), key).cmp(&(rank(other), other_key)));
-        let encoded = items.into_iter().map(|(key, item)| Ok((key, item.encode(store)?)));
-        let new = encoded.collect::<Result<Vec<_>>>()?;
-        let root_bytes = root.encode();
+        let indexed = self.root()?.head.position;
+        let mut pairs = Vec::with_capacity(items.len());
+        for (key, item) in items {
+            let Item::Record(record) = item else {
+                pairs.push((key, item.encode(store)?));
+                continue;
+            };
+            let position = record.history.first_position;
+            pairs.push((Key::of_record_at(position), item.encode(store)?));
+            if position > indexed {
+                pairs.push((key, postcard::to_stdvec(&position).map_err(unreadable)?));
+            }
+        }
+        Ok(pairs)
+    }
 
+    fn write_encoded(&self, new: Vec<Pair>, root: &Root) -> Result<()> {
+        let root_bytes = root.encode();
         let overflow = self.front.lock().overflow(&new);
         let mut base = None;
         if let Some(others) = overflow {
@@ -256,7 +294,11 @@ impl Index {
     }
 
     fn read(&self, key: &Key, keeps_copy: bool) -> Result<Option<Vec<u8>>> {
-        self.read_encoded(key.encode(), keeps_copy)
+        let value = self.read_encoded(key.encode(), keeps_copy)?;
+        let (Key::Job(_) | Key::Run(_), Some(position)) = (key, &value) else { return Ok(value) };
+        let position = postcard::from_bytes(position).map_err(unreadable)?;
+        let record = self.read_encoded(Key::of_record_at(position), keeps_copy)?;
+        record.map(Some).ok_or_else(|| unreadable("an id leads to no record"))
     }
 
     fn read_encoded(&self, key: Vec<u8>, keeps_copy: bool) -> Result<Option<Vec<u8>>> {

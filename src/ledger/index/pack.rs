@@ -1,7 +1,7 @@
 //! Neighbouring keys share one value in sled, whose time to open follows its number of keys.
 //!
-//! A pack is a sorted run of entries, stored under a name. It holds every key after the previous pack's name,
-//! up to its own.
+//! A pack is a sorted run of entries, compressed and stored under a name. It holds every key after the previous
+//! pack's name, up to its own.
 //!
 //! A pack splits by moving its first entries to a new pack, so a crash may leave it with stale copies of
 //! those entries. Nothing reads those. sled's batches would prevent them, but they take a lock that is global to
@@ -9,18 +9,31 @@
 
 use std::io;
 
+use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
+use crate::ledger::store::compression::{compress, decompress};
 use crate::ledger::store::table::{self, Table};
 
 /// A change to one entry rewrites its pack, and a read makes sled load about a dozen packs.
-const PACK_BYTES: usize = 3 << 10;
+const PACK_BYTES: usize = 4 << 10;
 /// Above every entry's key, so that the last pack needs no new name as it grows.
 const LAST: &[u8] = &[u8::MAX];
 
 /// An encoded key and its value.
 pub(super) type Pair = (Vec<u8>, Vec<u8>);
 type PairRef<'a> = (&'a [u8], &'a [u8]);
+
+/// A pack as sled has it.
+#[derive(Serialize, Deserialize)]
+struct StoredPack<'a> {
+    /// It shows whether there are stale copies, without decompressing.
+    #[serde(with = "serde_bytes")]
+    first_key: &'a [u8],
+    length: u32,
+    #[serde(with = "serde_bytes")]
+    frame: &'a [u8],
+}
 
 /// Passes the value under `key` to `read`, if there is one.
 pub(super) fn get<T>(table: &dyn Table, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
@@ -34,17 +47,41 @@ pub(super) fn get<T>(table: &dyn Table, key: &[u8], read: impl FnOnce(&[u8]) -> 
     Ok(None)
 }
 
-/// The number of entries from `first` on.
-pub(super) fn count(table: &dyn Table, first: &[u8]) -> io::Result<usize> {
+/// The number of entries from `first` on whose keys `is_counted` accepts.
+pub(super) fn count(table: &dyn Table, first: &[u8], is_counted: fn(&[u8]) -> bool) -> io::Result<usize> {
     let mut count = 0;
-    let mut previous = table::Bytes::default();
-    let mut next = first.to_vec();
-    while let Some((name, pack)) = table.first_from(&next)? {
-        next = [&name[..], &[0]].concat();
-        count += entries(&pack).flatten().filter(|(key, _)| **key > *previous).count();
-        previous = name;
-    }
+    visit_stored(table, first, |previous, _, stored| {
+        let pack = open(stored)?;
+        count += entries(&pack).flatten().filter(|(key, _)| *key > previous && is_counted(key)).count();
+        Ok(())
+    })?;
     Ok(count)
+}
+
+/// Visits the name and the stored bytes of each pack from `first` on, as it would be without stale copies and
+/// without the sorted keys `dropped`. No name is such a key either.
+pub(super) fn visit_without(
+    table: &dyn Table,
+    first: &[u8],
+    dropped: &[Vec<u8>],
+    mut visit: impl FnMut(&[u8], &[u8]),
+) -> io::Result<()> {
+    visit_stored(table, first, |previous, name, stored| {
+        let next_dropped = dropped.get(dropped.partition_point(|key| **key <= *previous));
+        if next_dropped.is_none_or(|key| **key > *name) && decode(stored)?.first_key > previous {
+            visit(name, stored);
+            return Ok(());
+        }
+        let pack = open(stored)?;
+        let mut kept = entries(&pack).collect::<io::Result<Vec<_>>>()?;
+        kept.retain(|(key, _)| {
+            *key > previous && dropped.binary_search_by(|other| (**other).cmp(key)).is_err()
+        });
+        if let Some((last_key, _)) = kept.last() {
+            visit(if name == LAST { LAST } else { last_key }, &encode(&kept)?);
+        }
+        Ok(())
+    })
 }
 
 /// Adds or replaces those of the sorted entries `new` that go into the first one's pack, and returns the
@@ -62,22 +99,68 @@ pub(super) fn put<'a>(table: &dyn Table, new: &'a [&'a Pair]) -> io::Result<&'a 
     all.sort_by_key(|(key, _)| *key);
     all.dedup_by_key(|(key, _)| *key);
 
-    let mut bytes = Vec::with_capacity(2 * PACK_BYTES);
+    // The parts are about equal, or random keys would fill sled with tiny packs.
+    let size = |(key, value): &PairRef| key.len() + value.len();
+    let total: usize = all.iter().map(size).sum();
+    let part_bytes = total.div_ceil(total.div_ceil(PACK_BYTES).max(1));
+    let mut start = 0;
+    let mut bytes = 0;
     for (at, entry) in all.iter().enumerate() {
-        bytes = postcard::to_extend(&(Bytes::new(entry.0), Bytes::new(entry.1)), bytes).map_err(malformed)?;
+        bytes += size(entry);
         match all.get(at + 1) {
-            Some((_, next)) if bytes.len() + next.len() <= PACK_BYTES => continue,
-            Some(_) => table.insert(entry.0, &bytes)?,
-            None => table.insert(&name, &bytes)?,
+            Some(next) if bytes < part_bytes && size(next) < PACK_BYTES => continue,
+            Some(_) => table.insert(entry.0, &encode(&all[start..=at])?)?,
+            None => table.insert(&name, &encode(&all[start..])?)?,
         }
-        bytes.clear();
+        start = at + 1;
+        bytes = 0;
     }
     Ok(rest)
 }
 
-/// The name and bytes of the pack where `key` belongs.
-fn pack_of(table: &dyn Table, key: &[u8]) -> io::Result<(table::Bytes, table::Bytes)> {
-    Ok(table.first_from(key)?.unwrap_or_else(|| (LAST.into(), table::Bytes::default())))
+/// Visits each pack from `first` on: the name of the one before, its own, and its stored bytes.
+fn visit_stored(
+    table: &dyn Table,
+    first: &[u8],
+    mut visit: impl FnMut(&[u8], &[u8], &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut previous = table::Bytes::default();
+    let mut next = first.to_vec();
+    while let Some((name, stored)) = table.first_from(&next)? {
+        visit(&previous, &name, &stored)?;
+        next = [&name[..], &[0]].concat();
+        previous = name;
+    }
+    Ok(())
+}
+
+/// The name and the entries' bytes of the pack where `key` belongs.
+fn pack_of(table: &dyn Table, key: &[u8]) -> io::Result<(table::Bytes, Vec<u8>)> {
+    match table.first_from(key)? {
+        Some((name, stored)) => Ok((name, open(&stored)?)),
+        None => Ok((LAST.into(), Vec::new())),
+    }
+}
+
+/// The stored form of one or more entries.
+fn encode(entries: &[PairRef]) -> io::Result<Vec<u8>> {
+    let mut pack = Vec::with_capacity(2 * PACK_BYTES);
+    for (key, value) in entries {
+        pack = postcard::to_extend(&(Bytes::new(key), Bytes::new(value)), pack).map_err(malformed)?;
+    }
+    let stored = StoredPack { first_key: entries[0].0, length: pack.len() as u32, frame: &compress(&pack)? };
+    postcard::to_stdvec(&stored).map_err(malformed)
+}
+
+fn decode(stored: &[u8]) -> io::Result<StoredPack<'_>> {
+    postcard::from_bytes(stored).map_err(malformed)
+}
+
+/// The entries' bytes in a stored pack.
+fn open(stored: &[u8]) -> io::Result<Vec<u8>> {
+    let StoredPack { length, frame, .. } = decode(stored)?;
+    let mut pack = vec![0; length as usize];
+    decompress(frame, &mut pack).map(|()| pack)
 }
 
 fn entries(mut pack: &[u8]) -> impl Iterator<Item = io::Result<PairRef<'_>>> {
@@ -123,7 +206,12 @@ mod tests {
         let unsplit = db.get(LAST).unwrap().unwrap();
         put(&db, &[&entry("a", 2, PACK_BYTES)]).unwrap();
         db.insert(LAST, &unsplit).unwrap();
-        assert_eq!(count(&db, b"a").unwrap(), 2);
+        assert_eq!(count(&db, b"a", |_| true).unwrap(), 2);
+        let mut copied = Vec::new();
+        visit_without(&db, b"a", &[b"a".to_vec()], |_, stored| copied.push(open(stored).unwrap())).unwrap();
+        let keys: Vec<_> =
+            copied.iter().flat_map(|pack| entries(pack)).map(|entry| entry.unwrap().0).collect();
+        assert_eq!(keys, [b"b"]);
         put(&db, &[&entry("b", 3, PACK_BYTES)]).unwrap();
         assert_eq!([b"a", b"b"].map(|key| get(&db, key, |value| value[0]).unwrap()), [Some(2), Some(3)]);
     }
@@ -141,7 +229,7 @@ mod tests {
                 let new: Vec<_> = update.into_iter().map(|(key, length)| (key, value(length))).collect();
                 put(&db, &new.iter().collect::<Vec<_>>()).unwrap();
                 model.extend(new);
-                prop_assert_eq!(count(&db, b"a").unwrap(), model.len());
+                prop_assert_eq!(count(&db, b"a", |_| true).unwrap(), model.len());
                 for key in model.keys().flat_map(|key| [key.clone(), [key, &b"z"[..]].concat()]) {
                     prop_assert_eq!(get(&db, &key, <[u8]>::to_vec).unwrap(), model.get(&key).cloned());
                 }

@@ -45,6 +45,7 @@ pub(in crate::ledger) struct History {
     /// The number of closed chunks.
     pub chunks: u64,
     /// The events since the last closed chunk.
+    #[serde(with = "super::entries")]
     pub open: Vec<Entry>,
     pub has_keys: bool,
     /// About the size of the last checkpoint, and of the events since.
@@ -53,7 +54,7 @@ pub(in crate::ledger) struct History {
 }
 
 /// One event in a history, with what a search for a past state compares.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::ledger) struct Entry {
     pub place: Place,
     pub revision: u64,
@@ -75,7 +76,7 @@ pub struct JobSummary {
     pub contract_revision: u64,
     pub phase: Phase,
     pub approval: ApprovalState,
-    /// The contract's top-level `capability`, if it has one.
+    /// The capability that its contract names, if it names one.
     pub capability: Option<String>,
     pub run_id: Option<Id>,
     /// For a call by an agent that runs elsewhere: who made it.
@@ -212,7 +213,13 @@ impl RunRecord {
         if matches!(event.stream, Stream::Run(_)) {
             self.summary.revision = event.revision.unwrap_or(self.summary.revision);
             self.summary.state = event.state.unwrap_or(self.summary.state);
-            self.is_erased |= event.kind == EventType::Erased;
+            if event.kind == EventType::Erased {
+                // From here on the record is the same, whether or not the earlier events still had their content.
+                self.is_erased = true;
+                self.read_state = ReadState::default();
+                let workflow = event.summary.as_ref().and_then(|summary| summary.workflow.clone());
+                self.summary.workflow = workflow.unwrap_or_default();
+            }
         }
     }
 }

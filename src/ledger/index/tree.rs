@@ -83,9 +83,19 @@ impl Tree {
         self.with_table(|table| table.first_from(&[])).map(|first| first.is_none())
     }
 
-    /// The number of entries, without the root.
+    /// The number of items.
     pub fn count(&self) -> Result<usize> {
-        self.with_table(|table| pack::count(table, Key::FIRST))
+        self.with_table(|table| pack::count(table, Key::FIRST, Key::is_of_item))
+    }
+
+    /// Visits the name and the bytes of each pack, as it would be without the sorted keys `dropped`.
+    pub fn visit_packs_without(&self, dropped: &[Vec<u8>], visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        self.with_table(|table| pack::visit_without(table, Key::FIRST, dropped, visit))
+    }
+
+    /// Stores a pack from another tree. This one must have no root yet.
+    pub fn insert_pack(&self, name: &[u8], pack: &[u8]) -> Result<()> {
+        self.with_table(|table| table.insert(name, pack))
     }
 
     /// Stores `entries`, then `root`, in such an order that an update cut off at any point leaves a tree

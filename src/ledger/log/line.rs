@@ -73,7 +73,7 @@ pub(in crate::ledger) fn write(
     let offset = previous.offset;
     let length = (lines.len() - start) as u32;
     let place = Place { position: event.position, offset, length, crc };
-    Ok(Logged::new(event, previous, place, large_bytes))
+    Ok(Logged::new(event, previous, place, &lines[body_start..], large_bytes))
 }
 
 impl<'a> Parts<'a> {
@@ -91,8 +91,9 @@ impl<'a> Parts<'a> {
         })
     }
 
-    pub fn body(&self) -> &'a [u8] {
-        self.body
+    /// The length of the body, if it holds values.
+    pub fn erasable_bytes(&self) -> Option<usize> {
+        Some(self.body.len()).filter(|length| !self.is_erased && *length >= BODY_BYTES_MIN)
     }
 
     /// Where the line is, given its position and offset.
@@ -103,11 +104,8 @@ impl<'a> Parts<'a> {
 
     /// The change that erases the body of this line, which starts at `offset`, if it has one to erase.
     pub fn erasure(&self, offset: u64) -> Option<Overwrite> {
-        if self.is_erased || self.body.len() < BODY_BYTES_MIN {
-            return None;
-        }
-        let offset = offset + self.body_start() as u64;
-        Some(Overwrite { offset, bytes: erased_body(&self.digest, self.body.len()) })
+        let bytes = erased_body(&self.digest, self.erasable_bytes()?);
+        Some(Overwrite { offset: offset + self.body_start() as u64, bytes })
     }
 
     /// The artifacts that hold the line's large values.
@@ -137,6 +135,12 @@ impl<'a> Parts<'a> {
     /// The event, and the bytes of its large values. The line must be known to be whole.
     pub fn event(&self, position: u64, store: &dyn Artifacts) -> Result<(Event, u64)> {
         self.event_with(self.envelope().map_err(|cause| unreadable(position, &cause))?, position, store)
+    }
+
+    /// The event at `place`, which follows `previous`, with what is known about its line.
+    pub fn logged(&self, previous: &Mark, place: Place, store: &dyn Artifacts) -> Result<Logged> {
+        let (event, large_bytes) = self.event(place.position, store)?;
+        Ok(Logged::new(event, previous, place, self.body, large_bytes))
     }
 
     /// The event, if its envelope is wanted. Otherwise neither its content nor its large values are read.

@@ -3,18 +3,20 @@
 pub(super) mod large;
 pub(super) mod line;
 mod lookup;
+mod mentions;
 mod read_ahead;
 mod reader;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use lookup::{read_line, read_lines};
+pub(super) use lookup::{blanks_at, read_line, read_lines, read_parts};
+pub(super) use mentions::{Mentions, NOTE_START};
 pub(super) use read_ahead::read_ahead;
 pub(super) use reader::Reader;
 use serde::{Deserialize, Serialize};
 
-use crate::contract::Event;
+use crate::contract::{Content, Event};
 use crate::value::{Digest, Time};
 use crate::{Code, Error};
 
@@ -56,6 +58,7 @@ pub(super) struct Logged {
     pub place: Place,
     /// The bytes of the line and of its large values.
     pub bytes: u64,
+    pub mentions: Mentions,
     /// As in [`Mark`], with this event counted.
     ordered_from: u64,
 }
@@ -75,10 +78,24 @@ impl Mark {
 }
 
 impl Logged {
-    /// The event whose line follows `previous`, and has `large_bytes` of values in artifacts.
-    fn new(event: Event, previous: &Mark, place: Place, large_bytes: u64) -> Self {
+    /// The event whose line follows `previous`, ends in `body`, and has `large_bytes` of values in artifacts.
+    fn new(event: Event, previous: &Mark, place: Place, body: &[u8], large_bytes: u64) -> Self {
         let ordered_from = if event.at < previous.at { place.position } else { previous.ordered_from };
-        Self { event: Arc::new(event), place, bytes: u64::from(place.length) + large_bytes, ordered_from }
+        let mentions = Mentions::of(&event, body, large_bytes > 0);
+        let bytes = u64::from(place.length) + large_bytes;
+        Self { event: Arc::new(event), place, bytes, mentions, ordered_from }
+    }
+
+    /// The same event, as it is read once its body has been erased.
+    pub fn erased(&self) -> Self {
+        let event = Event {
+            envelope: self.event.envelope.clone(),
+            request: None,
+            content: Content::Erased,
+            ..*self.event
+        };
+        let bytes = u64::from(self.place.length);
+        Self { event: Arc::new(event), bytes, mentions: Mentions::default(), ..*self }
     }
 
     /// The point after this event.

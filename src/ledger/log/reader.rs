@@ -27,10 +27,7 @@ impl<'a> Reader<'a> {
     pub fn next_event(&mut self) -> Result<Option<Logged>> {
         let store = self.store;
         let previous = self.mark;
-        let logged = self.next_with(|parts, place| {
-            let (event, large_bytes) = parts.event(place.position, store)?;
-            Ok(Logged::new(event, &previous, place, large_bytes))
-        })?;
+        let logged = self.next_with(|parts, place| parts.logged(&previous, place, store))?;
         Ok(logged.inspect(|logged| self.mark = logged.mark()))
     }
 
@@ -60,11 +57,6 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(Vec::new())
-    }
-
-    /// The next event, where one is known to have been acknowledged.
-    pub fn expect_event(&mut self) -> Result<Logged> {
-        self.next_event()?.ok_or_else(|| self.cut_short())
     }
 
     fn cut_short(&self) -> Error {

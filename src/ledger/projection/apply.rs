@@ -10,7 +10,7 @@ use super::view::Slot;
 use super::{Projection, missing};
 use crate::Result;
 use crate::contract::{Content, Event, EventType, Id, Phase, RunState, Status, Stream};
-use crate::ledger::index::{Block, Item, Key, ListPage, ListRow, PageHeader, StreamRecord, key_hash};
+use crate::ledger::index::{Block, Item, Key, List, ListPage, ListRow, PageHeader, StreamRecord, key_hash};
 use crate::ledger::log::{self, Logged};
 
 /// A projection's own version of an item.
@@ -39,7 +39,10 @@ impl Projection {
             self.add_to_record(&Stream::Run(run_id.clone()), logged)?;
         }
         self.update_lists(event)?;
+        self.update_usage(event)?;
         self.update_offers(event)?;
+        self.add_references(logged)?;
+        self.note_erasure(event)?;
         self.add_key(logged);
         self.add_content(logged);
         self.root.head = logged.mark();
@@ -147,8 +150,18 @@ impl Projection {
             self.insert(Key::Block(number), Item::Block(block), event.position);
             self.insert(Key::Offers(number), Item::Offers(Arc::default()), event.position);
         }
+        let mut subtrees = Vec::new();
+        Arc::make_mut(&mut self.root.frontier).push(&event.hash, |events, root| {
+            if events >= Block::EVENTS {
+                subtrees.push(root.0);
+            }
+        });
         if let Item::Block(block) = self.item_mut(&Key::Block(number), event.position)? {
-            Arc::make_mut(block).add(event);
+            let block = Arc::make_mut(block);
+            block.add(event);
+            if !subtrees.is_empty() {
+                block.subtrees = subtrees;
+            }
         }
         Ok(())
     }
@@ -226,16 +239,57 @@ impl Projection {
                 }
             }
         }
-        let headers = self.root.headers(list);
-        let number = headers.partition_point(|header| header.first_position <= row.created_position) - 1;
+        let number = self.page_number(list, row.created_position);
+        let header = &mut self.root.headers_mut(list)[number];
+        header.names.add(row.names);
+        if event.state.is_some_and(RunState::is_closed) {
+            header.last_end_micros = header.last_end_micros.max(event.at.micros());
+        }
+        self.change_list_page(list, number, position, |page| page.put(row))
+    }
+
+    fn change_list_page(
+        &mut self,
+        list: List,
+        number: usize,
+        position: u64,
+        change: impl FnOnce(&mut ListPage),
+    ) -> Result<()> {
         if let Item::ListPage(page) = self.item_mut(&Key::ListPage(list, number), position)? {
-            let names = row.names;
-            let states = Arc::make_mut(page).put(row);
-            let header = &mut self.root.headers_mut(list)[number];
-            header.states = states;
-            header.names.add(names);
-            if event.state.is_some_and(RunState::is_closed) {
-                header.last_end_micros = header.last_end_micros.max(event.at.micros());
+            change(Arc::make_mut(page));
+            let states = page.states();
+            self.root.headers_mut(list)[number].states = states;
+        }
+        Ok(())
+    }
+
+    /// Keeps track of what erasures have left to do, and takes what is pruned off the lists.
+    fn note_erasure(&mut self, event: &Event) -> Result<()> {
+        let is_blank = event.content == Content::Erased;
+        if event.kind == EventType::ArtifactStored && is_blank {
+            Arc::make_mut(&mut self.root.unexplained_blanks).insert(event.position);
+        }
+        let (EventType::Erased, Stream::Job(id) | Stream::Run(id)) = (event.kind, &event.stream) else {
+            return Ok(());
+        };
+        let unexplained = Arc::make_mut(&mut self.root.unexplained_blanks);
+        for position in &event.erases {
+            unexplained.remove(position);
+        }
+        if is_blank {
+            Arc::make_mut(&mut self.root.half_pruned).remove(id);
+        } else if event.pruned {
+            Arc::make_mut(&mut self.root.half_pruned).insert(id.clone());
+        }
+        if !event.pruned {
+            return Ok(());
+        }
+        let work = event.summary.iter().flat_map(|summary| &summary.work);
+        let jobs = work.flat_map(|work| &work.jobs).map(|job| (List::Jobs, job.position));
+        for (list, created) in self.row_of(&event.stream)?.into_iter().chain(jobs) {
+            let number = self.page_number(list, created);
+            if number < self.root.headers(list).len() {
+                self.change_list_page(list, number, event.position, |page| page.mark_pruned(created))?;
             }
         }
         Ok(())

@@ -71,7 +71,7 @@ impl IndexCopy {
         if index.require_tree().is_err() {
             rebuild_under(&kept, &answers, end)?;
         } else if !index.bears_out(&answers) {
-            return Err(differs_at(kept.head().position));
+            return Err(index_differs_at(kept.head().position));
         }
         catch_up(&kept, end)?;
         Ok(index)
@@ -114,7 +114,7 @@ impl Comparison {
             root && index.items().is_ok_and(|items| items == self.matched + fresh.changes.len())
         };
         let wrong = first_wrong.or_else(|| (!is_whole()).then_some(fresh.head().position));
-        wrong.map_or(Ok(()), |position| Err(differs_at(position)))
+        wrong.map_or(Ok(()), |position| Err(index_differs_at(position)))
     }
 
     /// A job that already equals its copy in the index has no more events, unless the index is wrong.
@@ -141,7 +141,7 @@ fn rebuild_under(kept: &Arc<Projector>, answers: &Answers, end: u64) -> Result<(
     // Asking for what fails has the index rebuilt as far as its root.
     kept.index.ask(NO_WAIT, |index| index.require_tree())?;
     if !kept.index.ask(NO_WAIT, |index| index.bears_out_absences(answers))? {
-        return Err(differs_at(kept.head().position));
+        return Err(index_differs_at(kept.head().position));
     }
     catch_up(kept, end)?;
     kept.index.ask(NO_WAIT, |index| {
@@ -161,7 +161,7 @@ fn catch_up(kept: &Arc<Projector>, end: u64) -> Result<()> {
     kept.update_index(NO_WAIT)
 }
 
-fn differs_at(position: u64) -> Error {
+pub(in crate::ledger) fn index_differs_at(position: u64) -> Error {
     Error::new(
         Code::Damaged,
         format!("the log is sound, but the index differs from it at position {position}"),

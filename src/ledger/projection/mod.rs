@@ -17,21 +17,28 @@
 mod agenda;
 mod apply;
 mod compare;
+mod forget;
 mod history;
 mod index_handle;
+mod positions;
 mod projector;
+mod references;
+mod usage;
 mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use apply::Change;
-pub(super) use compare::{Comparison, IndexCopy};
+pub(super) use compare::{Comparison, IndexCopy, index_differs_at};
+pub(super) use forget::Forgetting;
 pub(super) use index_handle::lost_events;
 pub(super) use projector::{Projector, next_batch};
+pub(crate) use references::Inheritance;
+pub(super) use references::runs_named;
 use view::{Compiled, View};
 
-use super::index::{Block, Catalog, Index, Item, Key, List, ListPage, Root, StreamRecord};
+use super::index::{Block, Catalog, Index, Item, Key, List, ListPage, ListRow, Root, StreamRecord};
 use super::log::{self, Mark, Place};
 use super::store::{Store, is_overtaken};
 use super::{HashMap, HashSet};
@@ -178,12 +185,14 @@ impl Projection {
     /// The summary of a record that exists. It is not cached, so a long list does not flush memory.
     pub fn summary<T: serde::de::DeserializeOwned>(
         &mut self,
-        key: &Key,
+        list: List,
+        row: &ListRow,
         summarise: fn(&StreamRecord) -> Option<T>,
     ) -> Result<T> {
+        let key = &Key::listed(list, &row.id);
         match self.in_memory(key) {
             Some(Item::Record(record)) => summarise(&record).ok_or_else(|| missing(key)),
-            _ => self.ask_index(|index| index.summary(key)?.ok_or_else(|| missing(key))),
+            _ => self.ask_index(|index| index.summary(row.created_position)?.ok_or_else(|| missing(key))),
         }
     }
 

@@ -1,19 +1,21 @@
-//! Proofs for people who do not trust the ledger's administrator: checkpoints and receipts.
+//! Proofs for people who do not trust the ledger's administrator: checkpoints, consistency proofs and receipts.
 //!
-//! The events' hashes are the entries of a Merkle tree, which is computed when asked for and never stored.
+//! The events' hashes are the entries of a Merkle tree. The projections keep its root and its large subtrees.
 
+mod consistency;
 mod key;
-mod merkle;
 mod receipt;
+mod tree;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+pub use consistency::ConsistencyProof;
 pub use key::{PublicKey, SigningKey};
 pub use receipt::{Attested, Claims, Receipt, UnsignedReceipt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tree::Tree;
 
-use super::log::{Mark, Reader};
-use super::{Ledger, projection::lost_events, store::despite_erasures};
+use super::Ledger;
 use crate::{Code, Error, Result, value::Digest};
 
 const ORIGIN: &str = "jobledger/";
@@ -29,30 +31,10 @@ pub struct Checkpoint {
 }
 
 impl Ledger {
-    /// The checkpoint of the log as it is now. It follows the chain from the first event.
+    /// The checkpoint of the history as it was recorded. Only the end of the log is read, so this does not show
+    /// that the rest is intact: [`Ledger::verify`] does.
     pub fn checkpoint(&self) -> Result<Checkpoint> {
-        self.read_tree(|_, _| ()).map(|(checkpoint, _)| checkpoint)
-    }
-
-    /// The checkpoint and the tree's entries. `visit` sees each position with its line, perhaps more than once.
-    fn read_tree(&self, mut visit: impl FnMut(u64, &[u8])) -> Result<(Checkpoint, Vec<Digest>)> {
-        despite_erasures(|| {
-            let (head, ledger_id) =
-                self.read(|projection| Ok((projection.head(), projection.root.catalog.ledger_id.clone())))?;
-            let extent = self.replica().extent()?;
-            let mut reader = Reader::new(extent.store, Mark::default(), head.offset);
-            let mut hashes = Vec::new();
-            extent.unless_erased((1..=head.position).try_for_each(|position| {
-                reader.expect_with(|_, _| Ok(()))?;
-                hashes.push(reader.mark().hash);
-                visit(position, reader.line());
-                Ok(())
-            }))?;
-            if reader.mark().hash != head.hash {
-                return Err(lost_events(head.position));
-            }
-            Ok((Checkpoint { ledger_id, size: head.position, root: merkle::root(&hashes) }, hashes))
-        })
+        self.read(|projection| Ok(Tree::new(projection)?.latest))
     }
 }
 
@@ -67,20 +49,45 @@ impl Checkpoint {
         Self::parse(&key.open(signed)?)
     }
 
-    /// Requires that a ledger, whose first events have `hashes`, has this history.
-    pub(super) fn require(&self, ledger_id: &str, hashes: &[Digest]) -> Result<()> {
-        let size = self.size;
-        let found = hashes.len() as u64;
-        let fault = if ledger_id != self.ledger_id {
-            format!("the checkpoint is of the ledger {}, and this is {ledger_id}", self.ledger_id)
-        } else if found < size {
-            format!("the history was cut short: the checkpoint has {size} events, and the log {found}")
-        } else if merkle::root(hashes) != self.root {
-            format!("the history was rewritten: the first {size} events are not those that were signed")
-        } else {
+    /// Reads a signed checkpoint, whoever signed it. That is enough to ask a ledger for a proof.
+    pub fn read_unchecked(signed: &str) -> Result<Self> {
+        Self::parse(signed.trim_start())
+    }
+
+    /// Requires that this is the history that was `found` in a ledger, when that was read up to this size.
+    pub(super) fn require_same(&self, found: &Self) -> Result<()> {
+        self.require_ledger(&found.ledger_id)?;
+        found.require_size(self.size)?;
+        if found.root == self.root {
             return Ok(());
-        };
+        }
+        let size = self.size;
+        Err(self.history_changed(format!(
+            "the history was rewritten: the first {size} events are not those that were signed"
+        )))
+    }
+
+    fn require_ledger(&self, ledger_id: &str) -> Result<()> {
+        if ledger_id == self.ledger_id {
+            return Ok(());
+        }
+        let own = &self.ledger_id;
+        Err(self.history_changed(format!("the checkpoint is of the ledger {own}, and this is {ledger_id}")))
+    }
+
+    /// Requires that this history is long enough to hold a checkpoint of `size` events.
+    fn require_size(&self, size: u64) -> Result<()> {
+        let found = self.size;
+        if found >= size {
+            return Ok(());
+        }
+        let fault =
+            format!("the history was cut short: the checkpoint has {size} events, and the log {found}");
         Err(Error::new(Code::HistoryChanged, fault).with("checkpoint_size", size))
+    }
+
+    fn history_changed(&self, fault: String) -> Error {
+        Error::new(Code::HistoryChanged, fault).with("checkpoint_size", self.size)
     }
 
     fn text(&self) -> String {
@@ -103,6 +110,9 @@ impl Checkpoint {
                 root: Digest(BASE64_STANDARD.decode(lines.next()?).ok()?.try_into().ok()?),
             })
         };
-        read().ok_or_else(|| Error::new(Code::BadInput, "the signed text is not a jobledger checkpoint"))
+        read().ok_or_else(|| {
+            Error::new(Code::BadInput, "this is not a jobledger checkpoint")
+                .with_hint("give what `jobledger checkpoint` printed")
+        })
     }
 }

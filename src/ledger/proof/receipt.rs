@@ -11,9 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Checkpoint, PublicKey, SigningKey, merkle};
+use super::{Checkpoint, PublicKey, SigningKey, tree::Tree};
 use crate::contract::{Actor, Content, Event, EventType, Id, Policy, Requirement, SnapshotKind, Terms};
-use crate::ledger::{At, Ledger, log::line::Parts, store::Artifacts};
+use crate::ledger::{At, Ledger, log::line::Parts, merkle, store::Artifacts};
 use crate::value::{self, Digest, Time};
 use crate::{Code, Error, Result, error::listed};
 
@@ -110,23 +110,15 @@ impl Ledger {
         approvals.insert(approval.position);
         let mut wanted = BTreeSet::from([job.policy, created, start.position]);
         wanted.extend(&approvals);
-        let mut lines = BTreeMap::new();
-        let (checkpoint, hashes) = self.read_tree(|position, line| {
-            if wanted.contains(&position) {
-                lines.insert(position, String::from_utf8_lossy(line).trim_end().to_owned());
-            }
+        // The default policy has no event.
+        wanted.remove(&0);
+        let (checkpoint, events) = self.read(|projection| {
+            let mut tree = Tree::new(projection)?;
+            let lines = wanted.iter().map(|position| ProvenLine::at(*position, &mut tree));
+            let lines = lines.collect::<Result<_>>()?;
+            Ok((tree.latest, lines))
         })?;
-        let mut evidence = Evidence::default();
-        for (position, line) in lines {
-            let index = position as usize - 1;
-            let previous = hashes[..index].last().copied().unwrap_or_default();
-            evidence.events.push(ProvenLine {
-                position,
-                line,
-                previous,
-                proof: merkle::inclusion_proof(&hashes, index),
-            });
-        }
+        let mut evidence = Evidence { events, large: BTreeMap::new() };
         for sha256 in evidence.large_values() {
             evidence
                 .large
@@ -270,6 +262,17 @@ impl Evidence {
             unproven(format_args!("the event at position {position} is not the signed one"))
         })?;
         parts.event(*position, self).map(|(event, _)| event).map_err(unproven)
+    }
+}
+
+impl ProvenLine {
+    fn at(position: u64, tree: &mut Tree) -> Result<Self> {
+        Ok(Self {
+            position,
+            line: tree.line_at(position)?,
+            previous: tree.hash_at(position - 1)?,
+            proof: tree.inclusion_proof(position)?,
+        })
     }
 }
 

@@ -23,15 +23,14 @@ impl Replica {
         let generation = store.generation()?;
         let end = store.end()?;
         store.sync()?;
-        let ack = self.state.lock().last_ack.read().unwrap_or_default();
-        Ok(Extent { store, end, generation, ack })
+        Ok(Extent { store, end, generation, ack: self.last_ack() })
     }
 }
 
 impl Extent<'_> {
-    /// Passes each whole commit and its lines to `visit`, and returns the point after the last.
-    pub fn read(&self, mut visit: impl FnMut(Vec<Logged>, &[u8]) -> Result<()>) -> Result<Mark> {
-        let mut head = Mark::default();
+    /// Passes each whole commit after `from` and its lines to `visit`, and returns the point after the last.
+    pub fn read(&self, from: Mark, mut visit: impl FnMut(Vec<Logged>, &[u8]) -> Result<()>) -> Result<Mark> {
+        let mut head = from;
         let mut reader = Reader::new(self.store, head, self.end);
         let mut commit = Vec::new();
         let mut lines = Vec::new();

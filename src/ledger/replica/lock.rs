@@ -185,6 +185,7 @@ impl Locked<'_> {
             return Err(error);
         }
         self.state.last_ack.note(Ack { position: to.position, hash: to.hash });
+        self.replica.wake_sealer();
         Ok(())
     }
 

@@ -11,6 +11,7 @@ pub(super) mod extent;
 mod lock;
 mod read;
 mod recent;
+mod sealer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,9 +21,10 @@ use std::time::Duration;
 pub(super) use lock::Locked;
 use parking_lot::{Mutex, MutexGuard};
 pub(super) use recent::{Recent, Wakeup};
+use sealer::Sealer;
 
 use super::background::Background;
-use super::index::Index;
+use super::index::{Index, Remainder};
 use super::last_ack::{self, Ack, LastAck};
 use super::log::{Logged, Reader, read_ahead};
 use super::projection::{Projector, is_timeout, lost_events, next_batch};
@@ -51,6 +53,7 @@ pub(super) struct Replica {
     /// It writes the index behind the log, and closes it.
     pub indexer: Background<Self>,
     is_indexer_awake: AtomicBool,
+    pub sealer: Sealer,
     /// The store's lock is between processes. This one is between our own threads.
     log_mutex: Mutex<()>,
     state: Mutex<State>,
@@ -112,6 +115,7 @@ impl Replica {
             watcher: Background::new("jobledger-watcher", Self::watch),
             indexer: Background::new("jobledger-index", Self::maintain_index),
             is_indexer_awake: AtomicBool::new(false),
+            sealer: Sealer::new(),
             log_mutex: Mutex::new(()),
             state: Mutex::new(State { last_ack, stopped_by: None }),
             current: Mutex::new(Current { projector, is_started: false }),
@@ -137,6 +141,17 @@ impl Replica {
             Index::remove(&self.index_folder, &*self.store, self.timeout)?;
         }
         Index::remove(&self.common_index, &*self.store, self.timeout)
+    }
+
+    /// Makes the index anew from what an erasure left of the old one. Needs the log's lock.
+    pub fn refill_index(&self, remainder: Remainder) -> Result<()> {
+        let index = Index::open(&self.index_folder, self.store.clone(), self.timeout)?;
+        index.refill(remainder, self.store.generation()?)
+    }
+
+    /// The last commit that anyone noted as acknowledged.
+    pub fn last_ack(&self) -> Ack {
+        self.state.lock().last_ack.read().unwrap_or_default()
     }
 
     /// Notes the last commit of a log that was copied in.
@@ -165,6 +180,7 @@ impl Replica {
         self.indexer.stop();
         // An index that cannot be written only costs the next process some time.
         _ = self.projector().close_index(self.timeout);
+        self.sealer.close();
     }
 
     pub fn projector(&self) -> Arc<Projector> {

@@ -432,6 +432,10 @@ impl DiskFile for Handle {
         Ok(has_name.then_some(machine.files[self.inode].cached.len() as u64))
     }
 
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.process.whole_step()?.files[self.inode].cached.len() as u64)
+    }
+
     fn claim(&self) -> io::Result<bool> {
         let mut machine = self.process.whole_step()?;
         let claim = &mut machine.files[self.inode].claim;

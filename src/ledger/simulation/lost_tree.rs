@@ -34,7 +34,9 @@ fn a_front_that_is_ahead_of_its_root_is_sound() {
 #[test]
 fn a_front_with_a_wrong_item_is_reported() {
     let verified = verify_without_sled(|scene| {
-        let items = [(job("early"), scene.item(&job("late")))];
+        let Item::Record(mut record) = scene.item(&job("early")) else { unreachable!() };
+        Arc::make_mut(&mut record).history.open_bytes += 1;
+        let items = [(job("early"), Item::Record(record))];
         scene.index.write(&items, &scene.last_root, &*scene.store).unwrap();
     });
     assert_eq!(verified.unwrap_err().code(), Code::Damaged);

@@ -1,4 +1,4 @@
-//! The real ledger on a simulated disk: two processes commit, alone and in groups, read, erase and write the
+//! The real ledger on a simulated disk: two processes commit, alone and in groups, read, erase, seal and write the
 //! index while faults strike.
 //!
 //! Only the lock files, the note of the last commit and sled's own code are not simulated. `table` stands in for sled.
@@ -32,7 +32,7 @@ const OPERATIONS: usize = 16;
 const MIXES: [&[Operation]; 2] = {
     use Operation::*;
     [
-        &[Commit, Commit, Commit, CommitGroup, CommitGroup, Read, Erase, Erase, UpdateIndex],
+        &[Commit, Commit, Commit, CommitGroup, CommitGroup, Read, Erase, Erase, UpdateIndex, Seal, Seal],
         &[
             Commit,
             CommitGroup,
@@ -43,6 +43,7 @@ const MIXES: [&[Operation]; 2] = {
             UpdateIndex,
             UpdateIndex,
             UpdateIndex,
+            Seal,
         ],
     ]
 };
@@ -78,6 +79,21 @@ fn a_sync_that_is_left_out_is_noticed() {
     for (number, is_skipped) in kinds.into_iter().enumerate() {
         assert!(first_failure(0..500, World::run, is_skipped).is_some(), "kind {number}");
     }
+}
+
+#[test]
+fn worlds_seal_segments_and_erase_within_them() {
+    let root = real_root();
+    let has_erased_and_sealed = |seed| {
+        let world = World::new(seed, root.path(), |_| false);
+        let machine = world.machine.clone();
+        world.run();
+        let machine = machine.lock();
+        let mut sealed = machine.contents().filter(|(path, _)| path.extension() == Some("zst".as_ref()));
+        sealed
+            .any(|(_, bytes)| String::from_utf8_lossy(&with_frames_unpacked(bytes)).contains(r#""erased":""#))
+    };
+    assert!((0..40).filter(|seed| has_erased_and_sealed(*seed)).count() >= 5);
 }
 
 #[test]
@@ -136,6 +152,7 @@ enum Operation {
     Read,
     Erase,
     UpdateIndex,
+    Seal,
 }
 
 /// A commit that creates and closes some jobs.
@@ -242,6 +259,7 @@ impl World {
             _ if self.dice.one_in(3) => (Aim::AnyStep, self.dice.pick(&[10, 25, 50])),
             Commit | CommitGroup | ChangeOpenJob => (Aim::ChangesIn("log"), 3),
             UpdateIndex | Read => (Aim::ChangesIn("db"), 8),
+            Seal => (Aim::ChangesIn("log"), 8),
             Erase => (Aim::AnyStep, self.dice.pick(&[50, 150])),
         };
         let steps = 1 + self.dice.below(steps_max);
@@ -271,6 +289,7 @@ impl World {
                 Read => self.read_everything(&ledger),
                 Erase => self.erase(&ledger),
                 UpdateIndex => ledger.update_index(),
+                Seal => seal(&ledger, self.dice.pick(&[1, 1, usize::MAX])),
             };
             // No indexer runs, so nothing else would let the other process have the index.
             ledger.close_index();
@@ -314,7 +333,7 @@ impl World {
             )?;
             let ledger = Ledger::on(Arc::new(store), self.folder.clone(), options)?;
             // A thread would touch the disk at moments that no seed decides.
-            ledger.stop_indexer();
+            ledger.stop_threads();
             self.processes[which] = Some((process, ledger));
         }
         Ok(self.processes[which].as_ref().unwrap().1.clone())
@@ -422,12 +441,33 @@ impl World {
     }
 }
 
+fn seal(ledger: &Ledger, segments_max: usize) -> Result<()> {
+    for _ in 0..segments_max {
+        if !ledger.replica().seal_one()? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A file's bytes, followed by those of every whole zstd frame in it.
+fn with_frames_unpacked(bytes: &[u8]) -> Vec<u8> {
+    let mut all = bytes.to_vec();
+    for start in memchr::memmem::find_iter(bytes, &zstd::zstd_safe::MAGICNUMBER.to_le_bytes()) {
+        if let Ok(length) = zstd::zstd_safe::find_frame_compressed_size(&bytes[start..]) {
+            all.extend(zstd::decode_all(&bytes[start..start + length]).unwrap_or_default());
+        }
+    }
+    all
+}
+
 fn require_gone(machine: &Machine, job: &Expected) {
     let own = job.files.iter().filter(|(_, bytes)| bytes.starts_with(job.secret.as_bytes()));
     let traces: Vec<_> =
         own.map(|(_, bytes)| Digest::of(bytes).to_string()).chain([job.secret.clone()]).collect();
     for (path, bytes) in machine.contents() {
-        let text = String::from_utf8_lossy(bytes);
+        let bytes = with_frames_unpacked(bytes);
+        let text = String::from_utf8_lossy(&bytes);
         assert!(!traces.iter().any(|trace| text.contains(trace)), "{} is in {}", job.id, path.display());
     }
 }

@@ -35,7 +35,7 @@ impl AttachmentMarks {
         Self { disk, ledger_folder: ledger_folder.to_owned(), artifacts: artifacts.to_owned(), process_file }
     }
 
-    /// AttachmentMarks an artifact that is about to be stored for the first time.
+    /// Marks an artifact that is about to be stored for the first time.
     pub fn mark(&self, sha256: &Digest) -> io::Result<()> {
         let line = self.process_line()?;
         match self.disk.create(&self.path(sha256), 0o666) {

@@ -45,7 +45,9 @@ pub(in crate::ledger) trait DiskFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// The file's length, unless it has been replaced or removed.
     fn length(&self) -> io::Result<Option<u64>>;
-    /// AttachmentMarks the file as in use until this handle is closed, unless another handle has.
+    /// The file's length, even if it has lost its name.
+    fn size(&self) -> io::Result<u64>;
+    /// Marks the file as in use until this handle is closed, unless another handle has.
     fn claim(&self) -> io::Result<bool>;
 }
 
@@ -84,9 +86,13 @@ impl<'a> TempFile<'a> {
         self.disk.rename(&self.path, path)
     }
 
+    pub fn is_draft(path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == TEMPORARY)
+    }
+
     /// Whether `path` is a draft whose writer has died.
     pub fn is_abandoned(disk: &dyn Disk, path: &Path) -> io::Result<bool> {
-        if path.extension().is_none_or(|extension| extension != TEMPORARY) {
+        if !Self::is_draft(path) {
             return Ok(false);
         }
         if_found(disk.open(path, false))?.map_or(Ok(false), |file| file.claim())
@@ -244,6 +250,10 @@ impl DiskFile for File {
     #[cfg(not(target_os = "linux"))]
     fn length(&self) -> io::Result<Option<u64>> {
         self.metadata().map(|file| (file.nlink() > 0).then_some(file.len()))
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
     }
 
     fn claim(&self) -> io::Result<bool> {

@@ -11,9 +11,9 @@ use super::holds::FolderHolds;
 use super::location::Location;
 use super::lock::FairLock;
 use super::padding::Padder;
-use super::segments::{SEGMENT_BYTES, Segments, TORN};
+use super::segments::{SEGMENT_BYTES, Seal, Segments, TORN};
 use super::{Artifacts, Hold, Holds, Locking, Overwrite, Purpose, ReadLog, WriteArtifacts, WriteLog};
-use super::{LiveParts, LocalFiles, copy_hashing, failed, no_ledger};
+use super::{LiveParts, LocalFiles, Sealing, copy_hashing, failed, no_ledger};
 use crate::{Result, value::Digest};
 
 const DRIVERS: &str = "drivers";
@@ -199,6 +199,17 @@ impl WriteLog for Folder {
     }
 }
 
+impl Sealing for Folder {
+    fn has_unsealed(&self) -> bool {
+        self.segments.has_unsealed()
+    }
+
+    fn begin_seal(&self) -> Result<Option<Seal<'_>>> {
+        self.location.check()?;
+        self.segments.begin_seal()
+    }
+}
+
 impl WriteArtifacts for Folder {
     fn put_artifact(&self, source: &mut dyn io::Read) -> Result<(Digest, u64)> {
         self.put(source, |sha256, _| self.marks.remove(sha256))
@@ -232,6 +243,11 @@ impl WriteArtifacts for Folder {
     fn artifacts(&self) -> Result<Vec<Digest>> {
         let paths = self.disk.list(&self.artifacts).map_err(failed("read", &self.artifacts))?;
         Ok(paths.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect())
+    }
+
+    fn artifact_length(&self, sha256: &Digest) -> Result<u64> {
+        let path = self.artifact_path(sha256);
+        Ok(self.disk.length(&path).map_err(failed("read", &path))?.unwrap_or(0))
     }
 
     fn forget(&self, artifacts: &[Digest]) -> Result<()> {

@@ -3,6 +3,7 @@
 //! A store knows nothing of events, and uses no other part of the ledger.
 
 mod attached;
+pub(super) mod compression;
 pub(super) mod database_url;
 pub(super) mod disk;
 mod folder;
@@ -20,17 +21,21 @@ use std::sync::{Arc, Weak};
 use std::{collections::HashSet, io, path::Path, time::Duration};
 
 pub(super) use folder::Folder;
+use segments::Seal;
 use sha2::{Digest as _, Sha256};
 
 use crate::{Code, Error, Result, contract::Id, value::Digest};
 
 /// Everything that a ledger keeps. Code that needs only one of the jobs takes that job's trait.
 pub(super) trait Store:
-    Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LiveParts + LocalFiles
+    Locking + ReadLog + WriteLog + Sealing + WriteArtifacts + Holds + LiveParts + LocalFiles
 {
 }
 
-impl<T: Locking + ReadLog + WriteLog + WriteArtifacts + Holds + LiveParts + LocalFiles> Store for T {}
+impl<T: Locking + ReadLog + WriteLog + Sealing + WriteArtifacts + Holds + LiveParts + LocalFiles> Store
+    for T
+{
+}
 
 /// The lock that admits one writer at a time, among all processes.
 pub(super) trait Locking {
@@ -78,6 +83,18 @@ pub(super) trait WriteLog {
     fn overwrite(&self, changes: &[Overwrite]) -> Result<()>;
 }
 
+/// Compressing the parts of the log that take no more appends. It changes nothing that a reader sees.
+pub(super) trait Sealing {
+    /// Whether there is known to be something to seal. Asking is cheap.
+    fn has_unsealed(&self) -> bool {
+        false
+    }
+    /// Needs the lock.
+    fn begin_seal(&self) -> Result<Option<Seal<'_>>> {
+        Ok(None)
+    }
+}
+
 /// Large artifacts, addressed by digest. This is all that reading an event needs besides its line.
 pub(super) trait Artifacts {
     fn open_artifact(&self, sha256: &Digest) -> Result<Option<Box<dyn io::Read + Send>>>;
@@ -102,6 +119,8 @@ pub(super) trait WriteArtifacts {
     /// Whether an artifact is stored durably, so that an event may name it.
     fn has_artifact(&self, sha256: &Digest) -> Result<bool>;
     fn artifacts(&self) -> Result<Vec<Digest>>;
+    /// The length of an artifact, or 0 if it is not stored.
+    fn artifact_length(&self, sha256: &Digest) -> Result<u64>;
     /// Removes these artifacts, and all that was set aside or left half written. Needs the lock.
     fn forget(&self, artifacts: &[Digest]) -> Result<()>;
 }
@@ -183,6 +202,20 @@ trait Held: Send + Sync {
     /// Fails if another process has taken the run. Needs the lock.
     fn check(&self) -> Result<()> {
         Ok(())
+    }
+}
+
+impl Overwrite {
+    fn end(&self) -> u64 {
+        self.offset + self.bytes.len() as u64
+    }
+
+    /// Makes the part of the change that falls within `stretch`, which begins at the offset `start`.
+    fn apply(&self, stretch: &mut [u8], start: u64) {
+        let new = self.bytes.iter().skip(start.saturating_sub(self.offset) as usize);
+        for (old, new) in stretch.iter_mut().skip(self.offset.saturating_sub(start) as usize).zip(new) {
+            *old = *new;
+        }
     }
 }
 

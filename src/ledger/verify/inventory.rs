@@ -54,7 +54,7 @@ impl<'a> Inventory<'a> {
         if !matches!(event.content, Content::None | Content::Erased) {
             self.with_values.extend(event.job_id().into_iter().chain(event.run()).cloned());
         }
-        let named = match &event.content {
+        match &event.content {
             _ if event.kind == EventType::Erased => return self.add_erasure(event),
             Content::Erased if event.kind == EventType::ArtifactStored => {
                 self.blank_artifacts.insert(event.position);
@@ -74,15 +74,9 @@ impl<'a> Inventory<'a> {
                 self.stored.entry(*sha256).or_default().place = Some(logged.place);
                 return Ok(());
             }
-            Content::Capability { capability, .. } => capability.assets.clone(),
-            Content::Finish { outcome, .. } => {
-                outcome.files.values().chain(outcome.logs.values()).cloned().collect()
-            }
-            Content::Contract { contract, .. } if holds_file(contract) => declared_inputs(event, fold)?,
-            Content::Patch { patch } if patch.iter().any(may_set_file) => declared_inputs(event, fold)?,
-            _ => return Ok(()),
-        };
-        for file in &named {
+            _ => {}
+        }
+        for file in &files_required_by(event, fold)? {
             if let Some(missing) = self.first_missing(file, event.position)? {
                 self.add_fault(event, missing.not_stored());
             }
@@ -147,6 +141,19 @@ impl<'a> Inventory<'a> {
         }
         self.whole_folders.insert(file.sha256);
         Ok(None)
+    }
+}
+
+/// The files that the ledger must have, as long as the event has its values.
+pub(in crate::ledger) fn files_required_by(event: &Event, fold: &mut Projection) -> Result<Vec<FileRef>> {
+    match &event.content {
+        Content::Capability { capability, .. } => Ok(capability.assets.clone()),
+        Content::Finish { outcome, .. } => {
+            Ok(outcome.files.values().chain(outcome.logs.values()).cloned().collect())
+        }
+        Content::Contract { contract, .. } if holds_file(contract) => declared_inputs(event, fold),
+        Content::Patch { patch } if patch.iter().any(may_set_file) => declared_inputs(event, fold),
+        _ => Ok(Vec::new()),
     }
 }
 

@@ -7,7 +7,8 @@ use std::io;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::log::{Logged, read_ahead};
+use super::log::{Logged, Mark, read_ahead};
+use super::merkle::Frontier;
 use super::projection::{Comparison, IndexCopy};
 use super::replica::extent::Extent;
 use super::store::{copy_checked, despite_erasures};
@@ -15,6 +16,7 @@ use super::{Checkpoint, Ledger};
 use crate::contract::Id;
 use crate::{Result, value::Digest};
 use inventory::Inventory;
+pub(super) use inventory::files_required_by;
 
 /// What a verification covered. Any fault is an error that names its position instead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,25 +61,27 @@ impl Ledger {
         let files = extent.store.artifacts()?;
         let has_index = index.is_some();
         let mut inventory = Inventory::new(extent.store, &files);
-        let mut hashes = Vec::new();
+        let mut signed_part = Frontier::default();
         let checkpoint_size = checkpoint.map_or(0, |checkpoint| checkpoint.size);
         let mut fold = Comparison::new(self.replica().store.clone(), index, extent.generation, extent.end);
         let read = |pass: &mut dyn FnMut(_) -> _| {
-            extent.read(|commit, _| commit.into_iter().try_for_each(&mut *pass))
+            extent.read(Mark::default(), |commit, _| commit.into_iter().try_for_each(&mut *pass))
         };
         let head = read_ahead(
             read,
             |logged: &Logged| logged.bytes,
             |logged| {
                 if logged.event.position <= checkpoint_size {
-                    hashes.push(logged.event.hash);
+                    signed_part.push(&logged.event.hash, |_, _| {});
                 }
                 fold.apply(logged)?;
                 inventory.add(logged, &mut fold.fresh)
             },
         )?;
         if let Some(checkpoint) = checkpoint {
-            checkpoint.require(&fold.fresh.root.catalog.ledger_id, &hashes)?;
+            let ledger_id = fold.fresh.root.catalog.ledger_id.clone();
+            let size = head.position.min(checkpoint_size);
+            checkpoint.require_same(&Checkpoint { ledger_id, size, root: signed_part.root() })?;
         }
         for sha256 in &files {
             if let Some(file) = extent.store.open_artifact(sha256)? {

@@ -8,7 +8,7 @@ use super::parts::{PAGE_ROWS, clip, count, name, pager, text};
 use crate::Result;
 use crate::api::{ReviewedFile, Route};
 use crate::server::exchange::Reply;
-use crate::value::{FileKind, FileRef};
+use crate::value::{self, FileKind, FileRef};
 
 /// How much of a file is shown among other things, and how much on its own page.
 const PREVIEW_BYTES_MAX: usize = 64 << 10;
@@ -71,7 +71,7 @@ pub(super) fn reviewed(found: &ReviewedFile, is_open: bool) -> Markup {
     let caption = html! {
         span.grow { code { (name(&found.file.path)) } span.dim { " in " code { (name(&found.field)) } } }
         @if !remarks.is_empty() { span.remark { (remarks.join(", ")) } }
-        @if let Some(size) = found.file.size && found.file.kind != FileKind::Folder { span.dim { (bytes(size)) } }
+        @if let Some(size) = found.file.size && found.file.kind != FileKind::Folder { span.dim { (value::size(size)) } }
     };
     folded(&found.file, caption, content, is_open)
 }
@@ -102,15 +102,7 @@ pub(super) fn link(file: &FileRef) -> Markup {
 
 pub(super) fn size(file: &FileRef) -> String {
     let kind = (file.kind != FileKind::File).then(|| file.kind.to_string());
-    crate::error::listed(kind.into_iter().chain(file.size.map(bytes)))
-}
-
-fn bytes(size: u64) -> String {
-    match size {
-        ..10_000 => count(size, "byte"),
-        10_000..10_000_000 => format!("{} kB", size / 1000),
-        _ => format!("{} MB", size / 1_000_000),
-    }
+    crate::error::listed(kind.into_iter().chain(file.size.map(value::size)))
 }
 
 fn listing<'a>(files: impl Iterator<Item = &'a FileRef>) -> Markup {

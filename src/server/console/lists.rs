@@ -12,7 +12,7 @@ use super::parts::{
 };
 use crate::api::{GetRunView, ListApprovals, ListJobs, ListQuestions, ListRuns, Routed, Unapproved};
 use crate::contract::{ApprovalState, Id, Phase, RunState};
-use crate::ledger::{JobSummary, RunSummary};
+use crate::ledger::{JobSummary, ListedRun, RunSummary};
 use crate::{Result, server::exchange::Reply};
 
 const APPROVAL_ROWS: usize = 25;
@@ -73,8 +73,13 @@ pub(super) fn inbox(context: &PageContext) -> Result<Reply> {
 pub(super) fn runs(context: &PageContext) -> Result<Reply> {
     let state = context.query.get("state")?;
     let before = context.query.get("before")?;
-    let page =
-        context.send(ListRuns { state, before, after: None, limit: Some(PAGE_ROWS), newest_first: true })?;
+    let page = context.send(ListRuns {
+        state,
+        before,
+        limit: Some(PAGE_ROWS),
+        newest_first: true,
+        ..ListRuns::default()
+    })?;
     let body = html! {
         h1 { "Runs" }
         (choices(context, "/runs", "state", RunState::ALL))
@@ -97,9 +102,9 @@ pub(super) fn jobs(context: &PageContext) -> Result<Reply> {
         phase,
         approval,
         before,
-        after: None,
         limit: Some(PAGE_ROWS),
         newest_first: true,
+        ..ListJobs::default()
     })?;
     let rows = html! {
         @for job in &page.jobs {
@@ -186,7 +191,7 @@ fn stopped_row(run: &RunSummary, context: &PageContext) -> Markup {
     }
 }
 
-fn run_table(runs: &[RunSummary], context: &PageContext) -> Markup {
+fn run_table(runs: &[ListedRun], context: &PageContext) -> Markup {
     if runs.is_empty() {
         return empty(
             "No runs here",

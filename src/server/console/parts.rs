@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::context::{PageContext, address, path_of};
 use crate::Error;
 use crate::contract::Id;
+pub(super) use crate::value::count;
 use crate::value::{Disguise, Time, code_point, disguises};
 
 /// The rows of a list on one page.
@@ -107,14 +108,6 @@ pub(super) fn ago(at: Time, context: &PageContext) -> Markup {
         _ => at.utc().format("%Y-%m-%d").to_string(),
     };
     html! { time datetime=(at) title=(at) { (words) } }
-}
-
-/// A count and its noun, as in `1 job` and `10,000 jobs`.
-pub(super) fn count(number: impl Display, noun: &str) -> String {
-    let mut digits = number.to_string();
-    let plural = if digits == "1" { "" } else { "s" };
-    (1..digits.len()).rev().skip(2).step_by(3).for_each(|place| digits.insert(place, ','));
-    format!("{digits} {noun}{plural}")
 }
 
 /// A reason why something was not done, and the next step.

@@ -47,13 +47,14 @@ pub(super) enum Effect {
 pub(super) fn reading() -> Vec<Tool> {
     let point = ["job_id", "revision", "snapshot", "as_of"];
     let page = ["after", "before", "limit", "newest_first"];
+    let filters = ["workflow", "capability", "model", "actor", "since", "until"];
     let paged = |fields: &[&'static str]| [fields, &page].concat();
     let tools = vec![
         Tool::of::<api::ListJobs>(
             "list_jobs",
-            "List jobs with their phase and approval, oldest first. If `next` is not null there are more: pass \
+            "List jobs with their phase, approval and cost, oldest first. If `next` is not null there are more: pass \
             it as `after`, or as `before` when newest first.",
-            &paged(&["phase", "approval", "session"]),
+            &paged(&[&filters[..], &["phase", "approval", "session", "id"]].concat()),
         ),
         Tool::of::<api::GetContract>(
             "read_contract",
@@ -86,8 +87,8 @@ pub(super) fn reading() -> Vec<Tool> {
         ),
         Tool::of::<api::ListRuns>(
             "list_runs",
-            "List runs of workflows. It is paged like list_jobs.",
-            &paged(&["state"]),
+            "List runs of workflows with their cost. It is paged like list_jobs.",
+            &paged(&[&filters[..], &["state", "id"]].concat()),
         ),
         Tool::of::<api::GetRun>(
             "run_status",
@@ -96,6 +97,24 @@ pub(super) fn reading() -> Vec<Tool> {
             &["run_id", "wait"],
         ),
         read_logs(),
+        Tool::of::<api::GetUsage>(
+            "usage",
+            "Tokens, cost in US dollars, time and outcomes, added up by group. by=\"version\" with a `capability` \
+            shows how each of its versions fared.",
+            &[&filters[..], &["by", "timezone", "session"]].concat(),
+        ),
+        Tool::of::<api::GetTrace>(
+            "trace",
+            "The jobs, files, capability versions, models and approvals that led to something or, with `down`, all \
+            that was made from it. If `truncated`, raise `limit` or trace one of the farthest nodes.",
+            &["subject", "down", "limit"],
+        ),
+        Tool::of::<api::SearchLedger>(
+            "search",
+            "Find text in ids, reasons, values, logs and text files, newest first. While `next` is not null, pass \
+            it as `before` for more, even if a page has no hits.",
+            &["text", "before", "limit"],
+        ),
         Tool {
             name: "read_file",
             description: "Read a stored text file, by the `sha256` that a contract or an output gives for it. A \

@@ -12,7 +12,7 @@ use super::schema::{self, SchemaSubject};
 use super::written::{CapabilityFile, Declaration, FileEntry, RunEntry, SchemaSource, Variables};
 use super::{CapabilityPlaces, Loader, files};
 use crate::contract::{Capability, Env, Program, ReportPaths, Requirement, Retry, WorkKind};
-use crate::value::{InvalidAt, Schema, decode, is_inside};
+use crate::value::{InvalidAt, Schema, is_inside, template_text};
 use crate::workflow::findings::{Place, fault};
 use crate::{Code, Error, Result};
 
@@ -335,9 +335,7 @@ impl Loader<'_> {
         }
         let path = folder.join(&written);
         let text = self.file(&path, |loader, path| loader.sources.read(path));
-        let text = text.and_then(|bytes| {
-            Ok(decode(&bytes).map_err(|error| error.within(&written))?.replace("\r\n", "\n"))
-        });
+        let text = text.and_then(|bytes| template_text(&bytes).map_err(|error| error.within(&written)));
         let text = self.findings.ok(place, text)?;
         let root = self.findings.add_file(&path.to_string_lossy(), Some(text.clone()));
         Some((text, root.as_text()))

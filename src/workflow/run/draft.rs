@@ -15,7 +15,7 @@ use crate::{Code, Error, Result};
 pub(crate) type ReadLogEnd<'a> = &'a dyn Fn(&FileRef) -> String;
 
 /// The most jobs that the contract of one item lists, since every item repeats the list.
-pub(super) const ITEM_NEEDS_MAX: usize = 10;
+pub(crate) const ITEM_NEEDS_MAX: usize = 10;
 
 /// The end of a log, as feedback quotes it. Replay depends on its length.
 pub(crate) fn excerpt_of(log: &[u8]) -> String {

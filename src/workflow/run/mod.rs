@@ -48,7 +48,7 @@ pub use chronicle::{Attempt, GateReading, Moment};
 pub(crate) use command_scope::with_inputs;
 pub use conversation::ConversationPart;
 pub(crate) use decision::Decision;
-pub(crate) use draft::{Draft, ReadLogEnd, excerpt_of, key_of};
+pub(crate) use draft::{Draft, ITEM_NEEDS_MAX, ReadLogEnd, excerpt_of, key_of};
 pub use edition::Edition;
 use ending::End;
 use group::{GroupId, StepGroup};

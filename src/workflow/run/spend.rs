@@ -1,53 +1,14 @@
-//! What jobs have spent, and whether a run's budget lets another start.
+//! What a run's jobs have spent, and whether its budget lets another start.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Projection;
-use crate::value::is_default;
+pub(crate) use crate::contract::Spend;
 use crate::workflow::Budget;
-
-/// Tokens and US dollars.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Spend {
-    pub tokens: u64,
-    #[serde(skip_serializing_if = "is_default")]
-    pub usd: Option<f64>,
-    /// Some of the tokens have no price, so `usd` leaves them out.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unpriced: bool,
-    /// Some of the tokens were estimated rather than counted.
-    #[serde(skip_serializing_if = "is_default")]
-    pub estimated: bool,
-}
 
 impl Spend {
     /// The fields of an audit that hold amounts.
     pub(crate) const AMOUNTS: [&str; 2] = ["tokens", "cost"];
-    /// The field of an audit that marks them as an estimate.
-    pub(crate) const ESTIMATED: &str = "estimated";
-
-    /// What the `audit` section of a contract says that its job spent.
-    pub(crate) fn of(audit: &Map<String, Value>) -> Self {
-        // A worker reports its own spend, and must not be able to refill a budget with a negative one.
-        let amount = |key: &str| Some(Self::amount(audit.get(key)?)?.max(0.0));
-        let tokens = amount("tokens").unwrap_or_default().ceil() as u64;
-        let usd = amount("cost");
-        Self {
-            tokens,
-            usd,
-            unpriced: tokens > 0 && usd.is_none(),
-            estimated: audit.get(Self::ESTIMATED) == Some(&Value::Bool(true)),
-        }
-    }
-
-    /// The number that a field of an audit holds.
-    pub(crate) fn amount(value: &Value) -> Option<f64> {
-        // Decimal types, such as Python's, reach JSON as text.
-        let amount = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
-        amount.is_finite().then_some(amount)
-    }
 
     /// Whether an audit says what its job spent.
     pub(crate) fn is_in(audit: &Map<String, Value>) -> bool {
@@ -74,14 +35,6 @@ impl Spend {
 
     pub(crate) fn is_nothing(&self) -> bool {
         self.tokens == 0 && self.usd.unwrap_or_default() == 0.0
-    }
-
-    pub(crate) fn add(&mut self, more: Self) {
-        self.tokens = self.tokens.saturating_add(more.tokens);
-        // The sum is rounded to a billionth, as each job's cost is, so that no rounding error shows or decides a budget.
-        self.usd = [self.usd, more.usd].into_iter().flatten().reduce(|a, b| ((a + b) * 1e9).round() / 1e9);
-        self.unpriced |= more.unpriced;
-        self.estimated |= more.estimated;
     }
 
     /// How much of `budget` is spent, in words, if all of it is.

@@ -60,7 +60,8 @@ fn a_backup_moves_a_ledger_in_and_out_with_the_same_bytes() {
     }
     let (head, there) = (folder.json("verify")["head"].take(), format!("backup {}", cluster.url("s")));
     assert_eq!(folder.json(&there)["head"], head);
-    folder.fails(&there, 4, "already-exists");
+    assert_eq!(folder.json(&there)["copied"], 0);
+    Project::new().fails(&there, 4, "already-exists");
     assert_eq!(
         cluster.sql("SELECT count(*), bool_and(position = (event ->> 'position')::int) FROM s.events"),
         "23|t"
@@ -154,4 +155,31 @@ fn the_manuals_recipe_moves_a_ledger_with_an_open_run() {
     let go_on = r#"echo "workspace: $PWD" >> "$own/jobledger.yaml"; jobledger resume fix -q >&2; git show jobledger/fix:a"#;
     assert!(sh(&format!("export JOBLEDGER='{}'{recipe}{go_on}", cluster.url("s"))).ends_with("two\n"));
     assert_eq!(cluster.sql("SELECT count(*) FROM s.events WHERE type = 'finished'"), "2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; tests/all runs it"]
+fn a_database_is_searched_and_pruned_and_its_backups_follow() {
+    let cluster = Cluster::new();
+    let project = cluster.project("s");
+    create(&project, "old", &"SECRET ".repeat(4000));
+    project.ok("cancel old --reason over");
+    let copies = ["folder".to_owned(), cluster.url("copy")];
+    for copy in &copies {
+        project.ok(&format!("backup {copy}"));
+    }
+    assert!(project.ok("search secret").contains("/inputs/text"));
+    let other_machine = Cluster::machine(&cluster.url("s"));
+    other_machine.ok("show old");
+
+    create(&project, "open", "tides");
+    assert_eq!(project.json("prune --older-than 1ms --reason old")["jobs"], json!(["old"]));
+    other_machine.run("search secret").exits(1);
+    assert_eq!(other_machine.json("jobs").as_array().unwrap().len(), 1);
+    for copy in &copies {
+        assert_eq!(project.json(&format!("backup {copy}"))["copied"], 2);
+        assert_eq!(project.json(&format!("verify --ledger {copy}"))["artifacts"], 0);
+        project.fails(&format!("show old --ledger {copy}"), 2, "erased");
+    }
+    project.fails(&format!("backup {}", cluster.url("s")), 4, "already-exists");
 }

@@ -27,7 +27,7 @@ fn approve(served: &Served, job_id: &str) {
 fn until_go(project: &Project) -> String {
     project.write("go/not-yet", "");
     format!(
-        "{{run: 'until test -e {}/go/now; do sleep 0.02; done', read_scope: [go]}}",
+        "{{run: 'echo at work; until test -e {}/go/now; do sleep 0.02; done', read_scope: [go]}}",
         project.path().display()
     )
 }
@@ -156,7 +156,8 @@ fn a_run_goes_on_by_itself_once_its_disk_has_room_again() {
     let served = Served::new();
     start(&served, "r", &format!("steps: {{a: {}, b: {{needs: a, run: 'true'}}}}", until_go(&served)))
         .is(201);
-    eventually(|| served.run("status r.a.1 --json").json()["phase"] == "started");
+    // A job is started before its command is, which needs room for its folder.
+    eventually(|| served.run("logs r.a.1").stdout.contains("at work"));
     let server = Some(Pid::from_child(&served.server));
     let no_room = Rlimit { current: Some(0), maximum: None };
     let room = prlimit(server, Resource::Fsize, no_room).unwrap();

@@ -5,8 +5,12 @@ use serde_json::json;
 use super::*;
 
 fn format_1() -> Project {
-    let (project, fixture) =
-        (Project::empty(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"));
+    copy_of("format-1")
+}
+
+fn copy_of(name: &str) -> Project {
+    let project = Project::empty();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
     for (path, bytes) in files_under(&fixture) {
         project.write(&format!(".jobledger/{}", path.strip_prefix(&fixture).unwrap().display()), bytes);
     }
@@ -59,4 +63,26 @@ fn its_run_replays() {
     let script = status["outputs"]["script"]["sha256"].as_str().unwrap();
     assert_eq!(project.ok(&format!("artifact get {script}")), "attempt 2\n");
     project.fails("replay gone-run", 2, "erased");
+}
+
+#[test]
+fn a_sealed_one_is_read_and_goes_on() {
+    let project = copy_of("sealed-1");
+    assert_eq!(project.json("verify")["events"], 27);
+    assert!(project.ok("show job-12").contains("199 200"));
+    project.fails("show job-2", 2, "erased");
+    project.ok("erase job-1 --reason asked");
+    project.ok("verify");
+}
+
+#[test]
+fn it_is_searched_traced_added_up_and_pruned() {
+    let project = format_1();
+    assert!(project.ok("search 'attempt 2'").contains("episode"));
+    let script = project.json("status episode")["outputs"]["script"]["sha256"].take();
+    assert!(project.ok(&format!("trace {}", script.as_str().unwrap())).contains("made by episode."));
+    let usage = project.json("usage --by workflow,capability");
+    project.ok("prune --older-than 1ms --reason old");
+    assert_eq!(project.json("usage --by workflow,capability"), usage);
+    project.ok("verify --checkpoint .jobledger/checkpoint --public-key .jobledger/key.pub");
 }

@@ -1,6 +1,7 @@
 //! What the ledger survives, proves, keeps and forgets.
 
 mod backup;
+mod consistency;
 mod crashes;
 mod damage;
 mod editions;
@@ -8,6 +9,8 @@ mod erasure;
 mod fixture;
 mod limits;
 mod proofs;
+mod pruning;
+mod sealing;
 
 pub(crate) use proofs::rewrite_history;
 
@@ -79,10 +82,43 @@ fn files_under(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 /// The files of the ledger that hold `trace`, or are named after it.
 fn holders(project: &Project, trace: &str) -> Vec<PathBuf> {
-    let holds =
-        |path: &Path, bytes: &[u8]| path.ends_with(trace) || String::from_utf8_lossy(bytes).contains(trace);
-    let files = files_under(&project.path().join(".jobledger"));
+    holders_under(&project.path().join(".jobledger"), trace)
+}
+
+/// It also looks inside each zstd frame, since sealed segments and the index are compressed.
+fn holders_under(folder: &Path, trace: &str) -> Vec<PathBuf> {
+    let holds = |path: &Path, bytes: &[u8]| {
+        let mut unpacked = Vec::new();
+        for start in memchr::memmem::find_iter(bytes, &zstd::zstd_safe::MAGICNUMBER.to_le_bytes()) {
+            if let Ok(length) = zstd::zstd_safe::find_frame_compressed_size(&bytes[start..]) {
+                unpacked.extend(zstd::decode_all(&bytes[start..start + length]).unwrap_or_default());
+            }
+        }
+        let has = |bytes: &[u8]| memchr::memmem::find(bytes, trace.as_bytes()).is_some();
+        path.ends_with(trace) || has(bytes) || has(&unpacked)
+    };
+    let files = files_under(folder);
     files.into_iter().filter(|(path, bytes)| holds(path, bytes)).map(|(path, _)| path).collect()
+}
+
+/// Writes about `megabytes` of closed jobs `NAME-0`, `NAME-1` and so on, and waits for the sealing.
+fn fill_log(project: &Project, name: &str, megabytes: usize) {
+    let ledger = Ledger::open(project.path()).unwrap();
+    for number in 0..100 * megabytes {
+        let job = format!("{name}-{number}");
+        let text = format!("<of {job}>{}", "x".repeat(10_000));
+        ledger.commit(closed_job(&job, json!({"text": text}))).unwrap();
+    }
+    crate::server::eventually(|| segments(project, "jsonl").len() == 1);
+}
+
+/// The files of the log with this extension, in order.
+fn segments(project: &Project, extension: &str) -> Vec<PathBuf> {
+    let entries = project.path().join(".jobledger/log").read_dir().unwrap().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|own| own == extension));
+    paths.sort();
+    paths
 }
 
 fn remove_index(project: &Project) {

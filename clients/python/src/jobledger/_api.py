@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 from urllib.parse import quote, urlencode
@@ -266,10 +267,23 @@ class AsyncClient:
         return cast(list[Object], diff["changes"])
 
     def jobs(
-        self, *, phase: Phase | None = None, approval: ApprovalState | None = None, session: str | None = None
+        self,
+        *,
+        phase: Phase | None = None,
+        approval: ApprovalState | None = None,
+        session: str | None = None,
+        workflow: str | None = None,
+        capability: str | None = None,
+        model: str | None = None,
+        actor: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        id: str | None = None,
+        pruned: bool = False,
     ) -> AsyncGenerator[JobSummary, None]:
-        """Every matching job, oldest first."""
-        return self._pages("jobs", {"phase": phase, "approval": approval, "session": session})
+        """Every matching job with its cost, oldest first. `id` is any part of one."""
+        wanted = {"phase": phase, "approval": approval, "session": session, "id": id, "pruned": pruned}
+        return self._pages("jobs", wanted | _filters(workflow, capability, model, actor, since, until))
 
     def events(
         self,
@@ -442,9 +456,73 @@ class AsyncClient:
         """Ends a run for good, and cancels its open jobs."""
         return cast(RunStatus, await self.request("POST", f"{_run(run_id)}/cancel", reason=reason))
 
-    def runs(self, *, state: RunState | None = None) -> AsyncGenerator[Object, None]:
-        """Every matching run, oldest first."""
-        return self._pages("runs", {"state": state})
+    def runs(
+        self,
+        *,
+        state: RunState | None = None,
+        workflow: str | None = None,
+        capability: str | None = None,
+        model: str | None = None,
+        actor: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        id: str | None = None,
+        pruned: bool = False,
+    ) -> AsyncGenerator[Object, None]:
+        """Every matching run with its cost, oldest first. `id` is any part of one."""
+        wanted = {"state": state, "id": id, "pruned": pruned}
+        return self._pages("runs", wanted | _filters(workflow, capability, model, actor, since, until))
+
+    # History
+
+    async def usage(
+        self,
+        by: str | Sequence[str] = "workflow",
+        *,
+        timezone: str | None = None,
+        session: str | None = None,
+        workflow: str | None = None,
+        capability: str | None = None,
+        model: str | None = None,
+        actor: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> Object:
+        """Tokens, cost, time and outcomes, as `groups` and a `total`. Days begin in `timezone`, or in UTC."""
+        names = by if isinstance(by, str) else ",".join(by)
+        wanted = _filters(workflow, capability, model, actor, since, until)
+        usage = await self.request("GET", "/v1/usage", by=names, timezone=timezone, session=session, **wanted)
+        return cast(Object, usage)
+
+    async def trace(
+        self, subject: str | Path | FileRef, *, down: bool = False, limit: int | None = None
+    ) -> Object:
+        """The `nodes` and `edges` that led to something or, with `down`, that were made from it.
+
+        A string is a job, a run, a digest or a pin. A `Path` is a file, which is known by its bytes.
+        """
+        if isinstance(subject, Path):
+            subject = await self._io.call(partial(_files.digest_of, subject))
+        elif not isinstance(subject, str):
+            subject = subject["sha256"]
+        return cast(Object, await self.request("GET", "/v1/trace", subject=subject, down=down, limit=limit))
+
+    async def search(self, text: str) -> AsyncGenerator[Object, None]:
+        """Every place where `text` stands in ids, reasons, values, logs and text files, newest first."""
+        before = None
+        while True:
+            page = await self.request("GET", "/v1/search", text=text, before=before, limit=PAGE_ITEMS)
+            for hit in page["hits"]:
+                yield hit
+            if (before := page["next"]) is None:
+                return
+
+    async def prune(
+        self, older_than: str, *, reason: str, workflow: str | None = None, dry_run: bool = False
+    ) -> Object:
+        """Erases the closed runs and jobs that have reached an age, such as "90d". It needs `admin`."""
+        fields = {"older_than": older_than, "reason": reason, "workflow": workflow, "dry_run": dry_run}
+        return cast(Object, await self.request("POST", "/v1/prunings", **fields))
 
     # Calls
 
@@ -522,14 +600,14 @@ class AsyncClient:
         request = Request("GET", "")
         retries = Retries(self._http, request)
         while True:
-            request.target, partial = _query("/v1/events/stream", wanted), bytearray()
+            request.target, pending = _query("/v1/events/stream", wanted), bytearray()
             try:
                 with closing(await self._http.begin(request, retries)) as exchange:
                     while chunk := await exchange.read():
-                        partial += chunk
+                        pending += chunk
                         if b"\n" not in chunk:
                             continue
-                        *lines, partial = partial.split(b"\n")
+                        *lines, pending = pending.split(b"\n")
                         for event in (json.loads(line[5:]) for line in lines if line.startswith(b"data:")):
                             wanted["after"] = event["position"]
                             yield event
@@ -541,6 +619,18 @@ class AsyncClient:
 
 def new_key() -> str:
     return os.urandom(12).hex()
+
+
+def _filters(
+    workflow: str | None,
+    capability: str | None,
+    model: str | None,
+    actor: str | None,
+    since: When | None,
+    until: When | None,
+) -> Object:
+    names = {"workflow": workflow, "capability": capability, "model": model, "actor": actor}
+    return {**names, "since": _times.first(since), "until": _times.last(until)}
 
 
 def _given(fields: Object) -> Object:

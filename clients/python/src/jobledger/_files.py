@@ -109,6 +109,14 @@ async def restore(http: Http, file: FileRef, folder: Path) -> Path:
         draft.unlink(missing_ok=True)
 
 
+def digest_of(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as source:
+        while chunk := source.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
 async def _store_file(http: Http, source: Path, path: str) -> FileRef:
     if not source.is_file() or not os.access(source, os.R_OK):
         raise errors.BadInput(f"cannot store {source}: it is not a file that can be read")

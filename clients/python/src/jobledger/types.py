@@ -84,6 +84,9 @@ class JobSummary(TypedDict):
     run_id: str | None
     created_position: int
     updated_at: str
+    model: str | None
+    tokens: int
+    cost: float | None
 
 
 class _Blame(TypedDict):

@@ -52,18 +52,9 @@ impl Worktree {
         if named.is_empty() {
             runs = ledger.runs(&Listing::default(), |_| true)?;
         }
-        let worktrees = runner.executor().paths.worktrees();
         let mut pruned = Vec::new();
         for run in runs {
-            let checkout = worktrees.join(plain_name(run.run_id.as_str()));
-            let leftover = checkout.with_extension(REMOVING);
-            if !options.is_dry_run && leftover.exists() {
-                // An earlier removal was killed. If this one fails too, the next tries again.
-                _ = remove_folder(&leftover);
-            }
-            if !checkout.exists() {
-                continue;
-            }
+            let Some(checkout) = Self::find_checkout(runner, &run.run_id, options) else { continue };
             let kept = if run.state.is_closed() {
                 Self::remove(runner, &run.run_id, options).err().map(|error| error.message().to_owned())
             } else {
@@ -72,6 +63,29 @@ impl Worktree {
             pruned.push(Pruned { run_id: run.run_id, checkout, kept });
         }
         Ok(pruned)
+    }
+
+    /// Removes the checkout of a run that is over, and returns whether it had one here. The error says why it stays.
+    pub(in crate::engine) fn prune_closed(
+        runner: &Runner,
+        run_id: &Id,
+        options: PruneOptions,
+    ) -> Result<bool> {
+        if Self::find_checkout(runner, run_id, options).is_none() {
+            return Ok(false);
+        }
+        Self::remove(runner, run_id, options).map(|()| true)
+    }
+
+    /// The run's checkout, if it has one on this machine. What a killed removal left of one goes on the way.
+    fn find_checkout(runner: &Runner, run_id: &Id, options: PruneOptions) -> Option<PathBuf> {
+        let checkout = runner.executor().paths.worktrees().join(plain_name(run_id.as_str()));
+        let leftover = checkout.with_extension(REMOVING);
+        if !options.is_dry_run && leftover.exists() {
+            // If this removal fails too, the next tries again.
+            _ = remove_folder(&leftover);
+        }
+        checkout.exists().then_some(checkout)
     }
 
     /// Removes the checkout of a run that is over. The error says why it stays.

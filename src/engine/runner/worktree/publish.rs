@@ -45,8 +45,16 @@ impl Worktree {
 
     /// Where the work of a run's checkout is, if this machine has had that checkout.
     pub fn status(ledger: &Ledger, run_id: &Id) -> Option<WorktreeStatus> {
-        let note = note_of(ledger.folder().join(WORKTREES).join(plain_name(run_id.as_str())));
-        serde_json::from_slice(&fs::read(note).ok()?).ok()
+        serde_json::from_slice(&fs::read(Self::status_note(ledger, run_id)).ok()?).ok()
+    }
+
+    /// Removes the note of a run whose checkout and values have gone. One that stays does no harm.
+    pub(in crate::engine) fn forget_status(ledger: &Ledger, run_id: &Id) {
+        _ = fs::remove_file(Self::status_note(ledger, run_id));
+    }
+
+    fn status_note(ledger: &Ledger, run_id: &Id) -> PathBuf {
+        note_of(ledger.folder().join(WORKTREES).join(plain_name(run_id.as_str())))
     }
 
     /// Notes that steps may change the checkout, so that a crash does not leave it looking published.

@@ -22,8 +22,8 @@ use parking_lot::Mutex;
 pub(in crate::ledger) use tables::Opening;
 
 use super::{
-    Artifacts, Hold, Holds, LocalFiles, Locking, Overwrite, Purpose, ReadLog, Tip, WriteArtifacts, WriteLog,
-    lock_lost,
+    Artifacts, Hold, Holds, LocalFiles, Locking, Overwrite, Purpose, ReadLog, Sealing, Tip, WriteArtifacts,
+    WriteLog, lock_lost,
 };
 use crate::{Code, Error, Result, value::Digest};
 use heartbeat::Heartbeat;
@@ -197,10 +197,18 @@ impl WriteArtifacts for Postgres {
         self.pool().digests("SELECT sha256 FROM artifacts WHERE part = 0")
     }
 
+    fn artifact_length(&self, sha256: &Digest) -> Result<u64> {
+        let length = "SELECT coalesce(sum(length(bytes)), 0)::bigint FROM artifacts WHERE sha256 = $1";
+        let rows = self.pool().query(length, &[&&sha256.0[..]])?;
+        Ok(rows.first().map_or(0, |row| row.get::<_, i64>(0) as u64))
+    }
+
     fn forget(&self, artifacts: &[Digest]) -> Result<()> {
         self.change(|session| session.forget(self, artifacts.iter().map(|sha256| &sha256.0[..]).collect()))
     }
 }
+
+impl Sealing for Postgres {}
 
 impl LocalFiles for Postgres {}
 

@@ -112,3 +112,20 @@ fn debug_never_takes_the_users_checkout_for_one_that_was_pruned() {
     project.fails("debug fix.edit.1 --out after", 2, "bad-input");
     project.ok("debug fix.edit.1 --out after --workspace before");
 }
+
+#[test]
+#[ignore = "needs git; tests/all runs it"]
+fn pruning_a_run_takes_its_checkout_unless_that_has_work_of_its_own() {
+    let project = repository("");
+    run_script(&project, "echo two > a; git commit -qam two").exits(0);
+    project.write(&format!("{CHECKOUT}/b"), "by hand");
+    let pruning = project.json("prune --older-than 1ms --reason old");
+    assert_eq!((&pruning["kept"][0]["cause"], &pruning["checkouts"]), (&"checkout".into(), &0.into()));
+    project.ok("status fix");
+
+    std::fs::remove_file(project.path().join(CHECKOUT).join("b")).unwrap();
+    assert_eq!(project.json("prune --older-than 1ms --dry-run")["checkouts"], 1);
+    assert!(project.path().join(CHECKOUT).exists());
+    assert_eq!(project.json("prune --older-than 1ms --reason old")["checkouts"], 1);
+    assert_eq!(sh(&project, "ls .jobledger/worktrees; git show jobledger/fix:a"), "two\n");
+}

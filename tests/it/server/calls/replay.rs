@@ -42,3 +42,17 @@ fn a_replay_follows_the_session_and_names_the_first_call_that_differs() {
     as_role("reader").is(200);
     assert_eq!(as_role("caller").refuses(409, "replay-differs")["message"], "the session `s` has no calls");
 }
+
+#[test]
+fn a_later_call_does_not_answer_for_one_that_was_pruned() {
+    let agent = Agent::new();
+    let open = || agent.open(&free("t", json!({"n": 1})));
+    agent.act(&open(), "finish", json!({"output": "first"})).is(200);
+    let second = open();
+    agent.served.ok("prune --older-than 1ms --reason old");
+    agent.act(&second, "finish", json!({"output": "second"})).is(200);
+    for any_order in [false, true] {
+        let request = with(&asking("t", 1, &Value::Null), json!({"any_order": any_order}));
+        agent.send("POST /v1/replays", request).refuses(404, "erased");
+    }
+}

@@ -1,5 +1,7 @@
 //! Backup: a copy from one store to another, byte for byte, while writers carry on.
 
+mod update;
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, sync::Arc};
@@ -11,7 +13,7 @@ use super::last_ack::Ack;
 use super::log::{Mark, is_damage};
 use super::replica::extent::Extent;
 use super::store::{Folder, Purpose, Store, changed, despite_erasures, failed};
-use super::{Ledger, TempFolder, TempKind, database, own_folder};
+use super::{HashSet, Ledger, TempFolder, TempKind, database, own_folder};
 use crate::{Code, Error, Result, value::Digest};
 
 /// The log is copied in writes of about this size.
@@ -22,7 +24,10 @@ const BATCH_BYTES: usize = 4 << 20;
 pub struct Backup {
     /// The copy's own `.jobledger` folder, or its database's URL without the password.
     pub ledger: String,
+    /// The events that it holds.
     pub events: u64,
+    /// Those of them that an earlier backup had not copied.
+    pub copied: u64,
     /// The hash of the last event that was copied.
     pub head: Digest,
     /// For a salvage: the damage that was left behind, and what the copy lacks because of it.
@@ -37,10 +42,15 @@ enum OnDamage {
 }
 
 impl Ledger {
-    /// Copies the ledger, as of one commit, into a new ledger in `folder` or at a `postgres://` URL.
-    /// The copy appears only once it is durable and has verified.
+    /// Copies the ledger, as of one commit, into `folder` or to a `postgres://` URL. A new copy appears only once
+    /// it is durable and has verified. An earlier backup there gets what is new, and loses what has been erased.
     pub fn backup(&self, folder: impl AsRef<Path>) -> Result<Backup> {
-        despite_erasures(|| self.copy_to(folder.as_ref(), OnDamage::Fail))
+        match Ledger::open_with(&folder, self.inner.options.clone()) {
+            Err(error) if error.code() == Code::NoLedger => {
+                despite_erasures(|| self.copy_to(folder.as_ref(), OnDamage::Fail))
+            }
+            earlier => self.update_backup(&earlier?),
+        }
     }
 
     /// Like [`Ledger::backup`], for a damaged ledger: it copies the commits before the damage, and the
@@ -83,10 +93,15 @@ impl Ledger {
             }
             result => result,
         };
-        let head = extent.unless_erased(copy(&extent, draft.store(), &mut note))?;
+        let target = draft.store();
+        let copied = while_locked(target, || {
+            copy_artifacts(extent.store, target, &mut note)?;
+            copy_log(&extent, Mark::default(), target, &mut note)
+        });
+        let head = extent.unless_erased(copied)?;
         draft.replica().note_copied(Ack { position: head.position, hash: head.hash });
         note(draft.verify().map(drop))?;
-        Ok(Backup { ledger, events: head.position, head: head.hash, damage })
+        Ok(Backup { ledger, events: head.position, copied: head.position, head: head.hash, damage })
     }
 
     /// A folder that can become `folder`, and is as private as this ledger.
@@ -96,7 +111,7 @@ impl Ledger {
                 Code::AlreadyExists,
                 format!("there is already a ledger at {}", folder.display()),
             )
-            .with_hint("name a new folder; a backup never overwrites"));
+            .with_hint("name a new folder"));
         }
         let parent = folder.with_file_name("");
         let resolved = |path: &Path| path.canonicalize().ok();
@@ -114,42 +129,45 @@ impl Ledger {
     }
 }
 
-/// Fills an empty store, and returns the point after the last commit. `note` may let damage pass.
-fn copy(source: &Extent, target: &dyn Store, note: &mut dyn FnMut(Result<()>) -> Result<()>) -> Result<Mark> {
+fn while_locked<T>(target: &dyn Store, work: impl FnOnce() -> Result<T>) -> Result<T> {
     target.lock(Purpose::Steps)?;
-    let copied = copy_artifacts(source.store, target, note).and_then(|()| copy_log(source, target, note));
+    let done = work();
     target.unlock();
-    copied
+    done
 }
 
+/// Copies the large artifacts that the target lacks. `note` may let damage pass, here and below.
 fn copy_artifacts(
     source: &dyn Store,
     target: &dyn Store,
     note: &mut dyn FnMut(Result<()>) -> Result<()>,
 ) -> Result<()> {
     let artifacts = source.artifacts()?;
-    for sha256 in &artifacts {
+    let present: HashSet<_> = target.artifacts()?.into_iter().collect();
+    for sha256 in artifacts.iter().filter(|sha256| !present.contains(sha256)) {
         let Some(mut file) = source.open_artifact(sha256)? else { continue };
         let (found, _) = target.put_artifact(&mut file)?;
         if found != *sha256 {
-            note(Err(changed(sha256)))?;
             target.forget(Some(found).filter(|found| !artifacts.contains(found)).as_slice())?;
+            note(Err(changed(sha256)))?;
         }
     }
     Ok(())
 }
 
+/// Copies the commits after `from`, where the target ends, and returns the point after the last.
 fn copy_log(
     source: &Extent,
+    from: Mark,
     target: &dyn Store,
     note: &mut dyn FnMut(Result<()>) -> Result<()>,
 ) -> Result<Mark> {
-    let mut written = Mark::default();
-    let mut head = Mark::default();
+    let mut written = from;
+    let mut head = from;
     let mut batch = Vec::new();
-    let read = source.read(|commit, lines| {
+    let read = source.read(from, |commit, lines| {
         if batch.len() >= BATCH_BYTES {
-            target.append(written.offset, written.position + 1, &batch)?;
+            append(target, &written, &batch)?;
             batch.clear();
             written = head;
         }
@@ -163,5 +181,19 @@ fn copy_log(
     } else {
         note(read.map(drop))?
     }
-    target.append(written.offset, written.position + 1, &batch).map(|()| head)
+    append(target, &written, &batch).map(|()| head)
+}
+
+/// Seals as it goes, so that the copy never needs much more room than it ends with.
+fn append(target: &dyn Store, after: &Mark, lines: &[u8]) -> Result<()> {
+    if !lines.is_empty() {
+        target.append(after.offset, after.position + 1, lines)?;
+    }
+    while target.has_unsealed()
+        && let Some(mut seal) = target.begin_seal()?
+    {
+        seal.compress()?;
+        seal.finish()?;
+    }
+    Ok(())
 }
