@@ -14,7 +14,9 @@ use crate::Outcome;
 use crate::appends::{append, create, new_ledger};
 use crate::load;
 use crate::options::{rounds, scaled};
-use crate::report::{cli, disk_bytes, median, median_seconds, medians, row, seconds, seconds_over_log};
+use crate::report::{
+    await_sealing, cli, disk_bytes, median, median_seconds, medians, plain_log, row, seconds, seconds_over,
+};
 use crate::served::Served;
 use crate::steps::chain_text;
 
@@ -72,6 +74,41 @@ fn fill(folder: &Path, commits: u64) -> Outcome {
             long_revision = ledger.send(&Actor::local("auditor")?, note)?.contract_revision;
         }
     }
+    await_sealing(folder)
+}
+
+/// A checkpoint, a receipt and a consistency proof, each by a new process and by one that is running.
+pub fn measure_proofs() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    drop(new_ledger(folder)?);
+    for line in [
+        "keygen key",
+        "create early --capability label --reason new",
+        "approve early --revision 1 --actor ben --reason fine",
+        "queue early --reason ready",
+        "start early --revision 1 --reason go",
+    ] {
+        cli(folder, line)?;
+    }
+    std::fs::write(folder.join("earlier"), cli(folder, "checkpoint --signing-key key")?)?;
+    fill(folder, scaled(10_000_000, 4000) / 100)?;
+    std::fs::write(folder.join("later"), cli(folder, "checkpoint --signing-key key")?)?;
+    let millis = |what: &str, seconds: f64| row(what, 1e3 * seconds, "ms");
+    for (what, line) in [
+        ("a checkpoint", "checkpoint --signing-key key"),
+        ("a receipt", "receipt early --out - --signing-key key"),
+        ("a consistency proof", "consistency earlier later"),
+    ] {
+        millis(&format!("CLI: {what}"), median_seconds(CLI_CALLS, |_| cli(folder, line))?);
+    }
+    let ledger = Ledger::open(folder)?;
+    let early = Id::new("early")?;
+    let events = ledger.position()?;
+    millis("library: a checkpoint", median_seconds(101, |_| Ok(ledger.checkpoint()?))?);
+    millis("library: a receipt", median_seconds(101, |_| Ok(ledger.receipt(&early)?))?);
+    let proof = |round: u64| Ok(ledger.consistency_proof(1 + round * 1_000_003 % events, None)?);
+    millis("library: a consistency proof", median_seconds(101, proof)?);
     Ok(())
 }
 
@@ -110,12 +147,12 @@ fn reads(ledger: &Ledger, commits: u64) -> Outcome {
 }
 
 fn whole_log(folder: &Path) -> Outcome {
+    let log = plain_log(folder)?;
     let [verify, sha256sum, rebuild, jq] = medians(rounds(), || {
-        let (verify, sha256sum) =
-            (seconds(|| cli(folder, "verify"))?, seconds_over_log(folder, "sha256sum", &[])?);
+        let (verify, sha256sum) = (seconds(|| cli(folder, "verify"))?, seconds_over(&log, "sha256sum", &[])?);
         std::fs::remove_dir_all(folder.join(".jobledger/index"))?;
         let rebuild = seconds(|| cli(folder, "show long"))?;
-        Ok([verify, sha256sum, rebuild, seconds_over_log(folder, "jq", &["-c", "."])?])
+        Ok([verify, sha256sum, rebuild, seconds_over(&log, "jq", &["-c", "."])?])
     })?;
     row("verify", verify, "s");
     row("sha256sum of the log", sha256sum, "s");

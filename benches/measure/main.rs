@@ -11,6 +11,7 @@ mod history;
 mod http;
 mod load;
 mod mixed;
+mod month;
 mod options;
 mod parked;
 mod postgres;
@@ -46,6 +47,8 @@ const GROUPS: &[Group] = &[
     ("parked", parked::measure),
     ("100k", || history::measure(scaled(100_000, 2000))),
     ("1m", || history::measure(scaled(1_000_000, 4000))),
+    ("month", month::measure),
+    ("proofs", history::measure_proofs),
     ("memory", http::measure_memory),
     ("broad", broad::measure),
     ("postgres", postgres::measure),

@@ -1,11 +1,13 @@
 //! Timing, medians and the printed rows.
 
+use std::fs::File;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::json;
+use tempfile::NamedTempFile;
 
 use crate::Outcome;
 use crate::options::{OPTIONS, scaled};
@@ -99,11 +101,38 @@ pub fn cli(folder: &Path, line: &str) -> Outcome<Vec<u8>> {
     Err(format!("`{line}` ended with {}: {}", output.status, String::from_utf8_lossy(&output.stderr)).into())
 }
 
-/// The time of a program that reads the whole log of the ledger in `folder`.
-pub fn seconds_over_log(folder: &Path, program: &str, arguments: &[&str]) -> Outcome<f64> {
+/// The whole log of the ledger in `folder` as one uncompressed file, for other programs to read.
+pub fn plain_log(folder: &Path) -> Outcome<NamedTempFile> {
     let entries = std::fs::read_dir(folder.join(".jobledger/log"))?;
-    let segments = entries.map(|entry| Ok(entry?.path())).collect::<Outcome<Vec<_>>>()?;
-    seconds(|| run(Command::new(program).args(arguments).args(&segments)))
+    let mut segments = entries.map(|entry| Ok(entry?.path())).collect::<Outcome<Vec<_>>>()?;
+    segments.sort();
+    let mut plain = NamedTempFile::new()?;
+    for segment in segments {
+        let mut file = File::open(&segment)?;
+        match segment.extension().and_then(|extension| extension.to_str()) {
+            Some("zst") => zstd::stream::copy_decode(file, &mut plain)?,
+            Some("jsonl") => drop(std::io::copy(&mut file, &mut plain)?),
+            _ => {}
+        }
+    }
+    plain.as_file().sync_all()?;
+    Ok(plain)
+}
+
+/// The time of a program that reads such a file.
+pub fn seconds_over(log: &NamedTempFile, program: &str, arguments: &[&str]) -> Outcome<f64> {
+    seconds(|| run(Command::new(program).args(arguments).arg(log.path())))
+}
+
+/// Waits until a ledger that is open for writing has sealed its full segments.
+pub fn await_sealing(folder: &Path) -> Outcome {
+    loop {
+        let entries = std::fs::read_dir(folder.join(".jobledger/log"))?.flatten();
+        if entries.filter(|entry| entry.path().extension() != Some("zst".as_ref())).count() <= 1 {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 pub fn disk_bytes(folder: &Path) -> Outcome<f64> {

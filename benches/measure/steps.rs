@@ -14,7 +14,7 @@ use crate::Outcome;
 use crate::appends::pad;
 use crate::options::{rounds, scaled};
 use crate::report::{
-    cli, disk_bytes, median_seconds, medians, peak_memory_mb, row, run, seconds, seconds_over_log,
+    cli, disk_bytes, median_seconds, medians, peak_memory_mb, plain_log, row, run, seconds, seconds_over,
 };
 
 /// The id of the first of the runs that [`drive`] times.
@@ -44,10 +44,15 @@ pub fn measure_growth() -> Outcome {
         Ok(folder)
     };
     grow(500)?;
+    // One workflow of 25,000 such steps would be past the limit on a definition's size.
+    let (folder, steps) = (tempfile::tempdir()?, scaled(5000, 50));
+    drive(folder.path(), &chain(steps, &function())?, 5)?;
+    row("on disk per step of 25000", disk_bytes(folder.path())? / (5 * steps) as f64, "bytes");
     let longest = grow(10_000)?;
+    let log = plain_log(longest.path())?;
     let [replay, jq] = medians(rounds(), || {
         let replay = seconds(|| cli(longest.path(), &format!("replay {FIRST_RUN}")))?;
-        Ok([replay, seconds_over_log(longest.path(), "jq", &["-c", "."])?])
+        Ok([replay, seconds_over(&log, "jq", &["-c", "."])?])
     })?;
     row("replay", replay, "s");
     row("jq -c . over the log", jq, "s");

@@ -8,6 +8,7 @@ from typing import Any
 from workflows import ENGINES, PYTHON_ENGINES, Engine
 
 MEMORY_MB_MAX = 200
+STEP_BYTES_MAX = 1500
 # What "not growing" and "linear" allow, for the noise of allocators and of longer numbers.
 FLAT = 1.2
 READS = [
@@ -117,8 +118,9 @@ def against_itself() -> Iterator[Target]:
         yield Target(f"Server memory, {size} events", peak, ["the limit"], at_most=1)
     early, late = peaks.values()
     yield Target("Server memory, growth to ten million", late, [early], None, FLAT, "at a million")
-    short, long = "growth/on disk per step of 500", "growth/on disk per step of 10000"
-    yield Target("Disk per step, 10,000 steps", long, [short], None, FLAT, "at 500")
+    short, long = "growth/on disk per step of 500", "growth/on disk per step of 25000"
+    yield Target("Disk per step, 25,000 steps", long, ["the disk limit"], None, 1, "the limit")
+    yield Target("Disk per step, 25,000 steps, again", long, of(ENGINES, "disk"))
     yield Target("Disk per step, 500 steps", short, of(ENGINES, "disk"))
     per_event = "64 clients, on disk per event"
     yield Target("Disk per append", f"http/{per_event}", [f"PostgreSQL/{per_event}"])
@@ -128,6 +130,7 @@ def compare(figures: dict[str, Any]) -> list[Row]:
     """A row for each target whose part has been measured."""
     medians = {name: median(figure["rounds"]) for name, figure in figures.items()}
     medians["the limit"] = MEMORY_MB_MAX
+    medians["the disk limit"] = STEP_BYTES_MAX
     rows = []
     for target in (*against_peers(), *against_yardsticks(), *against_itself()):
         if target.ours in medians:

@@ -29,6 +29,9 @@ const MCP_TOOLS: &[(&str, &str)] = &[
     ("ResumeRun", "resume_run"),
     ("GetRun", "run_status"),
     ("ListRuns", "list_runs"),
+    ("GetUsage", "usage"),
+    ("GetTrace", "trace"),
+    ("SearchLedger", "search"),
 ];
 
 pub enum Way {
