@@ -58,12 +58,12 @@ export class Client {
   }
 
   /** Every matching job, oldest first. */
-  jobs(filter: Filter<"ListJobs"> = {}, options: Abortable = {}): AsyncGenerator<Schemas["JobSummary"]> {
+  jobs(filter: Filter<"ListJobs"> = {}, options: Abortable = {}): AsyncGenerator<Schemas["ListedJob"]> {
     return this.#pages("ListJobs", filter, options, (page) => page.jobs);
   }
 
   /** Every matching run, oldest first. */
-  runs(filter: Filter<"ListRuns"> = {}, options: Abortable = {}): AsyncGenerator<Schemas["RunSummary"]> {
+  runs(filter: Filter<"ListRuns"> = {}, options: Abortable = {}): AsyncGenerator<Schemas["ListedRun"]> {
     return this.#pages("ListRuns", filter, options, (page) => page.runs);
   }
 
