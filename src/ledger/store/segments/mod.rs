@@ -122,7 +122,7 @@ impl Segments {
             return file.read(within, buffer).map_err(unreadable("read", &name.path));
         }
         let file = match self.reader(segment) {
-            Err(_) if self.was_sealed(segment) => {
+            Err(_) if self.was_sealed(segment)? => {
                 self.list(&mut known.segments)?;
                 drop(known);
                 return self.read(offset, buffer);
@@ -291,7 +291,7 @@ impl Segments {
             // An erasure may have replaced the file since, but with one of the same length.
             Some(last) => match self.measure(last, last.length) {
                 Ok(length) => Ok(last.start + length),
-                Err(_) if self.was_sealed(last) => self.list(known),
+                Err(_) if self.was_sealed(last)? => self.list(known),
                 Err(error) => Err(error),
             },
         }
@@ -322,13 +322,13 @@ impl Segments {
     }
 
     /// Whether a segment that is known as plain has been sealed since, by any process.
-    fn was_sealed(&self, segment: &Segment) -> bool {
-        let is_gone = || self.disk.length(&segment.name.path).is_ok_and(|length| length.is_none());
-        let has_sealed_file = || {
-            let names = SegmentName::all_in(&*self.disk, &self.folder).unwrap_or_default();
-            names.iter().any(|name| name.position == segment.name.position && name.is_sealed())
-        };
-        !segment.name.is_sealed() && is_gone() && has_sealed_file()
+    fn was_sealed(&self, segment: &Segment) -> Result<bool> {
+        let path = &segment.name.path;
+        if segment.name.is_sealed() || self.disk.length(path).map_err(failed("read", path))?.is_some() {
+            return Ok(false);
+        }
+        let names = SegmentName::all_in(&*self.disk, &self.folder).map_err(failed("read", &self.folder))?;
+        Ok(names.iter().any(|name| name.position == segment.name.position && name.is_sealed()))
     }
 
     /// Notes and returns the segment's length without padding.
