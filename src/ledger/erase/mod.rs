@@ -178,7 +178,7 @@ impl Ledger {
         let head = projection.head();
         let at = head.next_time(self.now());
         let last_position = head.position + prepared.events.len() as u64;
-        let mut artifacts = prepared.plan.artifacts.clone();
+        let mut artifacts = std::mem::take(&mut prepared.plan.own_artifacts);
         let mut written: Vec<Logged> = Vec::new();
         for mut event in std::mem::take(&mut prepared.events) {
             let previous = written.last().map_or(head, Logged::mark);

@@ -43,6 +43,9 @@ pub(super) struct Plan {
     /// Earlier attempts' own events, which must outlast everything that they list.
     pub last_blanks: Vec<Place>,
     pub artifacts: Vec<Digest>,
+    /// Those of them that only the subjects lead to, which the erasure's event lists for a second attempt. Other
+    /// strays may be the files of a half-erased job, whose digests must not outlast its own erasure.
+    pub own_artifacts: Vec<Digest>,
     /// The small artifacts that the erasure's event must account for.
     pub artifact_positions: Vec<u64>,
     pub events: u64,
@@ -117,11 +120,12 @@ impl Survey {
         let refused: HashSet<_> = refused.iter().map(digest_hash).collect();
         let mut unwanted = refused.clone();
         add_members(&mut unwanted, &refused, &small, references)?;
-        unwanted.extend(store.abandoned()?.iter().map(digest_hash));
+        let abandoned: HashSet<_> = store.abandoned()?.iter().map(digest_hash).collect();
+        let is_own = |hash: &NameHash| released.contains(hash) || unwanted.contains(hash);
 
         let removes_all = strays == Strays::Remove && !has_started_job(projection);
         let goes = |hash: &NameHash| {
-            !held.contains(hash) && (removes_all || released.contains(hash) || unwanted.contains(hash))
+            !held.contains(hash) && (removes_all || is_own(hash) || abandoned.contains(hash))
         };
         let stored = small.iter().map(|artifact| &artifact.hashes[0]).chain(references.large().keys());
         let noteworthy =
@@ -149,6 +153,8 @@ impl Survey {
         plan.artifact_positions = positions.into_iter().collect();
         plan.artifacts.sort_unstable();
         plan.artifacts.dedup();
+        plan.own_artifacts =
+            plan.artifacts.iter().filter(|sha256| is_own(&digest_hash(sha256))).copied().collect();
         plan.blanks.sort_unstable_by_key(|place| place.position);
         plan.last_blanks.sort_unstable_by_key(|place| place.position);
         let is_done = plan.blanks.is_empty() && plan.last_blanks.is_empty() && plan.artifacts.is_empty();
