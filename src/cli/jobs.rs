@@ -4,7 +4,7 @@ use super::filters::{FilterArgs, ListArgs, cost};
 use super::output::CsvArgs;
 use super::text::{Cell, Styled, state, time};
 use super::{Context, inputs};
-use crate::contract::{ApprovalState, Id, Phase};
+use crate::contract::{ApprovalState, Id, Phase, Pin};
 use crate::ledger::{JobSummary, ListedJob};
 use crate::{Result, api::ListJobs};
 
@@ -73,7 +73,7 @@ impl JobsArgs {
 
 fn row(job: &ListedJob) -> Vec<Cell> {
     let JobSummary { job_id, contract_revision, phase, approval, capability, updated_at, .. } = &job.summary;
-    let name = capability.as_deref().and_then(|pin| pin.split("@sha256:").next()).unwrap_or_default();
+    let name = capability.as_deref().map(Pin::name_in).unwrap_or_default();
     vec![
         job_id.plain(),
         contract_revision.plain(),

@@ -167,6 +167,13 @@ pub struct Pin {
     pub digest: Digest,
 }
 
+impl Pin {
+    /// The name in the text of a pin. Any other text is a name already.
+    pub(crate) fn name_in(text: &str) -> &str {
+        text.split_once("@sha256:").map_or(text, |(name, _)| name)
+    }
+}
+
 impl McpTool {
     /// Leaves most of the 64 characters that providers allow in a tool's name to the tool itself.
     const SERVER_CHARS_MAX: usize = 32;

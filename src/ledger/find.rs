@@ -13,7 +13,7 @@ use super::list::{Selection, job_states, job_summary, run_states, run_summary};
 use super::projection::Projection;
 use super::{HashMap, JobSummary, Ledger, Listing, RunSummary};
 use crate::Result;
-use crate::contract::{ApprovalState, Id, Job, Phase, RunState, Spend};
+use crate::contract::{ApprovalState, Id, Job, Phase, Pin, RunState, Spend};
 use crate::value::{Time, is_default};
 
 /// Which jobs or runs to look at. Every part that is given must match.
@@ -196,9 +196,9 @@ impl ListFilter {
         let fits = |wanted: &str, own: &str| match wanted.contains('@') {
             true => own.starts_with(wanted),
             // A step that adds keys to a capability makes a version named `NAME+KEY`.
-            false => {
-                name_in(own).strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('+'))
-            }
+            false => Pin::name_in(own)
+                .strip_prefix(wanted)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('+')),
         };
         self.capability.as_deref().is_none_or(|wanted| names.capability.is_some_and(|own| fits(wanted, own)))
             && is_any_or(self.model.as_deref(), names.model)
@@ -267,11 +267,6 @@ impl Deref for ListedRun {
     fn deref(&self) -> &RunSummary {
         &self.summary
     }
-}
-
-/// A capability's name without its digest.
-pub(super) fn name_in(capability: &str) -> &str {
-    capability.split_once("@sha256:").map_or(capability, |(name, _)| name)
 }
 
 /// By position, what each of these runs has spent. A run is left out if the filter names work that it lacks.

@@ -298,7 +298,7 @@ impl Ledger {
         let before = listing.before.unwrap_or(u64::MAX);
         let mut numbers = self.read(|projection| {
             let headers = projection.root.headers(list);
-            let first = headers.partition_point(|header| header.first_position <= after).saturating_sub(1);
+            let first = projection.page_number(list, after);
             let is_wanted = |number: &usize| {
                 headers[*number].first_position < before && wanted.may_be_in(&headers[*number])
             };

@@ -6,10 +6,10 @@ use chrono::{Datelike, NaiveDate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::find::{NamedPage, Names, name_in};
+use super::find::{NamedPage, Names};
 use super::index::{Ending, List, UsageRow};
 use super::{HashMap, Ledger, ListFilter, Spent};
-use crate::contract::Spend;
+use crate::contract::{Pin, Spend};
 use crate::value::{Time, is_default, words};
 use crate::{Code, Error, Result};
 
@@ -171,7 +171,7 @@ impl Dimension {
     fn value(self, names: &Names, date: Option<NaiveDate>) -> Option<String> {
         let name = match self {
             Self::Workflow => names.workflow,
-            Self::Capability => names.capability.map(name_in),
+            Self::Capability => names.capability.map(Pin::name_in),
             Self::Version => names.capability,
             Self::Model => names.model,
             Self::Actor => names.actor,

@@ -190,10 +190,9 @@ fn append(target: &dyn Store, after: &Mark, lines: &[u8]) -> Result<()> {
         target.append(after.offset, after.position + 1, lines)?;
     }
     while target.has_unsealed()
-        && let Some(mut seal) = target.begin_seal()?
+        && let Some(seal) = target.begin_seal()?
     {
-        seal.compress()?;
-        seal.finish()?;
+        seal.complete()?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::parts::{
     table, text,
 };
 use crate::api::{GetRunView, ListApprovals, ListJobs, ListQuestions, ListRuns, Routed, Unapproved};
-use crate::contract::{ApprovalState, Id, Phase, RunState};
+use crate::contract::{ApprovalState, Id, Phase, Pin, RunState};
 use crate::ledger::{JobSummary, ListedRun, RunSummary};
 use crate::{Result, server::exchange::Reply};
 
@@ -230,5 +230,5 @@ fn choices(context: &PageContext, path: &str, name: &str, words: &[impl Display]
 /// The capability's name, without its digest.
 fn capability(job: &JobSummary) -> &str {
     let named = job.capability.as_deref().unwrap_or("a job");
-    clip(named.split_once("@sha256:").map_or(named, |(name, _)| name), 255).0
+    clip(Pin::name_in(named), 255).0
 }

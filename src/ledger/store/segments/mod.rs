@@ -263,9 +263,8 @@ impl Segments {
             }
             _ => false,
         };
-        if is_due && let Some(mut seal) = self.begin_seal()? {
-            seal.compress()?;
-            seal.finish()?;
+        if is_due && let Some(seal) = self.begin_seal()? {
+            seal.complete()?;
         }
         Ok(())
     }

@@ -116,6 +116,12 @@ impl Segments {
 }
 
 impl Seal<'_> {
+    /// Does both steps, for a caller that keeps the lock throughout.
+    pub fn complete(mut self) -> Result<()> {
+        self.compress()?;
+        self.finish()
+    }
+
     /// Writes the sealed form to a draft. It needs no lock.
     pub fn compress(&mut self) -> Result<()> {
         let Some(draft) = &mut self.draft else { return Ok(()) };
